@@ -1,0 +1,55 @@
+// Folders on one row share a layer. A layer imports only from its own row and the rows above it.
+const layers = [
+  ["engine/core"],
+  ["engine/ir", "engine/protocol"],
+  ["engine/lang", "engine/codegen", "engine/runtime"],
+  ["kernels"],
+  ["engine/prims"],
+  ["engine/ops"],
+  ["engine/compiler"],
+  ["engine/tensor"],
+  ["engine/capture", "engine/func"],
+  ["nn", "optim", "data", "amp", "quantization", "sparse", "distributed", "serialization"].map((l) => `engine/${l}`),
+  ["engine/index", "engine/api", "engine/models", "engine/bench"],
+  ["engine/worker"],
+  ["app", "scripts", "e2e"],
+];
+const anyOf = (folders) => `^(${folders.join("|")})[/.]`;
+const tests = "(\\.test\\.tsx?$|/testing/)";
+
+export default {
+  forbidden: [
+    {
+      name: "no-cycles",
+      severity: "error",
+      from: {},
+      to: { circular: true, viaOnly: { dependencyTypesNot: ["type-only"] } },
+    },
+    ...layers.slice(0, -1).map((folders, index) => ({
+      name: `layer-${index}`,
+      severity: "error",
+      from: { path: anyOf(folders), pathNot: tests },
+      to: { path: anyOf(layers.slice(index + 1).flat()) },
+    })),
+    {
+      name: "app-uses-only-the-protocol",
+      severity: "error",
+      from: { path: "^app/", pathNot: [tests, "^app/examples/"] },
+      to: { path: "^(engine|kernels)/", pathNot: "^engine/protocol\\.ts$" },
+    },
+    {
+      name: "test-support-stays-in-tests",
+      severity: "error",
+      from: { pathNot: [tests, "^engine/runtime/reference/"] },
+      to: { path: ["/testing/", "^engine/runtime/reference/"], pathNot: "node_modules" },
+      comment: "The reference interpreter and the test helpers are not part of the product.",
+    },
+    {
+      name: "engine-has-no-ui",
+      severity: "error",
+      from: { path: "^(engine|kernels)/" },
+      to: { path: "node_modules/(react|monaco-editor|zustand)" },
+    },
+  ],
+  options: { doNotFollow: { path: "node_modules" }, tsPreCompilationDeps: true },
+};

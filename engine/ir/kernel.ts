@@ -1,0 +1,119 @@
+import type { DType } from "../core/dtype.ts";
+import type { Combiner, Extent, Loop, ScalarType } from "./loop.ts";
+
+/** A kernel never gets one device buffer twice if it writes to it. */
+export interface KernelBuffer {
+  readonly dtype: DType;
+  /** `write` may cover only a part of the buffer, and must leave the rest as it is. */
+  readonly access: "read" | "write" | "readwrite";
+}
+
+/** A strided tensor inside one of a kernel's buffers. Strides of inputs may be 0; sizes are at least 1. */
+export interface Operand<S = Extent> {
+  readonly buffer: number;
+  readonly offset: S;
+  readonly sizes: readonly S[];
+  readonly strides: readonly S[];
+}
+
+/**
+ * `softmax(scale · query · keyᵀ + bias) · value`, without the score matrix in memory. A row whose scores are all
+ * -inf gives zeros, zero gradients and a log-sum-exp of +inf. Query head `h` uses key head `h / (H / Hk)`.
+ */
+export interface AttentionProblem<S = Extent> {
+  /** [B, H, L, E], of any float dtype; key, value, output and their gradients have the same. */
+  readonly query: Operand<S>;
+  /** [B, Hk, S, E] */
+  readonly key: Operand<S>;
+  /** [B, Hk, S, Ev] */
+  readonly value: Operand<S>;
+  /** [B, H, L, S]: a float to add, or a bool that is false where the score is -inf. */
+  readonly bias?: Operand<S>;
+  /** [B, H, L, Ev] */
+  readonly output: Operand<S>;
+  /** [B, H, L], float32, contiguous: the natural log. */
+  readonly logSumExp: Operand<S>;
+  /** Hides key `j` from query `i` where `j > i`. */
+  readonly causal: boolean;
+  /** The slot of an `f32` scalar. */
+  readonly scale: number;
+  /**
+   * A probability is kept, and divided by `1 - rate`, where `(bits >>> 8) / 2^24 >= rate`. The bits are the loop IR's
+   * `random` at the row-major position in [B, H, L, S]. All but `rate` are slots of `i32` scalars.
+   */
+  readonly dropout?: {
+    readonly rate: number;
+    readonly seedLow: number;
+    readonly seedHigh: number;
+    readonly offset: number;
+  };
+}
+
+export type Computation<S = Extent> =
+  /** No `reduce` axes. */
+  | { readonly kind: "pointwise"; readonly loop: Loop<S> }
+  /** One or more `reduce` instructions, which may depend on each other, with stores at either level. */
+  | { readonly kind: "reduction"; readonly loop: Loop<S> }
+  /** One `dot`. What its operands need are the loaders; the rest is the epilogue, which uses no `reduce` axis. */
+  | { readonly kind: "matmul"; readonly loop: Loop<S> }
+  /** Pointwise loops that touch disjoint memory and share one dispatch. Instructions are numbered across them. */
+  | { readonly kind: "bundle"; readonly loops: readonly Loop<S>[] }
+  | ({ readonly kind: "attention" } & AttentionProblem<S>)
+  /** Reads `output` and `logSumExp`. Key and value gradients have H heads: the graph sums grouped ones. */
+  | ({
+      readonly kind: "attention_backward";
+      readonly gradOutput: Operand<S>;
+      readonly gradQuery: Operand<S>;
+      readonly gradKey: Operand<S>;
+      readonly gradValue: Operand<S>;
+      /** [B, H, L, S]; every element is written. */
+      readonly gradBias?: Operand<S>;
+    } & AttentionProblem<S>)
+  /** An inclusive scan along the middle axis of [outer, length, inner]. The dtype is 32 or 64 bits wide. */
+  | { readonly kind: "scan"; readonly combiner: Combiner; readonly input: Operand<S>; readonly output: Operand<S> }
+  /**
+   * A stable sort of each row of [rows, length], giving the int64 positions that sort it. NaN is the largest
+   * value, and -0 equals 0. The dtype is 32 or 64 bits wide.
+   */
+  | { readonly kind: "sort"; readonly descending: boolean; readonly input: Operand<S>; readonly output: Operand<S> };
+
+/** Plain data with no names and no origins: equal kernels share their compiled code. */
+export type Kernel<S = Extent> = Computation<S> & {
+  readonly buffers: readonly KernelBuffer[];
+  /** The type of each slot that `scalar` instructions read. */
+  readonly scalars: readonly ScalarType[];
+};
+
+export type KernelOfKind<K extends Kernel["kind"], S = Extent> = Extract<Kernel<S>, { kind: K }>;
+
+export function loopsOf<S>(computation: Computation<S>): readonly Loop<S>[] {
+  if (computation.kind === "bundle") return computation.loops;
+  return "loop" in computation ? [computation.loop] : [];
+}
+
+export const resolveExtent = (extent: Extent, sizes: readonly number[]): number =>
+  typeof extent === "number" ? extent : sizes[extent.slot];
+
+const keys = new WeakMap<Kernel, string>();
+
+/** A cache key that tells apart NaN, the infinities and -0, which JSON does not. */
+export function kernelKey(kernel: Kernel): string {
+  let key = keys.get(kernel);
+  if (key === undefined) {
+    key = JSON.stringify(kernel, (_, value: unknown) => {
+      if (typeof value !== "number") return value;
+      return Object.is(value, -0) ? "-0" : Number.isFinite(value) ? value : String(value);
+    });
+    keys.set(kernel, key);
+  }
+  return key;
+}
+
+/** Generated code, with the instruction that each line came from. */
+export interface Listing {
+  readonly language: "loop" | "block" | "wgsl" | "wat";
+  readonly title: string;
+  readonly text: string;
+  /** For each line of `text`, a `Ref` into the kernel's loop, or -1 for scaffolding. */
+  readonly lineInstructions: readonly number[];
+}

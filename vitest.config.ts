@@ -1,0 +1,10 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  test: {
+    include: ["{app,engine,kernels,scripts}/**/*.test.{ts,tsx}"],
+    // Software adapters take seconds to build one tiled kernel.
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
+  },
+});
