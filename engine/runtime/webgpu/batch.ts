@@ -1,0 +1,119 @@
+import { STORAGE_USAGE, USAGE } from "./flags.ts";
+import { BindGroupCache, type Pipeline } from "./pipelines.ts";
+import type { GpuBuffer } from "./pool.ts";
+import type { Dispatch } from "./shader.ts";
+
+const UNIFORM_BYTES = 1 << 17;
+/** After a read the GPU is idle, so the first batch is short. Later ones grow, since a submit is costly. */
+const FIRST_BATCH = 4;
+const LONGEST_BATCH = 128;
+
+/** The commands that have been encoded and not yet submitted. Dispatches that follow each other share one pass. */
+export class Batch {
+  /** See `Shader`. */
+  readonly errorRecord: GPUBuffer;
+  /** Whether a dispatch could have written the error record since it was last read. */
+  mayHoldIndexError = false;
+
+  private readonly uniforms: GPUBuffer;
+  private readonly words = new Int32Array(UNIFORM_BYTES / 4);
+  private readonly floats = new Float32Array(this.words.buffer);
+  private readonly offsets = new Uint32Array(1);
+  private readonly groups: BindGroupCache;
+  private encoder: GPUCommandEncoder | undefined;
+  private pass: GPUComputePassEncoder | undefined;
+  private bound: Pipeline | undefined;
+  private number = 1;
+  private uniformBytes = 0;
+  private length = 0;
+  private limit = FIRST_BATCH;
+
+  constructor(private readonly device: GPUDevice) {
+    this.uniforms = device.createBuffer({ size: UNIFORM_BYTES, usage: USAGE.uniform | USAGE.copyTarget });
+    this.errorRecord = device.createBuffer({ size: 16, usage: STORAGE_USAGE });
+    this.groups = new BindGroupCache(device, this.uniforms, this.errorRecord);
+  }
+
+  dispatch(pipeline: Pipeline, dispatch: Dispatch, buffers: readonly GpuBuffer[], scalars: readonly number[]): void {
+    const { layout } = pipeline;
+    if (this.uniformBytes + layout.uniformBytes > UNIFORM_BYTES) this.submit();
+    const pass = this.pass ?? this.beginPass();
+    if (pipeline !== this.bound) pass.setPipeline(pipeline.handle!);
+    this.bound = pipeline;
+    const group = this.groups.get(layout, buffers, dispatch.buffers);
+    if (layout.uniformBytes > 0) {
+      this.offsets[0] = this.uniformBytes;
+      this.writeUniforms(dispatch, scalars);
+      this.uniformBytes += layout.uniformBytes;
+      pass.setBindGroup(0, group, this.offsets, 0, 1);
+    } else {
+      pass.setBindGroup(0, group);
+    }
+    const { workgroups } = dispatch;
+    pass.dispatchWorkgroups(workgroups[0], workgroups[1], workgroups[2]);
+    for (const position of dispatch.buffers) buffers[position].batch = this.number;
+    this.mayHoldIndexError ||= layout.reportsErrors;
+    this.length++;
+  }
+
+  /** A queue write overtakes all that is not yet submitted, so a batch that names the buffer goes first. */
+  write(buffer: GpuBuffer, data: ArrayBufferView<ArrayBuffer>): void {
+    if (buffer.batch === this.number) this.submit();
+    this.device.queue.writeBuffer(buffer.handle, 0, data.buffer, data.byteOffset, data.byteLength);
+  }
+
+  /** The encoder, outside any pass. */
+  commands(): GPUCommandEncoder {
+    this.endPass();
+    if (this.encoder) return this.encoder;
+    // Whatever is left when the caller yields must not sit here while the GPU idles.
+    queueMicrotask(() => this.submit());
+    return (this.encoder = this.device.createCommandEncoder());
+  }
+
+  beginPass(descriptor?: GPUComputePassDescriptor): GPUComputePassEncoder {
+    return (this.pass = this.commands().beginComputePass(descriptor));
+  }
+
+  endPass(): void {
+    this.pass?.end();
+    this.pass = this.bound = undefined;
+  }
+
+  submitIfFull(): void {
+    if (this.length < this.limit) return;
+    this.limit = Math.min(this.limit * 2, LONGEST_BATCH);
+    this.submit();
+  }
+
+  /** Submits before a wait, after which the GPU will have nothing left to do. */
+  submitLast(): void {
+    this.limit = FIRST_BATCH;
+    this.submit();
+  }
+
+  submit(): void {
+    if (!this.encoder) return;
+    const { queue } = this.device;
+    this.endPass();
+    // The queue orders this write after the earlier batches, so each batch can start the ring again.
+    if (this.uniformBytes > 0) queue.writeBuffer(this.uniforms, 0, this.words.buffer, 0, this.uniformBytes);
+    queue.submit([this.encoder.finish()]);
+    this.encoder = undefined;
+    this.uniformBytes = this.length = 0;
+    this.number++;
+  }
+
+  private writeUniforms(dispatch: Dispatch, scalars: readonly number[]): void {
+    const { words, floats } = this;
+    const base = this.uniformBytes / 4;
+    const constants = dispatch.words;
+    for (let i = 0; i < constants.length; i++) words[base + i] = constants[i];
+    for (const { word, slot, type } of dispatch.scalars) {
+      const value = scalars[slot];
+      if (type === "f32" || type === "f64") floats[base + word] = value;
+      // As with constants, an int64 beyond the device's width saturates.
+      else words[base + word] = type === "i64" ? Math.max(-(2 ** 31), Math.min(value, 2 ** 31 - 1)) : value;
+    }
+  }
+}
