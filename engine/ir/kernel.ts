@@ -91,6 +91,12 @@ export function loopsOf<S>(computation: Computation<S>): readonly Loop<S>[] {
   return "loop" in computation ? [computation.loop] : [];
 }
 
+/** The strided operands of a template, under their field names. */
+export function operandsByName<S>(computation: Computation<S>): [string, Operand<S>][] {
+  const fields: [string, unknown][] = Object.entries(computation);
+  return fields.filter((field): field is [string, Operand<S>] => "strides" in Object(field[1]));
+}
+
 export const resolveExtent = (extent: Extent, sizes: readonly number[]): number =>
   typeof extent === "number" ? extent : sizes[extent.slot];
 
