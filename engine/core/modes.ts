@@ -1,0 +1,106 @@
+import type { DType } from "./dtype.ts";
+
+export type DeviceName = "cpu" | "webgpu" | "mps";
+
+/** The modes that change what an operator computes. They are part of every cache key, so keep them small. */
+export interface Settings {
+  /** The dtype that matrix products run in, for each device that is under autocast. */
+  readonly autocast?: Partial<Readonly<Record<DeviceName, DType>>>;
+  /** The attention implementations that are allowed; all of them if absent. */
+  readonly attention?: readonly string[];
+}
+
+/** Code that takes over operator calls: a capture, or a function transform. The tensor layer knows its shape. */
+export interface Interceptor {
+  /** Called when the code that it watched stops running, at an `await`. */
+  suspend?(): void;
+}
+
+/** Everything that a `with` block can change. Immutable, so that it can be put back after an `await`. */
+export interface Modes {
+  readonly grad: boolean;
+  /** Overrides the default device. */
+  readonly device?: DeviceName;
+  readonly settings: Settings;
+  readonly capture?: Interceptor;
+  /** The set of tensors that the innermost `torch.scope` frees. */
+  readonly scope?: Set<unknown>;
+}
+
+let ambient: Modes = { grad: true, settings: {} };
+let current = ambient;
+
+export const modes = (): Modes => current;
+
+/** Changes the modes until the enclosing block ends, or for good outside any. */
+export function setModes(change: Partial<Modes>): void {
+  const isAmbient = current === ambient;
+  current = { ...current, ...change };
+  if (isAmbient) ambient = current;
+}
+
+export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
+  typeof (value as { then?: unknown } | null | undefined)?.then === "function";
+
+/** Runs `body` under other modes. If it is async, the caller resumes under its own. */
+export function withModes<T>(change: Partial<Modes>, body: () => T): T {
+  const outer = current;
+  current = { ...outer, ...change };
+  let result: T;
+  try {
+    result = body();
+  } finally {
+    current = outer;
+  }
+  return result instanceof Promise ? (resumeUnder(outer, result) as T) : result;
+}
+
+/** Gives the event loop a turn. Timers would be slowed to 4 ms, and far more in a hidden tab. */
+export function nextTask(): Promise<void> {
+  return new Promise((resolve) => {
+    if (typeof setImmediate === "function") return void setImmediate(resolve);
+    const { port1, port2 } = new MessageChannel();
+    port1.onmessage = () => {
+      port1.close();
+      resolve();
+    };
+    port2.postMessage(null);
+  });
+}
+
+/** An `await` takes up to three microtasks for each async function that it returns through. */
+const RESUME_MICROTASKS = 96;
+let resumptions = 0;
+
+function switchTo(next: Modes): void {
+  if (current.capture !== next.capture) current.capture?.suspend?.();
+  current = next;
+}
+
+/**
+ * JavaScript has no async context. So the promise settles in a task of its own, where every microtask descends
+ * from it, and the modes hold until those microtasks have had time to run.
+ */
+function resumeUnder<T>(saved: Modes, promise: PromiseLike<T>): Promise<T> {
+  const wasAmbient = saved === ambient;
+  return new Promise((resolve, reject) => {
+    const settle = async (deliver: () => void): Promise<void> => {
+      if (wasAmbient && current === ambient) return deliver();
+      await nextTask();
+      if (wasAmbient) return deliver();
+      const resumption = ++resumptions;
+      switchTo(saved);
+      deliver();
+      for (let tick = 0; tick < RESUME_MICROTASKS; tick++) await undefined;
+      if (resumption === resumptions) switchTo(ambient);
+    };
+    promise.then(
+      (value) => settle(() => resolve(value)),
+      (error: unknown) => settle(() => reject(error)),
+    );
+  });
+}
+
+/** Whoever awaits the result resumes under the modes that hold now. */
+export const preserveModes = <T>(promise: T | PromiseLike<T>): Promise<T> =>
+  resumeUnder(current, isThenable(promise) ? promise : Promise.resolve(promise));

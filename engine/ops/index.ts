@@ -1,0 +1,10 @@
+// Importing a family defines its operators.
+import "./arithmetic.ts";
+import "./copies.ts";
+import "./creation.ts";
+import "./matmul.ts";
+import "./reductions.ts";
+import "./softmax.ts";
+import "./views.ts";
+
+export { allOperators } from "./define.ts";
