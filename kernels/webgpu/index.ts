@@ -4,6 +4,7 @@ import type { Backend } from "../../engine/runtime/backend.ts";
 import type { WebGpuOptions } from "../../engine/runtime/webgpu/adapter.ts";
 import { WebGpuRuntime } from "../../engine/runtime/webgpu/runtime.ts";
 import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import { generatedRecipe } from "./generated-loops.ts";
 
 export type { WebGpuOptions };
 
@@ -11,7 +12,10 @@ export interface WebGpuBackend extends Backend {
   readonly runtime: WebGpuRuntime;
 }
 
-export function recipeOf(kernel: Kernel, _sizes: readonly number[], _capabilities: GpuCapabilities): Recipe {
+export function recipeOf(kernel: Kernel, sizes: readonly number[], capabilities: GpuCapabilities): Recipe {
+  if (kernel.kind === "pointwise" || kernel.kind === "reduction" || kernel.kind === "bundle") {
+    return generatedRecipe(kernel, sizes, capabilities);
+  }
   throw new DeviceError(`WebGPU has no code for a ${kernel.kind} kernel`);
 }
 

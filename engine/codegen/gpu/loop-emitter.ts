@@ -14,7 +14,7 @@ import {
   randomOperation,
   unaryOperation,
 } from "./operations.ts";
-import { type SizeClass, factsOfClass } from "./size-classes.ts";
+import { type SizeClass, sizeUniform } from "./size-classes.ts";
 
 export const bufferName = (access: string, position: number): string =>
   `${access === "read" ? "in" : access === "write" ? "out" : "inout"}${position}`;
@@ -31,10 +31,7 @@ export class KernelBuilder extends ThreadBuilder {
   }
 
   extent(extent: Extent): Expr {
-    if (typeof extent === "number") return e.int(extent);
-    const { slot } = extent;
-    if (this.classes[slot] === "1") return e.int(1);
-    return this.uniform(`size${slot}`, { kind: "size", slot }, factsOfClass(this.classes[slot]));
+    return typeof extent === "number" ? e.int(extent) : sizeUniform(this, extent.slot, this.classes);
   }
 
   scalar(slot: number): Expr {

@@ -141,7 +141,7 @@ export function randomOperation(builder: ThreadBuilder, index: Expr, key: { read
 
 type KeyPart = "seedLow" | "seedHigh" | "offset";
 
-const COMBINING_OPS = { sum: "add", prod: "mul", min: "min", max: "max" } as const;
+export const COMBINING_OPS = { sum: "add", prod: "mul", min: "min", max: "max" } as const;
 
 export const combine = (combiner: Combiner, x: Expr, y: Expr): Expr => binaryOperation(COMBINING_OPS[combiner], x, y);
 

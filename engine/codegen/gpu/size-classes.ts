@@ -1,4 +1,6 @@
-import type { Facts } from "../../ir/thread.ts";
+import type { Expr, Facts } from "../../ir/thread.ts";
+import type { ThreadBuilder } from "../../ir/thread-builder.ts";
+import { int } from "../../ir/thread-expressions.ts";
 
 /**
  * All that generated code may assume of a size that is passed as a uniform: that it is 1, a multiple of 4 that is
@@ -19,3 +21,8 @@ export const factsOfClass = (sizeClass: SizeClass): Facts => ({
   multipleOf: sizeClass === "4" ? 4 : 1,
   nonNegative: sizeClass !== "-",
 });
+
+export function sizeUniform(builder: ThreadBuilder, slot: number, classes: readonly SizeClass[]): Expr {
+  if (classes[slot] === "1") return int(1);
+  return builder.uniform(`size${slot}`, { kind: "size", slot }, factsOfClass(classes[slot]));
+}

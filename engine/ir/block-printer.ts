@@ -1,0 +1,197 @@
+import { type BlockInstruction, type BlockProgram, blockOperands } from "./block.ts";
+import type { Listing } from "./kernel.ts";
+import type { BinaryOp, Ref, ScalarType, UnaryOp } from "./loop.ts";
+
+const DTYPE_NAMES: Readonly<Record<ScalarType, string>> = {
+  bool: "tl.bool",
+  i32: "tl.int32",
+  i64: "tl.int64",
+  f32: "tl.float32",
+  f64: "tl.float64",
+};
+const BINARY_FUNCTIONS: Partial<Record<BinaryOp, string>> = { min: "minimum", max: "maximum", atan2: "atan2" };
+const UNARY_METHODS: readonly UnaryOp[] = ["neg", "not"];
+const ATOMICS = { sum: "atomic_add", prod: "atomic_mul", min: "atomic_min", max: "atomic_max" } as const;
+const ORDERED: readonly BlockInstruction["op"][] = ["store", "assign", "for", "if", "else", "end"];
+const ALWAYS_INLINE: readonly BlockInstruction["op"][] = ["constant", "scalar", "size"];
+const LONGEST_INLINE = 60;
+
+function formatNumber(type: ScalarType, value: number): string {
+  if (type === "bool") return String(value !== 0);
+  return Object.is(value, -0) ? "-0" : String(value);
+}
+
+class Printer {
+  readonly lines: [text: string, origin: number][] = [];
+  private readonly texts: string[] = [];
+  private readonly users: Ref[][];
+  private readonly taken: Set<string>;
+  private indent = "    ";
+
+  constructor(private readonly program: BlockProgram) {
+    const { body, buffers, scalars, sizes } = program;
+    this.taken = new Set([...buffers.map(({ name }) => name), ...scalars.map(({ name }) => name), ...sizes]);
+    this.users = body.map(() => []);
+    for (let ref = body.length - 1; ref >= 0; ref--) {
+      if (this.isLive(ref)) for (const operand of blockOperands(body[ref])) this.users[operand].push(ref);
+    }
+    const closers: string[] = [];
+    body.forEach((instruction, ref) => this.isLive(ref) && this.statement(instruction, ref, closers));
+  }
+
+  private isLive(ref: Ref): boolean {
+    return this.users[ref].length > 0 || ORDERED.includes(this.program.body[ref].op);
+  }
+
+  private statement(instruction: BlockInstruction, ref: Ref, closers: string[]): void {
+    const { op, origin } = instruction;
+    if (op === "else" || op === "end") this.indent = this.indent.slice(2);
+    const line = (text: string): void => void this.lines.push([this.indent + text, origin]);
+    if (op === "end") return line(closers.pop() as string);
+    const text = op === "else" ? "}, () => {" : this.expression(instruction);
+    if (op === "for" || op === "if" || op === "else") {
+      line(op === "for" ? `for (const ${this.declare(ref)} of ${text}) {` : text);
+      if (op !== "else") closers.push(op === "for" ? "}" : "});");
+      this.indent += "  ";
+    } else if (op === "store" || op === "assign") {
+      line(`${text};`);
+    } else if (this.canInline(ref, text)) {
+      this.texts[ref] = text;
+    } else {
+      line(`const ${this.declare(ref)} = ${op === "read" ? `${text}.get()` : text};`);
+    }
+  }
+
+  /** A value is written where it is used if that keeps its meaning, and each line keeps one origin. */
+  private canInline(ref: Ref, text: string): boolean {
+    const { body } = this.program;
+    const { op, name, origin } = body[ref];
+    if (ALWAYS_INLINE.includes(op)) return true;
+    const [user, ...others] = this.users[ref];
+    if (op === "load" || op === "variable" || name !== undefined || others.length > 0) return false;
+    if (body.slice(ref, user).some((between) => ORDERED.includes(between.op))) return false;
+    return text.length <= LONGEST_INLINE && (origin === -1 || origin === body[user].origin);
+  }
+
+  private declare(ref: Ref): string {
+    const { name, origin } = this.program.body[ref];
+    const hint = name ?? (origin < 0 ? "t" : `v${origin}`);
+    let unique = hint;
+    for (let count = 1; this.taken.has(unique); count++) unique = `${hint}_${count}`;
+    this.taken.add(unique);
+    return (this.texts[ref] = unique);
+  }
+
+  /** A constant is a plain number where the language gives it the right type. */
+  private operand(ref: Ref, implied: ScalarType): string {
+    const instruction = this.program.body[ref];
+    const plain = instruction.op === "constant" && instruction.type === implied;
+    return plain ? formatNumber(implied, instruction.value) : this.texts[ref];
+  }
+
+  private expression(instruction: BlockInstruction): string {
+    const { program, texts } = this;
+    const { type, shape } = instruction;
+    const x = "x" in instruction ? texts[instruction.x] : "";
+    const mask =
+      "mask" in instruction && instruction.mask !== undefined ? `, { mask: ${texts[instruction.mask]} }` : "";
+    const pointer = ({ buffer, index }: { buffer: number; index: Ref }): string =>
+      `${program.buffers[buffer].name}.add(${this.operand(index, "i32")})`;
+    const integers = (...refs: Ref[]): string => refs.map((ref) => this.operand(ref, "i32")).join(", ");
+    switch (instruction.op) {
+      case "constant":
+        return `tl.full([], ${formatNumber(type, instruction.value)}, ${DTYPE_NAMES[type]})`;
+      case "scalar":
+        return program.scalars[instruction.slot].name;
+      case "size":
+        return program.sizes[instruction.slot];
+      case "program_id":
+      case "num_programs":
+        return `tl.${instruction.op}(${instruction.axis})`;
+      case "arange":
+        return `tl.arange(0, ${shape[0]})`;
+      case "expand":
+        return `${x}.unsqueeze(${instruction.axis})`;
+      case "broadcast":
+        return program.body[instruction.x].op === "constant"
+          ? `tl.full([${shape.join(", ")}], ${this.operand(instruction.x, type)}, ${DTYPE_NAMES[type]})`
+          : `tl.broadcast_to(${x}, [${shape.join(", ")}])`;
+      case "transpose":
+        return `tl.trans(${x})`;
+      case "cast":
+        return `${x}.to(${DTYPE_NAMES[type]})`;
+      case "narrow":
+        return `${x}.to(tl.${instruction.dtype})`;
+      case "load":
+        return `tl.load(${pointer(instruction)}${mask})`;
+      case "unary":
+        return UNARY_METHODS.includes(instruction.fn) ? `${x}.${instruction.fn}()` : `tl.${instruction.fn}(${x})`;
+      case "binary": {
+        const y = this.operand(instruction.y, program.body[instruction.x].type);
+        const fn = BINARY_FUNCTIONS[instruction.fn];
+        return fn ? `tl.${fn}(${x}, ${y})` : `${x}.${instruction.fn}(${y})`;
+      }
+      case "select":
+        return `tl.where(${texts[instruction.condition]}, ${x}, ${this.operand(instruction.y, type)})`;
+      case "random":
+        return `tl.philox(${integers(instruction.seedLow, instruction.seedHigh, instruction.offset, instruction.index)})`;
+      case "bound":
+        return `tl.check_index(${x}, ${integers(instruction.limit)}${mask})`;
+      case "reduce":
+        return `tl.${instruction.combiner}(${x}, ${instruction.axis})`;
+      case "dot":
+        return `tl.dot(${x}, ${texts[instruction.y]}, ${texts[instruction.accumulator]})`;
+      case "variable":
+        return `tl.variable(${x})`;
+      case "read":
+        return texts[instruction.variable];
+      case "assign":
+        return `${texts[instruction.variable]}.set(${x})`;
+      case "for":
+        return `tl.range(${integers(instruction.start, instruction.end, instruction.step)})`;
+      case "if":
+        return `tl.when(${texts[instruction.condition]}, () => {`;
+      case "store":
+        return `tl.${instruction.combiner ? ATOMICS[instruction.combiner] : "store"}(${pointer(instruction)}, ${x}${mask})`;
+      default:
+        return "";
+    }
+  }
+}
+
+/** The program in the kernel language: a module that runs as it is. `launch` adds the grid and sizes of one launch. */
+export function printBlockProgram(
+  program: BlockProgram,
+  launch?: { readonly grid: readonly number[]; readonly sizes: readonly number[] },
+): Listing {
+  const parameters = [
+    ...program.buffers.map(({ name }) => [name, "tl.pointer"]),
+    ...program.sizes.map((name) => [name, "tl.int32"]),
+    ...program.scalars.map(({ name, type }) => [name, DTYPE_NAMES[type]]),
+  ];
+  const list = (entries: readonly string[]): string => (entries.length > 0 ? `{ ${entries.join(", ")} }` : "{}");
+  const head = [
+    'import * as tl from "brazier/lang";',
+    "",
+    "export const kernel = tl.kernel(",
+    `  ${JSON.stringify(program.name)},`,
+    `  ${list(parameters.map(([name, type]) => `${name}: ${type}`))},`,
+    `  (${list(parameters.map(([name]) => name))}) => {`,
+  ];
+  const tail = ["  },", `  { threads: ${program.threads} },`, ");"];
+  if (launch) {
+    tail.push(
+      "",
+      "// To run it: kernel.launch(grid, { ...sizes, ...yourTensorsAndScalars })",
+      `export const grid = [${launch.grid.join(", ")}];`,
+      `export const sizes = ${list(program.sizes.map((name, slot) => `${name}: ${launch.sizes[slot]}`))};`,
+    );
+  }
+  const { lines } = new Printer(program);
+  return {
+    language: "block",
+    title: program.name,
+    text: [...head, ...lines.map(([text]) => text), ...tail].join("\n"),
+    lineInstructions: [...head.map(() => -1), ...lines.map(([, origin]) => origin), ...tail.map(() => -1)],
+  };
+}
