@@ -1,0 +1,118 @@
+import { Arguments, MAX_SCALARS, MAX_SIZES } from "../../engine/codegen/wasm/abi.ts";
+import { ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
+import { encode } from "../../engine/codegen/wasm/encode.ts";
+import { print } from "../../engine/codegen/wasm/print.ts";
+import { DeviceError } from "../../engine/core/errors.ts";
+import { type Kernel, kernelKey, type Listing, loopsOf } from "../../engine/ir/kernel.ts";
+import type { Extent } from "../../engine/ir/loop.ts";
+import type { Backend, Launch } from "../../engine/runtime/backend.ts";
+import type { Program, WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import { attentionPlanner } from "./attention.ts";
+import { type Step, WasmLaunch } from "./launch.ts";
+import { loopPlanner } from "./loops.ts";
+import { matmulPlanner } from "./matmul.ts";
+import { scanPlanner } from "./scan.ts";
+import { sortPlanner } from "./sort.ts";
+import type { Dispatch, Library, Planner } from "./template.ts";
+
+function plannerOf(kernel: Kernel): Planner {
+  switch (kernel.kind) {
+    case "pointwise":
+    case "reduction":
+    case "bundle": {
+      let instructions = 0;
+      const planners = loopsOf(kernel).map((loop, position) => {
+        const first = instructions;
+        instructions += loop.body.length;
+        return loopPlanner(loop, kernel.kind === "bundle" ? `part ${position + 1}` : kernel.kind, (ref) => first + ref);
+      });
+      return (sizes) => planners.map((plan) => plan(sizes));
+    }
+    case "matmul":
+      return matmulPlanner(kernel.loop);
+    case "attention":
+    case "attention_backward":
+      return attentionPlanner(kernel);
+    case "scan":
+      return scanPlanner(kernel);
+    case "sort":
+      return sortPlanner(kernel);
+  }
+}
+
+function strideSlots(kernel: Kernel): number[] {
+  const slots = new Set<number>();
+  const indices = loopsOf(kernel).flatMap(({ body }) => body.flatMap((item) => ("index" in item ? [item.index] : [])));
+  for (const field of [...indices, ...Object.values(kernel)] as { strides?: readonly Extent[] }[]) {
+    for (const stride of field?.strides ?? []) if (typeof stride !== "number") slots.add(stride.slot);
+  }
+  return [...slots];
+}
+
+interface Entry {
+  readonly plan: Planner;
+  /** Code is specialised for those of them that are 0 or 1. */
+  readonly strideSlots: readonly number[];
+  readonly programs: Map<string, Program>;
+}
+
+export class WasmBackend implements Backend {
+  readonly runtime: WasmRuntime;
+  private readonly entries = new Map<string, Entry>();
+  private readonly libraries = new Map<Library, Program>();
+
+  constructor(runtime: WasmRuntime) {
+    this.runtime = runtime;
+  }
+
+  prepare(kernel: Kernel, sizes: readonly number[]): Launch {
+    if (sizes.length > MAX_SIZES || kernel.scalars.length > MAX_SCALARS) {
+      throw new DeviceError(`A CPU kernel takes at most ${MAX_SIZES} sizes and ${MAX_SCALARS} scalars`);
+    }
+    const { runtime } = this;
+    const { plan, strideSlots, programs } = this.entryOf(kernel);
+    const known = new Map(
+      strideSlots.filter((slot) => sizes[slot] === 0 || sizes[slot] === 1).map((slot) => [slot, sizes[slot]]),
+    );
+    const generate = (dispatch: Dispatch): ModuleBuilder =>
+      this.generate((module) =>
+        dispatch.build({ module, argumentsOf: (f) => new Arguments(f, kernel.buffers, known) }),
+      );
+    const steps = plan(sizes, runtime.threads).map((dispatch): Step => {
+      const { title, variant, library } = dispatch;
+      const key = `${title} ${variant} ${[...known].join(" ")}`;
+      let program = programs.get(key);
+      if (!program)
+        programs.set(key, (program = runtime.load(encode(generate(dispatch)), library && this.libraryOf(library))));
+      const listings = (): Listing[] => [
+        print(generate(dispatch), title),
+        ...(library ? [print(this.generate(library.build), library.title)] : []),
+      ];
+      return { program, dispatch, listings };
+    });
+    return new WasmLaunch(runtime, sizes, steps);
+  }
+
+  private generate(build: (module: ModuleBuilder) => void): ModuleBuilder {
+    const module = new ModuleBuilder(this.runtime.features);
+    build(module);
+    return module;
+  }
+
+  private entryOf(kernel: Kernel): Entry {
+    const key = kernelKey(kernel);
+    let entry = this.entries.get(key);
+    if (!entry)
+      this.entries.set(
+        key,
+        (entry = { plan: plannerOf(kernel), strideSlots: strideSlots(kernel), programs: new Map() }),
+      );
+    return entry;
+  }
+
+  private libraryOf(library: Library): Program {
+    let program = this.libraries.get(library);
+    if (!program) this.libraries.set(library, (program = this.runtime.load(encode(this.generate(library.build)))));
+    return program;
+  }
+}

@@ -1,0 +1,8 @@
+import type { Backend } from "../../engine/runtime/backend.ts";
+import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import { WasmBackend } from "./backend.ts";
+
+/** The CPU device: generated WebAssembly SIMD. */
+export function createWasmBackend(): Backend {
+  return new WasmBackend(new WasmRuntime());
+}
