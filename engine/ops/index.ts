@@ -1,12 +1,20 @@
 // Importing a family defines its operators.
+import "./activations.ts";
 import "./arithmetic.ts";
 import "./attention.ts";
+import "./class-losses.ts";
+import "./comparisons.ts";
 import "./copies.ts";
 import "./creation.ts";
+import "./dropout.ts";
 import "./matmul.ts";
 import "./normalization.ts";
+import "./random.ts";
 import "./reductions.ts";
+import "./sampling.ts";
+import "./selection.ts";
 import "./softmax.ts";
+import "./unary.ts";
 import "./views.ts";
 
 export { allOperators } from "./define.ts";
