@@ -1,0 +1,47 @@
+/** Arithmetic on positions, shared by the operators that index. */
+import { denseLayout } from "../core/layout.ts";
+import * as S from "../core/size.ts";
+import type { Size } from "../core/size.ts";
+import { bounded, full, iota, scan, scatter, sizeValue, type Value, where } from "../prims/index.ts";
+
+export const flat = (x: Value): Value => x.reshape([x.numel]);
+
+/** Along a dimension, a 0-dim tensor acts as a list of one. */
+export const atLeast1d = (x: Value): Value => (x.ndim === 0 ? x.reshape([1]) : x);
+
+export const ones = (count: number): number[] => new Array<number>(count).fill(1);
+
+/** Adds `count` axes of size 1 at the end. */
+export const trailing = (x: Value, count: number): Value => x.reshape([...x.sizes, ...ones(count)]);
+
+/** Counts negative positions from the end. One that is out of range stays as it is, so that the error names it. */
+export function wrapIndex(index: Value, size: Size): Value {
+  const wide = index.dtype === "int64" ? index : index.to("int32");
+  const shifted = wide.add(sizeValue(size, wide.dtype));
+  return where(wide.lt(0).and(shifted.ge(0)), shifted, wide);
+}
+
+export const countTrue = (mask: Value): Value => mask.to("bool").to("int32").sum();
+
+/** For each element of a 1-D mask, how many up to and including it are true. */
+export const runningCount = (mask: Value): Value => scan(mask.to("int32"), 0, "sum");
+
+/** The row-major positions of the first `count` elements that are not zero, followed by `fill` if there are fewer. */
+export function truePositions(x: Value, count: Size, fill = 0): Value {
+  const mask = flat(x).to("bool");
+  const [rank, spare] = [runningCount(mask).sub(1), sizeValue(count, "int32")];
+  const slot = where(mask, rank.minimum(spare), spare);
+  return scatter(full([S.add(count, 1)], fill, "int32"), [slot], iota(mask.numel)).slice(0, 0, count);
+}
+
+/** Splits row-major positions into one tensor for each dimension. The first is not wrapped, so it shows an overflow. */
+export function unravel(position: Value, sizes: readonly Size[]): Value[] {
+  return denseLayout(sizes).strides.map((stride, axis) => {
+    const quotient = stride === 1 ? position : position.div(sizeValue(stride, position.dtype));
+    return axis === 0 ? quotient : quotient.rem(sizeValue(sizes[axis], position.dtype));
+  });
+}
+
+/** Zero, or an IndexError if two counts differ: the last position of the longer is out of range in the shorter. */
+export const requireEqual = (a: Value, b: Value): Value =>
+  bounded(a.maximum(b), a.minimum(b).add(1)).sub(a.to("int32"));
