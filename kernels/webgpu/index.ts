@@ -1,10 +1,14 @@
-import { DeviceError } from "../../engine/core/errors.ts";
 import type { Kernel } from "../../engine/ir/kernel.ts";
 import type { Backend } from "../../engine/runtime/backend.ts";
 import type { WebGpuOptions } from "../../engine/runtime/webgpu/adapter.ts";
 import { WebGpuRuntime } from "../../engine/runtime/webgpu/runtime.ts";
 import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
 import { generatedRecipe } from "./generated-loops.ts";
+import { attentionRecipe } from "./attention/index.ts";
+import { matmulRecipe } from "./matmul/index.ts";
+import { PROFILES, type Profile } from "./profiles.ts";
+import { scanRecipe } from "./scan.ts";
+import { sortRecipe } from "./sort.ts";
 
 export type { WebGpuOptions };
 
@@ -12,11 +16,25 @@ export interface WebGpuBackend extends Backend {
   readonly runtime: WebGpuRuntime;
 }
 
-export function recipeOf(kernel: Kernel, sizes: readonly number[], capabilities: GpuCapabilities): Recipe {
-  if (kernel.kind === "pointwise" || kernel.kind === "reduction" || kernel.kind === "bundle") {
-    return generatedRecipe(kernel, sizes, capabilities);
+export function recipeOf(
+  kernel: Kernel,
+  sizes: readonly number[],
+  capabilities: GpuCapabilities,
+  profile: Profile = PROFILES[capabilities.family],
+): Recipe {
+  switch (kernel.kind) {
+    case "matmul":
+      return matmulRecipe(kernel, sizes, capabilities, profile);
+    case "attention":
+    case "attention_backward":
+      return attentionRecipe(kernel, sizes, capabilities, profile);
+    case "scan":
+      return scanRecipe(kernel, sizes, capabilities, profile);
+    case "sort":
+      return sortRecipe(kernel, sizes, capabilities, profile);
+    default:
+      return generatedRecipe(kernel, sizes, capabilities);
   }
-  throw new DeviceError(`WebGPU has no code for a ${kernel.kind} kernel`);
 }
 
 /** Gives null where there is no GPU. */

@@ -1,0 +1,90 @@
+import type { Expr } from "../../../engine/ir/thread.ts";
+import * as e from "../../../engine/ir/thread-expressions.ts";
+import { type TemplateBuilder, isInside, range } from "../template.ts";
+import { type AttentionTile, Blocks, sliceCount } from "./blocks.ts";
+import { type AttentionKernel, Head, LOWEST, type Widths, exp, headCount } from "./head.ts";
+
+type Combine = (x: Expr, y: Expr) => Expr;
+
+/** Four vectors, one a row, as one vector with a lane for each. */
+function foldLanes(builder: TemplateBuilder, rows: readonly (readonly Expr[])[], combine: Combine): Expr {
+  const folded = rows.map((vectors) => builder.let("folded", vectors.reduce(combine)));
+  return e.vector(folded.map((vector) => e.LANES.map((lane) => e.lane(vector, lane)).reduce(combine)));
+}
+
+/** Blocks of late queries see the most keys under a causal mask, so they start first. */
+export function locateQueries(
+  builder: TemplateBuilder,
+  kernel: AttentionKernel,
+  rows: number,
+  slices: number,
+): { head: Head; firstQuery: Expr; sliceIndex: Expr } {
+  const blocks = builder.let("blocks", e.ceilDiv(builder.extent(kernel.query.sizes[2]), rows));
+  const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)]);
+  const firstQuery = builder.let("first_query", e.mul(e.sub(blocks, 1, turn), rows));
+  return { head: new Head(builder, kernel, position), firstQuery, sliceIndex };
+}
+
+/** Flash attention: a workgroup takes a block of queries past all keys, with a running maximum and sum for each row. */
+export function buildForward(
+  builder: TemplateBuilder,
+  kernel: AttentionKernel,
+  tile: AttentionTile,
+  widths: Widths,
+): void {
+  const { head, firstQuery, sliceIndex } = locateQueries(builder, kernel, tile.rows, sliceCount(tile, widths.value));
+  const blocks = new Blocks(head, tile);
+  const { grid } = blocks;
+  const slice = blocks.slice(sliceIndex, widths.value);
+  const outputs = grid.zeros("output", tile.rows, slice.count);
+  // These have a lane for each of four rows.
+  const groups = range(tile.threadRows / 4);
+  const tops = groups.map(() => builder.var("top", e.splat(LOWEST)));
+  const totals = groups.map(() => builder.var("total", e.zero("vec4f")));
+  const ofRow = (values: readonly Expr[], own: number): Expr => e.lane(values[own >> 2], own % 4);
+  const inGroup = <T>(rows: readonly T[], group: number): T[] => rows.slice(4 * group, 4 * group + 4);
+
+  const statistics = builder.shared("statistics", "vec4f", (tile.rows / 4) * (grid.width + 1));
+  const acrossThreads = (values: readonly Expr[], combine: Combine): Expr[] => {
+    const lines = groups.map((group) => builder.let("line", e.mul(grid.rowGroup(4 * group), grid.width + 1)));
+    lines.forEach((line, group) => builder.assign(statistics.at(e.add(line, grid.x)), values[group]));
+    builder.barrier();
+    const parts = lines.map((line) => range(grid.width).map((x) => statistics.at(e.add(line, x))));
+    return parts.map((all) => builder.let("shared_value", all.reduce(combine)));
+  };
+
+  const end = kernel.causal ? builder.let("end", e.min(head.keys, e.add(firstQuery, tile.rows))) : head.keys;
+  builder.for("first_key", 0, end, tile.columns, (firstKey) => {
+    const queries = { operand: kernel.query, first: firstQuery };
+    const dots = blocks.dots("dot", queries, { operand: kernel.key, first: firstKey }, widths.key);
+    const cells = dots.map((vectors, own) =>
+      vectors.map((dot, vector) => {
+        const [query, key] = [blocks.row(firstQuery, own), blocks.columns(firstKey, vector)];
+        return { query, key, score: head.score(dot, query, key, blocks.inside(query, key)) };
+      }),
+    );
+    const candidates = cells.map((row) => row.map(({ score }) => e.select(score.visible, score.value, LOWEST)));
+    const nextTops = acrossThreads(
+      groups.map((group) => e.max(tops[group], foldLanes(builder, inGroup(candidates, group), e.max))),
+      e.max,
+    );
+    const decays = groups.map((group) => builder.let("decay", exp(e.sub(tops[group], nextTops[group]))));
+    const weights = cells.map((row, own) => row.map(({ score }) => head.probability(score, ofRow(nextTops, own))));
+    for (const group of groups) {
+      const added = foldLanes(builder, inGroup(weights, group), (x, y) => e.add(x, y));
+      builder.assign(totals[group], e.fma(totals[group], decays[group], added));
+      builder.assign(tops[group], nextTops[group]);
+    }
+    outputs.forEach((row, own) => row.forEach((sum) => builder.assign(sum, e.mul(sum, ofRow(decays, own)))));
+    const kept = cells.map((row, own) => row.map(({ query, key }, j) => head.dropoutAt(query, key)(weights[own][j])));
+    blocks.addWeighted(outputs, kept, false, { operand: kernel.value, first: firstKey }, slice);
+  });
+
+  const sums = acrossThreads(totals, (x, y) => e.add(x, y));
+  const leads = builder.let("leads", e.and(e.eq(grid.x, 0), e.eq(sliceIndex, 0)));
+  blocks.store({ operand: kernel.output, first: firstQuery }, slice, outputs, (own) => {
+    const query = blocks.row(firstQuery, own);
+    const mask = e.and(leads, isInside(query, head.queries, tile.rows));
+    return head.finishRow(query, ofRow(tops, own), ofRow(sums, own), mask);
+  });
+}

@@ -1,0 +1,129 @@
+import { randomOperation, unaryOperation } from "../../../engine/codegen/gpu/operations.ts";
+import { rangeOf } from "../../../engine/core/dtype.ts";
+import type { KernelOfKind, Operand } from "../../../engine/ir/kernel.ts";
+import { type Expr, laneTypeOf } from "../../../engine/ir/thread.ts";
+import * as e from "../../../engine/ir/thread-expressions.ts";
+import { type TemplateBuilder, clampBelow, isInside } from "../template.ts";
+import type { Source } from "../tile.ts";
+
+export type BackwardKernel = KernelOfKind<"attention_backward">;
+export type AttentionKernel = KernelOfKind<"attention"> | BackwardKernel;
+
+/** Code is specialised to the widths of a head, which a model never changes. */
+export interface Widths {
+  readonly key: number;
+  readonly value: number;
+}
+
+/** A running maximum starts here and not at -inf, so that subtracting it from a hidden score never gives NaN. */
+export const LOWEST = e.float(rangeOf("float32")[0]);
+
+export const exp = (x: Expr): Expr => unaryOperation("exp", x);
+
+export interface Score {
+  readonly value: Expr;
+  /** Where this is false the probability is 0, whatever the value. */
+  readonly visible: Expr;
+}
+
+/** The number of heads over the whole batch. */
+export const headCount = (builder: TemplateBuilder, { query }: AttentionKernel): Expr =>
+  e.mul(builder.extent(query.sizes[0]), builder.extent(query.sizes[1]));
+
+/** One head of one sequence: where its rows are, and what becomes of its scores. */
+export class Head {
+  readonly queries: Expr;
+  readonly keys: Expr;
+  readonly scale: Expr;
+  private readonly batch: Expr;
+  private readonly head: Expr;
+  private readonly keyHead: Expr;
+
+  /** `position` counts heads over the whole batch. */
+  constructor(
+    readonly builder: TemplateBuilder,
+    readonly kernel: AttentionKernel,
+    private readonly position: Expr,
+  ) {
+    const [batches, heads, queries] = kernel.query.sizes.map((size) => builder.extent(size));
+    const [, keyHeads, keys] = kernel.key.sizes.map((size) => builder.extent(size));
+    [this.batch, this.head] = builder.unravel(position, [batches, heads]);
+    this.keyHead = builder.let("key_head", e.div(this.head, e.div(heads, keyHeads)));
+    this.queries = queries;
+    this.keys = keys;
+    this.scale = builder.scalar(kernel.scale);
+  }
+
+  read(operand: Operand, coordinates: readonly Expr[], mask?: Expr): Expr {
+    const grouped = operand === this.kernel.key || operand === this.kernel.value;
+    return this.builder.read(operand, [this.batch, grouped ? this.keyHead : this.head, ...coordinates], mask);
+  }
+
+  write(operand: Operand, coordinates: readonly Expr[], value: Expr, mask?: Expr): void {
+    this.builder.write(operand, [this.batch, this.head, ...coordinates], value, mask);
+  }
+
+  /** The position of a query among those of all heads. */
+  flatRow(query: Expr): Expr {
+    return e.add(e.mul(this.position, this.queries), query);
+  }
+
+  /** An operand's rows from `first` on, for a product over the head's width in slabs of `step`. */
+  acrossWidth(operand: Operand, first: Expr, width: number, step: number): Source {
+    return (outer) => {
+      const row = this.builder.let("row", clampBelow(e.add(first, outer), this.builder.extent(operand.sizes[2])));
+      return (depth) => this.read(operand, [row, depth], isInside(depth, e.int(width), step));
+    };
+  }
+
+  /** An operand from a row and a column on, for a product over `count` of its rows. */
+  alongRows(operand: Operand, [firstRow, firstColumn]: readonly Expr[], width: number, count: number): Source {
+    return (outer) => {
+      const column = this.builder.let("column", clampBelow(e.add(firstColumn, outer), e.int(width)));
+      return (depth) => {
+        const row = this.builder.let("row", e.add(firstRow, depth));
+        return this.read(operand, [row, column], isInside(row, this.builder.extent(operand.sizes[2]), count));
+      };
+    };
+  }
+
+  /** `inside` is false past the last query or key. `key` and `dot` may have four lanes. */
+  score(dot: Expr, query: Expr, key: Expr, inside: Expr): Score {
+    const { builder, kernel } = this;
+    const allowed = builder.let("allowed", kernel.causal ? e.and(inside, e.le(key, query)) : inside);
+    const scaled = e.mul(dot, this.scale);
+    const bias = kernel.bias && this.read(kernel.bias, [query, key], builder.let("inside", inside));
+    const masks = bias && laneTypeOf(bias.type) === "bool";
+    return {
+      value: builder.let("score", bias && !masks ? e.add(scaled, bias) : scaled),
+      visible: masks ? builder.let("visible", e.and(allowed, bias)) : allowed,
+    };
+  }
+
+  probability({ value, visible }: Score, reference: Expr): Expr {
+    return this.builder.let("p", e.select(visible, exp(e.sub(value, reference)), 0));
+  }
+
+  /** Gives the function that applies dropout at these positions. */
+  dropoutAt(query: Expr, key: Expr): (x: Expr) => Expr {
+    const { builder } = this;
+    const { dropout } = this.kernel;
+    if (!dropout) return (x) => x;
+    const [seedLow, seedHigh, offset] = [dropout.seedLow, dropout.seedHigh, dropout.offset].map((slot) =>
+      builder.scalar(slot),
+    );
+    const position = e.add(e.mul(this.flatRow(query), this.keys), key);
+    const bits = e.bitcast(randomOperation(builder, position, { seedLow, seedHigh, offset }), "u32");
+    const kept = builder.let("kept", e.ge(e.shr(bits, 8), Math.ceil(dropout.rate * 2 ** 24)));
+    const gain = dropout.rate < 1 ? 1 / (1 - dropout.rate) : 0;
+    return (x) => e.select(kept, e.mul(x, gain), 0);
+  }
+
+  /** Writes a row's log-sum-exp where `mask` holds, and gives what its weighted values must be multiplied by. */
+  finishRow(query: Expr, top: Expr, total: Expr, mask: Expr): Expr {
+    const hidden = this.builder.let("hidden", e.eq(e.bitcast(total, "u32"), 0));
+    const logSumExp = e.select(hidden, Infinity, e.add(top, unaryOperation("log", total)));
+    this.write(this.kernel.logSumExp, [query], logSumExp, mask);
+    return this.builder.let("normaliser", e.select(hidden, 0, e.div(e.float(1), total)));
+  }
+}

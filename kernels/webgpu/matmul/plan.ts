@@ -1,0 +1,75 @@
+import type { GpuCapabilities } from "../../../engine/runtime/webgpu/shader.ts";
+import type { Profile, Rated } from "../profiles.ts";
+import { matrixUnitOf } from "../subgroup-matrix.ts";
+import { roundUp } from "../template.ts";
+import { type Tile, threadsOf } from "../tile.ts";
+import { type MatrixTile, matrixTileBytes, subgroupsOf } from "./matrix-tiles.ts";
+import type { Problem } from "./problem.ts";
+import { registerTileBytes } from "./register-tiles.ts";
+
+export interface Plan {
+  readonly tile: Tile | MatrixTile;
+  readonly threads: number;
+  /** How many workgroups share the depth of one tile. */
+  readonly splits: number;
+  /** An estimate, in the time that one unit takes for one multiply-add at a rate of 1. */
+  readonly cost: number;
+}
+
+const SPLITS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 64, 88, 128, 256];
+const LEAST_SHARE = 64;
+const MOST_PARTIAL_SUMS = 2 ** 24;
+
+export const tileCount = ({ batch, rows, columns }: Problem, tile: Plan["tile"]): number =>
+  batch * Math.ceil(rows / tile.rows) * Math.ceil(columns / tile.columns);
+
+export const shareOf = (problem: Problem, { tile, splits }: Pick<Plan, "tile" | "splits">): number =>
+  roundUp(Math.ceil(problem.depth / splits), tile.depth);
+
+export const partialSumCount = ({ batch, rows, columns }: Problem, splits: number): number =>
+  splits * batch * rows * roundUp(columns, 4);
+
+function costOf(
+  problem: Problem,
+  profile: Profile,
+  { tile, threads, splits }: Omit<Plan, "cost">,
+  rate: number,
+): number {
+  const rounds = Math.ceil((tileCount(problem, tile) * splits) / profile.units);
+  // A unit with too few threads cannot hide its latencies.
+  const busy = Math.min(1, Math.sqrt((rounds * threads) / profile.threadsPerUnit));
+  const area = rounds * tile.rows * tile.columns;
+  const work = (area * shareOf(problem, { tile, splits })) / (rate * busy) + area * profile.storeCost;
+  if (splits === 1) return work;
+  return work + profile.dispatchCost + (partialSumCount(problem, splits) * profile.storeCost) / profile.units;
+}
+
+/** The ways in which the device can run a product, the most promising first. */
+export function plansFor(problem: Problem, capabilities: GpuCapabilities, profile: Profile): Plan[] {
+  const { form } = problem;
+  const unit = form.left.half && form.right.half ? matrixUnitOf(capabilities) : undefined;
+  const choices: (Rated<Plan["tile"]> & { threads: number; bytes: number })[] = [
+    ...profile.matmul.map((rated) => ({
+      ...rated,
+      threads: threadsOf(rated.tile),
+      bytes: registerTileBytes(form, rated.tile),
+    })),
+    ...(unit ? profile.matrixMatmul : []).map((rated) => ({
+      ...rated,
+      threads: subgroupsOf(rated.tile) * unit!.subgroupSize,
+      bytes: matrixTileBytes(form, rated.tile, unit!),
+    })),
+  ];
+  const plans: Plan[] = [];
+  for (const { tile, rate, threads, bytes } of choices) {
+    if (threads > capabilities.maxThreads || bytes > capabilities.maxWorkgroupBytes) continue;
+    for (const splits of SPLITS) {
+      const share = shareOf(problem, { tile, splits });
+      if (splits > 1 && (share < LEAST_SHARE || partialSumCount(problem, splits) > MOST_PARTIAL_SUMS)) break;
+      // Rounding the share up must leave the last workgroup something to do.
+      if ((splits - 1) * share >= problem.depth) continue;
+      plans.push({ tile, threads, splits, cost: costOf(problem, profile, { tile, threads, splits }, rate) });
+    }
+  }
+  return plans.sort((a, b) => a.cost - b.cost);
+}

@@ -1,0 +1,116 @@
+import { invariant } from "../../../engine/core/errors.ts";
+import { type KernelOfKind, resolveExtent } from "../../../engine/ir/kernel.ts";
+import { type AxisRole, type Extent, type Index, type Loop, type Ref } from "../../../engine/ir/loop.ts";
+import { axisMasks, operandsOf } from "../../../engine/ir/loop.ts";
+import type { Direction } from "../tile.ts";
+
+export type MatmulKernel = KernelOfKind<"matmul">;
+
+/** How one operand lies in memory, as far as that decides the code. */
+export interface Factor {
+  readonly ref: Ref;
+  /** The axes of its outer side. */
+  readonly axes: readonly number[];
+  /** Along which its elements are nearest to each other. */
+  readonly direction: Direction;
+  /** How many elements along `direction` are one aligned access. */
+  readonly run: 1 | 4 | 8;
+  /** Every value is exact in float16. */
+  readonly half: boolean;
+}
+
+/** The part of a problem that does not change among sizes of one kind. It is a cache key. */
+export interface Form {
+  readonly dot: Ref;
+  readonly batchAxes: readonly number[];
+  readonly depthAxes: readonly number[];
+  /** The columns of the right one are those along which the result is contiguous, whatever their role in the loop. */
+  readonly left: Factor;
+  readonly right: Factor;
+  readonly vectorStores: boolean;
+}
+
+export interface Problem {
+  readonly form: Form;
+  readonly batch: number;
+  readonly rows: number;
+  readonly columns: number;
+  readonly depth: number;
+}
+
+interface Access {
+  readonly index: Index;
+  readonly mask?: Ref;
+}
+
+/** The load that varies along the most axes among those that `root` needs. */
+function mainLoad(loop: Loop, masks: readonly number[], root: Ref): Access | undefined {
+  const needed = new Set([root]);
+  let best: Access | undefined;
+  let most = -1;
+  for (let ref = root; ref >= 0; ref--) {
+    if (!needed.has(ref)) continue;
+    const instruction = loop.body[ref];
+    for (const operand of operandsOf(instruction)) needed.add(operand);
+    const count = loop.axes.filter((_, axis) => (masks[ref] >> axis) & 1).length;
+    if (instruction.op === "load" && count > most) [best, most] = [instruction, count];
+  }
+  return best;
+}
+
+function isExactHalf(kernel: MatmulKernel, ref: Ref): boolean {
+  const instruction = kernel.loop.body[ref];
+  if (instruction.op === "load") return kernel.buffers[instruction.buffer].dtype === "float16";
+  if (instruction.op === "select") return isExactHalf(kernel, instruction.x) && isExactHalf(kernel, instruction.y);
+  if (instruction.op === "constant") return instruction.type === "f32" && instruction.value === 0;
+  return instruction.op === "narrow" && instruction.dtype === "float16";
+}
+
+export function problemOf(kernel: MatmulKernel, sizes: readonly number[]): Problem {
+  const { loop } = kernel;
+  const masks = axisMasks(loop);
+  const resolve = (extent: Extent): number => resolveExtent(extent, sizes);
+  const extents = loop.axes.map(({ extent }) => resolve(extent));
+  const axesOf = (role: AxisRole): number[] => loop.axes.flatMap((axis, at) => (axis.role === role ? [at] : []));
+  const count = (axes: readonly number[]): number => axes.reduce((product, axis) => product * extents[axis], 1);
+
+  /** About how many neighbours along the last of `axes` share a cache line. */
+  const nearness = (access: Access | undefined, axes: readonly number[]): number => {
+    const axis = axes.findLast((candidate) => extents[candidate] > 1);
+    const stride = access && axis !== undefined ? Math.abs(resolve(access.index.strides[axis])) : 0;
+    return stride === 0 ? 0 : Math.min(extents[axis!], 32) / stride;
+  };
+  const runOf = (access: Access | undefined, axes: readonly number[]): Factor["run"] => {
+    const axis = axes.at(-1);
+    if (!access || axis === undefined) return 1;
+    const { index, mask } = access;
+    if (index.dynamic !== undefined || resolve(index.strides[axis]) !== 1) return 1;
+    if (mask !== undefined && (masks[mask] >> axis) & 1) return 1;
+    const steps = [index.offset, extents[axis], ...index.strides.filter((_, other) => other !== axis)].map(resolve);
+    return ([8, 4] as const).find((run) => steps.every((step) => step >= 0 && step % run === 0)) ?? 1;
+  };
+
+  const depthAxes = axesOf("reduce");
+  const factorOf = (ref: Ref, axes: readonly number[]): Factor => {
+    const load = mainLoad(loop, masks, ref);
+    const direction = nearness(load, depthAxes) > nearness(load, axes) ? "depth" : "outer";
+    const run = runOf(load, direction === "depth" ? depthAxes : axes);
+    return { ref, axes, direction, run, half: isExactHalf(kernel, ref) };
+  };
+
+  const dot = loop.body.findIndex(({ op }) => op === "dot");
+  const product = loop.body[dot];
+  invariant(product?.op === "dot", "a matmul kernel has no dot");
+  const store = loop.body.find((instruction) => instruction.op === "store");
+  const factors = [factorOf(product.x, axesOf("row")), factorOf(product.y, axesOf("column"))];
+  if (nearness(store, factors[0].axes) > nearness(store, factors[1].axes)) factors.reverse();
+  const [left, right] = factors;
+  const batchAxes = axesOf("parallel");
+  return {
+    form: { dot, batchAxes, depthAxes, left, right, vectorStores: runOf(store, right.axes) > 1 },
+    batch: count(batchAxes),
+    rows: count(left.axes),
+    columns: count(right.axes),
+    depth: count(depthAxes),
+  };
+}

@@ -1,0 +1,147 @@
+import { storeLanes } from "../../../engine/codegen/gpu/memory.ts";
+import type { DType } from "../../../engine/core/dtype.ts";
+import type { Loop } from "../../../engine/ir/loop.ts";
+import { type Expr, LANE_TYPE_OF, type LaneType, typeWithLanes } from "../../../engine/ir/thread.ts";
+import * as e from "../../../engine/ir/thread-expressions.ts";
+import { ALIGNED, type TemplateBuilder, clampBelow, isInside } from "../template.ts";
+import type { Source, Tile } from "../tile.ts";
+import type { Factor, Form } from "./problem.ts";
+
+type Coordinates = (Expr | undefined)[];
+
+/** A loop seen as a batch of plain matrix products: it turns flat positions into the loop's coordinates. */
+export class Product {
+  readonly type: LaneType;
+  readonly batches: Expr;
+  readonly rows: Expr;
+  readonly columns: Expr;
+  readonly depth: Expr;
+
+  constructor(
+    readonly builder: TemplateBuilder,
+    readonly loop: Loop,
+    readonly form: Form,
+  ) {
+    const dot = loop.body[form.dot];
+    this.type = "type" in dot ? LANE_TYPE_OF[dot.type] : "f32";
+    const count = (hint: string, axes: readonly number[]): Expr => builder.let(hint, e.mul(1, ...this.extents(axes)));
+    this.batches = count("batches", form.batchAxes);
+    this.rows = count("rows", form.left.axes);
+    this.columns = count("columns", form.right.axes);
+    this.depth = count("depth", form.depthAxes);
+  }
+
+  /** Adds to `known` the coordinates of a flat position along `axes`. */
+  place(known: Coordinates, axes: readonly number[], position: Expr): Coordinates {
+    const coordinates = [...known];
+    this.builder.unravel(position, this.extents(axes)).forEach((value, i) => (coordinates[axes[i]] = value));
+    return coordinates;
+  }
+
+  runEpilogue(coordinates: Coordinates, sum: Expr, mask: Expr): void {
+    const values = new Map([[this.form.dot, this.builder.let("product", sum)]]);
+    this.builder.point(this.loop, coordinates, { mask, values }).runStores();
+  }
+
+  /** The partial sums of a split product are [split, batch, row, column], with rows padded to whole vectors. */
+  get paddedColumns(): Expr {
+    return this.builder.let("padded_columns", e.mul(e.ceilDiv(this.columns, 4), 4), ALIGNED);
+  }
+
+  partialSums(access: "read" | "write"): number {
+    const dtype: DType = this.type === "f32" ? "float32" : "int32";
+    return this.builder.scratch("partial_sums", dtype, access);
+  }
+
+  private extents(axes: readonly number[]): Expr[] {
+    return axes.map((axis) => this.builder.extent(this.loop.axes[axis].extent));
+  }
+}
+
+export interface Slicing {
+  /** The depth is shared among several workgroups, and a second dispatch adds their sums. */
+  readonly split: boolean;
+  /** The last slab is not full. */
+  readonly ragged: boolean;
+}
+
+/** One workgroup's part of a product. */
+export class ProductTile {
+  readonly start: Expr;
+  readonly end: Expr;
+  private readonly firstRow: Expr;
+  private readonly firstColumn: Expr;
+  /** The position among splits and batches together. */
+  private readonly layer: Expr;
+  private readonly batch: Coordinates;
+
+  constructor(
+    private readonly product: Product,
+    private readonly tile: Pick<Tile, "rows" | "columns" | "depth">,
+    private readonly slicing: Slicing,
+  ) {
+    const { builder, batches, rows, columns, depth, form } = product;
+    const [split, batch, row, column] = builder.locate([
+      slicing.split ? builder.parameter("splits") : e.int(1),
+      batches,
+      builder.let("row_tiles", e.ceilDiv(rows, tile.rows)),
+      builder.let("column_tiles", e.ceilDiv(columns, tile.columns)),
+    ]);
+    this.firstRow = builder.let("first_row", e.mul(row, tile.rows));
+    this.firstColumn = builder.let("first_column", e.mul(column, tile.columns));
+    this.layer = e.add(e.mul(split, batches), batch);
+    this.batch = product.place([], form.batchAxes, batch);
+    const share = slicing.split ? builder.parameter("share", ALIGNED) : undefined;
+    this.start = share ? builder.let("start", e.mul(split, share)) : e.int(0);
+    this.end = share ? builder.let("end", e.min(e.add(this.start, share), depth)) : depth;
+  }
+
+  /** `read` replaces the evaluation of the operand's body. */
+  source(factor: Factor, read?: (coordinates: Coordinates, mask: Expr) => Expr): Source {
+    const { product } = this;
+    const { builder, form } = product;
+    const [first, extent] = factor === form.left ? [this.firstRow, product.rows] : [this.firstColumn, product.columns];
+    return (outer) => {
+      const known = product.place(this.batch, factor.axes, clampBelow(e.add(first, outer), extent));
+      return (depth) => {
+        const coordinates = product.place(known, form.depthAxes, depth);
+        const mask = this.slicing.ragged ? e.lt(depth, product.depth) : e.TRUE;
+        return read?.(coordinates, mask) ?? builder.point(product.loop, coordinates, { mask }).valueOrZero(factor.ref);
+      };
+    };
+  }
+
+  /** Takes four columns of the tile. The result runs the epilogue on their sums in one row. */
+  sink(columnsInTile: Expr): (rowInTile: Expr, sums: Expr) => void {
+    const { product, tile } = this;
+    const { builder, form } = product;
+    const column = builder.let("column", e.add(this.firstColumn, columnsInTile));
+    const known = this.slicing.split ? [] : product.place(this.batch, form.right.axes, column);
+    return (rowInTile, sums) => {
+      const row = builder.let("row", e.add(this.firstRow, rowInTile));
+      const width = this.slicing.split ? product.paddedColumns : product.columns;
+      const mask = e.and(isInside(row, product.rows, tile.rows), isInside(column, width, tile.columns));
+      if (!this.slicing.split) return product.runEpilogue(product.place(known, form.left.axes, row), sums, mask);
+      const index = e.add(e.mul(e.add(e.mul(this.layer, product.rows), row), width), column);
+      storeLanes(builder, product.partialSums("write"), index, sums, { mask });
+    };
+  }
+}
+
+/** Adds up the partial sums of a split product in a fixed order, four columns a thread, and runs the epilogue. */
+export function buildSplitSum(product: Product): void {
+  const { builder, form, batches, rows, paddedColumns } = product;
+  const total = builder.let("total", e.mul(batches, rows, paddedColumns));
+  const first = builder.let("first", e.mul(e.add(e.mul(builder.linearGroup, builder.threads), builder.thread), 4));
+  builder.if(e.ge(first, total), () => builder.jump("return"));
+  const sum = builder.var("sum", e.zero(typeWithLanes(product.type, true)));
+  builder.withOrigin(form.dot, () =>
+    builder.for("split", 0, builder.parameter("splits"), 1, (split) => {
+      const partial = builder.load(product.partialSums("read"), e.add(e.mul(split, total), first), 4);
+      builder.assign(sum, e.add(sum, partial));
+    }),
+  );
+  const [batch, row, column] = builder.unravel(e.ramp(first), [batches, rows, paddedColumns]);
+  const outer = product.place(product.place([], form.batchAxes, batch), form.left.axes, row);
+  product.runEpilogue(product.place(outer, form.right.axes, column), sum, e.lt(column, product.columns));
+}

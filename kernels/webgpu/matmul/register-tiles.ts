@@ -1,0 +1,46 @@
+import { typeWithLanes } from "../../../engine/ir/thread.ts";
+import * as e from "../../../engine/ir/thread-expressions.ts";
+import { OUTER_VECTORS, SlabLayout, type Staging, type Tile, TileProduct } from "../tile.ts";
+import type { Factor, Form } from "./problem.ts";
+import { type Product, ProductTile, type Slicing } from "./product.ts";
+
+/** Where the operand leaves the choice free, its positions are `interleaved` or not as the stores prefer. */
+function stagingOf({ direction, run }: Factor, interleaved: boolean): Staging {
+  if (direction === "depth") return { packing: run > 1 ? "depth" : "outer", threads: "depth", interleaved };
+  return { ...OUTER_VECTORS, interleaved: run === 1 };
+}
+
+function layoutsOf(form: Form, tile: Tile): [SlabLayout, SlabLayout] {
+  return [
+    new SlabLayout(tile.rows, tile.depth, stagingOf(form.left, true)),
+    new SlabLayout(tile.columns, tile.depth, stagingOf(form.right, !form.vectorStores)),
+  ];
+}
+
+export function registerTileBytes(form: Form, tile: Tile): number {
+  const [left, right] = layoutsOf(form, tile);
+  return 16 * (left.size + right.size) * (tile.buffering === "double" ? 2 : 1);
+}
+
+/** Each thread keeps a block of sums in registers, and the workgroup streams both operands past them. */
+export function buildRegisterTiles(product: Product, tile: Tile, slicing: Slicing): void {
+  const { builder, form } = product;
+  const part = new ProductTile(product, tile, slicing);
+  const [left, right] = layoutsOf(form, tile);
+  const grid = new TileProduct(builder, tile, builder.shared("slabs", typeWithLanes(product.type, true), 1));
+  const sums = grid.zeros("sum", tile.rows, tile.columns);
+  builder.withOrigin(form.dot, () =>
+    grid.accumulate(
+      sums,
+      { layout: left, base: 0, source: part.source(form.left) },
+      { layout: right, base: left.size, source: part.source(form.right) },
+      part.start,
+      part.end,
+    ),
+  );
+  const sinks = sums[0].map((_, vector) => part.sink(right.positions(grid.columnGroup(vector))));
+  grid.forEachRow(sums, (own, vectors) => {
+    const row = left.position(grid.rowGroup(own), e.rem(own, 4));
+    sinks.forEach((sink, vector) => sink(row, vectors[vector]));
+  });
+}

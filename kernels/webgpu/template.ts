@@ -1,0 +1,176 @@
+import { type CompiledShader, compileShader, dispatchOf, foldGrid } from "../../engine/codegen/gpu/dispatch.ts";
+import { KernelBuilder, bufferName } from "../../engine/codegen/gpu/loop-emitter.ts";
+import { type SizeClass, classesOfSizes } from "../../engine/codegen/gpu/size-classes.ts";
+import type { DType } from "../../engine/core/dtype.ts";
+import { type Kernel, type Operand, kernelKey, resolveExtent } from "../../engine/ir/kernel.ts";
+import { loadLanes, storeLanes } from "../../engine/codegen/gpu/memory.ts";
+import type { Extent, Index } from "../../engine/ir/loop.ts";
+import type { Expr, Facts } from "../../engine/ir/thread.ts";
+import * as e from "../../engine/ir/thread-expressions.ts";
+import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+
+export const range = (length: number): number[] => Array.from({ length }, (_, i) => i);
+export const roundUp = (value: number, step: number): number => Math.ceil(value / step) * step;
+export const nextPowerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, value)));
+
+const NATURAL: Facts = { multipleOf: 1, nonNegative: true };
+export const ALIGNED: Facts = { multipleOf: 4, nonNegative: true };
+
+/** Binds a buffer when it is first used, so that each shader of a kernel stays within the limit on bindings. */
+export class TemplateBuilder extends KernelBuilder {
+  /** For each binding, its buffer among the kernel's, or the name of a scratch buffer. */
+  readonly sources: (number | string)[] = [];
+  private readonly bindings = new Map<string, number>();
+
+  /** Loop bodies name buffers by their position, so a kernel that has one binds them all, in order. */
+  constructor(
+    threads: number,
+    private readonly source: Kernel,
+    classes: readonly SizeClass[],
+  ) {
+    super(threads, { buffers: [], scalars: source.scalars }, classes);
+    if ("loop" in source) source.buffers.forEach((_, position) => this.bind(position));
+  }
+
+  /** Another `dtype` gives a second view of a buffer that is only read. */
+  bind(position: number, dtype = this.source.buffers[position].dtype): number {
+    const { access } = this.source.buffers[position];
+    return this.bindOnce(position, bufferName(access, position), dtype, access !== "read");
+  }
+
+  scratch(name: string, dtype: DType, access: "read" | "write"): number {
+    return this.bindOnce(name, name, dtype, access === "write");
+  }
+
+  read(operand: Operand, coordinates: readonly Expr[], mask?: Expr): Expr {
+    return loadLanes(this, this.bind(operand.buffer), this.address(operand, coordinates), mask);
+  }
+
+  write(operand: Operand, coordinates: readonly Expr[], value: Expr, mask?: Expr): void {
+    storeLanes(this, this.bind(operand.buffer), this.address(operand, coordinates), value, { mask });
+  }
+
+  /** Sums the scalar terms apart from the vector ones, which leaves one addition a lane inside a loop. */
+  override address(index: Pick<Index, "offset" | "strides">, coordinates: readonly (Expr | undefined)[]): Expr {
+    const part = (wide: boolean, offset: Extent): Expr => {
+      const strides = index.strides.map((stride, axis) => {
+        const coordinate = coordinates[axis];
+        return (coordinate !== undefined && e.isVector(coordinate)) === wide ? stride : 0;
+      });
+      return super.address({ offset, strides }, coordinates);
+    };
+    return e.add(part(true, 0), part(false, index.offset));
+  }
+
+  /** The coordinates of a row-major position, or of four. An aligned ramp stays a ramp if it cannot wrap. */
+  unravel(position: Expr, extents: readonly Expr[]): Expr[] {
+    if (extents.length <= 1) return extents.map(() => this.let("along", position));
+    const last = extents[extents.length - 1];
+    const whole = e.isAlignedRamp(position) && e.isMultipleOfFour(last);
+    const flat = this.let("flat", whole ? position.x : position);
+    // Unsigned division is the cheaper one.
+    const quotient = e.convert(e.div(e.convert(flat, "u32"), e.convert(last, "u32")), "i32");
+    const outer = this.let("outer", quotient, NATURAL);
+    const inner = this.let("inner", e.sub(flat, e.mul(outer, last)), whole ? ALIGNED : NATURAL);
+    return [...this.unravel(outer, extents.slice(0, -1)), whole ? e.ramp(inner) : inner];
+  }
+
+  /** This workgroup's coordinates in a grid of work. Those past its end return. */
+  locate(extents: readonly Expr[]): Expr[] {
+    this.if(e.ge(this.linearGroup, e.mul(1, ...extents)), () => this.jump("return"));
+    return this.unravel(this.linearGroup, extents);
+  }
+
+  private bindOnce(source: number | string, name: string, dtype: DType, writable: boolean): number {
+    const key = `${source} ${dtype}`;
+    if (!this.bindings.has(key)) {
+      this.bindings.set(key, this.buffer(name, dtype, writable));
+      this.sources.push(source);
+    }
+    return this.bindings.get(key)!;
+  }
+}
+
+export interface Stage {
+  readonly label: string;
+  /** All that the code depends on, besides the kernel and the classes of its sizes. */
+  readonly variant: unknown;
+  readonly threads: number;
+  readonly workgroups: number;
+  readonly parameters?: Readonly<Record<string, number>>;
+  /** For each name that the shader gives to `scratch`, what `RecipeBuilder.temporary` returned. */
+  readonly scratch?: Readonly<Record<string, number>>;
+  build(builder: TemplateBuilder): void;
+}
+
+type CompiledStage = CompiledShader & Pick<TemplateBuilder, "sources">;
+const stagesByKernel = new Map<string, Map<string, CompiledStage>>();
+
+/** Collects the dispatches of one kernel at known sizes. */
+export class RecipeBuilder {
+  private readonly dispatches: Dispatch[] = [];
+  private readonly temporaries: number[] = [];
+  private readonly used = new Set<CompiledStage>();
+  private readonly classes: readonly SizeClass[];
+  private readonly cache: Map<string, CompiledStage>;
+
+  constructor(
+    private readonly kernel: Kernel,
+    readonly sizes: readonly number[],
+    readonly capabilities: GpuCapabilities,
+  ) {
+    this.classes = classesOfSizes(sizes);
+    const key = kernelKey(kernel);
+    if (!stagesByKernel.has(key)) stagesByKernel.set(key, new Map());
+    this.cache = stagesByKernel.get(key)!;
+  }
+
+  shapeOf(operand: Operand): number[] {
+    return operand.sizes.map((size) => resolveExtent(size, this.sizes));
+  }
+
+  temporary(words: number): number {
+    return this.kernel.buffers.length + this.temporaries.push(words) - 1;
+  }
+
+  add(stage: Stage): void {
+    const compiled = this.compile(stage);
+    this.used.add(compiled);
+    this.dispatches.push(
+      dispatchOf(compiled, {
+        sizes: this.sizes,
+        workgroups: foldGrid(stage.workgroups, this.capabilities.maxWorkgroupsPerAxis),
+        parameters: stage.parameters,
+        buffers: compiled.sources.map((source) => (typeof source === "number" ? source : stage.scratch![source])),
+      }),
+    );
+  }
+
+  finish(): Recipe {
+    const { dispatches, temporaries, used } = this;
+    return { dispatches, temporaries, listings: () => [...used].map(({ listing }) => listing) };
+  }
+
+  private compile({ label, variant, threads, build }: Stage): CompiledStage {
+    const key = `${label} ${threads} ${this.classes.join("")} ${JSON.stringify(variant)}`;
+    let compiled = this.cache.get(key);
+    if (!compiled) {
+      const builder = new TemplateBuilder(threads, this.kernel, this.classes);
+      build(builder);
+      compiled = { ...compileShader(label, builder.finish()), sources: builder.sources };
+      this.cache.set(key, compiled);
+    }
+    return compiled;
+  }
+}
+
+/** Holds a position, or four, below `extent`. What is read there is valid, and the caller drops the result. */
+export function clampBelow(position: Expr, extent: Expr): Expr {
+  if (!e.isAlignedRamp(position) || !e.isMultipleOfFour(extent)) return e.min(position, e.sub(extent, 1));
+  return e.ramp(e.min(position.x, e.sub(extent, 4)));
+}
+
+/** Whether a position in a tile is inside `extent`. It needs no test if the tiles are known to fit exactly. */
+export function isInside(position: Expr, extent: Expr, tile: number): Expr {
+  return extent.op === "literal" && extent.value % tile === 0 ? e.TRUE : e.lt(position, extent);
+}

@@ -1,0 +1,14 @@
+import { describe, it } from "vitest";
+import { attentionCases, compareWithReference, matmulCases, scanCases, sortCases } from "../testing/index.ts";
+import { openBackend } from "./testing/backend.ts";
+
+const backend = await openBackend({ limits: "default" });
+
+describe.each([
+  ["matmul", matmulCases],
+  ["attention", attentionCases],
+  ["scan", scanCases],
+  ["sort", sortCases],
+])("%s within the default limits", (_, cases) => {
+  it.each(cases().filter(({ cpuOnly }) => !cpuOnly))("$name", (testCase) => compareWithReference(backend, testCase));
+});
