@@ -176,7 +176,10 @@ defineOp({
   doc: "Normalizes each channel: by the batch's statistics in training, and by the running ones otherwise.",
   params: { ...runningParams, training: p.flag(false), ...momentumParams },
   ...normalizing,
-  decompose: (args) => normalizeChannels(args, args.training ? [0, ...spaceOf(args.input)] : null),
+  decompose: (args) => {
+    if (args.input.ndim === 1 && args.input.isEmpty) return args.input;
+    return normalizeChannels(args, args.training ? [0, ...spaceOf(args.input)] : null);
+  },
 });
 
 defineOp({
