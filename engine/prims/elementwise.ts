@@ -181,3 +181,11 @@ export const overwritePrimitive = definePrimitive({
   vjp: ({ grad }) => [grad, null],
   decompose: ([, value]) => [value],
 });
+
+/** The second value, which cuts the first one's gradient to zeros: what a write leaves when autograd sees it. */
+export const replacePrimitive = definePrimitive({
+  name: "replace",
+  infer: ([old]) => [old],
+  vjp: ({ grad }) => [fullLike(grad, 0), grad],
+  decompose: ([, value]) => [value],
+});

@@ -36,7 +36,7 @@ export const scalarPrimitive = definePrimitive<{ slot: number; dtype: DType; wea
   },
 });
 
-definePrimitive<{ size: Size }>({
+export const sizePrimitive = definePrimitive<{ size: Size }>({
   name: "size",
   cost: 0,
   infer: () => [{ dtype: "int32", sizes: [] }],

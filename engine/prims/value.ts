@@ -300,9 +300,10 @@ export function constant(value: number, dtype: DType): Value {
   return bindNamed("constant", [], { value: held, dtype });
 }
 
-/** A size as a 0-dim tensor. */
+/** A size as a 0-dim tensor. Unlike a constant, it does not tie an eager kernel to one shape. */
 export function sizeValue(size: Size, dtype: DType): Value {
-  return typeof size === "number" ? constant(size, dtype) : bindNamed("size", [], { size }).to(dtype);
+  const fits = Number.isInteger(S.hint(size)) && Math.abs(S.hint(size)) < 2 ** 31;
+  return fits ? bindNamed("size", [], { size }).to(dtype) : constant(S.concrete(size), dtype);
 }
 
 interface Trace {

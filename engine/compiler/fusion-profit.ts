@@ -1,0 +1,33 @@
+/** Whether a legal fusion is also allowed by the device, and likely to pay. */
+import * as S from "../core/size.ts";
+import { axisMasks, roleMask, sweepsBefore } from "../ir/loop.ts";
+import type { Target } from "../runtime/backend.ts";
+import type { Refusal } from "./merge-loops.ts";
+import { accessesOf, type LoopStage } from "./stage.ts";
+
+/** Past this, shaders build slowly and run out of registers. An epilogue is repeated for each output of a thread. */
+const MAX_INSTRUCTIONS = { pointwise: 400, reduction: 300, matmul: 120 };
+
+/** A reduction that sweeps its rows more than once cannot be split, so it needs enough rows to fill a GPU. */
+function starvesGpu(stage: LoopStage): boolean {
+  const [masks, sweeps, reduced] = [axisMasks(stage), sweepsBefore(stage), roleMask(stage, "reduce")];
+  const sweepsTwice = sweeps.some((count, ref) => count > 1 || (count === 1 && (masks[ref] & reduced) !== 0));
+  if (!sweepsTwice) return false;
+  const count = (isReduced: boolean): number =>
+    S.hint(S.product(stage.axes.filter(({ role }) => (role === "reduce") === isReduced).map(({ extent }) => extent)));
+  const [rows, length] = [count(false), count(true)];
+  const readsRows = accessesOf(stage.body, "load").some(({ index }) =>
+    index.strides.some((stride, axis) => stride === 1 && stage.axes[axis].role === "reduce"),
+  );
+  return readsRows ? length > 8192 && rows < 256 : length > 256 && rows < 16384;
+}
+
+export function objectionTo(stage: LoopStage, target: Target): Refusal | undefined {
+  const buffers = new Set([...stage.reads, ...stage.writes]).size;
+  if (buffers > target.maxBuffers) return `the kernel would need ${buffers} buffers, and the device allows ${target.maxBuffers}`;
+  if (stage.body.length > MAX_INSTRUCTIONS[stage.kind]) return `the kernel would grow to ${stage.body.length} instructions`;
+  if (target.kind === "gpu" && stage.kind === "reduction" && starvesGpu(stage)) {
+    return "there are too few rows to fill the GPU, and only a separate reduction can be split";
+  }
+  return undefined;
+}

@@ -1,0 +1,99 @@
+/** Decides which values get a buffer. All others are computed again inside each loop that reads them. */
+import { ELEMENT_BYTES, isHalf } from "../core/dtype.ts";
+import { hint } from "../core/size.ts";
+import { type Graph, type Node, primitiveNamed, type Value } from "../prims/index.ts";
+import { usersOf } from "./rewrite.ts";
+
+/** Costs, where an addition is 1, past which a value is stored: if read twice, if broadcast, and in any case. */
+const MAX_SHARED_COST = 8;
+const MAX_BROADCAST_COST = 16;
+const MAX_COST = 160;
+/** Views cost nothing to run, but lowering recurses through them. */
+const VIEW_COST = 0.25;
+
+export const isView = (node: Node): boolean => primitiveNamed(node.op).restride !== undefined;
+
+/** Work that a matrix product can do as it loads an operand, though it loads each element many times. */
+export function isLoaderWork(node: Node): boolean {
+  if (node.op !== "cast") return isView(node) || node.op === "pad" || node.op === "flip";
+  const [from, to] = [node.inputs[0].dtype, node.outputs[0].dtype];
+  return ELEMENT_BYTES[from] < 4 && !isHalf(to) && ELEMENT_BYTES[to] === 4;
+}
+
+export function needsMemory(node: Node): boolean {
+  const { reads } = primitiveNamed(node.op);
+  return reads === "loader" || reads === "memory";
+}
+
+/** What computing one element takes. */
+interface Expression {
+  readonly cost: number;
+  readonly loads: ReadonlySet<Value>;
+}
+
+export interface MaterializeOptions {
+  /** The outputs that are computed. */
+  readonly outputs: readonly Value[];
+  readonly maxLoads: number;
+  /** Without it, every node but a view or a constant has a kernel of its own. */
+  readonly fuse: boolean;
+}
+
+export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: MaterializeOptions): Set<Value> {
+  const stored = new Set<Value>([...graph.inputs, ...outputs]);
+  const users = usersOf(graph.nodes);
+  const readCounts = new Map<Value, number>();
+  for (const value of graph.nodes.toReversed().flatMap((node) => node.outputs)) {
+    const reads = (user: Node): number => (isView(user) ? Math.max(readCounts.get(user.outputs[0]) ?? 0, 1) : 1);
+    readCounts.set(value, users(value).reduce((count, user) => count + reads(user), 0));
+  }
+
+  const expressions = new Map<Value, Expression>();
+  const expressionOf = (value: Value): Expression =>
+    stored.has(value) ? { cost: 0, loads: new Set([value]) } : (expressions.get(value) as Expression);
+  const combine = (node: Node): Expression => {
+    const parts = [...new Set(node.inputs)].map(expressionOf);
+    const own = primitiveNamed(node.op).cost ?? 1;
+    return {
+      cost: parts.reduce((cost, part) => cost + part.cost, own || (parts.length > 0 ? VIEW_COST : 0)),
+      loads: new Set(parts.flatMap((part) => [...part.loads])),
+    };
+  };
+  const behind = (value: Value, skips: (node: Node) => boolean): Value => {
+    let source = value;
+    while (!stored.has(source) && skips(source.node)) source = source.node.inputs[0];
+    return source;
+  };
+
+  for (const node of graph.nodes) {
+    if (node.op === "input") continue;
+    const { reads, lower } = primitiveNamed(node.op);
+    const [output] = node.outputs;
+    for (const input of node.inputs) {
+      const source = behind(input, reads === "loader" ? isLoaderWork : isView);
+      const { cost, loads } = expressionOf(source);
+      if (reads === "memory" && source.node.op !== "scalar") stored.add(source);
+      else if (reads === "loader" && (loads.size > 0 || cost > 1)) stored.add(source);
+      else if (cost > MAX_BROADCAST_COST && source.ndim > 0 && 2 * hint(input.numel) <= hint(output.numel) && !lower) stored.add(source);
+    }
+    // The pieces of a concatenation are separate loops, so their loads do not add up.
+    let expression = combine(node);
+    while (expression.loads.size > maxLoads && node.op !== "cat" && reads !== "memory") {
+      const widest = node.inputs.reduce((a, b) => (expressionOf(b).loads.size > expressionOf(a).loads.size ? b : a));
+      if (expressionOf(widest).loads.size <= 1) break;
+      stored.add(widest);
+      expression = combine(node);
+    }
+    if (lower) {
+      for (const result of node.outputs) stored.add(result);
+      continue;
+    }
+    expressions.set(output, expression);
+    const largeLoads = [...expression.loads].filter((load) => hint(load.numel) >= hint(output.numel)).length;
+    const isShared = (readCounts.get(output) ?? 0) > 1 && !isView(node) && hint(output.numel) > 1;
+    const isWorthStoring = isShared && (expression.cost > MAX_SHARED_COST || largeLoads > 1);
+    const standsAlone = !fuse && !isView(node) && expression.loads.size > 0;
+    if (isWorthStoring || standsAlone || expression.cost > MAX_COST) stored.add(output);
+  }
+  return stored;
+}

@@ -1,0 +1,184 @@
+/** Fuses stages greedily, keeping them in an order that respects every dependence. */
+import { memoize } from "../core/cache.ts";
+import { hint, product } from "../core/size.ts";
+import type { Graph } from "../prims/index.ts";
+import type { Target } from "../runtime/backend.ts";
+import { objectionTo } from "./fusion-profit.ts";
+import type { Lowered } from "./lower.ts";
+import { mergeLoops, type Refusal } from "./merge-loops.ts";
+import { accessesOf, type LoopStage, scatters, type Stage } from "./stage.ts";
+
+interface Group {
+  stage: Stage;
+  position: number;
+  readonly before: Set<Group>;
+  readonly after: Set<Group>;
+  /** Why it was not fused with each producer. */
+  readonly refusals: Map<Group, Refusal>;
+  mergedInto?: Group;
+}
+
+/** Siblings further apart than this are not fused, since that would keep their results alive for long. */
+const MAX_SIBLING_DISTANCE = 32;
+const MAX_BUNDLE = 8;
+
+function survivor(group: Group): Group {
+  let current = group;
+  while (current.mergedInto) current = current.mergedInto;
+  return current;
+}
+
+function link(from: Group, to: Group): void {
+  if (from === to) return;
+  from.after.add(to);
+  to.before.add(from);
+}
+
+class Scheduler {
+  /** Merging leaves holes. */
+  readonly order: (Group | undefined)[];
+  private readonly readers = new Map<number, Set<Group>>();
+  private readonly outputs: Set<number>;
+
+  constructor(
+    private readonly lowered: Lowered,
+    graph: Graph,
+    private readonly target: Target,
+  ) {
+    this.outputs = new Set(lowered.outputs.flatMap((place) => (place ? [place.buffer] : [])));
+    const writers = new Map<number, Group[]>();
+    this.order = lowered.stages.map((stage, position) => {
+      const group: Group = { stage, position, before: new Set(), after: new Set(), refusals: new Map() };
+      // The pieces of a concatenation are disjoint, and so need no order among themselves.
+      const isPiece = graph.nodes[stage.nodes[0]].op === "cat";
+      for (const buffer of stage.reads) for (const writer of writers.get(buffer) ?? []) link(writer, group);
+      for (const buffer of stage.writes) {
+        const earlier = memoize(writers, buffer, (): Group[] => []);
+        for (const other of [...this.readersOf(buffer), ...(isPiece ? [] : earlier)]) link(other, group);
+        earlier.push(group);
+      }
+      for (const buffer of stage.reads) this.readersOf(buffer).add(group);
+      return group;
+    });
+  }
+
+  private readersOf(buffer: number): Set<Group> {
+    return memoize(this.readers, buffer, () => new Set());
+  }
+
+  fuse(): void {
+    const groups = this.order.filter((group) => group !== undefined);
+    for (const group of groups) while (this.fuseWithProducer(survivor(group)));
+    for (const group of groups) if (!group.mergedInto) this.fuseWithSibling(group);
+  }
+
+  private fuseWithProducer(consumer: Group): boolean {
+    const size = (buffer: number): number => hint(this.lowered.buffers[buffer].count ?? 0);
+    const links = [...consumer.before].flatMap((producer) => {
+      const between = [...producer.stage.writes].filter((buffer) => consumer.stage.reads.has(buffer));
+      return between.length === 0 ? [] : [{ producer, buffer: between.reduce((a, b) => (size(b) > size(a) ? b : a)) }];
+    });
+    // The largest tensor saves the most traffic, and the latest producer is the least likely to close a cycle.
+    links.sort((a, b) => size(b.buffer) - size(a.buffer) || b.producer.position - a.producer.position);
+    return links.some(({ producer, buffer }) => {
+      const refusal = this.tryMerge(producer, consumer, buffer);
+      if (refusal) consumer.refusals.set(producer, refusal);
+      return !refusal;
+    });
+  }
+
+  /** Two loops that walk one tensor in full can share the loads. */
+  private fuseWithSibling(group: Group): void {
+    const { stage } = group;
+    if (stage.kind === "template" || stage.kind === "matmul") return;
+    const walksAll = (loop: LoopStage, buffer: number): boolean =>
+      accessesOf(loop.body, "load").some((load) => load.buffer === buffer && !load.index.strides.includes(0));
+    for (let position = group.position - 1; position >= Math.max(group.position - MAX_SIBLING_DISTANCE, 0); position--) {
+      const sibling = this.order[position];
+      const other = sibling?.stage;
+      if (!sibling || !other || other.kind === "template" || other.kind === "matmul" || group.before.has(sibling)) continue;
+      const shared = [...stage.reads].find((buffer) => other.reads.has(buffer) && walksAll(stage, buffer) && walksAll(other, buffer));
+      if (shared !== undefined && !this.tryMerge(sibling, group, shared)) return;
+    }
+  }
+
+  private tryMerge(first: Group, second: Group, through: number): Refusal | undefined {
+    if (first.stage.kind === "template" || second.stage.kind === "template") return "one of them is a hand-tuned template";
+    const isNeededElsewhere = (buffer: number): boolean =>
+      this.outputs.has(buffer) ||
+      this.lowered.buffers[buffer].count === undefined ||
+      [...this.readersOf(buffer)].some((reader) => reader !== first && reader !== second);
+    const merged = mergeLoops(first.stage, second.stage, { through, buffers: this.lowered.buffers, isNeededElsewhere });
+    const refusal = typeof merged === "string" ? merged : objectionTo(merged, this.target);
+    if (refusal !== undefined || typeof merged === "string") return refusal;
+
+    const between = new Set<Group>([second]);
+    for (const group of between) {
+      for (const earlier of group.before) {
+        if (earlier === first && group !== second) return "another kernel must run between them";
+        if (earlier.position > first.position) between.add(earlier);
+      }
+    }
+    this.reorder(first, second, between);
+    for (const group of [first, second]) for (const buffer of group.stage.reads) this.readersOf(buffer).delete(group);
+    for (const buffer of merged.reads) this.readersOf(buffer).add(first);
+    first.after.delete(second);
+    for (const earlier of second.before) if (earlier.after.delete(second)) link(earlier, first);
+    for (const later of second.after) if (later.before.delete(second)) link(first, later);
+    for (const [producer, reason] of second.refusals) first.refusals.set(producer, reason);
+    first.stage = merged;
+    second.mergedInto = first;
+    return undefined;
+  }
+
+  /** Moves what `second` needs in front of `first`, and takes `second` out. */
+  private reorder(first: Group, second: Group, needed: ReadonlySet<Group>): void {
+    const start = first.position;
+    if (needed.size > 1) {
+      const span = this.order.slice(start + 1, second.position);
+      const isNeeded = (group: Group | undefined): boolean => group !== undefined && needed.has(group);
+      [...span.filter(isNeeded), first, ...span.filter((group) => !isNeeded(group))].forEach((group, offset) => {
+        this.order[start + offset] = group;
+        if (group) group.position = start + offset;
+      });
+    }
+    this.order[second.position] = undefined;
+  }
+}
+
+/** Runs of independent elementwise loops share a dispatch, which is what makes an optimizer's step cheap. */
+function bundle(groups: readonly Group[], target: Target): Group[][] {
+  const isBundled = ({ stage }: Group): boolean =>
+    stage.kind === "pointwise" && !scatters(stage) && typeof product(stage.axes.map(({ extent }) => extent)) === "number";
+  const runs: Group[][] = [];
+  for (const group of groups) {
+    const run = runs.at(-1) ?? [];
+    const buffers = new Set([...run, group].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
+    const fits = run.length > 0 && run.length < MAX_BUNDLE && buffers.size <= target.maxBuffers;
+    if (fits && isBundled(group) && run.every((member) => isBundled(member) && !group.before.has(member))) run.push(group);
+    else runs.push([group]);
+  }
+  return runs;
+}
+
+export interface Schedule {
+  /** The stages of each dispatch. */
+  readonly steps: readonly (readonly Stage[])[];
+  readonly refusals: readonly { readonly steps: readonly [number, number]; readonly reason: string }[];
+}
+
+export function schedule(lowered: Lowered, graph: Graph, target: Target, fuse: boolean): Schedule {
+  const scheduler = new Scheduler(lowered, graph, target);
+  if (fuse) scheduler.fuse();
+  const groups = scheduler.order.filter((group) => group !== undefined);
+  const runs = fuse && target.kind === "gpu" ? bundle(groups, target) : groups.map((group) => [group]);
+  const stepOf = new Map(runs.flatMap((run, step) => run.map((group) => [group, step] as const)));
+  const refusals = new Map<string, Schedule["refusals"][number]>();
+  for (const group of groups) {
+    for (const [producer, reason] of group.refusals) {
+      const steps = [stepOf.get(survivor(producer)) ?? 0, stepOf.get(group) ?? 0] as const;
+      if (steps[0] !== steps[1]) refusals.set(steps.join(), { steps, reason });
+    }
+  }
+  return { steps: runs.map((run) => run.map((group) => group.stage)), refusals: [...refusals.values()] };
+}
