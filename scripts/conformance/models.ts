@@ -1,0 +1,20 @@
+import { checkpointCases } from "./checkpoints.ts";
+import { ModelFolder } from "./model-folder.ts";
+import { optimizerCases } from "./optimizers.ts";
+import { type Case, demand, type Suite } from "./suite.ts";
+
+/** Each kind of folder, under a field that only its `case.json` has. */
+const KINDS: Record<string, (folder: ModelFolder<never>) => Case[]> = {
+  runs: optimizerCases,
+  npz_keys: checkpointCases,
+};
+
+export const modelSuite = (path: string, name: string): Suite => ({
+  name,
+  async load() {
+    const folder = new ModelFolder(path, name);
+    const field = Object.keys(KINDS).find((key) => key in folder.description);
+    demand(field, "there is no model for this folder");
+    return KINDS[field](folder as ModelFolder<never>);
+  },
+});

@@ -1,0 +1,25 @@
+export interface Settings {
+  readonly compile: boolean;
+}
+
+export interface Case {
+  readonly id: string;
+  /**
+   * Rejects if the case fails. It may call `queued` once its work and its reads are in the device's queue: the
+   * next case then starts while this one waits for its results.
+   */
+  run(settings: Settings, queued: () => void): Promise<void>;
+}
+
+/** An operator's file or a model's folder. */
+export interface Suite {
+  readonly name: string;
+  load(): Promise<Case[]>;
+}
+
+/** A result that differs from PyTorch's. Its message says all, so it is reported without a stack. */
+export class Mismatch extends Error {}
+
+export function demand(condition: unknown, message: string): asserts condition {
+  if (!condition) throw new Mismatch(message);
+}
