@@ -3,7 +3,8 @@ import { type DType, ELEMENT_BYTES, isFloat, isInteger, mathType, resultType } f
 import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import type { Size } from "../core/size.ts";
-import { argsort, bind, constant, randomPrimitive, uniform, type Value, where } from "../prims/index.ts";
+import { argsort, bind, constant, randomPrimitive, requiring, uniform, type Value, where } from "../prims/index.ts";
+import { FLOAT_FORMATS } from "./binary.ts";
 import { callContext, drawRandomState, mutate } from "./context.ts";
 import { checkSizes, likeParams } from "./creation.ts";
 import { defineOp } from "./define.ts";
@@ -11,7 +12,7 @@ import * as p from "./parameters.ts";
 
 type Sizes = readonly Size[];
 
-const SIGNIFICAND_BITS: Partial<Record<DType, number>> = { bfloat16: 8, float16: 11, float32: 24, float64: 53 };
+const significandBits = (dtype: DType): number => FLOAT_FORMATS[dtype]?.[0] ?? 0;
 const INT32_MAX = 2 ** 31 - 1;
 
 const randomBits = (sizes: Sizes): Value => bind(randomPrimitive, drawRandomState(), { sizes });
@@ -53,7 +54,7 @@ function uniformBetween(sizes: Sizes, dtype: DType, from: Value, to: Value): Val
 
 function rand(sizes: Sizes, dtype: DType): Value {
   const sample = unitUniform(sizes, dtype);
-  const steps = 2 ** (SIGNIFICAND_BITS[dtype] ?? 0);
+  const steps = 2 ** significandBits(dtype);
   return sample.dtype === dtype ? sample : sample.mul(steps).floor().div(steps).to(dtype);
 }
 
@@ -168,7 +169,7 @@ defineOp({
   decompose: ({ mean, std }) => {
     check(!mean.weak || !std.weak, "needs a size when mean and std are both numbers");
     const sizes = broadcastSizes(mean.sizes, std.sizes);
-    const sample = normal(sizes, resultType([mean, std]), mean, std);
+    const sample = normal(sizes, resultType([mean, std]), mean, std.weak ? std : requiring(std, std.ge(0), "spread"));
     // As in PyTorch, a sample has a gradient, and it is zero.
     return where(constant(1, "bool"), sample.detach(), sample);
   },
@@ -253,7 +254,7 @@ defineOp({
     if (dtype === "int64") return mutate(input, wideBits(randomBits(sizes)));
     // All the integers from zero on that the dtype holds exactly.
     if (isFloat(dtype)) {
-      return mutate(input, randint(sizes, dtype, null, constant(2 ** (SIGNIFICAND_BITS[dtype] ?? 0) + 1, "int64")));
+      return mutate(input, randint(sizes, dtype, null, constant(2 ** significandBits(dtype) + 1, "int64")));
     }
     const bits = isInteger(dtype) ? 8 * ELEMENT_BYTES[dtype] - Number(dtype !== "uint8") : 1;
     return mutate(
@@ -265,9 +266,11 @@ defineOp({
   },
 });
 
+export const checkedProbability = (x: Value): Value => requiring(x, x.ge(0).and(x.le(1)), "probability");
+
 function bernoulli(input: Value, chance: Value): Value {
   check(chance.weak || isFloat(chance.dtype), () => `probabilities must be floating point, not ${chance.dtype}`);
-  const chances = chance.to("float32").expand(input.sizes);
+  const chances = checkedProbability(chance.to("float32")).expand(input.sizes);
   return uniform(input.sizes, drawRandomState()).lt(chances).to(input.dtype);
 }
 

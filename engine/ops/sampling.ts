@@ -3,7 +3,18 @@ import { check } from "../core/errors.ts";
 import { wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { along, argsort, full, gather, positions, scan, sizeValue, type Value, where } from "../prims/index.ts";
+import {
+  along,
+  argsort,
+  full,
+  gather,
+  positions,
+  requiring,
+  scan,
+  sizeValue,
+  type Value,
+  where,
+} from "../prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import { unitExponential, unitUniform } from "./random.ts";
@@ -47,7 +58,10 @@ defineOp({
       S.atMost(replacement ? 1 : count, input.sizes[dim]),
       () => `cannot draw ${S.hint(count)} of ${S.hint(input.sizes[dim])} categories without replacement`,
     );
-    return (replacement && !S.equal(count, 1) ? invertDistribution : race)(input.detach(), dim, count);
+    const given = input.detach();
+    const weights = requiring(given, given.ge(0).and(given.lt(Infinity)), "weights");
+    const drawn = (replacement && !S.equal(count, 1) ? invertDistribution : race)(weights, dim, count);
+    return requiring(drawn, weights.amax([dim], true).gt(0), "weights");
   },
 });
 

@@ -7,6 +7,7 @@ export * from "./joins.ts";
 export * from "./ordering.ts";
 export * from "./primitive.ts";
 export * from "./reductions.ts";
+export * from "./requirement.ts";
 export * from "./sources.ts";
 export * from "./value.ts";
 export * from "./views.ts";

@@ -1,4 +1,5 @@
-import { IndexError, invariant } from "../../core/errors.ts";
+import { invariant } from "../../core/errors.ts";
+import { faultError } from "../../core/faults.ts";
 import { resolveExtent } from "../../ir/kernel.ts";
 import type { Index, Instruction, Loop, Ref, ScalarType, Store } from "../../ir/loop.ts";
 import { axisMasks, roleMask, SCALAR_TYPES, sweepsBefore } from "../../ir/loop.ts";
@@ -138,7 +139,7 @@ export class LoopInterpreter {
           const [x, limit] = [values[instruction.x], values[instruction.limit]];
           if (x >= 0 && x < limit) return Number(x);
           if (!this.#isOn(instruction.mask)) return 0;
-          throw new IndexError(`index ${x} is out of bounds for a dimension of size ${limit}`);
+          throw faultError(x, limit);
         };
     }
   }

@@ -2,7 +2,8 @@ import { ENTRY, FAULT_ADDRESS, MAX_BUFFERS } from "../../codegen/wasm/abi.ts";
 import type { Features } from "../../codegen/wasm/builder.ts";
 import type { KernelTiming } from "../../core/artifacts.ts";
 import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
-import { IndexError, invariant } from "../../core/errors.ts";
+import { invariant } from "../../core/errors.ts";
+import { faultError } from "../../core/faults.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import type { DeviceBuffer, DeviceInfo, DeviceStats, Runtime, Target } from "../backend.ts";
 import { alignedSize } from "./allocator.ts";
@@ -121,7 +122,7 @@ export class WasmRuntime implements Runtime {
   private raiseFault(): never {
     this.heap.words[FAULT_ADDRESS / 4] = 0;
     const [index, limit] = new BigInt64Array(this.heap.buffer, FAULT_ADDRESS + 8, 2);
-    throw new IndexError(`index ${index} is out of bounds for a dimension of size ${limit}`);
+    throw faultError(index, limit);
   }
 
   private bytesOf(buffer: DeviceBuffer, start: number, length: number): Uint8Array<ArrayBuffer> {

@@ -1,6 +1,7 @@
 import type { KernelTiming } from "../../core/artifacts.ts";
 import type { DType } from "../../core/dtype.ts";
-import { DeviceError, IndexError, StateError, invariant } from "../../core/errors.ts";
+import { DeviceError, StateError, invariant } from "../../core/errors.ts";
+import { faultError } from "../../core/faults.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import type { DeviceBuffer, DeviceInfo, DeviceStats, Launch, Runtime, Target } from "../backend.ts";
 import { type AcquiredDevice, type WebGpuOptions, acquireDevice } from "./adapter.ts";
@@ -243,7 +244,5 @@ export class WebGpuRuntime implements Runtime {
 function throwIndexError(record: ArrayBuffer): void {
   const [raised, index, limit] = new Int32Array(record);
   if (!raised) return;
-  throw new IndexError(
-    `index ${index} is out of bounds for a dimension of size ${limit} (found by GPU work queued before this read)`,
-  );
+  throw faultError(index, limit, " (found by GPU work queued before this read)");
 }
