@@ -1,5 +1,6 @@
 import type { GpuFamily } from "../../engine/runtime/webgpu/shader.ts";
 import type { AttentionTile } from "./attention/blocks.ts";
+import type { MatrixAttentionTile } from "./attention/matrix-blocks.ts";
 import type { MatrixTile } from "./matmul/matrix-tiles.ts";
 import type { Tile } from "./tile.ts";
 
@@ -18,13 +19,16 @@ export interface Profile {
   /** In multiply-adds of one unit: of a further dispatch, and of writing one result. */
   readonly dispatchCost: number;
   readonly storeCost: number;
-  /** The workgroup size of scan, sort and decoding: a power of 4. */
+  /** The workgroup size of the kernels without tiles: a power of 4. */
   readonly threads: number;
+  /** How far the loops of thin products are unrolled. */
+  readonly loadsInFlight: number;
   readonly matmul: readonly Rated<Tile>[];
   readonly matrixMatmul: readonly Rated<MatrixTile>[];
   /** From the largest to the smallest. */
   readonly attention: readonly AttentionTile[];
   readonly attentionBackward: readonly AttentionTile[];
+  readonly matrixAttention: readonly MatrixAttentionTile[];
 }
 
 type Block = readonly [rows: number, columns: number, depth: number];
@@ -55,6 +59,7 @@ const NVIDIA: Profile = {
   dispatchCost: 1_500_000,
   storeCost: 40,
   threads: 256,
+  loadsInFlight: 4,
   matmul: [
     { tile: registerTile([128, 128, 16], [8, 8], "prefetch"), rate: 1 },
     { tile: registerTile([128, 64, 16], [8, 8], "prefetch"), rate: 0.92 },
@@ -68,6 +73,10 @@ const NVIDIA: Profile = {
   ],
   attention: [attentionTile([64, 64, 32], [4, 8], 128), SMALL_ATTENTION],
   attentionBackward: [attentionTile([64, 64, 32], [4, 8], 64), SMALL_ATTENTION],
+  matrixAttention: [
+    { rows: 64, columns: 64, buffering: "prefetch" },
+    { rows: 64, columns: 32, buffering: "prefetch" },
+  ],
 };
 
 const SOFTWARE_ATTENTION: AttentionTile = { ...attentionTile([16, 16, 8], [4, 4], 32), rolled: true };
@@ -79,10 +88,12 @@ const SOFTWARE: Profile = {
   dispatchCost: 100_000,
   storeCost: 4,
   threads: 64,
+  loadsInFlight: 1,
   matmul: [{ tile: { ...registerTile([32, 32, 16], [4, 4], "none"), rolled: true }, rate: 1 }],
   matrixMatmul: [],
   attention: [SOFTWARE_ATTENTION],
   attentionBackward: [SOFTWARE_ATTENTION],
+  matrixAttention: [],
 };
 
 export const PROFILES: Readonly<Record<GpuFamily, Profile>> = {

@@ -46,6 +46,12 @@ export class TemplateBuilder extends KernelBuilder {
     return loadLanes(this, this.bind(operand.buffer), this.address(operand, coordinates), mask);
   }
 
+  /** Eight float16 elements from a multiple of 8, as the words that hold them. */
+  readWords(buffer: number, index: Expr, mask: Expr): Expr {
+    const words = this.load(this.bind(buffer, "int32"), e.select(mask, e.shr(index, 1), 0), 4);
+    return e.bitcast(e.select(mask, words, 0), "u32");
+  }
+
   write(operand: Operand, coordinates: readonly Expr[], value: Expr, mask?: Expr): void {
     storeLanes(this, this.bind(operand.buffer), this.address(operand, coordinates), value, { mask });
   }
@@ -66,6 +72,7 @@ export class TemplateBuilder extends KernelBuilder {
   unravel(position: Expr, extents: readonly Expr[]): Expr[] {
     if (extents.length <= 1) return extents.map(() => this.let("along", position));
     const last = extents[extents.length - 1];
+    if (e.isLiteral(last, 1)) return [...this.unravel(position, extents.slice(0, -1)), e.int(0)];
     const whole = e.isAlignedRamp(position) && e.isMultipleOfFour(last);
     const flat = this.let("flat", whole ? position.x : position);
     // Unsigned division is the cheaper one.

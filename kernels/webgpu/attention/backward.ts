@@ -1,16 +1,16 @@
+import { loadLanes } from "../../../engine/codegen/gpu/memory.ts";
 import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { type TemplateBuilder, clampBelow, isInside, range } from "../template.ts";
 import type { Sums } from "../tile.ts";
 import { type AttentionTile, Blocks, sliceCount } from "./blocks.ts";
-import { locateQueries } from "./forward.ts";
-import { type BackwardKernel, Head, type Widths, headCount } from "./head.ts";
+import { type BackwardKernel, Head, type Widths, headCount, locateKeys, locateQueries } from "./head.ts";
 
 /** How many threads share a row of the statistics. */
 export const STATISTICS_LANES = 8;
 
 /**
- * For each query, its log-sum-exp and then the dot product of its output with that output's gradient. Having both in
+ * Each query's log-sum-exp, and then the dot product of each output with its gradient. Having both in
  * one buffer keeps the other two shaders within eight bindings.
  */
 export function buildStatistics(builder: TemplateBuilder, kernel: BackwardKernel, widths: Widths): void {
@@ -35,24 +35,56 @@ export function buildStatistics(builder: TemplateBuilder, kernel: BackwardKernel
   builder.if(e.and(e.eq(lane, 0), e.lt(row, count)), () => {
     const statistics = builder.scratch("statistics", "float32", "write");
     const [own, ...others] = range(STATISTICS_LANES).map((other) => sums.at(e.add(thread, other)));
-    builder.store(statistics, e.mul(row, 2), head.read(kernel.logSumExp, [query]));
-    builder.store(statistics, e.add(e.mul(row, 2), 1), e.add(own, ...others));
+    builder.store(statistics, row, head.read(kernel.logSumExp, [query]));
+    builder.store(statistics, e.add(row, count), e.add(own, ...others));
   });
 }
 
-/** 0 for the log-sum-exp, 1 for the mean of the weights' gradients. */
-export function statisticOf(head: Head, query: Expr, which: 0 | 1): Expr {
+function statisticOf(head: Head, query: Expr, which: "log-sum-exp" | "mean"): Expr {
   const { builder } = head;
-  const index = e.add(e.mul(head.flatRow(clampBelow(query, head.queries)), 2), which);
-  return builder.let("statistic", builder.load(builder.scratch("statistics", "float32", "read"), index));
+  const plane = which === "mean" ? e.mul(headCount(builder, head.kernel), head.queries) : 0;
+  const index = e.add(head.flatRow(clampBelow(query, head.queries)), plane);
+  return builder.let("statistic", loadLanes(builder, builder.scratch("statistics", "float32", "read"), index));
 }
 
-/** Recomputes one block of the attention matrix, and takes gradients through it. */
-class ScoreBlock {
-  private readonly cells: { query: Expr; key: Expr; probability: Expr; drop: (x: Expr) => Expr }[][];
+/** Four recomputed elements of the attention matrix, through which gradients are taken. */
+export class Cell {
+  private readonly probability: Expr;
+  private readonly drop: (x: Expr) => Expr;
 
   constructor(
     private readonly head: Head,
+    dot: Expr,
+    private readonly query: Expr,
+    private readonly key: Expr,
+    private readonly inside: Expr,
+  ) {
+    this.probability = head.probability(head.score(dot, query, key, inside), statisticOf(head, query, "log-sum-exp"));
+    this.drop = head.dropoutAt(query, key);
+  }
+
+  weight(): Expr {
+    return this.drop(this.probability);
+  }
+
+  /** The gradient of the scores. Where `writesBias` holds it is stored as the bias's too. */
+  gradient(gradWeight: Expr, writesBias: Expr): Expr {
+    const { head, query } = this;
+    const centred = e.sub(this.drop(gradWeight), statisticOf(head, query, "mean"));
+    const gradient = head.builder.let("grad_score", e.mul(this.probability, centred));
+    const { gradBias } = head.kernel as BackwardKernel;
+    if (gradBias && writesBias !== e.FALSE)
+      head.write(gradBias, [query, this.key], gradient, e.and(writesBias, this.inside));
+    return gradient;
+  }
+}
+
+/** One block of the attention matrix, in the registers of a tile product. */
+class ScoreBlock {
+  private readonly cells: Cell[][];
+
+  constructor(
+    head: Head,
     private readonly kernel: BackwardKernel,
     private readonly blocks: Blocks,
     private readonly firsts: { readonly query: Expr; readonly key: Expr },
@@ -63,32 +95,21 @@ class ScoreBlock {
     this.cells = dots.map((vectors, own) =>
       vectors.map((dot, vector) => {
         const [query, key] = [blocks.row(firsts.query, own), blocks.columns(firsts.key, vector)];
-        const score = head.score(dot, query, key, blocks.inside(query, key));
-        const probability = head.probability(score, statisticOf(head, query, 0));
-        return { query, key, probability, drop: head.dropoutAt(query, key) };
+        return new Cell(head, dot, query, key, blocks.inside(query, key));
       }),
     );
   }
 
   weights(): Sums {
-    return this.cells.map((row) => row.map(({ probability, drop }) => drop(probability)));
+    return this.cells.map((row) => row.map((cell) => cell.weight()));
   }
 
-  /** The gradients of the scores. Where `writesBias` holds they are stored as the bias's too. */
   gradients(writesBias: Expr): Sums {
-    const { head, kernel, blocks, firsts } = this;
+    const { kernel, firsts } = this;
     const outputs = { operand: kernel.gradOutput, first: firsts.query };
-    const dots = blocks.dots("grad_weight", outputs, { operand: kernel.value, first: firsts.key }, this.widths.value);
-    return this.cells.map((row, own) =>
-      row.map(({ query, key, probability, drop }, vector) => {
-        const centred = e.sub(drop(dots[own][vector]), statisticOf(head, query, 1));
-        const gradient = head.builder.let("grad_score", e.mul(probability, centred));
-        if (kernel.gradBias && writesBias !== e.FALSE) {
-          head.write(kernel.gradBias, [query, key], gradient, e.and(writesBias, blocks.inside(query, key)));
-        }
-        return gradient;
-      }),
-    );
+    const values = { operand: kernel.value, first: firsts.key };
+    const dots = this.blocks.dots("grad_weight", outputs, values, this.widths.value);
+    return this.cells.map((row, own) => row.map((cell, vector) => cell.gradient(dots[own][vector], writesBias)));
   }
 }
 
@@ -103,9 +124,7 @@ export function buildQueryGradient(
   const blocks = new Blocks(head, tile);
   const slice = blocks.slice(sliceIndex, widths.key);
   const sums = blocks.grid.zeros("grad_query", tile.rows, slice.count);
-  const skips = kernel.causal && !kernel.gradBias;
-  const end = skips ? builder.let("end", e.min(head.keys, e.add(firstQuery, tile.rows))) : head.keys;
-  builder.for("first_key", 0, end, tile.columns, (firstKey) => {
+  builder.for("first_key", 0, head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
     const block = new ScoreBlock(head, kernel, blocks, { query: firstQuery, key: firstKey }, widths);
     blocks.addWeighted(
       sums,
@@ -128,19 +147,12 @@ export function buildKeyGradients(
   tile: AttentionTile,
   widths: Widths,
 ): void {
-  const [turn, position, sliceIndex] = builder.locate([
-    builder.let("blocks", e.ceilDiv(builder.extent(kernel.key.sizes[2]), tile.columns)),
-    headCount(builder, kernel),
-    e.int(keySliceCount(tile, widths)),
-  ]);
-  const firstKey = builder.let("first_key", e.mul(turn, tile.columns));
-  const head = new Head(builder, kernel, position);
+  const { head, firstKey, sliceIndex } = locateKeys(builder, kernel, tile.columns, keySliceCount(tile, widths));
   const blocks = new Blocks(head, tile);
   const [keySlice, valueSlice] = [widths.key, widths.value].map((width) => blocks.slice(sliceIndex, width));
   const gradKeys = blocks.grid.zeros("grad_key", tile.columns, keySlice.count);
   const gradValues = blocks.grid.zeros("grad_value", tile.columns, valueSlice.count);
-  const start = kernel.causal ? builder.let("start", e.mul(e.div(firstKey, tile.rows), tile.rows)) : 0;
-  builder.for("first_query", start, head.queries, tile.rows, (first) => {
+  builder.for("first_query", head.firstQuerySeeing(firstKey, tile.rows), head.queries, tile.rows, (first) => {
     const block = new ScoreBlock(head, kernel, blocks, { query: first, key: firstKey }, widths);
     blocks.addWeighted(gradValues, block.weights(), true, { operand: kernel.gradOutput, first }, valueSlice);
     blocks.addWeighted(gradKeys, block.gradients(e.FALSE), true, { operand: kernel.query, first }, keySlice);

@@ -2,7 +2,7 @@ import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { type TemplateBuilder, isInside, range } from "../template.ts";
 import { type AttentionTile, Blocks, sliceCount } from "./blocks.ts";
-import { type AttentionKernel, Head, LOWEST, type Widths, exp, headCount } from "./head.ts";
+import { type AttentionKernel, LOWEST, type Widths, exp, locateQueries } from "./head.ts";
 
 type Combine = (x: Expr, y: Expr) => Expr;
 
@@ -10,19 +10,6 @@ type Combine = (x: Expr, y: Expr) => Expr;
 function foldLanes(builder: TemplateBuilder, rows: readonly (readonly Expr[])[], combine: Combine): Expr {
   const folded = rows.map((vectors) => builder.let("folded", vectors.reduce(combine)));
   return e.vector(folded.map((vector) => e.LANES.map((lane) => e.lane(vector, lane)).reduce(combine)));
-}
-
-/** Blocks of late queries see the most keys under a causal mask, so they start first. */
-export function locateQueries(
-  builder: TemplateBuilder,
-  kernel: AttentionKernel,
-  rows: number,
-  slices: number,
-): { head: Head; firstQuery: Expr; sliceIndex: Expr } {
-  const blocks = builder.let("blocks", e.ceilDiv(builder.extent(kernel.query.sizes[2]), rows));
-  const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)]);
-  const firstQuery = builder.let("first_query", e.mul(e.sub(blocks, 1, turn), rows));
-  return { head: new Head(builder, kernel, position), firstQuery, sliceIndex };
 }
 
 /** Flash attention: a workgroup takes a block of queries past all keys, with a running maximum and sum for each row. */
@@ -53,8 +40,7 @@ export function buildForward(
     return parts.map((all) => builder.let("shared_value", all.reduce(combine)));
   };
 
-  const end = kernel.causal ? builder.let("end", e.min(head.keys, e.add(firstQuery, tile.rows))) : head.keys;
-  builder.for("first_key", 0, end, tile.columns, (firstKey) => {
+  builder.for("first_key", 0, head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
     const queries = { operand: kernel.query, first: firstQuery };
     const dots = blocks.dots("dot", queries, { operand: kernel.key, first: firstKey }, widths.key);
     const cells = dots.map((vectors, own) =>

@@ -55,8 +55,13 @@ export class Head {
   }
 
   read(operand: Operand, coordinates: readonly Expr[], mask?: Expr): Expr {
+    return this.builder.read(operand, this.within(operand, coordinates), mask);
+  }
+
+  /** Coordinates in this head as those of the whole operand. */
+  within(operand: Operand, coordinates: readonly Expr[]): Expr[] {
     const grouped = operand === this.kernel.key || operand === this.kernel.value;
-    return this.builder.read(operand, [this.batch, grouped ? this.keyHead : this.head, ...coordinates], mask);
+    return [this.batch, grouped ? this.keyHead : this.head, ...coordinates];
   }
 
   write(operand: Operand, coordinates: readonly Expr[], value: Expr, mask?: Expr): void {
@@ -66,6 +71,18 @@ export class Head {
   /** The position of a query among those of all heads. */
   flatRow(query: Expr): Expr {
     return e.add(e.mul(this.position, this.queries), query);
+  }
+
+  /** Where a block of queries may stop. Keys that it cannot see are visited only to write their bias's gradient. */
+  keysSeenBy(firstQuery: Expr, count: number): Expr {
+    const { kernel } = this;
+    const skips = kernel.causal && !(kernel.kind === "attention_backward" && kernel.gradBias);
+    return skips ? this.builder.let("end", e.min(this.keys, e.add(firstQuery, count))) : this.keys;
+  }
+
+  /** The start of the first block of `count` queries that sees a key. */
+  firstQuerySeeing(key: Expr, count: number): Expr {
+    return this.kernel.causal ? this.builder.let("start", e.mul(e.div(key, count), count)) : e.int(0);
   }
 
   /** An operand's rows from `first` on, for a product over the head's width in slabs of `step`. */
@@ -87,7 +104,7 @@ export class Head {
     };
   }
 
-  /** `inside` is false past the last query or key. `key` and `dot` may have four lanes. */
+  /** `inside` is false past the last query or key. `dot` and one of the positions may have four lanes. */
   score(dot: Expr, query: Expr, key: Expr, inside: Expr): Score {
     const { builder, kernel } = this;
     const allowed = builder.let("allowed", kernel.causal ? e.and(inside, e.le(key, query)) : inside);
@@ -126,4 +143,32 @@ export class Head {
     this.write(this.kernel.logSumExp, [query], logSumExp, mask);
     return this.builder.let("normaliser", e.select(hidden, 0, e.div(e.float(1), total)));
   }
+}
+
+/** Blocks of late queries see the most keys under a causal mask, so they start first. */
+export function locateQueries(
+  builder: TemplateBuilder,
+  kernel: AttentionKernel,
+  rows: number,
+  slices: number,
+): { head: Head; firstQuery: Expr; sliceIndex: Expr } {
+  const blocks = builder.let("blocks", e.ceilDiv(builder.extent(kernel.query.sizes[2]), rows));
+  const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)]);
+  const firstQuery = builder.let("first_query", e.mul(e.sub(blocks, 1, turn), rows));
+  return { head: new Head(builder, kernel, position), firstQuery, sliceIndex };
+}
+
+export function locateKeys(
+  builder: TemplateBuilder,
+  kernel: AttentionKernel,
+  rows: number,
+  slices: number,
+): { head: Head; firstKey: Expr; sliceIndex: Expr } {
+  const blocks = builder.let("blocks", e.ceilDiv(builder.extent(kernel.key.sizes[2]), rows));
+  const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)]);
+  return {
+    head: new Head(builder, kernel, position),
+    firstKey: builder.let("first_key", e.mul(turn, rows)),
+    sliceIndex,
+  };
 }

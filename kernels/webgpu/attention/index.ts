@@ -1,6 +1,8 @@
 import { invariant } from "../../../engine/core/errors.ts";
+import { resolveExtent } from "../../../engine/ir/kernel.ts";
 import type { GpuCapabilities, Recipe } from "../../../engine/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
+import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { RecipeBuilder } from "../template.ts";
 import { threadsOf } from "../tile.ts";
 import { STATISTICS_LANES, buildKeyGradients, buildQueryGradient, buildStatistics, keySliceCount } from "./backward.ts";
@@ -8,6 +10,8 @@ import { type AttentionTile, attentionTileBytes, sliceCount } from "./blocks.ts"
 import { buildDecode, buildDecodeMerge, partWords } from "./decode.ts";
 import { buildForward } from "./forward.ts";
 import type { AttentionKernel, BackwardKernel, Widths } from "./head.ts";
+import { type MatrixVariant, fitsMatrixVariant, matrixThreads } from "./matrix-blocks.ts";
+import { buildMatrixForward, buildMatrixKeyGradients, buildMatrixQueryGradient } from "./matrix-passes.ts";
 
 /** Up to this many queries go through the decoding kernel, one by one. */
 const FEW_QUERIES = 4;
@@ -64,8 +68,38 @@ function addDecode(recipe: RecipeBuilder, kernel: AttentionKernel, shape: Shape,
   });
 }
 
+/** Gives nothing unless the operands are float16, and the device has matrices and the memory for this width. */
+function matrixVariantOf(
+  recipe: RecipeBuilder,
+  kernel: AttentionKernel,
+  { widths }: Shape,
+  profile: Profile,
+): MatrixVariant | undefined {
+  const { capabilities, sizes } = recipe;
+  const unit = matrixUnitOf(capabilities);
+  if (!unit || kernel.buffers[kernel.query.buffer].dtype !== "float16") return undefined;
+  const operands = [kernel.query, kernel.key, kernel.value, ...("gradOutput" in kernel ? [kernel.gradOutput] : [])];
+  const packed = operands.every(({ offset, strides, sizes: shape }) => {
+    const steps = [offset, shape[3], ...strides.slice(0, 3)].map((extent) => resolveExtent(extent, sizes));
+    return resolveExtent(strides[3], sizes) === 1 && steps.every((step) => step % 8 === 0);
+  });
+  return profile.matrixAttention
+    .map((tile) => ({ tile, unit, widths, packed }))
+    .find((variant) => fitsMatrixVariant(variant, capabilities));
+}
+
 function addForward(recipe: RecipeBuilder, kernel: AttentionKernel, shape: Shape, profile: Profile): void {
   const { heads, queries, widths } = shape;
+  const variant = matrixVariantOf(recipe, kernel, shape, profile);
+  if (variant) {
+    return recipe.add({
+      label: "flash attention on subgroup matrices",
+      variant,
+      threads: matrixThreads(variant),
+      workgroups: heads * Math.ceil(queries / variant.tile.rows),
+      build: (builder) => buildMatrixForward(builder, kernel, variant),
+    });
+  }
   const count = (tile: AttentionTile): number =>
     heads * Math.ceil(queries / tile.rows) * sliceCount(tile, widths.value);
   const tile = chooseTile(profile.attention, shape, recipe.capabilities, (own) => count(own) >= profile.units);
@@ -81,9 +115,6 @@ function addForward(recipe: RecipeBuilder, kernel: AttentionKernel, shape: Shape
 function addBackward(recipe: RecipeBuilder, kernel: BackwardKernel, shape: Shape, profile: Profile): void {
   const { heads, queries, keys, widths } = shape;
   const scratch = { statistics: recipe.temporary(2 * heads * queries) };
-  const count = (tile: AttentionTile): number => heads * Math.ceil(queries / tile.rows) * sliceCount(tile, widths.key);
-  const tile = chooseTile(profile.attentionBackward, shape, recipe.capabilities, (own) => count(own) >= profile.units);
-  const common = { variant: [widths, tile], threads: threadsOf(tile), scratch };
   recipe.add({
     label: "attention backward: row statistics",
     variant: widths,
@@ -92,18 +123,32 @@ function addBackward(recipe: RecipeBuilder, kernel: BackwardKernel, shape: Shape
     scratch,
     build: (builder) => buildStatistics(builder, kernel, widths),
   });
-  recipe.add({
-    ...common,
-    label: "attention backward: queries",
-    workgroups: count(tile),
-    build: (builder) => buildQueryGradient(builder, kernel, tile, widths),
-  });
-  recipe.add({
-    ...common,
-    label: "attention backward: keys and values",
-    workgroups: heads * Math.ceil(keys / tile.columns) * keySliceCount(tile, widths),
-    build: (builder) => buildKeyGradients(builder, kernel, tile, widths),
-  });
+  const labels = ["attention backward: queries", "attention backward: keys and values"];
+  const variant = matrixVariantOf(recipe, kernel, shape, profile);
+  if (variant) {
+    return [buildMatrixQueryGradient, buildMatrixKeyGradients].forEach((build, i) =>
+      recipe.add({
+        label: `${labels[i]}, on subgroup matrices`,
+        variant,
+        threads: matrixThreads(variant),
+        workgroups: heads * Math.ceil([queries, keys][i] / variant.tile.rows),
+        scratch,
+        build: (builder) => build(builder, kernel, variant),
+      }),
+    );
+  }
+  const count = (tile: AttentionTile): number => heads * Math.ceil(queries / tile.rows) * sliceCount(tile, widths.key);
+  const tile = chooseTile(profile.attentionBackward, shape, recipe.capabilities, (own) => count(own) >= profile.units);
+  [buildQueryGradient, buildKeyGradients].forEach((build, i) =>
+    recipe.add({
+      label: labels[i],
+      variant: [widths, tile],
+      threads: threadsOf(tile),
+      workgroups: i === 0 ? count(tile) : heads * Math.ceil(keys / tile.columns) * keySliceCount(tile, widths),
+      scratch,
+      build: (builder) => build(builder, kernel, tile, widths),
+    }),
+  );
 }
 
 export function attentionRecipe(

@@ -36,9 +36,7 @@ function movesOf(product: Product, part: ProductTile, factor: Factor, slab: Half
   if (!packed) return slab.moves(builder, part.source(factor), false);
   const readWords = (coordinates: (Expr | undefined)[], inside: Expr): Expr => {
     const own = load.mask === undefined ? e.TRUE : builder.point(loop, coordinates, { mask: inside }).value(load.mask);
-    const mask = e.and(inside, own);
-    const index = e.select(mask, e.shr(builder.address(load.index, coordinates), 1), 0);
-    return e.bitcast(e.select(mask, builder.load(builder.bind(load.buffer, "int32"), index, 4), 0), "u32");
+    return builder.readWords(load.buffer, builder.address(load.index, coordinates), e.and(inside, own));
   };
   return slab.moves(builder, part.source(factor, readWords), true);
 }
@@ -52,7 +50,7 @@ export interface MatrixVariant {
 export function buildMatrixTiles(product: Product, variant: MatrixVariant, slicing: Slicing): void {
   const { builder, form } = product;
   const { tile, unit } = variant;
-  const part = new ProductTile(product, tile, slicing);
+  const part = ProductTile.ofWorkgroup(product, tile, slicing);
   const { left, right, size } = memoryOf(form, tile, unit);
   const memory = builder.shared("slabs", "vec4u", size);
   const matrices = new Matrices(builder, unit, memory);

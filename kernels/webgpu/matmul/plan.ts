@@ -20,7 +20,7 @@ const SPLITS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 64, 
 const LEAST_SHARE = 64;
 const MOST_PARTIAL_SUMS = 2 ** 24;
 
-export const tileCount = ({ batch, rows, columns }: Problem, tile: Plan["tile"]): number =>
+export const tileCount = ({ batch, rows, columns }: Problem, tile: Pick<Tile, "rows" | "columns">): number =>
   batch * Math.ceil(rows / tile.rows) * Math.ceil(columns / tile.columns);
 
 export const shareOf = (problem: Problem, { tile, splits }: Pick<Plan, "tile" | "splits">): number =>

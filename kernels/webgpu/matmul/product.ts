@@ -7,6 +7,7 @@ import { ALIGNED, type TemplateBuilder, clampBelow, isInside } from "../template
 import type { Source, Tile } from "../tile.ts";
 import type { Factor, Form } from "./problem.ts";
 
+type Block = Pick<Tile, "rows" | "columns">;
 type Coordinates = (Expr | undefined)[];
 
 /** A loop seen as a batch of plain matrix products: it turns flat positions into the loop's coordinates. */
@@ -29,6 +30,19 @@ export class Product {
     this.rows = count("rows", form.left.axes);
     this.columns = count("columns", form.right.axes);
     this.depth = count("depth", form.depthAxes);
+  }
+
+  splitCount({ split }: Slicing): Expr {
+    return split ? this.builder.parameter("splits") : e.int(1);
+  }
+
+  /** Along the batch, the rows and the columns. */
+  tileCounts(tile: Block): Expr[] {
+    return [
+      this.batches,
+      this.builder.let("row_tiles", e.ceilDiv(this.rows, tile.rows)),
+      this.builder.let("column_tiles", e.ceilDiv(this.columns, tile.columns)),
+    ];
   }
 
   /** Adds to `known` the coordinates of a flat position along `axes`. */
@@ -65,7 +79,7 @@ export interface Slicing {
   readonly ragged: boolean;
 }
 
-/** One workgroup's part of a product. */
+/** One block of a product's results, over one split of its depth. */
 export class ProductTile {
   readonly start: Expr;
   readonly end: Expr;
@@ -75,18 +89,18 @@ export class ProductTile {
   private readonly layer: Expr;
   private readonly batch: Coordinates;
 
+  static ofWorkgroup(product: Product, tile: Block, slicing: Slicing): ProductTile {
+    const place = product.builder.locate([product.splitCount(slicing), ...product.tileCounts(tile)]);
+    return new ProductTile(product, tile, slicing, place);
+  }
+
   constructor(
     private readonly product: Product,
-    private readonly tile: Pick<Tile, "rows" | "columns" | "depth">,
+    private readonly tile: Block,
     private readonly slicing: Slicing,
+    [split, batch, row, column]: readonly Expr[],
   ) {
-    const { builder, batches, rows, columns, depth, form } = product;
-    const [split, batch, row, column] = builder.locate([
-      slicing.split ? builder.parameter("splits") : e.int(1),
-      batches,
-      builder.let("row_tiles", e.ceilDiv(rows, tile.rows)),
-      builder.let("column_tiles", e.ceilDiv(columns, tile.columns)),
-    ]);
+    const { builder, batches, depth, form } = product;
     this.firstRow = builder.let("first_row", e.mul(row, tile.rows));
     this.firstColumn = builder.let("first_column", e.mul(column, tile.columns));
     this.layer = e.add(e.mul(split, batches), batch);
@@ -111,7 +125,7 @@ export class ProductTile {
     };
   }
 
-  /** Takes four columns of the tile. The result runs the epilogue on their sums in one row. */
+  /** Takes one column of the tile, or four. The result runs the epilogue on their sums in one row. */
   sink(columnsInTile: Expr): (rowInTile: Expr, sums: Expr) => void {
     const { product, tile } = this;
     const { builder, form } = product;

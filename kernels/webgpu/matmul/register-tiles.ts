@@ -25,7 +25,7 @@ export function registerTileBytes(form: Form, tile: Tile): number {
 /** Each thread keeps a block of sums in registers, and the workgroup streams both operands past them. */
 export function buildRegisterTiles(product: Product, tile: Tile, slicing: Slicing): void {
   const { builder, form } = product;
-  const part = new ProductTile(product, tile, slicing);
+  const part = ProductTile.ofWorkgroup(product, tile, slicing);
   const [left, right] = layoutsOf(form, tile);
   const grid = new TileProduct(builder, tile, builder.shared("slabs", typeWithLanes(product.type, true), 1));
   const sums = grid.zeros("sum", tile.rows, tile.columns);
