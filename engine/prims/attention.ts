@@ -3,8 +3,9 @@ import { mathType } from "../core/dtype.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import type { AttentionProblem } from "../ir/kernel.ts";
+import { batchIntoFirstAxis } from "./batching.ts";
 import { where } from "./elementwise.ts";
-import { definePrimitive, type Lowering } from "./primitive.ts";
+import { type BatchContext, definePrimitive, type Lowering } from "./primitive.ts";
 import { dot } from "./reductions.ts";
 import { positions, uniform } from "./sources.ts";
 import { bindAll, type Value } from "./value.ts";
@@ -103,8 +104,13 @@ function problemOf(
   };
 }
 
+/** A larger batch would give the examples other random numbers than they have alone. */
+const batchWithoutDropout = <A extends Attributes>(context: BatchContext<A>): Value[] | undefined =>
+  context.attrs.dropout > 0 ? undefined : batchIntoFirstAxis(context);
+
 const forwardPrimitive = definePrimitive<Attributes>({
   name: "attention",
+  batch: batchWithoutDropout,
   reads: "memory",
   infer: ([query, , value]) => [
     { dtype: query.dtype, sizes: query.sizes.with(3, value.sizes[3]) },
@@ -122,6 +128,7 @@ const forwardPrimitive = definePrimitive<Attributes>({
 
 const backwardPrimitive = definePrimitive<Attributes & { readonly gradBias: boolean }>({
   name: "attention_backward",
+  batch: batchWithoutDropout,
   reads: "memory",
   infer: ([, , , query, key, value, bias], { gradBias }) => [
     query,

@@ -1,10 +1,12 @@
 import { broadcastSizes } from "../core/layout.ts";
+import { batchPointwise } from "./batching.ts";
 import { readBroadcast } from "./elementwise.ts";
 import { definePrimitive } from "./primitive.ts";
 import { bind, type Value } from "./value.ts";
 
 const boundedPrimitive = definePrimitive({
   name: "bounded",
+  batch: batchPointwise,
   infer: ([x, limit]) => [{ dtype: "int32", sizes: broadcastSizes(x.sizes, limit.sizes) }],
   element: (body, { inputs, outputs: [output] }, at) => {
     const [x, limit] = inputs.map((input) => readBroadcast(body, input, output, at));

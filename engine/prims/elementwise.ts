@@ -3,6 +3,7 @@ import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import { type BinaryOp, FLOAT_UNARY_OPS, type Ref, SCALAR_TYPES, type UnaryOp } from "../ir/loop.ts";
+import { batchAlike, batchPointwise } from "./batching.ts";
 import { type Body, definePrimitive, type Node, type Point, type VjpContext } from "./primitive.ts";
 import { fullLike } from "./sources.ts";
 import { bind, type Operand, unify, type Value } from "./value.ts";
@@ -27,6 +28,7 @@ export const wrapSmall = (body: Body, x: Ref, dtype: DType): Ref =>
 
 const wherePrimitive = definePrimitive({
   name: "where",
+  batch: batchPointwise,
   infer: (inputs) => [{ dtype: inputs[1].dtype, sizes: broadcastSizes(...inputs.map((input) => input.sizes)) }],
   vjp: ({ inputs: [condition], grad }) => [null, where(condition, grad, 0), where(condition, 0, grad)],
   element: (body, node, at) => {
@@ -44,6 +46,7 @@ export const sign = (x: Value): Value => x.gt(0).to(x.dtype).sub(x.lt(0).to(x.dt
 
 export const castPrimitive = definePrimitive<{ dtype: DType }>({
   name: "cast",
+  batch: batchPointwise,
   infer: ([x], { dtype }) => [{ dtype, sizes: x.sizes }],
   vjp: ({ grad }) => [grad],
   element: (body, { inputs: [input], attrs: { dtype } }, at) => {
@@ -93,6 +96,7 @@ for (const [fn, derivative] of Object.entries(UNARY) as [UnaryOp, Derivative | n
   const resultOf = (x: Value): DType => (fn === "signbit" ? "bool" : x.dtype);
   definePrimitive({
     name: fn,
+    batch: batchPointwise,
     cost: costOf(fn),
     infer: ([x]) => {
       const fits = needsFloat ? isFloat(x.dtype) : fn === "not" ? !isFloat(x.dtype) : x.dtype !== "bool";
@@ -153,6 +157,7 @@ const NAMES: Partial<Record<BinaryOp, string>> = { min: "minimum", max: "maximum
 for (const [fn, vjp] of Object.entries(BINARY) as [BinaryOp, BinaryRule | undefined][]) {
   definePrimitive({
     name: NAMES[fn] ?? fn,
+    batch: batchPointwise,
     cost: costOf(fn),
     infer: ([x, y]) => {
       const fits = fn === "pow" || fn === "atan2" ? isFloat(x.dtype) : !BITWISE.has(fn) || !isFloat(x.dtype);
@@ -177,6 +182,7 @@ for (const [fn, vjp] of Object.entries(BINARY) as [BinaryOp, BinaryRule | undefi
 /** The second value, with the first one's gradient: what a write leaves when autograd does not see it. */
 export const overwritePrimitive = definePrimitive({
   name: "overwrite",
+  batch: batchAlike,
   infer: ([old]) => [old],
   vjp: ({ grad }) => [grad, null],
   decompose: ([, value]) => [value],
@@ -185,6 +191,7 @@ export const overwritePrimitive = definePrimitive({
 /** The second value, which cuts the first one's gradient to zeros: what a write leaves when autograd sees it. */
 export const replacePrimitive = definePrimitive({
   name: "replace",
+  batch: batchAlike,
   infer: ([old]) => [old],
   vjp: ({ grad }) => [fullLike(grad, 0), grad],
   decompose: ([, value]) => [value],

@@ -4,6 +4,7 @@ import { check, IndexError } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import type { Combiner } from "../ir/loop.ts";
+import { alignBatch, allBatched } from "./batching.ts";
 import { readBroadcast, where } from "./elementwise.ts";
 import { type Body, type Coordinate, definePrimitive, type Point } from "./primitive.ts";
 import { full, fullLike } from "./sources.ts";
@@ -45,8 +46,14 @@ function locate(body: Body, indexed: Value, addressing: Addressing, other: Value
   });
 }
 
+const shiftAxes = (axes: Axes): Axes => axes.map((axis) => (axis === null ? null : axis + 1));
+
 export const gatherPrimitive = definePrimitive<{ axes: Axes; sizes: readonly Size[] }>({
   name: "gather",
+  batch: ({ inputs: [x, ...indices], mapped, attrs: { axes, sizes }, size, rebind }) => {
+    const aligned = indices.map((index, position) => (mapped[position + 1] ? alignBatch(index, sizes.length) : index));
+    return rebind([x, ...aligned], { axes: [...(mapped[0] ? [0] : []), ...shiftAxes(axes)], sizes: [size, ...sizes] });
+  },
   cost: 2,
   infer: ([x], { sizes }) => [{ dtype: x.dtype, sizes }],
   vjp: ({ inputs: [x, ...indices], attrs, grad }) => [
@@ -68,6 +75,14 @@ export function gather(x: Value, addressing: Addressing, sizes: readonly Size[])
 
 export const scatterPrimitive = definePrimitive<{ axes: Axes; combiner?: Combiner }>({
   name: "scatter",
+  batch: (context) => {
+    const [base, updates, ...indices] = allBatched(context);
+    const aligned = indices.map((index) => alignBatch(index, updates.ndim - 1));
+    return context.rebind([base, updates, ...aligned], {
+      ...context.attrs,
+      axes: [0, ...shiftAxes(context.attrs.axes)],
+    });
+  },
   updatesFirstInput: true,
   infer: ([base]) => [base],
   vjp: ({ inputs: [base, updates, ...indices], attrs: { axes, combiner }, output, grad }) => {

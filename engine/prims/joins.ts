@@ -2,6 +2,7 @@
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import { type Ref, SCALAR_TYPES } from "../ir/loop.ts";
+import { batchAlongDim } from "./batching.ts";
 import { definePrimitive } from "./primitive.ts";
 import { full, fullLike } from "./sources.ts";
 import { bind, type Value } from "./value.ts";
@@ -18,6 +19,7 @@ const spanOf = (length: Size, step: number): Size => S.add(S.mul(S.sub(length, 1
 
 export const padPrimitive = definePrimitive<PadAttributes>({
   name: "pad",
+  batch: batchAlongDim,
   infer: ([x], { dim, before, after, step }) => [
     { dtype: x.dtype, sizes: x.sizes.with(dim, S.total([before, spanOf(x.sizes[dim], step), after])) },
   ],
@@ -57,6 +59,7 @@ export function pad(x: Value, dim: number, before: Size, after: Size, { step = 1
 
 export const catPrimitive = definePrimitive<{ dim: number }>({
   name: "cat",
+  batch: batchAlongDim,
   infer: (inputs, { dim }) => [
     { dtype: inputs[0].dtype, sizes: inputs[0].sizes.with(dim, S.total(inputs.map((input) => input.sizes[dim]))) },
   ],
@@ -82,6 +85,7 @@ export const cat = (inputs: readonly Value[], dim: number): Value =>
 
 export const updateSlicePrimitive = definePrimitive<{ dim: number; start: Size; step: number }>({
   name: "update_slice",
+  batch: batchAlongDim,
   updatesFirstInput: true,
   infer: ([base]) => [base],
   vjp: ({ inputs: [, value], attrs: { dim, start, step }, grad }) => [

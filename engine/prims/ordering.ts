@@ -2,12 +2,14 @@
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Combiner } from "../ir/loop.ts";
+import { batchIntoFirstAxis } from "./batching.ts";
 import { wordType } from "./indexed.ts";
 import { definePrimitive } from "./primitive.ts";
 import { bind, type Value } from "./value.ts";
 
 const scanPrimitive = definePrimitive<{ combiner: Combiner }>({
   name: "scan",
+  batch: batchIntoFirstAxis,
   reads: "memory",
   infer: ([x]) => [x],
   vjp: ({ attrs: { combiner }, grad }) => {
@@ -29,6 +31,7 @@ export function scan(x: Value, dim: number, combiner: Combiner): Value {
 
 const argsortPrimitive = definePrimitive<{ descending: boolean }>({
   name: "argsort",
+  batch: batchIntoFirstAxis,
   reads: "memory",
   infer: ([x]) => [{ dtype: "int64", sizes: x.sizes }],
   lower: (lowering, { inputs: [input], attrs: { descending }, outputs: [output] }) =>

@@ -22,6 +22,16 @@ export interface VjpContext<A> {
   readonly needs: readonly boolean[];
 }
 
+export interface BatchContext<A> {
+  /** Those that `mapped` marks, at least one, have the batch as an extra first axis of `size`. */
+  readonly inputs: readonly Value[];
+  readonly mapped: readonly boolean[];
+  readonly size: Size;
+  readonly attrs: A;
+  /** Adds the same primitive again. */
+  rebind(inputs: readonly Value[], attrs: A): Value[];
+}
+
 /** All the rules of one primitive. Its attributes are plain data. */
 export interface Primitive<A = unknown> {
   readonly name: string;
@@ -31,6 +41,8 @@ export interface Primitive<A = unknown> {
    * incoming gradients. Without this rule or a `fallback`, the results are constants to autograd.
    */
   vjp?(context: VjpContext<A>): readonly (Value | null)[];
+  /** The results for a whole batch, which is the first axis of each. Composites need none; undefined falls back. */
+  batch?(context: BatchContext<A>): readonly Value[] | undefined;
   /** Makes it a composite: the node is replaced by this after differentiation. */
   decompose?(inputs: readonly Value[], attrs: A): readonly Value[];
   /** The same results from other primitives, for a transform that has no rule for this one. */

@@ -3,6 +3,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import { type AxisRole, type Combiner, SCALAR_TYPES } from "../ir/loop.ts";
+import { batchAlongDims } from "./batching.ts";
 import { where, wrapSmall } from "./elementwise.ts";
 import { definePrimitive, type VjpContext } from "./primitive.ts";
 import { bind, type Value } from "./value.ts";
@@ -36,6 +37,7 @@ function defineReduction(name: string, combiner: Combiner, vjp: Rule): void {
       check(empty === undefined || identity !== undefined, () => `cannot reduce dimension ${empty}, which has size 0`);
       return [{ dtype: x.dtype, sizes: x.sizes.map((size, axis) => (dims.includes(axis) ? 1 : size)) }];
     },
+    batch: batchAlongDims,
     vjp,
     lower: (lowering, { inputs: [input], attrs: { dims }, outputs: [output] }) => {
       const type = SCALAR_TYPES[input.dtype];
@@ -97,6 +99,13 @@ export const dotPrimitive = definePrimitive<DotAttributes>({
       dot(grad, swapGroups(b, batch, depth), { batch, depth: columns }),
       dot(swapGroups(a, batch, rows), grad, { batch, depth: rows }),
     ];
+  },
+  batch: ({ inputs: [a, b], mapped, attrs, rebind }) => {
+    const { batch, depth } = attrs;
+    if (mapped[0] && mapped[1]) return rebind([a, b], { batch: batch + 1, depth });
+    // A batch on one side only is more rows, or more columns, of one product.
+    if (mapped[0]) return [rebind([a.movedim(0, batch), b], attrs)[0].movedim(batch, 0)];
+    return [rebind([a, b.movedim(0, batch + depth)], attrs)[0].movedim(a.ndim - depth, 0)];
   },
   lower: (lowering, { inputs: [a, b], attrs: { batch, depth }, outputs: [output] }) => {
     const type = SCALAR_TYPES[output.dtype];

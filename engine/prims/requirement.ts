@@ -1,12 +1,14 @@
 import { type Requirement, REQUIREMENTS } from "../core/faults.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import { SCALAR_TYPES } from "../ir/loop.ts";
+import { batchPointwise } from "./batching.ts";
 import { readBroadcast } from "./elementwise.ts";
 import { definePrimitive } from "./primitive.ts";
 import { bind, type Value } from "./value.ts";
 
 const requirePrimitive = definePrimitive<{ requirement: Requirement }>({
   name: "require",
+  batch: batchPointwise,
   infer: ([x, holds]) => [{ dtype: x.dtype, sizes: broadcastSizes(x.sizes, holds.sizes) }],
   vjp: ({ grad }) => [grad, null],
   element: (body, { inputs, attrs, outputs: [output] }, at) => {

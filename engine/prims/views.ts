@@ -3,6 +3,7 @@ import { check } from "../core/errors.ts";
 import { denseLayout, invertPermutation, range, reshapeLayout } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
+import { alignBatch, batchAlike, batchAlongDim, batchAlongDims } from "./batching.ts";
 import { readBroadcast } from "./elementwise.ts";
 import { type Addressing, scatter } from "./indexed.ts";
 import { pad, updateSlice } from "./joins.ts";
@@ -12,6 +13,7 @@ import { bind, sizeValue, type Value } from "./value.ts";
 
 export const detachPrimitive = definePrimitive({
   name: "detach",
+  batch: batchAlike,
   infer: ([x]) => [x],
   restride: (layout) => layout,
   unview: (_, value) => value,
@@ -20,6 +22,7 @@ export const detachPrimitive = definePrimitive({
 
 export const reshapePrimitive = definePrimitive<{ sizes: readonly Size[] }>({
   name: "reshape",
+  batch: ({ inputs: [x], attrs, size }) => [x.reshape([size, ...attrs.sizes])],
   cost: 0,
   infer: ([x], { sizes }) => {
     check(
@@ -55,6 +58,7 @@ export const reshapePrimitive = definePrimitive<{ sizes: readonly Size[] }>({
 
 export const permutePrimitive = definePrimitive<{ order: readonly number[] }>({
   name: "permute",
+  batch: ({ inputs: [x], attrs }) => [x.permute([0, ...attrs.order.map((axis) => axis + 1)])],
   cost: 0,
   infer: ([x], { order }) => [{ dtype: x.dtype, sizes: order.map((axis) => x.sizes[axis]) }],
   vjp: ({ attrs, grad }) => [grad.permute(invertPermutation(attrs.order))],
@@ -70,6 +74,7 @@ export const permutePrimitive = definePrimitive<{ order: readonly number[] }>({
 
 export const expandPrimitive = definePrimitive<{ sizes: readonly Size[] }>({
   name: "expand",
+  batch: ({ inputs: [x], attrs: { sizes }, size }) => [alignBatch(x, sizes.length).expand([size, ...sizes])],
   cost: 0,
   infer: ([x], { sizes }) => {
     const extra = sizes.length - x.ndim;
@@ -104,6 +109,7 @@ export interface SliceAttributes {
 
 export const slicePrimitive = definePrimitive<SliceAttributes>({
   name: "slice",
+  batch: batchAlongDim,
   cost: 0,
   infer: ([x], { dim, length }) => [{ dtype: x.dtype, sizes: x.sizes.with(dim, length) }],
   vjp: ({ inputs: [x], attrs: { dim, start, length, step }, grad }) => {
@@ -124,6 +130,7 @@ export const slicePrimitive = definePrimitive<SliceAttributes>({
 /** Not a view: tensors have no negative strides. */
 definePrimitive<{ dims: readonly number[] }>({
   name: "flip",
+  batch: batchAlongDims,
   cost: 0,
   infer: ([x]) => [x],
   vjp: ({ attrs, grad }) => [grad.flip(attrs.dims)],
@@ -153,6 +160,12 @@ function windowAddressing({ sizes, starts, steps }: WindowAttributes): Addressin
 
 export const windowPrimitive = definePrimitive<WindowAttributes>({
   name: "window",
+  batch: ({ inputs, attrs: { sizes, starts, steps }, size, rebind }) =>
+    rebind(inputs, {
+      sizes: [size, ...sizes],
+      starts: [0, ...starts],
+      steps: [[1, ...sizes.map(() => 0)], ...steps.map((row) => [0, ...row])],
+    }),
   cost: 0,
   infer: ([x], { sizes }) => [{ dtype: x.dtype, sizes }],
   vjp: ({ inputs: [x], attrs, grad }) => [scatter(fullLike(x, 0), windowAddressing(attrs), grad, "sum")],
