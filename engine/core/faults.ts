@@ -1,20 +1,30 @@
 /** Errors that a kernel finds in the values of tensors. A GPU reports them at the next read. */
 import { ArgumentError, IndexError } from "./errors.ts";
 
-/** A kernel names one of these by its position. */
+/** A kernel names one of these by its position, and can give one integer to stand for `{}`. */
 export const REQUIREMENTS = {
   probability: "a probability is outside the range from 0 to 1, or is NaN",
   weights: "the weights of categories must be finite and not negative, with a positive sum",
   spread: "a standard deviation or a variance is negative",
   observations: "the weights of observations cannot be negative",
   lengths: "the length of a sequence is negative, or greater than the tensor that holds it",
+  maskLength: "the mask selects {} elements, which does not fit the values or the other indices",
+  shortSource: "masked_scatter: the mask selects more elements than the {} that source has",
+  fraction: "quantile: q must lie in [0, 1]",
+  outputSize: "repeat_interleave: output_size must be the sum of repeats, which is {}",
+  negativeRepeat: "repeat_interleave: repeats cannot be negative, but one is {}",
+  offsets: "embedding_bag: offsets must start at 0 and never fall, but one is {}",
+  singular: "the matrix is singular: diagonal element {} of its factor is zero",
+  notPositiveDefinite: "the matrix is not positive-definite: see its leading minor of order {}",
+  infiniteRange: "the range of a histogram must be finite",
+  windowGap: "istft: the windows leave a sample uncovered: use a smaller hop_length",
 } as const;
 
 export type Requirement = keyof typeof REQUIREMENTS;
 
-/** The error for a `bound` that failed. No index has a limit of 0, so that stands for a broken requirement. */
+/** The error for a `bound` that failed. No index has a negative limit, so that stands for a broken requirement. */
 export function faultError(index: number | bigint, limit: number | bigint, remark = ""): ArgumentError {
-  const broken = Number(limit) === 0 ? Object.values(REQUIREMENTS)[Number(index)] : undefined;
-  if (broken) return new ArgumentError(broken + remark);
+  const broken = limit < 0 ? Object.values(REQUIREMENTS)[-1 - Number(limit)] : undefined;
+  if (broken) return new ArgumentError(broken.replace("{}", String(index)) + remark);
   return new IndexError(`index ${index} is out of bounds for a dimension of size ${limit}${remark}`);
 }

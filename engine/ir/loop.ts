@@ -121,7 +121,8 @@ export type Instruction<S = Extent> =
     }
   /**
    * Gives `x` if `0 <= x < limit`, as an `i32`. Otherwise it gives 0 and, unless `mask` is false, the device
-   * reports an `IndexError` that names `x` and `limit`: at once on the CPU, at the next read on a GPU.
+   * reports an `IndexError` that names `x` and `limit`: at once on the CPU, at the next read on a GPU. A negative
+   * `limit` stands for one of the other errors of `core/faults.ts`.
    */
   | { readonly op: "bound"; readonly type: "i32"; readonly x: Ref; readonly limit: Ref; readonly mask?: Ref }
   /** Combines `x` over all `reduce` axes. Later instructions may use the result at any point of those axes. */

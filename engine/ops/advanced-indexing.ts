@@ -4,13 +4,23 @@ import { check } from "../core/errors.ts";
 import { broadcastSizes, range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { type Addressing, gather, iota, pad, scatter, sizeValue, type Value, where } from "../prims/index.ts";
+import {
+  type Addressing,
+  requiring,
+  gather,
+  iota,
+  pad,
+  scatter,
+  sizeValue,
+  type Value,
+  where,
+} from "../prims/index.ts";
 import { mutate } from "./context.ts";
 import { fitTo } from "./copies.ts";
 import { defineOp } from "./define.ts";
 import { stack } from "./joins.ts";
 import * as p from "./parameters.ts";
-import { countTrue, requireEqual, trailing, truePositions, unravel, wrapIndex } from "./positions.ts";
+import { countTrue, trailing, truePositions, unravel, wrapIndex } from "./positions.ts";
 import { checkSameType } from "./scatters.ts";
 
 type Indices = readonly (Value | null)[];
@@ -141,9 +151,9 @@ function indexPut(x: Value, indices: Indices, values: Value, accumulate: boolean
 /** The positions that a mask selects. It must select `count`, or else one if it is broadcast against other indices. */
 function positionsOfLength(mask: Value, count: Value, capacity: Size, exact: boolean): Value {
   const [found, own] = [truePositions(mask, capacity), countTrue(mask)];
-  if (exact || found.isEmpty) return found.add(requireEqual(own, count));
+  if (exact || found.isEmpty) return requiring(found, own.eq(count), "maskLength", own);
   const isSingle = own.eq(1);
-  return where(isSingle, found.slice(0, 0, 1), found).add(requireEqual(where(isSingle, count, own), count));
+  return requiring(where(isSingle, found.slice(0, 0, 1), found), isSingle.or(own.eq(count)), "maskLength", own);
 }
 
 defineOp({

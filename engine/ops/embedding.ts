@@ -8,11 +8,11 @@ import {
   cat,
   defineComposite,
   full,
-  fullLike,
+  requiring,
   gather,
   iota,
   overwritePrimitive,
-  scan,
+  pad,
   scatter,
   sizeValue,
   type Value,
@@ -20,24 +20,15 @@ import {
 } from "../prims/index.ts";
 import { mutate } from "./context.ts";
 import { type Arguments, defineOp } from "./define.ts";
+import { vectorNorm } from "./distances.ts";
 import * as p from "./parameters.ts";
-import { flat } from "./positions.ts";
+import { flat, segmentNumbers } from "./positions.ts";
 
 const scaleGradient = defineComposite({
   name: "scale_gradient",
   forward: ([x]) => x,
   vjp: ({ inputs: [, factor], grad }) => [grad.mul(factor)],
 });
-
-function rowNorms(rows: Value, order: number): Value {
-  const [magnitudes, last] = [rows.to(mathType(rows.dtype)).abs(), [rows.ndim - 1]];
-  if (order === Infinity) return magnitudes.amax(last, true);
-  if (order === 2) return magnitudes.square().sum(last, true).sqrt();
-  return magnitudes
-    .pow(order)
-    .sum(last, true)
-    .pow(1 / order);
-}
 
 const tables = { input: p.index, weight: p.tensor };
 const padding = { padding_idx: p.optional(p.int) };
@@ -62,7 +53,7 @@ function lookUp(args: Lookup): Value {
   let rows = gather(weight, addressing, [...input.sizes, weight.sizes[1]]);
   if (max_norm && !rows.isEmpty) {
     check(isFloat(weight.dtype), () => `max_norm needs a floating point weight, not ${weight.dtype}`);
-    const norms = rowNorms(rows, norm_type);
+    const norms = vectorNorm(rows.to(mathType(rows.dtype)), norm_type, [input.ndim], true);
     const limit = max_norm.to(norms.dtype);
     const shortened = where(norms.gt(limit), rows.mul(limit.div(norms.add(1e-7))), rows).to(rows.dtype);
     mutate(weight, scatter(weight, addressing, shortened), { tracked: false });
@@ -83,10 +74,12 @@ defineOp({
   decompose: (args) => lookUp(args),
 });
 
-/** The segment that each of `length` positions lies in, given where the segments start. Before the first, -1. */
-export function segmentNumbers(starts: Value, length: S.Size): Value {
-  const marks = scatter(full([S.add(length, 1)], 0, "int32"), [starts], full(starts.sizes, 1, "int32"), "sum");
-  return scan(marks.slice(0, 0, length), 0, "sum").sub(1);
+/** The bag of each of `length` indices. */
+function bagsOf(offsets: Value, length: S.Size): Value {
+  if (offsets.isEmpty) return full([length], 0, "int32");
+  const previous = pad(offsets, 0, 1, -1);
+  const isInOrder = where(iota(offsets.numel).eq(0), offsets.eq(0), offsets.ge(previous));
+  return segmentNumbers(requiring(offsets, isInOrder, "offsets", offsets), length);
 }
 
 type BagMode = "sum" | "mean" | "max";
@@ -142,8 +135,7 @@ defineOp({
     }
     const count = offsets ? S.sub(offsets.numel, Number(include_last_offset)) : input.sizes[0];
     check(S.atMost(0, count), "include_last_offset needs at least one offset");
-    let bags = offsets ? segmentNumbers(offsets, input.numel) : flat(iota(count).unsqueeze(1).expand(input.sizes));
-    if (offsets?.isEmpty) bags = fullLike(bags, 0);
+    let bags = offsets ? bagsOf(offsets, input.numel) : flat(iota(count).unsqueeze(1).expand(input.sizes));
     const padded = isPadding(lookup);
     if (padded) bags = where(padded, sizeValue(count, "int32"), bags);
     return reduceBags(rows, bags, count, mode).to(weight.dtype);

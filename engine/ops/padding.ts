@@ -87,7 +87,7 @@ function padFromInput(input: Value, amounts: readonly Size[], mode: Mode): Value
 
 const fillValue = p.optional(p.knowing(p.scalar, [0]));
 
-defineOp({
+export const padOperator = defineOp({
   name: "nn.functional.pad",
   doc: "Adds margins: `pad` holds a pair for the last dimension, then one for the dimension before it, and so on.",
   params: {

@@ -2,7 +2,7 @@
 import { denseLayout } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { bounded, full, iota, scan, scatter, sizeValue, type Value, where } from "../prims/index.ts";
+import { full, iota, scan, scatter, sizeValue, type Value, where } from "../prims/index.ts";
 
 export const flat = (x: Value): Value => x.reshape([x.numel]);
 
@@ -42,6 +42,17 @@ export function unravel(position: Value, sizes: readonly Size[]): Value[] {
   });
 }
 
-/** Zero, or an IndexError if two counts differ: the last position of the longer is out of range in the shorter. */
-export const requireEqual = (a: Value, b: Value): Value =>
-  bounded(a.maximum(b), a.minimum(b).add(1)).sub(a.to("int32"));
+/** The segment that each of `length` positions lies in, given where the segments start. */
+export function segmentNumbers(starts: Value, length: Size): Value {
+  const marks = scatter(full([S.add(length, 1)], 0, "int32"), [starts], full(starts.sizes, 1, "int32"), "sum");
+  return scan(marks.slice(0, 0, length), 0, "sum").sub(1);
+}
+
+/** The floored quotient and the remainder of `a · b` by a positive `divisor`, where the product may pass 32 bits. */
+export function divideProduct(a: Value, b: Value, divisor: number): [quotient: Value, remainder: Value] {
+  // The estimate is off by a little, so what is left is small, and wrapping arithmetic finds it exactly.
+  const estimate = a.to("float32").mul(b.to("float32")).div(divisor).to(a.dtype);
+  const rest = a.mul(b).sub(estimate.mul(divisor));
+  const remainder = rest.rem(divisor).add(divisor).rem(divisor);
+  return [estimate.add(rest.sub(remainder).div(divisor)), remainder];
+}

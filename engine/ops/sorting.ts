@@ -3,7 +3,7 @@ import { isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { argsort, bounded, constant, positions, scan, sizeValue, type Value, where } from "../prims/index.ts";
+import { argsort, constant, requiring, positions, scan, sizeValue, type Value, where } from "../prims/index.ts";
 import { defineOp } from "./define.ts";
 import { gatherAlong } from "./gathers.ts";
 import * as p from "./parameters.ts";
@@ -164,9 +164,8 @@ for (const [name, doc] of [
     const fractions = flat(q.to(x.dtype));
     const ranks =
       name === "quantile" ? where(highest.lt(top), top, fractions.mul(top)) : fractions.mul(highest.maximum(0));
-    // A fraction outside [0, 1] gives a rank outside the row, which is an IndexError.
-    const checked = bounded(where(fractions.lt(0), -1, fractions.ceil().to("int32")), constant(2, "int32"));
-    const result = valuesAtRanks(sorted(x, last), ranks.add(checked.mul(0).to(x.dtype)), how).movedim(-1, 0);
+    const checked = requiring(ranks, fractions.ge(0).and(fractions.le(1)), "fraction");
+    const result = valuesAtRanks(sorted(x, last), checked, how).movedim(-1, 0);
     const kept = input.sizes.flatMap((size, each) => (axis !== null && each !== axis ? [size] : keepdim ? [1] : []));
     return result.reshape([...q.sizes, ...kept]).to(input.dtype);
   };

@@ -14,5 +14,5 @@ const boundedPrimitive = definePrimitive({
   },
 });
 
-/** The integers `x` as int32. Wherever the result is used, one outside [0, limit) is an IndexError. */
+/** The integers `x` as int32. One outside [0, limit) is an IndexError. */
 export const bounded = (x: Value, limit: Value): Value => bind(boundedPrimitive, [x, limit.to("int32")], undefined);
