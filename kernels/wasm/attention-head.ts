@@ -14,9 +14,10 @@ import { ELEMENT_BYTES } from "../../engine/core/dtype.ts";
 import { type AttentionProblem, type Kernel, type Operand, resolveExtent } from "../../engine/ir/kernel.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
 import { type InlineLoop, permuted, shifted, sliced, Stages, type View, viewOf } from "./inline-loop.ts";
-import type { Span } from "./pack.ts";
+import type { Span } from "./product.ts";
 import { padTo, type Target } from "./template.ts";
-import { PANEL_ROWS, PRODUCT_SIGNATURE, productBody } from "./tile-product.ts";
+import { FORMATS, PANEL_LINE_BYTES, PANEL_ROWS } from "./panels.ts";
+import { PRODUCT_SIGNATURE, productBody } from "./tile-product.ts";
 
 /** A tile of scores is stored [key][query], so that a softmax needs no sums across lanes. */
 export const TILE_QUERIES = 32;
@@ -109,14 +110,21 @@ export class Head extends Stages {
 
   /** `c = a · b`, or `c += a · b`, on matrices in scratch memory. `a` may be a transposed view. */
   product(a: View, b: View, c: View, [rows, columns, depth]: readonly Int[], accumulate: Int): void {
-    const [aRow, aStep, bStep, cRow] = [...a.strides, b.strides[0], c.strides[0]].map(
+    const [aRow, aLine, bLine, cRow] = [...a.strides, b.strides[0], c.strides[0]].map(
       (stride) => (stride as number) * ELEMENT_BYTES[this.dtype],
     );
-    const name = `product_${aRow}_${aStep}_${bStep}_${cRow}`;
-    const type = this.type === "f64" ? "f64" : "f32";
-    const body = productBody(name, { type, aRow, aPanel: PANEL_ROWS * aRow, aStep, bPanel: 32, bStep, cRow });
+    const name = `product_${aRow}_${aLine}_${bLine}_${cRow}`;
+    const body = productBody(name, {
+      format: this.type === "f64" ? FORMATS.f64 : FORMATS.f32,
+      aRow,
+      aLine,
+      bLine,
+      cRow,
+    });
     const product: Callee = this.f.module.define(name, PRODUCT_SIGNATURE, body);
-    this.f.do(product(a.address, b.address, c.address, rows, columns, depth, accumulate));
+    this.f.do(
+      product(a.address, PANEL_ROWS * aRow, b.address, PANEL_LINE_BYTES, c.address, rows, columns, depth, accumulate),
+    );
   }
 
   forEachBlock(begin: Int, end: Int, length: number, build: (block: Span) => void): void {

@@ -9,7 +9,7 @@ import {
   TILE_QUERIES,
 } from "./attention-head.ts";
 import { permuted, shifted, type View } from "./inline-loop.ts";
-import { divideWork, forEachTask, type Planner, type Target } from "./template.ts";
+import { type Dispatch, divideWork, forEachTask, type Planner, type Target } from "./template.ts";
 
 /** A forward task takes this many queries of a head, which share one copy of its keys and values. */
 const TASK_QUERIES = 8 * TILE_QUERIES;
@@ -149,14 +149,13 @@ export function attentionPlanner(kernel: KernelOfKind<"attention" | "attention_b
     const forward = kernel.kind === "attention";
     const parts = forward ? Math.ceil(queries / TASK_QUERIES) : 1;
     const taskCost = (queries / parts) * keys * ((keyWidth + valueWidth) * (forward ? 0.5 : 1) + 20);
-    return [
-      {
-        ...divideWork(heads * parts, taskCost),
-        title: forward ? "attention" : "attention backward",
-        variant: `${keyWidth},${valueWidth}`,
-        scratchBytes: attentionScratch(sizes, forward ? 1 : 2),
-        build: (target) => (forward ? buildForward(target, kernel, sizes) : buildBackward(target, kernel, sizes)),
-      },
-    ];
+    const dispatch: Dispatch = {
+      ...divideWork(heads * parts, taskCost),
+      title: forward ? "attention" : "attention backward",
+      variant: `${keyWidth},${valueWidth}`,
+      scratchBytes: attentionScratch(sizes, forward ? 1 : 2),
+      build: (target) => (forward ? buildForward(target, kernel, sizes) : buildBackward(target, kernel, sizes)),
+    };
+    return { dispatches: [dispatch] };
   };
 }

@@ -6,9 +6,10 @@ import { DeviceError } from "../../engine/core/errors.ts";
 import { type Kernel, kernelKey, type Listing, loopsOf } from "../../engine/ir/kernel.ts";
 import type { Extent } from "../../engine/ir/loop.ts";
 import type { Backend, Launch } from "../../engine/runtime/backend.ts";
-import type { Program, WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import type { Program } from "../../engine/runtime/wasm/program.ts";
+import type { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
 import { attentionPlanner } from "./attention.ts";
-import { type Step, WasmLaunch } from "./launch.ts";
+import { type BuiltPlan, type Step, WasmLaunch } from "./launch.ts";
 import { loopPlanner } from "./loops.ts";
 import { matmulPlanner } from "./matmul.ts";
 import { scanPlanner } from "./scan.ts";
@@ -26,10 +27,10 @@ function plannerOf(kernel: Kernel): Planner {
         instructions += loop.body.length;
         return loopPlanner(loop, kernel.kind === "bundle" ? `part ${position + 1}` : kernel.kind, (ref) => first + ref);
       });
-      return (sizes) => planners.map((plan) => plan(sizes));
+      return (sizes) => ({ dispatches: planners.map((plan) => plan(sizes)) });
     }
     case "matmul":
-      return matmulPlanner(kernel.loop);
+      return matmulPlanner(kernel);
     case "attention":
     case "attention_backward":
       return attentionPlanner(kernel);
@@ -69,6 +70,11 @@ export class WasmBackend implements Backend {
     if (sizes.length > MAX_SIZES || kernel.scalars.length > MAX_SCALARS) {
       throw new DeviceError(`A CPU kernel takes at most ${MAX_SIZES} sizes and ${MAX_SCALARS} scalars`);
     }
+    const own = [...sizes];
+    return new WasmLaunch(this.runtime, kernel.buffers, own, () => this.build(kernel, own));
+  }
+
+  private build(kernel: Kernel, sizes: readonly number[]): BuiltPlan {
     const { runtime } = this;
     const { plan, strideSlots, programs } = this.entryOf(kernel);
     const known = new Map(
@@ -78,7 +84,8 @@ export class WasmBackend implements Backend {
       this.generate((module) =>
         dispatch.build({ module, argumentsOf: (f) => new Arguments(f, kernel.buffers, known) }),
       );
-    const steps = plan(sizes, runtime.threads).map((dispatch): Step => {
+    const { dispatches, workspace } = plan(sizes, runtime.threads);
+    const steps = dispatches.map((dispatch): Step => {
       const { title, variant, library } = dispatch;
       const key = `${title} ${variant} ${[...known].join(" ")}`;
       let program = programs.get(key);
@@ -90,7 +97,7 @@ export class WasmBackend implements Backend {
       ];
       return { program, dispatch, listings };
     });
-    return new WasmLaunch(runtime, sizes, steps);
+    return { steps, workspace };
   }
 
   private generate(build: (module: ModuleBuilder) => void): ModuleBuilder {

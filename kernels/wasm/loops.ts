@@ -5,6 +5,7 @@ import { integers } from "../../engine/codegen/wasm/builder.ts";
 import { subtract } from "../../engine/codegen/wasm/expression.ts";
 import { emitLoop, paddingOf, planSweeps, type Schedule, SUM_BLOCK } from "../../engine/codegen/wasm/loop-nest.ts";
 import { LANES } from "../../engine/codegen/wasm/value.ts";
+import { memoize } from "../../engine/core/cache.ts";
 import { resolveExtent } from "../../engine/ir/kernel.ts";
 import { axisMasks, type Loop, type Ref, roleMask } from "../../engine/ir/loop.ts";
 import { type Dispatch, divideWork, padTo, productOf } from "./template.ts";
@@ -38,12 +39,9 @@ export const storesMayCollide = (loop: Loop): boolean =>
     (store) => store.op === "store" && (store.combiner !== undefined || store.index.dynamic !== undefined),
   );
 
-/** Plans a pointwise or reduction loop. `originOf` numbers its instructions for listings. */
-export function loopPlanner(
-  loop: Loop,
-  title: string,
-  originOf?: (ref: Ref) => number,
-): (sizes: readonly number[]) => Dispatch {
+export type LoopPlanner = (sizes: readonly number[]) => Dispatch;
+
+function straightPlanner(loop: Loop, title: string, inStrips: boolean, originOf?: (ref: Ref) => number): LoopPlanner {
   const [parallel, reduce] = [axesOf(loop, "parallel"), axesOf(loop, "reduce")];
   const [parallelExtents, reduceExtents] = [parallel, reduce].map((axes) => axes.map((axis) => loop.axes[axis].extent));
   const masks = axisMasks(loop);
@@ -65,7 +63,7 @@ export function loopPlanner(
     const width = productOf(parallelExtents.slice(-1), sizes);
     const length = productOf(reduceExtents.slice(-1), sizes);
     const depth = productOf(reduceExtents, sizes);
-    const vector = vectorRole(sizes, width, length);
+    const vector = inStrips ? "parallel" : vectorRole(sizes, width, length);
     const schedule: Schedule = {
       vector,
       // Four vectors use a whole cache line of each row that a column reduction passes.
@@ -95,5 +93,38 @@ export function loopPlanner(
           });
         }),
     };
+  };
+}
+
+/** From this stride on, a row of strided loads evicts its cache lines before the next row can use them. */
+const FAR_STRIDE = 64;
+
+/** The axis along which a far-strided load of a pointwise loop is contiguous. */
+function transposedAxis(loop: Loop, sizes: readonly number[]): number | undefined {
+  const last = loop.axes.length - 1;
+  const isLong = (axis: number): boolean => resolveExtent(loop.axes[axis].extent, sizes) >= 16 * LANES;
+  if (last < 1 || loop.axes[last].role !== "parallel" || !isLong(last)) return undefined;
+  for (const load of loop.body) {
+    if (load.op !== "load" || Math.abs(resolveExtent(load.index.strides[last], sizes)) < FAR_STRIDE) continue;
+    const axis = load.index.strides.findIndex((stride) => resolveExtent(stride, sizes) === 1);
+    if (axis >= 0 && isLong(axis)) return axis;
+  }
+  return undefined;
+}
+
+/**
+ * Plans a pointwise or reduction loop. `originOf` numbers its instructions for listings. A transposing loop is swept
+ * as a column reduction would be, a cache line wide.
+ */
+export function loopPlanner(loop: Loop, title: string, originOf?: (ref: Ref) => number): LoopPlanner {
+  const planners = new Map<number | undefined, LoopPlanner>();
+  const collides = storesMayCollide(loop);
+  return (sizes) => {
+    const swept = collides ? undefined : transposedAxis(loop, sizes);
+    return memoize(planners, swept, () => {
+      if (swept === undefined) return straightPlanner(loop, title, false, originOf);
+      const axes = loop.axes.with(swept, { ...loop.axes[swept], role: "reduce" });
+      return straightPlanner({ ...loop, axes }, `${title}, in strips along axis ${swept}`, true, originOf);
+    })(sizes);
   };
 }

@@ -4,89 +4,85 @@ import { transpose } from "../../engine/codegen/wasm/elements.ts";
 import {
   access,
   add,
-  divide,
   type Expr,
   type Int,
   minimum,
-  multiply,
+  op,
+  shuffle,
   subtract,
 } from "../../engine/codegen/wasm/expression.ts";
-import { constantValue, LANE_INDICES, LANES, vectorOf } from "../../engine/codegen/wasm/value.ts";
-import { bind, rangeOf, type Scope, walk, type Walk } from "../../engine/codegen/wasm/walk.ts";
+import { constantValue, LANE_INDICES, LANES, type Value, vectorOf } from "../../engine/codegen/wasm/value.ts";
+import { type Scope, walk } from "../../engine/codegen/wasm/walk.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
+import type { Panels } from "./panels.ts";
+import { type AxisGroups, bindAt, groupWalk, type Stage, ungrouped, within } from "./product.ts";
 
-/**
- * How an operand is read. `across` suits one that is contiguous along its own rows or columns, `transpose` one that
- * is contiguous along the depth, and `gather` any other.
- */
-export type PackOrder = "across" | "transpose" | "gather";
-
-/** An operand of a matrix product, and the panels that it is copied to: [panel][depth][width] float32s. */
+/** How one operand of a matrix product is copied to panels. */
 export interface Packing {
   readonly ref: Ref;
   readonly axes: readonly number[];
-  readonly depthAxes: readonly number[];
-  readonly order: PackOrder;
-  readonly width: number;
-  readonly panelBytes: number;
+  /** Rows or columns are numbered with the last axis padded to a multiple of this. */
+  readonly padding: number;
+  readonly depth: AxisGroups;
+  /**
+   * `across` suits an operand that is contiguous along its own rows or columns, `transpose` one that is contiguous
+   * along the depth, and `gather` any other.
+   */
+  readonly order: "across" | "transpose" | "gather";
+  readonly panels: Panels;
 }
 
-export interface Span {
-  readonly begin: Int;
-  readonly count: Int;
-}
-
-/** Rows or columns, however many axes they have, are numbered with the last axis padded to whole vectors. */
-export function spanWalk({ f, extents }: BodyEmitter, axes: readonly number[], span: Span, vector: boolean): Walk {
-  const whole: Walk = { axes, extents, vector, padding: LANES };
-  return { ...whole, range: rangeOf(f, whole, span.begin, span.count) };
+/** A value with zeros in the lanes that do not exist: stray denormals there would slow a product down. */
+export function activeValue(emitter: BodyEmitter, scope: Scope, ref: Ref): Value {
+  const value = emitter.value(scope, ref);
+  const active = scope.lanes?.active;
+  return active ? choose(emitter.f, active, value, constantValue(value.type, 0)) : value;
 }
 
 /** Evaluates a block of an operand, whatever its loader computes, straight into panels. */
 export function emitPack(
-  emitter: BodyEmitter,
-  batch: Scope,
+  { emitter, batch, spans: [side, depth], address }: Stage,
   packing: Packing,
-  side: Span,
-  depth: Span,
-  target: Expr,
+  panelBytes: Int,
 ): void {
-  const { f, extents } = emitter;
-  const { ref, axes, order, width, panelBytes } = packing;
-  const sideWalk = spanWalk(emitter, axes, side, true);
-  const wholeDepth: Walk = { axes: packing.depthAxes, extents, vector: order === "transpose" };
-  const depthWalk = { ...wholeDepth, range: rangeOf(f, wholeDepth, depth.begin, depth.count) };
-  const sideOffset = (position: Int): Int =>
-    add(multiply(position, 4), multiply(divide(position, width), panelBytes - 4 * width));
-  const store = (address: Int, offset: number, vector: Expr): void =>
-    emitter.on(ref, () => f.do(access("v128.store", address, offset, vector)));
-  // Padding is zeroed: stray denormals there would slow the product down.
-  const fetch = (scope: Scope): Expr => {
-    const value = emitter.value(scope, ref);
-    const active = scope.lanes?.active;
-    return vectorOf(f, active ? choose(f, active, value, constantValue(value.type, 0)) : value);
-  };
+  const { f } = emitter;
+  const { ref, order, panels, padding } = packing;
+  const wholeSide = groupWalk(emitter, ungrouped(packing.axes), { vector: true, padding });
+  const depthWalk = within(f, groupWalk(emitter, packing.depth, { vector: order === "transpose" }), depth);
+  const write = (scope: Scope, step: Int, target: Int): void =>
+    emitter.on(ref, () => panels.write(f, step, [[f.let(target), activeValue(emitter, scope, ref)]]));
 
   if (order === "across") {
-    return walk(f, [batch], depthWalk, (steps, step) => {
-      const line = f.let(add(target, multiply(step, 4 * width)));
-      walk(f, steps, sideWalk, ([scope], position) => store(add(line, sideOffset(position)), 0, fetch(scope)));
+    const sideWalk = within(f, wholeSide, side);
+    return walk(f, [batch], depthWalk, (steps, position) => {
+      const step = f.let(position);
+      const line = f.let(add(address, panels.lineOffset(step)));
+      walk(f, steps, sideWalk, ([scope], cell) => write(scope, step, add(line, panels.cellOffset(cell, panelBytes))));
     });
   }
-  walk(f, [batch], sideWalk, ([group], position) => {
-    const start = f.let(add(target, sideOffset(position)));
-    const at = (step: Int): Int => f.let(add(start, multiply(step, 4 * width)));
-    if (order === "gather") return walk(f, [group], depthWalk, ([scope], step) => store(at(step), 0, fetch(scope)));
-    const { axis, coordinate, parent, lanes } = group;
-    const lines = LANE_INDICES.map((lane) => {
-      const line = add(coordinate, lane);
-      return bind(f, parent!, axis, f.let(lanes!.active ? minimum(line, subtract(extents[axis], 1)) : line));
+  if (order === "gather") {
+    return walk(f, [batch], within(f, wholeSide, side), (group, cell) => {
+      const start = f.let(add(address, panels.cellOffset(cell, panelBytes)));
+      walk(f, group, depthWalk, ([scope], step) => write(scope, step, add(start, panels.lineOffset(step))));
     });
+  }
+  const pair = (rows: Expr[]): Expr[] => {
+    const [upper, lower] = [0, 2].map((row) => f.let(op("i16x8.narrow_i32x4_s", rows[row], rows[row + 1])));
+    return [shuffle(upper, lower, [0, 2, 4, 6]), shuffle(upper, lower, [1, 3, 5, 7])];
+  };
+  f.for(0, side.count, LANES, (cell) => {
+    const start = f.let(add(address, panels.cellOffset(cell, panelBytes)));
+    const lines = LANE_INDICES.map((lane) =>
+      bindAt(f, batch, wholeSide, add(side.begin, minimum(add(cell, lane), subtract(side.count, 1)))),
+    );
     // A tail writes up to three steps too many. The next run overwrites them, and panels have room for the last.
     walk(f, lines, depthWalk, (scopes, step) => {
-      const address = at(step);
-      const rows = scopes.map((scope) => vectorOf(f, emitter.value(scope, ref)));
-      transpose(f, rows).forEach((vector, i) => store(address, 4 * width * i, vector));
+      const target = f.let(add(start, panels.lineOffset(step)));
+      const rows = scopes.map((scope) => vectorOf(f, activeValue(emitter, scope, ref)));
+      emitter.on(ref, () => {
+        const vectors = panels.format.steps === 2 ? pair(rows) : transpose(f, rows);
+        vectors.forEach((vector, line) => f.do(access("v128.store", target, line * panels.lineBytes, vector)));
+      });
     });
   });
 }

@@ -7,7 +7,7 @@ import { assign, LANES, variableOf } from "../../engine/codegen/wasm/value.ts";
 import { rangeOf, rootScope, walk, type Walk } from "../../engine/codegen/wasm/walk.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
 import { type Loop, SCALAR_TYPES } from "../../engine/ir/loop.ts";
-import { divideWork, padTo, type Planner } from "./template.ts";
+import { type Dispatch, divideWork, padTo, type Planner } from "./template.ts";
 
 const [ELEMENT, RUNNING, STORE] = [0, 1, 2];
 
@@ -28,28 +28,27 @@ export function scanPlanner({ combiner, input, output, buffers }: KernelOfKind<"
     const [outer, length, inner] = input.sizes.map((size) => resolveExtent(size, sizes));
     const vector = inner > 1;
     const padding = vector ? LANES : 1;
-    return [
-      {
-        ...divideWork(outer * padTo(inner, padding), 10 * length, padding),
-        title: "scan",
-        variant: String(vector),
-        scratchBytes: 0,
-        build: ({ module, argumentsOf }) =>
-          module.export(ENTRY, integers(3), (f, begin, end) => {
-            const args = argumentsOf(f);
-            const emitter = new BodyEmitter(f, bindSizes(loop, args), args, () => -1);
-            const { extents } = emitter;
-            const lines: Walk = { axes: vector ? [0, 2] : [0], extents, vector, padding };
-            walk(f, [rootScope(f)], { ...lines, range: rangeOf(f, lines, begin, subtract(end, begin)) }, (scopes) => {
-              const running = variableOf(f, identityOf(combiner, runningType), vector);
-              walk(f, scopes, { axes: [1], extents }, ([scope]) => {
-                assign(f, running, combine(f, combiner, running, cast(f, runningType, emitter.value(scope, ELEMENT))));
-                emitter.define(scope, RUNNING, { ...running });
-                emitter.stores([scope], [STORE]);
-              });
+    const dispatch: Dispatch = {
+      ...divideWork(outer * padTo(inner, padding), 10 * length, padding),
+      title: "scan",
+      variant: String(vector),
+      scratchBytes: 0,
+      build: ({ module, argumentsOf }) =>
+        module.export(ENTRY, integers(3), (f, begin, end) => {
+          const args = argumentsOf(f);
+          const emitter = new BodyEmitter(f, bindSizes(loop, args), args, () => -1);
+          const { extents } = emitter;
+          const lines: Walk = { axes: vector ? [0, 2] : [0], extents, vector, padding };
+          walk(f, [rootScope(f)], { ...lines, range: rangeOf(f, lines, begin, subtract(end, begin)) }, (scopes) => {
+            const running = variableOf(f, identityOf(combiner, runningType), vector);
+            walk(f, scopes, { axes: [1], extents }, ([scope]) => {
+              assign(f, running, combine(f, combiner, running, cast(f, runningType, emitter.value(scope, ELEMENT))));
+              emitter.define(scope, RUNNING, { ...running });
+              emitter.stores([scope], [STORE]);
             });
-          }),
-      },
-    ];
+          });
+        }),
+    };
+    return { dispatches: [dispatch] };
   };
 }

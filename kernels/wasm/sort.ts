@@ -16,7 +16,7 @@ import {
 import { isFloatType, type Value, valueOf } from "../../engine/codegen/wasm/value.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
 import { shifted, sliced, viewOf } from "./inline-loop.ts";
-import { divideWork, forEachTask, type Planner, type Target } from "./template.ts";
+import { type Dispatch, divideWork, forEachTask, type Planner, type Target } from "./template.ts";
 
 /** An `i64` key, then the element's position. One vector move copies it. */
 const RECORD_BYTES = 16;
@@ -92,14 +92,13 @@ function buildSort(target: Target, { input, output, descending }: KernelOfKind<"
 export function sortPlanner(kernel: KernelOfKind<"sort">): Planner {
   return (sizes) => {
     const [rows, length] = kernel.input.sizes.map((size) => resolveExtent(size, sizes));
-    return [
-      {
-        ...divideWork(rows, 30 * length * Math.log2(length + 1)),
-        title: "sort",
-        variant: "",
-        scratchBytes: 2 * RECORD_BYTES * length,
-        build: (target) => buildSort(target, kernel),
-      },
-    ];
+    const dispatch: Dispatch = {
+      ...divideWork(rows, 30 * length * Math.log2(length + 1)),
+      title: "sort",
+      variant: "",
+      scratchBytes: 2 * RECORD_BYTES * length,
+      build: (target) => buildSort(target, kernel),
+    };
+    return { dispatches: [dispatch] };
   };
 }

@@ -3,7 +3,7 @@ import { type FunctionBuilder, integers, type ModuleBuilder } from "../../engine
 import type { Expr } from "../../engine/codegen/wasm/expression.ts";
 import { resolveExtent } from "../../engine/ir/kernel.ts";
 import type { Extent } from "../../engine/ir/loop.ts";
-import type { Work } from "../../engine/runtime/wasm/runtime.ts";
+import type { Work } from "../../engine/runtime/wasm/program.ts";
 
 export interface Target {
   readonly module: ModuleBuilder;
@@ -19,6 +19,8 @@ export interface Dispatch extends Work {
   readonly parameters?: readonly number[];
   /** Builds a module that many programs share, so that it is optimised once. They import it as `library`. */
   readonly library?: Library;
+  /** It is left out when the workspace is filled already. */
+  readonly fillsWorkspace?: boolean;
   build(target: Target): void;
 }
 
@@ -27,8 +29,22 @@ export interface Library {
   build(module: ModuleBuilder): void;
 }
 
+/** Memory that all tasks of a launch share. */
+export interface Workspace {
+  readonly bytes: number;
+  /** The buffer that its content follows from, and a key for how. It may then be kept while that buffer is unchanged. */
+  readonly source?: { readonly buffer: number; readonly key: string };
+  /** The code does without, unless one is kept. */
+  readonly optional?: boolean;
+}
+
+export interface Plan {
+  readonly dispatches: readonly Dispatch[];
+  readonly workspace?: Workspace;
+}
+
 /** What a template makes of a kernel. All that does not depend on the sizes has been worked out. */
-export type Planner = (sizes: readonly number[], threads: number) => Dispatch[];
+export type Planner = (sizes: readonly number[], threads: number) => Plan;
 
 export const productOf = (extents: readonly Extent[], sizes: readonly number[]): number =>
   extents.reduce<number>((product, extent) => product * resolveExtent(extent, sizes), 1);

@@ -13,6 +13,8 @@ export const ENTRY = "run";
 
 /** An index out of range: a flag (`i32`), then at +8 the index and at +16 the limit (`i64`). */
 export const FAULT_ADDRESS = 256;
+/** Two `i32`s: the address of a launch's workspace or 0, and whether an earlier launch has filled it. */
+export const WORKSPACE_ADDRESS = 384;
 /** Up to `PARAMETERS_ADDRESS`, for the thread pool. */
 export const CONTROL_ADDRESS = 512;
 /** `i32`s that a template derives from the sizes, such as its block lengths. */
@@ -28,7 +30,7 @@ export const SCALARS_ADDRESS = SIZES_ADDRESS + 4 * MAX_SIZES;
 export const MAX_SCALARS = 4000;
 export const HEAP_ADDRESS = 65536;
 /** A vector load may pass either end of a buffer by this much; the extra lanes are ignored. */
-export const OVERREAD_BYTES = 64;
+export const OVERREAD_BYTES = 256;
 
 export interface BufferBinding {
   readonly dtype: DType;
@@ -62,6 +64,14 @@ export class Arguments implements Bindings {
   size(extent: Extent): Int {
     if (typeof extent === "number") return extent;
     return this.known.get(extent.slot) ?? this.word(SIZES_ADDRESS + 4 * extent.slot);
+  }
+
+  workspace(): Expr {
+    return this.word(WORKSPACE_ADDRESS);
+  }
+
+  workspaceReady(): Expr {
+    return this.word(WORKSPACE_ADDRESS + 4);
   }
 
   parameter(position: number): Expr {

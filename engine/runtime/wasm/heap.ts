@@ -2,7 +2,7 @@ import { HEAP_ADDRESS, OVERREAD_BYTES } from "../../codegen/wasm/abi.ts";
 import { OutOfMemoryError } from "../../core/errors.ts";
 import { Allocator } from "./allocator.ts";
 
-const PAGE_BYTES = 65536;
+export const PAGE_BYTES = 65536;
 const MAXIMUM_PAGES = 65536;
 const INITIAL_PAGES = 16;
 

@@ -2,32 +2,21 @@ import { ENTRY, FAULT_ADDRESS, MAX_BUFFERS } from "../../codegen/wasm/abi.ts";
 import type { Features } from "../../codegen/wasm/builder.ts";
 import type { KernelTiming } from "../../core/artifacts.ts";
 import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
-import { invariant } from "../../core/errors.ts";
+import { check, invariant, OutOfMemoryError } from "../../core/errors.ts";
 import { faultError } from "../../core/faults.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import type { DeviceBuffer, DeviceInfo, DeviceStats, Runtime, Target } from "../backend.ts";
 import { alignedSize } from "./allocator.ts";
 import { detectFeatures } from "./features.ts";
 import { createMemory, Heap } from "./heap.ts";
+import { PackedCache } from "./packed-cache.ts";
+import type { Program, Work } from "./program.ts";
+import { defaultThreadCount, findThreadSupport, type ThreadSupport } from "./thread-host.ts";
+import { ThreadPool } from "./thread-pool.ts";
+import { MAX_THREADS } from "./thread-script.ts";
 
 export interface WasmBuffer extends DeviceBuffer {
   readonly address: number;
-}
-
-/** An instantiated module. */
-export interface Program {
-  readonly exports: WebAssembly.Exports;
-  readonly run: (begin: number, end: number, scratch: number) => void;
-}
-
-/** How a program's tasks are run. */
-export interface Work {
-  readonly tasks: number;
-  /** Tasks for each call. V8 optimises a function only between calls, so long work takes many. */
-  readonly chunk: number;
-  readonly scratchBytes: number;
-  /** Whether chunks may run at the same time, and are enough work for that to pay. */
-  readonly parallel: boolean;
 }
 
 /** Memory and execution on the CPU. There is no queue: all work is done when its call returns. */
@@ -36,23 +25,41 @@ export class WasmRuntime implements Runtime {
   readonly stats: DeviceStats = { kernels_built: 0, dispatches: 0, bytes_allocated: 0, peak_bytes_allocated: 0 };
   readonly heap: Heap;
   readonly features: Features;
-  readonly threads = 1;
+  readonly packed: PackedCache;
+  /** Threads start with the first kernel that is large enough for them. */
+  readonly pool?: ThreadPool;
+  /** Change it with `setThreads`. */
+  threads = 1;
   /** Launches add to it while a profile is taken. */
   timings: KernelTiming[] | undefined;
   private scratch = { address: 0, bytes: 0 };
+  private readonly whyOneThread?: string;
 
-  constructor() {
-    this.heap = new Heap(createMemory(false));
+  constructor(support: ThreadSupport = findThreadSupport()) {
+    const alone = typeof support === "string";
+    this.heap = new Heap(alone ? createMemory(false) : support.memory);
+    this.packed = new PackedCache(this.heap);
     this.features = detectFeatures(this.heap.memory);
+    if (alone) this.whyOneThread = support;
+    else this.pool = new ThreadPool(this.heap, support);
+    this.setThreads(defaultThreadCount());
   }
 
   get info(): DeviceInfo {
-    return { description: `WASM SIMD${this.features.relaxed ? " with FMA" : ""}, 1 thread`, software: false };
+    const { threads, features, whyOneThread } = this;
+    const count = threads > 1 ? `${threads} threads` : whyOneThread ? `1 thread (${whyOneThread})` : "1 thread";
+    return { description: `WASM SIMD${features.relaxed ? " with FMA" : ""}, ${count}`, software: false };
+  }
+
+  /** Where memory cannot be shared, the count stays 1. */
+  setThreads(count: number): void {
+    check(Number.isInteger(count) && count > 0, `set_num_threads expects a positive integer, but got ${count}`);
+    this.threads = this.pool ? Math.min(count, MAX_THREADS) : 1;
   }
 
   allocate(count: number, dtype: DType): WasmBuffer {
     const bytes = count * ELEMENT_BYTES[dtype];
-    const address = this.heap.allocate(alignedSize(bytes));
+    const address = this.allocateOrEvict(alignedSize(bytes));
     const { stats } = this;
     stats.bytes_allocated += bytes;
     stats.peak_bytes_allocated = Math.max(stats.peak_bytes_allocated, stats.bytes_allocated);
@@ -60,11 +67,13 @@ export class WasmRuntime implements Runtime {
   }
 
   release(buffer: DeviceBuffer): void {
+    this.packed.forget(buffer);
     this.heap.free((buffer as WasmBuffer).address, alignedSize(buffer.bytes));
     this.stats.bytes_allocated -= buffer.bytes;
   }
 
   upload(buffer: DeviceBuffer, _dtype: DType, data: HostArray): void {
+    this.packed.forget(buffer);
     this.bytesOf(buffer, 0, data.byteLength).set(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
   }
 
@@ -81,8 +90,8 @@ export class WasmRuntime implements Runtime {
 
   /** WebAssembly's memory never shrinks, so this only makes room within it. */
   emptyCache(): void {
-    if (this.scratch.bytes > 0) this.heap.free(this.scratch.address, this.scratch.bytes);
-    this.scratch = { address: 0, bytes: 0 };
+    this.packed.clear();
+    this.releaseScratch();
   }
 
   startProfile(): void {
@@ -103,20 +112,46 @@ export class WasmRuntime implements Runtime {
       imports as unknown as WebAssembly.Imports,
     );
     this.stats.kernels_built++;
-    return { exports, run: exports[ENTRY] as Program["run"] };
+    return { bytes, library, exports, run: exports[ENTRY] as Program["run"] };
   }
 
   /** Runs a program whose arguments are in place. */
-  dispatch({ run }: Program, { tasks, chunk, scratchBytes }: Work): void {
-    if (scratchBytes > this.scratch.bytes) {
-      this.emptyCache();
-      const bytes = alignedSize(scratchBytes);
-      this.scratch = { address: this.heap.allocate(bytes), bytes };
+  dispatch(program: Program, work: Work): void {
+    const { tasks, chunk, scratchBytes } = work;
+    if (work.parallel && this.threads > 1 && this.pool) {
+      this.pool.resize(this.threads);
+      const bytes = scratchBytes && alignedSize(scratchBytes);
+      this.pool.run(program, work, this.scratchOf(bytes * this.pool.started), bytes);
+    } else {
+      const scratch = this.scratchOf(scratchBytes) | 0;
+      for (let begin = 0; begin < tasks; begin += chunk) program.run(begin, Math.min(tasks, begin + chunk), scratch);
     }
-    const scratch = this.scratch.address | 0;
-    for (let begin = 0; begin < tasks; begin += chunk) run(begin, Math.min(tasks, begin + chunk), scratch);
     this.stats.dispatches++;
     if (this.heap.words[FAULT_ADDRESS / 4] !== 0) this.raiseFault();
+  }
+
+  private allocateOrEvict(size: number): number {
+    try {
+      return this.heap.allocate(size);
+    } catch (error) {
+      if (!(error instanceof OutOfMemoryError)) throw error;
+      this.emptyCache();
+      return this.heap.allocate(size);
+    }
+  }
+
+  private releaseScratch(): void {
+    if (this.scratch.bytes > 0) this.heap.free(this.scratch.address, this.scratch.bytes);
+    this.scratch = { address: 0, bytes: 0 };
+  }
+
+  private scratchOf(needed: number): number {
+    if (needed > this.scratch.bytes) {
+      this.releaseScratch();
+      const bytes = alignedSize(needed);
+      this.scratch = { address: this.heap.allocate(bytes), bytes };
+    }
+    return this.scratch.address;
   }
 
   private raiseFault(): never {
