@@ -1,6 +1,6 @@
 /** Turns a graph of primitives into stages over buffers. */
 import { invariant } from "../core/errors.ts";
-import { denseLayout, memoryOrder } from "../core/layout.ts";
+import { denseLayout, isDense, memoryOrder, range } from "../core/layout.ts";
 import type { Size } from "../core/size.ts";
 import type { Computation, Operand } from "../ir/kernel.ts";
 import { type AxisRole, SCALAR_TYPES } from "../ir/loop.ts";
@@ -54,6 +54,7 @@ class GraphLowering implements Lowering, Memory {
   /** Values that are built in the place of the input that they end up in. */
   readonly inherited = new Map<Value, Place>();
   node!: Node;
+  private readonly afterTemplate: (() => void)[] = [];
   private readonly views = new Map<Value, Place | undefined>();
   private pending = { reads: new Set<number>(), writes: new Set<number>(), scalars: [] as TemplateStage["scalars"][number][] };
 
@@ -101,6 +102,21 @@ class GraphLowering implements Lowering, Memory {
     return { buffer, offset: layout.offset, sizes: value.sizes, strides: layout.strides };
   }
 
+  flatOperand(value: Value, initial?: Value): Operand<Size> {
+    const own = initial ? this.reserve(value) : this.find(value);
+    const place = own && isDense(own.layout, range(value.ndim)) ? own : this.allocate(value);
+    if (place !== own || (initial && !this.inherited.has(value))) this.fill(place, initial ?? value);
+    if (initial && own && place !== own) this.afterTemplate.push(() => this.move(value, place, own));
+    this.pending.reads.add(place.buffer);
+    if (initial) this.pending.writes.add(place.buffer);
+    return { buffer: place.buffer, offset: place.layout.offset, sizes: [value.numel], strides: [1] };
+  }
+
+  /** Copies a value from one place to another. */
+  move(value: Value, source: Place, target: Place): void {
+    this.loop(value.sizes, [], (body, coordinates) => body.store(target, coordinates, body.load(value, source, { coordinates })));
+  }
+
   scalar(value: Value | number): number {
     if (typeof value === "number") return this.pending.scalars.push({ source: { value }, type: "f32" }) - 1;
     const { node, known } = value;
@@ -112,6 +128,7 @@ class GraphLowering implements Lowering, Memory {
   template(computation: Computation<Size>): void {
     this.stages.push({ kind: "template", computation, nodes: [this.node.id], ...this.pending });
     this.pending = { reads: new Set(), writes: new Set(), scalars: [] };
+    for (const step of this.afterTemplate.splice(0)) step();
   }
 }
 
@@ -124,9 +141,9 @@ function updatesInPlace(graph: Graph, request: LowerRequest, users: (value: Valu
   if (graph.outputs.lastIndexOf(value) !== graph.outputs.indexOf(value)) return [];
   while (primitiveNamed(value.node.op).updatesFirstInput) {
     chain.push(value);
-    const { inputs } = value.node;
-    value = inputs[0];
-    if (users(value).length > 1 || inputs.lastIndexOf(value) > 0 || graph.outputs.includes(value)) return [];
+    const { inputs, outputs } = value.node;
+    value = inputs[outputs.indexOf(value)];
+    if (users(value).length > 1 || inputs.lastIndexOf(value) > inputs.indexOf(value) || graph.outputs.includes(value)) return [];
   }
   return value === graph.inputs[input] ? chain : [];
 }
@@ -188,9 +205,7 @@ export function lower(graph: Graph, request: LowerRequest): Lowered {
     if (spec.kind !== "write" || !source) return source;
     const target = request.inputs[spec.input];
     lowering.node = value.node;
-    if (source !== target) {
-      lowering.loop(value.sizes, [], (body, coordinates) => body.store(target, coordinates, body.load(value, source, { coordinates })));
-    }
+    if (source !== target) lowering.move(value, source, target);
     return null;
   });
   return { buffers: lowering.buffers, stages: lowering.stages, outputs: results };

@@ -58,7 +58,9 @@ class Slots {
       const { buffer, offset, sizes, strides } = field;
       return { buffer: this.buffer(buffer), offset: this.size(offset), sizes: sizes.map(this.size), strides: strides.map(this.size) };
     };
-    return Object.fromEntries(Object.entries(computation).map(([name, field]) => [name, seal(field)])) as Computation;
+    const sealed = Object.fromEntries(Object.entries(computation).map(([name, field]) => [name, seal(field)])) as Computation;
+    if (computation.kind !== "block") return sealed;
+    return { ...sealed, grid: computation.grid.map(this.size), sizes: computation.sizes.map(this.size) } as Computation;
   }
 }
 

@@ -1,14 +1,8 @@
 import { type BlockInstruction, type BlockProgram, blockOperands } from "./block.ts";
 import type { Listing } from "./kernel.ts";
-import type { BinaryOp, Ref, ScalarType, UnaryOp } from "./loop.ts";
+import { type BinaryOp, DTYPE_OF_TYPE, type Ref, type ScalarType, type UnaryOp } from "./loop.ts";
 
-const DTYPE_NAMES: Readonly<Record<ScalarType, string>> = {
-  bool: "tl.bool",
-  i32: "tl.int32",
-  i64: "tl.int64",
-  f32: "tl.float32",
-  f64: "tl.float64",
-};
+const dtypeName = (type: ScalarType): string => `tl.${DTYPE_OF_TYPE[type]}`;
 const BINARY_FUNCTIONS: Partial<Record<BinaryOp, string>> = { min: "minimum", max: "maximum", atan2: "atan2" };
 const UNARY_METHODS: readonly UnaryOp[] = ["neg", "not"];
 const ATOMICS = { sum: "atomic_add", prod: "atomic_mul", min: "atomic_min", max: "atomic_max" } as const;
@@ -100,7 +94,7 @@ class Printer {
     const integers = (...refs: Ref[]): string => refs.map((ref) => this.operand(ref, "i32")).join(", ");
     switch (instruction.op) {
       case "constant":
-        return `tl.full([], ${formatNumber(type, instruction.value)}, ${DTYPE_NAMES[type]})`;
+        return `tl.full([], ${formatNumber(type, instruction.value)}, ${dtypeName(type)})`;
       case "scalar":
         return program.scalars[instruction.slot].name;
       case "size":
@@ -114,12 +108,12 @@ class Printer {
         return `${x}.unsqueeze(${instruction.axis})`;
       case "broadcast":
         return program.body[instruction.x].op === "constant"
-          ? `tl.full([${shape.join(", ")}], ${this.operand(instruction.x, type)}, ${DTYPE_NAMES[type]})`
+          ? `tl.full([${shape.join(", ")}], ${this.operand(instruction.x, type)}, ${dtypeName(type)})`
           : `tl.broadcast_to(${x}, [${shape.join(", ")}])`;
       case "transpose":
         return `tl.trans(${x})`;
       case "cast":
-        return `${x}.to(${DTYPE_NAMES[type]})`;
+        return `${x}.to(${dtypeName(type)})`;
       case "narrow":
         return `${x}.to(tl.${instruction.dtype})`;
       case "load":
@@ -167,7 +161,7 @@ export function printBlockProgram(
   const parameters = [
     ...program.buffers.map(({ name }) => [name, "tl.pointer"]),
     ...program.sizes.map((name) => [name, "tl.int32"]),
-    ...program.scalars.map(({ name, type }) => [name, DTYPE_NAMES[type]]),
+    ...program.scalars.map(({ name, type }) => [name, dtypeName(type)]),
   ];
   const list = (entries: readonly string[]): string => (entries.length > 0 ? `{ ${entries.join(", ")} }` : "{}");
   const head = [

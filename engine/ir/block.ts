@@ -85,6 +85,11 @@ export interface BlockProgram {
   readonly threads: number;
   /** How many neighbours along the last axis one thread takes. By default 4, unless accesses are not aligned. */
   readonly lanes?: 1 | 4;
+  /**
+   * A user's program: each buffer is a stretch of memory with an offset and a length, and an access outside it is an
+   * `IndexError`. On a GPU the offsets are further size slots, after the program's own.
+   */
+  readonly checked?: boolean;
   readonly body: readonly BlockInstruction[];
 }
 

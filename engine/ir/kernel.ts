@@ -1,4 +1,5 @@
 import type { DType } from "../core/dtype.ts";
+import type { BlockProgram } from "./block.ts";
 import type { Combiner, Extent, Loop, ScalarType } from "./loop.ts";
 
 /** A kernel never gets one device buffer twice if it writes to it. */
@@ -69,6 +70,14 @@ export type Computation<S = Extent> =
       /** [B, H, L, S]; every element is written. */
       readonly gradBias?: Operand<S>;
     } & AttentionProblem<S>)
+  /** A program of the kernel language. Each of its buffers is an operand of one axis, with stride 1; it may be empty. */
+  | {
+      readonly kind: "block";
+      readonly program: BlockProgram;
+      readonly pointers: readonly Operand<S>[];
+      readonly grid: readonly S[];
+      readonly sizes: readonly S[];
+    }
   /** An inclusive scan along the middle axis of [outer, length, inner]. The dtype is 32 or 64 bits wide. */
   | { readonly kind: "scan"; readonly combiner: Combiner; readonly input: Operand<S>; readonly output: Operand<S> }
   /**

@@ -1,3 +1,4 @@
+import { printBlockProgram } from "./block-printer.ts";
 import { type Kernel, type Listing, loopsOf, operandsByName } from "./kernel.ts";
 import { axisMasks, type BinaryOp, type Extent, type Index, type Instruction, type Loop, roleMask } from "./loop.ts";
 
@@ -120,6 +121,7 @@ function printSettings(kernel: Kernel): string[] {
 }
 
 export function printKernel(kernel: Kernel): Listing {
+  if (kernel.kind === "block") return printBlockProgram(kernel.program);
   const lines: string[] = [];
   const lineInstructions: number[] = [];
   const emit: Emit = (text, ref = -1) => {

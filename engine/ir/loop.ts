@@ -24,6 +24,15 @@ export const SCALAR_TYPES: Readonly<Record<DType, ScalarType>> = {
   float64: "f64",
 };
 
+/** The dtype that holds a scalar type without loss. */
+export const DTYPE_OF_TYPE: Readonly<Record<ScalarType, DType>> = {
+  bool: "bool",
+  i32: "int32",
+  i64: "int64",
+  f32: "float32",
+  f64: "float64",
+};
+
 /** The position of an instruction in its body. An instruction refers only to earlier ones. */
 export type Ref = number;
 

@@ -5,6 +5,7 @@ import "./advanced-indexing.ts";
 import "./arithmetic.ts";
 import "./attention.ts";
 import "./binary.ts";
+import "./block-kernel.ts";
 import "./class-losses.ts";
 import "./comparisons.ts";
 import "./convolution.ts";

@@ -1,4 +1,5 @@
 export * from "./attention.ts";
+export * from "./block-kernel.ts";
 export * from "./bounded.ts";
 export * from "./composite.ts";
 export * from "./elementwise.ts";

@@ -59,7 +59,10 @@ export interface Primitive<A = unknown> {
   lower?(lowering: Lowering, node: Node<A>): void;
   /** How `lower` reads its inputs: inside its loop, in a template's loader (cheap work only), or from memory. */
   readonly reads?: "inline" | "loader" | "memory";
-  /** Whether `lower` starts from a copy of the first input, so that it may work in that input's place. */
+  /**
+   * Whether `lower` starts from a copy of the first input, so that it may work in that input's place.
+   * Each further result starts from the input at its position.
+   */
   readonly updatesFirstInput?: boolean;
 }
 
@@ -93,6 +96,8 @@ export interface Lowering {
   copy(value: Value, output: Value): void;
   /** Where an input lies, or where an output goes. A new output follows the memory order of `like`. */
   operand(value: Value, like?: Operand<Size>): Operand<Size>;
+  /** The same as one axis of consecutive elements, in row-major order. An output starts as a copy of `initial`. */
+  flatOperand(value: Value, initial?: Value): Operand<Size>;
   /** The slot that gives a template a number, or the value of a `scalar` node. */
   scalar(value: Value | number): number;
   template(computation: Computation<Size>): void;

@@ -18,3 +18,4 @@ export const catalogue = (): KernelCase[] =>
   [scalarCases, pointwiseCases, reductionCases, matmulCases, attentionCases, scanCases, sortCases].flatMap((cases) =>
     cases(),
   );
+export * from "./block-cases.ts";

@@ -10,6 +10,7 @@ import type { Program } from "../../engine/runtime/wasm/program.ts";
 import type { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
 import { attentionPlanner } from "./attention.ts";
 import { type BuiltPlan, type Step, WasmLaunch } from "./launch.ts";
+import { blockPlanner } from "./block-kernels.ts";
 import { loopPlanner } from "./loops.ts";
 import { matmulPlanner } from "./matmul.ts";
 import { scanPlanner } from "./scan.ts";
@@ -34,6 +35,8 @@ function plannerOf(kernel: Kernel): Planner {
     case "attention":
     case "attention_backward":
       return attentionPlanner(kernel);
+    case "block":
+      return blockPlanner(kernel);
     case "scan":
       return scanPlanner(kernel);
     case "sort":

@@ -15,7 +15,14 @@ import type { DType } from "../../engine/core/dtype.ts";
 import type { BlockInstruction, BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
 import { type KernelOfKind, type Listing, kernelKey, loopsOf, resolveExtent } from "../../engine/ir/kernel.ts";
-import { type Extent, type Loop, type Ref, type ScalarType, sweepsBefore } from "../../engine/ir/loop.ts";
+import {
+  DTYPE_OF_TYPE,
+  type Extent,
+  type Loop,
+  type Ref,
+  type ScalarType,
+  sweepsBefore,
+} from "../../engine/ir/loop.ts";
 import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
 
 export type GeneratedKernel = KernelOfKind<"pointwise" | "reduction" | "bundle">;
@@ -37,7 +44,6 @@ function variantsOf(kernel: GeneratedKernel, capabilities: GpuCapabilities): Map
   return variants;
 }
 
-const SCRATCH_DTYPES: Partial<Record<ScalarType, DType>> = { i32: "int32", i64: "int64" };
 /** With fewer steps in a sweep than this, the dispatches that separate sweeps take would cost more than they save. */
 const STEPS_WORTH_SEPARATING = 48;
 
@@ -73,7 +79,7 @@ class Planner implements Workspace {
 
   allocate(type: ScalarType, count: number): number {
     this.temporaries.push(count);
-    return this.dtypes.push(SCRATCH_DTYPES[type] ?? "float32") - 1;
+    return this.dtypes.push(DTYPE_OF_TYPE[type]) - 1;
   }
 
   private bundle(loops: readonly Loop[]): void {

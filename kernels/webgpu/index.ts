@@ -5,6 +5,7 @@ import { WebGpuRuntime } from "../../engine/runtime/webgpu/runtime.ts";
 import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
 import { generatedRecipe } from "./generated-loops.ts";
 import { attentionRecipe } from "./attention/index.ts";
+import { blockRecipe } from "./block-kernels.ts";
 import { matmulRecipe } from "./matmul/index.ts";
 import { PROFILES, type Profile } from "./profiles.ts";
 import { scanRecipe } from "./scan.ts";
@@ -28,6 +29,8 @@ export function recipeOf(
     case "attention":
     case "attention_backward":
       return attentionRecipe(kernel, sizes, capabilities, profile);
+    case "block":
+      return blockRecipe(kernel, sizes, capabilities);
     case "scan":
       return scanRecipe(kernel, sizes, capabilities, profile);
     case "sort":

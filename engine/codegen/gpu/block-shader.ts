@@ -29,18 +29,26 @@ export function compileBlockProgram(
   return compileShader(name, lowered);
 }
 
-/** `grid` has up to three axes, of any length. */
-export function dispatchBlocks(
-  compiled: CompiledShader,
-  launch: { readonly grid: readonly number[]; readonly sizes: readonly number[]; readonly buffers?: readonly number[] },
-  capabilities: GpuCapabilities,
-): Dispatch {
+export interface BlockLaunch {
+  /** Up to three axes, of any length. */
+  readonly grid: readonly number[];
+  readonly sizes: readonly number[];
+  /** For each of the program's buffers, its position among the kernel's and the temporaries. */
+  readonly buffers: readonly number[];
+  /** Of each buffer of a checked program. */
+  readonly lengths?: readonly number[];
+}
+
+export function dispatchBlocks(compiled: CompiledShader, launch: BlockLaunch, capabilities: GpuCapabilities): Dispatch {
+  const { sizes, buffers, lengths = [] } = launch;
   const [grid0 = 1, grid1 = 1, grid2 = 1] = launch.grid;
   const programs = grid0 * grid1 * grid2;
+  const parameters: Record<string, number> = { programs, grid0, grid1, grid2 };
+  lengths.forEach((length, buffer) => (parameters[`length${buffer}`] = length));
   return dispatchOf(compiled, {
-    sizes: launch.sizes,
-    buffers: launch.buffers,
-    parameters: { programs, grid0, grid1, grid2 },
+    sizes,
+    buffers,
+    parameters,
     workgroups: foldGrid(programs, capabilities.maxWorkgroupsPerAxis),
   });
 }

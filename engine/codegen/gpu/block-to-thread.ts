@@ -13,7 +13,16 @@ import type { GpuCapabilities } from "../../runtime/webgpu/shader.ts";
 import { type Slab, fillSlab, multiplySlabs, slabShape } from "./block-product.ts";
 import { BlockValues } from "./block-values.ts";
 import { Exchange } from "./exchange.ts";
-import { type Layout, LayoutPlanner, type Tile, copyBits, hasLanes, isOwner, mapRegisters } from "./layouts.ts";
+import {
+  type Layout,
+  LayoutPlanner,
+  type Tile,
+  copyBits,
+  hasLanes,
+  isOwner,
+  layoutKey,
+  mapRegisters,
+} from "./layouts.ts";
 import { loadLanes, storeLanes } from "./memory.ts";
 import type { SizeClass } from "./size-classes.ts";
 
@@ -53,7 +62,14 @@ class Lowering {
     this.layouts = new LayoutPlanner(program.body, program.threads, lanes, (instruction) => this.isEager(instruction));
     this.exchange = new Exchange(builder, capabilities.subgroupSizes?.[0] ?? 1);
     this.values = new BlockValues(builder, program, classes, this.exchange);
-    for (const { name, dtype, access } of program.buffers) builder.buffer(name, dtype, access !== "read");
+    // A user's names might be WGSL's.
+    program.buffers.forEach(({ name, dtype, access }, position) =>
+      builder.buffer(
+        program.checked ? `${name.replace(/[^A-Za-z0-9]+|^\d/g, "") || "t"}_ptr${position}` : name,
+        dtype,
+        access !== "read",
+      ),
+    );
     builder.if(e.ge(builder.linearGroup, builder.parameter("programs")), () => builder.jump("return"));
     this.run(0, program.body.length);
   }
@@ -80,7 +96,7 @@ class Lowering {
       case "load": {
         if (!this.isEager(instruction)) return;
         const layout = layouts.preferred(ref);
-        this.order(instruction, layout);
+        this.order(instruction);
         return values.define(ref, layout, values.compute(ref, layout));
       }
       case "store":
@@ -115,13 +131,12 @@ class Lowering {
   private store(store: BlockInstructionOf<"store">): void {
     const { builder, values } = this;
     const { buffer, index, x, combiner, contended } = store;
-    const layout = this.layouts.destination(this.body[index].shape, [x, index]);
+    const layout = this.layoutOf(store);
     const registers = values.map(blockOperands(store), layout, (get) => {
       const mask = store.mask === undefined ? e.TRUE : get(store.mask);
-      values.noteAccess(get(index), mask);
-      return { at: get(index), value: get(x), mask };
+      return { at: values.address(buffer, get(index), mask), value: get(x), mask };
     });
-    this.order(store, layout);
+    this.order(store);
     for (const { at, value, mask } of registers) {
       // Four lanes that combine the same value into the same element must still do so four times.
       const lanes = combiner && hasLanes(layout) ? e.splat(value) : value;
@@ -129,11 +144,22 @@ class Lowering {
     }
   }
 
-  /** Keeps a load and a store of one buffer in order, unless each element stays with one thread. */
-  private order(access: Access, layout: Layout): void {
-    const exclusive = copyBits(layout, this.program.threads) === 0 && !layout.some(({ size }) => size === 1);
+  private layoutOf(access: Access): Layout {
+    if (access.op === "load") return this.layouts.preferred(this.body.indexOf(access));
+    return this.layouts.destination(this.body[access.index].shape, [access.x, access.index]);
+  }
+
+  /** Keeps a program's accesses of one buffer in order, unless each element stays with one thread. */
+  private order(access: Access): void {
+    const layout = this.layoutOf(access);
+    const exclusive = copyBits(layout, this.program.threads) === 0;
+    const sameThread = (other: Access): boolean =>
+      exclusive && other.index === access.index && layoutKey(this.layoutOf(other)) === layoutKey(layout);
+    // A generated kernel never stores to one element twice, and combining stores may come in any order.
+    const overwrites = (other: Access): boolean =>
+      this.program.checked === true && other !== access && [access, other].some((a) => a.op === "store" && !a.combiner);
     const conflicts = (other: Access): boolean =>
-      other.buffer === access.buffer && other.op !== access.op && !(exclusive && other.index === access.index);
+      other.buffer === access.buffer && (other.op !== access.op || overwrites(other)) && !sameThread(other);
     if (this.pending.some(conflicts)) {
       this.builder.call("storageBarrier");
       // A body may not run, so what was pending before it stays pending after it.
@@ -215,7 +241,7 @@ class Lowering {
             values.map(blockOperands(instruction), layout, (get, register) => {
               const mask = instruction.mask === undefined ? e.TRUE : get(instruction.mask);
               const enabled = e.and(mask, e.lt(count, counts.end));
-              const index = get(instruction.index);
+              const index = values.address(instruction.buffer, get(instruction.index), enabled);
               const safe = e.select(enabled, index, index.op === "ramp" && !e.isVector(enabled) ? e.ramp(0) : 0);
               builder.assign(registers[register], loadLanes(builder, instruction.buffer, safe));
             }),

@@ -91,8 +91,18 @@ export class BlockValues {
     this.lookahead = undefined;
   }
 
-  noteAccess(index: Expr, mask: Expr): void {
-    if (index.op === "ramp") this.accesses[isVectorAccess(index, mask) ? "aligned" : "unaligned"]++;
+  /** The position in the bound buffer that an access goes to. */
+  address(buffer: number, index: Expr, mask: Expr): Expr {
+    const { builder, program } = this;
+    const offset = program.checked ? sizeUniform(builder, program.sizes.length + buffer, this.classes) : 0;
+    const address = e.add(index, offset);
+    const isVector = isVectorAccess(address, mask) && e.isAlignedRamp(index);
+    if (index.op === "ramp") this.accesses[isVector ? "aligned" : "unaligned"]++;
+    if (!program.checked) return address;
+    const check = (x: Expr): Expr =>
+      builder.let("checked", boundOperation(x, builder.parameter(`length${buffer}`), mask));
+    // Four aligned lanes are inside if the last one is.
+    return e.add(isVector ? e.ramp(e.and(check(e.lane(index, 3)), ~3)) : check(index), offset);
   }
 
   nameOf(ref: Ref): string {
@@ -151,8 +161,12 @@ export class BlockValues {
       case "broadcast":
         return get(instruction.x);
       case "load":
-        this.noteAccess(get(instruction.index), mask);
-        return loadLanes(builder, instruction.buffer, get(instruction.index), mask);
+        return loadLanes(
+          builder,
+          instruction.buffer,
+          this.address(instruction.buffer, get(instruction.index), mask),
+          mask,
+        );
       case "unary":
         return unaryOperation(instruction.fn, get(instruction.x));
       case "binary":

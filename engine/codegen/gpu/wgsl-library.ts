@@ -249,14 +249,19 @@ fn philox(counter: i32, offset: i32, seed_low: i32, seed_high: i32) -> vec4i {
   return bitcast<vec4i>(state);
 }
 
-// Records the first index that is out of range; the next read reports it.
+// A thread keeps an index that is out of range, with its limit, until it ends: that way a check needs no branch.
+var<private> bad_index: vec2i = vec2i(0, -1);
 fn checked_index(x: i32, limit: i32, enabled: bool) -> i32 {
-  if (x >= 0 && x < limit) { return x; }
-  if (enabled && atomicExchange(&errors[0], 1) == 0) {
-    atomicStore(&errors[1], x);
-    atomicStore(&errors[2], limit);
+  let inside = u32(x) < u32(limit);
+  bad_index = select(bad_index, vec2i(x, limit), enabled & !inside);
+  return select(0, x, inside);
+}
+
+fn report_bad_index() {
+  if (bad_index.y >= 0 && atomicExchange(&errors[0], 1) == 0) {
+    atomicStore(&errors[1], bad_index.x);
+    atomicStore(&errors[2], bad_index.y);
   }
-  return 0;
 }
 `;
 
@@ -274,7 +279,7 @@ function laneByLane(name: string, parameters: string, result: string): string {
 function parseLibrary(): Map<string, string> {
   const functions = new Map<string, string>();
   for (const text of SOURCE.trim().split("\n\n")) {
-    const [, name, generic, parameters, result] = /^fn (\w+)(\$4)?\((.*?)\) -> (\S+)/m.exec(text) ?? [];
+    const [, name, generic, parameters, result] = /^fn (\w+)(\$4)?\((.*?)\)(?: -> (\S+))?/m.exec(text) ?? [];
     const instantiate = (form: Readonly<Record<string, string>>): string => text.replace(/\$\w/g, (mark) => form[mark]);
     functions.set(name, instantiate(SCALAR_FORM).replace(/\b(?:f32|u32)\((0x\w+u|\d+u)\)/g, "$1"));
     if (generic) functions.set(`${name}4`, instantiate(VECTOR_FORM));

@@ -64,12 +64,19 @@ class BodyPrinter {
   readonly called = new Set<string>();
   readonly builtins = new Set<string>();
   readonly bindings = new Map<number, Binding>();
+  reportsErrors = false;
 
   constructor(program: ThreadProgram) {
     for (const [buffer, use] of [...usesOf(program)].sort(([a], [b]) => a - b)) {
       this.bindings.set(buffer, new Binding(program.buffers[buffer], use, this.functions));
     }
+    visitStatements(program.body, (statement) => {
+      for (const root of expressionsOf(statement)) {
+        visitExpressions(root, (expr) => (this.reportsErrors ||= expr.op === "call" && expr.fn === "checked_index"));
+      }
+    });
     this.body(program.body, "  ");
+    if (this.reportsErrors) this.body([{ op: "call", fn: "report_bad_index", args: [], origin: -1 }], "  ");
   }
 
   private body(statements: readonly Statement[], indent: string): void {
@@ -119,7 +126,7 @@ class BodyPrinter {
         return binding.store(index, value, isVectorType(statement.value.type), statement.contended ?? false);
       }
       default:
-        return statement.op;
+        return statement.op === "return" && this.reportsErrors ? "report_bad_index(); return" : statement.op;
     }
   }
 
@@ -140,9 +147,8 @@ class BodyPrinter {
     return expr.op === "binary" || expr.op === "ramp" ? `(${this.expression(expr)})` : this.expression(expr);
   }
 
-  private binary({ operator, x, y, type }: Expr & { op: "binary" }): string {
+  private binary({ operator, x, y }: Expr & { op: "binary" }): string {
     const precedence = PRECEDENCE[operator];
-    const logical = type === "bool" && (operator === "&" || operator === "|");
     const side = (operand: Expr, left: boolean): string => {
       // Arithmetic mixes scalars with vectors as it is.
       const expr = precedence && operand.op === "splat" ? operand.x : operand;
@@ -150,12 +156,13 @@ class BodyPrinter {
       const inner = PRECEDENCE[expr.operator] ?? 0;
       const bare = precedence
         ? inner > precedence || (inner === precedence && left)
-        : logical
-          ? expr.operator === operator || COMPARISON.test(expr.operator)
-          : COMPARISON.test(operator) && inner > 0;
+        : COMPARISON.test(operator)
+          ? inner > 0
+          : left && expr.operator === operator && (operator === "&" || operator === "|");
       return bare ? this.expression(expr) : this.operand(expr);
     };
-    return `${side(x, true)} ${logical ? operator + operator : operator} ${side(y, false)}`;
+    // Bools are joined by & and |, since && and || become branches, which slow a build down.
+    return `${side(x, true)} ${operator} ${side(y, false)}`;
   }
 
   private literal({ type, value }: Expr & { op: "literal" }): string {
@@ -212,7 +219,7 @@ export function printWgsl(program: ThreadProgram): WgslModule {
   const printer = new BodyPrinter(program);
   const roots = [...printer.functions.keys(), ...printer.called];
   const functions = withCallees(roots, (name) => printer.functions.get(name) ?? LIBRARY.get(name));
-  const reportsErrors = functions.some((text) => text.includes("&errors["));
+  const { reportsErrors } = printer;
 
   const resources = [...printer.bindings].map(([buffer, binding]) => binding.declaration(buffer));
   const next = program.buffers.length;

@@ -7,6 +7,7 @@ import { printKernel } from "../../ir/loop-printer.ts";
 import { verifyKernel } from "../../ir/loop-verifier.ts";
 import type { Backend, DeviceBuffer, DeviceStats, Runtime, Target } from "../backend.ts";
 import { runAttention, runAttentionBackward } from "./attention.ts";
+import { runBlockKernel } from "./block.ts";
 import { LoopInterpreter } from "./loop.ts";
 import { type Arguments, Memory } from "./memory.ts";
 import { runScan, runSort } from "./ordering.ts";
@@ -17,6 +18,7 @@ const JUNK = 0x7b;
 function interpret(kernel: Kernel, launch: Arguments): void {
   if (kernel.kind === "attention") runAttention(kernel, launch);
   else if (kernel.kind === "attention_backward") runAttentionBackward(kernel, launch);
+  else if (kernel.kind === "block") runBlockKernel(kernel, launch);
   else if (kernel.kind === "scan") runScan(kernel, launch);
   else if (kernel.kind === "sort") runSort(kernel, launch);
   else for (const loop of loopsOf(kernel)) new LoopInterpreter(loop, launch).run();

@@ -1,0 +1,55 @@
+import { compileBlockProgram, dispatchBlocks } from "../../engine/codegen/gpu/block-shader.ts";
+import type { CompiledShader } from "../../engine/codegen/gpu/dispatch.ts";
+import { classesOfSizes } from "../../engine/codegen/gpu/size-classes.ts";
+import { memoize } from "../../engine/core/cache.ts";
+import { DeviceError } from "../../engine/core/errors.ts";
+import type { BlockProgram } from "../../engine/ir/block.ts";
+import { printBlockProgram } from "../../engine/ir/block-printer.ts";
+import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
+import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+
+const caches = new WeakMap<GpuCapabilities, WeakMap<BlockProgram, Map<string, CompiledShader>>>();
+
+function checkLimits({ name, buffers, body }: BlockProgram, { maxStorageBuffers }: GpuCapabilities): void {
+  // One binding is the error record's.
+  if (buffers.length >= maxStorageBuffers) {
+    throw new DeviceError(
+      `The kernel ${name} takes ${buffers.length} tensors, but this GPU allows ${maxStorageBuffers - 1} ` +
+        "(maxStorageBuffersPerShaderStage)",
+    );
+  }
+  if (body.some(({ type }) => type === "f64")) {
+    throw new DeviceError(`The kernel ${name} computes in float64, which is not available on a GPU`);
+  }
+}
+
+/** A kernel that was written in the kernel language. */
+export function blockRecipe(
+  kernel: KernelOfKind<"block">,
+  slots: readonly number[],
+  capabilities: GpuCapabilities,
+): Recipe {
+  const { program, pointers } = kernel;
+  const extents = [
+    kernel.grid,
+    kernel.sizes,
+    pointers.map(({ offset }) => offset),
+    pointers.map(({ sizes }) => sizes[0]),
+  ];
+  const [grid, own, offsets, lengths] = extents.map((list) => list.map((extent) => resolveExtent(extent, slots)));
+  const sizes = [...own, ...offsets];
+  const classes = classesOfSizes(sizes);
+  const programs = caches.get(capabilities) ?? new WeakMap<BlockProgram, Map<string, CompiledShader>>();
+  const variants = programs.get(program) ?? new Map<string, CompiledShader>();
+  caches.set(capabilities, programs.set(program, variants));
+  const compiled = memoize(variants, classes.join(""), () => {
+    checkLimits(program, capabilities);
+    return compileBlockProgram(program, classes, capabilities);
+  });
+  const buffers = pointers.map(({ buffer }) => buffer);
+  return {
+    dispatches: grid.includes(0) ? [] : [dispatchBlocks(compiled, { grid, sizes, lengths, buffers }, capabilities)],
+    temporaries: [],
+    listings: () => [printBlockProgram(program, { grid, sizes }), compiled.listing],
+  };
+}
