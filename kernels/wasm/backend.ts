@@ -2,6 +2,7 @@ import { Arguments, MAX_SCALARS, MAX_SIZES } from "../../engine/codegen/wasm/abi
 import { ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
 import { encode } from "../../engine/codegen/wasm/encode.ts";
 import { print } from "../../engine/codegen/wasm/print.ts";
+import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import { DeviceError } from "../../engine/core/errors.ts";
 import { type Kernel, kernelKey, type Listing, loopsOf } from "../../engine/ir/kernel.ts";
 import type { Extent } from "../../engine/ir/loop.ts";
@@ -53,6 +54,9 @@ function strideSlots(kernel: Kernel): number[] {
   return [...slots];
 }
 
+/** Each module takes memory mappings, of which a process may have only so many. */
+const KEPT_KERNELS = 4096;
+
 interface Entry {
   readonly plan: Planner;
   /** Code is specialised for those of them that are 0 or 1. */
@@ -62,7 +66,7 @@ interface Entry {
 
 export class WasmBackend implements Backend {
   readonly runtime: WasmRuntime;
-  private readonly entries = new Map<string, Entry>();
+  private readonly entries = new BoundedCache<string, Entry>(KEPT_KERNELS);
   private readonly libraries = new Map<Library, Program>();
 
   constructor(runtime: WasmRuntime) {
@@ -91,9 +95,9 @@ export class WasmBackend implements Backend {
     const steps = dispatches.map((dispatch): Step => {
       const { title, variant, library } = dispatch;
       const key = `${title} ${variant} ${[...known].join(" ")}`;
-      let program = programs.get(key);
-      if (!program)
-        programs.set(key, (program = runtime.load(encode(generate(dispatch)), library && this.libraryOf(library))));
+      const program = memoize(programs, key, () =>
+        runtime.load(encode(generate(dispatch)), library && this.libraryOf(library)),
+      );
       const listings = (): Listing[] => [
         print(generate(dispatch), title),
         ...(library ? [print(this.generate(library.build), library.title)] : []),
@@ -110,19 +114,11 @@ export class WasmBackend implements Backend {
   }
 
   private entryOf(kernel: Kernel): Entry {
-    const key = kernelKey(kernel);
-    let entry = this.entries.get(key);
-    if (!entry)
-      this.entries.set(
-        key,
-        (entry = { plan: plannerOf(kernel), strideSlots: strideSlots(kernel), programs: new Map() }),
-      );
-    return entry;
+    const make = (): Entry => ({ plan: plannerOf(kernel), strideSlots: strideSlots(kernel), programs: new Map() });
+    return memoize(this.entries, kernelKey(kernel), make);
   }
 
   private libraryOf(library: Library): Program {
-    let program = this.libraries.get(library);
-    if (!program) this.libraries.set(library, (program = this.runtime.load(encode(this.generate(library.build)))));
-    return program;
+    return memoize(this.libraries, library, () => this.runtime.load(encode(this.generate(library.build))));
   }
 }

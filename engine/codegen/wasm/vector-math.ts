@@ -168,8 +168,13 @@ export class VectorMath {
     return op("i32x4.add", op("i32x4.shl", n, 23), this.float(2 ** shift));
   }
 
-  private polynomial([highest, ...rest]: readonly number[], x: Expr): Expr {
-    return rest.reduce((sum, coefficient) => this.f.let(this.fma(sum, x, coefficient)), this.float(highest));
+  /** Estrin's scheme. Horner's has fewer steps, but each waits for the last, and that wait is what limits speed. */
+  private polynomial(coefficients: readonly Float[], x: Expr): Expr {
+    const paired: Float[] = [];
+    for (let low = coefficients.length - 1; low >= 0; low -= 2) {
+      paired.unshift(low === 0 ? coefficients[0] : this.f.let(this.fma(x, coefficients[low - 1], coefficients[low])));
+    }
+    return paired.length === 1 ? this.float(paired[0]) : this.polynomial(paired, this.f.let(this.binary("mul", x, x)));
   }
 
   private isPositiveFinite(x: Expr): Expr {

@@ -17,7 +17,7 @@ export class ThreadPool {
   started = 1;
   private readonly heap: Heap;
   private readonly host: ThreadHost;
-  private readonly records = new Map<Program, number>();
+  private readonly records = new WeakMap<Program, number>();
   private threads = 1;
 
   constructor(heap: Heap, host: ThreadHost) {
