@@ -17,6 +17,10 @@ export const REQUIREMENTS = {
   singular: "the matrix is singular: diagonal element {} of its factor is zero",
   notPositiveDefinite: "the matrix is not positive-definite: see its leading minor of order {}",
   infiniteRange: "the range of a histogram must be finite",
+  sparseRow: "a sparse tensor has an entry in row {}, which is outside its size",
+  sparseColumn: "a sparse tensor has an entry in column {}, which is outside its size",
+  rowPointers: "crow_indices must start at 0, never fall, and end at the number of values, but element {} does not",
+  edge: "edge_index names node {}, which is not a row of the node features",
   windowGap: "istft: the windows leave a sample uncovered: use a smaller hop_length",
 } as const;
 

@@ -50,6 +50,25 @@ export interface AttentionProblem<S = Extent> {
   };
 }
 
+/** How many entries of a sparse matrix one row of `partials` stands for. */
+export const SPMM_CHUNK = 128;
+
+/**
+ * Row `r` of the output combines `values[k] · dense[columns[k]]` for `k` from `starts[r]` up to `ends[r]`, and is zero
+ * if there is no such `k`. The indices are int32 and in range; the floats are 32 or 64 bits wide.
+ */
+export interface SpmmProblem<S = Extent> {
+  readonly combiner: Exclude<Combiner, "prod">;
+  readonly starts: Operand<S>;
+  readonly ends: Operand<S>;
+  readonly columns: Operand<S>;
+  readonly values: Operand<S>;
+  readonly dense: Operand<S>;
+  /** Row `c` stands in for the entries of chunk `c` where one row holds them all, so that no row takes long. */
+  readonly partials?: Operand<S>;
+  readonly output: Operand<S>;
+}
+
 export type Computation<S = Extent> =
   /** No `reduce` axes. */
   | { readonly kind: "pointwise"; readonly loop: Loop<S> }
@@ -78,6 +97,7 @@ export type Computation<S = Extent> =
       readonly grid: readonly S[];
       readonly sizes: readonly S[];
     }
+  | ({ readonly kind: "spmm" } & SpmmProblem<S>)
   /** An inclusive scan along the middle axis of [outer, length, inner]. The dtype is 32 or 64 bits wide. */
   | { readonly kind: "scan"; readonly combiner: Combiner; readonly input: Operand<S>; readonly output: Operand<S> }
   /**

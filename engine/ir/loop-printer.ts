@@ -111,7 +111,7 @@ function printLoop(loop: Loop, first: number, buffers: readonly string[], emit: 
 }
 
 function printSettings(kernel: Kernel): string[] {
-  if (kernel.kind === "scan") return [`combiner = ${kernel.combiner}`];
+  if (kernel.kind === "scan" || kernel.kind === "spmm") return [`combiner = ${kernel.combiner}`];
   if (kernel.kind === "sort") return [`descending = ${kernel.descending}`];
   if (kernel.kind !== "attention" && kernel.kind !== "attention_backward") return [];
   const settings = [`scale = scalar${kernel.scale}`, `causal = ${kernel.causal}`];

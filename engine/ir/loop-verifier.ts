@@ -232,6 +232,10 @@ export function verifyKernel(kernel: Kernel, sizes?: readonly number[]): void {
   const context: Context = { kernel, sizes, demand };
   for (const loop of loopsOf(kernel)) verifyLoop(context, loop);
   if (kernel.kind === "attention" || kernel.kind === "attention_backward") verifyAttention(context, kernel);
+  if (kernel.kind === "spmm") {
+    const patterns = { starts: "R", ends: "R", columns: "N", values: "N", dense: "CF", partials: "PF", output: "RF" };
+    verifyShapes(context, patterns, ["output"]);
+  }
   if (kernel.kind === "scan" || kernel.kind === "sort") {
     const pattern = kernel.kind === "scan" ? "OLI" : "OL";
     verifyShapes(context, { input: pattern, output: pattern }, ["output"]);

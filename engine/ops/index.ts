@@ -48,6 +48,7 @@ import "./selection.ts";
 import "./shapes.ts";
 import "./softmax.ts";
 import "./sorting.ts";
+import "./sparse.ts";
 import "./special.ts";
 import "./statistics.ts";
 import "./unary.ts";

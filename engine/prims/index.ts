@@ -10,5 +10,6 @@ export * from "./primitive.ts";
 export * from "./reductions.ts";
 export * from "./requirement.ts";
 export * from "./sources.ts";
+export * from "./spmm.ts";
 export * from "./value.ts";
 export * from "./views.ts";

@@ -3,6 +3,7 @@ import { matmulCases } from "./matmul-cases.ts";
 import { pointwiseCases } from "./pointwise-cases.ts";
 import { reductionCases } from "./reduction-cases.ts";
 import { scalarCases } from "./scalar-cases.ts";
+import { spmmCases } from "./spmm-cases.ts";
 import { attentionCases, scanCases, sortCases } from "./template-cases.ts";
 
 export * from "./builder.ts";
@@ -11,11 +12,11 @@ export * from "./matmul-cases.ts";
 export * from "./random-cases.ts";
 export * from "./random.ts";
 export * from "./template-cases.ts";
-export { pointwiseCases, reductionCases, scalarCases };
+export { pointwiseCases, reductionCases, scalarCases, spmmCases };
 
 /** Every hand-built case. Filter it with `canRun`, and pass each to `compareWithReference`. */
 export const catalogue = (): KernelCase[] =>
-  [scalarCases, pointwiseCases, reductionCases, matmulCases, attentionCases, scanCases, sortCases].flatMap((cases) =>
-    cases(),
+  [scalarCases, pointwiseCases, reductionCases, matmulCases, attentionCases, scanCases, sortCases, spmmCases].flatMap(
+    (cases) => cases(),
   );
 export * from "./block-cases.ts";

@@ -16,6 +16,7 @@ import { loopPlanner } from "./loops.ts";
 import { matmulPlanner } from "./matmul.ts";
 import { scanPlanner } from "./scan.ts";
 import { sortPlanner } from "./sort.ts";
+import { spmmPlanner } from "./spmm.ts";
 import type { Dispatch, Library, Planner } from "./template.ts";
 
 function plannerOf(kernel: Kernel): Planner {
@@ -42,6 +43,8 @@ function plannerOf(kernel: Kernel): Planner {
       return scanPlanner(kernel);
     case "sort":
       return sortPlanner(kernel);
+    case "spmm":
+      return spmmPlanner(kernel);
   }
 }
 

@@ -10,6 +10,7 @@ import { matmulRecipe } from "./matmul/index.ts";
 import { PROFILES, type Profile } from "./profiles.ts";
 import { scanRecipe } from "./scan.ts";
 import { sortRecipe } from "./sort.ts";
+import { spmmRecipe } from "./spmm.ts";
 
 export type { WebGpuOptions };
 
@@ -33,6 +34,8 @@ export function recipeOf(
       return blockRecipe(kernel, sizes, capabilities);
     case "scan":
       return scanRecipe(kernel, sizes, capabilities, profile);
+    case "spmm":
+      return spmmRecipe(kernel, sizes, capabilities, profile);
     case "sort":
       return sortRecipe(kernel, sizes, capabilities, profile);
     default:

@@ -1,5 +1,12 @@
 import { describe, it } from "vitest";
-import { attentionCases, compareWithReference, matmulCases, scanCases, sortCases } from "../testing/index.ts";
+import {
+  attentionCases,
+  compareWithReference,
+  matmulCases,
+  scanCases,
+  sortCases,
+  spmmCases,
+} from "../testing/index.ts";
 import { openBackend } from "./testing/backend.ts";
 
 const backend = await openBackend({ limits: "default" });
@@ -9,6 +16,7 @@ describe.each([
   ["attention", attentionCases],
   ["scan", scanCases],
   ["sort", sortCases],
+  ["spmm", spmmCases],
 ])("%s within the default limits", (_, cases) => {
   it.each(cases().filter(({ cpuOnly }) => !cpuOnly))("$name", (testCase) => compareWithReference(backend, testCase));
 });

@@ -11,6 +11,7 @@ import { runBlockKernel } from "./block.ts";
 import { LoopInterpreter } from "./loop.ts";
 import { type Arguments, Memory } from "./memory.ts";
 import { runScan, runSort } from "./ordering.ts";
+import { runSpmm } from "./spmm.ts";
 
 /** Huge in every float dtype and far out of range as an index, so a read of unwritten memory shows. */
 const JUNK = 0x7b;
@@ -21,6 +22,7 @@ function interpret(kernel: Kernel, launch: Arguments): void {
   else if (kernel.kind === "block") runBlockKernel(kernel, launch);
   else if (kernel.kind === "scan") runScan(kernel, launch);
   else if (kernel.kind === "sort") runSort(kernel, launch);
+  else if (kernel.kind === "spmm") runSpmm(kernel, launch);
   else for (const loop of loopsOf(kernel)) new LoopInterpreter(loop, launch).run();
 }
 
