@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { decodeElements, encodeElements } from "../../engine/core/host-array.ts";
-import { applyUnary } from "../../engine/runtime/reference/scalar.ts";
+import { applyUnary, binaryFunction } from "../../engine/runtime/reference/scalar.ts";
 import { loopCase, runCase } from "../testing/index.ts";
 import { createWasmBackend } from "./index.ts";
 
@@ -43,6 +43,23 @@ describe("float32 functions are within a few units in the last place", () => {
     expect(worst.error, `at ${worst.x}`).toBeLessThanOrEqual(allowed);
   });
 });
+
+it.each([2, 3, -1, 0.5, -2.7, 41, 0, -0, 2 ** 24 + 2, 1e-3, Infinity, -Infinity, NaN])(
+  "float32 x to the %s is rounded well",
+  async (power) => {
+    const testCase = loopCase("pow", { parallel: [COUNT] }, (loop) =>
+      loop.output("float32", loop.binary("pow", loop.input("float32"), loop.scalar("f32", power))),
+    );
+    const [, actual] = await runCase(backend, testCase, [everyKind, new Float32Array(COUNT)]);
+    const pow = binaryFunction("pow", "f64");
+    const isWrong = (x: number, i: number) => {
+      const exact = Number(pow(x, Math.fround(power)));
+      if (Object.is(actual[i], Math.fround(exact))) return false;
+      return actual[i] === exact || !(Math.abs(Number(actual[i]) - exact) <= 0.501 * unitInLastPlace(exact));
+    };
+    expect([...everyKind.filter(isWrong).slice(0, 5)]).toEqual([]);
+  },
+);
 
 it("float64 erf has the accuracy of the C library's", async () => {
   const table = [

@@ -114,7 +114,8 @@ export function binary(f: FunctionBuilder, fn: BinaryOp, x: Value, y: Value): Va
     case "rem":
       return float ? inDoubles(f, x, y, (a, b) => floatRemainder(f, a, b)) : integerDivision(f, fn, x, y);
     case "pow":
-      return inDoubles(f, x, y, (a, b) => power(f, a, b));
+      if (type === "f32") return apply(f, type, [x, y], { vector: (a, b) => new VectorMath(f).pow(a, b) });
+      return apply(f, type, [x, y], { scalar: (a, b) => power(f, a, b) });
     case "atan2":
       return inDoubles(f, x, y, (a, b) => hostMath(f, fn, a, b));
     case "min":

@@ -90,6 +90,7 @@ define(SIMD, 160, "i32x4", "v128", "abs neg");
 define(SIMD, 163, "i32x4", "i32", "all_true bitmask");
 define(SIMD, 167, "i32x4", "v128", "extend_low_i16x8_s extend_high_i16x8_s extend_low_i16x8_u extend_high_i16x8_u");
 define(SIMD, 171, "i32x4", "v128", "shl shr_s shr_u add _ _ sub _ _ _ mul min_s min_u max_s max_u dot_i16x8_s");
+define(SIMD, 203, "i64x2", "v128", "shl");
 define(SIMD, 220, "i64x2", "v128", "extmul_low_i32x4_s extmul_high_i32x4_s extmul_low_i32x4_u extmul_high_i32x4_u");
 define(SIMD, 224, "f32x4", "v128", FLOAT_LANE_ARITHMETIC);
 define(SIMD, 236, "f64x2", "v128", FLOAT_LANE_ARITHMETIC);

@@ -34,6 +34,10 @@ const ERF_FAR = [
 ];
 const ERF_SPLIT = 0.927734375;
 
+/** Taylor series: log₂((1 + s) / (1 - s)) / s in s², and 2ʳ. */
+const ATANH = [13, 11, 9, 7, 5, 3, 1].map((power) => (2 * Math.LOG2E) / power);
+const EXP2 = [1, 2, 3, 4, 5, 6, 7, 8, 9].reduce((series, power) => [(series[0] * Math.LN2) / power, ...series], [1]);
+
 /** The high part has few bits, so that its product with an exponent is exact. */
 const LN2_HIGH = 0.693359375;
 const LN2_LOW = Math.LN2 - LN2_HIGH;
@@ -43,13 +47,18 @@ const HALF_PI_LOW = 6.077100506506192e-11;
 const LARGEST_REDUCIBLE_ANGLE = 2 ** 20;
 /** Adding it rounds to an integer, and leaves that integer in the low bits. */
 const ROUNDER = 1.5 * 2 ** 23;
+const WIDE_ROUNDER = 1.5 * 2 ** 52;
+const SHAPES = { f32: "f32x4", f64: "f64x2" } as const;
 
 /** Transcendental functions of four float32s, inlined. Arguments must be locals. */
 export class VectorMath {
   private readonly f: FunctionBuilder;
+  private readonly type: "f32" | "f64";
 
-  constructor(f: FunctionBuilder) {
+  /** `f64` is for the private arithmetic only. */
+  constructor(f: FunctionBuilder, type: "f32" | "f64" = "f32") {
     this.f = f;
+    this.type = type;
   }
 
   exp(x: Expr): Expr {
@@ -93,13 +102,7 @@ export class VectorMath {
 
   log(x: Expr): Expr {
     const { f } = this;
-    const denormal = f.let(this.binary("lt", x, 2 ** -126));
-    const bits = f.let(this.where(denormal, this.binary("mul", x, 2 ** 23), x));
-    const exponent = f.let(op("i32x4.shr_s", op("i32x4.sub", bits, this.float(Math.SQRT1_2)), 23));
-    const m = f.let(this.binary("sub", op("i32x4.sub", bits, op("i32x4.shl", exponent, 23)), 1));
-    const n = f.let(
-      this.binary("sub", op("f32x4.convert_i32x4_s", exponent), op("v128.and", denormal, this.float(23))),
-    );
+    const { m, n } = this.splitLogarithm(x);
     const rest = this.fma(this.polynomial([...LOG, -0.5], m), this.binary("mul", m, m), this.binary("mul", n, LN2_LOW));
     const result = f.let(this.fma(n, LN2_HIGH, this.binary("add", m, rest)));
     // The square root is already right for negatives, infinity and NaN.
@@ -112,6 +115,32 @@ export class VectorMath {
     const roundedOff = this.binary("div", this.binary("sub", x, this.binary("sub", sum, 1)), sum);
     const result = this.binary("add", this.log(sum), op("v128.and", roundedOff, this.isPositiveFinite(sum)));
     return this.where(this.binary("eq", sum, 1), x, result);
+  }
+
+  /** 2 to the power of `y · log₂|x|`, in float64: float32 would lose a bit for each bit of that product. */
+  pow(x: Expr, y: Expr): Expr {
+    const { f } = this;
+    const base = f.let(op("f32x4.abs", x));
+    const { m, n } = this.splitLogarithm(base);
+    const whole = f.let(
+      this.where(this.isPositiveFinite(base), n, this.where(this.binary("eq", base, 0), -Infinity, base)),
+    );
+    const magnitude = this.inDoubles([m, whole, y], (fraction, exponent, power) => {
+      const wide = new VectorMath(f, "f64");
+      const s = f.let(wide.binary("div", fraction, wide.binary("add", fraction, 2)));
+      const logarithm = wide.fma(wide.polynomial(ATANH, f.let(wide.binary("mul", s, s))), s, exponent);
+      const t = f.let(wide.binary("pmin", wide.binary("pmax", wide.binary("mul", logarithm, power), -200), 200));
+      const rounded = f.let(wide.binary("add", t, WIDE_ROUNDER));
+      const rest = f.let(wide.binary("sub", t, wide.binary("sub", rounded, WIDE_ROUNDER)));
+      const scale = op("i32x4.add", op("i64x2.shl", rounded, 52), wide.float(1));
+      return wide.binary("mul", wide.polynomial(EXP2, rest), scale);
+    });
+    const isWhole = (value: Expr): Expr => this.binary("eq", op("f32x4.trunc", value), value);
+    const integral = f.let(isWhole(y));
+    const odd = op("v128.andnot", integral, isWhole(f.let(this.binary("mul", y, 0.5))));
+    const complex = op("v128.andnot", this.isPositiveFinite(f.let(op("f32x4.neg", x))), integral);
+    const unit = op("v128.or", this.binary("eq", y, 0), this.binary("eq", this.where(integral, base, x), 1));
+    return this.where(complex, NaN, this.withSignOf(this.where(unit, 1, magnitude), op("v128.and", x, odd)));
   }
 
   sin(x: Expr): Expr {
@@ -127,13 +156,10 @@ export class VectorMath {
     const angle = f.let(op("f32x4.abs", x));
     const rounded = f.let(this.fma(angle, 2 / Math.PI, ROUNDER));
     const n = f.let(this.binary("sub", rounded, ROUNDER));
-    const reducePair = (lanes: readonly number[]): Expr => {
-      const widen = (vector: Expr): Expr => op("f64x2.promote_low_f32x4", shuffle(vector, vector, lanes));
-      const turns = f.let(widen(n));
-      const coarse = multiplyAdd(f, "f64x2", turns, f.vector("f64", -HALF_PI_HIGH), widen(angle));
-      return op("f32x4.demote_f64x2_zero", multiplyAdd(f, "f64x2", turns, f.vector("f64", -HALF_PI_LOW), coarse));
-    };
-    const r = f.let(shuffle(reducePair([0, 1, 2, 3]), reducePair([2, 3, 2, 3]), [0, 1, 4, 5]));
+    const r = this.inDoubles([n, angle], (turns, whole) => {
+      const wide = new VectorMath(f, "f64");
+      return wide.fma(turns, -HALF_PI_LOW, wide.fma(turns, -HALF_PI_HIGH, whole));
+    });
     const square = f.let(this.binary("mul", r, r));
     const sine = this.fma(this.polynomial(SIN, square), this.binary("mul", square, r), r);
     const quadrant = name === "sin" ? rounded : f.let(op("i32x4.add", rounded, f.vector("i32", 1)));
@@ -151,6 +177,28 @@ export class VectorMath {
       f.set(result, this.where(large, exact, result));
     });
     return result;
+  }
+
+  /** Computes two lanes at a time in float64. */
+  private inDoubles(operands: readonly Expr[], compute: (...pairs: Expr[]) => Expr): Expr {
+    const { f } = this;
+    const [low, high] = [operands, operands.map((x) => shuffle(x, x, [2, 3, 2, 3]))].map((halves) =>
+      f.let(op("f32x4.demote_f64x2_zero", compute(...halves.map((x) => f.let(op("f64x2.promote_low_f32x4", x)))))),
+    );
+    return f.let(shuffle(low, high, [0, 1, 4, 5]));
+  }
+
+  /** x = 2ⁿ · (1 + m), with 1 + m between √½ and √2. */
+  private splitLogarithm(x: Expr): { m: Expr; n: Expr } {
+    const { f } = this;
+    const denormal = f.let(this.binary("lt", x, 2 ** -126));
+    const bits = f.let(this.where(denormal, this.binary("mul", x, 2 ** 23), x));
+    const exponent = f.let(op("i32x4.shr_s", op("i32x4.sub", bits, this.float(Math.SQRT1_2)), 23));
+    const m = f.let(this.binary("sub", op("i32x4.sub", bits, op("i32x4.shl", exponent, 23)), 1));
+    const n = f.let(
+      this.binary("sub", op("f32x4.convert_i32x4_s", exponent), op("v128.and", denormal, this.float(23))),
+    );
+    return { m, n };
   }
 
   /** eˣ = 2ⁿ · (1 + excess), with n in the low bits of `rounded`. */
@@ -190,14 +238,14 @@ export class VectorMath {
   }
 
   private fma(x: Float, y: Float, z: Float): Expr {
-    return multiplyAdd(this.f, "f32x4", this.float(x), this.float(y), this.float(z));
+    return multiplyAdd(this.f, SHAPES[this.type], this.float(x), this.float(y), this.float(z));
   }
 
   private binary(name: string, x: Float, y: Float): Expr {
-    return op(`f32x4.${name}`, this.float(x), this.float(y));
+    return op(`${SHAPES[this.type]}.${name}`, this.float(x), this.float(y));
   }
 
   private float(value: Float): Expr {
-    return typeof value === "number" ? this.f.vector("f32", value) : value;
+    return typeof value === "number" ? this.f.vector(this.type, value) : value;
   }
 }
