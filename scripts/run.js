@@ -2,21 +2,23 @@
 // Bundles a script with the engine and runs it. That starts sooner than tsx, whose helpers also slow the engine.
 import { buildSync } from "esbuild";
 import { execSync } from "node:child_process";
-import { existsSync, readdirSync, rmSync, statSync } from "node:fs";
+import { readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 
-/** @type {(folder: string) => number} */
-function newestIn(folder) {
-  if (!existsSync(folder)) return 0;
-  const files = readdirSync(folder, { recursive: true, encoding: "utf8" }).filter((file) => !file.endsWith(".test.ts"));
-  return Math.max(
-    0,
-    ...files.filter((file) => file.endsWith(".ts")).map((file) => statSync(join(folder, file)).mtimeMs),
-  );
+const STAMP = "engine/tensor/generated/stamp";
+const operators = readdirSync("engine/ops", { recursive: true, encoding: "utf8" }).map((file) =>
+  join("engine/ops", file),
+);
+const sources = [...operators, "scripts/generate-api.ts", "scripts/operator-types.ts"].filter(
+  (file) => !file.includes(".test."),
+);
+/** @type {(file: string) => number} */
+const changedAt = (file) => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+if (sources.some((file) => changedAt(file) > changedAt(STAMP))) {
+  execSync("npm run --silent generate", { stdio: "inherit" });
+  writeFileSync(STAMP, "");
 }
-
-if (newestIn("engine/ops") > newestIn("engine/generated")) execSync("npm run --silent generate", { stdio: "inherit" });
 
 const [entry] = process.argv.splice(2, 1);
 const outfile = resolve(`.cache/run/${process.pid}.mjs`);
