@@ -12,6 +12,8 @@ export default defineConfig(
     languageOptions: { globals: { ...globals.browser, ...globals.node } },
     rules: {
       eqeqeq: "error",
+      // Tensor's methods and Module's call signature are installed at run time, and typed by a merged interface.
+      "@typescript-eslint/no-unsafe-declaration-merging": "off",
       "@typescript-eslint/consistent-type-imports": "error",
       "@typescript-eslint/no-unused-vars": ["error", { argsIgnorePattern: "^_", ignoreRestSiblings: true }],
     },

@@ -19,7 +19,10 @@ export interface PlanRequest {
 const MAX_NAME_PARTS = 4;
 
 function nameOf(graph: Graph, nodes: readonly number[], kind: string): string {
-  const working = nodes.toSorted((a, b) => a - b).map((id) => graph.nodes[id]).filter((node) => node.inputs.length > 0 && !isView(node));
+  const working = nodes
+    .toSorted((a, b) => a - b)
+    .map((id) => graph.nodes[id])
+    .filter((node) => node.inputs.length > 0 && !isView(node));
   const ops = [...new Set(working.map(({ op }) => op))].filter((op) => op !== kind && op !== "dot");
   return [kind, ...ops.slice(0, MAX_NAME_PARTS)].join("_");
 }
@@ -53,5 +56,11 @@ export function buildPlan(graph: Graph, { inputs, outputs, target, fuse, generic
       releaseAfter: sealed.buffers.filter((buffer) => lastUse.get(buffer) === step),
     };
   });
-  return { buffers: lowered.buffers, inputs: inputs.map(({ buffer }) => buffer), outputs: lowered.outputs, steps: planned, refusals };
+  return {
+    buffers: lowered.buffers,
+    inputs: inputs.map(({ buffer }) => buffer),
+    outputs: lowered.outputs,
+    steps: planned,
+    refusals,
+  };
 }

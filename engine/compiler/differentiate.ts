@@ -30,9 +30,12 @@ const isZeros = (value: Value): boolean =>
 
 function withFallbacks(graph: Graph, wanted: readonly boolean[]): Graph {
   const active = activeValues(graph, wanted);
-  const lacksRule = (node: Node): boolean => !primitiveNamed(node.op).vjp && node.op !== "input" && node.outputs.some((output) => active.has(output));
+  const lacksRule = (node: Node): boolean =>
+    !primitiveNamed(node.op).vjp && node.op !== "input" && node.outputs.some((output) => active.has(output));
   if (!graph.nodes.some(lacksRule)) return graph;
-  return rewrite(graph, (node, inputs) => (lacksRule(node) ? primitiveNamed(node.op).fallback?.(inputs, node.attrs) : undefined));
+  return rewrite(graph, (node, inputs) =>
+    lacksRule(node) ? primitiveNamed(node.op).fallback?.(inputs, node.attrs) : undefined,
+  );
 }
 
 export interface Pullback {
@@ -42,7 +45,12 @@ export interface Pullback {
 }
 
 /** Calls `graph` inside the active trace, and returns the function that adds its gradient to that trace. */
-export function pullback(source: Graph, inputs: readonly Value[], wanted: readonly boolean[], ownOrigins = false): Pullback {
+export function pullback(
+  source: Graph,
+  inputs: readonly Value[],
+  wanted: readonly boolean[],
+  ownOrigins = false,
+): Pullback {
   const graph = withFallbacks(source, wanted);
   const active = activeValues(graph, wanted);
   const mapping = new Map(graph.inputs.map((input, index) => [input, inputs[index]]));
@@ -124,7 +132,12 @@ export function withoutCotangents(graph: Graph, arrived: readonly boolean[]): { 
       const zero = node.op === "add" ? node.inputs.findIndex(isZero) : -1;
       return zero < 0 ? undefined : [inputs[1 - zero].expand(node.outputs[0].sizes)];
     });
-    return replay(graph, mapping, kept.map((index) => graph.outputs[index]), dropZeroTerm);
+    return replay(
+      graph,
+      mapping,
+      kept.map((index) => graph.outputs[index]),
+      dropZeroTerm,
+    );
   });
   return { graph: rewrite(pruned), kept };
 }

@@ -18,7 +18,8 @@ import {
 import { copyNode, rewrite } from "./rewrite.ts";
 import { OutputSlot, type Signature, viewSteps } from "./signature.ts";
 
-export const followView = (base: Value, steps: readonly Node[]): Value => steps.reduce((value, step) => copyNode(step, [value])[0], base);
+export const followView = (base: Value, steps: readonly Node[]): Value =>
+  steps.reduce((value, step) => copyNode(step, [value])[0], base);
 
 /** `base` after `value` was written through a view of it. */
 export function writeThroughView(base: Value, steps: readonly Node[], value: Value): Value {
@@ -99,7 +100,9 @@ export function functionalize({ calls, externals, sizeArguments, results }: Segm
         contents.set(root, isTracked ? written : bind(overwritePrimitive, [old, written.detach()], undefined));
       });
     });
-    return results.map((id) => contents.get(id) as Value);
+    // Autograd does not see a graph's writes to the tensors that came from outside.
+    const isExternal = new Set(externals.map(({ id }) => id));
+    return results.map((id) => (isExternal.has(id) ? read(id).detach() : read(id)));
   });
   return rewrite(graph, (node, inputs) => (node.op === argumentPrimitive.name ? inputs : undefined));
 }

@@ -24,8 +24,10 @@ function starvesGpu(stage: LoopStage): boolean {
 
 export function objectionTo(stage: LoopStage, target: Target): Refusal | undefined {
   const buffers = new Set([...stage.reads, ...stage.writes]).size;
-  if (buffers > target.maxBuffers) return `the kernel would need ${buffers} buffers, and the device allows ${target.maxBuffers}`;
-  if (stage.body.length > MAX_INSTRUCTIONS[stage.kind]) return `the kernel would grow to ${stage.body.length} instructions`;
+  if (buffers > target.maxBuffers)
+    return `the kernel would need ${buffers} buffers, and the device allows ${target.maxBuffers}`;
+  if (stage.body.length > MAX_INSTRUCTIONS[stage.kind])
+    return `the kernel would grow to ${stage.body.length} instructions`;
   if (target.kind === "gpu" && stage.kind === "reduction" && starvesGpu(stage)) {
     return "there are too few rows to fill the GPU, and only a separate reduction can be split";
   }

@@ -6,7 +6,8 @@ export const indexKey = ({ offset, strides, dynamic }: Index<Size>): string => `
 function instructionKey(instruction: Instruction<Size>): string {
   let key = "";
   for (const [field, value] of Object.entries(instruction)) {
-    if (value !== undefined) key += `${field}=${field === "index" ? indexKey(value as Index<Size>) : Object.is(value, -0) ? "-0" : String(value)} `;
+    if (value !== undefined)
+      key += `${field}=${field === "index" ? indexKey(value as Index<Size>) : Object.is(value, -0) ? "-0" : String(value)} `;
   }
   return key;
 }
@@ -45,7 +46,15 @@ export function pruneBody({ body, instructionNodes }: TracedBody, isLive: (buffe
   let count = 0;
   const renumbered = needed.map((keep) => (keep ? count++ : -1));
   return {
-    body: body.filter((_, ref) => needed[ref]).map((kept) => mapInstruction(kept, (ref) => renumbered[ref], (index) => index)),
+    body: body
+      .filter((_, ref) => needed[ref])
+      .map((kept) =>
+        mapInstruction(
+          kept,
+          (ref) => renumbered[ref],
+          (index) => index,
+        ),
+      ),
     instructionNodes: instructionNodes.filter((_, ref) => needed[ref]),
   };
 }

@@ -2,7 +2,15 @@
 import { invariant } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { type Axis, AXIS_ROLES, type AxisRole, type Combiner, type Instruction, type Ref, SCALAR_TYPES } from "../ir/loop.ts";
+import {
+  type Axis,
+  AXIS_ROLES,
+  type AxisRole,
+  type Combiner,
+  type Instruction,
+  type Ref,
+  SCALAR_TYPES,
+} from "../ir/loop.ts";
 import type { Place } from "../ir/plan.ts";
 import { type Body, type Coordinate, type Node, type Point, primitiveNamed, type Value } from "../prims/index.ts";
 import { indexKey, InstructionList, pruneBody } from "./instruction-list.ts";
@@ -60,7 +68,13 @@ export class LoopBuilder implements Body {
   }
 
   load({ dtype }: Value, place: Place, { coordinates, mask }: Point): Ref {
-    return this.emit({ op: "load", type: SCALAR_TYPES[dtype], buffer: place.buffer, index: this.address(place, coordinates), mask });
+    return this.emit({
+      op: "load",
+      type: SCALAR_TYPES[dtype],
+      buffer: place.buffer,
+      index: this.address(place, coordinates),
+      mask,
+    });
   }
 
   write(value: Value, coordinates: readonly Coordinate[], x: Ref, combiner?: Combiner): void {
@@ -72,7 +86,10 @@ export class LoopBuilder implements Body {
   }
 
   private address({ layout }: Place, coordinates: readonly Coordinate[]): Coordinate {
-    return this.affine(layout.offset, ...coordinates.map((coordinate, axis) => [layout.strides[axis], coordinate] as const));
+    return this.affine(
+      layout.offset,
+      ...coordinates.map((coordinate, axis) => [layout.strides[axis], coordinate] as const),
+    );
   }
 
   affine(start: Size, ...terms: readonly (readonly [Size, Coordinate])[]): Coordinate {
@@ -129,7 +146,8 @@ export class LoopBuilder implements Body {
       else if (S.provablyAtMost(stride, 0)) lowest = S.add(lowest, reach);
       else isBounded = false;
       const inner = S.hint(stride) > 0 ? S.exactDiv(divisor, stride) : undefined;
-      if (inner !== undefined && inner !== extent && S.exactDiv(extent, inner) !== undefined) this.wantedSplit ??= { axis, inner };
+      if (inner !== undefined && inner !== extent && S.exactDiv(extent, inner) !== undefined)
+        this.wantedSplit ??= { axis, inner };
     });
     const fits = isBounded && S.provablyAtMost(0, lowest) && S.provablyAtMost(S.add(highest, 1), divisor);
     return fits ? [{ offset: whole, strides: quotients.map((quotient) => quotient ?? 0) }, rest] : undefined;
@@ -151,11 +169,19 @@ export function buildLoop(
     .sort((a, b) => AXIS_ROLES.indexOf(a.role) - AXIS_ROLES.indexOf(b.role));
   for (;;) {
     const builder = new LoopBuilder(axes, context.memory, context.node);
-    const strideIn = (dimension: number): Size[] => axes.map((axis) => (axis.dimension === dimension ? axis.weight : 0));
-    build(builder, sizes.map((_, dimension) => ({ offset: 0, strides: strideIn(dimension) })));
+    const strideIn = (dimension: number): Size[] =>
+      axes.map((axis) => (axis.dimension === dimension ? axis.weight : 0));
+    build(
+      builder,
+      sizes.map((_, dimension) => ({ offset: 0, strides: strideIn(dimension) })),
+    );
     if (!builder.wantedSplit || axes.length >= MAX_AXES) {
       const plain = axes.map(({ extent, role }) => ({ extent, role }));
-      return loopStage(plain, pruneBody(builder.instructions, () => true), [...builder.nodes]);
+      return loopStage(
+        plain,
+        pruneBody(builder.instructions, () => true),
+        [...builder.nodes],
+      );
     }
     const { axis, inner } = builder.wantedSplit;
     const whole = axes[axis];

@@ -56,7 +56,11 @@ class GraphLowering implements Lowering, Memory {
   node!: Node;
   private readonly afterTemplate: (() => void)[] = [];
   private readonly views = new Map<Value, Place | undefined>();
-  private pending = { reads: new Set<number>(), writes: new Set<number>(), scalars: [] as TemplateStage["scalars"][number][] };
+  private pending = {
+    reads: new Set<number>(),
+    writes: new Set<number>(),
+    scalars: [] as TemplateStage["scalars"][number][],
+  };
 
   find(value: Value): Place | undefined {
     const own = this.places.get(value);
@@ -71,7 +75,11 @@ class GraphLowering implements Lowering, Memory {
 
   reserve(value: Value, order?: readonly number[]): Place {
     let place = this.places.get(value);
-    if (!place) this.places.set(value, (place = this.inherited.get(value) ?? this.allocate(value, this.orders.get(value) ?? order)));
+    if (!place)
+      this.places.set(
+        value,
+        (place = this.inherited.get(value) ?? this.allocate(value, this.orders.get(value) ?? order)),
+      );
     return place;
   }
 
@@ -85,7 +93,9 @@ class GraphLowering implements Lowering, Memory {
 
   /** Computes `value` into `place`, which need not be its own. */
   fill(place: Place, value: Value): Place {
-    this.loop(value.sizes, [], (body, coordinates) => body.store(place, coordinates, body.read(value, { coordinates })));
+    this.loop(value.sizes, [], (body, coordinates) =>
+      body.store(place, coordinates, body.read(value, { coordinates })),
+    );
     return place;
   }
 
@@ -114,13 +124,17 @@ class GraphLowering implements Lowering, Memory {
 
   /** Copies a value from one place to another. */
   move(value: Value, source: Place, target: Place): void {
-    this.loop(value.sizes, [], (body, coordinates) => body.store(target, coordinates, body.load(value, source, { coordinates })));
+    this.loop(value.sizes, [], (body, coordinates) =>
+      body.store(target, coordinates, body.load(value, source, { coordinates })),
+    );
   }
 
   scalar(value: Value | number): number {
     if (typeof value === "number") return this.pending.scalars.push({ source: { value }, type: "f32" }) - 1;
     const { node, known } = value;
-    const source = isNodeOf(node, scalarPrimitive) ? { slot: node.attrs.slot } : known !== undefined && { value: known };
+    const source = isNodeOf(node, scalarPrimitive)
+      ? { slot: node.attrs.slot }
+      : known !== undefined && { value: known };
     invariant(source, "a template's scalar must be a plain number");
     return this.pending.scalars.push({ source, type: SCALAR_TYPES[value.dtype] }) - 1;
   }
@@ -133,7 +147,13 @@ class GraphLowering implements Lowering, Memory {
 }
 
 /** The values of a chain of updates that leads from an input to what overwrites it, and that nothing else reads. */
-function updatesInPlace(graph: Graph, request: LowerRequest, users: (value: Value) => readonly Node[], output: number, input: number): Value[] {
+function updatesInPlace(
+  graph: Graph,
+  request: LowerRequest,
+  users: (value: Value) => readonly Node[],
+  output: number,
+  input: number,
+): Value[] {
   const { buffer } = request.inputs[input];
   if (request.inputs.some((other, index) => index !== input && other.buffer === buffer)) return [];
   const chain: Value[] = [];
@@ -143,7 +163,8 @@ function updatesInPlace(graph: Graph, request: LowerRequest, users: (value: Valu
     chain.push(value);
     const { inputs, outputs } = value.node;
     value = inputs[outputs.indexOf(value)];
-    if (users(value).length > 1 || inputs.lastIndexOf(value) > inputs.indexOf(value) || graph.outputs.includes(value)) return [];
+    if (users(value).length > 1 || inputs.lastIndexOf(value) > inputs.indexOf(value) || graph.outputs.includes(value))
+      return [];
   }
   return value === graph.inputs[input] ? chain : [];
 }
@@ -197,8 +218,13 @@ export function lower(graph: Graph, request: LowerRequest): Lowered {
     if (outputs[index] !== undefined) return outputs[index];
     lowering.node = value.node;
     const place = lowering.reserve(value);
-    const isOwn = spec.kind === "write" ? place.buffer >= inputBuffers || lowering.inherited.has(value) : owners.get(value) === index;
-    return isOwn ? place : lowering.fill(lowering.allocate(value, spec.kind === "fresh" ? spec.order : undefined), value);
+    const isOwn =
+      spec.kind === "write"
+        ? place.buffer >= inputBuffers || lowering.inherited.has(value)
+        : owners.get(value) === index;
+    return isOwn
+      ? place
+      : lowering.fill(lowering.allocate(value, spec.kind === "fresh" ? spec.order : undefined), value);
   });
   const results = request.outputs.map((spec, index) => {
     const [value, source] = [graph.outputs[index], sources[index]];

@@ -45,7 +45,10 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
   const readCounts = new Map<Value, number>();
   for (const value of graph.nodes.toReversed().flatMap((node) => node.outputs)) {
     const reads = (user: Node): number => (isView(user) ? Math.max(readCounts.get(user.outputs[0]) ?? 0, 1) : 1);
-    readCounts.set(value, users(value).reduce((count, user) => count + reads(user), 0));
+    readCounts.set(
+      value,
+      users(value).reduce((count, user) => count + reads(user), 0),
+    );
   }
 
   const expressions = new Map<Value, Expression>();
@@ -74,7 +77,8 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
       const { cost, loads } = expressionOf(source);
       if (reads === "memory" && source.node.op !== "scalar") stored.add(source);
       else if (reads === "loader" && (loads.size > 0 || cost > 1)) stored.add(source);
-      else if (cost > MAX_BROADCAST_COST && source.ndim > 0 && 2 * hint(input.numel) <= hint(output.numel) && !lower) stored.add(source);
+      else if (cost > MAX_BROADCAST_COST && source.ndim > 0 && 2 * hint(input.numel) <= hint(output.numel) && !lower)
+        stored.add(source);
     }
     // The pieces of a concatenation are separate loops, so their loads do not add up.
     let expression = combine(node);

@@ -58,11 +58,15 @@ function align(loops: readonly [LoopStage, LoopStage], indices: readonly Index<S
   const wide = loops[1 - alone];
   const isReduced = wide.axes.every(({ role }, axis) => (role === "reduce") === idle[1 - alone].includes(axis));
   if (!isReduced) return "the result is broadcast, so fusing would compute it again for each reader";
-  const partsOf = (axis: number): Piece["parts"] => [0, 1].map((side) => (side === alone ? undefined : { axis, weight: 1 }));
+  const partsOf = (axis: number): Piece["parts"] =>
+    [0, 1].map((side) => (side === alone ? undefined : { axis, weight: 1 }));
   return [...shared, ...idle[1 - alone].map((axis) => ({ extent: wide.axes[axis].extent, parts: partsOf(axis) }))];
 }
 
-function assignRoles(loops: readonly [LoopStage, LoopStage], pieces: readonly Piece[]): (Piece & Axis<Size>)[] | Refusal {
+function assignRoles(
+  loops: readonly [LoopStage, LoopStage],
+  pieces: readonly Piece[],
+): (Piece & Axis<Size>)[] | Refusal {
   const leader = loops[0].kind === "pointwise" && loops[1].kind !== "pointwise" ? 1 : 0;
   const [lead, other] = [loops[leader], loops[1 - leader]];
   const axes: (Piece & Axis<Size>)[] = [];
@@ -70,15 +74,22 @@ function assignRoles(loops: readonly [LoopStage, LoopStage], pieces: readonly Pi
     const [own, theirs] = [piece.parts[leader], piece.parts[1 - leader]];
     if (!own) return "they reduce over different axes";
     const { role } = lead.axes[own.axis];
-    if (lead.kind === "matmul" && role === "reduce" && theirs) return "a matrix product reads each element of an operand many times";
-    if (other.kind !== "pointwise" && (!theirs || other.axes[theirs.axis].role !== role)) return "they reduce over different axes";
+    if (lead.kind === "matmul" && role === "reduce" && theirs)
+      return "a matrix product reads each element of an operand many times";
+    if (other.kind !== "pointwise" && (!theirs || other.axes[theirs.axis].role !== role))
+      return "they reduce over different axes";
     axes.push({ ...piece, role });
   }
   const rank = (piece: Piece & Axis<Size>): number[] => {
     const { axis, weight } = piece.parts[leader] ?? { axis: 0, weight: 1 };
     return [AXIS_ROLES.indexOf(piece.role), axis, -S.hint(weight)];
   };
-  return axes.sort((a, b) => rank(a).map((value, i) => value - rank(b)[i]).find((difference) => difference !== 0) ?? 0);
+  return axes.sort(
+    (a, b) =>
+      rank(a)
+        .map((value, i) => value - rank(b)[i])
+        .find((difference) => difference !== 0) ?? 0,
+  );
 }
 
 export interface MergeRequest {
@@ -100,7 +111,9 @@ export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRe
 
   const accessTo = ({ body }: LoopStage, op: Access["op"]): Access | undefined =>
     accessesOf(body, op).find((access) => access.buffer === request.through);
-  const indices = [accessTo(first, "store") ?? accessTo(first, "load"), accessTo(second, "load")].map((access) => access?.index);
+  const indices = [accessTo(first, "store") ?? accessTo(first, "load"), accessTo(second, "load")].map(
+    (access) => access?.index,
+  );
   if (!indices.every((index) => index !== undefined)) return "they share no tensor";
   if (indices.some((index) => index.dynamic !== undefined)) return "one reads at positions that are computed";
   const pieces = align(loops, indices);
@@ -123,17 +136,24 @@ export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRe
         refs.push(merged.add(instruction, node));
         continue;
       }
-      const store = stores.find(({ buffer, index }) => buffer === instruction.buffer && indexKey(index) === indexKey(instruction.index));
+      const store = stores.find(
+        ({ buffer, index }) => buffer === instruction.buffer && indexKey(index) === indexKey(instruction.index),
+      );
       if (!store) return DIFFERENT_ELEMENTS;
       // The value skips memory, but is still rounded as memory would have rounded it.
       const { dtype } = request.buffers[store.buffer];
-      const isRounded = ELEMENT_BYTES[dtype] >= 4 || dtype === "bool" || ["narrow", "load"].includes(merged.body[store.x].op);
+      const isRounded =
+        ELEMENT_BYTES[dtype] >= 4 || dtype === "bool" || ["narrow", "load"].includes(merged.body[store.x].op);
       refs.push(isRounded ? store.x : merged.add({ op: "narrow", type: SCALAR_TYPES[dtype], dtype, x: store.x }, node));
     }
   }
 
   const body = pruneBody(merged, (buffer) => second.writes.has(buffer) || request.isNeededElsewhere(buffer));
-  const stage = loopStage(axes.map(({ extent, role }) => ({ extent, role })), body, [...new Set([...first.nodes, ...second.nodes])]);
+  const stage = loopStage(
+    axes.map(({ extent, role }) => ({ extent, role })),
+    body,
+    [...new Set([...first.nodes, ...second.nodes])],
+  );
   for (const store of accessesOf(stage.body, "store")) {
     if (!stage.reads.has(store.buffer)) continue;
     if (stage.kind !== "pointwise") return "it would overwrite a tensor that it is still reading";

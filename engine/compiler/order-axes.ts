@@ -11,8 +11,13 @@ function faceColumns(stage: LoopStage): Loop<Size> {
   const isTransposed = stage.axes.some(({ role }, axis) => role === "row" && store.index.strides[axis] === 1);
   if (!isTransposed || !stage.axes.some(({ role }) => role === "column")) return stage;
   return {
-    axes: stage.axes.map(({ extent, role }) => ({ extent, role: role === "row" ? "column" : role === "column" ? "row" : role })),
-    body: stage.body.map((instruction) => (instruction.op === "dot" ? { ...instruction, x: instruction.y, y: instruction.x } : instruction)),
+    axes: stage.axes.map(({ extent, role }) => ({
+      extent,
+      role: role === "row" ? "column" : role === "column" ? "row" : role,
+    })),
+    body: stage.body.map((instruction) =>
+      instruction.op === "dot" ? { ...instruction, x: instruction.y, y: instruction.x } : instruction,
+    ),
   };
 }
 
@@ -34,11 +39,15 @@ export function orderAxes(stage: LoopStage): Loop<Size> {
   const merged: (Axis<Size> & { readonly innermost: number })[] = [];
   for (const axis of sorted) {
     const [{ extent, role }, outer] = [loop.axes[axis], merged.at(-1)];
-    const continues = outer?.role === role && indices.every(({ strides }) => strides[outer.innermost] === S.mul(strides[axis], extent));
+    const continues =
+      outer?.role === role && indices.every(({ strides }) => strides[outer.innermost] === S.mul(strides[axis], extent));
     if (continues) merged.pop();
     merged.push({ extent: continues ? S.mul(outer.extent, extent) : extent, role, innermost: axis });
   }
-  const reindex = ({ offset, strides }: Index<Size>): Index<Size> => ({ offset, strides: merged.map(({ innermost }) => strides[innermost]) });
+  const reindex = ({ offset, strides }: Index<Size>): Index<Size> => ({
+    offset,
+    strides: merged.map(({ innermost }) => strides[innermost]),
+  });
   return {
     axes: merged.map(({ extent, role }) => ({ extent, role })),
     body: loop.body.map((instruction) => mapInstruction(instruction, (ref) => ref, reindex)),

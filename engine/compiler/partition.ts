@@ -41,7 +41,10 @@ function chooseSaved(joint: Graph, request: PartitionRequest): Value[] {
     if (isHeavy || node.inputs.some((input) => backwardOnly.has(input.node))) backwardOnly.add(node);
   }
 
-  const [forwardUsers, backwardUsers] = [usersOf(forwardNodes), usersOf(backwardNodes.filter((node) => backwardOnly.has(node) || isLoaderWork(node)))];
+  const [forwardUsers, backwardUsers] = [
+    usersOf(forwardNodes),
+    usersOf(backwardNodes.filter((node) => backwardOnly.has(node) || isLoaderWork(node))),
+  ];
   const readers = (users: (value: Value) => readonly Node[], value: Value): Node[] =>
     users(value).flatMap((user) => (isLoaderWork(user) ? readers(users, user.outputs[0]) : [user]));
   const free = new Set([...outputs, ...joint.inputs.filter((_, index) => !request.overwritten.has(index))]);
@@ -57,7 +60,12 @@ function chooseSaved(joint: Graph, request: PartitionRequest): Value[] {
     const { node } = value;
     if (node.op === "input" || primitiveNamed(node.op).lower) return true;
     // Recomputing is free only where it fuses into the consumer.
-    return inForward.has(node) && node.inputs.length > 0 && !isLoaderWork(node) && readers(backwardUsers, value).some(needsMemory);
+    return (
+      inForward.has(node) &&
+      node.inputs.length > 0 &&
+      !isLoaderWork(node) &&
+      readers(backwardUsers, value).some(needsMemory)
+    );
   };
 
   const candidates = backwardNodes.filter((node) => !backwardOnly.has(node)).flatMap((node) => node.outputs);

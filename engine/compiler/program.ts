@@ -52,6 +52,8 @@ const maskKey = (mask: readonly boolean[]): string => {
 
 /** A functional graph and all that is derived from it. Both an eager operator and a compiled segment are one. */
 export class Program {
+  /** The inputs that it writes to. */
+  readonly overwritten: ReadonlySet<number>;
   private passes?: readonly Snapshot[];
   private readonly plans = new Map<Target, Map<string, PlacedPlan>>();
   private readonly gradients = new Map<string, Gradient | null>();
@@ -60,12 +62,16 @@ export class Program {
     readonly graph: Graph,
     readonly outputs: readonly OutputSpec[],
     readonly options: ProgramOptions,
-  ) {}
+  ) {
+    this.overwritten = new Set(outputs.flatMap((spec) => (spec.kind === "write" ? [spec.input] : [])));
+  }
 
   /** The graph after each pass. The last one is lowered. */
   get history(): readonly Snapshot[] {
     const { history, phase } = this.options;
-    this.passes ??= history ? [...history, { stage: "partitioned", phase, graph: this.graph }] : this.optimize(this.graph, phase);
+    this.passes ??= history
+      ? [...history, { stage: "partitioned", phase, graph: this.graph }]
+      : this.optimize(this.graph, phase);
     return this.passes;
   }
 
@@ -84,24 +90,35 @@ export class Program {
 
   plan(target: Target, placements: readonly Placement[]): PlacedPlan {
     const classes = placements.map((placement) => this.classify(placement));
-    const key = placements.map(({ offset, storage }, input) => `${storage}${offset ? "+" : ":"}${classes[input].key}`).join(" ");
-    return memoize(memoize(this.plans, target, () => new Map<string, PlacedPlan>()), key, () => {
-      const scope = this.options.scope ?? new SizeScope();
-      const symbols: PlacedPlan["symbols"][number][] = [];
-      const inputs = placements.map(({ geometry, offset, storage }, input) => {
-        const symbol = (axis: number, example: number): Size => {
-          symbols.push({ index: scope.symbolCount, input, axis });
-          return scope.symbol(example, 0);
+    const key = placements
+      .map(({ offset, storage }, input) => `${storage}${offset ? "+" : ":"}${classes[input].key}`)
+      .join(" ");
+    return memoize(
+      memoize(this.plans, target, () => new Map<string, PlacedPlan>()),
+      key,
+      () => {
+        const scope = this.options.scope ?? new SizeScope();
+        const symbols: PlacedPlan["symbols"][number][] = [];
+        const inputs = placements.map(({ geometry, offset, storage }, input) => {
+          const symbol = (axis: number, example: number): Size => {
+            symbols.push({ index: scope.symbolCount, input, axis });
+            return scope.symbol(example, 0);
+          };
+          const { sizes } = this.graph.inputs[input];
+          const { order, fixed } = classes[input];
+          const strides = order
+            ? denseLayout(sizes, order).strides
+            : fixed.map((stride, axis) => stride ?? symbol(axis, geometry.strides[axis]));
+          const layout: Layout = { sizes, strides, offset: offset === 0 ? 0 : symbol(-1, offset) };
+          return { buffer: storage, layout };
+        });
+        const { fuse, mode } = this.options;
+        return {
+          plan: buildPlan(this.lowered, { inputs, outputs: this.outputs, target, fuse, generic: mode === "eager" }),
+          symbols,
         };
-        const { sizes } = this.graph.inputs[input];
-        const { order, fixed } = classes[input];
-        const strides = order ? denseLayout(sizes, order).strides : fixed.map((stride, axis) => stride ?? symbol(axis, geometry.strides[axis]));
-        const layout: Layout = { sizes, strides, offset: offset === 0 ? 0 : symbol(-1, offset) };
-        return { buffer: storage, layout };
-      });
-      const { fuse, mode } = this.options;
-      return { plan: buildPlan(this.lowered, { inputs, outputs: this.outputs, target, fuse, generic: mode === "eager" }), symbols };
-    });
+      },
+    );
   }
 
   /** What a plan assumes of an input's strides: all of them, or with symbolic sizes as little as is useful. */
@@ -164,14 +181,18 @@ export class Gradient {
 
   get halves(): Halves {
     if (this.builtHalves) return this.builtHalves;
-    const { graph, outputs, options } = this.program;
+    const { graph, outputs, options, overwritten } = this.program;
     const history = this.program.optimize(this.joint.graph, "joint");
-    const overwritten = new Set(outputs.flatMap((spec) => (spec.kind === "write" ? [spec.input] : [])));
     const request = { inputs: graph.inputs.length, outputs: outputs.length, overwritten };
     const { forward, backward, saved } = partition(history[history.length - 1].graph, request);
     const specs = forward.outputs.map((_, index): OutputSpec => outputs[index] ?? { kind: "fresh" });
     const snapshots = [{ stage: "functionalized", phase: "forward", graph } as const, ...history];
-    this.builtHalves = { forward: new Program(forward, specs, { ...options, history: snapshots }), saved, backward, sources: this.findSources() };
+    this.builtHalves = {
+      forward: new Program(forward, specs, { ...options, history: snapshots }),
+      saved,
+      backward,
+      sources: this.findSources(),
+    };
     return this.builtHalves;
   }
 
@@ -189,7 +210,9 @@ export class Gradient {
   private findSources(): SavedSource[] {
     const { graph } = this.joint;
     const { outputs, options } = this.program;
-    const candidates = new Map(this.program.graph.inputs.map((_, index) => [graph.inputs[index], { from: "input", index } as SavedSource]));
+    const candidates = new Map(
+      this.program.graph.inputs.map((_, index) => [graph.inputs[index], { from: "input", index } as SavedSource]),
+    );
     for (const index of options.mode === "eager" ? this.seeded : []) {
       // A write is wrapped, and the derivative refers to what it wraps.
       const output = graph.outputs[index];
@@ -210,7 +233,11 @@ export class Gradient {
       const { sources } = this.halves;
       const { graph: joint, reached } = this.joint;
       const cotangents = joint.inputs.slice(this.program.graph.inputs.length);
-      const whole = extract(joint, [...this.sourceValues, ...cotangents], joint.outputs.slice(this.program.outputs.length));
+      const whole = extract(
+        joint,
+        [...this.sourceValues, ...cotangents],
+        joint.outputs.slice(this.program.outputs.length),
+      );
       const { graph, kept } = withoutCotangents(whole, arrived);
       return { graph, sources, reached: kept.map((index) => reached[index]) };
     });

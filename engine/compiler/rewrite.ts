@@ -1,12 +1,22 @@
 /** The tools that every graph pass is written with. */
 import { evaluate, SymbolicSize } from "../core/size.ts";
 import { mapLeaves } from "../core/tree.ts";
-import { addNode, type Graph, graphInput, type Node, primitiveNamed, setOrigins, trace, type Value } from "../prims/index.ts";
+import {
+  addNode,
+  type Graph,
+  graphInput,
+  type Node,
+  primitiveNamed,
+  setOrigins,
+  trace,
+  type Value,
+} from "../prims/index.ts";
 
 /** Gives the values that replace a node's results, or undefined to copy the node. */
 export type Visitor = (node: Node, inputs: readonly Value[]) => readonly Value[] | undefined;
 
-export const copyNode = (node: Node, inputs: readonly Value[]): Value[] => addNode(node.op, inputs, node.attrs, node.outputs);
+export const copyNode = (node: Node, inputs: readonly Value[]): Value[] =>
+  addNode(node.op, inputs, node.attrs, node.outputs);
 
 /** The nodes that `outputs` depend on, in order, without looking behind `boundary`. */
 export function ancestors(graph: Graph, outputs: Iterable<Value>, boundary?: { has(value: Value): boolean }): Node[] {
@@ -62,7 +72,8 @@ export function decompose(graph: Graph): Graph {
 
 /** The graph at given values of its symbols. */
 export function specialize(graph: Graph, values: readonly number[]): Graph {
-  const fix = <T>(tree: T): T => mapLeaves(tree, (leaf) => (leaf instanceof SymbolicSize ? evaluate(leaf, values) : leaf)) as T;
+  const fix = <T>(tree: T): T =>
+    mapLeaves(tree, (leaf) => (leaf instanceof SymbolicSize ? evaluate(leaf, values) : leaf)) as T;
   const typeOf = ({ dtype, sizes }: Value): Pick<Value, "dtype" | "sizes"> => ({ dtype, sizes: fix(sizes) });
   const visit: Visitor = (node, inputs) => addNode(node.op, inputs, fix(node.attrs), node.outputs.map(typeOf));
   return trace(() => inline(graph, graph.inputs.map(typeOf).map(graphInput), keepingOrigins(visit)));

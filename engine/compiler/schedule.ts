@@ -93,17 +93,25 @@ class Scheduler {
     if (stage.kind === "template" || stage.kind === "matmul") return;
     const walksAll = (loop: LoopStage, buffer: number): boolean =>
       accessesOf(loop.body, "load").some((load) => load.buffer === buffer && !load.index.strides.includes(0));
-    for (let position = group.position - 1; position >= Math.max(group.position - MAX_SIBLING_DISTANCE, 0); position--) {
+    for (
+      let position = group.position - 1;
+      position >= Math.max(group.position - MAX_SIBLING_DISTANCE, 0);
+      position--
+    ) {
       const sibling = this.order[position];
       const other = sibling?.stage;
-      if (!sibling || !other || other.kind === "template" || other.kind === "matmul" || group.before.has(sibling)) continue;
-      const shared = [...stage.reads].find((buffer) => other.reads.has(buffer) && walksAll(stage, buffer) && walksAll(other, buffer));
+      if (!sibling || !other || other.kind === "template" || other.kind === "matmul" || group.before.has(sibling))
+        continue;
+      const shared = [...stage.reads].find(
+        (buffer) => other.reads.has(buffer) && walksAll(stage, buffer) && walksAll(other, buffer),
+      );
       if (shared !== undefined && !this.tryMerge(sibling, group, shared)) return;
     }
   }
 
   private tryMerge(first: Group, second: Group, through: number): Refusal | undefined {
-    if (first.stage.kind === "template" || second.stage.kind === "template") return "one of them is a hand-tuned template";
+    if (first.stage.kind === "template" || second.stage.kind === "template")
+      return "one of them is a hand-tuned template";
     const isNeededElsewhere = (buffer: number): boolean =>
       this.outputs.has(buffer) ||
       this.lowered.buffers[buffer].count === undefined ||
@@ -149,13 +157,16 @@ class Scheduler {
 /** Runs of independent elementwise loops share a dispatch, which is what makes an optimizer's step cheap. */
 function bundle(groups: readonly Group[], target: Target): Group[][] {
   const isBundled = ({ stage }: Group): boolean =>
-    stage.kind === "pointwise" && !scatters(stage) && typeof product(stage.axes.map(({ extent }) => extent)) === "number";
+    stage.kind === "pointwise" &&
+    !scatters(stage) &&
+    typeof product(stage.axes.map(({ extent }) => extent)) === "number";
   const runs: Group[][] = [];
   for (const group of groups) {
     const run = runs.at(-1) ?? [];
     const buffers = new Set([...run, group].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
     const fits = run.length > 0 && run.length < MAX_BUNDLE && buffers.size <= target.maxBuffers;
-    if (fits && isBundled(group) && run.every((member) => isBundled(member) && !group.before.has(member))) run.push(group);
+    if (fits && isBundled(group) && run.every((member) => isBundled(member) && !group.before.has(member)))
+      run.push(group);
     else runs.push([group]);
   }
   return runs;

@@ -10,7 +10,8 @@ import type { LoopStage, Stage } from "./stage.ts";
 
 export type SealedKernel = Pick<PlanStep, "kernel" | "sizes" | "buffers" | "scalars" | "points" | "instructionNodes">;
 
-const isOperand = (field: unknown): field is Operand<Size> => typeof field === "object" && field !== null && "strides" in field;
+const isOperand = (field: unknown): field is Operand<Size> =>
+  typeof field === "object" && field !== null && "strides" in field;
 
 class Slots {
   readonly sizes: Size[] = [];
@@ -37,10 +38,16 @@ class Slots {
     const indices = new Map<string, Index>();
     // Accesses with one index keep one, so that a back end sees an update in place as such.
     const index = ({ offset, strides }: Index<Size>): Index =>
-      memoize(indices, `${offset}:${strides.join()}`, () => ({ offset: this.size(offset), strides: strides.map(this.size) }));
+      memoize(indices, `${offset}:${strides.join()}`, () => ({
+        offset: this.size(offset),
+        strides: strides.map(this.size),
+      }));
     const seal = (original: Instruction<Size>): Instruction => {
       const isBareNumber = original.op === "index" && original.index.strides.every((stride) => stride === 0);
-      const bare = ({ offset, strides }: Index<Size>): Index => ({ offset: this.size(offset), strides: strides.map(() => 0) });
+      const bare = ({ offset, strides }: Index<Size>): Index => ({
+        offset: this.size(offset),
+        strides: strides.map(() => 0),
+      });
       const instruction = mapInstruction(original, (ref) => ref, isBareNumber ? bare : index);
       if ("buffer" in instruction) return { ...instruction, buffer: this.buffer(instruction.buffer) };
       if (instruction.op !== "scalar") return instruction;
@@ -56,16 +63,27 @@ class Slots {
       if (Array.isArray(field)) return field.map(seal);
       if (!isOperand(field)) return field;
       const { buffer, offset, sizes, strides } = field;
-      return { buffer: this.buffer(buffer), offset: this.size(offset), sizes: sizes.map(this.size), strides: strides.map(this.size) };
+      return {
+        buffer: this.buffer(buffer),
+        offset: this.size(offset),
+        sizes: sizes.map(this.size),
+        strides: strides.map(this.size),
+      };
     };
-    const sealed = Object.fromEntries(Object.entries(computation).map(([name, field]) => [name, seal(field)])) as Computation;
+    const sealed = Object.fromEntries(
+      Object.entries(computation).map(([name, field]) => [name, seal(field)]),
+    ) as Computation;
     if (computation.kind !== "block") return sealed;
     return { ...sealed, grid: computation.grid.map(this.size), sizes: computation.sizes.map(this.size) } as Computation;
   }
 }
 
 /** A `generic` kernel takes even known sizes at run time, so that other shapes can share its code. */
-export function sealKernel(stages: readonly Stage[], planBuffers: readonly PlanBuffer[], generic: boolean): SealedKernel {
+export function sealKernel(
+  stages: readonly Stage[],
+  planBuffers: readonly PlanBuffer[],
+  generic: boolean,
+): SealedKernel {
   const slots = new Slots(generic);
   const [first] = stages;
   let computation: Computation;
@@ -80,10 +98,17 @@ export function sealKernel(stages: readonly Stage[], planBuffers: readonly PlanB
     points = S.product(first.axes.map(({ extent }) => extent));
   }
   const describe = (buffer: number): KernelBuffer => {
-    const [reads, writes] = [stages.some((stage) => stage.reads.has(buffer)), stages.some((stage) => stage.writes.has(buffer))];
+    const [reads, writes] = [
+      stages.some((stage) => stage.reads.has(buffer)),
+      stages.some((stage) => stage.writes.has(buffer)),
+    ];
     return { dtype: planBuffers[buffer].dtype, access: !writes ? "read" : reads ? "readwrite" : "write" };
   };
-  const kernel: Kernel = { ...computation, buffers: slots.buffers.map(describe), scalars: slots.scalars.map(({ type }) => type) };
+  const kernel: Kernel = {
+    ...computation,
+    buffers: slots.buffers.map(describe),
+    scalars: slots.scalars.map(({ type }) => type),
+  };
   return {
     kernel,
     sizes: slots.sizes,

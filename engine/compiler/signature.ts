@@ -20,7 +20,13 @@ export type OutputType = InputType &
   (
     | { readonly kind: "fresh"; readonly order: readonly number[] }
     /** `offset` is counted from the input's. A `detached` view has no part in the input's history. */
-    | { readonly kind: "view"; readonly input: number; readonly offset: number; readonly steps: readonly Node[]; readonly detached: boolean }
+    | {
+        readonly kind: "view";
+        readonly input: number;
+        readonly offset: number;
+        readonly steps: readonly Node[];
+        readonly detached: boolean;
+      }
     | { readonly kind: "write"; readonly input: number; readonly tracked: boolean }
   );
 
@@ -30,6 +36,7 @@ export class OutputSlot {
 }
 
 export interface Signature {
+  readonly id: number;
   readonly call: CallTemplate;
   readonly inputs: readonly InputType[];
   /** Its outputs are the results that are not simply an input, and then the writes. */
@@ -65,13 +72,19 @@ function orderOf(call: CallTemplate, inputs: readonly InputType[], rank: number)
     return [0, ...range(rank - 2, 2), 1];
   }
   if (!call.record.keepsOrder || format === "contiguous_format") return range(rank);
-  const spans = ({ sizes, strides }: Geometry): number => sizes.filter((size, axis) => size > 1 && strides[axis] !== 0).length;
+  const spans = ({ sizes, strides }: Geometry): number =>
+    sizes.filter((size, axis) => size > 1 && strides[axis] !== 0).length;
   const models = inputs.map(({ geometry }) => geometry).filter(({ sizes }) => sizes.length === rank);
   return models.length === 0 ? range(rank) : memoryOrder(models.reduce((a, b) => (spans(b) > spans(a) ? b : a)));
 }
 
 /** Null where the result is the input itself. */
-function describeResult(call: CallTemplate, inputs: readonly InputType[], sources: readonly Value[], value: Value): OutputType | null {
+function describeResult(
+  call: CallTemplate,
+  inputs: readonly InputType[],
+  sources: readonly Value[],
+  value: Value,
+): OutputType | null {
   const { aliasing, keepsOrder } = call.record;
   const { dtype, shape } = value;
   const order = orderOf(call, inputs, shape.length);
@@ -79,7 +92,8 @@ function describeResult(call: CallTemplate, inputs: readonly InputType[], source
   if (route) {
     const { input, steps } = route;
     const { geometry } = inputs[input];
-    const asksForOrder = call.record.params.memory_format && (!keepsOrder || order.join() !== memoryOrder(geometry).join());
+    const asksForOrder =
+      call.record.params.memory_format && (!keepsOrder || order.join() !== memoryOrder(geometry).join());
     if (aliasing === "self" && steps.length === 0 && (!asksForOrder || isDense(geometry, order))) return null;
     let layout: Layout | null | undefined = { ...geometry, offset: 0 };
     for (const { op, attrs } of steps) layout = layout && primitiveNamed(op).restride?.(layout, attrs);
@@ -90,7 +104,8 @@ function describeResult(call: CallTemplate, inputs: readonly InputType[], source
     }
     check(
       aliasing !== "view",
-      () => `shape ${show(shape)} is no view of shape ${show(geometry.sizes)} with strides ${show(geometry.strides)}: use reshape, or call contiguous() first`,
+      () =>
+        `shape ${show(shape)} is no view of shape ${show(geometry.sizes)} with strides ${show(geometry.strides)}: use reshape, or call contiguous() first`,
     );
   }
   return { kind: "fresh", dtype, geometry: denseGeometry(shape, order), order };
@@ -104,6 +119,8 @@ function describeWrite({ input, tracked }: TracedCall["writes"][number], inputs:
   );
   return { kind: "write", dtype: inputs[input].dtype, geometry: inputs[input].geometry, input, tracked };
 }
+
+let signatures = 0;
 
 export function buildSignature(call: CallTemplate, inputs: readonly InputType[]): Signature {
   const outputs: OutputType[] = [];
@@ -126,6 +143,7 @@ export function buildSignature(call: CallTemplate, inputs: readonly InputType[])
   let next = 0;
   const specs: readonly OutputSpec[] = outputs;
   return {
+    id: signatures++,
     call,
     inputs,
     program: new Program(graph, specs, { mode: "eager", phase: "forward", fuse: true }),

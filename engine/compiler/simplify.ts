@@ -51,7 +51,8 @@ const joinAdjacentPads: Rule = ({ op }, inputs) => {
   const { dim } = a.attrs;
   const [first, second] = S.hint(a.attrs.before) < S.hint(b.attrs.before) ? [a, b] : [b, a];
   if (S.add(first.attrs.before, first.inputs[0].sizes[dim]) !== second.attrs.before) return undefined;
-  const partsOf = (x: Value): readonly Value[] => (isNodeOf(x.node, catPrimitive) && x.node.attrs.dim === dim ? x.node.inputs : [x]);
+  const partsOf = (x: Value): readonly Value[] =>
+    isNodeOf(x.node, catPrimitive) && x.node.attrs.dim === dim ? x.node.inputs : [x];
   const joined = cat([...partsOf(first.inputs[0]), ...partsOf(second.inputs[0])], dim);
   const attrs = { ...first.attrs, after: second.attrs.after };
   return attrs.before === 0 && attrs.after === 0 ? joined : bind(padPrimitive, [joined], attrs);

@@ -29,7 +29,11 @@ export type Access = Extract<Instruction<Size>, { op: "load" | "store" }>;
 export const accessesOf = (body: readonly Instruction<Size>[], op: Access["op"]): Access[] =>
   body.filter((instruction): instruction is Access => instruction.op === op);
 
-export function loopStage(axes: readonly Axis<Size>[], { body, instructionNodes }: TracedBody, nodes: readonly number[]): LoopStage {
+export function loopStage(
+  axes: readonly Axis<Size>[],
+  { body, instructionNodes }: TracedBody,
+  nodes: readonly number[],
+): LoopStage {
   const buffers = (op: Access["op"]): Set<number> => new Set(accessesOf(body, op).map((access) => access.buffer));
   const has = (op: Instruction["op"]): boolean => body.some((instruction) => instruction.op === op);
   const kind = has("dot") ? "matmul" : axes.some((axis) => axis.role === "reduce") ? "reduction" : "pointwise";
@@ -38,4 +42,6 @@ export function loopStage(axes: readonly Axis<Size>[], { body, instructionNodes 
 
 /** Whether it writes where tensors say, so that nothing is known of which point writes which element. */
 export const scatters = (stage: LoopStage): boolean =>
-  stage.body.some((store) => store.op === "store" && (store.index.dynamic !== undefined || store.combiner !== undefined));
+  stage.body.some(
+    (store) => store.op === "store" && (store.index.dynamic !== undefined || store.combiner !== undefined),
+  );

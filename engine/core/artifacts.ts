@@ -70,6 +70,8 @@ export interface CallArtifact {
   readonly op: string;
   readonly origin: Origin;
   readonly types: readonly string[];
+  /** Choices that it made, such as which attention ran and why the others did not. */
+  readonly remarks?: readonly string[];
 }
 
 /**

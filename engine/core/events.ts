@@ -24,3 +24,12 @@ export function emit(event: EngineEvent): void {
 export const position = { site: 0, module: "" };
 
 export const currentOrigin = (): Origin => ({ site: position.site, module: position.module });
+
+let siteNamer = (site: number): string => `call site ${site}`;
+
+/** Lets error messages name a line of the user's code. */
+export function setSiteNamer(namer: (site: number) => string): void {
+  siteNamer = namer;
+}
+
+export const nameOfSite = (site: number): string => siteNamer(site);

@@ -50,7 +50,10 @@ export function sizeArguments({ record, args }: CallTemplate): number[] {
   );
 }
 
-function autocast({ record, inplace, device, settings }: CallTemplate, args: Record<string, unknown>): Record<string, unknown> {
+function autocast(
+  { record, inplace, device, settings }: CallTemplate,
+  args: Record<string, unknown>,
+): Record<string, unknown> {
   const low = settings.autocast?.[device];
   if (!low || !record.autocast || inplace || args.dtype) return args;
   const dtype = record.autocast === "low" ? low : "float32";
@@ -59,19 +62,34 @@ function autocast({ record, inplace, device, settings }: CallTemplate, args: Rec
 }
 
 /** `inputs` must be distinct values. `sizes` replaces the template's `sizeArguments`. */
-export function traceCall(call: CallTemplate, inputs: readonly Value[], firstSlot: number, sizes?: readonly Size[]): TracedCall {
+export function traceCall(
+  call: CallTemplate,
+  inputs: readonly Value[],
+  firstSlot: number,
+  sizes?: readonly Size[],
+): TracedCall {
   const { record, device, settings, measured } = call;
   let nextSize = 0;
   const fill = (arg: unknown, kind: string): unknown => {
     if (arg instanceof TensorSlot) return inputs[arg.index];
-    if (arg instanceof ScalarSlot) return bind(scalarPrimitive, [], { slot: firstSlot + arg.index, dtype: arg.dtype, weak: true });
+    if (arg instanceof ScalarSlot)
+      return bind(scalarPrimitive, [], { slot: firstSlot + arg.index, dtype: arg.dtype, weak: true });
     if (Array.isArray(arg) && kind !== "literal") return arg.map((entry) => fill(entry, kind));
     if (typeof arg === "number" && kind === "operands") return weakConstant(arg);
     return typeof arg === "number" && sizes && (kind === "size" || kind === "sizes") ? sizes[nextSize++] : arg;
   };
-  const given = Object.fromEntries(Object.entries(record.params).map(([name, { kind }], position) => [name, fill(call.args[position], kind)]));
+  const given = Object.fromEntries(
+    Object.entries(record.params).map(([name, { kind }], position) => [name, fill(call.args[position], kind)]),
+  );
 
-  const context: CallContext = { device, settings, writes: [], remarks: [], slot: firstSlot + call.scalarCount, draws: 0 };
+  const context: CallContext = {
+    device,
+    settings,
+    writes: [],
+    remarks: [],
+    slot: firstSlot + call.scalarCount,
+    draws: 0,
+  };
   const result = withCallContext(context, (): Result => {
     const args = autocast(call, given);
     if (!measured) return withArguments(record, args, (promoted) => [record.measure?.(promoted) ?? null]);

@@ -1,0 +1,7 @@
+import { isAvailable } from "../tensor/devices.ts";
+
+export const mps = {
+  /** True on an Apple GPU, or under `torch.init({ profile: "apple" })`. */
+  is_available: (): boolean => isAvailable("mps"),
+  is_built: (): boolean => true,
+};

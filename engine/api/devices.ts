@@ -1,0 +1,60 @@
+import { type DeviceName, preserveModes, withModes } from "../core/modes.ts";
+import { activeCapture } from "../tensor/apply.ts";
+import { defaultDeviceName, type DeviceLike, deviceNamed, isAvailable, stats } from "../tensor/devices.ts";
+import { yieldIfDue } from "../tensor/memory.ts";
+
+export { init, type InitOptions, set_default_device, stats } from "../tensor/devices.ts";
+
+export type device = DeviceLike;
+
+/** A device's own name. With a block, runs it with that device as the default. */
+export function device(name: DeviceLike): DeviceName;
+export function device<T>(name: DeviceLike, body: () => T): T;
+export function device<T>(name: DeviceLike, body?: () => T): T | DeviceName {
+  const own = deviceNamed(name).name;
+  return body ? withModes({ device: own }, body) : own;
+}
+
+export const get_default_device = (): DeviceName => defaultDeviceName();
+
+/** Waits until the device has done all the work that it was given. */
+export function synchronize(name?: DeviceLike): Promise<void> {
+  activeCapture()?.flush("synchronize() was called");
+  return preserveModes(
+    Promise.all([deviceNamed(name).backend.runtime.synchronize(), yieldIfDue()]).then(() => undefined),
+  );
+}
+
+export interface Accelerator {
+  is_available(): boolean;
+  device_count(): number;
+  synchronize(): Promise<void>;
+  /** Gives pooled memory that no tensor uses back to the system. */
+  empty_cache(): void;
+}
+
+const accelerator = (name: DeviceName): Accelerator => ({
+  is_available: () => isAvailable(name),
+  device_count: () => Number(isAvailable(name)),
+  synchronize: () => synchronize(name),
+  empty_cache: () => deviceNamed(name).backend.runtime.emptyCache(),
+});
+
+export const cuda = {
+  ...accelerator("webgpu"),
+  get_device_name: (): string => deviceNamed("webgpu").backend.runtime.info.description,
+  memory_allocated: (): number => stats("webgpu").bytes_allocated,
+  max_memory_allocated: (): number => stats("webgpu").peak_bytes_allocated,
+  reset_peak_memory_stats: (): void => reset_peak_memory_stats("webgpu"),
+};
+
+export const mps = {
+  ...accelerator("mps"),
+  current_allocated_memory: (): number => stats("mps").bytes_allocated,
+};
+
+/** Starts `peak_bytes_allocated` again from what is allocated now. */
+export function reset_peak_memory_stats(name?: DeviceLike): void {
+  const counters = deviceNamed(name).backend.runtime.stats;
+  counters.peak_bytes_allocated = counters.bytes_allocated;
+}

@@ -1,0 +1,85 @@
+/** Runs recorded calls one by one, as eager mode would have. */
+import { StateError } from "../core/errors.ts";
+import { nameOfSite, position } from "../core/events.ts";
+import { withModes } from "../core/modes.ts";
+import { applySignature } from "../tensor/apply.ts";
+import { gradientEdge, setHistory } from "../tensor/history.ts";
+import { scope } from "../tensor/scope.ts";
+import type { Pending, Storage } from "../tensor/storage.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { RecordedCall, Segment } from "./segment.ts";
+
+/** Runs `calls` on fresh tensors, and gives the storages in `wanted` their elements and their history. */
+export function replayCalls(segment: Segment, calls: readonly RecordedCall[], wanted: Iterable<Storage>): void {
+  const { site, module } = position;
+  const run = (): void => {
+    const fresh = new Map<number, Tensor>();
+    for (const { signature, inputs, outputs, scalars, grad, origin } of calls) {
+      Object.assign(position, origin);
+      const tensors = inputs.map((id) => fresh.get(id) ?? segment.tensors[id]);
+      const results = withModes({ grad }, () => applySignature(signature, tensors, scalars, segment.device));
+      outputs.forEach((id, index) => fresh.set(id, results[index]));
+    }
+    for (const storage of wanted) {
+      const id = segment.made.get(storage) as number;
+      const result = fresh.get(id) as Tensor;
+      // A copy, because a backward pass may have saved the storage that the result is in.
+      const copy = withModes({ grad: false }, () => result.clone());
+      storage.takeOver(copy.storage);
+      const edge = gradientEdge(result);
+      if (edge) setHistory(segment.tensors[id], edge);
+    }
+  };
+  try {
+    withModes({ capture: undefined }, () => scope(run));
+  } finally {
+    Object.assign(position, { site, module });
+  }
+}
+
+/** Stands for the tensors of a finished segment that were not stored: touching one computes it after all. */
+export class Recipe implements Pending {
+  constructor(
+    private readonly segment: Segment,
+    private readonly name: string,
+  ) {}
+
+  keep(storage: Storage): void {
+    this.materialize(storage);
+  }
+
+  materialize(storage: Storage): void {
+    const { segment } = this;
+    (segment.node.escaped ??= new Set()).add(segment.made.get(storage) as number);
+    replayCalls(segment, this.callsFor(storage), [storage]);
+    storage.pending = undefined;
+  }
+
+  /** The calls that made, viewed or changed the storage, and all that those need. */
+  private callsFor(storage: Storage): RecordedCall[] {
+    const { calls, tensors, made } = this.segment;
+    const needed = new Set([storage]);
+    const chosen: RecordedCall[] = [];
+    for (const call of calls.toReversed()) {
+      if (!call.outputs.some((id) => needed.has(tensors[id].storage))) continue;
+      chosen.push(call);
+      call.inputs.forEach((id, index) => {
+        const input = tensors[id].storage;
+        if (made.has(input)) return void needed.add(input);
+        const isOverwritten = call.signature.outputs.some((type) => type.kind === "write" && type.input === index);
+        if (isOverwritten || input.version !== call.versions[index] || !input.buffer) this.refuse(storage);
+      });
+    }
+    return chosen.reverse();
+  }
+
+  private refuse(storage: Storage): never {
+    const id = this.segment.made.get(storage) as number;
+    const { signature, origin } = this.segment.calls.find(({ outputs }) => outputs.includes(id)) as RecordedCall;
+    const place = origin.site === 0 ? "" : ` at ${nameOfSite(origin.site)}`;
+    throw new StateError(
+      `the result of ${signature.call.record.name}${place} was not stored by the compiled function ${this.name}, and what it ` +
+        "was computed from has since been changed or freed: return it from the function, or pass it to torch.keep",
+    );
+  }
+}

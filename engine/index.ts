@@ -1,0 +1,13 @@
+export * from "./tensor/generated/torch.ts";
+export * from "./api/devices.ts";
+export * from "./api/dtypes.ts";
+export * from "./api/random.ts";
+export * as autograd from "./api/autograd.ts";
+export * as backends from "./api/backends.ts";
+export * as nn from "./nn/index.ts";
+export { compile, type CompileOptions } from "./capture/compile.ts";
+export { ArgumentError, BrazierError, DeviceError, IndexError, OutOfMemoryError, StateError } from "./core/errors.ts";
+export { enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled } from "./tensor/autograd.ts";
+export { set_printoptions } from "./tensor/format.ts";
+export { as_tensor } from "./tensor/from-data.ts";
+export { isTensor as is_tensor, keep, scope, Tensor, tensor } from "./tensor/index.ts";

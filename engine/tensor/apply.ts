@@ -1,0 +1,161 @@
+/** Applies a signature to tensors: makes the results, and then runs it or hands it to the capture. */
+import type { SavedSource } from "../compiler/partition.ts";
+import type { Gradient, Program } from "../compiler/program.ts";
+import type { Signature } from "../compiler/signature.ts";
+import { type Interceptor, modes, withModes } from "../core/modes.ts";
+import type { Device } from "./devices.ts";
+import { execute, type Invocation } from "./executor.ts";
+import { checkWritable, gradientEdge, rebaseHistory, setHistory } from "./history.ts";
+import { ProgramNode } from "./program-node.ts";
+import { eagerReport } from "./report.ts";
+import { Storage } from "./storage.ts";
+import { type Edge, gradientTypeOf, SavedTensor } from "./tape.ts";
+import { realize, requiresGrad, Tensor } from "./tensor.ts";
+
+export interface Application {
+  readonly signature: Signature;
+  readonly device: Device;
+  readonly inputs: readonly Tensor[];
+  /** One for each of the signature's outputs; that of a write is its target. */
+  readonly outputs: readonly Tensor[];
+  readonly scalars: readonly number[];
+  /** Whether grad mode was on. */
+  readonly grad: boolean;
+  readonly gradient: Gradient | null;
+}
+
+export interface Capture extends Interceptor {
+  /** False if the call must run now. The capture has then run all that came before. */
+  record(application: Application): boolean;
+  /** Runs all that was recorded. */
+  flush(reason: string): void;
+  /** Registers an object, such as a module, whose fields may hold tensors that must be stored. */
+  watch(holder: object): void;
+}
+
+export const activeCapture = (): Capture | undefined => modes().capture as Capture | undefined;
+
+/** Runs `body` eagerly, after a graph break if there is a capture. */
+export function withoutCapture<T>(reason: string, body: () => T): T {
+  const capture = activeCapture();
+  if (!capture) return body();
+  capture.flush(reason);
+  return withModes({ capture: undefined }, body);
+}
+
+function makeOutputs({ id, outputs }: Signature, inputs: readonly Tensor[], device: Device, grad: boolean): Tensor[] {
+  return outputs.map((type, index) => {
+    if (type.kind === "fresh") return new Tensor(new Storage(device, type.dtype), type.geometry);
+    const parent = inputs[type.input];
+    if (type.kind === "write") return parent;
+    const view = new Tensor(parent.storage, type.geometry, parent.offset + type.offset);
+    if (type.detached) return view;
+    const { origin } = parent;
+    view.origin = {
+      base: origin?.base ?? parent,
+      steps: origin ? [...origin.steps, ...type.steps] : type.steps,
+      key: `${origin?.key ?? ""}/${id}.${index}`,
+      tracked: grad && (origin?.tracked ?? true),
+      history: -1,
+    };
+    return view;
+  });
+}
+
+/** Runs a program into `outputs`, and connects those that require grad to the graph. */
+export function runProgram(
+  label: string,
+  { program, gradient }: { readonly program: Program; readonly gradient: Gradient | null },
+  tensors: { readonly inputs: readonly Tensor[]; readonly outputs: readonly Tensor[] },
+  invocation: Invocation,
+  onWritten?: () => void,
+): void {
+  const { inputs, outputs } = tensors;
+  const next =
+    gradient && inputs.map((input, index): Edge | null => (gradient.wanted[index] ? gradientEdge(input) : null));
+  const versions = gradient ? inputs.map(({ storage }) => storage.version) : [];
+  const forward = gradient?.halves.forward ?? program;
+  const results = forward.outputs.every(({ kind }) => kind === "view")
+    ? []
+    : execute(forward, inputs, invocation, outputs);
+  onWritten?.();
+  if (!gradient || !next) return;
+
+  const { saved } = gradient.halves;
+  const save = ({ from, index }: SavedSource): SavedTensor => {
+    if (from === "output") return new SavedTensor(outputs[index] ?? results[index]);
+    const input = inputs[index];
+    if (!program.overwritten.has(index)) return new SavedTensor(input, versions[index]);
+    // An input that was overwritten lives on only if a copy was saved.
+    const copy = saved.find(
+      (source) => source.from === "output" && forward.graph.outputs[source.index] === forward.graph.inputs[index],
+    );
+    return copy ? save(copy) : new SavedTensor(input, input.storage.version - 1);
+  };
+  const node = new ProgramNode(
+    label,
+    gradient,
+    invocation,
+    next,
+    gradient.seeded.map((index) => gradientTypeOf(outputs[index])),
+    save,
+  );
+  gradient.seeded.forEach((index, output) =>
+    (program.outputs[index].kind === "write" ? rebaseHistory : setHistory)(outputs[index], { node, output }),
+  );
+}
+
+const labels = new WeakMap<Signature, string>();
+
+/** `nn.functional.log_softmax` gives `LogSoftmaxBackward`. */
+function labelOf(signature: Signature): string {
+  let label = labels.get(signature);
+  if (!label) {
+    const words = (signature.call.record.name.split(".").at(-1) ?? "").split("_");
+    labels.set(
+      signature,
+      (label = `${words.map((word) => word.charAt(0).toUpperCase() + word.slice(1)).join("")}Backward`),
+    );
+  }
+  return label;
+}
+
+function countWrites({ signature, outputs }: Application): void {
+  signature.outputs.forEach(({ kind }, index) => kind === "write" && outputs[index].storage.version++);
+}
+
+const NO_SYMBOLS: readonly number[] = [];
+
+/** Gives one tensor for each of the signature's outputs. */
+export function applySignature(
+  signature: Signature,
+  inputs: readonly Tensor[],
+  scalars: readonly number[],
+  device: Device,
+): Tensor[] {
+  const { grad } = modes();
+  const { program } = signature;
+  const gradient = grad && inputs.some(requiresGrad) ? program.gradient(inputs.map(requiresGrad)) : null;
+  if (gradient && signature.mutates) {
+    for (const index of gradient.seeded) {
+      const type = signature.outputs[index];
+      if (type.kind === "write") checkWritable(inputs[type.input]);
+    }
+  }
+  const outputs = makeOutputs(signature, inputs, device, grad);
+  const application: Application = { signature, device, inputs, outputs, scalars, grad, gradient };
+
+  if (activeCapture()?.record(application)) {
+    for (const index of gradient?.seeded ?? []) {
+      const isWrite = signature.outputs[index].kind === "write";
+      setHistory((isWrite && outputs[index].origin?.base) || outputs[index], null);
+    }
+    countWrites(application);
+    return outputs;
+  }
+  for (const input of inputs) if (input.storage.pending) realize(input, "it was used outside the compiled function");
+  const invocation = { device, scalars, symbols: NO_SYMBOLS, report: eagerReport(signature) };
+  const onWritten = signature.mutates ? (): void => countWrites(application) : undefined;
+  runProgram(gradient ? labelOf(signature) : "", { program, gradient }, application, invocation, onWritten);
+  return outputs;
+}

@@ -1,0 +1,117 @@
+/** The autograd graph: nodes, edges and saved tensors. */
+import type { DType } from "../core/dtype.ts";
+import { StateError } from "../core/errors.ts";
+import { nameOfSite, position } from "../core/events.ts";
+import type { Geometry } from "../core/geometry.ts";
+import type { Device } from "./devices.ts";
+import type { Located, Storage } from "./storage.ts";
+import { aliasOf, type Tensor } from "./tensor.ts";
+
+/** Where a tensor's gradient goes: to one output of a node. */
+export interface Edge {
+  readonly node: GradNode;
+  readonly output: number;
+}
+
+export type TensorHook = (grad: Tensor) => Tensor | null | undefined | void;
+
+/** What a gradient for an output must look like. */
+export interface GradientType {
+  readonly shape: readonly number[];
+  readonly dtype: DType;
+  readonly device: Device;
+}
+
+export const gradientTypeOf = ({ storage, geometry }: Located): GradientType => ({
+  shape: geometry.sizes,
+  dtype: storage.dtype,
+  device: storage.device,
+});
+
+let sequence = 0;
+
+export abstract class GradNode {
+  /** Later nodes run first. */
+  readonly sequence = sequence++;
+  readonly site = position.site;
+  hooks?: Map<number, Set<TensorHook>>;
+  /** The tensors that asked for `retain_grad`, by output. */
+  retains?: Map<number, WeakRef<Tensor>>;
+  /** Whether `backward` hands its gradients to nobody else, and returns handles that nobody else holds. */
+  readonly isPrivate: boolean = false;
+
+  constructor(
+    private readonly label: string,
+    /** One for each input; null where no gradient is wanted. */
+    readonly next: readonly (Edge | null)[],
+    readonly outputs: readonly GradientType[],
+  ) {}
+
+  name(): string {
+    return this.label;
+  }
+
+  get next_functions(): [GradNode | null, number][] {
+    return this.next.map((edge) => [edge?.node ?? null, edge?.output ?? 0]);
+  }
+
+  /** Takes a gradient or null for each output, and gives the same for each input. Grad mode is on under `create_graph`. */
+  abstract backward(grads: readonly (Tensor | null)[]): readonly (Tensor | null | undefined)[];
+
+  /** Drops what it saved. */
+  release(): void {}
+}
+
+/** The end of the graph at a leaf. The engine adds what arrives here to the tensor's `grad`. */
+export class AccumulateGrad extends GradNode {
+  constructor(readonly variable: Tensor) {
+    super("AccumulateGrad", [], [gradientTypeOf(variable)]);
+  }
+
+  backward(): never[] {
+    return [];
+  }
+}
+
+/** Elements that a backward pass needs, as they were. */
+export class SavedTensor implements Located {
+  readonly storage: Storage;
+  readonly geometry: Geometry;
+  readonly offset: number;
+  private readonly version: number;
+  private released = false;
+
+  constructor({ storage, geometry, offset }: Located, version = storage.version) {
+    this.storage = storage.retain();
+    this.geometry = geometry;
+    this.offset = offset;
+    this.version = version;
+  }
+
+  /** Throws unless the elements are still there and unchanged. */
+  verify(node: GradNode): this {
+    if (!this.released && this.storage.version === this.version) return this;
+    const owner = node.site === 0 ? node.name() : `${node.name()} (${nameOfSite(node.site)})`;
+    throw new StateError(
+      this.released
+        ? `trying to backward through the graph a second time, but the tensors that ${owner} saved have been freed: ` +
+            "pass { retain_graph: true } to the first backward, or detach() what is carried from one step to the next"
+        : "one of the variables needed for gradient computation has been modified by an inplace operation: " +
+            `a ${this.storage.dtype} tensor of shape [${this.geometry.sizes.join(", ")}], saved by ${owner}, ` +
+            `is at version ${this.storage.version}; expected version ${this.version}`,
+    );
+  }
+
+  /** A tensor of the elements, whose gradient goes to `edge`. */
+  unpack(node: GradNode, edge: Edge | null): Tensor {
+    const tensor = aliasOf(this.verify(node));
+    tensor.edge = edge;
+    tensor.needsGrad = tensor.interior = edge !== null;
+    return tensor;
+  }
+
+  release(): void {
+    if (!this.released) this.storage.release();
+    this.released = true;
+  }
+}

@@ -1,0 +1,60 @@
+/** Writes the typed functions and methods that follow from the operator records. */
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import type { Form } from "../engine/tensor/bind.ts";
+import { operatorTable } from "../engine/tensor/operators.ts";
+import { overloadsOf } from "./operator-types.ts";
+
+const FOLDER = new URL("../engine/tensor/generated/", import.meta.url);
+const HEADER = `// Generated from engine/ops by \`npm run generate\`.
+import type { DType } from "../../core/dtype.ts";
+import type { DeviceLike } from "../devices.ts";
+import type { Generator } from "../generator.ts";
+import type { Tensor } from "../tensor.ts";
+`;
+
+/** Leaves an unchanged file alone, so that watchers and incremental builds stay quiet. */
+function write(name: string, lines: readonly string[]): void {
+  const [file, text] = [new URL(`${name}.ts`, FOLDER), `${HEADER}${lines.join("\n")}\n`];
+  if (!existsSync(file) || readFileSync(file, "utf8") !== text) writeFileSync(file, text);
+}
+
+const declarations = (forms: readonly Form[], name: string, method: boolean): string[] =>
+  forms.flatMap((form) =>
+    overloadsOf(form, method).map(
+      (overload) => `  /** ${form.record.doc}${form.inplace ? " In place." : ""} */\n  ${name}${overload};`,
+    ),
+  );
+
+const parentOf = (path: string): string => path.slice(0, Math.max(path.lastIndexOf("."), 0));
+const nameOf = (path: string): string => path.slice(path.lastIndexOf(".") + 1);
+
+const { functions, methods } = operatorTable();
+mkdirSync(FOLDER, { recursive: true });
+write("methods", [
+  "export interface OperatorMethods {",
+  ...[...methods].flatMap(([name, forms]) => declarations(forms, name, true)),
+  "}",
+]);
+
+const namespaces = new Set([...functions.keys()].map(parentOf));
+for (const namespace of namespaces) namespaces.add(parentOf(namespace));
+for (const namespace of namespaces) {
+  // torch.nn is written by hand, and exports its `functional` itself.
+  if (namespace === "nn") continue;
+  const children = [...namespaces].filter((child) => child !== "" && child !== "nn" && parentOf(child) === namespace);
+  const members = [...functions].filter(([path]) => parentOf(path) === namespace);
+  write(namespace || "torch", [
+    'import { operator } from "../index.ts";',
+    ...children.map((child) => `export * as ${nameOf(child)} from "./${child}.ts";`),
+    ...members.flatMap(([path, forms]) => {
+      const local = nameOf(path) === "var" ? "variance" : nameOf(path);
+      return [
+        `/** ${forms[0].record.doc} */`,
+        `const ${local}: {`,
+        ...declarations(forms, "", false),
+        `} = operator("${path}");`,
+        `export { ${local} as ${nameOf(path)} };`,
+      ];
+    }),
+  ]);
+}
