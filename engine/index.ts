@@ -11,3 +11,4 @@ export { enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 export { set_printoptions } from "./tensor/format.ts";
 export { as_tensor } from "./tensor/from-data.ts";
 export { isTensor as is_tensor, keep, scope, Tensor, tensor } from "./tensor/index.ts";
+export { load, type LoadOptions, save } from "./serialization/index.ts";

@@ -1,0 +1,2 @@
+export { load, type LoadOptions } from "./load.ts";
+export { save } from "./save.ts";
