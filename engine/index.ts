@@ -2,6 +2,7 @@ export * from "./tensor/generated/torch.ts";
 export * from "./api/devices.ts";
 export * from "./api/dtypes.ts";
 export * from "./api/random.ts";
+export * from "./api/threads.ts";
 export * as autograd from "./api/autograd.ts";
 export * as backends from "./api/backends.ts";
 export * as nn from "./nn/index.ts";
