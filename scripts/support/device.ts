@@ -21,6 +21,6 @@ export const deviceChoice = (values: {
 
 /** In Node. Without a GPU, WebGPU runs on a software adapter. */
 export async function openDevice(choice: DeviceChoice): Promise<void> {
-  if (choice.device !== "cpu") await offerSoftwareAdapter();
+  await offerSoftwareAdapter();
   await useDevice(choice);
 }

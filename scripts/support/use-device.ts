@@ -14,8 +14,8 @@ export async function useDevice({ device, defaultLimits, threads }: DeviceChoice
   const available: readonly string[] = await torch.init({
     ...(device === "mps" && { profile: "apple" }),
     ...(defaultLimits && { limits: "default" }),
-    ...(threads !== undefined && { threads }),
   });
+  if (threads !== undefined) torch.set_num_threads(threads);
   if (!available.includes(device === "cuda" ? "webgpu" : device)) {
     throw new torch.ArgumentError(`There is no device "${device}" here, only ${available.join(" and ")}.`);
   }

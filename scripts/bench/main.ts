@@ -1,0 +1,110 @@
+import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { cpus, tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
+import { type Measurement, selectWorkloads, WORKLOADS } from "../../engine/bench/index.ts";
+import { offerSoftwareAdapter } from "../support/chromium.ts";
+import { runCommand, saveBundle, UsageError, wholeNumber } from "../support/cli.ts";
+import { DEVICE_OPTIONS, deviceChoice } from "../support/device.ts";
+import { browserFlags, runInBrowser } from "./browser.ts";
+import { type Progress, type Request, runSession } from "./session.ts";
+import { buildSite } from "./site.ts";
+import { HEADING, workloadLines } from "./table.ts";
+
+const USAGE = `Usage: npm run bench -- [OPTION...] [NAME...]
+
+Checks each workload's result, then times it. A name may end in *.
+
+  --device D        cpu (the default), webgpu or mps
+  --default-limits  keep WebGPU's default limits
+  --threads N       CPU threads, for us and for the peers (1 in the browser unless given)
+  --browser         run in Chromium, with the flags in $CHROMIUM_GPU_FLAGS. In Node, Dawn takes $BRAZIER_DAWN_FLAGS
+  --peers           also onnxruntime-web, jax-js and TensorFlow.js, in Chromium. They are installed into .cache/peers
+  --scale S         full (the default on a GPU) or small
+  --variant V       only our eager or only our compiled variant
+  --batches N       timed batches for each figure (7)
+  --profile         also list the device's time by kernel
+  --json FILE       also write the results there
+  --bundle DIR      write DIR/bench.mjs and its browser files, which need no other part of the project, and stop
+
+Workloads: ${[...new Set(WORKLOADS.map(({ name }) => name))].join(" ")}`;
+
+const SITE = "bench-site";
+
+async function runWithSite(request: Request, run: (folder: string) => Promise<void>): Promise<void> {
+  const bundled = fileURLToPath(new URL(SITE, import.meta.url));
+  if (existsSync(bundled)) {
+    if (request.peers && !existsSync(join(bundled, "peers")))
+      throw new UsageError("This bundle was written without --peers.");
+    return run(bundled);
+  }
+  const folder = mkdtempSync(join(tmpdir(), "brazier-bench-"));
+  try {
+    await buildSite(folder, request.peers);
+    await run(folder);
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+await runCommand(USAGE, async () => {
+  const [text, flag] = [{ type: "string" }, { type: "boolean", default: false }] as const;
+  const { values, positionals: names } = parseArgs({
+    allowPositionals: true,
+    options: {
+      ...DEVICE_OPTIONS,
+      browser: flag,
+      peers: flag,
+      profile: flag,
+      verbose: flag,
+      scale: text,
+      variant: text,
+      batches: text,
+      json: text,
+      bundle: text,
+    },
+  });
+  const { peers, profile, scale, variant, json, bundle } = values;
+  if (bundle) {
+    await buildSite(join(bundle, SITE), peers);
+    saveBundle(bundle, "bench.mjs");
+    return 0;
+  }
+  if (scale !== undefined && scale !== "full" && scale !== "small") throw new UsageError("--scale is full or small.");
+  const batches = values.batches === undefined ? undefined : wholeNumber("--batches", values.batches, 1);
+  const request: Request = { ...deviceChoice(values), names, peers, profile, scale, variant, batches };
+  // Refuses a wrong name before anything slow starts.
+  selectWorkloads("full", names);
+
+  const inBrowser = values.browser || peers;
+  const flags = inBrowser
+    ? browserFlags()
+    : [...process.execArgv, process.env.BRAZIER_DAWN_FLAGS ?? ""].filter(Boolean);
+  const setting = {
+    device: request.device,
+    description: "",
+    scale: "",
+    runtime: `Node ${process.versions.node}`,
+    flags,
+    processor: cpus()[0]?.model,
+  };
+  const measurements: Measurement[] = [];
+  const report = (progress: Progress): void => {
+    if (progress.type === "device") {
+      Object.assign(setting, { description: progress.description, scale: progress.scale });
+      console.log(
+        `${setting.device}: ${setting.description}; ${setting.processor}\n${setting.runtime}; flags: ${flags.join(" ") || "none"}\n\n${HEADING}`,
+      );
+      return;
+    }
+    measurements.push(...progress.measurements);
+    for (const line of workloadLines(progress.measurements, measurements)) console.log(line);
+    if (json) writeFileSync(json, JSON.stringify({ version: 1, ...setting, measurements }, null, 2) + "\n");
+  };
+
+  if (inBrowser)
+    await runWithSite(request, (folder) => runInBrowser(folder, request, (name) => (setting.runtime = name), report));
+  else await offerSoftwareAdapter().then(() => runSession(request, report));
+  return measurements.some(({ peer, failure }) => !peer && failure) ? 1 : 0;
+});

@@ -1,0 +1,37 @@
+import { deviceInfo } from "../../engine/api/inspect.ts";
+import {
+  measure,
+  type Measurement,
+  type MeasureOptions,
+  type Peer,
+  type Scale,
+  selectWorkloads,
+} from "../../engine/bench/index.ts";
+import { type DeviceChoice, useDevice } from "../support/use-device.ts";
+
+/** What to measure. It is plain data, since it may be posted to a browser. */
+export interface Request extends DeviceChoice, Omit<MeasureOptions, "peers"> {
+  readonly names: readonly string[];
+  readonly scale?: Scale;
+  readonly peers: boolean;
+}
+
+export type Progress =
+  | { readonly type: "device"; readonly description: string; readonly scale: Scale }
+  | { readonly type: "workload"; readonly measurements: readonly Measurement[] };
+
+/** Runs in Node, or in a browser's worker. */
+export async function runSession(
+  request: Request,
+  report: (progress: Progress) => void,
+  loadPeers: () => Promise<Peer[]> = async () => [],
+): Promise<void> {
+  const device = await useDevice(request);
+  const { description, software } = deviceInfo(device);
+  const scale = request.scale ?? (device === "cpu" || software ? "small" : "full");
+  const workloads = selectWorkloads(scale, request.names);
+  report({ type: "device", description, scale });
+  const peers = await loadPeers();
+  for (const workload of workloads)
+    report({ type: "workload", measurements: await measure(workload, { ...request, peers }) });
+}
