@@ -1,0 +1,33 @@
+import { existsSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { runCommand, UsageError } from "../support/cli.ts";
+import { conclude, runSteps } from "../support/steps.ts";
+
+const USAGE = `Usage: npm run check:corpus -- FOLDER
+
+Runs the checks that need the recordings and data sets of FOLDER (its conformance/ and data/).`;
+
+/** The slowest first, since they run side by side. A new check needs one line here. */
+function checks(folder: string): string[] {
+  const replay = (what: string): string =>
+    `npm run --silent conformance -- ${folder}/conformance/${what} --known-failures scripts/conformance/known-failures.txt`;
+  const script = (name: string, data: string): string =>
+    `node scripts/run.js scripts/checks/${name}.ts ${folder}/data/${data}`;
+  const bothModes = (command: string): string[] => [`${command} --compile`, command];
+  return [
+    ...bothModes(replay("ops --tier 2 --device webgpu")),
+    ...bothModes(replay("models --device webgpu")),
+    ...bothModes(replay("ops --tier 2")),
+    ...bothModes(replay("models")),
+    ...bothModes(script("character-gpt", "tinyshakespeare.txt")),
+  ];
+}
+
+await runCommand(USAGE, async () => {
+  const folder = process.argv[2];
+  if (!folder || !existsSync(`${folder}/conformance`))
+    throw new UsageError("Name the folder that holds conformance/ and data/.");
+  // The checks already fill the cores.
+  process.env.OMP_NUM_THREADS = "1";
+  return conclude(await runSteps(checks(JSON.stringify(folder)), Math.max(2, Math.min(availableParallelism(), 8))));
+});
