@@ -109,6 +109,12 @@ defineOp({
 });
 defineOp({
   ...arange,
+  // As in Python, a bool is an integer.
+  params: { start: p.bool, end: p.bool, step: p.flag(true), ...p.factory },
+  decompose: ({ start, end, step, dtype }) => wholeRange(Number(start), Number(end), Number(step), dtype),
+});
+defineOp({
+  ...arange,
   params: { end: p.size, ...p.factory },
   decompose: ({ end, dtype }) => wholeRange(0, end, 1, dtype),
 });

@@ -3,9 +3,9 @@ import { expect } from "vitest";
 import { subscribe } from "../core/events.ts";
 import type { DeviceName } from "../core/modes.ts";
 import * as torch from "../index.ts";
-import { createReferenceBackend } from "../runtime/reference/index.ts";
 import "../runtime/webgpu/testing/software-adapter.ts";
-import { deviceNamed, installBackend } from "../tensor/devices.ts";
+
+export { onReference } from "./reference.ts";
 
 /** The CPU, and WebGPU on a software adapter unless a real one is configured. */
 export const DEVICES: readonly DeviceName[] = (await torch.init()).filter((name) => name !== "mps");
@@ -36,17 +36,6 @@ export const SETUPS: readonly { device: DeviceName; mode: "eager" | "compiled"; 
     { device, mode: "compiled" as const, wrap: compileStrictly },
   ],
 );
-
-/** Runs `body` with the plain interpreter as the CPU device. */
-export async function onReference<T>(body: () => T | Promise<T>): Promise<T> {
-  const real = deviceNamed("cpu");
-  installBackend("cpu", createReferenceBackend());
-  try {
-    return await torch.device("cpu", body);
-  } finally {
-    installBackend("cpu", real.backend, real);
-  }
-}
 
 /** Compares with numbers in row-major order, nested or flat. NaN matches NaN, and an infinity itself. */
 export async function expectClose(

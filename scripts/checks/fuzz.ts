@@ -1,0 +1,39 @@
+/**
+ * Usage: fuzz.ts [--from SEED] [--count N] [--devices cpu,webgpu] [--write FILE | --against FILE]
+ * Compares random programs, compiled, with the reference interpreter. `--write` saves programs for
+ * scripts/record/programs.py, and `--against` compares eager and compiled results with what that recorded.
+ */
+import { readFileSync, writeFileSync } from "node:fs";
+import { parseArgs } from "node:util";
+import { gunzipSync } from "node:zlib";
+import { fuzz } from "../../engine/capture/testing/fuzz.ts";
+import { generateProgram } from "../../engine/capture/testing/generator.ts";
+import { findDifference, type Outcome, type RandomProgram, runProgram } from "../../engine/capture/testing/programs.ts";
+import * as torch from "../../engine/index.ts";
+import "../../engine/runtime/webgpu/testing/software-adapter.ts";
+
+const text = { type: "string" } as const;
+const { values: options } = parseArgs({ options: { from: text, count: text, devices: text, write: text, against: text } });
+const seeds = Array.from({ length: Number(options.count ?? 200) }, (_, index) => Number(options.from ?? 0) + index);
+const devices = options.devices === "cpu" ? (["cpu"] as const) : (await torch.init()).filter((name) => (options.devices ?? "cpu,webgpu").includes(name));
+let [passed, failed] = [0, 0];
+
+function report(faults: readonly string[]): void {
+  if (faults.length === 0) passed++;
+  else if (failed++ < 8) console.log(`${faults[0]}\n`);
+}
+
+if (options.write) {
+  const programs: RandomProgram[] = [];
+  for (const seed of seeds) programs.push(await generateProgram(seed));
+  writeFileSync(options.write, JSON.stringify(programs));
+} else if (options.against) {
+  const recorded: { program: RandomProgram; results: Outcome[][] }[] = JSON.parse(gunzipSync(readFileSync(options.against)).toString());
+  for (const { program, results } of recorded) {
+    const differences = [findDifference(program, await runProgram(program), results), findDifference(program, await runProgram(program, {}), results)];
+    report(differences.flatMap((difference, mode) => (difference ? [`${["eager", "compiled"][mode]}: ${difference}\n${JSON.stringify(program)}`] : [])));
+  }
+} else for (const seed of seeds) report(await fuzz(seed, devices));
+
+if (!options.write) console.log(`${passed} passed, ${failed} failed`);
+process.exitCode = failed > 0 ? 1 : 0;
