@@ -39,6 +39,7 @@ import "./patches.ts";
 import "./pooling.ts";
 import "./products.ts";
 import "./random.ts";
+import "./recurrent.ts";
 import "./reductions.ts";
 import "./repeats.ts";
 import "./sampling.ts";

@@ -141,7 +141,8 @@ function attend(args: Attention, batchFirst: boolean): [output: Value, weights: 
   const hiding = merged && pad(merged, merged.ndim - 1, 0, added);
   const dropout = args.training ? args.dropout_p : 0;
 
-  let [mixed, weights]: [Value, Value | null] = [value, null];
+  let mixed: Value;
+  let weights: Value | null = null;
   if (args.need_weights) {
     const scores = matmul({ input: query.mul(Math.sqrt(heads / width)), other: key.transpose(2, 3) });
     weights = softmax({ input: hiding ? scores.add(asBias(hiding).to(scores.dtype)) : scores, dim: -1 });

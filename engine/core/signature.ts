@@ -1,0 +1,61 @@
+/** PyTorch's calling convention for constructors and library functions: by position, or by name in a last object. */
+import { check } from "./errors.ts";
+import { isPlainObject } from "./tree.ts";
+
+/**
+ * A function that returns its parameters under their names and in their order, such as
+ * `(size: number, bias = true) => ({ size, bias })`. Those without a default are required.
+ */
+export type Signature = (...values: never[]) => object;
+
+/** Marks a function as a signature, whose result type is best left to be inferred. */
+export const defineSignature = <S extends Signature>(signature: S): S => signature;
+
+type Prefixes<T extends unknown[]> = T extends [...infer Head, unknown] ? T | Prefixes<Head> : T;
+
+/** What a caller may pass. `Named` adds parameters that are only given by name. */
+export type Call<S extends Signature, Named = unknown> =
+  Parameters<S> | [...Prefixes<Required<Parameters<S>>>, options: Partial<ReturnType<S> & Named>];
+
+/** `named` holds the defaults of further parameters, which follow those of the signature. */
+export function bindCall<S extends Signature, Named extends object>(
+  callee: string,
+  signature: S,
+  args: readonly unknown[],
+  named: Named = {} as Named,
+): ReturnType<S> & Named {
+  const bound: Record<string, unknown> = { ...signature(), ...(named as object) };
+  const names = Object.keys(bound);
+  const last = args.at(-1);
+  const [positional, options]: [readonly unknown[], Record<string, unknown>] = isPlainObject(last)
+    ? [args.slice(0, -1), last]
+    : [args, {}];
+  check(
+    positional.length <= names.length,
+    () => `${callee}: too many arguments; its parameters are (${names.join(", ")})`,
+  );
+  for (const name of Object.keys(options)) {
+    check(
+      names.includes(name),
+      () => `${callee}: unknown parameter "${name}"; its parameters are (${names.join(", ")})`,
+    );
+    check(positional[names.indexOf(name)] === undefined, () => `${callee}: ${name} is given by position and by name`);
+  }
+  names.forEach((name, position) => {
+    const value = positional[position] === undefined ? options[name] : positional[position];
+    const isFlag = typeof bound[name] === "boolean";
+    check(
+      !isFlag || value === undefined || typeof value === "boolean",
+      () => `${callee}: ${name} must be true or false`,
+    );
+    if (value !== undefined) bound[name] = value;
+    check(bound[name] !== undefined, () => `${callee}: the argument ${name} is missing`);
+  });
+  return bound as ReturnType<S> & Named;
+}
+
+/** A function that binds its arguments by `signature`. */
+export const withSignature =
+  <S extends Signature, R>(callee: string, signature: S, body: (args: ReturnType<S>) => R): ((...args: Call<S>) => R) =>
+  (...args) =>
+    body(bindCall(callee, signature, args));

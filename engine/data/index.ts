@@ -1,0 +1,11 @@
+/** `torch.utils.data`. */
+export { ConcatDataset, Dataset, IterableDataset, random_split, Subset, TensorDataset } from "./datasets.ts";
+export { DataLoader, default_collate } from "./loader.ts";
+export {
+  BatchSampler,
+  RandomSampler,
+  Sampler,
+  SequentialSampler,
+  SubsetRandomSampler,
+  WeightedRandomSampler,
+} from "./samplers.ts";

@@ -1,0 +1,254 @@
+import { check, IndexError } from "../core/errors.ts";
+import { range } from "../core/layout.ts";
+import { isPlainObject } from "../core/tree.ts";
+import { describeValue } from "../tensor/bind.ts";
+import { Tensor } from "../tensor/index.ts";
+import { Module } from "./module.ts";
+import { Parameter } from "./parameter.ts";
+
+/** A module from one tensor to another: what a container holds, unless its type says more. */
+export interface Block extends Module {
+  forward(input: Tensor, ...rest: never[]): Tensor;
+}
+
+type Entries<T> = Readonly<Record<string, T>> | Iterable<readonly [string, T]>;
+
+const entriesOf = <T>(entries: Entries<T>): (readonly [string, T])[] =>
+  Symbol.iterator in entries ? [...entries] : Object.entries(entries);
+
+/** Holds its items as fields, so that they register themselves, and remembers their order. */
+abstract class Container<T> extends Module {
+  protected _keys: string[] = [];
+
+  override get length(): number {
+    return this._keys.length;
+  }
+
+  /** Checks an item, and gives what to hold for it. */
+  protected accept(item: T): T {
+    check(item instanceof Module, () => `${this.constructor.name} holds modules, but got ${describeValue(item)}`);
+    return item;
+  }
+
+  protected put(key: string, item: T): void {
+    const isNew = !this._keys.includes(key);
+    check(key !== "" && !key.includes("."), () => `a name must not be empty or contain ".", but got "${key}"`);
+    check(
+      !isNew || !(key in this),
+      () => `${this.constructor.name} has a member "${key}" of its own: choose another name`,
+    );
+    Reflect.set(this, key, this.accept(item));
+    if (isNew) this._keys.push(key);
+  }
+
+  protected contents(): T[] {
+    return this._keys.map((key) => Reflect.get(this, key) as T);
+  }
+
+  protected replaceAll(entries: Iterable<readonly [string, T]>): void {
+    for (const key of this._keys.splice(0)) Reflect.deleteProperty(this, key);
+    for (const [key, item] of entries) this.put(key, item);
+  }
+
+  override add_module<M extends Module | null>(name: string, module: M): M {
+    this.put(name, module as unknown as T);
+    return module;
+  }
+}
+
+const numbered = <T>(items: Iterable<T>): [string, T][] => [...items].map((item, index) => [String(index), item]);
+
+abstract class List<T> extends Container<T> implements Iterable<T> {
+  [index: number]: T;
+
+  [Symbol.iterator](): Iterator<T> {
+    return this.contents().values();
+  }
+
+  private place(index: number, limit = this.length): number {
+    if (!Number.isInteger(index) || index < -this.length || index >= limit) {
+      throw new IndexError(`index ${index} is out of range for a ${this.constructor.name} of length ${this.length}`);
+    }
+    return index < 0 ? index + this.length : index;
+  }
+
+  /** `index` may be negative. */
+  at(index: number): T {
+    return this.contents()[this.place(index)];
+  }
+
+  map<R>(fn: (item: T, index: number) => R): R[] {
+    return this.contents().map(fn);
+  }
+
+  append(item: T): this {
+    this.put(String(this.length), item);
+    return this;
+  }
+
+  extend(items: Iterable<T>): this {
+    for (const item of [...items]) this.append(item);
+    return this;
+  }
+
+  insert(index: number, item: T): this {
+    this.replaceAll(numbered(this.contents().toSpliced(this.place(index, this.length + 1), 0, this.accept(item))));
+    return this;
+  }
+
+  pop(index = -1): T {
+    const items = this.contents();
+    const [item] = items.splice(this.place(index), 1);
+    this.replaceAll(numbered(items));
+    return item;
+  }
+}
+
+/** Passes its input through its modules in turn. They may be named: `new Sequential({ conv, relu })`. */
+export class Sequential extends List<Block> {
+  constructor(...modules: Module[] | [named: Readonly<Record<string, Module>> | ReadonlyMap<string, Module>]) {
+    super();
+    const [first] = modules;
+    const isNamed = modules.length === 1 && (isPlainObject(first) || first instanceof Map);
+    this.replaceAll(isNamed ? entriesOf(first as Entries<Block>) : numbered(modules as Block[]));
+  }
+
+  /** Python's `modules[start:end]`; it shares the modules. */
+  slice(start?: number, end?: number): Sequential {
+    return new Sequential(new Map(this._keys.slice(start, end).map((key) => [key, Reflect.get(this, key) as Module])));
+  }
+
+  override forward(input: Tensor): Tensor {
+    let output = input;
+    for (const module of this.contents()) output = module(output);
+    return output;
+  }
+}
+
+/** A list of modules. */
+export class ModuleList<T extends Module = Block> extends List<T> {
+  constructor(modules: Iterable<T> = []) {
+    super();
+    check(Symbol.iterator in Object(modules), "ModuleList takes one array of modules");
+    this.extend(modules);
+  }
+
+  /** Python's `modules[start:end]`; it shares the modules. */
+  slice(start?: number, end?: number): ModuleList<T> {
+    return new ModuleList(this.contents().slice(start, end));
+  }
+
+  /** @internal Neighbours that print alike share a line. */
+  override childLines(): string[] {
+    const texts = this.map((module) => module.toString());
+    const starts = range(texts.length).filter((index) => texts[index] !== texts[index - 1]);
+    return starts.map((start, run) => {
+      const count = (starts[run + 1] ?? texts.length) - start;
+      return count === 1
+        ? `(${start}): ${texts[start]}`
+        : `(${start}-${start + count - 1}): ${count} x ${texts[start]}`;
+    });
+  }
+}
+
+function asParameter(item: unknown): Parameter {
+  check(item instanceof Tensor, () => `expected a parameter, but got ${describeValue(item)}`);
+  return item instanceof Parameter ? item : new Parameter(item);
+}
+
+const describeParameters = (module: Module): string[] =>
+  module
+    .named_parameters()
+    .map(([name, { dtype, shape }]) => `(${name}): Parameter containing: [torch.${dtype} of size ${shape.join("x")}]`);
+
+/** A list of parameters. A plain tensor becomes one. */
+export class ParameterList extends List<Parameter> {
+  constructor(values: Iterable<Tensor> = []) {
+    super();
+    this.extend(values);
+  }
+
+  protected override accept(item: Tensor): Parameter {
+    return asParameter(item);
+  }
+
+  /** @internal */
+  override childLines(): string[] {
+    return describeParameters(this);
+  }
+}
+
+class Dictionary<T> extends Container<T> implements Iterable<string> {
+  constructor(entries: Entries<T> = {}) {
+    super();
+    this.update(entries);
+  }
+
+  [Symbol.iterator](): Iterator<string> {
+    return this.keys().values();
+  }
+
+  has(key: string): boolean {
+    return this._keys.includes(key);
+  }
+
+  get(key: string): T {
+    check(this.has(key), () => `${this.constructor.name} has no "${key}", only ${this._keys.join(", ")}`);
+    return Reflect.get(this, key) as T;
+  }
+
+  set(key: string, item: T): this {
+    this.put(key, item);
+    return this;
+  }
+
+  update(entries: Entries<T>): void {
+    for (const [key, item] of entriesOf(entries)) this.put(key, item);
+  }
+
+  keys(): string[] {
+    return [...this._keys];
+  }
+
+  values(): T[] {
+    return this.contents();
+  }
+
+  items(): [key: string, item: T][] {
+    return this._keys.map((key) => [key, this.get(key)]);
+  }
+
+  pop(key: string): T {
+    const item = this.get(key);
+    this.replaceAll(this.items().filter(([name]) => name !== key));
+    return item;
+  }
+
+  clear(): void {
+    this.replaceAll([]);
+  }
+}
+
+/** The entries that it was made with are also its fields, each with its own type. */
+interface DictionaryClass<Item> {
+  new <E extends Record<string, Item> = Record<never, Item>>(
+    entries?: E,
+  ): Dictionary<[keyof E] extends [never] ? Item : E[keyof E]> & E;
+  new <T extends Item>(entries: Iterable<readonly [string, T]>): Dictionary<T>;
+}
+
+/** Modules by name: `dict.name` or `dict.get(name)`. */
+export const ModuleDict = class ModuleDict extends Dictionary<Module> {} as DictionaryClass<Module>;
+export type ModuleDict<T extends Module = Block> = Dictionary<T>;
+
+/** Parameters by name: `dict.name` or `dict.get(name)`. A plain tensor becomes a parameter. */
+export const ParameterDict = class ParameterDict extends Dictionary<Parameter> {
+  protected override accept(item: Tensor): Parameter {
+    return asParameter(item);
+  }
+
+  override childLines(): string[] {
+    return describeParameters(this);
+  }
+} as DictionaryClass<Tensor>;
+export type ParameterDict = Dictionary<Parameter>;

@@ -1,0 +1,247 @@
+import * as F from "../tensor/generated/nn.functional.ts";
+import type { Tensor } from "../tensor/index.ts";
+import { layer, type PerAxis, type Rank, tuple } from "./layer.ts";
+
+type Stride = PerAxis | null;
+
+export abstract class _MaxPoolNd extends layer(
+  (
+    kernel_size: PerAxis,
+    stride: Stride = null,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    return_indices = false,
+    ceil_mode = false,
+  ) => ({ kernel_size, stride, padding, dilation, return_indices, ceil_mode }),
+  "kernel_size stride padding dilation ceil_mode",
+) {
+  override stride = this.given.stride ?? this.kernel_size;
+  protected abstract get rank(): Rank;
+
+  /** With `return_indices`, the result is the pair [values, indices]. */
+  override forward(input: Tensor): Tensor {
+    return F[`max_pool${this.rank}d`](
+      input,
+      this.kernel_size,
+      this.stride,
+      this.padding,
+      this.dilation,
+      this.ceil_mode,
+      this.return_indices,
+    );
+  }
+}
+
+export abstract class _MaxUnpoolNd extends layer(
+  (kernel_size: PerAxis, stride: Stride = null, padding: PerAxis = 0) => ({ kernel_size, stride, padding }),
+  "kernel_size stride padding",
+) {
+  override kernel_size = tuple(this.given.kernel_size, this.rank);
+  override stride = tuple(this.given.stride ?? this.kernel_size, this.rank);
+  override padding = tuple(this.given.padding, this.rank);
+
+  protected get rank(): Rank {
+    return 1;
+  }
+
+  override forward(
+    input: Tensor,
+    indices: Tensor,
+    output_size: readonly number[] | { output_size: readonly number[] } | null = null,
+  ): Tensor {
+    const options = output_size && "output_size" in output_size ? output_size : { output_size };
+    return F[`max_unpool${this.rank}d`](input, indices, this.kernel_size, this.stride, this.padding, options);
+  }
+}
+
+export abstract class _AvgPoolNd extends layer(
+  (
+    kernel_size: PerAxis,
+    stride: Stride = null,
+    padding: PerAxis = 0,
+    ceil_mode = false,
+    count_include_pad = true,
+    divisor_override: number | null = null,
+  ) => ({ kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override }),
+  "kernel_size stride padding",
+) {
+  override stride = this.given.stride ?? this.kernel_size;
+  protected abstract get rank(): Rank;
+
+  override forward(input: Tensor): Tensor {
+    return F[`avg_pool${this.rank}d`](
+      input,
+      this.kernel_size,
+      this.stride,
+      this.padding,
+      this.ceil_mode,
+      this.count_include_pad,
+      this.divisor_override,
+    );
+  }
+}
+
+export abstract class _LPPoolNd extends layer(
+  (norm_type: number, kernel_size: PerAxis, stride: Stride = null, ceil_mode = false) => ({
+    norm_type,
+    kernel_size,
+    stride,
+    ceil_mode,
+  }),
+  "norm_type kernel_size stride ceil_mode",
+) {
+  protected abstract get rank(): Rank;
+
+  override forward(input: Tensor): Tensor {
+    return F[`lp_pool${this.rank}d`](input, this.norm_type, this.kernel_size, this.stride, this.ceil_mode);
+  }
+}
+
+/** Null keeps the size of the input. */
+type OutputSize = number | readonly (number | null)[];
+
+export abstract class _AdaptiveAvgPoolNd extends layer((output_size: OutputSize) => ({ output_size }), "output_size") {
+  protected abstract get rank(): Rank;
+
+  override forward(input: Tensor): Tensor {
+    return F[`adaptive_avg_pool${this.rank}d`](input, this.output_size);
+  }
+}
+
+export abstract class _AdaptiveMaxPoolNd extends layer(
+  (output_size: OutputSize, return_indices = false) => ({ output_size, return_indices }),
+  "output_size",
+) {
+  protected abstract get rank(): Rank;
+
+  /** With `return_indices`, the result is the pair [values, indices]. */
+  override forward(input: Tensor): Tensor {
+    return F[`adaptive_max_pool${this.rank}d`](input, this.output_size, this.return_indices);
+  }
+}
+
+/** The largest value of each window of a sequence. */
+export class MaxPool1d extends _MaxPoolNd {
+  protected override get rank(): Rank {
+    return 1;
+  }
+}
+
+/** The largest value of each window of an image. */
+export class MaxPool2d extends _MaxPoolNd {
+  protected override get rank(): Rank {
+    return 2;
+  }
+}
+
+/** The largest value of each window of a volume. */
+export class MaxPool3d extends _MaxPoolNd {
+  protected override get rank(): Rank {
+    return 3;
+  }
+}
+
+/** Puts pooled maxima back at their positions in a sequence. */
+export class MaxUnpool1d extends _MaxUnpoolNd {
+  protected override get rank(): Rank {
+    return 1;
+  }
+}
+
+/** Puts pooled maxima back at their positions in an image. */
+export class MaxUnpool2d extends _MaxUnpoolNd {
+  protected override get rank(): Rank {
+    return 2;
+  }
+}
+
+/** Puts pooled maxima back at their positions in a volume. */
+export class MaxUnpool3d extends _MaxUnpoolNd {
+  protected override get rank(): Rank {
+    return 3;
+  }
+}
+
+/** The mean of each window of a sequence. */
+export class AvgPool1d extends _AvgPoolNd {
+  protected override get rank(): Rank {
+    return 1;
+  }
+}
+
+/** The mean of each window of an image. */
+export class AvgPool2d extends _AvgPoolNd {
+  protected override get rank(): Rank {
+    return 2;
+  }
+}
+
+/** The mean of each window of a volume. */
+export class AvgPool3d extends _AvgPoolNd {
+  protected override get rank(): Rank {
+    return 3;
+  }
+}
+
+/** The p-norm of each window of a sequence. */
+export class LPPool1d extends _LPPoolNd {
+  protected override get rank(): Rank {
+    return 1;
+  }
+}
+
+/** The p-norm of each window of an image. */
+export class LPPool2d extends _LPPoolNd {
+  protected override get rank(): Rank {
+    return 2;
+  }
+}
+
+/** The p-norm of each window of a volume. */
+export class LPPool3d extends _LPPoolNd {
+  protected override get rank(): Rank {
+    return 3;
+  }
+}
+
+/** Averages a sequence down to a given size. */
+export class AdaptiveAvgPool1d extends _AdaptiveAvgPoolNd {
+  protected override get rank(): Rank {
+    return 1;
+  }
+}
+
+/** Averages an image down to a given size. */
+export class AdaptiveAvgPool2d extends _AdaptiveAvgPoolNd {
+  protected override get rank(): Rank {
+    return 2;
+  }
+}
+
+/** Averages a volume down to a given size. */
+export class AdaptiveAvgPool3d extends _AdaptiveAvgPoolNd {
+  protected override get rank(): Rank {
+    return 3;
+  }
+}
+
+/** Takes maxima of a sequence down to a given size. */
+export class AdaptiveMaxPool1d extends _AdaptiveMaxPoolNd {
+  protected override get rank(): Rank {
+    return 1;
+  }
+}
+
+/** Takes maxima of an image down to a given size. */
+export class AdaptiveMaxPool2d extends _AdaptiveMaxPoolNd {
+  protected override get rank(): Rank {
+    return 2;
+  }
+}
+
+/** Takes maxima of a volume down to a given size. */
+export class AdaptiveMaxPool3d extends _AdaptiveMaxPoolNd {
+  protected override get rank(): Rank {
+    return 3;
+  }
+}

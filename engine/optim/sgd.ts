@@ -1,0 +1,40 @@
+import { check } from "../core/errors.ts";
+import type { Value } from "../prims/index.ts";
+import { fusedOptimizer } from "./fused-optimizer.ts";
+import { decayed, defineRule } from "./rule.ts";
+
+/** Stochastic gradient descent, with optional momentum. */
+export class SGD extends fusedOptimizer({
+  signature: (lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false) => ({
+    lr,
+    momentum,
+    dampening,
+    weight_decay,
+    nesterov,
+  }),
+  rule: defineRule({
+    name: "sgd_step",
+    numbers: ["lr", "momentum", "intake", "weight_decay"],
+    flags: ["decays", "nesterov"],
+    update: (tensors, numbers, flags): Value => {
+      const { param, slots } = tensors;
+      let direction = decayed(tensors, numbers, flags);
+      if (slots.momentum_buffer) {
+        const buffer = (slots.momentum_buffer = slots.momentum_buffer
+          .mul(numbers.momentum)
+          .add(direction.mul(numbers.intake)));
+        direction = flags.nesterov ? direction.add(buffer.mul(numbers.momentum)) : buffer;
+      }
+      return param.sub(direction.mul(numbers.lr));
+    },
+  }),
+  plan: ({ lr, momentum, dampening, weight_decay, nesterov }, state) => {
+    check(!nesterov || (momentum > 0 && dampening === 0), "SGD: nesterov needs a momentum, and no dampening");
+    return {
+      slots: { ...(momentum !== 0 && { momentum_buffer: 0 }) },
+      // The buffer starts as the whole first gradient.
+      numbers: { lr, momentum, intake: state.momentum_buffer ? 1 - dampening : 1, weight_decay },
+      flags: { decays: weight_decay !== 0, nesterov },
+    };
+  },
+}) {}

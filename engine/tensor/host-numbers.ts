@@ -1,0 +1,11 @@
+import { check } from "../core/errors.ts";
+import { decodeElements } from "../core/host-array.ts";
+import type { Tensor } from "./tensor.ts";
+import { readElementsNow } from "./transfer.ts";
+
+/** The elements of a CPU tensor, with no wait: for lengths, counts and orders that library code needs as numbers. */
+export function hostNumbers(tensor: Tensor, what = "the tensor"): number[] {
+  const elements = readElementsNow(tensor, `${what} is read as numbers`);
+  check(elements, () => `${what} must be on the CPU, but is on ${tensor.device}: use await t.cpu()`);
+  return Array.from<number | bigint, number>(decodeElements(elements, tensor.dtype), Number);
+}
