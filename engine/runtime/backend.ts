@@ -61,6 +61,8 @@ export interface Launch {
   /** Settles when its code is built. `run` need not wait: its work stays in the queue until then. */
   readonly ready: Promise<void>;
   listings(): Listing[];
+  /** Times other ways to run it, on scratch memory, and keeps the fastest. `warmup` calls it. */
+  tune?(): Promise<void>;
 }
 
 /** A runtime together with the code generators and templates that serve it. */

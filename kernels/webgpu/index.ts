@@ -7,6 +7,7 @@ import { generatedRecipe } from "./generated-loops.ts";
 import { attentionRecipe } from "./attention/index.ts";
 import { blockRecipe } from "./block-kernels.ts";
 import { matmulRecipe } from "./matmul/index.ts";
+import { MatmulTuner } from "./matmul/tune.ts";
 import { PROFILES, type Profile } from "./profiles.ts";
 import { scanRecipe } from "./scan.ts";
 import { sortRecipe } from "./sort.ts";
@@ -47,5 +48,13 @@ export function recipeOf(
 export async function createWebGpuBackend(options: WebGpuOptions = {}): Promise<WebGpuBackend | null> {
   const runtime = await WebGpuRuntime.create(options);
   if (!runtime) return null;
-  return { runtime, prepare: (kernel, sizes) => runtime.createLaunch(recipeOf(kernel, sizes, runtime.capabilities)) };
+  const { capabilities } = runtime;
+  const tuner = new MatmulTuner(runtime, PROFILES[capabilities.family]);
+  return {
+    runtime,
+    prepare: (kernel, sizes) =>
+      kernel.kind === "matmul"
+        ? tuner.prepare(kernel, sizes)
+        : runtime.createLaunch(recipeOf(kernel, sizes, capabilities)),
+  };
 }

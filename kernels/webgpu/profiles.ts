@@ -79,7 +79,7 @@ const NVIDIA: Profile = {
   ],
 };
 
-const SOFTWARE_ATTENTION: AttentionTile = { ...attentionTile([16, 16, 8], [4, 4], 32), rolled: true };
+const SOFTWARE_ATTENTION: AttentionTile = { ...attentionTile([16, 16, 4], [4, 4], 32), rolled: true };
 
 /** The time goes into compiling, so all is small and stays in loops. */
 const SOFTWARE: Profile = {
@@ -89,7 +89,7 @@ const SOFTWARE: Profile = {
   storeCost: 4,
   threads: 64,
   loadsInFlight: 1,
-  matmul: [{ tile: { ...registerTile([32, 32, 16], [4, 4], "none"), rolled: true }, rate: 1 }],
+  matmul: [{ tile: { ...registerTile([32, 32, 8], [4, 4], "none"), rolled: true }, rate: 1 }],
   matrixMatmul: [],
   attention: [SOFTWARE_ATTENTION],
   attentionBackward: [SOFTWARE_ATTENTION],

@@ -71,10 +71,11 @@ export function matmulRecipe(
   sizes: readonly number[],
   capabilities: GpuCapabilities,
   profile: Profile,
+  plan?: Plan,
 ): Recipe {
   const problem = problemOf(kernel, sizes);
   const recipe = new RecipeBuilder(kernel, sizes, capabilities);
   if (isThin(problem)) addThinPlan(recipe, kernel, problem, thinPlanFor(problem, profile));
-  else addPlan(recipe, kernel, problem, plansFor(problem, capabilities, profile)[0]);
+  else addPlan(recipe, kernel, problem, plan ?? plansFor(problem, capabilities, profile)[0]);
   return recipe.finish();
 }

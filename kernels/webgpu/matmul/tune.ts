@@ -1,0 +1,112 @@
+import { kernelKey, resolveExtent } from "../../../engine/ir/kernel.ts";
+import type { DeviceBuffer, Launch } from "../../../engine/runtime/backend.ts";
+import type { WebGpuRuntime } from "../../../engine/runtime/webgpu/runtime.ts";
+import type { Profile } from "../profiles.ts";
+import { matmulRecipe } from "./index.ts";
+import { type Plan, plansFor } from "./plan.ts";
+import { type MatmulKernel, problemOf } from "./problem.ts";
+import { isThin } from "./thin.ts";
+
+const CANDIDATES = 4;
+const TRIALS = 3;
+/** A trial repeats its launch until it lasts this long, which hides the round trip and the clock's steps. */
+const TRIAL_MILLISECONDS = 4;
+const MOST_REPEATS = 256;
+/** A rival must beat the table's choice by this much, or noise would decide. */
+const MARGIN = 0.95;
+
+/** The best plan of each of the most promising tiles, and the best tile's runner-up. */
+function candidatesOf(plans: readonly Plan[]): Plan[] {
+  const firstOfTile = plans.filter((plan, i) => plans.findIndex(({ tile }) => tile === plan.tile) === i);
+  const runnerUp = plans.find((plan, i) => i > 0 && plan.tile === plans[0].tile);
+  const all = [...firstOfTile.slice(0, CANDIDATES - 1), ...(runnerUp ? [runnerUp] : [])];
+  return all.filter(({ cost }) => cost < 2 * plans[0].cost);
+}
+
+/** How many elements of a buffer the loop reaches. WebGPU clamps the accesses that this misses. */
+function spanOf({ loop }: MatmulKernel, sizes: readonly number[], buffer: number): number {
+  const ends = loop.body.map((access) => {
+    if (!("buffer" in access) || access.buffer !== buffer) return 0;
+    return access.index.strides.reduce<number>(
+      (end, stride, axis) =>
+        end + Math.max(0, resolveExtent(stride, sizes) * (resolveExtent(loop.axes[axis].extent, sizes) - 1)),
+      resolveExtent(access.index.offset, sizes) + 1,
+    );
+  });
+  return Math.max(1, ...ends);
+}
+
+/** Prepares products from the profile's tables, and refines that choice by measurement when asked to. */
+export class MatmulTuner {
+  private readonly winners = new Map<string, Promise<Plan | undefined>>();
+  /** Measurements take turns, though their pipelines are built together. */
+  private turn: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly runtime: WebGpuRuntime,
+    private readonly profile: Profile,
+  ) {}
+
+  prepare(kernel: MatmulKernel, givenSizes: readonly number[]): Launch {
+    const sizes = [...givenSizes];
+    let launch = this.launchOf(kernel, sizes);
+    return {
+      run: (buffers, scalars, tag) => launch.run(buffers, scalars, tag),
+      get ready() {
+        return launch.ready;
+      },
+      listings: () => launch.listings(),
+      tune: async () => {
+        const key = `${sizes} ${kernelKey(kernel)}`;
+        if (!this.winners.has(key)) this.winners.set(key, this.findWinner(kernel, sizes));
+        const winner = await this.winners.get(key);
+        if (winner) launch = this.launchOf(kernel, sizes, winner);
+      },
+    };
+  }
+
+  private launchOf(kernel: MatmulKernel, sizes: readonly number[], plan?: Plan): Launch {
+    return this.runtime.createLaunch(matmulRecipe(kernel, sizes, this.runtime.capabilities, this.profile, plan));
+  }
+
+  private async findWinner(kernel: MatmulKernel, sizes: readonly number[]): Promise<Plan | undefined> {
+    const { runtime, profile } = this;
+    const problem = problemOf(kernel, sizes);
+    // Trials run on memory of any content, which is no place to find indices.
+    if (isThin(problem) || kernel.loop.body.some(({ op }) => op === "bound")) return undefined;
+    const plans = candidatesOf(plansFor(problem, runtime.capabilities, profile));
+    if (plans.length < 2 || plans[0].cost < profile.dispatchCost) return undefined;
+    const launches = plans.map((plan) => this.launchOf(kernel, sizes, plan));
+    await Promise.all(launches.map(({ ready }) => ready));
+    const measured = this.turn.then(() => this.measure(kernel, sizes, launches));
+    this.turn = measured.catch(() => {});
+    const times = await measured;
+    const best = Math.min(...times);
+    return best < MARGIN * times[0] ? plans[times.indexOf(best)] : undefined;
+  }
+
+  private async measure(kernel: MatmulKernel, sizes: readonly number[], launches: Launch[]): Promise<number[]> {
+    const { runtime } = this;
+    const buffers: DeviceBuffer[] = [];
+    const scalars = kernel.scalars.map(() => 1);
+    const time = async (launch: Launch, repeats: number): Promise<number> => {
+      const start = performance.now();
+      for (let i = 0; i < repeats; i++) launch.run(buffers, scalars, -1);
+      await runtime.synchronize();
+      return performance.now() - start;
+    };
+    try {
+      kernel.buffers.forEach(({ dtype }, i) => buffers.push(runtime.allocate(spanOf(kernel, sizes, i), dtype)));
+      await time(launches[0], 1);
+      let repeats = 1;
+      while (repeats < MOST_REPEATS && (await time(launches[0], repeats)) < TRIAL_MILLISECONDS) repeats *= 2;
+      const times = launches.map(() => Infinity);
+      for (let trial = 0; trial < TRIALS; trial++) {
+        for (const [i, launch] of launches.entries()) times[i] = Math.min(times[i], await time(launch, repeats));
+      }
+      return times;
+    } finally {
+      for (const buffer of buffers) runtime.release(buffer);
+    }
+  }
+}

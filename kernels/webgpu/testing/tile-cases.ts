@@ -1,0 +1,78 @@
+import { type KernelCase, Random, attentionCase, productCase } from "../../testing/index.ts";
+import { PROFILES, type Profile } from "../profiles.ts";
+
+/** Tuning that leaves one tile to choose, and a ragged problem that spans several of them. */
+export interface TileCase {
+  readonly name: string;
+  readonly tuning: Partial<Profile>;
+  readonly testCase: KernelCase;
+}
+
+function distinct<T>(listOf: (profile: Profile) => readonly T[]): T[] {
+  const all = Object.values(PROFILES).flatMap(listOf);
+  return [...new Map(all.map((tile) => [JSON.stringify(tile), tile])).values()];
+}
+
+const nameOf = (tile: object): string => Object.values(tile).join(" ");
+
+function productFor(
+  tile: { rows: number; columns: number; depth: number },
+  dtype: "float32" | "float16",
+  random: Random,
+): KernelCase {
+  const step = random.pick([1, 4, 8]);
+  const [m, n, k] = [tile.rows, tile.columns, 2 * tile.depth].map((size) => size + step * random.integer(1, 3));
+  const layout = random.pick(["nn", "nt", "tn", "tt"] as const);
+  const epilogue = random.pick(["plain", "transposed", "accumulating"] as const);
+  return productCase(m, n, k, { layout, epilogue, dtype, slots: random.chance(0.5) });
+}
+
+function attentionFor(
+  tile: { rows: number; columns: number },
+  dtype: "float32" | "float16",
+  backward: boolean,
+  random: Random,
+): KernelCase {
+  const [queries, keys] = [tile.rows, tile.columns].map((size) => size + random.integer(1, 9));
+  const shape = [1, 2, queries, keys, random.pick([12, 24, 40])] as const;
+  return attentionCase({ shape, dtype, causal: random.chance(0.6), slots: random.chance(0.5) }, backward);
+}
+
+/** A case for each tile of every profile. With `rolled`, the steps of a slab stay a loop, which builds sooner. */
+export function registerTileCases(seed: number, rolled: boolean): TileCase[] {
+  const random = new Random(seed);
+  const shaped = <T>(tile: T): T => (rolled ? { ...tile, rolled } : tile);
+  return [
+    ...distinct(({ matmul }) => matmul.map(({ tile }) => tile)).map((tile) => ({
+      name: `matmul ${nameOf(tile)}`,
+      tuning: { matmul: [{ tile: shaped(tile), rate: 1 }] },
+      testCase: productFor(tile, "float32", random),
+    })),
+    ...(["attention", "attentionBackward"] as const).flatMap((pass) =>
+      distinct((profile) => profile[pass]).map((tile) => ({
+        name: `${pass} ${nameOf(tile)}`,
+        tuning: { [pass]: [shaped(tile)] },
+        testCase: attentionFor(tile, "float32", pass === "attentionBackward", random),
+      })),
+    ),
+  ];
+}
+
+/** The same for the tiles on subgroup matrices. */
+export function matrixTileCases(seed: number): TileCase[] {
+  const random = new Random(seed);
+  return [
+    ...distinct(({ matrixMatmul }) => matrixMatmul.map(({ tile }) => tile)).map((tile) => ({
+      name: `matmul ${nameOf(tile)}`,
+      tuning: { matmul: [], matrixMatmul: [{ tile, rate: 1 }] },
+      testCase: productFor(tile, "float16", random),
+    })),
+    ...distinct(({ matrixAttention }) => matrixAttention).flatMap((tile) =>
+      [false, true].map((backward) => ({
+        name: `attention${backward ? " backward" : ""} ${nameOf(tile)}`,
+        tuning: { matrixAttention: [tile] },
+        testCase: attentionFor(tile, "float16", backward, random),
+      })),
+    ),
+  ];
+}
