@@ -208,6 +208,7 @@ defineOp({
       () => `expected an input of shape [N, C, …] with 3 or more dimensions: ${S.show(input.sizes)}`,
     );
     check(size > 0, () => `size must be positive, but is ${size}`);
+    if (input.isEmpty) return input;
     const dtype = input.dtype === "float64" ? "float64" : "float32";
     // Integers are averaged as integers, as in PyTorch.
     const x = isFloat(input.dtype) ? input.to(dtype) : input;
