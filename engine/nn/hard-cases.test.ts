@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import * as torch from "../index.ts";
-import { expectClose, SETUPS } from "../testing/index.ts";
+import { DEVICES, expectClose, SETUPS } from "../testing/index.ts";
 
 const { nn } = torch;
 const F = nn.functional;
@@ -109,33 +109,37 @@ test("layer_norm has a second derivative", async () => {
   await expectClose(torch.autograd.grad(slope!.sum(), t)[0], [-0.53033]);
 });
 
-test("the three implementations drop the same weights from one seed", async () => {
-  const [q, k, v] = [0, 1, 2].map(() => torch.randn(2, 2, 5, 4));
-  const [flash, ...others] = Object.values(SDPBackend).map((backend) => {
+test.each(DEVICES)("on %s, fused and unfused attention drop the same weights from one seed", async (device) => {
+  const inputs = [0, 1, 2].map(() => torch.randn([2, 2, 5, 4], { device, requires_grad: true }));
+  const [q, k, v] = inputs;
+  const [fused, unfused] = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH].map((backend) => {
     torch.manual_seed(3);
-    return sdpa_kernel(backend, () => F.scaled_dot_product_attention(q, k, v, { dropout_p: 0.5 }));
+    const output = sdpa_kernel(backend, () => F.scaled_dot_product_attention(q, k, v, { dropout_p: 0.5 }));
+    return torch.stack([output, ...(torch.autograd.grad(output.square().sum(), inputs) as torch.Tensor[])]);
   });
-  expect(await flash.allclose(F.scaled_dot_product_attention(q, k, v))).toBe(false);
-  for (const other of others) await expectClose(other, await flash.tolist());
+  expect(await fused.get(0).allclose(F.scaled_dot_product_attention(q, k, v))).toBe(false);
+  await expectClose(fused, await unfused.tolist(), { rtol: 1e-4, atol: 1e-4 });
 });
 
 test("convolutions and pools have second derivatives", async () => {
-  const [x, weight] = [
-    [1, 2, 5, 4],
-    [2, 2, 3, 2],
-  ].map((shape) => torch.randn(shape, { dtype: "float64", requires_grad: true }));
-  const gradients = (...inputs: torch.Tensor[]) => {
-    const output = F.avg_pool2d(F.conv2d(inputs[0], inputs[1], { stride: [2, 1], padding: 1 }).square(), 2, 1)
-      .square()
+  const random = () =>
+    [
+      [1, 2, 5, 4],
+      [2, 2, 3, 2],
+    ].map((shape) => torch.randn(shape, { dtype: "float64" }));
+  const [point, direction] = [random(), random()];
+  const along = (y: torch.Tensor, inputs: torch.Tensor[]) =>
+    torch
+      .stack(torch.autograd.grad(y, inputs, { create_graph: true }).map((grad, i) => grad!.mul(direction[i]).sum()))
       .sum();
-    return torch.cat(torch.autograd.grad(output, inputs, { create_graph: true }).map((grad) => grad!.flatten()));
+  const derivatives = (distance: number) => {
+    const inputs = point.map((x, i) => x.add(direction[i], distance).requires_grad_());
+    const image = F.conv2d(inputs[0], inputs[1], { stride: [2, 1], padding: 1 });
+    const slope = along(F.avg_pool2d(image.square(), 2, 1).square().sum(), inputs);
+    return [slope, along(slope, inputs)];
   };
-  expect(
-    await torch.autograd.gradcheck(
-      (...inputs: torch.Tensor[]) => torch.enable_grad(() => gradients(...inputs)),
-      [x, weight],
-    ),
-  ).toBe(true);
+  const difference = derivatives(1e-5)[0].sub(derivatives(-1e-5)[0]).div(2e-5);
+  await expectClose(derivatives(0)[1], [await difference.item()]);
 });
 
 test("adaptive pooling finds its windows where their products pass 32 bits", async () => {

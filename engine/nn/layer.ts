@@ -20,7 +20,7 @@ const HIDDEN = ["bias", "weight", "pos_weight", "_weight", "device", "dtype"] as
 
 /** Settings that Python holds as floats, and so prints with a point. */
 const FLOATS = new Set(
-  "alpha beta dropout eps k lambd lower max_norm max_val min_val momentum negative_slope p scale_factor upper value".split(
+  "alpha beta dropout eps k lambd lower max_norm max_val min_val momentum negative_slope p scale_factor threshold upper value".split(
     " ",
   ),
 );

@@ -164,6 +164,10 @@ export class MaxUnpool3d extends _MaxUnpoolNd {
 
 /** The mean of each window of a sequence. */
 export class AvgPool1d extends _AvgPoolNd {
+  override kernel_size = tuple(this.given.kernel_size, 1);
+  override stride: PerAxis = tuple(this.given.stride ?? this.kernel_size, 1);
+  override padding = tuple(this.given.padding, 1);
+
   protected override get rank(): Rank {
     return 1;
   }

@@ -100,7 +100,7 @@ function problemOf(
     logSumExp: lowering.operand(results[1]),
     causal: attrs.causal,
     scale: lowering.scalar(attrs.scale),
-    dropout: inputs.random && { rate: lowering.scalar(attrs.dropout), seedLow, seedHigh, offset },
+    dropout: inputs.random && { rate: attrs.dropout, seedLow, seedHigh, offset },
   };
 }
 
