@@ -1,0 +1,62 @@
+/** Indexes of a run's artifacts. */
+import type { KernelArtifact, Profile, ProgramArtifact, Site } from "../../engine/protocol.ts";
+import { append, unique } from "./collections.ts";
+
+export interface KernelEntry {
+  readonly kernel: KernelArtifact;
+  readonly program: ProgramArtifact;
+  /** The source lines that it computes. */
+  readonly sites: readonly number[];
+}
+
+export interface Catalog {
+  readonly sites: readonly Site[];
+  readonly programs: ReadonlyMap<number, ProgramArtifact>;
+  readonly kernels: ReadonlyMap<number, KernelEntry>;
+  readonly kernelsAtSite: ReadonlyMap<number, readonly number[]>;
+}
+
+export function sitesOf(program: ProgramArtifact, calls: readonly number[]): number[] {
+  return unique(calls.map((call) => program.calls[call]?.origin.site ?? 0)).filter((site) => site > 0);
+}
+
+export function buildCatalog(programs: readonly ProgramArtifact[], sites: readonly Site[]): Catalog {
+  const kernels = new Map<number, KernelEntry>();
+  const kernelsAtSite = new Map<number, number[]>();
+  for (const program of programs) {
+    for (const kernel of program.kernels) {
+      const entry = { kernel, program, sites: sitesOf(program, kernel.calls).filter((site) => site < sites.length) };
+      kernels.set(kernel.id, entry);
+      for (const site of entry.sites) append(kernelsAtSite, site, kernel.id);
+    }
+  }
+  return { sites, programs: new Map(programs.map((program) => [program.program, program])), kernels, kernelsAtSite };
+}
+
+/** People come to see compiled code, so the last profile that has some wins. */
+export function defaultProfile(profiles: readonly Profile[], catalog: Catalog): Profile | undefined {
+  const compiled = ({ timings }: Profile): boolean =>
+    timings.some(({ kernel }) => catalog.kernels.get(kernel)?.program.mode === "compiled");
+  return profiles.findLast(compiled) ?? profiles.at(-1);
+}
+
+export interface Usage {
+  calls: number;
+  milliseconds: number;
+}
+
+export function usageOf(profile: Profile | undefined): Map<number, Usage> {
+  const usage = new Map<number, Usage>();
+  for (const { kernel, duration } of profile?.timings ?? []) {
+    const { calls, milliseconds } = usage.get(kernel) ?? { calls: 0, milliseconds: 0 };
+    usage.set(kernel, { calls: calls + 1, milliseconds: milliseconds + duration });
+  }
+  return usage;
+}
+
+/** Each kernel's usage in the last profile that saw it. */
+export function latestUsage(profiles: readonly Profile[]): Map<number, Usage> {
+  return new Map(profiles.flatMap((profile) => [...usageOf(profile)]));
+}
+
+export const describeSite = (site: Site | undefined): string => (site?.line ? `${site.file}:${site.line}` : "");

@@ -1,0 +1,58 @@
+/** Keeps one Monaco model for each file of the open project. */
+import { notify } from "../store/notices.ts";
+import { useProject, writeSourceFile } from "../store/project.ts";
+import { configureTypeScript } from "./language-service.ts";
+import { monaco } from "./monaco.ts";
+
+const models = new Map<string, monaco.editor.ITextModel>();
+let syncing = false;
+/** Until checking starts, files are only coloured. */
+let language = "block";
+let checking: Promise<void> | undefined;
+
+function createModel(name: string, text: string): monaco.editor.ITextModel {
+  const model = monaco.editor.createModel(text, language, monaco.Uri.file(name));
+  model.setEOL(monaco.editor.EndOfLineSequence.LF);
+  model.onDidChangeContent(() => {
+    if (!syncing) writeSourceFile(name, model.getValue());
+  });
+  return model;
+}
+
+function sync(files: Readonly<Record<string, string>>, sameProject: boolean): void {
+  syncing = true;
+  for (const [name, model] of models) {
+    if (Object.hasOwn(files, name)) continue;
+    model.dispose();
+    models.delete(name);
+  }
+  for (const [name, text] of Object.entries(files)) {
+    const model = models.get(name);
+    if (!model) models.set(name, createModel(name, text));
+    // Undo must never bring one project's text into another.
+    else if (!sameProject) model.setValue(text);
+    else if (model.getValue() !== text.replaceAll("\r\n", "\n")) {
+      model.pushEditOperations([], [{ range: model.getFullModelRange(), text }], () => null);
+    }
+  }
+  syncing = false;
+}
+
+sync(useProject.getState().document.files, false);
+useProject.subscribe((state, before) => {
+  if (state.document.files !== before.document.files) sync(state.document.files, state.id === before.id);
+});
+
+export const modelOf = (name: string): monaco.editor.ITextModel | null => models.get(name) ?? null;
+
+/** The TypeScript compiler is large and slow to start, so it waits until the user turns to the editor. */
+export function startChecking(): void {
+  checking ??= configureTypeScript().then(
+    () => {
+      language = "typescript";
+      for (const model of models.values()) monaco.editor.setModelLanguage(model, language);
+    },
+    () =>
+      notify("error", "The engine's types did not load, so the editor cannot check your code. Reload to try again."),
+  );
+}

@@ -1,0 +1,98 @@
+import { type ReactNode, useCallback, useEffect, useMemo, useRef } from "react";
+import { lineMarks } from "../analysis/line-marks.ts";
+import { useProject } from "../store/project.ts";
+import { useCatalog, useProfile, useRun } from "../store/run.ts";
+import { select, useFocus, useSelection } from "../store/selection.ts";
+import { usePreferences } from "../store/view.ts";
+import { mapLines } from "./line-map.ts";
+import { type Locate, measurementMarks, remarkDecorations, remarksOf, setMarkers } from "./marks.ts";
+import { modelOf, startChecking } from "./models.ts";
+import { highlight, type monaco } from "./monaco.ts";
+import { type Editor, revealAny, useCursorLine, useDecorations, useEditor } from "./use-editor.ts";
+
+const OPTIONS = { ariaLabel: "Script", wordWrap: "on", wrappingIndent: "indent", folding: false } as const;
+
+/** Shows the active file, and keeps each file's cursor and scroll position. */
+function useActiveModel(editor: Editor | null, project: string, file: string): void {
+  const views = useRef(new Map<string, monaco.editor.ICodeEditorViewState | null>());
+  useEffect(() => {
+    const [saved, key] = [views.current, `${project}/${file}`];
+    editor?.setModel(modelOf(file));
+    editor?.setScrollTop(0);
+    editor?.restoreViewState(saved.get(key) ?? null);
+    return () => void saved.set(key, editor?.saveViewState() ?? null);
+  }, [editor, project, file]);
+}
+
+export function SourceEditor(): ReactNode {
+  const [host, editor] = useEditor(OPTIONS);
+  const project = useProject((state) => state.id);
+  const file = useProject((state) => state.activeFile);
+  const text = useProject((state) => state.document.files[file] ?? "");
+  const ranText = useRun((run) => run.files[file]);
+  const failure = useRun((run) => run.failure);
+  const notices = useRun((run) => run.notices);
+  const inlineMarks = usePreferences((state) => state.inlineMarks);
+  const { selection, source } = useSelection();
+  const catalog = useCatalog();
+  const profile = useProfile();
+  const focus = useFocus();
+  useActiveModel(editor, project, file);
+
+  const lines = useMemo(() => mapLines(ranText ?? text, text), [ranText, text]);
+  const locate = useCallback<Locate>(
+    (site) => (site?.file === file ? lines.forward(site.line) : undefined),
+    [file, lines],
+  );
+  const onLine = useCallback(
+    (now: number) => {
+      const line = lines.backward(now);
+      select(line ? { kind: "line", file, line } : null, "editor");
+    },
+    [file, lines],
+  );
+  useCursorLine(editor, onLine);
+
+  const marks = useMemo(() => lineMarks(catalog, profile), [catalog, profile]);
+  const remarks = useMemo(
+    () => remarksOf(failure, notices, catalog.sites, locate),
+    [failure, notices, catalog, locate],
+  );
+  const focused = useMemo(() => {
+    const asked = selection?.kind === "line" && source !== "editor";
+    return asked ? [selection] : [...focus.sites].map((site) => catalog.sites[site]);
+  }, [selection, source, focus, catalog]);
+  const decorations = useMemo(
+    () => [
+      ...(inlineMarks ? measurementMarks(marks, catalog.sites, locate) : []),
+      ...remarkDecorations(remarks),
+      ...focused.flatMap((site) => locate(site) ?? []).map(highlight),
+    ],
+    [inlineMarks, marks, catalog, locate, remarks, focused],
+  );
+  useDecorations(editor, decorations);
+
+  useEffect(() => {
+    const model = modelOf(file);
+    if (model) setMarkers(model, remarks);
+  }, [file, remarks]);
+
+  // Each new selection from elsewhere, and each new error, is brought into view once.
+  const revealed = useRef(new WeakSet<object>());
+  useEffect(() => {
+    const isNew = (subject: object | null): subject is object => subject !== null && !revealed.current.has(subject);
+    const subject = [failure, source === "editor" ? null : selection].find(isNew);
+    if (!editor || !subject) return;
+    const sites = subject === failure ? (failure?.trace.slice(0, 1) ?? []) : focused;
+    const elsewhere = sites.length > 0 && sites.every((site) => site?.file !== file) ? sites[0]?.file : undefined;
+    if (elsewhere && modelOf(elsewhere)) return useProject.setState({ activeFile: elsewhere });
+    revealed.current.add(subject);
+    editor.layout();
+    revealAny(
+      editor,
+      sites.flatMap((site) => locate(site) ?? []),
+    );
+  }, [editor, failure, selection, source, focused, file, locate]);
+
+  return <div ref={host} className="code" data-testid="source" onFocus={startChecking} />;
+}

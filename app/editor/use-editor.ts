@@ -1,0 +1,64 @@
+import { type RefObject, useEffect, useRef, useState } from "react";
+import { useTheme } from "../store/view.ts";
+import { EDITOR_OPTIONS, monaco } from "./monaco.ts";
+
+export type Editor = monaco.editor.IStandaloneCodeEditor;
+
+export function useEditorTheme(): void {
+  const theme = useTheme();
+  useEffect(() => monaco.editor.setTheme(`brazier-${theme}`), [theme]);
+}
+
+/** Mounts an editor in the element that takes the ref. `options` must keep its identity. */
+export function useEditor(
+  options: monaco.editor.IStandaloneEditorConstructionOptions,
+): [RefObject<HTMLDivElement | null>, Editor | null] {
+  const host = useRef<HTMLDivElement>(null);
+  const [editor, setEditor] = useState<Editor | null>(null);
+  useEditorTheme();
+  useEffect(() => {
+    if (!host.current) return undefined;
+    const created = monaco.editor.create(host.current, { ...EDITOR_OPTIONS, model: null, ...options });
+    setEditor(created);
+    return () => created.dispose();
+  }, [options]);
+  return [host, editor];
+}
+
+/** Gives the editor a model of its own, which starts anew when `text` changes. */
+export function useOwnModel(editor: Editor | null, text: string, language: string): void {
+  useEffect(() => {
+    if (!editor) return undefined;
+    const model = monaco.editor.createModel(text, language);
+    editor.setModel(model);
+    return () => model.dispose();
+  }, [editor, text, language]);
+}
+
+export function useDecorations(editor: Editor | null, decorations: monaco.editor.IModelDeltaDecoration[]): void {
+  useEffect(() => {
+    const collection = editor?.createDecorationsCollection(decorations);
+    return () => collection?.clear();
+  }, [editor, decorations]);
+}
+
+/** Calls back when the user moves the cursor, or clicks where it already is. */
+export function useCursorLine(editor: Editor | null, onLine: (line: number) => void): void {
+  useEffect(() => {
+    const listeners = [
+      editor?.onDidChangeCursorPosition(({ source, position }) => {
+        if (source !== "api" && source !== "model" && source !== "modelChange") onLine(position.lineNumber);
+      }),
+      editor?.onMouseUp(({ target }) => target.position && onLine(target.position.lineNumber)),
+    ];
+    return () => listeners.forEach((listener) => listener?.dispose());
+  }, [editor, onLine]);
+}
+
+/** Scrolls to the first of the lines, unless one of them is in view. */
+export function revealAny(editor: Editor, lines: readonly number[]): void {
+  const isVisible = (line: number): boolean =>
+    editor.getVisibleRanges().some((range) => line >= range.startLineNumber && line <= range.endLineNumber);
+  if (lines.length > 0 && !lines.some(isVisible))
+    editor.revealLineInCenter(lines[0], monaco.editor.ScrollType.Immediate);
+}

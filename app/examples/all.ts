@@ -1,0 +1,11 @@
+import { type Example, parseExample } from "./index.ts";
+
+/** Folders in the gallery's order. Others follow these. */
+const TOPICS = ["basics", "training", "compiler", "kernels", "models", "performance"];
+
+const sources = import.meta.glob<string>("./*/*.ts", { query: "?raw", import: "default", eager: true });
+const rank = ({ topic }: Example): number => (TOPICS.includes(topic) ? TOPICS.indexOf(topic) : TOPICS.length);
+
+export const EXAMPLES: readonly Example[] = Object.entries(sources)
+  .map(([path, source]) => parseExample(path, source))
+  .sort((a, b) => rank(a) - rank(b));

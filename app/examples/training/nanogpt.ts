@@ -1,0 +1,176 @@
+// nanoGPT
+//
+// Train a character-level GPT on Shakespeare, eager and compiled in
+// turns, then let it write. After Andrej Karpathy's nanoGPT.
+//
+// Press Run. Then click any line of a forward() method: its graph
+// nodes and its kernels light up in the panels on the right.
+import * as torch from "brazier";
+import { nn, type Tensor } from "brazier";
+import * as play from "brazier/playground";
+
+const F = nn.functional;
+torch.manual_seed(1337);
+
+// The model is sized to the device: large on a GPU, small on a CPU.
+const { n_layer, n_head, n_embd, block_size } = play.bySize({
+  tiny: { n_layer: 1, n_head: 2, n_embd: 16, block_size: 8 },
+  small: { n_layer: 2, n_head: 4, n_embd: 64, block_size: 32 },
+  large: { n_layer: 4, n_head: 4, n_embd: 128, block_size: 128 },
+});
+const batch_size = play.bySize({ tiny: 4, small: 16, large: 16 });
+const max_iters = play.bySize({ tiny: 12, small: 400, large: 1000 });
+
+// ---- The model ----
+
+class CausalSelfAttention extends nn.Module {
+  // Fields register themselves, as attributes do in PyTorch.
+  c_attn = new nn.Linear(n_embd, 3 * n_embd);
+  c_proj = new nn.Linear(n_embd, n_embd);
+
+  forward(x: Tensor): Tensor {
+    const [B, T, C] = x.shape;
+    // One projection gives the queries, keys and values of all heads.
+    const [q, k, v] = this.c_attn(x)
+      .split(n_embd, 2)
+      .map((t) => t.view(B, T, n_head, C / n_head).transpose(1, 2));
+    // Flash attention: the T × T scores never reach memory.
+    const y = F.scaled_dot_product_attention(q, k, v, {
+      is_causal: true,
+    });
+    return this.c_proj(y.transpose(1, 2).contiguous().view(B, T, C));
+  }
+}
+
+class MLP extends nn.Module {
+  c_fc = new nn.Linear(n_embd, 4 * n_embd);
+  c_proj = new nn.Linear(4 * n_embd, n_embd);
+
+  forward(x: Tensor): Tensor {
+    x = this.c_fc(x);
+    // Compiled, this has no kernel of its own: it joins the matmul.
+    x = F.gelu(x, { approximate: "tanh" });
+    return this.c_proj(x);
+  }
+}
+
+class Block extends nn.Module {
+  ln_1 = new nn.LayerNorm(n_embd);
+  attn = new CausalSelfAttention();
+  ln_2 = new nn.LayerNorm(n_embd);
+  mlp = new MLP();
+
+  forward(x: Tensor): Tensor {
+    // JavaScript has no operator overloading, so x + y is x.add(y).
+    x = x.add(this.attn(this.ln_1(x)));
+    return x.add(this.mlp(this.ln_2(x)));
+  }
+}
+
+class GPT extends nn.Module {
+  wte = new nn.Embedding(vocab_size, n_embd);
+  wpe = new nn.Embedding(block_size, n_embd);
+  h = new nn.ModuleList(Array.from({ length: n_layer }, () => new Block()));
+  ln_f = new nn.LayerNorm(n_embd);
+  lm_head = new nn.Linear(n_embd, vocab_size, { bias: false });
+
+  forward(idx: Tensor): Tensor {
+    const pos = torch.arange(idx.shape[1]);
+    let x = this.wte(idx).add(this.wpe(pos));
+    for (const block of this.h) x = block(x);
+    return this.lm_head(this.ln_f(x));
+  }
+}
+
+// ---- The data ----
+
+// The sonnets come with the app. For more text, drop a .txt file onto
+// the page, or set this to true to download Tiny Shakespeare (1 MB).
+const tiny_shakespeare = false;
+const source = tiny_shakespeare
+  ? "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
+  : play.listFiles().find((name) => name.endsWith(".txt"));
+const text = await (source ? play.readText(source) : play.sonnets());
+
+const chars = [...new Set(text)].sort();
+const vocab_size = chars.length;
+const stoi = new Map(chars.map((char, i) => [char, i]));
+const data = Array.from(text, (char) => stoi.get(char) ?? 0);
+const split = Math.floor(0.9 * data.length);
+const [train_data, val_data] = [data.slice(0, split), data.slice(split)];
+if (val_data.length <= block_size) {
+  throw new Error(`${source} is too short: ${data.length} characters.`);
+}
+
+// Random windows of the text, and the same windows one step later.
+function get_batch(tokens: number[]): Tensor[] {
+  const starts = Array.from({ length: batch_size }, () =>
+    Math.floor(Math.random() * (tokens.length - block_size)),
+  );
+  return [0, 1].map((shift) =>
+    torch.tensor(
+      starts.map((i) => tokens.slice(i + shift, i + shift + block_size)),
+      { dtype: torch.int64 },
+    ),
+  );
+}
+
+// ---- Training ----
+
+const model = new GPT();
+const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 3e-3 });
+const count = [...model.parameters()].reduce((n, p) => n + p.numel(), 0);
+console.log(`${count} parameters, ${data.length} characters of text`);
+
+function gpt_loss(x: Tensor, y: Tensor): Tensor {
+  return F.cross_entropy(model(x).view(-1, vocab_size), y.view(-1));
+}
+
+// Both share one set of weights, so they can take turns.
+const modes = { eager: gpt_loss, compiled: torch.compile(gpt_loss) };
+
+for (let iter = 0; iter < max_iters; iter++) {
+  const mode = iter % 2 === 0 ? "eager" : "compiled";
+  const [x, y] = get_batch(train_data);
+
+  // timed() waits for the device and draws the chart of step times.
+  const loss = await play.timed("Step time", mode, () => {
+    const loss = modes[mode](x, y);
+    optimizer.zero_grad();
+    loss.backward();
+    optimizer.step();
+    return loss;
+  });
+
+  // Only reading a value needs an await.
+  const train = await loss.item();
+  play.plot("Loss", iter, { train }, { xLabel: "step" });
+  play.progress(iter + 1, max_iters, `step ${iter + 1}`);
+
+  if (iter % 50 === 0 || iter === max_iters - 1) {
+    const [x, y] = get_batch(val_data);
+    const val = await torch.no_grad(() => gpt_loss(x, y)).item();
+    play.plot("Loss", iter, { val });
+    console.log(
+      `step ${iter}: train ${train.toFixed(3)}, val ${val.toFixed(3)}`,
+    );
+  }
+}
+
+// ---- Sampling ----
+
+const temperature = 0.8;
+const tokens = [stoi.get("\n") ?? 0];
+model.eval();
+play.write("\n");
+for (let i = play.bySize({ tiny: 4, small: 300, large: 500 }); i > 0; i--) {
+  const next = torch.no_grad(() => {
+    const idx = torch.tensor([tokens.slice(-block_size)], {
+      dtype: torch.int64,
+    });
+    const logits = model(idx).get(":", -1).div(temperature);
+    return torch.multinomial(F.softmax(logits, -1), 1);
+  });
+  tokens.push(await next.item());
+  play.write(chars[tokens[tokens.length - 1]]);
+}

@@ -1,0 +1,23 @@
+import { createRoot } from "react-dom/client";
+import { warmUp } from "./sandbox/runner.ts";
+import { openLink } from "./share/transfer.ts";
+import { App } from "./shell/app.tsx";
+import { installShortcuts } from "./shell/commands.ts";
+import { enableOffline } from "./shell/offline.ts";
+import "./styles/theme.css";
+import "./styles/controls.css";
+import "./styles/shell.css";
+import "./styles/panels.css";
+
+// The editor is the largest part and the first that is needed, so it loads while the rest starts.
+const editorLoaded = import("./panels/editor/panel.tsx");
+
+function start(): void {
+  const root = document.getElementById("root");
+  if (root) createRoot(root).render(<App />);
+  installShortcuts();
+  window.addEventListener("hashchange", () => void openLink());
+  void Promise.allSettled([editorLoaded]).then(warmUp).then(enableOffline);
+}
+
+void openLink().then(start);

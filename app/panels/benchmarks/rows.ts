@@ -1,0 +1,56 @@
+import type { Measurement } from "../../../engine/protocol.ts";
+import { groupBy } from "../../analysis/collections.ts";
+import type { Cell } from "../../share/csv.ts";
+import { describeDevice } from "../../store/devices.ts";
+import type { AttributedResults } from "../../store/results.ts";
+
+export interface Row extends Measurement {
+  readonly who: string;
+  readonly own: boolean;
+  /** The same person's first variant at the same size. */
+  readonly baseline: Measurement;
+}
+
+/** The rows of each benchmark, by its title. */
+export function benchmarkRows(all: readonly AttributedResults[]): Map<string, Row[]> {
+  const rows = all.flatMap(({ who, own, measurements }) =>
+    [...groupBy(measurements, (item) => JSON.stringify([item.benchmark, item.size])).values()].flatMap((group) =>
+      group.map((item) => ({ ...item, who, own, baseline: group[0] })),
+    ),
+  );
+  return groupBy(rows, (row) => row.benchmark);
+}
+
+export const isBaseline = (row: Row): boolean => row.variant === row.baseline.variant;
+
+export function speedupOf({ time, baseline }: Row): number | undefined {
+  return time?.median && baseline.time ? baseline.time.median / time.median : undefined;
+}
+
+/** What the first call took beyond a later one. */
+export function compileTimeOf({ firstCall, time }: Measurement): number | undefined {
+  return firstCall !== null && time ? Math.max(0, firstCall - time.median) : undefined;
+}
+
+const COLUMNS: Readonly<Record<string, (row: Row) => Cell>> = {
+  benchmark: (row) => row.benchmark,
+  who: (row) => row.who,
+  device: (row) => describeDevice(row.device),
+  variant: (row) => row.variant,
+  size: (row) => row.size,
+  median_ms: (row) => row.time?.median,
+  lower_quartile_ms: (row) => row.time?.low,
+  upper_quartile_ms: (row) => row.time?.high,
+  samples: (row) => row.time?.samples,
+  baseline_ms: (row) => row.baseline.time?.median,
+  speedup: speedupOf,
+  compile_ms: compileTimeOf,
+  outputs_agree: (row) => row.agreement?.agrees,
+  relative_error: (row) => row.agreement?.error,
+  failure: (row) => row.failure,
+};
+
+export const csvRows = (rows: readonly Row[]): Cell[][] => [
+  Object.keys(COLUMNS),
+  ...rows.map((row) => Object.values(COLUMNS).map((cell) => cell(row))),
+];

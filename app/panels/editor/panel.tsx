@@ -1,0 +1,82 @@
+import { Pencil, Plus, Trash2 } from "lucide-react";
+import { type ReactNode, useState } from "react";
+import { useShallow } from "zustand/react/shallow";
+import { SourceEditor } from "../../editor/source-editor.tsx";
+import { ENTRY } from "../../share/document.ts";
+import { notifyFailure } from "../../store/notices.ts";
+import { addSourceFile, deleteSourceFile, renameSourceFile, useProject } from "../../store/project.ts";
+import { Button } from "../../ui/controls.tsx";
+
+function attempt(action: () => void): void {
+  try {
+    action();
+  } catch (error) {
+    notifyFailure(error);
+  }
+}
+
+function FileTabs(): ReactNode {
+  const names = useProject(useShallow((state) => Object.keys(state.document.files)));
+  const active = useProject((state) => state.activeFile);
+  const [renaming, setRenaming] = useState(false);
+  const rename = (name: string): void => {
+    setRenaming(false);
+    if (name) attempt(() => renameSourceFile(active, name.endsWith(".ts") ? name : `${name}.ts`));
+  };
+  const add = (): void => {
+    attempt(() => addSourceFile("module.ts", ""));
+    setRenaming(true);
+  };
+  return (
+    <div className="bar file-tabs" role="group" aria-label="Source files">
+      {names.map((name) =>
+        renaming && name === active ? (
+          <input
+            key={name}
+            aria-label="File name"
+            defaultValue={name}
+            autoFocus
+            onFocus={(event) => event.target.select()}
+            onBlur={(event) => rename(event.target.value.trim())}
+            onKeyDown={(event) => {
+              if (event.key === "Escape") event.currentTarget.value = name;
+              if (event.key === "Enter" || event.key === "Escape") event.currentTarget.blur();
+            }}
+          />
+        ) : (
+          <button
+            key={name}
+            type="button"
+            className="file-tab"
+            aria-pressed={name === active}
+            onClick={() => useProject.setState({ activeFile: name })}
+          >
+            {name}
+          </button>
+        ),
+      )}
+      <Button label="New file" icon={Plus} look="icon" onClick={add} />
+      <span className="spacer" />
+      {active !== ENTRY && (
+        <>
+          <Button label="Rename file" icon={Pencil} look="icon" onClick={() => setRenaming(true)} />
+          <Button
+            label="Delete file"
+            icon={Trash2}
+            look="icon"
+            onClick={() => confirm(`Delete ${active}?`) && deleteSourceFile(active)}
+          />
+        </>
+      )}
+    </div>
+  );
+}
+
+export default function EditorPanel(): ReactNode {
+  return (
+    <>
+      <FileTabs />
+      <SourceEditor />
+    </>
+  );
+}

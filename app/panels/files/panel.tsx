@@ -1,0 +1,71 @@
+import { Download, Folder, Trash2, Upload } from "lucide-react";
+import type { ReactNode } from "react";
+import { receiveFiles } from "../../share/transfer.ts";
+import { type DataFile, deleteDataFile, useDataFiles } from "../../store/data-files.ts";
+import { notifyFailure } from "../../store/notices.ts";
+import { Button, Empty, Scroller } from "../../ui/controls.tsx";
+import { formatBytes } from "../../ui/format.ts";
+import { offerFile, pickFiles } from "../../ui/offer-file.ts";
+
+const READERS: readonly (readonly [RegExp, string])[] = [
+  [/\.(safetensors|pth?|ckpt|np[yz])$/i, "readTensors"],
+  [/\.(png|jpe?g|webp|gif|bmp)$/i, "readImage"],
+  [/\.(wav|mp3|ogg|flac|m4a)$/i, "readAudio"],
+  [/\.(txt|csv|tsv|json|md)$/i, "readText"],
+];
+
+const readerOf = (name: string): string => READERS.find(([pattern]) => pattern.test(name))?.[1] ?? "readBytes";
+
+function remove(file: DataFile): void {
+  if (confirm(`Delete ${file.name}?`)) deleteDataFile(file).catch(notifyFailure);
+}
+
+export default function FilesPanel(): ReactNode {
+  const files = useDataFiles((state) => state.files);
+  const add = (
+    <Button label="Add files" icon={Upload} onClick={() => pickFiles((picked) => void receiveFiles(picked))} />
+  );
+  if (files.length === 0) {
+    return (
+      <Empty icon={Folder} title="No data files">
+        Drop text, weights, arrays, images or audio anywhere on the page. {add}
+      </Empty>
+    );
+  }
+  return (
+    <Scroller label="Data files">
+      <table className="table">
+        <thead>
+          <tr>
+            <th>File</th>
+            <th className="number">Size</th>
+            <th>Read it with</th>
+            <th className="number">{add}</th>
+          </tr>
+        </thead>
+        <tbody>
+          {files.map((file) => (
+            <tr key={file.name}>
+              <td>
+                {file.name} {file.author === "script" && <span className="badge">saved by the script</span>}
+              </td>
+              <td className="number">{formatBytes(file.blob.size)}</td>
+              <td>
+                <code>{readerOf(file.name)}</code>
+              </td>
+              <td className="number">
+                <Button
+                  label={`Download ${file.name}`}
+                  icon={Download}
+                  look="icon"
+                  onClick={() => offerFile(file.name, file.blob)}
+                />
+                <Button label={`Delete ${file.name}`} icon={Trash2} look="icon" onClick={() => remove(file)} />
+              </td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </Scroller>
+  );
+}

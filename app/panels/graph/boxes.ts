@@ -1,0 +1,114 @@
+/** Turns a graph into what is drawn: a box for each node, each fused kernel or each collapsed module. */
+import type { GraphArtifact, KernelArtifact, NodeArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import { append, groupBy, unique } from "../../analysis/collections.ts";
+import { plural, shortType } from "../../ui/format.ts";
+
+export interface Box {
+  readonly key: string;
+  readonly kind: "input" | "output" | "node" | "kernel" | "module";
+  readonly title: string;
+  readonly subtitle: string;
+  /** The path of the module that it is in, or that it is. */
+  readonly module: string;
+  readonly nodes: readonly NodeArtifact[];
+  /** The nodes that are listed inside it. */
+  readonly rows: readonly NodeArtifact[];
+  readonly kernel?: KernelArtifact;
+}
+
+export interface Diagram {
+  readonly boxes: readonly Box[];
+  /** For each box, the indices of those that it reads. */
+  readonly inputs: readonly (readonly number[])[];
+}
+
+const MAX_ROWS = 8;
+/** They only change how a kernel loads, so its box does not list them. */
+const VIEWS = new Set(["reshape", "permute", "expand", "slice", "window", "strided", "detach"]);
+
+const moduleOf = (program: ProgramArtifact, node: NodeArtifact): string =>
+  program.calls[node.calls[0]]?.origin.module ?? "";
+export const typeOf = (node: NodeArtifact): string => shortType(node.types.join(", "));
+const isEnd = (node: NodeArtifact): boolean => node.op === "input" || node.op === "output";
+
+function nodeBox(program: ProgramArtifact, node: NodeArtifact): Box {
+  const kind = node.op === "input" || node.op === "output" ? node.op : "node";
+  return {
+    key: `node ${node.id}`,
+    kind,
+    title: (kind === "input" && node.detail) || node.op,
+    subtitle: typeOf(node),
+    module: kind === "node" ? moduleOf(program, node) : "",
+    nodes: [node],
+    rows: [],
+  };
+}
+
+/** In a fused graph, a node in no kernel is a view or a constant, and edges pass through it. */
+function fusedBoxes(program: ProgramArtifact, graph: GraphArtifact): Box[] {
+  const members = new Map<number, NodeArtifact[]>();
+  for (const node of graph.nodes) if (!isEnd(node)) for (const id of node.kernels ?? []) append(members, id, node);
+  const kernels = program.kernels.flatMap((kernel): Box[] => {
+    const nodes = members.get(kernel.id);
+    if (!nodes) return [];
+    const module = nodes.map((node) => moduleOf(program, node)).findLast(Boolean) ?? "";
+    const work = nodes.some(({ op }) => !VIEWS.has(op)) ? nodes.filter(({ op }) => !VIEWS.has(op)) : nodes;
+    const rest = work.length > MAX_ROWS ? `and ${work.length - MAX_ROWS + 1} more` : "";
+    const rows = rest ? work.slice(0, MAX_ROWS - 1) : work;
+    return [
+      { key: `kernel ${kernel.id}`, kind: "kernel", title: kernel.name, subtitle: rest, module, nodes, rows, kernel },
+    ];
+  });
+  return [...graph.nodes.filter(isEnd).map((node) => nodeBox(program, node)), ...kernels];
+}
+
+function connect(graph: GraphArtifact, boxes: readonly Box[]): number[][] {
+  const owner = new Map<number, number>();
+  for (const [index, box] of boxes.entries()) for (const { id } of box.nodes) if (!owner.has(id)) owner.set(id, index);
+  const sources = new Map<number, number[]>();
+  for (const { id, inputs } of graph.nodes) {
+    const box = owner.get(id);
+    sources.set(id, box === undefined ? unique(inputs.flatMap((input) => sources.get(input) ?? [])) : [box]);
+  }
+  return boxes.map(({ nodes }, index) => {
+    const own = new Set(nodes.map(({ id }) => id));
+    const read = nodes.flatMap(({ inputs }) => inputs.filter((input) => !own.has(input)));
+    return unique(read.flatMap((input) => sources.get(input) ?? [])).filter((source) => source !== index);
+  });
+}
+
+/** `a.b.c` gives `a`, `a.b` and `a.b.c`. */
+export const ancestorsOf = (module: string): string[] =>
+  module ? module.split(".").map((_, depth, parts) => parts.slice(0, depth + 1).join(".")) : [];
+
+function collapse(graph: GraphArtifact, boxes: readonly Box[], isCollapsed: (module: string) => boolean): Box[] {
+  const homes = boxes.map((box) => ancestorsOf(box.module).find(isCollapsed));
+  // An input that only one collapsed module reads, such as its weight, goes inside it.
+  const readers = new Map<number, (string | undefined)[]>();
+  connect(graph, boxes).forEach((inputs, index) => {
+    if (boxes[index].kind !== "output") for (const input of inputs) append(readers, input, homes[index]);
+  });
+  const homeOf = (index: number): string | undefined => {
+    const places = boxes[index].kind === "input" ? unique(readers.get(index) ?? []) : [homes[index]];
+    return places.length === 1 ? places[0] : undefined;
+  };
+  return [...groupBy(boxes.keys(), (index) => homeOf(index) ?? index)].map(([module, members]) => {
+    if (typeof module === "number") return boxes[module];
+    const inner = members.map((index) => boxes[index]);
+    const nodes = unique(inner.flatMap((box) => box.nodes));
+    const kernels = inner.filter((box) => box.kernel).length;
+    const subtitle = kernels > 0 ? plural(kernels, "kernel") : plural(nodes.length, "node");
+    return { key: `module ${module}`, kind: "module", title: module, subtitle, module, nodes, rows: [] };
+  });
+}
+
+export function buildDiagram(
+  program: ProgramArtifact,
+  graph: GraphArtifact,
+  isCollapsed: (module: string) => boolean,
+): Diagram {
+  const fused = graph.nodes.some((node) => node.kernels?.length);
+  const units = fused ? fusedBoxes(program, graph) : graph.nodes.map((node) => nodeBox(program, node));
+  const boxes = collapse(graph, units, isCollapsed);
+  return { boxes, inputs: connect(graph, boxes) };
+}

@@ -1,0 +1,127 @@
+import { type ReactNode, useCallback, useMemo, useState } from "react";
+import type { NodeArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import { unique } from "../../analysis/collections.ts";
+import { select, useFocus, useSelection } from "../../store/selection.ts";
+import { Check, Search, Select } from "../../ui/controls.tsx";
+import { matches } from "../../ui/format.ts";
+import type { Classify } from "./box-view.tsx";
+import { ancestorsOf, type Box, buildDiagram } from "./boxes.ts";
+import { Canvas } from "./canvas.tsx";
+import { BoxDetails, DiffSummary, GraphSummary } from "./details.tsx";
+import { diffStage } from "./stage-diff.ts";
+
+interface Folding {
+  /** Modules this deep are collapsed; 0 collapses none. */
+  readonly depth: number;
+  readonly exceptions: Readonly<Record<string, boolean>>;
+}
+
+function depthOptions(program: ProgramArtifact): [number, string][] {
+  const depths = unique(program.calls.flatMap(({ origin }) => ancestorsOf(origin.module).map((_, index) => index + 1)));
+  return [[0, "Expanded"], ...depths.map((depth): [number, string] => [depth, `Depth ${depth}`])];
+}
+
+export function GraphView({ program, index }: { program: ProgramArtifact; index: number }): ReactNode {
+  const graph = program.graphs[index];
+  const [folding, setFolding] = useState<Folding>({ depth: 0, exceptions: {} });
+  const [query, setQuery] = useState("");
+  const [diffing, setDiffing] = useState(false);
+  const [picked, setPicked] = useState<string>();
+  const focus = useFocus();
+  const { selection, source } = useSelection();
+
+  const diagram = useMemo(() => {
+    const { depth, exceptions } = folding;
+    const isCollapsed = (module: string): boolean =>
+      Object.hasOwn(exceptions, module) ? exceptions[module] : depth > 0 && module.split(".").length >= depth;
+    return buildDiagram(program, graph, isCollapsed);
+  }, [program, graph, folding]);
+  const diff = useMemo(() => (diffing ? diffStage(program.graphs, index) : undefined), [diffing, program, index]);
+  const found = useMemo(() => {
+    const textOf = ({ title, module, nodes }: Box): string =>
+      [title, module, ...nodes.flatMap(({ op, types }) => [op, ...types])].join(" ");
+    return new Set(query.trim() ? diagram.boxes.filter((box) => matches(query, textOf(box))) : []);
+  }, [diagram, query]);
+
+  const isLinked = useCallback(
+    (nodes: readonly NodeArtifact[], box: Box) =>
+      (!box.kernel || focus.kernels.has(box.kernel.id)) && nodes.some((node) => focus.hasNode(program, index, node)),
+    [focus, program, index],
+  );
+  const classify = useMemo((): Classify => {
+    const added = new Set(diff?.added);
+    return (nodes, box) =>
+      [isLinked(nodes, box) && "linked", found.has(box) && "found", nodes.some((node) => added.has(node)) && "added"]
+        .filter(Boolean)
+        .join(" ");
+  }, [diff, found, isLinked]);
+  const onPick = useCallback(
+    (box: Box, node?: NodeArtifact) => {
+      setPicked(box.key);
+      const nodes = (node ? [node] : box.nodes).map(({ id }) => id);
+      select(
+        box.kernel && !node
+          ? { kind: "kernel", kernel: box.kernel.id }
+          : { kind: "nodes", program: program.program, graph: index, nodes },
+        "graph",
+      );
+    },
+    [program.program, index],
+  );
+  const onToggle = useCallback(({ module, kind }: Box) => {
+    if (module)
+      setFolding(({ depth, exceptions }) => ({ depth, exceptions: { ...exceptions, [module]: kind !== "module" } }));
+  }, []);
+
+  const current = useMemo(() => {
+    const linked = diagram.boxes.filter((box) => isLinked(box.nodes, box));
+    const own = source === "graph" ? linked.find(({ key }) => key === picked) : undefined;
+    return own ?? linked.find(({ kind }) => kind !== "input") ?? linked.at(0);
+  }, [diagram, isLinked, source, picked]);
+  const single =
+    selection?.kind === "nodes" && selection.graph === index && selection.nodes.length === 1
+      ? selection.nodes[0]
+      : undefined;
+  const findNext = (): void => {
+    const hits = [...found];
+    if (hits.length > 0) onPick(hits[(hits.findIndex((box) => box === current) + 1) % hits.length]);
+  };
+  const depths = depthOptions(program);
+
+  return (
+    <>
+      <div className="bar">
+        <Search label="Find nodes" value={query} onChange={setQuery} onEnter={findNext} />
+        {query && (
+          <span className="muted" role="status">
+            {found.size} found
+          </span>
+        )}
+        {depths.length > 1 && (
+          <Select
+            label="Collapse modules"
+            value={folding.depth}
+            options={depths}
+            onChange={(depth) => setFolding({ depth, exceptions: {} })}
+          />
+        )}
+        <Check label="Diff" value={diffing} onChange={setDiffing} />
+      </div>
+      <Canvas diagram={diagram} current={current} classify={classify} onPick={onPick} onToggle={onToggle} />
+      <div className="details" role="status" aria-label="Graph details" tabIndex={0}>
+        {current ? (
+          <BoxDetails
+            program={program}
+            graph={graph}
+            box={current}
+            node={current.nodes.find(({ id }) => id === single)}
+            onToggle={onToggle}
+          />
+        ) : (
+          <GraphSummary program={program} graph={graph} />
+        )}
+        {diffing && <DiffSummary diff={diff} />}
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,75 @@
+import { Network } from "lucide-react";
+import { type ReactNode, useMemo, useState } from "react";
+import type { GraphArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import { type Catalog, describeSite } from "../../analysis/catalog.ts";
+import { useCatalog } from "../../store/run.ts";
+import { useFocus, useSelection } from "../../store/selection.ts";
+import { Empty, Select } from "../../ui/controls.tsx";
+import { GraphView } from "./graph-view.tsx";
+
+const stageName = ({ phase, stage }: GraphArtifact): string =>
+  stage === "captured" || stage === phase ? stage : `${phase} · ${stage}`;
+
+function programName(program: ProgramArtifact, all: readonly ProgramArtifact[], catalog: Catalog): string {
+  if (program.mode === "eager")
+    return `${program.name} (eager, ${describeSite(catalog.sites[program.calls[0]?.origin.site])})`;
+  const namesakes = all.filter(({ name }) => name === program.name);
+  return namesakes.length > 1 ? `${program.name} (${namesakes.indexOf(program) + 1})` : program.name;
+}
+
+export default function GraphPanel(): ReactNode {
+  const catalog = useCatalog();
+  const focus = useFocus();
+  const { selection, source } = useSelection();
+  const [choice, setChoice] = useState({ program: -1, stage: "fused", phase: "forward" });
+  // Eager operators have graphs too, but there are hundreds: they are listed only when nothing was compiled.
+  const programs = useMemo(() => {
+    const all = [...catalog.programs.values()].filter(({ graphs }) => graphs.length > 0);
+    return all.some(({ mode }) => mode === "compiled") ? all.filter(({ mode }) => mode === "compiled") : all;
+  }, [catalog]);
+  let program = programs.find((item) => item.program === choice.program) ?? programs.at(0);
+
+  // Follow a selection made elsewhere to its program and its phase, once.
+  const [followed, setFollowed] = useState<typeof selection>(null);
+  if (program && followed !== selection) {
+    setFollowed(selection);
+    const holds = (item: ProgramArtifact): boolean => focus.hasCalls(item, [...item.calls.keys()]);
+    if (source !== "graph") {
+      program = [program, ...programs].find(holds) ?? program;
+      const kernel =
+        selection?.kind === "kernel" ? program.kernels.find(({ id }) => id === selection.kernel) : undefined;
+      const { stage, phase } = (selection?.kind === "nodes" && program.graphs[selection.graph]) || choice;
+      setChoice({ program: program.program, stage, phase: kernel?.phase ?? phase });
+    }
+  }
+
+  if (!program) {
+    return (
+      <Empty icon={Network} title="No graph yet">
+        What <code>torch.compile</code> captures shows here, pass by pass, down to its fused kernels.
+      </Empty>
+    );
+  }
+  const { graphs, program: number } = program;
+  const staged = graphs.filter(({ stage }) => stage === choice.stage);
+  const index = Math.max(0, graphs.indexOf(staged.find(({ phase }) => phase === choice.phase) ?? staged[0]));
+  return (
+    <>
+      <div className="bar">
+        <Select
+          label="Program"
+          value={number}
+          options={programs.map((item) => [item.program, programName(item, programs, catalog)])}
+          onChange={(next) => setChoice({ ...choice, program: next })}
+        />
+        <Select
+          label="Stage"
+          value={graphs[index]}
+          options={graphs.map((graph) => [graph, stageName(graph)])}
+          onChange={({ stage, phase }) => setChoice({ program: number, stage, phase })}
+        />
+      </div>
+      <GraphView key={number} program={program} index={index} />
+    </>
+  );
+}

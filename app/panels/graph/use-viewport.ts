@@ -1,0 +1,68 @@
+import { type DOMAttributes, useCallback, useEffect, useRef, useState } from "react";
+import type { Size } from "../../ui/hooks.ts";
+
+/** The point of the diagram in the middle of the top edge, and the zoom. */
+export interface View {
+  readonly x: number;
+  readonly y: number;
+  readonly zoom: number;
+}
+
+export interface Viewport {
+  readonly view: View;
+  readonly handlers: DOMAttributes<HTMLDivElement>;
+  setView(update: (view: View) => View): void;
+  pan(across: number, down: number): void;
+  zoomBy(factor: number): void;
+}
+
+export const HOME: View = { x: 0, y: -14, zoom: 0.9 };
+const DRAG_PIXELS = 4;
+
+/** Drag or scroll to pan; pinch, or scroll with Ctrl, to zoom. */
+export function useViewport(element: HTMLElement | null, size: Size): Viewport {
+  const [view, setView] = useState(HOME);
+  const drag = useRef<{ x: number; y: number } | null>(null);
+
+  const pan = useCallback((across: number, down: number) => {
+    setView(({ x, y, zoom }) => ({ x: x + across / zoom, y: y + down / zoom, zoom }));
+  }, []);
+  const zoomBy = useCallback(
+    (factor: number, left = 0, top = size.height / 2) =>
+      setView(({ x, y, zoom: old }) => {
+        const zoom = Math.max(0.08, Math.min(2.5, old * factor));
+        return { x: x + left / old - left / zoom, y: y + top / old - top / zoom, zoom };
+      }),
+    [size],
+  );
+
+  useEffect(() => {
+    const onWheel = (event: WheelEvent): void => {
+      event.preventDefault();
+      const box = (event.currentTarget as Element).getBoundingClientRect();
+      if (!event.ctrlKey && !event.metaKey) return pan(event.deltaX, event.deltaY);
+      zoomBy(
+        Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 100),
+        event.clientX - box.left - box.width / 2,
+        event.clientY - box.top,
+      );
+    };
+    element?.addEventListener("wheel", onWheel, { passive: false });
+    return () => element?.removeEventListener("wheel", onWheel);
+  }, [element, pan, zoomBy]);
+
+  const handlers: Viewport["handlers"] = {
+    onPointerDown: ({ clientX: x, clientY: y }) => (drag.current = { x, y }),
+    onPointerUp: () => (drag.current = null),
+    onPointerMove({ clientX: x, clientY: y, buttons, pointerId, currentTarget }) {
+      const from = drag.current;
+      if (!from || buttons === 0) return;
+      // Capturing the pointer takes the click from the box under it, so wait until this is surely a drag.
+      if (!currentTarget.hasPointerCapture(pointerId) && Math.hypot(x - from.x, y - from.y) < DRAG_PIXELS) return;
+      currentTarget.setPointerCapture(pointerId);
+      pan(from.x - x, from.y - y);
+      drag.current = { x, y };
+    },
+  };
+  return { view, handlers, setView, pan, zoomBy };
+}

@@ -1,0 +1,51 @@
+import type { KernelEntry, Usage } from "../../analysis/catalog.ts";
+import type { Attainment } from "../../analysis/roofline.ts";
+import type { Column } from "../../ui/data-table.tsx";
+import { formatBytes, formatCount, formatShare, formatTime } from "../../ui/format.ts";
+import { KernelName } from "../../ui/kernel-name.tsx";
+
+export interface KernelRow extends KernelEntry {
+  readonly usage: Usage | undefined;
+  readonly attained: Attainment | undefined;
+}
+
+function numeric(
+  title: string,
+  hint: string,
+  width: number,
+  value: (row: KernelRow) => number | undefined,
+  format: (value: number) => string,
+): Column<KernelRow> {
+  const cell = (row: KernelRow): string => {
+    const amount = value(row);
+    return amount === undefined ? "–" : format(amount);
+  };
+  return { title, hint, width, className: "number", cell, sortKey: (row) => value(row) ?? -1 };
+}
+
+export const COLUMNS: readonly Column<KernelRow>[] = [
+  { title: "Kernel", cell: (row) => <KernelName entry={row} />, sortKey: ({ kernel }) => kernel.name },
+  numeric("Calls", "Launches in the profile", 44, ({ usage }) => usage?.calls, String),
+  numeric("Time", "Device time of those launches together", 62, ({ usage }) => usage?.milliseconds, formatTime),
+  numeric("Bytes", "Read and written by one launch", 64, ({ kernel }) => kernel.bytes, formatBytes),
+  numeric("FLOPs", "Of one launch", 56, ({ kernel }) => kernel.flops, formatCount),
+  {
+    title: "Ceiling",
+    hint: "Share of this device's measured memory or compute ceiling, whichever is nearer",
+    width: 58,
+    className: "number",
+    sortKey: ({ attained }) => attained?.share ?? -1,
+    cell: ({ attained }) =>
+      attained ? (
+        <span
+          className="meter"
+          title={`of the ${attained.bound} ceiling`}
+          style={{ backgroundSize: `${attained.share * 100}% 3px` }}
+        >
+          {formatShare(attained.share)}
+        </span>
+      ) : (
+        "–"
+      ),
+  },
+];

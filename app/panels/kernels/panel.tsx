@@ -1,0 +1,97 @@
+import { Cpu, FilePlus, Flag } from "lucide-react";
+import { type ReactNode, useMemo, useState } from "react";
+import type { KernelArtifact, ListingArtifact } from "../../../engine/protocol.ts";
+import { latestUsage, usageOf } from "../../analysis/catalog.ts";
+import { attainment } from "../../analysis/roofline.ts";
+import { useCeilings } from "../../store/devices.ts";
+import { addSourceFile } from "../../store/project.ts";
+import { useRace } from "../../store/race.ts";
+import { useCatalog, useProfile, useRun } from "../../store/run.ts";
+import { select, useFocus } from "../../store/selection.ts";
+import { showPanel } from "../../store/view.ts";
+import { Button, Check, Empty, Search } from "../../ui/controls.tsx";
+import { DataTable, type Sorting, sortRows } from "../../ui/data-table.tsx";
+import { matches } from "../../ui/format.ts";
+import { KernelCode } from "../../ui/kernel-code.tsx";
+import { ProfilePicker } from "../../ui/profile-picker.tsx";
+import { COLUMNS, type KernelRow } from "./columns.tsx";
+
+function actionsFor(kernel: KernelArtifact, listing: ListingArtifact): ReactNode {
+  const race = (): void => {
+    useRace.setState({ subject: { name: kernel.name, original: listing.text } });
+    showPanel("race");
+  };
+  const open = (): void => {
+    addSourceFile(`${kernel.name.replace(/\W+/g, "_").slice(0, 40) || "kernel"}.ts`, listing.text);
+    showPanel("editor");
+  };
+  if (listing.language === "wgsl") return <Button label="Edit and race" icon={Flag} onClick={race} />;
+  return listing.language === "block" && <Button label="Open in editor" icon={FilePlus} onClick={open} />;
+}
+
+/** The kernels of the chosen profile, and those of the selection if it has none among them. */
+function useRows(everything: boolean): KernelRow[] {
+  const catalog = useCatalog();
+  const profile = useProfile();
+  const focus = useFocus();
+  const profiles = useRun((run) => run.profiles);
+  const ceilings = useCeilings(useRun((run) => run.device));
+  const [chosen, latest] = useMemo(() => [usageOf(profile), latestUsage(profiles)], [profile, profiles]);
+  return useMemo(() => {
+    const covered = [...focus.kernels].some((id) => chosen.has(id));
+    return [...catalog.kernels].flatMap(([id, entry]) => {
+      if (!(everything || !profile || chosen.has(id) || (!covered && focus.kernels.has(id)))) return [];
+      const usage = chosen.get(id) ?? latest.get(id);
+      return [{ ...entry, usage, attained: attainment(entry.kernel, usage, ceilings) }];
+    });
+  }, [catalog, profile, focus, chosen, latest, ceilings, everything]);
+}
+
+export default function KernelsPanel(): ReactNode {
+  const [query, setQuery] = useState("");
+  const [everything, setEverything] = useState(false);
+  const [sorting, setSorting] = useState<Sorting>({ title: "Time", descending: true });
+  const all = useRows(everything);
+  const focus = useFocus();
+  const rows = useMemo(() => {
+    const found = all.filter(({ kernel, program }) =>
+      matches(query, `${kernel.name} ${kernel.kind} ${kernel.phase} ${program.mode}`),
+    );
+    return sortRows(found, COLUMNS, sorting);
+  }, [all, query, sorting]);
+  if (all.length === 0) {
+    return (
+      <Empty icon={Cpu} title="No kernels yet">
+        Each kernel that a run generates shows here, with its time and its code.
+      </Empty>
+    );
+  }
+  const isLinked = ({ kernel }: KernelRow): boolean => focus.kernels.has(kernel.id);
+  const forward = rows.findIndex((row) => isLinked(row) && row.kernel.phase === "forward");
+  const current = forward >= 0 ? forward : Math.max(0, rows.findIndex(isLinked));
+  const open: KernelRow | undefined = rows[current];
+  return (
+    <>
+      <div className="bar">
+        <ProfilePicker />
+        <Search label="Filter kernels" value={query} onChange={setQuery} />
+        <Check label="All" value={everything} onChange={setEverything} />
+      </div>
+      <div className="split">
+        <DataTable
+          label="Kernel table"
+          rows={rows}
+          columns={COLUMNS}
+          current={current}
+          sorting={sorting}
+          onSort={setSorting}
+          isLinked={isLinked}
+          onPick={({ kernel }) => select({ kind: "kernel", kernel: kernel.id }, "kernels")}
+        />
+        <div className="stack">
+          {open && <KernelCode entry={open} panel="kernels" actions={(listing) => actionsFor(open.kernel, listing)} />}
+        </div>
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,161 @@
+/** Gives jobs to sandboxes, one at a time, and brings their reports to the stores. */
+import type { BootOptions, DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol.ts";
+import { ENTRY } from "../share/document.ts";
+import { refreshDataFiles } from "../store/data-files.ts";
+import { chooseDevice, recallCeilings, recordCeilings, useDevices } from "../store/devices.ts";
+import { notify } from "../store/notices.ts";
+import { useProject } from "../store/project.ts";
+import { IDLE_RACE, useRace } from "../store/race.ts";
+import { applyReports, EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
+import { select } from "../store/selection.ts";
+import { showPanel, usePreferences, useView } from "../store/view.ts";
+import { messageOf } from "../ui/format.ts";
+import { type Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
+import { serve } from "./services.ts";
+
+const REDRAW_MILLISECONDS = 120;
+const RUN_ON_EDIT_MILLISECONDS = 900;
+
+let active: Sandbox | undefined;
+let pending: Report[] = [];
+let redraw: ReturnType<typeof setTimeout> | undefined;
+let rerun: ReturnType<typeof setTimeout> | undefined;
+/** The project that the user has run by hand. Only that one may run on edit. */
+let trusted: string | undefined;
+
+const bootOptions = (): BootOptions => ({ appleProfile: useProject.getState().document.settings.device === "mps" });
+
+function flush(): void {
+  clearTimeout(redraw);
+  redraw = undefined;
+  if (pending.length > 0) useRun.setState((run) => applyReports(run, pending));
+  pending = [];
+}
+
+function release(): void {
+  active?.dispose();
+  active = undefined;
+  clearTimeout(rerun);
+  flush();
+  useRace.setState({ running: false });
+  if (useRun.getState().status === "running") useRun.setState({ status: "stopped", ended: Date.now() });
+}
+
+function acquire(): Sandbox {
+  release();
+  return (active = takeSandbox(bootOptions()));
+}
+
+/** Also how the app learns which devices there are. */
+export function warmUp(): void {
+  warmSandbox(bootOptions()).ready.then(
+    (devices) => useDevices.setState({ devices }),
+    () => undefined,
+  );
+}
+
+export function measureCeilings(device: DeviceReport): void {
+  const sandbox = acquire();
+  const report = (reports: readonly Report[]): void => {
+    for (const item of reports) {
+      if (item.type === "ceilings") recordCeilings(device, item.ceilings);
+      if (item.type !== "finished") continue;
+      if (item.failure) notify("info", `The device's ceilings could not be measured. ${item.failure.message}`);
+      release();
+      warmUp();
+    }
+  };
+  sandbox.ready.then(
+    () => sandbox.start({ type: "ceilings", device: device.name }, { report, serve }),
+    () => undefined,
+  );
+}
+
+export function stop(): void {
+  release();
+  const { device, programs } = useRun.getState();
+  if (device && programs.length > 0 && !recallCeilings(device)) measureCeilings(device);
+  else warmUp();
+}
+
+async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJob; device: DeviceReport }> {
+  const { files, settings } = useProject.getState().document;
+  const { buildScript } = await import("./transform.ts");
+  const script = buildScript(files, ENTRY);
+  const [devices, data] = await Promise.all([sandbox.ready, refreshDataFiles()]);
+  useDevices.setState({ devices });
+  const forced = needsGpu && settings.device !== "mps";
+  const { device, size } = chooseDevice(devices, forced ? { ...settings, device: "webgpu" } : settings);
+  return { job: { type: "run", script, device: device.name, size, files: data.map(({ name }) => name) }, device };
+}
+
+function failureOf(error: unknown): Failure {
+  const { name = "Error", site } = error as { name?: string; site?: Failure["trace"][number] };
+  return { name, message: messageOf(error), trace: site ? [site] : [] };
+}
+
+export async function run(): Promise<void> {
+  const sandbox = acquire();
+  const { id, document } = useProject.getState();
+  trusted = id;
+  if (useRun.getState().programs.length > 0) usePreviousRun.setState({ ...useRun.getState(), lines: [], pictures: [] });
+  useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files });
+
+  let shown = false;
+  const report = (reports: readonly Report[]): void => {
+    pending = pending.concat(reports);
+    redraw ??= setTimeout(flush, REDRAW_MILLISECONDS);
+    const visual = reports.find(({ type }) => ["points", "picture", "measurement"].includes(type));
+    if (visual && !shown && !useView.getState().narrow) {
+      shown = true;
+      showPanel(visual.type === "measurement" && visual.measurement.time?.samples ? "benchmarks" : "charts");
+    }
+    if (!reports.some(({ type }) => type === "finished")) return;
+    stop();
+    if (useRun.getState().failure) showPanel("console");
+  };
+  try {
+    const { job, device } = await prepare(sandbox, false);
+    if (active !== sandbox) return;
+    recallCeilings(device);
+    useRun.setState({ device, sites: job.script.sites });
+    sandbox.start(job, { report, serve });
+  } catch (error) {
+    if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
+  }
+}
+
+export async function race(edit: KernelEdit): Promise<void> {
+  const sandbox = acquire();
+  useRace.setState({ running: true, last: null });
+  const report = (reports: readonly Report[]): void => {
+    for (const item of reports) {
+      if (item.type === "race") useRace.setState({ last: { edit, result: item.result } });
+      if (item.type !== "finished") continue;
+      if (item.failure) useRace.setState({ last: { edit, result: item.failure.message } });
+      stop();
+    }
+  };
+  try {
+    const { job } = await prepare(sandbox, true);
+    if (active === sandbox) sandbox.start({ ...job, race: edit }, { report, serve });
+  } catch (error) {
+    if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
+  }
+}
+
+useProject.subscribe((state, before) => {
+  if (state.id !== before.id) {
+    release();
+    useRun.setState(EMPTY_RUN);
+    usePreviousRun.setState(EMPTY_RUN);
+    useRace.setState(IDLE_RACE);
+    select(null);
+    warmUp();
+  } else if (state.document.files !== before.document.files) {
+    clearTimeout(rerun);
+    // An edit that arrives from another tab runs there.
+    if (!usePreferences.getState().runOnEdit || trusted !== state.id || !document.hasFocus()) return;
+    rerun = setTimeout(() => void run(), RUN_ON_EDIT_MILLISECONDS);
+  }
+});

@@ -1,0 +1,142 @@
+import { engineUrl } from "virtual:brazier/engine";
+import type { AppMessage, BootOptions, DeviceReport, HostRequest, Job, Report } from "../../engine/protocol.ts";
+import { messageOf } from "../ui/format.ts";
+import { FRAME_DOCUMENT } from "./frame.ts";
+import { workerMessage } from "./messages.ts";
+
+export interface Client {
+  report(reports: readonly Report[]): void;
+  serve(request: HostRequest, signal: AbortSignal): Promise<ArrayBuffer>;
+}
+
+/** The frame answers even while its worker spins, so a silence of this many seconds means that its process died. */
+const SILENT_SECONDS = 20;
+
+let engine: string | undefined;
+
+async function loadEngine(): Promise<string> {
+  if (engine !== undefined) return engine;
+  const response = await fetch(engineUrl).catch(() => undefined);
+  if (!response?.ok) throw new Error("the engine could not be downloaded; check the connection or reload the page");
+  return (engine = await response.text());
+}
+
+/** A worker with no network and no storage, good for one job. */
+export class Sandbox {
+  readonly options: BootOptions;
+  readonly ready: Promise<readonly DeviceReport[]>;
+  private readonly frame = document.createElement("iframe");
+  private readonly control = new MessageChannel();
+  private readonly channel = new MessageChannel();
+  private readonly life = new AbortController();
+  private client: Client | undefined;
+  private rejectReady: (error: Error) => void = () => undefined;
+
+  constructor(options: BootOptions) {
+    this.options = options;
+    this.ready = new Promise((resolve, reject) => {
+      this.rejectReady = reject;
+      this.channel.port1.onmessage = (event) => this.receive(event.data, resolve);
+    });
+    // A spare may fail with nobody waiting for it.
+    this.ready.catch(() => undefined);
+    this.boot().catch((error: unknown) => this.crash(messageOf(error)));
+  }
+
+  get alive(): boolean {
+    return !this.life.signal.aborted;
+  }
+
+  start(job: Job, client: Client): void {
+    this.client = client;
+    this.send(job);
+  }
+
+  dispose(): void {
+    if (!this.alive) return;
+    this.life.abort();
+    this.rejectReady(new Error("The run was stopped."));
+    this.channel.port1.close();
+    // Neither ending the worker nor removing its frame is reliable alone.
+    const remove = (): void => {
+      this.control.port1.close();
+      this.frame.remove();
+    };
+    this.control.port1.onmessage = null;
+    this.control.port1.postMessage("stop");
+    setTimeout(remove, 500);
+  }
+
+  private async boot(): Promise<void> {
+    const source = await loadEngine();
+    if (!this.alive) return;
+    this.frame.setAttribute("sandbox", "allow-scripts");
+    if (crossOriginIsolated) this.frame.allow = "cross-origin-isolated *";
+    this.frame.hidden = true;
+    this.frame.title = "Script sandbox";
+    this.frame.srcdoc = FRAME_DOCUMENT;
+    await new Promise((resolve) => {
+      this.frame.addEventListener("load", resolve, { once: true });
+      document.body.append(this.frame);
+    });
+    if (!this.alive) return;
+    const ports = [this.control.port2, this.channel.port2];
+    this.frame.contentWindow?.postMessage({ engine: source, options: this.options }, "*", ports);
+    this.watch();
+  }
+
+  private watch(): void {
+    let unanswered = 0;
+    this.control.port1.onmessage = ({ data }: MessageEvent<{ crashed?: string }>) => {
+      unanswered = 0;
+      if (data.crashed !== undefined) this.crash(data.crashed.slice(0, 1000));
+    };
+    const timer = setInterval(() => {
+      if (++unanswered > SILENT_SECONDS) this.crash("its process ended, most likely for lack of memory");
+      else this.control.port1.postMessage("ping");
+    }, 1000);
+    this.life.signal.addEventListener("abort", () => clearInterval(timer));
+  }
+
+  private crash(cause: string): void {
+    if (!this.alive) return;
+    const message = `The script's worker stopped: ${cause}. Your work is kept, and Run starts a new worker.`;
+    this.rejectReady(new Error(message));
+    this.client?.report([{ type: "finished", failure: { name: "WorkerError", message, trace: [] } }]);
+    this.dispose();
+  }
+
+  private send(message: AppMessage, transfer: Transferable[] = []): void {
+    this.channel.port1.postMessage(message, transfer);
+  }
+
+  private receive(data: unknown, onReady: (devices: readonly DeviceReport[]) => void): void {
+    if (!this.alive) return;
+    const parsed = workerMessage.safeParse(data);
+    if (!parsed.success) return this.crash(`it sent a malformed message (at ${parsed.error.issues[0].path.join(".")})`);
+    const message = parsed.data;
+    if (message.type === "ready") onReady(message.devices);
+    else if (message.type === "reports") this.client?.report(message.reports);
+    else {
+      this.client?.serve(message.request, this.life.signal).then(
+        (bytes) => this.send({ type: "reply", id: message.id, bytes }, [bytes]),
+        (error: unknown) => this.send({ type: "refusal", id: message.id, reason: messageOf(error) }),
+      );
+    }
+  }
+}
+
+let spare: Sandbox | undefined;
+
+/** Starts the next job's worker ahead of time. */
+export function warmSandbox(options: BootOptions): Sandbox {
+  if (spare?.alive && spare.options.appleProfile === options.appleProfile) return spare;
+  spare?.dispose();
+  return (spare = new Sandbox(options));
+}
+
+export function takeSandbox(options: BootOptions): Sandbox {
+  const sandbox = warmSandbox(options);
+  spare = undefined;
+  return sandbox;
+}

@@ -1,0 +1,132 @@
+import { type AnyNode, type CallExpression, type NewExpression, parse, type Program } from "acorn";
+import { fullAncestor } from "acorn-walk";
+import MagicString from "magic-string";
+import { transform } from "sucrase";
+import { HOOKS, type Script, type ScriptImport, type ScriptModule, type Site } from "../../engine/protocol.ts";
+
+/** A fault that keeps a script from starting. */
+export class ScriptError extends Error {
+  override name = "SyntaxError";
+  readonly site: Site;
+  constructor(message: string, site: Site) {
+    super(message);
+    this.site = site;
+  }
+}
+
+type Files = Readonly<Record<string, string>>;
+
+/** Marks the place of an import's URL. A source's own are escaped first. */
+const GAP = "\0";
+const LOOPS = new Set(["ForStatement", "ForInStatement", "ForOfStatement", "WhileStatement", "DoWhileStatement"]);
+const lineOf = (node: AnyNode): number => node.loc?.start.line ?? 1;
+
+function parseFile(file: string, source: string): { code: string; tree: Program } {
+  try {
+    // Sucrase keeps every statement on its line, so stack traces need no source map.
+    const { code } = transform(source.replaceAll(GAP, "\\x00"), {
+      transforms: ["typescript"],
+      disableESTransforms: true,
+    });
+    return { code, tree: parse(code, { ecmaVersion: "latest", sourceType: "module", locations: true }) };
+  } catch (error) {
+    const { message, loc } = error as Error & { loc?: { line: number } };
+    throw new ScriptError(message.replace(/ \(\d+:\d+\)$/, ""), { file, line: loc?.line ?? 1 });
+  }
+}
+
+function mayAwait(ancestors: readonly AnyNode[]): boolean {
+  const owner = ancestors.findLast((node) => node.type.includes("Function") || node.type === "StaticBlock");
+  return owner === undefined || ("async" in owner && owner.async);
+}
+
+function importedNames(node: AnyNode): string[] {
+  if (node.type !== "ImportDeclaration") return [];
+  return node.specifiers.flatMap((item) => {
+    if (item.type === "ImportDefaultSpecifier") return ["default"];
+    return item.type === "ImportSpecifier" && item.imported.type === "Identifier" ? [item.imported.name] : [];
+  });
+}
+
+function resolve(specifier: string, files: Files, site: Site): string {
+  if (/^brazier(\/|$)/.test(specifier)) return specifier;
+  if (!specifier.startsWith("./")) {
+    throw new ScriptError(`Cannot import "${specifier}": a script imports only brazier and "./" files.`, site);
+  }
+  const name = specifier.slice(2);
+  const found = [name, `${name}.ts`, name.replace(/\.js$/, ".ts")].find((item) => Object.hasOwn(files, item));
+  if (found === undefined) throw new ScriptError(`Cannot import "${specifier}": the project has no such file.`, site);
+  return found;
+}
+
+function instrument(file: string, files: Files, sites: Site[]): ScriptModule {
+  const { code, tree } = parseFile(file, files[file]);
+  const text = new MagicString(code);
+  const imports: (ScriptImport & { start: number })[] = [];
+  const ids = new Map<number, number>();
+  const loopsWithCalls = new Set<AnyNode>();
+
+  const siteAt = (line: number): number => {
+    if (!ids.has(line)) ids.set(line, sites.push({ file, line }) - 1);
+    return ids.get(line) ?? 0;
+  };
+  // The walk meets children first, so each wrapper goes around what is there already.
+  const wrap = (node: AnyNode, before: string, after: string): void => {
+    text.prependRight(node.start, before).appendLeft(node.end, after);
+  };
+  const markCall = (node: CallExpression | NewExpression, ancestors: readonly AnyNode[]): void => {
+    for (const parent of ancestors) if (LOOPS.has(parent.type)) loopsWithCalls.add(parent);
+    const site = siteAt(node.callee.loc?.end.line ?? lineOf(node));
+    const last = node.arguments.at(-1);
+    if (last) wrap(last.type === "SpreadElement" ? last.argument : last, `${HOOKS}.at(${site},(`, "))");
+    else if (/\(\s*\)$/.test(code.slice(node.callee.end, node.end))) {
+      text.appendLeft(node.end - 1, `...${HOOKS}.at(${site},[])`);
+    }
+  };
+
+  fullAncestor(tree, (node, _state, ancestors) => {
+    if (node.type === "CallExpression" || node.type === "NewExpression") markCall(node, ancestors);
+    if (node.type === "AwaitExpression") wrap(node.argument, ` ${HOOKS}.keep((`, "))");
+    if (node.type === "ThrowStatement") wrap(node.argument, ` ${HOOKS}.thrown(${siteAt(lineOf(node))},(`, "))");
+    if (node.type === "ForOfStatement" && node.await) wrap(node.right, ` ${HOOKS}.keepEach((`, "))");
+    if (loopsWithCalls.has(node) && "body" in node && mayAwait(ancestors)) {
+      wrap(node.body as AnyNode, `{if(${HOOKS}.due())await ${HOOKS}.turn();`, "}");
+    }
+    // A library module that calls the script's own, as Sequential does, goes on under its caller's line.
+    if (node.type === "MethodDefinition" && node.key.type === "Identifier" && node.key.name === "forward") {
+      wrap(node.value.body, `{const ${HOOKS}Site=${HOOKS}.site();try`, `finally{${HOOKS}.at(${HOOKS}Site)}}`);
+    }
+    if ("source" in node && node.source?.type === "Literal" && typeof node.source.value === "string") {
+      const line = lineOf(node);
+      const specifier = resolve(node.source.value, files, { file, line });
+      imports.push({ specifier, names: importedNames(node), line, start: node.source.start });
+      text.update(node.source.start, node.source.end, GAP);
+    }
+  });
+
+  return {
+    name: file,
+    pieces: text.toString().split(GAP),
+    imports: imports.sort((a, b) => a.start - b.start).map(({ start, ...rest }) => rest),
+  };
+}
+
+/** Turns the entry and the files that it imports into JavaScript that tells the engine which line is running. */
+export function buildScript(files: Files, entry: string): Script {
+  const sites: Site[] = [{ file: "", line: 0 }];
+  const modules: ScriptModule[] = [];
+  const visit = (file: string, path: readonly string[]): void => {
+    if (modules.some((module) => module.name === file)) return;
+    const module = instrument(file, files, sites);
+    for (const { specifier, line } of module.imports) {
+      if (path.includes(specifier)) {
+        const cycle = [...path.slice(path.indexOf(specifier)), specifier].join(" → ");
+        throw new ScriptError(`Files cannot import each other in a circle: ${cycle}.`, { file, line });
+      }
+      if (Object.hasOwn(files, specifier)) visit(specifier, [...path, specifier]);
+    }
+    modules.push(module);
+  };
+  visit(entry, [entry]);
+  return { modules, sites };
+}

@@ -1,0 +1,42 @@
+/** A project file is a zip of `brazier.json` (the document, less its files), `src/` and `data/`. */
+import { strFromU8, strToU8, unzipSync, type Zippable, zipSync } from "fflate";
+import { LIMITS } from "../../engine/protocol.ts";
+import { formatBytes } from "../ui/format.ts";
+import { parseDocument, type ProjectDocument } from "./document.ts";
+
+const MANIFEST = "brazier.json";
+type Bytes = Uint8Array<ArrayBuffer>;
+
+export interface Archive {
+  readonly document: ProjectDocument;
+  readonly data: ReadonlyMap<string, Bytes>;
+}
+
+export function packArchive({ document: { files, ...manifest }, data }: Archive): Bytes {
+  const entries: Zippable = { [MANIFEST]: strToU8(JSON.stringify(manifest)) };
+  for (const [name, text] of Object.entries(files)) entries[`src/${name}`] = strToU8(text);
+  // Weights hardly compress, and trying would hold up the page.
+  for (const [name, bytes] of data) entries[`data/${name}`] = [bytes, { level: 0 }];
+  return zipSync(entries) as Bytes;
+}
+
+export function unpackArchive(bytes: Uint8Array): Archive {
+  let total = 0;
+  let entries: Record<string, Uint8Array>;
+  let manifest: object;
+  try {
+    entries = unzipSync(bytes, { filter: (file) => (total += file.originalSize) <= LIMITS.fileBytes });
+    manifest = JSON.parse(strFromU8(entries[MANIFEST])) as object;
+  } catch (error) {
+    throw new Error(`This is not a Brazier project: expected a whole zip file that holds ${MANIFEST}.`, {
+      cause: error,
+    });
+  }
+  if (total > LIMITS.fileBytes) throw new Error(`This project unpacks to more than ${formatBytes(LIMITS.fileBytes)}.`);
+  const under = (folder: string): [string, Bytes][] =>
+    Object.entries(entries)
+      .filter(([path]) => path.startsWith(folder) && !path.endsWith("/"))
+      .map(([path, content]) => [path.slice(folder.length), content as Bytes]);
+  const files = Object.fromEntries(under("src/").map(([name, content]) => [name, strFromU8(content)]));
+  return { document: parseDocument({ ...manifest, files }, "project file"), data: new Map(under("data/")) };
+}

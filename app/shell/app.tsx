@@ -1,0 +1,51 @@
+import { type DragEvent, type ReactNode, useEffect, useLayoutEffect, useState } from "react";
+import { Dialogs } from "../dialogs/index.tsx";
+import { receiveFiles } from "../share/transfer.ts";
+import { useProject } from "../store/project.ts";
+import { useTheme, useView } from "../store/view.ts";
+import { ErrorBoundary } from "../ui/error-boundary.tsx";
+import Dock from "./dock.tsx";
+import { ConsentDialog, Notices, SharedBanner } from "./messages.tsx";
+import { PhoneLayout } from "./phone-layout.tsx";
+import { StatusBar } from "./status-bar.tsx";
+import { Toolbar } from "./toolbar.tsx";
+
+export function App(): ReactNode {
+  const theme = useTheme();
+  const narrow = useView((state) => state.narrow);
+  const name = useProject((state) => state.document.name);
+  const [dropping, setDropping] = useState(false);
+  useLayoutEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
+  useEffect(() => void (document.title = `${name} · Brazier`), [name]);
+
+  // Tabs are dragged too, and those drags belong to the dock.
+  const withFiles = (handle: (event: DragEvent) => void) => (event: DragEvent) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    event.stopPropagation();
+    handle(event);
+  };
+  const drop = ({ dataTransfer }: DragEvent): void => {
+    setDropping(false);
+    void receiveFiles([...dataTransfer.files]);
+  };
+
+  return (
+    <div className="app" onDragOverCapture={withFiles(() => setDropping(true))} onDropCapture={withFiles(drop)}>
+      <Toolbar />
+      <SharedBanner />
+      <main>
+        <ErrorBoundary>{narrow ? <PhoneLayout /> : <Dock />}</ErrorBoundary>
+      </main>
+      <StatusBar />
+      <Notices />
+      <Dialogs />
+      <ConsentDialog />
+      {dropping && (
+        <div className="drop-zone" onDragLeave={() => setDropping(false)}>
+          Drop to add to the project
+        </div>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,72 @@
+import {
+  type DockviewApi,
+  DockviewReact,
+  type IDockviewHeaderActionsProps,
+  type IDockviewPanelHeaderProps,
+  type IDockviewPanelProps,
+} from "dockview-react";
+import "dockview-react/dist/styles/dockview.css";
+import { Maximize2 } from "lucide-react";
+import { type ReactNode, useEffect, useState } from "react";
+import { PANELS } from "../panels/index.ts";
+import { useTheme, useView } from "../store/view.ts";
+import { Button } from "../ui/controls.tsx";
+import { attachLayout, revealPanel, toggleMaximized } from "./layout.ts";
+import { focusPanel, PanelFrame } from "./panel-frame.tsx";
+
+function DockedPanel({ api }: IDockviewPanelProps): ReactNode {
+  const [visible, setVisible] = useState(api.isVisible);
+  useEffect(() => {
+    const listener = api.onDidVisibilityChange(({ isVisible }) => setVisible(isVisible));
+    return () => listener.dispose();
+  }, [api]);
+  const panel = PANELS.find(({ id }) => id === api.id);
+  return panel && <PanelFrame panel={panel} visible={visible} />;
+}
+
+function Tab({ api }: IDockviewPanelHeaderProps): ReactNode {
+  const panel = PANELS.find(({ id }) => id === api.id);
+  return (
+    <span className="tab">
+      {panel && <panel.icon size={14} aria-hidden />}
+      {api.title}
+    </span>
+  );
+}
+
+function GroupActions({ api, activePanel }: IDockviewHeaderActionsProps): ReactNode {
+  const toggle = (): void => {
+    api.setActive();
+    toggleMaximized();
+  };
+  return (
+    <Button label={`Maximize or restore ${activePanel?.title ?? ""}`} icon={Maximize2} look="icon" onClick={toggle} />
+  );
+}
+
+const COMPONENTS = { panel: DockedPanel };
+const THEMES = {
+  light: { name: "light", className: "dockview-theme-light brazier-dock", colorScheme: "light" },
+  dark: { name: "dark", className: "dockview-theme-dark brazier-dock", colorScheme: "dark" },
+} as const;
+
+export default function Dock(): ReactNode {
+  const [api, setApi] = useState<DockviewApi>();
+  const request = useView((state) => state.request);
+  useEffect(() => api && attachLayout(api), [api]);
+  useEffect(() => {
+    if (!api || !request) return;
+    revealPanel(request.panel, request.focus);
+    if (request.focus) focusPanel(request.panel);
+  }, [api, request]);
+  return (
+    <DockviewReact
+      theme={THEMES[useTheme()]}
+      components={COMPONENTS}
+      defaultTabComponent={Tab}
+      rightHeaderActionsComponent={GroupActions}
+      disableFloatingGroups
+      onReady={(event) => setApi(event.api)}
+    />
+  );
+}

@@ -1,0 +1,60 @@
+import { Play, X } from "lucide-react";
+import type { ReactNode } from "react";
+import { run } from "../sandbox/runner.ts";
+import { useConsent } from "../store/consent.ts";
+import { dismiss, useNotices } from "../store/notices.ts";
+import { useProject } from "../store/project.ts";
+import { useRun } from "../store/run.ts";
+import { Button } from "../ui/controls.tsx";
+import { Dialog } from "../ui/dialog.tsx";
+import { clip } from "../ui/format.ts";
+
+export function SharedBanner(): ReactNode {
+  const shared = useProject((state) => state.origin === "shared");
+  const idle = useRun((state) => state.status === "idle");
+  if (!shared || !idle) return null;
+  return (
+    <section className="banner" aria-label="Shared project">
+      <p>
+        <strong>Someone shared this project.</strong> Its code has not run, and your own projects are untouched.
+      </p>
+      <Button label="Run on my device" icon={Play} look="primary" onClick={() => void run()} />
+    </section>
+  );
+}
+
+export function Notices(): ReactNode {
+  const notices = useNotices((state) => state.notices);
+  return (
+    <div className="notices">
+      {notices.map(({ level, text }) => (
+        <div key={text} className={`notice notice-${level}`} role={level === "error" ? "alert" : "status"}>
+          <p>{text}</p>
+          <Button label="Dismiss" icon={X} look="icon" onClick={() => dismiss(text)} />
+        </div>
+      ))}
+    </div>
+  );
+}
+
+export function ConsentDialog(): ReactNode {
+  const question = useConsent((state) => state.questions.at(0));
+  if (!question) return null;
+  const { host, href } = question.url;
+  return (
+    <Dialog key={href} title="Allow this download?" onClose={() => question.answer(false)}>
+      <p>
+        The script asks for a file from <strong>{host}</strong>:
+      </p>
+      <code className="address">{clip(href, 400)}</code>
+      <p className="muted">
+        No cookies are sent. The host learns your IP address, and whatever the script puts in the URL. If you allow it,
+        this project may use the host until you close the tab.
+      </p>
+      <div className="actions">
+        <Button label="Deny" onClick={() => question.answer(false)} />
+        <Button label="Allow" look="primary" onClick={() => question.answer(true)} />
+      </div>
+    </Dialog>
+  );
+}

@@ -1,0 +1,53 @@
+import type { ReactNode } from "react";
+import { chooseDevice, describeDevice, useDevices } from "../store/devices.ts";
+import { useProject } from "../store/project.ts";
+import { useRun } from "../store/run.ts";
+import { formatTime } from "../ui/format.ts";
+
+const STATUS = {
+  idle: "Ready",
+  running: "Running",
+  finished: "Finished in",
+  failed: "Failed after",
+  stopped: "Stopped after",
+};
+const SAVING = { draft: "", saved: "Saved in this browser", unsaved: "Not saved: export the project to keep it" };
+
+function Progress(): ReactNode {
+  const progress = useRun((run) => (run.status === "running" ? run.progress : null));
+  if (!progress) return null;
+  return (
+    <>
+      <progress aria-label="Progress" value={progress.fraction} />
+      <span>{progress.label}</span>
+    </>
+  );
+}
+
+export function StatusBar(): ReactNode {
+  const status = useRun((run) => run.status);
+  const duration = useRun((run) => run.ended - run.started);
+  const settings = useProject((state) => state.document.settings);
+  const saving = useProject((state) => state.status);
+  const devices = useDevices((state) => state.devices);
+  const choice = devices && chooseDevice(devices, settings);
+  return (
+    <footer className="status-bar">
+      <span role="status" aria-label="Run status" data-status={status}>
+        <i className={`dot ${status}`} />
+        {STATUS[status]} {duration > 0 && formatTime(duration)}
+      </span>
+      <Progress />
+      <span className="spacer" />
+      <span className={saving === "unsaved" ? "error" : "wide-only"}>{SAVING[saving]}</span>
+      {choice?.note && (
+        <span className="device-note" title={choice.note}>
+          {choice.note}
+        </span>
+      )}
+      <span className={choice?.note ? "wide-only" : undefined} data-testid="device">
+        {choice ? describeDevice(choice.device) : "Looking for devices…"}
+      </span>
+    </footer>
+  );
+}

@@ -1,0 +1,70 @@
+import { BookOpen, ChevronDown, Command, Moon, Play, Settings, Share2, Square, Sun } from "lucide-react";
+import type { ReactNode } from "react";
+import { run, stop } from "../sandbox/runner.ts";
+import { useProject } from "../store/project.ts";
+import { useRun } from "../store/run.ts";
+import { showDialog, usePreferences, useTheme } from "../store/view.ts";
+import { Button } from "../ui/controls.tsx";
+import { describeKeys } from "./commands.ts";
+import { DevicePicker } from "./device-picker.tsx";
+
+export function Toolbar(): ReactNode {
+  const name = useProject((state) => state.document.name);
+  const running = useRun((state) => state.status === "running");
+  const other = useTheme() === "dark" ? "light" : "dark";
+  return (
+    <header className="toolbar">
+      <h1>
+        <img src="./icon.svg" alt="" width={22} height={22} />
+        <span>Brazier</span>
+      </h1>
+      <button
+        type="button"
+        className="button project-name"
+        aria-label={`Projects: ${name}`}
+        onClick={() => showDialog("projects")}
+      >
+        <span>{name}</span>
+        <ChevronDown size={14} aria-hidden />
+      </button>
+      <Button label="Examples" icon={BookOpen} look="responsive" onClick={() => showDialog("gallery")} />
+      <span className="divider" />
+      <Button
+        label="Run"
+        title={`Run (${describeKeys("Mod+Enter")})`}
+        icon={Play}
+        look="primary"
+        onClick={() => void run()}
+      />
+      <Button
+        label="Stop"
+        title={`Stop (${describeKeys("Mod+Shift+Enter")})`}
+        icon={Square}
+        look="responsive"
+        disabled={!running}
+        onClick={stop}
+      />
+      <span className="wide-only">
+        <DevicePicker />
+      </span>
+      <span className="spacer wide-only" />
+      <Button label="Share" icon={Share2} look="responsive" onClick={() => showDialog("share")} />
+      <span className="wide-only">
+        <Button
+          label="Commands"
+          title={`Commands (${describeKeys("Mod+K")})`}
+          icon={Command}
+          look="icon"
+          onClick={() => showDialog("commands")}
+        />
+        <Button
+          label={`Use the ${other} theme`}
+          icon={other === "dark" ? Moon : Sun}
+          look="icon"
+          onClick={() => usePreferences.setState({ theme: other })}
+        />
+      </span>
+      <Button label="Settings" icon={Settings} look="icon" onClick={() => showDialog("settings")} />
+    </header>
+  );
+}

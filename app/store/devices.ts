@@ -1,0 +1,59 @@
+import { engineVersion } from "virtual:brazier/engine";
+import { create } from "zustand";
+import type { Ceilings, DeviceReport, Size } from "../../engine/protocol.ts";
+import { ceilings as ceilingsSchema } from "../sandbox/messages.ts";
+import type { Settings } from "../share/document.ts";
+import { readStored, writeStored } from "./storage.ts";
+
+interface DeviceState {
+  /** Null until a worker has looked. */
+  readonly devices: readonly DeviceReport[] | null;
+  readonly ceilings: Readonly<Record<string, Ceilings>>;
+}
+
+export const useDevices = create<DeviceState>(() => ({ devices: null, ceilings: {} }));
+
+export interface DeviceChoice {
+  readonly device: DeviceReport;
+  readonly size: Size;
+  /** Why it is not the GPU that one might expect. */
+  readonly note: string | null;
+}
+
+export function chooseDevice(devices: readonly DeviceReport[], settings: Settings): DeviceChoice {
+  const cpu = devices.find(({ name }) => name === "cpu") ?? devices[0];
+  const gpu = devices.find(({ name }) => name === settings.device) ?? devices.find(({ name }) => name === "webgpu");
+  let device = gpu ?? cpu;
+  let note: string | null = null;
+  if (settings.device === "cpu") device = cpu;
+  else if (!gpu) note = "WebGPU is not available in this browser, so scripts run on the CPU.";
+  else if (gpu.software && settings.device === "auto") {
+    device = cpu;
+    note = "WebGPU here is a software adapter, so scripts run on the CPU.";
+  }
+  const gpuSize = device.software ? "tiny" : "large";
+  const fitting = device === cpu ? "small" : gpuSize;
+  return { device, size: settings.size === "auto" ? fitting : settings.size, note };
+}
+
+export const describeDevice = ({ name, description, software }: DeviceReport): string =>
+  `${name}: ${description}${software ? " (software adapter)" : ""}`;
+
+const keyOf = (device: DeviceReport): string => `brazier.ceilings.${engineVersion} ${describeDevice(device)}`;
+
+export function recordCeilings(device: DeviceReport, ceilings: Ceilings): void {
+  writeStored(keyOf(device), ceilings);
+  useDevices.setState((state) => ({ ceilings: { ...state.ceilings, [keyOf(device)]: ceilings } }));
+}
+
+/** Whether an earlier measurement of this device is at hand. */
+export function recallCeilings(device: DeviceReport): boolean {
+  if (keyOf(device) in useDevices.getState().ceilings) return true;
+  const stored = ceilingsSchema.safeParse(readStored(keyOf(device)));
+  if (stored.success) recordCeilings(device, stored.data);
+  return stored.success;
+}
+
+export function useCeilings(device: DeviceReport | null): Ceilings | undefined {
+  return useDevices((state) => (device ? state.ceilings[keyOf(device)] : undefined));
+}

@@ -1,0 +1,45 @@
+/** How the app looks, apart from what it shows. */
+import { z } from "zod";
+import { create } from "zustand";
+import { readStored, writeStored } from "./storage.ts";
+
+const KEY = "brazier.preferences";
+const preferences = z.object({
+  theme: z.enum(["system", "light", "dark"]).catch("system"),
+  runOnEdit: z.boolean().catch(false),
+  inlineMarks: z.boolean().catch(true),
+});
+type Preferences = z.infer<typeof preferences>;
+
+export const usePreferences = create<Preferences>(() => preferences.parse({ ...(readStored(KEY) as object) }));
+usePreferences.subscribe((state) => writeStored(KEY, state));
+
+export type DialogName = "gallery" | "projects" | "share" | "commands" | "settings";
+
+interface ViewState {
+  readonly dialog: DialogName | null;
+  /** The panel that was last asked for. Each request is a new object. */
+  readonly request: { readonly panel: string; readonly focus: boolean } | null;
+  readonly systemDark: boolean;
+  readonly narrow: boolean;
+}
+
+const darkQuery = matchMedia("(prefers-color-scheme: dark)");
+const narrowQuery = matchMedia("(max-width: 820px)");
+const media = (): Pick<ViewState, "systemDark" | "narrow"> => ({
+  systemDark: darkQuery.matches,
+  narrow: narrowQuery.matches,
+});
+
+export const useView = create<ViewState>(() => ({ dialog: null, request: null, ...media() }));
+for (const query of [darkQuery, narrowQuery]) query.addEventListener("change", () => useView.setState(media()));
+
+export const showDialog = (dialog: DialogName | null): void => useView.setState({ dialog });
+export const showPanel = (panel: string, focus = false): void => useView.setState({ request: { panel, focus } });
+
+export function useTheme(): "light" | "dark" {
+  const theme = usePreferences((state) => state.theme);
+  const systemDark = useView((state) => state.systemDark);
+  if (theme !== "system") return theme;
+  return systemDark ? "dark" : "light";
+}

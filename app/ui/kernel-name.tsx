@@ -1,0 +1,12 @@
+import type { ReactNode } from "react";
+import type { KernelEntry } from "../analysis/catalog.ts";
+
+export function KernelName({ entry: { kernel, program } }: { entry: KernelEntry }): ReactNode {
+  return (
+    <span className="kernel-name" title={`${kernel.name}: ${program.mode}, ${kernel.phase}`}>
+      <i className={`dot ${program.mode}`} />
+      <code>{kernel.name}</code>
+      {kernel.phase === "backward" && <span className="badge">bwd</span>}
+    </span>
+  );
+}

@@ -1,0 +1,195 @@
+import { type PointerEvent, type ReactNode, useMemo, useState } from "react";
+import type { ChartOptions } from "../../engine/protocol.ts";
+import { unique } from "../analysis/collections.ts";
+import { thin } from "../analysis/series.ts";
+import type { Series } from "../share/document.ts";
+import { clip, formatNumber } from "./format.ts";
+import { useSize } from "./hooks.ts";
+import { makeScale, type Scale } from "./scale.ts";
+
+export interface Trace extends Series {
+  readonly color: number;
+  /** Someone else's results, or a reference line. */
+  readonly dashed?: boolean;
+  readonly scatter?: boolean;
+  /** The spread around each point. */
+  readonly band?: readonly (readonly [number, number])[];
+  readonly emphasized?: readonly boolean[];
+  onPick?(index: number): void;
+}
+
+interface Props {
+  readonly title: string;
+  readonly traces: readonly Trace[];
+  readonly options: ChartOptions;
+  readonly fromZero?: boolean;
+}
+
+export const seriesColor = (index: number): string => `var(--series-${index % 8})`;
+
+const MARGIN = { left: 46, right: 10, bottom: 32 };
+const LEGEND_ROW = 16;
+const LETTER_WIDTH = 6.2;
+const FEW_POINTS = 24;
+
+function pathOf(series: Series, x: Scale, y: Scale): string {
+  let pen = "M";
+  const steps = series.x.map((value, index) => {
+    const [left, top] = [x(value), y(series.y[index] ?? NaN)];
+    const step = Number.isFinite(left + top) ? `${pen}${left.toFixed(1)},${top.toFixed(1)}` : "";
+    pen = step ? "L" : "M";
+    return step;
+  });
+  return steps.join("");
+}
+
+function nearest(trace: Trace, x: Scale, pixel: number): number {
+  let best = 0;
+  for (const [index, value] of trace.x.entries()) {
+    if (Math.abs(x(value) - pixel) < Math.abs(x(trace.x[best]) - pixel)) best = index;
+  }
+  return best;
+}
+
+function placeLegend(traces: readonly Trace[], width: number): { left: number; top: number }[] {
+  let [left, top] = [MARGIN.left, 10];
+  return traces.map(({ name }) => {
+    const room = 34 + (Math.min(name.length, 40) + 6) * LETTER_WIDTH;
+    if (left > MARGIN.left && left + room > width) [left, top] = [MARGIN.left, top + LEGEND_ROW];
+    left += room;
+    return { left: left - room, top };
+  });
+}
+
+function Marks({ trace, x, y, limit }: { trace: Trace; x: Scale; y: Scale; limit: number }): ReactNode {
+  const color = seriesColor(trace.color);
+  const shown = trace.onPick ? trace : thin(trace, limit);
+  const dots = trace.scatter || (shown.x.length <= FEW_POINTS && (!trace.dashed || trace.band || shown.x.length === 1));
+  return (
+    <g data-series={trace.name} data-points={trace.x.length}>
+      {!trace.scatter && (
+        <path
+          d={pathOf(shown, x, y)}
+          fill="none"
+          stroke={color}
+          strokeWidth={1.6}
+          strokeLinejoin="round"
+          strokeDasharray={trace.dashed ? "5 3" : undefined}
+        />
+      )}
+      {trace.band?.map(([low, high], index) => (
+        <path
+          key={index}
+          d={pathOf({ name: "", x: [trace.x[index], trace.x[index]], y: [low, high] }, x, y)}
+          stroke={color}
+        />
+      ))}
+      {dots &&
+        shown.x.map((value, index) => {
+          const [left, top] = [x(value), y(shown.y[index] ?? NaN)];
+          if (!Number.isFinite(left + top)) return null;
+          const strong = trace.emphasized?.[index];
+          return (
+            <circle
+              key={index}
+              cx={left}
+              cy={top}
+              r={strong ? 6 : trace.scatter ? 3.5 : 2.4}
+              fill={color}
+              fillOpacity={trace.scatter && !strong ? 0.65 : 1}
+              stroke={strong ? "var(--text)" : "none"}
+              cursor={trace.onPick && "pointer"}
+              onClick={() => trace.onPick?.(index)}
+            />
+          );
+        })}
+    </g>
+  );
+}
+
+/** The app's one chart. It is plain SVG, legend included, so what is exported is what is seen. */
+export function LineChart({ title, traces, options, fromZero }: Props): ReactNode {
+  const [attach, { width, height }] = useSize<HTMLDivElement>();
+  const [hover, setHover] = useState<number | null>(null);
+  const legend = useMemo(() => placeLegend(traces, width), [traces, width]);
+  const [top, bottom, right] = [(legend.at(-1)?.top ?? 0) + 12, height - MARGIN.bottom, width - MARGIN.right];
+  const { x, y, xTicks } = useMemo(() => {
+    const xs = traces.flatMap((trace) => trace.x);
+    const ys = traces.flatMap((trace) => [...trace.y.map((value) => value ?? NaN), ...(trace.band?.flat() ?? [])]);
+    const across = makeScale(xs, MARGIN.left, right, options.logX ?? false, 70);
+    const sweep = traces.some((trace) => trace.band) && unique(xs).length <= 8;
+    const up = makeScale(fromZero ? [0, ...ys] : ys, bottom, top, options.logY ?? false, 30);
+    return { x: across, y: up, xTicks: sweep ? unique(xs) : across.ticks };
+  }, [traces, options, fromZero, top, bottom, right]);
+
+  const valueOf = (trace: Trace): string => {
+    const value = hover === null ? trace.y.at(-1) : trace.y[nearest(trace, x, hover)];
+    return trace.scatter || value === undefined ? "" : formatNumber(value ?? NaN);
+  };
+  const onMove = (event: PointerEvent): void => {
+    const left = event.clientX - event.currentTarget.getBoundingClientRect().left;
+    setHover(left >= MARGIN.left && left <= right ? left : null);
+  };
+  const summary = traces.map((trace) => `${trace.name} ${valueOf(trace)}`).join(", ");
+
+  return (
+    <div ref={attach} className="chart">
+      {width > 0 && (
+        <svg
+          width={width}
+          height={height}
+          role="img"
+          aria-label={`${title}: ${summary}`}
+          fontSize={11}
+          onPointerMove={onMove}
+          onPointerLeave={() => setHover(null)}
+        >
+          <g fill="var(--muted)">
+            {y.ticks.map((tick, index) => (
+              <g key={index} transform={`translate(0 ${y(tick)})`}>
+                <line x1={MARGIN.left} x2={right} stroke="var(--grid)" />
+                <text x={MARGIN.left - 6} dy={4} textAnchor="end">
+                  {formatNumber(tick)}
+                </text>
+              </g>
+            ))}
+            {xTicks
+              .filter((tick) => Number.isFinite(x(tick)))
+              .map((tick, index) => (
+                <text key={index} x={x(tick)} y={bottom + 15} textAnchor="middle">
+                  {formatNumber(tick)}
+                </text>
+              ))}
+            <line x1={MARGIN.left} x2={right} y1={bottom} y2={bottom} stroke="var(--border)" />
+            <text x={(MARGIN.left + right) / 2} y={height - 4} textAnchor="middle">
+              {options.xLabel}
+            </text>
+            <text transform={`translate(10 ${(top + bottom) / 2}) rotate(-90)`} textAnchor="middle">
+              {options.yLabel}
+            </text>
+          </g>
+          {hover !== null && <line x1={hover} x2={hover} y1={top} y2={bottom} stroke="var(--border)" />}
+          {traces.map((trace, index) => (
+            <Marks key={index} trace={trace} x={x} y={y} limit={trace.scatter ? 2000 : width} />
+          ))}
+          {traces.map((trace, index) => (
+            <g key={index} transform={`translate(${legend[index].left} ${legend[index].top})`}>
+              <line
+                x2={14}
+                stroke={seriesColor(trace.color)}
+                strokeWidth={2.5}
+                strokeDasharray={trace.dashed ? "4 2" : undefined}
+              />
+              <text x={19} dy={4} fill="var(--muted)">
+                {clip(trace.name, 40)}{" "}
+                <tspan fill="var(--text)" fontWeight={600}>
+                  {valueOf(trace)}
+                </tspan>
+              </text>
+            </g>
+          ))}
+        </svg>
+      )}
+    </div>
+  );
+}

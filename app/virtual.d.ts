@@ -1,0 +1,8 @@
+declare module "virtual:brazier/engine" {
+  export const engineUrl: string;
+  export const engineVersion: string;
+}
+
+declare module "virtual:brazier/types" {
+  export const typesUrl: string;
+}

@@ -1,0 +1,104 @@
+import { expect, test } from "./support/fixtures.ts";
+import { Ide } from "./support/ide.ts";
+
+test("the editor knows the engine's types, and warns of a tensor used as a condition", async ({ ide, page }) => {
+  await ide.open("");
+  await ide.write("const t = torch.ones([2]);\nif (t.gt(0)) t.nonsense();\n");
+  await expect.poll(() => ide.markedLines("squiggly-warning")).toContain("if (t.gt(0))");
+  await expect(ide.source.locator(".squiggly-error")).toHaveCount(1);
+  await page.keyboard.type("t.logsum");
+  await expect(page.locator(".suggest-widget")).toContainText("logsumexp");
+  await page.keyboard.press("Escape");
+  await page.keyboard.press("ControlOrMeta+Home");
+  await page.keyboard.press("F8");
+  await expect(ide.source).toContainText(/nonsense' does not exist on type 'Tensor'|always true/);
+});
+
+test("the gallery can be searched, and an example never replaces the user's work", async ({ ide, page }) => {
+  await ide.visit();
+  await ide.replace("// my own work");
+  await ide.button("Examples").click();
+  await page.getByLabel("Search examples").fill("no such thing at all");
+  await expect(page.getByRole("dialog")).toContainText("No example");
+  await page.getByLabel("Search examples").fill("nanogpt karpathy");
+  await page.keyboard.press("Enter");
+  await expect(ide.line("// nanoGPT")).toBeVisible();
+  await ide.button(/^Projects/).click();
+  await page.getByRole("listitem").getByRole("button").first().click();
+  await expect(ide.line("my own work")).toBeVisible();
+});
+
+test("several files are kept across reloads and tabs, exported and imported", async ({ ide, page, context, site }) => {
+  await ide.open("import { answer } from './maths.ts';\nconsole.log('answer', answer);");
+  await ide.button("New file").click();
+  await page.getByLabel("File name").fill("maths");
+  await page.keyboard.press("Enter");
+  await ide.replace("export const answer: number = 42;");
+  await ide.drop("notes.txt", "kept");
+  await expect(page.getByText("Added notes.txt")).toBeVisible();
+  await page.reload();
+  await ide.run();
+  await expect(ide.console).toContainText("answer 42");
+
+  const other = new Ide(await context.newPage(), site.url);
+  await other.visit();
+  await other.button("maths.ts").click();
+  await other.replace("export const answer = 43;");
+  await ide.button("maths.ts").click();
+  await expect(ide.line("answer = 43")).toBeVisible();
+  await other.page.close();
+
+  await ide.button(/^Projects/).click();
+  const archive = await ide.download(ide.button("Export"));
+  page.once("dialog", (dialog) => dialog.accept());
+  await ide.button("Delete Test").click();
+  await expect(page.getByRole("dialog")).toContainText("Nothing yet");
+  const [chooser] = await Promise.all([page.waitForEvent("filechooser"), ide.button("Import").click()]);
+  await chooser.setFiles({ name: "Test.brazier.zip", mimeType: "application/zip", buffer: archive });
+  await ide.button("Run on my device").click();
+  await expect(ide.console).toContainText("answer 43");
+  await expect(await ide.show("Files")).toContainText("notes.txt");
+});
+
+test("run on edit waits until the user has run the project by hand", async ({ ide, page }) => {
+  await ide.open("console.log('first');");
+  await ide.command("run on edit");
+  await ide.write("console.log('second');");
+  await page.waitForTimeout(1500);
+  await expect(ide.status).toHaveAttribute("data-status", "idle");
+  await page.keyboard.press("ControlOrMeta+Enter");
+  await expect(ide.console).toContainText("second");
+  await ide.write("console.log('third');");
+  await expect(ide.console).toContainText("third");
+});
+
+test("panels can be dragged, moved from the keyboard, kept and reset", async ({ ide, page }) => {
+  await ide.visit();
+  const groupOf = (title: string) => page.getByRole("tablist").filter({ hasText: title });
+  await page.getByRole("tab", { name: "Graph" }).dragTo(ide.panel("charts"));
+  await expect(groupOf("Charts")).toContainText("Graph");
+  await page.keyboard.press("Alt+Shift+Digit2");
+  await ide.command("move the panel to the right");
+  await expect(groupOf("Console")).not.toContainText("Files");
+  await expect.poll(async () => (await ide.console.boundingBox())?.x).toBeGreaterThan(700);
+  await page.reload();
+  await expect(groupOf("Charts")).toContainText("Graph");
+  await ide.command("reset the layout");
+  await expect(groupOf("Console")).toContainText("Files");
+  await expect(groupOf("Charts")).not.toContainText("Graph");
+});
+
+test("graph breaks and recompiles are marked with their reasons", async ({ ide }) => {
+  await ide.open(`const f = torch.compile(async (x: torch.Tensor) => {
+  const y = x.sin();
+  const total = await y.sum().item();
+  return y.add(total);
+});
+const g = torch.compile((x: torch.Tensor) => x.cos());
+await f(torch.ones([4]));
+g(torch.ones([4]));
+g(torch.ones([4, 2]));`);
+  await ide.run();
+  await expect.poll(() => ide.markedLines("warning-line")).toMatch(/item\(\);[^]*Graph break/);
+  await expect.poll(() => ide.markedLines("warning-line")).toContain("Recompiled");
+});

@@ -1,0 +1,41 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { expect, test } from "./support/fixtures.ts";
+
+const FOLDER = "app/examples";
+const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter((path) => /[/\\].*\.ts$/.test(path));
+
+test("every example runs offline at its smallest size", async ({ ide }) => {
+  test.setTimeout(60_000 * paths.length);
+  for (const path of paths) {
+    await test.step(path, async () => {
+      const source = readFileSync(`${FOLDER}/${path}`, "utf8");
+      expect.soft(source, `${path} starts with a title and a summary`).toMatch(/^\/\/ \S.*\n\/\/\n\/\/ \S/);
+      await ide.open(source, { settings: { device: "auto", size: "tiny" } });
+      await ide.start();
+      await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, { timeout: 100_000 });
+      expect.soft(await ide.page.locator(".failure").allTextContents(), path).toEqual([]);
+    });
+  }
+});
+
+test("nanoGPT reads a download from a public host with no question, or a dropped file", async ({
+  ide,
+  page,
+  allowed,
+}) => {
+  const host = "https://raw.githubusercontent.com/";
+  allowed.urls.push(host);
+  await page.route(`${host}**`, (route) =>
+    route.fulfill({ body: "A stand-in. ".repeat(100), headers: { "Access-Control-Allow-Origin": "*" } }),
+  );
+  const source = readFileSync(`${FOLDER}/training/nanogpt.ts`, "utf8");
+  const upToTraining = source.slice(0, source.indexOf("function gpt_loss"));
+  await ide.open(upToTraining.replace("tiny_shakespeare = false", "tiny_shakespeare = true"));
+  await ide.run();
+  await expect(ide.console).toContainText("1200 characters");
+  await ide.open(upToTraining);
+  await ide.drop("mine.txt", "My own. ".repeat(50));
+  await expect(page.getByText("Added mine.txt")).toBeVisible();
+  await ide.run();
+  await expect(ide.console).toContainText("400 characters");
+});

@@ -1,0 +1,88 @@
+import { expect, test } from "./support/fixtures.ts";
+
+test("the console prints tensors as PyTorch does, with the values of that moment, in order", async ({ ide }) => {
+  await ide.open(`const t = torch.tensor([[1, 2.5], [3, 4]]);
+console.log(t);
+t.mul_(2);
+console.log("then", { t: t.sum() }, [1, "a"]);
+console.log("<img src=x onerror=alert(1)>");`);
+  await ide.run();
+  await expect(ide.console.locator(".console-line > span")).toHaveText([
+    "tensor([[1.0000, 2.5000],",
+    "        [3.0000, 4.0000]])",
+    'then { t: tensor(21.) } [1, "a"]',
+    "<img src=x onerror=alert(1)>",
+  ]);
+  await ide.console.getByRole("button", { name: "main.ts:5" }).click();
+  await expect.poll(() => ide.markedLines("linked-line")).toContain('"then"');
+});
+
+test("scripts draw curves, images and heat maps, and report progress", async ({ ide, page }) => {
+  await ide.open(`play.plot("Wave", torch.arange(50), { sine: torch.arange(50).div(8).sin() });
+play.image("Red", torch.tensor([1, 0, 0]).view(3, 1, 1).expand(3, 4, 4));
+play.heatmap("Grid", torch.arange(4).view(2, 2), { rows: ["a", "b"], columns: ["c", "d"] });
+play.progress(1, 4, "a quarter");
+await new Promise(() => {});`);
+  await ide.start();
+  await expect(page.locator("[data-series=sine]")).toHaveAttribute("data-points", "50");
+  const pixel = (canvas: HTMLCanvasElement) => [...(canvas.getContext("2d")?.getImageData(1, 1, 1, 1).data ?? [])];
+  await expect.poll(() => page.getByRole("img", { name: "Red" }).evaluate(pixel)).toEqual([255, 0, 0, 255]);
+  await page.getByRole("img", { name: "Grid" }).hover({ position: { x: 5, y: 140 } });
+  await expect(page.getByRole("figure", { name: "Grid" })).toContainText("[b, c] = 2");
+  await expect(page.getByRole("progressbar")).toHaveAttribute("value", "0.25");
+});
+
+function wave(samples: number, rate: number): Buffer {
+  const file = Buffer.alloc(44 + 2 * samples);
+  file.write("RIFF....WAVEfmt ");
+  file.write("data", 36);
+  const words = { 4: file.length - 8, 16: 16, 20: 0x10001, 24: rate, 28: 2 * rate, 32: 0x100002, 40: 2 * samples };
+  for (const [offset, value] of Object.entries(words)) file.writeUInt32LE(value, Number(offset));
+  return file;
+}
+
+function npy(values: number[]): Buffer {
+  const header = `{'descr': '<f4', 'fortran_order': False, 'shape': (${values.length},), }`.padEnd(117) + "\n";
+  return Buffer.concat([
+    Buffer.from(`\x93NUMPY\x01\x00\x76\x00${header}`, "latin1"),
+    Buffer.from(new Float32Array(values).buffer),
+  ]);
+}
+
+test("scripts read dropped files, and what they save outlasts the run", async ({ ide, page }) => {
+  await ide.open(`console.log(JSON.stringify(await play.readText("poem.txt")));
+console.log("image", (await play.readImage("shot.png")).shape, "audio", (await play.readAudio("beep.wav")).shape);
+console.log(await play.readTensors("values.npy"));
+if (play.listFiles().includes("w.safetensors")) console.log("restored", (await play.readTensors("w.safetensors")).w);
+await play.saveFile("w.safetensors", { w: torch.ones([2]) });
+await play.saveFile("poem.txt", "").catch((error) => console.log(error.message));`);
+  await ide.drop("poem.txt", Buffer.from("\ufeffcafé\r\nnoir", "utf16le"));
+  await ide.drop("shot.png", await page.screenshot({ clip: { x: 0, y: 0, width: 6, height: 4 } }));
+  await ide.drop("beep.wav", wave(800, 8000));
+  await ide.drop("values.npy", npy([1, 2, 3]));
+  await expect(page.getByText(/^Added /)).toHaveCount(4);
+  await ide.run();
+  for (const text of ['"café\\nnoir"', "image [3, 4, 6] audio [1600]", "tensor([1., 2., 3.])", "may not overwrite"]) {
+    await expect(ide.console).toContainText(text);
+  }
+  await page.reload();
+  await ide.run();
+  await expect(ide.console).toContainText("restored tensor([1., 1.])");
+  await ide.show("Files");
+  expect((await ide.download(ide.button("Download w.safetensors"))).toString()).toContain('"dtype":"F32"');
+});
+
+test("100,000 console lines stay out of the page, and an endless flood meets a limit", async ({ ide }) => {
+  await ide.open("for (let i = 1; i <= 100_000; i++) console.log('line', i);");
+  await ide.run();
+  await expect(ide.console).toContainText("line 100000");
+  expect(await ide.console.locator(".console-line").count()).toBeLessThan(100);
+  await ide.console.getByRole("log").press("Home");
+  await expect(ide.console.getByText("line 1", { exact: true })).toBeVisible();
+
+  await ide.open("for (;;) console.log('again');");
+  await ide.start();
+  await expect(ide.console).toContainText("The console is full");
+  await ide.button("Stop").click();
+  await ide.ended("stopped");
+});

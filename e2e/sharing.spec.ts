@@ -1,0 +1,87 @@
+import { randomBytes } from "node:crypto";
+import { deflateSync } from "node:zlib";
+import { LINKS } from "../app/share/testing/links.ts";
+import { expect, test } from "./support/fixtures.ts";
+import { linkTo } from "./support/ide.ts";
+import { SWEEP } from "./support/scripts.ts";
+
+test("benchmarks show times, spread and agreement, export, and travel in links", async ({ ide, page }) => {
+  await ide.open(SWEEP);
+  await ide.run();
+  const panel = await ide.show("Benchmarks");
+  const row = (name: string) => panel.getByRole("row", { name }).first();
+  await expect(row("compiled")).toContainText(/s ± .*\d×.*s ?agree/);
+  await expect(row("half")).toContainText("agree to");
+  await expect(row("=wrong")).toContainText("differ by");
+  await expect(row("broken")).toContainText("no such luck");
+  await expect(panel.locator("[data-series=compiled]")).toHaveAttribute("data-points", "2");
+  const csv = (await ide.download(ide.button("Export Chain as CSV"))).toString();
+  expect(csv).toContain(",'=wrong,1000,");
+  expect(csv.trim().split("\r\n")).toHaveLength(11);
+  const svg = (await ide.download(ide.button("Export Chain as SVG"))).toString();
+  expect(svg).toMatch(/^<svg xmlns=.*compiled/);
+  expect(svg).not.toContain("var(");
+
+  await ide.line("x.sin()").click();
+  const link = await ide.shareLink();
+  await page.goto("about:blank");
+  await ide.visit(link);
+  await expect(page.locator("[data-series='Author: squares']")).toBeVisible();
+  await expect.poll(() => ide.markedLines("linked-line")).toContain("x.sin()");
+  await ide.show("Benchmarks");
+  await expect(panel.getByRole("list", { name: "Whose results" })).toContainText(/Author cpu: WASM/);
+  await expect(ide.status).toHaveAttribute("data-status", "idle");
+  await ide.button("Run on my device").click();
+  await ide.ended();
+  await expect(row("Author: compiled")).toBeVisible();
+  await expect(row("You: compiled")).toBeVisible();
+
+  await ide.visit(await ide.shareLink());
+  await expect(ide.button("Run on my device")).toBeVisible();
+  await ide.show("Benchmarks");
+  await expect(row("Author: compiled")).toBeVisible();
+  await expect(row("Reader 1: compiled")).toBeVisible();
+});
+
+test("a link of each version opens and runs, and leaves the reader's work alone", async ({ ide, page }) => {
+  await ide.visit();
+  await ide.replace("// my own work");
+  for (const link of Object.values(LINKS)) {
+    await ide.visit(`${link}).`);
+    await expect(page.locator("[data-series='Author: <b>train</b>']")).toBeVisible();
+    await ide.button("Run on my device").click();
+    await expect(ide.console).toContainText("tensor([2., 2.])");
+  }
+  await ide.visit();
+  await expect(ide.line("my own work")).toBeVisible();
+});
+
+test("a cut-off, mangled, newer or oversized link gets a message and a working app", async ({ ide, page }) => {
+  const link = await linkTo("console.log(1);");
+  const bomb = deflateSync(Buffer.alloc(20 * 2 ** 20, " ")).toString("base64url");
+  const cases = [
+    [link.slice(0, -20), "cut off"],
+    [`${link.slice(0, 40)}AAAA${link.slice(44)}`, "damaged"],
+    [link.replace("#v1", "#v99"), "newer Brazier"],
+    [`#v1.${bomb.length}.${bomb}`, "more than 8 MiB"],
+  ];
+  for (const [fragment, message] of cases) {
+    await ide.visit(fragment);
+    await expect(page.getByRole("alert").filter({ hasText: message })).toBeVisible();
+    await expect(ide.line("// nanoGPT")).toBeVisible();
+  }
+});
+
+test("a project too large for a link is offered as a file", async ({ ide, page }) => {
+  await ide.visit();
+  await ide.drop(
+    "noise.ts",
+    `// ${randomBytes(60_000)
+      .toString("base64")
+      .replace(/.{100}/g, "$&\n// ")}`,
+  );
+  await expect(ide.button("noise.ts")).toBeVisible();
+  await ide.button("Share").click();
+  await expect(page.getByRole("dialog")).toContainText("too large for a link");
+  expect((await ide.download(ide.button("Project file"))).subarray(0, 2).toString()).toBe("PK");
+});

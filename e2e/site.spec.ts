@@ -1,0 +1,112 @@
+import { AxeBuilder } from "@axe-core/playwright";
+import type { Page } from "@playwright/test";
+import { expect, test } from "./support/fixtures.ts";
+import { Ide } from "./support/ide.ts";
+import { MLP, SWEEP } from "./support/scripts.ts";
+import { serveSite } from "./support/servers.ts";
+
+async function expectAccessible(page: Page, within = "body"): Promise<void> {
+  const { violations } = await new AxeBuilder({ page }).include(within).exclude("iframe").setLegacyMode().analyze();
+  const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+  expect(serious.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))).toEqual(
+    [],
+  );
+}
+
+test("no serious accessibility findings, in light and dark, with every panel and dialog", async ({ ide, page }) => {
+  await ide.open(`${MLP}\n${SWEEP}`);
+  await ide.run();
+  await ide.line("hidden.tanh()").click();
+  for (const colorScheme of ["light", "dark"] as const) {
+    await page.emulateMedia({ colorScheme });
+    await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
+    for (const titles of [
+      ["Charts", "Kernels", "Console"],
+      ["Benchmarks", "Compare", "Files"],
+      ["Profile", "Race"],
+    ]) {
+      for (const title of titles) await expect(await ide.show(title)).not.toContainText("Loading…");
+      await expectAccessible(page);
+    }
+  }
+  for (const key of ["e", "o", "s", ",", "k"]) {
+    await page.keyboard.press(`ControlOrMeta+${key}`);
+    await expect(page.getByRole("dialog")).toBeVisible();
+    await expectAccessible(page, "dialog");
+    await page.keyboard.press("Escape");
+  }
+});
+
+test("the whole loop works from the keyboard", async ({ ide, page }) => {
+  await ide.open(MLP);
+  await page.keyboard.press("ControlOrMeta+Enter");
+  await ide.ended();
+  await page.keyboard.press("Alt+Shift+Digit1");
+  await expect(ide.source.getByRole("textbox")).toBeFocused();
+  for (let line = 1; line < 7; line++) await page.keyboard.press("ArrowDown");
+  await expect(ide.panel("kernels").locator("tr.linked").first()).toBeVisible();
+  await page.keyboard.press("Alt+Shift+Digit5");
+  await expect(ide.panel("kernels")).toBeFocused();
+  const table = page.getByRole("group", { name: "Kernel table" });
+  for (let stop = 0; stop < 4; stop++) await page.keyboard.press("Tab");
+  await expect(table).toBeFocused();
+  await page.keyboard.press("End");
+  await expect(table.locator("tr[aria-rowindex]").last()).toHaveClass("linked");
+  await page.keyboard.press("ControlOrMeta+s");
+  await expect(page.getByRole("textbox", { name: "Link" })).toBeFocused();
+});
+
+test("at phone width one panel shows at a time, and nothing overflows", async ({ ide, page }) => {
+  await page.setViewportSize({ width: 375, height: 740 });
+  await ide.open(`${MLP}\nplay.plot("Curve", [0, 1], [1, 2]);`);
+  await ide.run();
+  await expect(ide.button("Settings")).toBeInViewport({ ratio: 1 });
+  await ide.button("Charts").click();
+  await expect(page.getByRole("img", { name: /^Curve/ })).toBeInViewport({ ratio: 1 });
+  await ide.button("Kernels").click();
+  await expect(page.getByRole("columnheader", { name: "Ceiling" })).toBeInViewport({ ratio: 0.9 });
+  await expect(ide.source).toBeHidden();
+  await expectAccessible(page);
+});
+
+test("a first visit loads none of the heavy parts", async ({ ide, page }) => {
+  const loaded: string[] = [];
+  page.on("request", (request) => loaded.push(request.url()));
+  await ide.visit();
+  await expect(page.getByTestId("device")).toContainText("cpu");
+  expect(loaded.filter((url) => /naga|typescript\.worker|engine-types|transform|gallery|archive/.test(url))).toEqual(
+    [],
+  );
+});
+
+test.describe(() => {
+  test.use({ serviceWorkers: "allow" });
+
+  test("after one visit the site outlives a new release, and works offline", async ({ page, allowed }) => {
+    let released = false;
+    const server = await serveSite(undefined, (name, content) => {
+      if (!released) return content;
+      if (name === "service-worker.js")
+        return content
+          .toString()
+          .replace(/FILES = .*/, "FILES = [];")
+          .replace("PREFIX + ", "PREFIX + 2 + ");
+      return name === "index.html" ? "<title>A new release</title>" : undefined;
+    });
+    allowed.urls.push(server.url);
+    const ide = new Ide(page, server.url);
+    await ide.open(MLP);
+    await page.waitForFunction(() => navigator.serviceWorker.controller);
+
+    released = true;
+    await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
+    await expect(page.getByText("A new release of Brazier")).toBeVisible();
+    await ide.run();
+    await expect(await ide.show("Profile")).toContainText("Roofline");
+
+    server.close();
+    await page.reload();
+    await ide.run();
+    await expect(await ide.show("Compare")).toContainText("Compiled");
+  });
+});

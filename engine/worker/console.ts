@@ -1,0 +1,54 @@
+import { formatTensor } from "../api/inspect.ts";
+import { position } from "../core/events.ts";
+import { nn, Tensor } from "../index.ts";
+import { type ConsoleLevel, LIMITS, type Report } from "../protocol.ts";
+import { report, reportLater } from "./channel.ts";
+import { inspectValues, type Printer } from "./inspect-value.ts";
+
+const MAX_CHARACTERS = 2 ** 25;
+const FULL = `The console is full (${LIMITS.consoleLines.toLocaleString("en")} lines or 32 MiB): later output is dropped.\n`;
+
+const printer: Printer<Tensor> = {
+  isLeaf: (value) => value instanceof Tensor,
+  custom: (value) => (value instanceof nn.Module ? value.toString() : undefined),
+};
+
+let lines = 0;
+let characters = 0;
+const isFull = (): boolean => lines >= LIMITS.consoleLines || characters >= MAX_CHARACTERS;
+
+function admit(level: ConsoleLevel, whole: string, site: number): Report[] {
+  if (isFull()) return [];
+  const text = whole.slice(0, MAX_CHARACTERS - characters);
+  characters += Math.max(text.length, 32);
+  for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) lines++;
+  const line: Report = { type: "console", level, text, site };
+  return isFull() ? [line, { type: "console", level: "warn", text: FULL, site: 0 }] : [line];
+}
+
+export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n"): void {
+  if (isFull()) return;
+  const { site } = position;
+  const parts = inspectValues(values, printer);
+  if (parts.every((part) => typeof part === "string")) return report(...admit(level, parts.join("") + end, site));
+  const texts = parts.map((part) => (typeof part === "string" ? part : formatTensor(part)));
+  reportLater(Promise.all(texts).then((all) => admit(level, all.join("") + end, site)));
+}
+
+export function installConsole(): void {
+  const timers = new Map<string, number>();
+  const log = (...values: unknown[]): void => print("log", values);
+  const table = (rows: unknown): void => (Array.isArray(rows) ? rows : [rows]).forEach((row) => log(row));
+  Object.assign(console, {
+    log,
+    info: log,
+    debug: log,
+    dir: log,
+    table,
+    warn: (...values: unknown[]) => print("warn", values),
+    error: (...values: unknown[]) => print("error", values),
+    assert: (holds: unknown, ...values: unknown[]) => holds || print("error", ["Assertion failed:", ...values]),
+    time: (label = "default") => timers.set(label, performance.now()),
+    timeEnd: (label = "default") => log(`${label}: ${(performance.now() - (timers.get(label) ?? NaN)).toFixed(1)} ms`),
+  });
+}

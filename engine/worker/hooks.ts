@@ -1,0 +1,47 @@
+/** The calls that the app's script transform inserts. */
+import { preserveModes, yieldToHost } from "../api/inspect.ts";
+import { position } from "../core/events.ts";
+import { HOOKS, type Site } from "../protocol.ts";
+import { type Libraries, noteThrow } from "./linker.ts";
+import { tick } from "./observer.ts";
+
+const keep = <T>(value: T | Promise<T>): Promise<T> => preserveModes(Promise.resolve(value));
+
+/** Each step of a `for await` is an await too. */
+function keepEach<T>(source: AsyncIterable<T> | Iterable<T>): AsyncIterable<T> {
+  const iterator = (async function* () {
+    yield* source;
+  })();
+  const steps = { next: () => keep(iterator.next()), return: () => keep(iterator.return()) };
+  return { [Symbol.asyncIterator]: () => steps };
+}
+
+/** A loop of plain arithmetic must not pay for a promise on every turn, but one that waits on a device must yield. */
+const TURN_MILLISECONDS = 1;
+let lastTurn = 0;
+
+async function turn(): Promise<void> {
+  await tick();
+  await yieldToHost();
+  lastTurn = performance.now();
+}
+
+export function installHooks(sites: readonly Site[], libraries: Libraries): void {
+  const hooks = {
+    libraries,
+    at<T>(site: number, value: T): T {
+      position.site = site;
+      return value;
+    },
+    site: () => position.site,
+    thrown<T>(site: number, value: T): T {
+      noteThrow(value, sites[site]);
+      return value;
+    },
+    keep,
+    keepEach,
+    due: () => performance.now() - lastTurn >= TURN_MILLISECONDS,
+    turn: () => keep(turn()),
+  };
+  Object.defineProperty(globalThis, HOOKS, { value: hooks });
+}

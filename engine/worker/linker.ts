@@ -1,0 +1,75 @@
+/** Loads a script's modules from blob URLs, and traces errors back to their lines. */
+import { type Failure, HOOKS, type Script, type Site } from "../protocol.ts";
+
+export type Libraries = Readonly<Record<string, object>>;
+
+const fileAt = new Map<string, string>();
+const thrownAt = new Map<unknown, Site>();
+
+const urlOf = (code: string): string => URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
+
+/** A module that exports a library which is already loaded. */
+function facade(specifier: string, library: object): string {
+  const lines = Object.keys(library).map(
+    (name, index) => `const _${index} = library[${JSON.stringify(name)}]; export { _${index} as ${name} };`,
+  );
+  return [`const library = ${HOOKS}.libraries[${JSON.stringify(specifier)}];`, ...lines].join("\n");
+}
+
+/** Remembers the line of the last `throw`, since what is thrown need not have a stack. */
+export function noteThrow(value: unknown, site: Site): void {
+  thrownAt.clear();
+  thrownAt.set(value, site);
+}
+
+function reject(message: string, site: Site): never {
+  const error = new SyntaxError(message);
+  noteThrow(error, site);
+  throw error;
+}
+
+/** Gives the URL of the entry. */
+export function link(script: Script, libraries: Libraries): string {
+  const urls = new Map(Object.entries(libraries).map(([name, library]) => [name, urlOf(facade(name, library))]));
+  let url = "";
+  for (const { name: file, pieces, imports } of script.modules) {
+    const targets = imports.map(({ specifier, names, line }) => {
+      const known = Object.keys(libraries).join(", ");
+      const target = urls.get(specifier) ?? reject(`There is no "${specifier}". There are ${known}.`, { file, line });
+      const missing = specifier in libraries ? names.find((name) => !(name in libraries[specifier])) : undefined;
+      if (missing === "default") reject(`Write import * as … from "${specifier}": it has no default.`, { file, line });
+      if (missing) reject(`"${specifier}" has no export named ${missing}.`, { file, line });
+      return `"${target}"`;
+    });
+    url = urlOf(pieces.map((piece, index) => piece + (targets[index] ?? "")).join(""));
+    urls.set(file, url);
+    fileAt.set(url, file);
+  }
+  return url;
+}
+
+const REMEDIES: readonly (readonly [RegExp, string])[] = [
+  [/Failed to fetch$|^NetworkError/, 'Scripts have no network of their own: import fetch from "brazier/playground".'],
+];
+
+export function describeFailure(error: unknown, lastSite: Site | undefined): Failure {
+  const isError = error instanceof Error;
+  const frames = [...(isError ? (error.stack ?? "") : "").matchAll(/(blob:[^\s()]+?):(\d+):\d+/g)];
+  const trace = frames.flatMap(([, url, line]) => {
+    const file = fileAt.get(url);
+    return file === undefined ? [] : [{ file, line: Number(line) }];
+  });
+  const fallback = thrownAt.get(error) ?? lastSite;
+  if (trace.length === 0 && fallback?.line) trace.push(fallback);
+
+  const text = isError ? error.message : typeof error === "object" ? JSON.stringify(error) : String(error);
+  const message = text
+    .replace(/blob:[^\s'"()]+/g, (url) => fileAt.get(url) ?? url)
+    .replace(new RegExp(`\\${HOOKS}\\.\\w+\\(\\.\\.\\.\\)`, "g"), "the value");
+  const remedy = REMEDIES.find(([pattern]) => pattern.test(message))?.[1];
+  return {
+    name: isError ? error.name : "Thrown",
+    message: remedy ? `${message}. ${remedy}` : message,
+    trace: trace.slice(0, 20),
+  };
+}

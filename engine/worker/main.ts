@@ -1,0 +1,88 @@
+/** The worker that runs one job for the app, inside the sandbox. */
+import { setSiteNamer } from "../api/inspect.ts";
+import { position } from "../core/events.ts";
+import { init, set_default_device, synchronize } from "../index.ts";
+import type { BootOptions, DeviceName, Job, RunJob } from "../protocol.ts";
+import { provideThreads } from "../runtime/wasm/thread-host.ts";
+import { measureCeilings } from "./ceilings.ts";
+import { connect, flush, post, report, settle } from "./channel.ts";
+import { installConsole } from "./console.ts";
+import { installHooks } from "./hooks.ts";
+import { describeFailure, type Libraries, link } from "./linker.ts";
+import { describeDevice } from "./measure.ts";
+import { finishObserving, startObserving } from "./observer.ts";
+import { raceKernel } from "./race.ts";
+import { session } from "./session.ts";
+
+/** Rejects with the first error that the script throws where nothing awaits it. */
+function strayErrors(): Promise<never> {
+  return new Promise((_, reject) => {
+    const fail = (event: Event, error: unknown): void => {
+      event.preventDefault();
+      reject(error);
+    };
+    addEventListener("error", (event) => fail(event, event.error));
+    addEventListener("unhandledrejection", (event) => fail(event, event.reason));
+    const closeWorker = close.bind(globalThis);
+    globalThis.close = () => {
+      const message = "The script closed its own worker. Run starts a new one.";
+      flush();
+      post({ type: "reports", reports: [{ type: "finished", failure: { name: "WorkerError", message, trace: [] } }] });
+      closeWorker();
+    };
+  });
+}
+
+async function runScript(job: RunJob, libraries: Libraries): Promise<void> {
+  const { sites } = job.script;
+  Object.assign(session, { size: job.size, files: [...job.files] });
+  setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
+  installHooks(sites, libraries);
+  const entry = link(job.script, libraries);
+  const execute = async (): Promise<void> => {
+    await import(/* @vite-ignore */ entry);
+    await settle();
+    await synchronize(job.device);
+  };
+  if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });
+  startObserving();
+  await execute();
+}
+
+async function perform(job: Job, libraries: Libraries): Promise<void> {
+  const work = async (): Promise<void> => {
+    session.device = job.device;
+    set_default_device(job.device);
+    if (job.type === "run") await runScript(job, libraries);
+    else report({ type: "ceilings", ceilings: await measureCeilings(job.device) });
+    await finishObserving();
+    await settle();
+    // Unhandled rejections are announced in a task of their own.
+    await new Promise((resolve) => setTimeout(resolve));
+  };
+  let failure = null;
+  try {
+    await Promise.race([work(), strayErrors()]);
+  } catch (error) {
+    failure = describeFailure(error, job.type === "run" ? job.script.sites[position.site] : undefined);
+    // What ran before the error is worth showing, but a broken device must not hide the first cause.
+    await Promise.allSettled([finishObserving(), settle()]);
+  }
+  flush();
+  post({ type: "reports", reports: [{ type: "finished", failure }] });
+}
+
+export async function serve(
+  port: MessagePort,
+  options: BootOptions,
+  libraries: Libraries,
+  memory?: WebAssembly.Memory,
+): Promise<void> {
+  // The frame made the memory, and starts the threads too.
+  if (memory) provideThreads({ memory, start: (thread, index) => postMessage({ thread, index }) });
+  Error.stackTraceLimit = 100;
+  installConsole();
+  connect(port, (job) => void perform(job, libraries));
+  const names = await init(options.appleProfile ? { profile: "apple" } : {});
+  post({ type: "ready", devices: names.map((name) => describeDevice(name as DeviceName)) });
+}

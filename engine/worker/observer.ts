@@ -1,0 +1,103 @@
+/** Reports what the engine does while a script runs: its programs, its memory and the time of its kernels. */
+import { startProfile, stopProfile } from "../api/inspect.ts";
+import { subscribe } from "../core/events.ts";
+import { stats } from "../index.ts";
+import { type DeviceName, LIMITS, type ProgramArtifact } from "../protocol.ts";
+import { flush, report, reportLater } from "./channel.ts";
+import { print } from "./console.ts";
+import { session } from "./session.ts";
+
+const TICK_MILLISECONDS = 100;
+/** Timing every launch slows a run down, so only its start is profiled unasked. */
+const OPENING = { label: "Start of the script", milliseconds: 3000, launches: 10_000 };
+
+let undescribed: (() => ProgramArtifact)[] = [];
+let programs = 0;
+let started = 0;
+let lastTick = 0;
+let opening = false;
+let profiling = false;
+let quiet = 0;
+
+function closeProfile(label: string, device: DeviceName): Promise<unknown> {
+  const stopped = stopProfile(device);
+  reportLater(
+    stopped.then(({ method, timings }) => {
+      const profile = { label, method, timings: timings.slice(0, LIMITS.profileLaunches) };
+      return timings.length > 0 ? [{ type: "profile", profile }] : [];
+    }),
+  );
+  return stopped;
+}
+
+async function closeOpeningProfile(label = OPENING.label): Promise<void> {
+  if (!opening) return;
+  opening = false;
+  await closeProfile(label, session.device);
+}
+
+function publish(): void {
+  const due = undescribed;
+  undescribed = [];
+  if (due.length > 0) report(...due.map((describe) => ({ type: "program" as const, program: describe() })));
+  const { bytes_allocated: bytes, peak_bytes_allocated: peak } = stats(session.device);
+  report({ type: "memory", seconds: (performance.now() - started) / 1000, bytes, peak });
+  flush();
+  lastTick = performance.now();
+}
+
+export const isTickDue = (): boolean => started > 0 && quiet === 0 && performance.now() - lastTick > TICK_MILLISECONDS;
+
+/** Called between the steps of a script. */
+export async function tick(): Promise<void> {
+  if (!isTickDue()) return;
+  publish();
+  const { dispatches } = stats(session.device);
+  const long = dispatches > 0 && lastTick - started > OPENING.milliseconds;
+  if (long || dispatches > OPENING.launches) await closeOpeningProfile();
+}
+
+export function startObserving(): void {
+  started = performance.now();
+  subscribe((event) => {
+    if (event.type === "notice") report({ type: "notice", notice: event.notice });
+    else if (++programs <= LIMITS.programs) undescribed.push(() => event.describe());
+    else if (programs === LIMITS.programs + 1) print("warn", [`Only the first ${LIMITS.programs} programs are shown.`]);
+  });
+  publish();
+  startProfile(session.device);
+  opening = true;
+}
+
+export async function finishObserving(): Promise<void> {
+  if (started === 0) return;
+  publish();
+  await closeOpeningProfile("Whole script");
+}
+
+/** Keeps the observer's own work out of a measurement. */
+export async function undisturbed<T>(work: () => Promise<T>): Promise<T> {
+  await closeOpeningProfile();
+  quiet++;
+  try {
+    return await work();
+  } finally {
+    quiet--;
+    await tick();
+  }
+}
+
+/** Inside another profile, the work is a part of that one. */
+export function profiled<T>(label: string, device: DeviceName, work: () => T | Promise<T>): Promise<T> {
+  return undisturbed(async () => {
+    if (profiling) return work();
+    profiling = true;
+    startProfile(device);
+    try {
+      return await work();
+    } finally {
+      profiling = false;
+      await closeProfile(label, device);
+    }
+  });
+}

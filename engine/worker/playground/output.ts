@@ -1,0 +1,118 @@
+import { check } from "../../core/errors.ts";
+import { Tensor } from "../../index.ts";
+import { type ChartOptions, LIMITS, type Report } from "../../protocol.ts";
+import { report, reportLater } from "../channel.ts";
+import { print } from "../console.ts";
+
+export type PlotOptions = ChartOptions;
+type Numbers = number | ArrayLike<number> | Tensor;
+
+function isNumbers(value: unknown): value is Numbers {
+  return typeof value === "number" || value instanceof Tensor || Array.isArray(value) || ArrayBuffer.isView(value);
+}
+
+const toList = (value: number | ArrayLike<number | bigint>): number[] =>
+  typeof value === "number" ? [value] : Array.from(value, Number);
+
+/**
+ * Adds a point, or many, to a live chart. `y` may name several series. Tensors are read without holding up the script.
+ *
+ * ```ts
+ * plot("Loss", step, { train: loss }, { xLabel: "step" });
+ * ```
+ */
+export function plot(chart: string, x: Numbers, y: Numbers | Record<string, Numbers>, options: PlotOptions = {}): void {
+  const named = isNumbers(y) ? [[String(chart), y] as const] : Object.entries(y ?? {});
+  const columns = [x, ...named.map(([, values]) => values)];
+  check(
+    named.length > 0 && columns.every(isNumbers),
+    "plot(chart, x, y) takes numbers, arrays or tensors. Is an await missing?",
+  );
+  const lengths = columns.map((column) => (column instanceof Tensor ? column.numel() : toList(column).length));
+  check(new Set(lengths).size === 1, () => `plot() needs as many x as y values, and got ${lengths.join(" and ")}`);
+  const { xLabel, yLabel, logX, logY, scatter } = options;
+  const style = { xLabel, yLabel, logX, logY, scatter };
+  const points = ([xs, ...ys]: number[][]): Report[] => {
+    const kept = [...xs.keys()].filter((index) => Number.isFinite(xs[index]));
+    return named.map(([series], column) => ({
+      type: "points",
+      chart: String(chart),
+      series,
+      x: kept.map((index) => xs[index]),
+      y: kept.map((index) => (Number.isFinite(ys[column][index]) ? ys[column][index] : null)),
+      options: Object.fromEntries(Object.entries(style).filter(([, value]) => value !== undefined)),
+    }));
+  };
+  const lists = columns.map((column) => (column instanceof Tensor ? column.array().then(toList) : toList(column)));
+  if (lists.every((list) => Array.isArray(list))) report(...points(lists));
+  else reportLater(Promise.all(lists).then(points));
+}
+
+function checkPixels(name: string, height: number, width: number): void {
+  check(height * width > 0, `${name}() got an empty tensor`);
+  check(height * width <= LIMITS.picturePixels, `${name}() shows up to 4096×4096 cells, and got ${height}×${width}`);
+}
+
+/**
+ * Shows a tensor of shape [H, W], [C, H, W] or, as a grid, [N, C, H, W], with 1, 3 or 4 channels. Floats run from 0 to
+ * 1 and integers to 255. A later image with the same title replaces it.
+ */
+export function image(title: string, pixels: Tensor): void {
+  check(pixels instanceof Tensor, "image(title, pixels) takes a tensor");
+  const { shape, dtype } = pixels;
+  const [count, channels, rows, columns] = [1, 1, ...shape].slice(-4);
+  check(
+    shape.length >= 2 && shape.length <= 4 && [1, 3, 4].includes(channels),
+    `image() takes [H, W], [C, H, W] or [N, C, H, W] with 1, 3 or 4 channels, and got [${shape.join(", ")}]`,
+  );
+  const across = Math.min(count, Math.ceil(Math.sqrt(2 * count)));
+  const [width, height] = [across * (columns + 1) - 1, Math.ceil(count / across) * (rows + 1) - 1];
+  checkPixels("image", pixels.numel() > 0 ? height : 0, width);
+  const scale = dtype.includes("int") ? 1 : 255;
+  const draw = (values: ArrayLike<number | bigint>): Report[] => {
+    const rgba = new Uint8ClampedArray(4 * width * height);
+    for (let tile = 0; tile < count; tile++) {
+      const corner = Math.floor(tile / across) * (rows + 1) * width + (tile % across) * (columns + 1);
+      for (let cell = 0; cell < rows * columns; cell++) {
+        const target = 4 * (corner + Math.floor(cell / columns) * width + (cell % columns));
+        rgba[target + 3] = 255;
+        for (let channel = 0; channel < Math.max(channels, 3); channel++) {
+          rgba[target + channel] =
+            scale * Number(values[(tile * channels + (channel % channels)) * rows * columns + cell]);
+        }
+      }
+    }
+    return [{ type: "picture", picture: { kind: "image", title: String(title), width, height, rgba } }];
+  };
+  reportLater(pixels.array().then(draw));
+}
+
+export interface HeatmapOptions {
+  /** Names for the rows and the columns, such as tokens. */
+  readonly rows?: readonly string[];
+  readonly columns?: readonly string[];
+}
+
+/** Shows a matrix in colours, with a scale. A later one with the same title replaces it. */
+export function heatmap(title: string, matrix: Tensor, options: HeatmapOptions = {}): void {
+  check(matrix instanceof Tensor, "heatmap(title, matrix) takes a tensor");
+  check(matrix.shape.length === 2, `heatmap() takes a matrix, and got [${matrix.shape.join(", ")}]`);
+  const [height, width] = matrix.shape;
+  checkPixels("heatmap", height, width);
+  const [rows, columns] = [options.rows, options.columns].map((names) => names && Array.from(names, String));
+  const draw = (data: ArrayLike<number | bigint>): Report[] => {
+    const values = Float32Array.from(data, Number);
+    return [
+      { type: "picture", picture: { kind: "heatmap", title: String(title), width, height, values, rows, columns } },
+    ];
+  };
+  reportLater(matrix.array().then(draw));
+}
+
+/** Sets the progress bar. */
+export function progress(done: number, total: number, label = ""): void {
+  report({ type: "progress", fraction: Math.max(0, Math.min(1, done / total)) || 0, label: String(label) });
+}
+
+/** Prints with no line end, as for text that is generated a token at a time. */
+export const write = (text: string): void => print("log", [text], "");

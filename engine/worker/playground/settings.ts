@@ -1,0 +1,12 @@
+import type { DeviceReport } from "../../protocol.ts";
+import { describeDevice } from "../measure.ts";
+import { session } from "../session.ts";
+
+/** The device in the picker, which is the default device when the script starts. */
+export const currentDevice = (): DeviceReport => describeDevice(session.device);
+
+/**
+ * Picks the value for the Size setting. Left on auto, that is `large` on a GPU, `small` on the CPU and `tiny` on a
+ * software adapter.
+ */
+export const bySize = <T>(choices: { tiny: T; small: T; large: T }): T => choices[session.size];

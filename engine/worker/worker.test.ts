@@ -1,0 +1,33 @@
+import { expect, it } from "vitest";
+import { inspectValues } from "./inspect-value.ts";
+import { decodeText } from "./playground/decode-text.ts";
+import { compareOutputs, spreadOf } from "./statistics.ts";
+
+it("reads text as people save it", () => {
+  const text = "café\r\nnoir\r";
+  const utf16 = (content: string) => Buffer.from(content, "utf16le");
+  const files = [Buffer.from(`\ufeff${text}`), utf16(`\ufeff${text}`), utf16(text), utf16(text).swap16()];
+  for (const bytes of files) expect(decodeText(bytes, "a.txt")).toBe("café\nnoir\n");
+  expect(() => decodeText(Buffer.from(text, "latin1"), "a.txt")).toThrow(/a.txt is not UTF-8.*encoding/);
+  expect(decodeText(Buffer.from(text, "latin1"), "a.txt", "windows-1252")).toBe("café\nnoir\n");
+});
+
+it("gives the quartiles that numpy.percentile gives", () => {
+  expect(spreadOf([4, 1, 2, 10])).toEqual({ median: 3, low: 1.75, high: 5.5, samples: 4 });
+});
+
+it("lets neither a NaN nor a large neighbour hide a difference", () => {
+  expect(compareOutputs([[NaN, 1]], [[NaN, 1]], 0)).toEqual({ agrees: true, error: 0 });
+  expect(compareOutputs([[1]], [[NaN]], 1).agrees).toBe(false);
+  expect(compareOutputs([[1e9], [1]], [[1e9], [2]], 1e-3)).toEqual({ agrees: false, error: 1 });
+  expect(compareOutputs([[1, 2]], [[1]], 1).agrees).toBe(false);
+});
+
+it("prints nested, circular and long values", () => {
+  const printer = { isLeaf: (_: unknown): _ is never => false, custom: () => undefined };
+  const print = (...values: unknown[]) => inspectValues(values, printer).join("");
+  const loop: Record<string, unknown> = { "a b": new Map([[1, [2n, "x"]]]), empty: {} };
+  loop.self = loop;
+  expect(print("it:", loop)).toBe(`it: { "a b": Map { 1: [2n, "x"] }, empty: {}, self: [Circular] }`);
+  expect(print(new Uint8Array(1000))).toMatch(/^Uint8Array\(1000\) \[0, .*, … 900 more\]$/);
+});

@@ -1,0 +1,20 @@
+import { defineConfig } from "@playwright/test";
+
+/** The tests drive the built site: run `vite build` first, or `npm run test:e2e`. */
+export default defineConfig({
+  testDir: "e2e",
+  fullyParallel: true,
+  // The page, the sandbox and the software GPU are busy processes of their own.
+  workers: 1,
+  forbidOnly: true,
+  timeout: 120_000,
+  expect: { timeout: 45_000 },
+  reporter: "list",
+  use: {
+    viewport: { width: 1440, height: 900 },
+    actionTimeout: 45_000,
+    serviceWorkers: "block",
+    screenshot: "only-on-failure",
+    launchOptions: { executablePath: process.env.CHROMIUM_PATH, args: ["--enable-unsafe-webgpu"] },
+  },
+});

@@ -1,0 +1,63 @@
+import { createHash } from "node:crypto";
+import { readdirSync } from "node:fs";
+import type { Plugin } from "vite";
+
+/** They let the CPU device share memory between threads. The site works without them, on one thread. */
+export const ISOLATION_HEADERS = {
+  "Cross-Origin-Opener-Policy": "same-origin",
+  "Cross-Origin-Embedder-Policy": "require-corp",
+};
+
+/**
+ * A release's cache lives until its last tab closes, since the next service worker waits till then. So an open tab can
+ * still load its panels when the server has moved on. The page itself comes from the network whenever there is one.
+ */
+const serviceWorker = (release: string, files: readonly string[]): string => `
+const PREFIX = "brazier " + registration.scope + " ";
+const CACHE = PREFIX + ${JSON.stringify(release)};
+const FILES = ${JSON.stringify(files)};
+const cached = (request) => caches.match(request, { ignoreVary: true }).catch(() => undefined);
+
+function isolated(response) {
+  if (response.status !== 200) return response;
+  const headers = new Headers(response.headers);
+  for (const [name, value] of ${JSON.stringify(Object.entries(ISOLATION_HEADERS))}) headers.set(name, value);
+  return new Response(response.body, { headers });
+}
+
+addEventListener("install", (event) => {
+  const fresh = FILES.map((file) => new Request(file, { cache: file.startsWith("assets/") ? "default" : "no-cache" }));
+  event.waitUntil(caches.open(CACHE).then((cache) => cache.addAll(fresh)));
+});
+
+addEventListener("activate", (event) => {
+  const stale = (names) => names.filter((name) => name.startsWith(PREFIX) && name !== CACHE);
+  const clean = caches.keys().then((names) => Promise.all(stale(names).map((name) => caches.delete(name))));
+  event.waitUntil(clean.then(() => clients.claim()));
+});
+
+addEventListener("fetch", (event) => {
+  const { request } = event;
+  if (request.method !== "GET" || !request.url.startsWith(registration.scope)) return;
+  if (request.mode === "navigate") {
+    event.respondWith(fetch(request).catch(async () => (await cached("./")) ?? Response.error()).then(isolated));
+  } else {
+    event.respondWith(cached(request).then((response) => response ?? fetch(request)).then(isolated));
+  }
+});
+`;
+
+/** Emits the service worker that makes the site work offline after one visit. */
+export function offline(): Plugin {
+  return {
+    name: "brazier-offline",
+    apply: "build",
+    enforce: "post",
+    generateBundle(_options, bundle) {
+      const assets = Object.keys(bundle).filter((name) => name.startsWith("assets/"));
+      const files = ["./", ...readdirSync("public"), ...assets].sort();
+      const release = createHash("sha256").update(files.join()).digest("hex").slice(0, 12);
+      this.emitFile({ type: "asset", fileName: "service-worker.js", source: serviceWorker(release, files) });
+    },
+  };
+}

@@ -1,0 +1,12 @@
+import { existsSync } from "node:fs";
+
+const LIBRARIES = {
+  brazier: "engine/index.ts",
+  "brazier/models": "engine/models/index.ts",
+  "brazier/lang": "engine/api/lang.ts",
+  "brazier/playground": "engine/worker/playground/index.ts",
+};
+
+/** What a script may import, with the file behind each name. */
+export const scriptLibraries = (): [string, string][] =>
+  Object.entries(LIBRARIES).filter(([, path]) => existsSync(path));
