@@ -7,6 +7,7 @@ import { type AxisRole, SCALAR_TYPES } from "../ir/loop.ts";
 import type { Place, PlanBuffer } from "../ir/plan.ts";
 import {
   type Coordinate,
+  emptyPrimitive,
   type Graph,
   isNodeOf,
   type Lowering,
@@ -93,6 +94,7 @@ class GraphLowering implements Lowering, Memory {
 
   /** Computes `value` into `place`, which need not be its own. */
   fill(place: Place, value: Value): Place {
+    if (isNodeOf(value.node, emptyPrimitive)) return place;
     this.loop(value.sizes, [], (body, coordinates) =>
       body.store(place, coordinates, body.read(value, { coordinates })),
     );

@@ -2,7 +2,7 @@ import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { iota, sizeValue, type Value } from "../prims/index.ts";
+import { bind, emptyPrimitive, iota, sizeValue, type Value } from "../prims/index.ts";
 import { defineOp, weakConstant } from "./define.ts";
 import * as p from "./parameters.ts";
 
@@ -21,13 +21,17 @@ export const likeParams = { ...p.factory, memory_format: p.memoryFormat };
 for (const [name, value, content] of [
   ["zeros", 0, "zeros"],
   ["ones", 1, "ones"],
-  ["empty", 0, "values that the caller will overwrite"],
+  ["empty", null, "values that the caller will overwrite"],
 ] as const) {
+  const make = (sizes: readonly Size[], dtype: DType): Value =>
+    value === null
+      ? bind(emptyPrimitive, [], { sizes: checkSizes(sizes), dtype })
+      : filled(sizes, weakConstant(value), dtype);
   defineOp({
     name,
     doc: `Makes a tensor of ${content}.`,
     params: { size: p.sizes, ...p.factory },
-    decompose: ({ size, dtype }) => filled(size, weakConstant(value), dtype ?? "float32"),
+    decompose: ({ size, dtype }) => make(size, dtype ?? "float32"),
   });
   defineOp({
     name: `${name}_like`,
@@ -35,14 +39,14 @@ for (const [name, value, content] of [
     params: { input: p.tensor, ...likeParams },
     only: "function",
     keepsOrder: true,
-    decompose: ({ input, dtype }) => filled(input.sizes, weakConstant(value), dtype ?? input.dtype),
+    decompose: ({ input, dtype }) => make(input.sizes, dtype ?? input.dtype),
   });
   defineOp({
     name: `new_${name}`,
     doc: `Makes a tensor of ${content} with this tensor's dtype and device.`,
     params: { input: p.tensor, size: p.sizes, ...p.factory },
     only: "method",
-    decompose: ({ input, size, dtype }) => filled(size, weakConstant(value), dtype ?? input.dtype),
+    decompose: ({ input, size, dtype }) => make(size, dtype ?? input.dtype),
   });
 }
 

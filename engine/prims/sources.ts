@@ -43,6 +43,14 @@ export const sizePrimitive = definePrimitive<{ size: Size }>({
   element: (body, { attrs }) => body.toRef(body.affine(attrs.size)),
 });
 
+/** Elements that nobody may rely on. A loop that reads them sees zeros, but memory is not filled for them. */
+export const emptyPrimitive = definePrimitive<{ sizes: readonly Size[]; dtype: DType }>({
+  name: "empty",
+  cost: 0,
+  infer: (_, type) => [type],
+  element: (body, { attrs: { dtype } }) => body.emit({ op: "constant", type: SCALAR_TYPES[dtype], value: 0 }),
+});
+
 const iotaPrimitive = definePrimitive<{ length: Size }>({
   name: "iota",
   cost: 0,
