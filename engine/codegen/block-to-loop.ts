@@ -1,15 +1,8 @@
 import { type DType, ELEMENT_BYTES } from "../core/dtype.ts";
 import { type BlockInstruction, type BlockInstructionOf, type BlockProgram, type BlockShape } from "../ir/block.ts";
 import { blockOperands, bodyEnds, elementCount } from "../ir/block.ts";
-import {
-  type Axis,
-  DTYPE_OF_TYPE,
-  type Extent,
-  type Index,
-  type Instruction,
-  type Loop,
-  type Ref,
-} from "../ir/loop.ts";
+import { type Axis, DTYPE_OF_TYPE, type Loop, type Ref } from "../ir/loop.ts";
+import { type BlockExtents, type Placement, type StageContext, StageWriter } from "./block-stage-writer.ts";
 
 /**
  * One block program as a sequence of loops, for a device without threads to deal blocks to. Blocks that must be kept
@@ -51,181 +44,15 @@ export interface StagedProgram {
   readonly scratchBytes: number;
 }
 
-/** The values of the program's sizes and of its grid, and where each of its buffers begins and how long it is. */
-export interface BlockExtents {
-  readonly sizes: readonly Extent[];
-  readonly grid: readonly Extent[];
-  readonly windows: readonly { readonly offset: Extent; readonly length: Extent }[];
-}
-
-/** For each axis of a block, the axis of the loop that runs along it; -1 where it stays at 0. */
-type Placement = readonly number[];
-
-/** `Σ strides[a] · axis a + rest`. */
-interface Affine {
-  readonly strides: readonly number[];
-  readonly rest: Ref;
-}
-
-/** Builds the body of one loop. */
-class StageWriter {
-  private readonly body: Instruction[] = [];
-  private readonly known = new Map<string, Ref>();
-
-  constructor(
-    private readonly stager: Stager,
-    private readonly axes: readonly Axis[],
-  ) {}
-
-  get loop(): Loop {
-    return { axes: this.axes, body: this.body };
-  }
-
-  add(instruction: Instruction): Ref {
-    return this.body.push(instruction) - 1;
-  }
-
-  /** The row-major index of a cell. */
-  cellIndex(shape: BlockShape, at: Placement): Index {
-    const stride = (axis: number): number => (at.includes(axis) ? elementCount(shape.slice(at.indexOf(axis) + 1)) : 0);
-    return { offset: 0, strides: this.axes.map((_, axis) => stride(axis)) };
-  }
-
-  /** An operand, broadcast to a result that is placed `at`. */
-  operand(ref: Ref, at: Placement): Ref {
-    const own = this.project(ref, at);
-    const key = `${ref} ${own.join()}`;
-    let value = this.known.get(key);
-    if (value === undefined) {
-      const { type, shape } = this.stager.body[ref];
-      const buffer = this.stager.homes.get(ref);
-      value =
-        buffer === undefined
-          ? this.compute(ref, own)
-          : this.add({ op: "load", type, buffer, index: this.cellIndex(shape, own) });
-      this.known.set(key, value);
-    }
-    return value;
-  }
-
-  /** Where an access goes. It is dropped, and reported, if it is outside its tensor. */
-  access(access: BlockInstructionOf<"load" | "store">, at: Placement): { buffer: number; index: Index; mask: Ref } {
-    const { offset, length } = this.stager.extents.windows[access.buffer];
-    const { strides, rest } = this.affine(access.index, at);
-    const position = this.add({ op: "index", type: "i32", index: { offset: 0, strides, dynamic: rest } });
-    const wanted = access.mask === undefined ? undefined : this.operand(access.mask, at);
-    const limit = this.extent(length);
-    const checked = this.add({ op: "bound", type: "i32", x: position, limit, mask: wanted });
-    const conditions = [this.add({ op: "binary", type: "bool", fn: "eq", x: checked, y: position })];
-    if (wanted !== undefined) conditions.push(wanted);
-    // A bad index becomes 0, which is outside an empty tensor too.
-    if (access.op === "store") conditions.push(this.add({ op: "cast", type: "bool", x: limit }));
-    const mask = conditions.reduce((x, y) => this.add({ op: "binary", type: "bool", fn: "and", x, y }));
-    return { buffer: access.buffer, index: { offset, strides, dynamic: rest }, mask };
-  }
-
-  compute(ref: Ref, at: Placement): Ref {
-    const instruction = this.stager.body[ref];
-    const { type } = instruction;
-    const get = (operand: Ref): Ref => this.operand(operand, at);
-    switch (instruction.op) {
-      case "constant":
-        return this.add({ op: "constant", type, value: instruction.value });
-      case "scalar":
-        return this.add({ op: "scalar", type, slot: instruction.slot });
-      case "size":
-        return this.extent(this.stager.extents.sizes[instruction.slot]);
-      case "num_programs":
-        return this.extent(this.stager.extents.grid[instruction.axis] ?? 1);
-      case "arange":
-        return this.add({ op: "index", type: "i32", index: this.cellIndex(instruction.shape, at) });
-      case "expand":
-        return this.operand(instruction.x, at.toSpliced(instruction.axis, 1));
-      case "transpose":
-        return this.operand(instruction.x, at.toReversed());
-      case "load":
-        return this.add({ op: "load", type, ...this.access(instruction, at) });
-      case "unary":
-        return this.add({ op: "unary", type, fn: instruction.fn, x: get(instruction.x) });
-      case "binary":
-        return this.add({ op: "binary", type, fn: instruction.fn, x: get(instruction.x), y: get(instruction.y) });
-      case "select": {
-        const [condition, x, y] = [instruction.condition, instruction.x, instruction.y].map(get);
-        return this.add({ op: "select", type, condition, x, y });
-      }
-      case "cast":
-        return this.add({ op: "cast", type, x: get(instruction.x) });
-      case "narrow":
-        return this.add({ op: "narrow", type, dtype: instruction.dtype, x: get(instruction.x) });
-      case "random": {
-        const [seedLow, seedHigh, offset] = [instruction.seedLow, instruction.seedHigh, instruction.offset].map(get);
-        const { strides, rest } = this.affine(instruction.index, at);
-        return this.add({
-          op: "random",
-          type: "i32",
-          seedLow,
-          seedHigh,
-          offset,
-          index: { offset: 0, strides, dynamic: rest },
-        });
-      }
-      case "bound": {
-        const mask = instruction.mask === undefined ? undefined : get(instruction.mask);
-        return this.add({ op: "bound", type: "i32", x: get(instruction.x), limit: get(instruction.limit), mask });
-      }
-      default:
-        // What is left only passes its operand on: a broadcast, or a read that is being copied.
-        return get(blockOperands(instruction)[0]);
-    }
-  }
-
-  private project(ref: Ref, at: Placement): Placement {
-    const { shape } = this.stager.body[ref];
-    return shape.map((size, axis) => (size === 1 ? -1 : at[axis + at.length - shape.length]));
-  }
-
-  private extent(offset: Extent): Ref {
-    return this.add({ op: "index", type: "i32", index: { offset, strides: this.axes.map(() => 0) } });
-  }
-
-  /** Takes an index apart as far as its steps are constants: a step of 1 along the last axis is a vector access. */
-  private affine(ref: Ref, outer: Placement): Affine {
-    const { body, extents } = this.stager;
-    const instruction = body[ref];
-    const at = this.project(ref, outer);
-    const constantOf = (operand: Ref): number | undefined => {
-      const source = body[operand];
-      const value = source.op === "size" ? extents.sizes[source.slot] : source.op === "constant" && source.value;
-      return typeof value === "number" ? value : undefined;
-    };
-    if (instruction.op === "arange") {
-      return { strides: this.cellIndex(instruction.shape, at).strides as number[], rest: this.extent(0) };
-    }
-    if (instruction.op === "expand") return this.affine(instruction.x, at.toSpliced(instruction.axis, 1));
-    if (instruction.op === "transpose") return this.affine(instruction.x, at.toReversed());
-    if (instruction.op === "broadcast") return this.affine(instruction.x, at);
-    if (instruction.op === "binary" && ["add", "sub", "mul"].includes(instruction.fn)) {
-      const { fn } = instruction;
-      const [left, right] = [constantOf(instruction.x), constantOf(instruction.y)];
-      if (fn !== "mul" || left !== undefined || right !== undefined) {
-        const [x, y] = [this.affine(instruction.x, at), this.affine(instruction.y, at)];
-        const step = (a: number, b: number): number =>
-          fn === "mul" ? Math.imul(a, right ?? 0) + Math.imul(b, left ?? 0) : fn === "add" ? a + b : a - b;
-        const rest = this.add({ op: "binary", type: "i32", fn, x: x.rest, y: y.rest });
-        return { strides: x.strides.map((stride, axis) => step(stride, y.strides[axis]) | 0), rest };
-      }
-    }
-    return { strides: this.axes.map(() => 0), rest: this.operand(ref, at) };
-  }
-}
-
 const COSTLY = new Set(["exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "pow", "atan2"]);
 
-class Stager {
+/** A loop of fewer points does not repay a second version. */
+const POINTS_WORTH_PROVING = 32;
+
+class Stager implements StageContext {
   readonly body: readonly BlockInstruction[];
   readonly cells: Cell[] = [];
   readonly idCells: number[];
-  /** The cell of each value that has one. */
   readonly homes = new Map<Ref, number>();
   scratchBytes = 0;
   private readonly ends: Map<Ref, Ref>;
@@ -294,7 +121,7 @@ class Stager {
         writer.operand(x, at),
       );
     } else if (instruction.op === "reduce") {
-      stages.push(this.reduction(instruction, ref));
+      this.reduction(stages, instruction, ref);
     } else if (instruction.op === "read" && !this.outlivesAssignment(ref, instruction.variable)) {
       this.homes.set(ref, this.homes.get(instruction.variable) as number);
     } else if (instruction.op === "read" || this.needsCell(ref)) {
@@ -329,27 +156,37 @@ class Stager {
     return this.users[variable].some((user) => this.body[user].op === "assign" && user > read && user < last);
   }
 
-  private reduction({ x, axis, combiner, type, shape }: BlockInstructionOf<"reduce">, ref: Ref): Stage {
+  private reduction(stages: Stage[], { x, axis, combiner, type, shape }: BlockInstructionOf<"reduce">, ref: Ref): void {
     const sizes = this.body[x].shape;
-    const rows = shape.filter((size) => size > 1).map((extent): Axis => ({ extent, role: "parallel" }));
-    const writer = new StageWriter(this, [...rows, { extent: sizes[axis], role: "reduce" }]);
+    const rows = shape.filter((size) => size > 1).map((extent): Axis<number> => ({ extent, role: "parallel" }));
     const at = sizes.map((size, each) => (each === axis ? rows.length : size > 1 ? 0 : -1));
-    const total = writer.add({ op: "reduce", type, combiner, x: writer.operand(x, at) });
-    writer.add({
-      op: "store",
-      buffer: this.home(ref),
-      index: writer.cellIndex(shape, at.toSpliced(axis, 1)),
-      x: total,
+    const buffer = this.home(ref);
+    this.loop(stages, [...rows, { extent: sizes[axis], role: "reduce" }], (writer) => {
+      const total = writer.add({ op: "reduce", type, combiner, x: writer.operand(x, at) });
+      writer.add({ op: "store", buffer, index: writer.cellIndex(shape, at.toSpliced(axis, 1)), x: total });
     });
-    return { kind: "loop", loop: writer.loop };
   }
 
   private pointwise(stages: Stage[], shape: BlockShape, write: (writer: StageWriter, at: Placement) => void): void {
-    const axes: Axis[] = [];
+    const axes: Axis<number>[] = [];
     const at = shape.map((extent) => (extent === 1 ? -1 : axes.push({ extent, role: "parallel" }) - 1));
-    const writer = new StageWriter(this, axes);
-    write(writer, at);
-    stages.push({ kind: "loop", loop: writer.loop });
+    this.loop(stages, axes, (writer) => write(writer, at));
+  }
+
+  /** Most blocks lie wholly inside their tensors. They run a version of the loop with no masks and no checks. */
+  private loop(stages: Stage[], axes: readonly Axis<number>[], write: (writer: StageWriter) => void): void {
+    const stageOf = (writer: StageWriter): Stage => (write(writer), { kind: "loop", loop: writer.loop });
+    const [careful, guard] = [new StageWriter(this, axes), new StageWriter(this, [])];
+    const general = stageOf(careful);
+    const accesses = elementCount(axes.map(({ extent }) => extent)) < POINTS_WORTH_PROVING ? [] : [...careful.accesses];
+    const proofs = accesses.map((access) => guard.proof(access));
+    const trusted = accesses.filter((_, i) => proofs[i] !== undefined);
+    if (trusted.length === 0) return void stages.push(general);
+    const cell = this.allocate("bool", []);
+    const x = guard.all(proofs.filter((proof) => proof !== undefined));
+    guard.add({ op: "store", buffer: cell, index: guard.cellIndex([], []), x });
+    const fast = stageOf(new StageWriter(this, axes, trusted));
+    stages.push({ kind: "loop", loop: guard.loop }, { kind: "if", cell, body: [fast], otherwise: [general] });
   }
 
   private fill(
