@@ -9,6 +9,7 @@ const ATOMICS = { sum: "atomic_add", prod: "atomic_mul", min: "atomic_min", max:
 const ORDERED: readonly BlockInstruction["op"][] = ["store", "assign", "for", "if", "else", "end"];
 const ALWAYS_INLINE: readonly BlockInstruction["op"][] = ["constant", "scalar", "size"];
 const LONGEST_INLINE = 60;
+const LONGEST_LINE = 100;
 
 function formatNumber(type: ScalarType, value: number): string {
   if (type === "bool") return String(value !== 0);
@@ -153,6 +154,12 @@ class Printer {
   }
 }
 
+/** An object literal that is an argument: on one line if it fits. */
+function wrap(entries: readonly string[]): string[] {
+  const line = `  { ${entries.join(", ")} },`;
+  return line.length <= LONGEST_LINE ? [line] : ["  {", ...entries.map((entry) => `    ${entry},`), "  },"];
+}
+
 /** The program in the kernel language: a module that runs as it is. `launch` adds the grid and sizes of one launch. */
 export function printBlockProgram(
   program: BlockProgram,
@@ -169,7 +176,7 @@ export function printBlockProgram(
     "",
     "export const kernel = tl.kernel(",
     `  ${JSON.stringify(program.name)},`,
-    `  ${list(parameters.map(([name, type]) => `${name}: ${type}`))},`,
+    ...wrap(parameters.map(([name, type]) => `${name}: ${type}`)),
     `  (${list(parameters.map(([name]) => name))}) => {`,
   ];
   const tail = ["  },", `  { threads: ${program.threads} },`, ");"];
@@ -179,6 +186,7 @@ export function printBlockProgram(
       "// To run it: kernel.launch(grid, { ...sizes, ...yourTensorsAndScalars })",
       `export const grid = [${launch.grid.join(", ")}];`,
       `export const sizes = ${list(program.sizes.map((name, slot) => `${name}: ${launch.sizes[slot]}`))};`,
+      `export const dtypes = ${list(program.buffers.map(({ name, dtype }) => `${name}: tl.${dtype}`))};`,
     );
   }
   const { lines } = new Printer(program);

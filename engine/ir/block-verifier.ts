@@ -15,7 +15,8 @@ type Demand = (condition: unknown, rule: string) => void;
 function expectedShape(program: BlockProgram, instruction: BlockInstruction, demand: Demand): BlockShape | undefined {
   const shapeOf = (ref: Ref): BlockShape => program.body[ref].shape;
   const together = broadcastBlocks(blockOperands(instruction).map(shapeOf));
-  const fits = (shape: BlockShape): boolean => sameShape(broadcastBlocks([together ?? [0], shape]) ?? [0], shape);
+  const fits = (shape: BlockShape): boolean =>
+    together !== undefined && sameShape(broadcastBlocks([together, shape]) ?? [0], shape);
   switch (instruction.op) {
     case "arange":
       return instruction.shape.slice(0, 1);

@@ -1,16 +1,17 @@
 /** Kernels that were written in the kernel language. */
 import type { Size } from "../core/size.ts";
 import type { BlockProgram } from "../ir/block.ts";
+import { DTYPE_OF_TYPE } from "../ir/loop.ts";
 import { definePrimitive } from "./primitive.ts";
 import { bindAll, type Value } from "./value.ts";
 
 /** Attributes and operator arguments are keys of caches, so they name a program by its position here. */
 const programs: BlockProgram[] = [];
-const numbers = new Map<BlockProgram, number>();
+const positions = new Map<BlockProgram, number>();
 
 export function numberOfProgram(program: BlockProgram): number {
-  if (!numbers.has(program)) numbers.set(program, programs.push(program) - 1);
-  return numbers.get(program) as number;
+  if (!positions.has(program)) positions.set(program, programs.push(program) - 1);
+  return positions.get(program) as number;
 }
 
 interface BlockKernelAttributes {
@@ -53,6 +54,7 @@ export function runBlockProgram(
 ): [target: Value, value: Value][] {
   const program = programs[launch.program];
   const inputs = orderOf(program).order.map((buffer) => tensors[buffer]);
-  const results = bindAll(blockKernelPrimitive, [...inputs, ...scalars], { name: program.name, ...launch });
+  const numbers = scalars.map((scalar, slot) => scalar.to(DTYPE_OF_TYPE[program.scalars[slot].type]));
+  const results = bindAll(blockKernelPrimitive, [...inputs, ...numbers], { name: program.name, ...launch });
   return results.map((result, position) => [inputs[position], result]);
 }

@@ -1,3 +1,4 @@
+import { translate } from "naga-wasm";
 import { describe, expect, it } from "vitest";
 import type { Backend } from "../../engine/runtime/backend.ts";
 import type { GpuCapabilities } from "../../engine/runtime/webgpu/shader.ts";
@@ -158,4 +159,14 @@ describe("the generated code", () => {
       ["wgsl", expect.stringContaining("exponential4(")],
     ]);
   });
+});
+
+it("writes WGSL that Firefox's compiler takes", () => {
+  const { recipe } = tunedAs({ family: "generic", subgroupSizes: undefined });
+  const cases = [...scalarCases(), ...pointwiseCases(), ...reductionCases(), ...blockCases()];
+  for (const each of cases.filter((one) => canRun(device, one))) {
+    for (const { shader } of recipe(each).dispatches) {
+      expect.soft(() => translate({ from: "wgsl", to: "wgsl", source: shader.code }), each.name).not.toThrow();
+    }
+  }
 });

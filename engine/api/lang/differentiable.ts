@@ -1,0 +1,75 @@
+import { BackwardRecorder, notTwiceDifferentiable } from "../../capture/custom-backward.ts";
+import { check } from "../../core/errors.ts";
+import { modes, withModes } from "../../core/modes.ts";
+import { activeCapture } from "../../tensor/apply.ts";
+import { describeValue } from "../../tensor/bind.ts";
+import { type FunctionCtx, applyFunction } from "../../tensor/custom-function.ts";
+import { Tensor } from "../../tensor/index.ts";
+
+export interface Differentiable<Args extends readonly Tensor[]> {
+  /** Runs with autograd off. `saved` is what `backward` needs. */
+  forward(...args: Args): { readonly output: Tensor; readonly saved?: readonly Tensor[] };
+  /** One gradient for each argument of `forward`, or null. Under `torch.compile` it is recorded right after `forward`. */
+  backward(grad: Tensor, saved: Tensor[]): readonly (Tensor | null)[];
+}
+
+/**
+ * A function of tensors with its own gradient, for kernels, whose stores autograd does not see. Inside
+ * `torch.compile`, both passes join the compiled graphs.
+ */
+export function differentiable<Args extends readonly Tensor[]>(
+  name: string,
+  passes: Differentiable<Args>,
+): (...args: Args) => Tensor {
+  check(
+    typeof name === "string" && typeof passes?.forward === "function" && typeof passes.backward === "function",
+    "tl.differentiable takes a name, then { forward, backward }",
+  );
+  const recorder = new BackwardRecorder(name);
+
+  function forward(args: Args): { output: Tensor; saved: Tensor[] } {
+    const { output, saved = [] } = withModes({ grad: false }, () => passes.forward(...args)) ?? {};
+    check(
+      output instanceof Tensor && Array.isArray(saved) && saved.every((tensor) => tensor instanceof Tensor),
+      `${name}: forward must return { output, saved }, a tensor and an array of tensors`,
+    );
+    return { output, saved: [...saved] };
+  }
+
+  function backward(grad: Tensor, saved: Tensor[], shapes: readonly string[]): readonly (Tensor | null)[] {
+    const gradients = passes.backward(grad, saved);
+    check(
+      gradients instanceof Array && gradients.length === shapes.length,
+      () => `${name}: backward must return an array of ${shapes.length} gradients, but got ${describeValue(gradients)}`,
+    );
+    gradients.forEach((gradient, i) =>
+      check(
+        gradient === null || (gradient instanceof Tensor && gradient.shape.join(", ") === shapes[i]),
+        () => `${name}: gradient ${i} must be null or have the shape [${shapes[i]}], but is ${describeValue(gradient)}`,
+      ),
+    );
+    return gradients;
+  }
+
+  const apply = (...args: Args): Tensor => {
+    args.forEach((arg, i) =>
+      check(arg instanceof Tensor, () => `${name}: argument ${i} must be a tensor, but got ${describeValue(arg)}`),
+    );
+    const { output, saved } = forward(args);
+    if (!modes().grad || !args.some((arg) => arg.requires_grad)) return output;
+    const shapes = args.map(({ shape }) => shape.join(", "));
+    const joined = activeCapture() && recorder.attach(output, args, (grad) => backward(grad, saved, shapes));
+    if (joined) return joined;
+    for (const { storage } of [output, ...saved]) storage.pending?.keep(storage);
+    const eager = {
+      name,
+      forward: (ctx: FunctionCtx): Tensor => (ctx.save_for_backward(...saved), output),
+      backward(ctx: FunctionCtx, grad: Tensor): unknown {
+        if (modes().grad) throw notTwiceDifferentiable(name);
+        return backward(grad, ctx.saved_tensors, shapes);
+      },
+    };
+    return applyFunction(eager, args) as Tensor;
+  };
+  return Object.defineProperty(apply, "name", { value: name });
+}
