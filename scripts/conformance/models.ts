@@ -1,5 +1,7 @@
 import { checkpointCases } from "./checkpoints.ts";
 import { ModelFolder } from "./model-folder.ts";
+import { networkCases } from "./networks.ts";
+import { NN_NETWORKS } from "./nn-networks.ts";
 import { optimizerCases } from "./optimizers.ts";
 import { type Case, demand, type Suite } from "./suite.ts";
 
@@ -7,6 +9,7 @@ import { type Case, demand, type Suite } from "./suite.ts";
 const KINDS: Record<string, (folder: ModelFolder<never>) => Case[]> = {
   runs: optimizerCases,
   npz_keys: checkpointCases,
+  class: (folder) => networkCases(folder, { ...NN_NETWORKS }),
 };
 
 export const modelSuite = (path: string, name: string): Suite => ({
