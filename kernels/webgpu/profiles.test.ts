@@ -4,11 +4,13 @@ import type { GpuCapabilities, GpuFamily } from "../../engine/runtime/webgpu/sha
 import { type KernelCase, attentionCase, catalogue, compareWithReference, productCase } from "../testing/index.ts";
 import { recipeOf } from "./index.ts";
 import { PROFILES } from "./profiles.ts";
+import { matrixUnitOf } from "./subgroup-matrix.ts";
 import { openBackend, retuned } from "./testing/backend.ts";
 import { matrixTileCases, registerTileCases } from "./testing/tile-cases.ts";
 
-const backend = await openBackend({ profile: "apple" });
-const APPLE: GpuCapabilities = { ...backend.runtime.capabilities, subgroupSizes: [32, 32], matrixShape: undefined };
+const backend = await openBackend();
+const apple = await openBackend({ profile: "apple" });
+const APPLE: GpuCapabilities = { ...apple.runtime.capabilities, subgroupSizes: [32, 32], matrixShape: undefined };
 const DEFAULT_LIMITS = { ...APPLE, maxStorageBuffers: 8, maxWorkgroupBytes: 16384, maxThreads: 256 };
 
 const LARGE = [
@@ -31,8 +33,8 @@ function workgroupBytesOf(code: string) {
 }
 
 it("forces Apple's limits on any adapter", () => {
-  expect(backend.runtime.capabilities).toMatchObject({ family: "apple", maxWorkgroupBytes: 32768 });
-  expect(backend.runtime.capabilities.maxStorageBuffers).toBeLessThanOrEqual(10);
+  expect(apple.runtime.capabilities).toMatchObject({ family: "apple", maxWorkgroupBytes: 32768 });
+  expect(apple.runtime.capabilities.maxStorageBuffers).toBeLessThanOrEqual(10);
 });
 
 it.each(Object.keys(PROFILES) as GpuFamily[])("keeps the profile %s within the default limits", (family) => {
@@ -44,9 +46,9 @@ it.each(Object.keys(PROFILES) as GpuFamily[])("keeps the profile %s within the d
 });
 
 describe("every tile, on ragged sizes", () => {
-  it.each(registerTileCases(1, true))("$name", ({ tuning, testCase }) =>
-    compareWithReference(retuned(backend, tuning), testCase),
-  );
+  const { capabilities, info } = backend.runtime;
+  const cases = [...registerTileCases(1, info.software), ...(matrixUnitOf(capabilities) ? matrixTileCases(1) : [])];
+  it.each(cases)("$name", ({ tuning, testCase }) => compareWithReference(retuned(backend, tuning), testCase));
 
   it("unrolled", () => {
     const [{ tile }] = PROFILES.software.matmul;

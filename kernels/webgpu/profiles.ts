@@ -51,7 +51,22 @@ export const attentionTile = (block: Block, part: Part, width: number): Attentio
   width,
 });
 
+/** 64 sums a thread, in about 128 registers. */
+const LARGE = registerTile([128, 128, 16], [8, 8], "prefetch");
+const TALL = registerTile([128, 64, 16], [8, 8], "prefetch");
+/** 32 sums a thread. */
+const MEDIUM = registerTile([64, 64, 16], [4, 8], "prefetch");
+/** 16 sums a thread. */
+const SMALL = registerTile([32, 32, 16], [4, 4], "prefetch");
+const FLAT = registerTile([16, 64, 16], [4, 4], "prefetch");
+const LIGHT = registerTile([64, 64, 16], [4, 4], "none");
+
+const ATTENTION = attentionTile([64, 64, 32], [4, 8], 128);
+const ATTENTION_BACKWARD = attentionTile([64, 64, 32], [4, 8], 64);
 const SMALL_ATTENTION = attentionTile([32, 32, 16], [4, 4], 64);
+
+const rated = <T>(...entries: (readonly [tile: T, rate: number])[]): Rated<T>[] =>
+  entries.map(([tile, rate]) => ({ tile, rate }));
 
 const NVIDIA: Profile = {
   units: 132,
@@ -60,23 +75,50 @@ const NVIDIA: Profile = {
   storeCost: 40,
   threads: 256,
   loadsInFlight: 4,
-  matmul: [
-    { tile: registerTile([128, 128, 16], [8, 8], "prefetch"), rate: 1 },
-    { tile: registerTile([128, 64, 16], [8, 8], "prefetch"), rate: 0.92 },
-    { tile: registerTile([64, 64, 16], [4, 8], "prefetch"), rate: 0.75 },
-    { tile: registerTile([32, 32, 16], [4, 4], "prefetch"), rate: 0.45 },
-    { tile: registerTile([16, 64, 16], [4, 4], "prefetch"), rate: 0.4 },
-  ],
-  matrixMatmul: [
-    { tile: matrixTile([128, 128, 32], [64, 64], "prefetch"), rate: 4 },
-    { tile: matrixTile([64, 64, 32], [32, 32], "prefetch"), rate: 2.5 },
-  ],
-  attention: [attentionTile([64, 64, 32], [4, 8], 128), SMALL_ATTENTION],
-  attentionBackward: [attentionTile([64, 64, 32], [4, 8], 64), SMALL_ATTENTION],
+  matmul: rated<Tile>([LARGE, 1], [TALL, 0.92], [MEDIUM, 0.75], [SMALL, 0.45], [FLAT, 0.4]),
+  matrixMatmul: rated(
+    [matrixTile([128, 128, 32], [64, 64], "prefetch"), 4],
+    [matrixTile([64, 64, 32], [32, 32], "prefetch"), 2.5],
+  ),
+  attention: [ATTENTION, SMALL_ATTENTION],
+  attentionBackward: [ATTENTION_BACKWARD, SMALL_ATTENTION],
   matrixAttention: [
     { rows: 64, columns: 64, buffering: "prefetch" },
     { rows: 64, columns: 32, buffering: "prefetch" },
   ],
+};
+
+/** 256 registers a thread, as on NVIDIA. Every workgroup is whole subgroups of 32 or of 64. */
+const AMD: Profile = { ...NVIDIA, units: 60, threadsPerUnit: 512 };
+
+/** A thread has at most 128 registers, and fewer leave room for more threads, so the largest blocks are left out. */
+const APPLE: Profile = {
+  ...NVIDIA,
+  units: 20,
+  threadsPerUnit: 512,
+  matmul: rated<Tile>([MEDIUM, 1], [LIGHT, 0.9], [SMALL, 0.65], [FLAT, 0.6]),
+  matrixMatmul: rated([matrixTile([64, 64, 32], [32, 32], "prefetch"), 1.5]),
+  attention: [SMALL_ATTENTION],
+  attentionBackward: [SMALL_ATTENTION],
+  matrixAttention: [],
+};
+
+/** At a width of 16 a thread has 64 registers. */
+const INTEL: Profile = {
+  ...APPLE,
+  units: 16,
+  matmul: rated<Tile>([LIGHT, 1], [MEDIUM, 0.95], [SMALL, 0.7], [FLAT, 0.65]),
+};
+
+/** Few cores, few registers and small workgroups. */
+const MOBILE: Profile = {
+  ...APPLE,
+  units: 6,
+  threadsPerUnit: 256,
+  threads: 64,
+  loadsInFlight: 2,
+  matmul: rated<Tile>([SMALL, 1], [FLAT, 0.9]),
+  matrixMatmul: [],
 };
 
 const SOFTWARE_ATTENTION: AttentionTile = { ...attentionTile([16, 16, 4], [4, 4], 32), rolled: true };
@@ -98,10 +140,10 @@ const SOFTWARE: Profile = {
 
 export const PROFILES: Readonly<Record<GpuFamily, Profile>> = {
   nvidia: NVIDIA,
-  amd: NVIDIA,
-  intel: NVIDIA,
-  apple: NVIDIA,
-  mobile: NVIDIA,
-  generic: NVIDIA,
+  amd: AMD,
+  intel: INTEL,
+  apple: APPLE,
+  mobile: MOBILE,
+  generic: APPLE,
   software: SOFTWARE,
 };
