@@ -13,9 +13,14 @@ import * as torch from "../../engine/index.ts";
 import "../../engine/runtime/webgpu/testing/software-adapter.ts";
 
 const text = { type: "string" } as const;
-const { values: options } = parseArgs({ options: { from: text, count: text, devices: text, write: text, against: text } });
+const { values: options } = parseArgs({
+  options: { from: text, count: text, devices: text, write: text, against: text },
+});
 const seeds = Array.from({ length: Number(options.count ?? 200) }, (_, index) => Number(options.from ?? 0) + index);
-const devices = options.devices === "cpu" ? (["cpu"] as const) : (await torch.init()).filter((name) => (options.devices ?? "cpu,webgpu").includes(name));
+const devices =
+  options.devices === "cpu"
+    ? (["cpu"] as const)
+    : (await torch.init()).filter((name) => (options.devices ?? "cpu,webgpu").includes(name));
 let [passed, failed] = [0, 0];
 
 function report(faults: readonly string[]): void {
@@ -28,10 +33,19 @@ if (options.write) {
   for (const seed of seeds) programs.push(await generateProgram(seed));
   writeFileSync(options.write, JSON.stringify(programs));
 } else if (options.against) {
-  const recorded: { program: RandomProgram; results: Outcome[][] }[] = JSON.parse(gunzipSync(readFileSync(options.against)).toString());
+  const recorded: { program: RandomProgram; results: Outcome[][] }[] = JSON.parse(
+    gunzipSync(readFileSync(options.against)).toString(),
+  );
   for (const { program, results } of recorded) {
-    const differences = [findDifference(program, await runProgram(program), results), findDifference(program, await runProgram(program, {}), results)];
-    report(differences.flatMap((difference, mode) => (difference ? [`${["eager", "compiled"][mode]}: ${difference}\n${JSON.stringify(program)}`] : [])));
+    const differences = [
+      findDifference(program, await runProgram(program), results),
+      findDifference(program, await runProgram(program, {}), results),
+    ];
+    report(
+      differences.flatMap((difference, mode) =>
+        difference ? [`${["eager", "compiled"][mode]}: ${difference}\n${JSON.stringify(program)}`] : [],
+      ),
+    );
   }
 } else for (const seed of seeds) report(await fuzz(seed, devices));
 

@@ -1,5 +1,6 @@
-import { readFileSync } from "node:fs";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
+import { runStep } from "./steps.ts";
 
 export interface LibraryEntry {
   /** What users import, such as `brazier/models`. */
@@ -22,4 +23,23 @@ export function libraryEntries(): LibraryEntry[] {
     const source = target.types.replace("./dist/lib/types/", "").replace(/\.d\.ts$/, ".ts");
     return { specifier: name + path.slice(1), file: basename(target.default, ".js"), source };
   });
+}
+
+/** Writes the entries' declaration files into `folder`, which is relative to the project's root. */
+export function emitDeclarations(folder: string): Promise<boolean> {
+  const compilerOptions = {
+    noEmit: false,
+    noCheck: true,
+    incremental: false,
+    declaration: true,
+    emitDeclarationOnly: true,
+    rootDir: "..",
+    outDir: `../${folder}`,
+  };
+  const files = libraryEntries().map(({ source }) => `../${source}`);
+  const config = `.cache/tsconfig.${basename(folder)}.json`;
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(".cache", { recursive: true });
+  writeFileSync(config, JSON.stringify({ extends: "../tsconfig.base.json", compilerOptions, files }));
+  return runStep(`npx tsc -p ${config}`, true);
 }
