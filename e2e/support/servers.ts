@@ -31,6 +31,7 @@ export async function listen(handler: RequestListener, onConnection?: () => void
 export async function serveSite(
   folder = process.env.SITE_DIR ?? "dist/site",
   alter = (_name: string, content: Buffer): Buffer | string | undefined => content,
+  headers: Record<string, string> = {},
 ): Promise<Server> {
   const server = await listen(async (request, response) => {
     const { pathname } = new URL(request.url ?? "", "http://site");
@@ -38,7 +39,7 @@ export async function serveSite(
     const stored = pathname.startsWith(SUB_PATH) && (await readFile(join(folder, name)).catch(() => undefined));
     const content = stored && alter(name, stored);
     response
-      .writeHead(content ? 200 : 404, { "Content-Type": TYPES[extname(name)] ?? "text/plain" })
+      .writeHead(content ? 200 : 404, { ...headers, "Content-Type": TYPES[extname(name)] ?? "text/plain" })
       .end(content || "");
   });
   return { ...server, url: server.url + SUB_PATH };

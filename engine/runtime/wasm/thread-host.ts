@@ -45,7 +45,7 @@ export function findThreadSupport(): ThreadSupport {
   provided = undefined;
   if (support !== undefined) return support;
   if (globalThis.process?.getBuiltinModule !== undefined) return nodeHost();
-  if (!globalThis.crossOriginIsolated) return "more need a page that is cross-origin isolated";
+  if (!globalThis.crossOriginIsolated) return "no shared memory: this context is not cross-origin isolated";
   return typeof Worker === "undefined" ? "this context cannot start workers" : browserHost();
 }
 
