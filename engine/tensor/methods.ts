@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 /** The members of Tensor that are not operators, and the installing of both kinds. */
 import { type DType, ELEMENT_BYTES, isDType, isFloat } from "../core/dtype.ts";
 import { ArgumentError, check, StateError } from "../core/errors.ts";

@@ -1,4 +1,4 @@
-import { execSync } from "node:child_process";
+import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -48,8 +48,11 @@ const typed: 0 extends 1 & ReturnType<typeof x.add> ? never : true = true;
 void typed;
 `;
 
-const run = (command: string, cwd: string): string =>
-  execSync(command, { cwd, encoding: "utf8", stdio: "pipe" }).trim();
+function run(command: string, cwd: string): string {
+  const { status, stdout, stderr } = spawnSync(command, { cwd, shell: true, encoding: "utf8" });
+  if (status !== 0) throw new Error(`${command} failed:\n${stdout}${stderr}`);
+  return stdout.trim();
+}
 
 function makeProject(folder: string, source: string): void {
   mkdirSync(folder);
