@@ -250,15 +250,16 @@ fn philox(counter: i32, offset: i32, seed_low: i32, seed_high: i32) -> vec4i {
 }
 
 // A thread keeps an index that is out of range, with its limit, until it ends: that way a check needs no branch.
-var<private> bad_index: vec2i = vec2i(0, -1);
+// A negative limit is a broken requirement, which no index passes.
+var<private> bad_index: vec2i = vec2i(0, 0x7fffffff);
 fn checked_index(x: i32, limit: i32, enabled: bool) -> i32 {
-  let inside = u32(x) < u32(limit);
+  let inside = u32(x) < u32(max(limit, 0));
   bad_index = select(bad_index, vec2i(x, limit), enabled & !inside);
   return select(0, x, inside);
 }
 
 fn report_bad_index() {
-  if (bad_index.y >= 0 && atomicExchange(&errors[0], 1) == 0) {
+  if (bad_index.y != 0x7fffffff && atomicExchange(&errors[0], 1) == 0) {
     atomicStore(&errors[1], bad_index.x);
     atomicStore(&errors[2], bad_index.y);
   }
