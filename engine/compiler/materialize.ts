@@ -8,6 +8,8 @@ import { usersOf } from "./rewrite.ts";
 const MAX_SHARED_COST = 8;
 const MAX_BROADCAST_COST = 16;
 const MAX_COST = 160;
+/** In place of the first, for what is gathered from far smaller tensors, as the messages along a graph's edges are. */
+const MAX_GATHERED_COST = 48;
 /** Views cost nothing to run, but lowering recurses through them. */
 const VIEW_COST = 0.25;
 
@@ -29,6 +31,7 @@ export function needsMemory(node: Node): boolean {
 interface Expression {
   readonly cost: number;
   readonly loads: ReadonlySet<Value>;
+  readonly gathers?: boolean;
 }
 
 export interface MaterializeOptions {
@@ -60,6 +63,7 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
     return {
       cost: parts.reduce((cost, part) => cost + part.cost, own || (parts.length > 0 ? VIEW_COST : 0)),
       loads: new Set(parts.flatMap((part) => [...part.loads])),
+      gathers: node.op === "gather" || parts.some((part) => part.gathers),
     };
   };
   const behind = (value: Value, skips: (node: Node) => boolean): Value => {
@@ -95,7 +99,10 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
     expressions.set(output, expression);
     const largeLoads = [...expression.loads].filter((load) => hint(load.numel) >= hint(output.numel)).length;
     const isShared = (readCounts.get(output) ?? 0) > 1 && !isView(node) && hint(output.numel) > 1;
-    const isWorthStoring = isShared && (expression.cost > MAX_SHARED_COST || largeLoads > 1);
+    const expands =
+      expression.gathers && [...expression.loads].every((load) => 2 * hint(load.numel) <= hint(output.numel));
+    const isWorthStoring =
+      isShared && (expression.cost > (expands ? MAX_GATHERED_COST : MAX_SHARED_COST) || largeLoads > 1);
     const standsAlone = !fuse && !isView(node) && expression.loads.size > 0;
     if (isWorthStoring || standsAlone || expression.cost > MAX_COST) stored.add(output);
   }

@@ -131,6 +131,8 @@ function readAndFree(tensor: Tensor, reason: string): Promise<number[]> {
 async function runMeasured(call: BoundCall, device: Device, measure: Tensor): Promise<unknown> {
   const { name } = call.form.record;
   const versions = call.tensors.map(({ storage }) => storage.version);
+  // The read ends a captured graph, and the call needs its arguments after that.
+  for (const { storage } of call.tensors) storage.pending?.keep(storage);
   const measured = await readAndFree(measure, `the shape of ${name}'s result depends on data`);
   if (call.tensors.some(({ storage, disposed }, index) => disposed || storage.version !== versions[index])) {
     throw new StateError(`${name}: an argument was changed or freed before the result was awaited`);

@@ -1,6 +1,7 @@
 /** Python's brackets. Integers, slices and new axes make a view, and tensors and arrays then index that view. */
 import { check } from "../core/errors.ts";
 import { isThenable, preserveModes } from "../core/modes.ts";
+import { activeCapture } from "./apply.ts";
 import { describeValue } from "./bind.ts";
 import { tensor as fromData, type TensorData } from "./from-data.ts";
 import { parseIndexString, type Slice } from "./index-string.ts";
@@ -33,6 +34,7 @@ class Selection {
   /** For the `index` operators: empty if the view is all there is to it. */
   readonly indices: (Tensor | null)[] = [];
   private readonly temporaries: Tensor[] = [];
+  private readonly isCaptured = activeCapture() !== undefined;
   /** The view's next dimension, and how many of those before it `indices` covers. */
   private dim = 0;
   private covered = 0;
@@ -60,6 +62,8 @@ class Selection {
   }
 
   release(result?: Tensor): void {
+    // A compiled function may need them again, to compute a result that it did not store.
+    if (this.isCaptured) return;
     for (const tensor of this.temporaries) if (tensor !== result) tensor.dispose();
   }
 
