@@ -4,6 +4,7 @@ import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
 import { smallOperator } from "./overhead.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
+import { spmm } from "./spmm.ts";
 import type { Scale, Workload } from "./workload.ts";
 
 function describe(problem: Problem): string {
@@ -119,6 +120,7 @@ export const WORKLOADS: readonly Workload[] = [
     config: { ...CHARACTER_GPT, heads: 2, width: 8, block: 4 },
   }),
   smallOperator,
+  spmm,
 ];
 
 /** All workloads of a scale, or the named ones, at that scale where they have it. A name may end in `*`. */

@@ -167,15 +167,3 @@ defineOp({
     return input.to(mathType(dtype)).sumTo(size).to(dtype);
   },
 });
-
-defineOp({
-  name: "broadcast_shapes",
-  doc: "The shape that tensors of these shapes broadcast to.",
-  params: { shapes: p.literal<(number | number[])[]>("readonly (number | readonly number[])[]") },
-  returns: "number[]",
-  decompose: ({ shapes }) => {
-    const lists = shapes.map((shape) => [shape].flat());
-    check(lists.flat().every(Number.isInteger), "a shape must be a list of whole numbers");
-    return broadcastSizes([], ...lists.map(checkSizes)).map(S.concrete);
-  },
-});

@@ -82,14 +82,16 @@ export function spmmPlanner(kernel: KernelOfKind<"spmm">): Planner {
     const [rows, width, entries] = [...kernel.output.sizes, ...kernel.columns.sizes].map((size) =>
       resolveExtent(size, sizes),
     );
-    return [
-      {
-        ...divideWork(rows, width * (1 + entries / rows)),
-        title: "spmm",
-        variant: "",
-        scratchBytes: 0,
-        build: (target) => forEachTask(target, (f, row) => buildRow(f, target.argumentsOf(f), kernel, row)),
-      },
-    ];
+    return {
+      dispatches: [
+        {
+          ...divideWork(rows, width * (1 + entries / rows)),
+          title: "spmm",
+          variant: "",
+          scratchBytes: 0,
+          build: (target) => forEachTask(target, (f, row) => buildRow(f, target.argumentsOf(f), kernel, row)),
+        },
+      ],
+    };
   };
 }

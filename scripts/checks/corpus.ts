@@ -20,6 +20,7 @@ function checks(folder: string): string[] {
     ...bothModes(replay("ops --tier 2")),
     ...bothModes(replay("models")),
     ...bothModes(script("character-gpt", "tinyshakespeare.txt")),
+    script("cora", "cora.safetensors"),
   ];
 }
 

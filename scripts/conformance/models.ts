@@ -1,4 +1,5 @@
 import { checkpointCases } from "./checkpoints.ts";
+import { GRAPH_NETWORKS } from "./graph-networks.ts";
 import { ModelFolder } from "./model-folder.ts";
 import { networkCases } from "./networks.ts";
 import { NN_NETWORKS } from "./nn-networks.ts";
@@ -9,7 +10,7 @@ import { type Case, demand, type Suite } from "./suite.ts";
 const KINDS: Record<string, (folder: ModelFolder<never>) => Case[]> = {
   runs: optimizerCases,
   npz_keys: checkpointCases,
-  class: (folder) => networkCases(folder, { ...NN_NETWORKS }),
+  class: (folder) => networkCases(folder, { ...NN_NETWORKS, ...GRAPH_NETWORKS }),
 };
 
 export const modelSuite = (path: string, name: string): Suite => ({

@@ -88,7 +88,7 @@ export const solveTriangular: (inputs: readonly Value[], attrs: Triangular) => V
   },
 });
 
-export function solveFactored({ packed, order }: Omit<LuFactors, "pivots">, b: Value): Value {
+function solveFactored({ packed, order }: LuFactors, b: Value): Value {
   const halfway = solveTriangular([packed, reorderRows(b, order)], { upper: false, unit: true });
   return solveTriangular([packed, halfway], { upper: true, unit: false });
 }

@@ -6,7 +6,6 @@ import { trailing } from "../positions.ts";
 import { qrFactors } from "./elimination.ts";
 import {
   columnAt,
-  columnNumbers,
   frobenius,
   identityLike,
   magnitudeOf,
@@ -148,8 +147,9 @@ const tallSpectralNorm = defineComposite({
     return times(scaled, leadingProjection(a)).mul(scaled).sum(matrixDims(a), true).sqrt().mul(magnitudeOf(a));
   },
   vjp: ({ inputs: [a], output, grad }) => {
-    const corner = rowNumbers(a).add(columnNumbers(a)).eq(0).to(a.dtype);
-    return [grad.mul(where(output.eq(0), corner, times(a, leadingProjection(a)).div(nonzero(output))))];
+    // At zero all singular values tie, and share the gradient.
+    const shared = identityLike(a, a.size(-2), a.size(-1)).div(a.size(-1));
+    return [grad.mul(where(output.eq(0), shared, times(a, leadingProjection(a)).div(nonzero(output))))];
   },
 });
 

@@ -5,7 +5,7 @@ import { range, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import { defineComposite, fullLike, sign, type Value, where } from "../../prims/index.ts";
 import { defineOp } from "../define.ts";
-import { checkMatrices, diagonalNumbers, diagonalOf, triangle } from "../diagonals.ts";
+import { checkMatrices, diagonalOf, triangle } from "../diagonals.ts";
 import * as p from "../parameters.ts";
 import { flat, trailing } from "../positions.ts";
 import {
@@ -17,14 +17,12 @@ import {
   qrFactors,
   singularity,
   solve,
-  solveFactored,
   solveTriangular,
   unlessFailed,
 } from "./elimination.ts";
 import {
   checkSquare,
   columnNumbers,
-  epsilonOf,
   identityLike,
   magnitudeOf,
   numerical,
@@ -135,13 +133,10 @@ const alongLast = (x: Value): number[] => [x.ndim - 1];
 const determinant = defineComposite({
   name: "det",
   forward: ([a]) => signedPivots(luFactors(a)).prod([a.ndim - 2]),
-  vjp: ({ inputs: [a], grad }) => {
-    // Nudging a zero pivot keeps the cofactors of a singular matrix finite.
-    const exact = luFactors(a);
-    const isZeroPivot = diagonalNumbers(a.size(-1), a.size(-1)).eq(0).and(exact.packed.eq(0));
-    const factors = { ...exact, packed: where(isZeroPivot, exact.packed.add(epsilonOf(a)), exact.packed) };
-    const scale = grad.mul(signedPivots(factors).prod([a.ndim - 2]));
-    return [trailing(scale, 2).mul(transposed(solveFactored(factors, identityLike(a))))];
+  vjp: ({ inputs: [a], output, grad }) => {
+    // As in PyTorch, a singular matrix gets a gradient of zero.
+    const regular = where(trailing(output, 2).eq(0), identityLike(a), a);
+    return [trailing(grad.mul(output), 2).mul(transposed(invert(regular)))];
   },
 });
 

@@ -1,0 +1,2 @@
+export { type Adjacency, GCNConv, SAGEConv } from "./graph-convolutions.ts";
+export { GCN, GraphSAGE } from "./graph-networks.ts";
