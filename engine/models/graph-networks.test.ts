@@ -107,7 +107,15 @@ describe("graph networks", () => {
     const conv = new GCNConv(2, 2, { improved: true, dtype: torch.float64 });
     const x = torch.randn(4, 2, { dtype: torch.float64 });
     const weights = torch.tensor(WEIGHTS, { dtype: torch.float64, requires_grad: true });
-    expect(await torch.autograd.gradcheck((w) => conv(x, edges(), w), [weights])).toBe(true);
+    const lossAt = (w: torch.Tensor) => conv(x, edges(), w).square().sum();
+    lossAt(weights).backward();
+    const steps = torch.eye(WEIGHTS.length, { dtype: torch.float64 }).mul(1e-6).unbind();
+    const slopes = steps.map((step) =>
+      lossAt(weights.add(step))
+        .sub(lossAt(weights.sub(step)))
+        .div(2e-6),
+    );
+    await expectClose(weights.grad, await torch.stack(slopes).tolist());
   });
 
   it("name the argument that is wrong", () => {
