@@ -8,6 +8,8 @@ export * from "./sparse/index.ts";
 export * as autograd from "./api/autograd.ts";
 export * as backends from "./api/backends.ts";
 export * as utils from "./api/utils.ts";
+export * as func from "./func/index.ts";
+export { vmap } from "./func/index.ts";
 export * as nn from "./nn/index.ts";
 export * as optim from "./optim/index.ts";
 export { compile, type CompileOptions } from "./capture/compile.ts";

@@ -1,7 +1,7 @@
 /** Pointwise functions of several tensors, beyond arithmetic. */
 import { type DType, ELEMENT_BYTES, isFloat, isInteger, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { defineComposite, fullLike, type Value, where } from "../prims/index.ts";
+import { defineComposite, fullLike, sign, type Value, where } from "../prims/index.ts";
 import { binaryParams, pointwise, scaled, unitScalar } from "./arithmetic.ts";
 import { isfinite } from "./comparisons.ts";
 import { callContext } from "./context.ts";
@@ -88,6 +88,11 @@ function ldexp(x: Value, exponent: Value): Value {
   return x.mul(power(2, half)).mul(power(2, exponent.sub(half)));
 }
 
+const signedAs = defineBinaryFunction("copysign", copysign, (grad, x, y) => [
+  grad.mul(copysign(1, y).mul(sign(x))),
+  fullLike(grad, 0),
+]);
+
 /** Euclid's algorithm, for as many steps as neighbouring Fibonacci numbers of this width take. */
 function gcd(x: Value, y: Value): Value {
   check(isInteger(x.dtype), () => `expected integer tensors, but got ${x.dtype}`);
@@ -99,7 +104,7 @@ function gcd(x: Value, y: Value): Value {
 
 defineBinary("atan2 arctan2", "The angle of the point (`other`, `input`).", (y, x) => y.atan2(x));
 defineBinary("hypot", "The hypotenuse of a right triangle with these legs.", hypot, "floatOnly");
-defineBinary("copysign", "The magnitude of `input` with the sign of `other`.", (x, y) => copysign(x, y));
+defineBinary("copysign", "The magnitude of `input` with the sign of `other`.", signedAs);
 defineBinary("logaddexp", "`log(exp(input) + exp(other))`, without overflow.", logaddexp, "floatOnly");
 defineBinary("logaddexp2", "`log2(2^input + 2^other)`, without overflow.", logaddexp2, "floatOnly");
 defineBinary("xlogy special.xlogy", "`input * log(other)`, and 0 where `input` is 0.", xlogy);
@@ -141,7 +146,7 @@ export const FLOAT_FORMATS: Partial<Record<DType, readonly [bits: number, least:
   float64: [53, -1074, 1024],
 };
 
-function nextafter(from: Value, to: Value): Value {
+function stepToward(from: Value, to: Value): Value {
   const format = FLOAT_FORMATS[from.dtype];
   check(format, () => `expected floating point tensors, but got ${from.dtype}`);
   const [bits, least, most] = format;
@@ -155,6 +160,11 @@ function nextafter(from: Value, to: Value): Value {
   const signed = copysign(moved, where(x.eq(0), direction, x));
   return where(x.isnan().or(y.isnan()), NaN, where(x.eq(y), y, signed)).to(from.dtype);
 }
+
+const nextafter = defineBinaryFunction("nextafter", stepToward, (grad, x, y) => [
+  where(x.ne(y), grad, 0),
+  fullLike(grad, 0),
+]);
 
 defineBinary("nextafter", "The next floating point value after `input`, toward `other`.", nextafter, "exact");
 

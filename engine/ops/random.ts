@@ -95,8 +95,26 @@ function integerBelow(sizes: Sizes, count: Value): Value {
 
 function randint(sizes: Sizes, dtype: DType, from: Value | null, to: Value): Value {
   const low = from?.to("int64") ?? constant(0, "int64");
-  return integerBelow(checkSizes(sizes), to.to("int64").sub(low)).add(low).to(dtype);
+  const count = to.to("int64").sub(low);
+  return integerBelow(checkSizes(sizes), requiring(count, count.gt(0), "range"))
+    .add(low)
+    .to(dtype);
 }
+
+function checkBounds(low: number, high: number): void {
+  check(
+    Number.isInteger(low) && Number.isInteger(high),
+    () => `the bounds must be whole numbers, but are ${low} and ${high}`,
+  );
+  check(low < high, () => `the lower bound must be less than the upper one, but they are ${low} and ${high}`);
+}
+
+const checkSpread = ({ std = 1 }: { std?: number }): void =>
+  check(std >= 0, () => `std cannot be negative, but is ${std}`);
+const checkPositive = (name: string, value = 1): void =>
+  check(value > 0, () => `${name} must be positive, but is ${value}`);
+const checkChance = ({ p: chance = 0.5 }: { p?: number }): void =>
+  check(chance >= 0 && chance <= 1, () => `p must be between 0 and 1, but is ${chance}`);
 
 const generator = p.generator;
 const making = { ...p.factory, generator };
@@ -122,7 +140,10 @@ for (const [name, law, draw] of [
   });
 }
 
-const integers = { doc: "Makes a tensor of uniform integers from `low` up to, but not including, `high`." };
+const integers = {
+  doc: "Makes a tensor of uniform integers from `low` up to, but not including, `high`.",
+  checkNumbers: ({ low = 0, high = low + 1 }: { low?: number; high?: number }): void => checkBounds(low, high),
+};
 defineOp({
   name: "randint",
   ...integers,
@@ -157,7 +178,12 @@ defineOp({
   decompose: ({ n, dtype }) => argsort(randomBits(checkSizes([n])), 0).to(dtype ?? "int64"),
 });
 
-const gaussian = { name: "normal", doc: "Draws from normal distributions.", only: "function" } as const;
+const gaussian = {
+  name: "normal",
+  doc: "Draws from normal distributions.",
+  only: "function",
+  checkNumbers: checkSpread,
+} as const;
 defineOp({
   ...gaussian,
   params: { mean: p.scalar, std: p.scalar, size: p.sizes, ...making },
@@ -183,6 +209,11 @@ defineOp({
   doc: "Fills the tensor with uniform values in [from, to).",
   params: { input: p.tensor, from: zero, to: one, generator },
   ...filling,
+  checkNumbers: ({ from = 0, to = 1 }) =>
+    check(
+      from <= to && Number.isFinite(to - from),
+      () => `expected finite bounds with from <= to, but got ${from} and ${to}`,
+    ),
   decompose: ({ input, from, to }) => mutate(input, uniformBetween(input.sizes, input.dtype, from, to)),
 });
 
@@ -191,6 +222,7 @@ defineOp({
   doc: "Fills the tensor with normal values.",
   params: { input: p.tensor, mean: zero, std: one, generator },
   ...filling,
+  checkNumbers: checkSpread,
   decompose: ({ input, mean, std }) => mutate(input, normal(input.sizes, input.dtype, mean, std)),
 });
 
@@ -199,6 +231,7 @@ defineOp({
   doc: "Fills the tensor with values whose logarithms are normal.",
   params: { input: p.tensor, mean: one, std: p.withDefault(p.scalar, 2), generator },
   ...filling,
+  checkNumbers: ({ std }) => checkPositive("std", std),
   decompose: ({ input, mean, std }) => mutate(input, normal(input.sizes, mathType(input.dtype), mean, std).exp()),
 });
 
@@ -207,6 +240,7 @@ defineOp({
   doc: "Fills the tensor with exponential values of rate `lambd`.",
   params: { input: p.tensor, lambd: one, generator },
   ...filling,
+  checkNumbers: ({ lambd }) => checkPositive("lambd", lambd),
   decompose: ({ input, lambd }) =>
     mutate(input, unitExponential(input.sizes, input.dtype).div(lambd.to(mathType(input.dtype)))),
 });
@@ -216,6 +250,7 @@ defineOp({
   doc: "Fills the tensor with values of the Cauchy distribution.",
   params: { input: p.tensor, median: zero, sigma: one, generator },
   ...filling,
+  checkNumbers: ({ sigma }) => checkPositive("sigma", sigma),
   decompose: ({ input, median, sigma }) => {
     const angle = unitUniform(input.sizes, input.dtype).sub(0.5).mul(Math.PI);
     const slope = angle.sin().div(
@@ -233,13 +268,20 @@ defineOp({
   doc: "Fills the tensor with the numbers of trials up to the first success.",
   params: { input: p.tensor, p: p.scalar, generator },
   ...filling,
+  checkNumbers: ({ p: chance = 0.5 }) =>
+    check(chance > 0 && chance < 1, () => `p must be strictly between 0 and 1, but is ${chance}`),
   decompose: ({ input, p: chance }) => {
     const rate = chance.to("float32").neg().log1p().neg();
     return mutate(input, unitExponential(input.sizes, "float32").div(rate).ceil().to(input.dtype));
   },
 });
 
-const counting = { name: "random_", ...filling, doc: "Fills the tensor with uniform integers in [from, to)." };
+const counting = {
+  name: "random_",
+  ...filling,
+  doc: "Fills the tensor with uniform integers in [from, to).",
+  checkNumbers: ({ from = 0, to = from + 1 }: { from?: number; to?: number }): void => checkBounds(from, to),
+};
 defineOp({
   ...counting,
   params: { input: p.tensor, from: p.scalar, to: p.scalar, generator },
@@ -279,6 +321,7 @@ defineOp({
   doc: "Draws 1 with the probability in each element, or with `p`, and 0 otherwise.",
   params: { input: p.tensor, p: p.optional(p.scalar), generator },
   keepsOrder: true,
+  checkNumbers: checkChance,
   decompose: ({ input, p: chance }) => bernoulli(input, chance ?? input),
 });
 
@@ -287,5 +330,6 @@ defineOp({
   doc: "Fills the tensor with 1 with probability `p`, and 0 otherwise.",
   params: { input: p.tensor, p: p.withDefault(p.operand, 0.5), generator },
   ...filling,
+  checkNumbers: checkChance,
   decompose: ({ input, p: chance }) => mutate(input, bernoulli(input, chance)),
 });

@@ -3,22 +3,12 @@ import { check } from "../core/errors.ts";
 import { wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import {
-  along,
-  argsort,
-  full,
-  gather,
-  positions,
-  requiring,
-  scan,
-  sizeValue,
-  type Value,
-  where,
-} from "../prims/index.ts";
+import { argsort, positions, requiring, scan, type Value, where } from "../prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import { unitExponential, unitUniform } from "./random.ts";
 import { positionOf } from "./reductions.ts";
+import { countPreceding, precedesSide } from "./searching.ts";
 import { softmaxOf } from "./softmax.ts";
 
 /** Each category rings after an exponential time at the rate of its weight; the first `count` to ring are drawn. */
@@ -34,15 +24,7 @@ function invertDistribution(weights: Value, dim: number, count: Size): Value {
   // A parallel sum rounds unevenly; the running maximum makes it flat across weights of zero.
   const sums = scan(where(weights.gt(0), scan(weights, dim, "sum"), 0), dim, "max");
   const goals = unitUniform(sizes, weights.dtype).mul(sums.slice(dim, S.sub(categories, 1), 1));
-  const last = sizeValue(S.sub(categories, 1), "int32");
-  let passed = full(sizes, 0, "int32");
-  let step = 1;
-  while (S.less(2 * step, categories)) step *= 2;
-  for (; step >= 1; step /= 2) {
-    const next = passed.add(step).minimum(last);
-    passed = where(gather(sums, along(next.sub(1).maximum(0), dim), sizes).le(goals), next, passed);
-  }
-  return passed.to("int64");
+  return countPreceding(sums.slice(dim, 0, S.sub(categories, 1)), goals, precedesSide(true)).to("int64");
 }
 
 defineOp({

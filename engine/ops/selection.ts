@@ -90,9 +90,9 @@ defineOp({
   decompose: (args) => clamp(args),
 });
 
-for (const [name, word, wins] of [
-  ["fmax", "larger", "ge"],
-  ["fmin", "smaller", "le"],
+for (const [name, word, pick] of [
+  ["fmax", "larger", "maximum"],
+  ["fmin", "smaller", "minimum"],
 ] as const) {
   defineOp({
     name,
@@ -100,7 +100,7 @@ for (const [name, word, wins] of [
     params: binaryParams,
     keepsOrder: true,
     promotion: "exact",
-    decompose: ({ input, other }) => where(input[wins](other).or(other.isnan()), input, other),
+    decompose: ({ input, other }) => where(other.isnan(), input, where(input.isnan(), other, input[pick](other))),
   });
 }
 

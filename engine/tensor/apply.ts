@@ -11,6 +11,7 @@ import { eagerReport } from "./report.ts";
 import { Storage } from "./storage.ts";
 import { type Edge, gradientTypeOf, SavedTensor } from "./tape.ts";
 import { realize, requiresGrad, Tensor } from "./tensor.ts";
+import { isTraced, transforms } from "./transforms.ts";
 
 export interface Application {
   readonly signature: Signature;
@@ -134,6 +135,15 @@ export function applySignature(
   device: Device,
 ): Tensor[] {
   const { grad } = modes();
+  if (transforms && (inputs.some(isTraced) || (signature.draws > 0 && transforms.isBatching()))) {
+    return transforms.applyOperator({
+      signature,
+      device,
+      inputs,
+      outputs: makeOutputs(signature, inputs, device, grad),
+      scalars,
+    });
+  }
   const { program } = signature;
   const gradient = grad && inputs.some(requiresGrad) ? program.gradient(inputs.map(requiresGrad)) : null;
   if (gradient && signature.mutates) {

@@ -6,6 +6,7 @@ import { withoutCapture } from "./apply.ts";
 import { checkWritable, gradientEdge, rebaseHistory, setHistory } from "./history.ts";
 import { type Edge, gradientTypeOf, GradNode, SavedTensor } from "./tape.ts";
 import { aliasOf, realize, requiresGrad, Tensor } from "./tensor.ts";
+import { isTraced, transforms } from "./transforms.ts";
 
 /** Carries values from `forward` to `backward`. Other values may be kept on it as fields. */
 export class FunctionCtx {
@@ -13,6 +14,7 @@ export class FunctionCtx {
   /** @internal */
   readonly marks = {
     toSave: [] as (Tensor | null)[],
+    forForward: undefined as (Tensor | null)[] | undefined,
     dirty: [] as Tensor[],
     constant: [] as Tensor[],
     materialize: true,
@@ -28,6 +30,11 @@ export class FunctionCtx {
       "save_for_backward takes tensors: keep other values as fields of ctx",
     );
     this.marks.toSave = tensors;
+  }
+
+  /** Chooses the `saved_tensors` of `jvp`. */
+  save_for_forward(...tensors: (Tensor | null)[]): void {
+    this.marks.forForward = tensors;
   }
 
   get saved_tensors(): Tensor[] {
@@ -55,6 +62,10 @@ export interface FunctionDefinition {
   forward(...args: never[]): unknown;
   setup_context?(ctx: FunctionCtx, inputs: never, output: never): void;
   backward?(ctx: FunctionCtx, ...grads: never[]): unknown;
+  /** Forward mode. Without it, `torch.func` transposes `backward`. */
+  jvp?(ctx: FunctionCtx, ...tangents: never[]): unknown;
+  /** `forward` for a batch, giving `[output, out_dims]`. Without it, `vmap` batches the operators in `forward`. */
+  vmap?(info: never, in_dims: never, ...args: never[]): unknown;
 }
 
 type Callable = (...args: unknown[]) => unknown;
@@ -100,6 +111,8 @@ class FunctionNode extends GradNode {
 }
 
 export function applyFunction(definition: FunctionDefinition, args: readonly unknown[]): unknown {
+  if (transforms && args.some((arg) => arg instanceof Tensor && isTraced(arg)))
+    return transforms.applyFunction(definition, args);
   const needs = args.map((arg) => modes().grad && arg instanceof Tensor && requiresGrad(arg));
   const ctx = new FunctionCtx(needs);
   const forward = (): unknown =>

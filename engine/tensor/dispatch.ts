@@ -6,7 +6,7 @@ import { geometryOf } from "../core/geometry.ts";
 import { decodeElements } from "../core/host-array.ts";
 import { modes, preserveModes, type Settings, withModes } from "../core/modes.ts";
 import { mapLeaves } from "../core/tree.ts";
-import { TensorSlot } from "../ops/call.ts";
+import { ScalarSlot, TensorSlot } from "../ops/call.ts";
 import { applySignature } from "./apply.ts";
 import { bindArguments, type BoundCall, type Form, type Mismatch } from "./bind.ts";
 import { type Device, deviceNamed } from "./devices.ts";
@@ -140,9 +140,20 @@ async function runMeasured(call: BoundCall, device: Device, measure: Tensor): Pr
   return run(call, device, measured);
 }
 
+function checkNumbers({ form: { record, names }, args, scalars }: BoundCall): void {
+  const numbers = args.map((arg, index) => [names[index], arg instanceof ScalarSlot ? scalars[arg.index] : undefined]);
+  try {
+    record.checkNumbers?.(Object.fromEntries(numbers));
+  } catch (error) {
+    if (error instanceof ArgumentError) error.message = `${record.name}: ${error.message}`;
+    throw error;
+  }
+}
+
 export function dispatch(call: BoundCall): unknown {
   const { record } = call.form;
   for (const tensor of call.tensors) checkAlive(tensor);
+  if (record.checkNumbers) checkNumbers(call);
   const device = settleDevice(call);
   if (record.measure) {
     const [measure] = withModes({ grad: false }, () => run({ ...call, requiresGrad: false }, device, null)) as [

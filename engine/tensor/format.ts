@@ -100,6 +100,8 @@ function withSuffixes(body: string, suffixes: readonly string[]): string {
 
 /** Only the edges of a large tensor are read. */
 function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: HostArray) => string) => T): T {
+  const { traced } = tensor.storage;
+  if (traced) return format(traced.elementsOf(tensor, "a tensor was printed"), read);
   realize(tensor, "a tensor was printed");
   const { dtype, geometry } = tensor;
   const [suffixes, { edgeitems }] = [suffixesOf(tensor), options];
@@ -122,7 +124,9 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
 
 /** The values that the tensor has at the time of the call. */
 export const formatTensor = (tensor: Tensor): Promise<string> =>
-  format(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
+  tensor.storage.traced?.isReadable(tensor) === false
+    ? Promise.resolve(formatTensorNow(tensor))
+    : format(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
 
 /** The same on the CPU. A GPU's values cannot be had without waiting, so only its shape is shown. */
 export function formatTensorNow(tensor: Tensor): string {
@@ -133,6 +137,7 @@ export function formatTensorNow(tensor: Tensor): string {
       `dtype=torch.${tensor.dtype}`,
     ]);
   if (tensor.disposed) return summary("disposed");
+  if (tensor.storage.traced?.isReadable(tensor) === false) return summary("one example of a batch");
   if (!tensor.storage.device.backend.runtime.downloadNow) return summary("await t.cpu() for the values");
   return format(tensor, (shown, finish) => finish(readElementsNow(shown, "a tensor was printed") as HostArray));
 }

@@ -12,12 +12,13 @@ import type { Tensor } from "./tensor.ts";
 
 const forms = new WeakMap<Graph, BoundedCache<string, Form>>();
 
-function recordOf(name: string, graph: Graph): OperatorRecord {
+function recordOf(name: string, graph: Graph, aliasing: OperatorRecord["aliasing"]): OperatorRecord {
   return {
     name,
     doc: "Runs a graph.",
     params: { tensors: p.tensors, scalars: p.operands, device: p.device },
     only: "internal",
+    aliasing,
     decompose: ({ tensors, scalars }) =>
       inline(graph, tensors as Value[], (node) => {
         if (!isNodeOf(node, scalarPrimitive)) return undefined;
@@ -32,10 +33,11 @@ export function callGraph(
   graph: Graph,
   tensors: readonly Tensor[],
   { device, scalars, symbols }: Invocation,
+  aliasing?: OperatorRecord["aliasing"],
 ): Tensor[] {
   const bySymbols = memoize(forms, graph, () => new BoundedCache<string, Form>(16));
   const form = memoize(bySymbols, symbols.join(), () =>
-    formOf(recordOf(name, symbols.length > 0 ? specialize(graph, symbols) : graph)),
+    formOf(recordOf(name, symbols.length > 0 ? specialize(graph, symbols) : graph, aliasing)),
   );
   return callForms([form], [tensors, scalars, tensors.length === 0 ? device.name : null]) as Tensor[];
 }

@@ -176,7 +176,7 @@ const along = (values: readonly number[], dim?: number): number | number[] => {
 
 const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Tensor> = {
   get requires_grad() {
-    return requiresGrad(this);
+    return this.storage.traced?.requiresGrad(this) ?? requiresGrad(this);
   },
   set requires_grad(wanted: boolean) {
     setRequiresGrad(this, wanted);

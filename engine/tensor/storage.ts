@@ -3,6 +3,7 @@ import type { Geometry } from "../core/geometry.ts";
 import type { DeviceBuffer } from "../runtime/backend.ts";
 import type { Device } from "./devices.ts";
 import { type Allocation, explainShortage, track, transfer, untrack } from "./memory.ts";
+import type { Tensor } from "./tensor.ts";
 
 /** Work that `compile` has recorded and not run. */
 export interface Pending {
@@ -12,12 +13,24 @@ export interface Pending {
   keep(storage: Storage): void;
 }
 
+/** What a tensor inside a `torch.func` transform has in the place of elements. */
+export interface Traced {
+  /** A plain tensor with the same values, to be read. */
+  elementsOf(tensor: Tensor, reason: string): Tensor;
+  isReadable(tensor: Tensor): boolean;
+  requiresGrad(tensor: Tensor): boolean;
+}
+
 /** Counted, versioned device memory that tensors share. */
 export class Storage {
+  static count = 0;
+  /** Tells which of two storages was made first. */
+  readonly serial = Storage.count++;
   /** Counts writes, so that autograd can tell that a saved tensor has changed. */
   version = 0;
   references = 0;
   pending: Pending | undefined;
+  traced: Traced | undefined;
   /** Scratch for the executor, which numbers the storages of a call. */
   stamp = 0;
   number = 0;

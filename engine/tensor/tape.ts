@@ -73,12 +73,27 @@ export class AccumulateGrad extends GradNode {
   }
 }
 
+let collected: SavedTensor[] | undefined;
+
+/** Runs `body`, and also gives all that was saved meanwhile, but for what an inner call of this collected. */
+export function collectSaved<T>(body: () => T): [T, SavedTensor[]] {
+  const [outer, own]: [typeof collected, SavedTensor[]] = [collected, []];
+  collected = own;
+  try {
+    return [body(), own];
+  } finally {
+    collected = outer;
+  }
+}
+
 /** Elements that a backward pass needs, as they were. */
 export class SavedTensor implements Located {
-  readonly storage: Storage;
-  readonly geometry: Geometry;
-  readonly offset: number;
-  private readonly version: number;
+  storage: Storage;
+  geometry: Geometry;
+  offset: number;
+  private version: number;
+  /** Set while the elements are evicted. */
+  private recompute: ((node: GradNode) => void) | undefined;
   private released = false;
 
   constructor({ storage, geometry, offset }: Located, version = storage.version) {
@@ -86,10 +101,26 @@ export class SavedTensor implements Located {
     this.geometry = geometry;
     this.offset = offset;
     this.version = version;
+    collected?.push(this);
+  }
+
+  /** Lets go of the elements. `recompute` must `restore` them when they are needed. */
+  evict(recompute: (node: GradNode) => void): void {
+    if (this.released) return;
+    this.storage.release();
+    this.recompute = recompute;
+  }
+
+  /** Takes over the elements of `other`. */
+  restore(other: SavedTensor): void {
+    if (!this.recompute) return other.release();
+    ({ storage: this.storage, geometry: this.geometry, offset: this.offset, version: this.version } = other);
+    this.recompute = undefined;
   }
 
   /** Throws unless the elements are still there and unchanged. */
   verify(node: GradNode): this {
+    this.recompute?.(node);
     if (!this.released && this.storage.version === this.version) return this;
     const owner = node.site === 0 ? node.name() : `${node.name()} (${nameOfSite(node.site)})`;
     throw new StateError(
@@ -111,7 +142,8 @@ export class SavedTensor implements Located {
   }
 
   release(): void {
-    if (!this.released) this.storage.release();
+    if (!this.released && !this.recompute) this.storage.release();
+    this.recompute = undefined;
     this.released = true;
   }
 }

@@ -104,6 +104,8 @@ export function checkAlive(tensor: Tensor): void {
 /** Makes sure that its elements and its history exist. `reason` explains the graph break, if this causes one. */
 export function realize(tensor: Tensor, reason: string): void {
   checkAlive(tensor);
+  if (tensor.storage.traced)
+    throw new StateError(`${reason}, which a tensor from inside a torch.func transform does not allow`);
   tensor.storage.pending?.materialize(tensor.storage, reason);
 }
 

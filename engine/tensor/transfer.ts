@@ -32,6 +32,8 @@ function download<T>(
   reason: string,
   read: (runtime: Runtime, ...range: Parameters<Runtime["download"]>) => T,
 ): T {
+  const { traced } = tensor.storage;
+  if (traced) return download(traced.elementsOf(tensor, reason), reason, read);
   realize(tensor, reason);
   const dense = tensor.geometry.contiguous
     ? tensor
@@ -86,6 +88,8 @@ class TransferNode extends GradNode {
 /** Gives the function that makes the moved tensor, as the source and the grad mode are now. */
 function arrival(tensor: Tensor, device: Device): (elements: HostArray) => Tensor {
   const { shape, dtype, storage } = tensor;
+  if (storage.traced)
+    throw new StateError("a tensor cannot change its device inside a torch.func transform: move it before");
   const edge = modes().grad ? gradientEdge(tensor) : null;
   return (elements) => {
     const moved = fromHost(elements, shape, dtype, device);
