@@ -148,3 +148,23 @@ test("adaptive pooling finds its windows where their products pass 32 bits", asy
   const expected = Array.from({ length: count }, (_, i) => Math.ceil(((i + 1) * length) / count) - 1);
   expect(await indices.flatten().tolist()).toEqual(expected);
 });
+
+test("a compiled CNN serves new batch and image sizes", async () => {
+  const model = new nn.Sequential(
+    ...[new nn.Conv2d(2, 4, 3, 2, 1), new nn.BatchNorm2d(4), new nn.MaxPool2d(3, 2, 1), new nn.GroupNorm(2, 4)],
+    ...[new nn.ConvTranspose2d(4, 2, 3, 2, 1), new nn.AvgPool2d(2, { ceil_mode: true }), new nn.ReflectionPad2d(1)],
+  );
+  const compiled = torch.compile(model, { dynamic: true, fullgraph: true });
+  for (const shape of [
+    [3, 2, 16, 12],
+    [5, 2, 20, 24],
+    [4, 2, 17, 14],
+    [7, 2, 21, 18],
+  ]) {
+    const x = torch.randn(shape, { requires_grad: true });
+    const [got, wanted] = [compiled(x), model(x)].map((y) =>
+      torch.cat([y.flatten(), torch.autograd.grad(y.sin().sum(), x)[0]!.flatten()]),
+    );
+    await expectClose(got, await wanted.tolist(), { rtol: 1e-3, atol: 1e-4 });
+  }
+});

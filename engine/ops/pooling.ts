@@ -14,6 +14,7 @@ import {
   type PerAxis,
   perAxis,
   slide,
+  spanOf,
   type Sweep,
 } from "./sliding.ts";
 
@@ -54,12 +55,36 @@ function tapPositions(sweeps: readonly Sweep[]): Value {
   return slide([iota(S.product(sizes)).reshape(sizes)], { sweeps, fill: NOWHERE });
 }
 
+/** Up to this many taps are compared in one expression, which vectorises across windows and fuses with its neighbours. */
+const MAX_UNROLLED = 9;
+
 /** The largest of each window, whose taps are the last `rank` dimensions, and the first position that holds it. */
 export function largestTaps(windows: Value, places: Value, rank: number): [values: Value, positions: Value] {
-  const taps = range(rank, windows.ndim - rank);
-  const peak = windows.detach().amax(taps, true);
-  const hit = isFloat(windows.dtype) ? windows.eq(peak).or(windows.isnan()) : windows.eq(peak);
-  return [peak.squeeze(taps), where(hit, places, NOWHERE).amin(taps)];
+  const placeOf = (peak: Value, x: Value, place: Value): Value =>
+    where(isFloat(x.dtype) ? x.eq(peak).or(x.isnan()) : x.eq(peak), place, NOWHERE);
+  const dims = range(rank, windows.ndim - rank);
+  if (S.hint(S.product(windows.sizes.slice(-rank))) > MAX_UNROLLED) {
+    const peak = windows.detach().amax(dims, true);
+    return [peak.squeeze(dims), placeOf(peak, windows, places).amin(dims)];
+  }
+  const tapsOf = (x: Value): Value[] =>
+    dims.reduce(
+      (parts) => parts.flatMap((part) => range(part.size(-1)).map((tap) => part.select(part.ndim - 1, tap))),
+      [x],
+    );
+  const [taps, tapPlaces] = [tapsOf(windows.detach()), tapsOf(places)];
+  const peak = taps.reduce((best, tap) => best.maximum(tap));
+  return [
+    peak,
+    taps.map((tap, index) => placeOf(peak, tap, tapPlaces[index])).reduce((first, next) => first.minimum(next)),
+  ];
+}
+
+/** Images of size `space` that hold `values` at the row-major `places`, and zeros elsewhere. */
+function putAt(values: Value, places: Value, space: readonly Size[], combiner?: "sum"): Value {
+  const lead = values.sizes.slice(0, -space.length);
+  const blank = full([...lead, S.product(space)], 0, values.dtype);
+  return scatter(blank, [...range(lead.length), places], values, combiner).reshape([...lead, ...space]);
 }
 
 /** `values` are the elements of `x` at `places`, and only those get the gradient, even at a tie. */
@@ -67,6 +92,12 @@ const pooledFrom = defineComposite<readonly Sweep[]>({
   name: "max_pool",
   forward: ([, values]) => values,
   vjp: ({ inputs: [, , places], attrs: sweeps, grad }) => {
+    if (sweeps.some((sweep) => spanOf(sweep) > sweep.stride)) {
+      // Where windows overlap, it is far less work to send each gradient to its place than to search for it.
+      const isReal = places.ne(NOWHERE);
+      const space = sweeps.map((sweep) => sweep.input);
+      return [putAt(where(isReal, grad, 0), where(isReal, places, 0), space, "sum")];
+    }
     const spread = (x: Value): Value => x.reshape([...x.sizes, ...sweeps.map(() => 1)]);
     return [overlapAdd([where(tapPositions(sweeps).eq(spread(places)), spread(grad), 0)], { sweeps })];
   },
@@ -114,9 +145,7 @@ function unpool(input: Value, indices: Value, args: Windows, wanted: readonly Si
     );
     return size;
   });
-  const flat = (x: Value): Value => x.reshape([...lead, S.product(x.sizes.slice(-rank))]);
-  const blank = full([...lead, S.product(space)], 0, input.dtype);
-  return scatter(blank, [...range(lead.length), flat(indices)], flat(input)).reshape([...lead, ...space]);
+  return putAt(input, indices, space);
 }
 
 const windowParams = { kernel_size: perAxis, stride: p.optional(perAxis) };
