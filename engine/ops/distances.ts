@@ -97,7 +97,7 @@ defineOp({
   ...measuring,
   keepsOrder: true,
   decompose: ({ input, p: order, dim, eps }) =>
-    input.div(atLeast([vectorNorm(input, order, reducedDims(input, dim), true), eps])),
+    input.div(atLeast(vectorNorm(input, order, reducedDims(input, dim), true), eps)),
 });
 
 /** At least `floor`, with the gradient that `x` itself has. */

@@ -1,7 +1,7 @@
 /** Losses that are zero once a score leads by a margin. */
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { along, constant, full, gather, positions, scan, scatter, type Value, where } from "../prims/index.ts";
+import { along, full, gather, positions, scan, scatter, type Value, where } from "../prims/index.ts";
 import { relu } from "./activations.ts";
 import { checkClassWeight, checkLabels, labelScore } from "./class-losses.ts";
 import { defineOp } from "./define.ts";
@@ -10,7 +10,7 @@ import { loss, reduceLoss, reducing } from "./loss-reduction.ts";
 import * as p from "./parameters.ts";
 import { atLeast } from "./selection.ts";
 
-const hinge = (x: Value): Value => atLeast([x, constant(0, x.dtype)]);
+const hinge = (x: Value): Value => atLeast(x, 0);
 const margin = (value: number): p.Parameter<Value, true> => p.withDefault(p.scalar, value);
 
 function checkRanks(...tensors: Value[]): void {

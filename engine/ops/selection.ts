@@ -2,7 +2,7 @@
 import { isFloat, rangeOf, resultType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, type Value, where } from "../prims/index.ts";
+import { defineComposite, type Operand, unify, type Value, where } from "../prims/index.ts";
 import { binaryParams, pointwise } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
@@ -37,27 +37,33 @@ defineOp({
   },
 });
 
-type Limiter = (inputs: readonly Value[]) => Value;
-
-// Unlike maximum and minimum, these give the input all of the gradient at a tie.
-const oneSided = (name: string, pick: "maximum" | "minimum", keeps: "ge" | "le", loses: "lt" | "gt"): Limiter =>
-  defineComposite({
-    name,
-    forward: ([x, limit]) => x[pick](limit),
-    vjp: ({ inputs: [x, limit], grad }) => [where(x[keeps](limit), grad, 0), where(x[loses](limit), grad, 0)],
-  });
-
-export const atLeast = oneSided("clamp_min", "maximum", "ge", "lt");
-export const atMost = oneSided("clamp_max", "minimum", "le", "gt");
-
-const between = defineComposite({
+/** Clamps to bounds that are numbers, of which either may be missing. At a bound itself there is no gradient. */
+const withinNumbers = defineComposite<{ low: boolean; high: boolean }>({
   name: "clamp",
+  forward: ([x, ...bounds], { low, high }) => {
+    const raised = low ? x.maximum(bounds[0]) : x;
+    return high ? raised.minimum(bounds[bounds.length - 1]) : raised;
+  },
+  vjp: ({ inputs: [, ...bounds], attrs: { low, high }, output, grad }) => {
+    const above = low ? where(output.gt(bounds[0]), grad, 0) : grad;
+    return [high ? where(output.lt(bounds[bounds.length - 1]), above, 0) : above];
+  },
+});
+
+export const atLeast = (x: Value, bound: Operand): Value => withinNumbers(unify(x, bound), { low: true, high: false });
+
+/** Clamps to bounds that are tensors. A bound shares the gradient with an element that meets it. */
+const withinTensors = defineComposite({
+  name: "clamp_between",
   forward: ([x, low, high]) => x.maximum(low).minimum(high),
-  vjp: ({ inputs: [x, low, high], grad }) => [
-    where(x.ge(low).and(x.le(high)), grad, 0),
-    where(x.lt(low).and(low.lt(high)), grad, 0),
-    where(x.gt(high).or(high.lt(low)), grad, 0),
-  ],
+  vjp: ({ inputs: [x, low, high], grad }) => {
+    const tied = (bound: Value): Value => where(x.eq(bound).and(low.lt(high)), grad.mul(0.5), 0);
+    return [
+      where(x.lt(low).or(x.gt(high)), 0, grad.sub(tied(low)).sub(tied(high))),
+      where(x.lt(low).and(low.le(high)), grad, tied(low)),
+      where(x.gt(high).or(high.lt(low)), grad, tied(high)),
+    ];
+  },
 });
 
 export const clamp = defineOp({
@@ -66,11 +72,14 @@ export const clamp = defineOp({
   doc: "Limits each element to the range from `min` to `max`.",
   params: { input: p.tensor, min: p.optional(p.operand), max: p.optional(p.operand) },
   ...pointwise,
-  promotion: "exact",
   decompose: ({ input, min, max }) => {
-    if (min) return max ? between([input, min, max]) : atLeast([input, min]);
-    check(max, "at least one of min and max must be given");
-    return atMost([input, max]);
+    const given = [min, max].filter((bound) => bound !== null);
+    check(given.length > 0, "at least one of min and max must be given");
+    const dtype = resultType([input, ...given]);
+    const [x, ...bounds] = [input, ...given].map((value) => value.to(dtype));
+    if (given.every(({ weak }) => weak))
+      return withinNumbers([x, ...bounds], { low: min !== null, high: max !== null });
+    return min && max ? withinTensors([x, ...bounds]) : x[min ? "maximum" : "minimum"](bounds[0]);
   },
 });
 

@@ -4,7 +4,6 @@ import { approximate, approximateOnRay, sumSeries } from "./approximation.ts";
 import { pointwise } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
-import { atMost } from "./selection.ts";
 import { defineUnary, isinf, type Unary } from "./unary.ts";
 
 const ROOT_PI = Math.sqrt(Math.PI);
@@ -135,7 +134,8 @@ defineOp({
   params: { input: p.tensor, eps: p.optional(p.scalar) },
   ...pointwise,
   promotion: "float",
-  decompose: ({ input, eps }) => logit(eps ? where(input.lt(eps), eps, atMost([input, eps.rsub(1)])) : input),
+  decompose: ({ input, eps }) =>
+    logit(eps ? where(input.lt(eps), eps, where(input.gt(eps.rsub(1)), eps.rsub(1), input)) : input),
 });
 
 const entr = defineFunction(
