@@ -78,7 +78,13 @@ async function runInBrowser(server: PreviewServer | ViteDevServer): Promise<stri
   const browser = await chromium.launch({ executablePath: await ensureChromium() });
   try {
     const page = await browser.newPage();
-    const crashed = new Promise<never>((_, reject) => page.on("pageerror", reject));
+    const crashed = new Promise<never>((_, reject) => {
+      page.on("pageerror", reject);
+      page.on(
+        "response",
+        (response) => response.status() === 500 && reject(new Error(`${response.url()} could not be served.`)),
+      );
+    });
     const printed = page.waitForEvent("console", {
       predicate: (message) => message.text().startsWith("trained"),
       timeout: 180_000,

@@ -41,12 +41,14 @@ const APPLE_LIMITS = { ...WANTED_LIMITS, maxStorageBuffersPerShaderStage: 10, ma
 /** Dawn aborts the process if an instance is collected while its devices live. */
 const dawnInstances = new Map<string, GPU>();
 
+/** The name is a parameter because bundlers inline a constant, and then insist on finding the package. */
+const importOptional = <T>(name: string): Promise<T | undefined> =>
+  import(/* @vite-ignore */ /* webpackIgnore: true */ name).catch(() => undefined);
+
 async function findGpu(options: WebGpuOptions): Promise<GPU | undefined> {
   if (typeof navigator !== "undefined" && navigator.gpu) return navigator.gpu;
   if (typeof process === "undefined" || !process.versions?.node) return undefined;
-  // The name is in a variable so that bundlers leave the optional package alone.
-  const name = "webgpu";
-  const dawn: { create(flags: string[]): GPU } | undefined = await import(/* @vite-ignore */ name).catch(() => {});
+  const dawn = await importOptional<{ create(flags: string[]): GPU }>("webgpu");
   const flags = options.dawnFlags ?? process.env.BRAZIER_DAWN_FLAGS?.split(/\s+/).filter(Boolean) ?? [];
   const key = flags.join(" ");
   if (dawn && !dawnInstances.has(key)) dawnInstances.set(key, dawn.create([...flags]));
