@@ -1,5 +1,6 @@
 import createWabt from "wabt";
 import { describe, expect, it } from "vitest";
+import { DTYPES } from "../../engine/core/dtype.ts";
 import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
 import {
   attentionCase,
@@ -31,8 +32,19 @@ const transposeCase = loopCase("a wide transpose", { parallel: [2, 70, 83] }, (l
   loop.output("float32", loop.binary("add", loop.input("float32", loop.over(0, 2, 1)), loop.input("float32"))),
 );
 
+const phasesCase = loopCase("short last axes", { parallel: [70, 2, 3], reduce: [11] }, (loop) => {
+  const x = loop.unary("tanh", loop.input("float32", loop.over(1, 2, 3, 0)));
+  loop.output("float32", loop.reduce("sum", x), loop.over(0, 1, 2));
+});
+
+const everyOtherCases = DTYPES.map((dtype) =>
+  loopCase(`every other ${dtype}`, { parallel: [23] }, (loop) =>
+    loop.output(dtype, loop.input(dtype, [2], { offset: 1 })),
+  ),
+);
+
 describe("the CPU back end agrees with the reference", () => {
-  for (const testCase of [...catalogue(), transposeCase, ...randomCases(200)]) {
+  for (const testCase of [...catalogue(), transposeCase, phasesCase, ...everyOtherCases, ...randomCases(200)]) {
     it(testCase.name, () => compareWithReference(backend, testCase));
   }
 

@@ -1,4 +1,5 @@
 import { Arguments, MAX_SCALARS, MAX_SIZES } from "../../engine/codegen/wasm/abi.ts";
+import { axesOf } from "../../engine/codegen/wasm/analysis.ts";
 import { ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
 import { encode } from "../../engine/codegen/wasm/encode.ts";
 import { print } from "../../engine/codegen/wasm/print.ts";
@@ -57,6 +58,12 @@ function strideSlots(kernel: Kernel): number[] {
   return [...slots];
 }
 
+/** Strides of sliding windows, for which 2 is a class too: most windows that skip move by that. */
+function windowSlots(kernel: Kernel): number[] {
+  const windowed = "loop" in kernel && axesOf(kernel.loop, "reduce").length > 1;
+  return windowed ? strideSlots(kernel) : [];
+}
+
 /** Each module takes memory mappings, of which a process may have only so many. */
 const KEPT_KERNELS = 4096;
 
@@ -64,6 +71,7 @@ interface Entry {
   readonly plan: Planner;
   /** Code is specialised for those of them that are 0 or 1. */
   readonly strideSlots: readonly number[];
+  readonly windowSlots: readonly number[];
   readonly programs: Map<string, Program>;
 }
 
@@ -86,10 +94,10 @@ export class WasmBackend implements Backend {
 
   private build(kernel: Kernel, sizes: readonly number[]): BuiltPlan {
     const { runtime } = this;
-    const { plan, strideSlots, programs } = this.entryOf(kernel);
-    const known = new Map(
-      strideSlots.filter((slot) => sizes[slot] === 0 || sizes[slot] === 1).map((slot) => [slot, sizes[slot]]),
-    );
+    const { plan, strideSlots, windowSlots, programs } = this.entryOf(kernel);
+    const isKnown = (slot: number): boolean =>
+      sizes[slot] === 0 || sizes[slot] === 1 || (sizes[slot] === 2 && windowSlots.includes(slot));
+    const known = new Map(strideSlots.filter(isKnown).map((slot) => [slot, sizes[slot]]));
     const generate = (dispatch: Dispatch): ModuleBuilder =>
       this.generate((module) =>
         dispatch.build({ module, argumentsOf: (f) => new Arguments(f, kernel.buffers, known) }),
@@ -117,7 +125,12 @@ export class WasmBackend implements Backend {
   }
 
   private entryOf(kernel: Kernel): Entry {
-    const make = (): Entry => ({ plan: plannerOf(kernel), strideSlots: strideSlots(kernel), programs: new Map() });
+    const make = (): Entry => ({
+      plan: plannerOf(kernel),
+      strideSlots: strideSlots(kernel),
+      windowSlots: windowSlots(kernel),
+      programs: new Map(),
+    });
     return memoize(this.entries, kernelKey(kernel), make);
   }
 

@@ -11,7 +11,7 @@ import {
 } from "../../engine/codegen/wasm/expression.ts";
 import { LANES } from "../../engine/codegen/wasm/value.ts";
 import { walk } from "../../engine/codegen/wasm/walk.ts";
-import { storesMayCollide } from "./loops.ts";
+import { idleFactor, storesMayCollide } from "./loops.ts";
 import { emitPack, type Packing } from "./pack.ts";
 import { type Format, PANEL_ROWS, Panels } from "./panels.ts";
 import {
@@ -126,10 +126,12 @@ function packingOf(sized: SizedProduct, { ref, cone, axes }: Side, panels: Panel
   const run = sized.length(depth.at(-1)!);
   const { bytes, steps } = panels.format;
   const fits = bytes === 4 && run >= LANES && (depth.length === 1 || run % steps === 0);
-  const wasteful = mayBeDense && sized.length(axes.slice(-1)) < LANES;
-  const order =
-    fits && (along < across || (along === across && wasteful)) ? "transpose" : across < 1 ? "across" : "gather";
-  return { ref, axes, depth, order, panels, padding: order === "transpose" && mayBeDense ? 1 : LANES };
+  const width = sized.length(axes.slice(-1));
+  // Padding costs multiplications too, so rows of a short last axis are better gathered one by one.
+  const sparse = mayBeDense && axes.length > 1 && padTo(width, LANES) > 1.2 * width;
+  const transposes = fits && (sparse || (along + 0.6) * idleFactor(run) < (across + 0.5) * idleFactor(width) ** 2);
+  const order = transposes ? "transpose" : sparse && width < LANES ? "lanes" : across < 1 ? "across" : "gather";
+  return { ref, axes, depth, order, panels, padding: mayBeDense && (transposes || order === "lanes") ? 1 : LANES };
 }
 
 /** Packs both operands block by block, and multiplies the panels in register tiles. */

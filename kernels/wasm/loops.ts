@@ -7,7 +7,7 @@ import { emitLoop, paddingOf, planSweeps, type Schedule, SUM_BLOCK } from "../..
 import { LANES } from "../../engine/codegen/wasm/value.ts";
 import { memoize } from "../../engine/core/cache.ts";
 import { resolveExtent } from "../../engine/ir/kernel.ts";
-import { axisMasks, type Loop, type Ref, roleMask } from "../../engine/ir/loop.ts";
+import { axisMasks, type Index, type Loop, mapInstruction, type Ref, roleMask } from "../../engine/ir/loop.ts";
 import { type Dispatch, divideWork, padTo, productOf } from "./template.ts";
 
 /** Beyond this, a row no longer stays in the cache, and computing again costs no more than reading back. */
@@ -28,10 +28,13 @@ export function scatterCost(
     const { strides, dynamic } = instruction.index;
     const stride = resolveExtent(strides[axis], sizes);
     if (dynamic !== undefined && masks[dynamic] & (1 << axis)) cost += 1;
-    else if (stride !== 0 && stride !== 1) cost += strides[axis] === 2 ? 0.25 : 1;
+    else if (stride !== 0 && stride !== 1) cost += stride === 2 && instruction.op === "load" ? 0.25 : 1;
   }
   return cost;
 }
+
+/** How much longer vectors take on short runs, for their empty lanes and the start of each run. */
+export const idleFactor = (extent: number): number => (padTo(extent, LANES) + 2) / extent;
 
 /** Threads would race, or win in no fixed order, where several points can store to one element. */
 export const storesMayCollide = (loop: Loop): boolean =>
@@ -55,8 +58,10 @@ function straightPlanner(loop: Loop, title: string, inStrips: boolean, originOf?
     if (reduce.length === 0) return parallelExtents.length > 0 && parallelExtents.at(-1) !== 1 ? "parallel" : "none";
     if (width === 1) return "reduce";
     const costAlong = (axis: number, extent: number): number =>
-      (scatterCost(loop, masks, swept, axis, sizes) + 0.5) * (extent < 2 * LANES ? (2 * LANES) / extent : 1);
-    return costAlong(parallel.at(-1)!, 2 * width) < costAlong(reduce.at(-1)!, length) ? "parallel" : "reduce";
+      (scatterCost(loop, masks, swept, axis, sizes) + 0.5) * idleFactor(extent);
+    // Only vectors along a row end in a combination across lanes.
+    const folding = (2 * LANES) / productOf(reduceExtents, sizes);
+    return costAlong(parallel.at(-1)!, width) < costAlong(reduce.at(-1)!, length) + folding ? "parallel" : "reduce";
   }
 
   return (sizes) => {
@@ -98,6 +103,8 @@ function straightPlanner(loop: Loop, title: string, inStrips: boolean, originOf?
 
 /** From this stride on, a row of strided loads evicts its cache lines before the next row can use them. */
 const FAR_STRIDE = 64;
+/** A smaller loop is not worth a kernel of its own. */
+const MANY_POINTS = 4096;
 
 /** The axis along which a far-strided load of a pointwise loop is contiguous. */
 function transposedAxis(loop: Loop, sizes: readonly number[]): number | undefined {
@@ -112,19 +119,52 @@ function transposedAxis(loop: Loop, sizes: readonly number[]): number | undefine
   return undefined;
 }
 
+/** A long parallel axis to vectorise in place of a last one that cannot fill a vector, such as a window's phase. */
+function longerAxis(loop: Loop, sizes: readonly number[]): number | undefined {
+  const parallel = axesOf(loop, "parallel");
+  const extentOf = (axis: number): number => resolveExtent(loop.axes[axis].extent, sizes);
+  if (parallel.length < 2 || extentOf(parallel.at(-1)!) >= LANES) return undefined;
+  if (
+    productOf(
+      loop.axes.map(({ extent }) => extent),
+      sizes,
+    ) < MANY_POINTS
+  )
+    return undefined;
+  const masks = axisMasks(loop);
+  const costAlong = (axis: number): number =>
+    (totalCost(loop) + LANES * scatterCost(loop, masks, masks.keys(), axis, sizes)) * idleFactor(extentOf(axis));
+  const longer = parallel.findLast((axis) => extentOf(axis) >= 2 * LANES);
+  return longer !== undefined && costAlong(longer) < costAlong(parallel.at(-1)!) ? longer : undefined;
+}
+
+function withLastParallel(loop: Loop, axis: number): Loop {
+  const last = axesOf(loop, "parallel").at(-1)!;
+  const move = <T>(list: readonly T[]): T[] => list.toSpliced(axis, 1).toSpliced(last, 0, list[axis]);
+  const moveIndex = ({ offset, strides }: Index): Index => ({ offset, strides: move(strides) });
+  return {
+    axes: move(loop.axes),
+    body: loop.body.map((instruction) => mapInstruction(instruction, (ref) => ref, moveIndex)),
+  };
+}
+
 /**
  * Plans a pointwise or reduction loop. `originOf` numbers its instructions for listings. A transposing loop is swept
  * as a column reduction would be, a cache line wide.
  */
-export function loopPlanner(loop: Loop, title: string, originOf?: (ref: Ref) => number): LoopPlanner {
-  const planners = new Map<number | undefined, LoopPlanner>();
-  const collides = storesMayCollide(loop);
+export function loopPlanner(loop: Loop, kind: string, originOf?: (ref: Ref) => number): LoopPlanner {
+  const planners = new Map<string, LoopPlanner>();
+  const plannerOf = (title: string, arrange: () => Loop, inStrips = false): LoopPlanner =>
+    memoize(planners, title, () => straightPlanner(arrange(), title, inStrips, originOf));
+  const keepsOrder = storesMayCollide(loop);
   return (sizes) => {
-    const swept = collides ? undefined : transposedAxis(loop, sizes);
-    return memoize(planners, swept, () => {
-      if (swept === undefined) return straightPlanner(loop, title, false, originOf);
-      const axes = loop.axes.with(swept, { ...loop.axes[swept], role: "reduce" });
-      return straightPlanner({ ...loop, axes }, `${title}, in strips along axis ${swept}`, true, originOf);
-    })(sizes);
+    const swept = keepsOrder ? undefined : transposedAxis(loop, sizes);
+    if (swept !== undefined) {
+      const arrange = (): Loop => ({ ...loop, axes: loop.axes.with(swept, { ...loop.axes[swept], role: "reduce" }) });
+      return plannerOf(`${kind}, in strips along axis ${swept}`, arrange, true)(sizes);
+    }
+    const longer = keepsOrder ? undefined : longerAxis(loop, sizes);
+    if (longer === undefined) return plannerOf(kind, () => loop)(sizes);
+    return plannerOf(`${kind}, with axis ${longer} innermost`, () => withLastParallel(loop, longer))(sizes);
   };
 }

@@ -20,6 +20,7 @@ const PLANS: Record<string, KernelCase[]> = {
     windowCase({ shape: [1, 33, 5, 5, 7] }),
     windowCase({ shape: [2, 5, 6, 6, 9], quantized: true, slots: true }),
     filterGradientCase(11, true),
+    filterGradientCase(3, true),
     filterGradientCase(12, false),
   ],
   "vector times matrix": [

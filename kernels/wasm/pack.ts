@@ -11,7 +11,14 @@ import {
   shuffle,
   subtract,
 } from "../../engine/codegen/wasm/expression.ts";
-import { constantValue, LANE_INDICES, LANES, type Value, vectorOf } from "../../engine/codegen/wasm/value.ts";
+import {
+  constantValue,
+  fromLanes,
+  LANE_INDICES,
+  LANES,
+  type Value,
+  vectorOf,
+} from "../../engine/codegen/wasm/value.ts";
 import { type Scope, walk } from "../../engine/codegen/wasm/walk.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
 import type { Panels } from "./panels.ts";
@@ -26,9 +33,9 @@ export interface Packing {
   readonly depth: AxisGroups;
   /**
    * `across` suits an operand that is contiguous along its own rows or columns, `transpose` one that is contiguous
-   * along the depth, and `gather` any other.
+   * along the depth, and `gather` any other. `lanes` evaluates each of four rows or columns by itself.
    */
-  readonly order: "across" | "transpose" | "gather";
+  readonly order: "across" | "transpose" | "gather" | "lanes";
   readonly panels: Panels;
 }
 
@@ -78,6 +85,10 @@ export function emitPack(
     // A tail writes up to three steps too many. The next run overwrites them, and panels have room for the last.
     walk(f, lines, depthWalk, (scopes, step) => {
       const target = f.let(add(start, panels.lineOffset(step)));
+      if (order === "lanes") {
+        const lanes = scopes.map((scope) => emitter.value(scope, ref));
+        return emitter.on(ref, () => panels.write(f, step, [[target, fromLanes(f, lanes)]]));
+      }
       const rows = scopes.map((scope) => vectorOf(f, activeValue(emitter, scope, ref)));
       emitter.on(ref, () => {
         const vectors = panels.format.steps === 2 ? pair(rows) : transpose(f, rows);

@@ -47,6 +47,8 @@ interface Location {
   readonly first: Address;
   readonly stride?: Int;
   lane(lane: number): Address;
+  /** Every lane's address, as a vector. */
+  all(): Value;
 }
 
 const flatten = ({ base, offset }: Address): Int => add(base, offset);
@@ -166,17 +168,25 @@ export class BodyEmitter {
     const { f } = this;
     const stride = laneStride(scope, index);
     let value = valueOf(f, "i32", add(this.affine(scope, index, 1, 0), shiftOf(scope, index)));
-    if (stride !== 0) {
-      const steps =
-        typeof stride === "number"
-          ? f.vector(
-              "i32",
-              LANE_INDICES.map((lane) => lane * stride),
-            )
-          : op("i32x4.mul", op("i32x4.splat", stride), f.vector("i32", LANE_INDICES));
-      value = valueOf(f, "i32", op("i32x4.add", vectorOf(f, value), steps));
-    }
+    if (stride !== 0) value = binary(f, "add", value, this.laneSteps(scope, stride));
     return index.dynamic === undefined ? value : binary(f, "add", value, this.value(scope, index.dynamic));
+  }
+
+  /** 0 to 3 times a stride, computed outside all loops. */
+  private laneSteps(scope: Scope, stride: Int): Value {
+    const { f } = this;
+    if (typeof stride === "number")
+      return valueOf(
+        f,
+        "i32",
+        f.vector(
+          "i32",
+          LANE_INDICES.map((lane) => lane * stride),
+        ),
+      );
+    if (scope.parent) return this.laneSteps(scope.parent, stride);
+    const steps = op("i32x4.mul", op("i32x4.splat", stride), f.vector("i32", LANE_INDICES));
+    return f.into(scope.block, () => valueOf(f, "i32", steps));
   }
 
   private locate(scope: Scope, { buffer, index, mask }: Of<"load" | "store">): Location {
@@ -197,13 +207,24 @@ export class BodyEmitter {
     const shift = shiftOf(scope, index);
     const lane = (position: number): Address =>
       at(add(add(shift, multiply(stride, position)), scattered ? laneOf(f, dynamic, position).parts[0] : 0));
-    return { first: at(shift), stride: scattered ? undefined : stride, lane };
+    const all = (): Value => {
+      const affine = binary(
+        f,
+        "add",
+        valueOf(f, "i32", flatten(at(shift))),
+        this.laneSteps(scope, multiply(stride, bytes)),
+      );
+      return scattered
+        ? binary(f, "add", affine, binary(f, "shl", dynamic, constantValue("i32", Math.log2(bytes))))
+        : affine;
+    };
+    return { first: at(shift), stride: scattered ? undefined : stride, lane, all };
   }
 
   private load(scope: Scope, instruction: Of<"load">): Value {
     const { f } = this;
     const { dtype } = this.bindings.buffer(instruction.buffer);
-    const { first, stride, lane } = this.locate(scope, instruction);
+    const { first, stride, lane, all } = this.locate(scope, instruction);
     const mask = instruction.mask === undefined ? undefined : this.value(scope, instruction.mask);
     const guard = (address: Address, wanted: Value | undefined): Address => {
       if (!wanted) return address;
@@ -218,8 +239,10 @@ export class BodyEmitter {
       value = stride === 0 ? loadElement(f, dtype, address) : loadCompact(f, dtype, address, stride);
     } else {
       const wanted = bothOf(f, mask, active);
-      const addresses = LANE_INDICES.map((position) => guard(lane(position), wanted && laneOf(f, wanted, position)));
-      value = loadScattered(f, dtype, addresses);
+      const guarded = wanted && choose(f, wanted, all(), constantValue("i32", 0));
+      const addressOf = (position: number): Address =>
+        guarded ? { base: laneOf(f, guarded, position).parts[0], offset: 0 } : lane(position);
+      value = loadScattered(f, dtype, LANE_INDICES.map(addressOf));
     }
     return mask ? choose(f, mask, value, constantValue(value.type, 0)) : value;
   }

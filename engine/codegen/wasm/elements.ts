@@ -91,7 +91,7 @@ export function loadScattered(f: FunctionBuilder, dtype: DType, addresses: reado
 
 /** Whether four elements at this stride can be fetched as whole vectors. */
 export const isCompactStride = (dtype: DType, stride: Int): stride is 1 | 2 =>
-  stride === 1 || (stride === 2 && ELEMENT_BYTES[dtype] === 4);
+  stride === 1 || (stride === 2 && ELEMENT_BYTES[dtype] <= 4);
 
 export function loadCompact(f: FunctionBuilder, dtype: DType, { base, offset }: Address, stride: 1 | 2): Value {
   const bytes = ELEMENT_BYTES[dtype];
@@ -106,6 +106,11 @@ export function loadCompact(f: FunctionBuilder, dtype: DType, { base, offset }: 
     const first = access("v128.load", base, offset);
     const vector = stride === 1 ? first : shuffle(first, access("v128.load", base, offset + 16), [0, 2, 4, 6]);
     return valueOf(f, SCALAR_TYPES[dtype], vector);
+  }
+  if (stride === 2) {
+    const spare = 32 - 8 * bytes;
+    const pairs = access(bytes === 2 ? "v128.load" : "v128.load16x4_u", base, offset);
+    return fromBits(f, dtype, valueOf(f, "i32", op(`i32x4.shr_${sign}`, op("i32x4.shl", pairs, spare), spare)));
   }
   const bits =
     bytes === 2
