@@ -1,6 +1,6 @@
 import { type DeviceName, preserveModes, withModes } from "../core/modes.ts";
 import { activeCapture } from "../tensor/apply.ts";
-import { defaultDeviceName, type DeviceLike, deviceNamed, isAvailable, stats } from "../tensor/devices.ts";
+import { defaultDeviceName, type DeviceLike, deviceNamed, isAvailable, reportFault, stats } from "../tensor/devices.ts";
 import { yieldIfDue } from "../tensor/memory.ts";
 
 export { init, type InitOptions, set_default_device, stats } from "../tensor/devices.ts";

@@ -1,62 +1,132 @@
 import { check } from "../core/errors.ts";
-import { range } from "../core/layout.ts";
-import { isThenable, withModes } from "../core/modes.ts";
+import { range, wrapDims } from "../core/layout.ts";
+import { isThenable, preserveModes, withModes } from "../core/modes.ts";
 import { leavesOf } from "../core/tree.ts";
-import { activeCapture } from "../tensor/apply.ts";
-import { keywords, Tensor } from "../tensor/index.ts";
+import { activeCapture, withoutCapture } from "../tensor/apply.ts";
+import { describeValue } from "../tensor/bind.ts";
+import { isTensor, keywords, type Tensor } from "../tensor/index.ts";
+import type { CustomBackend } from "./custom-backend.ts";
+import { dryRun } from "./dry-run.ts";
 import { GraphCache } from "./graph-cache.ts";
+import { keepHeld, keepReturned, resultsOf } from "./results.ts";
 import { Session } from "./session.ts";
 
+export const MODES = ["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] as const;
+export const BACKENDS = ["inductor", "aot_eager", "eager"] as const;
+
 export interface CompileOptions {
-  mode?: "default" | "reduce-overhead" | "max-autotune";
+  /** `reduce-overhead` keeps a graph's temporaries between calls. `max-autotune` does too, and times candidate kernels. */
+  mode?: (typeof MODES)[number] | null;
   /** True makes the sizes of the arguments symbolic from the start, and false never. By default a size becomes symbolic when it changes. */
   dynamic?: boolean | null;
   /** Makes a graph break an error. */
   fullgraph?: boolean;
   /** `eager` replays the captured calls; `aot_eager` also builds the backward graph; `inductor` also fuses. */
-  backend?: "inductor" | "aot_eager" | "eager";
+  backend?: (typeof BACKENDS)[number] | CustomBackend;
 }
 
-type Callable = (...args: never[]) => unknown;
+export type Callable = (...args: never[]) => unknown;
+
+export type Compiled<F extends Callable> = F & {
+  /** Builds the kernels of the first graph, and autotunes them if the mode asks. It runs the body, but changes no tensor. */
+  warmup(...args: Parameters<F>): Promise<void>;
+  readonly _orig_mod: F;
+};
+
+const compiled = new WeakMap<Callable, { readonly original: Callable; cache(): GraphCache }>();
+const markedDims = new WeakMap<Tensor, readonly number[]>();
+let generation = 0;
+
+export const cacheOf = (fn: Callable): GraphCache | undefined => compiled.get(fn)?.cache();
+export const originalOf = (fn: Callable): Callable => compiled.get(fn)?.original ?? fn;
+export const nameOf = (fn: Callable): string => (fn instanceof Function ? fn.name : (fn as object).constructor.name) || "anonymous";
+
+/** Makes every compiled function forget its graphs. */
+export function reset(): void {
+  generation++;
+}
+
+/** Makes these dimensions symbolic in the first graph that the tensor is passed to. */
+export function mark_dynamic(tensor: Tensor, index: number | readonly number[]): void {
+  check(isTensor(tensor) && tensor.ndim > 0, () => `mark_dynamic: expected a tensor with dimensions, but got ${describeValue(tensor)}`);
+  markedDims.set(tensor, [...(markedDims.get(tensor) ?? []), ...wrapDims([index].flat(), tensor.ndim)]);
+}
+
+/** Gives a function that always runs eagerly. Inside a compiled function, calling it breaks the graph. */
+export function disable<F extends Callable>(fn: F): F {
+  check(typeof fn === "function", "disable: expected a function or a module");
+  return new Proxy(fn, {
+    apply(target, self, args) {
+      for (const leaf of leavesOf(args)) if (isTensor(leaf)) leaf.storage.pending?.keep(leaf.storage);
+      return withoutCapture(`${nameOf(fn)} is disabled`, () => Reflect.apply(target, self, args));
+    },
+  });
+}
+
+function runCaptured(session: Session, body: () => unknown): unknown {
+  const fail = (error: unknown): never => {
+    // What ran before the error has its effects, as in eager mode.
+    session.finish(null);
+    throw error;
+  };
+  return withModes({ capture: session }, () => {
+    let result: unknown;
+    try {
+      result = body();
+    } catch (error) {
+      return fail(error);
+    }
+    if (!isThenable(result)) return session.finish(result);
+    session.suspend();
+    return Promise.resolve(result).then((value) => session.finish(value), fail);
+  });
+}
 
 /**
  * Fuses the operators that a function or a module calls into few kernels. The body runs on every call, so closures,
  * flags and branches never go stale; only the device's work is cached.
  */
-export function compile<F extends Callable>(model: F, options: CompileOptions = {}): F {
-  check(typeof model === "function", "compile: expected a function or a module");
-  const {
-    dynamic,
-    fullgraph = false,
-    backend = "inductor",
-  } = keywords<CompileOptions>("compile", ["fullgraph", "dynamic", "backend", "mode"], [options]);
-  let passed = new Set<unknown>();
-  const cache = new GraphCache({
-    name: (model instanceof Function ? model.name : (model as object).constructor.name) || "anonymous",
-    fuse: backend === "inductor",
-    replays: backend === "eager",
-    dynamicDims: dynamic === false ? null : (tensor: Tensor) => (passed.has(tensor) ? range(tensor.ndim) : []),
-  });
-  const call = (target: F, self: unknown, args: unknown[]): unknown => {
-    if (activeCapture() || cache.exhausted) return Reflect.apply(target, self, args);
-    if (dynamic) passed = new Set(leavesOf(args).filter((leaf) => leaf instanceof Tensor));
-    const session = new Session(cache, fullgraph);
-    const fail = (error: unknown): never => {
-      // What ran before the error has its effects, as in eager mode.
-      session.finish(null);
-      throw error;
-    };
-    return withModes({ capture: session }, () => {
-      let result: unknown;
-      try {
-        result = Reflect.apply(target, self, args);
-      } catch (error) {
-        return fail(error);
-      }
-      if (!isThenable(result)) return session.finish(result);
-      session.suspend();
-      return Promise.resolve(result).then((value) => session.finish(value), fail);
-    });
+export function compile<F extends Callable>(model: F, options: CompileOptions = {}): Compiled<F> {
+  check(typeof model === "function", () => `compile: expected a function or a module, but got ${describeValue(model)}`);
+  const given = keywords<CompileOptions>("compile", ["fullgraph", "dynamic", "backend", "mode"], [options]);
+  const { dynamic, fullgraph = false, backend = "inductor" } = given;
+  const mode = given.mode ?? "default";
+  check(MODES.includes(mode), () => `compile: unknown mode ${describeValue(mode)}; use ${MODES.join(", ")}`);
+  check(typeof backend === "function" || BACKENDS.includes(backend), () => `compile: unknown backend ${describeValue(backend)}; use ${BACKENDS.join(", ")} or a function`);
+  const original = originalOf(model) as F;
+  const passed = new WeakSet<Tensor>();
+  const dynamicDims = (tensor: Tensor): readonly number[] => (passed.has(tensor) ? range(tensor.ndim) : (markedDims.get(tensor) ?? []));
+  let current: { readonly generation: number; readonly cache: GraphCache } | undefined;
+  const cache = (): GraphCache => {
+    if (current?.generation !== generation) {
+      const settings = { name: nameOf(original), backend, mode, fuse: backend !== "aot_eager", dynamicDims: dynamic === false ? null : dynamicDims };
+      current = { generation, cache: new GraphCache(settings) };
+    }
+    return current.cache;
   };
-  return new Proxy(model, { apply: call });
+  const note = (args: readonly unknown[]): void => {
+    if (dynamic) for (const leaf of leavesOf(args)) if (isTensor(leaf)) passed.add(leaf);
+  };
+
+  const warmup = async (...args: unknown[]): Promise<void> => {
+    note(args);
+    const { segment, result, holders } = dryRun(nameOf(original), cache().root, () => Reflect.apply(original, undefined, args));
+    if (!segment) return;
+    keepReturned(result, (storage) => segment.kept.add(storage));
+    keepHeld(segment, holders);
+    await cache().warmup(segment, resultsOf(segment));
+  };
+  const proxy = new Proxy(original, {
+    apply(target, self, args) {
+      if (activeCapture() || cache().exhausted) return Reflect.apply(target, self, args);
+      note(args);
+      return runCaptured(new Session(cache(), fullgraph), () => Reflect.apply(target, self, args));
+    },
+    get(target, key) {
+      if (key === "warmup") return (...args: unknown[]) => preserveModes(warmup(...args));
+      return key === "_orig_mod" ? target : Reflect.get(target, key);
+    },
+  });
+  compiled.set(proxy, { original, cache });
+  return proxy as Compiled<F>;
 }

@@ -1,30 +1,52 @@
 /** The graphs of one compiled function, and the account of why each was compiled. */
 import type { NoticeArtifact, Origin } from "../core/artifacts.ts";
-import { memoize } from "../core/cache.ts";
-import { BrazierError } from "../core/errors.ts";
+import { BoundedCache, memoize } from "../core/cache.ts";
+import { OutOfMemoryError } from "../core/errors.ts";
 import { currentOrigin, emit } from "../core/events.ts";
+import { runProgram } from "../tensor/apply.ts";
+import { autotune } from "../tensor/autotune.ts";
 import { type Invocation, prepare } from "../tensor/executor.ts";
+import { type Located, Storage } from "../tensor/storage.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { compileWith, type CustomBackend, type SegmentRunner } from "./custom-backend.ts";
 import { explainRecompile, type Precedent, precedentOf } from "./recompiles.ts";
+import { replayCalls } from "./replay.ts";
 import { type Segment, TrieNode } from "./segment.ts";
 import { match } from "./symbols.ts";
 import { compileVariant, type Variant, type VariantOptions } from "./variant.ts";
+import { type PreparedHalf, prepareHalves } from "./warmup.ts";
 
-/** Past these, the function runs eagerly: the compiles of one of its segments, and of all of them. */
-export const compileLimits = { recompile_limit: 8, accumulated_recompile_limit: 256 };
+/** Past these, the function runs eagerly: the recompiles of one of its segments, and the compiles of all of them. */
+export const config = { recompile_limit: 8, accumulated_recompile_limit: 256 };
 
 export interface CacheOptions extends VariantOptions {
-  /** Runs the recorded calls one by one, and compiles nothing. */
-  readonly replays: boolean;
+  readonly backend: string | CustomBackend;
+  readonly mode: string;
+}
+
+export interface CompiledGraph {
+  readonly variant: Variant;
+  /** Its plans at the sizes that it was compiled for. */
+  halves(): PreparedHalf[];
+}
+
+const inputsOf = ({ externals, tensors }: Segment): Tensor[] => externals.map(({ id }) => tensors[id]);
+
+/** The same layouts over storages that hold nothing, which can be kept without keeping memory. */
+function outline(inputs: readonly Located[]): Located[] {
+  const storages = new Map<Storage, Storage>();
+  return inputs.map(({ storage, geometry, offset }) => ({ storage: memoize(storages, storage, () => new Storage(storage.device, storage.dtype)), geometry, offset }));
 }
 
 export class GraphCache {
   readonly root = new TrieNode();
   readonly notices: NoticeArtifact[] = [];
+  readonly graphs: CompiledGraph[] = [];
   /** Set once it has compiled too often. */
   exhausted = false;
-  compiles = 0;
   /** For the first segment of a call, the second and so on: its latest compile, and how many there were. */
   private readonly precedents = new Map<number, Precedent & { readonly count: number }>();
+  private readonly runners = new WeakMap<TrieNode, BoundedCache<string, SegmentRunner>>();
   private readonly failed = new WeakSet<TrieNode>();
   private readonly told = new Set<string>();
 
@@ -38,46 +60,60 @@ export class GraphCache {
     const key = `${kind} ${origin.site} ${reason}`;
     if (this.told.has(key)) return;
     this.told.add(key);
+    // The same notice may have come before, when its line was not known.
+    const vague = this.notices.findIndex((known) => known.kind === kind && known.reason === reason && known.origin.site === 0);
     const notice = { kind, name: this.name, reason, origin };
-    this.notices.push(notice);
+    this.notices[vague < 0 ? this.notices.length : vague] = notice;
     emit({ type: "notice", notice });
   }
 
+  /** Computes `results` of the segment, which is number `ordinal` of its call. */
+  run(segment: Segment, results: readonly number[], ordinal: number): void {
+    const { backend } = this.options;
+    if (typeof backend === "function") {
+      const runners = memoize(this.runners, segment.node, () => new BoundedCache<string, SegmentRunner>(64));
+      return memoize(runners, `${results}|${segment.integers}`, () => compileWith(backend, segment, results))(segment);
+    }
+    const found = this.find(segment, results, ordinal);
+    const outputs = results.map((id) => segment.tensors[id]);
+    if (found) runProgram("CompiledFunctionBackward", found.variant, { inputs: inputsOf(segment), outputs }, found.invocation);
+    else replayCalls(segment, segment.calls, outputs.map(({ storage }) => storage).filter((storage) => segment.made.has(storage)));
+  }
+
+  async warmup(segment: Segment, results: readonly number[]): Promise<void> {
+    const found = results.length > 0 && typeof this.options.backend === "string" && this.find(segment, results, 0);
+    if (!found) return;
+    for (const { bound } of prepareHalves(found.variant, inputsOf(segment), found.invocation)) {
+      await Promise.all(bound.launches.map((launch) => launch?.ready));
+      if (found.invocation.autotunes) await autotune(bound);
+    }
+  }
+
+  private invoke({ device, scalars }: Segment, { report }: Variant, symbols: readonly number[]): Invocation {
+    const { mode } = this.options;
+    return { device, scalars, symbols, report, keepsTemporaries: mode === "reduce-overhead" || mode === "max-autotune", autotunes: mode.startsWith("max-autotune") };
+  }
+
   /** Undefined if the segment has to run call by call. */
-  find(
-    segment: Segment,
-    results: readonly number[],
-    ordinal: number,
-  ): { variant: Variant; invocation: Invocation } | undefined {
-    const { node, device, scalars, integers } = segment;
-    if (this.options.replays || this.failed.has(node)) return undefined;
-    const invoke = ({ report }: Variant, symbols: readonly number[]): Invocation => ({
-      device,
-      scalars,
-      symbols,
-      report,
-    });
+  private find(segment: Segment, results: readonly number[], ordinal: number): { variant: Variant; invocation: Invocation } | undefined {
+    const { node, integers } = segment;
+    if (this.options.backend === "eager" || this.failed.has(node)) return undefined;
     const variants = memoize((node.variants ??= new Map()), results.join(), (): Variant[] => []);
     for (const variant of variants) {
       const symbols = match(variant, integers);
-      if (Array.isArray(symbols)) return { variant, invocation: invoke(variant, symbols) };
+      if (Array.isArray(symbols)) return { variant, invocation: this.invoke(segment, variant, symbols) };
     }
     try {
       const variant = compileVariant(segment, results, this.options);
-      const invocation = invoke(
-        variant,
-        variant.sources.map((position) => integers[position]),
-      );
-      prepare(
-        variant.gradient?.halves.forward ?? variant.program,
-        segment.externals.map(({ id }) => segment.tensors[id]),
-        invocation,
-      );
+      const invocation = this.invoke(segment, variant, variant.sources.map((position) => integers[position]));
+      const inputs = outline(inputsOf(segment));
+      prepare(variant.gradient?.halves.forward ?? variant.program, inputs, invocation);
+      this.graphs.push({ variant, halves: prepareHalves.bind(null, variant, inputs, invocation) });
       this.account(segment, ordinal, variants.at(-1));
       variants.push(variant);
       return { variant, invocation };
     } catch (error) {
-      if (error instanceof BrazierError && error.name === "OutOfMemoryError") throw error;
+      if (error instanceof OutOfMemoryError) throw error;
       this.failed.add(node);
       this.notify("fallback", `the compiler failed: ${error instanceof Error ? error.message : String(error)}`);
       return undefined;
@@ -88,15 +124,10 @@ export class GraphCache {
     const earlier = this.precedents.get(ordinal);
     const count = (earlier?.count ?? 0) + 1;
     this.precedents.set(ordinal, { ...precedentOf(segment), count });
-    this.compiles++;
     const cause = earlier && explainRecompile(segment, earlier, rejected);
     if (cause) this.notify("recompile", cause.reason, cause.origin);
-    if (count <= compileLimits.recompile_limit && this.compiles < compileLimits.accumulated_recompile_limit) return;
+    if (count <= config.recompile_limit && this.graphs.length < config.accumulated_recompile_limit) return;
     this.exhausted = true;
-    this.notify(
-      "fallback",
-      `it runs eagerly from now on, after ${this.compiles} compiles${cause ? `; the last because ${cause.reason}` : ""}`,
-      cause?.origin,
-    );
+    this.notify("fallback", `it runs eagerly from now on, after ${this.graphs.length} compiles${cause ? `; the last because ${cause.reason}` : ""}`, cause?.origin);
   }
 }

@@ -5,9 +5,20 @@ import { withModes } from "../core/modes.ts";
 import { applySignature } from "../tensor/apply.ts";
 import { gradientEdge, setHistory } from "../tensor/history.ts";
 import { scope } from "../tensor/scope.ts";
-import type { Pending, Storage } from "../tensor/storage.ts";
-import type { Tensor } from "../tensor/tensor.ts";
+import { type Pending, Storage } from "../tensor/storage.ts";
+import { Tensor } from "../tensor/tensor.ts";
 import type { RecordedCall, Segment } from "./segment.ts";
+
+/** Gives a tensor that was pending the elements and the history of `result`. */
+export function adoptResult(target: Tensor, result: Tensor): void {
+  // A copy, because a backward pass may have saved the storage that the result is in.
+  const copy = new Tensor(new Storage(target.storage.device, target.dtype), target.geometry);
+  copy.storage.allocate(target.geometry.numel);
+  withModes({ grad: false }, () => copy.copy_(result));
+  target.storage.takeOver(copy.storage);
+  const edge = gradientEdge(result);
+  if (edge) setHistory(target, edge);
+}
 
 /** Runs `calls` on fresh tensors, and gives the storages in `wanted` their elements and their history. */
 export function replayCalls(segment: Segment, calls: readonly RecordedCall[], wanted: Iterable<Storage>): void {
@@ -22,12 +33,7 @@ export function replayCalls(segment: Segment, calls: readonly RecordedCall[], wa
     }
     for (const storage of wanted) {
       const id = segment.made.get(storage) as number;
-      const result = fresh.get(id) as Tensor;
-      // A copy, because a backward pass may have saved the storage that the result is in.
-      const copy = withModes({ grad: false }, () => result.clone());
-      storage.takeOver(copy.storage);
-      const edge = gradientEdge(result);
-      if (edge) setHistory(segment.tensors[id], edge);
+      adoptResult(segment.tensors[id], fresh.get(id) as Tensor);
     }
   };
   try {

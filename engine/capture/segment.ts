@@ -7,6 +7,7 @@ import { currentOrigin } from "../core/events.ts";
 import { sizeArguments } from "../ops/call.ts";
 import type { Application } from "../tensor/apply.ts";
 import type { Device } from "../tensor/devices.ts";
+import { default_generator } from "../tensor/generator.ts";
 import type { Storage } from "../tensor/storage.ts";
 import { requiresGrad, type Tensor } from "../tensor/tensor.ts";
 import type { Variant } from "./variant.ts";
@@ -94,6 +95,8 @@ export class Segment {
   readonly borrowed = new Map<Storage, number[]>();
   readonly overwritten = new Set<Storage>();
   readonly kept = new Set<Storage>();
+  /** Of the default generator, before the first call that drew from it. */
+  randomState = default_generator.get_state();
   private readonly ids = new Map<Tensor, number>();
 
   constructor(
@@ -152,6 +155,8 @@ export class Segment {
 
   add({ signature, inputs, outputs, scalars, grad }: Application): void {
     const skeleton = skeletonOf(signature);
+    // The segment begins with its first call, which has drawn its streams by then.
+    if (this.calls.length === 0) this.randomState = { ...this.randomState, offset: this.randomState.offset - signature.draws };
     let step = `${skeleton.id}${grad ? "g" : ""}`;
     const inputIds = inputs.map((input) => {
       let id = this.ids.get(input);

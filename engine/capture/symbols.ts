@@ -12,10 +12,10 @@ export interface Symbolization {
 }
 
 /** An integer's value in each example, the current one last. */
-type Series = readonly number[];
+export type Series = readonly number[];
 
 /** Writes a series in terms of the symbols: a multiple of one or of two, one plus a constant, or a sum of two. */
-function express(
+export function express(
   series: Series,
   symbols: readonly { readonly size: Size; readonly series: Series }[],
 ): Size | undefined {

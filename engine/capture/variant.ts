@@ -2,6 +2,7 @@
 import { functionalize } from "../compiler/functionalize.ts";
 import type { OutputSpec } from "../compiler/lower.ts";
 import { type Gradient, Program } from "../compiler/program.ts";
+import { recognizeAttention } from "../compiler/recognize-attention.ts";
 import type { CallArtifact, GraphArtifact, NodeArtifact } from "../core/artifacts.ts";
 import { range } from "../core/layout.ts";
 import { printAttributes, printType } from "../ir/graph.ts";
@@ -106,7 +107,10 @@ export function compileVariant(
     sizes: symbols.sizes.slice(firstInteger, firstInteger + tensors[id].ndim),
   }));
   const sizeArguments = positions.map((list) => list.map((position) => symbols.sizes[position]));
-  const graph = functionalize({ calls, externals, sizeArguments, results });
+  const functional = functionalize({ calls, externals, sizeArguments, results });
+  const isFree = fuse && calls.every(({ signature }) => !signature.call.settings.attention);
+  const graph = isFree ? recognizeAttention(functional) : functional;
+  const source = graph === functional ? undefined : functional;
 
   const specs = new Map<number, OutputSpec>(externals.map(({ id }, input) => [id, { kind: "write", input }]));
   for (const { signature, outputs } of calls) {
@@ -115,7 +119,7 @@ export function compileVariant(
     );
   }
   const outputs = results.map((id) => specs.get(id) as OutputSpec);
-  const program = new Program(graph, outputs, { mode: "compiled", phase: "forward", scope: symbols.scope, fuse });
+  const program = new Program(graph, outputs, { mode: "compiled", phase: "forward", scope: symbols.scope, fuse, source });
   const gradient = program.gradient(segment.externals.map((external) => external.requiresGrad));
   // Every pass that can record a guard runs now, before the variant is matched against other sizes.
   void (gradient?.halves.forward ?? program).history;

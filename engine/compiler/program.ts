@@ -27,6 +27,8 @@ export interface ProgramOptions {
   /** Where its symbolic sizes come from. */
   readonly scope?: SizeScope;
   readonly fuse: boolean;
+  /** The graph before patterns were replaced, if any were. */
+  readonly source?: Graph;
   /** Present for a half of a partition, whose graph is primitives already. */
   readonly history?: readonly Snapshot[];
 }
@@ -80,9 +82,12 @@ export class Program {
   }
 
   optimize(graph: Graph, phase: Snapshot["phase"]): Snapshot[] {
+    const { source } = this.options;
     const decomposed = decompose(graph);
     return [
-      { stage: phase === "joint" ? "differentiated" : "functionalized", phase, graph },
+      ...(source ? [{ stage: "functionalized", phase: "forward", graph: source } as const] : []),
+      { stage: source ? "attention recognized" : "functionalized", phase: this.options.phase, graph: this.graph },
+      ...(phase === "joint" ? [{ stage: "differentiated", phase, graph }] : []),
       { stage: "decomposed", phase, graph: decomposed },
       { stage: "simplified", phase, graph: simplify(decomposed, this.options.mode === "compiled") },
     ];
@@ -186,9 +191,8 @@ export class Gradient {
     const request = { inputs: graph.inputs.length, outputs: outputs.length, overwritten };
     const { forward, backward, saved } = partition(history[history.length - 1].graph, request);
     const specs = forward.outputs.map((_, index): OutputSpec => outputs[index] ?? { kind: "fresh" });
-    const snapshots = [{ stage: "functionalized", phase: "forward", graph } as const, ...history];
     this.builtHalves = {
-      forward: new Program(forward, specs, { ...options, history: snapshots }),
+      forward: new Program(forward, specs, { ...options, history }),
       saved,
       backward,
       sources: this.findSources(),

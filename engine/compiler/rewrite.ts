@@ -12,8 +12,8 @@ import {
   type Value,
 } from "../prims/index.ts";
 
-/** Gives the values that replace a node's results, or undefined to copy the node. */
-export type Visitor = (node: Node, inputs: readonly Value[]) => readonly Value[] | undefined;
+/** Gives the values that replace a node's results, or undefined to copy the node. `mapped` gives what an earlier value became. */
+export type Visitor = (node: Node, inputs: readonly Value[], mapped: (earlier: Value) => Value) => readonly Value[] | undefined;
 
 export const copyNode = (node: Node, inputs: readonly Value[]): Value[] =>
   addNode(node.op, inputs, node.attrs, node.outputs);
@@ -31,12 +31,13 @@ export function ancestors(graph: Graph, outputs: Iterable<Value>, boundary?: { h
 
 /** Adds to the active trace what `outputs` need, starting from the values that `mapping` already holds. */
 export function replay(graph: Graph, mapping: Map<Value, Value>, outputs: readonly Value[], visit?: Visitor): Value[] {
+  const mapped = (value: Value): Value => mapping.get(value) as Value;
   for (const node of ancestors(graph, outputs, mapping)) {
-    const inputs = node.inputs.map((input) => mapping.get(input) as Value);
-    const results = visit?.(node, inputs) ?? copyNode(node, inputs);
+    const inputs = node.inputs.map(mapped);
+    const results = visit?.(node, inputs, mapped) ?? copyNode(node, inputs);
     node.outputs.forEach((output, index) => mapping.has(output) || mapping.set(output, results[index]));
   }
-  return outputs.map((output) => mapping.get(output) as Value);
+  return outputs.map(mapped);
 }
 
 /** Calls `graph` inside the active trace. Its nodes take the caller's origins. */
@@ -45,9 +46,9 @@ export const inline = (graph: Graph, inputs: readonly Value[], visit?: Visitor):
 
 export const keepingOrigins =
   (visit?: Visitor): Visitor =>
-  (node, inputs) => {
+  (node, inputs, mapped) => {
     setOrigins(node.origins);
-    return visit?.(node, inputs);
+    return visit?.(node, inputs, mapped);
   };
 
 /** The part of `graph` that computes `outputs` from `inputs`, which may be any of its values. */

@@ -1,6 +1,7 @@
 import { type DType, isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { fullLike, type Value, where } from "../prims/index.ts";
+import { beforePromotion } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 
@@ -13,7 +14,7 @@ export const unitScalar = p.knowing(p.withDefault(p.scalar, 1), [1]);
 export const scaled = (x: Value, factor: Value): Value => (factor.known === 1 ? x : x.mul(factor));
 
 const rejectBool = (dtype: DType, what: string): void =>
-  check(dtype !== "bool", `${what} is not defined for bool tensors: use logical_xor or logical_not`);
+  check(dtype !== "bool", `${what} is not defined for bool tensors: use logical_xor or logical_not, or convert with float()`);
 
 export const add = defineOp({
   name: "add",
@@ -32,7 +33,7 @@ export const sub = defineOp({
   ...pointwise,
   promotion: "common",
   decompose: ({ input, other, alpha }) => {
-    rejectBool(input.dtype, "subtraction");
+    for (const operand of [input, other]) rejectBool(beforePromotion(operand).dtype, "subtraction");
     return input.sub(scaled(other, alpha));
   },
 });

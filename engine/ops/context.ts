@@ -52,7 +52,7 @@ export function drawRandomState(): Value[] {
  * that same tensor. An untracked write, such as that of a running mean, is hidden from autograd.
  */
 export function mutate(target: Value, value: Value, { tracked = true } = {}): Value {
-  const argument = target.node.op === "cast" && promoted.has(target) ? target.node.inputs[0] : target;
+  const argument = beforePromotion(target);
   check(
     canCast(value.dtype, argument.dtype),
     () => `result type ${value.dtype} can't be cast to the desired output type ${argument.dtype}`,
@@ -64,6 +64,8 @@ export function mutate(target: Value, value: Value, { tracked = true } = {}): Va
   callContext().writes.push({ target: argument, value: value.to(argument.dtype), tracked });
   return argument;
 }
+
+export const beforePromotion = (value: Value): Value => (value.node.op === "cast" && promoted.has(value) ? value.node.inputs[0] : value);
 
 /** The casts that promotion made of arguments. */
 export const promoted = new WeakSet<Value>();

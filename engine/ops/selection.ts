@@ -28,7 +28,7 @@ defineOp({
 defineOp({
   name: "masked_fill",
   doc: "Puts `value` where `mask` holds.",
-  params: { input: p.tensor, mask: p.rawTensor, value: p.operand },
+  params: { input: p.tensor, mask: p.rawTensor, value: p.knowing(p.operand, [-Infinity]) },
   ...pointwise,
   decompose: ({ input, mask, value }) => {
     checkMask("the mask", mask);

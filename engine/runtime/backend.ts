@@ -65,6 +65,12 @@ export interface Launch {
   tune?(): Promise<void>;
 }
 
+export interface Candidate {
+  /** Tells it from the others, also in a later release. */
+  readonly label: string;
+  prepare(): Launch;
+}
+
 /** A runtime together with the code generators and templates that serve it. */
 export interface Backend {
   readonly runtime: Runtime;
@@ -73,4 +79,6 @@ export interface Backend {
    * length) and is cached, so new sizes seldom build anything and `prepare` is cheap.
    */
   prepare(kernel: Kernel, sizes: readonly number[]): Launch;
+  /** Ways to run the kernel that are worth timing against each other; none where there is no choice. */
+  candidates?(kernel: Kernel, sizes: readonly number[]): readonly Candidate[];
 }

@@ -12,6 +12,14 @@ export interface Device {
   readonly id: number;
   readonly name: DeviceName;
   readonly backend: Backend;
+  /** An error of the queue that background work collected, for the next read to report. */
+  fault?: { readonly error: unknown };
+}
+
+export function reportFault(device: Device): void {
+  const { fault } = device;
+  device.fault = undefined;
+  if (fault) throw fault.error;
 }
 
 const devices = new Map<DeviceName, Device>();

@@ -150,11 +150,12 @@ function checkNumbers({ form: { record, names }, args, scalars }: BoundCall): vo
   }
 }
 
-export function dispatch(call: BoundCall): unknown {
+export function dispatch(call: BoundCall, measured?: readonly number[] | null): unknown {
   const { record } = call.form;
   for (const tensor of call.tensors) checkAlive(tensor);
   if (record.checkNumbers) checkNumbers(call);
   const device = settleDevice(call);
+  if (measured !== undefined) return run(call, device, measured);
   if (record.measure) {
     const [measure] = withModes({ grad: false }, () => run({ ...call, requiresGrad: false }, device, null)) as [
       Tensor | null,
@@ -181,12 +182,12 @@ async function retryWithNumbers(forms: readonly Form[], args: readonly unknown[]
   return callForms(forms, mapLeaves(args, replace) as unknown[]);
 }
 
-/** Calls the first overload that the arguments fit. */
-export function callForms(forms: readonly Form[], args: readonly unknown[]): unknown {
+/** Calls the first overload that the arguments fit. `measured` replays one half of a call whose shape depends on data. */
+export function callForms(forms: readonly Form[], args: readonly unknown[], measured?: readonly number[] | null): unknown {
   let closest: Mismatch | undefined;
   for (const form of forms) {
     const bound = bindArguments(form, args);
-    if ("form" in bound) return dispatch(bound);
+    if ("form" in bound) return dispatch(bound, measured);
     if (!closest || (bound.readable && !closest.readable) || (bound.progress > closest.progress && !closest.readable))
       closest = bound;
   }

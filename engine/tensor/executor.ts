@@ -7,6 +7,7 @@ import { evaluate, type Size } from "../core/size.ts";
 import type { ScalarType } from "../ir/loop.ts";
 import type { Plan } from "../ir/plan.ts";
 import type { DeviceBuffer, Launch } from "../runtime/backend.ts";
+import { autotune } from "./autotune.ts";
 import type { Device } from "./devices.ts";
 import { explainShortage } from "./memory.ts";
 import type { Report } from "./report.ts";
@@ -18,7 +19,7 @@ export interface BoundPlan {
   readonly device: Device;
   readonly values: readonly number[];
   /** Null for a step over no elements. */
-  readonly launches: readonly (Launch | null)[];
+  readonly launches: (Launch | null)[];
   readonly counts: readonly number[];
   readonly outputs: readonly ({
     readonly buffer: number;
@@ -26,6 +27,8 @@ export interface BoundPlan {
     readonly offset: number;
   } | null)[];
   readonly milliseconds: number;
+  /** The storages that its temporaries keep between runs, by buffer. */
+  temporaries?: readonly (Storage | undefined)[];
 }
 
 /** What one run needs beside its tensors. A backward pass reuses that of its forward pass. */
@@ -35,6 +38,9 @@ export interface Invocation {
   /** The values of the program's symbolic sizes. */
   readonly symbols: readonly number[];
   readonly report?: Report;
+  /** Whether temporaries stay allocated, so that each run binds the same buffers. */
+  readonly keepsTemporaries?: boolean;
+  readonly autotunes?: boolean;
 }
 
 const MAX_BINDINGS = 256;
@@ -49,6 +55,8 @@ function bindPlan(program: Program, placements: readonly Placement[], { device, 
   for (const { index, input, axis } of placed.symbols) {
     values[index] = axis < 0 ? placements[input].offset : placements[input].geometry.strides[axis];
   }
+  const reach: number[] = [];
+  for (const { storage, geometry, offset } of placements) reach[storage] = Math.max(reach[storage] ?? 0, offset + geometry.span);
   const size = (expression: Size): number => evaluate(expression, values);
   return {
     plan,
@@ -57,7 +65,7 @@ function bindPlan(program: Program, placements: readonly Placement[], { device, 
     launches: plan.steps.map((step) =>
       size(step.points) === 0 ? null : device.backend.prepare(step.kernel, step.sizes.map(size)),
     ),
-    counts: plan.buffers.map(({ count }) => size(count ?? 0)),
+    counts: plan.buffers.map(({ count }, id) => (count === undefined ? reach[id] : size(count))),
     outputs: plan.outputs.map((place) => {
       if (!place) return null;
       const { sizes, strides, offset } = place.layout;
@@ -84,6 +92,22 @@ export function prepare(program: Program, inputs: readonly Located[], invocation
   return cache.get(key) ?? cache.set(key, bindPlan(program, inputs.map(place), invocation));
 }
 
+/** Gives each temporary a storage for good. Those whose lives do not overlap share one where their sizes are equal. */
+function reserveTemporaries({ plan, counts, device }: BoundPlan): (Storage | undefined)[] {
+  const isTemporary = new Set(plan.steps.flatMap((step) => step.releaseAfter));
+  const storages = new Array<Storage | undefined>(plan.buffers.length);
+  const idle = new Map<string, Storage[]>();
+  const idleLike = (id: number): Storage[] => memoize(idle, `${plan.buffers[id].dtype} ${counts[id]}`, (): Storage[] => []);
+  for (const { allocateBefore, releaseAfter } of plan.steps) {
+    for (const id of allocateBefore.filter((buffer) => isTemporary.has(buffer))) {
+      const storage = (storages[id] = idleLike(id).pop() ?? new Storage(device, plan.buffers[id].dtype));
+      if (!storage.buffer) storage.allocate(counts[id]);
+    }
+    for (const id of releaseAfter) idleLike(id).push(storages[id] as Storage);
+  }
+  return storages;
+}
+
 function convertScalar(value: number, type: ScalarType, device: Device): number {
   if (type === "f32" || type === "f64") return value;
   if (type === "bool") return value === 0 ? 0 : 1;
@@ -107,8 +131,11 @@ export function execute(
   const { runtime } = device.backend;
   const firstTag = invocation.report?.announce(program, bound) ?? 0;
 
-  const buffers = new Array<DeviceBuffer | undefined>(plan.buffers.length);
-  const storages = new Array<Storage | undefined>(plan.buffers.length);
+  if (invocation.autotunes) void autotune(bound);
+
+  // A buffer that has a storage belongs to it; the others are this run's.
+  const storages = invocation.keepsTemporaries ? [...(bound.temporaries ??= reserveTemporaries(bound))] : new Array<Storage | undefined>(plan.buffers.length);
+  const buffers = storages.map((storage) => storage?.buffer);
   inputs.forEach(({ storage }, input) => {
     if (!storage.buffer) throw new StateError("a tensor was used after its memory was freed");
     buffers[plan.inputs[input]] = storage.buffer;
@@ -117,7 +144,7 @@ export function execute(
   const allocate = (id: number): DeviceBuffer => (buffers[id] = runtime.allocate(counts[id], plan.buffers[id].dtype));
   try {
     plan.steps.forEach((step, index) => {
-      for (const id of step.allocateBefore) allocate(id);
+      for (const id of step.allocateBefore) if (!storages[id]) allocate(id);
       launches[index]?.run(
         step.buffers.map((id) => buffers[id] as DeviceBuffer),
         step.scalars.map((source, slot) =>
@@ -126,6 +153,7 @@ export function execute(
         firstTag && firstTag + index,
       );
       for (const id of step.releaseAfter) {
+        if (storages[id]) continue;
         runtime.release(buffers[id] as DeviceBuffer);
         buffers[id] = undefined;
       }

@@ -5,7 +5,7 @@ import { denseGeometry } from "../core/geometry.ts";
 import type { HostArray } from "../core/host-array.ts";
 import { modes, preserveModes, withModes } from "../core/modes.ts";
 import type { Runtime } from "../runtime/backend.ts";
-import type { Device } from "./devices.ts";
+import { type Device, reportFault } from "./devices.ts";
 import { gradientEdge, setHistory } from "./history.ts";
 import { yieldIfDue } from "./memory.ts";
 import { Storage } from "./storage.ts";
@@ -56,7 +56,8 @@ function download<T>(
 /** The elements as they are at the time of the call, in row-major order and stored form, passed through `convert`. */
 export function readElements<T>(tensor: Tensor, reason: string, convert: (elements: HostArray) => T): Promise<T> {
   const reading = download(tensor, reason, (runtime, ...range) => runtime.download(...range));
-  return preserveModes(Promise.all([reading, yieldIfDue()]).then(([elements]) => convert(elements)));
+  const { device } = tensor.storage;
+  return preserveModes(Promise.all([reading, yieldIfDue()]).then(([elements]) => (reportFault(device), convert(elements))));
 }
 
 /** The same with no wait, or undefined where the device's memory is not the host's. */

@@ -58,8 +58,7 @@ def run(program: Json, sizes: dict[str, int]) -> list[Json]:
     for step in program["steps"]:
         values.append(run_step(step, values))
     seen = [values[index] for index in program["outputs"] + program["leaked"]]
-    # A view made under no_grad claims to require grad, but has no history.
-    roots = [x for x in seen if x.requires_grad and not (x._is_view() and x.grad_fn is None)]
+    roots = [x for x in seen if x.requires_grad]
     cotangents = [pattern(x.numel(), index + 3).view(x.shape).to(x.dtype) for index, x in enumerate(roots)]
     if roots:
         torch.autograd.backward(roots, cotangents)

@@ -90,7 +90,8 @@ async function draft(seed: number, random: Random): Promise<RandomProgram> {
     const subject = recent();
     const rank = trials[0][subject].ndim;
     const isWrite = random.chance(0.2);
-    const { rounds, sharp, ...made } = random.pick(isWrite ? WRITES : random.chance(0.35) ? VIEWS : COMPUTATIONS)({
+    const isView = !isWrite && random.chance(0.35);
+    const { rounds, sharp, ...made } = random.pick(isWrite ? WRITES : isView ? VIEWS : COMPUTATIONS)({
       random,
       rank,
       x: { value: subject },
@@ -98,7 +99,8 @@ async function draft(seed: number, random: Random): Promise<RandomProgram> {
       dim: () => random.integer(0, Math.max(rank - 1, 0)),
       size: (dim) => ({ size: [subject, dim] }),
     });
-    const step: Step = random.chance(0.05) ? { ...made, noGrad: true } : made;
+    // In PyTorch a view made under no_grad claims to require grad, though no gradient passes it.
+    const step: Step = !isView && random.chance(0.08) ? { ...made, noGrad: true } : made;
     const used = references([...step.args]);
     const shares = (a: number, b: number): boolean => trials.some((values) => values[a].storage === values[b].storage);
     const isInexact = used.some((value) => [...inexact].some((other) => shares(value, other)));

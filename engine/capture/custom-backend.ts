@@ -1,0 +1,68 @@
+/** Hands a captured graph to a user's function, and runs what that returns. */
+import { check } from "../core/errors.ts";
+import { withModes } from "../core/modes.ts";
+import { describeValue } from "../tensor/bind.ts";
+import { default_generator } from "../tensor/generator.ts";
+import { Tensor } from "../tensor/index.ts";
+import { aliasOf } from "../tensor/tensor.ts";
+import { callNodes, type Graph, nameMaker, NodeValue, type PlaceholderNode } from "./graph.ts";
+import { interpret } from "./interpret.ts";
+import { printCode } from "./print-graph.ts";
+import { adoptResult } from "./replay.ts";
+import type { Segment } from "./segment.ts";
+
+export type GraphRunner = (...inputs: Tensor[]) => readonly Tensor[];
+
+/** A graph whose placeholders are all the tensors that it uses, parameters included. Its nodes may be edited. */
+export interface GraphModule {
+  readonly graph: Graph;
+  /** The graph as TypeScript. */
+  readonly code: string;
+  /** Runs the graph eagerly, as it is at the time. */
+  readonly forward: GraphRunner;
+}
+
+/** Called once for each graph and set of shapes. It returns the function to run in the graph's place. */
+export type CustomBackend = (module: GraphModule, example_inputs: readonly Tensor[]) => GraphRunner;
+
+export type SegmentRunner = (segment: Segment) => void;
+
+export function compileWith(backend: CustomBackend, example: Segment, results: readonly number[]): SegmentRunner {
+  const name = nameMaker();
+  const inputsOf = ({ externals, tensors }: Segment): Tensor[] => externals.map(({ id }) => tensors[id]);
+  const placeholders = inputsOf(example).map(({ dtype, shape }): PlaceholderNode => ({ op: "placeholder", name: name("arg"), types: [{ dtype, sizes: shape }] }));
+  const values = new Map(example.externals.map(({ id }, index) => [id, new NodeValue(placeholders[index])]));
+  const calls = callNodes(example, { name, values, sizes: example.integers, runtimeNumbers: true, grad: true });
+  const made = results.filter((id) => example.made.has(example.tensors[id].storage));
+  const graph: Graph = { nodes: [...placeholders, ...calls], output: made.map((id) => values.get(id)) };
+  let scalars: readonly number[] = example.scalars;
+  const module: GraphModule = {
+    graph,
+    get code() {
+      return printCode(graph);
+    },
+    forward: (...inputs) => interpret(graph, { inputs, scalars }) as Tensor[],
+  };
+  const run = backend(module, inputsOf(example).map(aliasOf));
+  check(typeof run === "function", () => `a back end must return a function, but returned ${describeValue(run)}`);
+
+  return (segment) => {
+    scalars = segment.scalars;
+    // Recording has drawn this segment's random streams already; running draws the same ones again.
+    const after = default_generator.get_state();
+    default_generator.set_state(segment.randomState);
+    try {
+      const outputs = withModes({ grad: true, settings: {} }, () => run(...inputsOf(segment)));
+      made.forEach((id, index) => {
+        const [target, output] = [segment.tensors[id], outputs?.[index]];
+        check(
+          output instanceof Tensor && output.dtype === target.dtype && output.device === target.device && output.shape.join() === target.shape.join(),
+          () => `output ${index} of the back end must be ${describeValue(target)} on ${target.device}, but is ${describeValue(output)}`,
+        );
+        adoptResult(target, output);
+      });
+    } finally {
+      default_generator.set_state(after);
+    }
+  };
+}
