@@ -14,6 +14,8 @@ export * from "./api/export.ts";
 export * as compiler from "./api/compiler.ts";
 export * as _dynamo from "./api/compiler.ts";
 export * as jit from "./api/jit.ts";
+export * as amp from "./amp/index.ts";
+export { autocast, is_autocast_enabled } from "./amp/autocast.ts";
 export * as nn from "./nn/index.ts";
 export * as optim from "./optim/index.ts";
 export { compile, type Compiled, type CompileOptions } from "./capture/compile.ts";

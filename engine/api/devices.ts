@@ -1,3 +1,5 @@
+import { autocastOn } from "../amp/autocast.ts";
+import { GradScaler } from "../amp/grad-scaler.ts";
 import { type DeviceName, preserveModes, withModes } from "../core/modes.ts";
 import { activeCapture } from "../tensor/apply.ts";
 import { defaultDeviceName, type DeviceLike, deviceNamed, isAvailable, reportFault, stats } from "../tensor/devices.ts";
@@ -20,9 +22,8 @@ export const get_default_device = (): DeviceName => defaultDeviceName();
 /** Waits until the device has done all the work that it was given. */
 export function synchronize(name?: DeviceLike): Promise<void> {
   activeCapture()?.flush("synchronize() was called");
-  return preserveModes(
-    Promise.all([deviceNamed(name).backend.runtime.synchronize(), yieldIfDue()]).then(() => undefined),
-  );
+  const own = deviceNamed(name);
+  return preserveModes(Promise.all([own.backend.runtime.synchronize(), yieldIfDue()]).then(() => reportFault(own)));
 }
 
 export interface Accelerator {
@@ -42,11 +43,14 @@ const accelerator = (name: DeviceName): Accelerator => ({
 
 export const cuda = {
   ...accelerator("webgpu"),
+  amp: { autocast: autocastOn("webgpu"), GradScaler },
   get_device_name: (): string => deviceNamed("webgpu").backend.runtime.info.description,
   memory_allocated: (): number => stats("webgpu").bytes_allocated,
   max_memory_allocated: (): number => stats("webgpu").peak_bytes_allocated,
   reset_peak_memory_stats: (): void => reset_peak_memory_stats("webgpu"),
 };
+
+export const cpu = { ...accelerator("cpu"), amp: { autocast: autocastOn("cpu"), GradScaler } };
 
 export const mps = {
   ...accelerator("mps"),

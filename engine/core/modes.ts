@@ -12,6 +12,8 @@ export interface Settings {
 
 /** Code that takes over operator calls: a capture, or a function transform. The tensor layer knows its shape. */
 export interface Interceptor {
+  /** Registers an object, such as a module, whose fields may hold tensors that must be stored. */
+  watch(holder: object): void;
   /** Called when the code that it watched stops running, at an `await`. */
   suspend?(): void;
 }

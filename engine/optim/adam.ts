@@ -1,5 +1,6 @@
 /** Adam and its variants. All that depends on the count of steps is worked out on the host, in double precision. */
 import type { Value } from "../prims/index.ts";
+import type { Tensor } from "../tensor/index.ts";
 import { fusedOptimizer, type Step } from "./fused-optimizer.ts";
 import type { ParameterState } from "./optimizer.ts";
 import { average, decayed, defineRule, nextStep } from "./rule.ts";
@@ -63,6 +64,11 @@ function planAdam(settings: Settings, state: ParameterState): AdamStep {
   };
 }
 
+function correctBias({ lr, betas }: Settings, step: Tensor): { size: Tensor; correction: Tensor } {
+  const filled = (beta: number): Tensor => step.mul(Math.log(beta)).expm1().neg();
+  return { size: filled(betas[0]).reciprocal().mul(lr), correction: filled(betas[1]).sqrt() };
+}
+
 /** Steps along the running mean of the gradient, divided by the root of its running mean square. */
 export class Adam extends fusedOptimizer({
   signature: (
@@ -75,6 +81,7 @@ export class Adam extends fusedOptimizer({
   ) => ({ lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay }),
   rule,
   plan: planAdam,
+  onDevice: correctBias,
 }) {}
 
 /** Adam, with a weight decay that shrinks the parameters and stays out of the running means. */
@@ -88,6 +95,7 @@ export class AdamW extends fusedOptimizer({
   }),
   rule,
   plan: planAdam,
+  onDevice: correctBias,
 }) {}
 
 /** Adam with Nesterov momentum. */

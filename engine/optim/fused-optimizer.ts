@@ -1,3 +1,4 @@
+import { memoize } from "../core/cache.ts";
 import { check } from "../core/errors.ts";
 import { withModes } from "../core/modes.ts";
 import { bindCall, type Call, type Signature } from "../core/signature.ts";
@@ -30,6 +31,8 @@ export interface Algorithm<S extends Signature, N extends string, F extends stri
   readonly rule: Rule<N, F>;
   /** `state` is that of one of the parameters, and is empty before its first step. */
   plan(settings: ReturnType<S>, state: Readonly<ParameterState>): Step<N, F>;
+  /** The numbers that depend on the count of steps, where only the device knows that count. */
+  onDevice?(settings: ReturnType<S>, step: Tensor): Partial<Record<N, Tensor>>;
 }
 
 const COMMON: Common = { maximize: false, foreach: null, fused: null, capturable: false };
@@ -54,6 +57,30 @@ function checkSettings(name: string, defaults: object, group: object): void {
 export abstract class FusedOptimizer<Settings extends object> extends Optimizer<Settings & Common> {
   /** Set on the prototype, since the base class adds the groups before any field exists. */
   declare protected readonly algorithm: Algorithm<() => Settings, string, string>;
+
+  /** Whether the step in progress is skipped, and for each batch of parameters how many steps were. */
+  private skip: Tensor | undefined;
+  private readonly skipped = new WeakMap<ParameterState, Tensor>();
+
+  /** @internal Steps unless `skip`, a 0-dim tensor, is 1. */
+  stepUnless(skip: Tensor): void {
+    this.skip = skip;
+    try {
+      this.step();
+    } finally {
+      this.skip = undefined;
+    }
+  }
+
+  /** The host counts skipped steps too, so the device keeps the difference. */
+  private deviceNumbers(settings: Settings, state: ParameterState, step: number): object | undefined {
+    const { skip, algorithm } = this;
+    if (!algorithm.onDevice || !(skip || this.skipped.has(state))) return undefined;
+    const skipped = memoize(this.skipped, state, () => keep(torch.zeros_like(skip as Tensor)));
+    const numbers = algorithm.onDevice(settings, skipped.neg().add(step));
+    if (skip) skipped.add_(skip);
+    return numbers;
+  }
 
   override add_param_group(param_group: GroupSettings): void {
     const settings = { ...this.defaults, ...param_group };
@@ -91,6 +118,8 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     const grads = params.map((param) => param.grad as Tensor);
     algorithm.rule(params, grads, state, slots, {
       ...step.numbers,
+      ...this.deviceNumbers(settings, states[0], step.counters?.step ?? 1),
+      skip: this.skip,
       ...step.flags,
       maximize: settings.maximize,
     } as never);

@@ -5,7 +5,7 @@ import * as S from "../core/size.ts";
 import { mutate } from "../ops/context.ts";
 import { defineOp } from "../ops/define.ts";
 import * as p from "../ops/parameters.ts";
-import type { Value } from "../prims/index.ts";
+import { type Value, where } from "../prims/index.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
 
 /** Tensors shaped like one parameter, under their names in its state. */
@@ -30,7 +30,7 @@ export type Rule<N extends string, F extends string> = (
   grads: readonly Tensor[],
   state: readonly Tensor[],
   slots: readonly string[],
-  settings: Record<N, number> & Record<F | "maximize", boolean>,
+  settings: Record<N, number | Tensor> & Record<F | "maximize", boolean> & { skip?: Tensor },
 ) => void;
 
 export function defineRule<const N extends string, const F extends string>(rule: Definition<N, F>): Rule<N, F> {
@@ -44,11 +44,14 @@ export function defineRule<const N extends string, const F extends string>(rule:
       state: p.tensors,
       slots: p.literal<readonly string[]>("string[]"),
       maximize: p.bool,
+      /** Where it is not 0, nothing changes. */
+      skip: p.optional(p.tensor),
       ...Object.fromEntries(rule.numbers.map((name) => [name, p.scalar])),
       ...Object.fromEntries(rule.flags.map((name) => [name, p.bool])),
     },
     only: "internal",
-    decompose: ({ params, grads, state, slots: names, maximize, ...rest }) => {
+    decompose: ({ params, grads, state, slots: names, maximize, skip, ...rest }) => {
+      const write = (target: Value, value: Value): Value => mutate(target, skip ? where(skip, target, value) : value);
       const settings = rest as Record<N, Value> & Record<F, boolean>;
       params.forEach((param, index) => {
         const dtype = mathType(param.dtype);
@@ -61,8 +64,8 @@ export function defineRule<const N extends string, const F extends string>(rule:
         const numbers = Object.fromEntries(rule.numbers.map((name) => [name, settings[name].to(dtype)]));
         const grad = grads[index].to(dtype);
         const tensors = { param: param.to(dtype), grad: maximize ? grad.neg() : grad, slots };
-        mutate(param, rule.update(tensors, numbers as Record<N, Value>, settings));
-        names.forEach((name, slot) => mutate(own[slot], slots[name]));
+        write(param, rule.update(tensors, numbers as Record<N, Value>, settings));
+        names.forEach((name, slot) => write(own[slot], slots[name]));
       });
       return null;
     },

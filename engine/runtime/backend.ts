@@ -61,14 +61,8 @@ export interface Launch {
   /** Settles when its code is built. `run` need not wait: its work stays in the queue until then. */
   readonly ready: Promise<void>;
   listings(): Listing[];
-  /** Times other ways to run it, on scratch memory, and keeps the fastest. `warmup` calls it. */
-  tune?(): Promise<void>;
-}
-
-export interface Candidate {
-  /** Tells it from the others, also in a later release. */
-  readonly label: string;
-  prepare(): Launch;
+  /** Times other ways to run it, on scratch memory, and keeps the fastest. It gives a label for its choice, which saves the timing when passed again. */
+  tune?(remembered?: string): Promise<string | undefined>;
 }
 
 /** A runtime together with the code generators and templates that serve it. */
@@ -79,6 +73,4 @@ export interface Backend {
    * length) and is cached, so new sizes seldom build anything and `prepare` is cheap.
    */
   prepare(kernel: Kernel, sizes: readonly number[]): Launch;
-  /** Ways to run the kernel that are worth timing against each other; none where there is no choice. */
-  candidates?(kernel: Kernel, sizes: readonly number[]): readonly Candidate[];
 }

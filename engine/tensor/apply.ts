@@ -30,8 +30,6 @@ export interface Capture extends Interceptor {
   record(application: Application): boolean;
   /** Runs all that was recorded. */
   flush(reason: string): void;
-  /** Registers an object, such as a module, whose fields may hold tensors that must be stored. */
-  watch(holder: object): void;
 }
 
 export const activeCapture = (): Capture | undefined => modes().capture as Capture | undefined;

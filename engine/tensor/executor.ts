@@ -19,7 +19,7 @@ export interface BoundPlan {
   readonly device: Device;
   readonly values: readonly number[];
   /** Null for a step over no elements. */
-  readonly launches: (Launch | null)[];
+  readonly launches: readonly (Launch | null)[];
   readonly counts: readonly number[];
   readonly outputs: readonly ({
     readonly buffer: number;
@@ -55,8 +55,6 @@ function bindPlan(program: Program, placements: readonly Placement[], { device, 
   for (const { index, input, axis } of placed.symbols) {
     values[index] = axis < 0 ? placements[input].offset : placements[input].geometry.strides[axis];
   }
-  const reach: number[] = [];
-  for (const { storage, geometry, offset } of placements) reach[storage] = Math.max(reach[storage] ?? 0, offset + geometry.span);
   const size = (expression: Size): number => evaluate(expression, values);
   return {
     plan,
@@ -65,7 +63,7 @@ function bindPlan(program: Program, placements: readonly Placement[], { device, 
     launches: plan.steps.map((step) =>
       size(step.points) === 0 ? null : device.backend.prepare(step.kernel, step.sizes.map(size)),
     ),
-    counts: plan.buffers.map(({ count }, id) => (count === undefined ? reach[id] : size(count))),
+    counts: plan.buffers.map(({ count }) => size(count ?? 0)),
     outputs: plan.outputs.map((place) => {
       if (!place) return null;
       const { sizes, strides, offset } = place.layout;

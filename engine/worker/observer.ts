@@ -61,6 +61,7 @@ export function startObserving(): void {
   started = performance.now();
   subscribe((event) => {
     if (event.type === "notice") report({ type: "notice", notice: event.notice });
+    else if (event.type === "autotune") return;
     else if (++programs <= LIMITS.programs) undescribed.push(() => event.describe());
     else if (programs === LIMITS.programs + 1) print("warn", [`Only the first ${LIMITS.programs} programs are shown.`]);
   });

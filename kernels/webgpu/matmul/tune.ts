@@ -23,6 +23,8 @@ function candidatesOf(plans: readonly Plan[]): Plan[] {
   return all.filter(({ cost }) => cost < 2 * plans[0].cost);
 }
 
+const labelOf = ({ tile, splits }: Plan): string => `tile ${Object.values(tile).join("×")}, ${splits} splits`;
+
 /** How many elements of a buffer the loop reaches. WebGPU clamps the accesses that this misses. */
 function spanOf({ loop }: MatmulKernel, sizes: readonly number[], buffer: number): number {
   const ends = loop.body.map((access) => {
@@ -56,11 +58,12 @@ export class MatmulTuner {
         return launch.ready;
       },
       listings: () => launch.listings(),
-      tune: async () => {
+      tune: async (remembered) => {
         const key = `${sizes} ${kernelKey(kernel)}`;
-        if (!this.winners.has(key)) this.winners.set(key, this.findWinner(kernel, sizes));
+        if (!this.winners.has(key)) this.winners.set(key, this.findWinner(kernel, sizes, remembered));
         const winner = await this.winners.get(key);
         if (winner) launch = this.launchOf(kernel, sizes, winner);
+        return winner && labelOf(winner);
       },
     };
   }
@@ -69,20 +72,22 @@ export class MatmulTuner {
     return this.runtime.createLaunch(matmulRecipe(kernel, sizes, this.runtime.capabilities, this.profile, plan));
   }
 
-  private async findWinner(kernel: MatmulKernel, sizes: readonly number[]): Promise<Plan | undefined> {
+  private async findWinner(kernel: MatmulKernel, sizes: readonly number[], remembered?: string): Promise<Plan | undefined> {
     const { runtime, profile } = this;
     const problem = problemOf(kernel, sizes);
     // Trials run on memory of any content, which is no place to find indices.
     if (isThin(problem) || kernel.loop.body.some(({ op }) => op === "bound")) return undefined;
     const plans = candidatesOf(plansFor(problem, runtime.capabilities, profile));
     if (plans.length < 2 || plans[0].cost < profile.dispatchCost) return undefined;
+    const known = plans.find((plan) => labelOf(plan) === remembered);
+    if (known) return known;
     const launches = plans.map((plan) => this.launchOf(kernel, sizes, plan));
     await Promise.all(launches.map(({ ready }) => ready));
     const measured = this.turn.then(() => this.measure(kernel, sizes, launches));
     this.turn = measured.catch(() => {});
     const times = await measured;
     const best = Math.min(...times);
-    return best < MARGIN * times[0] ? plans[times.indexOf(best)] : undefined;
+    return best < MARGIN * times[0] ? plans[times.indexOf(best)] : plans[0];
   }
 
   private async measure(kernel: MatmulKernel, sizes: readonly number[], launches: Launch[]): Promise<number[]> {

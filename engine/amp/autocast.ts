@@ -1,0 +1,46 @@
+import { type DType, isHalf } from "../core/dtype.ts";
+import { check } from "../core/errors.ts";
+import { modes, withModes } from "../core/modes.ts";
+import { defaultDeviceName, type DeviceLike, parseDeviceName } from "../tensor/devices.ts";
+import { keywords } from "../tensor/index.ts";
+
+export interface AutocastOptions {
+  /** Only tensors on this device are affected; without it, those on every device. */
+  device_type?: DeviceLike;
+  /** By default float16 on a GPU and bfloat16 on the CPU. */
+  dtype?: DType | null;
+  enabled?: boolean;
+  /** Accepted for PyTorch's sake. Casts are fused into kernels, and not cached. */
+  cache_enabled?: boolean | null;
+}
+
+/** Runs `body` with products, convolutions and attention in half precision, and sums, norms and losses in float32. */
+export function autocast<T>(body: () => T): T;
+export function autocast<T>(options: AutocastOptions | DeviceLike, body: () => T): T;
+export function autocast<T>(device_type: DeviceLike, options: AutocastOptions | DType, body: () => T): T;
+export function autocast<T>(...args: unknown[]): T {
+  const body = args.at(-1);
+  check(typeof body === "function", "autocast takes the block as a function: torch.autocast({ dtype }, () => { … })");
+  const { device_type, dtype, enabled = true } = keywords<AutocastOptions>("autocast", ["device_type", "dtype", "enabled", "cache_enabled"], args.slice(0, -1));
+  const device = parseDeviceName(device_type);
+  check(device || !device_type, () => `autocast: unknown device_type "${device_type}"`);
+  check(!dtype || isHalf(dtype) || dtype === "float32", () => `autocast: dtype must be float16 or bfloat16, not ${dtype}`);
+  const { settings } = modes();
+  const casts = { ...settings.autocast };
+  for (const name of device ? [device] : (["cpu", "webgpu", "mps"] as const)) {
+    casts[name] = enabled && dtype !== "float32" ? (dtype ?? (name === "cpu" ? "bfloat16" : "float16")) : undefined;
+  }
+  return withModes({ settings: { ...settings, autocast: Object.values(casts).some(Boolean) ? casts : undefined } }, body as () => T);
+}
+
+export const is_autocast_enabled = (device_type?: DeviceLike): boolean =>
+  modes().settings.autocast?.[parseDeviceName(device_type) ?? defaultDeviceName()] !== undefined;
+
+export interface DeviceAutocast {
+  <T>(body: () => T): T;
+  <T>(options: Omit<AutocastOptions, "device_type">, body: () => T): T;
+}
+
+/** PyTorch 2.0's spelling, such as `torch.cpu.amp.autocast`. */
+export const autocastOn = (device_type: DeviceLike): DeviceAutocast =>
+  (<T>(first: object, second?: () => T): T => (second ? autocast(device_type, first, second) : autocast(device_type, first as () => T))) as DeviceAutocast;

@@ -1,0 +1,2 @@
+export { autocast, type AutocastOptions } from "./autocast.ts";
+export { GradScaler } from "./grad-scaler.ts";

@@ -1,0 +1,80 @@
+import { describe, expect, it } from "vitest";
+import * as torch from "../index.ts";
+import { countDispatches, expectClose } from "../testing/index.ts";
+
+const { nn } = torch;
+
+describe("export", () => {
+  it("runs without the body, on the module's own weights", async () => {
+    const layer = new nn.Linear(2, 1, { bias: false });
+    let calls = 0;
+    const program = torch.export((x) => (calls++, { y: layer(x).relu() }), [torch.ones(1, 2)]);
+    torch.no_grad(() => layer.weight.fill_(2));
+    const { y } = program(torch.tensor([[1, 2]]));
+    y.sum().backward();
+    await expectClose(y, [6]);
+    await expectClose(layer.weight.grad, [1, 2]);
+    expect(calls).toBe(1);
+    expect(() => program(torch.ones(3, 2))).toThrow(/exported as float32\[1, 2\], but is float32\[3, 2\]/);
+  });
+
+  it("follows sizes that are computed from dynamic ones", async () => {
+    const body = (x) => x.view(x.size(0) * x.size(1)).narrow(0, 1, x.size(1) - 1).add(torch.arange(x.size(1) - 1));
+    const length = new torch.export.Dim("length", { max: 9 });
+    const program = torch.export(body, [torch.ones(2, 6)], { dynamic_shapes: [{ 0: "batch", 1: length }] });
+    await expectClose(program(torch.ones(7, 4)), [1, 2, 3]);
+    expect(() => program(torch.ones(2, 10))).toThrow(/length .* must be in \[0, 9\]/);
+  });
+
+  it("refuses what it would freeze wrongly", () => {
+    const dynamic_shapes = [["n"]];
+    expect(() => torch.export((x) => x.div(x.size(0)), [torch.ones(5)], { dynamic_shapes })).toThrow(/a number passed to div/);
+    expect(() => torch.export((x) => x.sum().item(), [torch.ones(5)])).toThrow(/one graph: item\(\)/);
+  });
+
+  it("changes no buffer while tracing, and does when it runs", async () => {
+    const counter = torch.zeros(1);
+    const program = torch.export((x) => torch.tensor([1]).add_(x).add(counter.add_(1)), [torch.ones(1)]);
+    await expectClose(torch.cat([counter.clone(), program(torch.ones(1)), program(torch.ones(1))]), [0, 3, 4]);
+  });
+});
+
+describe("jit", () => {
+  it("freezes a convolution and its batch norm into one kernel, for any batch", async () => {
+    const model = new nn.Sequential(new nn.Conv2d(2, 3, 3), new nn.BatchNorm2d(3), new nn.ReLU({ inplace: true }));
+    model(torch.randn(4, 2, 5, 5).add(1));
+    expect(() => torch.jit.freeze(torch.jit.trace(model, torch.ones(2, 2, 5, 5)))).toThrow(/eval\(\)/);
+    const frozen = torch.jit.freeze(torch.jit.trace(model.eval(), torch.ones(1, 2, 5, 5)));
+    const x = torch.randn(3, 2, 5, 5);
+    const want = await model(x).tolist();
+    torch.no_grad(() => model.parameters().forEach((parameter) => parameter.zero_()));
+    await expectClose(frozen(x), want, { atol: 1e-5 });
+    expect(frozen.code).not.toContain("batch_norm(");
+    expect(countDispatches("cpu", () => frozen(x))).toBe(1);
+  });
+});
+
+describe("the minifier", () => {
+  const body = (x) => {
+    let y = x;
+    for (let step = 0; step < 50; step++) y = (step === 31 ? y.cos().abs() : y.sin().add(0.5)).mul(1.01).add(x);
+    return y;
+  };
+
+  it("cuts a planted fault in 200 nodes to the calls that cause it", async () => {
+    // Wrong only where abs follows cos.
+    const backend = (module) => {
+      for (const node of module.graph.nodes) if (node.target === "abs" && node.args.input.node.target === "cos") node.target = "exp";
+      return module.forward;
+    };
+    const x = torch.tensor([0.1, 0.7], { requires_grad: true });
+    const { calls, script } = await torch.compiler.minify(body, [x], { backend, rtol: 1e-6, atol: 1e-7 });
+    expect(calls).toBe(2);
+    expect(script).toMatch(/torch\.cos\(x\)[^]*torch\.abs\(/);
+    expect(x.grad).toBeNull();
+  });
+
+  it("finds nothing in a sound compile", async () => {
+    expect(await torch.compiler.minify(body, [torch.ones(2)])).toBeNull();
+  });
+});
