@@ -21,16 +21,26 @@ export function autocast<T>(device_type: DeviceLike, options: AutocastOptions | 
 export function autocast<T>(...args: unknown[]): T {
   const body = args.at(-1);
   check(typeof body === "function", "autocast takes the block as a function: torch.autocast({ dtype }, () => { … })");
-  const { device_type, dtype, enabled = true } = keywords<AutocastOptions>("autocast", ["device_type", "dtype", "enabled", "cache_enabled"], args.slice(0, -1));
+  const {
+    device_type,
+    dtype,
+    enabled = true,
+  } = keywords<AutocastOptions>("autocast", ["device_type", "dtype", "enabled", "cache_enabled"], args.slice(0, -1));
   const device = parseDeviceName(device_type);
   check(device || !device_type, () => `autocast: unknown device_type "${device_type}"`);
-  check(!dtype || isHalf(dtype) || dtype === "float32", () => `autocast: dtype must be float16 or bfloat16, not ${dtype}`);
+  check(
+    !dtype || isHalf(dtype) || dtype === "float32",
+    () => `autocast: dtype must be float16 or bfloat16, not ${dtype}`,
+  );
   const { settings } = modes();
   const casts = { ...settings.autocast };
   for (const name of device ? [device] : (["cpu", "webgpu", "mps"] as const)) {
     casts[name] = enabled && dtype !== "float32" ? (dtype ?? (name === "cpu" ? "bfloat16" : "float16")) : undefined;
   }
-  return withModes({ settings: { ...settings, autocast: Object.values(casts).some(Boolean) ? casts : undefined } }, body as () => T);
+  return withModes(
+    { settings: { ...settings, autocast: Object.values(casts).some(Boolean) ? casts : undefined } },
+    body as () => T,
+  );
 }
 
 export const is_autocast_enabled = (device_type?: DeviceLike): boolean =>
@@ -43,4 +53,5 @@ export interface DeviceAutocast {
 
 /** PyTorch 2.0's spelling, such as `torch.cpu.amp.autocast`. */
 export const autocastOn = (device_type: DeviceLike): DeviceAutocast =>
-  (<T>(first: object, second?: () => T): T => (second ? autocast(device_type, first, second) : autocast(device_type, first as () => T))) as DeviceAutocast;
+  (<T>(first: object, second?: () => T): T =>
+    second ? autocast(device_type, first, second) : autocast(device_type, first as () => T)) as DeviceAutocast;

@@ -19,20 +19,36 @@ defineOp({
     const wide = grads.map((grad) => grad.to(mathType(grad.dtype)));
     wide.forEach((grad, index) => mutate(grads[index], grad.mul(scale.rdiv(1))));
     // Times 0, only an infinity or a NaN leaves anything.
-    return cat(wide.map((grad) => grad.mul(0).sum().to("float32").reshape([1])), 0).sum().isnan().to("float32");
+    return cat(
+      wide.map((grad) => grad.mul(0).sum().to("float32").reshape([1])),
+      0,
+    )
+      .sum()
+      .isnan()
+      .to("float32");
   },
 });
 
 defineOp({
   name: "amp_update_scale",
   doc: "Shrinks the scale after an overflow, and grows it after a run of steps without one.",
-  params: { scale: p.tensor, tracker: p.tensor, found: p.tensors, growth: p.scalar, backoff: p.scalar, interval: p.scalar },
+  params: {
+    scale: p.tensor,
+    tracker: p.tensor,
+    found: p.tensors,
+    growth: p.scalar,
+    backoff: p.scalar,
+    interval: p.scalar,
+  },
   only: "internal",
   decompose: ({ scale, tracker, found, growth, backoff, interval }) => {
     const overflowed = found.reduce((a, b) => a.add(b)).gt(0);
     const count = tracker.add(1);
     const [isDue, grown] = [count.ge(interval.to("int32")), scale.mul(growth.to("float32"))];
-    mutate(scale, where(overflowed, scale.mul(backoff.to("float32")), where(isDue.and(grown.lt(Infinity)), grown, scale)));
+    mutate(
+      scale,
+      where(overflowed, scale.mul(backoff.to("float32")), where(isDue.and(grown.lt(Infinity)), grown, scale)),
+    );
     mutate(tracker, where(overflowed.or(isDue), 0, count));
     return null;
   },
@@ -42,7 +58,14 @@ const unscale = operator<(grads: Tensor[], scale: Tensor) => Tensor>("amp_unscal
 const updateScale = operator("amp_update_scale");
 
 const signature = defineSignature(
-  (device = "webgpu", init_scale = 2 ** 16, growth_factor = 2, backoff_factor = 0.5, growth_interval = 2000, enabled = true) => ({
+  (
+    device = "webgpu",
+    init_scale = 2 ** 16,
+    growth_factor = 2,
+    backoff_factor = 0.5,
+    growth_interval = 2000,
+    enabled = true,
+  ) => ({
     device,
     init_scale,
     growth_factor,
@@ -72,8 +95,15 @@ export class GradScaler {
   private readonly checks = new Map<Optimizes, { found: Tensor | null; stepped: boolean }>();
 
   constructor(...args: Call<typeof signature>) {
-    const { enabled, init_scale, growth_factor, backoff_factor, growth_interval } = bindCall("GradScaler", signature, args);
-    check(growth_factor > 1 && backoff_factor < 1, "GradScaler: growth_factor must be above 1, and backoff_factor below 1");
+    const { enabled, init_scale, growth_factor, backoff_factor, growth_interval } = bindCall(
+      "GradScaler",
+      signature,
+      args,
+    );
+    check(
+      growth_factor > 1 && backoff_factor < 1,
+      "GradScaler: growth_factor must be above 1, and backoff_factor below 1",
+    );
     this.enabled = enabled;
     this.state = { scale: init_scale, growth_factor, backoff_factor, growth_interval, _growth_tracker: 0 };
   }
@@ -98,7 +128,8 @@ export class GradScaler {
   /** Gives the gradients their true size, as clipping needs. `step` does it otherwise. */
   unscale_(optimizer: Optimizes): void {
     if (!this.enabled) return;
-    if (this.checks.has(optimizer)) throw new StateError("unscale_() or step() has already been called on this optimizer since the last update()");
+    if (this.checks.has(optimizer))
+      throw new StateError("unscale_() or step() has already been called on this optimizer since the last update()");
     const grads = optimizer.param_groups.flatMap(({ params }) => params.flatMap(({ grad }) => (grad ? [grad] : [])));
     const found = grads.length > 0 ? keep(no_grad(() => unscale(grads, this.scaleFor(grads[0])))) : null;
     this.checks.set(optimizer, { found, stepped: false });
@@ -107,10 +138,14 @@ export class GradScaler {
   /** Steps the optimizer, unless a gradient is not finite. */
   step(optimizer: Optimizes): void {
     if (!this.enabled) return void optimizer.step();
-    check(optimizer instanceof FusedOptimizer, "GradScaler.step needs an optimizer of torch.optim, which can skip a step on the device");
+    check(
+      optimizer instanceof FusedOptimizer,
+      "GradScaler.step needs an optimizer of torch.optim, which can skip a step on the device",
+    );
     if (!this.checks.has(optimizer)) this.unscale_(optimizer);
     const entry = this.checks.get(optimizer);
-    if (!entry?.found) throw new StateError("GradScaler.step found no gradients: call scaler.scale(loss).backward() first");
+    if (!entry?.found)
+      throw new StateError("GradScaler.step found no gradients: call scaler.scale(loss).backward() first");
     if (entry.stepped) throw new StateError("step() has already been called on this optimizer since the last update()");
     entry.stepped = true;
     optimizer.stepUnless(entry.found);
@@ -122,7 +157,15 @@ export class GradScaler {
     const { state } = this;
     if (typeof new_scale === "number") state.scale = new_scale;
     else if (found.length === 0) throw new StateError("update() was called before step()");
-    else updateScale(this.scaleFor(found[0]), state._growth_tracker, found, state.growth_factor, state.backoff_factor, state.growth_interval);
+    else
+      updateScale(
+        this.scaleFor(found[0]),
+        state._growth_tracker,
+        found,
+        state.growth_factor,
+        state.backoff_factor,
+        state.growth_interval,
+      );
     for (const flag of found) flag.dispose();
     this.checks.clear();
   }

@@ -7,13 +7,20 @@ import { isTensor, type Tensor } from "../tensor/index.ts";
 
 /** `torch.export`, with the first size of the arguments free to change wherever the function allows that. */
 export function trace<R>(func: (input: Tensor) => R, example_inputs: Tensor): ExportedProgram<[Tensor], R>;
-export function trace<A extends unknown[], R>(func: (...args: A) => R, example_inputs: Readonly<A>): ExportedProgram<A, R>;
+export function trace<A extends unknown[], R>(
+  func: (...args: A) => R,
+  example_inputs: Readonly<A>,
+): ExportedProgram<A, R>;
 export function trace(func: (...args: never[]) => unknown, example_inputs: unknown): unknown {
   const args = (Array.isArray(example_inputs) ? example_inputs : [example_inputs]) as never[];
   const tensors = leavesOf(args).filter(isTensor);
   const batch = new Dim("the batch size");
   try {
-    return exportProgram(func, args, { dynamic_shapes: tensors.map(({ shape }) => (shape.length > 0 && shape[0] === tensors[0].shape[0] ? [batch] : null)) });
+    return exportProgram(func, args, {
+      dynamic_shapes: tensors.map(({ shape }) =>
+        shape.length > 0 && shape[0] === tensors[0].shape[0] ? [batch] : null,
+      ),
+    });
   } catch (error) {
     if (!(error instanceof BrazierError)) throw error;
     return exportProgram(func, args);

@@ -26,14 +26,29 @@ describe.each(SETUPS)("hard cases on $device, $mode", ({ device, mode, wrap }) =
 
   it("writes through a transposed view", async () => {
     const b = torch.arange(6, { device, dtype: torch.float32 }).view(2, 3);
-    wrap((t, u) => t.t().addcdiv_(u, torch.full_like(u, 2)))(b, make([[2, 4], [6, 8], [10, 12]]));
-    await expectClose(b, [[1, 4, 7], [5, 8, 11]]);
+    wrap((t, u) => t.t().addcdiv_(u, torch.full_like(u, 2)))(
+      b,
+      make([
+        [2, 4],
+        [6, 8],
+        [10, 12],
+      ]),
+    );
+    await expectClose(b, [
+      [1, 4, 7],
+      [5, 8, 11],
+    ]);
   });
 
   it("keeps a clone apart from the write that follows it", async () => {
     const x = torch.arange(8, { device }).view(4, 2);
     wrap((t) => t.set(["1:"], t.get(":3").clone()))(x);
-    await expectClose(x, [[0, 1], [0, 1], [2, 3], [4, 5]]);
+    await expectClose(x, [
+      [0, 1],
+      [0, 1],
+      [2, 3],
+      [4, 5],
+    ]);
   });
 
   it.each([4, 2 ** 20])("reverses %d elements in place", async (count) => {
@@ -62,10 +77,15 @@ describe.each(SETUPS)("hard cases on $device, $mode", ({ device, mode, wrap }) =
       }
     }
     const norm = new Norm();
-    const forms = [wrap((x, s) => F.rms_norm(x, [2], { eps: s })), wrap((x) => F.rms_norm(x, [2], { eps })), wrap(norm)];
+    const forms = [
+      wrap((x, s) => F.rms_norm(x, [2], { eps: s })),
+      wrap((x) => F.rms_norm(x, [2], { eps })),
+      wrap(norm),
+    ];
     for (const [index, want] of [0.5774, 0.7559, 0.8321, 0.8729].entries()) {
       norm.eps = eps = index + 2;
-      for (const form of forms) await expectClose(form(make([index + 1, index + 1]), eps), [want, want], { atol: 1e-4 });
+      for (const form of forms)
+        await expectClose(form(make([index + 1, index + 1]), eps), [want, want], { atol: 1e-4 });
     }
   });
 
@@ -116,12 +136,19 @@ describe.each(DEVICES)("compile on %s", (device) => {
     }
   });
 
-  it.each(["default", "reduce-overhead", "max-autotune"])("never overwrites an earlier output in %s mode", async (mode) => {
-    const fn = torch.compile((x) => x.matmul(x).softmax(0).matmul(x).sum(1), { mode });
-    const inputs = [1, 2, 3].map((value) => torch.full([2, 2], value, { device }));
-    await fn.warmup(inputs[0]);
-    await expectClose(torch.stack(inputs.map((x) => fn(x))), [[2, 2], [4, 4], [6, 6]]);
-  });
+  it.each(["default", "reduce-overhead", "max-autotune"])(
+    "never overwrites an earlier output in %s mode",
+    async (mode) => {
+      const fn = torch.compile((x) => x.matmul(x).softmax(0).matmul(x).sum(1), { mode });
+      const inputs = [1, 2, 3].map((value) => torch.full([2, 2], value, { device }));
+      await fn.warmup(inputs[0]);
+      await expectClose(torch.stack(inputs.map((x) => fn(x))), [
+        [2, 2],
+        [4, 4],
+        [6, 6],
+      ]);
+    },
+  );
 });
 
 describe("capture", () => {
@@ -171,7 +198,10 @@ describe("capture", () => {
     });
     const body = async (x) => skipped((await x.add(1).nonzero()).float().neg()).add(1);
     const { break_reasons } = await torch.compiler.explain(body, torch.ones(2));
-    expect(break_reasons.map(({ reason }) => reason)).toEqual([expect.stringMatching(/nonzero.*depends on data/), "helper is disabled"]);
+    expect(break_reasons.map(({ reason }) => reason)).toEqual([
+      expect.stringMatching(/nonzero.*depends on data/),
+      "helper is disabled",
+    ]);
     expect(break_reasons[0].line).toMatch(/compile\.test\.ts:\d+/);
     await expect(torch.compile(body, { fullgraph: true })(torch.ones(2))).rejects.toThrow(/fullgraph.*nonzero/);
   });
@@ -243,23 +273,33 @@ describe("capture", () => {
     expect([events, await graphCount(fn, x)]).toEqual([[], 1]);
   });
 
-  it.each(["eager", "aot_eager", "inductor", (module) => module.forward])("trains a whole step as eager mode does with the back end %s", async (backend) => {
-    const train = async (wrap) => {
-      torch.manual_seed(1);
-      const model = new nn.Sequential(new nn.Linear(4, 6), new nn.BatchNorm1d(6), new nn.Dropout(0.3), new nn.Linear(6, 1));
-      const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 0.01 });
-      const step = wrap((x) => {
-        const loss = model(x).square().mean();
-        optimizer.zero_grad();
-        loss.backward();
-        optimizer.step();
-        return loss;
+  it.each(["eager", "aot_eager", "inductor", (module) => module.forward])(
+    "trains a whole step as eager mode does with the back end %s",
+    async (backend) => {
+      const train = async (wrap) => {
+        torch.manual_seed(1);
+        const model = new nn.Sequential(
+          new nn.Linear(4, 6),
+          new nn.BatchNorm1d(6),
+          new nn.Dropout(0.3),
+          new nn.Linear(6, 1),
+        );
+        const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 0.01 });
+        const step = wrap((x) => {
+          const loss = model(x).square().mean();
+          optimizer.zero_grad();
+          loss.backward();
+          optimizer.step();
+          return loss;
+        });
+        const losses = torch.stack([5, 5, 7, 8].map((rows) => step(torch.randn(rows, 4))));
+        return torch.cat([losses, model.state_dict()["1.running_var"]]);
+      };
+      await expectClose(await train((fn) => torch.compile(fn, { backend })), await (await train((fn) => fn)).tolist(), {
+        rtol: 1e-4,
       });
-      const losses = torch.stack([5, 5, 7, 8].map((rows) => step(torch.randn(rows, 4))));
-      return torch.cat([losses, model.state_dict()["1.running_var"]]);
-    };
-    await expectClose(await train((fn) => torch.compile(fn, { backend })), await (await train((fn) => fn)).tolist(), { rtol: 1e-4 });
-  });
+    },
+  );
 
   it("shows a custom back end the graph, and passes it fresh numbers", async () => {
     let code;
@@ -300,7 +340,14 @@ describe("capture", () => {
     await expectClose(await run(compiled), await (await run(attend)).tolist(), { atol: 1e-5, rtol: 1e-4 });
     const x = torch.ones(2, 3, 5, 8, { requires_grad: true });
     const { graphs } = await torch.compiler.explain(compiled, x, x.clone(), x.clone(), torch.ones(1, 1, 5, 5));
-    expect(graphs[0].kernels.map(({ kind }) => kind)).toEqual(expect.arrayContaining(["attention", "attention_backward"]));
-    expect(await compiled(x, x, x, torch.zeros(1, 1, 5, 5)).isnan().all().item()).toBe(true);
+    expect(graphs[0].kernels.map(({ kind }) => kind)).toEqual(
+      expect.arrayContaining(["attention", "attention_backward"]),
+    );
+    expect(
+      await compiled(x, x, x, torch.zeros(1, 1, 5, 5))
+        .isnan()
+        .all()
+        .item(),
+    ).toBe(true);
   });
 });

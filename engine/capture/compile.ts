@@ -39,7 +39,8 @@ let generation = 0;
 
 export const cacheOf = (fn: Callable): GraphCache | undefined => compiled.get(fn)?.cache();
 export const originalOf = (fn: Callable): Callable => compiled.get(fn)?.original ?? fn;
-export const nameOf = (fn: Callable): string => (fn instanceof Function ? fn.name : (fn as object).constructor.name) || "anonymous";
+export const nameOf = (fn: Callable): string =>
+  (fn instanceof Function ? fn.name : (fn as object).constructor.name) || "anonymous";
 
 /** Makes every compiled function forget its graphs. */
 export function reset(): void {
@@ -48,7 +49,10 @@ export function reset(): void {
 
 /** Makes these dimensions symbolic in the first graph that the tensor is passed to. */
 export function mark_dynamic(tensor: Tensor, index: number | readonly number[]): void {
-  check(isTensor(tensor) && tensor.ndim > 0, () => `mark_dynamic: expected a tensor with dimensions, but got ${describeValue(tensor)}`);
+  check(
+    isTensor(tensor) && tensor.ndim > 0,
+    () => `mark_dynamic: expected a tensor with dimensions, but got ${describeValue(tensor)}`,
+  );
   markedDims.set(tensor, [...(markedDims.get(tensor) ?? []), ...wrapDims([index].flat(), tensor.ndim)]);
 }
 
@@ -92,14 +96,24 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
   const { dynamic, fullgraph = false, backend = "inductor" } = given;
   const mode = given.mode ?? "default";
   check(MODES.includes(mode), () => `compile: unknown mode ${describeValue(mode)}; use ${MODES.join(", ")}`);
-  check(typeof backend === "function" || BACKENDS.includes(backend), () => `compile: unknown backend ${describeValue(backend)}; use ${BACKENDS.join(", ")} or a function`);
+  check(
+    typeof backend === "function" || BACKENDS.includes(backend),
+    () => `compile: unknown backend ${describeValue(backend)}; use ${BACKENDS.join(", ")} or a function`,
+  );
   const original = originalOf(model) as F;
   const passed = new WeakSet<Tensor>();
-  const dynamicDims = (tensor: Tensor): readonly number[] => (passed.has(tensor) ? range(tensor.ndim) : (markedDims.get(tensor) ?? []));
+  const dynamicDims = (tensor: Tensor): readonly number[] =>
+    passed.has(tensor) ? range(tensor.ndim) : (markedDims.get(tensor) ?? []);
   let current: { readonly generation: number; readonly cache: GraphCache } | undefined;
   const cache = (): GraphCache => {
     if (current?.generation !== generation) {
-      const settings = { name: nameOf(original), backend, mode, fuse: backend !== "aot_eager", dynamicDims: dynamic === false ? null : dynamicDims };
+      const settings = {
+        name: nameOf(original),
+        backend,
+        mode,
+        fuse: backend !== "aot_eager",
+        dynamicDims: dynamic === false ? null : dynamicDims,
+      };
       current = { generation, cache: new GraphCache(settings) };
     }
     return current.cache;
@@ -110,7 +124,9 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
 
   const warmup = async (...args: unknown[]): Promise<void> => {
     note(args);
-    const { segment, result, holders } = dryRun(nameOf(original), cache().root, () => Reflect.apply(original, undefined, args));
+    const { segment, result, holders } = dryRun(nameOf(original), cache().root, () =>
+      Reflect.apply(original, undefined, args),
+    );
     if (!segment) return;
     keepReturned(result, (storage) => segment.kept.add(storage));
     keepHeld(segment, holders);

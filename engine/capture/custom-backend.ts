@@ -30,7 +30,11 @@ export type SegmentRunner = (segment: Segment) => void;
 export function compileWith(backend: CustomBackend, example: Segment, results: readonly number[]): SegmentRunner {
   const name = nameMaker();
   const inputsOf = ({ externals, tensors }: Segment): Tensor[] => externals.map(({ id }) => tensors[id]);
-  const placeholders = inputsOf(example).map(({ dtype, shape }): PlaceholderNode => ({ op: "placeholder", name: name("arg"), types: [{ dtype, sizes: shape }] }));
+  const placeholders = inputsOf(example).map(({ dtype, shape }): PlaceholderNode => ({
+    op: "placeholder",
+    name: name("arg"),
+    types: [{ dtype, sizes: shape }],
+  }));
   const values = new Map(example.externals.map(({ id }, index) => [id, new NodeValue(placeholders[index])]));
   const calls = callNodes(example, { name, values, sizes: example.integers, runtimeNumbers: true, grad: true });
   const made = results.filter((id) => example.made.has(example.tensors[id].storage));
@@ -56,8 +60,12 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
       made.forEach((id, index) => {
         const [target, output] = [segment.tensors[id], outputs?.[index]];
         check(
-          output instanceof Tensor && output.dtype === target.dtype && output.device === target.device && output.shape.join() === target.shape.join(),
-          () => `output ${index} of the back end must be ${describeValue(target)} on ${target.device}, but is ${describeValue(output)}`,
+          output instanceof Tensor &&
+            output.dtype === target.dtype &&
+            output.device === target.device &&
+            output.shape.join() === target.shape.join(),
+          () =>
+            `output ${index} of the back end must be ${describeValue(target)} on ${target.device}, but is ${describeValue(output)}`,
         );
         adoptResult(target, output);
       });

@@ -33,7 +33,8 @@ class Recorder implements Capture, Pending {
     // An async function goes on after its first await, when nothing can be recorded any more.
     if (this.finished || this.interruption) this.flush("the function awaited");
     const { signature, device, inputs, outputs } = application;
-    for (const input of inputs) if (input.storage.pending !== this) realize(input, "a tensor of another graph was used");
+    for (const input of inputs)
+      if (input.storage.pending !== this) realize(input, "a tensor of another graph was used");
     const segment = (this.segment ??= new Segment(device, this.root));
     const conflict = segment.conflict(application);
     if (conflict) this.flush(conflict);
@@ -82,7 +83,8 @@ export function dryRun(name: string, root: TrieNode, body: () => unknown): DryRu
     const { segment } = recorder;
     recorder.finished = true;
     default_generator.set_state(random);
-    for (const storage of segment?.overwritten ?? []) Object.assign(storage, { pending: undefined, version: recorder.versions.get(storage) });
+    for (const storage of segment?.overwritten ?? [])
+      Object.assign(storage, { pending: undefined, version: recorder.versions.get(storage) });
     for (const storage of segment?.borrowed.keys() ?? []) if (storage.references > 1) storage.release();
     const recipe = segment && new Recipe(segment, name);
     for (const storage of segment?.made.keys() ?? []) storage.pending = recipe;

@@ -35,7 +35,9 @@ const lineOf = (site: number): string | null => (site === 0 ? null : nameOfSite(
 function explainGraph({ variant, halves }: CompiledGraph): ExplainedGraph {
   const prepared = halves();
   let kernelCount = 0;
-  const artifacts = prepared.map(({ program, bound }) => variant.report.describe(program, bound, (kernelCount += bound.plan.steps.length) - bound.plan.steps.length));
+  const artifacts = prepared.map(({ program, bound }) =>
+    variant.report.describe(program, bound, (kernelCount += bound.plan.steps.length) - bound.plan.steps.length),
+  );
   const [{ calls, guards }] = artifacts;
   const kernels = artifacts.flatMap((artifact) => artifact.kernels);
   const passes = prepared.flatMap(({ program, bound }) => [
@@ -51,9 +53,17 @@ function explainGraph({ variant, halves }: CompiledGraph): ExplainedGraph {
   return { calls, guards, kernels, passes: Object.fromEntries(passes), refused_fusions };
 }
 
-function summarize({ graphs, break_reasons, recompile_reasons, fallback_reasons }: Omit<Explanation, "toString">): string {
+function summarize({
+  graphs,
+  break_reasons,
+  recompile_reasons,
+  fallback_reasons,
+}: Omit<Explanation, "toString">): string {
   const item = ({ reason, line }: Reason, lead = ""): string => `  ${line ? `${line}: ` : ""}${lead}${reason}`;
-  const section = (title: string, reasons: readonly Reason[]): string[] => [`${title}: ${reasons.length}`, ...reasons.map((reason) => item(reason))];
+  const section = (title: string, reasons: readonly Reason[]): string[] => [
+    `${title}: ${reasons.length}`,
+    ...reasons.map((reason) => item(reason)),
+  ];
   return [
     `Graphs: ${graphs.length}`,
     ...graphs.flatMap(({ calls, kernels, guards, refused_fusions }, index) => [
@@ -73,7 +83,9 @@ export async function explain<A extends unknown[]>(fn: (...args: A) => unknown, 
   await locatingByStack(() => compiled(...args));
   const cache = cacheOf(compiled as Callable);
   const reasons = (kind: NoticeArtifact["kind"]): Reason[] =>
-    (cache?.notices ?? []).filter((notice) => notice.kind === kind).map(({ reason, origin }) => ({ reason, line: lineOf(origin.site) }));
+    (cache?.notices ?? [])
+      .filter((notice) => notice.kind === kind)
+      .map(({ reason, origin }) => ({ reason, line: lineOf(origin.site) }));
   const graphs = (cache?.graphs ?? []).map(explainGraph);
   const facts = {
     graph_count: graphs.length,

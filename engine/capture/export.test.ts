@@ -19,7 +19,11 @@ describe("export", () => {
   });
 
   it("follows sizes that are computed from dynamic ones", async () => {
-    const body = (x) => x.view(x.size(0) * x.size(1)).narrow(0, 1, x.size(1) - 1).add(torch.arange(x.size(1) - 1));
+    const body = (x) =>
+      x
+        .view(x.size(0) * x.size(1))
+        .narrow(0, 1, x.size(1) - 1)
+        .add(torch.arange(x.size(1) - 1));
     const length = new torch.export.Dim("length", { max: 9 });
     const program = torch.export(body, [torch.ones(2, 6)], { dynamic_shapes: [{ 0: "batch", 1: length }] });
     await expectClose(program(torch.ones(7, 4)), [1, 2, 3]);
@@ -28,7 +32,9 @@ describe("export", () => {
 
   it("refuses what it would freeze wrongly", () => {
     const dynamic_shapes = [["n"]];
-    expect(() => torch.export((x) => x.div(x.size(0)), [torch.ones(5)], { dynamic_shapes })).toThrow(/a number passed to div/);
+    expect(() => torch.export((x) => x.div(x.size(0)), [torch.ones(5)], { dynamic_shapes })).toThrow(
+      /a number passed to div/,
+    );
     expect(() => torch.export((x) => x.sum().item(), [torch.ones(5)])).toThrow(/one graph: item\(\)/);
   });
 
@@ -64,13 +70,14 @@ describe("the minifier", () => {
   it("cuts a planted fault in 200 nodes to the calls that cause it", async () => {
     // Wrong only where abs follows cos.
     const backend = (module) => {
-      for (const node of module.graph.nodes) if (node.target === "abs" && node.args.input.node.target === "cos") node.target = "exp";
+      for (const node of module.graph.nodes)
+        if (node.target === "abs" && node.args.input.node.target === "cos") node.target = "exp";
       return module.forward;
     };
     const x = torch.tensor([0.1, 0.7], { requires_grad: true });
     const { calls, script } = await torch.compiler.minify(body, [x], { backend, rtol: 1e-6, atol: 1e-7 });
     expect(calls).toBe(2);
-    expect(script).toMatch(/torch\.cos\(x\)[^]*torch\.abs\(/);
+    expect(script).toMatch(/torch\.cos\(x\w*\)[^]*torch\.abs\(cos\)/);
     expect(x.grad).toBeNull();
   });
 

@@ -49,34 +49,55 @@ export interface ExportedProgram<A extends unknown[] = Tensor[], R = Tensor> {
   warmup(...args: A): Promise<void>;
 }
 
-function bindInputs({ name, leaves, symbols }: ProgramInterface, graph: Graph, args: readonly unknown[]): { inputs: Tensor[]; symbols: number[] } {
+function bindInputs(
+  { name, leaves, symbols }: ProgramInterface,
+  graph: Graph,
+  args: readonly unknown[],
+): { inputs: Tensor[]; symbols: number[] } {
   const given = leavesOf(args);
-  check(given.length === leaves.length, () => `${name} was exported with ${leaves.length} arguments, but got ${given.length}`);
+  check(
+    given.length === leaves.length,
+    () => `${name} was exported with ${leaves.length} arguments, but got ${given.length}`,
+  );
   leaves.forEach((leaf, index) =>
     check(
       leaf ? Object.is(leaf.value, given[index]) : isTensor(given[index]),
-      () => `argument ${index} of ${name} was exported as ${leaf ? describeValue(leaf.value) : "a tensor"}, but is ${describeValue(given[index])}`,
+      () =>
+        `argument ${index} of ${name} was exported as ${leaf ? describeValue(leaf.value) : "a tensor"}, but is ${describeValue(given[index])}`,
     ),
   );
   const inputs = given.filter(isTensor);
   const values = symbols.map(({ dim, input, axis }) => {
     const size = inputs[input].shape[axis];
-    check(!(size < dim.min || size > dim.max), () => `${dim.name} of ${name} must be in [${dim.min}, ${dim.max}], but is ${size}`);
+    check(
+      !(size < dim.min || size > dim.max),
+      () => `${dim.name} of ${name} must be in [${dim.min}, ${dim.max}], but is ${size}`,
+    );
     return size;
   });
-  graph.nodes.filter((node) => node.op === "placeholder").forEach(({ types: [type] }, index) => {
-    const { dtype, shape } = inputs[index];
-    check(
-      dtype === type.dtype && shape.join() === type.sizes.map((size: Size) => evaluate(size, values)).join(),
-      () => `tensor ${index} of ${name} was exported as ${printType(type)}, but is ${printType({ dtype, sizes: shape })}: name the sizes that change in dynamic_shapes`,
-    );
-  });
+  graph.nodes
+    .filter((node) => node.op === "placeholder")
+    .forEach(({ types: [type] }, index) => {
+      const { dtype, shape } = inputs[index];
+      check(
+        dtype === type.dtype && shape.join() === type.sizes.map((size: Size) => evaluate(size, values)).join(),
+        () =>
+          `tensor ${index} of ${name} was exported as ${printType(type)}, but is ${printType({ dtype, sizes: shape })}: name the sizes that change in dynamic_shapes`,
+      );
+    });
   return { inputs, symbols: values };
 }
 
-export function exportedProgram<A extends unknown[], R>(graph: Graph, face: ProgramInterface, options?: CompileOptions): ExportedProgram<A, R> {
+export function exportedProgram<A extends unknown[], R>(
+  graph: Graph,
+  face: ProgramInterface,
+  options?: CompileOptions,
+): ExportedProgram<A, R> {
   const run = (...args: A): R => interpret(graph, bindInputs(face, graph, args)) as R;
-  const program = compile(Object.defineProperty(run, "name", { value: face.name }), options) as unknown as ExportedProgram<A, R>;
+  const program = compile(
+    Object.defineProperty(run, "name", { value: face.name }),
+    options,
+  ) as unknown as ExportedProgram<A, R>;
   const attributes = graph.nodes.filter((node) => node.op === "get_attr");
   const members = {
     graph,
@@ -84,7 +105,9 @@ export function exportedProgram<A extends unknown[], R>(graph: Graph, face: Prog
       return printCode(graph);
     },
     state_dict: Object.fromEntries(attributes.map(({ target, tensor }) => [target, tensor])),
-    range_constraints: Object.fromEntries(face.symbols.map(({ dim: { min, max } }, index) => [`s${index}`, { min, max }])),
+    range_constraints: Object.fromEntries(
+      face.symbols.map(({ dim: { min, max } }, index) => [`s${index}`, { min, max }]),
+    ),
     module: () => program,
     with_graph: (other: Graph) => exportedProgram(other, face, options),
     toString: () => printCode(graph),

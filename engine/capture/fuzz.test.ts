@@ -15,7 +15,10 @@ it("gives PyTorch's values and gradients for random programs with views and writ
   expect(recorded.length).toBeGreaterThan(100);
   for (const { program, results } of recorded) {
     for (const options of [undefined, {}]) {
-      expect(findDifference(program, await runProgram(program, options), results), `seed ${program.seed}`).toBeUndefined();
+      expect(
+        findDifference(program, await runProgram(program, options), results),
+        `seed ${program.seed}`,
+      ).toBeUndefined();
     }
   }
 });

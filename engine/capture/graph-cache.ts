@@ -35,7 +35,11 @@ const inputsOf = ({ externals, tensors }: Segment): Tensor[] => externals.map(({
 /** The same layouts over storages that hold nothing, which can be kept without keeping memory. */
 function outline(inputs: readonly Located[]): Located[] {
   const storages = new Map<Storage, Storage>();
-  return inputs.map(({ storage, geometry, offset }) => ({ storage: memoize(storages, storage, () => new Storage(storage.device, storage.dtype)), geometry, offset }));
+  return inputs.map(({ storage, geometry, offset }) => ({
+    storage: memoize(storages, storage, () => new Storage(storage.device, storage.dtype)),
+    geometry,
+    offset,
+  }));
 }
 
 export class GraphCache {
@@ -61,7 +65,9 @@ export class GraphCache {
     if (this.told.has(key)) return;
     this.told.add(key);
     // The same notice may have come before, when its line was not known.
-    const vague = this.notices.findIndex((known) => known.kind === kind && known.reason === reason && known.origin.site === 0);
+    const vague = this.notices.findIndex(
+      (known) => known.kind === kind && known.reason === reason && known.origin.site === 0,
+    );
     const notice = { kind, name: this.name, reason, origin };
     this.notices[vague < 0 ? this.notices.length : vague] = notice;
     emit({ type: "notice", notice });
@@ -76,8 +82,14 @@ export class GraphCache {
     }
     const found = this.find(segment, results, ordinal);
     const outputs = results.map((id) => segment.tensors[id]);
-    if (found) runProgram("CompiledFunctionBackward", found.variant, { inputs: inputsOf(segment), outputs }, found.invocation);
-    else replayCalls(segment, segment.calls, outputs.map(({ storage }) => storage).filter((storage) => segment.made.has(storage)));
+    if (found)
+      runProgram("CompiledFunctionBackward", found.variant, { inputs: inputsOf(segment), outputs }, found.invocation);
+    else
+      replayCalls(
+        segment,
+        segment.calls,
+        outputs.map(({ storage }) => storage).filter((storage) => segment.made.has(storage)),
+      );
   }
 
   async warmup(segment: Segment, results: readonly number[]): Promise<void> {
@@ -91,11 +103,22 @@ export class GraphCache {
 
   private invoke({ device, scalars }: Segment, { report }: Variant, symbols: readonly number[]): Invocation {
     const { mode } = this.options;
-    return { device, scalars, symbols, report, keepsTemporaries: mode === "reduce-overhead" || mode === "max-autotune", autotunes: mode.startsWith("max-autotune") };
+    return {
+      device,
+      scalars,
+      symbols,
+      report,
+      keepsTemporaries: mode === "reduce-overhead" || mode === "max-autotune",
+      autotunes: mode.startsWith("max-autotune"),
+    };
   }
 
   /** Undefined if the segment has to run call by call. */
-  private find(segment: Segment, results: readonly number[], ordinal: number): { variant: Variant; invocation: Invocation } | undefined {
+  private find(
+    segment: Segment,
+    results: readonly number[],
+    ordinal: number,
+  ): { variant: Variant; invocation: Invocation } | undefined {
     const { node, integers } = segment;
     if (this.options.backend === "eager" || this.failed.has(node)) return undefined;
     const variants = memoize((node.variants ??= new Map()), results.join(), (): Variant[] => []);
@@ -105,7 +128,11 @@ export class GraphCache {
     }
     try {
       const variant = compileVariant(segment, results, this.options);
-      const invocation = this.invoke(segment, variant, variant.sources.map((position) => integers[position]));
+      const invocation = this.invoke(
+        segment,
+        variant,
+        variant.sources.map((position) => integers[position]),
+      );
       const inputs = outline(inputsOf(segment));
       prepare(variant.gradient?.halves.forward ?? variant.program, inputs, invocation);
       this.graphs.push({ variant, halves: prepareHalves.bind(null, variant, inputs, invocation) });
@@ -128,6 +155,10 @@ export class GraphCache {
     if (cause) this.notify("recompile", cause.reason, cause.origin);
     if (count <= config.recompile_limit && this.graphs.length < config.accumulated_recompile_limit) return;
     this.exhausted = true;
-    this.notify("fallback", `it runs eagerly from now on, after ${this.graphs.length} compiles${cause ? `; the last because ${cause.reason}` : ""}`, cause?.origin);
+    this.notify(
+      "fallback",
+      `it runs eagerly from now on, after ${this.graphs.length} compiles${cause ? `; the last because ${cause.reason}` : ""}`,
+      cause?.origin,
+    );
   }
 }

@@ -21,7 +21,9 @@ export class NodeValue {
   }
 
   toString(): string {
-    return this.node.op === "call_function" && this.node.returnsList ? `${this.node.name}[${this.index}]` : this.node.name;
+    return this.node.op === "call_function" && this.node.returnsList
+      ? `${this.node.name}[${this.index}]`
+      : this.node.name;
   }
 }
 
@@ -131,7 +133,11 @@ function argumentsOf(call: RecordedCall, { values, sizes, runtimeNumbers }: Conv
     if (Array.isArray(arg)) return arg.map((entry) => convert(entry, kind));
     if (!(arg instanceof ScalarSlot)) return kind === "size" || kind === "sizes" ? sizes[integer++] : (arg as Argument);
     const [value, isBoolean] = [call.scalars[arg.index], arg.dtype === "bool"];
-    return runtimeNumbers ? new RuntimeNumber(call.firstSlot + arg.index, value, isBoolean) : isBoolean ? value !== 0 : value;
+    return runtimeNumbers
+      ? new RuntimeNumber(call.firstSlot + arg.index, value, isBoolean)
+      : isBoolean
+        ? value !== 0
+        : value;
   };
   const entries = Object.entries(record.params).flatMap(([name, { kind }], index): [string, Argument][] => {
     if (kind === "device") return [[name, device satisfies DeviceName]];
@@ -146,7 +152,8 @@ export function callNodes(segment: Segment, conversion: Conversion): CallNode[] 
     const { record, inplace, settings, measured } = signature.call;
     const target = record.name + (inplace && !("inplace" in record.params) ? "_" : "");
     const typeOf = (slot: OutputSlot | TensorSlot): TensorType => {
-      const { dtype, geometry } = slot instanceof OutputSlot ? signature.outputs[slot.index] : signature.inputs[slot.index];
+      const { dtype, geometry } =
+        slot instanceof OutputSlot ? signature.outputs[slot.index] : signature.inputs[slot.index];
       return { dtype, sizes: geometry.sizes };
     };
     const node: CallNode = {
@@ -156,7 +163,9 @@ export function callNodes(segment: Segment, conversion: Conversion): CallNode[] 
       args: argumentsOf(call, conversion),
       types: signature.returned.map(typeOf),
       returnsList: Array.isArray(signature.result),
-      writes: signature.outputs.flatMap((type) => (type.kind === "write" ? [conversion.values.get(inputs[type.input]) as NodeValue] : [])),
+      writes: signature.outputs.flatMap((type) =>
+        type.kind === "write" ? [conversion.values.get(inputs[type.input]) as NodeValue] : [],
+      ),
       aliases: record.aliasing !== undefined || signature.mutates,
       random: signature.draws > 0,
       grad: grad === conversion.grad ? undefined : grad,
@@ -164,7 +173,10 @@ export function callNodes(segment: Segment, conversion: Conversion): CallNode[] 
       origin,
       measured: record.measure ? measured : undefined,
     };
-    signature.returned.forEach((slot, index) => slot instanceof OutputSlot && conversion.values.set(outputs[slot.index], new NodeValue(node, index)));
+    signature.returned.forEach(
+      (slot, index) =>
+        slot instanceof OutputSlot && conversion.values.set(outputs[slot.index], new NodeValue(node, index)),
+    );
     return node;
   });
 }

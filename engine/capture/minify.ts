@@ -7,7 +7,16 @@ import { default_generator } from "../tensor/generator.ts";
 import { isTensor, no_grad, operator, type Tensor } from "../tensor/index.ts";
 import { compile, type CompileOptions } from "./compile.ts";
 import { exportProgram } from "./export.ts";
-import { type CallNode, eliminateDeadCode, type Graph, inputsOf, nameMaker, type Node, NodeValue, valuesIn } from "./graph.ts";
+import {
+  type CallNode,
+  eliminateDeadCode,
+  type Graph,
+  inputsOf,
+  nameMaker,
+  type Node,
+  NodeValue,
+  valuesIn,
+} from "./graph.ts";
 import { interpret } from "./interpret.ts";
 import { printCode, printValue } from "./print-graph.ts";
 
@@ -36,7 +45,8 @@ interface Case {
 const allclose = operator<(a: Tensor, b: Tensor, options: object) => Promise<boolean>>("allclose");
 const callsOf = ({ nodes }: Graph): CallNode[] => nodes.filter((node) => node.op === "call_function");
 const snapshot = (tensor: Tensor): Tensor => no_grad(() => tensor.clone()).requires_grad_(tensor.requires_grad);
-const inputsFor = ({ graph, tensors }: Case): Tensor[] => graph.nodes.filter((node) => node.op === "placeholder").map((node) => snapshot(tensors.get(node) as Tensor));
+const inputsFor = ({ graph, tensors }: Case): Tensor[] =>
+  graph.nodes.filter((node) => node.op === "placeholder").map((node) => snapshot(tensors.get(node) as Tensor));
 
 /** The results, the inputs afterwards and their gradients. */
 function observe(example: Case, options?: CompileOptions): Tensor[] {
@@ -45,11 +55,22 @@ function observe(example: Case, options?: CompileOptions): Tensor[] {
   default_generator.manual_seed(0);
   const outputs = leavesOf((options ? compile(run, options) : run)(...inputs)).filter(isTensor);
   const roots = outputs.filter((output) => output.requires_grad);
-  if (roots.length > 0) backward(roots, roots.map((root) => root.new_empty(root.shape).uniform_()));
-  return [...outputs, ...inputs, ...inputs.filter((input) => input.requires_grad).map((input) => input.grad ?? input.new_zeros(input.shape))];
+  if (roots.length > 0)
+    backward(
+      roots,
+      roots.map((root) => root.new_empty(root.shape).uniform_()),
+    );
+  return [
+    ...outputs,
+    ...inputs,
+    ...inputs.filter((input) => input.requires_grad).map((input) => input.grad ?? input.new_zeros(input.shape)),
+  ];
 }
 
-async function faultOf(example: Case, { rtol = 1e-3, atol = 1e-4, ...options }: MinifyOptions): Promise<string | undefined> {
+async function faultOf(
+  example: Case,
+  { rtol = 1e-3, atol = 1e-4, ...options }: MinifyOptions,
+): Promise<string | undefined> {
   let expected: Tensor[];
   try {
     expected = observe(example);
@@ -58,10 +79,16 @@ async function faultOf(example: Case, { rtol = 1e-3, atol = 1e-4, ...options }: 
     return undefined;
   }
   let fallback: string | undefined;
-  const stop = subscribe((event) => event.type === "notice" && event.notice.kind === "fallback" && (fallback = event.notice.reason));
+  const stop = subscribe(
+    (event) => event.type === "notice" && event.notice.kind === "fallback" && (fallback = event.notice.reason),
+  );
   try {
     const actual = observe(example, options);
-    const agree = await Promise.all(expected.map((want, index) => allclose(actual[index], want, { equal_nan: true, ...(isFloat(want.dtype) && { rtol, atol }) })));
+    const agree = await Promise.all(
+      expected.map((want, index) =>
+        allclose(actual[index], want, { equal_nan: true, ...(isFloat(want.dtype) && { rtol, atol }) }),
+      ),
+    );
     return fallback ?? (agree.includes(false) ? "the compiled results differ from eager mode's" : undefined);
   } catch (error) {
     return `compiling fails: ${error instanceof Error ? error.message : String(error)}`;
@@ -74,24 +101,38 @@ async function faultOf(example: Case, { rtol = 1e-3, atol = 1e-4, ...options }: 
 function cutAt(example: Case, cut: ReadonlySet<Node>, output: unknown = example.graph.output): Case {
   const [tensors, nodes] = [new Map<Node, Tensor>(), [] as Node[]];
   const replacements = new Map<Node, NodeValue[]>();
-  const replace = <T>(tree: T): T => mapLeaves(tree, (leaf) => (leaf instanceof NodeValue ? replacements.get(leaf.node)?.[leaf.index] : leaf)) as T;
+  const replace = <T>(tree: T): T =>
+    mapLeaves(tree, (leaf) => (leaf instanceof NodeValue ? replacements.get(leaf.node)?.[leaf.index] : leaf)) as T;
   const name = nameMaker(callsOf(example.graph).map((node) => node.name));
   const copy = (node: Node, results: readonly Tensor[]): void => {
     if (node.op === "call_function" && !cut.has(node)) {
       const call = { ...node, args: replace(node.args), writes: replace(node.writes) };
       nodes.push(call);
-      replacements.set(node, results.map((_, index) => new NodeValue(call, index)));
+      replacements.set(
+        node,
+        results.map((_, index) => new NodeValue(call, index)),
+      );
       return;
     }
-    const placeholders = results.map((result, index): Node => ({ op: "placeholder", name: name("x"), types: [node.types[index]] }));
+    const placeholders = results.map((result, index): Node => ({
+      op: "placeholder",
+      name: name("x"),
+      types: [node.types[index]],
+    }));
     placeholders.forEach((placeholder, index) => tensors.set(placeholder, snapshot(results[index])));
     nodes.push(...placeholders);
-    replacements.set(node, placeholders.map((placeholder) => new NodeValue(placeholder)));
+    replacements.set(
+      node,
+      placeholders.map((placeholder) => new NodeValue(placeholder)),
+    );
   };
   interpret(example.graph, { inputs: inputsFor(example), observe: copy });
   const graph = eliminateDeadCode({ nodes, output: replace(output) });
   const used = new Set([...graph.nodes.flatMap(inputsOf), ...valuesIn(graph.output)].map(({ node }) => node));
-  return { graph: { ...graph, nodes: graph.nodes.filter((node) => node.op !== "placeholder" || used.has(node)) }, tensors };
+  return {
+    graph: { ...graph, nodes: graph.nodes.filter((node) => node.op !== "placeholder" || used.has(node)) },
+    tensors,
+  };
 }
 
 /** Smaller cases to try: ending earlier, and then cutting out runs of calls, long ones first. */
@@ -100,9 +141,14 @@ function* candidates(example: Case): Generator<Case> {
   for (let length = Math.ceil(calls.length / 2); length >= 1; length = length === 1 ? 0 : Math.ceil(length / 2)) {
     for (let end = length; end < calls.length; end += length) {
       const last = calls[end - 1];
-      yield cutAt(example, new Set(calls.slice(end)), last.types.map((_, index) => new NodeValue(last, index)));
+      yield cutAt(
+        example,
+        new Set(calls.slice(end)),
+        last.types.map((_, index) => new NodeValue(last, index)),
+      );
     }
-    for (let start = 0; start < calls.length; start += length) yield cutAt(example, new Set(calls.slice(start, start + length)));
+    for (let start = 0; start < calls.length; start += length)
+      yield cutAt(example, new Set(calls.slice(start, start + length)));
   }
 }
 
@@ -118,9 +164,16 @@ async function printTensor(tensor: Tensor): Promise<string> {
   return requires_grad ? `${made}.requires_grad_()` : made;
 }
 
-async function printScript(example: Case, fault: string, { rtol = 1e-3, atol = 1e-4, backend, ...options }: MinifyOptions): Promise<string> {
+async function printScript(
+  example: Case,
+  fault: string,
+  { rtol = 1e-3, atol = 1e-4, backend, ...options }: MinifyOptions,
+): Promise<string> {
   const inputs = inputsFor(example);
-  const compileOptions = [...Object.entries(options).map(([key, value]) => `${key}: ${printValue(value)}`), ...(backend ? [`backend: ${typeof backend === "function" ? backend : printValue(backend)}`] : [])];
+  const compileOptions = [
+    ...Object.entries(options).map(([key, value]) => `${key}: ${printValue(value)}`),
+    ...(backend ? [`backend: ${typeof backend === "function" ? backend : printValue(backend)}`] : []),
+  ];
   return `// Minified: ${fault.split("\n")[0]}
 import * as torch from "brazier";
 
@@ -150,26 +203,41 @@ for (const [index, want] of eager.entries()) {
 }
 
 /** Gives null if the compiled function agrees with eager mode. No tensor of the caller's changes. */
-export async function minify<A extends unknown[]>(fn: (...args: A) => unknown, args: Readonly<A>, options: MinifyOptions = {}): Promise<Minified | null> {
+export async function minify<A extends unknown[]>(
+  fn: (...args: A) => unknown,
+  args: Readonly<A>,
+  options: MinifyOptions = {},
+): Promise<Minified | null> {
   const { graph } = exportProgram(fn, args);
   const random = default_generator.get_state();
   try {
     const placeholders = graph.nodes.filter((node) => node.op === "placeholder");
-    const copies = graph.nodes.flatMap((node) => (node.op === "get_attr" ? [Object.assign(node, { tensor: snapshot(node.tensor) })] : []));
+    const copies = graph.nodes.flatMap((node) =>
+      node.op === "get_attr" ? [Object.assign(node, { tensor: snapshot(node.tensor) })] : [],
+    );
     const given = leavesOf(args).filter(isTensor);
-    let smallest = cutAt({ graph, tensors: new Map(placeholders.map((node, index) => [node, given[index]])) }, new Set(copies));
+    let smallest = cutAt(
+      { graph, tensors: new Map(placeholders.map((node, index) => [node, given[index]])) },
+      new Set(copies),
+    );
     let fault = await faultOf(smallest, options);
     if (!fault) return null;
-    for (let shrank = true; shrank; ) {
+    for (let shrank = true; shrank;) {
       shrank = false;
       for (const candidate of candidates(smallest)) {
-        const found = callsOf(candidate.graph).length < callsOf(smallest.graph).length && (await faultOf(candidate, options));
+        const found =
+          callsOf(candidate.graph).length < callsOf(smallest.graph).length && (await faultOf(candidate, options));
         if (!found) continue;
         [smallest, fault, shrank] = [candidate, found, true];
         break;
       }
     }
-    return { fault, graph: smallest.graph, calls: callsOf(smallest.graph).length, script: await printScript(smallest, fault, options) };
+    return {
+      fault,
+      graph: smallest.graph,
+      calls: callsOf(smallest.graph).length,
+      script: await printScript(smallest, fault, options),
+    };
   } finally {
     default_generator.set_state(random);
   }

@@ -6,7 +6,10 @@ import { type CallNode, type Graph, RuntimeNumber } from "./graph.ts";
 
 export function printValue(value: unknown): string {
   if (Array.isArray(value)) return `[${value.map(printValue).join(", ")}]`;
-  if (isPlainObject(value)) return `{ ${Object.entries(value).map(([name, entry]) => `${/^[a-z_]\w*$/i.test(name) ? name : JSON.stringify(name)}: ${printValue(entry)}`).join(", ")} }`;
+  if (isPlainObject(value))
+    return `{ ${Object.entries(value)
+      .map(([name, entry]) => `${/^[a-z_]\w*$/i.test(name) ? name : JSON.stringify(name)}: ${printValue(entry)}`)
+      .join(", ")} }`;
   if (value instanceof RuntimeNumber) return String(value.isBoolean ? value.example !== 0 : value.example);
   return typeof value === "string" ? JSON.stringify(value) : Object.is(value, -0) ? "-0" : String(value);
 }
@@ -18,7 +21,9 @@ function printCall({ target, args, grad }: CallNode): string {
   const gap = names.findIndex((name) => !(name in args) || name === "device");
   const leading = gap < 0 ? names : names.slice(0, gap);
   const named = Object.entries(args).filter(([name]) => !leading.includes(name));
-  const list = [...leading.map((name) => args[name]), ...(named.length > 0 ? [Object.fromEntries(named)] : [])].map(printValue);
+  const list = [...leading.map((name) => args[name]), ...(named.length > 0 ? [Object.fromEntries(named)] : [])].map(
+    printValue,
+  );
   const call = functions.has(target)
     ? `torch.${target}(${list.join(", ")})`
     : methods.has(target) || target === "copy_"
@@ -34,5 +39,9 @@ export function printCode({ nodes, output }: Graph): string {
     if (node.op === "placeholder") return `// ${node.name}: ${types}`;
     return `const ${node.name} = ${node.op === "get_attr" ? `state[${JSON.stringify(node.target)}]` : printCall(node)}; // ${types}`;
   });
-  return [`function forward(${parameters.join(", ")}) {`, ...[...lines, `return ${printValue(output)};`].map((line) => `  ${line}`), "}"].join("\n");
+  return [
+    `function forward(${parameters.join(", ")}) {`,
+    ...[...lines, `return ${printValue(output)};`].map((line) => `  ${line}`),
+    "}",
+  ].join("\n");
 }

@@ -8,7 +8,8 @@ import type { Segment } from "./segment.ts";
 export function keepReturned(tree: unknown, keep: (storage: Storage) => void, depth = 2): void {
   for (const leaf of leavesOf(tree)) {
     if (leaf instanceof Tensor) keep(leaf.storage);
-    else if (depth > 0 && typeof leaf === "object" && leaf !== null && !ArrayBuffer.isView(leaf)) keepReturned(Object.values(leaf), keep, depth - 1);
+    else if (depth > 0 && typeof leaf === "object" && leaf !== null && !ArrayBuffer.isView(leaf))
+      keepReturned(Object.values(leaf), keep, depth - 1);
   }
 }
 
@@ -20,7 +21,8 @@ export function keepHeld(segment: Segment, holders: Iterable<object>): void {
   for (const holder of holders) {
     for (const field of Object.values(holder)) {
       if (field instanceof Tensor) visit(field);
-      else if (typeof field === "object" && field !== null && typeof field[0] !== "number") leavesOf(field).forEach(visit);
+      else if (typeof field === "object" && field !== null && typeof field[0] !== "number")
+        leavesOf(field).forEach(visit);
     }
   }
 }
@@ -28,7 +30,8 @@ export function keepHeld(segment: Segment, holders: Iterable<object>): void {
 /** The tensors to store: those that are kept or that escaped before, and then the overwritten externals. */
 export function resultsOf({ made, kept, node, overwritten, borrowed }: Segment): number[] {
   const results: number[] = [];
-  for (const [storage, id] of made) if (storage.references > 0 && (kept.has(storage) || node.escaped?.has(id))) results.push(id);
+  for (const [storage, id] of made)
+    if (storage.references > 0 && (kept.has(storage) || node.escaped?.has(id))) results.push(id);
   for (const storage of overwritten) results.push((borrowed.get(storage) as number[])[0]);
   return results;
 }

@@ -156,7 +156,8 @@ export class Segment {
   add({ signature, inputs, outputs, scalars, grad }: Application): void {
     const skeleton = skeletonOf(signature);
     // The segment begins with its first call, which has drawn its streams by then.
-    if (this.calls.length === 0) this.randomState = { ...this.randomState, offset: this.randomState.offset - signature.draws };
+    if (this.calls.length === 0)
+      this.randomState = { ...this.randomState, offset: this.randomState.offset - signature.draws };
     let step = `${skeleton.id}${grad ? "g" : ""}`;
     const inputIds = inputs.map((input) => {
       let id = this.ids.get(input);

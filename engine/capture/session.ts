@@ -103,7 +103,8 @@ export class Session implements Capture, Pending {
     const stored = results.map((id) => segment.tensors[id].storage);
     for (const storage of stored) storage.pending = undefined;
     try {
-      if (results.length > 0) withModes({ capture: undefined }, () => this.cache.run(segment, results, this.segments++));
+      if (results.length > 0)
+        withModes({ capture: undefined }, () => this.cache.run(segment, results, this.segments++));
     } catch (error) {
       for (const storage of stored) if (!storage.buffer) storage.pending = recipe;
       throw error;

@@ -119,7 +119,13 @@ export function compileVariant(
     );
   }
   const outputs = results.map((id) => specs.get(id) as OutputSpec);
-  const program = new Program(graph, outputs, { mode: "compiled", phase: "forward", scope: symbols.scope, fuse, source });
+  const program = new Program(graph, outputs, {
+    mode: "compiled",
+    phase: "forward",
+    scope: symbols.scope,
+    fuse,
+    source,
+  });
   const gradient = program.gradient(segment.externals.map((external) => external.requiresGrad));
   // Every pass that can record a guard runs now, before the variant is matched against other sizes.
   void (gradient?.halves.forward ?? program).history;

@@ -13,17 +13,26 @@ export interface PreparedHalf {
 }
 
 /** The forward plan, and the backward plan that training will most likely ask for: from the losses if there are any. */
-export function prepareHalves({ program, gradient }: Variant, inputs: readonly Located[], invocation: Invocation): PreparedHalf[] {
+export function prepareHalves(
+  { program, gradient }: Variant,
+  inputs: readonly Located[],
+  invocation: Invocation,
+): PreparedHalf[] {
   const forward = gradient?.halves.forward ?? program;
   const bound = prepare(forward, inputs, invocation);
   if (!gradient) return [{ program: forward, bound }];
 
-  const standIn = ({ dtype, sizes }: Value, geometry = denseGeometry(sizes.map((size) => evaluate(size, invocation.symbols)))): Located => ({
+  const standIn = (
+    { dtype, sizes }: Value,
+    geometry = denseGeometry(sizes.map((size) => evaluate(size, invocation.symbols))),
+  ): Located => ({
     storage: new Storage(invocation.device, dtype),
     geometry,
     offset: 0,
   });
-  const saved = gradient.halves.saved.map(({ from, index }) => (from === "input" ? inputs[index] : standIn(forward.graph.outputs[index], bound.outputs[index]?.geometry)));
+  const saved = gradient.halves.saved.map(({ from, index }) =>
+    from === "input" ? inputs[index] : standIn(forward.graph.outputs[index], bound.outputs[index]?.geometry),
+  );
   const seeded = gradient.seeded.map((index) => program.graph.outputs[index]);
   const hasLoss = seeded.some(({ ndim }) => ndim === 0);
   const arrived = seeded.map(({ ndim }) => !hasLoss || ndim === 0);

@@ -37,6 +37,7 @@ function refine(loops: readonly LoopStage[], lists: readonly number[][]): Piece[
   return sides.every((side) => side.length === 0) ? pieces : undefined;
 }
 
+const OPERAND = "a matrix product reads each element of an operand many times";
 const DIFFERENT_ELEMENTS = "one reads elements that the other writes at a different point";
 
 /** Matches the axes of two loops by the order in which each walks a buffer that they share. */
@@ -57,7 +58,7 @@ function align(loops: readonly [LoopStage, LoopStage], indices: readonly Index<S
   // One loop has axes that the other lacks: it must reduce over exactly those.
   const wide = loops[1 - alone];
   const isReduced = wide.axes.every(({ role }, axis) => (role === "reduce") === idle[1 - alone].includes(axis));
-  if (!isReduced) return "the result is broadcast, so fusing would compute it again for each reader";
+  if (!isReduced) return wide.kind === "matmul" ? OPERAND : "the result is broadcast, so fusing would compute it again for each reader";
   const partsOf = (axis: number): Piece["parts"] =>
     [0, 1].map((side) => (side === alone ? undefined : { axis, weight: 1 }));
   return [...shared, ...idle[1 - alone].map((axis) => ({ extent: wide.axes[axis].extent, parts: partsOf(axis) }))];
@@ -75,7 +76,7 @@ function assignRoles(
     if (!own) return "they reduce over different axes";
     const { role } = lead.axes[own.axis];
     if (lead.kind === "matmul" && role === "reduce" && theirs)
-      return "a matrix product reads each element of an operand many times";
+      return OPERAND;
     if (other.kind !== "pointwise" && (!theirs || other.axes[theirs.axis].role !== role))
       return "they reduce over different axes";
     axes.push({ ...piece, role });

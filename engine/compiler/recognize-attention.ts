@@ -24,7 +24,10 @@ interface Pattern {
 }
 
 const isBatchedProduct = (node: Node): boolean =>
-  isNodeOf(node, dotPrimitive) && node.attrs.depth === 1 && node.inputs.every(({ ndim }) => ndim === node.attrs.batch + 2) && [1, 2].includes(node.attrs.batch);
+  isNodeOf(node, dotPrimitive) &&
+  node.attrs.depth === 1 &&
+  node.inputs.every(({ ndim }) => ndim === node.attrs.batch + 2) &&
+  [1, 2].includes(node.attrs.batch);
 
 /** The keep-or-drop factor as `dropout` builds it: where(rate <= uniform, 1 / (1 - rate), 0). */
 function matchDropout(factor: Value): Pattern["dropout"] {
@@ -33,29 +36,46 @@ function matchDropout(factor: Value): Pattern["dropout"] {
   const [{ known: rate }, uniform] = kept.node.inputs;
   let bits = uniform;
   for (const op of ["mul", "cast", "and", "shr"]) bits = bits.node.op === op ? bits.node.inputs[0] : bits;
-  const fits = rate !== undefined && scale.known === 1 / (1 - rate) && zero.known === 0 && isNodeOf(bits.node, randomPrimitive);
-  return fits && bits.node.inputs.every(({ node }) => node.op === "scalar") ? { rate, state: bits.node.inputs } : undefined;
+  const fits =
+    rate !== undefined && scale.known === 1 / (1 - rate) && zero.known === 0 && isNodeOf(bits.node, randomPrimitive);
+  return fits && bits.node.inputs.every(({ node }) => node.op === "scalar")
+    ? { rate, state: bits.node.inputs }
+    : undefined;
 }
 
 function findPattern(last: Node, isPrivate: (value: Value) => boolean): Pattern | undefined {
-  if (!isBatchedProduct(last) || last.outputs[0].dtype !== "float32" || last.outputs[0].sizes.includes(0)) return undefined;
+  if (!isBatchedProduct(last) || last.outputs[0].dtype !== "float32" || last.outputs[0].sizes.includes(0))
+    return undefined;
   const { sizes } = last.inputs[0];
   // Roundings to half precision between the steps are dropped, which only adds accuracy.
   const behind = (value: Value): Value | undefined =>
-    !isPrivate(value) || !S.identical(value.sizes, sizes) ? undefined : value.node.op === "cast" ? behind(value.node.inputs[0]) : value;
+    !isPrivate(value) || !S.identical(value.sizes, sizes)
+      ? undefined
+      : value.node.op === "cast"
+        ? behind(value.node.inputs[0])
+        : value;
   let current = behind(last.inputs[0]);
   const factor = current?.node.op === "mul" ? current.node.inputs[1] : undefined;
   const dropout = factor && S.identical(factor.sizes, sizes) ? matchDropout(factor) : undefined;
   if (dropout) current = current && behind(current.node.inputs[0]);
-  if (current?.node.op !== "softmax" || (current.node.attrs as { dim: number }).dim !== sizes.length - 1 || sizes.includes(0)) return undefined;
+  if (
+    current?.node.op !== "softmax" ||
+    (current.node.attrs as { dim: number }).dim !== sizes.length - 1 ||
+    sizes.includes(0)
+  )
+    return undefined;
 
   const steps: Pattern["steps"][number][] = [];
-  for (current = behind(current.node.inputs[0]); current && !isBatchedProduct(current.node); ) {
+  for (current = behind(current.node.inputs[0]); current && !isBatchedProduct(current.node);) {
     const { node }: Value = current;
     const isScale = (node.op === "mul" || node.op === "div") && node.inputs[1].ndim === 0;
     const isFill = node.op === "where" && node.inputs[1].known === -Infinity;
     // Scaling is moved onto the query, so it has to come before any mask.
-    if (!isScale && (steps.some((step) => step.node.op !== "add" && step.node.op !== "where") || (!isFill && node.op !== "add"))) return undefined;
+    if (
+      !isScale &&
+      (steps.some((step) => step.node.op !== "add" && step.node.op !== "where") || (!isFill && node.op !== "add"))
+    )
+      return undefined;
     const scores = isFill ? 2 : 0;
     steps.unshift({ node, scores });
     current = behind(node.inputs[scores]);
@@ -82,7 +102,13 @@ function buildAttention({ steps, dropout, ...operands }: Pattern, mapped: (value
   const rank = query.ndim;
   const fourAxes = (x: Value): Value => (rank === 3 ? x.unsqueeze(1) : x);
   const scores = [...query.sizes.slice(0, -1), transposedKey.sizes[rank - 1]];
-  const inputs = { query: fourAxes(query), key: fourAxes(transposedKey.transpose(-2, -1)), value: fourAxes(value), bias: mask && fourAxes(mask.expand(scores)), random: dropout?.state.map(mapped) };
+  const inputs = {
+    query: fourAxes(query),
+    key: fourAxes(transposedKey.transpose(-2, -1)),
+    value: fourAxes(value),
+    bias: mask && fourAxes(mask.expand(scores)),
+    random: dropout?.state.map(mapped),
+  };
   const fused = fusedAttention(inputs, { scale: 1, causal: false, dropout: dropout?.rate ?? 0 }).to("float32");
   const output = rank === 3 ? fused.squeeze([1]) : fused;
   if (!mask) return output;

@@ -13,7 +13,11 @@ import {
 } from "../prims/index.ts";
 
 /** Gives the values that replace a node's results, or undefined to copy the node. `mapped` gives what an earlier value became. */
-export type Visitor = (node: Node, inputs: readonly Value[], mapped: (earlier: Value) => Value) => readonly Value[] | undefined;
+export type Visitor = (
+  node: Node,
+  inputs: readonly Value[],
+  mapped: (earlier: Value) => Value,
+) => readonly Value[] | undefined;
 
 export const copyNode = (node: Node, inputs: readonly Value[]): Value[] =>
   addNode(node.op, inputs, node.attrs, node.outputs);

@@ -5,7 +5,13 @@ export type EngineEvent =
   | { readonly type: "program"; readonly mode: ProgramArtifact["mode"]; describe(): ProgramArtifact }
   | { readonly type: "notice"; readonly notice: NoticeArtifact }
   /** One more kernel of a plan has been tuned. */
-  | { readonly type: "autotune"; readonly done: number; readonly total: number; readonly kernel: string; readonly choice: string };
+  | {
+      readonly type: "autotune";
+      readonly done: number;
+      readonly total: number;
+      readonly kernel: string;
+      readonly choice: string;
+    };
 
 type Listener = (event: EngineEvent) => void;
 const listeners = new Set<Listener>();
@@ -36,7 +42,9 @@ function siteOnStack(): number {
   const frames = [...(new Error().stack ?? "").matchAll(/([^\s(@]+):(\d+):\d+\)?$/gm)];
   Error.stackTraceLimit = limit;
   const root = frames[0]?.[1].replace(/(core\/)?[^/]*$/, "");
-  const frame = frames.find(([, file]) => (!file.startsWith(root) || file.includes(".test.")) && !file.startsWith("node:"));
+  const frame = frames.find(
+    ([, file]) => (!file.startsWith(root) || file.includes(".test.")) && !file.startsWith("node:"),
+  );
   if (!frame) return 0;
   const line = `${frame[1].slice(frame[1].lastIndexOf("/") + 1)}:${frame[2]}`;
   return -(stackLines.indexOf(line) + 1 || stackLines.push(line));
@@ -55,7 +63,10 @@ export function locatingByStack<T>(body: () => T): T {
   }
 }
 
-export const currentOrigin = (): Origin => ({ site: position.site || (locating > 0 ? siteOnStack() : 0), module: position.module });
+export const currentOrigin = (): Origin => ({
+  site: position.site || (locating > 0 ? siteOnStack() : 0),
+  module: position.module,
+});
 
 let siteNamer = (site: number): string => `call site ${site}`;
 

@@ -88,7 +88,7 @@ function resumeUnder<T>(saved: Modes, promise: PromiseLike<T>): Promise<T> {
   return new Promise((resolve, reject) => {
     const settle = async (deliver: () => void): Promise<void> => {
       if (wasAmbient && current === ambient) return deliver();
-      await nextTask();
+      if (current !== saved) await nextTask();
       if (wasAmbient) return deliver();
       const resumption = ++resumptions;
       switchTo(saved);

@@ -14,7 +14,10 @@ export const unitScalar = p.knowing(p.withDefault(p.scalar, 1), [1]);
 export const scaled = (x: Value, factor: Value): Value => (factor.known === 1 ? x : x.mul(factor));
 
 const rejectBool = (dtype: DType, what: string): void =>
-  check(dtype !== "bool", `${what} is not defined for bool tensors: use logical_xor or logical_not, or convert with float()`);
+  check(
+    dtype !== "bool",
+    `${what} is not defined for bool tensors: use logical_xor or logical_not, or convert with float()`,
+  );
 
 export const add = defineOp({
   name: "add",

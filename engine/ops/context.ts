@@ -65,7 +65,8 @@ export function mutate(target: Value, value: Value, { tracked = true } = {}): Va
   return argument;
 }
 
-export const beforePromotion = (value: Value): Value => (value.node.op === "cast" && promoted.has(value) ? value.node.inputs[0] : value);
+export const beforePromotion = (value: Value): Value =>
+  value.node.op === "cast" && promoted.has(value) ? value.node.inputs[0] : value;
 
 /** The casts that promotion made of arguments. */
 export const promoted = new WeakSet<Value>();

@@ -13,7 +13,8 @@ const choices = new Map<string, string>();
 const tunings = new WeakMap<BoundPlan, Promise<void>>();
 
 /** The choices so far, as text to keep between visits. */
-export const saveChoices = (): string => JSON.stringify({ version: FORMAT_VERSION, choices: Object.fromEntries(choices) });
+export const saveChoices = (): string =>
+  JSON.stringify({ version: FORMAT_VERSION, choices: Object.fromEntries(choices) });
 
 export function loadChoices(saved: string): void {
   let parsed: { version?: unknown; choices?: unknown } | undefined;
@@ -22,8 +23,14 @@ export function loadChoices(saved: string): void {
   } catch {
     parsed = undefined;
   }
-  check(typeof parsed?.choices === "object" && parsed.choices, "load_cache_artifacts: this is not what save_cache_artifacts returned");
-  check(parsed.version === FORMAT_VERSION, () => `load_cache_artifacts: format version ${parsed.version} is newer than this engine`);
+  check(
+    typeof parsed?.choices === "object" && parsed.choices,
+    "load_cache_artifacts: this is not what save_cache_artifacts returned",
+  );
+  check(
+    parsed.version === FORMAT_VERSION,
+    () => `load_cache_artifacts: format version ${parsed.version} is newer than this engine`,
+  );
   for (const [key, label] of Object.entries(parsed.choices)) if (typeof label === "string") choices.set(key, label);
 }
 

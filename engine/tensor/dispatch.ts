@@ -183,7 +183,11 @@ async function retryWithNumbers(forms: readonly Form[], args: readonly unknown[]
 }
 
 /** Calls the first overload that the arguments fit. `measured` replays one half of a call whose shape depends on data. */
-export function callForms(forms: readonly Form[], args: readonly unknown[], measured?: readonly number[] | null): unknown {
+export function callForms(
+  forms: readonly Form[],
+  args: readonly unknown[],
+  measured?: readonly number[] | null,
+): unknown {
   let closest: Mismatch | undefined;
   for (const form of forms) {
     const bound = bindArguments(form, args);

@@ -95,7 +95,8 @@ function reserveTemporaries({ plan, counts, device }: BoundPlan): (Storage | und
   const isTemporary = new Set(plan.steps.flatMap((step) => step.releaseAfter));
   const storages = new Array<Storage | undefined>(plan.buffers.length);
   const idle = new Map<string, Storage[]>();
-  const idleLike = (id: number): Storage[] => memoize(idle, `${plan.buffers[id].dtype} ${counts[id]}`, (): Storage[] => []);
+  const idleLike = (id: number): Storage[] =>
+    memoize(idle, `${plan.buffers[id].dtype} ${counts[id]}`, (): Storage[] => []);
   for (const { allocateBefore, releaseAfter } of plan.steps) {
     for (const id of allocateBefore.filter((buffer) => isTemporary.has(buffer))) {
       const storage = (storages[id] = idleLike(id).pop() ?? new Storage(device, plan.buffers[id].dtype));
@@ -132,7 +133,9 @@ export function execute(
   if (invocation.autotunes) void autotune(bound);
 
   // A buffer that has a storage belongs to it; the others are this run's.
-  const storages = invocation.keepsTemporaries ? [...(bound.temporaries ??= reserveTemporaries(bound))] : new Array<Storage | undefined>(plan.buffers.length);
+  const storages = invocation.keepsTemporaries
+    ? [...(bound.temporaries ??= reserveTemporaries(bound))]
+    : new Array<Storage | undefined>(plan.buffers.length);
   const buffers = storages.map((storage) => storage?.buffer);
   inputs.forEach(({ storage }, input) => {
     if (!storage.buffer) throw new StateError("a tensor was used after its memory was freed");

@@ -57,7 +57,9 @@ function download<T>(
 export function readElements<T>(tensor: Tensor, reason: string, convert: (elements: HostArray) => T): Promise<T> {
   const reading = download(tensor, reason, (runtime, ...range) => runtime.download(...range));
   const { device } = tensor.storage;
-  return preserveModes(Promise.all([reading, yieldIfDue()]).then(([elements]) => (reportFault(device), convert(elements))));
+  return preserveModes(
+    Promise.all([reading, yieldIfDue()]).then(([elements]) => (reportFault(device), convert(elements))),
+  );
 }
 
 /** The same with no wait, or undefined where the device's memory is not the host's. */

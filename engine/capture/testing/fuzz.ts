@@ -10,7 +10,9 @@ export async function fuzz(seed: number, devices: readonly DeviceName[]): Promis
   const program = await onReference(() => generateProgram(seed));
   const expected = await onReference(() => runProgram(program));
   const faults: string[] = [];
-  const stop = subscribe((event) => event.type === "notice" && event.notice.kind === "fallback" && faults.push(event.notice.reason));
+  const stop = subscribe(
+    (event) => event.type === "notice" && event.notice.kind === "fallback" && faults.push(event.notice.reason),
+  );
   for (const device of devices) {
     try {
       const actual = await torch.device(device, () => runProgram(program, { dynamic: seed % 4 === 0 ? true : null }));

@@ -1,7 +1,15 @@
 /** Makes random programs with views, writes, broadcasting, reductions, dtypes, changing shapes and gradients. */
 import { Random } from "../../../kernels/testing/random.ts";
 import * as torch from "../../index.ts";
-import { type Argument, type Input, makeInputs, type RandomProgram, runProgram, runStep, type Step } from "./programs.ts";
+import {
+  type Argument,
+  type Input,
+  makeInputs,
+  type RandomProgram,
+  runProgram,
+  runStep,
+  type Step,
+} from "./programs.ts";
 
 interface Picker {
   readonly random: Random;
@@ -25,8 +33,14 @@ const VIEWS: Maker[] = [
   (p) => ({ op: "unsqueeze", args: [p.x, p.dim()] }),
   (p) => ({ op: "select", args: [p.x, p.dim(), p.random.integer(-1, 1)] }),
   (p) => ({ op: "narrow", args: [p.x, p.dim(), p.random.integer(0, 1), p.random.integer(1, 2)] }),
-  (p) => ({ op: "slice", args: [p.x, p.dim(), p.random.integer(0, 2), p.random.pick([null, -1]), p.random.integer(1, 2)] }),
-  (p) => ({ op: "reshape", args: [p.x, p.random.pick([[-1], [2, -1], [-1, 2], [-1, p.size(p.dim())], [p.size(p.dim()), -1], [2, -1, 2]])] }),
+  (p) => ({
+    op: "slice",
+    args: [p.x, p.dim(), p.random.integer(0, 2), p.random.pick([null, -1]), p.random.integer(1, 2)],
+  }),
+  (p) => ({
+    op: "reshape",
+    args: [p.x, p.random.pick([[-1], [2, -1], [-1, 2], [-1, p.size(p.dim())], [p.size(p.dim()), -1], [2, -1, 2]])],
+  }),
   (p) => ({ op: "diagonal", args: [p.x, p.random.integer(-1, 1), p.dim(), p.dim()] }),
   (p) => ({ op: "expand", args: [p.x, [2, ...dims(p).map(() => -1)]] }),
   (p) => ({ op: p.random.pick(["detach", "contiguous", "clone"]), args: [p.x] }),
@@ -66,9 +80,36 @@ const MAX_ELEMENTS = 600;
 const MAX_MAGNITUDE = 256;
 
 function makeInput(random: Random): Input {
-  const dtype = random.pick(["float32", "float32", "float32", "float32", "float32", "float32", "int64", "int32", "bool", "float16"] as const);
-  const shape = random.pick([["n", "m"], ["n", "m"], ["m", "n"], ["m"], ["n", 1], [2, "n", "m"], [4, "m"], ["n", 4], ["m", "m"], []]);
-  return { shape, dtype, requiresGrad: dtype.startsWith("float") && random.chance(0.5), transposed: random.chance(0.2) };
+  const dtype = random.pick([
+    "float32",
+    "float32",
+    "float32",
+    "float32",
+    "float32",
+    "float32",
+    "int64",
+    "int32",
+    "bool",
+    "float16",
+  ] as const);
+  const shape = random.pick([
+    ["n", "m"],
+    ["n", "m"],
+    ["m", "n"],
+    ["m"],
+    ["n", 1],
+    [2, "n", "m"],
+    [4, "m"],
+    ["n", 4],
+    ["m", "m"],
+    [],
+  ]);
+  return {
+    shape,
+    dtype,
+    requiresGrad: dtype.startsWith("float") && random.chance(0.5),
+    transposed: random.chance(0.2),
+  };
 }
 
 const references = (arg: Argument): number[] =>
@@ -77,7 +118,10 @@ const references = (arg: Argument): number[] =>
 /** Each step is tried at every size, and dropped if it fails or grows too large. Call it with the CPU as the default device. */
 async function draft(seed: number, random: Random): Promise<RandomProgram> {
   const inputs = Array.from({ length: random.integer(1, 4) }, () => makeInput(random));
-  const runs = Array.from({ length: 3 }, () => ({ n: random.pick([1, 2, 3, 4, 6, 8]), m: random.pick([2, 3, 4, 5, 8, 12]) }));
+  const runs = Array.from({ length: 3 }, () => ({
+    n: random.pick([1, 2, 3, 4, 6, 8]),
+    m: random.pick([2, 3, 4, 5, 8, 12]),
+  }));
   const steps: Step[] = [];
   const rebuild = (): torch.Tensor[][] =>
     runs.map((sizes) => steps.reduce((values, step) => [...values, runStep(step, values)], makeInputs(inputs, sizes)));
@@ -86,7 +130,8 @@ async function draft(seed: number, random: Random): Promise<RandomProgram> {
   const length = random.integer(3, 16);
   for (let attempt = 0; steps.length < length && attempt < 80; attempt++) {
     const count = trials[0].length;
-    const recent = (): number => (random.chance(0.6) ? Math.max(count - random.integer(1, 3), 0) : random.integer(0, count - 1));
+    const recent = (): number =>
+      random.chance(0.6) ? Math.max(count - random.integer(1, 3), 0) : random.integer(0, count - 1);
     const subject = recent();
     const rank = trials[0][subject].ndim;
     const isWrite = random.chance(0.2);
@@ -110,8 +155,15 @@ async function draft(seed: number, random: Random): Promise<RandomProgram> {
       const results = trials.map((values) => runStep(step, values));
       for (const result of results) {
         const values = Array.from<number | bigint, number>(await result.array(), Number);
-        if (values.length > MAX_ELEMENTS || values.some((value) => !(Math.abs(value) <= MAX_MAGNITUDE))) throw new torch.ArgumentError("too large");
-        if (values.some((value) => !Number.isInteger(value * 1024)) || rounds || isInexact || result.dtype === "float16") inexact.add(count);
+        if (values.length > MAX_ELEMENTS || values.some((value) => !(Math.abs(value) <= MAX_MAGNITUDE)))
+          throw new torch.ArgumentError("too large");
+        if (
+          values.some((value) => !Number.isInteger(value * 1024)) ||
+          rounds ||
+          isInexact ||
+          result.dtype === "float16"
+        )
+          inexact.add(count);
       }
       results.forEach((result, run) => trials[run].push(result));
       steps.push(step);
@@ -125,7 +177,14 @@ async function draft(seed: number, random: Random): Promise<RandomProgram> {
   const some = (): number => random.integer(Math.min(inputs.length, count - 1), count - 1);
   const overwritesInput = trials.some((values) => inputs.some((_, index) => values[index].storage.version > 0));
   const outputs = [count - 1, ...Array.from({ length: random.integer(0, 2) }, some)];
-  return { seed, inputs, steps, outputs, leaked: !overwritesInput && random.chance(0.3) ? [some()] : [], runs: [...runs, runs[0]] };
+  return {
+    seed,
+    inputs,
+    steps,
+    outputs,
+    leaked: !overwritesInput && random.chance(0.3) ? [some()] : [],
+    runs: [...runs, runs[0]],
+  };
 }
 
 /** A program that runs in eager mode, its backward pass included. */

@@ -2,7 +2,8 @@
 import * as torch from "../../index.ts";
 
 /** An earlier value, one of its sizes, or a plain argument. */
-export type Argument = { value: number } | { size: [value: number, dim: number] } | number | boolean | string | null | Argument[];
+export type Argument =
+  { value: number } | { size: [value: number, dim: number] } | number | boolean | string | null | Argument[];
 
 export interface Step {
   /** A method of the first argument, or `torch.` and a function. */
@@ -31,12 +32,18 @@ export interface RandomProgram {
 }
 
 /** Quarters in [-2, 2], so that sums and products are exact and ties are real. */
-const pattern = (count: number, salt: number): number[] => Array.from({ length: count }, (_, i) => (((i * 7 + salt * 5 + ((i * i) % 11)) % 17) - 8) / 4);
+const pattern = (count: number, salt: number): number[] =>
+  Array.from({ length: count }, (_, i) => (((i * 7 + salt * 5 + ((i * i) % 11)) % 17) - 8) / 4);
 
 export function makeInputs(inputs: readonly Input[], sizes: Record<string, number>): torch.Tensor[] {
   return inputs.map(({ shape, dtype, requiresGrad, transposed }, index) => {
     const known = shape.map((size) => (typeof size === "string" ? sizes[size] : size));
-    const values = torch.tensor(pattern(known.reduce((a, b) => a * b, 1), index));
+    const values = torch.tensor(
+      pattern(
+        known.reduce((a, b) => a * b, 1),
+        index,
+      ),
+    );
     const typed = dtype === "bool" ? values.gt(0) : values.to(dtype);
     const laidOut = transposed ? typed.view(known.toReversed()).T : typed.view(known);
     return laidOut.detach().requires_grad_(requiresGrad);
@@ -51,7 +58,9 @@ export function runStep({ op, args, noGrad }: Step, values: readonly torch.Tenso
   };
   const given = args.map(resolve);
   const call = (): torch.Tensor =>
-    op.startsWith("torch.") ? Reflect.get(torch, op.slice(6))(...given) : Reflect.apply(Reflect.get(given[0] as object, op), given[0], given.slice(1));
+    op.startsWith("torch.")
+      ? Reflect.get(torch, op.slice(6))(...given)
+      : Reflect.apply(Reflect.get(given[0] as object, op), given[0], given.slice(1));
   return noGrad ? torch.no_grad(call) : call();
 }
 
@@ -63,7 +72,11 @@ export interface Outcome {
 
 async function outcomeOf(tensor: torch.Tensor): Promise<Outcome> {
   const values = Array.from<number | bigint, number>(await tensor.array(), Number);
-  return { shape: tensor.shape, dtype: tensor.dtype, values: values.map((value) => (Number.isFinite(value) ? value : String(value))) };
+  return {
+    shape: tensor.shape,
+    dtype: tensor.dtype,
+    values: values.map((value) => (Number.isFinite(value) ? value : String(value))),
+  };
 }
 
 /** For each run: the outputs, the leaked values, the inputs afterwards, and their gradients. */
@@ -80,9 +93,16 @@ export async function runProgram(program: RandomProgram, compile?: torch.Compile
     const inputs = makeInputs(program.inputs, sizes);
     const seen = [...fn(...inputs), ...program.leaked.map((index) => values[index])];
     const roots = seen.filter((tensor) => tensor.requires_grad);
-    const cotangents = roots.map((root, index) => torch.tensor(pattern(root.numel(), index + 3)).view(root.shape).to(root.dtype));
+    const cotangents = roots.map((root, index) =>
+      torch
+        .tensor(pattern(root.numel(), index + 3))
+        .view(root.shape)
+        .to(root.dtype),
+    );
     if (roots.length > 0) torch.autograd.backward(roots, cotangents);
-    const grads = inputs.filter((input) => input.requires_grad && input.is_leaf).map((input) => input.grad ?? torch.zeros_like(input));
+    const grads = inputs
+      .filter((input) => input.requires_grad && input.is_leaf)
+      .map((input) => input.grad ?? torch.zeros_like(input));
     results.push(await Promise.all([...seen, ...inputs, ...grads].map(outcomeOf)));
   }
   return results;
@@ -92,14 +112,21 @@ export async function runProgram(program: RandomProgram, compile?: torch.Compile
 export function findDifference(program: RandomProgram, actual: Outcome[][], expected: Outcome[][]): string | undefined {
   const usesHalves = JSON.stringify(program).includes("float16");
   for (const [run, outcomes] of expected.entries()) {
-    if (actual[run].length !== outcomes.length) return `run ${run} gives ${actual[run].length} tensors, not ${outcomes.length}`;
-    const scale = Math.max(1, ...outcomes.flatMap(({ values }) => values.map((value) => (typeof value === "number" ? Math.abs(value) : 0))));
+    if (actual[run].length !== outcomes.length)
+      return `run ${run} gives ${actual[run].length} tensors, not ${outcomes.length}`;
+    const scale = Math.max(
+      1,
+      ...outcomes.flatMap(({ values }) => values.map((value) => (typeof value === "number" ? Math.abs(value) : 0))),
+    );
     for (const [index, want] of outcomes.entries()) {
       const got = actual[run][index];
       const where = `run ${run}, tensor ${index}`;
-      if (got.dtype !== want.dtype || got.shape.join() !== want.shape.join()) return `${where} is ${got.dtype}[${got.shape}], not ${want.dtype}[${want.shape}]`;
+      if (got.dtype !== want.dtype || got.shape.join() !== want.shape.join())
+        return `${where} is ${got.dtype}[${got.shape}], not ${want.dtype}[${want.shape}]`;
       const tolerance = want.dtype.includes("float") ? scale * (usesHalves ? 4e-3 : 2e-5) : 0;
-      const wrong = want.values.findIndex((value, at) => value !== got.values[at] && !(Math.abs(Number(value) - Number(got.values[at])) <= tolerance));
+      const wrong = want.values.findIndex(
+        (value, at) => value !== got.values[at] && !(Math.abs(Number(value) - Number(got.values[at])) <= tolerance),
+      );
       if (wrong >= 0) return `${where}, element ${wrong} is ${got.values[wrong]}, not ${want.values[wrong]}`;
     }
   }

@@ -72,7 +72,11 @@ export class MatmulTuner {
     return this.runtime.createLaunch(matmulRecipe(kernel, sizes, this.runtime.capabilities, this.profile, plan));
   }
 
-  private async findWinner(kernel: MatmulKernel, sizes: readonly number[], remembered?: string): Promise<Plan | undefined> {
+  private async findWinner(
+    kernel: MatmulKernel,
+    sizes: readonly number[],
+    remembered?: string,
+  ): Promise<Plan | undefined> {
     const { runtime, profile } = this;
     const problem = problemOf(kernel, sizes);
     // Trials run on memory of any content, which is no place to find indices.
