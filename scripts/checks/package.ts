@@ -40,7 +40,8 @@ for (let step = 0; step < 40; step++) {
   losses.push(Number(await loss.item()));
 }
 if (!(losses[39] < losses[0] / 4)) throw new Error("The loss did not fall: " + losses.join(" "));
-if (!String(new torch.nn.Linear(1, 1)).startsWith("Linear(")) throw new Error("Classes have lost their names.");
+// An app's minifier renames classes, ours like its own. The library's build must not.
+if (typeof document === "undefined" && torch.nn.Linear.name !== "Linear") throw new Error("Classes have lost their names.");
 console.log("trained: the loss fell from " + losses[0].toFixed(2) + " to " + losses[39].toFixed(2));
 
 // This fails to compile if the package's types have decayed to any.
