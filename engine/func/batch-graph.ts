@@ -1,6 +1,6 @@
 /** Rewrites a graph for one example into the graph for a batch. */
 import { ancestors, copyNode } from "../compiler/rewrite.ts";
-import { invariant } from "../core/errors.ts";
+import { check } from "../core/errors.ts";
 import type { Size } from "../core/size.ts";
 import type { TensorType } from "../ir/graph.ts";
 import {
@@ -100,7 +100,7 @@ function batchNode({ op, attrs }: Node, lanes: readonly Lane[]): Lane[] {
   if (!results && primitive.decompose) results = bindAll(batchedComposite, inputs, { op, attrs, mapped });
   if (results) return results.map((value) => ({ value, mapped: true }));
   const { fallback } = primitive;
-  invariant(fallback, `the primitive ${op} has no rule for vmap`);
+  check(fallback, () => `vmap: there is no batching rule for ${op}`);
   return overBatch(lanes, (examples) => fallback(examples, attrs));
 }
 

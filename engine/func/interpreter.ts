@@ -48,8 +48,8 @@ function save(name: string, tracers: readonly Tracer[]): Saved {
   const held = tracers.map(hold);
   const versions = held.map((tracer) => coreOf(tracer).storage.version);
   const at = (index: number): Tracer => {
-    const { storage, shape } = coreOf(held[index]);
-    if (storage.version === versions[index]) return held[index];
+    const { storage, shape, disposed } = coreOf(tracers[index]);
+    if (storage.version === versions[index]) return (disposed ? held : tracers)[index];
     throw new StateError(
       "one of the variables needed for gradient computation has been modified by an inplace operation: " +
         `a ${storage.dtype} tensor of shape [${shape.join(", ")}], saved by ${name}`,

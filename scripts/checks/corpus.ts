@@ -18,6 +18,8 @@ function checks(folder: string): string[] {
     ...bothModes(replay("ops --tier 2 --device webgpu")),
     ...bothModes(replay("models --device webgpu")),
     ...bothModes(replay("ops --tier 2")),
+    `npm run --silent check:transforms -- ${folder}/conformance/ops --tier 2 --per-file 8`,
+    `npm run --silent check:transforms -- ${folder}/conformance/ops --tier 1 --per-file 2 --compile`,
     ...bothModes(replay("models")),
     ...bothModes(script("character-gpt", "tinyshakespeare.txt")),
     script("cora", "cora.safetensors"),
