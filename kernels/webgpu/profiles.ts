@@ -6,7 +6,7 @@ import type { Tile } from "./tile.ts";
 
 export interface Rated<T> {
   readonly tile: T;
-  /** Its speed on a large product, where that of the family's best float32 tile is 1. */
+  /** An estimate of its speed on a large product, where that of the family's best float32 tile is 1. */
   readonly rate: number;
 }
 
