@@ -1,5 +1,6 @@
 import react from "@vitejs/plugin-react";
 import { defineConfig, type Plugin } from "vite";
+import { digits } from "./scripts/vite/digits.ts";
 import { engineBundle } from "./scripts/vite/engine-bundle.ts";
 import { engineTypes } from "./scripts/vite/engine-types.ts";
 import { ISOLATION_HEADERS, offline } from "./scripts/vite/offline.ts";
@@ -18,7 +19,7 @@ export default defineConfig({
   // Relative URLs let the site live under any path.
   base: "./",
   cacheDir: ".cache/vite",
-  plugins: [react(), engineBundle(), engineTypes(), offline(), withoutDefaultWorker],
+  plugins: [react(), engineBundle(), engineTypes(), digits(), offline(), withoutDefaultWorker],
   server: { headers: ISOLATION_HEADERS },
   preview: { headers: ISOLATION_HEADERS },
   worker: { format: "es" },

@@ -6,3 +6,7 @@ declare module "virtual:brazier/engine" {
 declare module "virtual:brazier/types" {
   export const typesUrl: string;
 }
+
+declare module "virtual:brazier/mnist" {
+  export const mnistUrl: string;
+}

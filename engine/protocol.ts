@@ -80,6 +80,8 @@ export type HostRequest =
   | { readonly type: "save"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
   /** The reply holds mono float32 samples. */
   | { readonly type: "decode-audio"; readonly bytes: Uint8Array<ArrayBuffer>; readonly sampleRate: number }
+  /** The reply holds 28 × 28 bytes for each image; image `i` shows the digit `i % 10`. */
+  | { readonly type: "mnist" }
   | { readonly type: "sonnets" };
 
 export type AppMessage =

@@ -163,6 +163,7 @@ const request = z.discriminatedUnion("type", [
   z.object({ type: z.literal("fetch"), url: z.string().max(4096) }),
   z.object({ type: z.literal("save"), name: label, bytes }),
   z.object({ type: z.literal("decode-audio"), bytes, sampleRate: z.number() }),
+  z.object({ type: z.literal("mnist") }),
   z.object({ type: z.literal("sonnets") }),
 ]);
 

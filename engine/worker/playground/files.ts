@@ -1,6 +1,6 @@
 /** Every reader takes the name of one of the project's files, or a URL, which the app fetches for the script. */
 import { ArgumentError, check } from "../../core/errors.ts";
-import { load, save, Tensor, tensor } from "../../index.ts";
+import { arange, load, save, Tensor, tensor } from "../../index.ts";
 import { LIMITS } from "../../protocol.ts";
 import { request, track } from "../channel.ts";
 import { session } from "../session.ts";
@@ -82,4 +82,13 @@ export function saveFile(name: string, content: string | ArrayBuffer | ArrayBuff
 /** Shakespeare's 154 sonnets, about 95,000 characters. They come with the app, so they work offline. */
 export async function sonnets(): Promise<string> {
   return new TextDecoder().decode(await request({ type: "sonnets" }));
+}
+
+/**
+ * 7,000 of MNIST's handwritten digits, offline: `images` is uint8 [7000, 28, 28], and `labels` count 0 to 9 in turn.
+ * © Yann LeCun and Corinna Cortes, CC BY-SA 3.0.
+ */
+export async function mnist(): Promise<{ images: Tensor; labels: Tensor }> {
+  const images = tensor(new Uint8Array(await request({ type: "mnist" }))).view(-1, 28, 28);
+  return { images, labels: arange(images.size(0)).remainder(10) };
 }
