@@ -24,5 +24,11 @@ export default defineConfig({
   preview: { headers: ISOLATION_HEADERS },
   worker: { format: "es" },
   optimizeDeps: { entries: ["index.html", "app/**/*.worker.ts"], exclude: ["naga-wasm"] },
-  build: { outDir: "dist/site", target: "es2022", chunkSizeWarningLimit: 8000, reportCompressedSize: false },
+  build: {
+    outDir: "dist/site",
+    target: "es2022",
+    chunkSizeWarningLimit: 8000,
+    reportCompressedSize: false,
+    rolldownOptions: { checks: { pluginTimings: false } },
+  },
 });

@@ -7,7 +7,7 @@ test("a line, a node and a kernel each light up the other two", async ({ ide, pa
   await ide.open(MLP);
   await ide.run();
   const [graph, kernels, listing] = [ide.panel("graph"), ide.panel("kernels"), page.getByTestId("listing")];
-  await expect(ide.line("this.up(x)")).toContainText(/f32\[64,\s32\]\s[\d.]+%/);
+  await expect(ide.line("this.up(x)")).toContainText(/f32\[64,32\]\s[\d.]+%/);
 
   await ide.line("hidden.tanh()").click();
   await expect(graph.locator(".row.linked", { hasText: "tanh" })).toBeVisible();
@@ -31,7 +31,8 @@ test("a line, a node and a kernel each light up the other two", async ({ ide, pa
   await ide.line("hidden.tanh()").click();
   await ide.line(/=\stanh/, listing).click();
   await expect.poll(() => ide.markedLines("linked-line")).not.toContain("this.up(x)");
-  await expect(graph.locator(".row.linked")).toHaveText([/tanh/]);
+  await expect(graph.locator(".row.linked").first()).toContainText("tanh");
+  await expect(graph.locator(".row.linked", { hasText: "matmul" })).toHaveCount(0);
 });
 
 test("the graph shows each stage with its diff, and collapses by module", async ({ ide }) => {
@@ -39,7 +40,7 @@ test("the graph shows each stage with its diff, and collapses by module", async 
   await ide.run();
   const graph = ide.panel("graph");
   const stage = graph.getByLabel("Stage");
-  for (const name of ["captured", "forward · decomposed", "forward · fused", "backward · fused"]) {
+  for (const name of ["captured", "joint · decomposed", "forward · fused", "backward · fused"]) {
     await expect(stage).toContainText(name);
   }
   await stage.selectOption({ label: "captured" });
@@ -48,7 +49,7 @@ test("the graph shows each stage with its diff, and collapses by module", async 
   await graph.locator(".box.module", { hasText: "up" }).dblclick();
   await expect(graph.locator(".box.module")).toHaveText([/down/]);
 
-  await stage.selectOption({ label: "forward · decomposed" });
+  await stage.selectOption({ label: "joint · decomposed" });
   await graph.getByLabel("Diff").check();
   await expect(graph.getByRole("status", { name: "Graph details" })).toContainText(/added.*exp.*removed.*softmax/);
 });
@@ -140,8 +141,8 @@ test("a WebGPU kernel is read in each language, edited, checked, raced and share
   await expect(result).toContainText(/Outputs.?differ/);
 });
 
-test("a generated block program opens in the editor", async ({ ide }) => {
-  await ide.open("torch.compile((x: torch.Tensor) => x.exp().add(1))(torch.ones([64]));", ON_GPU);
+test("a generated block program opens in the editor, and runs as a user kernel", async ({ ide }) => {
+  await ide.open("torch.compile((x: torch.Tensor) => x.exp().add(1))(\ntorch.ones([64]));", ON_GPU);
   await ide.run();
   await ide.line("torch.compile").click();
   await ide.button("Block").click();
@@ -150,4 +151,11 @@ test("a generated block program opens in the editor", async ({ ide }) => {
     ide.page.getByRole("group", { name: "Source files" }).getByRole("button", { pressed: true }),
   ).toContainText("exp");
   await expect(ide.source).toContainText("brazier/lang");
+  await ide.button("main.ts").click();
+  await ide.write(`import { kernel, grid, sizes } from "./pointwise_exp_add.ts";
+const out = torch.empty([64]);
+kernel.launch(grid, { ...sizes, in0: torch.zeros([64]), out0: out });
+console.log("total", await out.sum().item());`);
+  await ide.run();
+  await expect(ide.console).toContainText("total 128");
 });

@@ -64,7 +64,7 @@ test("at phone width one panel shows at a time, and nothing overflows", async ({
   await ide.button("Charts").click();
   await expect(page.getByRole("img", { name: /^Curve/ })).toBeInViewport({ ratio: 1 });
   await ide.button("Kernels").click();
-  await expect(page.getByRole("columnheader", { name: "Ceiling" })).toBeInViewport({ ratio: 0.9 });
+  await expect(page.getByRole("columnheader", { name: "Time" })).toBeInViewport({ ratio: 0.9 });
   await expect(ide.source).toBeHidden();
   await expectAccessible(page);
 });
@@ -108,5 +108,7 @@ test.describe(() => {
     await page.reload();
     await ide.run();
     await expect(await ide.show("Compare")).toContainText("Compiled");
+    // The service worker's headers let the CPU use threads.
+    await expect(page.getByTestId("device")).not.toContainText("cross-origin isolated");
   });
 });

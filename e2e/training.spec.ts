@@ -13,7 +13,10 @@ async function trainTinyGpt(ide: Ide, machineCode: RegExp): Promise<void> {
   await expect(charts.locator("[data-series=eager]")).toHaveAttribute("data-points", "3");
   await expect(charts.locator("[data-series=compiled]")).toHaveAttribute("data-points", "3");
 
-  await ide.line("this.c_attn(x)").click();
+  await ide.source.click();
+  await page.keyboard.press("ControlOrMeta+f");
+  await page.keyboard.insertText("this.c_attn(x)");
+  await ide.line("this.c_attn(x)").click({ position: { x: 40, y: 8 } });
   await expect(ide.panel("graph").locator(".box.kernel.linked").first()).toBeVisible();
   await expect(ide.panel("kernels").locator("tr.linked").first()).toBeVisible();
   await ide.panel("kernels").locator("tr[aria-current=true]").click();

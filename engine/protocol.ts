@@ -48,11 +48,16 @@ export interface ScriptModule {
   readonly imports: readonly ScriptImport[];
 }
 
+export interface CallSite extends Site {
+  /** The line uses what its calls return, unlike `optimizer.step()` or `new nn.Linear(…)`. */
+  readonly hasValue?: boolean;
+}
+
 export interface Script {
   /** Each module comes after those that it imports, so the entry is last. */
   readonly modules: readonly ScriptModule[];
   /** Indexed by `Origin.site`. Entry 0 stands for no place. */
-  readonly sites: readonly Site[];
+  readonly sites: readonly CallSite[];
 }
 
 /** WGSL that stands in for a generated shader, which is known by its text. */

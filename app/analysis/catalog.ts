@@ -1,5 +1,5 @@
 /** Indexes of a run's artifacts. */
-import type { KernelArtifact, Profile, ProgramArtifact, Site } from "../../engine/protocol.ts";
+import type { CallSite, KernelArtifact, Profile, ProgramArtifact, Site } from "../../engine/protocol.ts";
 import { append, unique } from "./collections.ts";
 
 export interface KernelEntry {
@@ -10,7 +10,7 @@ export interface KernelEntry {
 }
 
 export interface Catalog {
-  readonly sites: readonly Site[];
+  readonly sites: readonly CallSite[];
   readonly programs: ReadonlyMap<number, ProgramArtifact>;
   readonly kernels: ReadonlyMap<number, KernelEntry>;
   readonly kernelsAtSite: ReadonlyMap<number, readonly number[]>;
@@ -20,7 +20,7 @@ export function sitesOf(program: ProgramArtifact, calls: readonly number[]): num
   return unique(calls.map((call) => program.calls[call]?.origin.site ?? 0)).filter((site) => site > 0);
 }
 
-export function buildCatalog(programs: readonly ProgramArtifact[], sites: readonly Site[]): Catalog {
+export function buildCatalog(programs: readonly ProgramArtifact[], sites: readonly CallSite[]): Catalog {
   const kernels = new Map<number, KernelEntry>();
   const kernelsAtSite = new Map<number, number[]>();
   for (const program of programs) {

@@ -1,6 +1,6 @@
 import { type ReactNode, useEffect, useMemo } from "react";
 import { highlight } from "./monaco.ts";
-import { revealAny, useCursorLine, useDecorations, useEditor, useOwnModel } from "./use-editor.ts";
+import { revealAny, useCursorLine, useDecorations, useEditor, useIsShown, useOwnModel } from "./use-editor.ts";
 
 const OPTIONS = {
   ariaLabel: "Generated code",
@@ -29,7 +29,7 @@ export function CodeView({ text, language, highlighted, onLine }: Props): ReactN
     useMemo(() => highlighted.map(highlight), [highlighted]),
   );
   useCursorLine(editor, onLine);
-  const key = highlighted.join();
+  const key = useIsShown(editor) ? highlighted.join() : "";
   useEffect(() => {
     if (editor && key) revealAny(editor, key.split(",").map(Number));
   }, [editor, key, text]);

@@ -25,7 +25,7 @@ export function measurementMarks(marks: Map<number, LineMark>, sites: readonly S
   return [...marks].flatMap(([site, { type, share = 0 }]) => {
     const line = locate(sites[site]);
     if (line === undefined) return [];
-    const decorations = type ? [after(line, clip(shortType(type), 40), "mark-shape")] : [];
+    const decorations = type ? [after(line, clip(shortType(type), 40).replaceAll(" ", ""), "mark-shape")] : [];
     const heat = HEAT_STEPS.filter((step) => share >= step).length;
     if (heat === 0) return decorations;
     const gutter = { range: lineRange(line), options: { linesDecorationsClassName: `heat heat-${heat}` } };

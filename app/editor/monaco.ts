@@ -106,7 +106,7 @@ export const highlight = (line: number): monaco.editor.IModelDeltaDecoration => 
   options: {
     isWholeLine: true,
     className: "linked-line",
-    overviewRuler: { color: "#f97316", position: monaco.editor.OverviewRulerLane.Full },
+    overviewRuler: { color: "#f97316", position: monaco.editor.OverviewRulerLane.Right },
   },
 });
 

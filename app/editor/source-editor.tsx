@@ -3,14 +3,21 @@ import { lineMarks } from "../analysis/line-marks.ts";
 import { useProject } from "../store/project.ts";
 import { useCatalog, useProfile, useRun } from "../store/run.ts";
 import { select, useFocus, useSelection } from "../store/selection.ts";
-import { usePreferences } from "../store/view.ts";
+import { usePreferences, useView } from "../store/view.ts";
 import { mapLines } from "./line-map.ts";
 import { type Locate, measurementMarks, remarkDecorations, remarksOf, setMarkers } from "./marks.ts";
 import { modelOf, startChecking } from "./models.ts";
 import { highlight, type monaco } from "./monaco.ts";
-import { type Editor, revealAny, useCursorLine, useDecorations, useEditor } from "./use-editor.ts";
+import { type Editor, revealAny, useCursorLine, useDecorations, useEditor, useIsShown } from "./use-editor.ts";
 
-const OPTIONS = { ariaLabel: "Script", wordWrap: "on", wrappingIndent: "indent", folding: false } as const;
+const OPTIONS = {
+  ariaLabel: "Script",
+  wrappingIndent: "indent",
+  wordWrapBreakAfterCharacters: " \t/",
+  wordWrapBreakBeforeCharacters: "",
+  lineDecorationsWidth: 14,
+  folding: false,
+} as const;
 
 /** Shows the active file, and keeps each file's cursor and scroll position. */
 function useActiveModel(editor: Editor | null, project: string, file: string): void {
@@ -38,6 +45,9 @@ export function SourceEditor(): ReactNode {
   const profile = useProfile();
   const focus = useFocus();
   useActiveModel(editor, project, file);
+  // On a phone nearly every line would wrap, and code reads better scrolled.
+  const narrow = useView((state) => state.narrow);
+  useEffect(() => editor?.updateOptions({ wordWrap: narrow ? "off" : "on" }), [editor, narrow]);
 
   const lines = useMemo(() => mapLines(ranText ?? text, text), [ranText, text]);
   const locate = useCallback<Locate>(
@@ -78,21 +88,22 @@ export function SourceEditor(): ReactNode {
   }, [file, remarks]);
 
   // Each new selection from elsewhere, and each new error, is brought into view once.
+  const shown = useIsShown(editor);
   const revealed = useRef(new WeakSet<object>());
   useEffect(() => {
     const isNew = (subject: object | null): subject is object => subject !== null && !revealed.current.has(subject);
     const subject = [failure, source === "editor" ? null : selection].find(isNew);
-    if (!editor || !subject) return;
+    if (!editor || !subject || !shown) return;
     const sites = subject === failure ? (failure?.trace.slice(0, 1) ?? []) : focused;
     const elsewhere = sites.length > 0 && sites.every((site) => site?.file !== file) ? sites[0]?.file : undefined;
     if (elsewhere && modelOf(elsewhere)) return useProject.setState({ activeFile: elsewhere });
     revealed.current.add(subject);
-    editor.layout();
+
     revealAny(
       editor,
       sites.flatMap((site) => locate(site) ?? []),
     );
-  }, [editor, failure, selection, source, focused, file, locate]);
+  }, [editor, shown, failure, selection, source, focused, file, locate]);
 
   return <div ref={host} className="code" data-testid="source" onFocus={startChecking} />;
 }

@@ -1,4 +1,4 @@
-import { type RefObject, useEffect, useRef, useState } from "react";
+import { type RefObject, useCallback, useEffect, useRef, useState, useSyncExternalStore } from "react";
 import { useTheme } from "../store/view.ts";
 import { EDITOR_OPTIONS, monaco } from "./monaco.ts";
 
@@ -53,6 +53,18 @@ export function useCursorLine(editor: Editor | null, onLine: (line: number) => v
     ];
     return () => listeners.forEach((listener) => listener?.dispose());
   }, [editor, onLine]);
+}
+
+/** An editor in a hidden panel has no size, so it cannot be scrolled to a line yet. */
+export function useIsShown(editor: Editor | null): boolean {
+  const subscribe = useCallback(
+    (onChange: () => void) => {
+      const listener = editor?.onDidLayoutChange(onChange);
+      return () => listener?.dispose();
+    },
+    [editor],
+  );
+  return useSyncExternalStore(subscribe, () => (editor?.getLayoutInfo().height ?? 0) > EDITOR_OPTIONS.lineHeight);
 }
 
 /** Scrolls to the first of the lines, unless one of them is in view. */

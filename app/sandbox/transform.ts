@@ -2,7 +2,14 @@ import { type AnyNode, type CallExpression, type NewExpression, parse, type Prog
 import { fullAncestor } from "acorn-walk";
 import MagicString from "magic-string";
 import { transform } from "sucrase";
-import { HOOKS, type Script, type ScriptImport, type ScriptModule, type Site } from "../../engine/protocol.ts";
+import {
+  type CallSite,
+  HOOKS,
+  type Script,
+  type ScriptImport,
+  type ScriptModule,
+  type Site,
+} from "../../engine/protocol.ts";
 
 /** A fault that keeps a script from starting. */
 export class ScriptError extends Error {
@@ -59,7 +66,7 @@ function resolve(specifier: string, files: Files, site: Site): string {
   return found;
 }
 
-function instrument(file: string, files: Files, sites: Site[]): ScriptModule {
+function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule {
   const { code, tree } = parseFile(file, files[file]);
   const text = new MagicString(code);
   const imports: (ScriptImport & { start: number })[] = [];
@@ -77,6 +84,9 @@ function instrument(file: string, files: Files, sites: Site[]): ScriptModule {
   const markCall = (node: CallExpression | NewExpression, ancestors: readonly AnyNode[]): void => {
     for (const parent of ancestors) if (LOOPS.has(parent.type)) loopsWithCalls.add(parent);
     const site = siteAt(node.callee.loc?.end.line ?? lineOf(node));
+    const isUsed = ancestors.at(-2)?.type !== "ExpressionStatement";
+    if (node.type === "NewExpression") sites[site] = { ...sites[site], hasValue: false };
+    else if (isUsed) sites[site] = { hasValue: true, ...sites[site] };
     const last = node.arguments.at(-1);
     if (last) wrap(last.type === "SpreadElement" ? last.argument : last, `${HOOKS}.at(${site},(`, "))");
     else if (/\(\s*\)$/.test(code.slice(node.callee.end, node.end))) {
@@ -113,7 +123,7 @@ function instrument(file: string, files: Files, sites: Site[]): ScriptModule {
 
 /** Turns the entry and the files that it imports into JavaScript that tells the engine which line is running. */
 export function buildScript(files: Files, entry: string): Script {
-  const sites: Site[] = [{ file: "", line: 0 }];
+  const sites: CallSite[] = [{ file: "", line: 0 }];
   const modules: ScriptModule[] = [];
   const visit = (file: string, path: readonly string[]): void => {
     if (modules.some((module) => module.name === file)) return;

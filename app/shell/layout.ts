@@ -32,8 +32,8 @@ export function resetLayout(): void {
   const { width, height } = dock;
   dock.clear();
   addMissingPanels(dock);
-  dock.getPanel("editor")?.group.api.setSize({ width: width * 0.44, height: height * 0.78 });
-  dock.getPanel("charts")?.group.api.setSize({ height: height * 0.33 });
+  dock.getPanel("editor")?.group.api.setSize({ width: width * 0.44, height: height * 0.79 });
+  dock.getPanel("charts")?.group.api.setSize({ height: height * 0.35 });
   dock.getPanel("graph")?.group.api.setSize({ width: width * 0.225 });
   dock.getPanel("editor")?.api.setActive();
 }

@@ -14,6 +14,7 @@ import {
   type Site,
 } from "../../engine/protocol.ts";
 import { buildCatalog, type Catalog, defaultProfile } from "../analysis/catalog.ts";
+import { withOperatorNames } from "../analysis/kernel-names.ts";
 import { memoizeLast } from "../analysis/memoize.ts";
 import { thin } from "../analysis/series.ts";
 import { type Chart, hashFiles, type Results } from "../share/document.ts";
@@ -126,7 +127,11 @@ function changeFor(run: Run, report: Report): Partial<Run> {
       return { progress: { fraction: report.fraction, label: report.label } };
     case "program": {
       const same = (item: ProgramArtifact): boolean => item.program === report.program.program;
-      return { programs: upsert(run.programs, LIMITS.programs, same, (old) => mergeProgram(old, report.program)) };
+      return {
+        programs: upsert(run.programs, LIMITS.programs, same, (old) =>
+          mergeProgram(old, withOperatorNames(report.program)),
+        ),
+      };
     }
     case "notice":
       return run.notices.length < MAX_NOTICES ? { notices: [...run.notices, report.notice] } : {};

@@ -1,4 +1,5 @@
 import { type KeyboardEvent, type ReactNode, useEffect } from "react";
+import { sum } from "../analysis/collections.ts";
 import { useRowWindow } from "./hooks.ts";
 
 export interface Column<T> {
@@ -35,6 +36,7 @@ interface Props<T> {
 }
 
 const ROW_HEIGHT = 24;
+const FLEXIBLE_WIDTH = 165;
 
 /** A table of any length with one open row, which the arrow keys move. */
 export function DataTable<T>({
@@ -91,7 +93,11 @@ export function DataTable<T>({
       tabIndex={0}
       onKeyDown={onKeyDown}
     >
-      <table className="table" aria-rowcount={rows.length + 1}>
+      <table
+        className="table"
+        style={{ minWidth: sum(columns.map(({ width }) => width ?? FLEXIBLE_WIDTH)) }}
+        aria-rowcount={rows.length + 1}
+      >
         <thead>
           <tr>{columns.map(heading)}</tr>
         </thead>

@@ -52,10 +52,10 @@ function nearest(trace: Trace, x: Scale, pixel: number): number {
 }
 
 function placeLegend(traces: readonly Trace[], width: number): { left: number; top: number }[] {
-  let [left, top] = [MARGIN.left, 10];
-  return traces.map(({ name }) => {
-    const room = 34 + (Math.min(name.length, 40) + 6) * LETTER_WIDTH;
-    if (left > MARGIN.left && left + room > width) [left, top] = [MARGIN.left, top + LEGEND_ROW];
+  let [left, top] = [0, 10];
+  return traces.map(({ name, scatter }) => {
+    const room = (scatter ? 16 : 60) + Math.min(name.length, 40) * LETTER_WIDTH;
+    if (left > 0 && left + room > width) [left, top] = [0, top + LEGEND_ROW];
     left += room;
     return { left: left - room, top };
   });
@@ -175,12 +175,12 @@ export function LineChart({ title, traces, options, fromZero }: Props): ReactNod
           {traces.map((trace, index) => (
             <g key={index} transform={`translate(${legend[index].left} ${legend[index].top})`}>
               <line
-                x2={14}
+                x2={trace.scatter ? 6 : 14}
                 stroke={seriesColor(trace.color)}
-                strokeWidth={2.5}
+                strokeWidth={trace.scatter ? 6 : 2.5}
                 strokeDasharray={trace.dashed ? "4 2" : undefined}
               />
-              <text x={19} dy={4} fill="var(--muted)">
+              <text x={trace.scatter ? 10 : 19} dy={4} fill="var(--muted)">
                 {clip(trace.name, 40)}{" "}
                 <tspan fill="var(--text)" fontWeight={600}>
                   {valueOf(trace)}

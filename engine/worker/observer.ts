@@ -2,12 +2,14 @@
 import { startProfile, stopProfile } from "../api/inspect.ts";
 import { subscribe } from "../core/events.ts";
 import { stats } from "../index.ts";
-import { type DeviceName, LIMITS, type ProgramArtifact } from "../protocol.ts";
+import { type DeviceName, type KernelTiming, LIMITS, type Profile, type ProgramArtifact } from "../protocol.ts";
 import { flush, report, reportLater } from "./channel.ts";
 import { print } from "./console.ts";
 import { session } from "./session.ts";
+import { averageTimings } from "./statistics.ts";
 
 const TICK_MILLISECONDS = 100;
+export const MAX_REPEATS = 20;
 /** Timing every launch slows a run down, so only its start is profiled unasked. */
 const OPENING = { label: "Start of the script", milliseconds: 3000, launches: 10_000 };
 
@@ -19,12 +21,24 @@ let opening = false;
 let profiling = false;
 let quiet = 0;
 
+/** The last profiles under each label, as long as they had the same launches. */
+const repeats = new Map<string, (readonly KernelTiming[])[]>();
+
+function combine(label: string, method: string, timings: readonly KernelTiming[]): Profile {
+  const isSame = (other: readonly KernelTiming[]): boolean =>
+    other.length === timings.length && other.every(({ kernel }, index) => kernel === timings[index].kernel);
+  const all = [...(repeats.get(label)?.filter(isSame) ?? []), timings].slice(-MAX_REPEATS);
+  if (repeats.has(label) || repeats.size < LIMITS.profiles) repeats.set(label, all);
+  if (all.length === 1) return { label, method, timings };
+  return { label, method: `${method}, as the mean of ${all.length} calls`, timings: averageTimings(all) };
+}
+
 function closeProfile(label: string, device: DeviceName): Promise<unknown> {
   const stopped = stopProfile(device);
   reportLater(
     stopped.then(({ method, timings }) => {
-      const profile = { label, method, timings: timings.slice(0, LIMITS.profileLaunches) };
-      return timings.length > 0 ? [{ type: "profile", profile }] : [];
+      if (timings.length === 0) return [];
+      return [{ type: "profile", profile: combine(label, method, timings.slice(0, LIMITS.profileLaunches)) }];
     }),
   );
   return stopped;

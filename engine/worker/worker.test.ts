@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { inspectValues } from "./inspect-value.ts";
 import { decodeText } from "./playground/decode-text.ts";
-import { compareOutputs, spreadOf } from "./statistics.ts";
+import { averageTimings, compareOutputs, spreadOf } from "./statistics.ts";
 
 it("reads text as people save it", () => {
   const text = "café\r\nnoir\r";
@@ -30,4 +30,9 @@ it("prints nested, circular and long values", () => {
   loop.self = loop;
   expect(print("it:", loop)).toBe(`it: { "a b": Map { 1: [2n, "x"] }, empty: {}, self: [Circular] }`);
   expect(print(new Uint8Array(1000))).toMatch(/^Uint8Array\(1000\) \[0, .*, … 900 more\]$/);
+});
+
+it("resolves a kernel that is shorter than the clock's step, and drops an interrupted launch", () => {
+  const repeats = [0, 0, 0.1, 0, 9].map((duration) => [{ kernel: 1, start: 5, duration }]);
+  expect(averageTimings(repeats)).toEqual([{ kernel: 1, start: 0, duration: 0.025 }]);
 });

@@ -4,7 +4,7 @@
 // turns, then let it write. After Andrej Karpathy's nanoGPT.
 //
 // Press Run. Then click any line of a forward() method: its graph
-// nodes and its kernels light up in the panels on the right.
+// nodes and its kernels light up in the Graph and Kernels panels.
 import * as torch from "brazier";
 import { nn, type Tensor } from "brazier";
 import * as play from "brazier/playground";
@@ -19,7 +19,7 @@ const { n_layer, n_head, n_embd, block_size } = play.bySize({
   large: { n_layer: 4, n_head: 4, n_embd: 128, block_size: 128 },
 });
 const batch_size = play.bySize({ tiny: 4, small: 16, large: 16 });
-const max_iters = play.bySize({ tiny: 12, small: 400, large: 1000 });
+const max_iters = play.bySize({ tiny: 12, small: 300, large: 1000 });
 
 // ---- The model ----
 
@@ -147,7 +147,7 @@ for (let iter = 0; iter < max_iters; iter++) {
   play.plot("Loss", iter, { train }, { xLabel: "step" });
   play.progress(iter + 1, max_iters, `step ${iter + 1}`);
 
-  if (iter % 50 === 0 || iter === max_iters - 1) {
+  if (iter % 25 === 0 || iter === max_iters - 1) {
     const [x, y] = get_batch(val_data);
     const val = await torch.no_grad(() => gpt_loss(x, y)).item();
     play.plot("Loss", iter, { val });

@@ -1,6 +1,7 @@
 /** Turns a graph into what is drawn: a box for each node, each fused kernel or each collapsed module. */
 import type { GraphArtifact, KernelArtifact, NodeArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
 import { append, groupBy, unique } from "../../analysis/collections.ts";
+import { VIEWS } from "../../analysis/kernel-names.ts";
 import { plural, shortType } from "../../ui/format.ts";
 
 export interface Box {
@@ -23,20 +24,18 @@ export interface Diagram {
 }
 
 const MAX_ROWS = 8;
-/** They only change how a kernel loads, so its box does not list them. */
-const VIEWS = new Set(["reshape", "permute", "expand", "slice", "window", "strided", "detach"]);
 
 const moduleOf = (program: ProgramArtifact, node: NodeArtifact): string =>
   program.calls[node.calls[0]]?.origin.module ?? "";
 export const typeOf = (node: NodeArtifact): string => shortType(node.types.join(", "));
-const isEnd = (node: NodeArtifact): boolean => node.op === "input" || node.op === "output";
+export const isEnd = (node: NodeArtifact): boolean => node.op === "input" || node.op === "output";
 
 function nodeBox(program: ProgramArtifact, node: NodeArtifact): Box {
   const kind = node.op === "input" || node.op === "output" ? node.op : "node";
   return {
     key: `node ${node.id}`,
     kind,
-    title: (kind === "input" && node.detail) || node.op,
+    title: kind === "node" ? node.op : `${node.op} ${node.detail.replace("index=", "")}`,
     subtitle: typeOf(node),
     module: kind === "node" ? moduleOf(program, node) : "",
     nodes: [node],
@@ -106,9 +105,11 @@ export function buildDiagram(
   program: ProgramArtifact,
   graph: GraphArtifact,
   isCollapsed: (module: string) => boolean,
+  withEnds: boolean,
 ): Diagram {
   const fused = graph.nodes.some((node) => node.kernels?.length);
   const units = fused ? fusedBoxes(program, graph) : graph.nodes.map((node) => nodeBox(program, node));
-  const boxes = collapse(graph, units, isCollapsed);
+  const shown = withEnds ? units : units.filter(({ kind }) => kind !== "input" && kind !== "output");
+  const boxes = collapse(graph, shown, isCollapsed);
   return { boxes, inputs: connect(graph, boxes) };
 }

@@ -83,8 +83,7 @@ export function Canvas({ diagram, current, classify, onPick, onToggle }: Props):
   inputs.forEach((sources, target) => {
     for (const source of sources) {
       const [from, to, lit] = [places[source], places[target], source === index || target === index];
-      const span = Math.abs(to.layer - from.layer);
-      const hidden = !lit && (span > LONG_EDGE || (span > 2 && boxes[target].kind === "output"));
+      const hidden = !lit && Math.abs(to.layer - from.layer) > LONG_EDGE;
       if (hidden || Math.max(from.y + from.height, to.y) < top || Math.min(from.y, to.y) > bottom) continue;
       edges[lit ? "lit" : "plain"] += edgePath(from, to);
     }

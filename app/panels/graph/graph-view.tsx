@@ -5,7 +5,7 @@ import { select, useFocus, useSelection } from "../../store/selection.ts";
 import { Check, Search, Select } from "../../ui/controls.tsx";
 import { matches } from "../../ui/format.ts";
 import type { Classify } from "./box-view.tsx";
-import { ancestorsOf, type Box, buildDiagram } from "./boxes.ts";
+import { ancestorsOf, type Box, buildDiagram, isEnd } from "./boxes.ts";
 import { Canvas } from "./canvas.tsx";
 import { BoxDetails, DiffSummary, GraphSummary } from "./details.tsx";
 import { diffStage } from "./stage-diff.ts";
@@ -15,6 +15,9 @@ interface Folding {
   readonly depth: number;
   readonly exceptions: Readonly<Record<string, boolean>>;
 }
+
+/** A model has an input for each weight and an output for each saved tensor, and they would crowd out the rest. */
+const FEW_ENDS = 8;
 
 function depthOptions(program: ProgramArtifact): [number, string][] {
   const depths = unique(program.calls.flatMap(({ origin }) => ancestorsOf(origin.module).map((_, index) => index + 1)));
@@ -27,6 +30,8 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
   const [query, setQuery] = useState("");
   const [diffing, setDiffing] = useState(false);
   const [picked, setPicked] = useState<string>();
+  const [wantsEnds, setWantsEnds] = useState<boolean>();
+  const withEnds = useMemo(() => wantsEnds ?? graph.nodes.filter(isEnd).length <= FEW_ENDS, [wantsEnds, graph]);
   const focus = useFocus();
   const { selection, source } = useSelection();
 
@@ -34,8 +39,8 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
     const { depth, exceptions } = folding;
     const isCollapsed = (module: string): boolean =>
       Object.hasOwn(exceptions, module) ? exceptions[module] : depth > 0 && module.split(".").length >= depth;
-    return buildDiagram(program, graph, isCollapsed);
-  }, [program, graph, folding]);
+    return buildDiagram(program, graph, isCollapsed, withEnds);
+  }, [program, graph, folding, withEnds]);
   const diff = useMemo(() => (diffing ? diffStage(program.graphs, index) : undefined), [diffing, program, index]);
   const found = useMemo(() => {
     const textOf = ({ title, module, nodes }: Box): string =>
@@ -76,7 +81,7 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
   const current = useMemo(() => {
     const linked = diagram.boxes.filter((box) => isLinked(box.nodes, box));
     const own = source === "graph" ? linked.find(({ key }) => key === picked) : undefined;
-    return own ?? linked.find(({ kind }) => kind !== "input") ?? linked.at(0);
+    return own ?? linked.find(({ kind }) => kind !== "input" && kind !== "output") ?? linked.at(0);
   }, [diagram, isLinked, source, picked]);
   const single =
     selection?.kind === "nodes" && selection.graph === index && selection.nodes.length === 1
@@ -105,6 +110,7 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
             onChange={(depth) => setFolding({ depth, exceptions: {} })}
           />
         )}
+        <Check label="I/O" value={withEnds} onChange={setWantsEnds} />
         <Check label="Diff" value={diffing} onChange={setDiffing} />
       </div>
       <Canvas diagram={diagram} current={current} classify={classify} onPick={onPick} onToggle={onToggle} />

@@ -19,7 +19,7 @@ function diagramOf(inputs: number[][], modules: string[] = [], kernels: (number[
     calls: nodes.map(({ id }) => ({ origin: { module: modules[id] ?? "" } })),
     kernels: [7, 8].map((id) => ({ id, name: `kernel ${id}` })),
   } as unknown as ProgramArtifact;
-  return buildDiagram(program, graph, (module) => module === "a");
+  return buildDiagram(program, graph, (module) => module === "a", true);
 }
 
 it("points every edge down and lets no boxes overlap", () => {

@@ -40,7 +40,7 @@ export const COLUMNS: readonly Column<KernelRow>[] = [
         <span
           className="meter"
           title={`of the ${attained.bound} ceiling`}
-          style={{ backgroundSize: `${attained.share * 100}% 3px` }}
+          style={{ backgroundSize: `${attained.share * 100}% 2px, 100% 2px` }}
         >
           {formatShare(attained.share)}
         </span>

@@ -67,8 +67,9 @@ export default function KernelsPanel(): ReactNode {
     );
   }
   const isLinked = ({ kernel }: KernelRow): boolean => focus.kernels.has(kernel.id);
-  const forward = rows.findIndex((row) => isLinked(row) && row.kernel.phase === "forward");
-  const current = forward >= 0 ? forward : Math.max(0, rows.findIndex(isLinked));
+  // The first to run is the one that the graph shows too.
+  const [first] = rows.filter(isLinked).sort((a, b) => a.kernel.id - b.kernel.id);
+  const current = Math.max(0, rows.indexOf(first));
   const open: KernelRow | undefined = rows[current];
   return (
     <>

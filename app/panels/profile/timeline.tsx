@@ -60,7 +60,7 @@ export function Timeline({ profile, zoom }: { profile: Profile; zoom: number }):
         />
         {lit && <rect width={length} height={3} y={HEIGHT + 1} fill="var(--text)" />}
         {length > 40 && (
-          <text x={4} y={17} fill="var(--surface)">
+          <text x={4} y={17} fill={lit || focus.kernels.size === 0 ? "var(--surface)" : "var(--text)"}>
             {clip(kernel?.name ?? "", Math.floor(length / 6.5) - 1)}
           </text>
         )}

@@ -5,7 +5,7 @@ import { synchronize, Tensor } from "../../index.ts";
 import type { DeviceName, Measurement } from "../../protocol.ts";
 import { report } from "../channel.ts";
 import { describeDevice, sampleAlternately, timeCalls } from "../measure.ts";
-import { profiled, undisturbed } from "../observer.ts";
+import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";
 import { session } from "../session.ts";
 import { compareOutputs, spreadOf, toleranceFor, type Values } from "../statistics.ts";
 import { plot } from "./output.ts";
@@ -16,7 +16,7 @@ function underCurrentModes<T>(work: () => T): () => T {
   return () => withModes(saved, work);
 }
 
-/** Times each kernel that `work` launches, for the Profile and Kernels panels. A label's last profile is kept. */
+/** Times each kernel that `work` launches, for the Profile and Kernels panels. Repeats of a label are averaged. */
 export function profile<T>(label: string, work: () => T | Promise<T>): Promise<T> {
   return profiled(String(label), session.device, underCurrentModes(work));
 }
@@ -30,11 +30,12 @@ const stopwatches = new Map<string, { calls: number; firstCall: number; samples:
 const chartCalls = new Map<string, number>();
 /** The first calls compile, and the next is the first of the steady state. */
 const WARM_CALLS = 2;
+const PROFILE_EVERY = 10;
 const RECENT_SAMPLES = 200;
 
 /**
  * Runs one step of a loop, waits for the device, and adds its time to a live chart and to the Benchmarks panel. Each
- * variant's first two calls count as warming up, and its third is profiled instead of timed.
+ * variant's first two calls count as warming up, and one in ten of its first 200 is profiled instead of timed.
  *
  * ```ts
  * const loss = await timed("Step time", "compiled", () => trainStep(x, y));
@@ -47,7 +48,7 @@ export async function timed<T>(chart: string, variant: string, step: () => T | P
   const x = chartCalls.get(chart) ?? 0;
   chartCalls.set(chart, x + 1);
   const call = watch.calls++;
-  if (call === WARM_CALLS) return profile(key, step);
+  if (call % PROFILE_EVERY === WARM_CALLS && call < PROFILE_EVERY * MAX_REPEATS) return profile(key, step);
 
   const run = underCurrentModes(step);
   let result: T | undefined;
@@ -166,7 +167,10 @@ export async function benchmark<Inputs extends readonly unknown[] = []>(
           baseline ??= output;
           await sampleAlternately([call], device, budget, ([time]) => update({ time }));
         });
-        if (size === sizes.at(-1)) await profiled(`${title}: ${name}`, device, call);
+        const end = performance.now() + budget / 3;
+        for (let repeat = 0; size === sizes.at(-1) && repeat < MAX_REPEATS && performance.now() < end; repeat++) {
+          await profiled(`${title}: ${name}`, device, call);
+        }
         await synchronize(device);
       } catch (error) {
         if (!baseline) throw error;

@@ -1,0 +1,22 @@
+import type { KernelArtifact, ProgramArtifact } from "../../engine/protocol.ts";
+import { unique } from "./collections.ts";
+
+/** Operators and primitives that only change how a kernel loads. */
+export const VIEWS = new Set(
+  "view reshape flatten permute transpose t expand slice select get split chunk unbind squeeze unsqueeze window strided detach contiguous".split(
+    " ",
+  ),
+);
+
+const MAX_OPERATORS = 4;
+
+/** The engine names a kernel by its primitives, but people know the operators that they called: `matmul_linear_gelu`. */
+export function withOperatorNames(program: ProgramArtifact): ProgramArtifact {
+  const rename = (kernel: KernelArtifact): KernelArtifact => {
+    const operators = kernel.calls.flatMap((call) => program.calls[call]?.op.replace(/_$/, "") ?? []);
+    const working = operators.filter((op) => !VIEWS.has(op));
+    const parts = unique([kernel.kind, ...(working.length > 0 ? working : operators)]).slice(0, 1 + MAX_OPERATORS);
+    return parts.length === 1 || kernel.kind.startsWith("attention") ? kernel : { ...kernel, name: parts.join("_") };
+  };
+  return { ...program, kernels: program.kernels.map(rename) };
+}
