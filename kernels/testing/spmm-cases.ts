@@ -9,15 +9,17 @@ interface SpmmOptions {
   readonly combiner: "sum" | "min" | "max";
   readonly width: number;
   readonly chunked: boolean;
+  /** The height of the dense matrix. */
+  readonly depth?: number;
   readonly dtype?: DType;
   readonly transposed?: boolean;
 }
 
 function spmmCase(options: SpmmOptions): KernelCase {
-  const { combiner, width, chunked, dtype = "float32", transposed } = options;
+  const { combiner, width, chunked, depth = 50, dtype = "float32", transposed } = options;
   const kernel = new KernelBuilder({ slots: width !== 32 });
   const edges = ROW_LENGTHS.reduce((all, length) => [...all, all[all.length - 1] + length], [0]);
-  const [rows, entries, depth] = [ROW_LENGTHS.length, edges[edges.length - 1], 50];
+  const [rows, entries] = [ROW_LENGTHS.length, edges[edges.length - 1]];
   const pointers = kernel.buffer("int32", "read", edges.length, edges);
   return kernel.finish(
     `spmm ${JSON.stringify(options).replace(/["{}]/g, "")}`,
@@ -39,6 +41,7 @@ function spmmCase(options: SpmmOptions): KernelCase {
 export const spmmCases = (): KernelCase[] =>
   [false, true].flatMap((chunked) => [
     ...[1, 7, 32, 55].map((width) => spmmCase({ combiner: "sum", width, chunked })),
+    spmmCase({ combiner: "sum", width: 36, chunked, depth: 15_000 }),
     spmmCase({ combiner: "max", width: 20, chunked }),
     spmmCase({ combiner: "min", width: 5, chunked }),
     spmmCase({ combiner: "sum", width: 8, chunked, transposed: true }),

@@ -1,9 +1,11 @@
-import type { Arguments } from "../../engine/codegen/wasm/abi.ts";
+import { type Arguments, ENTRY } from "../../engine/codegen/wasm/abi.ts";
 import { binary, choose, combine, identityOf } from "../../engine/codegen/wasm/arithmetic.ts";
-import type { FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
+import { type FunctionBuilder, integers } from "../../engine/codegen/wasm/builder.ts";
 import { loadCompact, loadElement, storeContiguous, storeElement } from "../../engine/codegen/wasm/elements.ts";
 import {
+  access,
   add,
+  minimum,
   divide,
   divideUp,
   type Expr,
@@ -18,12 +20,33 @@ import { ELEMENT_BYTES } from "../../engine/core/dtype.ts";
 import { range } from "../../engine/core/layout.ts";
 import { type KernelOfKind, type Operand, resolveExtent, SPMM_CHUNK } from "../../engine/ir/kernel.ts";
 import { SCALAR_TYPES } from "../../engine/ir/loop.ts";
-import { divideWork, forEachTask, type Planner } from "./template.ts";
+import { divideWork, type Planner } from "./template.ts";
 
 /** How many vectors of features stay in registers while a row's entries go by, from the widest block down. */
 const BLOCKS = [8, 4, 1];
+const LINE_BYTES = 64;
+/** The dense rows of this many entries are brought into the cache at once, if the matrix is too large to stay there. */
+const FETCHED_ENTRIES = 48;
+const CACHED_BYTES = 2 ** 21;
+/** Past this, the processor's own prefetcher follows a row. */
+const MAX_LINES = 16;
 
-function buildRow(f: FunctionBuilder, args: Arguments, kernel: KernelOfKind<"spmm">, row: Expr): void {
+interface Fetching {
+  /** How many cache lines of each dense row to fetch ahead. */
+  readonly lines: number;
+  /** A variable: the entry up to which that has been done. */
+  readonly fetched: Expr;
+}
+
+const maximum = (x: Int, y: Int): Expr => select(op("i32.lt_s", x, y), y, x);
+
+function buildRow(
+  f: FunctionBuilder,
+  args: Arguments,
+  kernel: KernelOfKind<"spmm">,
+  row: Expr,
+  { lines, fetched }: Fetching,
+): void {
   const { combiner, dense, partials, output } = kernel;
   const { dtype } = args.buffer(dense.buffer);
   const [type, bytes] = [SCALAR_TYPES[dtype], ELEMENT_BYTES[dtype]];
@@ -42,6 +65,19 @@ function buildRow(f: FunctionBuilder, args: Arguments, kernel: KernelOfKind<"spm
     ? f.let(select(op("i32.lt_s", firstChunk, lastChunk), multiply(subtract(lastChunk, firstChunk), SPMM_CHUNK), 0))
     : 0;
   const hasEntries = valueOf(f, "bool", op("i32.lt_s", start, end));
+
+  if (lines > 0 && args.size(dense.strides[1]) === 1) {
+    // WebAssembly cannot prefetch, but loads whose results nothing waits for are in flight together.
+    f.if(op("i32.and", hasEntries.parts[0], op("i32.lt_s", fetched, end)), () => {
+      const from = f.let(maximum(fetched, start));
+      const reach = f.let(maximum(minimum(f.let(subtract(end, from)), 2 * SPMM_CHUNK), FETCHED_ENTRIES));
+      f.set(fetched, minimum(f.let(add(from, reach)), args.size(kernel.columns.sizes[0])));
+      f.for(from, fetched, 1, (entry) => {
+        const base = addressOf(dense, element(kernel.columns, entry).parts[0], 0);
+        for (const line of range(lines)) f.let(access("i32.load", base, line * LINE_BYTES));
+      });
+    });
+  }
 
   /** With no vectors, it does one feature. */
   const reduceBlock = (feature: Expr, vectors: number): void => {
@@ -82,14 +118,21 @@ export function spmmPlanner(kernel: KernelOfKind<"spmm">): Planner {
     const [rows, width, entries] = [...kernel.output.sizes, ...kernel.columns.sizes].map((size) =>
       resolveExtent(size, sizes),
     );
+    const rowBytes = width * ELEMENT_BYTES[kernel.buffers[kernel.dense.buffer].dtype];
+    const isLarge = rowBytes * resolveExtent(kernel.dense.sizes[0], sizes) > CACHED_BYTES;
+    const lines = isLarge ? Math.min(Math.ceil(rowBytes / LINE_BYTES), MAX_LINES) : 0;
     return {
       dispatches: [
         {
           ...divideWork(rows, width * (1 + entries / rows)),
           title: "spmm",
-          variant: "",
+          variant: String(lines),
           scratchBytes: 0,
-          build: (target) => forEachTask(target, (f, row) => buildRow(f, target.argumentsOf(f), kernel, row)),
+          build: (target) =>
+            target.module.export(ENTRY, integers(3), (f, begin, end) => {
+              const [args, fetched] = [target.argumentsOf(f), f.variable(0)];
+              f.for(begin, end, 1, (row) => buildRow(f, args, kernel, row, { lines, fetched }));
+            }),
         },
       ],
     };
