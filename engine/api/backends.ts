@@ -5,3 +5,5 @@ export const mps = {
   is_available: (): boolean => isAvailable("mps"),
   is_built: (): boolean => true,
 };
+
+export { mha } from "../nn/fast-path.ts";

@@ -30,6 +30,11 @@ export interface AttentionProblem<S = Extent> {
   readonly value: Operand<S>;
   /** [B, H, L, S]: a float to add, or a bool that is false where the score is -inf. */
   readonly bias?: Operand<S>;
+  /**
+   * [B], int32, for the forward pass alone. From this position on, `bias` hides every key and no query's result is
+   * used, so a template may skip both.
+   */
+  readonly lengths?: Operand<S>;
   /** [B, H, L, Ev] */
   readonly output: Operand<S>;
   /** [B, H, L], float32, contiguous: the natural log. */

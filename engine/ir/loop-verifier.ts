@@ -195,6 +195,7 @@ const ATTENTION_SHAPES = {
   key: "BKSE",
   value: "BKSV",
   bias: "BHLS",
+  lengths: "B",
   output: "BHLV",
   logSumExp: "BHL",
   gradOutput: "BHLV",
@@ -214,6 +215,7 @@ function verifyAttention(context: Context, kernel: KernelOfKind<"attention" | "a
   for (const [name, { buffer }] of operandsByName(kernel)) {
     const own = kernel.buffers[buffer].dtype;
     if (name === "bias" || name === "gradBias") demand(isFloat(own) || own === "bool", `${name} is ${own}`);
+    else if (name === "lengths") demand(own === "int32", `${name} is ${own}`);
     else demand(own === (name === "logSumExp" ? "float32" : dtype), `${name} is ${own}`);
   }
   demand(kernel.scalars[kernel.scale] === "f32", "the scale is not an f32 scalar");

@@ -136,8 +136,11 @@ export type Instruction<S = Extent> =
   | { readonly op: "bound"; readonly type: "i32"; readonly x: Ref; readonly limit: Ref; readonly mask?: Ref }
   /** Combines `x` over all `reduce` axes. Later instructions may use the result at any point of those axes. */
   | { readonly op: "reduce"; readonly type: ScalarType; readonly combiner: Combiner; readonly x: Ref }
-  /** The sum of `x · y` over the `reduce` axes. `x` depends on no `column` axis, and `y` on no `row` axis. */
-  | { readonly op: "dot"; readonly type: ScalarType; readonly x: Ref; readonly y: Ref }
+  /**
+   * The sum of `x · y` over the `reduce` axes. `x` depends on no `column` axis, and `y` on no `row` axis. A `mask`
+   * holds for the first positions of one axis, and says that nothing stored past them is used: a template may skip it.
+   */
+  | { readonly op: "dot"; readonly type: ScalarType; readonly x: Ref; readonly y: Ref; readonly mask?: Ref }
   | Store<S>;
 
 /**
@@ -233,4 +236,10 @@ export function sweepsBefore<S>(loop: Loop<S>): number[] {
     sweeps.push(instruction.op === "reduce" || instruction.op === "dot" ? needed + 1 : needed);
   }
   return sweeps;
+}
+
+/** The mask of a product's `dot`, if a block may be skipped where that fails at the block's start along `axes`. */
+export function skipMask<S>(loop: Loop<S>, dot: Ref, axes: readonly number[]): Ref | undefined {
+  const { mask } = loop.body[dot] as RefFields;
+  return mask !== undefined && axes.length === 1 && axisMasks(loop)[mask] === 1 << axes[0] ? mask : undefined;
 }

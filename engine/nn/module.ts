@@ -332,6 +332,11 @@ export class Module {
     return this.to("bfloat16");
   }
 
+  /** @internal Whether a call does more than run `forward`. */
+  hasHooks(): boolean {
+    return this[BOOKS].preHooks.size + this[BOOKS].hooks.size > 0;
+  }
+
   register_forward_pre_hook(hook: ForwardPreHook): RemovableHandle {
     return addHook(this[BOOKS].preHooks, hook);
   }

@@ -5,6 +5,7 @@ import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { ModuleList } from "./containers.ts";
 import { deepcopy } from "./deepcopy.ts";
+import { encodeWithoutPadding } from "./fast-path.ts";
 import { xavier_uniform_ } from "./init.ts";
 import { type Factory, Layer, type LayerArguments } from "./layer.ts";
 import type { Module } from "./module.ts";
@@ -36,7 +37,7 @@ const encoding = defineSignature(
   }),
 );
 
-/** A stack of copies of an encoder layer. */
+/** A stack of copies of an encoder layer. In inference it skips the padding of a batch, and gives zeros there. */
 export class TransformerEncoder extends Layer<ReturnType<typeof encoder>> {
   layers = copies(this.given.encoder_layer, this.given.num_layers);
   num_layers = this.given.num_layers;
@@ -49,9 +50,11 @@ export class TransformerEncoder extends Layer<ReturnType<typeof encoder>> {
 
   override forward(...args: Call<typeof encoding>): Tensor {
     const { src, mask, src_key_padding_mask, is_causal } = bindCall("TransformerEncoder", encoding, args);
-    let x = src;
-    for (const layer of this.layers)
-      x = layer(x, { src_mask: mask, src_key_padding_mask, is_causal: is_causal ?? false });
+    const padding = this.enable_nested_tensor && !mask && !is_causal ? src_key_padding_mask : null;
+    const options = { src_mask: mask, src_key_padding_mask, is_causal: is_causal ?? false };
+    const x =
+      (padding && encodeWithoutPadding(this.layers, src, padding)) ??
+      [...this.layers].reduce((input, layer) => layer(input, options), src);
     return this.norm ? this.norm(x) : x;
   }
 }

@@ -70,7 +70,7 @@ const tanhGelu = defineFunction(
   },
 );
 
-defineOp({
+export const gelu = defineOp({
   name: "nn.functional.gelu",
   doc: "Weights each element by the chance that a standard normal value is below it.",
   params: { input: p.tensor, approximate: p.withDefault(p.choice("none", "tanh"), "none") },

@@ -34,6 +34,7 @@ import "./margin-losses.ts";
 import "./matmul.ts";
 import "./multi-head-attention.ts";
 import "./normalization.ts";
+import "./packed-encoder.ts";
 import "./padding.ts";
 import "./patches.ts";
 import "./pooling.ts";

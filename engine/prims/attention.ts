@@ -166,3 +166,23 @@ const backwardPrimitive = definePrimitive<Attributes & { readonly gradBias: bool
 /** No size may be 0. */
 export const fusedAttention = (inputs: AttentionInputs, options: AttentionOptions): Value =>
   bindAll(forwardPrimitive, pack(inputs), { ...options, biased: inputs.bias !== undefined })[0];
+
+const paddedPrimitive = definePrimitive<Attributes>({
+  name: "padded_attention",
+  reads: "memory",
+  infer: forwardPrimitive.infer,
+  fallback: (inputs, attrs) => bindAll(forwardPrimitive, inputs.slice(0, -1), attrs),
+  lower: (lowering, { inputs, attrs, outputs }) =>
+    lowering.template({
+      kind: "attention",
+      ...problemOf(lowering, unpack(inputs, attrs), attrs, outputs),
+      lengths: lowering.operand(inputs[4]),
+    }),
+});
+
+/** Attention that skips padding: `bias` hides the keys past `lengths`, and the results past it are undefined. */
+export const paddedAttention = (
+  inputs: Required<Omit<AttentionInputs, "random">>,
+  lengths: Value,
+  scale: number,
+): Value => bindAll(paddedPrimitive, [...pack(inputs), lengths], { scale, causal: false, dropout: 0, biased: true })[0];

@@ -140,3 +140,24 @@ export function dot(a: Value, b: Value, attrs: DotAttributes): Value {
   const wide = a.dtype === "float64" || a.dtype === "int64" ? a.dtype : isFloat(a.dtype) ? "float32" : "int32";
   return bind(dotPrimitive, [a.to(wide), b.to(wide)], attrs).to(a.dtype);
 }
+
+const leadingRowsPrimitive = definePrimitive({
+  name: "dot_leading_rows",
+  reads: "loader",
+  infer: (inputs) => dotPrimitive.infer(inputs, { batch: 0, depth: 1 }),
+  fallback: ([a, b]) => [dot(a, b, { batch: 0, depth: 1 })],
+  lower: (lowering, { inputs: [a, b, count], outputs: [output] }) =>
+    lowering.loop([...output.sizes, b.sizes[0]], ["row", "column", "reduce"], (body, [row, column, depth]) => {
+      const limit = body.read(count, { coordinates: [] });
+      const mask = body.emit({ op: "binary", type: "bool", fn: "lt", x: body.toRef(row), y: limit });
+      const [x, y] = [body.read(a, { coordinates: [row, depth] }), body.read(b, { coordinates: [depth, column] })];
+      body.write(output, [row, column], body.emit({ op: "dot", type: "f32", x, y, mask }));
+    }),
+});
+
+/**
+ * The float32 product of two matrices, of which only the first `count` rows are wanted: the others are undefined, and
+ * cost next to nothing. `count` is a 0-dim int32 that stays on the device. The depth must be at least 2.
+ */
+export const dotLeadingRows = (a: Value, b: Value, count: Value): Value =>
+  bind(leadingRowsPrimitive, [a.to("float32"), b.to("float32"), count], undefined);

@@ -1,5 +1,6 @@
 import type { Callee, FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
 import {
+  access,
   add,
   divide,
   type Expr,
@@ -52,6 +53,8 @@ export function attentionScratch({ keys, keyWidth, valueWidth, dtype }: Attentio
 export class Head extends Stages {
   readonly queries: Int;
   readonly keys: Int;
+  /** Where the padding of this sequence starts, if the kernel is told. */
+  readonly length?: Int;
   private readonly problem: Attention;
   private readonly dtype: AttentionSizes["dtype"];
   private readonly number: Int;
@@ -77,6 +80,10 @@ export class Head extends Stages {
     this.queries = this.args.size(problem.query.sizes[2]);
     this.keys = this.args.size(problem.key.sizes[2]);
     this.free = scratch;
+    if (problem.lengths) {
+      const { address } = sliced(f, viewOf(f, this.args, problem.lengths), this.batch);
+      this.length = f.let(access("i32.load", address));
+    }
   }
 
   /** This head's part of an operand, which may have fewer heads than the query. */
@@ -134,7 +141,8 @@ export class Head extends Stages {
 
   /** How many keys the queries before `end` can see. */
   visibleKeys(end: Int): Int {
-    return this.problem.causal ? this.f.let(minimum(this.keys, end)) : this.keys;
+    const keys = this.length ?? this.keys;
+    return this.problem.causal ? this.f.let(minimum(keys, end)) : keys;
   }
 
   /** The tile of an operand of [B, H, L, S]. */

@@ -23,7 +23,7 @@ function buildForward(target: Target, kernel: KernelOfKind<"attention">, sizes: 
     const parts = f.let(divideUp(target.argumentsOf(f).size(kernel.query.sizes[2]), TASK_QUERIES));
     const head = new Head(f, target, kernel, sizes, f.let(divide(task, parts)), scratch);
     const begin = f.let(multiply(remainder(task, parts), TASK_QUERIES));
-    const end = f.let(minimum(add(begin, TASK_QUERIES), head.queries));
+    const end = f.let(minimum(add(begin, TASK_QUERIES), head.length ?? head.queries));
     const key = head.staged(head.view(kernel.key), head.visibleKeys(end), keyWidth);
     const value = head.staged(head.view(kernel.value), head.visibleKeys(end), valueWidth);
     const query = head.matrix(keyWidth, TILE_QUERIES);

@@ -18,6 +18,7 @@ import {
   type AxisGroups,
   defineStage,
   groupWalk,
+  isUsed,
   lengthOf,
   type Product,
   type Side,
@@ -97,25 +98,34 @@ function buildBlocked(
     const sums = f.let(add(places[1], blockBytes[1]));
     const keptOffset =
       kept === undefined ? undefined : f.variable(multiply(multiply(task, divideUp(depth, step)), blockBytes[kept]));
-    f.for(0, depth, step, (begin) => {
-      const count = f.let(minimum(step, subtract(depth, begin)));
-      const operands = [rows, columns].flatMap((span, side): Int[] => {
-        const place =
-          side === kept
-            ? f.let(select(args.workspace(), add(args.workspace(), keptOffset!), places[side]))
-            : places[side];
-        const pack = (): void => f.do(packs[side](batch, span, { begin, count }, place));
-        if (side === kept) {
-          f.if(op("i32.eqz", args.workspaceReady()), pack);
-          f.increase(keptOffset!, blockBytes[side]);
-        } else pack();
-        return [place, packings[side].panels.panelBytes(step)];
+    const compute = (): void => {
+      f.for(0, depth, step, (begin) => {
+        const count = f.let(minimum(step, subtract(depth, begin)));
+        const operands = [rows, columns].flatMap((span, side): Int[] => {
+          const place =
+            side === kept
+              ? f.let(select(args.workspace(), add(args.workspace(), keptOffset!), places[side]))
+              : places[side];
+          const pack = (): void => f.do(packs[side](batch, span, { begin, count }, place));
+          if (side === kept) {
+            f.if(op("i32.eqz", args.workspaceReady()), pack);
+            f.increase(keptOffset!, blockBytes[side]);
+          } else pack();
+          return [place, packings[side].panels.panelBytes(step)];
+        });
+        f.origin = product.dot;
+        f.do(multiplyPanels(...operands, sums, rows.count, columns.count, divideUp(count, format.steps), begin));
+        f.origin = -1;
       });
-      f.origin = product.dot;
-      f.do(multiplyPanels(...operands, sums, rows.count, columns.count, divideUp(count, format.steps), begin));
-      f.origin = -1;
-    });
-    f.do(finish(batch, rows, columns, sums));
+      f.do(finish(batch, rows, columns, sums));
+    };
+    // Kept panels must be packed by every task.
+    const used =
+      kept === undefined
+        ? (isUsed(f, args, product, packings[0].axes, rows) ?? isUsed(f, args, product, packings[1].axes, columns))
+        : undefined;
+    if (used) f.if(used, compute);
+    else compute();
   });
 }
 

@@ -15,7 +15,7 @@ import {
 } from "../../engine/codegen/wasm/expression.ts";
 import { bind, rangeOf, rootScope, type Scope, type Walk } from "../../engine/codegen/wasm/walk.ts";
 import { type KernelBuffer, type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
-import { axisMasks, type Index, type Loop, type Ref } from "../../engine/ir/loop.ts";
+import { axisMasks, type Index, type Loop, type Ref, skipMask } from "../../engine/ir/loop.ts";
 import { scatterCost } from "./loops.ts";
 import { type Dot, type Format, formatOf } from "./panels.ts";
 import type { Target } from "./template.ts";
@@ -175,6 +175,19 @@ export function bindAt(f: FunctionBuilder, parent: Scope, whole: Walk, position:
     const padded = padding > 1 && level === axes.length - 1;
     return bind(f, scope, axis, padded ? f.let(minimum(start[level], subtract(extents[axis], 1))) : start[level]);
   }, parent);
+}
+
+/** Whether anything of a block along `axes` is used, where the product has a mask that tells. */
+export function isUsed(
+  f: FunctionBuilder,
+  args: Arguments,
+  { loop, dot }: Product,
+  axes: readonly number[],
+  { begin }: Span,
+): Expr | undefined {
+  const mask = skipMask(loop, dot, axes);
+  if (mask === undefined) return undefined;
+  return new BodyEmitter(f, bindSizes(loop, args), args).value(bind(f, rootScope(f), axes[0], begin), mask).parts[0];
 }
 
 export interface Stage {

@@ -35,6 +35,8 @@ export class Head {
   readonly queries: Expr;
   readonly keys: Expr;
   readonly scale: Expr;
+  /** Where the padding of this sequence starts, if the kernel is told. */
+  readonly length?: Expr;
   private readonly batch: Expr;
   private readonly head: Expr;
   private readonly keyHead: Expr;
@@ -52,6 +54,7 @@ export class Head {
     this.queries = queries;
     this.keys = keys;
     this.scale = builder.scalar(kernel.scale);
+    this.length = kernel.lengths && builder.let("length", builder.read(kernel.lengths, [this.batch]));
   }
 
   read(operand: Operand, coordinates: readonly Expr[], mask?: Expr): Expr {
@@ -77,7 +80,8 @@ export class Head {
   keysSeenBy(firstQuery: Expr, count: number): Expr {
     const { kernel } = this;
     const skips = kernel.causal && !(kernel.kind === "attention_backward" && kernel.gradBias);
-    return skips ? this.builder.let("end", e.min(this.keys, e.add(firstQuery, count))) : this.keys;
+    const keys = this.length ?? this.keys;
+    return skips ? this.builder.let("end", e.min(keys, e.add(firstQuery, count))) : keys;
   }
 
   /** The start of the first block of `count` queries that sees a key. */
@@ -155,7 +159,9 @@ export function locateQueries(
   const blocks = builder.let("blocks", e.ceilDiv(builder.extent(kernel.query.sizes[2]), rows));
   const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)]);
   const firstQuery = builder.let("first_query", e.mul(e.sub(blocks, 1, turn), rows));
-  return { head: new Head(builder, kernel, position), firstQuery, sliceIndex };
+  const head = new Head(builder, kernel, position);
+  if (head.length) builder.if(e.ge(firstQuery, head.length), () => builder.jump("return"));
+  return { head, firstQuery, sliceIndex };
 }
 
 export function locateKeys(

@@ -1,6 +1,6 @@
 import { storeLanes } from "../../../engine/codegen/gpu/memory.ts";
 import type { DType } from "../../../engine/core/dtype.ts";
-import type { Loop } from "../../../engine/ir/loop.ts";
+import { type Loop, skipMask } from "../../../engine/ir/loop.ts";
 import { type Expr, LANE_TYPE_OF, type LaneType, typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { ALIGNED, type TemplateBuilder, clampBelow, isInside } from "../template.ts";
@@ -91,7 +91,10 @@ export class ProductTile {
 
   static ofWorkgroup(product: Product, tile: Block, slicing: Slicing): ProductTile {
     const place = product.builder.locate([product.splitCount(slicing), ...product.tileCounts(tile)]);
-    return new ProductTile(product, tile, slicing, place);
+    const part = new ProductTile(product, tile, slicing, place);
+    part.returnIfUnused(product.form.left, part.firstRow);
+    part.returnIfUnused(product.form.right, part.firstColumn);
+    return part;
   }
 
   constructor(
@@ -108,6 +111,14 @@ export class ProductTile {
     const share = slicing.split ? builder.parameter("share", ALIGNED) : undefined;
     this.start = share ? builder.let("start", e.mul(split, share)) : e.int(0);
     this.end = share ? builder.let("end", e.min(e.add(this.start, share), depth)) : depth;
+  }
+
+  private returnIfUnused({ axes }: Factor, first: Expr): void {
+    const { builder, loop, form } = this.product;
+    const mask = skipMask(loop, form.dot, axes);
+    if (mask === undefined) return;
+    const used = builder.point(loop, this.product.place(this.batch, axes, first), { mask: e.TRUE }).value(mask);
+    builder.if(e.not(used), () => builder.jump("return"));
   }
 
   /** `read` replaces the evaluation of the operand's body. */
