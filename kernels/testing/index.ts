@@ -20,3 +20,4 @@ export const catalogue = (): KernelCase[] =>
     (cases) => cases(),
   );
 export * from "./block-cases.ts";
+export * from "./random-block-cases.ts";

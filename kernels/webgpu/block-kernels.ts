@@ -39,9 +39,8 @@ export function blockRecipe(
   const [grid, own, offsets, lengths] = extents.map((list) => list.map((extent) => resolveExtent(extent, slots)));
   const sizes = [...own, ...offsets];
   const classes = classesOfSizes(sizes);
-  const programs = caches.get(capabilities) ?? new WeakMap<BlockProgram, Map<string, CompiledShader>>();
-  const variants = programs.get(program) ?? new Map<string, CompiledShader>();
-  caches.set(capabilities, programs.set(program, variants));
+  const programs = memoize(caches, capabilities, () => new WeakMap<BlockProgram, Map<string, CompiledShader>>());
+  const variants = memoize(programs, program, () => new Map<string, CompiledShader>());
   const compiled = memoize(variants, classes.join(""), () => {
     checkLimits(program, capabilities);
     return compileBlockProgram(program, classes, capabilities);

@@ -11,6 +11,7 @@ import {
   combinePartials,
 } from "../../engine/codegen/split-reduction.ts";
 import { separateSweeps, storesByLevel, traced } from "../../engine/codegen/split-reduction.ts";
+import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import type { BlockInstruction, BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
@@ -35,13 +36,12 @@ interface Variant {
 }
 
 /** By device, then by kernel, then by the choices that were made for its sizes. */
-const caches = new WeakMap<GpuCapabilities, Map<string, Map<string, Variant>>>();
+const caches = new WeakMap<GpuCapabilities, BoundedCache<string, Map<string, Variant>>>();
+const MAX_KERNELS = 4096;
 
 function variantsOf(kernel: GeneratedKernel, capabilities: GpuCapabilities): Map<string, Variant> {
-  const kernels = caches.get(capabilities) ?? new Map<string, Map<string, Variant>>();
-  const variants = kernels.get(kernelKey(kernel)) ?? new Map<string, Variant>();
-  caches.set(capabilities, kernels.set(kernelKey(kernel), variants));
-  return variants;
+  const kernels = memoize(caches, capabilities, () => new BoundedCache<string, Map<string, Variant>>(MAX_KERNELS));
+  return memoize(kernels, kernelKey(kernel), () => new Map<string, Variant>());
 }
 
 /** With fewer steps in a sweep than this, the dispatches that separate sweeps take would cost more than they save. */
@@ -85,13 +85,9 @@ class Planner implements Workspace {
   private bundle(loops: readonly Loop[]): void {
     const tilings = tileBundle(loops, this.sizes, this.capabilities);
     const programs = loops.reduce((count, loop, i) => count + blocksOf(loop, tilings[i].sides[0], this.sizes), 0);
-    let first = 0;
-    const write = (): BlockInstruction[] =>
-      bundleBlocks(
-        loops.map((loop) => traced(loop, (first += loop.body.length) - loop.body.length)),
-        tilings,
-      );
-    this.dispatch("bundle", tilings[0], [programs], write);
+    const firstOf = (position: number): Ref => loops.slice(0, position).reduce((sum, { body }) => sum + body.length, 0);
+    const sources = (): TracedLoop[] => loops.map((loop, position) => traced(loop, firstOf(position)));
+    this.dispatch("bundle", tilings[0], [programs], () => bundleBlocks(sources(), tilings));
   }
 
   private loop(name: string, source: TracedLoop, maySplit = true): void {

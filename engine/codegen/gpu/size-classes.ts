@@ -17,7 +17,7 @@ export function classOfSize(size: number): SizeClass {
 /** Joined, they are a cache key. */
 export const classesOfSizes = (sizes: readonly number[]): SizeClass[] => sizes.map(classOfSize);
 
-export const factsOfClass = (sizeClass: SizeClass): Facts => ({
+const factsOfClass = (sizeClass: SizeClass): Facts => ({
   multipleOf: sizeClass === "4" ? 4 : 1,
   nonNegative: sizeClass !== "-",
 });
