@@ -8,7 +8,7 @@ export default defineConfig({
   workers: 1,
   forbidOnly: true,
   timeout: 120_000,
-  expect: { timeout: 45_000 },
+  expect: { timeout: 30_000 },
   reporter: "list",
   use: {
     viewport: { width: 1440, height: 900 },
