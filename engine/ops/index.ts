@@ -4,6 +4,7 @@ import "./adaptive-pooling.ts";
 import "./advanced-indexing.ts";
 import "./arithmetic.ts";
 import "./attention.ts";
+import "./bessel.ts";
 import "./binary.ts";
 import "./block-kernel.ts";
 import "./class-losses.ts";

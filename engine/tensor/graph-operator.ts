@@ -20,10 +20,15 @@ function recordOf(name: string, graph: Graph, aliasing: OperatorRecord["aliasing
     only: "internal",
     aliasing,
     decompose: ({ tensors, scalars }) =>
-      inline(graph, tensors as Value[], (node) => {
-        if (!isNodeOf(node, scalarPrimitive)) return undefined;
-        return [(scalars as Value[])[node.attrs.slot].to(node.attrs.dtype)];
-      }),
+      // The graph has its sizes built in. Expanding to them pins those that a capture made symbolic.
+      inline(
+        graph,
+        (tensors as Value[]).map((tensor, index) => tensor.expand(graph.inputs[index].sizes)),
+        (node) => {
+          if (!isNodeOf(node, scalarPrimitive)) return undefined;
+          return [(scalars as Value[])[node.attrs.slot].to(node.attrs.dtype)];
+        },
+      ),
   };
 }
 

@@ -45,6 +45,7 @@ UNARY = """abs acos acosh angle asin asinh atan atanh ceil cosh digamma erf erfc
     isfinite isinf isnan lgamma log log10 log1p log2 logit nan_to_num reciprocal relu round rsqrt sigmoid sign signbit
     sinh sqrt tanh trunc frexp special.entr special.erfcx special.i0e special.i1e special.log_ndtr special.ndtri"""
 ACTIVATIONS = "celu elu hardshrink hardsigmoid hardtanh leaky_relu logsigmoid relu6 selu softplus softshrink"
+BESSEL = "airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_k0 scaled_modified_bessel_k1"
 BINARY = "atan2 clamp_min copysign fmax fmin hypot le logaddexp logaddexp2 nextafter pow xlogy"
 
 
@@ -139,6 +140,7 @@ def edges(dtype: torch.dtype) -> Iterator[Case]:
         record(op, x)
         for op in UNARY.split() + [F + name for name in ACTIVATIONS.split()]
     )
+    yield from (record(f"special.{op}", x[(x.abs() < 30) & (x != 1e-20)]) for op in BESSEL.split())
     few = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1.0, -2.0, 0.5, 3.0], dtype=dtype)
     # The neighbours of zero are subnormal, which a GPU may flush.
     yield from (
