@@ -44,15 +44,33 @@ export function setModes(change: Partial<Modes>): void {
 export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
   typeof (value as { then?: unknown } | null | undefined)?.then === "function";
 
+/** A promise of the engine's, and the modes that whoever awaits it resumes under: null for the ambient ones. */
+interface Wait {
+  modes: Modes | null;
+}
+
+/** The waits that began inside the blocks whose bodies are running now. */
+const waits: Wait[] = [];
+let depth = 0;
+
 /** Runs `body` under other modes. If it is async, the caller resumes under its own. */
 export function withModes<T>(change: Partial<Modes>, body: () => T): T {
   const outer = current;
   current = { ...outer, ...change };
-  let result: T;
+  const first = waits.length;
+  let result: T | undefined;
+  depth++;
   try {
     result = body();
   } finally {
     current = outer;
+    depth--;
+    if (waits.length > first) {
+      // A block that gives no promise has ended, so the promises that it made are awaited outside it.
+      const goesOn = result instanceof Promise;
+      if (!goesOn) for (const wait of waits.slice(first)) wait.modes = outer === ambient ? null : outer;
+      if (goesOn || depth === 0) waits.length = first;
+    }
   }
   return result instanceof Promise ? (resumeUnder(outer, result) as T) : result;
 }
@@ -83,13 +101,15 @@ function switchTo(next: Modes): void {
  * JavaScript has no async context. So the promise settles in a task of its own, where every microtask descends
  * from it, and the modes hold until those microtasks have had time to run.
  */
-function resumeUnder<T>(saved: Modes, promise: PromiseLike<T>): Promise<T> {
-  const wasAmbient = saved === ambient;
+function resumeUnder<T>(modes: Modes, promise: PromiseLike<T>): Promise<T> {
+  const wait: Wait = { modes: modes === ambient ? null : modes };
+  if (depth > 0) waits.push(wait);
   return new Promise((resolve, reject) => {
     const settle = async (deliver: () => void): Promise<void> => {
-      if (wasAmbient && current === ambient) return deliver();
+      const saved = wait.modes;
+      if (!saved && current === ambient) return deliver();
       if (current !== saved) await nextTask();
-      if (wasAmbient) return deliver();
+      if (!saved) return deliver();
       const resumption = ++resumptions;
       switchTo(saved);
       deliver();
