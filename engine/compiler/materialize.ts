@@ -15,12 +15,15 @@ const VIEW_COST = 0.25;
 
 export const isView = (node: Node): boolean => primitiveNamed(node.op).restride !== undefined;
 
-/** Work that a matrix product can do as it loads an operand, though it loads each element many times. */
-export function isLoaderWork(node: Node): boolean {
-  if (node.op !== "cast") return isView(node) || node.op === "pad" || node.op === "flip";
-  const [from, to] = [node.inputs[0].dtype, node.outputs[0].dtype];
-  return ELEMENT_BYTES[from] < 4 && !isHalf(to) && ELEMENT_BYTES[to] === 4;
+function isWidening({ op, inputs, outputs }: Node): boolean {
+  return op === "cast" && ELEMENT_BYTES[inputs[0].dtype] < 4 && !isHalf(outputs[0].dtype) && ELEMENT_BYTES[outputs[0].dtype] === 4;
 }
+
+/** Where its result is shared, it is its input that is worth storing. */
+const passesThrough = (node: Node): boolean => isView(node) || isWidening(node);
+
+/** Work that a matrix product can do as it loads an operand, though it loads each element many times. */
+export const isLoaderWork = (node: Node): boolean => passesThrough(node) || node.op === "pad" || node.op === "flip";
 
 export function needsMemory(node: Node): boolean {
   const { reads } = primitiveNamed(node.op);
@@ -47,7 +50,7 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
   const users = usersOf(graph.nodes);
   const readCounts = new Map<Value, number>();
   for (const value of graph.nodes.toReversed().flatMap((node) => node.outputs)) {
-    const reads = (user: Node): number => (isView(user) ? Math.max(readCounts.get(user.outputs[0]) ?? 0, 1) : 1);
+    const reads = (user: Node): number => (passesThrough(user) ? Math.max(readCounts.get(user.outputs[0]) ?? 0, 1) : 1);
     readCounts.set(
       value,
       users(value).reduce((count, user) => count + reads(user), 0),
@@ -98,7 +101,7 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
     }
     expressions.set(output, expression);
     const largeLoads = [...expression.loads].filter((load) => hint(load.numel) >= hint(output.numel)).length;
-    const isShared = (readCounts.get(output) ?? 0) > 1 && !isView(node) && hint(output.numel) > 1;
+    const isShared = (readCounts.get(output) ?? 0) > 1 && !passesThrough(node) && hint(output.numel) > 1;
     const expands =
       expression.gathers && [...expression.loads].every((load) => 2 * hint(load.numel) <= hint(output.numel));
     const isWorthStoring =

@@ -11,36 +11,46 @@ export interface Allocation {
 }
 
 const MIB = 2 ** 20;
-const BALLAST_BYTES = 64 * MIB;
-const YIELD_BYTES = 8 * MIB;
+const LEAST_SLACK = 32 * MIB;
+/** V8 starts a full collection once this much memory outside its heap has been allocated. */
+const BALLAST_BYTES = 96 * MIB;
 const YIELD_MILLISECONDS = 50;
 
-/** Bytes allocated and not freed by hand, since the last ballast and since the event loop last turned. */
-let sinceBallast = 0;
-let sinceYield = 0;
+/** The bytes of all tracked buffers, and the level past which some of them are suspected of being garbage. */
+let held = 0;
+let ceiling = LEAST_SLACK;
 let lastYield = 0;
+let prodding: Promise<void> | undefined;
 const ballast: ArrayBuffer[] = [];
 const heldBySite = new Map<number, number>();
 
 function free({ runtime, buffer, site }: Allocation): void {
+  held -= buffer.bytes;
   heldBySite.set(site, (heldBySite.get(site) ?? 0) - buffer.bytes);
   runtime.release(buffer);
 }
 
-const finalizer = new FinalizationRegistry(free);
+const finalizer = new FinalizationRegistry((allocation: Allocation) => {
+  free(allocation);
+  ceiling = Math.max(ceiling - allocation.buffer.bytes, LEAST_SLACK);
+});
+
+/** Between tasks, when a step's tensors are garbage and the host would only wait for the device. */
+function prod(): void {
+  prodding = undefined;
+  if (held <= ceiling) return;
+  // Untouched, it costs no memory, but the collector counts it. It has to outlive a minor collection to count.
+  if (ballast.push(new ArrayBuffer(BALLAST_BYTES)) > 2) ballast.shift();
+  ceiling = held + LEAST_SLACK;
+}
 
 /** Ties a buffer to the life of its owner. */
 export function track(owner: object, runtime: Runtime, buffer: DeviceBuffer): Allocation {
   const allocation = { runtime, buffer, site: position.site };
   finalizer.register(owner, allocation, allocation);
   heldBySite.set(allocation.site, (heldBySite.get(allocation.site) ?? 0) + buffer.bytes);
-  sinceYield += buffer.bytes;
-  sinceBallast += buffer.bytes;
-  if (sinceBallast >= BALLAST_BYTES) {
-    // Untouched, it costs no memory, but the collector counts it. Holding it a while makes that collection a full one.
-    if (ballast.push(new ArrayBuffer(BALLAST_BYTES)) > 2) ballast.shift();
-    sinceBallast = 0;
-  }
+  held += buffer.bytes;
+  if (held > ceiling) prodding ??= nextTask().then(prod);
   return allocation;
 }
 
@@ -52,15 +62,12 @@ export function transfer(allocation: Allocation, owner: object): Allocation {
 
 export function untrack(allocation: Allocation): void {
   finalizer.unregister(allocation);
-  sinceBallast = Math.max(sinceBallast - allocation.buffer.bytes, 0);
-  sinceYield = Math.max(sinceYield - allocation.buffer.bytes, 0);
   free(allocation);
 }
 
 /** Finalizers run only between tasks. Gives a promise of the next task if one is due. */
 export function yieldIfDue(): Promise<void> | undefined {
-  if (sinceYield < YIELD_BYTES && performance.now() - lastYield < YIELD_MILLISECONDS) return undefined;
-  sinceYield = 0;
+  if (!prodding && performance.now() - lastYield < YIELD_MILLISECONDS) return undefined;
   return nextTask().then(() => void (lastYield = performance.now()));
 }
 
