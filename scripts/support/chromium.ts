@@ -3,25 +3,26 @@ import { existsSync, realpathSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 
+const DRIVER = "vk_swiftshader_icd.json";
 const COMMANDS = ["chromium", "chromium-browser", "google-chrome-stable", "google-chrome"];
 
-/** `$CHROMIUM_PATH`, else a Chromium on the PATH, else Playwright's download. */
-export async function findChromium(): Promise<string | undefined> {
+/** Yields `$CHROMIUM_PATH`, each Chromium on the PATH, and Playwright's download, of those that exist. */
+async function* candidates(): AsyncGenerator<string> {
   const folders = process.env.PATH?.split(delimiter) ?? [];
-  const candidates = [process.env.CHROMIUM_PATH, ...COMMANDS.flatMap((name) => folders.map((at) => join(at, name)))];
-  const found = candidates.find((path) => path && existsSync(path));
-  if (found) return found;
-  const downloaded = await import("playwright-core").then(
-    ({ chromium }) => chromium.executablePath(),
-    () => "",
-  );
-  return existsSync(downloaded) ? downloaded : undefined;
+  const paths = [process.env.CHROMIUM_PATH ?? "", ...COMMANDS.flatMap((name) => folders.map((at) => join(at, name)))];
+  yield* paths.filter((path) => existsSync(path));
+  const playwright = await import("playwright-core").catch(() => undefined);
+  const downloaded = playwright?.chromium.executablePath() ?? "";
+  if (existsSync(downloaded)) yield downloaded;
 }
 
-function attempt(command: string): boolean {
+/** A download may lack its system libraries, and Ubuntu's command may only say how to get the real one. */
+const starts = (path: string): boolean => process.platform === "win32" || spawnSync(path, ["--version"]).status === 0;
+
+function attempt(command: string): void {
   console.log(`> ${command}`);
   const env = { ...process.env, DEBIAN_FRONTEND: "noninteractive" };
-  return spawnSync(command, { shell: true, stdio: "inherit", env, timeout: 600_000 }).status === 0;
+  spawnSync(command, { shell: true, stdio: "inherit", env, timeout: 600_000 });
 }
 
 /** Finds a Chromium or installs one: Playwright's download, or Debian's package where that cannot be had. */
@@ -34,8 +35,7 @@ export async function ensureChromium(): Promise<string> {
     );
   }
   for (;;) {
-    const path = await findChromium();
-    if (path && (process.platform === "win32" || spawnSync(path, ["--version"]).status === 0)) return path;
+    for await (const path of candidates()) if (starts(path)) return path;
     const installer = installers.shift();
     if (!installer) throw new Error("No Chromium could be found or installed. Install one, or set CHROMIUM_PATH.");
     attempt(installer);
@@ -49,12 +49,16 @@ export async function ensureChromium(): Promise<string> {
 export async function offerSoftwareAdapter(variable = "VK_ADD_DRIVER_FILES"): Promise<void> {
   process.env.XDG_RUNTIME_DIR ??= tmpdir();
   if (process.platform !== "linux" || process.env.VK_ICD_FILENAMES || process.env.VK_DRIVER_FILES) return;
-  const chromium = await findChromium();
-  const folders = [
-    ...(chromium ? [dirname(realpathSync(chromium))] : []),
-    "/usr/lib/chromium",
-    "/usr/lib64/chromium-browser",
-  ];
-  const driver = folders.map((folder) => join(folder, "vk_swiftshader_icd.json")).find((file) => existsSync(file));
-  if (driver) process.env[variable] ??= driver;
+  for await (const path of candidates()) {
+    // A distribution's command is a script, and the browser itself lies elsewhere.
+    const folders = [dirname(realpathSync(path)), "/usr/lib/chromium", "/usr/lib64/chromium-browser"];
+    const folder = folders.find((at) => existsSync(join(at, DRIVER)));
+    if (!folder) continue;
+    process.env[variable] ??= join(folder, DRIVER);
+    // Where the system has no Vulkan loader, child processes borrow Chromium's.
+    if (!spawnSync("/sbin/ldconfig", ["-p"]).stdout?.includes("libvulkan.so.1")) {
+      process.env.LD_LIBRARY_PATH = [process.env.LD_LIBRARY_PATH, folder].filter(Boolean).join(delimiter);
+    }
+    return;
+  }
 }
