@@ -3,7 +3,7 @@ import { isFloat } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { range, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
-import { defineComposite, fullLike, sign, type Value, where } from "../../prims/index.ts";
+import { constant, defineComposite, fullLike, sign, type Value, where } from "../../prims/index.ts";
 import { defineOp } from "../define.ts";
 import { checkMatrices, diagonalOf, triangle } from "../diagonals.ts";
 import * as p from "../parameters.ts";
@@ -25,7 +25,9 @@ import {
   columnNumbers,
   identityLike,
   magnitudeOf,
+  matrixDims,
   numerical,
+  symmetrised,
   system,
   times,
   transposed,
@@ -153,7 +155,8 @@ const logAbsDeterminant = defineComposite({
 function signOfDeterminant(a: Value): Value {
   checkSquare(a);
   const signs = sign(signedPivots(luFactors(a.detach())));
-  return signs.prod(alongLast(signs));
+  // As in PyTorch, the sign takes part in autograd, with a gradient of zero.
+  return where(constant(1, "bool"), signs.prod(alongLast(signs)), a.sum(matrixDims(a)));
 }
 
 defineOp({
@@ -213,11 +216,21 @@ defineOp({
   decompose: ({ A, upper, check_errors }) => factorDefinite(A, upper, check_errors),
 });
 
-function solveWithCholesky(factor: Value, right: Value, upper: boolean): Value {
-  const [lower, b] = system(upper ? transposed(factor) : factor, right);
-  const halfway = solveTriangular([lower, b], { upper: false, unit: false });
-  return solveTriangular([transposed(lower), halfway], { upper: true, unit: false });
-}
+/** As in PyTorch, it reads one triangle of the factor, but gives a gradient to both. */
+const solveFromLower: (inputs: readonly Value[]) => Value = defineComposite({
+  name: "cholesky_solve",
+  forward: ([lower, b]) => {
+    const halfway = solveTriangular([lower, b], { upper: false, unit: false });
+    return solveTriangular([transposed(lower), halfway], { upper: true, unit: false });
+  },
+  vjp: ({ inputs: [lower], output, grad }) => {
+    const gradB = solveFromLower([lower, grad]);
+    return [times(symmetrised(times(gradB, transposed(output))), lower).mul(-2), gradB];
+  },
+});
+
+const solveWithCholesky = (factor: Value, right: Value, upper: boolean): Value =>
+  solveFromLower(system(upper ? transposed(factor) : factor, right));
 
 defineOp({
   name: "cholesky_solve",
