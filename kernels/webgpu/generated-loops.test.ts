@@ -1,5 +1,9 @@
 import { translate } from "naga-wasm";
 import { describe, expect, it } from "vitest";
+import { traced } from "../../engine/codegen/split-reduction.ts";
+import { unrollWindow } from "../../engine/codegen/unroll-window.ts";
+import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
+import type { Extent } from "../../engine/ir/loop.ts";
 import type { Backend } from "../../engine/runtime/backend.ts";
 import type { GpuCapabilities } from "../../engine/runtime/webgpu/shader.ts";
 import {
@@ -78,6 +82,48 @@ describe("agreement with the interpreter", () => {
 
   it("holds where the grid is folded", () =>
     agree(tunedAs({ maxWorkgroupsPerAxis: 37 }), [...named(pointwiseCases(), /add \[70001\]/), softmaxCase(41, 300)]));
+});
+
+describe("sliding windows", () => {
+  /** A weighted sum over each padded 3 x 3 window, less the window's maximum. */
+  function windowCase(planes: number, side: number, step: number, slots: boolean) {
+    const width = side * step;
+    const write = (loop: LoopBuilder) => {
+      const [y, x] = [
+        [0, step, 0, 1, 0],
+        [0, 0, step, 0, 1],
+      ].map((strides) => loop.within(loop.index(strides, { offset: -1 }), width));
+      const image = loop.kernel.buffer("float32", "read", planes * width ** 2);
+      const strides = [width ** 2, step * width, step, width, 1];
+      const pixel = loop.load(image, strides, { offset: -width - 1, mask: loop.binary("and", y, x) });
+      const sum = loop.reduce("sum", loop.binary("mul", pixel, loop.input("float32", loop.over(0, 3, 4))));
+      loop.output("float32", loop.binary("sub", sum, loop.reduce("max", pixel)), loop.over(0, 1, 2));
+    };
+    return loopCase("window", { parallel: [planes, side, side], reduce: [3, 3] }, write, { slots });
+  }
+
+  it("are unrolled on real GPUs", () => {
+    const large = windowCase(4, 64, 1, true);
+    expect(hardware.recipe(large).dispatches[0].shader.code).not.toContain("for (");
+    return agree(hardware, [large]);
+  });
+
+  it.each([
+    [1, 7, true, 9 * 3],
+    [2, 2, false, 5 * 3],
+  ])("share loads at a step of %d among %d rows", (step, rows, slots, pixels) => {
+    const prepare: Backend["prepare"] = (kernel, given) => {
+      const sizes = [...given];
+      const extents = {
+        resolve: (extent: Extent) => resolveExtent(extent, sizes),
+        derive: (value: number) => ({ slot: sizes.push(value) - 1 }),
+      };
+      const { loop } = unrollWindow(traced((kernel as KernelOfKind<"reduction">).loop), 1, rows, extents);
+      expect(loop.body.filter(({ op }) => op === "load")).toHaveLength(pixels + 9);
+      return device.prepare({ ...kernel, kind: "pointwise", loop }, sizes);
+    };
+    return agree({ runtime, prepare }, [windowCase(2, 14, step, slots)]);
+  });
 });
 
 describe("guarded functions", () => {

@@ -3,7 +3,7 @@ import type { CompiledShader } from "../../engine/codegen/gpu/dispatch.ts";
 import { bufferName } from "../../engine/codegen/gpu/loop-emitter.ts";
 import { bundleBlocks, pointwiseBlocks, reductionBlocks } from "../../engine/codegen/gpu/loop-to-block.ts";
 import { classesOfSizes } from "../../engine/codegen/gpu/size-classes.ts";
-import { blocksOf, tileBundle, tilePointwise, tileReduction } from "../../engine/codegen/gpu/tiling.ts";
+import { blocksOf, tileBundle, tilePointwise, tileReduction, tileWindow } from "../../engine/codegen/gpu/tiling.ts";
 import {
   type TracedLoop,
   type Workspace,
@@ -11,6 +11,7 @@ import {
   combinePartials,
 } from "../../engine/codegen/split-reduction.ts";
 import { separateSweeps, storesByLevel, traced } from "../../engine/codegen/split-reduction.ts";
+import { slides, unrollWindow } from "../../engine/codegen/unroll-window.ts";
 import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import type { BlockInstruction, BlockProgram } from "../../engine/ir/block.ts";
@@ -68,9 +69,7 @@ class Planner implements Workspace {
     else this.loop(kernel.kind, traced(kernel.loop));
   }
 
-  resolve(extent: Extent): number {
-    return resolveExtent(extent, this.sizes);
-  }
+  readonly resolve = (extent: Extent): number => resolveExtent(extent, this.sizes);
 
   derive(value: number): Extent {
     const varies = loopsOf(this.kernel)[0].axes.some(({ extent }) => typeof extent !== "number");
@@ -97,6 +96,19 @@ class Planner implements Workspace {
       const tiling = tilePointwise(loop, sizes, capabilities);
       const grid = tiling.sides.map((side) => blocksOf(loop, side, sizes)).reverse();
       return this.dispatch(name, tiling, grid, () => pointwiseBlocks(source, tiling));
+    }
+
+    const window = slides(loop, this) ? tileWindow(loop, sizes, this.dtypes, capabilities) : undefined;
+    if (window) {
+      const unrolled = unrollWindow(source, window.rowAxis, window.rows, this);
+      const { threads, lanes } = window;
+      const side = { axes: [...unrolled.loop.axes.keys()], block: threads * lanes };
+      const tiling = { threads, lanes, sides: [side] };
+      // Which loads are shared follows from the sizes.
+      this.choices += JSON.stringify(unrolled.loop);
+      return this.dispatch(name, tiling, [blocksOf(unrolled.loop, side, sizes)], () =>
+        pointwiseBlocks(unrolled, tiling),
+      );
     }
 
     let tiling = tileReduction(loop, sizes, capabilities, maySplit);

@@ -46,13 +46,15 @@ export function matrixTile([rows, columns, depth]: Block, part: Part, buffering:
   return { rows, columns, depth, subgroupRows: part[0], subgroupColumns: part[1], buffering };
 }
 
-export const attentionTile = (block: Block, part: Part, width: number): AttentionTile => ({
-  ...registerTile(block, part, "none"),
-  width,
-});
+export const attentionTile = (
+  block: Block,
+  part: Part,
+  width: number,
+  buffering: AttentionTile["buffering"] = "none",
+): AttentionTile => ({ ...registerTile(block, part, buffering), width });
 
 /** 64 sums a thread, in about 128 registers. */
-const LARGE = registerTile([128, 128, 16], [8, 8], "prefetch");
+const LARGE = registerTile([128, 128, 8], [8, 8], "double");
 const TALL = registerTile([128, 64, 16], [8, 8], "prefetch");
 /** 32 sums a thread. */
 const MEDIUM = registerTile([64, 64, 16], [4, 8], "prefetch");
@@ -61,8 +63,8 @@ const SMALL = registerTile([32, 32, 16], [4, 4], "prefetch");
 const FLAT = registerTile([16, 64, 16], [4, 4], "prefetch");
 const LIGHT = registerTile([64, 64, 16], [4, 4], "none");
 
-const ATTENTION = attentionTile([64, 64, 32], [4, 8], 128);
-const ATTENTION_BACKWARD = attentionTile([64, 64, 32], [4, 8], 64);
+const ATTENTION = attentionTile([64, 64, 16], [4, 8], 128, "prefetch");
+const ATTENTION_BACKWARD = attentionTile([64, 64, 16], [4, 8], 64, "prefetch");
 const SMALL_ATTENTION = attentionTile([32, 32, 16], [4, 4], 64);
 
 const rated = <T>(...entries: (readonly [tile: T, rate: number])[]): Rated<T>[] =>
@@ -75,17 +77,15 @@ const NVIDIA: Profile = {
   storeCost: 40,
   threads: 256,
   loadsInFlight: 4,
-  matmul: rated<Tile>([LARGE, 1], [TALL, 0.92], [MEDIUM, 0.75], [SMALL, 0.45], [FLAT, 0.4]),
+  matmul: rated<Tile>([TALL, 1], [LARGE, 0.9], [MEDIUM, 0.85], [SMALL, 0.75], [FLAT, 0.6]),
   matrixMatmul: rated(
-    [matrixTile([128, 128, 32], [64, 64], "prefetch"), 4],
-    [matrixTile([64, 64, 32], [32, 32], "prefetch"), 2.5],
+    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 4.1],
+    [matrixTile([128, 64, 32], [64, 32], "prefetch"), 3.4],
+    [matrixTile([64, 64, 32], [32, 32], "prefetch"), 3.4],
   ),
   attention: [ATTENTION, SMALL_ATTENTION],
   attentionBackward: [ATTENTION_BACKWARD, SMALL_ATTENTION],
-  matrixAttention: [
-    { rows: 64, columns: 64, buffering: "prefetch" },
-    { rows: 64, columns: 32, buffering: "prefetch" },
-  ],
+  matrixAttention: [{ rows: 64, columns: 32, buffering: "prefetch" }],
 };
 
 /** 256 registers a thread, as on NVIDIA. Every workgroup is whole subgroups of 32 or of 64. */

@@ -1,3 +1,4 @@
+import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
 import { nextPowerOfTwo } from "../../ir/block.ts";
 import { resolveExtent } from "../../ir/kernel.ts";
 import type { Index, Loop } from "../../ir/loop.ts";
@@ -42,11 +43,13 @@ interface Budget {
   readonly programs: number;
   /** The longest row that one thread reduces alone. */
   readonly serial: number;
+  /** The most instructions that unrolled windows may come to, before those in common are merged. */
+  readonly unrolled: number;
 }
 
 // Software adapters build slowly, in proportion to the length of the code, and pay dearly for barriers.
-const SOFTWARE: Budget = { threads: 64, step: 4, kept: 4, programs: 8, serial: 256 };
-const HARDWARE: Budget = { threads: 256, step: 16, kept: 32, programs: 512, serial: 32 };
+const SOFTWARE: Budget = { threads: 64, step: 4, kept: 4, programs: 8, serial: 256, unrolled: 0 };
+const HARDWARE: Budget = { threads: 256, step: 16, kept: 32, programs: 512, serial: 32, unrolled: 1600 };
 
 const budgetOf = ({ family }: GpuCapabilities): Budget => (family === "software" ? SOFTWARE : HARDWARE);
 const clamp = (value: number, low: number, high: number): number => Math.max(low, Math.min(high, value));
@@ -168,4 +171,33 @@ export function tileReduction(
     loops: steps === 1 && !(serial && reducedAxes.length > 0) ? "none" : nested ? "nested" : "single",
     splits,
   };
+}
+
+export interface WindowTiling extends Threading {
+  /** A thread takes `rows` neighbours along this axis. */
+  readonly rowAxis: number;
+  readonly rows: number;
+}
+
+/** For a reduction over a sliding window. Gives nothing where unrolling it would not pay for a pipeline of its own. */
+export function tileWindow(
+  loop: Loop,
+  sizes: readonly number[],
+  dtypes: readonly DType[],
+  capabilities: GpuCapabilities,
+): WindowTiling | undefined {
+  const { threads, programs, unrolled } = budgetOf(capabilities);
+  const axes = axesOf(loop, false);
+  const count = pointsOf(loop, axes, sizes);
+  if (axes.length < 2 || count < threads * 64) return undefined;
+  // Threads that store parts of one word would need atomics.
+  const packs = loop.body.some((store) => store.op === "store" && ELEMENT_BYTES[dtypes[store.buffer]] < 4);
+  const lanes = packs ? lanesOf(loop, axes, sizes) : 1;
+  const rowAxis = axes[axes.length - 2];
+  const most = Math.min(
+    unrolled / (loop.body.length * pointsOf(loop, axesOf(loop, true), sizes) * lanes),
+    Math.max(1, count / (2 * programs * threads * lanes)),
+  );
+  const rows = [8, 7, 4, 2, 1].find((own) => own <= most && pointsOf(loop, [rowAxis], sizes) % own === 0);
+  return rows === undefined ? undefined : { threads, lanes, rowAxis, rows };
 }

@@ -85,11 +85,11 @@ const GROUPS = {
   },
 } as const;
 
-const FLOAT_COMBINERS = {
-  sum: "old + value",
-  prod: "old * value",
-  min: "minimum(old, value)",
-  max: "maximum(old, value)",
+const FLOAT_COMBINERS: Record<Combiner, { readonly identity: string; readonly of: string }> = {
+  sum: { identity: "0u", of: "old + own" },
+  prod: { identity: "0x3f800000u", of: "old * own" },
+  min: { identity: "0x7f800000u", of: "minimum(old, own)" },
+  max: { identity: "0xff800000u", of: "maximum(old, own)" },
 };
 const INTEGER_ATOMICS = { sum: "atomicAdd", min: "atomicMin", max: "atomicMax" };
 
@@ -175,11 +175,7 @@ export class Binding {
   combine(index: string, value: string, combiner: Combiner): string {
     const pointer = `&${this.buffer.name}[i]`;
     if (!this.signedAtomics) {
-      const lines = swapLoop(
-        pointer,
-        `bitcast<u32>(${FLOAT_COMBINERS[combiner].replace("old", "bitcast<f32>(seen)")})`,
-      );
-      return this.call(combiner, "(i: i32, value: f32)", lines, index, value);
+      return this.call(combiner, "(i: i32, value: f32)", handOverLoop(pointer, combiner), index, value);
     }
     if (combiner !== "prod") return `${INTEGER_ATOMICS[combiner]}(&${this.buffer.name}[${unwrap(index)}], ${value})`;
     return this.call(combiner, "(i: i32, value: i32)", swapLoop(pointer, "seen * value"), index, value);
@@ -226,3 +222,21 @@ const swapLoop = (pointer: string, next: string): string[] => [
   "  seen = swap.old_value;",
   "}",
 ];
+
+/**
+ * WGSL has no atomics on floats, and a compare-and-swap loop is quadratic in the threads that meet at one element.
+ * Here a thread takes the element out, and puts the result back. If that displaces another thread's, it carries
+ * that one on, so the threads merge their values in pairs.
+ */
+function handOverLoop(pointer: string, combiner: Combiner): string[] {
+  const { identity, of } = FLOAT_COMBINERS[combiner];
+  return [
+    "var own = value;",
+    "loop {",
+    `  let old = bitcast<f32>(atomicExchange(${pointer}, ${identity}));`,
+    `  let displaced = atomicExchange(${pointer}, bitcast<u32>(${of}));`,
+    `  if (displaced == ${identity}) { break; }`,
+    "  own = bitcast<f32>(displaced);",
+    "}",
+  ];
+}
