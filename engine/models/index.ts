@@ -1,2 +1,13 @@
 export { type Adjacency, GCNConv, SAGEConv } from "./graph-convolutions.ts";
 export { GCN, GraphSAGE } from "./graph-networks.ts";
+export { StaticCache } from "./cache.ts";
+export * as modeling from "./modeling.ts";
+export { type CamembertConfig, CamembertForMaskedLM } from "./zoo/camembert.ts";
+export { type GPT2Config, GPT2LMHeadModel } from "./zoo/gpt2.ts";
+export { type LlamaConfig, LlamaForCausalLM } from "./zoo/llama.ts";
+export { type ResNetConfig, ResNetForImageClassification } from "./zoo/resnet.ts";
+export { type T5Config, T5ForConditionalGeneration } from "./zoo/t5.ts";
+export { type UNet2DConditionConfig, UNet2DConditionModel } from "./zoo/unet.ts";
+export { type ViTConfig, ViTForImageClassification } from "./zoo/vit.ts";
+export { type WhisperConfig, WhisperForConditionalGeneration } from "./zoo/whisper.ts";
+export { Detector, type DetectorConfig } from "./zoo/yolov5.ts";

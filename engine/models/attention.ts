@@ -1,0 +1,77 @@
+/** What the models' attention layers share. */
+import { check } from "../core/errors.ts";
+import * as torch from "../index.ts";
+import type { Tensor } from "../index.ts";
+import type { StaticCache } from "./cache.ts";
+
+const F = torch.nn.functional;
+
+/** Who may see whom, worked out once for all the layers. */
+export interface AttentionContext {
+  readonly attn_mask?: Tensor | null;
+  readonly is_causal?: boolean;
+  readonly cache?: StaticCache | null;
+  /** In causal self-attention, the places of the new tokens in their sequence. */
+  readonly places?: Tensor;
+}
+
+function checkMask(mask: Tensor, batch: number, lengths: readonly number[]): void {
+  check(
+    mask.shape[0] === batch && lengths.includes(mask.shape[1]),
+    () => `The attention mask has shape [${mask.shape}], but there are ${batch} sequences of ${lengths[0]} tokens`,
+  );
+}
+
+/** Every query sees all the positions of `source` but its padding. */
+export function padding_context(
+  source: Tensor,
+  mask: Tensor | null,
+  cache: StaticCache | null = null,
+): AttentionContext {
+  if (mask) checkMask(mask, source.shape[0], [source.shape[1]]);
+  return { attn_mask: mask?.ne(0).get(":", null, null), cache };
+}
+
+/** Each token sees those before it, the cache's included. `limit` is the most that the model has positions for. */
+export function causal_context(
+  tokens: Tensor,
+  mask: Tensor | null,
+  cache: StaticCache | null,
+  limit = Infinity,
+): AttentionContext & { readonly places: Tensor } {
+  const { device, shape } = tokens;
+  const total = shape[1] + (cache?.get_seq_length() ?? 0);
+  check(total <= limit, () => `The sequence has ${total} tokens, but the model has positions for only ${limit}`);
+  const keys = cache?.max_cache_len ?? total;
+  if (mask) checkMask(mask, shape[0], [total, keys]);
+  const places = cache?.advance(shape[1], device) ?? torch.arange(total, { device });
+  if (!mask && !cache) return { places, is_causal: true };
+  const earlier = torch.arange(keys, { device }).le(places.unsqueeze(1));
+  if (!mask) return { places, cache, attn_mask: earlier };
+  const whole = mask.shape[1] === keys ? mask : F.pad(mask, [0, keys - total]);
+  return { places, cache, attn_mask: earlier.logical_and(whole.ne(0).get(":", null, null)) };
+}
+
+/** [batch, tokens, heads × width] as [batch, heads, tokens, width]. */
+export const split_heads = (x: Tensor, heads: number): Tensor => x.unflatten(-1, [heads, -1]).transpose(1, 2);
+
+/**
+ * Attention with the heads joined again. `layer` names its entry in the cache. `project` gives the keys and values; in
+ * cross-attention with a cache it runs only once.
+ */
+export function attend(
+  layer: torch.nn.Module,
+  query: Tensor,
+  project: () => [keys: Tensor, values: Tensor],
+  { attn_mask = null, is_causal = false, cache, places }: AttentionContext = {},
+  { dropout = 0, scale = null }: { dropout?: number; scale?: number | null } = {},
+): Tensor {
+  const [key, value] = !cache
+    ? project()
+    : places
+      ? cache.update(layer, ...project(), places)
+      : cache.once(layer, project);
+  const enable_gqa = key.shape[1] !== query.shape[1];
+  const options = { attn_mask, is_causal, scale, enable_gqa, dropout_p: layer.training ? dropout : 0 };
+  return F.scaled_dot_product_attention(query, key, value, options).transpose(1, 2).flatten(2);
+}

@@ -1,0 +1,49 @@
+/** From the names in a checkpoint to those of a model's `state_dict()`. */
+import { isPlainObject } from "../core/tree.ts";
+import type { nn, Tensor } from "../index.ts";
+
+type State = Readonly<Record<string, Tensor>>;
+
+export interface PublishedKeys {
+  /** The field of the model without its head. A checkpoint of that part alone lacks this prefix. */
+  readonly base?: string;
+  /** Applied in turn. */
+  readonly renamed?: readonly (readonly [published: RegExp, own: string])[];
+  /** Entries that the model has no use for. */
+  readonly ignored?: RegExp;
+}
+
+const OLD_NORMS = [
+  [/LayerNorm\.gamma$/, "LayerNorm.weight"],
+  [/LayerNorm\.beta$/, "LayerNorm.bias"],
+] as const;
+
+/** The names of each parameter that has several. */
+export function tiedNames(model: nn.Module): string[][] {
+  const names = new Map<Tensor, string[]>();
+  for (const [name, parameter] of model.named_parameters({ remove_duplicate: false }))
+    names.set(parameter, [...(names.get(parameter) ?? []), name]);
+  return [...names.values()].filter((group) => group.length > 1);
+}
+
+export function adaptKeys<Given extends State | ReadonlyMap<string, Tensor>>(
+  model: nn.Module,
+  given: Given,
+  { base, renamed = [], ignored }: PublishedKeys,
+): State | Given {
+  if (!(given instanceof Map) && !isPlainObject(given)) return given;
+  const own = model.state_dict({ keep_vars: true });
+  const state: Record<string, Tensor> = {};
+  for (const [key, tensor] of given instanceof Map ? (given as Map<string, Tensor>) : Object.entries(given as State)) {
+    const name = [...OLD_NORMS, ...renamed].reduce((text, [from, to]) => text.replace(from, to), key);
+    const found = [key, name, `${base}.${name}`].find((candidate) => Object.hasOwn(own, candidate));
+    if (found || !ignored?.test(name)) state[found ?? key] = tensor;
+  }
+  for (const group of tiedNames(model)) {
+    const stored = group.find((name) => name in state);
+    if (stored) for (const name of group) state[name] ??= state[stored];
+  }
+  // Checkpoints from before batch norm counted its batches are still about.
+  for (const name of Object.keys(own)) if (name.endsWith(".num_batches_tracked")) state[name] ??= own[name];
+  return state;
+}

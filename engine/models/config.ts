@@ -1,0 +1,56 @@
+/** Reads a library's config.json. */
+import { check } from "../core/errors.ts";
+import { isPlainObject } from "../core/tree.ts";
+
+/** What a constructor takes: any of the settings, and whatever else the library wrote into its config.json. */
+export type ConfigOf<Settings> = Partial<Settings> & Readonly<Record<string, unknown>>;
+
+const show = (value: unknown): string => (typeof value === "number" ? String(value) : JSON.stringify(value));
+const kindOf = (value: unknown): string => (Array.isArray(value) ? "list" : value === null ? "null" : typeof value);
+
+/** Throws unless a setting has one of the values that the model implements. */
+export function check_setting(name: string, value: unknown, supported: readonly unknown[]): void {
+  check(
+    supported.some((option) => show(option) === show(value)),
+    () => `The setting ${name} = ${show(value)} is not supported. It may be ${supported.map(show).join(", ")}`,
+  );
+}
+
+/** The width of one attention head. */
+export function head_width(width: number, heads: number): number {
+  check(
+    Number.isInteger(heads) && heads > 0 && width % heads === 0,
+    () => `A width of ${width} cannot be divided among ${heads} attention heads`,
+  );
+  return width / heads;
+}
+
+function checkKind(model: string, name: string, value: unknown, usual: unknown): void {
+  const isNumeric = (x: unknown): boolean => [x].flat().every((item) => typeof item === "number");
+  // Some sizes are one number, or one for each block. Ids of special tokens may be absent.
+  const fits =
+    usual === null ||
+    kindOf(value) === kindOf(usual) ||
+    (typeof usual === "number" && isNumeric(value)) ||
+    (value === null && name.endsWith("_token_id"));
+  check(fits, () => `${model}: the setting ${name} must be a ${kindOf(usual)}, but is ${show(value)}`);
+  check(
+    typeof value !== "number" || (Number.isFinite(value) && (value >= 0 || name.endsWith("_token_id"))),
+    () => `${model}: the setting ${name} cannot be ${show(value)}`,
+  );
+}
+
+export function readConfig<Settings extends object>(
+  model: string,
+  given: unknown,
+  defaults: Settings,
+  supported: Readonly<Record<string, readonly unknown[]>>,
+): Settings & Record<string, unknown> {
+  check(isPlainObject(given), `${model} takes the contents of a config.json, as an object`);
+  const entries = Object.entries(given).filter(([, value]) => value !== undefined);
+  for (const [name, value] of entries) {
+    if (Object.hasOwn(supported, name)) check_setting(name, value, supported[name]);
+    else if (Object.hasOwn(defaults, name)) checkKind(model, name, value, Reflect.get(defaults, name));
+  }
+  return { ...structuredClone(defaults), ...Object.fromEntries(entries) };
+}

@@ -1,0 +1,35 @@
+import { nn, type Tensor } from "../index.ts";
+import { adaptKeys, type PublishedKeys } from "./checkpoint-keys.ts";
+import { readConfig } from "./config.ts";
+
+type Loading = Parameters<nn.Module["load_state_dict"]>;
+
+/** A model that is built from its library's config.json, and loads that library's checkpoints. */
+export abstract class PreTrainedModel<Settings extends object = object> extends nn.Module {
+  readonly config: Settings & Record<string, unknown>;
+  /** How published checkpoints differ from `state_dict()`. */
+  static readonly published_keys: PublishedKeys = {};
+
+  /** `supported` lists the values that the model implements, for settings of which it does not implement all. */
+  constructor(config: object, defaults: Settings, supported: Readonly<Record<string, readonly unknown[]>> = {}) {
+    super();
+    this.config = readConfig(new.target.name, config, defaults, supported);
+  }
+
+  /** The device of its parameters. */
+  get device(): Tensor["device"] {
+    return this.parameters()[0].device;
+  }
+
+  /** Makes `follower` share the weight of `leader`. */
+  protected tie(follower: { weight: nn.Parameter }, leader: { weight: nn.Parameter }): void {
+    follower.weight.dispose();
+    follower.weight = leader.weight;
+  }
+
+  /** Also takes the names of published checkpoints, which hold a tied weight only once. */
+  override load_state_dict(...[state, strict]: Loading): ReturnType<nn.Module["load_state_dict"]> {
+    const { published_keys } = this.constructor as typeof PreTrainedModel;
+    return super.load_state_dict(adaptKeys(this, state, published_keys), strict);
+  }
+}
