@@ -7,7 +7,7 @@ import { keywords } from "../tensor/index.ts";
 export interface AutocastOptions {
   /** Only tensors on this device are affected; without it, those on every device. */
   device_type?: DeviceLike;
-  /** By default float16 on a GPU and bfloat16 on the CPU. */
+  /** By default that of the block around it, or else float16 on a GPU and bfloat16 on the CPU. */
   dtype?: DType | null;
   enabled?: boolean;
   /** Accepted for PyTorch's sake. Casts are fused into kernels, and not cached. */
@@ -35,7 +35,7 @@ export function autocast<T>(...args: unknown[]): T {
   const { settings } = modes();
   const casts = { ...settings.autocast };
   for (const name of device ? [device] : (["cpu", "webgpu", "mps"] as const)) {
-    casts[name] = enabled && dtype !== "float32" ? (dtype ?? (name === "cpu" ? "bfloat16" : "float16")) : undefined;
+    casts[name] = enabled && dtype !== "float32" ? (dtype ?? get_autocast_dtype(name)) : undefined;
   }
   return withModes(
     { settings: { ...settings, autocast: Object.values(casts).some(Boolean) ? casts : undefined } },
@@ -46,12 +46,23 @@ export function autocast<T>(...args: unknown[]): T {
 export const is_autocast_enabled = (device_type?: DeviceLike): boolean =>
   modes().settings.autocast?.[parseDeviceName(device_type) ?? defaultDeviceName()] !== undefined;
 
-export interface DeviceAutocast {
-  <T>(body: () => T): T;
-  <T>(options: Omit<AutocastOptions, "device_type">, body: () => T): T;
+/** The dtype of the autocast block that is open, or the one that a block would have by default. */
+export function get_autocast_dtype(device_type: DeviceLike): DType {
+  const name = parseDeviceName(device_type);
+  check(name, () => `get_autocast_dtype: unknown device_type "${device_type}"`);
+  return modes().settings.autocast?.[name] ?? (name === "cpu" ? "bfloat16" : "float16");
 }
 
-/** PyTorch 2.0's spelling, such as `torch.cpu.amp.autocast`. */
-export const autocastOn = (device_type: DeviceLike): DeviceAutocast =>
-  (<T>(first: object, second?: () => T): T =>
-    second ? autocast(device_type, first, second) : autocast(device_type, first as () => T)) as DeviceAutocast;
+export interface DeviceAutocast {
+  <T>(body: () => T): T;
+  <T>(options: Omit<AutocastOptions, "device_type"> | boolean, body: () => T): T;
+  <T>(enabled: boolean, dtype: DType, body: () => T): T;
+}
+
+/** PyTorch 2.0's spelling, such as `torch.cpu.amp.autocast`, whose first parameter is `enabled`. */
+export const autocastOn =
+  (device_type: DeviceLike): DeviceAutocast =>
+  <T>(...args: unknown[]): T => {
+    const options = keywords<AutocastOptions>("autocast", ["enabled", "dtype", "cache_enabled"], args.slice(0, -1));
+    return autocast(device_type, options, args.at(-1) as () => T);
+  };

@@ -8,7 +8,9 @@ import { defineOp } from "../ops/define.ts";
 import * as p from "../ops/parameters.ts";
 import { FusedOptimizer } from "../optim/fused-optimizer.ts";
 import { cat, where } from "../prims/index.ts";
-import { keep, no_grad, operator, type Tensor, tensor } from "../tensor/index.ts";
+import { describeValue } from "../tensor/bind.ts";
+import { hostNumbers } from "../tensor/host-numbers.ts";
+import { isTensor, keep, no_grad, operator, type Tensor, tensor } from "../tensor/index.ts";
 
 defineOp({
   name: "amp_unscale",
@@ -57,16 +59,8 @@ defineOp({
 const unscale = operator<(grads: Tensor[], scale: Tensor) => Tensor>("amp_unscale");
 const updateScale = operator("amp_update_scale");
 
-const signature = defineSignature(
-  (
-    device = "webgpu",
-    init_scale = 2 ** 16,
-    growth_factor = 2,
-    backoff_factor = 0.5,
-    growth_interval = 2000,
-    enabled = true,
-  ) => ({
-    device,
+const settings = defineSignature(
+  (init_scale = 2 ** 16, growth_factor = 2, backoff_factor = 0.5, growth_interval = 2000, enabled = true) => ({
     init_scale,
     growth_factor,
     backoff_factor,
@@ -74,6 +68,10 @@ const signature = defineSignature(
     enabled,
   }),
 );
+const signature = defineSignature((device = "webgpu", ...rest: Parameters<typeof settings>) => ({
+  device,
+  ...settings(...rest),
+}));
 
 export interface GradScalerState {
   scale: Tensor | number;
@@ -88,6 +86,7 @@ interface Optimizes {
   step(): unknown;
 }
 
+/** Scales the loss so that float16 gradients do not underflow, and skips the steps where they overflow. */
 export class GradScaler {
   private readonly enabled: boolean;
   private state: GradScalerState;
@@ -121,7 +120,11 @@ export class GradScaler {
     return this.enabled;
   }
 
-  scale(outputs: Tensor): Tensor {
+  scale(outputs: Tensor): Tensor;
+  scale(outputs: readonly Tensor[]): Tensor[];
+  scale(outputs: Tensor | readonly Tensor[]): Tensor | Tensor[] {
+    if (Array.isArray(outputs)) return outputs.map((output: Tensor) => this.scale(output));
+    check(isTensor(outputs), () => `GradScaler.scale: expected a tensor, but got ${describeValue(outputs)}`);
     return this.enabled ? outputs.mul(this.scaleFor(outputs)) : outputs;
   }
 
@@ -131,6 +134,10 @@ export class GradScaler {
     if (this.checks.has(optimizer))
       throw new StateError("unscale_() or step() has already been called on this optimizer since the last update()");
     const grads = optimizer.param_groups.flatMap(({ params }) => params.flatMap(({ grad }) => (grad ? [grad] : [])));
+    check(
+      grads.every(({ dtype }) => dtype !== "float16"),
+      "GradScaler cannot unscale float16 gradients, which would underflow: keep the parameters in float32, and use autocast",
+    );
     const found = grads.length > 0 ? keep(no_grad(() => unscale(grads, this.scaleFor(grads[0])))) : null;
     this.checks.set(optimizer, { found, stepped: false });
   }
@@ -138,24 +145,26 @@ export class GradScaler {
   /** Steps the optimizer, unless a gradient is not finite. */
   step(optimizer: Optimizes): void {
     if (!this.enabled) return void optimizer.step();
-    check(
-      optimizer instanceof FusedOptimizer,
-      "GradScaler.step needs an optimizer of torch.optim, which can skip a step on the device",
-    );
     if (!this.checks.has(optimizer)) this.unscale_(optimizer);
     const entry = this.checks.get(optimizer);
     if (!entry?.found)
       throw new StateError("GradScaler.step found no gradients: call scaler.scale(loss).backward() first");
     if (entry.stepped) throw new StateError("step() has already been called on this optimizer since the last update()");
+    check(
+      optimizer instanceof FusedOptimizer || entry.found.device === "cpu",
+      "on a GPU, GradScaler.step needs an optimizer of torch.optim, which can skip a step without a read",
+    );
     entry.stepped = true;
-    optimizer.stepUnless(entry.found);
+    if (optimizer instanceof FusedOptimizer) optimizer.stepUnless(entry.found);
+    else if (hostNumbers(entry.found, "whether a gradient overflowed")[0] === 0) optimizer.step();
   }
 
-  update(new_scale?: number | null): void {
+  update(new_scale?: number | Tensor | null): void {
     if (!this.enabled) return;
     const found = [...this.checks.values()].flatMap((entry) => (entry.found ? [entry.found] : []));
     const { state } = this;
     if (typeof new_scale === "number") state.scale = new_scale;
+    else if (new_scale) state.scale = keep(new_scale.detach().reshape([]).clone());
     else if (found.length === 0) throw new StateError("update() was called before step()");
     else
       updateScale(
@@ -175,15 +184,42 @@ export class GradScaler {
     return typeof scale === "number" ? preserveModes(this.enabled ? scale : 1) : scale.item();
   }
 
+  get_growth_factor(): number {
+    return this.state.growth_factor;
+  }
+  set_growth_factor(new_factor: number): void {
+    this.state.growth_factor = new_factor;
+  }
+  get_backoff_factor(): number {
+    return this.state.backoff_factor;
+  }
+  set_backoff_factor(new_factor: number): void {
+    this.state.backoff_factor = new_factor;
+  }
+  get_growth_interval(): number {
+    return this.state.growth_interval;
+  }
+  set_growth_interval(new_interval: number): void {
+    this.state.growth_interval = new_interval;
+  }
+
   state_dict(): GradScalerState {
-    const copy = (value: Tensor | number): Tensor | number => (typeof value === "number" ? value : value.clone());
+    const copy = (value: Tensor | number): Tensor | number => (typeof value === "number" ? value : keep(value.clone()));
     return { ...this.state, scale: copy(this.state.scale), _growth_tracker: copy(this.state._growth_tracker) };
   }
 
   load_state_dict(state_dict: GradScalerState): void {
+    if (!this.enabled) return;
     const missing = Object.keys(this.state).find((key) => !(key in state_dict));
     check(!missing, () => `GradScaler: the state has no "${missing}"`);
     this.state = state_dict;
     this.state = this.state_dict();
+  }
+}
+
+/** PyTorch 2.0's spelling, such as `torch.cuda.amp.GradScaler`, which takes no device. */
+export class DeviceGradScaler extends GradScaler {
+  constructor(...args: Call<typeof settings>) {
+    super(bindCall("GradScaler", settings, args));
   }
 }

@@ -1,5 +1,5 @@
 import { autocastOn } from "../amp/autocast.ts";
-import { GradScaler } from "../amp/grad-scaler.ts";
+import { DeviceGradScaler as GradScaler } from "../amp/grad-scaler.ts";
 import { type DeviceName, preserveModes, withModes } from "../core/modes.ts";
 import { activeCapture } from "../tensor/apply.ts";
 import { defaultDeviceName, type DeviceLike, deviceNamed, isAvailable, reportFault, stats } from "../tensor/devices.ts";
@@ -44,6 +44,8 @@ const accelerator = (name: DeviceName): Accelerator => ({
 export const cuda = {
   ...accelerator("webgpu"),
   amp: { autocast: autocastOn("webgpu"), GradScaler },
+  /** bfloat16 is a storage format, which every adapter can hold. */
+  is_bf16_supported: (): boolean => true,
   get_device_name: (): string => deviceNamed("webgpu").backend.runtime.info.description,
   memory_allocated: (): number => stats("webgpu").bytes_allocated,
   max_memory_allocated: (): number => stats("webgpu").peak_bytes_allocated,

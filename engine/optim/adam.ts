@@ -1,7 +1,8 @@
-/** Adam and its variants. All that depends on the count of steps is worked out on the host, in double precision. */
+/** Adam and its variants. What depends on the count of steps is worked out on the host, unless a GradScaler may skip some. */
 import type { Value } from "../prims/index.ts";
+import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { fusedOptimizer, type Step } from "./fused-optimizer.ts";
+import { type DeviceCounters, type DeviceStep, fusedOptimizer, type Step } from "./fused-optimizer.ts";
 import type { ParameterState } from "./optimizer.ts";
 import { average, decayed, defineRule, nextStep } from "./rule.ts";
 
@@ -64,9 +65,38 @@ function planAdam(settings: Settings, state: ParameterState): AdamStep {
   };
 }
 
-function correctBias({ lr, betas }: Settings, step: Tensor): { size: Tensor; correction: Tensor } {
-  const filled = (beta: number): Tensor => step.mul(Math.log(beta)).expm1().neg();
-  return { size: filled(betas[0]).reciprocal().mul(lr), correction: filled(betas[1]).sqrt() };
+/** `1 - beta ** step`, without cancellation. */
+const filled = (beta: number, step: Tensor): Tensor => step.mul(Math.log(beta)).expm1().neg();
+const over = (numerator: number, denominator: Tensor): Tensor => denominator.reciprocal().mul(numerator);
+
+function correctBias({ lr, betas }: Settings, { step }: DeviceCounters): DeviceStep {
+  return { numbers: { size: over(lr, filled(betas[0], step)), correction: filled(betas[1], step).sqrt() } };
+}
+
+/** RAdam's plan. Until it adapts, the divisor is made 1. */
+function rectify(settings: Settings, counters: DeviceCounters): DeviceStep {
+  const { size, correction } = correctBias(settings, counters).numbers;
+  const [limit, decay] = [2 / (1 - settings.betas[1]) - 1, -Math.log(settings.betas[1])];
+  const x = counters.step.mul(decay);
+  // 1 - x / expm1(x), by its series where float32 would cancel.
+  const series = x.div(2).sub(x.square().div(12)).add(x.square().square().div(720));
+  const share = torch.where(x.lt(0.25), series, x.div(x.expm1()).neg().add(1));
+  const length = share.mul(2 / decay).add(limit - 2 / decay);
+  const trust = length
+    .sub(4)
+    .mul(length.sub(2))
+    .div(length)
+    .mul(limit / ((limit - 4) * (limit - 2)))
+    .sqrt();
+  const [adapts, one] = [length.gt(5), torch.ones_like(x)];
+  return {
+    numbers: {
+      size: torch.where(adapts, size.mul(trust).mul(correction), size),
+      correction: torch.where(adapts, one, 2 ** 100),
+      eps: torch.where(adapts, settings.eps, one),
+    },
+    flags: { adapts: true },
+  };
 }
 
 /** Steps along the running mean of the gradient, divided by the root of its running mean square. */
@@ -127,6 +157,25 @@ export class NAdam extends fusedOptimizer({
       flags: { ...flags, looksAhead: true },
     };
   },
+  onDevice: ({ lr, betas, momentum_decay }, { step, mu_product }) => {
+    const [now, next] = [step, step.add(1)].map((at) =>
+      at
+        .mul(momentum_decay * Math.log(0.96))
+        .exp()
+        .mul(-0.5 * betas[0])
+        .add(betas[0]),
+    );
+    const product = now.mul(mu_product);
+    const rest = (share: Tensor): Tensor => share.neg().add(1);
+    return {
+      numbers: {
+        size: next.mul(lr).div(rest(product.mul(next))),
+        gradSize: rest(now).mul(lr).div(rest(product)),
+        correction: filled(betas[1], step).sqrt(),
+      },
+      counters: { mu_product: product },
+    };
+  },
 }) {}
 
 /** Adam that starts as SGD with momentum, until the mean square is known well enough. */
@@ -149,6 +198,7 @@ export class RAdam extends fusedOptimizer({
     const size = plan.numbers.size * trust * plan.numbers.correction;
     return { ...plan, numbers: { ...plan.numbers, size, correction: 1 } };
   },
+  onDevice: rectify,
 }) {}
 
 /** Adam with a decaying maximum of the gradient in place of its root mean square. */
@@ -177,4 +227,5 @@ export class Adamax extends fusedOptimizer({
     numbers: { weight_decay, rate1: 1 - betas[0], beta2: betas[1], eps, size: lr / (1 - betas[0] ** nextStep(state)) },
     flags: { decays: weight_decay !== 0 },
   }),
+  onDevice: ({ lr, betas }, { step }) => ({ numbers: { size: over(lr, filled(betas[0], step)) } }),
 }) {}

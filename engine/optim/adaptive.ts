@@ -62,6 +62,9 @@ export class Adagrad extends fusedOptimizer({
     numbers: { size: lr / (1 + (nextStep(state) - 1) * lr_decay), eps, weight_decay },
     flags: { decays: weight_decay !== 0 },
   }),
+  onDevice: ({ lr, lr_decay }, { step }) => ({
+    numbers: { size: step.sub(1).mul(lr_decay).add(1).reciprocal().mul(lr) },
+  }),
 }) {}
 
 /** Scales the gradient by the ratio of the running sizes of past steps and past gradients. */

@@ -3,9 +3,15 @@ import { check } from "../core/errors.ts";
 import { withModes } from "../core/modes.ts";
 import { bindCall, type Call, type Signature } from "../core/signature.ts";
 import * as torch from "../tensor/generated/torch.ts";
-import { hostNumbers } from "../tensor/host-numbers.ts";
-import { keep, type Tensor } from "../tensor/index.ts";
-import { type GroupSettings, Optimizer, type Parameters, type ParameterState } from "./optimizer.ts";
+import { hostNumbers, isOnHost } from "../tensor/host-numbers.ts";
+import { keep, scope, Tensor, tensor } from "../tensor/index.ts";
+import {
+  type GroupSettings,
+  Optimizer,
+  type OptimizerState,
+  type Parameters,
+  type ParameterState,
+} from "./optimizer.ts";
 import type { Rule } from "./rule.ts";
 
 /** The settings that every optimizer takes by name. Each step is fused, whatever `foreach` and `fused` say. */
@@ -31,9 +37,21 @@ export interface Algorithm<S extends Signature, N extends string, F extends stri
   readonly rule: Rule<N, F>;
   /** `state` is that of one of the parameters, and is empty before its first step. */
   plan(settings: ReturnType<S>, state: Readonly<ParameterState>): Step<N, F>;
-  /** The numbers that depend on the count of steps, where only the device knows that count. */
-  onDevice?(settings: ReturnType<S>, step: Tensor): Partial<Record<N, Tensor>>;
+  /** What of the plan depends on the counters, where only the device knows them. `step` counts this step too. */
+  onDevice?(settings: ReturnType<S>, counters: DeviceCounters): DeviceStep;
 }
+
+export type DeviceCounters = Readonly<Record<string, Tensor>>;
+
+export interface DeviceStep {
+  readonly numbers: Readonly<Record<string, Tensor>>;
+  readonly flags?: Readonly<Record<string, boolean>>;
+  /** Those beside `step`, as they are after it. */
+  readonly counters?: DeviceCounters;
+}
+
+/** What the counters are before the first step. */
+const COUNTERS: Readonly<Record<string, number>> = { step: 0, mu_product: 1 };
 
 const COMMON: Common = { maximize: false, foreach: null, fused: null, capturable: false };
 
@@ -58,9 +76,10 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
   /** Set on the prototype, since the base class adds the groups before any field exists. */
   declare protected readonly algorithm: Algorithm<() => Settings, string, string>;
 
-  /** Whether the step in progress is skipped, and for each batch of parameters how many steps were. */
+  /** Whether the step in progress is skipped. */
   private skip: Tensor | undefined;
-  private readonly skipped = new WeakMap<ParameterState, Tensor>();
+  /** The copies of the counters that are being loaded, so that those that were shared still are. */
+  private restored = new WeakMap<Tensor, Tensor>();
 
   /** @internal Steps unless `skip`, a 0-dim tensor, is 1. */
   stepUnless(skip: Tensor): void {
@@ -72,14 +91,30 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     }
   }
 
-  /** The host counts skipped steps too, so the device keeps the difference. */
-  private deviceNumbers(settings: Settings, state: ParameterState, step: number): object | undefined {
+  /** A batch's counters as tensors, which its parameters share with no others. */
+  private countersOf(names: readonly string[], states: readonly ParameterState[], { device }: Tensor): DeviceCounters {
+    const [first] = states;
+    const isOwn = (counter: unknown): boolean =>
+      [...this.state.values()].filter(({ step }) => step === counter).length === states.length;
+    if (!(first.step instanceof Tensor && isOwn(first.step))) {
+      for (const name of names) {
+        // A buffer that has no count beside it has taken a step.
+        const value = first[name] ?? (first.momentum_buffer ? 1 : COUNTERS[name]);
+        const counter = keep(tensor(value, { dtype: "float32", device }));
+        for (const state of states) state[name] = counter;
+      }
+    }
+    return Object.fromEntries(names.map((name) => [name, first[name] as Tensor]));
+  }
+
+  /** Counts the step unless it is skipped. */
+  private advance(settings: Settings, counters: DeviceCounters): DeviceStep | undefined {
     const { skip, algorithm } = this;
-    if (!algorithm.onDevice || !(skip || this.skipped.has(state))) return undefined;
-    const skipped = memoize(this.skipped, state, () => keep(torch.zeros_like(skip as Tensor)));
-    const numbers = algorithm.onDevice(settings, skipped.neg().add(step));
-    if (skip) skipped.add_(skip);
-    return numbers;
+    const step = counters.step.to(counters.step.device === "cpu" ? "float64" : "float32").add(1);
+    const planned = algorithm.onDevice?.(settings, { ...counters, step });
+    for (const [name, value] of Object.entries({ ...planned?.counters, step }))
+      counters[name].copy_(skip ? torch.where(skip.bool(), counters[name], value) : value);
+    return planned;
   }
 
   override add_param_group(param_group: GroupSettings): void {
@@ -97,7 +132,8 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
       for (const param of group.params) {
         if (!param.grad) continue;
         const state = this.state.get(param);
-        const key = `${param.device} ${state ? (state.step ?? "") : "new"}`;
+        const count = state?.step instanceof Tensor ? `#${state.step.storage.serial}` : state?.step;
+        const key = `${param.device} ${state ? (count ?? "") : "new"}`;
         const batch = batches.get(key);
         if (batch) batch.push(param);
         else batches.set(key, [param]);
@@ -108,29 +144,40 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
   }
 
   private update(params: Tensor[], settings: Settings & Common): void {
-    const { algorithm } = this;
-    const step = algorithm.plan(settings, this.state.get(params[0]) ?? {});
-    const slots = Object.keys(step.slots);
-    const states = params.map((param) => this.state.get(param) ?? { ...step.counters });
+    const { algorithm, skip } = this;
+    const states = params.map((param) => this.state.get(param) ?? {});
+    // The host cannot know which steps were skipped, so from the first that may be, the device does the counting.
+    const countsOnDevice = skip !== undefined || states[0].step instanceof Tensor;
+    const step = algorithm.plan(settings, countsOnDevice && states[0].step !== undefined ? {} : states[0]);
+    const [slots, names] = [Object.keys(step.slots), Object.keys(step.counters ?? {})];
+    const counters = countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0]) : undefined;
+    // Made outside any capture, so that the first step is the same graph as the rest.
+    const start = ({ shape, dtype, device }: Tensor, slot: string): Tensor =>
+      keep(withModes({ capture: undefined }, () => torch.full(shape, step.slots[slot], { dtype, device })));
     const state = params.flatMap((param, index) =>
-      slots.map((slot) => (states[index][slot] ??= keep(torch.full_like(param, step.slots[slot]))) as Tensor),
+      slots.map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor),
     );
     const grads = params.map((param) => param.grad as Tensor);
-    algorithm.rule(params, grads, state, slots, {
-      ...step.numbers,
-      ...this.deviceNumbers(settings, states[0], step.counters?.step ?? 1),
-      skip: this.skip,
-      ...step.flags,
-      maximize: settings.maximize,
-    } as never);
+    scope(() => {
+      const late = counters && this.advance(settings, counters);
+      const given = { ...step.numbers, ...late?.numbers, ...step.flags, ...late?.flags };
+      algorithm.rule(params, grads, state, slots, { ...given, skip, maximize: settings.maximize } as never);
+    });
     if (slots.length === 0 && !step.counters) return;
-    params.forEach((param, index) => this.state.set(param, Object.assign(states[index], step.counters)));
+    params.forEach((param, index) => this.state.set(param, Object.assign(states[index], counters ?? step.counters)));
+  }
+
+  override load_state_dict(state_dict: OptimizerState): void {
+    this.restored = new WeakMap();
+    super.load_state_dict(state_dict);
   }
 
   protected override restore(name: string, value: Tensor | number, param: Tensor): Tensor | number {
     if (typeof value === "number" || value === null) return value;
-    if (name in (this.algorithm.plan(this.defaults, {}).counters ?? {}))
-      return hostNumbers(value, `the state's ${name}`)[0];
+    if (name in COUNTERS) {
+      if (isOnHost(value)) return hostNumbers(value, `the state's ${name}`)[0];
+      return memoize(this.restored, value, () => keep(value.to({ device: param.device, copy: true })));
+    }
     check(
       value.shape.join() === param.shape.join(),
       () => `the state's ${name} has shape [${value.shape}], but its parameter has [${param.shape}]`,

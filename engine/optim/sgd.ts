@@ -1,7 +1,7 @@
 import { check } from "../core/errors.ts";
 import type { Value } from "../prims/index.ts";
 import { fusedOptimizer } from "./fused-optimizer.ts";
-import { decayed, defineRule } from "./rule.ts";
+import { decayed, defineRule, nextStep } from "./rule.ts";
 
 /** Stochastic gradient descent, with optional momentum. */
 export class SGD extends fusedOptimizer({
@@ -30,11 +30,15 @@ export class SGD extends fusedOptimizer({
   }),
   plan: ({ lr, momentum, dampening, weight_decay, nesterov }, state) => {
     check(!nesterov || (momentum > 0 && dampening === 0), "SGD: nesterov needs a momentum, and no dampening");
+    const hasStarted = state.momentum_buffer && state.step !== 0;
     return {
+      // Only dampening needs to know which step is the first that was not skipped.
+      counters: momentum !== 0 && dampening !== 0 ? { step: nextStep(state) } : undefined,
       slots: { ...(momentum !== 0 && { momentum_buffer: 0 }) },
       // The buffer starts as the whole first gradient.
-      numbers: { lr, momentum, intake: state.momentum_buffer ? 1 - dampening : 1, weight_decay },
+      numbers: { lr, momentum, intake: hasStarted ? 1 - dampening : 1, weight_decay },
       flags: { decays: weight_decay !== 0, nesterov },
     };
   },
+  onDevice: ({ dampening }, { step }) => ({ numbers: { intake: step.gt(1).to(step.dtype).mul(-dampening).add(1) } }),
 }) {}

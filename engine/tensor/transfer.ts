@@ -12,6 +12,12 @@ import { Storage } from "./storage.ts";
 import { type Edge, gradientTypeOf, GradNode } from "./tape.ts";
 import { realize, Tensor } from "./tensor.ts";
 
+const singles = new WeakMap<Storage, HostArray>();
+
+/** The one element of a tensor that is as it came from the host, such as a count in a checkpoint. */
+export const uploadedElement = ({ storage, geometry }: Tensor): HostArray | undefined =>
+  storage.version === 0 && geometry.numel === 1 ? singles.get(storage) : undefined;
+
 /** A contiguous tensor of elements that are in the dtype's stored form. */
 export function fromHost(data: HostArray, shape: readonly number[], dtype: DType, device: Device): Tensor {
   if (dtype === "float64" && !device.backend.runtime.target.hasFloat64) {
@@ -24,6 +30,7 @@ export function fromHost(data: HostArray, shape: readonly number[], dtype: DType
     tensor.dispose();
     throw error;
   }
+  if (data.length === 1 && device.name !== "cpu") singles.set(tensor.storage, data.slice());
   return tensor;
 }
 

@@ -5,9 +5,10 @@ import * as torch from "../../engine/index.ts";
 import { runCommand, UsageError, wholeNumber } from "../support/cli.ts";
 import { DEVICE_OPTIONS, deviceChoice, openDevice } from "../support/device.ts";
 
-const USAGE = `Usage: node scripts/run.js scripts/checks/character-gpt.ts TINY_SHAKESPEARE [--device D] [--compile] [--seed N]
+const USAGE = `Usage: node scripts/run.js scripts/checks/character-gpt.ts TINY_SHAKESPEARE [--device D] [--compile] [--autocast] [--seed N]
 
-Trains a small character GPT for 300 steps. Fails unless the validation loss is at most 2.35 (PyTorch reaches 2.30).`;
+Trains a small character GPT for 300 steps. Fails unless the validation loss is at most 2.35 (PyTorch reaches 2.30).
+--autocast trains in float16, with a GradScaler.`;
 
 const [BLOCK, BATCH, STEPS, MOST_LOSS] = [64, 16, 300, 2.35];
 
@@ -40,6 +41,7 @@ await runCommand(USAGE, async () => {
     options: {
       ...DEVICE_OPTIONS,
       compile: { type: "boolean" },
+      autocast: { type: "boolean", default: false },
       verbose: { type: "boolean" },
       seed: { type: "string", default: "0" },
     },
@@ -62,22 +64,26 @@ await runCommand(USAGE, async () => {
     tied: false,
     gelu: "none",
   });
-  const model = values.compile ? torch.compile(module) : module;
+  const forward = values.compile ? torch.compile(module) : module;
+  const model: Model = (tokens, targets) =>
+    torch.autocast({ dtype: torch.float16, enabled: values.autocast }, () => forward(tokens, targets));
+  const scaler = new torch.amp.GradScaler({ enabled: values.autocast });
   const optimizer = new torch.optim.AdamW(module.parameters(), { lr: 3e-3 });
   const start = performance.now();
   for (let step = 1; step <= STEPS; step++) {
     const starts = (await torch.randint(0, split - BLOCK, [BATCH]).tolist()) as number[];
     const loss = lossAt(model, ids, starts);
     optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
+    scaler.scale(loss).backward();
+    scaler.step(optimizer);
+    scaler.update();
     if (step % 100 === 0) console.log(`step ${step}: loss ${Number(await loss.item()).toFixed(3)}`);
   }
   const seconds = ((performance.now() - start) / 1000).toFixed(1);
   const loss = await validate(model, ids.subarray(split));
   const peak = Math.round(torch.stats(torch.get_default_device()).peak_bytes_allocated / 2 ** 20);
   console.log(
-    `${values.device}, ${values.compile ? "compiled" : "eager"}: validation loss ${loss.toFixed(3)} after ${seconds} s, at most ${peak} MiB`,
+    `${values.device}, ${values.compile ? "compiled" : "eager"}${values.autocast ? ", float16" : ""}: validation loss ${loss.toFixed(3)} after ${seconds} s, at most ${peak} MiB`,
   );
   return loss <= MOST_LOSS ? 0 : 1;
 });
