@@ -4,6 +4,7 @@ import { digits } from "./scripts/vite/digits.ts";
 import { engineBundle } from "./scripts/vite/engine-bundle.ts";
 import { engineTypes } from "./scripts/vite/engine-types.ts";
 import { ISOLATION_HEADERS, offline } from "./scripts/vite/offline.ts";
+import { recordings } from "./scripts/vite/recordings.ts";
 
 /** The editor starts a TypeScript worker of its own, so Monaco's default would be 7 MB that nothing loads. */
 const withoutDefaultWorker: Plugin = {
@@ -19,7 +20,7 @@ export default defineConfig({
   // Relative URLs let the site live under any path.
   base: "./",
   cacheDir: ".cache/vite",
-  plugins: [react(), engineBundle(), engineTypes(), digits(), offline(), withoutDefaultWorker],
+  plugins: [react(), engineBundle(), engineTypes(), digits(), recordings(), offline(), withoutDefaultWorker],
   server: { headers: ISOLATION_HEADERS },
   preview: { headers: ISOLATION_HEADERS },
   worker: { format: "es" },

@@ -3,21 +3,26 @@ import { warmUp } from "./sandbox/runner.ts";
 import { openLink } from "./share/transfer.ts";
 import { App } from "./shell/app.tsx";
 import { installShortcuts } from "./shell/commands.ts";
+import { GPU_TEST_ADDRESS, openGpuTest } from "./shell/gpu-test-address.ts";
 import { enableOffline } from "./shell/offline.ts";
+import "./styles/fonts.css";
 import "./styles/theme.css";
 import "./styles/controls.css";
 import "./styles/shell.css";
 import "./styles/panels.css";
+import "./styles/figures.css";
 
 // The editor is the largest part and the first that is needed, so it loads while the rest starts.
 const editorLoaded = import("./panels/editor/panel.tsx");
+
+const openAddress = async (): Promise<void> => (location.hash === GPU_TEST_ADDRESS ? openGpuTest() : openLink());
 
 function start(): void {
   const root = document.getElementById("root");
   if (root) createRoot(root).render(<App />);
   installShortcuts();
-  window.addEventListener("hashchange", () => void openLink());
+  window.addEventListener("hashchange", () => void openAddress());
   void Promise.allSettled([editorLoaded]).then(warmUp).then(enableOffline);
 }
 
-void openLink().then(start);
+void openAddress().then(start);

@@ -10,3 +10,7 @@ declare module "virtual:brazier/types" {
 declare module "virtual:brazier/mnist" {
   export const mnistUrl: string;
 }
+
+declare module "virtual:brazier/recordings" {
+  export const recordingsUrl: string;
+}

@@ -2,6 +2,7 @@
 import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "./core/artifacts.ts";
 
 export type * from "./core/artifacts.ts";
+export { decodeText } from "./core/decode-text.ts";
 
 export const LIMITS = {
   consoleLines: 200_000,
@@ -10,10 +11,14 @@ export const LIMITS = {
   seriesPerChart: 32,
   pictures: 64,
   picturePixels: 4096 * 4096,
+  tables: 32,
+  tableRows: 1_000,
+  tableColumns: 32,
   measurements: 2_000,
   programs: 4_000,
   profiles: 64,
   profileLaunches: 50_000,
+  tuningCharacters: 200_000,
   fileBytes: 2 ** 30,
 } as const;
 
@@ -73,6 +78,8 @@ export interface RunJob {
   readonly device: DeviceName;
   readonly size: Size;
   readonly files: readonly string[];
+  /** What `max-autotune` chose in earlier runs. */
+  readonly tuning?: string;
   /** Runs the script only as far as this shader's first launch, then races the edit on that launch's inputs. */
   readonly race?: KernelEdit;
 }
@@ -87,6 +94,8 @@ export type HostRequest =
   | { readonly type: "decode-audio"; readonly bytes: Uint8Array<ArrayBuffer>; readonly sampleRate: number }
   /** The reply holds 28 × 28 bytes for each image; image `i` shows the digit `i % 10`. */
   | { readonly type: "mnist" }
+  /** The reply holds JSON: operators' results as recorded from PyTorch. */
+  | { readonly type: "recordings" }
   | { readonly type: "sonnets" };
 
 export type AppMessage =
@@ -142,6 +151,14 @@ export type Picture = { readonly title: string; readonly width: number; readonly
     }
 );
 
+export type Cell = string | number | boolean | null;
+
+export interface Table {
+  readonly title: string;
+  readonly columns: readonly string[];
+  readonly rows: readonly (readonly Cell[])[];
+}
+
 export interface Profile {
   readonly label: string;
   readonly method: string;
@@ -193,6 +210,9 @@ export type Report =
       readonly options: ChartOptions;
     }
   | { readonly type: "picture"; readonly picture: Picture }
+  | { readonly type: "table"; readonly table: Table }
+  /** All of `max-autotune`'s choices so far, to be given to later runs. */
+  | { readonly type: "tuning"; readonly tuning: string }
   | { readonly type: "progress"; readonly fraction: number; readonly label: string }
   | { readonly type: "program"; readonly program: ProgramArtifact }
   | { readonly type: "notice"; readonly notice: NoticeArtifact }

@@ -1,8 +1,10 @@
 import type { ReactNode } from "react";
 import { engineVersion } from "virtual:brazier/engine";
 import { DevicePicker } from "../shell/device-picker.tsx";
+import { openGpuTest } from "../shell/gpu-test-address.ts";
 import { resetLayout } from "../shell/layout.ts";
 import { updateSettings, useProject } from "../store/project.ts";
+import { forgetTuning } from "../store/tuning.ts";
 import { usePreferences, useView } from "../store/view.ts";
 import { Button, Check, Segments } from "../ui/controls.tsx";
 
@@ -57,6 +59,10 @@ export default function Settings(): ReactNode {
         value={inlineMarks}
         onChange={(next) => usePreferences.setState({ inlineMarks: next })}
       />
+      <div className="actions start">
+        <Button label="Test this GPU" onClick={openGpuTest} />
+        <Button label="Forget tuned kernels" title="max-autotune will time its candidates again" onClick={forgetTuning} />
+      </div>
       <div className="actions">
         <span className="spacer muted">Brazier {engineVersion}</span>
         {!narrow && <Button label="Reset the layout" onClick={resetLayout} />}

@@ -1,5 +1,6 @@
 /** What a run adds to the source: shapes, shares of the time, the compiler's notices and the error. */
 import type { Failure, NoticeArtifact, Site } from "../../engine/protocol.ts";
+import type { Catalog } from "../analysis/catalog.ts";
 import { groupBy, unique } from "../analysis/collections.ts";
 import type { LineMark } from "../analysis/line-marks.ts";
 import { clip, formatShare, shortType } from "../ui/format.ts";
@@ -9,14 +10,14 @@ type Decoration = monaco.editor.IModelDeltaDecoration;
 /** The line of the open file at which a site is now. */
 export type Locate = (site: Site | undefined) => number | undefined;
 
+const END = Number.MAX_SAFE_INTEGER;
 const HEAT_STEPS = [0.005, 0.02, 0.05, 0.1];
 const NOTICE_NAMES = { "graph-break": "Graph break", recompile: "Recompiled", fallback: "Ran eagerly" };
 
 function after(line: number, content: string, className: string): Decoration {
-  const end = Number.MAX_SAFE_INTEGER;
   const text = { content: ` ${content.replace(/\s+/g, " ")}`, inlineClassName: `mark ${className}` };
   return {
-    range: new monaco.Range(line, end, line, end),
+    range: new monaco.Range(line, END, line, END),
     options: { showIfCollapsed: true, after: { ...text, cursorStops: monaco.editor.InjectedTextCursorStops.None } },
   };
 }
@@ -35,8 +36,10 @@ export function measurementMarks(marks: Map<number, LineMark>, sites: readonly S
 
 export interface Remark {
   readonly line: number;
-  readonly severity: "error" | "warning";
+  readonly severity: "error" | "warning" | "note";
   readonly message: string;
+  /** What stands beside the line, if not the whole message. */
+  readonly summary?: string;
 }
 
 export const describeNotice = ({ kind, name, reason }: NoticeArtifact): string =>
@@ -58,10 +61,28 @@ export function remarksOf(
   return remarks;
 }
 
+/** The choices that operators made, such as which attention ran. The hover says why the others did not. */
+export function choiceRemarks(catalog: Catalog, locate: Locate): Remark[] {
+  const calls = [...catalog.programs.values()].flatMap((program) => program.calls.filter(({ remarks }) => remarks?.length));
+  return [...groupBy(calls, ({ origin }) => origin.site)].flatMap(([site, group]): Remark[] => {
+    const line = locate(catalog.sites[site]);
+    const message = unique(group.map(({ remarks = [] }) => remarks.join("\n"))).join("\n\n");
+    const summary = unique(group.map(({ remarks = [] }) => remarks[0])).join(", ");
+    return line ? [{ line, severity: "note", message, summary }] : [];
+  });
+}
+
+/** A hover is Markdown, and a script's text must stay text. Nothing is markup inside a fence that it cannot close. */
+const asPlainText = (text: string): monaco.IMarkdownString => ({
+  value: ["```text", text.replace(/[`~]/g, "'"), "```"].join("\n"),
+});
+
 export function remarkDecorations(remarks: readonly Remark[]): Decoration[] {
-  return remarks.flatMap(({ line, severity, message }) => [
-    after(line, clip(message, 240), `mark-${severity}`),
-    { range: lineRange(line), options: { isWholeLine: true, className: `${severity}-line` } },
+  return remarks.flatMap(({ line, severity, message, summary = message }) => [
+    after(line, clip(summary, 240), `mark-${severity}`),
+    severity === "note"
+      ? { range: new monaco.Range(line, 1, line, END), options: { hoverMessage: asPlainText(message) } }
+      : { range: lineRange(line), options: { isWholeLine: true, className: `${severity}-line` } },
   ]);
 }
 

@@ -12,6 +12,9 @@ self.MonacoEnvironment = {
   getWorker: (_id, label) => (label === "typescript" ? new TypeScriptWorker() : new EditorWorker()),
 };
 
+// An editor may have measured its letters before the font arrived.
+document.fonts.addEventListener("loadingdone", () => monaco.editor.remeasureFonts());
+
 // Listings in the block language look like TypeScript, but must not be checked as part of the project.
 monaco.languages.register({ id: "block" });
 monaco.languages.setMonarchTokensProvider("block", typescriptTokens);
@@ -82,7 +85,7 @@ defineTheme(
 
 export const EDITOR_OPTIONS = {
   automaticLayout: true,
-  fontFamily: 'ui-monospace, "SF Mono", "Cascadia Code", Menlo, Consolas, "DejaVu Sans Mono", monospace',
+  fontFamily: getComputedStyle(document.documentElement).getPropertyValue("--mono"),
   fontSize: 12.5,
   lineHeight: 19,
   lineNumbersMinChars: 4,

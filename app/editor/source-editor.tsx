@@ -5,7 +5,7 @@ import { useCatalog, useProfile, useRun } from "../store/run.ts";
 import { select, useFocus, useSelection } from "../store/selection.ts";
 import { usePreferences, useView } from "../store/view.ts";
 import { mapLines } from "./line-map.ts";
-import { type Locate, measurementMarks, remarkDecorations, remarksOf, setMarkers } from "./marks.ts";
+import { choiceRemarks, type Locate, measurementMarks, remarkDecorations, remarksOf, setMarkers } from "./marks.ts";
 import { modelOf, startChecking } from "./models.ts";
 import { highlight, type monaco } from "./monaco.ts";
 import { type Editor, revealAny, useCursorLine, useDecorations, useEditor, useIsShown } from "./use-editor.ts";
@@ -75,7 +75,7 @@ export function SourceEditor(): ReactNode {
   const decorations = useMemo(
     () => [
       ...(inlineMarks ? measurementMarks(marks, catalog.sites, locate) : []),
-      ...remarkDecorations(remarks),
+      ...remarkDecorations(inlineMarks ? [...choiceRemarks(catalog, locate), ...remarks] : remarks),
       ...focused.flatMap((site) => locate(site) ?? []).map(highlight),
     ],
     [inlineMarks, marks, catalog, locate, remarks, focused],

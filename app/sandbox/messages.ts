@@ -36,6 +36,12 @@ export const chartOptions = z.object({
   scatter: z.boolean().optional(),
 });
 
+export const table = z.object({
+  title: label,
+  columns: z.array(label).max(LIMITS.tableColumns),
+  rows: z.array(z.array(z.union([prose, z.number(), z.boolean(), z.null()])).max(LIMITS.tableColumns)).max(LIMITS.tableRows),
+});
+
 export const ceilings = z.object({ bytesPerSecond: z.number().positive(), flopsPerSecond: z.number().positive() });
 
 const node = z.object({
@@ -132,6 +138,8 @@ const report = z.discriminatedUnion("type", [
     options: chartOptions,
   }),
   z.object({ type: z.literal("picture"), picture }),
+  z.object({ type: z.literal("table"), table }),
+  z.object({ type: z.literal("tuning"), tuning: z.string() }),
   z.object({ type: z.literal("progress"), fraction: amount, label }),
   z.object({ type: z.literal("program"), program }),
   z.object({
@@ -164,6 +172,7 @@ const request = z.discriminatedUnion("type", [
   z.object({ type: z.literal("save"), name: label, bytes }),
   z.object({ type: z.literal("decode-audio"), bytes, sampleRate: z.number() }),
   z.object({ type: z.literal("mnist") }),
+  z.object({ type: z.literal("recordings") }),
   z.object({ type: z.literal("sonnets") }),
 ]);
 

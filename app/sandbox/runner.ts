@@ -8,6 +8,7 @@ import { useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
 import { applyReports, EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
 import { select } from "../store/selection.ts";
+import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { type Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
@@ -15,6 +16,13 @@ import { serve } from "./services.ts";
 
 const REDRAW_MILLISECONDS = 120;
 const RUN_ON_EDIT_MILLISECONDS = 900;
+/** A run's first result brings its panel to the front. */
+const PANEL_OF: Partial<Record<Report["type"], string>> = {
+  points: "charts",
+  picture: "charts",
+  measurement: "benchmarks",
+  table: "benchmarks",
+};
 
 let active: Sandbox | undefined;
 let pending: Report[] = [];
@@ -86,7 +94,8 @@ async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJ
   useDevices.setState({ devices });
   const forced = needsGpu && settings.device !== "mps";
   const { device, size } = chooseDevice(devices, forced ? { ...settings, device: "webgpu" } : settings);
-  return { job: { type: "run", script, device: device.name, size, files: data.map(({ name }) => name) }, device };
+  const names = data.map(({ name }) => name);
+  return { job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device) }, device };
 }
 
 function failureOf(error: unknown): Failure {
@@ -96,7 +105,7 @@ function failureOf(error: unknown): Failure {
 
 export async function run(): Promise<void> {
   const sandbox = acquire();
-  const { id, document } = useProject.getState();
+  const { id, document, origin } = useProject.getState();
   trusted = id;
   if (useRun.getState().programs.length > 0) usePreviousRun.setState({ ...useRun.getState(), lines: [], pictures: [] });
   useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files });
@@ -105,10 +114,14 @@ export async function run(): Promise<void> {
   const report = (reports: readonly Report[]): void => {
     pending = pending.concat(reports);
     redraw ??= setTimeout(flush, REDRAW_MILLISECONDS);
-    const visual = reports.find(({ type }) => ["points", "picture", "measurement"].includes(type));
-    if (visual && !shown && !useView.getState().narrow) {
+    const { device } = useRun.getState();
+    // A link's code gets no storage, and what it could write here would reach other projects.
+    const tuned = origin === "shared" ? undefined : reports.findLast((item) => item.type === "tuning");
+    if (tuned && device) recordTuning(device, tuned.tuning);
+    const panel = reports.map(({ type }) => PANEL_OF[type]).find(Boolean);
+    if (panel && !shown && !useView.getState().narrow) {
       shown = true;
-      showPanel(visual.type === "measurement" && visual.measurement.time?.samples ? "benchmarks" : "charts");
+      showPanel(panel);
     }
     if (!reports.some(({ type }) => type === "finished")) return;
     stop();

@@ -1,6 +1,6 @@
 /** A project file is a zip of `brazier.json` (the document, less its files), `src/` and `data/`. */
 import { strFromU8, strToU8, unzipSync, type Zippable, zipSync } from "fflate";
-import { LIMITS } from "../../engine/protocol.ts";
+import { decodeText, LIMITS } from "../../engine/protocol.ts";
 import { formatBytes } from "../ui/format.ts";
 import { parseDocument, type ProjectDocument } from "./document.ts";
 
@@ -37,6 +37,6 @@ export function unpackArchive(bytes: Uint8Array): Archive {
     Object.entries(entries)
       .filter(([path]) => path.startsWith(folder) && !path.endsWith("/"))
       .map(([path, content]) => [path.slice(folder.length), content as Bytes]);
-  const files = Object.fromEntries(under("src/").map(([name, content]) => [name, strFromU8(content)]));
+  const files = Object.fromEntries(under("src/").map(([name, content]) => [name, decodeText(content, name)]));
   return { document: parseDocument({ ...manifest, files }, "project file"), data: new Map(under("data/")) };
 }

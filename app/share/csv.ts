@@ -1,4 +1,6 @@
-export type Cell = string | number | boolean | null | undefined;
+import type { Cell as TableCell } from "../../engine/protocol.ts";
+
+export type Cell = TableCell | undefined;
 
 function escapeCell(cell: Cell): string {
   if (typeof cell !== "string") return String(cell ?? "");

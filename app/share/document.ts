@@ -1,7 +1,7 @@
 /** Version 1 of what links, project files and the browser's storage hold. Fields may be added, never changed. */
 import { z } from "zod";
 import { LIMITS } from "../../engine/protocol.ts";
-import { chartOptions, device, deviceName, measurement } from "../sandbox/messages.ts";
+import { chartOptions, device, deviceName, measurement, table } from "../sandbox/messages.ts";
 
 export const FORMAT_VERSION = 1;
 export const ENTRY = "main.ts";
@@ -34,6 +34,7 @@ const results = z.object({
   code: text,
   charts: z.array(chart).max(LIMITS.charts),
   measurements: z.array(measurement).max(LIMITS.measurements),
+  tables: z.array(table).max(LIMITS.tables).default([]),
 });
 
 export const MAX_RESULTS = 16;

@@ -1,5 +1,6 @@
 /** Moves projects in and out of the app, as links and as files. */
 import { engineVersion } from "virtual:brazier/engine";
+import { decodeText, LIMITS } from "../../engine/protocol.ts";
 import { thin } from "../analysis/series.ts";
 import { readDataFile, saveDataFile, useDataFiles } from "../store/data-files.ts";
 import { notify, notifyFailure } from "../store/notices.ts";
@@ -7,6 +8,7 @@ import { addSourceFile, keepProject, openDraft, useProject } from "../store/proj
 import { ownResults, useRun } from "../store/run.ts";
 import { select, useSelection } from "../store/selection.ts";
 import { showPanel } from "../store/view.ts";
+import { formatBytes } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
 import { MAX_RESULTS, type ProjectDocument, type Results, SOURCE_NAME } from "./document.ts";
 import { decodeLink, isLink } from "./link.ts";
@@ -57,9 +59,14 @@ export async function exportProject(withResults = true): Promise<void> {
   offerFile(`${document.name}.brazier.zip`, new Blob([packArchive({ document, data })]));
 }
 
+async function bytesOf(file: File): Promise<Uint8Array> {
+  if (file.size <= LIMITS.fileBytes) return new Uint8Array(await file.arrayBuffer());
+  throw new Error(`${file.name} is larger than the limit of ${formatBytes(LIMITS.fileBytes)} for one file.`);
+}
+
 export async function importProject(file: File): Promise<void> {
   const { unpackArchive } = await import("./archive.ts");
-  const { document, data } = unpackArchive(new Uint8Array(await file.arrayBuffer()));
+  const { document, data } = unpackArchive(await bytesOf(file));
   openShared(document);
   keepProject();
   for (const [name, bytes] of data) await saveDataFile(name, new Blob([bytes]), "user");
@@ -70,7 +77,7 @@ export async function receiveFiles(files: readonly File[]): Promise<void> {
   for (const file of files) {
     try {
       if (/\.brazier( ?\(\d+\))?\.zip$/.test(file.name)) await importProject(file);
-      else if (SOURCE_NAME.test(file.name)) addSourceFile(file.name, await file.text());
+      else if (SOURCE_NAME.test(file.name)) addSourceFile(file.name, decodeText(await bytesOf(file), file.name));
       else {
         await saveDataFile(file.name, file, "user");
         notify("info", `Added ${file.name} to the project.`);

@@ -1,4 +1,4 @@
-import { type DragEvent, type ReactNode, useEffect, useLayoutEffect, useState } from "react";
+import { type DragEvent, lazy, type ReactNode, Suspense, useEffect, useLayoutEffect, useState } from "react";
 import { Dialogs } from "../dialogs/index.tsx";
 import { receiveFiles } from "../share/transfer.ts";
 import { useProject } from "../store/project.ts";
@@ -10,10 +10,15 @@ import { PhoneLayout } from "./phone-layout.tsx";
 import { StatusBar } from "./status-bar.tsx";
 import { Toolbar } from "./toolbar.tsx";
 
+const GpuTest = lazy(() => import("./gpu-test.tsx"));
+
 export function App(): ReactNode {
   const theme = useTheme();
   const narrow = useView((state) => state.narrow);
   const name = useProject((state) => state.document.name);
+  const id = useProject((state) => state.id);
+  const testing = useView((state) => state.gpuTest === id);
+  const panels = narrow ? <PhoneLayout /> : <Dock />;
   const [dropping, setDropping] = useState(false);
   useLayoutEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
   useEffect(() => void (document.title = `${name} · Brazier`), [name]);
@@ -35,7 +40,7 @@ export function App(): ReactNode {
       <Toolbar />
       <SharedBanner />
       <main>
-        <ErrorBoundary>{narrow ? <PhoneLayout /> : <Dock />}</ErrorBoundary>
+        <ErrorBoundary><Suspense>{testing ? <GpuTest /> : panels}</Suspense></ErrorBoundary>
       </main>
       <StatusBar />
       <Notices />

@@ -5,8 +5,10 @@ import { exportProject, importProject, receiveFiles } from "../share/transfer.ts
 import { notifyFailure } from "../store/notices.ts";
 import { newDocument, openDraft } from "../store/project.ts";
 import { select } from "../store/selection.ts";
+import { forgetTuning } from "../store/tuning.ts";
 import { showDialog, showPanel, usePreferences } from "../store/view.ts";
 import { pickFiles } from "../ui/offer-file.ts";
+import { openGpuTest } from "./gpu-test-address.ts";
 import { moveActivePanel, resetLayout, resizeActivePanel, toggleMaximized } from "./layout.ts";
 
 export interface Command {
@@ -44,6 +46,8 @@ export const COMMANDS: readonly Command[] = [
     title: "Toggle shapes and times in the editor",
     perform: () => usePreferences.setState((state) => ({ inlineMarks: !state.inlineMarks })),
   },
+  { title: "Test this GPU", perform: openGpuTest },
+  { title: "Forget tuned kernels", perform: forgetTuning },
   { title: "Clear the selection", perform: () => select(null) },
   ...PANELS.map(({ id, title }, index) => ({
     title: `Go to ${title}`,

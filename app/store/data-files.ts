@@ -48,7 +48,8 @@ async function announce(): Promise<void> {
 
 export async function readDataFile(name: string): Promise<Blob> {
   const files = await refreshDataFiles();
-  const file = files.find((item) => item.name === name);
+  // macOS spells an accent in a file's name as a mark of its own, and a keyboard does not.
+  const file = files.find((item) => item.name.normalize() === name.normalize());
   if (file) return file.blob;
   const known = files.length > 0 ? `It has ${files.map((item) => item.name).join(", ")}.` : "Drop it onto the page.";
   throw new Error(`The project has no data file named "${name}". ${known}`);

@@ -17,12 +17,13 @@ export function useResults(): AttributedResults[] {
   const shared = useProject((state) => state.document.results);
   const code = useProject((state) => (shared.length > 0 ? hashFiles(state.document.files) : ""));
   const run = useRun(
-    useShallow(({ device, started, files, charts, measurements }) => ({
+    useShallow(({ device, started, files, charts, measurements, tables }) => ({
       device,
       started,
       files,
       charts,
       measurements,
+      tables,
     })),
   );
   return useMemo(() => {

@@ -38,6 +38,7 @@ export interface Run {
   readonly memory: readonly Chart[];
   readonly pictures: readonly Picture[];
   readonly measurements: readonly Measurement[];
+  readonly tables: Results["tables"];
   readonly programs: readonly ProgramArtifact[];
   readonly notices: readonly NoticeArtifact[];
   readonly profiles: readonly Profile[];
@@ -59,6 +60,7 @@ export const EMPTY_RUN: Run = {
   memory: [],
   pictures: [],
   measurements: [],
+  tables: [],
   programs: [],
   notices: [],
   profiles: [],
@@ -123,6 +125,11 @@ function changeFor(run: Run, report: Report): Partial<Run> {
       const same = (item: Picture): boolean => item.title === report.picture.title;
       return { pictures: upsert(run.pictures, LIMITS.pictures, same, () => report.picture) };
     }
+    case "table": {
+      const { title, columns, rows } = report.table;
+      const table = { title, columns: [...columns], rows: rows.map((row) => [...row]) };
+      return { tables: upsert(run.tables, LIMITS.tables, (item) => item.title === title, () => table) };
+    }
     case "progress":
       return { progress: { fraction: report.fraction, label: report.label } };
     case "program": {
@@ -163,9 +170,9 @@ export function applyReports(before: Run, reports: readonly Report[]): Run {
 }
 
 export function ownResults(
-  run: Pick<Run, "device" | "started" | "files" | "charts" | "measurements">,
+  run: Pick<Run, "device" | "started" | "files" | "charts" | "measurements" | "tables">,
 ): Results | undefined {
-  if (!run.device || run.charts.length + run.measurements.length === 0) return undefined;
+  if (!run.device || run.charts.length + run.measurements.length + run.tables.length === 0) return undefined;
   return {
     device: run.device,
     engine: engineVersion,
@@ -173,6 +180,7 @@ export function ownResults(
     code: hashFiles(run.files),
     charts: [...run.charts],
     measurements: [...run.measurements],
+    tables: run.tables,
   };
 }
 

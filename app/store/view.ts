@@ -20,6 +20,8 @@ interface ViewState {
   readonly dialog: DialogName | null;
   /** The panel that was last asked for. Each request is a new object. */
   readonly request: { readonly panel: string; readonly focus: boolean } | null;
+  /** The draft that is shown as the "test this GPU" page, in place of the panels. */
+  readonly gpuTest: string | null;
   readonly systemDark: boolean;
   readonly narrow: boolean;
 }
@@ -31,7 +33,7 @@ const media = (): Pick<ViewState, "systemDark" | "narrow"> => ({
   narrow: narrowQuery.matches,
 });
 
-export const useView = create<ViewState>(() => ({ dialog: null, request: null, ...media() }));
+export const useView = create<ViewState>(() => ({ dialog: null, request: null, gpuTest: null, ...media() }));
 for (const query of [darkQuery, narrowQuery]) query.addEventListener("change", () => useView.setState(media()));
 
 export const showDialog = (dialog: DialogName | null): void => useView.setState({ dialog });

@@ -21,12 +21,14 @@ interface Props {
   readonly title: string;
   readonly note?: string;
   readonly className?: string;
+  /** False where there is no chart to offer as SVG. */
+  readonly drawn?: boolean;
   readonly children: ReactNode;
   /** Offers the figure as CSV and SVG. */
   rows?(): readonly (readonly Cell[])[];
 }
 
-export function Figure({ title, note, className = "", children, rows }: Props): ReactNode {
+export function Figure({ title, note, className = "", drawn = true, children, rows }: Props): ReactNode {
   const element = useRef<HTMLElement>(null);
   const exportSvg = (): void => {
     const svg = element.current?.querySelector<SVGSVGElement>(".chart svg");
@@ -49,9 +51,9 @@ export function Figure({ title, note, className = "", children, rows }: Props): 
             >
               CSV
             </button>
-            <button type="button" className="tiny" aria-label={`Export ${title} as SVG`} onClick={exportSvg}>
+            {drawn && <button type="button" className="tiny" aria-label={`Export ${title} as SVG`} onClick={exportSvg}>
               SVG
-            </button>
+            </button>}
           </>
         )}
       </figcaption>

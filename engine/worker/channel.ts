@@ -41,7 +41,8 @@ export function flush(): void {
 /** Only the last state of these matters, so a flood of them costs the page nothing. */
 function supersedes(next: Report, last: Report): boolean {
   if (next.type === "picture") return last.type === "picture" && last.picture.title === next.picture.title;
-  return next.type === "progress" && last.type === "progress";
+  if (next.type === "table") return last.type === "table" && last.table.title === next.table.title;
+  return (next.type === "progress" || next.type === "tuning") && last.type === next.type;
 }
 
 function enqueue(next: Report): void {

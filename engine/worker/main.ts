@@ -13,6 +13,7 @@ import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
 import { raceKernel } from "./race.ts";
 import { session } from "./session.ts";
+import { restoreTuning } from "./tuning.ts";
 
 /** Rejects with the first error that the script throws where nothing awaits it. */
 function strayErrors(): Promise<never> {
@@ -38,6 +39,7 @@ async function runScript(job: RunJob, libraries: Libraries): Promise<void> {
   Object.assign(session, { size: job.size, files: [...job.files] });
   setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
   installHooks(sites, libraries);
+  restoreTuning(job.tuning);
   const entry = link(job.script, libraries);
   const execute = async (): Promise<void> => {
     await import(/* @vite-ignore */ entry);

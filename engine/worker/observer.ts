@@ -7,6 +7,7 @@ import { flush, report, reportLater } from "./channel.ts";
 import { print } from "./console.ts";
 import { session } from "./session.ts";
 import { averageTimings } from "./statistics.ts";
+import { reportTuning } from "./tuning.ts";
 
 const TICK_MILLISECONDS = 100;
 export const MAX_REPEATS = 20;
@@ -20,6 +21,7 @@ let lastTick = 0;
 let opening = false;
 let profiling = false;
 let quiet = 0;
+let blind = 0;
 
 /** The last profiles under each label, as long as they had the same launches. */
 const repeats = new Map<string, (readonly KernelTiming[])[]>();
@@ -75,7 +77,8 @@ export function startObserving(): void {
   started = performance.now();
   subscribe((event) => {
     if (event.type === "notice") report({ type: "notice", notice: event.notice });
-    else if (event.type === "autotune") return;
+    else if (event.type === "autotune") reportTuning(event);
+    else if (blind > 0) return;
     else if (++programs <= LIMITS.programs) undescribed.push(() => event.describe());
     else if (programs === LIMITS.programs + 1) print("warn", [`Only the first ${LIMITS.programs} programs are shown.`]);
   });
@@ -99,6 +102,16 @@ export async function undisturbed<T>(work: () => Promise<T>): Promise<T> {
   } finally {
     quiet--;
     await tick();
+  }
+}
+
+/** For work that is not the script's own, whose thousands of kernels nobody would read. */
+export async function unobserved<T>(work: () => Promise<T>): Promise<T> {
+  blind++;
+  try {
+    return await undisturbed(work);
+  } finally {
+    blind--;
   }
 }
 

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
+import { decodeText } from "../core/decode-text.ts";
 import { inspectValues } from "./inspect-value.ts";
-import { decodeText } from "./playground/decode-text.ts";
 import { averageTimings, compareOutputs, spreadOf } from "./statistics.ts";
 
 it("reads text as people save it", () => {

@@ -2,7 +2,8 @@ import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { runCommand, UsageError } from "../support/cli.ts";
-import { operatorNames, readOperatorFile, readTiers, type RecordedCase, SUFFIX } from "./operator-file.ts";
+import { operatorNames, readOperatorFile, readTiers, SUFFIX } from "./operator-file.ts";
+import type { RecordedCase } from "./recorded.ts";
 
 const USAGE = `Usage: node scripts/run.js scripts/conformance/cut-sample.ts CORPUS
 

@@ -2,9 +2,11 @@ import { existsSync, readdirSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { UsageError } from "../support/cli.ts";
 import { modelSuite } from "./models.ts";
-import { operatorNames, readTiers, SUFFIX } from "./operator-file.ts";
+import { operatorNames, readOperatorFile, readTiers, SUFFIX } from "./operator-file.ts";
 import { operatorSuite } from "./operators.ts";
 import type { Suite } from "./suite.ts";
+
+const fileSuite = (folder: string, name: string): Suite => operatorSuite(name, () => readOperatorFile(folder, name));
 
 export interface Selection {
   /** The highest tier to keep. Model folders have none, and are always kept. */
@@ -16,7 +18,7 @@ export interface Selection {
 
 function suitesIn(path: string, tier: number | undefined): Suite[] {
   if (!existsSync(path)) throw new UsageError(`${path} does not exist.`);
-  if (path.endsWith(SUFFIX)) return [operatorSuite(dirname(path), basename(path, SUFFIX))];
+  if (path.endsWith(SUFFIX)) return [fileSuite(dirname(path), basename(path, SUFFIX))];
   if (!statSync(path).isDirectory()) throw new UsageError(`${path} is neither a folder nor an operator file.`);
   const isModel = (folder: string): boolean => existsSync(join(folder, "case.json"));
   if (isModel(path)) return [modelSuite(path, basename(resolve(path)))];
@@ -29,7 +31,7 @@ function suitesIn(path: string, tier: number | undefined): Suite[] {
   });
   const models = readdirSync(path).filter((name) => isModel(join(path, name)));
   return [
-    ...operators.map((name) => operatorSuite(path, name)),
+    ...operators.map((name) => fileSuite(path, name)),
     ...models.sort().map((name) => modelSuite(join(path, name), name)),
   ];
 }

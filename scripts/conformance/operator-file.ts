@@ -2,45 +2,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
-
-export interface RecordedTensor {
-  readonly tensor: "float32" | "int32" | "int64" | "bool";
-  readonly shape: number[];
-  /** Base64 of the little-endian, row-major elements. */
-  readonly data: string;
-  readonly requires_grad?: boolean;
-}
-
-export type Recorded =
-  | number
-  | boolean
-  | string
-  | null
-  | Recorded[]
-  | { readonly float: "inf" | "-inf" | "nan" | "-0" }
-  | { readonly dtype: string }
-  | RecordedTensor;
-
-export interface RecordedCase {
-  readonly id: string;
-  readonly call: "function" | "method";
-  readonly args: Recorded[];
-  readonly kwargs: Record<string, Recorded>;
-  readonly out?: Recorded;
-  /** PyTorch's exception, where the call must throw. */
-  readonly error?: string;
-  readonly rtol: number;
-  readonly atol: number;
-  /** One for each leaf of `out`. */
-  readonly cotangents?: (RecordedTensor | null)[];
-  /** One for each tensor in `args`, then `kwargs`. */
-  readonly grads?: (RecordedTensor | null)[];
-}
-
-export interface OperatorFile {
-  readonly op: string;
-  readonly cases: RecordedCase[];
-}
+import type { OperatorFile } from "./recorded.ts";
 
 export const SUFFIX = ".json.gz";
 
@@ -58,22 +20,4 @@ export function readTiers(folder: string): Map<string, number> {
   const index = join(folder, "INDEX.tsv");
   const rows = existsSync(index) ? readFileSync(index, "utf8").trim().split(/\r?\n/).slice(1) : [];
   return new Map(rows.map((row) => row.split("\t")).map(([name, tier]) => [name, Number(tier)]));
-}
-
-const ARRAYS = { float32: Float32Array, int32: Int32Array, int64: BigInt64Array, bool: Uint8Array };
-
-export function elementsOf({ tensor, data }: RecordedTensor): Float32Array | Int32Array | BigInt64Array | Uint8Array {
-  return new ARRAYS[tensor](new Uint8Array(Buffer.from(data, "base64")).buffer);
-}
-
-export const isRecordedTensor = (value: Recorded): value is RecordedTensor => "tensor" in Object(value);
-
-const SPECIAL_FLOATS = { inf: Infinity, "-inf": -Infinity, nan: NaN, "-0": -0 };
-
-/** A recorded value as an argument, with `makeTensor` called on its tensors depth first. */
-export function decode(value: Recorded, makeTensor: (recorded: RecordedTensor) => unknown): unknown {
-  if (Array.isArray(value)) return value.map((item) => decode(item, makeTensor));
-  if (value === null || typeof value !== "object") return value;
-  if ("tensor" in value) return makeTensor(value);
-  return "float" in value ? SPECIAL_FLOATS[value.float] : value.dtype;
 }

@@ -1,8 +1,8 @@
 import * as torch from "../../engine/index.ts";
 import { compareTensor, describe, isClose, type Tolerance } from "./compare.ts";
 import { type Callable, lookup } from "./lookup.ts";
-import type { Recorded, RecordedCase, RecordedTensor } from "./operator-file.ts";
-import { decode, elementsOf, isRecordedTensor, readOperatorFile } from "./operator-file.ts";
+import type { OperatorFile, Recorded, RecordedCase, RecordedTensor } from "./recorded.ts";
+import { decode, elementsOf, isRecordedTensor } from "./recorded.ts";
 import { demand, Mismatch, type Settings, type Suite } from "./suite.ts";
 
 export function makeTensor(recorded: RecordedTensor): torch.Tensor {
@@ -85,10 +85,10 @@ async function replay(op: string, recorded: RecordedCase, { compile }: Settings,
   for (const outcome of await Promise.allSettled(checks)) if (outcome.status === "rejected") throw outcome.reason;
 }
 
-export const operatorSuite = (folder: string, name: string): Suite => ({
+export const operatorSuite = (name: string, read: () => Promise<OperatorFile>): Suite => ({
   name,
   async load() {
-    const { op, cases } = await readOperatorFile(folder, name);
+    const { op, cases } = await read();
     return cases.map((recorded) => ({
       id: recorded.id,
       run: (settings, queued) => replay(op, recorded, settings, queued),

@@ -3,7 +3,8 @@ import { leavesOf } from "../../engine/core/tree.ts";
 import * as torch from "../../engine/index.ts";
 import type { Tensor } from "../../engine/index.ts";
 import { againstLargest, compareTensor, expectedFrom, type Tolerance } from "./compare.ts";
-import { elementsOf, readOperatorFile, type RecordedCase, type RecordedTensor } from "./operator-file.ts";
+import { readOperatorFile } from "./operator-file.ts";
+import { elementsOf, type RecordedCase, type RecordedTensor } from "./recorded.ts";
 import { callOf, makeTensor, tensorsOf } from "./operators.ts";
 import { demand, type Suite } from "./suite.ts";
 

@@ -5,6 +5,7 @@ const LIBRARIES = {
   "brazier/models": "engine/models/index.ts",
   "brazier/lang": "engine/api/lang.ts",
   "brazier/playground": "engine/worker/playground/index.ts",
+  "brazier/self-test": "scripts/self-test/index.ts",
 };
 
 /** What a script may import, with the file behind each name. */

@@ -9,6 +9,7 @@ import { Empty, Scroller } from "../../ui/controls.tsx";
 import { Figure } from "../../ui/figure.tsx";
 import { formatTime } from "../../ui/format.ts";
 import { LineChart, type Trace } from "../../ui/line-chart.tsx";
+import { ScriptTables } from "../../ui/script-tables.tsx";
 import { BarChart } from "./bar-chart.tsx";
 import { benchmarkRows, compileTimeOf, csvRows, isBaseline, type Row, speedupOf } from "./rows.ts";
 
@@ -103,7 +104,7 @@ function Table({ title, rows, labelled }: Props): ReactNode {
 export default function BenchmarksPanel(): ReactNode {
   const all = useResults();
   const benchmarks = useMemo(() => [...benchmarkRows(all)], [all]);
-  if (benchmarks.length === 0) {
+  if (benchmarks.length === 0 && all.every(({ tables }) => tables.length === 0)) {
     return (
       <Empty icon={Gauge} title="No benchmarks yet">
         <code>benchmark</code> checks and times variants of a function over sizes, and <code>timed</code> the steps of a
@@ -115,6 +116,7 @@ export default function BenchmarksPanel(): ReactNode {
   return (
     <Scroller label="Benchmark results">
       <Attribution results={all} />
+      <ScriptTables results={all} />
       {benchmarks.map(([title, rows]) => (
         <Figure
           key={title}

@@ -20,7 +20,16 @@ export function GraphSummary({ program, graph }: GraphProps): ReactNode {
     <p className="muted">
       {plural(graph.nodes.length, "node")}, {plural(kernels.length, "kernel")}, compiled in{" "}
       {formatTime(program.compileMilliseconds)}
-      {program.guards.length > 0 && `. Valid while ${program.guards.join(", ")}`}
+    </p>
+  );
+}
+
+/** The conditions on symbolic sizes under which the graph is reused. */
+export function Guards({ program }: { program: ProgramArtifact }): ReactNode {
+  if (program.guards.length === 0) return null;
+  return (
+    <p>
+      <span className="badge">guards</span> <code>{program.guards.join(", ")}</code>
     </p>
   );
 }

@@ -7,7 +7,7 @@ import { matches } from "../../ui/format.ts";
 import type { Classify } from "./box-view.tsx";
 import { ancestorsOf, type Box, buildDiagram, isEnd } from "./boxes.ts";
 import { Canvas } from "./canvas.tsx";
-import { BoxDetails, DiffSummary, GraphSummary } from "./details.tsx";
+import { BoxDetails, DiffSummary, GraphSummary, Guards } from "./details.tsx";
 import { diffStage } from "./stage-diff.ts";
 
 interface Folding {
@@ -126,6 +126,7 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
         ) : (
           <GraphSummary program={program} graph={graph} />
         )}
+        <Guards program={program} />
         {diffing && <DiffSummary diff={diff} />}
       </div>
     </>

@@ -1,10 +1,10 @@
 /** Every reader takes the name of one of the project's files, or a URL, which the app fetches for the script. */
+import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { arange, load, save, Tensor, tensor } from "../../index.ts";
 import { LIMITS } from "../../protocol.ts";
 import { request, track } from "../channel.ts";
 import { session } from "../session.ts";
-import { decodeText } from "./decode-text.ts";
 
 /** The names of the files that were dropped into the project or saved by a script. */
 export const listFiles = (): string[] => session.files.toSorted();

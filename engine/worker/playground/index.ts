@@ -2,5 +2,5 @@
 export { benchmark, type BenchmarkOptions, profile, timed, type Variant } from "./benchmark.ts";
 export { fetch, listFiles, readAudio, readBytes, readImage, readTensors, readText } from "./files.ts";
 export { mnist, saveFile, sonnets } from "./files.ts";
-export { heatmap, type HeatmapOptions, image, plot, type PlotOptions, progress, write } from "./output.ts";
+export { heatmap, type HeatmapOptions, image, plot, type PlotOptions, progress, table, write } from "./output.ts";
 export { bySize, currentDevice } from "./settings.ts";

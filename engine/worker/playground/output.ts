@@ -1,6 +1,6 @@
 import { check } from "../../core/errors.ts";
 import { Tensor } from "../../index.ts";
-import { type ChartOptions, LIMITS, type Report } from "../../protocol.ts";
+import { type Cell, type ChartOptions, LIMITS, type Report } from "../../protocol.ts";
 import { report, reportLater } from "../channel.ts";
 import { print } from "../console.ts";
 
@@ -107,6 +107,33 @@ export function heatmap(title: string, matrix: Tensor, options: HeatmapOptions =
     ];
   };
   reportLater(matrix.array().then(draw));
+}
+
+function cellOf(value: unknown, column: string): Cell {
+  if (value === undefined || value === null) return null;
+  check(
+    typeof value !== "object" && typeof value !== "function",
+    `table() takes text, numbers and booleans, and "${column}" holds an object. Read a tensor with await item()`,
+  );
+  return typeof value === "boolean" || Number.isFinite(value) ? (value as Cell) : String(value);
+}
+
+/**
+ * Shows rows in the Benchmarks panel, with a column for each key. The table travels in links, and a later one with the
+ * same title replaces it.
+ */
+export function table(title: string, rows: readonly object[]): void {
+  check(
+    Array.isArray(rows) && rows.every((row) => typeof row === "object" && row !== null),
+    "table(title, rows) takes an array of objects",
+  );
+  const columns = [...new Set(rows.flatMap((row) => Object.keys(row)))];
+  check(
+    rows.length <= LIMITS.tableRows && columns.length <= LIMITS.tableColumns,
+    `table() shows up to ${LIMITS.tableRows} rows of ${LIMITS.tableColumns} columns, and got ${rows.length} of ${columns.length}`,
+  );
+  const cells = rows.map((row) => columns.map((column) => cellOf(Reflect.get(row, column), column)));
+  report({ type: "table", table: { title: String(title), columns, rows: cells } });
 }
 
 /** Sets the progress bar. */

@@ -1,0 +1,168 @@
+/**
+ * Takes a built site through the whole loop in Chromium, prints what it sees, and saves five pictures.
+ *
+ *     node tour.mjs SITE OUT [--seconds 75] [--size Tiny]
+ *
+ * It needs only playwright-core, `chromium` on the PATH (or $CHROMIUM_PATH) and $CHROMIUM_GPU_FLAGS.
+ */
+import { execSync } from "node:child_process";
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { chromium, type Locator } from "playwright-core";
+import { serveSite } from "./support/servers.ts";
+
+const { values: options, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { seconds: { type: "string", default: "75" }, size: { type: "string" } },
+});
+if (positionals.length !== 2 || !(Number(options.seconds) > 0)) {
+  console.error("Usage: tour SITE_FOLDER OUTPUT_FOLDER [--seconds 75] [--size Tiny|Small|Large]");
+  process.exit(2);
+}
+const [folder, out] = positionals;
+const [started, budget] = [Date.now(), 1000 * Number(options.seconds)];
+
+mkdirSync(out, { recursive: true });
+const site = await serveSite(folder);
+const browser = await chromium.launch({
+  executablePath: process.env.CHROMIUM_PATH ?? execSync("command -v chromium", { encoding: "utf8" }).trim(),
+  args: (process.env.CHROMIUM_GPU_FLAGS ?? "--enable-unsafe-webgpu").split(/\s+/).filter(Boolean),
+});
+const page = await browser.newPage({
+  viewport: { width: 1440, height: 900 },
+  deviceScaleFactor: 1.5,
+  serviceWorkers: "block",
+});
+page.setDefaultTimeout(budget / 15);
+const problems: string[] = [];
+page.on("pageerror", (error) => problems.push(`page error: ${error.stack}`));
+page.on("console", (message) => message.type() === "error" && problems.push(`console error: ${message.text()}`));
+
+const button = (name: string): Locator => page.getByRole("button", { name, exact: true });
+const show = (name: string): Promise<void> => page.getByRole("tab", { name }).click();
+
+async function print(selector: string, most = 12): Promise<void> {
+  const lines = (await page.locator(selector).allInnerTexts()).map((text) => text.replace(/\s+/g, " ").slice(0, 240));
+  for (const line of lines.slice(0, most)) console.log(`    ${line}`);
+}
+
+async function shoot(name: string, colorScheme: "light" | "dark"): Promise<void> {
+  await page.mouse.move(0, 0);
+  await page.emulateMedia({ colorScheme });
+  await page.waitForTimeout(400);
+  await page.screenshot({ path: join(out, `${name}.png`) });
+}
+
+async function step(name: string, work: () => Promise<unknown>): Promise<void> {
+  console.log(`${((Date.now() - started) / 1000).toFixed(1)} s: ${name}`);
+  await work().catch(async (error: Error) => {
+    problems.push(`${name}: ${error.message.split("\n").slice(0, 3).join(" ")}`);
+    console.log(`    FAILED ${problems.at(-1)}`);
+    await page.keyboard.press("Escape").catch(() => undefined);
+  });
+}
+
+/** Lets a run go on until that share of the whole time has passed, and then stops it. */
+async function runUntil(control: string, share: number): Promise<void> {
+  await button(control).click();
+  const timeout = Math.max(budget / 25, started + share * budget - Date.now());
+  await page
+    .locator("[data-status=finished], [data-status=failed]")
+    .waitFor({ timeout })
+    .catch(async () => {
+      console.log("    Out of time, so it is stopped at:");
+      await print(".status-bar");
+      await button("Stop").click();
+    });
+  await print(".status-bar, .failure");
+  if (await page.locator("[data-status=failed]").count()) throw new Error("the run failed");
+}
+
+await step("Open the site", async () => {
+  const opened = Date.now();
+  await page.goto(site.url);
+  await page.locator(".view-line").first().waitFor();
+  console.log(`    The editor was up after ${Date.now() - opened} ms`);
+  await page.getByTestId("device").filter({ hasText: ":" }).waitFor({ timeout: budget / 5 });
+  await page.getByLabel("Device").selectOption({ index: 2 });
+  if (!options.size) return;
+  await button("Settings").click();
+  await button(options.size).click();
+  await page.keyboard.press("Escape");
+});
+
+await step("Train nanoGPT on WebGPU", async () => {
+  await runUntil("Run", 0.42);
+  await print(".console-line > span");
+  await print("[data-testid=device]");
+});
+
+await step("Select a line, and open its kernel", async () => {
+  const source = page.getByTestId("source");
+  await source.hover();
+  const last = source.locator(".view-line", { hasText: "this.ln_2(x)" });
+  for (let turn = 0; turn < 60 && (await last.count()) === 0; turn++) await page.mouse.wheel(0, 100);
+  await source.locator(".view-line", { hasText: "F.gelu" }).click({ position: { x: 10, y: 8 } });
+  // The ceilings are measured once the run has ended.
+  await page.locator(".meter").first().waitFor().catch(() => console.log("    The ceilings are not there yet"));
+  await print("[data-panel=kernels] tr.linked, [aria-label='Graph details']", 6);
+});
+
+await step("Take the README's picture", async () => {
+  await shoot("light", "light");
+  await shoot("dark", "dark");
+});
+
+await step("Read the profile", async () => {
+  await show("Benchmarks");
+  await page.locator("[data-panel=benchmarks] table").waitFor();
+  await print("[data-panel=benchmarks] tr");
+  await show("Profile");
+  await page.getByRole("figure", { name: "Roofline" }).waitFor();
+  await print("[data-panel=profile] :is(.bar, figcaption)");
+});
+
+await step("Race an edited kernel", async () => {
+  await button("Edit and race").click();
+  await page.getByTestId("shader").locator(".view-line").first().click();
+  await page.keyboard.press("Control+Home");
+  await page.keyboard.insertText("// My version\n");
+  await button("Race").click();
+  await page.locator("[aria-label='Race result'] :is(dl, .error)").waitFor({ timeout: budget / 7 });
+  await print("[aria-label='Race result']");
+  await shoot("race", "dark");
+  await page.locator("[aria-label='Race result'] .badge.good").waitFor({ timeout: 100 });
+});
+
+await step("Share, and open the link", async () => {
+  await button("Share").click();
+  await page.waitForFunction(() => document.querySelector<HTMLInputElement>("[aria-label=Link]")?.value);
+  const link = await page.getByRole("textbox", { name: "Link" }).inputValue();
+  console.log(`    The link has ${link.length} characters`);
+  await page.goto("about:blank");
+  await page.goto(link);
+  await page.locator("[data-series='Author: train']").waitFor();
+  await print(".banner, .attribution li");
+});
+
+await step("Run the attention example", async () => {
+  await button("Examples").click();
+  await page.locator("[data-example=attention]").click();
+  await runUntil("Run", 0.7);
+  await print("[data-panel=benchmarks] tr", 30);
+  await shoot("attention", "light");
+});
+
+await step("Test this GPU", async () => {
+  await page.goto(`${site.url}#test-gpu`);
+  await runUntil("Start the test", 0.98);
+  await print(".gpu-test tr", 50);
+  await shoot("test-this-gpu", "light");
+});
+
+console.log(`${((Date.now() - started) / 1000).toFixed(1)} s: done, with ${problems.length} problems`);
+for (const problem of new Set(problems)) console.log(problem.slice(0, 600));
+await browser.close();
+site.close();
+process.exit(problems.length > 0 ? 1 : 0);
