@@ -1,17 +1,31 @@
 import { expect, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 
-test("the editor knows the engine's types, and warns of a tensor used as a condition", async ({ ide, page }) => {
-  await ide.open("");
-  await ide.write("const t = torch.ones([2]);\nif (t.gt(0)) t.nonsense();\n");
-  await expect.poll(() => ide.markedLines("squiggly-warning")).toContain("if (t.gt(0))");
-  await expect(ide.source.locator(".squiggly-error")).toHaveCount(1);
-  await page.keyboard.type("t.logsum");
-  await expect(page.locator(".suggest-widget")).toContainText("logsumexp");
-  await page.keyboard.press("Escape");
-  await page.keyboard.press("ControlOrMeta+Home");
-  await page.keyboard.press("F8");
-  await expect(ide.source).toContainText(/nonsense' does not exist on type 'Tensor'|always true/);
+test.describe(() => {
+  test.use({ typeChecking: true });
+
+  test("the editor knows the engine's API, and warns of a tensor or a promise used as a condition", async ({
+    ide,
+    page,
+  }) => {
+    await ide.open("");
+    await ide.write("const t = torch.ones([2]).softmax(0);\nif (t.gt(0)) t.nonsense();\nwhile (!t.item()) break;\n");
+    await expect.poll(() => ide.markedLines("squiggly-warning")).toMatch(/if \(t.gt\(0\)\).*\nwhile/);
+    await expect.poll(() => ide.markedLines("squiggly-error")).toContain("nonsense");
+    await page.keyboard.type("t.logsum");
+    await expect(page.locator(".suggest-widget")).toContainText("logsumexp");
+    await page.keyboard.press("Escape");
+    const word = (text: string) => ide.source.locator(".view-line span span", { hasText: text }).first();
+    await ide.expectHover(word("softmax"), /softmax\(dim\?: number[^]*sum to 1/);
+    await ide.expectHover(word("item"), /An await is missing/);
+    await ide.expectHover(word("gt"), /A tensor is an object/);
+
+    // Another project takes the files from under the checker.
+    await ide.open("import { two } from './two.ts';\ntwo.nonsense();", {
+      files: { "two.ts": "export const two = 2;" },
+    });
+    await ide.expectHover(word("nonsense"), /does not exist on type '2'/);
+  });
 });
 
 test("the gallery can be searched, and an example never replaces the user's work", async ({ ide, page }) => {
@@ -35,7 +49,8 @@ test("several files are kept across reloads and tabs, exported and imported", as
   await page.keyboard.press("Enter");
   await ide.replace("export const answer: number = 42;");
   await ide.drop("notes.txt", "kept");
-  await expect(page.getByText("Added notes.txt")).toBeVisible();
+  await expect(await ide.show("Files")).toContainText("notes.txt");
+  await ide.show("Console");
   await page.reload();
   await ide.run();
   await expect(ide.console).toContainText("answer 42");
@@ -51,7 +66,7 @@ test("several files are kept across reloads and tabs, exported and imported", as
   await ide.button(/^Projects/).click();
   const archive = await ide.download(ide.button("Export"));
   page.once("dialog", (dialog) => dialog.accept());
-  await ide.button("Delete Test").click();
+  await ide.button("Delete Test 1").click();
   await expect(page.getByRole("dialog")).toContainText("Nothing yet");
   const [chooser] = await Promise.all([page.waitForEvent("filechooser"), ide.button("Import").click()]);
   await chooser.setFiles({ name: "Test.brazier.zip", mimeType: "application/zip", buffer: archive });
@@ -86,19 +101,4 @@ test("panels can be dragged, moved from the keyboard, kept and reset", async ({ 
   await ide.command("reset the layout");
   await expect(groupOf("Console")).toContainText("Files");
   await expect(groupOf("Charts")).not.toContainText("Graph");
-});
-
-test("graph breaks and recompiles are marked with their reasons", async ({ ide }) => {
-  await ide.open(`const f = torch.compile(async (x: torch.Tensor) => {
-  const y = x.sin();
-  const total = await y.sum().item();
-  return y.add(total);
-});
-const g = torch.compile((x: torch.Tensor) => x.cos());
-await f(torch.ones([4]));
-g(torch.ones([4]));
-g(torch.ones([4, 2]));`);
-  await ide.run();
-  await expect.poll(() => ide.markedLines("warning-line")).toMatch(/item\(\);[^]*Graph break/);
-  await expect.poll(() => ide.markedLines("warning-line")).toContain("Recompiled");
 });

@@ -35,7 +35,8 @@ test("nanoGPT reads a download from a public host with no question, or a dropped
   await expect(ide.console).toContainText("1200 characters");
   await ide.open(upToTraining);
   await ide.drop("mine.txt", "My own. ".repeat(50));
-  await expect(page.getByText("Added mine.txt")).toBeVisible();
+  await expect(await ide.show("Files")).toContainText("mine.txt");
+  await ide.show("Console");
   await ide.run();
   await expect(ide.console).toContainText("400 characters");
 });

@@ -1,8 +1,8 @@
 import { expect, test } from "./support/fixtures.ts";
 import type { Ide } from "./support/ide.ts";
+import { ON_GPU } from "./support/scripts.ts";
 import { listen } from "./support/servers.ts";
 
-const ON_GPU = { settings: { device: "webgpu", size: "tiny" } } as const;
 const SUM = `console.log("sum", await torch.ones([5]).exp().log().sum().item());`;
 
 async function expectRecovery(ide: Ide): Promise<void> {
@@ -17,7 +17,21 @@ const GPU_FAULTS = {
 GPUDevice.prototype.createBuffer = function (descriptor) { this.destroy(); return create.call(this, descriptor); };`,
     /GPU was lost.*again/,
   ],
-  "a failed allocation": ["await torch.zeros([2 ** 30, 1]).add(torch.zeros([1, 1])).sum().item();", /limit|memory/i],
+  "an allocation that the driver refuses": [
+    `const [push, pop] = [GPUDevice.prototype.pushErrorScope, GPUDevice.prototype.popErrorScope];
+const scopes = [];
+GPUDevice.prototype.pushErrorScope = function (filter) { scopes.push(filter); return push.call(this, filter); };
+GPUDevice.prototype.popErrorScope = function () {
+  const real = pop.call(this);
+  return scopes.pop() === "out-of-memory" ? Promise.resolve(new GPUOutOfMemoryError("no room")) : real;
+};
+await torch.ones([2 ** 24]).sum().item();`,
+    /OutOfMemoryError/,
+  ],
+  "a tensor past the limit": [
+    "await torch.zeros([2 ** 30, 1]).add(torch.zeros([1, 1])).sum().item();",
+    /limit|memory/i,
+  ],
   "a shader that does not compile": [
     `const create = GPUDevice.prototype.createShaderModule;
 GPUDevice.prototype.createShaderModule = function ({ code }) { return create.call(this, { code: code + " oops" }); };`,
@@ -35,6 +49,7 @@ test("a fault of the device or the worker gives its cause, and the next run work
       await ide.run("failed");
       await expect(ide.console.getByRole("alert")).toContainText(message);
       await expect(ide.console.locator(".console-line")).toHaveCount(0);
+      await expect(ide.line("sum")).toBeVisible();
       await expectRecovery(ide);
     });
   }
@@ -64,12 +79,12 @@ test("a sandbox whose process has died is noticed", async ({ ide, page }) => {
   await expectRecovery(ide);
 });
 
-test("a download that is cut off or stalls says so", async ({ ide, page, allowed }) => {
+test("a download that is cut off, stalls or is too large says so", async ({ ide, page, allowed }) => {
   let mode = "cut";
   const server = await listen((_, response) => {
-    response.writeHead(200, { "Access-Control-Allow-Origin": "*", "Content-Length": 8 });
+    response.writeHead(200, { "Access-Control-Allow-Origin": "*", "Content-Length": mode === "huge" ? 2 ** 31 : 8 });
     if (mode === "whole") response.end("complete");
-    else response.write("comp", () => mode === "cut" && setTimeout(() => response.destroy(), 200));
+    else response.write("comp", () => mode === "cut" && response.socket?.end());
   });
   allowed.urls.push(server.url);
   allowed.errors.push(/Failed to load resource/);
@@ -84,6 +99,10 @@ test("a download that is cut off or stalls says so", async ({ ide, page, allowed
   await expect(page.getByRole("contentinfo")).toContainText("4 B read");
   await page.clock.fastForward(21_000);
   await expect(ide.console).toContainText(/stalled.*Run again/);
+
+  mode = "huge";
+  await ide.run("failed");
+  await expect(ide.console).toContainText("larger than the limit of 1 GiB");
 
   mode = "whole";
   await ide.run();

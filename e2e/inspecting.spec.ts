@@ -1,7 +1,5 @@
 import { expect, test } from "./support/fixtures.ts";
-import { MLP } from "./support/scripts.ts";
-
-const ON_GPU = { settings: { device: "webgpu", size: "tiny" } } as const;
+import { MLP, ON_GPU } from "./support/scripts.ts";
 
 test("a line, a node and a kernel each light up the other two", async ({ ide, page }) => {
   await ide.open(MLP);
@@ -154,7 +152,7 @@ test("a generated block program opens in the editor, and runs as a user kernel",
   await ide.button("main.ts").click();
   await ide.write(`import { kernel, grid, sizes } from "./pointwise_exp_add.ts";
 const out = torch.empty([64]);
-kernel.launch(grid, { ...sizes, in0: torch.zeros([64]), out0: out });
+kernel.launch(grid, { ...sizes, in0: torch.zeros([64]), out1: out, scalar0: 1 });
 console.log("total", await out.sum().item());`);
   await ide.run();
   await expect(ide.console).toContainText("total 128");

@@ -17,10 +17,11 @@ console.log("<img src=x onerror=alert(1)>");`);
   await expect.poll(() => ide.markedLines("linked-line")).toContain('"then"');
 });
 
-test("scripts draw curves, images and heat maps, and report progress", async ({ ide, page }) => {
+test("scripts draw curves, images, heat maps and tables, and report progress", async ({ ide, page }) => {
   await ide.open(`play.plot("Wave", torch.arange(50), { sine: torch.arange(50).div(8).sin() });
 play.image("Red", torch.tensor([1, 0, 0]).view(3, 1, 1).expand(3, 4, 4));
 play.heatmap("Grid", torch.arange(4).view(2, 2), { rows: ["a", "b"], columns: ["c", "d"] });
+play.table("Facts", [{ name: "<i>a</i>", count: 1200, fine: true }, { name: "=1+1", fine: false }]);
 play.progress(1, 4, "a quarter");
 await new Promise(() => {});`);
   await ide.start();
@@ -30,6 +31,16 @@ await new Promise(() => {});`);
   await page.getByRole("img", { name: "Grid" }).hover({ position: { x: 5, y: 140 } });
   await expect(page.getByRole("figure", { name: "Grid" })).toContainText("[b, c] = 2");
   await expect(page.getByRole("progressbar")).toHaveAttribute("value", "0.25");
+  await expect((await ide.show("Benchmarks")).getByRole("cell")).toHaveText([
+    "<i>a</i>",
+    "1,200",
+    "yes",
+    "=1+1",
+    "",
+    "no",
+  ]);
+  const csv = await ide.download(ide.button("Export Facts as CSV"));
+  expect(csv.toString()).toBe("name,count,fine\r\n<i>a</i>,1200,true\r\n'=1+1,,false\r\n");
 });
 
 function wave(samples: number, rate: number): Buffer {
@@ -55,14 +66,26 @@ console.log("image", (await play.readImage("shot.png")).shape, "audio", (await p
 console.log(await play.readTensors("values.npy"));
 if (play.listFiles().includes("w.safetensors")) console.log("restored", (await play.readTensors("w.safetensors")).w);
 await play.saveFile("w.safetensors", { w: torch.ones([2]) });
-await play.saveFile("poem.txt", "").catch((error) => console.log(error.message));`);
+await play.saveFile("poem.txt", "").catch((error) => console.log(error.message));
+import { word } from "./wide.ts";
+console.log(word, JSON.stringify(await play.readText("café.txt")));`);
   await ide.drop("poem.txt", Buffer.from("\ufeffcafé\r\nnoir", "utf16le"));
   await ide.drop("shot.png", await page.screenshot({ clip: { x: 0, y: 0, width: 6, height: 4 } }));
   await ide.drop("beep.wav", wave(800, 8000));
   await ide.drop("values.npy", npy([1, 2, 3]));
-  await expect(page.getByText(/^Added /)).toHaveCount(4);
+  await ide.drop("cafe\u0301.txt", "\ufeffone\r\ntwo");
+  await ide.drop("wide.ts", Buffer.from('\ufeffexport const word = "naïve";\r\n', "utf16le"));
+  await expect((await ide.show("Files")).locator("tbody tr")).toHaveCount(5);
+  await expect(ide.button("wide.ts")).toBeVisible();
+  await ide.show("Console");
   await ide.run();
-  for (const text of ['"café\\nnoir"', "image [3, 4, 6] audio [1600]", "tensor([1., 2., 3.])", "may not overwrite"]) {
+  for (const text of [
+    '"café\\nnoir"',
+    "image [3, 4, 6] audio [1600]",
+    "tensor([1., 2., 3.])",
+    "may not overwrite",
+    'naïve "one\\ntwo"',
+  ]) {
     await expect(ide.console).toContainText(text);
   }
   await page.reload();

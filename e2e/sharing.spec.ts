@@ -3,7 +3,7 @@ import { deflateSync } from "node:zlib";
 import { LINKS } from "../app/share/testing/links.ts";
 import { expect, test } from "./support/fixtures.ts";
 import { linkTo } from "./support/ide.ts";
-import { SWEEP } from "./support/scripts.ts";
+import { ON_GPU, SWEEP } from "./support/scripts.ts";
 
 test("benchmarks show times, spread and agreement, export, and travel in links", async ({ ide, page }) => {
   await ide.open(SWEEP);
@@ -84,4 +84,31 @@ test("a project too large for a link is offered as a file", async ({ ide, page }
   await ide.button("Share").click();
   await expect(page.getByRole("dialog")).toContainText("too large for a link");
   expect((await ide.download(ide.button("Project file"))).subarray(0, 2).toString()).toBe("PK");
+});
+
+test("the page that tests a GPU checks it, times it, and gives a link with the results", async ({ ide, page }) => {
+  await page.goto(`${ide.url}#test-gpu`);
+  await ide.button("Start the test").click();
+  await ide.ended();
+  const field = page.getByRole("textbox", { name: "Link" });
+  await expect(field).toHaveValue(/#v1/);
+  await page.goto(await field.inputValue());
+  const table = (title: string) => page.getByRole("figure", { name: `Author: ${title}` });
+  await expect(table("Agreement with PyTorch").locator("tbody tr")).toHaveText([
+    /^eager[1-9]\d*0yes/,
+    /^compiled[1-9]\d*0yes/,
+  ]);
+  await expect(table("Benchmarks")).toContainText(/software adapter.*copy-f32 eager.*\dyes/);
+  await expect(table("Adapter")).toContainText("swiftshader");
+
+  // An engine that computes wrongly is found out.
+  await ide.open(
+    `import { checkOperators } from "brazier/self-test";
+const create = GPUDevice.prototype.createShaderModule;
+GPUDevice.prototype.createShaderModule = function ({ code }) { return create.call(this, { code: code.replaceAll("abs(", "ceil(") }); };
+console.log((await checkOperators({ operators: 1, cases: 1 }))[0].failure);`,
+    ON_GPU,
+  );
+  await ide.run();
+  await expect(ide.console).toContainText("elements differ");
 });

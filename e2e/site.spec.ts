@@ -74,9 +74,29 @@ test("a first visit loads none of the heavy parts", async ({ ide, page }) => {
   page.on("request", (request) => loaded.push(request.url()));
   await ide.visit();
   await expect(page.getByTestId("device")).toContainText("cpu");
-  expect(loaded.filter((url) => /naga|typescript\.worker|engine-types|transform|gallery|archive/.test(url))).toEqual(
-    [],
-  );
+  expect(
+    loaded.filter((url) => /naga|typescript\.worker|engine-types|recordings|mnist|gallery|archive/.test(url)),
+  ).toEqual([]);
+});
+
+test("with no service worker, a tab still runs after a new release, and a panel that is gone says why", async ({
+  page,
+  allowed,
+}) => {
+  let released = false;
+  const server = await serveSite(undefined, (_, content) => (released ? undefined : content));
+  allowed.urls.push(server.url);
+  allowed.errors.push(/404|dynamically imported/);
+  const ide = new Ide(page, server.url);
+  const fetched = page.waitForEvent("requestfinished", (request) => /transform-/.test(request.url()));
+  await ide.open("console.log('still here');");
+  await fetched;
+  await expect(ide.console).toContainText("No output yet");
+  released = true;
+  await ide.run();
+  await expect(ide.console).toContainText("still here");
+  await expect(await ide.show("Profile")).toContainText(/new release.*Your work is kept/);
+  server.close();
 });
 
 test.describe(() => {

@@ -84,7 +84,10 @@ await step("Open the site", async () => {
   await page.goto(site.url);
   await page.locator(".view-line").first().waitFor();
   console.log(`    The editor was up after ${Date.now() - opened} ms`);
-  await page.getByTestId("device").filter({ hasText: ":" }).waitFor({ timeout: budget / 5 });
+  await page
+    .getByTestId("device")
+    .filter({ hasText: ":" })
+    .waitFor({ timeout: budget / 5 });
   await page.getByLabel("Device").selectOption({ index: 2 });
   if (!options.size) return;
   await button("Settings").click();
@@ -105,7 +108,11 @@ await step("Select a line, and open its kernel", async () => {
   for (let turn = 0; turn < 60 && (await last.count()) === 0; turn++) await page.mouse.wheel(0, 100);
   await source.locator(".view-line", { hasText: "F.gelu" }).click({ position: { x: 10, y: 8 } });
   // The ceilings are measured once the run has ended.
-  await page.locator(".meter").first().waitFor().catch(() => console.log("    The ceilings are not there yet"));
+  await page
+    .locator(".meter")
+    .first()
+    .waitFor()
+    .catch(() => console.log("    The ceilings are not there yet"));
   await print("[data-panel=kernels] tr.linked, [aria-label='Graph details']", 6);
 });
 

@@ -16,6 +16,7 @@ export const LIMITS = {
   tableColumns: 32,
   measurements: 2_000,
   programs: 4_000,
+  graphNodes: 100_000,
   profiles: 64,
   profileLaunches: 50_000,
   tuningCharacters: 200_000,

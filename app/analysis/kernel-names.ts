@@ -10,13 +10,18 @@ export const VIEWS = new Set(
 
 const MAX_OPERATORS = 4;
 
+/** `nn.functional.gelu` as `gelu`: a box or a table has room for little more. */
+const shorten = <T extends { op: string }>(item: T): T => ({ ...item, op: item.op.replace(/^nn\.functional\./, "") });
+
 /** The engine names a kernel by its primitives, but people know the operators that they called: `matmul_linear_gelu`. */
 export function withOperatorNames(program: ProgramArtifact): ProgramArtifact {
+  const calls = program.calls.map(shorten);
+  const graphs = program.graphs.map((graph) => ({ ...graph, nodes: graph.nodes.map(shorten) }));
   const rename = (kernel: KernelArtifact): KernelArtifact => {
-    const operators = kernel.calls.flatMap((call) => program.calls[call]?.op.replace(/_$/, "") ?? []);
+    const operators = kernel.calls.flatMap((call) => calls[call]?.op.replace(/^.*\.|_$/g, "") ?? []);
     const working = operators.filter((op) => !VIEWS.has(op));
     const parts = unique([kernel.kind, ...(working.length > 0 ? working : operators)]).slice(0, 1 + MAX_OPERATORS);
     return parts.length === 1 || kernel.kind.startsWith("attention") ? kernel : { ...kernel, name: parts.join("_") };
   };
-  return { ...program, kernels: program.kernels.map(rename) };
+  return { ...program, calls, graphs, kernels: program.kernels.map(rename) };
 }

@@ -61,7 +61,11 @@ export default function Settings(): ReactNode {
       />
       <div className="actions start">
         <Button label="Test this GPU" onClick={openGpuTest} />
-        <Button label="Forget tuned kernels" title="max-autotune will time its candidates again" onClick={forgetTuning} />
+        <Button
+          label="Forget tuned kernels"
+          title="max-autotune will time its candidates again"
+          onClick={forgetTuning}
+        />
       </div>
       <div className="actions">
         <span className="spacer muted">Brazier {engineVersion}</span>

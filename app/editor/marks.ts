@@ -63,7 +63,9 @@ export function remarksOf(
 
 /** The choices that operators made, such as which attention ran. The hover says why the others did not. */
 export function choiceRemarks(catalog: Catalog, locate: Locate): Remark[] {
-  const calls = [...catalog.programs.values()].flatMap((program) => program.calls.filter(({ remarks }) => remarks?.length));
+  const calls = [...catalog.programs.values()].flatMap((program) =>
+    program.calls.filter(({ remarks }) => remarks?.length),
+  );
   return [...groupBy(calls, ({ origin }) => origin.site)].flatMap(([site, group]): Remark[] => {
     const line = locate(catalog.sites[site]);
     const message = unique(group.map(({ remarks = [] }) => remarks.join("\n"))).join("\n\n");

@@ -86,8 +86,8 @@ defineTheme(
 export const EDITOR_OPTIONS = {
   automaticLayout: true,
   fontFamily: getComputedStyle(document.documentElement).getPropertyValue("--mono"),
-  fontSize: 12.5,
-  lineHeight: 19,
+  fontSize: 12,
+  lineHeight: 18,
   lineNumbersMinChars: 4,
   minimap: { enabled: false },
   scrollBeyondLastLine: false,

@@ -39,7 +39,9 @@ export const chartOptions = z.object({
 export const table = z.object({
   title: label,
   columns: z.array(label).max(LIMITS.tableColumns),
-  rows: z.array(z.array(z.union([prose, z.number(), z.boolean(), z.null()])).max(LIMITS.tableColumns)).max(LIMITS.tableRows),
+  rows: z
+    .array(z.array(z.union([prose, z.number(), z.boolean(), z.null()])).max(LIMITS.tableColumns))
+    .max(LIMITS.tableRows),
 });
 
 export const ceilings = z.object({ bytesPerSecond: z.number().positive(), flopsPerSecond: z.number().positive() });

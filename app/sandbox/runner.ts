@@ -13,6 +13,7 @@ import { showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { type Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
 import { serve } from "./services.ts";
+import type * as Transform from "./transform.ts";
 
 const REDRAW_MILLISECONDS = 120;
 const RUN_ON_EDIT_MILLISECONDS = 900;
@@ -56,10 +57,12 @@ function acquire(): Sandbox {
 
 /** Also how the app learns which devices there are. */
 export function warmUp(): void {
-  warmSandbox(bootOptions()).ready.then(
-    (devices) => useDevices.setState({ devices }),
-    () => undefined,
-  );
+  const { ready } = warmSandbox(bootOptions());
+  // With all that Run needs at hand, a tab outlives a new release even where it has no service worker.
+  ready
+    .then((devices) => useDevices.setState({ devices }))
+    .then(loadTransform)
+    .catch(() => undefined);
 }
 
 export function measureCeilings(device: DeviceReport): void {
@@ -86,16 +89,25 @@ export function stop(): void {
   else warmUp();
 }
 
+const loadTransform = (): Promise<typeof Transform> =>
+  import("./transform.ts").catch((cause: unknown) => {
+    const why = "you are offline, or the site has a new release. Reload the page: your work is kept";
+    throw new Error(`A part of the app could not be downloaded: ${why}.`, { cause });
+  });
+
 async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJob; device: DeviceReport }> {
   const { files, settings } = useProject.getState().document;
-  const { buildScript } = await import("./transform.ts");
+  const { buildScript } = await loadTransform();
   const script = buildScript(files, ENTRY);
   const [devices, data] = await Promise.all([sandbox.ready, refreshDataFiles()]);
   useDevices.setState({ devices });
   const forced = needsGpu && settings.device !== "mps";
   const { device, size } = chooseDevice(devices, forced ? { ...settings, device: "webgpu" } : settings);
   const names = data.map(({ name }) => name);
-  return { job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device) }, device };
+  return {
+    job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device) },
+    device,
+  };
 }
 
 function failureOf(error: unknown): Failure {

@@ -40,7 +40,9 @@ export function App(): ReactNode {
       <Toolbar />
       <SharedBanner />
       <main>
-        <ErrorBoundary><Suspense>{testing ? <GpuTest /> : panels}</Suspense></ErrorBoundary>
+        <ErrorBoundary>
+          <Suspense>{testing ? <GpuTest /> : panels}</Suspense>
+        </ErrorBoundary>
       </main>
       <StatusBar />
       <Notices />

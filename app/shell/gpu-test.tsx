@@ -15,7 +15,8 @@ export default function GpuTest(): ReactNode {
   const failure = useRun((state) => state.failure);
   const results = useResults();
   const gpu = devices?.find(({ name }) => name === "webgpu");
-  const missing = "This browser offers no WebGPU, so there is nothing to test. Try a current Chrome, Firefox or Safari.";
+  const missing =
+    "This browser offers no WebGPU, so there is nothing to test. Try a current Chrome, Firefox or Safari.";
   return (
     <section className="gpu-test" aria-label="Test this GPU">
       <div>

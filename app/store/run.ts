@@ -128,7 +128,14 @@ function changeFor(run: Run, report: Report): Partial<Run> {
     case "table": {
       const { title, columns, rows } = report.table;
       const table = { title, columns: [...columns], rows: rows.map((row) => [...row]) };
-      return { tables: upsert(run.tables, LIMITS.tables, (item) => item.title === title, () => table) };
+      return {
+        tables: upsert(
+          run.tables,
+          LIMITS.tables,
+          (item) => item.title === title,
+          () => table,
+        ),
+      };
     }
     case "progress":
       return { progress: { fraction: report.fraction, label: report.label } };

@@ -51,9 +51,11 @@ export function Figure({ title, note, className = "", drawn = true, children, ro
             >
               CSV
             </button>
-            {drawn && <button type="button" className="tiny" aria-label={`Export ${title} as SVG`} onClick={exportSvg}>
-              SVG
-            </button>}
+            {drawn && (
+              <button type="button" className="tiny" aria-label={`Export ${title} as SVG`} onClick={exportSvg}>
+                SVG
+              </button>
+            )}
           </>
         )}
       </figcaption>

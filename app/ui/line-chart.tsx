@@ -64,7 +64,9 @@ function placeLegend(traces: readonly Trace[], width: number): { left: number; t
 function Marks({ trace, x, y, limit }: { trace: Trace; x: Scale; y: Scale; limit: number }): ReactNode {
   const color = seriesColor(trace.color);
   const shown = trace.onPick ? trace : thin(trace, limit);
-  const dots = trace.scatter || (shown.x.length <= FEW_POINTS && (!trace.dashed || trace.band || shown.x.length === 1));
+  // A point between two gaps is on no line, so it gets a dot in any case.
+  const dots = trace.scatter || (shown.x.length <= FEW_POINTS && (!trace.dashed || trace.band));
+  const isDrawn = (index: number): boolean => Number.isFinite(x(shown.x[index]) + y(shown.y[index] ?? NaN));
   return (
     <g data-series={trace.name} data-points={trace.x.length}>
       {!trace.scatter && (
@@ -84,25 +86,24 @@ function Marks({ trace, x, y, limit }: { trace: Trace; x: Scale; y: Scale; limit
           stroke={color}
         />
       ))}
-      {dots &&
-        shown.x.map((value, index) => {
-          const [left, top] = [x(value), y(shown.y[index] ?? NaN)];
-          if (!Number.isFinite(left + top)) return null;
-          const strong = trace.emphasized?.[index];
-          return (
-            <circle
-              key={index}
-              cx={left}
-              cy={top}
-              r={strong ? 6 : trace.scatter ? 3.5 : 2.4}
-              fill={color}
-              fillOpacity={trace.scatter && !strong ? 0.65 : 1}
-              stroke={strong ? "var(--text)" : "none"}
-              cursor={trace.onPick && "pointer"}
-              onClick={() => trace.onPick?.(index)}
-            />
-          );
-        })}
+      {shown.x.map((value, index) => {
+        if (!isDrawn(index) || (!dots && (isDrawn(index - 1) || isDrawn(index + 1)))) return null;
+        const [left, top] = [x(value), y(shown.y[index] ?? NaN)];
+        const strong = trace.emphasized?.[index];
+        return (
+          <circle
+            key={index}
+            cx={left}
+            cy={top}
+            r={strong ? 6 : trace.scatter ? 3.5 : 2.4}
+            fill={color}
+            fillOpacity={trace.scatter && !strong ? 0.65 : 1}
+            stroke={strong ? "var(--text)" : "none"}
+            cursor={trace.onPick && "pointer"}
+            onClick={() => trace.onPick?.(index)}
+          />
+        );
+      })}
     </g>
   );
 }

@@ -8,7 +8,7 @@ export interface Scale {
 function linearTicks(low: number, high: number, count: number): number[] {
   const rough = (high - low) / count;
   const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= 0.75 * rough) ?? 10);
   const first = Math.ceil(low / step);
   const length = Math.min(50, Math.floor(high / step) - first + 1);
   return Array.from({ length }, (_, index) => Number(((first + index) * step).toPrecision(12)));
@@ -17,7 +17,7 @@ function linearTicks(low: number, high: number, count: number): number[] {
 /** From the exponents of the ends. */
 function logTicks(low: number, high: number, count: number): number[] {
   const factors = high - low < count / 3 ? [1, 2, 5] : [1];
-  const stride = Math.max(1, Math.ceil((high - low) / count));
+  const stride = Math.max(1, Math.floor((high - low) / count));
   const ticks: number[] = [];
   for (let power = Math.floor(low); power <= high; power += stride) ticks.push(...factors.map((f) => f * 10 ** power));
   const inside = ticks.filter((tick) => Math.log10(tick) >= low && Math.log10(tick) <= high);

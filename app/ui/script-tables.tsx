@@ -15,10 +15,18 @@ function show(cell: Cell): ReactNode {
 
 function classOf(cells: readonly Cell[]): string | undefined {
   if (cells.some((cell) => typeof cell === "string" && cell.length > LONG_TEXT)) return "wrap";
-  return cells.some((cell) => typeof cell === "number") ? "number" : undefined;
+  return cells.some((cell) => typeof cell === "string") ? undefined : "number";
 }
 
-function ScriptTable({ table: { columns, rows }, title, note }: { table: Table; title: string; note: string }): ReactNode {
+function ScriptTable({
+  table: { columns, rows },
+  title,
+  note,
+}: {
+  table: Table;
+  title: string;
+  note: string;
+}): ReactNode {
   const classes = columns.map((_, column) => classOf(rows.map((row) => row[column])));
   return (
     <Figure title={title} note={note} className="benchmark script-table" drawn={false} rows={() => [columns, ...rows]}>
@@ -27,7 +35,9 @@ function ScriptTable({ table: { columns, rows }, title, note }: { table: Table; 
           <thead>
             <tr>
               {columns.map((name, column) => (
-                <th key={column} className={classes[column]}>{name}</th>
+                <th key={column} className={classes[column]}>
+                  {name}
+                </th>
               ))}
             </tr>
           </thead>
@@ -35,7 +45,9 @@ function ScriptTable({ table: { columns, rows }, title, note }: { table: Table; 
             {rows.map((row, index) => (
               <tr key={index}>
                 {row.map((cell, column) => (
-                  <td key={column} className={classes[column]}>{show(cell)}</td>
+                  <td key={column} className={classes[column]}>
+                    {show(cell)}
+                  </td>
                 ))}
               </tr>
             ))}

@@ -10,7 +10,7 @@ interface Allowances {
 }
 
 /** Every test also fails on a console error, and on a request that leaves the origin unasked. */
-export const test = base.extend<{ ide: Ide; allowed: Allowances }, { site: Server }>({
+export const test = base.extend<{ ide: Ide; allowed: Allowances; typeChecking: boolean }, { site: Server }>({
   site: [
     async ({ browserName: _browser }, use) => {
       const site = await serveSite();
@@ -19,8 +19,12 @@ export const test = base.extend<{ ide: Ide; allowed: Allowances }, { site: Serve
     },
     { scope: "worker" },
   ],
+  // The TypeScript compiler takes seconds to start, so it runs only for the tests that are about editing.
+  typeChecking: [false, { option: true }],
   allowed: [
-    async ({ context, site }, use) => {
+    async ({ context, site, typeChecking }, use) => {
+      if (!typeChecking)
+        await context.route(/typescript\.worker/, (route) => route.fulfill({ contentType: "text/javascript" }));
       const allowed: Allowances = {
         errors: [/Service Worker registration blocked/],
         urls: [site.url, "data:", "blob:"],

@@ -17,6 +17,7 @@ export async function linkTo(source: string, rest: Partial<ProjectDocument> = {}
 export class Ide {
   readonly page: Page;
   readonly url: string;
+  private opened = 0;
 
   constructor(page: Page, url: string) {
     this.page = page;
@@ -50,7 +51,10 @@ export class Ide {
 
   /** Opens a script as a link. Unless it starts with a comment, line 1 imports `torch` and `play`. */
   async open(source: string, rest?: Partial<ProjectDocument>): Promise<void> {
-    await this.visit(await linkTo(source, rest));
+    const name = rest?.name ?? `Test ${++this.opened}`;
+    await this.visit(await linkTo(source, { ...rest, name }));
+    // A link that follows another reloads nothing, so only its name tells that it has arrived.
+    await expect(this.page).toHaveTitle(`${name} · Brazier`);
     await expect(this.button("Run on my device")).toBeVisible();
   }
 
@@ -103,6 +107,15 @@ export class Ide {
       );
       return lines.map((line) => line.textContent?.replaceAll("\u00a0", " ")).join("\n");
     }, className);
+  }
+
+  /** A hover that was asked for too early does not come later, so this asks until it does. */
+  async expectHover(word: Locator, text: RegExp): Promise<void> {
+    await expect(async () => {
+      await this.page.mouse.move(0, 0);
+      await word.hover();
+      await expect(this.page.locator(".monaco-hover:visible")).toContainText(text, { timeout: 4000 });
+    }).toPass({ timeout: 60_000 });
   }
 
   async command(title: string): Promise<void> {

@@ -29,3 +29,5 @@ await play.benchmark("Chain", {
   },
 });
 play.plot("Curve", [0, 1, 2], { squares: [0, 1, 4] });`;
+
+export const ON_GPU = { settings: { device: "webgpu", size: "tiny" } } as const;

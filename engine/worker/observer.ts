@@ -5,6 +5,7 @@ import { stats } from "../index.ts";
 import { type DeviceName, type KernelTiming, LIMITS, type Profile, type ProgramArtifact } from "../protocol.ts";
 import { flush, report, reportLater } from "./channel.ts";
 import { print } from "./console.ts";
+import { programReports } from "./program-reports.ts";
 import { session } from "./session.ts";
 import { averageTimings } from "./statistics.ts";
 import { reportTuning } from "./tuning.ts";
@@ -55,7 +56,7 @@ async function closeOpeningProfile(label = OPENING.label): Promise<void> {
 function publish(): void {
   const due = undescribed;
   undescribed = [];
-  if (due.length > 0) report(...due.map((describe) => ({ type: "program" as const, program: describe() })));
+  if (due.length > 0) report(...due.flatMap((describe) => programReports(describe())));
   const { bytes_allocated: bytes, peak_bytes_allocated: peak } = stats(session.device);
   report({ type: "memory", seconds: (performance.now() - started) / 1000, bytes, peak });
   flush();

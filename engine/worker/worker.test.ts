@@ -1,6 +1,7 @@
 import { expect, it } from "vitest";
 import { decodeText } from "../core/decode-text.ts";
 import { inspectValues } from "./inspect-value.ts";
+import { programReports } from "./program-reports.ts";
 import { averageTimings, compareOutputs, spreadOf } from "./statistics.ts";
 
 it("reads text as people save it", () => {
@@ -35,4 +36,11 @@ it("prints nested, circular and long values", () => {
 it("resolves a kernel that is shorter than the clock's step, and drops an interrupted launch", () => {
   const repeats = [0, 0, 0.1, 0, 9].map((duration) => [{ kernel: 1, start: 5, duration }]);
   expect(averageTimings(repeats)).toEqual([{ kernel: 1, start: 0, duration: 0.025 }]);
+});
+
+it("leaves out a graph past the limit, and says so", () => {
+  const graphs = [100_000, 100_001].map((length) => ({ nodes: new Array(length) }));
+  const [shown, warning] = programReports({ name: "big", graphs });
+  expect(shown.program.graphs.map(({ nodes }) => nodes.length)).toEqual([100_000]);
+  expect(warning.text).toMatch(/^big ran.*100,000 nodes/);
 });

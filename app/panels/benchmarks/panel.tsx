@@ -58,7 +58,7 @@ function Outputs({ row }: { row: Row }): ReactNode {
 
 function Table({ title, rows, labelled }: Props): ReactNode {
   const swept = rows.some(({ size }) => size !== null);
-  const mixed = unique(rows.map(({ device }) => device.name)).length > 1;
+  const mixed = unique(rows.map(({ device }) => describeDevice(device))).length > 1;
   return (
     <Scroller label={`${title}, as a table`}>
       <table className="table">
@@ -82,7 +82,7 @@ function Table({ title, rows, labelled }: Props): ReactNode {
                 {swept && <td className="number">{isBaseline(row) && row.size}</td>}
                 <td title={describeDevice(row.device)}>
                   {nameOf(row, labelled)} {mixed && <span className="badge">{row.device.name}</span>}{" "}
-                  {row.device.software && <span className="badge warn">software adapter</span>}
+                  {mixed && row.device.software && <span className="badge warn">software</span>}
                 </td>
                 <td className="number">{row.time && <Timing time={row.time} />}</td>
                 <td className="number">

@@ -48,7 +48,7 @@ function Lines(): ReactNode {
           {lines.slice(first, end).map(({ level, text, site }, index) => (
             <div key={first + index} className={`console-line ${level}`}>
               <span>{text}</span>
-              <SiteLink site={sites[site]} />
+              {text && <SiteLink site={sites[site]} />}
             </div>
           ))}
         </div>

@@ -49,7 +49,7 @@ export const BoxView = memo(function BoxView({ box, place, distant, classify, on
                 {clip(node.op, 12)}
               </text>
               <text className="type" x={width - 9} y={12} textAnchor="end">
-                {clip(typeOf(node).replaceAll(" ", ""), letters + 2 - Math.min(12, node.op.length))}
+                {clip(typeOf(node).replaceAll(" ", ""), letters - Math.min(12, node.op.length))}
               </text>
             </g>
           ))}

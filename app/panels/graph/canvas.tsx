@@ -6,7 +6,7 @@ import { useSize } from "../../ui/hooks.ts";
 import { BoxView, type Classify } from "./box-view.tsx";
 import type { Box, Diagram } from "./boxes.ts";
 import { layOut, type Place } from "./layout.ts";
-import { HOME, useViewport } from "./use-viewport.ts";
+import { fitTop, HOME, useViewport } from "./use-viewport.ts";
 
 interface Props {
   readonly diagram: Diagram;
@@ -41,19 +41,21 @@ export function Canvas({ diagram, current, classify, onPick, onToggle }: Props):
   );
   const index = current ? boxes.indexOf(current) : -1;
 
+  // The details below change the height with each selection, and that must not move the view.
+  const home = useMemo(() => fitTop(places, size.width), [places, size.width]);
+  useEffect(() => setView(() => home), [home, setView]);
   useEffect(() => {
     const place = places[index];
-    const bottom = Math.max(0, (places[order.at(-1) ?? 0]?.y ?? 0) - 40);
     setView((old) => {
       const [halfWidth, height] = [size.width / 2 / old.zoom, size.height / old.zoom];
-      if (!place) return old.y > bottom ? { ...HOME, zoom: old.zoom } : old;
+      if (!place) return old;
       const seen =
         Math.abs(place.x - old.x) + place.width / 2 < halfWidth &&
         place.y > old.y &&
         place.y + place.height < old.y + height;
       return seen ? old : { x: place.x, y: Math.max(HOME.y, place.y + (place.height - height) / 2), zoom: old.zoom };
     });
-  }, [places, order, index, size, setView]);
+  }, [places, index, size, setView]);
 
   const onKeyDown = (event: KeyboardEvent): void => {
     const step = (by: number): void => {
@@ -121,7 +123,7 @@ export function Canvas({ diagram, current, classify, onPick, onToggle }: Props):
       <div className="graph-tools">
         <Button label="Zoom in" icon={ZoomIn} look="icon" onClick={() => zoomBy(1.25)} />
         <Button label="Zoom out" icon={ZoomOut} look="icon" onClick={() => zoomBy(0.8)} />
-        <Button label="Back to the top" icon={LocateFixed} look="icon" onClick={() => setView(() => HOME)} />
+        <Button label="Back to the top" icon={LocateFixed} look="icon" onClick={() => setView(() => home)} />
       </div>
     </div>
   );

@@ -87,10 +87,10 @@ export function BoxDetails({ program, graph, box, node, onToggle }: BoxProps): R
         return (
           <p key={index}>
             <span className="muted">Not fused with</span>{" "}
-            <button type="button" className="link" onClick={() => select({ kind: "kernel", kernel })}>
+            <button type="button" className="link inline" onClick={() => select({ kind: "kernel", kernel })}>
               {catalog.kernels.get(kernel)?.kernel.name}
             </button>
-            {reason}
+            : {reason}
           </p>
         );
       })}

@@ -1,5 +1,7 @@
 import { type DOMAttributes, useCallback, useEffect, useRef, useState } from "react";
+import { extent } from "../../analysis/collections.ts";
 import type { Size } from "../../ui/hooks.ts";
+import type { Place } from "./layout.ts";
 
 /** The point of the diagram in the middle of the top edge, and the zoom. */
 export interface View {
@@ -18,6 +20,16 @@ export interface Viewport {
 
 export const HOME: View = { x: 0, y: -14, zoom: 0.9 };
 const DRAG_PIXELS = 4;
+const FIRST_SCREEN = 700;
+const READABLE_ZOOM = 0.65;
+
+/** The top of a diagram, with all its width in view if it can still be read then. */
+export function fitTop(places: readonly Place[], width: number): View {
+  const top = places.filter(({ y }) => y < FIRST_SCREEN);
+  const [left, right] = extent(top.flatMap((place) => [place.x - place.width / 2, place.x + place.width / 2]));
+  const zoom = Math.min(HOME.zoom, width / (right - left + 24));
+  return zoom >= READABLE_ZOOM ? { ...HOME, x: (left + right) / 2, zoom } : HOME;
+}
 
 /** Drag or scroll to pan; pinch, or scroll with Ctrl, to zoom. */
 export function useViewport(element: HTMLElement | null, size: Size): Viewport {

@@ -58,9 +58,9 @@ function Verdict({ result }: { result: RaceResult | string }): ReactNode {
       </div>
       {software && (
         <div>
-          <dt>Device</dt>
+          <dt>Adapter</dt>
           <dd>
-            <span className="badge warn">software adapter</span>
+            <span className="badge warn">software</span>
           </dd>
         </div>
       )}
