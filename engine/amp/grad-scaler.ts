@@ -6,8 +6,9 @@ import { bindCall, type Call, defineSignature } from "../core/signature.ts";
 import { mutate } from "../ops/context.ts";
 import { defineOp } from "../ops/define.ts";
 import * as p from "../ops/parameters.ts";
+import { reduceList } from "../ops/reduce-list.ts";
 import { FusedOptimizer } from "../optim/fused-optimizer.ts";
-import { cat, where } from "../prims/index.ts";
+import { where } from "../prims/index.ts";
 import { describeValue } from "../tensor/bind.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { isTensor, keep, no_grad, operator, type Tensor, tensor } from "../tensor/index.ts";
@@ -19,15 +20,13 @@ defineOp({
   only: "internal",
   decompose: ({ grads, scale }) => {
     const wide = grads.map((grad) => grad.to(mathType(grad.dtype)));
-    wide.forEach((grad, index) => mutate(grads[index], grad.mul(scale.rdiv(1))));
     // Times 0, only an infinity or a NaN leaves anything.
-    return cat(
-      wide.map((grad) => grad.mul(0).sum().to("float32").reshape([1])),
-      0,
-    )
-      .sum()
-      .isnan()
-      .to("float32");
+    const residue = reduceList(
+      wide.map((grad) => grad.mul(0).to("float32")),
+      "sum",
+    );
+    wide.forEach((grad, index) => mutate(grads[index], grad.mul(scale.rdiv(1))));
+    return residue.isnan().to("float32");
   },
 });
 
@@ -133,7 +132,9 @@ export class GradScaler {
     if (!this.enabled) return;
     if (this.checks.has(optimizer))
       throw new StateError("unscale_() or step() has already been called on this optimizer since the last update()");
-    const grads = optimizer.param_groups.flatMap(({ params }) => params.flatMap(({ grad }) => (grad ? [grad] : [])));
+    const grads = optimizer.param_groups.flatMap(({ params }) =>
+      params.flatMap(({ accumulated }) => accumulated ?? []),
+    );
     check(
       grads.every(({ dtype }) => dtype !== "float16"),
       "GradScaler cannot unscale float16 gradients, which would underflow: keep the parameters in float32, and use autocast",

@@ -16,7 +16,12 @@ const VIEW_COST = 0.25;
 export const isView = (node: Node): boolean => primitiveNamed(node.op).restride !== undefined;
 
 function isWidening({ op, inputs, outputs }: Node): boolean {
-  return op === "cast" && ELEMENT_BYTES[inputs[0].dtype] < 4 && !isHalf(outputs[0].dtype) && ELEMENT_BYTES[outputs[0].dtype] === 4;
+  return (
+    op === "cast" &&
+    ELEMENT_BYTES[inputs[0].dtype] < 4 &&
+    !isHalf(outputs[0].dtype) &&
+    ELEMENT_BYTES[outputs[0].dtype] === 4
+  );
 }
 
 /** Where its result is shared, it is its input that is worth storing. */
@@ -24,6 +29,9 @@ const passesThrough = (node: Node): boolean => isView(node) || isWidening(node);
 
 /** Work that a matrix product can do as it loads an operand, though it loads each element many times. */
 export const isLoaderWork = (node: Node): boolean => passesThrough(node) || node.op === "pad" || node.op === "flip";
+
+/** A product reads an operand once for each tile of the other's outer axis. Up to this length, those are few. */
+const FEW_REUSES = 256;
 
 export function needsMemory(node: Node): boolean {
   const { reads } = primitiveNamed(node.op);
@@ -75,12 +83,22 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
     return source;
   };
 
+  /** Under autocast at a small batch, storing a weight's half-precision copy would cost more than the product. */
+  const isRoundedOnLoad = (value: Value, product: Node): boolean => {
+    const { op, inputs } = value.node;
+    if (op !== "cast" || !isHalf(value.dtype) || stored.has(value) || readCounts.get(value) !== 1) return false;
+    const [left, right, result] = [...product.inputs, ...product.outputs].map(({ numel }) => hint(numel));
+    const terms = Math.sqrt(left * right * result);
+    return product.op === "dot" && stored.has(behind(inputs[0], isView)) && terms <= FEW_REUSES * hint(value.numel);
+  };
+
   for (const node of graph.nodes) {
     if (node.op === "input") continue;
     const { reads, lower } = primitiveNamed(node.op);
     const [output] = node.outputs;
     for (const input of node.inputs) {
-      const source = behind(input, reads === "loader" ? isLoaderWork : isView);
+      let source = behind(input, reads === "loader" ? isLoaderWork : isView);
+      if (reads === "loader" && fuse && isRoundedOnLoad(source, node)) source = behind(source.node.inputs[0], isView);
       const { cost, loads } = expressionOf(source);
       if (reads === "memory" && source.node.op !== "scalar") stored.add(source);
       else if (reads === "loader" && (loads.size > 0 || cost > 1)) stored.add(source);

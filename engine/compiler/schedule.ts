@@ -20,7 +20,8 @@ interface Group {
 
 /** Siblings further apart than this are not fused, since that would keep their results alive for long. */
 const MAX_SIBLING_DISTANCE = 32;
-const MAX_BUNDLE = 8;
+const MAX_BUNDLE = 12;
+const MAX_EARLY_POINTS = 2 ** 22;
 
 function survivor(group: Group): Group {
   let current = group;
@@ -154,20 +155,31 @@ class Scheduler {
   }
 }
 
-/** Runs of independent elementwise loops share a dispatch, which is what makes an optimizer's step cheap. */
+/**
+ * Independent elementwise loops share a dispatch, which is what makes an optimizer's step cheap. A small one may
+ * run early to join the latest bundle; a large one would hold its memory for too long.
+ */
 function bundle(groups: readonly Group[], target: Target): Group[][] {
-  const isBundled = ({ stage }: Group): boolean =>
-    stage.kind === "pointwise" &&
-    !scatters(stage) &&
-    typeof product(stage.axes.map(({ extent }) => extent)) === "number";
   const runs: Group[][] = [];
+  const runOf = new Map<Group, number>();
+  let open = -1;
+  const joinsOpen = (group: Group, points: number): boolean => {
+    const reach = points <= MAX_EARLY_POINTS ? MAX_SIBLING_DISTANCE : 1;
+    if (open < 0 || runs.length - open > reach || runs[open].length >= MAX_BUNDLE) return false;
+    const buffers = new Set([...runs[open], group].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
+    return (
+      buffers.size <= target.maxBuffers && [...group.before].every((earlier) => (runOf.get(earlier) as number) < open)
+    );
+  };
   for (const group of groups) {
-    const run = runs.at(-1) ?? [];
-    const buffers = new Set([...run, group].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
-    const fits = run.length > 0 && run.length < MAX_BUNDLE && buffers.size <= target.maxBuffers;
-    if (fits && isBundled(group) && run.every((member) => isBundled(member) && !group.before.has(member)))
-      run.push(group);
-    else runs.push([group]);
+    const { stage } = group;
+    const points = stage.kind === "pointwise" && !scatters(stage) && product(stage.axes.map(({ extent }) => extent));
+    if (typeof points !== "number") runOf.set(group, runs.push([group]) - 1);
+    else {
+      if (!joinsOpen(group, points)) open = runs.push([]) - 1;
+      runs[open].push(group);
+      runOf.set(group, open);
+    }
   }
   return runs;
 }

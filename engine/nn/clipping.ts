@@ -6,7 +6,8 @@ import { withSignature } from "../core/signature.ts";
 import { mutate } from "../ops/context.ts";
 import { defineOp } from "../ops/define.ts";
 import * as p from "../ops/parameters.ts";
-import { cat, type Value } from "../prims/index.ts";
+import { reduceList } from "../ops/reduce-list.ts";
+import type { Value } from "../prims/index.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { operator, Tensor } from "../tensor/index.ts";
 
@@ -17,20 +18,11 @@ const clipNorm = operator("clip_grad_norm_");
 const widen = (x: Value): Value => x.to(mathType(x.dtype));
 
 function totalNorm(tensors: readonly Value[], order: number): Value {
-  const combine = (x: Value): Value => (order === Infinity ? x.amax() : order === -Infinity ? x.amin() : x.sum());
   const raise = (x: Value): Value =>
     order === 2 ? x.square() : order === 1 || !Number.isFinite(order) ? x.abs() : x.abs().pow(order);
   const dtype = tensors.some((x) => x.dtype === "float64") ? "float64" : "float32";
-  const total = combine(
-    cat(
-      tensors.map((x) =>
-        combine(raise(widen(x)))
-          .to(dtype)
-          .reshape([1]),
-      ),
-      0,
-    ),
-  );
+  const terms = tensors.map((x) => raise(widen(x)).to(dtype));
+  const total = reduceList(terms, order === Infinity ? "max" : order === -Infinity ? "min" : "sum");
   return order === 2 ? total.sqrt() : order === 1 || !Number.isFinite(order) ? total : total.pow(1 / order);
 }
 
@@ -66,7 +58,7 @@ type Tensors = Tensor | Iterable<Tensor>;
 type Order = number | "inf";
 
 const listOf = (tensors: Tensors): Tensor[] => (tensors instanceof Tensor ? [tensors] : [...tensors]);
-const gradsOf = (parameters: Tensors): Tensor[] => listOf(parameters).flatMap(({ grad }) => (grad ? [grad] : []));
+const gradsOf = (parameters: Tensors): Tensor[] => listOf(parameters).flatMap(({ accumulated }) => accumulated ?? []);
 
 function measure(tensors: Tensor[], order: Order, strict: boolean, limit: number | null): Tensor {
   check(!strict, "error_if_nonfinite would need a read from the device: check `await norm.item()` on the result");

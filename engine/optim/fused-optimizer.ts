@@ -130,7 +130,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     for (const group of this.param_groups) {
       const batches = new Map<string, Tensor[]>();
       for (const param of group.params) {
-        if (!param.grad) continue;
+        if (!param.accumulated) continue;
         const state = this.state.get(param);
         const count = state?.step instanceof Tensor ? `#${state.step.storage.serial}` : state?.step;
         const key = `${param.device} ${state ? (count ?? "") : "new"}`;
@@ -157,7 +157,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     const state = params.flatMap((param, index) =>
       slots.map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor),
     );
-    const grads = params.map((param) => param.grad as Tensor);
+    const grads = params.map((param) => param.accumulated as Tensor);
     scope(() => {
       const late = counters && this.advance(settings, counters);
       const given = { ...step.numbers, ...late?.numbers, ...step.flags, ...late?.flags };

@@ -74,6 +74,7 @@ class BackwardPass {
     if (old && !this.request.createGraph) return void old.add_(grad);
     const isWhole = grad.geometry.contiguous && grad.offset === 0 && grad.storage.references === 1;
     const adopts = !old && isLastUse && isWhole && this.owned.delete(grad);
+    tensor.gradIsPrivate = !this.request.createGraph;
     tensor.accumulated = keep(old ? old.add(grad) : adopts ? grad : grad.clone({ memory_format: "contiguous_format" }));
   }
 

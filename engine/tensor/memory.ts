@@ -16,9 +16,9 @@ const LEAST_SLACK = 32 * MIB;
 const BALLAST_BYTES = 96 * MIB;
 const YIELD_MILLISECONDS = 50;
 
-/** The bytes of all tracked buffers, and the level past which some of them are suspected of being garbage. */
+/** The bytes of all tracked buffers, and how many of them are known to have outlived a collection. */
 let held = 0;
-let ceiling = LEAST_SLACK;
+let live = 0;
 let lastYield = 0;
 let prodding: Promise<void> | undefined;
 const ballast: ArrayBuffer[] = [];
@@ -32,16 +32,19 @@ function free({ runtime, buffer, site }: Allocation): void {
 
 const finalizer = new FinalizationRegistry((allocation: Allocation) => {
   free(allocation);
-  ceiling = Math.max(ceiling - allocation.buffer.bytes, LEAST_SLACK);
+  live = Math.max(live - allocation.buffer.bytes, 0);
 });
+
+/** A collection takes the same time however little it frees, so a large model is given more slack. */
+const isDue = (): boolean => held > live + Math.max(LEAST_SLACK, live / 4);
 
 /** Between tasks, when a step's tensors are garbage and the host would only wait for the device. */
 function prod(): void {
   prodding = undefined;
-  if (held <= ceiling) return;
+  if (!isDue()) return;
   // Untouched, it costs no memory, but the collector counts it. It has to outlive a minor collection to count.
   if (ballast.push(new ArrayBuffer(BALLAST_BYTES)) > 2) ballast.shift();
-  ceiling = held + LEAST_SLACK;
+  live = held;
 }
 
 /** Ties a buffer to the life of its owner. */
@@ -50,7 +53,7 @@ export function track(owner: object, runtime: Runtime, buffer: DeviceBuffer): Al
   finalizer.register(owner, allocation, allocation);
   heldBySite.set(allocation.site, (heldBySite.get(allocation.site) ?? 0) + buffer.bytes);
   held += buffer.bytes;
-  if (held > ceiling) prodding ??= nextTask().then(prod);
+  if (isDue()) prodding ??= nextTask().then(prod);
   return allocation;
 }
 

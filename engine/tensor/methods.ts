@@ -182,6 +182,7 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
     setRequiresGrad(this, wanted);
   },
   get grad() {
+    this.gradIsPrivate = false;
     return this.accumulated;
   },
   set grad(grad: Tensor | null) {
@@ -192,6 +193,8 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
         grad.device === this.device &&
         grad.shape.join() === this.shape.join());
     check(fits, () => `the grad of ${describeValue(this)} on ${this.device} cannot be ${describeValue(grad)}`);
+    if (this.gradIsPrivate) this.accumulated?.dispose();
+    this.gradIsPrivate = false;
     this.accumulated = grad ? keep(grad) : null;
   },
   get grad_fn() {

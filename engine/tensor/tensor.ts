@@ -42,6 +42,8 @@ export class Tensor implements Located {
   origin: ViewOrigin | null = null;
   /** @internal */
   accumulated: Tensor | null = null;
+  /** @internal Whether no program has a handle on `accumulated`. The libraries read that field, and leave this true. */
+  gradIsPrivate = false;
   /** @internal */
   disposed = false;
 

@@ -1,3 +1,5 @@
+import { EXACT_PACKING } from "../../runtime/webgpu/shader.ts";
+
 /**
  * WGSL functions that give C's and PyTorch's results where WGSL promises little. NaN is always recognised by its
  * bits, since a driver may assume that no float comparison sees one. A shader gets only those that it calls.
@@ -220,7 +222,13 @@ fn int_remainder(x: i32, y: i32) -> i32 { return select(x - x / y * y, 0, y == 0
 fn shift_left(x: i32, count: i32) -> i32 { return select(x << u32(count), 0, count > 31); }
 
 // WGSL leaves the rounding and the overflow of pack2x16float open.
+// The runtime makes this true on a device whose own conversion it has checked.
+${EXACT_PACKING}
+
+fn packed_float16(x: f32) -> u32 { return pack2x16float(vec2f(x, 0.0)); }
+
 fn float16_bits$4(x: $F) -> $U {
+  if (packing_is_exact()) { return packed_float16$4(x); }
   let a = magnitude_bits$4(x);
   let normal = min((a - $U(0x37fff001u) + ((a >> $U(13u)) & $U(1u))) >> $U(13u), $U(0x7c00u));
   let finite = select(normal, $U(round(abs(x) * 0x1p24f)), a < $U(0x38800000u));

@@ -1,8 +1,9 @@
 import { DeviceError } from "../../core/errors.ts";
 import type { DeviceStats } from "../backend.ts";
 import { COMPUTE_STAGE } from "./flags.ts";
+import { withNativeRounding } from "./half-rounding.ts";
 import type { GpuBuffer } from "./pool.ts";
-import type { Shader } from "./shader.ts";
+import { EXACT_PACKING, type Shader } from "./shader.ts";
 
 /** What all shaders with the same list of bindings share, so that they share bind groups too. */
 export interface Layout {
@@ -75,19 +76,22 @@ export class PipelineCache {
   private build({ label, code }: Shader, layout: Layout): Pipeline {
     const { device } = this;
     this.stats.kernels_built++;
-    // A scope of its own keeps a bad shader from condemning the whole device.
-    device.pushErrorScope("validation");
-    const module = device.createShaderModule({ label, code });
-    const compiled = device.popErrorScope().catch(() => null);
-    const settled = device
-      .createComputePipelineAsync({ label, layout: layout.pipeline, compute: { module, entryPoint: "main" } })
-      .then(
-        (handle) => void (pipeline.handle = handle),
-        async (cause: Error) => {
-          const { message } = (await compiled) ?? cause;
-          pipeline.failure = new DeviceError(`The GPU could not build the kernel ${label}: ${message}`, { cause });
-        },
-      );
+    const create = (final: string): Promise<void> => {
+      // A scope of its own keeps a bad shader from condemning the whole device.
+      device.pushErrorScope("validation");
+      const module = device.createShaderModule({ label, code: final });
+      const compiled = device.popErrorScope().catch(() => null);
+      return device
+        .createComputePipelineAsync({ label, layout: layout.pipeline, compute: { module, entryPoint: "main" } })
+        .then(
+          (handle) => void (pipeline.handle = handle),
+          async (cause: Error) => {
+            const { message } = (await compiled) ?? cause;
+            pipeline.failure = new DeviceError(`The GPU could not build the kernel ${label}: ${message}`, { cause });
+          },
+        );
+    };
+    const settled = code.includes(EXACT_PACKING) ? withNativeRounding(code, device).then(create) : create(code);
     const pipeline: Pipeline = { layout, settled, handle: undefined, failure: undefined };
     return pipeline;
   }

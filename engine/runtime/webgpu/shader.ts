@@ -20,6 +20,9 @@ export interface Shader {
   readonly reportsErrors: boolean;
 }
 
+/** A shader that rounds to float16 may declare this. The runtime makes it true where `pack2x16float` is exact. */
+export const EXACT_PACKING = "fn packing_is_exact() -> bool { return false; }";
+
 /** A uniform word that takes one of the kernel's scalars at each run: a float's bits, or else a 32-bit integer. */
 export interface ScalarWord {
   readonly word: number;
