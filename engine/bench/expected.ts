@@ -137,3 +137,16 @@ export function checkerOf(problem: Problem, inputs: Inputs): (result: ArrayLike<
   if (!problem.train) return checkSamples(problem.batch * block * vocabulary, recorded.logits, half ? 2e-2 : 2e-4);
   return checkSamples(recorded.losses.length, [...recorded.losses.entries()], half ? 1e-3 : 1e-4);
 }
+
+/** For jobs too large for plain loops: each variant's result must be finite, and agree with the first variant's. */
+export function agreement(tolerance: number): (result: ArrayLike<number>) => void {
+  let compare: ((result: ArrayLike<number>) => void) | undefined;
+  return (result) => {
+    compare ??= checkSamples(
+      result.length,
+      sample({ count: result.length, at: (position) => result[position] }),
+      tolerance,
+    );
+    compare(result);
+  };
+}

@@ -25,6 +25,7 @@ export interface Measurement {
   timing?: Timing;
   /** It threw, or its result was wrong. A peer with a wrong result is timed all the same; we are not. */
   failure?: string;
+  note?: string;
   profile?: KernelProfile;
 }
 
@@ -148,6 +149,10 @@ export async function measure(workload: Workload, options: MeasureOptions = {}):
   for (const entry of entries) {
     const { contender, measurement, calls } = entry;
     if (calls > 0) measurement.timing = summarize(entry, job.operations ?? 1);
+    if (measurement.timing)
+      measurement.note = job.unit
+        ? `${Math.round(1000 / measurement.timing.median)} ${job.unit} a second`
+        : contender?.note?.();
     if (contender && calls > 0 && options.profile && !measurement.peer) {
       await attempt(entry, async () => (measurement.profile = await profileKernels(contender)));
     }

@@ -17,6 +17,8 @@ export interface Contender {
   finish(): Promise<void>;
   /** What `check` is given. It is asked for once, just after the first call. */
   result(): Promise<ArrayLike<number>>;
+  /** Something to print beside its time. It is asked for after the last call. */
+  note?(): string;
   dispose(): void | Promise<void>;
 }
 
@@ -32,6 +34,8 @@ export interface Job {
   readonly bytes?: number;
   /** How many operations a call holds, where the time of one is wanted. */
   readonly operations?: number;
+  /** What those operations are, where their number a second is wanted too. */
+  readonly unit?: string;
   /** The same job in terms that a peer can take. */
   readonly shared?: { readonly problem: Problem; readonly inputs: Inputs };
 }

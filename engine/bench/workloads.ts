@@ -1,4 +1,5 @@
 import { check } from "../core/errors.ts";
+import { attentionWorkloads } from "./attention.ts";
 import { variantsOf } from "./contenders.ts";
 import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
@@ -6,6 +7,7 @@ import { smallOperator } from "./overhead.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
 import { spmm } from "./spmm.ts";
 import type { Scale, Workload } from "./workload.ts";
+import { zooWorkloads } from "./zoo.ts";
 
 function describe(problem: Problem): string {
   switch (problem.kind) {
@@ -121,6 +123,7 @@ export const WORKLOADS: readonly Workload[] = [
   }),
   smallOperator,
   spmm,
+  ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
 ];
 
 /** All workloads of a scale, or the named ones, at that scale where they have it. A name may end in `*`. */

@@ -11,3 +11,4 @@ export { type UNet2DConditionConfig, UNet2DConditionModel } from "./zoo/unet.ts"
 export { type ViTConfig, ViTForImageClassification } from "./zoo/vit.ts";
 export { type WhisperConfig, WhisperForConditionalGeneration } from "./zoo/whisper.ts";
 export { Detector, type DetectorConfig } from "./zoo/yolov5.ts";
+export type { GenerateOptions, GenerationConfig, Streamer } from "./generation-config.ts";

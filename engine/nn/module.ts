@@ -73,9 +73,9 @@ function runWithHooks(module: Module, given: unknown[]): unknown {
   const { preHooks, hooks } = module[BOOKS];
   const forward = module.forward as (...args: unknown[]) => unknown;
   if (preHooks.size === 0 && hooks.size === 0) return forward.apply(module, given);
-  // A hook may hold on to what it sees, so a compiled call has to store it.
+  // A hook may hold on to what it sees, so a compiled call has to store it, and a model's scopes must not free it.
   const shown = <T>(tree: T): T => {
-    for (const leaf of leavesOf(tree)) if (leaf instanceof Tensor) leaf.storage.pending?.keep(leaf.storage);
+    for (const leaf of leavesOf(tree)) if (leaf instanceof Tensor) keep(leaf);
     return tree;
   };
   let args = given;

@@ -10,7 +10,7 @@ import { DEVICE_OPTIONS, deviceChoice } from "../support/device.ts";
 import { browserFlags, runInBrowser } from "./browser.ts";
 import { type Progress, type Request, runSession } from "./session.ts";
 import { buildSite } from "./site.ts";
-import { HEADING, workloadLines } from "./table.ts";
+import { HEADING, workloadLines, zooLines } from "./table.ts";
 
 const USAGE = `Usage: npm run bench -- [OPTION...] [NAME...]
 
@@ -106,5 +106,6 @@ await runCommand(USAGE, async () => {
   if (inBrowser)
     await runWithSite(request, (folder) => runInBrowser(folder, request, (name) => (setting.runtime = name), report));
   else await offerSoftwareAdapter().then(() => runSession(request, report));
+  for (const line of zooLines(measurements)) console.log(line);
   return measurements.some(({ peer, failure }) => !peer && failure) ? 1 : 0;
 });

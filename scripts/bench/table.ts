@@ -69,6 +69,7 @@ export function workloadLines(measurements: readonly Measurement[], earlier: rea
     const notes = [
       timing.median > best || peer ? `${digits(timing.median / best)}× our best time` : "",
       cliff ? `${digits(cliff)}× its bound` : "",
+      measurement.note ?? "",
       failure ?? "",
     ];
     const cells = [
@@ -83,4 +84,30 @@ export function workloadLines(measurements: readonly Measurement[], earlier: rea
     return [columns(cells, WIDTHS), ...(profile ? profileLines(profile) : [])];
   });
   return [`${measurements[0].workload}, ${measurements[0].detail}`, ...rows];
+}
+
+/** What compiling gains on the zoo's models that ran in both modes, and the geometric means. */
+export function zooLines(measurements: readonly Measurement[]): string[] {
+  return ["train", "infer"].flatMap((phase) => {
+    const own = measurements.filter(({ workload }) => workload.startsWith("zoo-") && workload.endsWith(`-${phase}`));
+    const rows = [...new Set(own.map(({ workload }) => workload))].flatMap((name) => {
+      const [eager, compiled] = ["eager", "compiled"].map(
+        (mode) => own.find(({ workload, variant }) => workload === name && variant === mode)?.timing?.median,
+      );
+      return eager && compiled ? [{ name, eager, compiled }] : [];
+    });
+    if (rows.length === 0) return [];
+    const mean = rows.reduce((product, { eager, compiled }) => (product * eager) / compiled, 1) ** (1 / rows.length);
+    const cells = [
+      ["", "eager", "compiled", "gain"],
+      ...rows.map(({ name, eager, compiled }) => [
+        name,
+        showTime(eager),
+        showTime(compiled),
+        `${digits(eager / compiled)}×`,
+      ]),
+      [`geometric mean of ${rows.length}`, "", "", `${digits(mean)}×`],
+    ];
+    return ["", ...cells.map((row) => columns(row, [-34, 9, 9, 7]))];
+  });
 }

@@ -1,0 +1,50 @@
+/** The tokens that tell Whisper what to do: the language, the task, and to write no timestamps. */
+import { check } from "../core/errors.ts";
+import type { Tensor } from "../index.ts";
+import { check_setting } from "./config.ts";
+import type { GenerationConfig } from "./generation-config.ts";
+
+/** From a generation_config.json. */
+interface Markers {
+  readonly lang_to_id?: Readonly<Record<string, number>>;
+  readonly task_to_id?: Readonly<Record<string, number>>;
+  readonly no_timestamps_token_id?: number;
+  readonly forced_decoder_ids?: readonly (readonly [place: number, token: number | null])[] | null;
+}
+
+async function likeliest(logits: Tensor, candidates: readonly number[]): Promise<number[]> {
+  const rows = (await logits.tolist()) as number[][];
+  return rows.map((row) => candidates.reduce((best, token) => (row[token] > row[best] ? token : best)));
+}
+
+/** What follows the start token, for each recording. `firstLogits` gives the logits after the start token alone. */
+export async function whisperPrompts(
+  { lang_to_id, task_to_id = {}, no_timestamps_token_id: plain, forced_decoder_ids }: Markers,
+  { language, task }: GenerationConfig,
+  batch: number,
+  firstLogits: () => Tensor,
+): Promise<number[][]> {
+  const isAsked = language !== null || task !== null;
+  check(
+    !isAsked || lang_to_id,
+    "generate: language and task need the generation_config.json of a multilingual Whisper",
+  );
+  const tokens = isAsked ? [null] : (forced_decoder_ids ?? []).map(([, token]) => token);
+  if (isAsked) {
+    check_setting("task", task ?? "transcribe", Object.keys(task_to_id));
+    tokens.push(task_to_id[task ?? "transcribe"]);
+  }
+  if (language !== null && lang_to_id) {
+    const code = language.toLowerCase().replace(/[<|>]/g, "");
+    check_setting(
+      "language",
+      code,
+      Object.keys(lang_to_id).map((marker) => marker.slice(2, -2)),
+    );
+    tokens[0] = lang_to_id[`<|${code}|>`];
+  }
+  const [first = null, ...rest] = tokens;
+  if (plain !== undefined && tokens.at(-1) !== plain) rest.push(plain);
+  const detected = lang_to_id && first === null ? await likeliest(firstLogits(), Object.values(lang_to_id)) : [];
+  return Array.from({ length: batch }, (_, row) => [detected[row] ?? first, ...rest].filter((token) => token !== null));
+}
