@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
-import { runCommand, saveBundle, UsageError, wholeNumber } from "../support/cli.ts";
+import { parseShard, runCommand, saveBundle, UsageError, wholeNumber } from "../support/cli.ts";
 import { DEVICE_OPTIONS, deviceChoice, openDevice } from "../support/device.ts";
-import { findSuites, type Selection } from "./discover.ts";
+import { findSuites } from "./discover.ts";
 import { isSurprise, knownIds, parseKnownFailures } from "./known-failures.ts";
 import { replaySuites } from "./replay.ts";
 import { reportSuite, reportTotals } from "./report.ts";
@@ -20,12 +20,6 @@ Replays results recorded from PyTorch: a folder of operator files, or of model f
   --known-failures FILE  cases that must fail: lines of "ID [DEVICE MODE] CAUSE", the bracket optional
   --verbose              list every file and every failure, with stacks
   --bundle DIR           write this command as the single file DIR/conformance.mjs, and stop`;
-
-function parseShard(text: string): Selection["shard"] {
-  const [index, count] = (/^(\d+)\/(\d+)$/.exec(text) ?? []).slice(1).map(Number);
-  if (!(count > 0 && index <= count)) throw new UsageError(`--shard takes I/N with I at most N, but got "${text}".`);
-  return [index, count];
-}
 
 await runCommand(USAGE, async () => {
   const { values, positionals } = parseArgs({

@@ -31,7 +31,7 @@ export class ModelFolder<Description = object> {
 
   /** The tensors of `case.safetensors`, on the CPU. */
   get recorded(): Tensors {
-    return (this.#recorded ??= this.load("case.safetensors", "cpu"));
+    return (this.#recorded ??= this.load<Tensors>("case.safetensors", "cpu"));
   }
 
   /** Compares a result with the recording under `key`, by the tolerance of the key's first part. */

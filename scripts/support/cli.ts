@@ -31,6 +31,12 @@ export function wholeNumber(option: string, text: string, least = 0): number {
   return Number(text);
 }
 
+export function parseShard(text: string): [index: number, count: number] {
+  const [index, count] = (/^(\d+)\/(\d+)$/.exec(text) ?? []).slice(1).map(Number);
+  if (!(count > 0 && index <= count)) throw new UsageError(`--shard takes I/N with I at most N, but got "${text}".`);
+  return [index, count];
+}
+
 /** Saves the running script, which `scripts/run.js` has made one self-contained file. */
 export function saveBundle(folder: string, name: string): void {
   mkdirSync(folder, { recursive: true });
