@@ -7,3 +7,4 @@ export const mps = {
 };
 
 export { mha } from "../nn/fast-path.ts";
+export { quantized } from "../quantization/engine.ts";

@@ -5,6 +5,7 @@ import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
 import { smallOperator } from "./overhead.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
+import { quantizedWorkloads } from "./quantized.ts";
 import { spmm } from "./spmm.ts";
 import type { Scale, Workload } from "./workload.ts";
 import { zooWorkloads } from "./zoo.ts";
@@ -124,6 +125,8 @@ export const WORKLOADS: readonly Workload[] = [
   smallOperator,
   spmm,
   ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
+  ...quantizedWorkloads("full"),
+  ...quantizedWorkloads("small"),
 ];
 
 /** All workloads of a scale, or the named ones, at that scale where they have it. A name may end in `*`. */

@@ -25,6 +25,9 @@ export class Dim {
   }
 }
 
+/** The key under which a module holds the program that it runs. */
+export const PROGRAM = Symbol("program");
+
 export interface ProgramInterface {
   readonly name: string;
   /** The leaves of the example arguments: null for a tensor, and otherwise the value that was traced. */
@@ -36,6 +39,8 @@ export interface ProgramInterface {
 export interface ExportedProgram<A extends unknown[] = Tensor[], R = Tensor> {
   (...args: A): R;
   readonly graph: Graph;
+  /** @internal */
+  readonly face: ProgramInterface;
   /** The graph as TypeScript. */
   readonly code: string;
   /** The parameters, buffers and constants that it holds. They are the module's own, unless it is frozen. */
@@ -49,7 +54,7 @@ export interface ExportedProgram<A extends unknown[] = Tensor[], R = Tensor> {
   warmup(...args: A): Promise<void>;
 }
 
-function bindInputs(
+export function bindInputs(
   { name, leaves, symbols }: ProgramInterface,
   graph: Graph,
   args: readonly unknown[],
@@ -101,6 +106,7 @@ export function exportedProgram<A extends unknown[], R>(
   const attributes = graph.nodes.filter((node) => node.op === "get_attr");
   const members = {
     graph,
+    face,
     get code() {
       return printCode(graph);
     },

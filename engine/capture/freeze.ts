@@ -1,20 +1,24 @@
 /** `jit.freeze`: makes a graph's weights constants, and does ahead all that depends on them alone. */
+import { memoize } from "../core/cache.ts";
+import type { DType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { SymbolicSize } from "../core/size.ts";
 import { leavesOf, mapLeaves } from "../core/tree.ts";
 import { keep, no_grad, scope, type Tensor } from "../tensor/index.ts";
+import { operatorTable } from "../tensor/operators.ts";
 import {
   type Argument,
+  type AttributeNode,
   type CallNode,
   eliminateDeadCode,
   type Graph,
   inputsOf,
-  nameMaker,
   type Node,
   NodeValue,
   valuesIn,
 } from "./graph.ts";
 import { callNode } from "./interpret.ts";
+import { GraphRewriter } from "./rewriter.ts";
 
 const constantOf = (arg: Argument | undefined): Tensor | undefined =>
   arg instanceof NodeValue && arg.node.op === "get_attr" ? arg.node.tensor : undefined;
@@ -54,35 +58,10 @@ function foldBatchNorm(layer: CallNode, norm: CallNode): [Tensor, Tensor] | unde
 /** Larger results of folding are left to be computed, since a broadcast is cheaper than its copy. */
 const MAX_GROWTH = 4;
 
-function fold(graph: Graph): Graph {
-  const name = nameMaker(graph.nodes.map((node) => node.name));
-  const nodes: Node[] = [];
-  const replacements = new Map<Node, readonly NodeValue[]>();
-  const replace = <T>(tree: T): T =>
-    mapLeaves(tree, (leaf) =>
-      leaf instanceof NodeValue ? (replacements.get(leaf.node)?.[leaf.index] ?? leaf) : leaf,
-    ) as T;
-  const addConstant = (target: string, tensor: Tensor): NodeValue => {
-    const own = name(target);
-    return new NodeValue(
-      nodes[
-        nodes.push({
-          op: "get_attr",
-          name: own,
-          target: own,
-          tensor,
-          types: [{ dtype: tensor.dtype, sizes: tensor.shape }],
-        }) - 1
-      ],
-    );
-  };
-  const addCall = (original: Node, call: CallNode): void => {
-    nodes.push(call);
-    replacements.set(
-      original,
-      call.types.map((_, index) => new NodeValue(call, index)),
-    );
-  };
+/** Gives the new graph, and the names of its nodes that may change from one run to the next. */
+function fold(graph: Graph): [Graph, Set<string>] {
+  const rewriter = new GraphRewriter(graph);
+  const { nodes } = rewriter;
   const uses = new Map<Node, number>();
   for (const { node } of [...graph.nodes.flatMap(inputsOf), ...valuesIn(graph.output)])
     uses.set(node, (uses.get(node) ?? 0) + 1);
@@ -99,14 +78,13 @@ function fold(graph: Graph): Graph {
   const isFixed = new Set<Node>();
 
   for (const node of graph.nodes) {
-    if (node.op === "placeholder" || (node.op === "get_attr" && volatile.has(node))) {
-      nodes.push(node);
+    if (node.op === "placeholder") {
+      rewriter.copy(node);
     } else if (node.op === "get_attr") {
-      nodes.push({ ...node, tensor: node.tensor.clone() });
-      replacements.set(node, [new NodeValue(nodes[nodes.length - 1])]);
-      isFixed.add(node);
+      rewriter.replace(node, { ...node, tensor: node.tensor.clone() });
+      if (!volatile.has(node)) isFixed.add(node);
     } else {
-      const call: CallNode = { ...node, args: replace(node.args), writes: replace(node.writes), grad: false };
+      const call: CallNode = { ...rewriter.moved(node), grad: false };
       const inputs = inputsOf(node);
       const size = (types: readonly Node["types"][number][]): number =>
         types.reduce((total, { sizes }) => total + (sizes as number[]).reduce((a, b) => a * b, 1), 0);
@@ -120,9 +98,9 @@ function fold(graph: Graph): Graph {
           call,
           mapLeaves(call.args, (leaf) => constantOf(leaf as Argument) ?? leaf),
         );
-        replacements.set(
+        rewriter.redirect(
           node,
-          tensors.map((tensor) => addConstant(`${node.name}_folded`, tensor)),
+          tensors.map((tensor) => rewriter.addConstant(`${node.name}_folded`, tensor)),
         );
         isFixed.add(node);
         continue;
@@ -140,29 +118,58 @@ function fold(graph: Graph): Graph {
         hasFixedState(node) &&
         hasFixedState(inputs[0].node) &&
         foldBatchNorm(source, call);
-      if (!folded || source?.op !== "call_function") addCall(node, call);
+      if (!folded || source?.op !== "call_function") rewriter.replace(node, call);
       else {
         // The layer keeps its place in the order, since its input may be overwritten later.
         const later = nodes.splice(nodes.indexOf(source)).slice(1);
         const [weight, bias] = folded.map((tensor, index) =>
-          addConstant(`${source.name}_${["weight", "bias"][index]}`, tensor),
+          rewriter.addConstant(`${source.name}_${["weight", "bias"][index]}`, tensor),
         );
-        addCall(node, { ...source, args: { ...source.args, weight, bias } });
+        rewriter.replace(node, { ...source, args: { ...source.args, weight, bias } });
         nodes.push(...later);
       }
     }
   }
-  return eliminateDeadCode({ nodes, output: replace(graph.output) });
+  return [eliminateDeadCode(rewriter.finish()), new Set([...volatile].map(({ name }) => name))];
 }
 
-export function freezeGraph(graph: Graph): Graph {
+/** Stores the constants of products in the dtype that autocast would give them, or for fast math in bfloat16. */
+function narrowWeights(graph: Graph, volatile: ReadonlySet<string>, fastMath: boolean): Graph {
+  const rewriter = new GraphRewriter(graph);
+  const copies = new Map<string, NodeValue>();
+  for (const node of graph.nodes) {
+    if (node.op !== "call_function" || operatorTable().all.get(node.target)?.[0].record.autocast !== "low") {
+      rewriter.copy(node);
+      continue;
+    }
+    const narrow = (arg: Argument, name: string): Argument => {
+      const tensor = constantOf(arg);
+      if (!tensor || !(arg instanceof NodeValue) || volatile.has(arg.node.name) || /mask/.test(name)) return arg;
+      const { target } = arg.node as AttributeNode;
+      const stored = (dtype: DType): NodeValue =>
+        memoize(copies, `${target} ${dtype}`, () => rewriter.addConstant(`${target}_${dtype}`, tensor.to(dtype)));
+      const low = node.settings.autocast?.[tensor.device];
+      if (tensor.dtype !== "float32" || node.writes.length > 0) return arg;
+      if (low) return stored(low);
+      if (!fastMath || tensor.ndim < 2) return arg;
+      // The product widens it as it reads, so no float32 copy is made.
+      return rewriter.addCallBeside(node, "type", { input: stored("bfloat16"), dtype: "float32" }, arg.type);
+    };
+    const call = rewriter.moved(node);
+    const args = Object.entries(call.args).map(([name, arg]) => [name, narrow(arg, name)]);
+    rewriter.replace(node, { ...call, args: Object.fromEntries(args) });
+  }
+  return eliminateDeadCode(rewriter.finish());
+}
+
+export function freezeGraph(graph: Graph, { caller = "freeze", fastMath = false } = {}): Graph {
   const training = graph.nodes.find(
     (node) => node.op === "call_function" && node.target === "nn.functional.batch_norm" && node.args.training,
   );
-  check(!training, "freeze: the module was traced in training mode; call eval() first");
+  check(!training, `${caller}: the module was traced in training mode; call eval() first`);
   return no_grad(() =>
     scope(() => {
-      const frozen = fold(graph);
+      const frozen = narrowWeights(...fold(graph), fastMath);
       for (const node of frozen.nodes) if (node.op === "get_attr") keep(node.tensor);
       return frozen;
     }),

@@ -36,7 +36,7 @@ export type GraphNetworkArguments<LayerOptions> = [
   last: number | null | Partial<Settings & LayerOptions>,
 ];
 
-abstract class GraphNetwork<Conv extends GCNConv | SAGEConv> extends nn.Module {
+abstract class GraphNetwork<Conv extends nn.Module & { reset_parameters(): void }> extends nn.Module {
   readonly in_channels: number;
   readonly hidden_channels: number;
   readonly num_layers: number;

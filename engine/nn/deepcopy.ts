@@ -5,10 +5,10 @@ import { Parameter } from "./parameter.ts";
 
 /**
  * Python's `copy.deepcopy` for a module: its submodules, parameters and buffers are copied, and what it shared within
- * itself stays shared. Hooks, gradients and `#private` fields are left behind.
+ * itself stays shared. Hooks, gradients and `#private` fields are left behind. `replacements` names what stands in for a part.
  */
-export function deepcopy<T extends Module>(module: T): T {
-  const copies = new Map<unknown, unknown>();
+export function deepcopy<T extends Module>(module: T, replacements: Iterable<readonly [unknown, unknown]> = []): T {
+  const copies = new Map<unknown, unknown>(replacements);
   const copy = (value: unknown): unknown => {
     if (copies.has(value)) return copies.get(value);
     if (value instanceof Tensor) {

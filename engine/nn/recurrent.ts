@@ -11,6 +11,7 @@ import { resetUniformly } from "./linear.ts";
 import { PackedSequence } from "./sequences.ts";
 
 const recurrentStep = operator("recurrent_step");
+const recurrentGates = operator<(mode: RecurrentMode, ...tensors: Tensor[]) => Tensor[]>("recurrent_gates");
 
 type Nonlinearity = "tanh" | "relu";
 type Pair = [h: Tensor, c: Tensor];
@@ -24,7 +25,14 @@ function plainMode(nonlinearity: Nonlinearity): RecurrentMode {
 const weightOf = (module: Layer<unknown>, name: string, suffix: string): Tensor | null =>
   Reflect.get(module, name + suffix) ?? null;
 
+/** Quantization puts a layer in the place of a matrix and its bias. */
+function layerOf(module: Layer<unknown>, name: string, suffix: string): ((input: Tensor) => Tensor) | undefined {
+  const field: unknown = Reflect.get(module, name + suffix);
+  return typeof field === "function" ? (field as (input: Tensor) => Tensor) : undefined;
+}
+
 const project = (module: Layer<unknown>, suffix: string, input: Tensor): Tensor =>
+  layerOf(module, "weight_ih", suffix)?.(input) ??
   F.linear(input, weightOf(module, "weight_ih", suffix) as Tensor, weightOf(module, "bias_ih", suffix));
 
 function advance(
@@ -34,6 +42,11 @@ function advance(
   projected: Tensor,
   state: Tensor[],
 ): Tensor[] {
+  const recurrent = layerOf(module, "weight_hh", suffix)?.(state[0]);
+  if (recurrent) {
+    const [output, ...rest] = recurrentGates(mode, projected, recurrent, ...state);
+    return [layerOf(module, "weight_hr", suffix)?.(output) ?? output, ...rest];
+  }
   const weights = ["weight_hh", "bias_hh", "weight_hr"].map((name) => weightOf(module, name, suffix));
   return recurrentStep(mode, projected, ...weights, ...state) as Tensor[];
 }

@@ -141,30 +141,36 @@ export function convolutionPadding(padding: unknown, axis: Omit<Axis, "input">, 
   return [Math.floor(total / 2), Math.ceil(total / 2)];
 }
 
-const operands = { input: p.tensor, weight: p.tensor, bias: p.optional(p.tensor), stride: p.withDefault(perAxis, 1) };
+const stride = p.withDefault(perAxis, 1);
+const operands = { input: p.tensor, weight: p.tensor, bias: p.optional(p.tensor), stride };
 const dilation = p.withDefault(perAxis, 1);
 const groups = p.withDefault(p.int, 1);
 const convolving = { ...product, only: "function", keepsOrder: true } as const;
 
-for (const rank of [1, 2, 3]) {
+export const convolutionSettings = {
+  stride,
+  padding: p.withDefault(p.literal<PerAxis | string>('number | readonly number[] | "same" | "valid"'), 0),
+  dilation,
+  groups,
+};
+
+/** `conv1d`, `conv2d` and `conv3d`. */
+export const convolutions = [1, 2, 3].map((rank) =>
   defineOp({
     name: `nn.functional.conv${rank}d`,
     aliases: [`conv${rank}d`],
     doc: `Slides ${rank}-D filters over the input, and adds \`bias\`.`,
-    params: {
-      ...operands,
-      padding: p.withDefault(p.literal<PerAxis | string>('number | readonly number[] | "same" | "valid"'), 0),
-      dilation,
-      groups,
-    },
+    params: { ...operands, ...convolutionSettings },
     ...convolving,
     decompose: (args) =>
       grouped(args, rank, convolve, (axis, index) => {
         const [before, after] = convolutionPadding(args.padding, axis, index, rank);
         return fitWindows({ ...axis, before }, after);
       }),
-  });
+  }),
+);
 
+for (const rank of [1, 2, 3]) {
   defineOp({
     name: `nn.functional.conv_transpose${rank}d`,
     aliases: [`conv_transpose${rank}d`],

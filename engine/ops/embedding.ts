@@ -67,7 +67,7 @@ function lookUp(args: Lookup): Value {
   return padded ? where(padded.unsqueeze(-1), rows.detach(), rows) : rows;
 }
 
-defineOp({
+export const embedding = defineOp({
   name: "nn.functional.embedding",
   doc: "Looks up the row of `weight` for each index.",
   params: { ...tables, ...padding, ...lookupOptions, sparse: p.flag(false) },

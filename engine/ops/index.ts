@@ -40,6 +40,7 @@ import "./padding.ts";
 import "./patches.ts";
 import "./pooling.ts";
 import "./products.ts";
+import "./quantized.ts";
 import "./random.ts";
 import "./recurrent.ts";
 import "./reductions.ts";

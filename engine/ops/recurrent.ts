@@ -13,24 +13,16 @@ export type RecurrentMode = keyof typeof GATE_COUNTS;
 
 const maybe = p.optional(p.tensor);
 
-defineOp({
-  name: "recurrent_step",
-  doc: "One step of a recurrent cell, from its input times the input weights. Gives [hidden], or [hidden, cell].",
-  params: {
-    mode: p.choice("RNN_TANH", "RNN_RELU", "GRU", "LSTM"),
-    projected: p.tensor,
-    weight_hh: p.tensor,
-    bias_hh: maybe,
-    weight_hr: maybe,
-    hidden: p.tensor,
-    cell: maybe,
-  },
+const mode = p.choice("RNN_TANH", "RNN_RELU", "GRU", "LSTM");
+
+const gates = defineOp({
+  name: "recurrent_gates",
+  doc: "One step of a recurrent cell, from both of its products. Gives [hidden], or [hidden, cell].",
+  params: { mode, projected: p.tensor, recurrent: p.tensor, hidden: p.tensor, cell: maybe },
   only: "internal",
   promotion: "same",
-  autocast: "low",
-  decompose: ({ mode, projected, weight_hh, bias_hh, weight_hr, hidden, cell }): Value[] => {
-    const recurrent = linear({ input: hidden, weight: weight_hh, bias: bias_hh });
-    const width = weight_hh.size(0) / GATE_COUNTS[mode];
+  decompose: ({ mode, projected, recurrent, hidden, cell }): Value[] => {
+    const width = recurrent.size(-1) / GATE_COUNTS[mode];
     const part = (x: Value, index: number): Value => x.slice(x.ndim - 1, index * width, width);
     const sum = (index: number): Value => part(projected, index).add(part(recurrent, index));
     const gate = (index: number): Value => sigmoid(sum(index));
@@ -48,7 +40,28 @@ defineOp({
     const memory = gate(1)
       .mul(cell)
       .add(gate(0).mul(sum(2).tanh()));
-    const output = gate(3).mul(memory.tanh());
-    return [weight_hr ? linear({ input: output, weight: weight_hr }) : output, memory];
+    return [gate(3).mul(memory.tanh()), memory];
+  },
+});
+
+defineOp({
+  name: "recurrent_step",
+  doc: "One step of a recurrent cell, from its input times the input weights. Gives [hidden], or [hidden, cell].",
+  params: {
+    mode,
+    projected: p.tensor,
+    weight_hh: p.tensor,
+    bias_hh: maybe,
+    weight_hr: maybe,
+    hidden: p.tensor,
+    cell: maybe,
+  },
+  only: "internal",
+  promotion: "same",
+  autocast: "low",
+  decompose: ({ mode, projected, weight_hh, bias_hh, weight_hr, hidden, cell }): Value[] => {
+    const recurrent = linear({ input: hidden, weight: weight_hh, bias: bias_hh });
+    const [output, ...rest] = gates({ mode, projected, recurrent, hidden, cell });
+    return [weight_hr ? linear({ input: output, weight: weight_hr }) : output, ...rest];
   },
 });

@@ -12,7 +12,7 @@ import { GCNConv } from "brazier/models";
 import * as play from "brazier/playground";
 
 const F = nn.functional;
-const long = { dtype: torch.int64 };
+const long = { dtype: torch.int64 } as const;
 torch.manual_seed(0);
 
 interface Graph {

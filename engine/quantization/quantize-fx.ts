@@ -1,0 +1,3 @@
+/** `torch.ao.quantization.quantize_fx`. */
+export { convert_fx } from "./convert.ts";
+export { prepare_fx } from "./prepare.ts";
