@@ -178,7 +178,8 @@ const INPUTS = [
 
 export class WhisperForConditionalGeneration extends modeling.GenerativeModel<WhisperConfig> {
   static override readonly published_keys = { base: "model" };
-  model = new nn.ModuleDict({ encoder: new WhisperEncoder(this.config), decoder: new WhisperDecoder(this.config) });
+  model: nn.ModuleDict<WhisperEncoder | WhisperDecoder> & { encoder: WhisperEncoder; decoder: WhisperDecoder } =
+    new nn.ModuleDict({ encoder: new WhisperEncoder(this.config), decoder: new WhisperDecoder(this.config) });
   proj_out = new nn.Linear(this.config.d_model, this.config.vocab_size, { bias: false });
 
   constructor(config: modeling.ConfigOf<WhisperConfig> = {}) {
