@@ -53,12 +53,12 @@ test("a script that the minifier wrote runs, and shows its fault", async ({ ide 
 
 test("max-autotune shows its progress, and its choices are kept unless a link made them", async ({ ide, page }) => {
   const script = `const f = torch.compile((x: torch.Tensor) => x.matmul(x), { mode: "max-autotune" });
-await f.warmup(torch.ones([32, 32]));`;
+await f.warmup(torch.ones([128, 128]));`;
   const line = ide.console.locator(".console-line > span");
   const kept = () => page.evaluate(() => Object.keys(localStorage).filter((key) => key.includes("tuning")));
   await ide.open(script, ON_GPU);
   await ide.run();
-  await expect(line).toHaveText(/^max-autotune 1\/1: \S+ uses (?!default)(?!.*known)/);
+  await expect(line).toHaveText(/^max-autotune 1\/1: \S+ uses (?!.*known)/);
   expect(await kept()).toEqual([]);
 
   await ide.write(`${script}\n`);

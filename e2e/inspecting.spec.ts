@@ -1,5 +1,5 @@
 import { expect, test } from "./support/fixtures.ts";
-import { MLP, ON_GPU } from "./support/scripts.ts";
+import { LARGE_GRAPH, MLP, ON_GPU } from "./support/scripts.ts";
 
 test("a line, a node and a kernel each light up the other two", async ({ ide, page }) => {
   await ide.open(MLP);
@@ -53,10 +53,7 @@ test("the graph shows each stage with its diff, and collapses by module", async 
 });
 
 test("a graph of 5,000 nodes opens, and only what is in view is drawn", async ({ ide }) => {
-  await ide.open(`torch.compile((x: torch.Tensor) => {
-  for (let i = 0; i < 2500; i++) x = x.sin().add(x);
-  return x.erf();
-})(torch.ones([4]));`);
+  await ide.open(LARGE_GRAPH);
   await ide.run();
   const graph = ide.panel("graph");
   await graph.getByLabel("Stage").selectOption({ label: "captured" });

@@ -31,3 +31,8 @@ await play.benchmark("Chain", {
 play.plot("Curve", [0, 1, 2], { squares: [0, 1, 4] });`;
 
 export const ON_GPU = { settings: { device: "webgpu", size: "tiny" } } as const;
+
+export const LARGE_GRAPH = `torch.compile((x: torch.Tensor) => {
+  for (let i = 0; i < 2500; i++) x = x.sin().add(x);
+  return x.erf();
+})(torch.ones([4]));`;

@@ -8,7 +8,7 @@ import * as play from "brazier/playground";
 function model(x: torch.Tensor): torch.Tensor {
   let y = x;
   for (let step = 0; step < 20; step++) {
-    y = step === 13 ? y.sub(9).abs() : y.sin().add(2);
+    y = step === 18 ? y.sub(9).abs() : y.sin().add(2);
     y = y.mul(0.5).add(x);
   }
   return y;

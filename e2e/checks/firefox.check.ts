@@ -1,0 +1,94 @@
+/** Playwright drives only its own build of Firefox, so this goes through WebDriver BiDi. */
+import { execSync } from "node:child_process";
+import { expect, test } from "@playwright/test";
+import { launch, type Page } from "puppeteer-core";
+import { linkTo } from "../support/ide.ts";
+import { serveSite } from "../support/servers.ts";
+
+const READS = `const x = torch.ones([4]);
+const times = [];
+for (let i = 0; i < 21; i++) {
+  const start = performance.now();
+  await x.sum().item();
+  times.push(performance.now() - start);
+}
+console.log("A read takes", times.sort((a, b) => a - b)[10].toFixed(1), "ms on", play.currentDevice().description);`;
+
+const textOf = (page: Page, selector: string): Promise<string> =>
+  page.$$eval(selector, (all) => all.map(({ textContent }) => textContent).join("\n"));
+const press = (page: Page, label: string): Promise<void> => page.locator(`button[aria-label="${label}"]`).click();
+
+async function run(page: Page, label: string): Promise<string> {
+  await press(page, label);
+  await page.waitForSelector("[data-status=finished], [data-status=failed]");
+  expect(await textOf(page, ".failure")).toBe("");
+  await page.waitForSelector(".console-line");
+  return textOf(page, ".console-line > span");
+}
+
+for (const [device, option, code] of [
+  ["cpu", "1", "WASM"],
+  ["webgpu", "2", "WGSL"],
+] as const) {
+  test(`Firefox trains, inspects and shares on ${device}`, async () => {
+    const site = await serveSite();
+    const browser = await launch({
+      browser: "firefox",
+      executablePath: process.env.FIREFOX_PATH ?? execSync("command -v firefox-esr", { encoding: "utf8" }).trim(),
+      defaultViewport: { width: 1440, height: 900 },
+      timeout: 120_000,
+      extraPrefsFirefox: { "dom.webgpu.enabled": true, "gfx.webgpu.ignore-blocklist": true },
+    });
+    try {
+      const page = await browser.newPage();
+      page.setDefaultTimeout(170_000);
+      const errors: string[] = [];
+      page.on("pageerror", (error) => errors.push(String(error)));
+      page.on("console", (message) => void (message.type() === "error" && errors.push(message.text())));
+
+      await page.goto(site.url);
+      await page.waitForSelector(".view-line");
+      await page.select("select[aria-label=Device]", option);
+      await expect.poll(() => textOf(page, "[data-testid=device]")).toContain(`${device}:`);
+      await press(page, "Settings");
+      await page.locator("button::-p-text(Tiny)").click();
+      await page.keyboard.press("Escape");
+      const losses = [...(await run(page, "Run")).matchAll(/train (\d\.\d+)/g)].map(([, loss]) => Number(loss));
+      expect(losses).toHaveLength(2);
+      expect(losses[1]).toBeLessThan(losses[0]);
+      console.log(`${await browser.version()}: ${await textOf(page, ".status-bar > span:not(:empty)")}`.replaceAll("\n", "; "));
+
+      await page.locator(".box.kernel").click();
+      await page.waitForSelector("[data-testid=source] .linked-line");
+      await page.waitForSelector("[data-panel=kernels] tr.linked");
+      expect(await textOf(page, "[aria-label=Language] [aria-pressed=true]")).toBe(code);
+      await page.screenshot({ path: test.info().outputPath("firefox.png") as `${string}.png` });
+      if (device === "webgpu") {
+        await press(page, "Edit and race");
+        await press(page, "Race");
+        await page.waitForSelector("[aria-label='Race result'] :is(dl, .error)");
+        expect(await textOf(page, "[aria-label='Race result']")).toContain("agree exactly");
+      }
+
+      await press(page, "Share");
+      const field = await page.waitForFunction(() => document.querySelector<HTMLInputElement>("[aria-label=Link]")?.value);
+      const link = String(await field.jsonValue());
+      await page.goto("about:blank");
+      await page.goto(link);
+      await page.waitForSelector("[data-series='Author: train']");
+
+      await page.goto("about:blank");
+      await page.goto(site.url + (await linkTo(READS, { settings: { device, size: "tiny" } })));
+      console.log(await run(page, "Run on my device"));
+
+      await page.goto("about:blank");
+      await page.goto(site.url + (await linkTo("\ntorch.ones([2, 3]).matmul(torch.ones([4, 5]));")));
+      await press(page, "Run on my device");
+      await expect.poll(() => textOf(page, ".failure")).toMatch(/2\D+3.*4\D+5[^]*main\.ts:3/);
+      expect(errors).toEqual([]);
+    } finally {
+      await browser.close();
+      site.close();
+    }
+  });
+}
