@@ -5,6 +5,9 @@ import { launch, type Page } from "puppeteer-core";
 import { linkTo } from "../support/ide.ts";
 import { serveSite } from "../support/servers.ts";
 
+/** A software driver takes minutes to build nanoGPT's shaders on a busy machine. */
+const PATIENCE = 600_000;
+
 const READS = `const x = torch.ones([4]);
 const times = [];
 for (let i = 0; i < 21; i++) {
@@ -36,12 +39,13 @@ for (const [device, option, code] of [
       browser: "firefox",
       executablePath: process.env.FIREFOX_PATH ?? execSync("command -v firefox-esr", { encoding: "utf8" }).trim(),
       defaultViewport: { width: 1440, height: 900 },
-      timeout: 120_000,
+      timeout: PATIENCE,
+      protocolTimeout: PATIENCE,
       extraPrefsFirefox: { "dom.webgpu.enabled": true, "gfx.webgpu.ignore-blocklist": true },
     });
     try {
       const page = await browser.newPage();
-      page.setDefaultTimeout(170_000);
+      page.setDefaultTimeout(PATIENCE);
       const errors: string[] = [];
       page.on("pageerror", (error) => errors.push(String(error)));
       page.on("console", (message) => void (message.type() === "error" && errors.push(message.text())));
@@ -56,7 +60,9 @@ for (const [device, option, code] of [
       const losses = [...(await run(page, "Run")).matchAll(/train (\d\.\d+)/g)].map(([, loss]) => Number(loss));
       expect(losses).toHaveLength(2);
       expect(losses[1]).toBeLessThan(losses[0]);
-      console.log(`${await browser.version()}: ${await textOf(page, ".status-bar > span:not(:empty)")}`.replaceAll("\n", "; "));
+      console.log(
+        `${await browser.version()}: ${await textOf(page, ".status-bar > span:not(:empty)")}`.replaceAll("\n", "; "),
+      );
 
       await page.locator(".box.kernel").click();
       await page.waitForSelector("[data-testid=source] .linked-line");
@@ -71,7 +77,9 @@ for (const [device, option, code] of [
       }
 
       await press(page, "Share");
-      const field = await page.waitForFunction(() => document.querySelector<HTMLInputElement>("[aria-label=Link]")?.value);
+      const field = await page.waitForFunction(
+        () => document.querySelector<HTMLInputElement>("[aria-label=Link]")?.value,
+      );
       const link = String(await field.jsonValue());
       await page.goto("about:blank");
       await page.goto(link);

@@ -15,7 +15,10 @@ async function watchFrames(page: Page, label: string, work: () => Promise<unknow
   });
   await work();
   const frames = await times.jsonValue();
-  const gaps = frames.slice(1).map((time, index) => Math.round(time - frames[index])).sort((a, b) => a - b);
+  const gaps = frames
+    .slice(1)
+    .map((time, index) => Math.round(time - frames[index]))
+    .sort((a, b) => a - b);
   console.log(`${label}: ${gaps[gaps.length >> 1]} ms between frames, and ${gaps.at(-1)} ms at most`);
 }
 

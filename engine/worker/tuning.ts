@@ -18,7 +18,8 @@ export function restoreTuning(saved: string | undefined): void {
 
 export function reportTuning({ done, total, kernel, choice }: Extract<EngineEvent, { type: "autotune" }>): void {
   const tuning = compiler.save_cache_artifacts();
-  const outcome = choice === "default" ? "has nothing to choose from" : `uses ${choice}${tuning === known ? " (known)" : ""}`;
+  const outcome =
+    choice === "default" ? "has nothing to choose from" : `uses ${choice}${tuning === known ? " (known)" : ""}`;
   print("log", [`max-autotune ${done}/${total}: ${kernel} ${outcome}`]);
   report({ type: "progress", fraction: done / total, label: `tuned ${done} of ${total} kernels` });
   if (tuning !== known) report({ type: "tuning", tuning: (known = tuning) });
