@@ -3,7 +3,7 @@ import { type DType, isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { constant, iota, pad, type Value } from "../prims/index.ts";
+import { constant, frame, iota, type Value } from "../prims/index.ts";
 import { convolutionPadding, convolutions, convolutionSettings } from "./convolution.ts";
 import { type Arguments, defineOp } from "./define.ts";
 import { embedding } from "./embedding.ts";
@@ -134,13 +134,11 @@ defineOp({
       expandPerAxis("stride", stride, rank, 1),
       expandPerAxis("dilation", dilation, rank, 1),
     ];
-    const centred = input.to("int32").sub(zero);
-    const bordered = range(rank).reduce((x, axis) => {
+    const margins = range(rank).map((axis) => {
       const window = { kernel: weight.size(2 + axis), stride: strides[axis], dilation: dilations[axis] };
-      const [before, after] = convolutionPadding(padding, window, axis, rank);
-      return pad(x, x.ndim - rank + axis, before, after);
-    }, centred);
-    return layer({ ...args, input: bordered === centred ? input : bordered.add(zero).to("int8") }, rank, convolve(0));
+      return convolutionPadding(padding, window, axis, rank);
+    });
+    return layer({ ...args, input: frame(input, zero, margins) }, rank, convolve(0));
   },
 });
 

@@ -3,6 +3,7 @@ import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import { type Ref, SCALAR_TYPES } from "../ir/loop.ts";
 import { batchAlongDim } from "./batching.ts";
+import { where } from "./elementwise.ts";
 import { definePrimitive } from "./primitive.ts";
 import { full, fullLike } from "./sources.ts";
 import { bind, type Value } from "./value.ts";
@@ -104,3 +105,29 @@ export const updateSlicePrimitive = definePrimitive<{ dim: number; start: Size; 
 /** `base` with `value` in the place of a slice. */
 export const updateSlice = (base: Value, value: Value, dim: number, start: Size, step = 1): Value =>
   bind(updateSlicePrimitive, [base, value], { dim, start, step });
+
+/** What comes before and after each of the last axes. */
+type Margins = readonly (readonly number[])[];
+
+const framePrimitive = definePrimitive<{ margins: Margins }>({
+  name: "frame",
+  infer: ([x], { margins }) => [
+    { dtype: x.dtype, sizes: x.sizes.map((size, axis) => S.total([size, ...(margins[axis - x.ndim + margins.length] ?? [])])) },
+  ],
+  fallback: ([x, fill], { margins }) => {
+    const padded = (inner: Value): Value =>
+      margins.reduce((grown, [before, after], i) => pad(grown, x.ndim - margins.length + i, before, after), inner);
+    return [where(padded(fullLike(x, 1)), padded(x), fill)];
+  },
+  lower: (lowering, { inputs: [x, fill], attrs: { margins }, outputs: [output] }) => {
+    lowering.loop(output.sizes, [], (body, at) => body.write(output, at, body.read(fill, { coordinates: [] })));
+    lowering.loop(x.sizes, [], (body, coordinates) => {
+      const target = coordinates.map((c, axis) => body.affine(margins[axis - x.ndim + margins.length]?.[0] ?? 0, [1, c]));
+      body.write(output, target, body.read(x, { coordinates }));
+    });
+  },
+});
+
+/** Pads the last axes with a 0-dim `fill`. Unlike `pad` it takes memory, which whatever computes `x` can write straight into. */
+export const frame = (x: Value, fill: Value, margins: Margins): Value =>
+  margins.flat().every((margin) => margin === 0) ? x : bind(framePrimitive, [x, fill.to(x.dtype)], { margins });
