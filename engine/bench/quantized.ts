@@ -50,42 +50,49 @@ function mlp(tokens: number, width: number): Case {
   };
 }
 
-/** ResNet's basic block, with its batch norms already folded. */
-function residualBlock(images: number, channels: number, side: number): Case {
+/** A block of ResNet with its batch norms already folded. Each layer is its filters' count and side. */
+function residualBlock(images: number, side: number, layers: readonly (readonly [number, number])[]): Case {
+  const channels = layers[layers.length - 1][0];
   const x = uniform([images, channels, side, side], 1, { centre: 0.5, spread: 0.5 });
-  const [w1, w2] = [2, 3].map((seed) => weight([channels, channels, 3, 3], seed));
-  const [b1, b2] = [4, 5].map((seed) => uniform([channels], seed, { spread: 0.1 }));
-  /** The window around a pixel, in the filters' order. `column` gives all channels of a pixel. */
-  function patch(i: number, j: number, column: (i: number, j: number) => HostTensor["data"]): Float32Array {
-    const values = new Float32Array(9 * channels);
-    for (let tap = 0; tap < 9; tap++) {
-      const [r, s] = [i + Math.floor(tap / 3) - 1, j + (tap % 3) - 1];
-      if (Math.min(r, s) >= 0 && Math.max(r, s) < side) column(r, s).forEach((v, c) => (values[9 * c + tap] = v));
+  const filters = layers.map(([count, size], i) => weight([count, layers.at(i - 1)?.[0] ?? 0, size, size], 2 + i));
+  const biases = layers.map(([count], i) => uniform([count], 9 + i, { spread: 0.1 }));
+  /** What `level` reads at a pixel, in its filters' order. `first` is where the image starts. */
+  function window(level: number, first: number, i: number, j: number): Float32Array {
+    const [, depth, size] = filters[level].shape;
+    const values = new Float32Array(depth * size ** 2);
+    for (let tap = 0; tap < size ** 2; tap++) {
+      const [r, s] = [i + Math.floor(tap / size) - (size >> 1), j + (tap % size) - (size >> 1)];
+      if (Math.min(r, s) < 0 || Math.max(r, s) >= side) continue;
+      const below = level > 0 && window(level - 1, first, r, s);
+      for (let c = 0; c < depth; c++) {
+        values[c * size ** 2 + tap] = below
+          ? Math.max(0, biases[level - 1].data[c] + dotRow(filters[level - 1], c, below))
+          : x.data[first + (c * side + r) * side + s];
+      }
     }
     return values;
   }
+  const last = layers.length - 1;
   return {
     x,
-    weights: { w1, b1, w2, b2 },
-    flops: 36 * images * (channels * side) ** 2,
+    weights: Object.fromEntries(layers.flatMap((_, i) => [[`w${i}`, filters[i]], [`b${i}`, biases[i]]])),
+    flops: filters.reduce((total, { data }) => total + 2 * images * side ** 2 * data.length, 0),
     forward: (input, p) =>
-      F.conv2d(F.conv2d(input, p.w1, p.b1, 1, 1).relu(), p.w2, p.b2, 1, 1)
-        .add(input)
-        .relu(),
+      layers.reduce((hidden, [, size], i) => {
+        const output = F.conv2d(hidden, p[`w${i}`], p[`b${i}`], 1, size >> 1);
+        return (i === last ? output.add(input) : output).relu();
+      }, input),
     at(position) {
       const plane = Math.floor(position / side ** 2);
       const channel = plane % channels;
-      const pixel = (i: number, j: number): HostTensor["data"] =>
-        b1.data.map((_, c) => x.data[((plane - channel + c) * side + i) * side + j]);
-      const hidden = (i: number, j: number): HostTensor["data"] => {
-        const window = patch(i, j, pixel);
-        return b1.data.map((bias, filter) => Math.max(0, bias + dotRow(w1, filter, window)));
-      };
-      const window = patch(Math.floor(position / side) % side, position % side, hidden);
-      return Math.max(0, x.data[position] + b2.data[channel] + dotRow(w2, channel, window));
+      const inputs = window(last, (plane - channel) * side ** 2, Math.floor(position / side) % side, position % side);
+      return Math.max(0, x.data[position] + biases[last].data[channel] + dotRow(filters[last], channel, inputs));
     },
   };
 }
+
+const BASIC = [[128, 3], [128, 3]] as const;
+const BOTTLENECK = [[128, 1], [128, 3], [512, 1]] as const;
 
 type Conversion = (model: Model, x: torch.Tensor) => Model;
 
@@ -143,9 +150,8 @@ export function quantizedWorkloads(scale: Scale): Workload[] {
       int8,
       "int8, dynamic": dynamic,
     }),
-    workload("int8-resnet", scale, `a basic block on ${images}×128×28×28`, () => residualBlock(images, 128, 28), {
-      int8,
-    }),
+    workload("int8-resnet18", scale, `a basic block on ${images}×128×28×28`, () => residualBlock(images, 28, BASIC), { int8 }),
+    workload("int8-resnet50", scale, `a bottleneck block on ${images}×512×28×28`, () => residualBlock(images, 28, BOTTLENECK), { int8 }),
     workload("int8-decode", scale, `1 token, ${width} to ${4 * width} to ${width}`, () => mlp(1, width), {
       "bfloat16 weights": frozen(true),
       "int8 weights": quantized(Q.int8_weight_only()),

@@ -54,8 +54,11 @@ defineOp({
 
 /** All but `weight` have one element for each output channel. A symmetric weight has no zero point. */
 const weights = { weight: p.tensor, weight_scale: maybe, weight_zero_point: maybe, weight_sum: maybe, bias: maybe };
-/** With a scale and a zero point the input is int8, and without them a float. `dtype` is the result's. */
-const operands = { input: p.tensor, input_scale: maybe, input_zero_point: maybe, ...weights, dtype: p.dtype };
+/**
+ * With a scale and a zero point the input is int8, and without them a float. `reduce_range` promises that it lies in
+ * [0, 127]. `dtype` is the result's.
+ */
+const operands = { input: p.tensor, input_scale: maybe, input_zero_point: maybe, ...weights, dtype: p.dtype, reduce_range: p.flag(false) };
 
 /** The most terms that are sure to fit an int32. */
 const DEEPEST_EXACT_SUM = Math.floor(2 ** 31 / (255 * 128));
@@ -72,7 +75,8 @@ function layer(args: Arguments<typeof operands>, trailing: number, multiply: (x:
   let sums: Value;
   if (input_zero_point && weight_sum && !weight_zero_point && depth <= DEEPEST_EXACT_SUM) {
     // With the zero point taken out afterwards, the product reads both operands as they are stored.
-    const products = multiply(input.to("int32"), weight.to("int32"));
+    // The mask changes nothing, but shows a kernel that the dot products for seven bits are exact.
+    const products = multiply(args.reduce_range ? input.to("int32").and(127) : input.to("int32"), weight.to("int32"));
     sums = products.sub(perChannel(weight_sum).mul(input_zero_point)).to("float32");
   } else {
     const zero = weight_zero_point && perChannel(weight_zero_point, weight.ndim - 1);
@@ -110,6 +114,7 @@ defineOp({
     const integers = quantize(x, scale, zero, [least, most], "int8");
     return quantizedLinear({
       ...rest,
+      reduce_range,
       input: integers,
       input_scale: scale,
       input_zero_point: zero,

@@ -36,7 +36,7 @@ class Converter extends GraphRewriter {
     const args = { scale: input_scale, zero_point: input_zero_point, quant_min, quant_max, dtype: "int8" };
     const type = { dtype: "int8", sizes: layer.input.type.sizes } as const;
     const input = this.addCallBeside(node, "quantize_affine", { input: this.mapped(layer.input), ...args }, type);
-    return { input, input_scale, input_zero_point };
+    return { input, input_scale, input_zero_point, reduce_range: quant_min >= 0 };
   }
 
   private quantizedWeight({ layer: { isTransposed }, path, qconfig }: Site, tensor: Tensor): Arguments {

@@ -108,6 +108,10 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
     [this.quant_min, this.quant_max] = [least, most].map((end) => (reduce_range ? Math.floor(end / 2) : end));
     [this.dtype, this.qscheme, this.reduce_range, this.eps] = [dtype, qscheme ?? schemes[0], reduce_range, eps];
     check(schemes.includes(this.qscheme), () => `${name}: qscheme must be ${schemes.join(" or ")}, not ${qscheme}`);
+    check(
+      !(reduce_range && dtype.endsWith("uint8") && this.qscheme.endsWith("symmetric")),
+      `${name}: cannot reduce the range of symmetric quint8`,
+    );
   }
 
   /** @internal Whether it has seen a tensor, or was loaded from one that had. */

@@ -30,19 +30,19 @@ export interface Int8Mapping {
   readonly isCentred: boolean;
 }
 
-/** An observer's result for int8, which is what the kernels of both devices multiply. uint8 moves down by 128. */
+/** An observer's result for int8, which is what the kernels of both devices multiply. A range above that moves down by 128. */
 export function int8MappingOf(observer: ObserverBase): Int8Mapping {
   const { name } = observer.constructor;
   check(observer instanceof UniformQuantizationObserverBase, `a ${name} gives no scale for this tensor`);
   const dtype = storedDType(name, observer.dtype);
   check(dtype !== "int32", `${name}: layers are quantized to quint8 or qint8, not to qint32`);
-  const shift = dtype === "uint8" ? 128 : 0;
+  const shift = observer.quant_max > 127 ? 128 : 0;
   const [scale, zero] = observer.calculate_qparams();
   return {
     scale,
     zeroPoint: (zero.is_floating_point() ? zero : zero.int()).sub(shift),
     limits: [observer.quant_min - shift, observer.quant_max - shift],
-    isCentred: shift === 0 && observer.qscheme.endsWith("symmetric"),
+    isCentred: dtype === "int8" && observer.qscheme.endsWith("symmetric"),
   };
 }
 

@@ -21,3 +21,4 @@ export const catalogue = (): KernelCase[] =>
   );
 export * from "./block-cases.ts";
 export * from "./random-block-cases.ts";
+export { int8Cases } from "./int8-cases.ts";

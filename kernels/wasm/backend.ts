@@ -1,6 +1,6 @@
 import { Arguments, MAX_SCALARS, MAX_SIZES } from "../../engine/codegen/wasm/abi.ts";
 import { axesOf } from "../../engine/codegen/wasm/analysis.ts";
-import { ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
+import { type Features, ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
 import { encode } from "../../engine/codegen/wasm/encode.ts";
 import { print } from "../../engine/codegen/wasm/print.ts";
 import { BoundedCache, memoize } from "../../engine/core/cache.ts";
@@ -20,7 +20,7 @@ import { sortPlanner } from "./sort.ts";
 import { spmmPlanner } from "./spmm.ts";
 import type { Dispatch, Library, Planner } from "./template.ts";
 
-function plannerOf(kernel: Kernel): Planner {
+function plannerOf(kernel: Kernel, features: Features): Planner {
   switch (kernel.kind) {
     case "pointwise":
     case "reduction":
@@ -34,7 +34,7 @@ function plannerOf(kernel: Kernel): Planner {
       return (sizes) => ({ dispatches: planners.map((plan) => plan(sizes)) });
     }
     case "matmul":
-      return matmulPlanner(kernel);
+      return matmulPlanner(kernel, features);
     case "attention":
     case "attention_backward":
       return attentionPlanner(kernel);
@@ -126,7 +126,7 @@ export class WasmBackend implements Backend {
 
   private entryOf(kernel: Kernel): Entry {
     const make = (): Entry => ({
-      plan: plannerOf(kernel),
+      plan: plannerOf(kernel, this.runtime.features),
       strideSlots: strideSlots(kernel),
       windowSlots: windowSlots(kernel),
       programs: new Map(),

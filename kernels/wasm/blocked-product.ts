@@ -13,7 +13,7 @@ import { LANES } from "../../engine/codegen/wasm/value.ts";
 import { walk } from "../../engine/codegen/wasm/walk.ts";
 import { idleFactor, storesMayCollide } from "./loops.ts";
 import { emitPack, type Packing } from "./pack.ts";
-import { type Format, PANEL_ROWS, Panels } from "./panels.ts";
+import { byteSourceOf, type Format, FORMATS, PANEL_ROWS, Panels } from "./panels.ts";
 import {
   type AxisGroups,
   defineStage,
@@ -130,7 +130,7 @@ function buildBlocked(
 }
 
 function packingOf(sized: SizedProduct, { ref, cone, axes }: Side, panels: Panels, mayBeDense: boolean): Packing {
-  const { depthAxes } = sized.product;
+  const { loop, buffers, depthAxes } = sized.product;
   const depth = sized.group(cone, depthAxes);
   const [across, along] = [axes, depthAxes].map((list) => sized.scatterCost(cone, list));
   const run = sized.length(depth.at(-1)!);
@@ -141,16 +141,27 @@ function packingOf(sized: SizedProduct, { ref, cone, axes }: Side, panels: Panel
   const sparse = mayBeDense && axes.length > 1 && padTo(width, LANES) > 1.2 * width;
   const transposes = fits && (sparse || (along + 0.6) * idleFactor(run) < (across + 0.5) * idleFactor(width) ** 2);
   const order = transposes ? "transpose" : sparse && width < LANES ? "lanes" : across < 1 ? "across" : "gather";
-  return { ref, axes, depth, order, panels, padding: mayBeDense && (transposes || order === "lanes") ? 1 : LANES };
+  const source = transposes && steps > 1 && depth.length === 1 ? byteSourceOf(loop, buffers, ref) : undefined;
+  const isContiguous = source && sized.strides([source.load])[0][depthAxes.at(-1)!] === 1;
+  const padding = mayBeDense && (transposes || order === "lanes") ? 1 : LANES;
+  return { ref, axes, depth, order, panels, padding, bytes: isContiguous ? source : undefined };
+}
+
+/** Bytes multiply twice as fast as 16-bit values or more, but are exact only where one side has seven bits. */
+function byteFormat({ loop, buffers }: Product, sides: readonly Side[]): Format | undefined {
+  const [left, right] = sides.map(({ ref }) => byteSourceOf(loop, buffers, ref));
+  if (!left || !right) return undefined;
+  return left.sevenBits ? FORMATS["i7 by i8"] : right.sevenBits ? FORMATS["i8 by i7"] : undefined;
 }
 
 /** Packs both operands block by block, and multiplies the panels in register tiles. */
-export function planBlocked(sized: SizedProduct, format: Format, threads: number): Plan {
+export function planBlocked(sized: SizedProduct, plain: Format, threads: number, byteDot = false): Plan {
   const { product } = sized;
   // Vectors run along the side in which the result is contiguous.
   const [rowCost, columnCost] = product.sides.map(({ axes }) => sized.scatterCost(product.stores, axes));
   const swapped = rowCost < columnCost;
   const sides = swapped ? product.sides.toReversed() : product.sides;
+  const format = (byteDot && byteFormat(product, sides)) || plain;
   const resultColumns = sized.group(product.epilogue, sides[1].axes);
   const left = packingOf(sized, sides[0], new Panels(format, "left"), true);
   const right = packingOf(sized, sides[1], new Panels(format, "right"), resultColumns.length === 1);
@@ -167,7 +178,7 @@ export function planBlocked(sized: SizedProduct, format: Format, threads: number
   }
   const blocks = [padTo(rows / rowBlocks, LANES), padTo(columns / columnBlocks, right.panels.width)];
   const depthBlocks = Math.ceil((depth * format.bytes) / (4 * BLOCK_LINES * format.steps));
-  const step = padTo(depth / depthBlocks, LANES);
+  const step = padTo(depth / depthBlocks, LANES * format.steps);
   const blockBytes = packings.map(({ panels }, side) => panels.blockBytes(blocks[side], step));
   const tasks = batches * Math.ceil(rows / blocks[0]) * Math.ceil(columns / blocks[1]);
 
@@ -200,7 +211,7 @@ export function planBlocked(sized: SizedProduct, format: Format, threads: number
     variant: [
       swapped,
       blocking.kept,
-      ...packings.map(({ order, padding, depth }) => `${order} ${padding} ${depth.join(";")}`),
+      ...packings.map(({ order, padding, depth, bytes }) => `${order} ${padding} ${bytes?.load} ${depth.join(";")}`),
     ].join(" "),
     parallel: work.parallel && !storesMayCollide(product.loop),
     scratchBytes: blockBytes[0] + blockBytes[1] + blocks[0] * SUMS_ROW_BYTES,

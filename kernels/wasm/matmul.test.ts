@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
-import { compareWithReference, type KernelCase, productCase, runCase } from "../testing/index.ts";
+import { compareWithReference, int8Cases, type KernelCase, productCase, runCase } from "../testing/index.ts";
 import { WasmBackend } from "./backend.ts";
 import { filterGradientCase, quantizedCase, windowCase } from "./testing/cases.ts";
 
@@ -17,6 +17,7 @@ const PLANS: Record<string, KernelCase[]> = {
     quantizedCase(14, 19, 1101, [true, true]),
     quantizedCase(17, 24, 40, [true, false], "int8"),
     quantizedCase(9, 13, 541, [false, false]),
+    ...int8Cases(),
     windowCase({ shape: [1, 33, 5, 5, 7] }),
     windowCase({ shape: [2, 5, 6, 6, 9], quantized: true, slots: true }),
     filterGradientCase(11, true),

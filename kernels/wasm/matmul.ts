@@ -1,3 +1,4 @@
+import type { Features } from "../../engine/codegen/wasm/builder.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import { type Loop, mapInstruction, type Ref } from "../../engine/ir/loop.ts";
 import { planBlocked } from "./blocked-product.ts";
@@ -26,7 +27,7 @@ function asReduction({ axes, body }: Loop, dot: Ref): Loop {
 }
 
 /** Packing does not pay for a vector or for tiny matrices, and int64 has no vectors: those run as reductions. */
-export function matmulPlanner(kernel: KernelOfKind<"matmul">): Planner {
+export function matmulPlanner(kernel: KernelOfKind<"matmul">, { byteDot }: Features): Planner {
   const product = analyseProduct(kernel);
   const { loop, dot, format, sides, depthAxes } = product;
   let planReduction: LoopPlanner | undefined;
@@ -35,7 +36,7 @@ export function matmulPlanner(kernel: KernelOfKind<"matmul">): Planner {
     const [rows, columns, depth] = [sides[0].axes, sides[1].axes, depthAxes].map((axes) => sized.length(axes));
     if (!format || depth < 3 || rows * columns * depth < 256) return undefined;
     if (Math.min(rows, columns) < 3) return planVectorProduct(sized, format, threads);
-    return planWinograd(sized, format, threads) ?? planBlocked(sized, format, threads);
+    return planWinograd(sized, format, threads) ?? planBlocked(sized, format, threads, byteDot !== undefined);
   }
 
   return (sizes, threads) => {

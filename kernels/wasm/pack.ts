@@ -21,7 +21,7 @@ import {
 } from "../../engine/codegen/wasm/value.ts";
 import { type Scope, walk } from "../../engine/codegen/wasm/walk.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
-import type { Panels } from "./panels.ts";
+import type { ByteSource, Panels } from "./panels.ts";
 import { type AxisGroups, bindAt, groupWalk, type Stage, ungrouped, within } from "./product.ts";
 
 /** How one operand of a matrix product is copied to panels. */
@@ -37,6 +37,8 @@ export interface Packing {
    */
   readonly order: "across" | "transpose" | "gather" | "lanes";
   readonly panels: Panels;
+  /** With `transpose`: bytes that are contiguous along the depth, and so can move as whole cells. */
+  readonly bytes?: ByteSource;
 }
 
 /** A value with zeros in the lanes that do not exist: stray denormals there would slow a product down. */
@@ -53,18 +55,19 @@ export function emitPack(
   panelBytes: Int,
 ): void {
   const { f } = emitter;
-  const { ref, order, panels, padding } = packing;
+  const { ref, order, panels, padding, bytes } = packing;
+  const { steps } = panels.format;
   const wholeSide = groupWalk(emitter, ungrouped(packing.axes), { vector: true, padding });
-  const depthWalk = within(f, groupWalk(emitter, packing.depth, { vector: order === "transpose" }), depth);
+  const depthWalk = within(f, groupWalk(emitter, packing.depth, { vector: order === "transpose", unroll: bytes ? steps : 1 }), depth);
   const write = (scope: Scope, step: Int, target: Int): void =>
     emitter.on(ref, () => panels.write(f, step, [[f.let(target), activeValue(emitter, scope, ref)]]));
 
   if (order === "across") {
     const sideWalk = within(f, wholeSide, side);
-    return walk(f, [batch], depthWalk, (steps, position) => {
+    return walk(f, [batch], depthWalk, (lines, position) => {
       const step = f.let(position);
       const line = f.let(add(address, panels.lineOffset(step)));
-      walk(f, steps, sideWalk, ([scope], cell) => write(scope, step, add(line, panels.cellOffset(cell, panelBytes))));
+      walk(f, lines, sideWalk, ([scope], cell) => write(scope, step, add(line, panels.cellOffset(cell, panelBytes))));
     });
   }
   if (order === "gather") {
@@ -73,9 +76,18 @@ export function emitPack(
       walk(f, group, depthWalk, ([scope], step) => write(scope, step, add(start, panels.lineOffset(step))));
     });
   }
-  const pair = (rows: Expr[]): Expr[] => {
+  /** The lines that four steps of four rows make. */
+  const linesOf = (rows: Expr[]): Expr[] => {
+    if (steps === 1) return transpose(f, rows);
     const [upper, lower] = [0, 2].map((row) => f.let(op("i16x8.narrow_i32x4_s", rows[row], rows[row + 1])));
+    if (steps === 4) return [op("i8x16.narrow_i16x8_s", upper, lower)];
     return [shuffle(upper, lower, [0, 2, 4, 6]), shuffle(upper, lower, [1, 3, 5, 7])];
+  };
+  /** Four cells of one row. */
+  const loadCells = (scope: Scope, { load, sevenBits }: ByteSource): Expr => {
+    const { base, offset } = emitter.addressOf(scope, load);
+    const cells = access(steps === 4 ? "v128.load" : "v128.load8x8_s", base, offset);
+    return f.let(sevenBits ? op("v128.and", cells, f.vector("i32", steps === 4 ? 0x7f7f7f7f : 0x7f007f)) : cells);
   };
   f.for(0, side.count, LANES, (cell) => {
     const start = f.let(add(address, panels.cellOffset(cell, panelBytes)));
@@ -89,9 +101,11 @@ export function emitPack(
         const lanes = scopes.map((scope) => emitter.value(scope, ref));
         return emitter.on(ref, () => panels.write(f, step, [[target, fromLanes(f, lanes)]]));
       }
-      const rows = scopes.map((scope) => vectorOf(f, activeValue(emitter, scope, ref)));
       emitter.on(ref, () => {
-        const vectors = panels.format.steps === 2 ? pair(rows) : transpose(f, rows);
+        const vectors =
+          bytes && scopes.length > LANES
+            ? transpose(f, LANE_INDICES.map((lane) => loadCells(scopes[lane * steps], bytes)))
+            : linesOf(scopes.map((scope) => vectorOf(f, activeValue(emitter, scope, ref))));
         vectors.forEach((vector, line) => f.do(access("v128.store", target, line * panels.lineBytes, vector)));
       });
     });

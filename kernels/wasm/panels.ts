@@ -17,11 +17,11 @@ import type { Instruction, Loop, Ref } from "../../engine/ir/loop.ts";
 
 /** How the operands of a product are packed: in panels of [line][width] cells. */
 export interface Format {
-  readonly name: "f32" | "f64" | "i32" | "i16";
+  readonly name: "f32" | "f64" | "i32" | "i16" | "i7 by i8" | "i8 by i7";
   /** Of the sums, and of a cell. */
   readonly dtype: DType;
   readonly bytes: number;
-  /** Steps of the depth in a line. A cell of two 16-bit integers suits WebAssembly's dot product. */
+  /** Steps of the depth in a line. Cells of two 16-bit or four 8-bit integers suit WebAssembly's dot products. */
   readonly steps: number;
 }
 
@@ -30,6 +30,8 @@ export const FORMATS: Readonly<Record<Format["name"], Format>> = {
   f64: { name: "f64", dtype: "float64", bytes: 8, steps: 1 },
   i32: { name: "i32", dtype: "int32", bytes: 4, steps: 1 },
   i16: { name: "i16", dtype: "int32", bytes: 4, steps: 2 },
+  "i7 by i8": { name: "i7 by i8", dtype: "int32", bytes: 4, steps: 4 },
+  "i8 by i7": { name: "i8 by i7", dtype: "int32", bytes: 4, steps: 4 },
 };
 
 /** Rows in a panel of the left operand: a multiple of the vector's width and of both tile heights. */
@@ -39,6 +41,29 @@ export const PANEL_LINE_BYTES = 32;
 export const LARGEST_INT16 = 2 ** 15 - 1;
 
 export type Dot = Extract<Instruction, { op: "dot" }>;
+
+/** For `x & mask` with a constant mask that is not negative: that mask. */
+function maskOf({ body }: Loop, ref: Ref): number | undefined {
+  const instruction = body[ref];
+  const mask = instruction.op === "binary" && instruction.fn === "and" ? body[instruction.y] : undefined;
+  return mask?.op === "constant" && mask.value >= 0 ? mask.value : undefined;
+}
+
+/** An operand that is int8 as it lies in memory, or the low seven bits of that. */
+export interface ByteSource {
+  readonly load: Ref;
+  readonly sevenBits: boolean;
+}
+
+export function byteSourceOf(loop: Loop, buffers: readonly KernelBuffer[], ref: Ref): ByteSource | undefined {
+  const sevenBits = maskOf(loop, ref) === 127;
+  const load = sevenBits ? (loop.body[ref] as { x: Ref }).x : ref;
+  const instruction = loop.body[load];
+  const isBytes = instruction.op === "load" && instruction.type === "i32" && buffers[instruction.buffer].dtype === "int8";
+  return isBytes && instruction.mask === undefined && instruction.index.dynamic === undefined
+    ? { load, sevenBits }
+    : undefined;
+}
 
 /** A bound on an instruction's magnitude that holds for all data, or infinity. */
 export function magnitudeOf({ body }: Loop, buffers: readonly KernelBuffer[], ref: Ref): number {
@@ -52,6 +77,8 @@ export function magnitudeOf({ body }: Loop, buffers: readonly KernelBuffer[], re
     if (instruction.op === "narrow") return ofDtype(instruction.dtype);
     if (instruction.op === "cast") return of(instruction.x);
     if (instruction.op === "select") return Math.max(of(instruction.x), of(instruction.y));
+    const mask = maskOf({ axes: [], body }, ref);
+    if (mask !== undefined) return mask;
     const isSum = instruction.op === "binary" && (instruction.fn === "add" || instruction.fn === "sub");
     return isSum ? of(instruction.x) + of(instruction.y) : Infinity;
   })();
@@ -103,10 +130,14 @@ export class Panels {
     const vectors = cells.map(([, value]) => vectorOf(f, value));
     const storeAll = (half: (vector: Expr, address: Int) => Expr) => (): void =>
       cells.forEach(([address], i) => f.do(access("v128.store", address, 0, half(vectors[i], address))));
+    const bits = 32 / steps;
+    const field = (vector: Expr): Expr => op("v128.and", vector, f.vector("i32", 2 ** bits - 1));
+    const shift = f.let(multiply(op("i32.and", step, steps - 1), bits));
+    const moved = (vector: Expr): Expr => (steps === 2 ? op("i32x4.shl", vector, 16) : op("i32x4.shl", field(vector), shift));
     f.if(
-      op("i32.and", step, 1),
-      storeAll((vector, address) => op("v128.or", access("v128.load", address), op("i32x4.shl", vector, 16))),
-      storeAll((vector) => op("v128.and", vector, f.vector("i32", 0xffff))),
+      op("i32.ne", shift, 0),
+      storeAll((vector, address) => op("v128.or", access("v128.load", address), moved(vector))),
+      storeAll(field),
     );
   }
 }

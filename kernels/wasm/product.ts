@@ -155,7 +155,7 @@ export function takeBlock(f: FunctionBuilder, task: Int, length: Int, block: Int
 export function groupWalk(
   { f, extents }: BodyEmitter,
   groups: AxisGroups,
-  options: Pick<Walk, "vector" | "padding"> = {},
+  options: Pick<Walk, "vector" | "padding" | "unroll"> = {},
 ): Walk {
   const merged = [...extents];
   for (const group of groups) merged[group.at(-1)!] = f.let(flatLength(group.map((axis) => extents[axis])));

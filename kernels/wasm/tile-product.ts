@@ -26,17 +26,24 @@ export interface ProductLayout {
 /** `(a, aPanelBytes, b, bPanelBytes, c, rows, columns, lines, accumulate)`. Columns are rounded up to whole vectors. */
 export const PRODUCT_SIGNATURE = integers(9);
 
-const SHAPES = { f32: "f32x4", f64: "f64x2", i32: "i32x4", i16: "i32x4" } as const;
+/** `sum + x · y`, where `x` is the left operand's. */
+function addProduct(f: FunctionBuilder, { name }: Format, x: Expr, y: Expr, sum: Expr): Expr {
+  if (name === "f32" || name === "f64") return multiplyAdd(f, name === "f32" ? "f32x4" : "f64x2", x, y, sum);
+  if (name === "i32" || name === "i16") return op("i32x4.add", sum, op(name === "i16" ? "i32x4.dot_i16x8_s" : "i32x4.mul", x, y));
+  const bytes = name === "i8 by i7" ? [x, y] : [y, x];
+  if (f.module.features.byteDot === "quads") return op("i32x4.relaxed_dot_i8x16_i7x16_add_s", ...bytes, sum);
+  // V8 would emit these same steps, but make the vector of ones anew for each.
+  const pairs = op("i16x8.relaxed_dot_i8x16_i7x16_s", ...bytes);
+  return op("i32x4.add", sum, op("i32x4.dot_i16x8_s", pairs, f.vector("i32", 0x10001)));
+}
+
+const shapeOf = ({ name }: Format): string => (name === "f32" ? "f32x4" : name === "f64" ? "f64x2" : "i32x4");
 
 /** Keeps `rows` by `vectors` sums in registers for the whole depth. */
 function defineTile(module: ModuleBuilder, name: string, layout: ProductLayout, rows: number, vectors: number): Callee {
   const { format } = layout;
-  const shape = SHAPES[format.name];
+  const shape = shapeOf(format);
   return module.define(`${name}_${rows}x${vectors}`, integers(5), (f, a, b, c, lines, accumulate) => {
-    const addProduct = (x: Expr, y: Expr, sum: Expr): Expr =>
-      shape === "i32x4"
-        ? op("i32x4.add", sum, op(format.steps === 2 ? "i32x4.dot_i16x8_s" : "i32x4.mul", x, y))
-        : multiplyAdd(f, shape, x, y, sum);
     const sums = Array.from({ length: rows }, () =>
       Array.from({ length: vectors }, () => f.variable(f.vector("i32", 0))),
     );
@@ -45,7 +52,7 @@ function defineTile(module: ModuleBuilder, name: string, layout: ProductLayout, 
       const right = sums[0].map((_, vector) => f.let(access("v128.load", b, 16 * vector)));
       sums.forEach((row, i) => {
         const left = f.let(access(`v128.load${8 * format.bytes}_splat`, a, i * layout.aRow));
-        row.forEach((sum, vector) => f.set(sum, addProduct(left, right[vector], sum)));
+        row.forEach((sum, vector) => f.set(sum, addProduct(f, format, left, right[vector], sum)));
       });
       f.increase(a, layout.aLine);
       f.increase(b, layout.bLine);
@@ -70,7 +77,7 @@ export function productBody(name: string, layout: ProductLayout): (f: FunctionBu
   const lanes = 16 / layout.format.bytes;
   return (f, a, aPanel, b, bPanel, c, rows, columns, lines, accumulate) => {
     // x86 has 15 free vector registers, and without FMA each product needs one more.
-    const fused = f.module.features.relaxed && SHAPES[layout.format.name] !== "i32x4";
+    const fused = f.module.features.relaxed && shapeOf(layout.format) !== "i32x4";
     const strip = (vectors: number): void => {
       const row = f.variable(0);
       for (const height of fused ? [6, 4, 2, 1] : [4, 2, 1]) {

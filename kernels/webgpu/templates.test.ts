@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { attentionCase, attentionCases, compareWithReference, matmulCases, productCase } from "../testing/index.ts";
-import { type KernelCase, randomCases, scanCase, sortCases, spmmCases, uniform } from "../testing/index.ts";
+import { int8Cases, type KernelCase, randomCases, scanCase, sortCases, spmmCases, uniform } from "../testing/index.ts";
 import { recipeOf } from "./index.ts";
 import { MatmulTuner } from "./matmul/tune.ts";
 import { PROFILES } from "./profiles.ts";
@@ -89,4 +89,19 @@ it("gives the same product after autotuning", async () => {
   expect(runtime.stats.dispatches).toBeGreaterThan(dispatches);
   expect(runtime.stats.bytes_allocated).toBe(bytes_allocated);
   await compareWithReference({ runtime, prepare: () => launch }, testCase);
+});
+
+it.each(int8Cases())("multiplies packed bytes in $name", async (testCase) => {
+  const { kernel, sizes } = testCase;
+  const codeFor = (packedDot?: boolean) => recipeOf(kernel, sizes, { ...capabilities, packedDot }).dispatches[0].shader.code;
+  expect(codeFor(capabilities.packedDot)).toContain("dot4I8Packed");
+  expect(codeFor(false)).not.toContain("4I8");
+  await compareWithReference(retuned(backend, { units: 64, dispatchCost: 0 }), testCase);
+});
+
+it("multiplies bytes where WGSL has no packed dot product", async () => {
+  const { runtime } = backend;
+  const older = { ...capabilities, packedDot: false };
+  const prepare: typeof backend.prepare = (kernel, sizes) => runtime.createLaunch(recipeOf(kernel, sizes, older));
+  await compareWithReference({ runtime, prepare }, int8Cases()[0]);
 });

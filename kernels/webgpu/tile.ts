@@ -234,6 +234,10 @@ export class TileProduct {
     });
   }
 
+  protected addProduct(x: Expr, ys: Expr, sums: Expr): Expr {
+    return this.laneType === "f32" ? e.fma(x, ys, sums) : e.add(sums, e.mul(x, ys));
+  }
+
   private get laneType(): LaneType {
     return laneTypeOf(this.memory.type);
   }
@@ -262,7 +266,7 @@ export class TileProduct {
       sums.forEach((vectors, row) => {
         const x = e.lane(left(row >> 2, step), row & 3);
         vectors.forEach((sum, j) => {
-          builder.assign(sum, this.laneType === "f32" ? e.fma(x, columns[j], sum) : e.add(sum, e.mul(x, columns[j])));
+          builder.assign(sum, this.addProduct(x, columns[j], sum));
         });
       });
     }

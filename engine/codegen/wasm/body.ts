@@ -74,6 +74,11 @@ export class BodyEmitter {
     return this.place(scope, ref).values.get(ref)!;
   }
 
+  /** Where a load's first lane lies. */
+  addressOf(scope: Scope, ref: Ref): Address {
+    return this.locate(scope, this.loop.body[ref] as Of<"load">).first;
+  }
+
   /** Supplies a value that is computed elsewhere, such as a reduction's. It must not change afterwards. */
   define(scope: Scope, ref: Ref, value: Value): void {
     value.home ??= scope.block;

@@ -5,6 +5,8 @@ import type { ValueType } from "./opcodes.ts";
 export interface Features {
   /** Relaxed SIMD's multiply-add and lane select. */
   readonly relaxed: boolean;
+  /** Relaxed SIMD's dot product of 8-bit by 7-bit integers: whether the processor adds four products at once, or two. */
+  readonly byteDot?: "quads" | "pairs";
   /** Whether the imported memory is shared between threads. */
   readonly sharedMemory: boolean;
 }

@@ -100,6 +100,7 @@ define(SIMD, 254, "f64x2", "v128", "convert_low_i32x4_s convert_low_i32x4_u");
 define(SIMD, 0x105, "f32x4", "v128", "relaxed_madd relaxed_nmadd");
 define(SIMD, 0x107, "f64x2", "v128", "relaxed_madd relaxed_nmadd");
 define(SIMD, 0x10b, "i32x4", "v128", "relaxed_laneselect");
+define(SIMD, 0x112, "i16x8", "v128", "relaxed_dot_i8x16_i7x16_s");
 define(SIMD, 0x113, "i32x4", "v128", "relaxed_dot_i8x16_i7x16_add_s");
 
 export function opcodeOf(name: string): Opcode {

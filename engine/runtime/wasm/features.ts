@@ -28,6 +28,25 @@ const laneSelect: Probe = (vector) => [
   vector("i32", [1, 6, 7, 4]),
 ];
 
+/** -128 times 127 four times over, and bytes that tell the operands and their order apart. */
+const byteDot: Probe = (vector) => [
+  op(
+    "i32x4.relaxed_dot_i8x16_i7x16_add_s",
+    vector("i32", [0x80808080, 0x7f7f7f7f, 0x04fd02ff, 0]),
+    vector("i32", [0x7f7f7f7f, 0x7f7f7f7f, 0x08070605, 0]),
+    vector("i32", [0, 1, 2, 3]),
+  ),
+  vector("i32", [-65024, 64517, 20, 3]),
+];
+
+/** Given eight bits on both sides, x86 without VNNI shows itself by saturating each pair of products. */
+const saturatesPairs: Probe = (vector) => {
+  const [x, y] = [0x7f7f7f7f, -1].map((word) => vector("i32", [word, word, word, word]));
+  const whole = op("i32x4.relaxed_dot_i8x16_i7x16_add_s", x, y, vector("i32", [0, 0, 0, 0]));
+  const pairs = op("i32x4.extadd_pairwise_i16x8_s", op("i16x8.relaxed_dot_i8x16_i7x16_s", x, y));
+  return [op("i32x4.add", whole, pairs), vector("i32", new Array<number>(4).fill(4 * 32767))];
+};
+
 /** Some engines accept an instruction and compute it wrongly, so only a right result counts. */
 function passes(probe: Probe, memory: WebAssembly.Memory, sharedMemory: boolean): boolean {
   const module = new ModuleBuilder({ relaxed: false, sharedMemory });
@@ -44,5 +63,6 @@ export function detectFeatures(memory: WebAssembly.Memory): Features {
   const sharedMemory = !(memory.buffer instanceof ArrayBuffer);
   const has = (probe: Probe): boolean => passes(probe, memory, sharedMemory);
   if (!has(simd)) throw new DeviceError("The CPU device needs WebAssembly SIMD, which this JavaScript engine lacks");
-  return { relaxed: has(multiplyAdd) && has(laneSelect), sharedMemory };
+  const dot = has(byteDot) ? (has(saturatesPairs) ? "pairs" : "quads") : undefined;
+  return { relaxed: has(multiplyAdd) && has(laneSelect), byteDot: dot, sharedMemory };
 }

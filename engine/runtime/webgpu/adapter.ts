@@ -24,6 +24,7 @@ export interface AcquiredDevice {
 }
 
 const MATRIX_FEATURE = "chromium-experimental-subgroup-matrix";
+const PACKED_DOT = "packed_4x8_integer_dot_product";
 const WANTED_FEATURES = ["shader-f16", "subgroups", "timestamp-query", MATRIX_FEATURE];
 
 /** The limits that we raise, each with the most that we have a use for. */
@@ -132,9 +133,10 @@ export async function acquireDevice(options: WebGpuOptions): Promise<AcquiredDev
       throw new DeviceError(`${description} could not be opened: ${cause.message}`, { cause });
     });
   const family = familyOf(info);
+  const packedDot = gpu?.wgslLanguageFeatures?.has(PACKED_DOT) && !options.withoutFeatures?.includes(PACKED_DOT);
   return {
     device,
     info: { description, software: family === "software" },
-    capabilities: capabilitiesOf(device, info, profile ?? family),
+    capabilities: { ...capabilitiesOf(device, info, profile ?? family), packedDot },
   };
 }

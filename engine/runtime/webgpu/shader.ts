@@ -68,6 +68,8 @@ export interface GpuCapabilities {
   readonly maxThreads: number;
   readonly maxWorkgroupsPerAxis: number;
   readonly shaderFloat16: boolean;
+  /** Whether WGSL has `dot4I8Packed` and `pack4xI8`. */
+  readonly packedDot?: boolean;
   /** Present with the `subgroups` feature. A shader may run at any size in this range. */
   readonly subgroupSizes?: readonly [number, number];
   /** Present where subgroup matrices and `shader-f16` both are. */

@@ -3,6 +3,7 @@ import type { GpuCapabilities, Recipe } from "../../../engine/runtime/webgpu/sha
 import type { Profile } from "../profiles.ts";
 import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { RecipeBuilder, type Stage } from "../template.ts";
+import { packedDotStage, suitsPackedDot } from "./int8.ts";
 import { buildMatrixTiles } from "./matrix-tiles.ts";
 import { type Plan, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
 import { type MatmulKernel, type Problem, problemOf } from "./problem.ts";
@@ -76,6 +77,8 @@ export function matmulRecipe(
   const problem = problemOf(kernel, sizes);
   const recipe = new RecipeBuilder(kernel, sizes, capabilities);
   if (isThin(problem)) addThinPlan(recipe, kernel, problem, thinPlanFor(problem, profile));
+  else if (suitsPackedDot(kernel, problem, capabilities))
+    addProduct(recipe, kernel, problem, ...packedDotStage(kernel, problem, capabilities, profile));
   else addPlan(recipe, kernel, problem, plan ?? plansFor(problem, capabilities, profile)[0]);
   return recipe.finish();
 }

@@ -1,6 +1,6 @@
 import { typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
-import { OUTER_VECTORS, SlabLayout, type Staging, type Tile, TileProduct } from "../tile.ts";
+import { OUTER_VECTORS, SlabLayout, type Staging, type Sums, type Tile, TileProduct } from "../tile.ts";
 import type { Factor, Form } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
 
@@ -10,7 +10,7 @@ function stagingOf({ direction, run }: Factor, interleaved: boolean): Staging {
   return { ...OUTER_VECTORS, interleaved: run === 1 };
 }
 
-function layoutsOf(form: Form, tile: Tile): [SlabLayout, SlabLayout] {
+export function layoutsOf(form: Form, tile: Tile): [SlabLayout, SlabLayout] {
   return [
     new SlabLayout(tile.rows, tile.depth, stagingOf(form.left, true)),
     new SlabLayout(tile.columns, tile.depth, stagingOf(form.right, !form.vectorStores)),
@@ -38,6 +38,10 @@ export function buildRegisterTiles(product: Product, tile: Tile, slicing: Slicin
       part.end,
     ),
   );
+  storeSums(part, grid, [left, right], sums);
+}
+
+export function storeSums(part: ProductTile, grid: TileProduct, [left, right]: readonly SlabLayout[], sums: Sums): void {
   const sinks = sums[0].map((_, vector) => part.sink(right.positions(grid.columnGroup(vector))));
   grid.forEachRow(sums, (own, vectors) => {
     const row = left.position(grid.rowGroup(own), e.rem(own, 4));

@@ -3,6 +3,7 @@ import type { DeviceBuffer, Launch } from "../../../engine/runtime/backend.ts";
 import type { WebGpuRuntime } from "../../../engine/runtime/webgpu/runtime.ts";
 import type { Profile } from "../profiles.ts";
 import { matmulRecipe } from "./index.ts";
+import { suitsPackedDot } from "./int8.ts";
 import { type Plan, plansFor } from "./plan.ts";
 import { type MatmulKernel, problemOf } from "./problem.ts";
 import { isThin } from "./thin.ts";
@@ -81,6 +82,7 @@ export class MatmulTuner {
     const problem = problemOf(kernel, sizes);
     // Trials run on memory of any content, which is no place to find indices.
     if (isThin(problem) || kernel.loop.body.some(({ op }) => op === "bound")) return undefined;
+    if (suitsPackedDot(kernel, problem, runtime.capabilities)) return undefined;
     const plans = candidatesOf(plansFor(problem, runtime.capabilities, profile));
     if (plans.length < 2 || plans[0].cost < profile.dispatchCost) return undefined;
     const known = plans.find((plan) => labelOf(plan) === remembered);
