@@ -75,7 +75,12 @@ function residualBlock(images: number, side: number, layers: readonly (readonly 
   const last = layers.length - 1;
   return {
     x,
-    weights: Object.fromEntries(layers.flatMap((_, i) => [[`w${i}`, filters[i]], [`b${i}`, biases[i]]])),
+    weights: Object.fromEntries(
+      layers.flatMap((_, i) => [
+        [`w${i}`, filters[i]],
+        [`b${i}`, biases[i]],
+      ]),
+    ),
     flops: filters.reduce((total, { data }) => total + 2 * images * side ** 2 * data.length, 0),
     forward: (input, p) =>
       layers.reduce((hidden, [, size], i) => {
@@ -91,8 +96,15 @@ function residualBlock(images: number, side: number, layers: readonly (readonly 
   };
 }
 
-const BASIC = [[128, 3], [128, 3]] as const;
-const BOTTLENECK = [[128, 1], [128, 3], [512, 1]] as const;
+const BASIC = [
+  [128, 3],
+  [128, 3],
+] as const;
+const BOTTLENECK = [
+  [128, 1],
+  [128, 3],
+  [512, 1],
+] as const;
 
 type Conversion = (model: Model, x: torch.Tensor) => Model;
 
@@ -150,8 +162,16 @@ export function quantizedWorkloads(scale: Scale): Workload[] {
       int8,
       "int8, dynamic": dynamic,
     }),
-    workload("int8-resnet18", scale, `a basic block on ${images}×128×28×28`, () => residualBlock(images, 28, BASIC), { int8 }),
-    workload("int8-resnet50", scale, `a bottleneck block on ${images}×512×28×28`, () => residualBlock(images, 28, BOTTLENECK), { int8 }),
+    workload("int8-resnet18", scale, `a basic block on ${images}×128×28×28`, () => residualBlock(images, 28, BASIC), {
+      int8,
+    }),
+    workload(
+      "int8-resnet50",
+      scale,
+      `a bottleneck block on ${images}×512×28×28`,
+      () => residualBlock(images, 28, BOTTLENECK),
+      { int8 },
+    ),
     workload("int8-decode", scale, `1 token, ${width} to ${4 * width} to ${width}`, () => mlp(1, width), {
       "bfloat16 weights": frozen(true),
       "int8 weights": quantized(Q.int8_weight_only()),

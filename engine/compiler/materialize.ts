@@ -28,7 +28,11 @@ function isWidening({ op, inputs, outputs }: Node): boolean {
 const passesThrough = (node: Node): boolean => isView(node) || isWidening(node);
 
 /** Work that a matrix product can do as it loads an operand, though it loads each element many times. */
-export const isLoaderWork = (node: Node): boolean => passesThrough(node) || node.op === "pad" || node.op === "flip" || (node.op === "and" && node.inputs[1].known !== undefined);
+export const isLoaderWork = (node: Node): boolean =>
+  passesThrough(node) ||
+  node.op === "pad" ||
+  node.op === "flip" ||
+  (node.op === "and" && node.inputs[1].known !== undefined);
 
 /** A product reads an operand once for each tile of the other's outer axis. Up to this length, those are few. */
 const FEW_REUSES = 256;

@@ -58,7 +58,14 @@ const weights = { weight: p.tensor, weight_scale: maybe, weight_zero_point: mayb
  * With a scale and a zero point the input is int8, and without them a float. `reduce_range` promises that it lies in
  * [0, 127]. `dtype` is the result's.
  */
-const operands = { input: p.tensor, input_scale: maybe, input_zero_point: maybe, ...weights, dtype: p.dtype, reduce_range: p.flag(false) };
+const operands = {
+  input: p.tensor,
+  input_scale: maybe,
+  input_zero_point: maybe,
+  ...weights,
+  dtype: p.dtype,
+  reduce_range: p.flag(false),
+};
 
 /** The most terms that are sure to fit an int32. */
 const DEEPEST_EXACT_SUM = Math.floor(2 ** 31 / (255 * 128));

@@ -112,7 +112,10 @@ type Margins = readonly (readonly number[])[];
 const framePrimitive = definePrimitive<{ margins: Margins }>({
   name: "frame",
   infer: ([x], { margins }) => [
-    { dtype: x.dtype, sizes: x.sizes.map((size, axis) => S.total([size, ...(margins[axis - x.ndim + margins.length] ?? [])])) },
+    {
+      dtype: x.dtype,
+      sizes: x.sizes.map((size, axis) => S.total([size, ...(margins[axis - x.ndim + margins.length] ?? [])])),
+    },
   ],
   fallback: ([x, fill], { margins }) => {
     const padded = (inner: Value): Value =>
@@ -122,7 +125,9 @@ const framePrimitive = definePrimitive<{ margins: Margins }>({
   lower: (lowering, { inputs: [x, fill], attrs: { margins }, outputs: [output] }) => {
     lowering.loop(output.sizes, [], (body, at) => body.write(output, at, body.read(fill, { coordinates: [] })));
     lowering.loop(x.sizes, [], (body, coordinates) => {
-      const target = coordinates.map((c, axis) => body.affine(margins[axis - x.ndim + margins.length]?.[0] ?? 0, [1, c]));
+      const target = coordinates.map((c, axis) =>
+        body.affine(margins[axis - x.ndim + margins.length]?.[0] ?? 0, [1, c]),
+      );
       body.write(output, target, body.read(x, { coordinates }));
     });
   },

@@ -11,9 +11,10 @@ import {
 } from "../../engine/codegen/wasm/expression.ts";
 import { LANES } from "../../engine/codegen/wasm/value.ts";
 import { walk } from "../../engine/codegen/wasm/walk.ts";
+import { byteSourceOf } from "./bytes.ts";
 import { idleFactor, storesMayCollide } from "./loops.ts";
 import { emitPack, type Packing } from "./pack.ts";
-import { byteSourceOf, type Format, FORMATS, PANEL_ROWS, Panels } from "./panels.ts";
+import { type Format, FORMATS, PANEL_ROWS, Panels } from "./panels.ts";
 import {
   type AxisGroups,
   defineStage,
@@ -130,7 +131,7 @@ function buildBlocked(
 }
 
 function packingOf(sized: SizedProduct, { ref, cone, axes }: Side, panels: Panels, mayBeDense: boolean): Packing {
-  const { loop, buffers, depthAxes } = sized.product;
+  const { depthAxes } = sized.product;
   const depth = sized.group(cone, depthAxes);
   const [across, along] = [axes, depthAxes].map((list) => sized.scatterCost(cone, list));
   const run = sized.length(depth.at(-1)!);
@@ -141,15 +142,22 @@ function packingOf(sized: SizedProduct, { ref, cone, axes }: Side, panels: Panel
   const sparse = mayBeDense && axes.length > 1 && padTo(width, LANES) > 1.2 * width;
   const transposes = fits && (sparse || (along + 0.6) * idleFactor(run) < (across + 0.5) * idleFactor(width) ** 2);
   const order = transposes ? "transpose" : sparse && width < LANES ? "lanes" : across < 1 ? "across" : "gather";
-  const source = transposes && steps > 1 && depth.length === 1 ? byteSourceOf(loop, buffers, ref) : undefined;
-  const isContiguous = source && sized.strides([source.load])[0][depthAxes.at(-1)!] === 1;
+  const movesCells = transposes && steps > 1 && depth.length === 1;
   const padding = mayBeDense && (transposes || order === "lanes") ? 1 : LANES;
-  return { ref, axes, depth, order, panels, padding, bytes: isContiguous ? source : undefined };
+  return {
+    ref,
+    axes,
+    depth,
+    order,
+    panels,
+    padding,
+    bytes: movesCells ? byteSourceOf(sized, ref, depthAxes.at(-1)) : undefined,
+  };
 }
 
 /** Bytes multiply twice as fast as 16-bit values or more, but are exact only where one side has seven bits. */
-function byteFormat({ loop, buffers }: Product, sides: readonly Side[]): Format | undefined {
-  const [left, right] = sides.map(({ ref }) => byteSourceOf(loop, buffers, ref));
+function byteFormat(sized: SizedProduct, sides: readonly Side[]): Format | undefined {
+  const [left, right] = sides.map(({ ref }) => byteSourceOf(sized, ref));
   if (!left || !right) return undefined;
   return left.sevenBits ? FORMATS["i7 by i8"] : right.sevenBits ? FORMATS["i8 by i7"] : undefined;
 }
@@ -161,7 +169,7 @@ export function planBlocked(sized: SizedProduct, plain: Format, threads: number,
   const [rowCost, columnCost] = product.sides.map(({ axes }) => sized.scatterCost(product.stores, axes));
   const swapped = rowCost < columnCost;
   const sides = swapped ? product.sides.toReversed() : product.sides;
-  const format = (byteDot && byteFormat(product, sides)) || plain;
+  const format = (byteDot && byteFormat(sized, sides)) || plain;
   const resultColumns = sized.group(product.epilogue, sides[1].axes);
   const left = packingOf(sized, sides[0], new Panels(format, "left"), true);
   const right = packingOf(sized, sides[1], new Panels(format, "right"), resultColumns.length === 1);

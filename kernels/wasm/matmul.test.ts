@@ -19,7 +19,7 @@ const PLANS: Record<string, KernelCase[]> = {
     quantizedCase(9, 13, 541, [false, false]),
     ...int8Cases(),
     windowCase({ shape: [1, 33, 5, 5, 7] }),
-    windowCase({ shape: [2, 5, 6, 6, 9], quantized: true, slots: true }),
+    windowCase({ shape: [2, 5, 6, 6, 9], quantized: "uint8", slots: true }),
     filterGradientCase(11, true),
     filterGradientCase(3, true),
     filterGradientCase(12, false),
@@ -35,7 +35,9 @@ const PLANS: Record<string, KernelCase[]> = {
     windowCase({ shape: [2, 17, 18, 5, 13], slots: true }),
     windowCase({ shape: [1, 16, 16, 15, 5], padding: 0, groups: 2, flipped: true }),
     windowCase({ shape: [1, 16, 137, 15, 5], padding: 2, flipped: true, slots: true }),
-    windowCase({ shape: [1, 17, 16, 9, 12], quantized: true }),
+    windowCase({ shape: [1, 17, 16, 9, 12], quantized: "uint8" }),
+    windowCase({ shape: [1, 17, 16, 9, 13], quantized: "int8", padding: 0, slots: true }),
+    windowCase({ shape: [1, 16, 16, 8, 16], quantized: "int8", padding: 0, flipped: true }),
   ],
 };
 

@@ -21,7 +21,8 @@ import {
 } from "../../engine/codegen/wasm/value.ts";
 import { type Scope, walk } from "../../engine/codegen/wasm/walk.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
-import type { ByteSource, Panels } from "./panels.ts";
+import { type ByteSource, loadBytes } from "./bytes.ts";
+import type { Panels } from "./panels.ts";
 import { type AxisGroups, bindAt, groupWalk, type Stage, ungrouped, within } from "./product.ts";
 
 /** How one operand of a matrix product is copied to panels. */
@@ -58,7 +59,11 @@ export function emitPack(
   const { ref, order, panels, padding, bytes } = packing;
   const { steps } = panels.format;
   const wholeSide = groupWalk(emitter, ungrouped(packing.axes), { vector: true, padding });
-  const depthWalk = within(f, groupWalk(emitter, packing.depth, { vector: order === "transpose", unroll: bytes ? steps : 1 }), depth);
+  const depthWalk = within(
+    f,
+    groupWalk(emitter, packing.depth, { vector: order === "transpose", unroll: bytes ? steps : 1 }),
+    depth,
+  );
   const write = (scope: Scope, step: Int, target: Int): void =>
     emitter.on(ref, () => panels.write(f, step, [[f.let(target), activeValue(emitter, scope, ref)]]));
 
@@ -83,12 +88,6 @@ export function emitPack(
     if (steps === 4) return [op("i8x16.narrow_i16x8_s", upper, lower)];
     return [shuffle(upper, lower, [0, 2, 4, 6]), shuffle(upper, lower, [1, 3, 5, 7])];
   };
-  /** Four cells of one row. */
-  const loadCells = (scope: Scope, { load, sevenBits }: ByteSource): Expr => {
-    const { base, offset } = emitter.addressOf(scope, load);
-    const cells = access(steps === 4 ? "v128.load" : "v128.load8x8_s", base, offset);
-    return f.let(sevenBits ? op("v128.and", cells, f.vector("i32", steps === 4 ? 0x7f7f7f7f : 0x7f007f)) : cells);
-  };
   f.for(0, side.count, LANES, (cell) => {
     const start = f.let(add(address, panels.cellOffset(cell, panelBytes)));
     const lines = LANE_INDICES.map((lane) =>
@@ -104,7 +103,10 @@ export function emitPack(
       emitter.on(ref, () => {
         const vectors =
           bytes && scopes.length > LANES
-            ? transpose(f, LANE_INDICES.map((lane) => loadCells(scopes[lane * steps], bytes)))
+            ? transpose(
+                f,
+                LANE_INDICES.map((lane) => loadBytes(emitter, scopes[lane * steps], bytes, steps === 4 ? 16 : 8)),
+              )
             : linesOf(scopes.map((scope) => vectorOf(f, activeValue(emitter, scope, ref))));
         vectors.forEach((vector, line) => f.do(access("v128.store", target, line * panels.lineBytes, vector)));
       });

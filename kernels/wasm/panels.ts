@@ -43,26 +43,10 @@ export const LARGEST_INT16 = 2 ** 15 - 1;
 export type Dot = Extract<Instruction, { op: "dot" }>;
 
 /** For `x & mask` with a constant mask that is not negative: that mask. */
-function maskOf({ body }: Loop, ref: Ref): number | undefined {
+export function maskOf({ body }: Loop, ref: Ref): number | undefined {
   const instruction = body[ref];
   const mask = instruction.op === "binary" && instruction.fn === "and" ? body[instruction.y] : undefined;
   return mask?.op === "constant" && mask.value >= 0 ? mask.value : undefined;
-}
-
-/** An operand that is int8 as it lies in memory, or the low seven bits of that. */
-export interface ByteSource {
-  readonly load: Ref;
-  readonly sevenBits: boolean;
-}
-
-export function byteSourceOf(loop: Loop, buffers: readonly KernelBuffer[], ref: Ref): ByteSource | undefined {
-  const sevenBits = maskOf(loop, ref) === 127;
-  const load = sevenBits ? (loop.body[ref] as { x: Ref }).x : ref;
-  const instruction = loop.body[load];
-  const isBytes = instruction.op === "load" && instruction.type === "i32" && buffers[instruction.buffer].dtype === "int8";
-  return isBytes && instruction.mask === undefined && instruction.index.dynamic === undefined
-    ? { load, sevenBits }
-    : undefined;
 }
 
 /** A bound on an instruction's magnitude that holds for all data, or infinity. */
@@ -133,7 +117,8 @@ export class Panels {
     const bits = 32 / steps;
     const field = (vector: Expr): Expr => op("v128.and", vector, f.vector("i32", 2 ** bits - 1));
     const shift = f.let(multiply(op("i32.and", step, steps - 1), bits));
-    const moved = (vector: Expr): Expr => (steps === 2 ? op("i32x4.shl", vector, 16) : op("i32x4.shl", field(vector), shift));
+    const moved = (vector: Expr): Expr =>
+      steps === 2 ? op("i32x4.shl", vector, 16) : op("i32x4.shl", field(vector), shift);
     f.if(
       op("i32.ne", shift, 0),
       storeAll((vector, address) => op("v128.or", access("v128.load", address), moved(vector))),

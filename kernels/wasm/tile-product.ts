@@ -29,7 +29,8 @@ export const PRODUCT_SIGNATURE = integers(9);
 /** `sum + x · y`, where `x` is the left operand's. */
 function addProduct(f: FunctionBuilder, { name }: Format, x: Expr, y: Expr, sum: Expr): Expr {
   if (name === "f32" || name === "f64") return multiplyAdd(f, name === "f32" ? "f32x4" : "f64x2", x, y, sum);
-  if (name === "i32" || name === "i16") return op("i32x4.add", sum, op(name === "i16" ? "i32x4.dot_i16x8_s" : "i32x4.mul", x, y));
+  if (name === "i32" || name === "i16")
+    return op("i32x4.add", sum, op(name === "i16" ? "i32x4.dot_i16x8_s" : "i32x4.mul", x, y));
   const bytes = name === "i8 by i7" ? [x, y] : [y, x];
   if (f.module.features.byteDot === "quads") return op("i32x4.relaxed_dot_i8x16_i7x16_add_s", ...bytes, sum);
   // V8 would emit these same steps, but make the vector of ones anew for each.

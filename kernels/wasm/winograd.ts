@@ -7,6 +7,7 @@ import { binary } from "../../engine/codegen/wasm/arithmetic.ts";
 import type { FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
 import { loadCompact } from "../../engine/codegen/wasm/elements.ts";
 import {
+  access,
   add,
   divideUp,
   type Int,
@@ -18,6 +19,7 @@ import {
 } from "../../engine/codegen/wasm/expression.ts";
 import { constantValue, LANE_INDICES, LANES, type Value, valueOf, vectorOf } from "../../engine/codegen/wasm/value.ts";
 import { bind, type Scope, walk, type Walk } from "../../engine/codegen/wasm/walk.ts";
+import { type ByteSource, byteSourceOf, loadBytes, pairColumns } from "./bytes.ts";
 import { storesMayCollide } from "./loops.ts";
 import { activeValue } from "./pack.ts";
 import { type Format, LARGEST_INT16, magnitudeOf, PANEL_ROWS, Panels } from "./panels.ts";
@@ -55,6 +57,8 @@ interface Convolution {
   readonly filters: Side;
   /** Whether taps run against the image's axes, as in a gradient. */
   readonly flipped: boolean;
+  /** The image, if it is rows of bytes. */
+  readonly bytes?: ByteSource;
 }
 
 type Grid = readonly (readonly Value[])[];
@@ -67,6 +71,12 @@ function transformGrid(grid: Grid, transform: (line: readonly Value[]) => Value[
 
 function sumsOf(f: FunctionBuilder): Record<"plus" | "minus", (x: Value, y: Value) => Value> {
   return { plus: (x, y) => binary(f, "add", x, y), minus: (x, y) => binary(f, "sub", x, y) };
+}
+
+/** The same for lanes that hold two channels, in 16 bits each. */
+function pairSumsOf(f: FunctionBuilder): ReturnType<typeof sumsOf> {
+  const apply = (name: string) => (x: Value, y: Value) => valueOf(f, "i32", op(name, x.parts[0], y.parts[0]));
+  return { plus: apply("i16x8.add"), minus: apply("i16x8.sub") };
 }
 
 function pickLanes(f: FunctionBuilder, [x, y]: readonly Value[], lanes: readonly number[]): Value {
@@ -126,10 +136,10 @@ function transformFilters(stage: Stage, { product, format, filters, flipped }: C
   });
 }
 
-function transformImage(stage: Stage, { product, format, image, flipped }: Convolution): void {
+function transformImage(stage: Stage, { product, format, image, flipped, bytes }: Convolution): void {
   const { emitter, args, batch, address } = stage;
   const { f, extents } = emitter;
-  const { plus, minus } = sumsOf(f);
+  const { plus, minus } = bytes ? pairSumsOf(f) : sumsOf(f);
   const channelAxes = product.depthAxes.slice(0, -2);
   const [height, width] = image.axes.slice(-2).map((axis) => extents[axis]);
   const panels = new Panels(format, "right");
@@ -143,6 +153,27 @@ function transformImage(stage: Stage, { product, format, image, flipped }: Convo
       const row = bind(f, outer!, axis, f.let(minimum(add(multiply(coordinate, 2), i), add(height, 1))));
       return [0, 4, 2, 6].map((shift) => bindColumns(f, row, strip, shift, add(width, 2), fillsStrips(width)));
     });
+    const cellsOf = (grid: Grid, channel: Int): [Int, Value][] => {
+      const points = transformGrid(grid, ([a, b, c, d]) => [minus(a, c), plus(b, c), minus(c, b), minus(b, d)]);
+      const line = f.let(add(start, panels.lineOffset(channel)));
+      return points
+        .flat()
+        .map((value, point) => [add(line, multiply(args.parameter(PARAMETERS.imagePlane), point)), value]);
+    };
+    if (bytes) {
+      const [channels] = channelAxes;
+      return f.for(0, extents[channels], 2, (channel) => {
+        // A last channel with no partner is read twice, and meets filters of zero.
+        const both = [channel, f.let(minimum(add(channel, 1), subtract(extents[channels], 1)))];
+        const pairsAt = (scope: Scope): Value[] =>
+          pairColumns(
+            f,
+            both.map((at) => loadBytes(emitter, bind(f, scope, channels, at), bytes, 8)),
+          );
+        const grid = LANE_INDICES.map((i) => [0, 2].flatMap((j) => pairsAt(scopes[4 * i + j])));
+        for (const [cell, value] of cellsOf(grid, channel)) f.do(access("v128.store", cell, 0, value.parts[0]));
+      });
+    }
     walk(f, scopes, groupWalk(emitter, ungrouped(channelAxes)), (inner, channel) => {
       const grid = LANE_INDICES.map((i) =>
         [0, 2].flatMap((j) => {
@@ -150,13 +181,7 @@ function transformImage(stage: Stage, { product, format, image, flipped }: Convo
           return [pickLanes(f, halves, [0, 2, 4, 6]), pickLanes(f, halves, [1, 3, 5, 7])];
         }),
       );
-      const points = transformGrid(grid, ([a, b, c, d]) => [minus(a, c), plus(b, c), minus(c, b), minus(b, d)]);
-      const line = f.let(add(start, panels.lineOffset(channel)));
-      panels.write(
-        f,
-        channel,
-        points.flat().map((value, point) => [add(line, multiply(args.parameter(PARAMETERS.imagePlane), point)), value]),
-      );
+      panels.write(f, channel, cellsOf(grid, channel));
     });
   });
 }
@@ -289,7 +314,7 @@ function recognise(sized: SizedProduct, format: Format): Convolution | undefined
     const fits =
       Math.max(4 * pixel, 9 * weight) <= LARGEST_INT16 && 4 * pixel * weight * sized.length(depthAxes) < 2 ** 31;
     if (format.name === "f32" || (format.name === "i16" && fits))
-      return { product, format, image, filters, flipped: !slides(1) };
+      return { product, format, image, filters, flipped: !slides(1), bytes: byteSourceOf(sized, image.ref, space[1]) };
   }
   return undefined;
 }
@@ -313,7 +338,7 @@ export function planWinograd(sized: SizedProduct, format: Format, threads: numbe
     padTo(new Panels(format, side).blockBytes(count, channels), 128) + 64;
   const [filterPlane, imagePlane] = [plane("left", filterCount), plane("right", LANES * blockStrips)];
   const common = {
-    variant: `${image.ref} ${image.axes} ${flipped}`,
+    variant: `${image.ref} ${image.axes} ${flipped} ${convolution.bytes?.load}`,
     parameters: [blockStrips, share, filterPlane, imagePlane],
   };
   const work = divideWork(stripBlocks * Math.ceil(filterCount / share), 2 * POINTS * blockStrips * share * channels);

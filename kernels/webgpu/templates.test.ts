@@ -93,7 +93,8 @@ it("gives the same product after autotuning", async () => {
 
 it.each(int8Cases())("multiplies packed bytes in $name", async (testCase) => {
   const { kernel, sizes } = testCase;
-  const codeFor = (packedDot?: boolean) => recipeOf(kernel, sizes, { ...capabilities, packedDot }).dispatches[0].shader.code;
+  const codeFor = (packedDot?: boolean) =>
+    recipeOf(kernel, sizes, { ...capabilities, packedDot }).dispatches[0].shader.code;
   expect(codeFor(capabilities.packedDot)).toContain("dot4I8Packed");
   expect(codeFor(false)).not.toContain("4I8");
   await compareWithReference(retuned(backend, { units: 64, dispatchCost: 0 }), testCase);

@@ -86,6 +86,7 @@ define(SIMD, 103, "f32x4", "v128", "ceil floor trunc nearest");
 define(SIMD, 126, "i32x4", "v128", "extadd_pairwise_i16x8_s extadd_pairwise_i16x8_u");
 define(SIMD, 133, "i16x8", "v128", "narrow_i32x4_s narrow_i32x4_u");
 define(SIMD, 135, "i16x8", "v128", "extend_low_i8x16_s extend_high_i8x16_s extend_low_i8x16_u extend_high_i8x16_u");
+define(SIMD, 142, "i16x8", "v128", "add _ _ sub");
 define(SIMD, 160, "i32x4", "v128", "abs neg");
 define(SIMD, 163, "i32x4", "i32", "all_true bitmask");
 define(SIMD, 167, "i32x4", "v128", "extend_low_i16x8_s extend_high_i16x8_s extend_low_i16x8_u extend_high_i16x8_u");

@@ -8,8 +8,8 @@ export interface ConvolutionOptions {
   readonly padding?: number;
   readonly groups?: number;
   readonly flipped?: boolean;
-  /** Unsigned pixels, signed weights and int32 sums. */
-  readonly quantized?: boolean;
+  /** The dtype of the pixels, with signed weights and int32 sums. */
+  readonly quantized?: "uint8" | "int8";
   readonly slots?: boolean;
 }
 
@@ -30,12 +30,7 @@ export function windowCase(options: ConvolutionOptions): KernelCase {
     const plane = rows * columns;
     const steps = { [image]: groups * channels * plane, [group]: channels * plane, [channel]: plane };
     const count = images * steps[image];
-    const buffer = loop.kernel.buffer(
-      quantized ? "uint8" : "float32",
-      "read",
-      count,
-      quantized ? FULL_RANGE.uint8 : undefined,
-    );
+    const buffer = loop.kernel.buffer(quantized ?? "float32", "read", count, quantized && FULL_RANGE[quantized]);
     const index = strides({ ...steps, [y]: columns, [x]: 1, [tapY]: sign * columns, [tapX]: sign });
     const pixel = loop.load(buffer, index, { offset: start * (columns + 1), mask });
     const weights = loop.over(group, filter, channel, tapY, tapX);

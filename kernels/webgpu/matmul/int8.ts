@@ -16,7 +16,8 @@ const LEAST_DEPTH = 32;
 
 function fitsByte(kernel: MatmulKernel, ref: Ref): boolean {
   const instruction = kernel.loop.body[ref];
-  if (instruction.op === "load") return instruction.type === "i32" && kernel.buffers[instruction.buffer].dtype === "int8";
+  if (instruction.op === "load")
+    return instruction.type === "i32" && kernel.buffers[instruction.buffer].dtype === "int8";
   if (instruction.op === "constant") return instruction.type === "i32" && Math.abs(instruction.value) <= 127;
   const joinsTwo = instruction.op === "select" || (instruction.op === "binary" && instruction.fn === "and");
   if (joinsTwo) return fitsByte(kernel, instruction.x) && fitsByte(kernel, instruction.y);
@@ -24,12 +25,18 @@ function fitsByte(kernel: MatmulKernel, ref: Ref): boolean {
 }
 
 /** Without the language feature, the plain tiles multiply the same integers one by one. */
-export const suitsPackedDot = (kernel: MatmulKernel, { form, depth }: Problem, { packedDot }: GpuCapabilities): boolean =>
+export const suitsPackedDot = (
+  kernel: MatmulKernel,
+  { form, depth }: Problem,
+  { packedDot }: GpuCapabilities,
+): boolean =>
   packedDot === true && depth >= LEAST_DEPTH && [form.left, form.right].every(({ ref }) => fitsByte(kernel, ref));
 
 class PackedTileProduct extends TileProduct {
   protected override addProduct(x: Expr, ys: Expr, sums: Expr): Expr {
-    const dots = e.LANES.map((lane) => e.call("dot4I8Packed", "i32", e.bitcast(x, "u32"), e.bitcast(e.lane(ys, lane), "u32")));
+    const dots = e.LANES.map((lane) =>
+      e.call("dot4I8Packed", "i32", e.bitcast(x, "u32"), e.bitcast(e.lane(ys, lane), "u32")),
+    );
     return e.add(sums, e.vector(dots));
   }
 }

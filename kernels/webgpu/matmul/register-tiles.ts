@@ -41,7 +41,12 @@ export function buildRegisterTiles(product: Product, tile: Tile, slicing: Slicin
   storeSums(part, grid, [left, right], sums);
 }
 
-export function storeSums(part: ProductTile, grid: TileProduct, [left, right]: readonly SlabLayout[], sums: Sums): void {
+export function storeSums(
+  part: ProductTile,
+  grid: TileProduct,
+  [left, right]: readonly SlabLayout[],
+  sums: Sums,
+): void {
   const sinks = sums[0].map((_, vector) => part.sink(right.positions(grid.columnGroup(vector))));
   grid.forEachRow(sums, (own, vectors) => {
     const row = left.position(grid.rowGroup(own), e.rem(own, 4));
