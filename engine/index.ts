@@ -19,6 +19,7 @@ export * as _dynamo from "./api/compiler.ts";
 export * as jit from "./api/jit.ts";
 export * as amp from "./amp/index.ts";
 export { autocast, get_autocast_dtype, is_autocast_enabled } from "./amp/autocast.ts";
+export * as distributed from "./distributed/index.ts";
 export * as nn from "./nn/index.ts";
 export * as optim from "./optim/index.ts";
 export { compile, type Compiled, type CompileOptions } from "./capture/compile.ts";

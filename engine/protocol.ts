@@ -1,8 +1,10 @@
 /** The messages between the app and the worker that runs a script. All of them are plain data. */
 import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "./core/artifacts.ts";
+import type { ShardingPlan } from "./core/sharding-plan.ts";
 
 export type * from "./core/artifacts.ts";
 export { decodeText } from "./core/decode-text.ts";
+export * from "./core/sharding-plan.ts";
 
 export const LIMITS = {
   consoleLines: 200_000,
@@ -221,6 +223,7 @@ export type Report =
   | { readonly type: "memory"; readonly seconds: number; readonly bytes: number; readonly peak: number }
   | { readonly type: "measurement"; readonly measurement: Measurement }
   | { readonly type: "ceilings"; readonly ceilings: Ceilings }
+  | { readonly type: "sharding"; readonly plan: ShardingPlan }
   | { readonly type: "race"; readonly result: RaceResult }
   | { readonly type: "finished"; readonly failure: Failure | null };
 

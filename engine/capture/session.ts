@@ -13,6 +13,7 @@ import { Segment } from "./segment.ts";
 export class Session implements Capture, Pending {
   private segment: Segment | undefined;
   private readonly holders = new Set<object>();
+  private readonly observers: (() => void)[] = [];
   private segments = 0;
   private finished = false;
   /** An error from a flush that nobody could be told of at the time. */
@@ -50,6 +51,10 @@ export class Session implements Capture, Pending {
 
   watch(holder: object): void {
     this.holders.add(holder);
+  }
+
+  observeBackward(observer: () => void): void {
+    this.observers.unshift(observer);
   }
 
   keep(storage: Storage): void {
@@ -111,6 +116,10 @@ export class Session implements Capture, Pending {
     } finally {
       for (const storage of segment.borrowed.keys()) storage.release();
     }
+    const node =
+      this.observers.length > 0 && results.map((id) => segment.tensors[id]).find((x) => x.interior)?.edge?.node;
+    const observers = this.observers.splice(0);
+    if (node) node.observers = observers;
     return segment.made.size + segment.overwritten.size > 0;
   }
 }

@@ -16,6 +16,14 @@ export interface Interceptor {
   watch(holder: object): void;
   /** Called when the code that it watched stops running, at an `await`. */
   suspend?(): void;
+  /** Whether it only follows shapes, so that nothing runs and no new tensor has elements. */
+  readonly shapesOnly?: boolean;
+  /** Whether it sees a DTensor as one tensor, and not as its shards. */
+  readonly ignoresSharding?: boolean;
+  /** Wraps each call of a module. */
+  callModule?(module: object, args: readonly unknown[], run: () => unknown): unknown;
+  /** Takes the place of activation checkpointing. */
+  checkpoint?(args: readonly unknown[], run: () => unknown): unknown;
 }
 
 /** Everything that a `with` block can change. Immutable, so that it can be put back after an `await`. */
@@ -27,6 +35,10 @@ export interface Modes {
   readonly capture?: Interceptor;
   /** The set of tensors that the innermost `torch.scope` frees. */
   readonly scope?: Set<unknown>;
+  /** Inside a data-parallel module: what stands in for each of its parameters. */
+  readonly gathered?: ReadonlyMap<object, object>;
+  /** Inside `torch.distributed.spawn`: the handle of the rank that is running. */
+  readonly rank?: object;
 }
 
 let ambient: Modes = { grad: true, settings: {} };

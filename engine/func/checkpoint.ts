@@ -48,15 +48,19 @@ export function checkpoint(fn: (...args: unknown[]) => unknown, ...given: unknow
   checkFunction("checkpoint", fn);
   const [args, { preserve_rng_state: preserves = true }] = splitOptions(given);
   if (!modes().grad || openLevels().length > 0) return fn(...args);
-  const tensors = leavesOf(args).filter((leaf) => leaf instanceof Tensor);
-  for (const { storage } of tensors) storage.pending?.keep(storage);
+  const { capture } = modes();
+  if (capture?.checkpoint) return capture.checkpoint(args, () => fn(...args));
+  const all = leavesOf(args).filter((leaf) => leaf instanceof Tensor);
+  for (const { storage } of all) storage.pending?.keep(storage);
+  // A DTensor is passed again as it is.
+  const tensors = all.filter(({ storage }) => !storage.sharded);
 
   return withoutCapture("checkpoint runs its function a second time", () => {
     for (const tensor of tensors) realize(tensor, "it was passed to checkpoint");
     const inputs = new Map(
       tensors.map((tensor) => [tensor, { saved: new SavedTensor(tensor), edge: gradientEdge(tensor) }]),
     );
-    const [{ settings, device }, state] = [modes(), default_generator.get_state()];
+    const [{ settings, device, gathered }, state] = [modes(), default_generator.get_state()];
     const [result, saved] = runRegion(() => fn(...args));
     if (isThenable(result)) throw new StateError("checkpoint: the function must not be async");
     const expected = describeSaved(saved);
@@ -70,7 +74,7 @@ export function checkpoint(fn: (...args: unknown[]) => unknown, ...given: unknow
       const now = default_generator.get_state();
       if (preserves) default_generator.set_state(state);
       try {
-        const [, again] = withModes({ grad: true, settings, device }, () =>
+        const [, again] = withModes({ grad: true, settings, device, gathered }, () =>
           runRegion(() => void fn(...(mapLeaves(args, unpack) as unknown[]))),
         );
         if (describeSaved(again) !== expected)

@@ -18,4 +18,5 @@ export * from "./recurrent.ts";
 export * from "./reshaping.ts";
 export { TransformerDecoderLayer, TransformerEncoderLayer } from "./transformer-layers.ts";
 export * from "./transformer.ts";
+export * as parallel from "../distributed/api/nn-parallel.ts";
 export * as utils from "./utils.ts";

@@ -57,7 +57,9 @@ function walk(module: Module, prefix: string, above: readonly Module[] = []): Na
 let paths: Map<Module, string> | undefined;
 
 function invoke(module: Module, args: unknown[]): unknown {
-  activeCapture()?.watch(module);
+  const capture = activeCapture();
+  capture?.watch(module);
+  if (capture?.callModule) return capture.callModule(module, args, () => runWithHooks(module, args));
   if (!isObserved()) return runWithHooks(module, args);
   const [outerPaths, outerPath] = [paths, position.module];
   paths ??= new Map(module.named_modules().map(([name, child]) => [child, name]));

@@ -152,8 +152,12 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     const [slots, names] = [Object.keys(step.slots), Object.keys(step.counters ?? {})];
     const counters = countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0]) : undefined;
     // Made outside any capture, so that the first step is the same graph as the rest.
-    const start = ({ shape, dtype, device }: Tensor, slot: string): Tensor =>
-      keep(withModes({ capture: undefined }, () => torch.full(shape, step.slots[slot], { dtype, device })));
+    const start = (param: Tensor, slot: string): Tensor => {
+      const [{ shape, dtype, device, storage }, value] = [param, step.slots[slot]];
+      const fill = (): Tensor =>
+        storage.sharded ? torch.full_like(param, value) : torch.full(shape, value, { dtype, device });
+      return keep(withModes({ capture: undefined }, fill));
+    };
     const state = params.flatMap((param, index) =>
       slots.map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor),
     );

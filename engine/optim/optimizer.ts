@@ -1,7 +1,7 @@
 import { ArgumentError, check } from "../core/errors.ts";
 import { isPlainObject } from "../core/tree.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { keep, Tensor } from "../tensor/index.ts";
+import { keep, no_grad, Tensor } from "../tensor/index.ts";
 
 export interface ParameterGroup {
   params: Tensor[];
@@ -128,6 +128,8 @@ export abstract class Optimizer<Settings extends object = object> {
     if (!(value instanceof Tensor)) return value;
     // PyTorch holds the count of steps in a tensor.
     if (name === "step") return hostNumbers(value, "the state's step")[0];
+    if (param.storage.sharded && value.shape.join() === param.shape.join())
+      return keep(no_grad(() => param.clone().copy_(value)));
     return keep(
       value
         .detach()

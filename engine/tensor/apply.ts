@@ -30,6 +30,8 @@ export interface Capture extends Interceptor {
   record(application: Application): boolean;
   /** Runs all that was recorded. */
   flush(reason: string): void;
+  /** Calls `observer` when the backward pass reaches what is being recorded now. */
+  observeBackward?(observer: () => void): void;
 }
 
 export const activeCapture = (): Capture | undefined => modes().capture as Capture | undefined;

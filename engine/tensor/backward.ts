@@ -7,6 +7,7 @@ import { withoutCapture } from "./apply.ts";
 import { describeValue } from "./bind.ts";
 import { gradientEdge } from "./history.ts";
 import { keep } from "./scope.ts";
+import { isSharded, sharding } from "./sharding.ts";
 import { AccumulateGrad, type Edge, type GradientType, type GradNode, gradientTypeOf } from "./tape.ts";
 import { checkAlive, realize, Tensor } from "./tensor.ts";
 
@@ -115,6 +116,7 @@ class BackwardPass {
       if (accumulate && !targets) this.accumulateAt(node, grads);
       if (node.next.length > 0 && (!targets || leadsToTarget.has(node))) {
         if (!node.isPrivate) for (const grad of grads) if (grad) this.owned.delete(grad);
+        node.observers?.forEach((observer) => observer());
         node.backward(grads).forEach((result, input) => {
           if (!result) return;
           const edge = node.next[input] ?? null;
@@ -158,6 +160,8 @@ function edgeOf(tensor: Tensor, role: string): Edge {
 
 /** Gives the gradient of each of `inputs` where it is not accumulated; null for one that was not reached. */
 export function runBackward(request: BackwardRequest): (Tensor | null)[] {
+  if ([...request.roots, ...request.grads, ...(request.inputs ?? [])].some(isSharded))
+    return sharding.backward(request);
   for (const tensor of [...request.roots, ...request.grads])
     if (tensor instanceof Tensor) tensor.storage.pending?.keep(tensor.storage);
   const roots = request.roots.map((root, index) => edgeOf(root, `output ${index}`));

@@ -12,6 +12,7 @@ import { bindArguments, type BoundCall, type Form, type Mismatch } from "./bind.
 import { type Device, deviceNamed } from "./devices.ts";
 import { default_generator } from "./generator.ts";
 import { setRequiresGrad } from "./history.ts";
+import { isSharded, sharding } from "./sharding.ts";
 import { Storage } from "./storage.ts";
 import { checkAlive, Tensor } from "./tensor.ts";
 import { moveNow, readElements } from "./transfer.ts";
@@ -70,7 +71,7 @@ function settleDevice(call: BoundCall): Device {
 
 const isInplace = (call: BoundCall): boolean => call.inplace || call.form.record.name.endsWith("_");
 
-function signatureOf(call: BoundCall, device: Device, measured: readonly number[] | null): Signature {
+export function signatureOf(call: BoundCall, device: Device, measured: readonly number[] | null): Signature {
   const { form, args, tensors, scalars, inplace } = call;
   const { settings } = modes();
   let key = `${call.key}|${device.name}${settingsKey(settings)}${measured?.length === 0 ? "" : (measured?.join() ?? "?")}`;
@@ -154,6 +155,7 @@ export function dispatch(call: BoundCall, measured?: readonly number[] | null): 
   const { record } = call.form;
   for (const tensor of call.tensors) checkAlive(tensor);
   if (record.checkNumbers) checkNumbers(call);
+  if (call.tensors.some(isSharded) && !modes().capture?.ignoresSharding) return sharding.dispatch(call);
   const device = settleDevice(call);
   if (measured !== undefined) return run(call, device, measured);
   if (record.measure) {

@@ -31,6 +31,8 @@ export class Storage {
   references = 0;
   pending: Pending | undefined;
   traced: Traced | undefined;
+  /** Whether it stands for the shards of a DTensor. */
+  sharded = false;
   /** Scratch for the executor, which numbers the storages of a call. */
   stamp = 0;
   number = 0;

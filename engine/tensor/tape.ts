@@ -35,6 +35,8 @@ export abstract class GradNode {
   readonly sequence = sequence++;
   readonly site = position.site;
   hooks?: Map<number, Set<TensorHook>>;
+  /** Called just before its backward pass. */
+  observers?: (() => void)[];
   /** The tensors that asked for `retain_grad`, by output. */
   retains?: Map<number, WeakRef<Tensor>>;
   /** Whether `backward` hands its gradients to nobody else, and returns handles that nobody else holds. */
@@ -121,6 +123,8 @@ export class SavedTensor implements Located {
   /** Throws unless the elements are still there and unchanged. */
   verify(node: GradNode): this {
     this.recompute?.(node);
+    // FSDP frees gathered parameters after the forward pass, and gathers them again on demand.
+    if (!this.released && !this.storage.buffer) this.storage.pending?.materialize(this.storage, "it was saved");
     if (!this.released && this.storage.version === this.version) return this;
     const owner = node.site === 0 ? node.name() : `${node.name()} (${nameOfSite(node.site)})`;
     throw new StateError(

@@ -108,6 +108,8 @@ export function realize(tensor: Tensor, reason: string): void {
   checkAlive(tensor);
   if (tensor.storage.traced)
     throw new StateError(`${reason}, which a tensor from inside a torch.func transform does not allow`);
+  if (tensor.storage.sharded)
+    throw new StateError(`${reason}, which a DTensor does not allow: use its full_tensor() or to_local()`);
   tensor.storage.pending?.materialize(tensor.storage, reason);
 }
 

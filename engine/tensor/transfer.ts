@@ -5,9 +5,11 @@ import { denseGeometry } from "../core/geometry.ts";
 import type { HostArray } from "../core/host-array.ts";
 import { modes, preserveModes, withModes } from "../core/modes.ts";
 import type { Runtime } from "../runtime/backend.ts";
+import { activeCapture } from "./apply.ts";
 import { type Device, reportFault } from "./devices.ts";
 import { gradientEdge, setHistory } from "./history.ts";
 import { yieldIfDue } from "./memory.ts";
+import { sharding } from "./sharding.ts";
 import { Storage } from "./storage.ts";
 import { type Edge, gradientTypeOf, GradNode } from "./tape.ts";
 import { realize, Tensor } from "./tensor.ts";
@@ -39,7 +41,16 @@ function download<T>(
   reason: string,
   read: (runtime: Runtime, ...range: Parameters<Runtime["download"]>) => T,
 ): T {
-  const { traced } = tensor.storage;
+  const { traced, sharded } = tensor.storage;
+  if (!tensor.storage.buffer && modes().capture?.shapesOnly) activeCapture()?.flush(reason);
+  if (sharded) {
+    const whole = withModes({ grad: false }, () => sharding.gather(tensor));
+    try {
+      return download(whole, reason, read);
+    } finally {
+      whole.dispose();
+    }
+  }
   if (traced) return download(traced.elementsOf(tensor, reason), reason, read);
   realize(tensor, reason);
   const dense = tensor.geometry.contiguous

@@ -78,6 +78,7 @@ export function startObserving(): void {
   started = performance.now();
   subscribe((event) => {
     if (event.type === "notice") report({ type: "notice", notice: event.notice });
+    else if (event.type === "sharding") report({ type: "sharding", plan: event.plan });
     else if (event.type === "autotune") reportTuning(event);
     else if (blind > 0) return;
     else if (++programs <= LIMITS.programs) undescribed.push(() => event.describe());

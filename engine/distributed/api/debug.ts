@@ -1,0 +1,1 @@
+export { CommDebugMode } from "../log.ts";

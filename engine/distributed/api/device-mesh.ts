@@ -1,0 +1,1 @@
+export { DeviceMesh, init_device_mesh } from "../mesh.ts";

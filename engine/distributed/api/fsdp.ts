@@ -1,0 +1,1 @@
+export { fully_shard, FullyShardedDataParallel } from "../data-parallel.ts";

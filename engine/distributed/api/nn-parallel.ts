@@ -1,0 +1,1 @@
+export { DistributedDataParallel } from "../data-parallel.ts";

@@ -1,0 +1,8 @@
+export {
+  ColwiseParallel,
+  PairwiseParallel,
+  parallelize_module,
+  ParallelStyle,
+  RowwiseParallel,
+  SequenceParallel,
+} from "../tensor-parallel.ts";
