@@ -104,7 +104,7 @@ export type HostRequest =
 export type AppMessage =
   | Job
   | { readonly type: "reply"; readonly id: number; readonly bytes: ArrayBuffer }
-  | { readonly type: "refusal"; readonly id: number; readonly reason: string };
+  | { readonly type: "refusal"; readonly id: number; readonly reason: string; readonly status?: number };
 
 /** Milliseconds for one call. */
 export interface Spread {

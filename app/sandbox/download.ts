@@ -1,5 +1,6 @@
 import { LIMITS } from "../../engine/protocol.ts";
 import { formatBytes } from "../ui/format.ts";
+import { keepAnswer, keptAnswer } from "./download-cache.ts";
 
 /** Public hosts of models and data, which a script may read with no question asked. */
 export const PUBLIC_HOSTS = ["huggingface.co", "raw.githubusercontent.com"];
@@ -9,6 +10,16 @@ export interface DownloadOptions {
   readonly signal: AbortSignal;
   consent(url: URL): Promise<boolean>;
   progress(received: number, total: number): void;
+}
+
+/** The host answered, but not with the file. */
+export class StatusError extends Error {
+  readonly status: number;
+
+  constructor(url: URL, status: number) {
+    super(`${url.href} answered with status ${status}. Check the address.`);
+    this.status = status;
+  }
 }
 
 const isPublic = (url: URL): boolean => url.protocol === "https:" && PUBLIC_HOSTS.includes(url.host);
@@ -30,6 +41,7 @@ export async function download(address: string, options: DownloadOptions): Promi
   };
   await permit(url);
 
+  const kept = isPublic(url) ? await keptAnswer(url) : undefined;
   const abort = new AbortController();
   let stalled = false;
   const step = async <T>(work: Promise<T>, cause: string): Promise<T> => {
@@ -54,11 +66,19 @@ export async function download(address: string, options: DownloadOptions): Promi
     const response = await step(
       fetch(url, { credentials: "omit", referrerPolicy: "no-referrer", signal }),
       "failed: you are offline, or the host does not let other sites read it",
-    );
+    ).catch((error: unknown) => {
+      if (!kept || options.signal.aborted) throw error;
+      return kept;
+    });
     // A page cannot see where a redirect leads before following it, but it can withhold the answer.
     const final = new URL(response.url || url);
-    if (final.origin !== url.origin && !isPublicMirror(final)) await permit(final);
-    if (!response.ok) throw new Error(`${url.href} answered with status ${response.status}. Check the address.`);
+    const isUsualHost = final.origin === url.origin || isPublicMirror(final);
+    if (!isUsualHost) await permit(final);
+    const etag = response.headers.get("etag") ?? "";
+    const keeps = isPublic(url) && isUsualHost && response !== kept;
+    if (keeps && response.status === 404) await keepAnswer(url, null, "");
+    if (!response.ok) throw new StatusError(url, response.status);
+    if (kept?.ok && (response === kept || (etag && etag === kept.headers.get("etag")))) return await kept.arrayBuffer();
 
     const total = Number(response.headers.get("content-length"));
     const chunks: Uint8Array<ArrayBuffer>[] = [];
@@ -72,7 +92,9 @@ export async function download(address: string, options: DownloadOptions): Promi
       chunks.push(value);
       options.progress((received += value.length), total);
     }
-    return await new Blob(chunks).arrayBuffer();
+    const content = new Blob(chunks);
+    if (keeps) await keepAnswer(url, content, etag);
+    return await content.arrayBuffer();
   } finally {
     abort.abort();
   }

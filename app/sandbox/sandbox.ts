@@ -1,6 +1,7 @@
 import { engineUrl } from "virtual:brazier/engine";
 import type { AppMessage, BootOptions, DeviceReport, HostRequest, Job, Report } from "../../engine/protocol.ts";
 import { messageOf } from "../ui/format.ts";
+import { StatusError } from "./download.ts";
 import { FRAME_DOCUMENT } from "./frame.ts";
 import { workerMessage } from "./messages.ts";
 
@@ -120,7 +121,7 @@ export class Sandbox {
     else {
       this.client?.serve(message.request, this.life.signal).then(
         (bytes) => this.send({ type: "reply", id: message.id, bytes }, [bytes]),
-        (error: unknown) => this.send({ type: "refusal", id: message.id, reason: messageOf(error) }),
+        (error: unknown) => this.send({ type: "refusal", id: message.id, reason: messageOf(error), status: error instanceof StatusError ? error.status : undefined }),
       );
     }
   }

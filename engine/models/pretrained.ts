@@ -1,6 +1,8 @@
 import { nn, type Tensor } from "../index.ts";
 import { adaptKeys, type PublishedKeys } from "./checkpoint-keys.ts";
 import { readConfig } from "./config.ts";
+import type { ModelSource } from "./hub/options.ts";
+import { fromPretrained, type FromPretrainedOptions, type SavedFiles, savePretrained } from "./loading.ts";
 
 type Loading = Parameters<nn.Module["load_state_dict"]>;
 
@@ -14,6 +16,20 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
   constructor(config: object, defaults: Settings, supported: Readonly<Record<string, readonly unknown[]>> = {}) {
     super();
     this.config = readConfig(new.target.name, config, defaults, supported);
+  }
+
+  /** Builds the model from its config.json and loads its weights. It comes in eval mode. */
+  static from_pretrained<M extends PreTrainedModel>(
+    this: (new (config: never) => M) & { readonly published_keys: PublishedKeys },
+    source: ModelSource,
+    options: FromPretrainedOptions = {},
+  ): Promise<M> {
+    return fromPretrained(this, source, options);
+  }
+
+  /** Gives the files that the library would write. With a folder ("." in the playground), it also writes them there. */
+  save_pretrained(save_directory?: string): Promise<SavedFiles> {
+    return savePretrained(this, save_directory);
   }
 
   /** The device of its parameters. */

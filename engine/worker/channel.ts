@@ -26,7 +26,7 @@ export function connect(to: MessagePort, onJob: (job: Job) => void): void {
   port.onmessage = ({ data }: MessageEvent<AppMessage>) => {
     if (data.type !== "reply" && data.type !== "refusal") return onJob(data);
     if (data.type === "reply") waiting.get(data.id)?.resolve(data.bytes);
-    else waiting.get(data.id)?.reject(new Error(data.reason));
+    else waiting.get(data.id)?.reject(Object.assign(new Error(data.reason), { status: data.status }));
     waiting.delete(data.id);
   };
 }

@@ -2,6 +2,7 @@
 import { setSiteNamer } from "../api/inspect.ts";
 import { position } from "../core/events.ts";
 import { init, set_default_device, synchronize } from "../index.ts";
+import { provideFileHost } from "../models/hub/host.ts";
 import type { BootOptions, DeviceName, Job, RunJob } from "../protocol.ts";
 import { provideThreads } from "../runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
@@ -11,6 +12,7 @@ import { installHooks } from "./hooks.ts";
 import { describeFailure, type Libraries, link } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
+import { listFiles, readBytes, saveFile } from "./playground/files.ts";
 import { raceKernel } from "./race.ts";
 import { session } from "./session.ts";
 import { restoreTuning } from "./tuning.ts";
@@ -84,6 +86,7 @@ export async function serve(
   if (memory) provideThreads({ memory, start: (thread, index) => postMessage({ thread, index }) });
   Error.stackTraceLimit = 100;
   installConsole();
+  provideFileHost({ list: listFiles, read: readBytes, write: saveFile });
   connect(port, (job) => void perform(job, libraries));
   const names = await init(options.appleProfile ? { profile: "apple" } : {});
   post({ type: "ready", devices: names.map((name) => describeDevice(name as DeviceName)) });

@@ -29,7 +29,7 @@ const DEFAULTS = {
   rms_norm_eps: 1e-6,
   rope_parameters: null as Rope | null,
   // Before version 5, transformers wrote these two instead.
-  rope_theta: 10000,
+  rope_theta: null as number | null,
   rope_scaling: null as Rope | null,
   attention_bias: false,
   attention_dropout: 0,
@@ -47,7 +47,7 @@ const headWidth = (config: LlamaConfig): number =>
 /** How far each pair of channels turns from one position to the next. */
 function frequencies(config: LlamaConfig): number[] {
   const rope = { ...config.rope_parameters, ...config.rope_scaling };
-  const { rope_theta = config.rope_theta, factor = 1, low_freq_factor: low = 1, high_freq_factor: high = 4 } = rope;
+  const { rope_theta = config.rope_theta ?? 10000, factor = 1, low_freq_factor: low = 1, high_freq_factor: high = 4 } = rope;
   const kind = rope.rope_type ?? rope.type ?? "default";
   modeling.check_setting("rope_type", kind, ["default", "linear", "llama3"]);
   const width = headWidth(config);
@@ -143,19 +143,20 @@ class LlamaModel extends nn.Module {
   embed_tokens: nn.Embedding;
   layers: nn.ModuleList<LlamaDecoderLayer>;
   norm: nn.RMSNorm;
-  inv_freq: Tensor;
+  /** Plain numbers, since `half()` would round a buffer. */
+  inv_freq: number[];
 
   constructor(config: LlamaConfig) {
     super();
     const turns = frequencies(config);
-    this.inv_freq = this.register_buffer("inv_freq", torch.tensor([...turns, ...turns]), { persistent: false });
+    this.inv_freq = [...turns, ...turns];
     this.embed_tokens = new nn.Embedding(config.vocab_size, config.hidden_size, config.pad_token_id);
     this.layers = modeling.repeat_layers(config.num_hidden_layers, () => new LlamaDecoderLayer(config));
     this.norm = new nn.RMSNorm(config.hidden_size, config.rms_norm_eps);
   }
 
   override forward(x: Tensor, positions: Tensor, context: modeling.AttentionContext): Tensor {
-    const angles = positions.float().get("...", null, ":", null).mul(this.inv_freq);
+    const angles = positions.float().get("...", null, ":", null).mul(torch.tensor(this.inv_freq, { device: x.device }));
     const rotation = [angles.cos().to(x.dtype), angles.sin().to(x.dtype)] as const;
     for (const layer of this.layers) x = torch.scope(() => layer(x, rotation, context));
     return this.norm(x);

@@ -211,6 +211,7 @@ export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Confi
   constructor(config: modeling.ConfigOf<T5Config> = {}) {
     super(config, DEFAULTS, { model_type: ["t5", "mt5"] });
     nn.init.normal_(this.shared.weight, 0, this.config.initializer_factor);
+    this.config.scale_decoder_outputs ??= this.config.tie_word_embeddings;
     if (this.config.tie_word_embeddings) this.tie(this.lm_head, this.shared);
   }
 
@@ -231,7 +232,7 @@ export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Confi
     const ids = inputs.decoder_input_ids ?? (labels ? modeling.shift_right(labels, config) : need("decoder_input_ids"));
     const memory = { states, context: modeling.padding_context(states, attention_mask, cache) };
     let x = this.decoder(ids, modeling.causal_context(ids, inputs.decoder_attention_mask, cache), memory);
-    if (config.scale_decoder_outputs ?? config.tie_word_embeddings) x = x.mul(config.d_model ** -0.5);
+    if (config.scale_decoder_outputs) x = x.mul(config.d_model ** -0.5);
     const logits = this.lm_head(modeling.last_positions(x, inputs.logits_to_keep));
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }

@@ -1,0 +1,58 @@
+/** Finds a model's weights among its files, and reads them as one state dict. */
+import { ArgumentError, check } from "../../core/errors.ts";
+import { preserveModes } from "../../core/modes.ts";
+import { isPlainObject } from "../../core/tree.ts";
+import { load, Tensor } from "../../index.ts";
+import { missingFile, readJson, type Repository, WEIGHTS_FILE } from "./repository.ts";
+
+type State = Record<string, Tensor>;
+type Device = Tensor["device"];
+
+const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
+/** What DistributedDataParallel and torch.compile put before every name. */
+const PREFIXES = /^(module\.)+|(?<=^|\.)_orig_mod\.(module\.)*/g;
+
+function stateIn(file: string, content: unknown): State {
+  check(isPlainObject(content), `${file} does not hold a state dict`);
+  const wrapper = WRAPPERS.find((name) => isPlainObject(content[name]));
+  if (wrapper) return stateIn(file, content[wrapper]);
+  const tensors = Object.entries(content).filter((entry): entry is [string, Tensor] => entry[1] instanceof Tensor);
+  return Object.fromEntries(tensors.map(([name, tensor]) => [name.replace(PREFIXES, ""), tensor]));
+}
+
+async function readFile(repository: Repository, file: string, device: Device): Promise<State | null> {
+  const bytes = await preserveModes(repository.read(file));
+  try {
+    return bytes && stateIn(file, load(bytes, { map_location: device }));
+  } catch (cause) {
+    if (!(cause instanceof ArgumentError)) throw cause;
+    throw new ArgumentError(`${file} in ${repository.label} cannot be read. ${cause.message}`, { cause });
+  }
+}
+
+async function readShards(repository: Repository, file: string, device: Device): Promise<State | null> {
+  const index = await preserveModes(readJson(repository, file));
+  if (!index) return null;
+  check(isPlainObject(index.weight_map), `${file} has no weight_map`);
+  const state: State = {};
+  for (const shard of new Set(Object.values(index.weight_map))) {
+    check(typeof shard === "string" && !/[/\\]/.test(shard), `${file} names ${String(shard)}, which is not a file beside it`);
+    const part = await preserveModes(readFile(repository, shard, device));
+    if (!part) throw missingFile(repository, `${shard}, which ${file} names,`);
+    Object.assign(state, part);
+  }
+  return state;
+}
+
+/** `stems` are the library's names for its safetensors and its pickled file. `variant` is a mark such as "fp16". */
+export async function readWeights(repository: Repository, stems: readonly string[], variant: string | undefined, device: Device): Promise<State> {
+  const mark = variant ? `.${variant}` : "";
+  const standard = ["safetensors", "bin"].flatMap((kind, index) => [`${stems[index]}${mark}.${kind}`, `${stems[index]}.${kind}.index${mark}.json`]);
+  const others = repository.names?.filter((name) => WEIGHTS_FILE.test(name)) ?? [];
+  const candidates = repository.weights ? [repository.weights] : [...standard, ...(others.length === 1 && !variant ? others : [])];
+  for (const file of candidates) {
+    const state = await preserveModes((file.endsWith(".json") ? readShards : readFile)(repository, file, device));
+    if (state) return state;
+  }
+  throw missingFile(repository, repository.weights ?? `${standard[0]} or ${standard[2]}`);
+}

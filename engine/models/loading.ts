@@ -1,0 +1,104 @@
+/** `from_pretrained` and `save_pretrained`. */
+import { type DType, isFloat } from "../core/dtype.ts";
+import { check } from "../core/errors.ts";
+import { preserveModes } from "../core/modes.ts";
+import * as torch from "../index.ts";
+import type { nn, Tensor } from "../index.ts";
+import { skippingInit } from "../nn/skip-init.ts";
+import { adaptKeys, type PublishedKeys, tiedNames } from "./checkpoint-keys.ts";
+import type { DownloadOptions, ModelSource } from "./hub/options.ts";
+import { type Json, missingFile, openRepository, readJson, writeFiles } from "./hub/repository.ts";
+import { readWeights } from "./hub/weights.ts";
+
+export interface FromPretrainedOptions extends DownloadOptions {
+  /** Settings that replace those of config.json. With these, the file may be absent. */
+  readonly config?: Json;
+  /** The default device unless given. */
+  readonly device?: torch.device;
+  /** float32 unless given, whatever the checkpoint holds. "auto" keeps the checkpoint's. */
+  readonly dtype?: DType | "auto";
+  /** Reads model.fp16.safetensors for "fp16". */
+  readonly variant?: string;
+  /** False lets the checkpoint lack weights, which then stay as initialised, and have others. */
+  readonly strict?: boolean;
+  /** Leaves weights of another shape as initialised, as for a head with other labels. */
+  readonly ignore_mismatched_sizes?: boolean;
+}
+
+const OWN_OPTIONS = ["config", "device", "dtype", "variant", "strict", "ignore_mismatched_sizes"];
+
+type Model = nn.Module & { readonly config: Json; generation_config?: Json };
+type State = Record<string, Tensor>;
+export type SavedFiles = Record<string, Uint8Array<ArrayBuffer>>;
+
+/** diffusers marks its configs with `_class_name`. */
+const stemsOf = (config: Json): string[] =>
+  "_class_name" in config ? ["diffusion_pytorch_model", "diffusion_pytorch_model"] : ["model", "pytorch_model"];
+
+/** As in transformers, a checkpoint that holds two different values for a tied weight unties it. */
+async function untieDiffering(model: Model, state: State): Promise<void> {
+  const ownerOf = (name: string): nn.Module => model.get_submodule(name.slice(0, name.lastIndexOf(".")));
+  for (const [first, ...others] of tiedNames(model)) {
+    for (const name of others) {
+      if (state[name] === state[first] || (await state[name].equal(state[first]))) continue;
+      check(ownerOf(name) !== ownerOf(first), `The checkpoint's ${name} and ${first} differ, but the model shares them`);
+      const field = name.slice(name.lastIndexOf(".") + 1);
+      ownerOf(name).register_parameter(field, new torch.nn.Parameter(model.get_parameter(name).detach().clone()));
+      if (field === "weight") model.config.tie_word_embeddings = false;
+    }
+  }
+}
+
+async function load<M extends Model>(
+  Class: (new (config: never) => M) & { readonly published_keys: PublishedKeys },
+  source: ModelSource,
+  options: FromPretrainedOptions,
+): Promise<M> {
+  const { strict = true, ignore_mismatched_sizes: lenient = false, dtype = "float32" } = options;
+  const repository = openRepository(source, options, OWN_OPTIONS);
+  const device = torch.device(options.device ?? torch.get_default_device());
+  const stored = await preserveModes(readJson(repository, "config.json"));
+  if (!stored && !options.config) throw missingFile(repository, "config.json");
+  const config = { ...stored, ...(options.config?.num_labels !== undefined && { id2label: null, label2id: null }), ...options.config };
+  // The model comes first, so that a setting which it refuses costs no download.
+  const create = (): M => torch.device(device, () => new Class(config as never));
+  const model = strict && !lenient ? skippingInit(create) : create();
+  try {
+    if (model.generation_config) model.generation_config = (await preserveModes(readJson(repository, "generation_config.json"))) ?? {};
+    const read = await preserveModes(readWeights(repository, stemsOf(model.config), options.variant, device));
+    const state = { ...adaptKeys(model, read, Class.published_keys) };
+    const own = model.state_dict();
+    check(Object.keys(read).length > 0 && model.named_parameters().some(([name]) => name in state), () =>
+      `The checkpoint has none of ${Class.name}'s weights, such as ${Object.keys(own)[0]}. It starts with ${Object.keys(read)[0]}`);
+    const wanted = dtype === "auto" ? Object.values(read).find((tensor) => isFloat(tensor.dtype))?.dtype : dtype;
+    if (wanted) model.to(wanted);
+    await preserveModes(untieDiffering(model, state));
+    for (const [name, tensor] of Object.entries(state))
+      if (lenient && name in own && tensor.shape.join() !== own[name].shape.join()) state[name] = own[name];
+    model.load_state_dict(state, strict);
+    return model.eval();
+  } catch (error) {
+    for (const tensor of [...model.parameters(), ...model.buffers()]) tensor.dispose();
+    throw error;
+  }
+}
+
+export const fromPretrained: typeof load = (...args) => preserveModes(torch.scope(() => load(...args)));
+
+export function savePretrained(model: Model, folder: string | undefined): Promise<SavedFiles> {
+  const json = (value: Json): Uint8Array<ArrayBuffer> => new TextEncoder().encode(`${JSON.stringify(value, null, 2)}\n`);
+  const repeated = new Set(tiedNames(model).flatMap((names) => names.slice(1)));
+  const state = Object.entries(model.state_dict({ keep_vars: true })).filter(([name]) => !repeated.has(name));
+  // Null means "work it out" here, and the libraries refuse it for some of these settings.
+  const settings = Object.entries(model.config).filter(([name, value]) => value !== null || name.endsWith("_token_id"));
+  const about = "model_type" in model.config && { architectures: [model.constructor.name], dtype: model.parameters()[0].dtype };
+  const files: SavedFiles = { "config.json": json({ ...Object.fromEntries(settings), torch_dtype: undefined, ...about }) };
+  if (Object.keys(model.generation_config ?? {}).length > 0) files["generation_config.json"] = json({ ...model.generation_config });
+  return preserveModes(
+    torch.scope(() => torch.save(Object.fromEntries(state.map(([name, tensor]) => [name, tensor.detach()])))).then(async (weights) => {
+      files[`${stemsOf(model.config)[0]}.safetensors`] = weights;
+      if (folder !== undefined) await writeFiles(folder, files);
+      return files;
+    }),
+  );
+}
