@@ -1,0 +1,62 @@
+/** A stand-in for huggingface.co, with its URLs, its redirects and its error codes. */
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { createServer, type RequestListener, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+
+export interface HubRepository {
+  readonly files: Record<string, Uint8Array>;
+  /** The token that a gated one asks for. */
+  readonly token?: string;
+  /** What happens halfway through a large file. */
+  fault?: "cut" | "stall";
+}
+
+export interface Hub {
+  readonly endpoint: string;
+  readonly repositories: Record<string, HubRepository>;
+  /** The Authorization headers that reached the store of large files. */
+  readonly leaked: string[];
+  close(): void;
+}
+
+const COMMIT = "c0ffee".padEnd(40, "0");
+const CORS = { "Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": "ETag, X-Error-Code" };
+
+async function listen(listener: RequestListener): Promise<[Server, string]> {
+  const server = createServer(listener);
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return [server, `http://127.0.0.1:${(server.address() as AddressInfo).port}`];
+}
+
+export async function serveHub(repositories: Record<string, HubRepository>): Promise<Hub> {
+  const leaked: string[] = [];
+  const sendFile: RequestListener = (request, response) => {
+    const query = new URL(request.url ?? "", "http://localhost").searchParams;
+    const [{ files, fault }, file] = [repositories[query.get("name") ?? ""], query.get("file") ?? ""];
+    const bytes = files[file];
+    const etag = `"${createHash("sha1").update(bytes).digest("hex")}"`;
+    response.writeHead(200, { ...CORS, ETag: etag, "Content-Length": bytes.length });
+    if (!fault || file.endsWith(".json")) response.end(bytes);
+    else response.write(bytes.subarray(0, bytes.length >> 1), () => fault === "cut" && setTimeout(() => response.destroy(), 20));
+  };
+  const [store, storeUrl] = await listen((request, response) => {
+    if (request.headers.authorization) leaked.push(request.headers.authorization);
+    sendFile(request, response);
+  });
+  const [hub, endpoint] = await listen((request, response) => {
+    if (request.url?.startsWith("/api/resolve-cache/")) return sendFile(request, response);
+    const [, name = "", revision, file] = /^\/(.+?)\/resolve\/([^/]+)\/(.+)$/.exec(request.url ?? "") ?? [];
+    const refuse = (status: number, code: string): void => void response.writeHead(status, { ...CORS, "X-Error-Code": code }).end();
+    if (!Object.hasOwn(repositories, name)) return refuse(401, "RepoNotFound");
+    const { files, token } = repositories[name];
+    if (token && request.headers.authorization !== `Bearer ${token}`) return refuse(401, "GatedRepo");
+    if (revision !== "main" && revision !== COMMIT) return refuse(404, "RevisionNotFound");
+    if (!Object.hasOwn(files, file)) return refuse(404, "EntryNotFound");
+    // Small files stay on the Hub. Large ones are on another host.
+    const [status, target] = file.endsWith(".json") ? [307, `/api/resolve-cache/models/${name}/${COMMIT}`] : [302, `${storeUrl}/blob`];
+    response.writeHead(status, { ...CORS, Location: `${target}?${new URLSearchParams({ name, file })}`, "X-Repo-Commit": COMMIT }).end();
+  });
+  const close = (): void => [hub, store].forEach((server) => server.close().closeAllConnections());
+  return { endpoint, repositories, leaked, close };
+}
