@@ -7,9 +7,10 @@ import { showDialog, showPanel } from "../store/view.ts";
 import { Search } from "../ui/controls.tsx";
 import { matches } from "../ui/format.ts";
 
-function open({ title, source }: Example): void {
+function open({ title, source, files }: Example): void {
   const { settings } = useProject.getState().document;
-  openDraft({ ...newDocument(title, source), settings }, "example");
+  const document = newDocument(title, source);
+  openDraft({ ...document, files: { ...document.files, ...files }, settings }, "example");
   showDialog(null);
   showPanel("editor");
 }

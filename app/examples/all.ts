@@ -1,4 +1,5 @@
 import { type Example, parseExample } from "./index.ts";
+import { withModelSource } from "./zoo.ts";
 
 /** Folders in the gallery's order. Others follow these. */
 const TOPICS = ["basics", "training", "transforms", "compiler", "kernels", "models", "performance"];
@@ -7,5 +8,5 @@ const sources = import.meta.glob<string>("./*/*.ts", { query: "?raw", import: "d
 const rank = ({ topic }: Example): number => (TOPICS.includes(topic) ? TOPICS.indexOf(topic) : TOPICS.length);
 
 export const EXAMPLES: readonly Example[] = Object.entries(sources)
-  .map(([path, source]) => parseExample(path, source))
+  .map(([path, source]) => withModelSource(parseExample(path, source)))
   .sort((a, b) => rank(a) - rank(b));

@@ -10,6 +10,8 @@ export interface Example {
   readonly title: string;
   readonly summary: string;
   readonly source: string;
+  /** Further files of its project. */
+  readonly files?: Readonly<Record<string, string>>;
 }
 
 export function parseExample(path: string, source: string): Example {

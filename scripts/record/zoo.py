@@ -115,7 +115,7 @@ def generations() -> list[Json]:
             tokens = model.generate(**tensors(inputs), **options).tolist()
             cases.append({"model": name, "inputs": inputs, "options": options, "stored": stored, "tokens": tokens})
             # The second run ends at a token that the first one wrote.
-            options = options | {"eos_token_id": tokens[0][-4:][0]}
+            options = options | {"eos_token_id": tokens[0][-4:][:1]}
     return cases
 
 
