@@ -1,8 +1,13 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "./support/fixtures.ts";
 
 const FOLDER = "app/examples";
-const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter((path) => /[/\\].*\.ts$/.test(path));
+/** models.spec.ts runs these. */
+const ZOO = [...readdirSync("engine/models/zoo"), "stories.ts"].map((name) => join("models", name));
+const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
+  (path) => /[/\\].*\.ts$/.test(path) && !ZOO.includes(path),
+);
 
 test("every example runs offline at its smallest size", async ({ ide }) => {
   test.setTimeout(60_000 * paths.length);

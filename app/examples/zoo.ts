@@ -1,7 +1,11 @@
 /** An example named after a model of the zoo opens with that model's source beside it, to edit. */
 import type { Example } from "./index.ts";
 
-const sources = import.meta.glob<string>("../../engine/models/zoo/*.ts", { query: "?raw", import: "default", eager: true });
+const sources = import.meta.glob<string>("../../engine/models/zoo/*.ts", {
+  query: "?raw",
+  import: "default",
+  eager: true,
+});
 
 export function withModelSource(example: Example): Example {
   const name = `${example.id}.ts`;

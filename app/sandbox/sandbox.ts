@@ -121,7 +121,13 @@ export class Sandbox {
     else {
       this.client?.serve(message.request, this.life.signal).then(
         (bytes) => this.send({ type: "reply", id: message.id, bytes }, [bytes]),
-        (error: unknown) => this.send({ type: "refusal", id: message.id, reason: messageOf(error), status: error instanceof StatusError ? error.status : undefined }),
+        (error: unknown) =>
+          this.send({
+            type: "refusal",
+            id: message.id,
+            reason: messageOf(error),
+            status: error instanceof StatusError ? error.status : undefined,
+          }),
       );
     }
   }

@@ -15,7 +15,10 @@ const LATER_LAYOUT = 0x616b3432;
 const [START, END, FIRST_BYTE] = [1, 2, 3];
 
 function viewOf(file: FileBytes): DataView {
-  check(ArrayBuffer.isView(file) || file instanceof ArrayBuffer, () => `Expected a file's bytes, but got ${describeValue(file)}`);
+  check(
+    ArrayBuffer.isView(file) || file instanceof ArrayBuffer,
+    () => `Expected a file's bytes, but got ${describeValue(file)}`,
+  );
   return ArrayBuffer.isView(file) ? new DataView(file.buffer, file.byteOffset, file.byteLength) : new DataView(file);
 }
 
@@ -27,7 +30,9 @@ export function load_llama2c(file: FileBytes): LlamaForCausalLM {
   const [width, inner, layers, heads, sharedHeads, signedVocabulary, positions] = header;
   check(width !== LATER_LAYOUT, "This llama2.c model has a later layout. Export it with --version 0");
   check(
-    header.every((size) => size !== 0 && Math.abs(size) < 2 ** 22) && width % (2 * heads) === 0 && heads % sharedHeads === 0,
+    header.every((size) => size !== 0 && Math.abs(size) < 2 ** 22) &&
+      width % (2 * heads) === 0 &&
+      heads % sharedHeads === 0,
     "This is not a llama2.c model: its header holds no sizes",
   );
   // A negative vocabulary means that the head has weights of its own.
@@ -77,7 +82,12 @@ export function load_llama2c(file: FileBytes): LlamaForCausalLM {
         const weight = parts[index].view(copies, ...shape).get(layer);
         // llama2.c rotates neighbouring channels, and transformers the two halves of a head.
         const isRotated = /[qk]_proj/.test(name);
-        state[`${name.replace("#", String(layer))}.weight`] = isRotated ? weight.view(-1, head / 2, 2, width).transpose(1, 2).reshape(shape) : weight;
+        state[`${name.replace("#", String(layer))}.weight`] = isRotated
+          ? weight
+              .view(-1, head / 2, 2, width)
+              .transpose(1, 2)
+              .reshape(shape)
+          : weight;
       }
     }
     model.load_state_dict(state);
@@ -99,7 +109,7 @@ export class Llama2cTokenizer extends PreTrainedTokenizer {
     const view = viewOf(file);
     const fault = "This is not a llama2.c tokenizer, or it is cut off";
     const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-    for (let offset = 4; offset < view.byteLength; ) {
+    for (let offset = 4; offset < view.byteLength;) {
       check(offset + 8 <= view.byteLength, fault);
       const [id, score, length] = [this.pieces.length, view.getFloat32(offset, true), view.getUint32(offset + 4, true)];
       check(offset + 8 + length <= view.byteLength, fault);
@@ -126,14 +136,19 @@ export class Llama2cTokenizer extends PreTrainedTokenizer {
       scores.splice(best, 2, scoreAt(best));
       if (best > 0) scores[best - 1] = scoreAt(best - 1);
     }
-    const ids = parts.flatMap((part) => this.merges.get(part)?.id ?? Array.from(new TextEncoder().encode(part), (byte) => byte + FIRST_BYTE));
+    const ids = parts.flatMap(
+      (part) => this.merges.get(part)?.id ?? Array.from(new TextEncoder().encode(part), (byte) => byte + FIRST_BYTE),
+    );
     return special ? [START, ...ids] : ids;
   }
 
   /** As in llama2.c, the start and end tokens never show. */
   protected toText(ids: number[]): string {
     const bytes = ids.flatMap((id, index) => {
-      check(id in this.pieces, `The tokenizer has ${this.pieces.length} tokens, and so no token ${id}. Does it belong to this model?`);
+      check(
+        id in this.pieces,
+        `The tokenizer has ${this.pieces.length} tokens, and so no token ${id}. Does it belong to this model?`,
+      );
       const piece = id < FIRST_BYTE ? [] : [...this.pieces[id]];
       return ids[index - 1] === START && piece[0] === 32 ? piece.slice(1) : piece;
     });

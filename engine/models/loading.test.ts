@@ -13,9 +13,14 @@ const state = torch.load(files["model.safetensors"]);
 const folder = mkdtempSync(join(tmpdir(), "brazier-models-"));
 afterAll(() => rmSync(folder, { recursive: true }));
 
-const valuesOf = (model: torch.nn.Module) => Promise.all(Object.values(model.state_dict()).map((tensor) => tensor.tolist()));
-const mapState = (from, change) => Object.fromEntries(Object.entries(from).map(([name, tensor]) => change(name, tensor)));
-const withWeights = async (content: object, name = "model.safetensors") => ({ "config.json": files["config.json"], [name]: await torch.save(content) });
+const valuesOf = (model: torch.nn.Module) =>
+  Promise.all(Object.values(model.state_dict()).map((tensor) => tensor.tolist()));
+const mapState = (from, change) =>
+  Object.fromEntries(Object.entries(from).map(([name, tensor]) => change(name, tensor)));
+const withWeights = async (content: object, name = "model.safetensors") => ({
+  "config.json": files["config.json"],
+  [name]: await torch.save(content),
+});
 
 async function expectLoads(source, options = {}) {
   const model = await GPT2LMHeadModel.from_pretrained(source, options);
@@ -28,7 +33,10 @@ describe("from files", () => {
     expect(state).not.toHaveProperty("lm_head.weight");
     await original.save_pretrained(`${folder}/saved`);
     await expectLoads(`${folder}/saved`);
-    await expectLoads([new File([files["config.json"]], "config (1).json"), new File([files["model.safetensors"]], "mine.safetensors")]);
+    await expectLoads([
+      new File([files["config.json"]], "config (1).json"),
+      new File([files["model.safetensors"]], "mine.safetensors"),
+    ]);
   });
 
   test("a config may have a byte order mark, UTF-16, Python's infinities and other keys", async () => {
@@ -37,38 +45,72 @@ describe("from files", () => {
   });
 
   test("checkpoints may be wrapped, prefixed, without the head's prefix, or sharded", async () => {
-    await expectLoads(await withWeights({ epoch: 3, state_dict: mapState(state, (name, x) => [`module._orig_mod.${name}`, x]) }, "last.ckpt"));
+    await expectLoads(
+      await withWeights(
+        { epoch: 3, state_dict: mapState(state, (name, x) => [`module._orig_mod.${name}`, x]) },
+        "last.ckpt",
+      ),
+    );
     await expectLoads(await withWeights({ model: state }, "pytorch_model.bin"));
-    await expectLoads(await withWeights({ ...mapState(state, (name, x) => [name.replace("transformer.", ""), x]), "h.0.attn.bias": torch.ones(1) }));
+    await expectLoads(
+      await withWeights({
+        ...mapState(state, (name, x) => [name.replace("transformer.", ""), x]),
+        "h.0.attn.bias": torch.ones(1),
+      }),
+    );
     const [first, ...rest] = Object.entries(state);
     const shards = {
       ...(await withWeights(Object.fromEntries([first]), "a.safetensors")),
-      "model.safetensors.index.json": JSON.stringify({ weight_map: mapState(state, (name) => [name, `${name === first[0] ? "a" : "b"}.safetensors`]) }),
+      "model.safetensors.index.json": JSON.stringify({
+        weight_map: mapState(state, (name) => [name, `${name === first[0] ? "a" : "b"}.safetensors`]),
+      }),
     };
     await expect(GPT2LMHeadModel.from_pretrained(shards)).rejects.toThrow(/no b.safetensors, which/);
     await expectLoads({ ...shards, "b.safetensors": await torch.save(Object.fromEntries(rest)) });
   });
 
   test("half precision becomes float32, unless it is to be kept", async () => {
-    const halves = await withWeights(mapState(state, (name, x) => [name, x.bfloat16()]), "model.fp16.safetensors");
-    for (const [dtype, expected] of [[undefined, "float32"], ["auto", "bfloat16"]]) {
+    const halves = await withWeights(
+      mapState(state, (name, x) => [name, x.bfloat16()]),
+      "model.fp16.safetensors",
+    );
+    for (const [dtype, expected] of [
+      [undefined, "float32"],
+      ["auto", "bfloat16"],
+    ]) {
       const { weight } = (await GPT2LMHeadModel.from_pretrained(halves, { dtype, variant: "fp16" })).lm_head;
-      expect([weight.dtype, await weight.tolist()]).toEqual([expected, await original.lm_head.weight.bfloat16().tolist()]);
+      expect([weight.dtype, await weight.tolist()]).toEqual([
+        expected,
+        await original.lm_head.weight.bfloat16().tolist(),
+      ]);
     }
   });
 
   test("a head that differs from the embedding is untied, and T5 keeps its scaling", async () => {
     const t5 = new T5ForConditionalGeneration({ vocab_size: 9, d_model: 4, d_kv: 2, d_ff: 4, num_layers: 1 });
     const weights = await torch.save({ ...t5.state_dict(), "lm_head.weight": torch.ones(9, 4) });
-    const loaded = await T5ForConditionalGeneration.from_pretrained({ ...(await t5.save_pretrained()), "model.safetensors": weights });
-    expect([await loaded.shared.weight.equal(t5.shared.weight), await loaded.lm_head.weight.sum().item()]).toEqual([true, 36]);
+    const loaded = await T5ForConditionalGeneration.from_pretrained({
+      ...(await t5.save_pretrained()),
+      "model.safetensors": weights,
+    });
+    expect([await loaded.shared.weight.equal(t5.shared.weight), await loaded.lm_head.weight.sum().item()]).toEqual([
+      true,
+      36,
+    ]);
     expect(loaded.config).toMatchObject({ tie_word_embeddings: false, scale_decoder_outputs: true });
   });
 
   test("a new head needs ignore_mismatched_sizes, and is initialised", async () => {
-    const vit = new ViTForImageClassification({ hidden_size: 12, num_hidden_layers: 1, intermediate_size: 4, image_size: 16 });
+    const vit = new ViTForImageClassification({
+      hidden_size: 12,
+      num_hidden_layers: 1,
+      intermediate_size: 4,
+      image_size: 16,
+    });
     const [saved, config] = [await vit.save_pretrained(), { num_labels: 50 }];
-    await expect(ViTForImageClassification.from_pretrained(saved, { config })).rejects.toThrow(/size mismatch for classifier/);
+    await expect(ViTForImageClassification.from_pretrained(saved, { config })).rejects.toThrow(
+      /size mismatch for classifier/,
+    );
     const loaded = await ViTForImageClassification.from_pretrained(saved, { config, ignore_mismatched_sizes: true });
     expect(await loaded.vit.embeddings.cls_token.equal(vit.vit.embeddings.cls_token)).toBe(true);
     expect(await loaded.classifier.weight.std().item()).toBeCloseTo(0.02, 2);
@@ -79,9 +121,14 @@ describe("from files", () => {
     [{ "config.json": files["config.json"] }, /no model.safetensors or pytorch_model.bin/],
     [{ ...files, "config.json": "{" }, /config.json .* is not valid JSON/],
     [{ ...files, "config.json": JSON.stringify({ ...CONFIG, n_layer: 2 }) }, /Missing key.*h\.1\./],
-    [{ ...files, "model.safetensors": files["model.safetensors"].subarray(0, -9) }, /model.safetensors .* cannot be read/],
+    [
+      { ...files, "model.safetensors": files["model.safetensors"].subarray(0, -9) },
+      /model.safetensors .* cannot be read/,
+    ],
     ["./no-such-folder", /no folder/],
-  ])("wrong files are refused (%#)", (source, message) => expect(GPT2LMHeadModel.from_pretrained(source)).rejects.toThrow(message));
+  ])("wrong files are refused (%#)", (source, message) =>
+    expect(GPT2LMHeadModel.from_pretrained(source)).rejects.toThrow(message),
+  );
 });
 
 describe("from the Hub", async () => {
@@ -101,11 +148,14 @@ describe("from the Hub", async () => {
     const watched = { ...options, on_progress: (event) => progress.push(event) };
     await expectLoads("some/gpt", watched);
     expect(progress.splice(0).at(-1)).toEqual({ file: "model.safetensors", loaded: size, total: size });
-    for (const path of ["", "/tree/main", "/blob/main/model.safetensors"]) await expectLoads(`${hub.endpoint}/some/gpt${path}`, watched);
+    for (const path of ["", "/tree/main", "/blob/main/model.safetensors"])
+      await expectLoads(`${hub.endpoint}/some/gpt${path}`, watched);
     await expectLoads(`${hub.endpoint}/some/gpt/resolve/main/`, { ...watched, endpoint: undefined });
     expect(progress).toEqual([]);
     await expectLoads("some/parts", { ...options, subfolder: "text" });
-    hub.repositories["some/gpt"] = { files: { ...files, "config.json": Buffer.from(JSON.stringify({ ...CONFIG, edited: 1 })) } };
+    hub.repositories["some/gpt"] = {
+      files: { ...files, "config.json": Buffer.from(JSON.stringify({ ...CONFIG, edited: 1 })) },
+    };
     expect((await load("some/gpt")).config.edited).toBe(1);
   });
 

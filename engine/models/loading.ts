@@ -41,7 +41,10 @@ async function untieDiffering(model: Model, state: State): Promise<void> {
   for (const [first, ...others] of tiedNames(model)) {
     for (const name of others) {
       if (state[name] === state[first] || (await state[name].equal(state[first]))) continue;
-      check(ownerOf(name) !== ownerOf(first), `The checkpoint's ${name} and ${first} differ, but the model shares them`);
+      check(
+        ownerOf(name) !== ownerOf(first),
+        `The checkpoint's ${name} and ${first} differ, but the model shares them`,
+      );
       const field = name.slice(name.lastIndexOf(".") + 1);
       ownerOf(name).register_parameter(field, new torch.nn.Parameter(model.get_parameter(name).detach().clone()));
       if (field === "weight") model.config.tie_word_embeddings = false;
@@ -59,17 +62,25 @@ async function load<M extends Model>(
   const device = torch.device(options.device ?? torch.get_default_device());
   const stored = await preserveModes(readJson(repository, "config.json"));
   if (!stored && !options.config) throw missingFile(repository, "config.json");
-  const config = { ...stored, ...(options.config?.num_labels !== undefined && { id2label: null, label2id: null }), ...options.config };
+  const config = {
+    ...stored,
+    ...(options.config?.num_labels !== undefined && { id2label: null, label2id: null }),
+    ...options.config,
+  };
   // The model comes first, so that a setting which it refuses costs no download.
   const create = (): M => torch.device(device, () => new Class(config as never));
   const model = strict && !lenient ? skippingInit(create) : create();
   try {
-    if (model.generation_config) model.generation_config = (await preserveModes(readJson(repository, "generation_config.json"))) ?? {};
+    if (model.generation_config)
+      model.generation_config = (await preserveModes(readJson(repository, "generation_config.json"))) ?? {};
     const read = await preserveModes(readWeights(repository, stemsOf(model.config), options.variant, device));
     const state = { ...adaptKeys(model, read, Class.published_keys) };
     const own = model.state_dict();
-    check(Object.keys(read).length > 0 && model.named_parameters().some(([name]) => name in state), () =>
-      `The checkpoint has none of ${Class.name}'s weights, such as ${Object.keys(own)[0]}. It starts with ${Object.keys(read)[0]}`);
+    check(
+      Object.keys(read).length > 0 && model.named_parameters().some(([name]) => name in state),
+      () =>
+        `The checkpoint has none of ${Class.name}'s weights, such as ${Object.keys(own)[0]}. It starts with ${Object.keys(read)[0]}`,
+    );
     const wanted = dtype === "auto" ? Object.values(read).find((tensor) => isFloat(tensor.dtype))?.dtype : dtype;
     if (wanted) model.to(wanted);
     await preserveModes(untieDiffering(model, state));
@@ -86,19 +97,28 @@ async function load<M extends Model>(
 export const fromPretrained: typeof load = (...args) => preserveModes(torch.scope(() => load(...args)));
 
 export function savePretrained(model: Model, folder: string | undefined): Promise<SavedFiles> {
-  const json = (value: Json): Uint8Array<ArrayBuffer> => new TextEncoder().encode(`${JSON.stringify(value, null, 2)}\n`);
+  const json = (value: Json): Uint8Array<ArrayBuffer> =>
+    new TextEncoder().encode(`${JSON.stringify(value, null, 2)}\n`);
   const repeated = new Set(tiedNames(model).flatMap((names) => names.slice(1)));
   const state = Object.entries(model.state_dict({ keep_vars: true })).filter(([name]) => !repeated.has(name));
   // Null means "work it out" here, and the libraries refuse it for some of these settings.
   const settings = Object.entries(model.config).filter(([name, value]) => value !== null || name.endsWith("_token_id"));
-  const about = "model_type" in model.config && { architectures: [model.constructor.name], dtype: model.parameters()[0].dtype };
-  const files: SavedFiles = { "config.json": json({ ...Object.fromEntries(settings), torch_dtype: undefined, ...about }) };
-  if (Object.keys(model.generation_config ?? {}).length > 0) files["generation_config.json"] = json({ ...model.generation_config });
+  const about = "model_type" in model.config && {
+    architectures: [model.constructor.name],
+    dtype: model.parameters()[0].dtype,
+  };
+  const files: SavedFiles = {
+    "config.json": json({ ...Object.fromEntries(settings), torch_dtype: undefined, ...about }),
+  };
+  if (Object.keys(model.generation_config ?? {}).length > 0)
+    files["generation_config.json"] = json({ ...model.generation_config });
   return preserveModes(
-    torch.scope(() => torch.save(Object.fromEntries(state.map(([name, tensor]) => [name, tensor.detach()])))).then(async (weights) => {
-      files[`${stemsOf(model.config)[0]}.safetensors`] = weights;
-      if (folder !== undefined) await writeFiles(folder, files);
-      return files;
-    }),
+    torch
+      .scope(() => torch.save(Object.fromEntries(state.map(([name, tensor]) => [name, tensor.detach()]))))
+      .then(async (weights) => {
+        files[`${stemsOf(model.config)[0]}.safetensors`] = weights;
+        if (folder !== undefined) await writeFiles(folder, files);
+        return files;
+      }),
   );
 }

@@ -17,7 +17,10 @@ export class TextStreamer implements Streamer {
   #shown = 0;
 
   constructor(tokenizer: PreTrainedTokenizer, options: TextStreamerOptions) {
-    check(typeof options?.on_text === "function", "TextStreamer needs { on_text }, a function that takes each piece of text");
+    check(
+      typeof options?.on_text === "function",
+      "TextStreamer needs { on_text }, a function that takes each piece of text",
+    );
     this.#tokenizer = tokenizer;
     this.#options = options;
   }

@@ -22,7 +22,15 @@ export interface BatchOptions {
   /** Has no effect: the results are always tensors. */
   return_tensors?: "pt";
 }
-const BATCH_OPTIONS = ["padding", "padding_side", "truncation", "max_length", "add_special_tokens", "device", "return_tensors"] as const;
+const BATCH_OPTIONS = [
+  "padding",
+  "padding_side",
+  "truncation",
+  "max_length",
+  "add_special_tokens",
+  "device",
+  "return_tensors",
+] as const;
 
 export interface DecodeOptions {
   skip_special_tokens?: boolean;
@@ -59,14 +67,18 @@ export abstract class PreTrainedTokenizer {
     const list = [ids].flat();
     check(
       list.every((id) => Number.isInteger(id)),
-      () => `decode takes a list of token ids, but got ${describeValue(ids)}. For a tensor, use await batch_decode(ids)`,
+      () =>
+        `decode takes a list of token ids, but got ${describeValue(ids)}. For a tensor, use await batch_decode(ids)`,
     );
     return list.length > 0 ? this.toText(list, options) : "";
   }
 
   /** The text of each row of a [texts, tokens] tensor. */
   batch_decode(ids: Tensor, options: DecodeOptions = {}): Promise<string[]> {
-    check(ids instanceof torch.Tensor && ids.ndim === 2, () => `batch_decode takes a [texts, tokens] tensor, but got ${describeValue(ids)}`);
+    check(
+      ids instanceof torch.Tensor && ids.ndim === 2,
+      () => `batch_decode takes a [texts, tokens] tensor, but got ${describeValue(ids)}`,
+    );
     return preserveModes(ids.tolist<number[][]>().then((rows) => rows.map((row) => this.decode(row, options))));
   }
 
@@ -82,23 +94,44 @@ export abstract class PreTrainedTokenizer {
 
   private batch(texts: readonly string[], given: BatchOptions): { input_ids: Tensor; attention_mask: Tensor } {
     const options = keywords<BatchOptions>("tokenizer", BATCH_OPTIONS, [given]);
-    const { padding = false, padding_side = this.padding_side, max_length = this.model_max_length, add_special_tokens = true } = options;
+    const {
+      padding = false,
+      padding_side = this.padding_side,
+      max_length = this.model_max_length,
+      add_special_tokens = true,
+    } = options;
     check_setting("padding", padding, [false, true, "longest", "max_length"]);
     check_setting("padding_side", padding_side, ["left", "right"]);
     check(texts.length > 0, "A tokenizer needs at least one text");
     check(padding !== "max_length" || max_length < 2 ** 31, 'padding: "max_length" needs a max_length');
-    const rows = texts.map((text) => this.truncated(text, add_special_tokens, options.truncation ? max_length : Infinity));
+    const rows = texts.map((text) =>
+      this.truncated(text, add_special_tokens, options.truncation ? max_length : Infinity),
+    );
     const longest = rows.reduce((most, row) => Math.max(most, row.length), padding === "max_length" ? max_length : 0);
     if (rows.some((row) => row.length < longest)) {
       check(padding, "The texts have different numbers of tokens: pass { padding: true }");
-      check(this.pad_token_id !== null, "This tokenizer has no padding token: set tokenizer.pad_token_id = tokenizer.eos_token_id");
+      check(
+        this.pad_token_id !== null,
+        "This tokenizer has no padding token: set tokenizer.pad_token_id = tokenizer.eos_token_id",
+      );
     }
     const pad = (row: number[], value: number): number[] =>
       row.toSpliced(padding_side === "left" ? 0 : row.length, 0, ...Array<number>(longest - row.length).fill(value));
     const place = { dtype: torch.int64, device: options.device } as const;
     return {
-      input_ids: torch.tensor(rows.map((row) => pad(row, this.pad_token_id ?? 0)), place),
-      attention_mask: torch.tensor(rows.map((row) => pad(row.map(() => 1), 0)), place),
+      input_ids: torch.tensor(
+        rows.map((row) => pad(row, this.pad_token_id ?? 0)),
+        place,
+      ),
+      attention_mask: torch.tensor(
+        rows.map((row) =>
+          pad(
+            row.map(() => 1),
+            0,
+          ),
+        ),
+        place,
+      ),
     };
   }
 }
@@ -117,7 +150,9 @@ export class AutoTokenizer extends PreTrainedTokenizer {
     }
     for (const role of ["bos", "eos", "pad", "mask"] as const) {
       const token = config[`${role}_token`] as string | { content: string } | null | undefined;
-      this[`${role}_token_id`] = token ? this.convert_tokens_to_ids(typeof token === "string" ? token : token.content) : null;
+      this[`${role}_token_id`] = token
+        ? this.convert_tokens_to_ids(typeof token === "string" ? token : token.content)
+        : null;
     }
     if (config.padding_side === "left") this.padding_side = "left";
     if (typeof config.model_max_length === "number") this.model_max_length = config.model_max_length;
@@ -128,7 +163,10 @@ export class AutoTokenizer extends PreTrainedTokenizer {
       const repository = openRepository(source, options);
       const tokenizer = await readJson(repository, "tokenizer.json");
       if (!tokenizer) throw missingFile(repository, "tokenizer.json");
-      const config = { ...(await readJson(repository, "special_tokens_map.json")), ...(await readJson(repository, "tokenizer_config.json")) };
+      const config = {
+        ...(await readJson(repository, "special_tokens_map.json")),
+        ...(await readJson(repository, "tokenizer_config.json")),
+      };
       const loaded = new AutoTokenizer(tokenizer, config);
       if (loaded.eos_token_id !== null) return loaded;
       // The oldest models name their special tokens only in the model's config.
@@ -153,7 +191,10 @@ export class AutoTokenizer extends PreTrainedTokenizer {
     return this.pipeline.encode(text, { add_special_tokens: special }).ids;
   }
 
-  protected toText(ids: number[], { skip_special_tokens = false, clean_up_tokenization_spaces = false }: DecodeOptions): string {
+  protected toText(
+    ids: number[],
+    { skip_special_tokens = false, clean_up_tokenization_spaces = false }: DecodeOptions,
+  ): string {
     // A model's vocabulary is often padded beyond its tokenizer's.
     const known = ids.filter((id) => this.pipeline.id_to_token(id) !== undefined);
     return known.length > 0 ? this.pipeline.decode(known, { skip_special_tokens, clean_up_tokenization_spaces }) : "";

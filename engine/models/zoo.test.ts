@@ -9,11 +9,14 @@ const CLOSE = { rtol: 1e-4, atol: 1e-4 };
 const ids = (rows: number[][]) => torch.tensor(rows, { dtype: torch.int64 });
 
 describe("models", () => {
-  test.each(recorded.forward)("$model with uncommon settings gives transformers' logits and loss", async ({ model, inputs, logits, loss }) => {
-    const output = torch.no_grad(() => build(model)(tensors(inputs)));
-    await expectClose(output.logits, logits, CLOSE);
-    await expectClose(output.loss, loss, CLOSE);
-  });
+  test.each(recorded.forward)(
+    "$model with uncommon settings gives transformers' logits and loss",
+    async ({ model, inputs, logits, loss }) => {
+      const output = torch.no_grad(() => build(model)(tensors(inputs)));
+      await expectClose(output.logits, logits, CLOSE);
+      await expectClose(output.loss, loss, CLOSE);
+    },
+  );
 
   test.each([
     [() => new models.GPT2LMHeadModel({ add_cross_attention: true }), /add_cross_attention = true is not supported/],
@@ -27,7 +30,7 @@ describe("models", () => {
     [() => build("gpt2")(ids([Array(33).fill(1)])), /positions for only 32/],
     [() => build("camembert")(ids([[1, 2]]), ids([[1]])), /mask has shape \[1,1\]/],
     [() => build("vit")(torch.zeros(1, 3, 6, 6)), /takes 4×4 images/],
-  ])("%s is refused", (call, message) => expect(call).toThrow(message));
+  ])("wrong settings and inputs are refused (%#)", (call, message) => expect(call).toThrow(message));
 
   test("a hook keeps what it sees inside a block", async () => {
     const [model, seen] = [build("gpt2"), []];
@@ -38,37 +41,84 @@ describe("models", () => {
 });
 
 describe("generate", () => {
-  test.each(recorded.generations)("$model with $options writes transformers' tokens", async ({ model, inputs, options, stored, tokens }) => {
-    const writer = Object.assign(build(model), { generation_config: stored });
-    expect(await (await writer.generate({ ...tensors(inputs), ...options })).tolist()).toEqual(tokens);
-  });
+  test.each(recorded.generations)(
+    "$model with $options writes transformers' tokens",
+    async ({ model, inputs, options, stored, tokens }) => {
+      const writer = Object.assign(build(model), { generation_config: stored });
+      expect(await (await writer.generate({ ...tensors(inputs), ...options })).tolist()).toEqual(tokens);
+    },
+  );
 
-  test.each(["llama", "t5"])("a compiled %s writes the same, builds no kernel for more tokens, and frees all", async (name) => {
-    const { inputs, options, tokens } = recorded.generations.find(({ model }) => model === name);
-    const [model, given] = [torch.compile(build(name), { fullgraph: true }), tensors(inputs)];
-    expect(await (await model.generate({ ...given, ...options })).tolist()).toEqual(tokens);
-    const before = torch.stats();
-    (await model.generate({ ...given, max_new_tokens: 30 })).dispose();
-    expect(torch.stats().kernels_built).toBe(before.kernels_built);
-    expect(torch.stats().bytes_allocated).toBeLessThanOrEqual(before.bytes_allocated);
-  });
+  test.each(["gpt2", "llama", "t5", "whisper"])(
+    "%s gives the same logits from its cache, a few tokens at a time",
+    async (name) => {
+      const { input_ids, input_features, attention_mask } = tensors(
+        recorded.forward.find(({ model }) => model === name).inputs,
+      );
+      const [model, tokens] = [
+        build(name),
+        ids([
+          [3, 8, 12, 2, 9],
+          [7, 7, 15, 1, 4],
+        ]),
+      ];
+      const source = { t5: { input_ids, attention_mask }, whisper: { input_features } }[name];
+      const run = (part, past_key_values = null) =>
+        torch.no_grad(
+          () => model({ ...source, [source ? "decoder_input_ids" : "input_ids"]: part, past_key_values }).logits,
+        );
+      const cache = new models.StaticCache({ max_cache_len: 5 });
+      await expectClose(
+        torch.cat(
+          tokens.split([2, 1, 2], 1).map((part) => run(part, cache)),
+          1,
+        ),
+        await run(tokens).tolist(),
+        CLOSE,
+      );
+      expect(() => run(tokens, cache)).toThrow(/The cache holds 5 tokens/);
+    },
+  );
 
-  test.each(recorded.sampling)("with $options, tokens have transformers' chances", async ({ options, prompt, chances }) => {
-    const draws = 2000;
-    torch.manual_seed(0);
-    const written = await build("gpt2").generate(ids(prompt), { ...options, do_sample: true, max_new_tokens: 1, num_return_sequences: draws });
-    const drawn = await written.get(":", -1).tolist();
-    chances.forEach((chance, token) => {
-      const share = drawn.filter((other) => other === token).length / draws;
-      expect(Math.abs(share - chance)).toBeLessThanOrEqual(4 * Math.sqrt(chance / draws));
-    });
-  });
+  test.each(["llama", "t5"])(
+    "a compiled %s writes the same, builds no kernel for more tokens, and frees all",
+    async (name) => {
+      const { inputs, options, tokens } = recorded.generations.find(({ model }) => model === name);
+      const [model, given] = [torch.compile(build(name), { fullgraph: true }), tensors(inputs)];
+      expect(await (await model.generate({ ...given, ...options })).tolist()).toEqual(tokens);
+      const before = torch.stats();
+      (await model.generate({ ...given, ...options, max_new_tokens: 30 })).dispose();
+      expect(torch.stats().kernels_built).toBe(before.kernels_built);
+      expect(torch.stats().bytes_allocated).toBeLessThanOrEqual(before.bytes_allocated);
+    },
+  );
+
+  test.each(recorded.sampling)(
+    "with $options, tokens have transformers' chances",
+    async ({ options, prompt, chances }) => {
+      const draws = 2000;
+      torch.manual_seed(0);
+      const written = await build("gpt2").generate(ids(prompt), {
+        ...options,
+        do_sample: true,
+        max_new_tokens: 1,
+        num_return_sequences: draws,
+      });
+      const drawn = await written.get(":", -1).tolist();
+      chances.forEach((chance, token) => {
+        const share = drawn.filter((other) => other === token).length / draws;
+        expect(Math.abs(share - chance)).toBeLessThanOrEqual(4 * Math.sqrt(chance / draws));
+      });
+    },
+  );
 
   test("it streams the prompt and each token, and stops at a signal", async () => {
     const { inputs, tokens } = recorded.generations[0];
     const [stop, seen] = [new AbortController(), []];
     const streamer = { put: (rows) => seen.push(...rows[0]) === 8 && stop.abort(new Error("enough")) };
-    await expect(build("gpt2").generate({ ...tensors(inputs), streamer, signal: stop.signal })).rejects.toThrow("enough");
+    await expect(build("gpt2").generate({ ...tensors(inputs), streamer, signal: stop.signal })).rejects.toThrow(
+      "enough",
+    );
     expect(seen).toEqual(tokens[0].slice(0, 8));
     expect(torch.is_grad_enabled()).toBe(true);
   });
@@ -79,12 +129,15 @@ describe("generate", () => {
     [{ do_sample: true, temperature: 0 }, /temperature must be above 0/],
     [{ max_new_tokens: 40 }, /has 32 positions/],
     [{ attention_mask: ids([[1, 0]]) }, /on the left/],
-  ])("wrong options are refused (%#)", (options, message) => expect(build("gpt2").generate(ids([[5, 6]]), options)).rejects.toThrow(message));
+  ])("wrong options are refused (%#)", (options, message) =>
+    expect(build("gpt2").generate(ids([[5, 6]]), options)).rejects.toThrow(message),
+  );
 });
 
 describe("tokenizers", () => {
   const { file, config, texts, batches } = recorded.tokenizer;
-  const load = () => models.AutoTokenizer.from_pretrained({ "tokenizer.json": file, "tokenizer_config.json": JSON.stringify(config) });
+  const load = () =>
+    models.AutoTokenizer.from_pretrained({ "tokenizer.json": file, "tokenizer_config.json": JSON.stringify(config) });
 
   test.each(batches)("a batch with $options is transformers'", async ({ options, input_ids, attention_mask }) => {
     const batch = (await load())(texts, options);
@@ -94,15 +147,23 @@ describe("tokenizers", () => {
   test("decoding gives the texts back, and a stream never splits a character", async () => {
     const [tokenizer, pieces] = [await load(), []];
     expect(await tokenizer.batch_decode(ids(batches[0].input_ids), { skip_special_tokens: true })).toEqual(texts);
-    const streamer = new models.TextStreamer(tokenizer, { on_text: (piece) => pieces.push(piece), skip_prompt: true, skip_special_tokens: true });
+    const streamer = new models.TextStreamer(tokenizer, {
+      on_text: (piece) => pieces.push(piece),
+      skip_prompt: true,
+      skip_special_tokens: true,
+    });
     for (const token of tokenizer.encode(texts[1])) streamer.put([[token]]);
     streamer.end();
     expect([pieces.join(""), pieces.at(-1)]).toEqual([texts[1], "🧀"]);
   });
 
   test("files that are not llama2.c's are refused", () => {
-    expect(() => models.load_llama2c(Int32Array.of(8, 8, 1, 2, 2, 4, 4, 0))).toThrow(/should have 2108 bytes, but has 32/);
-    expect(() => models.load_llama2c(new TextEncoder().encode("<!doctype html>".repeat(9)))).toThrow(/not a llama2.c model/);
+    expect(() => models.load_llama2c(Int32Array.of(8, 8, 1, 2, 2, 4, 4, 0))).toThrow(
+      /should have 2108 bytes, but has 32/,
+    );
+    expect(() => models.load_llama2c(new TextEncoder().encode("<!doctype html>".repeat(9)))).toThrow(
+      /not a llama2.c model/,
+    );
     expect(() => new models.Llama2cTokenizer(Int32Array.of(7, 0, 99))).toThrow(/not a llama2.c tokenizer/);
   });
 });
@@ -139,7 +200,13 @@ describe("companions", () => {
     expect(vocabulary.get_itos()).toEqual(["<unk>", "c", "a", "b"]);
     expect(() => vocabulary.get("d")).toThrow(/no token "d"/);
     vocabulary.set_default_index(0);
-    const batch = text.to_tensor(["abd", "c"].map((word) => vocabulary.lookup_indices(word)), 9);
-    expect(await batch.tolist()).toEqual([[2, 3, 0], [1, 9, 9]]);
+    const batch = text.to_tensor(
+      ["abd", "c"].map((word) => vocabulary.lookup_indices(word)),
+      9,
+    );
+    expect(await batch.tolist()).toEqual([
+      [2, 3, 0],
+      [1, 9, 9],
+    ]);
   });
 });

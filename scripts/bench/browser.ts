@@ -10,7 +10,7 @@ import type { WorkerMessage } from "./worker.ts";
 /** Shared memory, and so every engine's threads, needs these. Without them all run on one thread. */
 const ISOLATION = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
 
-async function serve(folder: string, isolated: boolean): Promise<Server> {
+export async function serve(folder: string, isolated: boolean): Promise<Server> {
   const server = createServer((request, response) => {
     const { pathname } = new URL(request.url ?? "/", "http://localhost");
     const file = [pathname, `${pathname}.gz`]

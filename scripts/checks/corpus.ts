@@ -23,6 +23,9 @@ function checks(folder: string): string[] {
     ...bothModes(replay("models")),
     ...bothModes(script("character-gpt", "tinyshakespeare.txt")),
     script("cora", "cora.safetensors"),
+    `${script("stories", "stories260k")} --device webgpu`,
+    ...bothModes(script("stories", "stories260k")),
+    "node scripts/run.js scripts/checks/distilgpt2.ts",
   ];
 }
 

@@ -30,12 +30,17 @@ await runCommand(USAGE, async () => {
   let failures = 0;
   for (const [source, module] of Object.entries(sources)) {
     const model = values.compile ? torch.compile(module, { fullgraph: true }) : module;
-    for (const { prompt, prompt_ids, generated_ids, generated_text } of JSON.parse(String(read("expected.json"))) as Story[]) {
+    for (const { prompt, prompt_ids, generated_ids, generated_text } of JSON.parse(
+      String(read("expected.json")),
+    ) as Story[]) {
       let text = "";
       const streamer = new TextStreamer(tokenizer, { skip_prompt: true, on_text: (piece) => (text += piece) });
       const tokens = await model.generate({ ...tokenizer(prompt), max_new_tokens: generated_ids.length, streamer });
-      const isRight = String(await tokens.tolist()) === String([...prompt_ids, ...generated_ids]) && text === generated_text;
-      console.log(`${values.device}, ${source}, "${prompt}": ${isRight ? `PyTorch's ${generated_ids.length} tokens` : `WRONG: ${text}`}`);
+      const isRight =
+        String(await tokens.tolist()) === String([...prompt_ids, ...generated_ids]) && text === generated_text;
+      console.log(
+        `${values.device}, ${source}, "${prompt}": ${isRight ? `PyTorch's ${generated_ids.length} tokens` : `WRONG: ${text}`}`,
+      );
       failures += Number(!isRight);
     }
   }

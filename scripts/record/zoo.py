@@ -100,8 +100,8 @@ PENALTIES = {"repetition_penalty": 1.7, "suppress_tokens": [4], "min_new_tokens"
 
 def generations() -> list[Json]:
     runs = [
-        ("gpt2", IDS, {}, {}), ("gpt2", LEFT, {}, {}), ("gpt2", IDS, PENALTIES, {}), ("llama", LEFT, {}, {}),
-        ("t5", RIGHT, {}, {}), ("t5", RIGHT, PENALTIES, {}), ("whisper", SOUND, {}, {}),
+        ("gpt2", IDS, {}, {}), ("gpt2", LEFT, {}, {}), ("gpt2", IDS, PENALTIES, {}), ("llama", LEFT, PENALTIES, {}),
+        ("t5", RIGHT, PENALTIES, {}), ("whisper", SOUND, PENALTIES, {}),
         ("whisper", SOUND, {}, MULTILINGUAL), ("whisper", SOUND, {"language": "fr", "task": "translate"}, MULTILINGUAL),
     ]  # fmt: skip
     cases = []
@@ -115,7 +115,7 @@ def generations() -> list[Json]:
             tokens = model.generate(**tensors(inputs), **options).tolist()
             cases.append({"model": name, "inputs": inputs, "options": options, "stored": stored, "tokens": tokens})
             # The second run ends at a token that the first one wrote.
-            options = options | {"eos_token_id": tokens[0][-4:][:1]}
+            options = options | {"eos_token_id": next(iter(tokens[1][-4:]), None)}
     return cases
 
 

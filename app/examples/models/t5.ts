@@ -20,7 +20,8 @@ const model = new T5ForConditionalGeneration({
 });
 
 // Tokens 0 and 1 are the padding and the end.
-const lists = (count: number): torch.Tensor => torch.randint(2, 10, [count, 6]);
+const lists = (count: number): torch.Tensor =>
+  torch.randint(2, 10, [count, 6]);
 
 function loss_of_batch(): torch.Tensor {
   const ids = lists(batch);

@@ -27,7 +27,8 @@ const model = new WhisperForConditionalGeneration({
 });
 
 // Three notes of 80 ms at 16 kHz. Note n has a pitch of 300n Hz.
-const tunes = (count: number): torch.Tensor => torch.randint(2, 10, [count, 3]);
+const tunes = (count: number): torch.Tensor =>
+  torch.randint(2, 10, [count, 3]);
 function hear(notes: torch.Tensor): torch.Tensor {
   const phase = torch.arange(1280).mul((2 * Math.PI * 300) / 16_000);
   const sound = notes.unsqueeze(2).mul(phase).sin().flatten(1);

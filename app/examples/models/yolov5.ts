@@ -17,7 +17,9 @@ const model = new Detector({
 }).eval();
 
 // Drop a picture onto the page to use it instead of noise.
-const name = play.listFiles().find((file) => /\.(png|jpe?g|webp)$/i.test(file));
+const name = play
+  .listFiles()
+  .find((file) => /\.(png|jpe?g|webp)$/i.test(file));
 const picture = name ? await play.readImage(name) : torch.rand(3, 48, 64);
 const input = models.vision.resize(picture, [side, side]);
 play.image("Input", input);

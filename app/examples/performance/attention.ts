@@ -82,7 +82,9 @@ for (const [name, backend, run] of ways) {
   for (let i = play.bySize({ tiny: 4, small: 15, large: 30 }); i > 0; i--) {
     await play.timed("nanoGPT's step", name, () =>
       torch.scope(() => {
-        const { loss } = sdpa_kernel(backend, () => run(ids, { labels: ids }));
+        const { loss } = sdpa_kernel(backend, () =>
+          run(ids, { labels: ids }),
+        );
         optimizer.zero_grad();
         loss?.backward();
         optimizer.step();

@@ -20,8 +20,15 @@ const SCALES = {
 type MelScale = keyof typeof SCALES;
 
 const filterBank = defineSignature(
-  (n_freqs: number, f_min: number, f_max: number, n_mels: number, sample_rate: number, norm: "slaney" | null = null, mel_scale: MelScale = "htk") =>
-    ({ n_freqs, f_min, f_max, n_mels, sample_rate, norm, mel_scale }),
+  (
+    n_freqs: number,
+    f_min: number,
+    f_max: number,
+    n_mels: number,
+    sample_rate: number,
+    norm: "slaney" | null = null,
+    mel_scale: MelScale = "htk",
+  ) => ({ n_freqs, f_min, f_max, n_mels, sample_rate, norm, mel_scale }),
 );
 
 /** [n_freqs, n_mels] triangular filters, evenly spaced in mels. `norm: "slaney"` gives each the same area. */
@@ -29,9 +36,14 @@ export function melscale_fbanks(...args: Call<typeof filterBank>): Tensor {
   const { n_freqs, f_min, f_max, n_mels, sample_rate, norm, mel_scale } = bindCall("melscale_fbanks", filterBank, args);
   check_setting("mel_scale", mel_scale, Object.keys(SCALES));
   check_setting("norm", norm, [null, "slaney"]);
-  check(f_min < f_max && n_mels > 0 && n_freqs > 1, "melscale_fbanks needs f_min below f_max, two frequencies and one mel");
+  check(
+    f_min < f_max && n_mels > 0 && n_freqs > 1,
+    "melscale_fbanks needs f_min below f_max, two frequencies and one mel",
+  );
   const { toMel, toHertz } = SCALES[mel_scale];
-  const edges = Array.from({ length: n_mels + 2 }, (_, index) => toHertz(toMel(f_min) + (index * (toMel(f_max) - toMel(f_min))) / (n_mels + 1)));
+  const edges = Array.from({ length: n_mels + 2 }, (_, index) =>
+    toHertz(toMel(f_min) + (index * (toMel(f_max) - toMel(f_min))) / (n_mels + 1)),
+  );
   const rows = Array.from({ length: n_freqs }, (_, bin) =>
     Array.from({ length: n_mels }, (_unused, mel) => {
       const [hertz, [low, peak, high]] = [(bin * (sample_rate >> 1)) / (n_freqs - 1), edges.slice(mel, mel + 3)];
@@ -61,10 +73,19 @@ const mel = defineSignature(
 /** [..., n_mels, frames], with the defaults of torchaudio's MelSpectrogram. */
 export function mel_spectrogram(...args: Call<typeof mel>): Tensor {
   const { waveform, n_fft, win_length, hop_length, f_max, power, ...bank } = bindCall("mel_spectrogram", mel, args);
-  check(waveform instanceof torch.Tensor && waveform.ndim > 0 && waveform.is_floating_point(), "mel_spectrogram takes a float tensor of samples");
+  check(
+    waveform instanceof torch.Tensor && waveform.ndim > 0 && waveform.is_floating_point(),
+    "mel_spectrogram takes a float tensor of samples",
+  );
   const span = win_length ?? n_fft;
   const compute = (): Tensor => {
-    const spectra = torch.stft(waveform.reshape(-1, waveform.size(-1)).float(), n_fft, hop_length ?? span >> 1, span, torch.hann_window(span));
+    const spectra = torch.stft(
+      waveform.reshape(-1, waveform.size(-1)).float(),
+      n_fft,
+      hop_length ?? span >> 1,
+      span,
+      torch.hann_window(span),
+    );
     const energy = spectra.square().sum(-1);
     const filters = melscale_fbanks({ ...bank, n_freqs: (n_fft >> 1) + 1, f_max: f_max ?? bank.sample_rate >> 1 });
     const mels = filters.t().matmul(power === 2 ? energy : energy.pow(power / 2));
@@ -73,16 +94,24 @@ export function mel_spectrogram(...args: Call<typeof mel>): Tensor {
   return torch.device(waveform.device, () => torch.scope(compute));
 }
 
-const whisper = defineSignature((waveform: Tensor, n_mels = 80, n_samples: number | null = 480_000) => ({ waveform, n_mels, n_samples }));
+const whisper = defineSignature((waveform: Tensor, n_mels = 80, n_samples: number | null = 480_000) => ({
+  waveform,
+  n_mels,
+  n_samples,
+}));
 
 /** Whisper's `input_features`, from 16 kHz audio that is first padded or cut to `n_samples`: 30 s give [..., n_mels, 3000]. */
 export function log_mel_spectrogram(...args: Call<typeof whisper>): Tensor {
   const { waveform, n_mels, n_samples } = bindCall("log_mel_spectrogram", whisper, args);
   return torch.scope(() => {
-    const fitted = n_samples === null ? waveform : torch.nn.functional.pad(waveform, [0, n_samples - waveform.size(-1)]);
+    const fitted =
+      n_samples === null ? waveform : torch.nn.functional.pad(waveform, [0, n_samples - waveform.size(-1)]);
     const mels = mel_spectrogram(fitted, { hop_length: 160, n_mels, norm: "slaney", mel_scale: "slaney" });
     const logs = mels.get("...", ":-1").clamp_min(1e-10).log10();
     // It keeps 80 dB below the loudest point, and brings them near the range from -1 to 1.
-    return logs.maximum(logs.amax([-2, -1], true).sub(8)).add(4).div(4);
+    return logs
+      .maximum(logs.amax([-2, -1], true).sub(8))
+      .add(4)
+      .div(4);
   });
 }

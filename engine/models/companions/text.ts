@@ -25,7 +25,10 @@ export class Vocab {
   /** Python's `vocab[token]`. */
   get(token: string): number {
     const index = this.#indices.get(token) ?? this.#fallback;
-    check(index !== null, () => `The vocabulary has no token "${token}". set_default_index gives unknown tokens an index`);
+    check(
+      index !== null,
+      () => `The vocabulary has no token "${token}". set_default_index gives unknown tokens an index`,
+    );
     return index;
   }
 
@@ -47,7 +50,8 @@ export class Vocab {
   }
 
   lookup_token(index: number): string {
-    if (!Object.hasOwn(this.#tokens, index)) throw new IndexError(`index ${index} is out of range for a vocabulary of ${this.length}`);
+    if (!Object.hasOwn(this.#tokens, index))
+      throw new IndexError(`index ${index} is out of range for a vocabulary of ${this.length}`);
     return this.#tokens[index];
   }
 
@@ -65,15 +69,27 @@ export class Vocab {
 }
 
 const counting = defineSignature(
-  (iterator: Iterable<Iterable<string>>, min_freq = 1, specials: readonly string[] | null = null, special_first = true, max_tokens: number | null = null) =>
-    ({ iterator, min_freq, specials, special_first, max_tokens }),
+  (
+    iterator: Iterable<Iterable<string>>,
+    min_freq = 1,
+    specials: readonly string[] | null = null,
+    special_first = true,
+    max_tokens: number | null = null,
+  ) => ({ iterator, min_freq, specials, special_first, max_tokens }),
 );
 
 /** The commonest tokens come first, and ties in sorted order. `max_tokens` counts the specials too. */
 export function build_vocab_from_iterator(...args: Call<typeof counting>): Vocab {
-  const { iterator, min_freq, specials, special_first, max_tokens } = bindCall("build_vocab_from_iterator", counting, args);
+  const { iterator, min_freq, specials, special_first, max_tokens } = bindCall(
+    "build_vocab_from_iterator",
+    counting,
+    args,
+  );
   const marks = specials ?? [];
-  check(max_tokens === null || max_tokens > marks.length, "build_vocab_from_iterator: max_tokens must exceed the number of specials");
+  check(
+    max_tokens === null || max_tokens > marks.length,
+    "build_vocab_from_iterator: max_tokens must exceed the number of specials",
+  );
   const counts = new Map<string, number>();
   for (const tokens of iterator) for (const token of tokens) counts.set(token, (counts.get(token) ?? 0) + 1);
   const common = [...counts]
@@ -85,7 +101,11 @@ export function build_vocab_from_iterator(...args: Call<typeof counting>): Vocab
 }
 
 const padding = defineSignature(
-  (input: readonly number[] | readonly (readonly number[])[], padding_value: number | null = null, dtype: DType = "int64") => ({ input, padding_value, dtype }),
+  (
+    input: readonly number[] | readonly (readonly number[])[],
+    padding_value: number | null = null,
+    dtype: DType = "int64",
+  ) => ({ input, padding_value, dtype }),
 );
 
 /** One list of indices, or a batch of them that is padded on the right to the longest. */
@@ -94,6 +114,12 @@ export function to_tensor(...args: Call<typeof padding>): torch.Tensor {
   if (!Array.isArray(input[0])) return torch.tensor([...(input as number[])], { dtype });
   const rows = input as number[][];
   const longest = rows.reduce((most, row) => Math.max(most, row.length), 0);
-  check(padding_value !== null || rows.every((row) => row.length === longest), "to_tensor: the lists differ in length, so it needs a padding_value");
-  return torch.tensor(rows.map((row) => [...row, ...Array<number>(longest - row.length).fill(padding_value ?? 0)]), { dtype });
+  check(
+    padding_value !== null || rows.every((row) => row.length === longest),
+    "to_tensor: the lists differ in length, so it needs a padding_value",
+  );
+  return torch.tensor(
+    rows.map((row) => [...row, ...Array<number>(longest - row.length).fill(padding_value ?? 0)]),
+    { dtype },
+  );
 }

@@ -13,16 +13,27 @@ const nameIn = (url: string): string => new URL(url).pathname.split("/").at(-1) 
 /** The Hub gives its reason in X-Error-Code. Without a token it answers 401 for what is private and for what is not there. */
 function refusal(url: string, status: number, code?: string | null): DownloadError {
   const access = fileHost() ? "download its files and drop them into the project" : "pass a { token } that has access";
-  if (code === "GatedRepo") return new DownloadError(`${url} is gated: accept the terms on the model's page, and ${access}`);
+  if (code === "GatedRepo")
+    return new DownloadError(`${url} is gated: accept the terms on the model's page, and ${access}`);
   if (code === "RevisionNotFound") return new DownloadError(`${url} was not found: the model has no such revision`);
   if (code !== "RepoNotFound" && status !== 401 && status !== 403)
-    return new DownloadError(`${url} answered with status ${status}${status === 429 || status >= 500 ? ": try again later" : ""}`);
-  return new DownloadError(`${url} was refused (${status}): there is no such model, or it is private or gated. Check its name, or ${access}`);
+    return new DownloadError(
+      `${url} answered with status ${status}${status === 429 || status >= 500 ? ": try again later" : ""}`,
+    );
+  return new DownloadError(
+    `${url} was refused (${status}): there is no such model, or it is private or gated. Check its name, or ${access}`,
+  );
 }
 
-async function throughHost(host: FileHost, url: string, { signal, token, on_progress }: DownloadOptions): Promise<Bytes | null> {
+async function throughHost(
+  host: FileHost,
+  url: string,
+  { signal, token, on_progress }: DownloadOptions,
+): Promise<Bytes | null> {
   check(!token, "The playground sends no token: download the files yourself, and drop them into the project");
-  const cancelled = new Promise<never>((_, reject) => signal?.addEventListener("abort", () => reject(signal.reason as Error)));
+  const cancelled = new Promise<never>((_, reject) =>
+    signal?.addEventListener("abort", () => reject(signal.reason as Error)),
+  );
   const bytes = await Promise.race([host.read(url), cancelled]).catch((error: Error & { status?: number }) => {
     signal?.throwIfAborted();
     if (error.status === 404) return null;
@@ -39,8 +50,11 @@ async function readBody(url: string, response: Response, step: Step, { on_progre
   const total = (!response.headers.has("content-encoding") && Number(response.headers.get("content-length"))) || null;
   const chunks: Uint8Array[] = [];
   let loaded = 0;
-  for (const reader = response.body?.getReader(); reader; ) {
-    const { value } = await step(reader.read(), `was cut off after ${showBytes(loaded)}${total ? ` of ${showBytes(total)}` : ""}`);
+  for (const reader = response.body?.getReader(); reader;) {
+    const { value } = await step(
+      reader.read(),
+      `was cut off after ${showBytes(loaded)}${total ? ` of ${showBytes(total)}` : ""}`,
+    );
     if (!value) break;
     chunks.push(value);
     loaded += value.length;
@@ -71,7 +85,10 @@ export async function download(url: string, options: DownloadOptions): Promise<B
       return await work;
     } catch (cause) {
       signal?.throwIfAborted();
-      throw new DownloadError(`The download of ${url} ${stop.signal.aborted ? `stalled for ${timeout} s` : failure}. Try again`, { cause });
+      throw new DownloadError(
+        `The download of ${url} ${stop.signal.aborted ? `stalled for ${timeout} s` : failure}. Try again`,
+        { cause },
+      );
     } finally {
       clearTimeout(timer);
     }
@@ -79,9 +96,11 @@ export async function download(url: string, options: DownloadOptions): Promise<B
   try {
     const headers = token ? { Authorization: `Bearer ${token}` } : undefined;
     const request = fetch(url, { headers, signal: AbortSignal.any([stop.signal, ...(signal ? [signal] : [])]) });
-    const response = await step(request, "failed: you are offline, or the host does not allow it").catch((error: unknown) => {
-      if (!kept || signal?.aborted) throw error;
-    });
+    const response = await step(request, "failed: you are offline, or the host does not allow it").catch(
+      (error: unknown) => {
+        if (!kept || signal?.aborted) throw error;
+      },
+    );
     if (!response || (kept && (response.status === 429 || response.status >= 500))) return kept?.bytes ?? null;
     const code = response.headers.get("x-error-code");
     const isMissing = response.status === 404 && (code ?? "EntryNotFound") === "EntryNotFound";

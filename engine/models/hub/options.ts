@@ -6,7 +6,8 @@ export type FileContent = ArrayBuffer | ArrayBufferView | Blob | string;
  * A name on huggingface.co such as "openai/whisper-tiny"; the URL of a folder, or of the weights in it; a folder's path
  * in Node, or "." for the project's files in the playground; or the files themselves.
  */
-export type ModelSource = string | URL | Iterable<File> | Readonly<Record<string, FileContent>> | ReadonlyMap<string, FileContent>;
+export type ModelSource =
+  string | URL | Iterable<File> | Readonly<Record<string, FileContent>> | ReadonlyMap<string, FileContent>;
 
 export interface DownloadProgress {
   readonly file: string;

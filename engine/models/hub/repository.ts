@@ -6,7 +6,13 @@ import { isPlainObject } from "../../core/tree.ts";
 import { describeValue } from "../../tensor/bind.ts";
 import { download } from "./download.ts";
 import { fileHost, fileSystem } from "./host.ts";
-import { DOWNLOAD_OPTIONS, DownloadError, type DownloadOptions, type FileContent, type ModelSource } from "./options.ts";
+import {
+  DOWNLOAD_OPTIONS,
+  DownloadError,
+  type DownloadOptions,
+  type FileContent,
+  type ModelSource,
+} from "./options.ts";
 
 type Bytes = Uint8Array<ArrayBuffer>;
 export type Json = Record<string, unknown>;
@@ -25,12 +31,14 @@ export interface Repository {
 }
 
 const encodePath = (path: string): string => path.split("/").map(encodeURIComponent).join("/");
-const asBytes = async (content: FileContent): Promise<Bytes> => new Uint8Array(await new Blob([content as BlobPart]).arrayBuffer());
+const asBytes = async (content: FileContent): Promise<Bytes> =>
+  new Uint8Array(await new Blob([content as BlobPart]).arrayBuffer());
 
 function listed(label: string, names: readonly string[], read: (name: string) => Promise<Bytes>): Repository {
   // A browser saves a second download of a file as "config (1).json".
   const find = (name: string): string | undefined =>
-    names.find((own) => own === name) ?? names.find((own) => own.replace(/ ?\(\d+\)(?=\.)/, "").toLowerCase() === name.toLowerCase());
+    names.find((own) => own === name) ??
+    names.find((own) => own.replace(/ ?\(\d+\)(?=\.)/, "").toLowerCase() === name.toLowerCase());
   return {
     label,
     names,
@@ -52,7 +60,10 @@ function given(source: Exclude<ModelSource, string | URL>): Repository {
       : Array.from(source as Iterable<File>, (file) => [file.name, file]);
   for (const [name, content] of entries) {
     check(
-      typeof content === "string" || content instanceof Blob || content instanceof ArrayBuffer || ArrayBuffer.isView(content),
+      typeof content === "string" ||
+        content instanceof Blob ||
+        content instanceof ArrayBuffer ||
+        ArrayBuffer.isView(content),
       () => `The file ${name} must be bytes, text or a File, but is ${describeValue(content)}`,
     );
   }
@@ -67,8 +78,13 @@ function local(path: string, { subfolder }: DownloadOptions): Repository {
     return listed("the project's files", host.list(), host.read);
   }
   const folder = subfolder ? `${path}/${subfolder}` : path;
-  if (!fs?.statSync(folder, { throwIfNoEntry: false })?.isDirectory()) throw new DownloadError(`There is no folder ${folder}`);
-  return listed(folder, fs.readdirSync(folder), async (name) => new Uint8Array(await fs.promises.readFile(`${folder}/${name}`)));
+  if (!fs?.statSync(folder, { throwIfNoEntry: false })?.isDirectory())
+    throw new DownloadError(`There is no folder ${folder}`);
+  return listed(
+    folder,
+    fs.readdirSync(folder),
+    async (name) => new Uint8Array(await fs.promises.readFile(`${folder}/${name}`)),
+  );
 }
 
 function remote(address: URL, options: DownloadOptions): Repository {
@@ -85,13 +101,22 @@ function remote(address: URL, options: DownloadOptions): Repository {
   const weights = WEIGHTS_FILE.test(parts.at(-1) ?? "") ? decodeURIComponent(parts.pop() ?? "") : undefined;
   const base = [address.origin, ...parts, ...(subfolder ? [encodePath(subfolder)] : [])].join("/");
   const own = isHub ? options : { ...options, token: undefined };
-  return { label: base, weights, read: (name) => download(`${base}/${encodePath(name)}${isHub ? "" : address.search}`, own) };
+  return {
+    label: base,
+    weights,
+    read: (name) => download(`${base}/${encodePath(name)}${isHub ? "" : address.search}`, own),
+  };
 }
 
 /** `more` names the caller's own options. */
-export function openRepository(source: ModelSource, options: DownloadOptions, more: readonly string[] = []): Repository {
+export function openRepository(
+  source: ModelSource,
+  options: DownloadOptions,
+  more: readonly string[] = [],
+): Repository {
   const known = [...more, ...DOWNLOAD_OPTIONS];
-  for (const name of Object.keys(options)) check(known.includes(name), `Unknown option "${name}"; the options are ${known.join(", ")}`);
+  for (const name of Object.keys(options))
+    check(known.includes(name), `Unknown option "${name}"; the options are ${known.join(", ")}`);
   if (typeof source !== "string" && !(source instanceof URL)) return given(source);
   const text = String(source).trim();
   if (text.startsWith("file:")) return local(decodeURIComponent(new URL(text).pathname), options);
@@ -100,19 +125,26 @@ export function openRepository(source: ModelSource, options: DownloadOptions, mo
   if (fileHost() ? isPath : fileSystem() && (isPath || fileSystem()?.existsSync(text))) return local(text, options);
   // On a page, a path is one on its site.
   if (isPath) return remote(new URL(text, location.href), options);
-  check(/^[\w.-]+(\/[\w.-]+)?$/.test(text), `"${text}" is not a folder, a URL or a model's name such as "openai/whisper-tiny"`);
+  check(
+    /^[\w.-]+(\/[\w.-]+)?$/.test(text),
+    `"${text}" is not a folder, a URL or a model's name such as "openai/whisper-tiny"`,
+  );
   return remote(new URL(`${(options.endpoint ?? HUB).replace(/\/$/, "")}/${text}`), options);
 }
 
 export function missingFile({ label, names }: Repository, wanted: string): DownloadError {
-  return new DownloadError(`There is no ${wanted} in ${label}${names?.length ? `, only ${names.slice(0, 20).join(", ")}` : ""}`);
+  return new DownloadError(
+    `There is no ${wanted} in ${label}${names?.length ? `, only ${names.slice(0, 20).join(", ")}` : ""}`,
+  );
 }
 
 export async function readJson(repository: Repository, name: string): Promise<Json | null> {
   const bytes = await repository.read(name);
   if (!bytes) return null;
   // Python writes these bare, which JSON does not allow.
-  const text = decodeText(bytes, name).replace(/"(?:[^"\\]|\\.)*"|\b(Infinity|NaN)\b/g, (all, word) => (word ? (word === "NaN" ? "null" : "1e999") : all));
+  const text = decodeText(bytes, name).replace(/"(?:[^"\\]|\\.)*"|\b(Infinity|NaN)\b/g, (all, word) =>
+    word ? (word === "NaN" ? "null" : "1e999") : all,
+  );
   let value: unknown;
   try {
     value = JSON.parse(text);
@@ -126,13 +158,21 @@ export async function readJson(repository: Repository, name: string): Promise<Js
 /** The bytes of one file of a model, as huggingface_hub's function of this name gives its path. */
 export function hf_hub_download(repo_id: ModelSource, filename: string, options: DownloadOptions = {}): Promise<Bytes> {
   const repository = openRepository(repo_id, options);
-  return preserveModes(repository.read(filename).then((bytes) => bytes ?? Promise.reject(missingFile(repository, filename))));
+  return preserveModes(
+    repository.read(filename).then((bytes) => bytes ?? Promise.reject(missingFile(repository, filename))),
+  );
 }
 
 /** Writes files into a folder in Node, or into the playground's project. */
 export async function writeFiles(folder: string, files: Readonly<Record<string, Bytes>>): Promise<void> {
   const [host, fs] = [fileHost(), fileSystem()];
-  check(host ? /^\.\/?$/.test(folder) : fs, host ? 'A project has no folders: save into "."' : "A page has no folders: give none, and take the files from the result");
+  check(
+    host ? /^\.\/?$/.test(folder) : fs,
+    host
+      ? 'A project has no folders: save into "."'
+      : "A page has no folders: give none, and take the files from the result",
+  );
   if (!host) await fs?.promises.mkdir(folder, { recursive: true });
-  for (const [name, bytes] of Object.entries(files)) await (host ? host.write(name, bytes) : fs?.promises.writeFile(`${folder}/${name}`, bytes));
+  for (const [name, bytes] of Object.entries(files))
+    await (host ? host.write(name, bytes) : fs?.promises.writeFile(`${folder}/${name}`, bytes));
 }

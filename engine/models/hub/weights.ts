@@ -36,7 +36,10 @@ async function readShards(repository: Repository, file: string, device: Device):
   check(isPlainObject(index.weight_map), `${file} has no weight_map`);
   const state: State = {};
   for (const shard of new Set(Object.values(index.weight_map))) {
-    check(typeof shard === "string" && !/[/\\]/.test(shard), `${file} names ${String(shard)}, which is not a file beside it`);
+    check(
+      typeof shard === "string" && !/[/\\]/.test(shard),
+      `${file} names ${String(shard)}, which is not a file beside it`,
+    );
     const part = await preserveModes(readFile(repository, shard, device));
     if (!part) throw missingFile(repository, `${shard}, which ${file} names,`);
     Object.assign(state, part);
@@ -45,11 +48,21 @@ async function readShards(repository: Repository, file: string, device: Device):
 }
 
 /** `stems` are the library's names for its safetensors and its pickled file. `variant` is a mark such as "fp16". */
-export async function readWeights(repository: Repository, stems: readonly string[], variant: string | undefined, device: Device): Promise<State> {
+export async function readWeights(
+  repository: Repository,
+  stems: readonly string[],
+  variant: string | undefined,
+  device: Device,
+): Promise<State> {
   const mark = variant ? `.${variant}` : "";
-  const standard = ["safetensors", "bin"].flatMap((kind, index) => [`${stems[index]}${mark}.${kind}`, `${stems[index]}.${kind}.index${mark}.json`]);
+  const standard = ["safetensors", "bin"].flatMap((kind, index) => [
+    `${stems[index]}${mark}.${kind}`,
+    `${stems[index]}.${kind}.index${mark}.json`,
+  ]);
   const others = repository.names?.filter((name) => WEIGHTS_FILE.test(name)) ?? [];
-  const candidates = repository.weights ? [repository.weights] : [...standard, ...(others.length === 1 && !variant ? others : [])];
+  const candidates = repository.weights
+    ? [repository.weights]
+    : [...standard, ...(others.length === 1 && !variant ? others : [])];
   for (const file of candidates) {
     const state = await preserveModes((file.endsWith(".json") ? readShards : readFile)(repository, file, device));
     if (state) return state;

@@ -38,7 +38,11 @@ export async function serveHub(repositories: Record<string, HubRepository>): Pro
     const etag = `"${createHash("sha1").update(bytes).digest("hex")}"`;
     response.writeHead(200, { ...CORS, ETag: etag, "Content-Length": bytes.length });
     if (!fault || file.endsWith(".json")) response.end(bytes);
-    else response.write(bytes.subarray(0, bytes.length >> 1), () => fault === "cut" && setTimeout(() => response.destroy(), 20));
+    else
+      response.write(
+        bytes.subarray(0, bytes.length >> 1),
+        () => fault === "cut" && setTimeout(() => response.destroy(), 20),
+      );
   };
   const [store, storeUrl] = await listen((request, response) => {
     if (request.headers.authorization) leaked.push(request.headers.authorization);
@@ -47,15 +51,24 @@ export async function serveHub(repositories: Record<string, HubRepository>): Pro
   const [hub, endpoint] = await listen((request, response) => {
     if (request.url?.startsWith("/api/resolve-cache/")) return sendFile(request, response);
     const [, name = "", revision, file] = /^\/(.+?)\/resolve\/([^/]+)\/(.+)$/.exec(request.url ?? "") ?? [];
-    const refuse = (status: number, code: string): void => void response.writeHead(status, { ...CORS, "X-Error-Code": code }).end();
+    const refuse = (status: number, code: string): void =>
+      void response.writeHead(status, { ...CORS, "X-Error-Code": code }).end();
     if (!Object.hasOwn(repositories, name)) return refuse(401, "RepoNotFound");
     const { files, token } = repositories[name];
     if (token && request.headers.authorization !== `Bearer ${token}`) return refuse(401, "GatedRepo");
     if (revision !== "main" && revision !== COMMIT) return refuse(404, "RevisionNotFound");
     if (!Object.hasOwn(files, file)) return refuse(404, "EntryNotFound");
     // Small files stay on the Hub. Large ones are on another host.
-    const [status, target] = file.endsWith(".json") ? [307, `/api/resolve-cache/models/${name}/${COMMIT}`] : [302, `${storeUrl}/blob`];
-    response.writeHead(status, { ...CORS, Location: `${target}?${new URLSearchParams({ name, file })}`, "X-Repo-Commit": COMMIT }).end();
+    const [status, target] = file.endsWith(".json")
+      ? [307, `/api/resolve-cache/models/${name}/${COMMIT}`]
+      : [302, `${storeUrl}/blob`];
+    response
+      .writeHead(status, {
+        ...CORS,
+        Location: `${target}?${new URLSearchParams({ name, file })}`,
+        "X-Repo-Commit": COMMIT,
+      })
+      .end();
   });
   const close = (): void => [hub, store].forEach((server) => server.close().closeAllConnections());
   return { endpoint, repositories, leaked, close };

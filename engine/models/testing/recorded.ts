@@ -12,7 +12,12 @@ export const recorded = JSON.parse(gunzipSync(readFileSync(new URL("zoo.json.gz"
   forward: { model: string; inputs: Json; logits: number[][]; loss: number }[];
   generations: { model: string; inputs: Json; options: Json; stored: Json; tokens: number[][] }[];
   sampling: { options: Json; prompt: number[][]; chances: number[] }[];
-  tokenizer: { file: string; config: Json; texts: string[]; batches: { options: Json; input_ids: number[][]; attention_mask: number[][] }[] };
+  tokenizer: {
+    file: string;
+    config: Json;
+    texts: string[];
+    batches: { options: Json; input_ids: number[][]; attention_mask: number[][] }[];
+  };
   companions: Record<"whisper" | "mels" | "resized", number[][]>;
 };
 

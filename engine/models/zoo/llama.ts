@@ -47,7 +47,12 @@ const headWidth = (config: LlamaConfig): number =>
 /** How far each pair of channels turns from one position to the next. */
 function frequencies(config: LlamaConfig): number[] {
   const rope = { ...config.rope_parameters, ...config.rope_scaling };
-  const { rope_theta = config.rope_theta ?? 10000, factor = 1, low_freq_factor: low = 1, high_freq_factor: high = 4 } = rope;
+  const {
+    rope_theta = config.rope_theta ?? 10000,
+    factor = 1,
+    low_freq_factor: low = 1,
+    high_freq_factor: high = 4,
+  } = rope;
   const kind = rope.rope_type ?? rope.type ?? "default";
   modeling.check_setting("rope_type", kind, ["default", "linear", "llama3"]);
   const width = headWidth(config);
@@ -156,7 +161,10 @@ class LlamaModel extends nn.Module {
   }
 
   override forward(x: Tensor, positions: Tensor, context: modeling.AttentionContext): Tensor {
-    const angles = positions.float().get("...", null, ":", null).mul(torch.tensor(this.inv_freq, { device: x.device }));
+    const angles = positions
+      .float()
+      .get("...", null, ":", null)
+      .mul(torch.tensor(this.inv_freq, { device: x.device }));
     const rotation = [angles.cos().to(x.dtype), angles.sin().to(x.dtype)] as const;
     for (const layer of this.layers) x = torch.scope(() => layer(x, rotation, context));
     return this.norm(x);

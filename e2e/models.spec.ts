@@ -1,0 +1,78 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { expect, test } from "./support/fixtures.ts";
+
+const HUB = "https://huggingface.co/";
+const STORIES = readFileSync("app/examples/models/stories.ts", "utf8");
+const headers = { "Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": "ETag", ETag: '"1"' };
+
+/** llama2.c's files for a model that says " la" whatever it is given: that token's embedding is the longest. */
+function storyFiles(): Record<string, Buffer> {
+  const pieces = [...Array<string>(259).fill("?"), " la"];
+  const entries = pieces.flatMap((piece) => [Buffer.from(Int32Array.of(0, piece.length).buffer), Buffer.from(piece)]);
+  // Width 2, one layer of zeros, and 4 positions. The final norm's weights are ones.
+  const embeddings = pieces.flatMap((piece) => (piece === "?" ? [1, 1] : [2, 2]));
+  const floats = Float32Array.from([...embeddings, ...Array<number>(32).fill(0), 1, 1, ...Array<number>(8).fill(0)]);
+  const header = Int32Array.of(2, 2, 1, 1, 1, pieces.length, 4);
+  return {
+    "stories260K.bin": Buffer.concat([Buffer.from(header.buffer), Buffer.from(floats.buffer)]),
+    "tok512.bin": Buffer.concat([Buffer.alloc(4), ...entries]),
+  };
+}
+
+test("each model of the zoo opens with its source, and runs from it", async ({ ide, page }) => {
+  const names = readdirSync("engine/models/zoo");
+  test.setTimeout(60_000 * names.length);
+  await ide.open("");
+  for (const name of names) {
+    await ide.button("Examples").click();
+    await page.locator(`[data-example="${name.replace(".ts", "")}"]`).click();
+    await expect(ide.source).toContainText(`"./${name}"`);
+    await expect(ide.status).not.toHaveAttribute("data-status", "finished");
+    await ide.run();
+  }
+});
+
+test("the story comes from the Hub, then from the cache, or from dropped files", async ({ ide, page, allowed }) => {
+  const files = storyFiles();
+  const story = `Once upon a time${" la".repeat(16)}`;
+  allowed.urls.push(HUB);
+  allowed.errors.push(/Failed to load resource/);
+  let online = false;
+  await page.route(`${HUB}**`, (route) => {
+    const body = files[route.request().url().replace(`${HUB}karpathy/tinyllamas/resolve/main/stories260K/`, "")];
+    return online ? route.fulfill({ body, headers }) : route.abort();
+  });
+  const run = async (expected: string): Promise<void> => {
+    await ide.open(STORIES);
+    await ide.run();
+    await expect(ide.console).toContainText(expected);
+  };
+  await run("and drop them onto this page");
+  for (const [name, bytes] of Object.entries(files)) {
+    await ide.drop(name, bytes);
+    await expect(await ide.show("Files")).toContainText(name);
+  }
+  await ide.show("Console");
+  await ide.start();
+  await expect(ide.console).toContainText(story);
+  for (online of [true, false]) await run(story);
+});
+
+test("from_pretrained reads what the project saved, and names a model that the Hub refuses", async ({
+  ide,
+  page,
+  allowed,
+}) => {
+  allowed.urls.push(HUB);
+  allowed.errors.push(/Failed to load resource/);
+  await page.route(`${HUB}**`, (route) =>
+    route.fulfill({ status: route.request().url().includes("gated") ? 401 : 404, headers }),
+  );
+  await ide.open(`import { GPT2LMHeadModel as GPT2 } from "brazier/models";
+    const model = new GPT2({ vocab_size: 5, n_embd: 12, n_layer: 1 });
+    await model.save_pretrained(".");
+    console.log("same:", await (await GPT2.from_pretrained(".")).lm_head.weight.equal(model.lm_head.weight));
+    for (const name of ["some/gated", "some/empty"]) await GPT2.from_pretrained(name).catch((e) => console.log(e.message));`);
+  await ide.run();
+  await expect(ide.console).toContainText(/same: true.*private or gated.*drop them.*There is no config.json/s);
+});
