@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { parseShard, runCommand, saveBundle, UsageError, wholeNumber } from "../support/cli.ts";
 import { DEVICE_OPTIONS, deviceChoice, openDevice } from "../support/device.ts";
-import { findSuites } from "./discover.ts";
+import { findSuites, type Selection } from "./discover.ts";
 import { isSurprise, knownIds, parseKnownFailures } from "./known-failures.ts";
 import { replaySuites } from "./replay.ts";
 import { reportSuite, reportTotals } from "./report.ts";
