@@ -1,12 +1,13 @@
 /** Fuses stages greedily, keeping them in an order that respects every dependence. */
 import { memoize } from "../core/cache.ts";
-import { hint, product } from "../core/size.ts";
+import { hint } from "../core/size.ts";
 import type { Graph } from "../prims/index.ts";
 import type { Target } from "../runtime/backend.ts";
 import { objectionTo } from "./fusion-profit.ts";
 import type { Lowered } from "./lower.ts";
 import { mergeLoops, type Refusal } from "./merge-loops.ts";
-import { accessesOf, type LoopStage, scatters, type Stage } from "./stage.ts";
+import { shareDispatches } from "./share-dispatches.ts";
+import { accessesOf, type LoopStage, type Stage } from "./stage.ts";
 
 interface Group {
   stage: Stage;
@@ -20,8 +21,6 @@ interface Group {
 
 /** Siblings further apart than this are not fused, since that would keep their results alive for long. */
 const MAX_SIBLING_DISTANCE = 32;
-const MAX_BUNDLE = 12;
-const MAX_EARLY_POINTS = 2 ** 22;
 
 function survivor(group: Group): Group {
   let current = group;
@@ -155,35 +154,6 @@ class Scheduler {
   }
 }
 
-/**
- * Independent elementwise loops share a dispatch, which is what makes an optimizer's step cheap. A small one may
- * run early to join the latest bundle; a large one would hold its memory for too long.
- */
-function bundle(groups: readonly Group[], target: Target): Group[][] {
-  const runs: Group[][] = [];
-  const runOf = new Map<Group, number>();
-  let open = -1;
-  const joinsOpen = (group: Group, points: number): boolean => {
-    const reach = points <= MAX_EARLY_POINTS ? MAX_SIBLING_DISTANCE : 1;
-    if (open < 0 || runs.length - open > reach || runs[open].length >= MAX_BUNDLE) return false;
-    const buffers = new Set([...runs[open], group].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
-    return (
-      buffers.size <= target.maxBuffers && [...group.before].every((earlier) => (runOf.get(earlier) as number) < open)
-    );
-  };
-  for (const group of groups) {
-    const { stage } = group;
-    const points = stage.kind === "pointwise" && !scatters(stage) && product(stage.axes.map(({ extent }) => extent));
-    if (typeof points !== "number") runOf.set(group, runs.push([group]) - 1);
-    else {
-      if (!joinsOpen(group, points)) open = runs.push([]) - 1;
-      runs[open].push(group);
-      runOf.set(group, open);
-    }
-  }
-  return runs;
-}
-
 export interface Schedule {
   /** The stages of each dispatch. */
   readonly steps: readonly (readonly Stage[])[];
@@ -194,8 +164,11 @@ export function schedule(lowered: Lowered, graph: Graph, target: Target, fuse: b
   const scheduler = new Scheduler(lowered, graph, target);
   if (fuse) scheduler.fuse();
   const groups = scheduler.order.filter((group) => group !== undefined);
-  const runs = fuse && target.kind === "gpu" ? bundle(groups, target) : groups.map((group) => [group]);
-  const stepOf = new Map(runs.flatMap((run, step) => run.map((group) => [group, step] as const)));
+  const runs =
+    fuse && target.kind === "gpu"
+      ? shareDispatches(groups, lowered.buffers, target)
+      : groups.map((group) => ({ members: [group], stages: [group.stage] }));
+  const stepOf = new Map(runs.flatMap(({ members }, step) => members.map((group) => [group, step] as const)));
   const refusals = new Map<string, Schedule["refusals"][number]>();
   for (const group of groups) {
     for (const [producer, reason] of group.refusals) {
@@ -203,5 +176,5 @@ export function schedule(lowered: Lowered, graph: Graph, target: Target, fuse: b
       if (steps[0] !== steps[1]) refusals.set(steps.join(), { steps, reason });
     }
   }
-  return { steps: runs.map((run) => run.map((group) => group.stage)), refusals: [...refusals.values()] };
+  return { steps: runs.map(({ stages }) => stages), refusals: [...refusals.values()] };
 }

@@ -14,11 +14,12 @@ export interface Rated<T> {
 export interface Profile {
   /** How many cores (SMs, compute units) to keep busy. WebGPU does not tell, so it is a large member's count. */
   readonly units: number;
-  /** How many threads of a tiled kernel a unit needs to reach its speed. */
+  /** How many threads a unit needs to reach its speed. */
   readonly threadsPerUnit: number;
-  /** In multiply-adds of one unit: of a further dispatch, and of writing one result. */
+  /** In multiply-adds of one unit: of a further dispatch, of writing one result, and of a thread's wait for one element. */
   readonly dispatchCost: number;
   readonly storeCost: number;
+  readonly latency: number;
   /** The workgroup size of the kernels without tiles: a power of 4. */
   readonly threads: number;
   /** How far the loops of thin products are unrolled. */
@@ -73,15 +74,18 @@ const rated = <T>(...entries: (readonly [tile: T, rate: number])[]): Rated<T>[] 
 const NVIDIA: Profile = {
   units: 132,
   threadsPerUnit: 384,
-  dispatchCost: 1_500_000,
-  storeCost: 40,
+  dispatchCost: 700_000,
+  storeCost: 54,
+  latency: 3400,
   threads: 256,
   loadsInFlight: 4,
-  matmul: rated<Tile>([TALL, 1], [LARGE, 0.9], [MEDIUM, 0.85], [SMALL, 0.75], [FLAT, 0.6]),
+  matmul: rated<Tile>([TALL, 1], [LARGE, 0.85], [MEDIUM, 0.92], [SMALL, 0.83], [FLAT, 0.6]),
   matrixMatmul: rated(
-    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 4.1],
-    [matrixTile([128, 64, 32], [64, 32], "prefetch"), 3.4],
-    [matrixTile([64, 64, 32], [32, 32], "prefetch"), 3.4],
+    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 5],
+    [matrixTile([128, 64, 32], [64, 32], "prefetch"), 4.9],
+    [matrixTile([128, 64, 32], [32, 32], "prefetch"), 3.6],
+    [matrixTile([64, 64, 32], [32, 32], "prefetch"), 3.9],
+    [matrixTile([64, 32, 64], [16, 16], "prefetch"), 2.4],
   ),
   attention: [ATTENTION, SMALL_ATTENTION],
   attentionBackward: [ATTENTION_BACKWARD, SMALL_ATTENTION],
@@ -129,6 +133,7 @@ const SOFTWARE: Profile = {
   threadsPerUnit: 16,
   dispatchCost: 100_000,
   storeCost: 4,
+  latency: 0,
   threads: 64,
   loadsInFlight: 1,
   matmul: [{ tile: { ...registerTile([32, 32, 8], [4, 4], "none"), rolled: true }, rate: 1 }],

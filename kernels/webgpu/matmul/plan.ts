@@ -29,19 +29,24 @@ export const shareOf = (problem: Problem, { tile, splits }: Pick<Plan, "tile" | 
 export const partialSumCount = ({ batch, rows, columns }: Problem, splits: number): number =>
   splits * batch * rows * roundUp(columns, 4);
 
+/** The terms and their weights are fitted to timings of some fifty shapes on an H100. */
 function costOf(
   problem: Problem,
   profile: Profile,
   { tile, threads, splits }: Omit<Plan, "cost">,
   rate: number,
 ): number {
+  const { storeCost, latency } = profile;
+  const { left, right } = problem.form;
   const rounds = Math.ceil((tileCount(problem, tile) * splits) / profile.units);
-  // A unit with too few threads cannot hide its latencies.
-  const busy = Math.min(1, Math.sqrt((rounds * threads) / profile.threadsPerUnit));
-  const area = rounds * tile.rows * tile.columns;
-  const work = (area * shareOf(problem, { tile, splits })) / (rate * busy) + area * profile.storeCost;
-  if (splits === 1) return work;
-  return work + profile.dispatchCost + (partialSumCount(problem, splits) * profile.storeCost) / profile.units;
+  const [area, share] = [tile.rows * tile.columns, shareOf(problem, { tile, splits })];
+  // Operands that are read one element at a time, such as a convolution's windows.
+  const gathered = (left.run === 1 ? tile.rows : 0) + (right.run === 1 ? tile.columns : 0);
+  const work = rounds * (area * (share / rate + storeCost) + 0.6 * share * gathered * storeCost);
+  // With too few workgroups to fill the device, what counts is how much each thread does in sequence.
+  const serial = ((share * (tile.rows + tile.columns + 4 * gathered) + 2 * area) * latency) / threads;
+  const summing = profile.dispatchCost + (0.25 * partialSumCount(problem, splits) * storeCost) / profile.units;
+  return Math.hypot(work, serial) + (splits > 1 ? summing : 0);
 }
 
 /** The ways in which the device can run a product, the most promising first. */

@@ -1,0 +1,67 @@
+/** A dispatch costs a GPU some microseconds however little it does, so independent stages share one. */
+import { hint, product } from "../core/size.ts";
+import type { PlanBuffer } from "../ir/plan.ts";
+import type { Target } from "../runtime/backend.ts";
+import { patternOf, stackLoops } from "./stack-loops.ts";
+import { type LoopStage, scatters, type Stage } from "./stage.ts";
+
+interface Task {
+  readonly stage: Stage;
+  readonly before: ReadonlySet<Task>;
+}
+
+export interface Run<T> {
+  readonly members: readonly T[];
+  /** One stage, or the elementwise loops of a bundle. */
+  readonly stages: readonly Stage[];
+}
+
+const BUNDLE = "bundle";
+const MOST_MEMBERS = { bundle: 12, stack: 4 };
+/** How many dispatches early a stage may run. Its result is alive for that much longer. */
+const REACH = 32;
+/** Past these many points, a loop is worth a dispatch of its own, and stacking would only add to its loads. */
+const SMALL = { pointwise: 2 ** 22, reduction: 2 ** 21, matmul: 2 ** 28 };
+
+/** Stages of one class can share a dispatch. */
+function classOf(stage: Stage, buffers: readonly PlanBuffer[]): { name: string; reach: number } | undefined {
+  if (stage.kind === "template") return undefined;
+  const points = product(stage.axes.map(({ extent }) => extent));
+  const isSmall = hint(points) <= SMALL[stage.kind];
+  if (stage.kind === "pointwise" && !scatters(stage))
+    return typeof points === "number" ? { name: BUNDLE, reach: isSmall ? REACH : 1 } : undefined;
+  if (!isSmall) return undefined;
+  const dtypes = stage.body.map((access) => ("buffer" in access ? buffers[access.buffer].dtype : ""));
+  return { name: patternOf(stage) + dtypes.join(), reach: REACH };
+}
+
+/** Elementwise loops are bundled, which is what makes an optimizer's step cheap. Other loops are stacked if alike. */
+export function shareDispatches<T extends Task>(
+  tasks: readonly T[],
+  buffers: readonly PlanBuffer[],
+  target: Target,
+): Run<T>[] {
+  const runs: { members: T[]; isBundle: boolean }[] = [];
+  const runOf = new Map<Task, number>();
+  const latest = new Map<string, number>();
+  const admits = (run: number, task: T, reach: number): boolean => {
+    const { members, isBundle } = runs[run];
+    if (runs.length - run > reach || members.length >= MOST_MEMBERS[isBundle ? "bundle" : "stack"]) return false;
+    const named = new Set([...members, task].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
+    return named.size <= target.maxBuffers && [...task.before].every((earlier) => (runOf.get(earlier) as number) < run);
+  };
+  for (const task of tasks) {
+    const kind = classOf(task.stage, buffers);
+    let run = kind && latest.get(kind.name);
+    if (!kind || run === undefined || !admits(run, task, kind.reach)) {
+      run = runs.push({ members: [], isBundle: kind?.name === BUNDLE }) - 1;
+      if (kind) latest.set(kind.name, run);
+    }
+    runs[run].members.push(task);
+    runOf.set(task, run);
+  }
+  return runs.map(({ members, isBundle }) => {
+    const stages = members.map(({ stage }) => stage);
+    return { members, stages: isBundle || stages.length === 1 ? stages : [stackLoops(stages as LoopStage[])] };
+  });
+}
