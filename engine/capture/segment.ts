@@ -53,15 +53,34 @@ export function skeletonOf(signature: Signature): Skeleton {
   });
 }
 
+const [NEW_INPUT, NEW_INPUT_WITH_GRAD] = [-1, -2];
+
 /** One sequence of calls. Each call is its own guard: it picks the next node. */
 export class TrieNode {
-  readonly children = new Map<string, TrieNode>();
+  private readonly children = new Map<string, TrieNode>();
+  private latest?: TrieNode;
   /** The graphs of the segments that ended here, by the tensors that they store. */
   variants?: Map<string, Variant[]>;
   /** The integers of each segment that was compiled here. */
   examples?: (readonly number[])[];
   /** Tensors that were not stored, and then turned out to be needed. */
   escaped?: Set<number>;
+
+  /** `codes` are a call's skeleton, its grad mode and its inputs, and `step` is the same as text. */
+  constructor(
+    private readonly codes: readonly number[] = [],
+    readonly step = "",
+  ) {}
+
+  /** Nearly every call repeats the last one's path, and comparing numbers is cheaper than hashing text. */
+  next(codes: readonly number[]): TrieNode {
+    const { latest } = this;
+    if (latest?.codes.length === codes.length && codes.every((code, i) => code === latest.codes[i])) return latest;
+    const [skeleton, grad, ...inputs] = codes;
+    const names = inputs.map((code) => (code === NEW_INPUT ? "+" : code === NEW_INPUT_WITH_GRAD ? "*" : ` ${code}`));
+    const step = `${skeleton}${grad ? "g" : ""}${names.join("")}`;
+    return (this.latest = memoize(this.children, step, () => new TrieNode(codes, step)));
+  }
 }
 
 export interface RecordedCall extends SegmentCall {
@@ -97,7 +116,7 @@ export class Segment {
   readonly kept = new Set<Storage>();
   /** Of the default generator, before the first call that drew from it. */
   randomState = default_generator.get_state();
-  private readonly ids = new Map<Tensor, number>();
+  private readonly externalIds = new Map<Tensor, number>();
 
   constructor(
     readonly device: Device,
@@ -108,10 +127,7 @@ export class Segment {
   conflict({ signature, device, inputs, outputs, gradient }: Application): string | undefined {
     if (device !== this.device) return `the work moved from ${this.device.name} to ${device.name}`;
     const ALIASED = "a tensor is changed in place while another argument shares its storage";
-    if (
-      this.overwritten.size > 0 &&
-      inputs.some((input) => this.overwritten.has(input.storage) && !this.ids.has(input))
-    )
+    if (this.overwritten.size > 0 && inputs.some((input) => this.overwritten.has(input.storage) && !this.knows(input)))
       return ALIASED;
     if (!signature.mutates) return undefined;
     for (const [index, { kind }] of signature.outputs.entries()) {
@@ -124,24 +140,28 @@ export class Segment {
       ) {
         return "autograd must see a change in place to a tensor from outside the graph";
       }
-      const newcomers = new Set(inputs.filter((input) => input.storage === target.storage && !this.ids.has(input)));
+      const newcomers = new Set(inputs.filter((input) => input.storage === target.storage && !this.knows(input)));
       if (owner === undefined && newcomers.size + (this.borrowed.get(target.storage)?.length ?? 0) > 1) return ALIASED;
     }
     return undefined;
   }
 
-  private register(tensor: Tensor): number {
-    this.ids.set(tensor, this.tensors.length);
-    return this.tensors.push(tensor) - 1;
+  private idOf(tensor: Tensor): number | undefined {
+    return this.tensors[tensor.recordedAs] === tensor ? tensor.recordedAs : this.externalIds.get(tensor);
+  }
+
+  private knows(tensor: Tensor): boolean {
+    return this.idOf(tensor) !== undefined;
   }
 
   private borrow(tensor: Tensor): External {
     const external = {
-      id: this.register(tensor),
+      id: this.tensors.push(tensor) - 1,
       requiresGrad: requiresGrad(tensor),
       firstInteger: this.integers.length,
     };
     this.externals.push(external);
+    this.externalIds.set(tensor, external.id);
     this.integers.push(...tensor.geometry.sizes);
     // The caller may dispose of it before the graph runs.
     memoize(this.borrowed, tensor.storage, (): number[] => (tensor.storage.retain(), [])).push(external.id);
@@ -150,7 +170,7 @@ export class Segment {
 
   /** Whether the tensor shares a storage of this segment without having come from one of its calls. */
   isStranger(tensor: Tensor): boolean {
-    return this.made.has(tensor.storage) && !this.ids.has(tensor);
+    return !this.knows(tensor) && this.made.has(tensor.storage);
   }
 
   add({ signature, inputs, outputs, scalars, grad }: Application): void {
@@ -158,21 +178,20 @@ export class Segment {
     // The segment begins with its first call, which has drawn its streams by then.
     if (this.calls.length === 0)
       this.randomState = { ...this.randomState, offset: this.randomState.offset - signature.draws };
-    let step = `${skeleton.id}${grad ? "g" : ""}`;
+    const codes = [skeleton.id, Number(grad)];
     const inputIds = inputs.map((input) => {
-      let id = this.ids.get(input);
-      if (id === undefined) {
-        const external = this.borrow(input);
-        step += external.requiresGrad ? "*" : "+";
-        id = external.id;
-      }
-      step += ` ${id}`;
-      return id;
+      const known = this.idOf(input);
+      codes.push(known ?? (requiresGrad(input) ? NEW_INPUT_WITH_GRAD : NEW_INPUT));
+      return known ?? this.borrow(input).id;
     });
+    this.node = this.node.next(codes);
     const outputIds = signature.outputs.map((type, index) => {
       const { storage } = outputs[index];
       if (type.kind === "write" && !this.made.has(storage)) this.overwritten.add(storage);
-      const id = type.kind === "write" ? inputIds[type.input] : this.register(outputs[index]);
+      const id =
+        type.kind === "write"
+          ? inputIds[type.input]
+          : (outputs[index].recordedAs = this.tensors.push(outputs[index]) - 1);
       if (type.kind === "fresh") this.made.set(storage, id);
       return id;
     });
@@ -181,7 +200,7 @@ export class Segment {
       inputs: inputIds,
       outputs: outputIds,
       grad,
-      step,
+      step: this.node.step,
       scalars,
       firstSlot: this.scalars.length,
       firstInteger: this.integers.length,
@@ -190,6 +209,5 @@ export class Segment {
     });
     for (const scalar of scalars) this.scalars.push(scalar);
     for (const integer of skeleton.integers) this.integers.push(integer);
-    this.node = memoize(this.node.children, step, () => new TrieNode());
   }
 }

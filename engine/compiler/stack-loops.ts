@@ -12,10 +12,8 @@ const placeless = (instruction: Instruction<Size>): Instruction<Size> =>
 
 /** Equal for loops that can be stacked. */
 export const patternOf = ({ axes, body }: LoopStage): string =>
-  JSON.stringify(
-    [axes.map(({ extent, role }) => `${extent}${role}`), body.map(placeless)],
-    (name, value: unknown) =>
-      name === "index" ? indexKey(value as Index<Size>) : name === "value" ? `${value} ${Object.is(value, -0)}` : value,
+  JSON.stringify([axes.map(({ extent, role }) => `${extent}${role}`), body.map(placeless)], (name, value: unknown) =>
+    name === "index" ? indexKey(value as Index<Size>) : name === "value" ? `${value} ${Object.is(value, -0)}` : value,
   );
 
 /** The loops have one pattern, do not depend on each other, and keep each buffer's dtype at the same places. */
@@ -39,7 +37,8 @@ export function stackLoops(loops: readonly LoopStage[]): LoopStage {
 
     const accesses = places.map(({ buffer, index: { offset } }, part) => {
       const own = isPart(part);
-      const mask = common.mask === undefined ? own : add({ op: "binary", type: "bool", fn: "and", x: own, y: common.mask });
+      const mask =
+        common.mask === undefined ? own : add({ op: "binary", type: "bool", fn: "and", x: own, y: common.mask });
       return add({ ...common, buffer, index: { ...common.index, offset }, mask }, part);
     });
     const pick = (y: Ref, x: Ref, part: number): Ref =>

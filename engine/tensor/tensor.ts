@@ -44,6 +44,8 @@ export class Tensor implements Located {
   accumulated: Tensor | null = null;
   /** @internal Whether no program has a handle on `accumulated`. The libraries read that field, and leave this true. */
   gradIsPrivate = false;
+  /** @internal Its position in the captured segment that made it. */
+  recordedAs = 0;
   /** @internal */
   disposed = false;
 
