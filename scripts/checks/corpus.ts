@@ -26,6 +26,7 @@ function checks(folder: string): string[] {
     `${script("stories", "stories260k")} --device webgpu`,
     ...bothModes(script("stories", "stories260k")),
     "node scripts/run.js scripts/checks/distilgpt2.ts",
+    `${script("mnist", "mnist_subset.safetensors")} --compile`,
   ];
 }
 
