@@ -60,6 +60,40 @@ describe("jit", () => {
   });
 });
 
+describe("a frozen residual block", () => {
+  torch.manual_seed(0);
+  const branch = new nn.Sequential(
+    ...[new nn.Conv2d(4, 4, 3, { padding: 1, bias: false }), new nn.BatchNorm2d(4), new nn.ReLU()],
+    ...[new nn.Conv2d(4, 4, 3, { padding: 1, bias: false }), new nn.BatchNorm2d(4)],
+  );
+  const x = torch.randn(2, 4, 6, 6);
+  branch(x.add(1));
+  const block = (input: torch.Tensor) => branch.eval()(input).add_(input).relu();
+  const weightTypes = ({ state_dict }: { state_dict: Record<string, torch.Tensor> }) =>
+    Object.values(state_dict).flatMap((tensor) => (tensor.ndim === 4 ? tensor.dtype : []));
+
+  it("is one kernel for each convolution, and runs from a file", async () => {
+    torch.jit.enable_onednn_fusion(true);
+    const frozen = torch.jit.freeze(torch.jit.trace((input) => block(input).view(input.size(0), -1), x));
+    expect(countDispatches("cpu", () => frozen(x))).toBe(2);
+    const one = x.narrow(0, 0, 1);
+    await expectClose(torch.jit.load(await torch.jit.save(frozen))(one), await block(one).tolist(), { atol: 1e-5 });
+  });
+
+  it("keeps bfloat16 weights for fast math, with float32 results", async () => {
+    const frozen = torch.jit.freeze(torch.jit.trace(block, x), { fast_math: true });
+    expect([...weightTypes(frozen), frozen(x).dtype]).toEqual(["bfloat16", "bfloat16", "float32"]);
+    expect(countDispatches("cpu", () => frozen(x))).toBe(2);
+    await expectClose(frozen(x), await block(x).tolist(), { atol: 0.02 });
+  });
+
+  it("casts its weights once if it was traced under autocast", async () => {
+    const frozen = torch.cpu.amp.autocast(() => torch.jit.freeze(torch.jit.trace(block, x)));
+    expect([...weightTypes(frozen), frozen(x).dtype]).toEqual(["bfloat16", "bfloat16", "bfloat16"]);
+    await expectClose(frozen(x), await block(x).tolist(), { rtol: 0.02, atol: 0.03 });
+  });
+});
+
 describe("the minifier", () => {
   const body = (x) => {
     let y = x;

@@ -24,6 +24,10 @@ import { modeOf, type QuantizedWeight, quantizeWeight } from "./weights.ts";
 /** A subclass may compute something else, or have its weight read by its owner. */
 const isExactly = (module: Module, kind: unknown): boolean => module.constructor === kind;
 
+/** A linear layer that keeps its weight as [in, out], as GPT-2's do. */
+const isTransposedLinear = (module: Module): module is Module & Pick<Linear, "weight" | "bias"> =>
+  Reflect.get(module, "fan_in_fan_out") === true;
+
 /** What takes the place of each module, or of a recurrent one's parameter. */
 function replacementsFor(caller: string, chosen: Iterable<readonly [Module, QConfig | null]>): Map<unknown, unknown> {
   const replacements = new Map<unknown, unknown>();
@@ -40,6 +44,8 @@ function replacementsFor(caller: string, chosen: Iterable<readonly [Module, QCon
       new (mode === "dynamic" ? DynamicQuantizedLinear : WeightOnlyLinear)(quantized(weight), bias);
     if (module instanceof Linear && isExactly(module, Linear)) {
       replacements.set(module, linear(module.weight, module.bias));
+    } else if (isTransposedLinear(module)) {
+      replacements.set(module, linear(module.weight.t(), module.bias));
     } else if (module instanceof Embedding && isExactly(module, Embedding) && mode === "weight-only") {
       check(
         module.max_norm === null,
@@ -124,6 +130,7 @@ export function quantize_dynamic<M extends Module>(
   const modules = modulesByPath(caller, model, names);
   const chosen = [...modules].map(([path, module]): [Module, QConfig | null] => {
     const keys = lineageOf(path).flatMap((name) => [name, modules.get(name)?.constructor]);
+    if (isTransposedLinear(module)) keys.splice(2, 0, Linear);
     return [module, checkQConfig(caller, qconfigs.get(keys.find((key) => qconfigs.has(key))) ?? null)];
   });
   return scope(() => {
@@ -137,7 +144,8 @@ export function quantize_dynamic<M extends Module>(
 export function quantize_(
   model: Module,
   config: QConfig,
-  filter_fn: (module: Module, name: string) => boolean = (module) => module instanceof Linear,
+  filter_fn: (module: Module, name: string) => boolean = (module) =>
+    module instanceof Linear || isTransposedLinear(module),
 ): void {
   checkModel("quantize_", model);
   check(typeof filter_fn === "function", "quantize_: filter_fn must be a function of a module and its name");

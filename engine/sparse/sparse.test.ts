@@ -74,6 +74,29 @@ describe.each(SETUPS)("sparse tensors on $device, $mode", ({ device, mode, wrap 
     await expect(async () => product().tolist()).rejects.toThrow(message);
   });
 
+  it.each(["sum", "amin"] as const)("takes the %s along a sorted and expanded index, and checks it", async (reduce) => {
+    const [edges, degree] = [8203, 37];
+    const targets = torch.arange(edges).floor_divide(degree);
+    const nodes = Math.ceil(edges / degree);
+    const messages = torch
+      .arange(edges)
+      .float()
+      .unsqueeze(1)
+      .mul(torch.tensor([1, 2]));
+    const collect = wrap((rows: number) =>
+      torch
+        .zeros(rows, 2)
+        .scatter_reduce(0, targets.unsqueeze(1).expand(edges, 2), messages, reduce, { include_self: false }),
+    );
+    const expected = Array.from({ length: nodes }, (_, node) => {
+      const [first, last] = [node * degree, Math.min((node + 1) * degree, edges) - 1];
+      const value = reduce === "amin" ? first : ((first + last) * (last - first + 1)) / 2;
+      return [value, 2 * value];
+    });
+    await expectClose(collect(nodes), expected);
+    if (mode === "eager") await expect(async () => collect(nodes - 1).tolist()).rejects.toThrow(/index 221/);
+  });
+
   if (mode === "eager") return;
 
   it.each(["sum", "mean", "amax"] as const)(

@@ -10,6 +10,7 @@ import { matmulRecipe } from "./matmul/index.ts";
 import { MatmulTuner } from "./matmul/tune.ts";
 import { PROFILES, type Profile } from "./profiles.ts";
 import { scanRecipe } from "./scan.ts";
+import { scatterRunsRecipe } from "./scatter-runs.ts";
 import { sortRecipe } from "./sort.ts";
 import { spmmRecipe } from "./spmm.ts";
 
@@ -39,6 +40,8 @@ export function recipeOf(
       return spmmRecipe(kernel, sizes, capabilities, profile);
     case "sort":
       return sortRecipe(kernel, sizes, capabilities, profile);
+    case "pointwise":
+      return scatterRunsRecipe(kernel, sizes, capabilities, profile) ?? generatedRecipe(kernel, sizes, capabilities);
     default:
       return generatedRecipe(kernel, sizes, capabilities);
   }

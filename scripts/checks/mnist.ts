@@ -41,7 +41,9 @@ async function train(data: Record<string, torch.Tensor>, compile: boolean): Prom
   const batches = pixels(data.train_images).split(BATCH).slice(0, CALIBRATION_BATCHES);
   const prepared = prepare_fx(module.eval(), get_default_qconfig_mapping("x86"), [batches[0]]);
   for (const images of batches) prepared(images);
-  const guesses = [model, convert_fx(prepared)].map((run) => torch.no_grad(() => run(pixels(data.test_images)).argmax(1)));
+  const guesses = [model, convert_fx(prepared)].map((run) =>
+    torch.no_grad(() => run(pixels(data.test_images)).argmax(1)),
+  );
   return Promise.all(guesses.map((guess) => guess.eq(data.test_labels).float().mean().item()));
 }
 
