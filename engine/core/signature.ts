@@ -17,6 +17,34 @@ type Prefixes<T extends unknown[]> = T extends [...infer Head, unknown] ? T | Pr
 export type Call<S extends Signature, Named = unknown> =
   Parameters<S> | [...Prefixes<Required<Parameters<S>>>, options: Partial<ReturnType<S> & Named>];
 
+/** The arguments that were given, by name. */
+function nameArguments(callee: string, names: readonly string[], args: readonly unknown[]): Record<string, unknown> {
+  const last = args.at(-1);
+  const [positional, options] = isPlainObject(last) ? [args.slice(0, -1), last] : [args, {}];
+  check(
+    positional.length <= names.length,
+    () => `${callee}: takes at most ${names.length} arguments (${names.join(", ")}), but got ${positional.length}`,
+  );
+  const given = Object.fromEntries(positional.map((value, position) => [names[position], value]));
+  for (const [name, value] of Object.entries(options)) {
+    check(names.includes(name), () => `${callee}: unknown parameter "${name}"; its parameters are ${names.join(", ")}`);
+    check((given[name] ?? null) === null, () => `${callee}: ${name} is given by position and by name`);
+    given[name] = value;
+  }
+  return given;
+}
+
+/** For a function that applies its own defaults: null counts as left out. Only the keys of `T` are accepted. */
+export function keywords<T extends object>(
+  callee: string,
+  names: readonly (keyof T & string)[],
+  args: readonly unknown[],
+): Partial<T> {
+  const given = nameArguments(callee, names, args);
+  for (const name in given) given[name] ??= undefined;
+  return given as Partial<T>;
+}
+
 /** `named` holds the defaults of further parameters, which follow those of the signature. */
 export function bindCall<S extends Signature, Named extends object>(
   callee: string,
@@ -25,32 +53,16 @@ export function bindCall<S extends Signature, Named extends object>(
   named: Named = {} as Named,
 ): ReturnType<S> & Named {
   const bound: Record<string, unknown> = { ...signature(), ...(named as object) };
-  const names = Object.keys(bound);
-  const last = args.at(-1);
-  const [positional, options]: [readonly unknown[], Record<string, unknown>] = isPlainObject(last)
-    ? [args.slice(0, -1), last]
-    : [args, {}];
-  check(
-    positional.length <= names.length,
-    () => `${callee}: too many arguments; its parameters are (${names.join(", ")})`,
-  );
-  for (const name of Object.keys(options)) {
+  const given = nameArguments(callee, Object.keys(bound), args);
+  for (const name in bound) {
+    const value = given[name];
     check(
-      names.includes(name),
-      () => `${callee}: unknown parameter "${name}"; its parameters are (${names.join(", ")})`,
-    );
-    check(positional[names.indexOf(name)] === undefined, () => `${callee}: ${name} is given by position and by name`);
-  }
-  names.forEach((name, position) => {
-    const value = positional[position] === undefined ? options[name] : positional[position];
-    const isFlag = typeof bound[name] === "boolean";
-    check(
-      !isFlag || value === undefined || typeof value === "boolean",
+      typeof bound[name] !== "boolean" || value === undefined || typeof value === "boolean",
       () => `${callee}: ${name} must be true or false`,
     );
     if (value !== undefined) bound[name] = value;
     check(bound[name] !== undefined, () => `${callee}: the argument ${name} is missing`);
-  });
+  }
   return bound as ReturnType<S> & Named;
 }
 

@@ -3,7 +3,7 @@ import { geometryOf } from "../core/geometry.ts";
 import { Parameter } from "../nn/parameter.ts";
 import { describeValue } from "../tensor/bind.ts";
 import { type DeviceLike, deviceNamed } from "../tensor/devices.ts";
-import { keywords } from "../tensor/keywords.ts";
+import { keywords } from "../core/signature.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { fromHost } from "../tensor/transfer.ts";
 import { mapStored, parseFile } from "./parse.ts";

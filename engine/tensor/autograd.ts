@@ -2,7 +2,7 @@
 import { check, StateError } from "../core/errors.ts";
 import { modes, setModes, withModes } from "../core/modes.ts";
 import { runBackward } from "./backward.ts";
-import { keywords } from "./keywords.ts";
+import { keywords } from "../core/signature.ts";
 import type { Tensor } from "./tensor.ts";
 
 type Tensors = Tensor | readonly Tensor[];

@@ -4,7 +4,7 @@ import { ArgumentError, check } from "../core/errors.ts";
 import { encodeElements, HOST_ARRAYS, type HostArray } from "../core/host-array.ts";
 import { describeValue } from "./bind.ts";
 import { type DeviceLike, deviceNamed } from "./devices.ts";
-import { keywords } from "./keywords.ts";
+import { keywords } from "../core/signature.ts";
 import { Tensor } from "./tensor.ts";
 import { fromHost } from "./transfer.ts";
 

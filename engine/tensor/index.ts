@@ -4,7 +4,7 @@ import "./methods.ts";
 export { no_grad } from "./autograd.ts";
 export type { DeviceLike } from "./devices.ts";
 export { tensor } from "./from-data.ts";
-export { keywords } from "./keywords.ts";
+export { keywords } from "../core/signature.ts";
 export type { RemovableHandle } from "./methods.ts";
 export { operator } from "./operators.ts";
 export { keep, scope } from "./scope.ts";

@@ -15,7 +15,7 @@ import { tensor as fromData, type TensorData, type TensorOptions } from "./from-
 import "./graph-operator.ts";
 import { gradientEdge, isLeaf, setRequiresGrad } from "./history.ts";
 import { getItem, setItem, type TensorIndex } from "./indexing.ts";
-import { keywords } from "./keywords.ts";
+import { keywords } from "../core/signature.ts";
 import { operator, operatorTable } from "./operators.ts";
 import { keep } from "./scope.ts";
 import type { Edge, GradNode, TensorHook } from "./tape.ts";
