@@ -1,4 +1,5 @@
 export * from "./tensor/generated/torch.ts";
+export * from "./api/constants.ts";
 export * from "./api/devices.ts";
 export * from "./api/dtypes.ts";
 export * from "./api/random.ts";
@@ -18,6 +19,7 @@ export * as compiler from "./api/compiler.ts";
 export * as _dynamo from "./api/compiler.ts";
 export * as jit from "./api/jit.ts";
 export * as amp from "./amp/index.ts";
+export { GradScaler } from "./amp/grad-scaler.ts";
 export { autocast, get_autocast_dtype, is_autocast_enabled } from "./amp/autocast.ts";
 export * as distributed from "./distributed/index.ts";
 export * as nn from "./nn/index.ts";

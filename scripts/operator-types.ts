@@ -54,6 +54,10 @@ export function overloadsOf(form: Form, method: boolean): string[] {
   const leading = (count: number): string[] => entries.slice(0, count).map((entry) => positional(entry, false));
 
   const lists = [entries.map((entry, position) => positional(entry, position >= required))];
+  if (!method && !form.inplace && !form.record.name.startsWith("nn.") && resultTypeOf(form) === "Tensor") {
+    const out = { name: "out", kind: "tensor", optional: false } as const;
+    lists.push([...leading(required), named([...entries.slice(required), out])]);
+  }
   for (let count = Math.min(required, 1 - skipped); count < entries.length; count++)
     lists.push([...leading(count), named(entries.slice(count))]);
   const spread = form.spread - skipped;

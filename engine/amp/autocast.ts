@@ -1,6 +1,7 @@
+import { withBlock } from "../core/blocks.ts";
 import { type DType, isHalf } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { modes, withModes } from "../core/modes.ts";
+import { modes } from "../core/modes.ts";
 import { defaultDeviceName, type DeviceLike, parseDeviceName } from "../tensor/devices.ts";
 import { keywords } from "../tensor/index.ts";
 
@@ -37,7 +38,8 @@ export function autocast<T>(...args: unknown[]): T {
   for (const name of device ? [device] : (["cpu", "webgpu", "mps"] as const)) {
     casts[name] = enabled && dtype !== "float32" ? (dtype ?? get_autocast_dtype(name)) : undefined;
   }
-  return withModes(
+  return withBlock(
+    "autocast",
     { settings: { ...settings, autocast: Object.values(casts).some(Boolean) ? casts : undefined } },
     body as () => T,
   );

@@ -1,6 +1,7 @@
 /** Loss scaling for float16. The scale and the decision to skip a step stay on the device, so no step waits for a read. */
 import { mathType } from "../core/dtype.ts";
 import { check, StateError } from "../core/errors.ts";
+import { aboutToChange } from "../core/journal.ts";
 import { preserveModes } from "../core/modes.ts";
 import { bindCall, type Call, defineSignature } from "../core/signature.ts";
 import { mutate } from "../ops/context.ts";
@@ -109,8 +110,15 @@ export class GradScaler {
   /** The scale as a tensor beside `like`. */
   private scaleFor({ device }: Tensor): Tensor {
     const { state } = this;
+    aboutToChange(state);
     const place = (value: Tensor | number, dtype: "float32" | "int32"): Tensor =>
-      keep(typeof value === "number" ? tensor(value, { dtype, device }) : value.to(device, dtype));
+      keep(
+        typeof value === "number"
+          ? tensor(value, { dtype, device })
+          : value.device === device && value.dtype === dtype
+            ? value
+            : value.to(device, dtype),
+      );
     state._growth_tracker = place(state._growth_tracker, "int32");
     return (state.scale = place(state.scale, "float32"));
   }
@@ -140,6 +148,7 @@ export class GradScaler {
       "GradScaler cannot unscale float16 gradients, which would underflow: keep the parameters in float32, and use autocast",
     );
     const found = grads.length > 0 ? keep(no_grad(() => unscale(grads, this.scaleFor(grads[0])))) : null;
+    aboutToChange(this.checks);
     this.checks.set(optimizer, { found, stepped: false });
   }
 
@@ -164,6 +173,7 @@ export class GradScaler {
     if (!this.enabled) return;
     const found = [...this.checks.values()].flatMap((entry) => (entry.found ? [entry.found] : []));
     const { state } = this;
+    aboutToChange(state);
     if (typeof new_scale === "number") state.scale = new_scale;
     else if (new_scale) state.scale = keep(new_scale.detach().reshape([]).clone());
     else if (found.length === 0) throw new StateError("update() was called before step()");

@@ -1,9 +1,11 @@
 import { autocastOn } from "../amp/autocast.ts";
 import { DeviceGradScaler as GradScaler } from "../amp/grad-scaler.ts";
-import { type DeviceName, preserveModes, withModes } from "../core/modes.ts";
+import { withBlock } from "../core/blocks.ts";
+import { type DeviceName, preserveModes } from "../core/modes.ts";
 import { activeCapture } from "../tensor/apply.ts";
 import { defaultDeviceName, type DeviceLike, deviceNamed, isAvailable, reportFault, stats } from "../tensor/devices.ts";
 import { yieldIfDue } from "../tensor/memory.ts";
+import { manual_seed } from "./random.ts";
 
 export { init, type InitOptions, set_default_device, stats } from "../tensor/devices.ts";
 
@@ -14,7 +16,7 @@ export function device(name: DeviceLike): DeviceName;
 export function device<T>(name: DeviceLike, body: () => T): T;
 export function device<T>(name: DeviceLike, body?: () => T): T | DeviceName {
   const own = deviceNamed(name).name;
-  return body ? withModes({ device: own }, body) : own;
+  return body ? withBlock("device", { device: own }, body) : own;
 }
 
 export const get_default_device = (): DeviceName => defaultDeviceName();
@@ -46,6 +48,9 @@ export const cuda = {
   amp: { autocast: autocastOn("webgpu"), GradScaler },
   /** bfloat16 is a storage format, which every adapter can hold. */
   is_bf16_supported: (): boolean => true,
+  /** One generator serves every device. */
+  manual_seed,
+  manual_seed_all: manual_seed,
   get_device_name: (): string => deviceNamed("webgpu").backend.runtime.info.description,
   memory_allocated: (): number => stats("webgpu").bytes_allocated,
   max_memory_allocated: (): number => stats("webgpu").peak_bytes_allocated,

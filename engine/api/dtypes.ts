@@ -32,6 +32,20 @@ export const channels_last = "channels_last";
 export const channels_last_3d = "channels_last_3d";
 
 export const get_default_dtype = (): DType => float32;
+export const is_floating_point = (input: Tensor): boolean => input.is_floating_point();
+export const is_complex = (input: Tensor): boolean => input.is_complex();
+
+const PRECISIONS = ["highest", "high", "medium"] as const;
+let matmulPrecision: (typeof PRECISIONS)[number] = "highest";
+
+/** Allows less precision. No device has a use for that: float32 products are always computed in float32. */
+export function set_float32_matmul_precision(precision: typeof matmulPrecision): void {
+  check(PRECISIONS.includes(precision), () => `set_float32_matmul_precision: use ${PRECISIONS.join(", ")}`);
+  matmulPrecision = precision;
+}
+
+export const get_float32_matmul_precision = (): typeof matmulPrecision => matmulPrecision;
+
 export const promote_types = (type1: DType, type2: DType): DType => promoteTypes(type1, type2);
 export const can_cast = (from: DType, to: DType): boolean => canCast(from, to);
 

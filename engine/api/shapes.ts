@@ -1,6 +1,7 @@
 import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import { hint } from "../core/size.ts";
+import type { Tensor } from "../tensor/index.ts";
 
 /** The shape that tensors of these shapes broadcast to. */
 export function broadcast_shapes(...shapes: readonly (number | readonly number[])[]): number[] {
@@ -11,3 +12,5 @@ export function broadcast_shapes(...shapes: readonly (number | readonly number[]
   );
   return broadcastSizes([], ...lists).map(hint);
 }
+
+export const numel = (input: Tensor): number => input.numel();

@@ -3,6 +3,7 @@ import { attentionWorkloads } from "./attention.ts";
 import { variantsOf } from "./contenders.ts";
 import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
+import { compileTime } from "./compile-time.ts";
 import { smallOperator } from "./overhead.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
 import { quantizedWorkloads } from "./quantized.ts";
@@ -123,6 +124,8 @@ export const WORKLOADS: readonly Workload[] = [
     config: { ...CHARACTER_GPT, heads: 2, width: 8, block: 4 },
   }),
   smallOperator,
+  compileTime(1000),
+  compileTime(10_000),
   spmm,
   ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
   ...quantizedWorkloads("full"),

@@ -5,10 +5,9 @@ import { leavesOf } from "../core/tree.ts";
 import { activeCapture, withoutCapture } from "../tensor/apply.ts";
 import { describeValue } from "../tensor/bind.ts";
 import { isTensor, keywords, type Tensor } from "../tensor/index.ts";
+import { Rehearsal } from "../tensor/rehearsal.ts";
 import type { CustomBackend } from "./custom-backend.ts";
-import { dryRun } from "./dry-run.ts";
 import { GraphCache } from "./graph-cache.ts";
-import { keepHeld, keepReturned, resultsOf } from "./results.ts";
 import { Session } from "./session.ts";
 
 export const MODES = ["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] as const;
@@ -28,7 +27,7 @@ export interface CompileOptions {
 export type Callable = (...args: never[]) => unknown;
 
 export type Compiled<F extends Callable> = F & {
-  /** Builds the kernels of the first graph, and autotunes them if the mode asks. It runs the body, but changes no tensor. */
+  /** Builds the kernels, and autotunes them if the mode asks. It runs the body, and takes back what that did to tensors. */
   warmup(...args: Parameters<F>): Promise<void>;
   readonly _orig_mod: F;
 };
@@ -123,16 +122,18 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
   };
 
   const warmup = async (...args: unknown[]): Promise<void> => {
-    note(args);
-    const { segment, result, holders } = dryRun(nameOf(original), cache().root, () =>
-      Reflect.apply(original, undefined, args),
-    );
-    if (!segment) return;
-    keepReturned(result, (storage) => segment.kept.add(storage));
-    keepHeld(segment, holders);
-    await cache().warmup(segment, resultsOf(segment));
+    const rehearsal = new Rehearsal();
+    try {
+      const result = withoutCapture("warmup was called", () =>
+        withModes({ journal: rehearsal }, (): unknown => Reflect.apply(proxy, undefined, args)),
+      );
+      if (isThenable(result)) await result;
+    } finally {
+      rehearsal.undo();
+    }
+    await cache().ready();
   };
-  const proxy = new Proxy(original, {
+  const proxy: F = new Proxy(original, {
     apply(target, self, args) {
       if (activeCapture() || cache().exhausted) return Reflect.apply(target, self, args);
       note(args);

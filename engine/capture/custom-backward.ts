@@ -23,6 +23,8 @@ interface Rule {
   /** The tensors that it reads, in the order of the primitive's inputs, and which of them is the incoming gradient. */
   readonly externals: readonly number[];
   readonly grad: number;
+  /** Which of them is the result, in a rule that can be differentiated again. Null in any other. */
+  readonly own: number | null;
   /** For each argument of the forward pass, its gradient. */
   readonly results: readonly (number | null)[];
 }
@@ -48,10 +50,11 @@ const customBackwardPrimitive = definePrimitive<{ rule: number; integers: readon
   name: "custom_backward",
   infer: ([result]) => [result],
   decompose: ([result]) => [result],
-  vjp({ inputs, attrs: { rule, integers }, grad }) {
-    const { name, calls, externals, results, grad: gradPosition } = rules[rule];
+  vjp({ inputs, attrs: { rule, integers }, grad, output }) {
+    const { name, calls, externals, results, own, grad: gradPosition } = rules[rule];
     const rest = inputs.slice(1 + results.length);
     const sources = externals.map((_, position) => (position === gradPosition ? grad : (rest.shift() as Value)));
+    if (own !== null && own >= 0) sources[own] = output;
     const graph = functionalize({
       calls,
       externals: externals.map((id, position) => ({
@@ -72,7 +75,9 @@ const customBackwardPrimitive = definePrimitive<{ rule: number; integers: readon
     const gradients = results.map((id, position) =>
       id === null
         ? null
-        : bind(finalGradientPrimitive, [computed.shift() as Value, grad, inputs[1 + position]], { name }),
+        : own !== null
+          ? (computed.shift() as Value)
+          : bind(finalGradientPrimitive, [computed.shift() as Value, grad, inputs[1 + position]], { name }),
     );
     return inputs.map((_, position) => gradients[position - 1] ?? null);
   },
@@ -110,7 +115,9 @@ class Recorder implements Capture, Pending {
   }
 
   flush(): never {
-    throw new NotRecordable("a tensor from a backward pass that was only recorded has no values");
+    throw new NotRecordable(
+      "a tensor from a backward pass that torch.compile only recorded has no values: wrap the call in torch.compiler.disable",
+    );
   }
 
   materialize(): never {
@@ -126,7 +133,11 @@ class Recorder implements Capture, Pending {
 export class BackwardRecorder {
   private readonly root = new TrieNode();
 
-  constructor(private readonly name: string) {}
+  /** With `isTwiceDifferentiable`, autograd follows the backward pass's own calls. */
+  constructor(
+    private readonly name: string,
+    private readonly isTwiceDifferentiable = false,
+  ) {}
 
   /**
    * `result`, connected to `args` by what `backward` does with its gradient. Undefined if `backward` reads a value or
@@ -141,10 +152,11 @@ export class BackwardRecorder {
     const recorder = new Recorder(new Segment(device, this.root));
     const { segment } = recorder;
     const grad = new Tensor(new Storage(device, result.dtype), denseGeometry(result.shape));
+    const { isTwiceDifferentiable } = this;
     grad.storage.pending = recorder;
     try {
       // A copy is never a view or an external, which a graph's result may not be. Compiling removes it.
-      const gradients = withModes({ capture: recorder, grad: false }, () =>
+      const gradients = withModes({ capture: recorder, grad: isTwiceDifferentiable, settings: {} }, () =>
         backward(grad).map((each) => each && each.clone()),
       );
       const externals = segment.externals.map(({ id }) => segment.tensors[id]);
@@ -153,11 +165,14 @@ export class BackwardRecorder {
         calls: segment.calls,
         externals: segment.externals.map(({ id }) => id),
         grad: externals.indexOf(grad),
+        own: isTwiceDifferentiable ? externals.indexOf(result) : null,
         results: gradients.map((each) => each && segment.tensors.indexOf(each)),
       };
       const numbers = memoize(ruleNumbers, segment.node, () => new Map<string, number>());
-      const number = memoize(numbers, `${rule.grad} ${rule.results.join()}`, () => rules.push(rule) - 1);
-      const read = externals.filter((tensor) => tensor !== grad).map((tensor) => tensor.detach());
+      const number = memoize(numbers, `${rule.grad} ${rule.own} ${rule.results.join()}`, () => rules.push(rule) - 1);
+      const read = externals
+        .filter((tensor) => tensor !== grad)
+        .map((tensor) => (isTwiceDifferentiable ? tensor : tensor.detach()));
       return callForms([form], [[result, ...args, ...read], number, segment.integers, segment.scalars]) as Tensor;
     } catch (error) {
       if (error instanceof NotRecordable) return undefined;

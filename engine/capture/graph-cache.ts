@@ -76,11 +76,14 @@ export class GraphCache {
   /** Computes `results` of the segment, which is number `ordinal` of its call. */
   run(segment: Segment, results: readonly number[], ordinal: number): void {
     const { backend } = this.options;
-    if (typeof backend === "function") {
+    const { isExposed } = segment;
+    if (isExposed)
+      this.notify("fallback", "the gradient of an intermediate tensor is watched, so its graph ran call by call");
+    if (typeof backend === "function" && !isExposed) {
       const runners = memoize(this.runners, segment.node, () => new BoundedCache<string, SegmentRunner>(64));
       return memoize(runners, `${results}|${segment.integers}`, () => compileWith(backend, segment, results))(segment);
     }
-    const found = this.find(segment, results, ordinal);
+    const found = !isExposed && this.find(segment, results, ordinal);
     const outputs = results.map((id) => segment.tensors[id]);
     if (found)
       runProgram("CompiledFunctionBackward", found.variant, { inputs: inputsOf(segment), outputs }, found.invocation);
@@ -92,12 +95,11 @@ export class GraphCache {
       );
   }
 
-  async warmup(segment: Segment, results: readonly number[]): Promise<void> {
-    const found = results.length > 0 && typeof this.options.backend === "string" && this.find(segment, results, 0);
-    if (!found) return;
-    for (const { bound } of prepareHalves(found.variant, inputsOf(segment), found.invocation)) {
+  /** Waits for the kernels of every graph and of its likeliest backward pass, and tunes them if the mode asks. */
+  async ready(): Promise<void> {
+    for (const { bound } of this.graphs.flatMap((graph) => graph.halves())) {
       await Promise.all(bound.launches.map((launch) => launch?.ready));
-      if (found.invocation.autotunes) await autotune(bound);
+      if (this.options.mode.startsWith("max-autotune")) await autotune(bound);
     }
   }
 

@@ -28,10 +28,10 @@ export function keepHeld(segment: Segment, holders: Iterable<object>): void {
 }
 
 /** The tensors to store: those that are kept or that escaped before, and then the overwritten externals. */
-export function resultsOf({ made, kept, node, overwritten, borrowed }: Segment): number[] {
+export function resultsOf({ made, kept, node, overwritten, borrowed, isExposed }: Segment): number[] {
   const results: number[] = [];
   for (const [storage, id] of made)
-    if (storage.references > 0 && (kept.has(storage) || node.escaped?.has(id))) results.push(id);
+    if (storage.references > 0 && (isExposed || kept.has(storage) || node.escaped?.has(id))) results.push(id);
   for (const storage of overwritten) results.push((borrowed.get(storage) as number[])[0]);
   return results;
 }

@@ -4,6 +4,7 @@ import type { Signature } from "../compiler/signature.ts";
 import type { Origin } from "../core/artifacts.ts";
 import { memoize } from "../core/cache.ts";
 import { currentOrigin } from "../core/events.ts";
+import { MAX_CALLS } from "../core/limits.ts";
 import { sizeArguments } from "../ops/call.ts";
 import type { Application } from "../tensor/apply.ts";
 import type { Device } from "../tensor/devices.ts";
@@ -65,6 +66,8 @@ export class TrieNode {
   examples?: (readonly number[])[];
   /** Tensors that were not stored, and then turned out to be needed. */
   escaped?: Set<number>;
+  /** Whether a segment has ended here before. */
+  hasRun?: boolean;
 
   /** `codes` are a call's skeleton, its grad mode and its inputs, and `step` is the same as text. */
   constructor(
@@ -90,6 +93,7 @@ export interface RecordedCall extends SegmentCall {
   /** Of its inputs' storages, before it. */
   readonly versions: readonly number[];
   readonly origin: Origin;
+  readonly gradient: Application["gradient"];
   /** Where its size arguments start among the segment's integers. */
   readonly firstInteger: number;
 }
@@ -112,6 +116,10 @@ export class Segment {
   readonly made = new Map<Storage, number>();
   /** Each storage from outside, and the externals that lie in it. */
   readonly borrowed = new Map<Storage, number[]>();
+  /** The version of each when it was first used. */
+  readonly firstVersions = new Map<Storage, number>();
+  /** Whether the gradient is watched of a tensor that later calls used. The calls then run one by one. */
+  isExposed = false;
   readonly overwritten = new Set<Storage>();
   readonly kept = new Set<Storage>();
   /** Of the default generator, before the first call that drew from it. */
@@ -126,6 +134,7 @@ export class Segment {
   /** Why the call cannot join this graph, if it cannot. */
   conflict({ signature, device, inputs, outputs, gradient }: Application): string | undefined {
     if (device !== this.device) return `the work moved from ${this.device.name} to ${device.name}`;
+    if (this.calls.length >= MAX_CALLS) return `a graph holds at most ${MAX_CALLS} operator calls`;
     const ALIASED = "a tensor is changed in place while another argument shares its storage";
     if (this.overwritten.size > 0 && inputs.some((input) => this.overwritten.has(input.storage) && !this.knows(input)))
       return ALIASED;
@@ -163,9 +172,17 @@ export class Segment {
     this.externals.push(external);
     this.externalIds.set(tensor, external.id);
     this.integers.push(...tensor.geometry.sizes);
+    memoize(this.firstVersions, tensor.storage, () => tensor.storage.version);
     // The caller may dispose of it before the graph runs.
     memoize(this.borrowed, tensor.storage, (): number[] => (tensor.storage.retain(), [])).push(external.id);
     return external;
+  }
+
+  expose(tensor: Tensor): void {
+    const id = this.ids.get(tensor);
+    if (id === undefined || this.externals.some((external) => external.id === id)) return;
+    this.kept.add(tensor.storage);
+    if (this.calls.some(({ inputs }) => inputs.includes(id))) this.isExposed = true;
   }
 
   /** Whether the tensor shares a storage of this segment without having come from one of its calls. */
@@ -173,7 +190,7 @@ export class Segment {
     return !this.knows(tensor) && this.made.has(tensor.storage);
   }
 
-  add({ signature, inputs, outputs, scalars, grad }: Application): void {
+  add({ signature, inputs, outputs, scalars, grad, gradient }: Application): void {
     const skeleton = skeletonOf(signature);
     // The segment begins with its first call, which has drawn its streams by then.
     if (this.calls.length === 0)
@@ -200,6 +217,7 @@ export class Segment {
       inputs: inputIds,
       outputs: outputIds,
       grad,
+      gradient,
       step: this.node.step,
       scalars,
       firstSlot: this.scalars.length,

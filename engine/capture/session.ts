@@ -3,8 +3,10 @@ import { StateError } from "../core/errors.ts";
 import { currentOrigin, locatingByStack, nameOfSite } from "../core/events.ts";
 import { withModes } from "../core/modes.ts";
 import type { Application, Capture } from "../tensor/apply.ts";
+import { copyStorage } from "../tensor/rehearsal.ts";
 import type { Pending, Storage } from "../tensor/storage.ts";
-import { realize } from "../tensor/tensor.ts";
+import { realize, type Tensor } from "../tensor/tensor.ts";
+import { joinFunction } from "./custom-functions.ts";
 import type { GraphCache } from "./graph-cache.ts";
 import { Recipe } from "./replay.ts";
 import { keepHeld, keepReturned, resultsOf } from "./results.ts";
@@ -15,6 +17,13 @@ export class Session implements Capture, Pending {
   private readonly holders = new Set<object>();
   private readonly observers: (() => void)[] = [];
   private segments = 0;
+  /**
+   * The recipes of segments that have run for the first time. Nothing is known yet of which of their tensors the rest
+   * of the call needs, so what they were computed from is copied before it is overwritten.
+   */
+  private readonly novices: Recipe[] = [];
+  private readonly copies: Tensor[] = [];
+  readonly joinFunction = joinFunction;
   private finished = false;
   /** An error from a flush that nobody could be told of at the time. */
   private deferred: { error: unknown } | undefined;
@@ -44,9 +53,35 @@ export class Session implements Capture, Pending {
       }
       this.segment = segment;
     }
+    if (signature.mutates && this.novices.length > 0) {
+      for (const type of signature.outputs) {
+        const storage = type.kind === "write" && inputs[type.input].storage;
+        if (storage && !storage.pending) this.preserve(storage, storage.version);
+      }
+    }
     segment.add(application);
     signature.outputs.forEach(({ kind }, index) => kind !== "view" && (outputs[index].storage.pending = this));
     return true;
+  }
+
+  private preserve(storage: Storage, version: number | undefined): void {
+    const recipes = this.novices.filter((recipe) => recipe.needs(storage, version));
+    if (recipes.length === 0) return;
+    const copy = copyStorage(storage);
+    this.copies.push(copy);
+    for (const recipe of recipes) recipe.originals.set(storage, copy.storage);
+  }
+
+  expose(tensor: Tensor): void {
+    this.segment?.expose(tensor);
+  }
+
+  release(storage: Storage, reason: string): void {
+    if (this.segment?.borrowed.has(storage)) this.flush(reason);
+  }
+
+  endForward(): void {
+    this.runSegment();
   }
 
   watch(holder: object): void {
@@ -81,8 +116,13 @@ export class Session implements Capture, Pending {
   /** Runs what is left, and stores the tensors in `result`. */
   finish<T>(result: T): T {
     this.finished = true;
-    keepReturned(result, (storage) => storage.pending?.keep(storage));
-    this.runSegment();
+    try {
+      keepReturned(result, (storage) => storage.pending?.keep(storage));
+      this.runSegment();
+    } finally {
+      for (const recipe of this.novices.splice(0)) recipe.originals.clear();
+      for (const copy of this.copies.splice(0)) copy.dispose();
+    }
     if (this.deferred) throw this.deferred.error;
     return result;
   }
@@ -108,6 +148,11 @@ export class Session implements Capture, Pending {
     const stored = results.map((id) => segment.tensors[id].storage);
     for (const storage of stored) storage.pending = undefined;
     try {
+      if (!this.finished && !segment.node.hasRun) {
+        segment.node.hasRun = true;
+        this.novices.push(recipe);
+        for (const storage of segment.overwritten) this.preserve(storage, segment.firstVersions.get(storage));
+      }
       if (results.length > 0)
         withModes({ capture: undefined }, () => this.cache.run(segment, results, this.segments++));
     } catch (error) {

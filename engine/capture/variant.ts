@@ -1,20 +1,20 @@
 /** Compiles a segment into a program that later segments with the same calls can reuse. */
 import { functionalize } from "../compiler/functionalize.ts";
 import type { OutputSpec } from "../compiler/lower.ts";
-import { type Gradient, Program } from "../compiler/program.ts";
+import { Program } from "../compiler/program.ts";
 import { recognizeAttention } from "../compiler/recognize-attention.ts";
 import type { CallArtifact, GraphArtifact, NodeArtifact } from "../core/artifacts.ts";
 import { range } from "../core/layout.ts";
 import { printAttributes, printType } from "../ir/graph.ts";
 import { ScalarSlot, TensorSlot } from "../ops/call.ts";
+import type { Runnable } from "../tensor/apply.ts";
 import { describeCall, Report } from "../tensor/report.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { claimsOf } from "./claims.ts";
 import { type RecordedCall, type Segment, skeletonOf } from "./segment.ts";
 import { type Symbolization, symbolize } from "./symbols.ts";
 
-export interface Variant extends Symbolization {
-  readonly program: Program;
-  readonly gradient: Gradient | null;
+export interface Variant extends Symbolization, Runnable {
   readonly report: Report;
 }
 
@@ -137,6 +137,7 @@ export function compileVariant(
     ...symbols,
     program,
     gradient,
+    claims: gradient ? claimsOf(segment, results) : undefined,
     report: new Report(name, artifacts, { graph: captured, milliseconds: performance.now() - start }),
   };
 }

@@ -16,7 +16,15 @@ import { keepingOrigins, replay, rewrite } from "./rewrite.ts";
 
 /** The values whose gradient reaches one of the inputs that `wanted` marks. */
 export function activeValues(graph: Graph, wanted: readonly boolean[]): Set<Value> {
-  const active = new Set(graph.inputs.filter((input, index) => wanted[index] && isFloat(input.dtype)));
+  return valuesReachedFrom(
+    graph,
+    graph.inputs.filter((input, index) => wanted[index] && isFloat(input.dtype)),
+  );
+}
+
+/** The values whose gradient reaches one of `sources`. */
+export function valuesReachedFrom(graph: Graph, sources: readonly Value[]): Set<Value> {
+  const active = new Set(sources);
   for (const node of graph.nodes) {
     const { vjp, fallback } = primitiveNamed(node.op);
     if (!(vjp ?? fallback) || !node.inputs.some((input) => active.has(input))) continue;

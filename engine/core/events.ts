@@ -38,7 +38,7 @@ const stackLines: string[] = [];
 let locating = 0;
 
 /** The innermost frame that is not the engine's, whose own files all lie near this one. */
-function siteOnStack(): number {
+export function siteOnStack(): number {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = 40;
   const frames = [...(new Error().stack ?? "").matchAll(/([^\s(@]+):(\d+):\d+\)?$/gm)];

@@ -14,6 +14,8 @@ export interface Settings {
 export interface Interceptor {
   /** Registers an object, such as a module, whose fields may hold tensors that must be stored. */
   watch(holder: object): void;
+  /** Runs what it has recorded, if any of that uses the storage. */
+  release?(storage: object, reason: string): void;
   /** Called when the code that it watched stops running, at an `await`. */
   suspend?(): void;
   /** Whether it only follows shapes, so that nothing runs and no new tensor has elements. */
@@ -24,6 +26,18 @@ export interface Interceptor {
   callModule?(module: object, args: readonly unknown[], run: () => unknown): unknown;
   /** Takes the place of activation checkpointing. */
   checkpoint?(args: readonly unknown[], run: () => unknown): unknown;
+}
+
+/** Takes back what a warm-up changed. `save` is called once for each holder, and gives what restores it. */
+export interface Journal {
+  note(holder: object, save: () => () => void): void;
+}
+
+export interface OpenBlock {
+  readonly name: string;
+  readonly outer?: OpenBlock;
+  /** Ranks are programs of their own, whose blocks may overlap. */
+  readonly rank?: object;
 }
 
 /** Everything that a `with` block can change. Immutable, so that it can be put back after an `await`. */
@@ -39,6 +53,8 @@ export interface Modes {
   readonly gathered?: ReadonlyMap<object, object>;
   /** Inside `torch.distributed.spawn`: the handle of the rank that is running. */
   readonly rank?: object;
+  readonly block?: OpenBlock;
+  readonly journal?: Journal;
 }
 
 let ambient: Modes = { grad: true, settings: {} };
@@ -84,7 +100,10 @@ export function withModes<T>(change: Partial<Modes>, body: () => T): T {
       if (goesOn || depth === 0) waits.length = first;
     }
   }
-  return result instanceof Promise ? (resumeUnder(outer, result) as T) : result;
+  if (!(result instanceof Promise)) return result;
+  const resumed = resumeUnder(outer, result);
+  if (ownPromises.has(result)) ownPromises.add(resumed);
+  return resumed as T;
 }
 
 /** Gives the event loop a turn. Timers would be slowed to 4 ms, and far more in a hidden tab. */
@@ -135,6 +154,13 @@ function resumeUnder<T>(modes: Modes, promise: PromiseLike<T>): Promise<T> {
   });
 }
 
+const ownPromises = new WeakSet<Promise<unknown>>();
+
+export const isEnginePromise = (promise: Promise<unknown>): boolean => ownPromises.has(promise);
+
 /** Whoever awaits the result resumes under the modes that hold now. */
-export const preserveModes = <T>(promise: T | PromiseLike<T>): Promise<T> =>
-  resumeUnder(current, isThenable(promise) ? promise : Promise.resolve(promise));
+export function preserveModes<T>(promise: T | PromiseLike<T>): Promise<T> {
+  const result = resumeUnder(current, isThenable(promise) ? promise : Promise.resolve(promise));
+  if (depth > 0) ownPromises.add(result);
+  return result;
+}

@@ -60,6 +60,10 @@ export function bindCall<S extends Signature, Named extends object>(
       typeof bound[name] !== "boolean" || value === undefined || typeof value === "boolean",
       () => `${callee}: ${name} must be true or false`,
     );
+    check(
+      typeof value !== "string" || !/^-?[\d.]+(e-?\d+)?$/.test(value) || typeof bound[name] === "string",
+      () => `${callee}: ${name} is the string "${value}", not a number`,
+    );
     if (value !== undefined) bound[name] = value;
     check(bound[name] !== undefined, () => `${callee}: the argument ${name} is missing`);
   }

@@ -26,7 +26,11 @@ abstract class Container<T> extends Module {
 
   /** Checks an item, and gives what to hold for it. */
   protected accept(item: T): T {
-    check(item instanceof Module, () => `${this.constructor.name} holds modules, but got ${describeValue(item)}`);
+    const remedy = (): string => (Object(item).prototype instanceof Module ? ": make one with `new`" : "");
+    check(
+      item instanceof Module,
+      () => `${this.constructor.name} holds modules, but got ${describeValue(item)}${remedy()}`,
+    );
     return item;
   }
 
@@ -104,18 +108,23 @@ abstract class List<T> extends Container<T> implements Iterable<T> {
   }
 }
 
+// A bundler renames a class that names itself in its body, and the name is printed.
+const sequential = (modules: ReadonlyMap<string, Module>): Sequential => new Sequential(modules);
+const moduleList = <T extends Module>(modules: readonly T[]): ModuleList<T> => new ModuleList(modules);
+
 /** Passes its input through its modules in turn. They may be named: `new Sequential({ conv, relu })`. */
 export class Sequential extends List<Block> {
   constructor(...modules: Module[] | [named: Readonly<Record<string, Module>> | ReadonlyMap<string, Module>]) {
     super();
     const [first] = modules;
+    check(!Array.isArray(first), "Sequential holds modules, which it takes one by one: new nn.Sequential(...modules)");
     const isNamed = modules.length === 1 && (isPlainObject(first) || first instanceof Map);
     this.replaceAll(isNamed ? entriesOf(first as Entries<Block>) : numbered(modules as Block[]));
   }
 
   /** Python's `modules[start:end]`; it shares the modules. */
   slice(start?: number, end?: number): Sequential {
-    return new Sequential(new Map(this._keys.slice(start, end).map((key) => [key, Reflect.get(this, key) as Module])));
+    return sequential(new Map(this._keys.slice(start, end).map((key) => [key, Reflect.get(this, key) as Module])));
   }
 
   override forward(input: Tensor): Tensor {
@@ -135,7 +144,7 @@ export class ModuleList<T extends Module = Block> extends List<T> {
 
   /** Python's `modules[start:end]`; it shares the modules. */
   slice(start?: number, end?: number): ModuleList<T> {
-    return new ModuleList(this.contents().slice(start, end));
+    return moduleList(this.contents().slice(start, end));
   }
 
   /** @internal Neighbours that print alike share a line. */

@@ -2,6 +2,7 @@ import { mapLeaves } from "../core/tree.ts";
 import { Tensor } from "../tensor/index.ts";
 import { Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
+import { copyReparametrizations } from "./reparametrize.ts";
 
 /**
  * Python's `copy.deepcopy` for a module: its submodules, parameters and buffers are copied, and what it shared within
@@ -18,6 +19,7 @@ export function deepcopy<T extends Module>(module: T, replacements: Iterable<rea
       const blank = Reflect.construct(Module, [], value.constructor) as Module;
       copies.set(value, blank);
       for (const [name, field] of Object.entries(value)) Reflect.set(blank, name, mapLeaves(field, copy));
+      copyReparametrizations(value, blank);
       const saved = value.state_dict({ keep_vars: true });
       for (const [name, buffer] of value.named_buffers({ recurse: false, remove_duplicate: false })) {
         blank.register_buffer(name, copy(buffer) as Tensor, name in saved);

@@ -1,3 +1,5 @@
+import { consume_prefix_in_state_dict_if_present } from "./state-dict.ts";
+
 export * as functional from "../tensor/generated/nn.functional.ts";
 export * from "./activations.ts";
 export * as attention from "./attention.ts";
@@ -9,6 +11,7 @@ export * as init from "./init.ts";
 export { Bilinear, Identity, Linear } from "./linear.ts";
 export * from "./losses.ts";
 export { Module } from "./module.ts";
+export const modules = { utils: { consume_prefix_in_state_dict_if_present } };
 export { MultiheadAttention } from "./multihead-attention.ts";
 export * from "./normalization.ts";
 export * from "./padding.ts";

@@ -6,7 +6,7 @@ import { type Call, defineSignature, type Signature, withSignature } from "../co
 import * as torch from "../tensor/generated/torch.ts";
 import type { Generator } from "../tensor/generator.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { scope, tensor as fromData, type Tensor } from "../tensor/index.ts";
+import { isTensor, scope, tensor as fromData, type Tensor } from "../tensor/index.ts";
 import { isSkippingInit } from "./skip-init.ts";
 
 function filler<S extends (tensor: Tensor, ...rest: never[]) => { tensor: Tensor }>(
@@ -15,6 +15,7 @@ function filler<S extends (tensor: Tensor, ...rest: never[]) => { tensor: Tensor
   fill: (args: ReturnType<S>) => unknown,
 ): (...args: Call<S>) => Tensor {
   return withSignature(`nn.init.${name}`, signature as S & Signature, (args) => {
+    check(isTensor(args.tensor), `nn.init.${name}: the first argument must be a tensor, such as layer.weight`);
     if (!isSkippingInit()) withModes({ grad: false }, () => fill(args));
     return args.tensor;
   });

@@ -2,37 +2,49 @@ import { isFloat } from "../core/dtype.ts";
 import { check, StateError } from "../core/errors.ts";
 import { isObserved, position } from "../core/events.ts";
 import { preserveModes } from "../core/modes.ts";
-import { isPlainObject, leavesOf } from "../core/tree.ts";
+import { isPlainObject } from "../core/tree.ts";
 import { activeCapture } from "../tensor/apply.ts";
 import { type DeviceLike, keep, keywords, no_grad, type RemovableHandle, Tensor } from "../tensor/index.ts";
-import { parseTo, type ToOptions } from "../tensor/methods.ts";
+import { parseTo, type ToOptions } from "../tensor/convert.ts";
+import { addHook } from "../tensor/hooks.ts";
+import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
 import { Parameter } from "./parameter.ts";
-import { type IncompatibleKeys, loadState, type StateDict } from "./state-dict.ts";
+import { type IncompatibleKeys, type LoadOptions, loadState, type StateDict } from "./state-dict.ts";
 import type { DType } from "../core/dtype.ts";
-
-/** Each may return a replacement: for the arguments, or for the result. */
-export type ForwardPreHook = (module: Module, args: unknown[]) => unknown;
-export type ForwardHook<R = Tensor> = (module: Module, args: unknown[], output: R) => unknown;
 
 interface Bookkeeping {
   /** The fields that are buffers, and whether each is saved. */
   readonly buffers: Map<string, boolean>;
-  readonly preHooks: Set<ForwardPreHook>;
-  readonly hooks: Set<ForwardHook<never>>;
+  readonly hooks: Hooks;
 }
 
 const BOOKS = Symbol("bookkeeping");
 type Named<T> = [name: string, value: T];
 type Recursion = { prefix?: string; recurse?: boolean };
+type Naming = Recursion & { remove_duplicate?: boolean };
+type Listing = [prefix?: string | Naming, recurse?: boolean, remove_duplicate?: boolean];
+const NAMING = ["prefix", "recurse", "remove_duplicate"] as const;
 
-/** The fields that `accepts` takes, also from inside plain arrays and objects, so that none goes unregistered. */
-function fieldsOf<T>(holder: object, accepts: (value: unknown) => value is T, prefix = "", depth = 0): Named<T>[] {
-  return Object.entries(holder).flatMap(([name, value]: Named<unknown>): Named<T>[] => {
-    if (accepts(value)) return [[prefix + name, value]];
-    const isContainer =
-      isPlainObject(value) || (Array.isArray(value) && typeof value[0] !== "number" && typeof value[0] !== "string");
-    return isContainer && depth < 3 ? fieldsOf(value as object, accepts, `${prefix}${name}.`, depth + 1) : [];
-  });
+/** A long list that starts with a number or a string is data, such as a vocabulary, and is not searched. */
+function entriesIn(value: unknown): Named<unknown>[] {
+  if (isPlainObject(value)) return Object.entries(value);
+  if (!Array.isArray(value) && !(value instanceof Map) && !(value instanceof Set)) return [];
+  const [first] = value.values();
+  if ((Array.isArray(value) ? value.length : value.size) > 64 && ["number", "string"].includes(typeof first)) return [];
+  return [...(value instanceof Set ? [...value] : value).entries()].map(([key, entry]) => [String(key), entry]);
+}
+
+/** The fields that `accepts` takes, also from inside arrays, Maps, Sets and plain objects, so that none goes unregistered. */
+function fieldsOf<T>(holder: object, accepts: (value: unknown) => value is T): Named<T>[] {
+  const found: Named<T>[] = [];
+  const seen = new Set<unknown>();
+  const visit = (path: string, value: unknown): void => {
+    if (accepts(value)) found.push([path, value]);
+    else if (typeof value === "object" && !seen.has(value) && seen.add(value))
+      for (const [name, entry] of entriesIn(value)) visit(`${path}.${name}`, entry);
+  };
+  for (const [name, value] of Object.entries(holder)) visit(name, value);
+  return found;
 }
 
 const isModule = (value: unknown): value is Module => value instanceof Module;
@@ -59,45 +71,16 @@ let paths: Map<Module, string> | undefined;
 function invoke(module: Module, args: unknown[]): unknown {
   const capture = activeCapture();
   capture?.watch(module);
-  if (capture?.callModule) return capture.callModule(module, args, () => runWithHooks(module, args));
-  if (!isObserved()) return runWithHooks(module, args);
+  if (capture?.callModule) return capture.callModule(module, args, () => module[BOOKS].hooks.run(module, args));
+  if (!isObserved()) return module[BOOKS].hooks.run(module, args);
   const [outerPaths, outerPath] = [paths, position.module];
   paths ??= new Map(module.named_modules().map(([name, child]) => [child, name]));
   position.module = paths.get(module) ?? outerPath;
   try {
-    return runWithHooks(module, args);
+    return module[BOOKS].hooks.run(module, args);
   } finally {
     [paths, position.module] = [outerPaths, outerPath];
   }
-}
-
-function runWithHooks(module: Module, given: unknown[]): unknown {
-  const { preHooks, hooks } = module[BOOKS];
-  const forward = module.forward as (...args: unknown[]) => unknown;
-  if (preHooks.size === 0 && hooks.size === 0) return forward.apply(module, given);
-  // A hook may hold on to what it sees, so a compiled call has to store it, and a model's scopes must not free it.
-  const shown = <T>(tree: T): T => {
-    for (const leaf of leavesOf(tree)) if (leaf instanceof Tensor) keep(leaf);
-    return tree;
-  };
-  let args = given;
-  for (const hook of [...preHooks]) {
-    const replaced = hook(module, shown(args));
-    if (replaced instanceof Tensor || Array.isArray(replaced)) args = Array.isArray(replaced) ? replaced : [replaced];
-  }
-  let output = forward.apply(module, args);
-  for (const hook of [...hooks]) {
-    // An arrow function returns its last expression, such as push's count, without meaning to.
-    const replaced = hook(module, shown(args), shown(output) as never);
-    if (typeof replaced === "object" && replaced !== null) output = replaced;
-  }
-  return output;
-}
-
-function addHook<T extends (...args: never[]) => unknown>(hooks: Set<T>, hook: T): RemovableHandle {
-  const entry = ((...args) => hook(...args)) as T;
-  hooks.add(entry);
-  return { remove: () => void hooks.delete(entry) };
 }
 
 export interface Module {
@@ -116,7 +99,7 @@ export class Module {
     Reflect.deleteProperty(self, "name");
     Reflect.deleteProperty(self, "length");
     Object.setPrototypeOf(self, new.target.prototype);
-    const books: Bookkeeping = { buffers: new Map(), preHooks: new Set(), hooks: new Set() };
+    const books: Bookkeeping = { buffers: new Map(), hooks: new Hooks() };
     return Object.assign(self, { training: true, [BOOKS]: books });
   }
 
@@ -146,6 +129,10 @@ export class Module {
   add_module<T extends Module | null>(name: string, module: T): T {
     check(module === null || module instanceof Module, () => `add_module: "${name}" must be a Module or null`);
     return this.setField(name, module);
+  }
+
+  register_module<T extends Module | null>(name: string, module: T): T {
+    return this.add_module(name, module);
   }
 
   private setField<T>(name: string, value: T): T {
@@ -185,10 +172,8 @@ export class Module {
   }
 
   /** A parameter that is shared appears once, unless `remove_duplicate` is false. */
-  named_parameters({
-    remove_duplicate = true,
-    ...recursion
-  }: Recursion & { remove_duplicate?: boolean } = {}): Named<Parameter>[] {
+  named_parameters(...args: Listing): Named<Parameter>[] {
+    const { remove_duplicate = true, ...recursion } = keywords<Naming>("named_parameters", NAMING, args);
     const all = this.collect(recursion, (module) => fieldsOf(module, isParameter));
     return remove_duplicate ? withoutRepeats(all) : all;
   }
@@ -197,10 +182,8 @@ export class Module {
     return this.named_parameters(typeof recurse === "object" ? recurse : { recurse }).map(([, parameter]) => parameter);
   }
 
-  named_buffers({
-    remove_duplicate = true,
-    ...recursion
-  }: Recursion & { remove_duplicate?: boolean } = {}): Named<Tensor>[] {
+  named_buffers(...args: Listing): Named<Tensor>[] {
+    const { remove_duplicate = true, ...recursion } = keywords<Naming>("named_buffers", NAMING, args);
     const all = this.collect(recursion, (module) => module.ownBuffers());
     return remove_duplicate ? withoutRepeats(all) : all;
   }
@@ -217,6 +200,11 @@ export class Module {
 
   get_submodule(target: string): Module {
     return this.lookUp(walk(this, ""), "submodule", target);
+  }
+
+  set_submodule(target: string, module: Module): void {
+    const dot = target.lastIndexOf(".");
+    this.get_submodule(target.slice(0, Math.max(dot, 0))).add_module(target.slice(dot + 1), module);
   }
 
   get_parameter(target: string): Parameter {
@@ -245,10 +233,10 @@ export class Module {
   /** Copies the tensors in. If it throws, the module is unchanged. */
   load_state_dict(
     state_dict: Readonly<StateDict> | ReadonlyMap<string, Tensor>,
-    strict: boolean | { strict?: boolean } = true,
+    ...rest: [strict?: boolean | LoadOptions, assign?: boolean]
   ): IncompatibleKeys {
-    const options = keywords<{ strict: boolean }>("load_state_dict", ["strict"], [strict]);
-    return loadState(this.constructor.name, this.savedTensors(), state_dict, options.strict ?? true);
+    const options = keywords<LoadOptions>("load_state_dict", ["strict", "assign"], rest);
+    return loadState(this.constructor.name, this.savedTensors(), state_dict, options);
   }
 
   /** Calls `fn` on every submodule, children first, and then on this one. */
@@ -258,7 +246,9 @@ export class Module {
     return this;
   }
 
-  train(mode = true): this {
+  train(...args: [mode?: boolean | { mode: boolean }]): this {
+    const { mode = true } = keywords<{ mode: boolean }>("train", ["mode"], args);
+    check(typeof mode === "boolean", "train: mode must be true or false");
     this.training = mode;
     for (const child of this.children()) child.train(mode);
     return this;
@@ -268,7 +258,7 @@ export class Module {
     return this.train(false);
   }
 
-  requires_grad_(requires_grad = true): this {
+  requires_grad_(requires_grad: boolean | { requires_grad: boolean } = true): this {
     for (const parameter of this.parameters()) parameter.requires_grad_(requires_grad);
     return this;
   }
@@ -336,15 +326,23 @@ export class Module {
 
   /** @internal Whether a call does more than run `forward`. */
   hasHooks(): boolean {
-    return this[BOOKS].preHooks.size + this[BOOKS].hooks.size > 0;
+    return this[BOOKS].hooks.count > 0;
   }
 
   register_forward_pre_hook(hook: ForwardPreHook): RemovableHandle {
-    return addHook(this[BOOKS].preHooks, hook);
+    return addHook(this[BOOKS].hooks.beforeForward, hook);
   }
 
   register_forward_hook<R = Tensor>(hook: ForwardHook<R>): RemovableHandle {
-    return addHook(this[BOOKS].hooks, hook);
+    return addHook(this[BOOKS].hooks.afterForward, hook);
+  }
+
+  register_full_backward_pre_hook(hook: BackwardPreHook): RemovableHandle {
+    return addHook(this[BOOKS].hooks.beforeBackward, hook);
+  }
+
+  register_full_backward_hook(hook: BackwardHook): RemovableHandle {
+    return addHook(this[BOOKS].hooks.afterBackward, hook);
   }
 
   /** The settings that the printed form shows between the parentheses. */

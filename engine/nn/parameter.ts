@@ -14,4 +14,8 @@ export class Parameter extends Tensor {
     super(data.storage, data.geometry, data.offset);
     keep(this).requires_grad_(wanted);
   }
+
+  override toString(): string {
+    return `Parameter containing:\n${super.toString()}`;
+  }
 }

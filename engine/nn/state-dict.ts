@@ -1,4 +1,5 @@
 import { ArgumentError } from "../core/errors.ts";
+import { isPlainObject } from "../core/tree.ts";
 import { describeValue } from "../tensor/bind.ts";
 import { no_grad, Tensor } from "../tensor/index.ts";
 
@@ -7,6 +8,19 @@ export type StateDict = Record<string, Tensor>;
 export interface IncompatibleKeys {
   readonly missing_keys: string[];
   readonly unexpected_keys: string[];
+}
+
+export interface LoadOptions {
+  strict?: boolean;
+  /** Makes the module's tensors share the elements, the dtype and the device of those given, with no copy. */
+  assign?: boolean;
+}
+
+/** Removes a prefix such as `module.` or `_orig_mod.` from the keys that have it, in place. */
+export function consume_prefix_in_state_dict_if_present(state_dict: StateDict, prefix: string): void {
+  const entries = Object.entries(state_dict);
+  for (const [key] of entries) Reflect.deleteProperty(state_dict, key);
+  for (const [key, value] of entries) state_dict[key.startsWith(prefix) ? key.slice(prefix.length) : key] = value;
 }
 
 const MAX_NAMED = 12;
@@ -18,13 +32,19 @@ const list = (keys: readonly string[]): string =>
 
 /** The commonest reasons for keys that do not match: a wrapper around the weights, or a prefix on their names. */
 function advise(given: ReadonlyMap<string, unknown>, { missing_keys, unexpected_keys }: IncompatibleKeys): string[] {
-  const wrapper = ["state_dict", "model", "model_state_dict"].find(
-    (key) => given.has(key) && !(given.get(key) instanceof Tensor),
-  );
+  const holdsWeights = (value: unknown): boolean =>
+    isPlainObject(value) && Object.keys(value).some((name) => name.endsWith(missing_keys[0]));
+  const wrapper =
+    [...given].find(([, value]) => holdsWeights(value))?.[0] ??
+    ["state_dict", "model", "model_state_dict"].find((key) => given.has(key) && !(given.get(key) instanceof Tensor));
   if (wrapper) return [`This looks like a whole checkpoint: pass its "${wrapper}" entry.`];
   const prefixed =
     missing_keys.length > 0 ? unexpected_keys.find((key) => key.endsWith(`.${missing_keys[0]}`)) : undefined;
-  return prefixed ? [`The keys have the prefix "${prefixed.slice(0, -missing_keys[0].length)}": remove it first.`] : [];
+  return prefixed
+    ? [
+        `The keys have the prefix "${prefixed.slice(0, -missing_keys[0].length)}": remove it with nn.modules.utils.consume_prefix_in_state_dict_if_present.`,
+      ]
+    : [];
 }
 
 /** Checks everything before it copies anything, so that a failure leaves the model as it was. */
@@ -32,7 +52,7 @@ export function loadState(
   owner: string,
   targets: ReadonlyMap<string, Tensor>,
   source: unknown,
-  strict: boolean,
+  { strict = true, assign = false }: LoadOptions,
 ): IncompatibleKeys {
   if (typeof source !== "object" || source === null || source instanceof Tensor || source instanceof Promise) {
     throw new ArgumentError(`load_state_dict: expected an object of tensors, but got ${describeValue(source)}`);
@@ -56,12 +76,16 @@ export function loadState(
       faults.push(
         `size mismatch for ${key}: the checkpoint has shape [${value.shape.join(", ")}], the model [${target.shape.join(", ")}].`,
       );
-    } else if (value.device !== target.device && value.device !== "cpu") {
+    } else if (assign && target.requires_grad && !value.is_floating_point()) {
+      faults.push(`"${key}" requires grad, and cannot hold ${value.dtype}.`);
+    } else if (!assign && value.device !== target.device && value.device !== "cpu") {
       faults.push(`"${key}" is on ${value.device} and the model on ${target.device}: use await t.cpu().`);
     }
   }
   if (faults.length > 0)
     throw new ArgumentError(`Error(s) in loading state_dict for ${owner}:\n\t${faults.join("\n\t")}`);
-  no_grad(() => pairs.forEach(({ target, value }) => target.copy_(value as Tensor)));
+  no_grad(() =>
+    pairs.forEach(({ target, value }) => (assign ? (target.data = value as Tensor) : target.copy_(value as Tensor))),
+  );
   return keys;
 }

@@ -5,6 +5,7 @@ import type { Tensor } from "../tensor/index.ts";
 
 export * from "./clipping.ts";
 export { deepcopy } from "./deepcopy.ts";
+export { remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm } from "./reparametrize.ts";
 export * as rnn from "./sequences.ts";
 
 export const parameters_to_vector = (parameters: Iterable<Tensor>): Tensor =>

@@ -247,7 +247,7 @@ defineOp({
   doc: "`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is past `threshold`.",
   params: { input: p.tensor, beta: p.withDefault(p.scalar, 1), threshold: p.withDefault(p.scalar, 20) },
   ...activation,
-  autocast: "float32",
+  autocast: { gpu: "float32" },
   decompose: ({ input, beta, threshold }) => {
     const scaled = input.mul(beta);
     return where(scaled.gt(threshold), input, softplus(scaled).div(beta));

@@ -162,6 +162,7 @@ defineOp({
   params: { input: p.tensor, indices: p.indices, values: p.tensor, accumulate: p.flag(false) },
   inplace: true,
   keepsOrder: true,
+  autocast: "widest",
   decompose: ({ input, indices, values, accumulate }) => {
     checkSameType(input, values, "values");
     return indexPut(input, indices, values, accumulate, false);

@@ -169,6 +169,7 @@ export const pow = defineOp({
   params: { input: p.operand, exponent: p.knowing(p.operand, [...CHEAP_POWERS.keys()]) },
   ...pointwise,
   promotion: "common",
+  autocast: { gpu: "float32" },
   decompose: ({ input, exponent }) => {
     const { known } = exponent;
     check(isFloat(input.dtype) || !(known !== undefined && known < 0), "integers cannot be raised to negative powers");

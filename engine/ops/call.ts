@@ -55,9 +55,13 @@ function autocast(
   args: Record<string, unknown>,
 ): Record<string, unknown> {
   const low = settings.autocast?.[device];
-  if (!low || !record.autocast || inplace || args.dtype) return args;
-  const dtype = record.autocast === "low" ? low : "float32";
+  const rule =
+    typeof record.autocast === "object" ? record.autocast[device === "cpu" ? "cpu" : "gpu"] : record.autocast;
+  if (!low || !rule || inplace || args.dtype) return args;
   const isEligible = (value: Value): boolean => isFloat(value.dtype) && value.dtype !== "float64" && !value.weak;
+  const given = leavesOf(args).filter((leaf) => leaf instanceof Value && isEligible(leaf)) as Value[];
+  if (rule === "widest" && given.every(({ dtype }) => dtype === given[0].dtype)) return args;
+  const dtype = rule === "low" ? low : "float32";
   return castArguments(record.params, args, (value) => (isEligible(value) ? value.to(dtype) : value));
 }
 

@@ -38,7 +38,7 @@ const running = {
   params: { input: p.tensor, dim: p.int, dtype: p.optional(p.dtype) },
   inplace: true,
   promotion: "accumulate",
-  autocast: "float32",
+  autocast: { gpu: "float32" },
 } as const;
 
 defineOp({

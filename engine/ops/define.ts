@@ -16,6 +16,9 @@ type GivenArguments<P extends Parameters> = { [K in Exclude<keyof P, OptionalKey
 /** Tensors, nested arrays of them, and plain values that follow from shapes alone. */
 export type Result = Value | number | boolean | null | readonly Result[];
 
+/** Run in the block's dtype, in float32, or in the widest dtype among the arguments. */
+type AutocastRule = "low" | "float32" | "widest";
+
 /** One signature of an operator. Several records with one name are overloads, tried in the order of definition. */
 export interface OperatorRecord<P extends Parameters = Parameters, R extends Result = Result> {
   /** Its path under `torch`, such as `add` or `nn.functional.gelu`. */
@@ -33,8 +36,8 @@ export interface OperatorRecord<P extends Parameters = Parameters, R extends Res
   /** Also makes `name_`, which writes the result into the first tensor. An `inplace` parameter does the same. */
   readonly inplace?: boolean;
   readonly promotion?: Promotion;
-  /** Under autocast: run in the low-precision dtype, or in float32. */
-  readonly autocast?: "low" | "float32";
+  /** PyTorch's rule, which may differ between the CPU and a GPU. Without one, autocast leaves the arguments alone. */
+  readonly autocast?: AutocastRule | { readonly cpu?: AutocastRule; readonly gpu?: AutocastRule };
   /**
    * Lets a result share the first tensor's storage, where it comes from that tensor by view primitives alone.
    * `view` demands it; `viewOrCopy` copies otherwise; `self` returns the tensor itself if nothing was done to it.

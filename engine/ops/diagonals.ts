@@ -2,10 +2,12 @@
 import { isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range, wrapDim } from "../core/layout.ts";
+import { checkShapeLimits } from "../core/limits.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import { full, iota, pad, sizeValue, type Value, where, window } from "../prims/index.ts";
 import { checkSizes } from "./creation.ts";
+import { mutate } from "./context.ts";
 import { defineOp } from "./define.ts";
 import { stack } from "./joins.ts";
 import * as p from "./parameters.ts";
@@ -51,12 +53,31 @@ for (const [name, side] of [
     params: { row: p.int, col: p.int, offset: p.withDefault(p.int, 0), ...p.factory },
     decompose: ({ row, col, offset, dtype }) => {
       const sizes = checkSizes([row, col]);
+      checkShapeLimits([row, Math.max(col, 1)]);
       const count = side === "lower" ? lowerCount(row, col, offset) : lowerCount(col, row, -offset);
       const inside = diagonalNumbers(row, col)[side === "upper" ? "ge" : "le"](offset);
       return stack(unravel(truePositions(inside, count), sizes), 0).to(dtype ?? "int64");
     },
   });
 }
+
+defineOp({
+  name: "fill_diagonal_",
+  doc: "Fills the elements whose indices are all equal. With `wrap`, a tall matrix's diagonal starts over below its end.",
+  params: { input: p.tensor, fill_value: p.scalar, wrap: p.flag(false) },
+  only: "method",
+  decompose: ({ input, fill_value, wrap }) => {
+    checkMatrices(input);
+    const { sizes, ndim } = input;
+    check(ndim === 2 || sizes.every((size) => S.equal(size, sizes[0])), "all dimensions must be of equal length");
+    const [rows, ...others] = sizes.map((size, axis) =>
+      iota(size).reshape(range(ndim).map((at) => (at === axis ? size : 1))),
+    );
+    const row = wrap ? rows.rem(sizeValue(S.add(sizes[1], 1), rows.dtype)) : rows;
+    const isOnDiagonal = others.map((index) => index.eq(row)).reduce((a, b) => a.and(b));
+    return mutate(input, where(isOnDiagonal, fill_value.to(input.dtype), input));
+  },
+});
 
 function distinctDims(dim1: number, dim2: number, rank: number): [number, number] {
   const [first, second] = [wrapDim(dim1, rank), wrapDim(dim2, rank)];
@@ -161,6 +182,7 @@ defineOp({
   name: "trace",
   doc: "The sum of a matrix's diagonal.",
   params: { input: p.tensor },
+  autocast: { cpu: "float32" },
   decompose: ({ input }) => {
     check(input.ndim === 2, () => `expected a matrix, but got shape ${S.show(input.sizes)}`);
     const dtype = isFloat(input.dtype) ? input.dtype : "int64";

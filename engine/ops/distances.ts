@@ -42,7 +42,7 @@ export function vectorNorm(x: Value, order: number, dims: readonly number[], kee
 }
 
 const euclidean = p.withDefault(p.float, 2);
-const measuring = { promotion: "floatOnly", autocast: "float32" } as const;
+const measuring = { promotion: "floatOnly", autocast: { gpu: "float32" } } as const;
 const reducing = { dim: p.optional(p.ints), keepdim: p.flag(false), dtype: p.optional(p.dtype) };
 
 defineOp({
@@ -161,6 +161,7 @@ defineOp({
   },
   only: "function",
   ...measuring,
+  autocast: "float32",
   decompose: ({ x1, x2, p: order, compute_mode }) => {
     check(
       x1.ndim >= 2 && x2.ndim >= 2 && S.equal(x1.sizes[x1.ndim - 1], x2.sizes[x2.ndim - 1]),

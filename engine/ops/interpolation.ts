@@ -131,6 +131,7 @@ export const interpolate = defineOp({
   doc: "Resizes the spatial dimensions to `size`, or by `scale_factor`.",
   params: { ...modeParams, recompute_scale_factor: p.optional(p.bool), antialias: p.flag(false) },
   keepsOrder: true,
+  autocast: { gpu: "float32" },
   decompose: ({ input, size, scale_factor: factors, mode, align_corners, recompute_scale_factor, antialias }) => {
     const [rank, blending] = [input.ndim - 2, BLENDING_RANKS[mode]];
     check(

@@ -2,6 +2,7 @@
 import { promoteTypes } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range, wrapDim } from "../core/layout.ts";
+import { checkPieces } from "../core/limits.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import { cat, pad, type Value } from "../prims/index.ts";
@@ -142,7 +143,7 @@ function splitEvenly(input: Value, dim: number, sections: number): Value[] {
   const axis = existingDim(input, dim);
   check(sections > 0, () => `the number of sections must be positive, but is ${sections}`);
   const [least, longer] = [S.floorDiv(input.sizes[axis], sections), S.concrete(S.mod(input.sizes[axis], sections))];
-  const lengths = range(sections).map((section) => S.add(least, section < longer ? 1 : 0));
+  const lengths = range(checkPieces(sections)).map((section) => S.add(least, section < longer ? 1 : 0));
   return splitInto(input, axis, lengths);
 }
 

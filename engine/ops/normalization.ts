@@ -75,7 +75,7 @@ export const layerNorm = defineOp({
   params: { input: p.tensor, normalized_shape: p.sizes, weight: statistic, bias: statistic, eps: epsilon },
   only: "function",
   promotion: "floatOnly",
-  autocast: "float32",
+  autocast: { gpu: "float32" },
   decompose: ({ input, normalized_shape: shape, eps, ...rest }) =>
     affine(standardize([input, eps], { dims: trailingDims(input, shape), centered: true }), rest, shape),
 });
@@ -87,6 +87,7 @@ defineOp({
   params: { input: p.tensor, normalized_shape: p.sizes, weight: statistic, eps: p.optional(p.scalar) },
   only: "function",
   promotion: "floatOnly",
+  autocast: { gpu: "float32" },
   decompose: ({ input, normalized_shape: shape, weight, eps }) => {
     const floor = eps ?? constant(input.dtype === "float64" ? 2 ** -52 : 2 ** -23, input.dtype);
     return affine(
@@ -110,7 +111,7 @@ defineOp({
   params: { input: p.tensor, num_groups: p.int, weight: statistic, bias: statistic, eps: epsilon },
   only: "function",
   ...normalizing,
-  autocast: "float32",
+  autocast: { gpu: "float32" },
   decompose: ({ input, num_groups: groups, eps, ...rest }) => {
     const shapes = channelShapes(input);
     const [batch, channels, ...space] = input.sizes;

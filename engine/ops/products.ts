@@ -65,6 +65,7 @@ defineOp({
   doc: "The product of a matrix and a vector.",
   params: { input: p.tensor, vec: p.tensor },
   ...product,
+  autocast: { gpu: "low" },
   decompose: ({ input, vec }) => matrixTimesVector(input, vec),
 });
 
@@ -106,6 +107,7 @@ defineOp({
   doc: "The dot product of two vectors.",
   params: { input: p.tensor, tensor: p.tensor },
   promotion: "same",
+  autocast: "widest",
   decompose: ({ input, tensor }) => sumOfProducts(input, tensor),
 });
 
@@ -114,6 +116,7 @@ defineOp({
   doc: "The dot product of two vectors.",
   params: { input: p.tensor, other: p.tensor },
   promotion: "same",
+  autocast: "widest",
   decompose: ({ input, other }) => sumOfProducts(input, other),
 });
 
@@ -164,6 +167,7 @@ defineOp({
   },
   only: "function",
   ...product,
+  autocast: { cpu: "low", gpu: "widest" },
   decompose: ({ a, b, dims }) => {
     if (Array.isArray(dims)) {
       check(dims.length === 2 && dims.flat().every(Number.isInteger), "dims must be two lists of whole numbers");
@@ -208,6 +212,7 @@ defineOp({
   params: { input1: p.tensor, input2: p.tensor, weight: p.tensor, bias: p.optional(p.tensor) },
   only: "function",
   ...product,
+  autocast: { cpu: "low", gpu: "widest" },
   decompose: ({ input1, input2, weight, bias }) => {
     const batch = input1.sizes.slice(0, -1);
     check(
@@ -240,6 +245,7 @@ defineOp({
   name: "cross",
   ...crossProduct,
   params: { input: p.tensor, other: p.tensor, dim: p.optional(p.int) },
+  autocast: "widest",
   decompose: ({ input, other, dim }) => cross(input, other, dim ?? input.sizes.findIndex((size) => S.equal(size, 3))),
 });
 
@@ -247,6 +253,7 @@ defineOp({
   name: "linalg.cross",
   ...crossProduct,
   params: { input: p.tensor, other: p.tensor, dim: lastDim },
+  autocast: "widest",
   decompose: ({ input, other, dim }) => cross(input, other, dim),
 });
 

@@ -18,7 +18,7 @@ export const sum = defineOp({
   doc: "Adds up the elements along `dim`, or all of them.",
   params: { ...reductionParams, dtype: p.optional(p.dtype) },
   promotion: "accumulate",
-  autocast: "float32",
+  autocast: { gpu: "float32" },
   decompose: ({ input, dim, keepdim }) => input.sum(reducedDims(input, dim), keepdim),
 });
 

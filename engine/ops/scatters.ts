@@ -118,6 +118,7 @@ defineOp({
   doc: "Adds each element of `src` at the position along `dim` that `index` gives.",
   params: { ...target, src: p.tensor },
   ...writes,
+  autocast: "widest",
   decompose: ({ input, dim, index, src }) => writeAlong(input, dim, index, src, legacyWrite("add")),
 });
 

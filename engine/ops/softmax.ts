@@ -26,7 +26,7 @@ export const logSoftmaxOf = defineComposite<{ dim: number }>({
 const normalizing = {
   params: { input: p.tensor, dim: p.optional(p.int), dtype: p.optional(p.dtype) },
   promotion: "floatOnly",
-  autocast: "float32",
+  autocast: { gpu: "float32" },
 } as const;
 
 /** Where `dim` is left out, PyTorch's old rule picks it. */

@@ -109,7 +109,7 @@ defineOp({
   doc: "`log(sum(exp(input)))` along `dim`, without overflow.",
   params: reductionParams,
   promotion: "float",
-  autocast: "float32",
+  autocast: { gpu: "float32" },
   decompose: ({ input, dim, keepdim }) => {
     const dims = reducedDims(input, dim);
     return keeping(logsumexp([input], { dims }), dims, keepdim);

@@ -9,6 +9,11 @@ import type { Promotion } from "./promotion.ts";
 
 export type Unary = (x: Value) => Value;
 
+/** Half precision lacks the range or the digits for these. */
+const DELICATE = new Set(
+  "exp expm1 log log2 log10 log1p rsqrt reciprocal square tan sinh cosh asin acos erfinv".split(" "),
+);
+
 /** Defines a pointwise operator of one tensor. `paths` holds its name and then its aliases, with spaces between. */
 export function defineUnary(paths: string, doc: string, apply: Unary, promotion: Promotion = "float"): void {
   const [name, ...aliases] = paths.split(" ");
@@ -20,6 +25,7 @@ export function defineUnary(paths: string, doc: string, apply: Unary, promotion:
     keepsOrder: true,
     inplace: !name.includes("."),
     promotion,
+    autocast: DELICATE.has(name) ? { gpu: "float32" } : undefined,
     decompose: ({ input }) => apply(input),
   });
 }

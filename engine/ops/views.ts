@@ -1,5 +1,6 @@
 import { check } from "../core/errors.ts";
 import { range, wrapDim, wrapDims } from "../core/layout.ts";
+import { checkPieces } from "../core/limits.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import type { Value } from "../prims/index.ts";
@@ -219,7 +220,7 @@ function splitEvery(input: Value, axis: number, length: Size): Value[] {
   const size = input.sizes[axis];
   if (S.equal(size, 0) && S.atMost(0, length)) return [input];
   check(S.less(0, length), () => `the size of a piece must be positive, but is ${S.hint(length)}`);
-  const whole = new Array<Size>(S.concrete(S.ceilDiv(size, length)) - 1).fill(length);
+  const whole = new Array<Size>(checkPieces(S.concrete(S.ceilDiv(size, length))) - 1).fill(length);
   return splitInto(input, axis, [...whole, S.sub(size, S.total(whole))]);
 }
 
@@ -248,7 +249,7 @@ defineOp({
   decompose: ({ input, chunks, dim }) => {
     check(chunks > 0, () => `chunks must be positive, but is ${chunks}`);
     const axis = existingDim(input, dim);
-    if (S.equal(input.sizes[axis], 0)) return range(chunks).map(() => input);
+    if (S.equal(input.sizes[axis], 0)) return range(checkPieces(chunks)).map(() => input);
     return splitEvery(input, axis, S.ceilDiv(input.sizes[axis], chunks));
   },
 });
@@ -260,6 +261,6 @@ defineOp({
   ...pieces,
   decompose: ({ input, dim }) => {
     const axis = existingDim(input, dim);
-    return range(input.size(axis)).map((position) => input.select(axis, position));
+    return range(checkPieces(input.size(axis))).map((position) => input.select(axis, position));
   },
 });

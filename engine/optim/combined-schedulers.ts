@@ -1,5 +1,6 @@
 /** Schedules that are made of others, or that follow a metric. */
 import { check } from "../core/errors.ts";
+import { aboutToChange } from "../core/journal.ts";
 import { bindCall, type Call, defineSignature } from "../core/signature.ts";
 import type { Optimizer } from "./optimizer.ts";
 import { LRScheduler, scheduled, type SchedulerState } from "./scheduler.ts";
@@ -41,6 +42,7 @@ export class ReduceLROnPlateau extends scheduled(
   }
 
   override step(metrics?: number): void {
+    aboutToChange(this);
     check(
       typeof metrics === "number",
       "ReduceLROnPlateau.step needs the metric as a number, such as `await loss.item()`",
@@ -116,6 +118,7 @@ export class SequentialLR extends Combination {
   }
 
   override step(): void {
+    aboutToChange(this);
     const epoch = ++this.last_epoch;
     const passed = this._milestones.filter((milestone) => milestone <= epoch).length;
     this._schedulers[passed].step(this._milestones[passed - 1] === epoch ? 0 : undefined);

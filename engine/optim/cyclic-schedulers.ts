@@ -1,5 +1,6 @@
 /** Schedules under which the rate rises as well as falls. */
 import { check } from "../core/errors.ts";
+import { aboutToChange } from "../core/journal.ts";
 import type { ParameterGroup } from "./optimizer.ts";
 import { scheduled } from "./scheduler.ts";
 
@@ -41,6 +42,7 @@ export class CosineAnnealingWarmRestarts extends scheduled((T_0: number, T_mult 
 
   /** `epoch` may be a fraction, to step after each batch. */
   override step(epoch = this.last_epoch + 1): void {
+    aboutToChange(this);
     check(epoch >= 0, () => `expected an epoch of at least 0, not ${epoch}`);
     [this.T_i, this.T_cur] = [this.T_0, this.T_mult === 1 ? epoch % this.T_0 : epoch];
     for (; this.T_cur >= this.T_i; this.T_i *= this.T_mult) this.T_cur -= this.T_i;

@@ -1,5 +1,6 @@
 import { memoize } from "../core/cache.ts";
 import { check } from "../core/errors.ts";
+import { aboutToChange } from "../core/journal.ts";
 import { withModes } from "../core/modes.ts";
 import { bindCall, type Call, type Signature } from "../core/signature.ts";
 import * as torch from "../tensor/generated/torch.ts";
@@ -146,9 +147,10 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
   private update(params: Tensor[], settings: Settings & Common): void {
     const { algorithm, skip } = this;
     const states = params.map((param) => this.state.get(param) ?? {});
+    for (const holder of [this.state, ...states]) aboutToChange(holder);
     // The host cannot know which steps were skipped, so from the first that may be, the device does the counting.
     const countsOnDevice = skip !== undefined || states[0].step instanceof Tensor;
-    const step = algorithm.plan(settings, countsOnDevice && states[0].step !== undefined ? {} : states[0]);
+    const step = algorithm.plan(settings, countsOnDevice ? { step: 0 } : states[0]);
     const [slots, names] = [Object.keys(step.slots), Object.keys(step.counters ?? {})];
     const counters = countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0]) : undefined;
     // Made outside any capture, so that the first step is the same graph as the rest.

@@ -1,4 +1,5 @@
 import { check, StateError } from "../core/errors.ts";
+import { aboutToChange } from "../core/journal.ts";
 import { bindCall, type Call, type Signature } from "../core/signature.ts";
 import { Optimizer, type ParameterGroup } from "./optimizer.ts";
 
@@ -48,6 +49,7 @@ export abstract class LRScheduler {
   }
 
   step(epoch?: number): void {
+    aboutToChange(this);
     this._step_count++;
     this.last_epoch = epoch ?? this.last_epoch + 1;
     this.setRates(epoch !== undefined && this._get_closed_form_lr ? this._get_closed_form_lr() : this.get_lr());
@@ -64,6 +66,7 @@ export abstract class LRScheduler {
       );
     }
     check(rates.every(Number.isFinite), () => `${this.constructor.name} gave the learning rates [${rates.join(", ")}]`);
+    this.groups.forEach(aboutToChange);
     this.groups.forEach((group, index) => (group.lr = rates[index]));
     this._last_lr = [...rates];
   }

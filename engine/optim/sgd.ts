@@ -33,7 +33,7 @@ export class SGD extends fusedOptimizer({
     const hasStarted = state.momentum_buffer && state.step !== 0;
     return {
       // Only dampening needs to know which step is the first that was not skipped.
-      counters: momentum !== 0 && dampening !== 0 ? { step: nextStep(state) } : undefined,
+      counters: momentum !== 0 && dampening !== 0 && state.step !== undefined ? { step: nextStep(state) } : undefined,
       slots: { ...(momentum !== 0 && { momentum_buffer: 0 }) },
       // The buffer starts as the whole first gradient.
       numbers: { lr, momentum, intake: hasStarted ? 1 - dampening : 1, weight_decay },

@@ -1,9 +1,8 @@
+import { MAX_RANK } from "../core/limits.ts";
 import { type DType, ELEMENT_BYTES } from "../core/dtype.ts";
 import { HOST_ARRAYS, type HostArray } from "../core/host-array.ts";
 import { denseLayout, type Layout } from "../core/layout.ts";
 import { checkSize, refuse, wellFormed } from "./bytes.ts";
-
-const MAX_RANK = 64;
 
 /** Elements that one or more tensors of a file lie in. */
 export class StoredStorage {

@@ -3,10 +3,13 @@ import type { SavedSource } from "../compiler/partition.ts";
 import type { Gradient, Program } from "../compiler/program.ts";
 import type { Signature } from "../compiler/signature.ts";
 import { type Interceptor, modes, withModes } from "../core/modes.ts";
+import type { FunctionDefinition } from "./custom-function.ts";
 import type { Device } from "./devices.ts";
 import { execute, type Invocation } from "./executor.ts";
 import { checkWritable, gradientEdge, rebaseHistory, setHistory } from "./history.ts";
+import { type Claim, Loan } from "./loan.ts";
 import { ProgramNode } from "./program-node.ts";
+import { activeRehearsal } from "./rehearsal.ts";
 import { eagerReport } from "./report.ts";
 import { Storage } from "./storage.ts";
 import { type Edge, gradientTypeOf, SavedTensor } from "./tape.ts";
@@ -32,9 +35,26 @@ export interface Capture extends Interceptor {
   flush(reason: string): void;
   /** Calls `observer` when the backward pass reaches what is being recorded now. */
   observeBackward?(observer: () => void): void;
+  /** Runs the forward half of a graph whose backward half comes next, which is no graph break. */
+  endForward?(): void;
+  /** Makes sure that all of the tensor's gradient passes through its own edge. */
+  expose?(tensor: Tensor): void;
+  /** `result` with the gradient that `backward` computes, if that can be recorded. */
+  joinFunction?(
+    definition: FunctionDefinition,
+    result: Tensor,
+    args: readonly Tensor[],
+    backward: (grad: Tensor) => readonly (Tensor | null)[],
+  ): Tensor | undefined;
 }
 
 export const activeCapture = (): Capture | undefined => modes().capture as Capture | undefined;
+
+/** Before a tensor's gradient is asked for, hooked or retained. */
+export function watchGradient(tensor: Tensor): void {
+  tensor.storage.pending?.checkWatchable?.(tensor.storage);
+  activeCapture()?.expose?.(tensor);
+}
 
 /** Runs `body` eagerly, after a graph break if there is a capture. */
 export function withoutCapture<T>(reason: string, body: () => T): T {
@@ -63,10 +83,17 @@ function makeOutputs({ id, outputs }: Signature, inputs: readonly Tensor[], devi
   });
 }
 
+export interface Runnable {
+  readonly program: Program;
+  readonly gradient: Gradient | null;
+  /** For each input and output of a compiled graph. */
+  readonly claims?: Readonly<Record<SavedSource["from"], readonly Claim[]>>;
+}
+
 /** Runs a program into `outputs`, and connects those that require grad to the graph. */
 export function runProgram(
   label: string,
-  { program, gradient }: { readonly program: Program; readonly gradient: Gradient | null },
+  { program, gradient, claims }: Runnable,
   tensors: { readonly inputs: readonly Tensor[]; readonly outputs: readonly Tensor[] },
   invocation: Invocation,
   onWritten?: () => void,
@@ -84,9 +111,9 @@ export function runProgram(
 
   const { saved } = gradient.halves;
   const save = ({ from, index }: SavedSource): SavedTensor => {
-    if (from === "output") return new SavedTensor(outputs[index] ?? results[index]);
+    if (from === "output") return new SavedTensor(outputs[index] ?? results[index]).borrow(claims?.output[index]);
     const input = inputs[index];
-    if (!program.overwritten.has(index)) return new SavedTensor(input, versions[index]);
+    if (!program.overwritten.has(index)) return new SavedTensor(input, versions[index]).borrow(claims?.input[index]);
     // An input that was overwritten lives on only if a copy was saved.
     const copy = saved.find(
       (source) => source.from === "output" && forward.graph.outputs[source.index] === forward.graph.inputs[index],
@@ -125,6 +152,11 @@ function countWrites({ signature, outputs }: Application): void {
   signature.outputs.forEach(({ kind }, index) => kind === "write" && outputs[index].storage.version++);
 }
 
+function beforeWrite(tensor: Tensor): void {
+  Loan.beforeWrite(tensor.storage);
+  activeRehearsal()?.preserve(tensor);
+}
+
 const NO_SYMBOLS: readonly number[] = [];
 
 /** Gives one tensor for each of the signature's outputs. */
@@ -152,6 +184,8 @@ export function applySignature(
       if (type.kind === "write") checkWritable(inputs[type.input]);
     }
   }
+  if (signature.mutates)
+    for (const type of signature.outputs) if (type.kind === "write") beforeWrite(inputs[type.input]);
   const outputs = makeOutputs(signature, inputs, device, grad);
   const application: Application = { signature, device, inputs, outputs, scalars, grad, gradient };
 

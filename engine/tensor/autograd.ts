@@ -1,6 +1,7 @@
 /** `torch.autograd`'s entry points, and the grad modes. */
+import { withBlock } from "../core/blocks.ts";
 import { check, StateError } from "../core/errors.ts";
-import { modes, setModes, withModes } from "../core/modes.ts";
+import { modes, setModes } from "../core/modes.ts";
 import { runBackward } from "./backward.ts";
 import { keywords } from "../core/signature.ts";
 import type { Tensor } from "./tensor.ts";
@@ -58,6 +59,11 @@ export interface GradOptions extends GraphOptions {
   materialize_grads?: boolean;
 }
 
+interface Ends {
+  outputs: Tensors;
+  inputs: Tensors;
+}
+
 /** Returns the gradients of `outputs` with respect to `inputs`, and changes no `grad`. */
 export function grad(
   outputs: Tensors,
@@ -73,13 +79,16 @@ export function grad(
   retain_graph?: boolean | null,
   create_graph?: boolean,
 ): Tensor[];
-export function grad(outputs: Tensors, inputs: Tensors, ...rest: unknown[]): (Tensor | null)[] {
-  const args = keywords<GradOptions>(
+export function grad(options: GradOptions & Ends): Tensor[];
+export function grad(outputs: Tensors, options: GradOptions & Pick<Ends, "inputs">): Tensor[];
+export function grad(...given: unknown[]): (Tensor | null)[] {
+  const { outputs, inputs, ...args } = keywords<GradOptions & Ends>(
     "grad",
-    ["grad_outputs", "retain_graph", "create_graph", "allow_unused", "materialize_grads"],
-    rest,
+    ["outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "allow_unused", "materialize_grads"],
+    given,
   );
   const [createGraph, targets] = [args.create_graph ?? false, listOf(inputs)];
+  check(listOf(outputs).length > 0, "grad: outputs must hold at least one tensor");
   check(targets.length > 0, "grad: inputs must hold at least one tensor");
   const request = {
     roots: listOf(outputs),
@@ -97,10 +106,7 @@ export function grad(outputs: Tensors, inputs: Tensors, ...rest: unknown[]): (Te
   });
 }
 
-function gradBlock<T>(name: string, enabled: boolean, body: () => T): T {
-  check(typeof body === "function", `${name} takes the block as a function: torch.${name}(() => { … })`);
-  return withModes({ grad: enabled }, body);
-}
+const gradBlock = <T>(name: string, grad: boolean, body: () => T): T => withBlock(name, { grad }, body);
 
 /** Runs `body` without recording gradients. */
 export const no_grad = <T>(body: () => T): T => gradBlock("no_grad", false, body);

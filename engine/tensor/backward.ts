@@ -3,12 +3,13 @@ import { memoize } from "../core/cache.ts";
 import { check, StateError } from "../core/errors.ts";
 import { position } from "../core/events.ts";
 import { withModes } from "../core/modes.ts";
-import { withoutCapture } from "./apply.ts";
+import { activeCapture, watchGradient, withoutCapture } from "./apply.ts";
 import { describeValue } from "./bind.ts";
 import { gradientEdge } from "./history.ts";
+import { activeRehearsal } from "./rehearsal.ts";
 import { keep } from "./scope.ts";
 import { isSharded, sharding } from "./sharding.ts";
-import { AccumulateGrad, type Edge, type GradientType, type GradNode, gradientTypeOf } from "./tape.ts";
+import { AccumulateGrad, type Edge, type GradientType, type GradNode, gradientTypeOf, hiddenGradient } from "./tape.ts";
 import { checkAlive, realize, Tensor } from "./tensor.ts";
 
 export interface BackwardRequest {
@@ -45,6 +46,15 @@ function reachable(roots: readonly Edge[]): GradNode[] {
   return [...nodes].sort((a, b) => b.sequence - a.sequence);
 }
 
+/** A compiled graph passes gradients along its inside without showing them to the tensors that it also returned. */
+function checkWatched(node: GradNode, grads: readonly (Tensor | null)[], targets: readonly Edge[] = []): void {
+  const asked = targets.filter((edge) => edge.node === node).map(({ output }) => output);
+  const hooked = [...(node.hooks ?? [])].flatMap(([output, hooks]) => (hooks.size > 0 ? [output] : []));
+  for (const output of [...asked, ...hooked, ...(node.retains?.keys() ?? [])]) {
+    if (node.dependentsOf?.(output).some((other) => grads[other])) throw hiddenGradient();
+  }
+}
+
 class BackwardPass {
   private readonly waiting = new Map<GradNode, (Tensor | null)[]>();
   /** Gradients that only this pass holds: it may overwrite them, give them away or free them. */
@@ -72,6 +82,7 @@ class BackwardPass {
 
   private addToGrad(tensor: Tensor, grad: Tensor, isLastUse: boolean): void {
     const old = tensor.accumulated;
+    activeRehearsal()?.remember(tensor);
     if (old && !this.request.createGraph) return void old.add_(grad);
     const isWhole = grad.geometry.contiguous && grad.offset === 0 && grad.storage.references === 1;
     const adopts = !old && isLastUse && isWhole && this.owned.delete(grad);
@@ -85,8 +96,10 @@ class BackwardPass {
         const grad = grads[output];
         if (!grad) continue;
         this.owned.delete(grad);
-        const replaced = hook(grad);
-        if (replaced) grads[output] = conform(replaced, node.outputs[output], "the gradient that a hook returned");
+        // An arrow function returns its last expression, such as push's count, without meaning to.
+        const replaced: unknown = hook(grad);
+        if (typeof replaced === "object" && replaced !== null)
+          grads[output] = conform(replaced, node.outputs[output], "the gradient that a hook returned");
       }
     }
   }
@@ -107,6 +120,7 @@ class BackwardPass {
       if (!grads) continue;
       this.waiting.delete(node);
       position.site = node.site;
+      if (node.outputs.length > 1) checkWatched(node, grads, targets);
       this.runHooks(node, grads);
       for (const index of targetsAt.get(node) ?? []) {
         const grad = grads[targets?.[index].output ?? 0];
@@ -129,7 +143,7 @@ class BackwardPass {
               : conform(result, edge.node.outputs[edge.output], `gradient ${input} of ${node.name()}`),
           );
         });
-        if (!retainGraph) node.release();
+        if (!retainGraph && !activeRehearsal()) node.release();
       }
       for (const grad of grads) this.drop(grad);
     }
@@ -137,8 +151,10 @@ class BackwardPass {
   }
 
   private accumulateAt(node: GradNode, grads: readonly (Tensor | null)[]): void {
-    if (node instanceof AccumulateGrad && grads[0] && node.variable.needsGrad)
+    if (node instanceof AccumulateGrad && grads[0] && node.variable.needsGrad) {
       this.addToGrad(node.variable, grads[0], true);
+      for (const hook of [...node.afterHooks]) hook(node.variable);
+    }
     for (const [output, reference] of node.retains ?? []) {
       const [tensor, grad] = [reference.deref(), grads[output]];
       if (tensor && grad) this.addToGrad(tensor, grad, false);
@@ -164,6 +180,8 @@ export function runBackward(request: BackwardRequest): (Tensor | null)[] {
     return sharding.backward(request);
   for (const tensor of [...request.roots, ...request.grads])
     if (tensor instanceof Tensor) tensor.storage.pending?.keep(tensor.storage);
+  for (const input of request.inputs ?? []) if (input instanceof Tensor) watchGradient(input);
+  activeCapture()?.endForward?.();
   const roots = request.roots.map((root, index) => edgeOf(root, `output ${index}`));
   const targets = request.inputs?.map((input, index) => edgeOf(input, `input ${index}`));
   const pass = new BackwardPass(request);

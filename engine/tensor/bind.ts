@@ -243,6 +243,8 @@ function rejection(form: Form, index: number, value: unknown): Mismatch {
   };
 }
 
+const NUMPY_NAMES: Readonly<Record<string, string>> = { axis: "dim", keepdims: "keepdim" };
+
 export function bindArguments(form: Form, passed: readonly unknown[]): BoundCall | Mismatch {
   const { names, parameters, positions } = form;
   const last = passed[passed.length - 1];
@@ -258,7 +260,7 @@ export function bindArguments(form: Form, passed: readonly unknown[]): BoundCall
   const args = new Array<unknown>(names.length).fill(undefined);
   for (let position = 0; position < count; position++) args[positions[position]] = given[position];
   for (const name in options) {
-    const index = names.indexOf(name);
+    const index = names.indexOf(names.includes(name) ? name : NUMPY_NAMES[name]);
     if (index < 0)
       return { progress: -1, message: () => `unknown argument "${name}"; the parameters are ${names.join(", ")}` };
     if (args[index] !== undefined)

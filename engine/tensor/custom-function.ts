@@ -2,7 +2,8 @@
 import { isFloat } from "../core/dtype.ts";
 import { check, StateError } from "../core/errors.ts";
 import { modes, withModes } from "../core/modes.ts";
-import { withoutCapture } from "./apply.ts";
+import { leavesOf } from "../core/tree.ts";
+import { activeCapture, withoutCapture } from "./apply.ts";
 import { checkWritable, gradientEdge, rebaseHistory, setHistory } from "./history.ts";
 import { type Edge, gradientTypeOf, GradNode, SavedTensor } from "./tape.ts";
 import { aliasOf, realize, requiresGrad, Tensor } from "./tensor.ts";
@@ -70,6 +71,43 @@ export interface FunctionDefinition {
 
 type Callable = (...args: unknown[]) => unknown;
 
+function callBackward(
+  definition: FunctionDefinition,
+  ctx: FunctionCtx,
+  grads: readonly (Tensor | null)[],
+  count: number,
+): (Tensor | null)[] {
+  if (!definition.backward) throw new StateError(`${definition.name} has no static backward method`);
+  const returned = (definition.backward as Callable)(ctx, ...grads);
+  const results = (Array.isArray(returned) ? returned : [returned]) as (Tensor | null)[];
+  if (results.length < count || results.slice(count).some(Boolean)) {
+    throw new StateError(
+      `${definition.name}Backward returned ${results.length} gradients, but forward took ${count} arguments`,
+    );
+  }
+  return results;
+}
+
+/** Records the backward pass into the graph that is being captured, for a function of one fresh result. */
+function joinCapture(
+  definition: FunctionDefinition,
+  ctx: FunctionCtx,
+  args: readonly unknown[],
+  result: unknown,
+): Tensor | undefined {
+  const { dirty, constant } = ctx.marks;
+  if (!(result instanceof Tensor) || !isFloat(result.dtype) || dirty.length + constant.length > 0) return undefined;
+  const places = args.flatMap((_, place) => (ctx.needs_input_grad[place] ? [place] : []));
+  const tensors = places.map((place) => args[place] as Tensor);
+  // Only the function's own backward pass leads from its result to its arguments.
+  const own = result.origin || requiresGrad(result) ? result.detach() : result;
+  return activeCapture()?.joinFunction?.(definition, own, tensors, (grad) => {
+    ctx.unpack = () => ctx.marks.toSave.map((saved) => (saved === result && !args.includes(saved) ? own : saved));
+    const gradients = callBackward(definition, ctx, [grad], args.length);
+    return places.map((place, index) => (gradients[place] ? gradients[place].sum_to_size(tensors[index].shape) : null));
+  });
+}
+
 class FunctionNode extends GradNode {
   saved: ({ readonly tensor: SavedTensor; readonly edge: Edge | null } | null)[] = [];
 
@@ -87,7 +125,6 @@ class FunctionNode extends GradNode {
 
   backward(grads: readonly (Tensor | null)[]): (Tensor | null)[] {
     const { definition, ctx, next } = this;
-    if (!definition.backward) throw new StateError(`${definition.name} has no static backward method`);
     const device = grads.find((grad) => grad !== null) as Tensor;
     let output = 0;
     const filled = this.isOutput.map((isTensor) => {
@@ -95,14 +132,7 @@ class FunctionNode extends GradNode {
       const { shape, dtype } = this.outputs[output];
       return grads[output++] ?? (ctx.marks.materialize ? device.new_zeros([...shape], { dtype }) : null);
     });
-    const returned = (definition.backward as Callable)(ctx, ...filled);
-    const results = (Array.isArray(returned) ? returned : [returned]) as (Tensor | null)[];
-    if (results.length < next.length || results.slice(next.length).some(Boolean)) {
-      throw new StateError(
-        `${this.name()} returned ${results.length} gradients, but forward took ${next.length} arguments`,
-      );
-    }
-    return results;
+    return callBackward(definition, ctx, filled, next.length);
   }
 
   override release(): void {
@@ -124,12 +154,18 @@ export function applyFunction(definition: FunctionDefinition, args: readonly unk
     });
   if (!needs.includes(true)) return forward();
 
-  for (const arg of args) if (arg instanceof Tensor) arg.storage.pending?.keep(arg.storage);
-  return withoutCapture(`${definition.name} has a backward pass of its own`, () => {
+  const returned = forward();
+  const results: unknown[] = Array.isArray(returned) ? returned : [returned];
+  if (activeCapture()) {
+    const joined = joinCapture(definition, ctx, args, returned);
+    if (joined) return joined;
+    for (const leaf of leavesOf([args, results, Object.values(ctx)]))
+      if (leaf instanceof Tensor) leaf.storage.pending?.keep(leaf.storage);
+  }
+  const reason = `${definition.name} has several results, writes in place, or has a backward pass that cannot be recorded`;
+  return withoutCapture(reason, () => {
     for (const arg of args) if (arg instanceof Tensor) realize(arg, `it was passed to ${definition.name}`);
     const next = args.map((arg, index) => (needs[index] ? gradientEdge(arg as Tensor) : null));
-    const returned = forward();
-    const results: unknown[] = Array.isArray(returned) ? returned : [returned];
     const { toSave, dirty, constant } = ctx.marks;
     const tensors = results.filter((result) => result instanceof Tensor);
     const node = new FunctionNode(

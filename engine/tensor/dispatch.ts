@@ -1,14 +1,15 @@
 /** From a call by name to a cached signature. */
 import { buildSignature, OutputSlot, type Signature } from "../compiler/signature.ts";
 import { BoundedCache } from "../core/cache.ts";
-import { ArgumentError, invariant, StateError } from "../core/errors.ts";
+import { ArgumentError, check, invariant, StateError } from "../core/errors.ts";
+import { canCast } from "../core/dtype.ts";
 import { geometryOf } from "../core/geometry.ts";
 import { decodeElements } from "../core/host-array.ts";
 import { modes, preserveModes, type Settings, withModes } from "../core/modes.ts";
-import { mapLeaves } from "../core/tree.ts";
+import { isPlainObject, mapLeaves } from "../core/tree.ts";
 import { ScalarSlot, TensorSlot } from "../ops/call.ts";
 import { applySignature } from "./apply.ts";
-import { bindArguments, type BoundCall, type Form, type Mismatch } from "./bind.ts";
+import { bindArguments, type BoundCall, describeValue, type Form, type Mismatch } from "./bind.ts";
 import { type Device, deviceNamed } from "./devices.ts";
 import { default_generator } from "./generator.ts";
 import { setRequiresGrad } from "./history.ts";
@@ -184,6 +185,32 @@ async function retryWithNumbers(forms: readonly Form[], args: readonly unknown[]
   return callForms(forms, mapLeaves(args, replace) as unknown[]);
 }
 
+/** PyTorch's `out`: the result is computed as usual, and copied. */
+function callInto(
+  forms: readonly Form[],
+  args: readonly unknown[],
+  { out, ...options }: Record<string, unknown>,
+): unknown {
+  const result = callForms(forms, [...args, options]);
+  if (out === null || out === undefined) return result;
+  const { name } = forms[0].record;
+  const [targets, values] = [[out].flat(), [result].flat()];
+  check(
+    targets.length === values.length && values.every((value) => value instanceof Tensor),
+    () => `${name}: out does not fit a result that is ${describeValue(result)}`,
+  );
+  values.forEach((value, index) => {
+    const target: unknown = targets[index];
+    check(
+      target instanceof Tensor && target.shape.join() === value.shape.join() && canCast(value.dtype, target.dtype),
+      () => `${name}: out must be able to hold ${describeValue(value)}, but is ${describeValue(target)}`,
+    );
+    check(!value.requires_grad, () => `${name}: out cannot be differentiated, but an argument requires grad`);
+  });
+  values.forEach((value, index) => (targets[index] as Tensor).copy_(value));
+  return out;
+}
+
 /** Calls the first overload that the arguments fit. `measured` replays one half of a call whose shape depends on data. */
 export function callForms(
   forms: readonly Form[],
@@ -197,6 +224,8 @@ export function callForms(
     if (!closest || (bound.readable && !closest.readable) || (bound.progress > closest.progress && !closest.readable))
       closest = bound;
   }
+  const options = args.at(-1);
+  if (isPlainObject(options) && "out" in options) return callInto(forms, args.slice(0, -1), options);
   invariant(closest, "an operator has no overloads");
   if (closest.readable && closest.progress > 0) return preserveModes(retryWithNumbers(forms, args, closest.readable));
   throw new ArgumentError(`${forms[0].record.name}${forms[0].inplace ? "_" : ""}: ${closest.message()}`);

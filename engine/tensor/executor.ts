@@ -173,7 +173,10 @@ export function execute(
       !target || target.geometry.numel === geometry.numel,
       "a plan's output has another size than was promised",
     );
-    storages[id] ??= (target?.storage ?? new Storage(device, plan.buffers[id].dtype)).fill(buffers[id] as DeviceBuffer);
+    storages[id] ??= (target?.storage ?? new Storage(device, plan.buffers[id].dtype)).fill(
+      buffers[id] as DeviceBuffer,
+      counts[id],
+    );
     return { storage: storages[id], geometry, offset };
   });
 }

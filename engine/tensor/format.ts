@@ -1,8 +1,10 @@
 /** Prints tensors as PyTorch does. */
 import { type DType, isFloat } from "../core/dtype.ts";
+import { check } from "../core/errors.ts";
 import { decodeElements, type HostArray } from "../core/host-array.ts";
 import { range } from "../core/layout.ts";
 import { withModes } from "../core/modes.ts";
+import { keywords } from "../core/signature.ts";
 import { gradientEdge, isLeaf } from "./history.ts";
 import { scope } from "./scope.ts";
 import { realize, requiresGrad, type Tensor } from "./tensor.ts";
@@ -17,10 +19,28 @@ export interface PrintOptions {
   sci_mode: boolean | null;
 }
 
-const options: PrintOptions = { precision: 4, threshold: 1000, edgeitems: 3, linewidth: 80, sci_mode: null };
+const DEFAULT: PrintOptions = { precision: 4, threshold: 1000, edgeitems: 3, linewidth: 80, sci_mode: null };
+const PROFILES = {
+  default: DEFAULT,
+  short: { ...DEFAULT, precision: 2, edgeitems: 2 },
+  full: { ...DEFAULT, threshold: Infinity },
+};
+const options = { ...DEFAULT };
 
-export function set_printoptions(change: Partial<PrintOptions>): void {
-  Object.assign(options, change);
+type PrintChange = Partial<PrintOptions> & { profile?: keyof typeof PROFILES };
+
+export function set_printoptions(precision?: number | PrintChange, ...rest: (number | null | PrintChange)[]): void {
+  const names = ["precision", "threshold", "edgeitems", "linewidth", "profile", "sci_mode"] as const;
+  const {
+    profile,
+    sci_mode = null,
+    ...counts
+  } = keywords<PrintChange>("set_printoptions", names, [precision, ...rest]);
+  check(!profile || Object.hasOwn(PROFILES, profile), 'set_printoptions: profile must be "default", "short" or "full"');
+  const given = Object.entries(counts).filter(([, value]) => value !== undefined);
+  for (const [name, value] of given)
+    check(value >= Number(name === "edgeitems"), () => `set_printoptions: ${name} cannot be ${value}`);
+  Object.assign(options, profile && PROFILES[profile], Object.fromEntries(given), { sci_mode });
 }
 
 function floatPrinter(values: readonly number[]): (value: number) => string {

@@ -1,4 +1,5 @@
 import { check } from "../core/errors.ts";
+import { aboutToChange } from "../core/journal.ts";
 
 const randomSeed = (): number => Math.floor(Math.random() * 2 ** 53);
 
@@ -41,6 +42,7 @@ export class Generator {
   }
 
   set_state({ seed, offset }: GeneratorState): this {
+    aboutToChange(this);
     this.key = seed;
     this.low = Number(BigInt.asIntN(32, seed));
     this.high = Number(BigInt.asIntN(32, seed >> 32n));
@@ -50,6 +52,7 @@ export class Generator {
 
   /** @internal Appends the three scalars of a fresh stream. The count of streams spills into the key, so none repeats. */
   draw(scalars: number[]): void {
+    aboutToChange(this);
     scalars.push(this.low, this.high ^ Math.floor(this.offset / 2 ** 32), this.offset++ | 0);
   }
 }

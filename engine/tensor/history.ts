@@ -3,8 +3,10 @@ import { followView, writeThroughView } from "../compiler/functionalize.ts";
 import { type Gradient, Program } from "../compiler/program.ts";
 import { BoundedCache, memoize } from "../core/cache.ts";
 import { invariant, StateError } from "../core/errors.ts";
+import { modes } from "../core/modes.ts";
 import { type Graph, graphInput, trace, type Value } from "../prims/index.ts";
 import { ProgramNode } from "./program-node.ts";
+import { activeRehearsal } from "./rehearsal.ts";
 import { AccumulateGrad, type Edge, gradientTypeOf } from "./tape.ts";
 import { realize, requiresGrad, type Tensor } from "./tensor.ts";
 
@@ -95,6 +97,9 @@ export function setRequiresGrad(tensor: Tensor, wanted: boolean): void {
   if (wanted && !tensor.is_floating_point())
     throw new StateError(`only floating point tensors can require grad, not ${tensor.dtype}`);
   realize(tensor, "requires_grad was set on a tensor of the graph");
+  // The calls that a capture has recorded took the flag as it was.
+  modes().capture?.release?.(tensor.storage, "requires_grad was set on a tensor of the graph");
+  activeRehearsal()?.remember(tensor);
   tensor.origin = null;
   tensor.needsGrad = wanted;
   tensor.history++;

@@ -1,6 +1,6 @@
 /** Frees the buffers of tensors that nobody holds. JavaScript's collector cannot see them, so it has to be prodded. */
 import { OutOfMemoryError } from "../core/errors.ts";
-import { nameOfSite, position } from "../core/events.ts";
+import { nameOfSite, position, siteOnStack } from "../core/events.ts";
 import { nextTask } from "../core/modes.ts";
 import type { DeviceBuffer, Runtime } from "../runtime/backend.ts";
 
@@ -8,6 +8,8 @@ export interface Allocation {
   readonly runtime: Runtime;
   readonly buffer: DeviceBuffer;
   readonly site: number;
+  /** The bytes that it stands for in the account of its site. */
+  readonly weight: number;
 }
 
 const MIB = 2 ** 20;
@@ -15,6 +17,7 @@ const LEAST_SLACK = 32 * MIB;
 /** V8 starts a full collection once this much memory outside its heap has been allocated. */
 const BALLAST_BYTES = 96 * MIB;
 const YIELD_MILLISECONDS = 50;
+const PEAK_MILLISECONDS = 10_000;
 
 /** The bytes of all tracked buffers, and how many of them are known to have outlived a collection. */
 let held = 0;
@@ -24,9 +27,9 @@ let prodding: Promise<void> | undefined;
 const ballast: ArrayBuffer[] = [];
 const heldBySite = new Map<number, number>();
 
-function free({ runtime, buffer, site }: Allocation): void {
+function free({ runtime, buffer, site, weight }: Allocation): void {
   held -= buffer.bytes;
-  heldBySite.set(site, (heldBySite.get(site) ?? 0) - buffer.bytes);
+  heldBySite.set(site, (heldBySite.get(site) ?? 0) - weight);
   runtime.release(buffer);
 }
 
@@ -47,11 +50,26 @@ function prod(): void {
   live = held;
 }
 
+let sampled = { level: 0, time: 0 };
+
+/**
+ * Where no script transform names the lines, they are read from the stack. That is slow, so it is done only for each
+ * MiB by which memory passes its recent peak, and the allocation then stands for all of that growth.
+ */
+function attribute(bytes: number): Pick<Allocation, "site" | "weight"> {
+  if (position.site !== 0) return { site: position.site, weight: bytes };
+  if (sampled.level > held + MIB && performance.now() - sampled.time > PEAK_MILLISECONDS) sampled.level = held;
+  const weight = held + bytes - sampled.level;
+  if (weight < MIB) return { site: 0, weight: 0 };
+  sampled = { level: held + bytes, time: performance.now() };
+  return { site: siteOnStack(), weight: Math.max(weight, bytes) };
+}
+
 /** Ties a buffer to the life of its owner. */
 export function track(owner: object, runtime: Runtime, buffer: DeviceBuffer): Allocation {
-  const allocation = { runtime, buffer, site: position.site };
+  const allocation = { runtime, buffer, ...attribute(buffer.bytes) };
   finalizer.register(owner, allocation, allocation);
-  heldBySite.set(allocation.site, (heldBySite.get(allocation.site) ?? 0) + buffer.bytes);
+  heldBySite.set(allocation.site, (heldBySite.get(allocation.site) ?? 0) + allocation.weight);
   held += buffer.bytes;
   if (isDue()) prodding ??= nextTask().then(prod);
   return allocation;
@@ -77,6 +95,7 @@ export function yieldIfDue(): Promise<void> | undefined {
 /** Adds to a failed allocation who holds the memory, and what to do. */
 export function explainShortage(error: unknown): unknown {
   if (!(error instanceof OutOfMemoryError)) return error;
+  sampled.time = -Infinity;
   const holders = [...heldBySite]
     .filter(([site, bytes]) => site !== 0 && bytes >= MIB)
     .sort(([, a], [, b]) => b - a)

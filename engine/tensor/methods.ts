@@ -1,42 +1,35 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 /** The members of Tensor that are not operators, and the installing of both kinds. */
-import { type DType, ELEMENT_BYTES, isDType, isFloat } from "../core/dtype.ts";
+import { type DType, ELEMENT_BYTES, isFloat } from "../core/dtype.ts";
 import { ArgumentError, check, StateError } from "../core/errors.ts";
 import { decodeElements, type HostArray } from "../core/host-array.ts";
 import { isDense, range, wrapDim } from "../core/layout.ts";
-import { isPlainObject } from "../core/tree.ts";
-import { activeCapture } from "./apply.ts";
+import { MAX_LISTED } from "../core/limits.ts";
+import { memoize } from "../core/cache.ts";
+import { adopt, reshapeInPlace } from "./adopt.ts";
+import { watchGradient } from "./apply.ts";
 import { backward, type GraphOptions } from "./autograd.ts";
 import { describeValue } from "./bind.ts";
+import { convert, type MemoryFormat, parseTo, type ToOptions } from "./convert.ts";
 import { type DeviceLike, deviceNamed } from "./devices.ts";
 import { callForms } from "./dispatch.ts";
 import { formatTensorNow } from "./format.ts";
 import { tensor as fromData, type TensorData, type TensorOptions } from "./from-data.ts";
 import "./graph-operator.ts";
 import { gradientEdge, isLeaf, setRequiresGrad } from "./history.ts";
+import { addHook, type RemovableHandle } from "./hooks.ts";
 import { getItem, setItem, type TensorIndex } from "./indexing.ts";
 import { keywords } from "../core/signature.ts";
 import { operator, operatorTable } from "./operators.ts";
+import { activeRehearsal } from "./rehearsal.ts";
 import { keep } from "./scope.ts";
-import type { Edge, GradNode, TensorHook } from "./tape.ts";
+import { AccumulateGrad, type Edge, type GradNode, type TensorHook } from "./tape.ts";
 import { realize, requiresGrad, Tensor } from "./tensor.ts";
-import { move, moveNow, readElements } from "./transfer.ts";
+import { move, readElements } from "./transfer.ts";
+
+export { parseTo, type RemovableHandle, type ToOptions };
 
 export type NestedList = number | boolean | NestedList[];
-export type MemoryFormat = "preserve_format" | "contiguous_format" | "channels_last" | "channels_last_3d";
-
-export interface ToOptions {
-  device?: DeviceLike | null;
-  dtype?: DType | null;
-  copy?: boolean;
-  non_blocking?: boolean;
-  memory_format?: MemoryFormat;
-}
-
-export interface RemovableHandle {
-  remove(): void;
-}
-
 export interface HostMethods extends Iterable<Tensor>, Disposable {
   requires_grad: boolean;
   /** What `backward()` has added up, or null. */
@@ -50,16 +43,24 @@ export interface HostMethods extends Iterable<Tensor>, Disposable {
   /** The last two dimensions swapped. */
   readonly mT: Tensor;
   readonly is_cuda: boolean;
+  readonly is_cpu: boolean;
+  readonly is_mps: boolean;
+  readonly itemsize: number;
+  readonly nbytes: number;
   size(): number[];
-  size(dim: number): number;
+  size(dim: number | { dim: number }): number;
   stride(): number[];
-  stride(dim: number): number;
+  stride(dim: number | { dim: number }): number;
   storage_offset(): number;
   dim(): number;
+  ndimension(): number;
   numel(): number;
+  nelement(): number;
   element_size(): number;
   is_contiguous(options?: { memory_format?: MemoryFormat }): boolean;
   is_floating_point(): boolean;
+  is_complex(): boolean;
+  is_signed(): boolean;
   /** Reads the one element. It is a boolean for a bool tensor. */
   item<T extends number | boolean = number>(): Promise<T>;
   /** Reads the elements as nested arrays. */
@@ -69,9 +70,13 @@ export interface HostMethods extends Iterable<Tensor>, Disposable {
   /** Converts the dtype, or moves from the CPU to a GPU. For the way back, use `await t.cpu()`. */
   to(target: DeviceLike | DType | Tensor | ToOptions, options?: ToOptions): Tensor;
   to(device: DeviceLike, dtype: DType, options?: ToOptions): Tensor;
+  to(target: DeviceLike | DType | Tensor, non_blocking: boolean, copy?: boolean): Tensor;
+  to(device: DeviceLike, dtype: DType, non_blocking: boolean, copy?: boolean): Tensor;
   type_as(other: Tensor): Tensor;
   cpu(): Promise<Tensor>;
   cuda(): Tensor;
+  /** The tensor itself: uploads need no pinned memory. */
+  pin_memory(): this;
   /** Overwrites the elements with those of `src`, broadcast and converted. */
   copy_(src: Tensor | number, non_blocking?: boolean): this;
   new_tensor(data: TensorData, options?: TensorOptions): Tensor;
@@ -79,7 +84,7 @@ export interface HostMethods extends Iterable<Tensor>, Disposable {
   get(...indices: TensorIndex[]): Tensor;
   /** Python's `t[…] = value`. */
   set(indices: readonly TensorIndex[], value: Tensor | number | boolean): void;
-  requires_grad_(requires_grad?: boolean): this;
+  requires_grad_(requires_grad?: boolean | { requires_grad?: boolean }): this;
   detach_(): this;
   squeeze_(dim?: number | readonly number[]): this;
   unsqueeze_(dim: number): this;
@@ -91,6 +96,8 @@ export interface HostMethods extends Iterable<Tensor>, Disposable {
   backward(gradient: Tensor | null, retain_graph?: boolean | null, create_graph?: boolean): void;
   /** Calls `hook` with the tensor's gradient. If it returns a tensor, that replaces the gradient. */
   register_hook(hook: TensorHook): RemovableHandle;
+  /** Calls `hook` with this leaf each time that `backward()` has updated its `grad`. */
+  register_post_accumulate_grad_hook(hook: (tensor: Tensor) => unknown): RemovableHandle;
   /** Makes `backward()` fill the `grad` of a tensor that is no leaf. */
   retain_grad(): void;
   toString(): string;
@@ -110,56 +117,6 @@ function nest(elements: HostArray, dtype: DType, shape: readonly number[]): Nest
   return build(0);
 }
 
-/** Sorts the arguments of `to`, which come in any order. */
-export function parseTo(args: readonly unknown[]): ToOptions {
-  const target: ToOptions = {};
-  for (const arg of args) {
-    if (arg instanceof Tensor) Object.assign(target, { device: arg.device, dtype: arg.dtype });
-    else if (isDType(arg)) target.dtype = arg;
-    else if (typeof arg === "string") target.device = deviceNamed(arg).name;
-    else if (isPlainObject(arg))
-      Object.assign(
-        target,
-        keywords<ToOptions>("to", ["device", "dtype", "non_blocking", "copy", "memory_format"], [arg]),
-      );
-    else
-      check(
-        arg === null || arg === undefined || typeof arg === "boolean",
-        () => `to: expected a device, a dtype or a tensor, but got ${describeValue(arg)}`,
-      );
-  }
-  return target;
-}
-
-function convert(tensor: Tensor, { device, dtype, copy, memory_format }: ToOptions): Tensor {
-  // The dtype changes first, since a GPU cannot hold float64.
-  const cast = tensor.type(dtype ?? tensor.dtype);
-  const moved = device ? moveNow(cast, deviceNamed(device)) : cast;
-  if (cast !== tensor && cast !== moved) cast.dispose();
-  if (copy && moved === tensor) return tensor.clone({ memory_format });
-  return memory_format && memory_format !== "preserve_format" ? moved.contiguous({ memory_format }) : moved;
-}
-
-/** Points a tensor at other elements. A capture would lose track of it, so it is flushed first. */
-function adopt(tensor: Tensor, source: Tensor, reason: string): void {
-  realize(source, reason);
-  realize(tensor, reason);
-  activeCapture()?.flush(reason);
-  const old = tensor.storage;
-  Object.assign(tensor, { storage: source.storage.retain(), geometry: source.geometry, offset: source.offset });
-  old.release();
-  tensor.history++;
-}
-
-function reshapeInPlace(tensor: Tensor, name: string, view: (source: Tensor) => Tensor): Tensor {
-  if (requiresGrad(tensor) || tensor.origin)
-    throw new StateError(`${name}_ is not supported on a view, or on a tensor that requires grad: use ${name}`);
-  const result = view(tensor);
-  adopt(tensor, result, `${name}_ changes a tensor's shape`);
-  result.dispose();
-  return tensor;
-}
-
 function edgeOf(tensor: Tensor, action: string): Edge {
   realize(tensor, `${action} was called`);
   const edge = gradientEdge(tensor);
@@ -168,7 +125,8 @@ function edgeOf(tensor: Tensor, action: string): Edge {
 }
 
 const copyInto = operator<(target: Tensor, source: Tensor | number) => Tensor>("copy_");
-const along = (values: readonly number[], dim?: number): number | number[] => {
+const along = (values: readonly number[], given?: number | { dim?: number } | null): number | number[] => {
+  const dim = typeof given === "object" ? given?.dim : given;
   if (dim === undefined) return values.slice();
   check(values.length > 0, "a 0-dim tensor has no dimensions");
   return values[wrapDim(dim, values.length)];
@@ -193,6 +151,7 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
         grad.device === this.device &&
         grad.shape.join() === this.shape.join());
     check(fits, () => `the grad of ${describeValue(this)} on ${this.device} cannot be ${describeValue(grad)}`);
+    activeRehearsal()?.remember(this);
     if (this.gradIsPrivate) this.accumulated?.dispose();
     this.gradIsPrivate = false;
     this.accumulated = grad ? keep(grad) : null;
@@ -212,9 +171,10 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
     adopt(this, source, "a tensor's data was replaced");
     this.origin = null;
     // The leaf's node describes its shape and dtype, so it is made again; the hooks stay.
-    const hooks = this.interior ? undefined : this.edge?.node.hooks;
+    const old = this.edge?.node;
     if (!this.interior) this.edge = null;
-    if (hooks && this.needsGrad) edgeOf(this, "data").node.hooks = hooks;
+    if (old instanceof AccumulateGrad && this.needsGrad)
+      Object.assign(edgeOf(this, "data").node, { hooks: old.hooks, afterHooks: old.afterHooks });
   },
   get T() {
     return this.permute(range(this.ndim).reverse());
@@ -224,6 +184,31 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
   },
   get is_cuda() {
     return this.device === "webgpu";
+  },
+  get is_cpu() {
+    return this.device === "cpu";
+  },
+  get is_mps() {
+    return this.device === "mps";
+  },
+  get itemsize() {
+    return this.element_size();
+  },
+  get nbytes() {
+    return this.numel() * this.element_size();
+  },
+  ndimension() {
+    return this.ndim;
+  },
+  nelement() {
+    return this.numel();
+  },
+  is_complex: () => false,
+  is_signed() {
+    return this.dtype !== "uint8" && this.dtype !== "bool";
+  },
+  pin_memory() {
+    return this;
   },
   size(dim?: number) {
     return along(this.geometry.sizes, dim);
@@ -263,6 +248,10 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
   },
   tolist() {
     const { dtype, shape } = this;
+    check(
+      this.numel() <= MAX_LISTED,
+      () => `tolist: ${this.numel()} elements are past the limit of ${MAX_LISTED}: use array()`,
+    );
     return readElements(this, "tolist() reads values", (elements) => nest(elements, dtype, shape));
   },
   array() {
@@ -328,13 +317,20 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
     backward(this, gradient ?? null, options);
   },
   register_hook(hook: TensorHook) {
+    watchGradient(this);
     const { node, output } = edgeOf(this, "register_hook");
-    const hooks = (node.hooks ??= new Map()).get(output) ?? new Set();
-    const entry: TensorHook = (grad) => hook(grad);
-    node.hooks.set(output, hooks.add(entry));
-    return { remove: () => void hooks.delete(entry) };
+    return addHook(
+      memoize((node.hooks ??= new Map()), output, () => new Set<TensorHook>()),
+      hook,
+    );
+  },
+  register_post_accumulate_grad_hook(hook: (tensor: Tensor) => unknown) {
+    const { node } = edgeOf(this, "register_post_accumulate_grad_hook");
+    if (!(node instanceof AccumulateGrad)) throw new StateError("only a leaf tensor accumulates a gradient");
+    return addHook(node.afterHooks, hook);
   },
   retain_grad() {
+    watchGradient(this);
     const { node, output } = edgeOf(this, "retain_grad");
     if (!isLeaf(this)) (node.retains ??= new Map()).set(output, new WeakRef(this));
   },
@@ -354,7 +350,21 @@ for (const [name, forms] of operatorTable().methods) {
 for (const [name, descriptor] of Object.entries(Object.getOwnPropertyDescriptors(members))) {
   Object.defineProperty(Tensor.prototype, name, { ...descriptor, enumerable: false });
 }
-define(Symbol.for("nodejs.util.inspect.custom"), Tensor.prototype.toString);
+define(Symbol.for("nodejs.util.inspect.custom"), function (this: Tensor): string {
+  return this.toString();
+});
+// Without these, `t[0] = 1` would quietly make a field.
+for (const index of ["0", "1", "-1"]) {
+  Object.defineProperty(Tensor.prototype, index, {
+    set() {
+      throw new ArgumentError(
+        `JavaScript cannot index a tensor with brackets: use t.set([${index}], value) and t.get(${index})`,
+      );
+    },
+  });
+}
+// Otherwise JSON.stringify would walk into the device.
+define("toJSON", Tensor.prototype.toString);
 define(Symbol.iterator, function (this: Tensor): Iterator<Tensor> {
   check(this.ndim > 0, "a 0-dim tensor cannot be iterated");
   return this.unbind()[Symbol.iterator]();

@@ -11,6 +11,8 @@ export interface Pending {
   materialize(storage: Storage, reason: string): void;
   /** Asks that it be computed when the segment ends. */
   keep(storage: Storage): void;
+  /** Throws if the gradient of the storage's tensors can no longer be watched. */
+  checkWatchable?(storage: Storage): void;
 }
 
 /** What a tensor inside a `torch.func` transform has in the place of elements. */
@@ -29,6 +31,8 @@ export class Storage {
   /** Counts writes, so that autograd can tell that a saved tensor has changed. */
   version = 0;
   references = 0;
+  /** How many elements its buffer holds. */
+  count = 0;
   pending: Pending | undefined;
   traced: Traced | undefined;
   /** Whether it stands for the shards of a DTensor. */
@@ -48,14 +52,15 @@ export class Storage {
   }
 
   /** Takes ownership. */
-  fill(buffer: DeviceBuffer): this {
+  fill(buffer: DeviceBuffer, count: number): this {
+    this.count = count;
     this.allocation = track(this, this.device.backend.runtime, buffer);
     return this;
   }
 
   allocate(count: number): DeviceBuffer {
     try {
-      return this.fill(this.device.backend.runtime.allocate(count, this.dtype)).buffer as DeviceBuffer;
+      return this.fill(this.device.backend.runtime.allocate(count, this.dtype), count).buffer as DeviceBuffer;
     } catch (error) {
       throw explainShortage(error);
     }
@@ -64,6 +69,7 @@ export class Storage {
   /** Moves another storage's buffer here. */
   takeOver(other: Storage): void {
     if (other.allocation) this.allocation = transfer(other.allocation, this);
+    this.count = other.count;
     other.allocation = undefined;
   }
 

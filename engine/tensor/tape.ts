@@ -4,6 +4,7 @@ import { StateError } from "../core/errors.ts";
 import { nameOfSite, position } from "../core/events.ts";
 import type { Geometry } from "../core/geometry.ts";
 import type { Device } from "./devices.ts";
+import { type Claim, Loan } from "./loan.ts";
 import type { Located, Storage } from "./storage.ts";
 import { aliasOf, type Tensor } from "./tensor.ts";
 
@@ -60,12 +61,24 @@ export abstract class GradNode {
   /** Takes a gradient or null for each output, and gives the same for each input. Grad mode is on under `create_graph`. */
   abstract backward(grads: readonly (Tensor | null)[]): readonly (Tensor | null | undefined)[];
 
+  /** The outputs that were computed from this one inside the node. */
+  dependentsOf?(output: number): readonly number[];
+
   /** Drops what it saved. */
   release(): void {}
 }
 
+export const hiddenGradient = (): StateError =>
+  new StateError(
+    "the gradient of this tensor cannot be watched, since the compiled graph that made it also used it: " +
+      "call retain_grad() or register_hook() on it inside the compiled function, as soon as it is made",
+  );
+
 /** The end of the graph at a leaf. The engine adds what arrives here to the tensor's `grad`. */
 export class AccumulateGrad extends GradNode {
+  /** Called once the tensor's `grad` has been updated. */
+  afterHooks = new Set<(tensor: Tensor) => void>();
+
   constructor(readonly variable: Tensor) {
     super("AccumulateGrad", [], [gradientTypeOf(variable)]);
   }
@@ -97,6 +110,7 @@ export class SavedTensor implements Located {
   /** Set while the elements are evicted. */
   private recompute: ((node: GradNode) => void) | undefined;
   private released = false;
+  private borrowed: { readonly loan: Loan; readonly claim: Claim } | undefined;
 
   constructor({ storage, geometry, offset }: Located, version = storage.version) {
     this.storage = storage.retain();
@@ -106,10 +120,16 @@ export class SavedTensor implements Located {
     collected?.push(this);
   }
 
+  /** Lets it survive a write, where `claim` holds. */
+  borrow(claim: Claim | undefined): this {
+    if (claim) this.borrowed = { loan: Loan.take(this.storage, claim), claim };
+    return this;
+  }
+
   /** Lets go of the elements. `recompute` must `restore` them when they are needed. */
   evict(recompute: (node: GradNode) => void): void {
     if (this.released) return;
-    this.storage.release();
+    this.letGo();
     this.recompute = recompute;
   }
 
@@ -120,12 +140,18 @@ export class SavedTensor implements Located {
     this.recompute = undefined;
   }
 
-  /** Throws unless the elements are still there and unchanged. */
-  verify(node: GradNode): this {
+  /** Throws unless the elements are still there, and unchanged if they are read. */
+  verify(node: GradNode, isRead = true): this {
     this.recompute?.(node);
     // FSDP frees gathered parameters after the forward pass, and gathers them again on demand.
     if (!this.released && !this.storage.buffer) this.storage.pending?.materialize(this.storage, "it was saved");
-    if (!this.released && this.storage.version === this.version) return this;
+    const copy = this.borrowed?.loan.copy?.storage;
+    if (copy && this.borrowed?.claim()) {
+      copy.retain();
+      this.letGo();
+      [this.storage, this.version] = [copy, copy.version];
+    }
+    if (!this.released && (!isRead || this.storage.version === this.version)) return this;
     const owner = node.site === 0 ? node.name() : `${node.name()} (${nameOfSite(node.site)})`;
     throw new StateError(
       this.released
@@ -137,16 +163,22 @@ export class SavedTensor implements Located {
     );
   }
 
+  private letGo(): void {
+    this.storage.release();
+    this.borrowed?.loan.release();
+    this.borrowed = undefined;
+  }
+
   /** A tensor of the elements, whose gradient goes to `edge`. */
-  unpack(node: GradNode, edge: Edge | null): Tensor {
-    const tensor = aliasOf(this.verify(node));
+  unpack(node: GradNode, edge: Edge | null, isRead = true): Tensor {
+    const tensor = aliasOf(this.verify(node, isRead));
     tensor.edge = edge;
     tensor.needsGrad = tensor.interior = edge !== null;
     return tensor;
   }
 
   release(): void {
-    if (!this.released && !this.recompute) this.storage.release();
+    if (!this.released && !this.recompute) this.letGo();
     this.recompute = undefined;
     this.released = true;
   }

@@ -3,6 +3,7 @@ import type { DType } from "../core/dtype.ts";
 import { ArgumentError, StateError } from "../core/errors.ts";
 import { denseGeometry } from "../core/geometry.ts";
 import type { HostArray } from "../core/host-array.ts";
+import { checkShapeLimits } from "../core/limits.ts";
 import { modes, preserveModes, withModes } from "../core/modes.ts";
 import type { Runtime } from "../runtime/backend.ts";
 import { activeCapture } from "./apply.ts";
@@ -22,6 +23,7 @@ export const uploadedElement = ({ storage, geometry }: Tensor): HostArray | unde
 
 /** A contiguous tensor of elements that are in the dtype's stored form. */
 export function fromHost(data: HostArray, shape: readonly number[], dtype: DType, device: Device): Tensor {
+  checkShapeLimits(shape);
   if (dtype === "float64" && !device.backend.runtime.target.hasFloat64) {
     throw new ArgumentError("float64 is not available on a GPU: use float32, or the cpu device");
   }

@@ -22,6 +22,8 @@ function checks(folder: string): string[] {
     `npm run --silent check:transforms -- ${folder}/conformance/ops --tier 1 --per-file 2 --compile`,
     ...bothModes(replay("models")),
     ...bothModes(script("character-gpt", "tinyshakespeare.txt")),
+    "node scripts/run.js scripts/checks/ported.ts --device webgpu --compile '^(odd|mutated|custom|classifier|gan|skipped|training)'",
+    "node scripts/run.js scripts/checks/soak.ts",
     script("cora", "cora.safetensors"),
     `${script("stories", "stories260k")} --device webgpu`,
     ...bothModes(script("stories", "stories260k")),

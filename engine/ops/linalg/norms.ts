@@ -50,6 +50,7 @@ defineOp({
   doc: "The norm of order `ord` of each matrix.",
   params: { A: p.tensor, ord: p.withDefault(order, "fro"), dim: p.withDefault(p.ints, [-2, -1]), ...closing },
   ...numerical,
+  autocast: { gpu: "float32" },
   decompose: ({ A, ord, dim, keepdim }) => matrixNorm(A, ord, dim, keepdim),
 });
 
@@ -58,6 +59,7 @@ defineOp({
   doc: "A vector norm over one dimension, or a matrix norm over two.",
   params: { A: p.tensor, ord: p.optional(order), dim: p.optional(p.ints), ...closing },
   ...numerical,
+  autocast: { gpu: "float32" },
   decompose: ({ A, ord, dim, keepdim }) => {
     const dims = dim ? wrapDims(dim, A.ndim) : range(A.ndim);
     check(
@@ -76,6 +78,7 @@ defineOp({
   doc: "The sum of the singular values.",
   params: { input: p.tensor, p: p.choice("nuc"), dim: p.optional(p.ints), ...closing },
   ...numerical,
+  autocast: { gpu: "float32" },
   decompose: ({ input, dim, keepdim }) => matrixNorm(input, "nuc", dim ?? range(input.ndim), keepdim),
 });
 
