@@ -179,7 +179,7 @@ export class Segment {
   }
 
   expose(tensor: Tensor): void {
-    const id = this.ids.get(tensor);
+    const id = this.idOf(tensor);
     if (id === undefined || this.externals.some((external) => external.id === id)) return;
     this.kept.add(tensor.storage);
     if (this.calls.some(({ inputs }) => inputs.includes(id))) this.isExposed = true;

@@ -148,6 +148,6 @@ export function load(state_dict: object, checkpoint: Readonly<CheckpointFiles>):
     }
   };
   match(state_dict, read(checkpoint), "");
-  loadState("the checkpoint", targets, sources, true);
+  loadState("the checkpoint", targets, sources, { strict: true });
   for (const action of afterwards) action();
 }

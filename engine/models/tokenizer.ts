@@ -5,7 +5,7 @@ import { preserveModes } from "../core/modes.ts";
 import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
 import { describeValue } from "../tensor/bind.ts";
-import { keywords } from "../tensor/keywords.ts";
+import { keywords } from "../core/signature.ts";
 import { check_setting } from "./config.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
 import { type Json, missingFile, openRepository, readJson } from "./hub/repository.ts";

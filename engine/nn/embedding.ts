@@ -91,7 +91,7 @@ export class Embedding extends layer(embedding, "padding_idx? max_norm? norm_typ
 
   static from_pretrained(...args: Call<typeof pretrained>): Embedding {
     const { embeddings, freeze, ...rest } = bindCall("Embedding.from_pretrained", pretrained, args);
-    return new Embedding(...sizesOf(embeddings), { _weight: embeddings, _freeze: freeze, ...rest });
+    return new this(...sizesOf(embeddings), { _weight: embeddings, _freeze: freeze, ...rest });
   }
 
   reset_parameters(): void {
@@ -158,7 +158,7 @@ export class EmbeddingBag extends layer(bag, "max_norm? norm_type? scale_grad_by
     embeddings: Tensor,
     { freeze = true, ...rest }: Partial<ReturnType<typeof bag> & { freeze: boolean }> = {},
   ): EmbeddingBag {
-    return new EmbeddingBag(...sizesOf(embeddings), { ...rest, _weight: embeddings }).requires_grad_(!freeze);
+    return new this(...sizesOf(embeddings), { ...rest, _weight: embeddings }).requires_grad_(!freeze);
   }
 
   reset_parameters(): void {
