@@ -40,6 +40,29 @@ describe.each(SETUPS)("hard cases on $device, $mode", ({ device, mode, wrap }) =
     ]);
   });
 
+  it("writes through a part of a view that repeats elements", async () => {
+    const write = wrap((x) => {
+      const y = x.mul(1);
+      y.unfold(0, 3, 1).get(1).mul_(10);
+      y.expand(2, 5).get(":1").add_(1);
+      return y;
+    });
+    const x = make([1, 2, 3, 4, 5], { requires_grad: true });
+    const y = write(x);
+    y.sum().backward();
+    await expectClose(y, [2, 21, 31, 41, 6]);
+    await expectClose(x.grad, [1, 10, 10, 10, 1]);
+  });
+
+  it("keeps what was computed from an input before autograd sees it change", async () => {
+    const body = wrap((x, w) => {
+      const before = x.neg().exp().log();
+      x.add_(w);
+      return before.add(x);
+    });
+    await expectClose(body(make([1, 2]), make([3, 5], { requires_grad: true })), [3, 5]);
+  });
+
   it("keeps a clone apart from the write that follows it", async () => {
     const x = torch.arange(8, { device }).view(4, 2);
     wrap((t) => t.set(["1:"], t.get(":3").clone()))(x);
@@ -119,6 +142,23 @@ describe.each(DEVICES)("compile on %s", (device) => {
     const [x, layer] = [torch.randn(8, 16, { device }), new nn.Linear(16, 16).to(device)];
     const block = torch.compile((t) => F.gelu(layer(t)).add(t));
     expect(countDispatches(device, () => torch.no_grad(() => block(x)))).toBe(1);
+  });
+
+  it("stacks projections, sums and scatters that differ only in their tensors", async () => {
+    const random = (...shape) => torch.randn(shape, { device });
+    const [x, weights, biases] = [random(9, 16), [0, 1, 2].map(() => random(12, 16)), [0, 1, 2].map(() => random(12))];
+    const [tables, rows] = [[0, 1].map(() => random(5, 12)), torch.tensor(Int32Array.of(4, 1), { device }).long()];
+    const project = () => weights.map((weight, i) => F.linear(x, weight, biases[i]).relu());
+    const sum = () => weights.map((weight) => weight.sum(0));
+    const write = () =>
+      tables.map((table, i) => table.index_copy_(0, rows, weights[0].get(`${2 * i}:${2 * i + 2}`, ":12")));
+    for (const body of [project, sum, write]) {
+      let results;
+      const dispatches = countDispatches(device, () => (results = torch.compile(body)()));
+      if (device === "webgpu") expect(dispatches, body.name).toBe(1);
+      const values = await Promise.all(results.map((result) => result.tolist()));
+      for (const [i, expected] of body().entries()) await expectClose(expected, values[i], { atol: 1e-5 });
+    }
   });
 
   it("gives an intermediate its value and gradient after a graph break", async () => {

@@ -185,6 +185,16 @@ export class Segment {
     if (this.calls.some(({ inputs }) => inputs.includes(id))) this.isExposed = true;
   }
 
+  /** Stores all that was computed from a storage which is about to change, since no recipe could make it again. */
+  keepReadersOf(storage: Storage): void {
+    const stale = new Set([storage]);
+    for (const { inputs, outputs } of this.calls) {
+      if (!inputs.some((id) => stale.has(this.tensors[id].storage))) continue;
+      for (const id of outputs) stale.add(this.tensors[id].storage);
+    }
+    for (const reader of stale) this.kept.add(reader);
+  }
+
   /** Whether the tensor shares a storage of this segment without having come from one of its calls. */
   isStranger(tensor: Tensor): boolean {
     return !this.knows(tensor) && this.made.has(tensor.storage);

@@ -45,6 +45,7 @@ export class Session implements Capture, Pending {
     const conflict = segment.conflict(application);
     if (conflict) {
       for (const input of inputs) this.keep(input.storage);
+      signature.outputs.forEach(({ kind }, index) => kind === "write" && segment.keepReadersOf(outputs[index].storage));
       this.flush(conflict);
       segment = new Segment(device, this.cache.root);
       if (segment.conflict(application)) {

@@ -8,9 +8,11 @@ import {
   definePrimitive,
   type Graph,
   graphInput,
+  iota,
   type Node,
   overwritePrimitive,
   primitiveNamed,
+  scatter,
   setOrigins,
   trace,
   type Value,
@@ -23,6 +25,14 @@ export const followView = (base: Value, steps: readonly Node[]): Value =>
 
 /** `base` after `value` was written through a view of it. */
 export function writeThroughView(base: Value, steps: readonly Node[], value: Value): Value {
+  if (steps.slice(0, -1).some(({ op }) => primitiveNamed(op).repeats)) {
+    // The copies that were not written must not overwrite the one that was.
+    const positions = steps.reduce(
+      (view, { op, attrs }) => bind(primitiveNamed(op), [view], attrs),
+      iota(base.numel).reshape(base.sizes),
+    );
+    return scatter(base.reshape([base.numel]), [positions], value).reshape(base.sizes);
+  }
   const bases = [base];
   for (const step of steps.slice(0, -1)) bases.push(followView(bases[bases.length - 1], [step]));
   return steps.reduceRight((inner, { op, attrs }, position) => {

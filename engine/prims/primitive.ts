@@ -51,6 +51,8 @@ export interface Primitive<A = unknown> {
   restride?(layout: Layout, attrs: A): Layout | null;
   /** For a view: `base` after `value` was written through the view. */
   unview?(base: Value, value: Value, attrs: A): Value;
+  /** For a view that may show an element more than once: `unview` then holds only if all of it was written. */
+  readonly repeats?: boolean;
   /** One element of the result. Such a node can be computed inside any loop that needs it. */
   element?(body: Body, node: Node<A>, at: Point): Ref;
   /** The work of `element`, where an addition is 1. */

@@ -97,6 +97,7 @@ export const expandPrimitive = definePrimitive<{ sizes: readonly Size[] }>({
     return { sizes, strides: sizes.map(strideOf), offset: layout.offset };
   },
   unview: (base, value) => value.reshape(base.sizes),
+  repeats: true,
   element: (body, { inputs: [x], outputs: [output] }, at) => readBroadcast(body, x, output, at),
 });
 
@@ -175,6 +176,7 @@ export const windowPrimitive = definePrimitive<WindowAttributes>({
     offset: S.add(offset, S.total(starts.map((start, dim) => S.mul(start, strides[dim])))),
   }),
   unview: (base, value, attrs) => scatter(base, windowAddressing(attrs), value),
+  repeats: true,
   element: (body, { inputs: [x], attrs: { starts, steps } }, at) => {
     const coordinates = steps.map((row, dim) =>
       body.affine(starts[dim], ...row.map((step, axis) => [step, at.coordinates[axis]] as const)),
