@@ -7,12 +7,13 @@ export default defineConfig({
   // The page, the sandbox and the software GPU are busy processes of their own.
   workers: 1,
   forbidOnly: true,
-  timeout: 120_000,
-  expect: { timeout: 30_000 },
+  // These are far above what a test needs, so that only a hang fails one on a busy machine.
+  timeout: 400_000,
+  expect: { timeout: 60_000 },
   reporter: "list",
   use: {
     viewport: { width: 1440, height: 900 },
-    actionTimeout: 45_000,
+    actionTimeout: 90_000,
     serviceWorkers: "block",
     screenshot: "only-on-failure",
     launchOptions: { executablePath: process.env.CHROMIUM_PATH, args: ["--enable-unsafe-webgpu"] },

@@ -17,7 +17,7 @@ test("every example runs offline at its smallest size", async ({ ide }) => {
       expect.soft(source, `${path} starts with a title and a summary`).toMatch(/^\/\/ \S.*\n\/\/\n\/\/ \S/);
       await ide.open(source, { settings: { device: "auto", size: "tiny" } });
       await ide.start();
-      await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, { timeout: 100_000 });
+      await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, { timeout: 300_000 });
       expect.soft(await ide.page.locator(".failure").allTextContents(), path).toEqual([]);
     });
   }

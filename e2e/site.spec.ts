@@ -61,7 +61,6 @@ test("at phone width one panel shows at a time, and nothing overflows", async ({
   await ide.open(`${MLP}\nplay.plot("Curve", [0, 1], [1, 2]);`);
   await ide.run();
   await expect(ide.button("Settings")).toBeInViewport({ ratio: 1 });
-  await ide.button("Charts").click();
   await expect(page.getByRole("img", { name: /^Curve/ })).toBeInViewport({ ratio: 1 });
   await ide.button("Kernels").click();
   await expect(page.getByRole("columnheader", { name: "Time" })).toBeInViewport({ ratio: 0.9 });

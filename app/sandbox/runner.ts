@@ -115,13 +115,18 @@ function failureOf(error: unknown): Failure {
   return { name, message: messageOf(error), trace: site ? [site] : [] };
 }
 
-export async function run(): Promise<void> {
+export const run = (): Promise<void> => execute(true);
+
+async function execute(byHand: boolean): Promise<void> {
   const sandbox = acquire();
   const { id, document, origin } = useProject.getState();
   trusted = id;
   if (useRun.getState().programs.length > 0) usePreviousRun.setState({ ...useRun.getState(), lines: [], pictures: [] });
   useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files });
 
+  // A phone has room for one panel, and a run on edit must leave it to the editor.
+  const { narrow } = useView.getState();
+  const mayShow = byHand || !narrow;
   let shown = false;
   const report = (reports: readonly Report[]): void => {
     pending = pending.concat(reports);
@@ -131,13 +136,14 @@ export async function run(): Promise<void> {
     const tuned = origin === "shared" ? undefined : reports.findLast((item) => item.type === "tuning");
     if (tuned && device) recordTuning(device, tuned.tuning);
     const panel = reports.map(({ type }) => PANEL_OF[type]).find(Boolean);
-    if (panel && !shown && !useView.getState().narrow) {
+    if (panel && !shown && mayShow) {
       shown = true;
       showPanel(panel);
     }
     if (!reports.some(({ type }) => type === "finished")) return;
     stop();
-    if (useRun.getState().failure) showPanel("console");
+    const { failure, lines } = useRun.getState();
+    if (mayShow && (failure || (narrow && !shown && lines.length > 0))) showPanel("console");
   };
   try {
     const { job, device } = await prepare(sandbox, false);
@@ -181,6 +187,6 @@ useProject.subscribe((state, before) => {
     clearTimeout(rerun);
     // An edit that arrives from another tab runs there.
     if (!usePreferences.getState().runOnEdit || trusted !== state.id || !document.hasFocus()) return;
-    rerun = setTimeout(() => void run(), RUN_ON_EDIT_MILLISECONDS);
+    rerun = setTimeout(() => void execute(false), RUN_ON_EDIT_MILLISECONDS);
   }
 });

@@ -8,7 +8,7 @@ export function PhoneLayout(): ReactNode {
   const active = useView((state) => state.request?.panel ?? PANELS[0].id);
   const bar = useRef<HTMLElement>(null);
   useEffect(() => {
-    bar.current?.querySelector("[aria-current=true]")?.scrollIntoView({ inline: "nearest", block: "nearest" });
+    bar.current?.querySelector("[aria-current=true]")?.scrollIntoView({ inline: "center", block: "nearest" });
   }, [active]);
   return (
     <div className="stack">

@@ -73,7 +73,7 @@ export class Ide {
   }
 
   async ended(outcome = "finished"): Promise<void> {
-    await expect(this.status).toHaveAttribute("data-status", /finished|failed|stopped/, { timeout: 110_000 });
+    await expect(this.status).toHaveAttribute("data-status", /finished|failed|stopped/, { timeout: 300_000 });
     const status = await this.status.getAttribute("data-status");
     const why = status === "failed" ? await this.page.locator(".failure").textContent() : "";
     expect(status, why ?? "").toBe(outcome);

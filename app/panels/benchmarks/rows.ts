@@ -18,7 +18,9 @@ export function benchmarkRows(all: readonly AttributedResults[]): Map<string, Ro
       group.map((item) => ({ ...item, who, own, baseline: group[0] })),
     ),
   );
-  return groupBy(rows, (row) => row.benchmark);
+  // Everyone's results at one size stand together.
+  const bySize = (group: Row[]): Row[] => [...groupBy(group, ({ size }) => size).values()].flat();
+  return new Map([...groupBy(rows, (row) => row.benchmark)].map(([title, group]) => [title, bySize(group)]));
 }
 
 export const isBaseline = (row: Row): boolean => row.variant === row.baseline.variant;

@@ -34,23 +34,23 @@ export default function FilesPanel(): ReactNode {
   }
   return (
     <Scroller label="Data files">
-      <table className="table">
+      <table className="table files">
         <thead>
           <tr>
             <th>File</th>
             <th className="number">Size</th>
-            <th>Read it with</th>
+            <th className="wide-only">Read it with</th>
             <th className="number">{add}</th>
           </tr>
         </thead>
         <tbody>
           {files.map((file) => (
             <tr key={file.name}>
-              <td>
+              <td className="wrap">
                 {file.name} {file.author === "script" && <span className="badge">saved by the script</span>}
               </td>
               <td className="number">{formatBytes(file.blob.size)}</td>
-              <td>
+              <td className="wide-only">
                 <code>{readerOf(file.name)}</code>
               </td>
               <td className="number">
