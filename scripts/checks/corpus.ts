@@ -25,6 +25,7 @@ function checks(folder: string): string[] {
     "node scripts/run.js scripts/checks/ported.ts --device webgpu --compile '^(odd|mutated|custom|classifier|gan|skipped|training)'",
     "node scripts/run.js scripts/checks/soak.ts",
     script("cora", "cora.safetensors"),
+    script("quantized-stories", "stories260k"),
     `${script("stories", "stories260k")} --device webgpu`,
     ...bothModes(script("stories", "stories260k")),
     "node scripts/run.js scripts/checks/distilgpt2.ts",
