@@ -1,5 +1,5 @@
 import { PROGRAM } from "../capture/exported-program.ts";
-import { type Argument, type CallNode, eliminateDeadCode, type Graph, type NodeValue } from "../capture/graph.ts";
+import { type Argument, type CallNode, eliminateDeadCode, type Graph, NodeValue } from "../capture/graph.ts";
 import { GraphRewriter } from "../capture/rewriter.ts";
 import { memoize } from "../core/cache.ts";
 import { check, StateError } from "../core/errors.ts";
@@ -45,6 +45,13 @@ class Converter extends GraphRewriter {
     return { weight: stored, ...this.constants(path, rest) };
   }
 
+  /** A bias that folding made gets the key that the layer's own would have. */
+  private biasOf({ layer: { bias }, path }: Site): Argument {
+    const node = bias instanceof NodeValue ? bias.node : undefined;
+    const isFolded = node?.op === "get_attr" && node.target === node.name && node.target.endsWith("_bias");
+    return isFolded ? this.addConstant(joinPath(path, "bias"), node.tensor) : this.mapped(bias);
+  }
+
   convert(node: CallNode, site: Site, weight: Tensor): void {
     const { layer, qconfig, observer } = site;
     const known = memoize(this.weights, qconfig, () => new Map<string, Arguments>());
@@ -54,7 +61,7 @@ class Converter extends GraphRewriter {
         ? memoize(this.inputs, observer, () => this.quantizedInput(node, site, observer))
         : { input: this.mapped(layer.input) }),
       ...memoize(known, `${layer.weight} ${layer.isTransposed}`, () => this.quantizedWeight(site, weight)),
-      ...(layer.bias !== null && { bias: this.mapped(layer.bias) }),
+      ...(layer.bias !== null && { bias: this.biasOf(site) }),
       ...(isDynamic ? { reduce_range: reducesRange() } : { dtype: node.types[0].dtype }),
       ...layer.settings,
     };

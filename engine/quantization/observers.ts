@@ -91,6 +91,7 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
   readonly quant_max: number;
   readonly has_customized_qrange: boolean;
   readonly eps: number;
+  private wasCalled = false;
   min_val = this.register_buffer("min_val", torch.full([], Infinity));
   max_val = this.register_buffer("max_val", torch.full([], -Infinity));
 
@@ -116,11 +117,12 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
 
   /** @internal Whether it has seen a tensor, or was loaded from one that had. */
   get hasObserved(): boolean {
-    return this.min_val.storage.version > 0;
+    return this.wasCalled || this.min_val.storage.version > 0;
   }
 
   /** Forgets what it has seen. */
   reset_min_max_vals(): void {
+    this.wasCalled = false;
     this.start(this.min_val);
   }
 
@@ -142,6 +144,7 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
         this.observe(input.detach().float());
       }),
     );
+    this.wasCalled = true;
     return input;
   }
 

@@ -134,6 +134,9 @@ describe("prepare_fx and convert_fx", () => {
     const quantized = Q.convert_fx(prepared);
     expect(await relativeError(quantized(x), model(x))).toBeLessThan(0.02);
     expect(bytesOf(quantized)).toBeLessThan(0.29 * bytesOf(model));
+    expect(Object.keys(quantized.state_dict())).toEqual(
+      expect.arrayContaining(["0.qweight", "0.bias", "3.input_scale"]),
+    );
     expect(quantized.code).not.toMatch(/batch_norm|conv2d\(/);
 
     const want = await quantized(x).tolist();

@@ -26,7 +26,11 @@ await runCommand(USAGE, async () => {
   const [folder] = positionals;
   const [plain, saved, quantized] = await Promise.all([0, 1, 2].map(() => LlamaForCausalLM.from_pretrained(folder)));
   for (const model of [saved, quantized])
-    quantize_(model, int8_weight_only(), (layer) => layer instanceof torch.nn.Linear || layer instanceof torch.nn.Embedding);
+    quantize_(
+      model,
+      int8_weight_only(),
+      (layer) => layer instanceof torch.nn.Linear || layer instanceof torch.nn.Embedding,
+    );
   for (const tensor of Object.values(quantized.state_dict())) tensor.zero_();
   quantized.load_state_dict(torch.load(await torch.save(saved.state_dict())));
   console.log(`${bytesOf(plain)} bytes in float32, and ${bytesOf(quantized)} in int8`);
@@ -42,7 +46,9 @@ await runCommand(USAGE, async () => {
     const written = await quantized.generate(ids.get(":", `:${start}`), { max_new_tokens: NEW_TOKENS });
     const reread = logitsOf(quantized, written).argmax(1);
     const agrees = await reread.get(`${start - 1}:`).equal(written.get(0, `${start}:`));
-    console.log(`perplexity ${before.toFixed(3)}, in int8 ${after.toFixed(3)}; generation ${agrees ? "agrees" : "DISAGREES"}`);
+    console.log(
+      `perplexity ${before.toFixed(3)}, in int8 ${after.toFixed(3)}; generation ${agrees ? "agrees" : "DISAGREES"}`,
+    );
     failures += Number(!agrees || !(after <= before * (1 + MOST_RISE)));
   }
   return failures > 0 ? 1 : 0;

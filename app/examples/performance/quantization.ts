@@ -114,7 +114,10 @@ for (const [index, [name, layer]] of Object.entries(layers).entries()) {
   [samples, x] = [layer(samples), layer(x)];
 }
 
-for (const [name, run] of Object.entries({ float32: model, int8: quantized })) {
+for (const [name, run] of Object.entries({
+  float32: model,
+  int8: quantized,
+})) {
   const right = run(test_x).argmax(1).eq(test_y).float().mean();
   console.log(`${name}: ${(100 * (await right.item())).toFixed(1)}% right`);
 }
