@@ -59,7 +59,11 @@ async function startDecoder(model: Writer, options: GenerateOptions, settings: G
   check(!options.input_features && !options.decoder_input_ids, "generate: this model takes only input_ids");
   check(input_ids ?? start !== null, "generate needs input_ids, or a bos_token_id to start from");
   const ids = input_ids ? await rowsOf("input_ids", input_ids) : [[Number(start)]];
-  const mask = attention_mask ? await rowsOf("attention_mask", attention_mask) : inferMask(ids, settings);
+  const mask = attention_mask
+    ? await rowsOf("attention_mask", attention_mask)
+    : input_ids
+      ? inferMask(ids, settings)
+      : [[1]];
   check(
     mask.length === ids.length && mask[0].length === ids[0].length,
     "generate: attention_mask and input_ids differ in shape",
@@ -116,7 +120,7 @@ async function startEncoder(model: Writer, options: GenerateOptions, settings: G
 }
 
 function countSteps({ config }: Writer, { max_new_tokens, max_length }: GenerationConfig, length: number): number {
-  const limit = Number(config.n_positions ?? config.max_target_positions ?? Infinity);
+  const limit = Number((config.model_type === "gpt2" ? config.n_positions : config.max_target_positions) ?? Infinity);
   const steps = max_new_tokens ?? (max_length ?? Math.min(length + USUAL_NEW_TOKENS, limit)) - length;
   check(
     steps > 0,

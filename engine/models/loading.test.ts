@@ -31,6 +31,11 @@ async function expectLoads(source, options = {}) {
 describe("from files", () => {
   test("what save_pretrained wrote loads from a folder, and as dropped files", async () => {
     expect(state).not.toHaveProperty("lm_head.weight");
+    expect(
+      new TextDecoder().decode(
+        (await new GPT2LMHeadModel({ ...CONFIG, attn_pdrop: 0 }).save_pretrained())["config.json"],
+      ),
+    ).toContain('"attn_pdrop": 0.0,');
     await original.save_pretrained(`${folder}/saved`);
     await expectLoads(`${folder}/saved`);
     await expectLoads([

@@ -96,9 +96,14 @@ async function load<M extends Model>(
 
 export const fromPretrained: typeof load = (...args) => preserveModes(torch.scope(() => load(...args)));
 
+/** transformers refuses 1 where it expects 1.0, and JavaScript writes both as 1. */
+const WHOLE_FLOATS =
+  /^( *"\w*(?:factor|range|std|eps|epsilon|drop|dropout|prob|theta|temperature|penalty|top_p)": \d+)(,?)$/gm;
+
+const json = (value: Json): Uint8Array<ArrayBuffer> =>
+  new TextEncoder().encode(`${JSON.stringify(value, null, 2).replace(WHOLE_FLOATS, "$1.0$2")}\n`);
+
 export function savePretrained(model: Model, folder: string | undefined): Promise<SavedFiles> {
-  const json = (value: Json): Uint8Array<ArrayBuffer> =>
-    new TextEncoder().encode(`${JSON.stringify(value, null, 2)}\n`);
   const repeated = new Set(tiedNames(model).flatMap((names) => names.slice(1)));
   const state = Object.entries(model.state_dict({ keep_vars: true })).filter(([name]) => !repeated.has(name));
   // Null means "work it out" here, and the libraries refuse it for some of these settings.

@@ -7,6 +7,8 @@ export interface NetworkDescription {
   readonly class: string;
   readonly optimizer: { readonly class: string; readonly args: object; readonly steps: number };
   readonly frozen: readonly string[];
+  /** From the names in published checkpoints to those of the state dict, where they differ. */
+  readonly published_keys?: Readonly<Record<string, string>>;
 }
 
 /** How to build and call the model of a folder. */
@@ -24,9 +26,18 @@ const under = (prefix: string, tensors: Tensors): Tensors =>
   );
 
 async function replay(folder: ModelFolder<NetworkDescription>, network: Network, { compile }: Settings): Promise<void> {
-  const { optimizer: training, frozen } = folder.description;
+  const { optimizer: training, frozen, published_keys = {} } = folder.description;
   const model = network.create(folder.json("config.json"));
-  model.load_state_dict(folder.load("model.safetensors"));
+  const state = folder.load("model.safetensors");
+  for (const [published, own] of Object.entries(published_keys)) {
+    state[published] = state[own];
+    Reflect.deleteProperty(state, own);
+  }
+  model.load_state_dict(state);
+  const strange = Object.keys(model.state_dict()).filter(
+    (key) => !(key in state) && !Object.values(published_keys).includes(key),
+  );
+  demand(strange.length === 0, `the library's state dict has no ${strange.join(", ")}`);
   for (const name of frozen) model.get_parameter(name).requires_grad_(false);
   const inputs = under("input.", folder.load("case.safetensors"));
   const eager = (): Tensors => network.run(model, inputs);

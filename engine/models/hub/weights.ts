@@ -60,9 +60,8 @@ export async function readWeights(
     `${stems[index]}.${kind}.index${mark}.json`,
   ]);
   const others = repository.names?.filter((name) => WEIGHTS_FILE.test(name)) ?? [];
-  const candidates = repository.weights
-    ? [repository.weights]
-    : [...standard, ...(others.length === 1 && !variant ? others : [])];
+  const unusual = variant ? [] : others.filter((name) => others.length === 1 || name === "model.safetensors");
+  const candidates = repository.weights ? [repository.weights] : [...standard, ...unusual];
   for (const file of candidates) {
     const state = await preserveModes((file.endsWith(".json") ? readShards : readFile)(repository, file, device));
     if (state) return state;
