@@ -51,7 +51,7 @@ console.log("The kernel agrees with torch.softmax.");
 
 // ---- Race ----
 
-const rows = play.bySize({ tiny: 16, small: 256, large: 4096 });
+const rows = play.bySize({ tiny: 16, small: 256, large: 8192 });
 await play.benchmark("Softmax", {
   sizeLabel: "columns",
   sizes: play.bySize({
