@@ -8,6 +8,7 @@ import { smallOperator } from "./overhead.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
 import { quantizedWorkloads } from "./quantized.ts";
 import { spmm } from "./spmm.ts";
+import { threadScaling } from "./threads.ts";
 import type { Scale, Workload } from "./workload.ts";
 import { zooWorkloads } from "./zoo.ts";
 
@@ -130,6 +131,8 @@ export const WORKLOADS: readonly Workload[] = [
   ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
   ...quantizedWorkloads("full"),
   ...quantizedWorkloads("small"),
+  threadScaling(problemWorkload("matmul", [], matmul(1024))),
+  threadScaling(problemWorkload("conv", [], conv(1))),
 ];
 
 /** All workloads of a scale, or the named ones, at that scale where they have it. A name may end in `*`. */

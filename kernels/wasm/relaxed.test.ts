@@ -20,3 +20,9 @@ it.each(int8Cases())("with the dot product of bytes, $name", async (testCase) =>
   expect(code?.includes("relaxed_dot")).toBe(testCase.name.includes("masked"));
   await compareWithReference(backend, testCase);
 });
+
+it.each(["quads", "pairs"])("multiplies bytes in %s, whichever this processor prefers", (byteDot) => {
+  const other = createWasmBackend();
+  Object.assign(other.runtime.features, { byteDot });
+  return compareWithReference(other, int8Cases()[0]);
+});

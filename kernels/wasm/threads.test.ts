@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
 import { attentionCase, integers, loopCase, productCase, runCase, scanCase, sortCase } from "../testing/index.ts";
 import { WasmBackend } from "./backend.ts";
-import { windowCase } from "./testing/cases.ts";
+import { quantizedCase, windowCase } from "./testing/cases.ts";
 
 const alone = new WasmBackend(new WasmRuntime("a test asked for it"));
 const pooled = new WasmBackend(new WasmRuntime());
@@ -12,6 +12,7 @@ pooled.runtime.setThreads(3);
 const CASES = [
   productCase(150, 131, 70, { epilogue: "accumulating", slots: true }),
   windowCase({ shape: [2, 24, 40, 20, 19] }),
+  quantizedCase(150, 131, 70, [true, true]),
   attentionCase({ shape: [2, 3, 300, 130, 16], causal: true, dropout: 0.1 }, false),
   attentionCase({ shape: [1, 6, 40, 50, 16] }, true),
   loopCase("tanh of a transpose", { parallel: [301, 203] }, (loop) =>

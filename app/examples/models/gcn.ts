@@ -159,7 +159,12 @@ for (let step = 0; step < steps; step++) {
   optimizer.zero_grad();
   loss.backward();
   optimizer.step();
-  play.plot("Loss", step, { train: await loss.item() }, { xLabel: "step" });
+  play.plot(
+    "Training",
+    step,
+    { loss: await loss.item() },
+    { xLabel: "step" },
+  );
   play.progress(step + 1, steps, `step ${step + 1}`);
 
   model.eval();
@@ -173,6 +178,6 @@ for (let step = 0; step < steps; step++) {
     );
     if (unseenCount === 0) return;
     const right = guess.eq(y).logical_and(unseen).sum().div(unseenCount);
-    play.plot("Accuracy", step, { "unlabelled nodes": right });
+    play.plot("Training", step, { "accuracy on unlabelled nodes": right });
   });
 }

@@ -51,7 +51,7 @@ const calls = ({ graph }: typeof traced): string =>
   graph.nodes
     .flatMap((node) => (node.op === "call_function" ? node.target : []))
     .map((target) => target.replace("nn.functional.", ""))
-    .join(" → ");
+    .join(" ");
 console.log(`Before: ${calls(traced)}`);
 console.log(`After: ${calls(frozen)}`);
 

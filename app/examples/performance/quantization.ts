@@ -92,7 +92,7 @@ async function compare(
   const times = [slow, fast].map(({ time }) => time?.median.toFixed(2));
   console.log(
     `${name.padEnd(7)} ${sizes.join(" → ").padStart(15)} kB`,
-    `${times.join(" → ").padStart(15)} ms`,
+    `${times.join(" → ").padStart(17)} ms`,
     `  error ${(100 * error).toFixed(2)}%`,
   );
   return 100 * error;
