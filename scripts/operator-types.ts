@@ -41,6 +41,12 @@ const RESERVED = new Set(["var", "default", "function", "new", "in"]);
 
 /** All by position first, since editors show the first overload; then each way to end in an options object. */
 export function overloadsOf(form: Form, method: boolean): string[] {
+  const { sizedBy } = form.record;
+  if (sizedBy) {
+    const record = { ...form.record, sizedBy: undefined };
+    const parameters = form.parameters.map((each, at) => (form.names[at] === sizedBy ? { ...each, optional: false } : each));
+    return [{ ...form, parameters, record: { ...record, measure: undefined } }, { ...form, record }].flatMap((each) => overloadsOf(each, method));
+  }
   const skipped = method ? 1 : 0;
   const entries = form.positions
     .slice(skipped)

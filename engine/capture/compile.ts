@@ -8,6 +8,7 @@ import { isTensor, keywords, type Tensor } from "../tensor/index.ts";
 import { Rehearsal } from "../tensor/rehearsal.ts";
 import type { CustomBackend } from "./custom-backend.ts";
 import { GraphCache } from "./graph-cache.ts";
+import { Recipe } from "./replay.ts";
 import { Session } from "./session.ts";
 
 export const MODES = ["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] as const;
@@ -121,7 +122,7 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
     if (dynamic) for (const leaf of leavesOf(args)) if (isTensor(leaf)) passed.add(leaf);
   };
 
-  const warmup = async (...args: unknown[]): Promise<void> => {
+  const rehearse = async (args: unknown[]): Promise<void> => {
     const rehearsal = new Rehearsal();
     try {
       const result = withoutCapture("warmup was called", () =>
@@ -131,6 +132,12 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
     } finally {
       rehearsal.undo();
     }
+  };
+  const warmup = async (...args: unknown[]): Promise<void> => {
+    const { escapes } = Recipe;
+    await rehearse(args);
+    // A graph that turned out to need more outputs is another graph from now on.
+    if (Recipe.escapes !== escapes) await rehearse(args);
     await cache().ready();
   };
   const proxy: F = new Proxy(original, {

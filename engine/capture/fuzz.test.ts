@@ -4,9 +4,17 @@ import { expect, it } from "vitest";
 import { DEVICES } from "../testing/index.ts";
 import { fuzz } from "./testing/fuzz.ts";
 import { findDifference, runProgram } from "./testing/programs.ts";
+import { compareStep } from "./testing/steps.ts";
 
 it("compiles random programs to what the interpreter gives", async () => {
   for (let seed = 0; seed < 60; seed++) expect(await fuzz(seed, seed < 10 ? DEVICES : ["cpu"])).toEqual([]);
+});
+
+it("gives eager mode's results for random training steps, or a documented refusal", async () => {
+  const verdicts = [];
+  for (const seed of [...Array(40).keys(), 165, 229]) verdicts.push(await compareStep(seed));
+  expect(verdicts.filter((verdict) => !["same", "skipped", "refused"].includes(verdict))).toEqual([]);
+  expect(verdicts.filter((verdict) => verdict === "same").length).toBeGreaterThan(35);
 });
 
 // Recorded by scripts/record/programs.py.

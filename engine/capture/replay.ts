@@ -56,6 +56,8 @@ export function replayCalls(
 
 /** Stands for the tensors of a finished segment that were not stored: touching one computes it after all. */
 export class Recipe implements Pending {
+  /** Counts the tensors that were computed after all. */
+  static escapes = 0;
   /** What storages from outside held when the segment began, for those that have been overwritten since. */
   readonly originals = new Map<Storage, Storage>();
 
@@ -70,6 +72,7 @@ export class Recipe implements Pending {
 
   materialize(storage: Storage): void {
     const { segment } = this;
+    Recipe.escapes++;
     (segment.node.escaped ??= new Set()).add(segment.made.get(storage) as number);
     replayCalls(segment, this.callsFor(storage), [storage], () => this.standIns());
     storage.pending = undefined;

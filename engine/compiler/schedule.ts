@@ -21,6 +21,8 @@ interface Group {
 
 /** Siblings further apart than this are not fused, since that would keep their results alive for long. */
 const MAX_SIBLING_DISTANCE = 32;
+/** A producer this far ahead moves down to its consumer if it can: searching all that lies between is quadratic. */
+const FAR = 512;
 
 function survivor(group: Group): Group {
   let current = group;
@@ -115,19 +117,25 @@ class Scheduler {
     const isNeededElsewhere = (buffer: number): boolean =>
       this.outputs.has(buffer) ||
       this.lowered.buffers[buffer].count === undefined ||
+      this.readersOf(buffer).size > 2 ||
       [...this.readersOf(buffer)].some((reader) => reader !== first && reader !== second);
     const merged = mergeLoops(first.stage, second.stage, { through, buffers: this.lowered.buffers, isNeededElsewhere });
     const refusal = typeof merged === "string" ? merged : objectionTo(merged, this.target);
     if (refusal !== undefined || typeof merged === "string") return refusal;
 
+    const sinks =
+      second.position - first.position > FAR && [...first.after].every(({ position }) => position >= second.position);
     const between = new Set<Group>([second]);
-    for (const group of between) {
+    for (const group of sinks ? [] : between) {
       for (const earlier of group.before) {
         if (earlier === first && group !== second) return "another kernel must run between them";
         if (earlier.position > first.position) between.add(earlier);
       }
     }
-    this.reorder(first, second, between);
+    if (sinks) {
+      this.order[first.position] = undefined;
+      this.order[(first.position = second.position)] = first;
+    } else this.reorder(first, second, between);
     for (const group of [first, second]) for (const buffer of group.stage.reads) this.readersOf(buffer).delete(group);
     for (const buffer of merged.reads) this.readersOf(buffer).add(first);
     first.after.delete(second);

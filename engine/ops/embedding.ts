@@ -146,6 +146,7 @@ defineOp({
   name: "nn.functional.one_hot",
   doc: "Turns class numbers into rows of zeros with a single one.",
   params: { tensor: p.index, num_classes: p.withDefault(p.size, -1) },
+  sizedBy: "num_classes",
   measure: ({ tensor, num_classes }) => {
     if (num_classes !== -1) return null;
     check(!tensor.isEmpty, "cannot infer the number of classes from an empty tensor");

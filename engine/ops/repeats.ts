@@ -76,6 +76,7 @@ function repeatedPositions(counts: Value, total: Size): Value {
 defineOp({
   ...interleave,
   params: { input: p.tensor, repeats: p.index, ...interleaveOptions },
+  sizedBy: "output_size",
   measure: ({ input, repeats, dim, output_size }) => {
     const [x, axis] = alongOrFlat(input, dim);
     return output_size === null ? countsFor(repeats, x.sizes[axis]).sum() : null;
@@ -90,6 +91,7 @@ defineOp({
   ...interleave,
   params: { repeats: p.index, output_size: p.optional(p.size) },
   only: "function",
+  sizedBy: "output_size",
   measure: ({ repeats, output_size }) => (output_size === null ? countsFor(repeats, repeats.numel).sum() : null),
   decompose: ({ repeats, output_size }, [total]) =>
     repeatedPositions(countsFor(repeats, repeats.numel), output_size ?? total).to(repeats.dtype),

@@ -9,7 +9,7 @@ import { execute, type Invocation } from "./executor.ts";
 import { checkWritable, gradientEdge, rebaseHistory, setHistory } from "./history.ts";
 import { type Claim, Loan } from "./loan.ts";
 import { ProgramNode } from "./program-node.ts";
-import { activeRehearsal } from "./rehearsal.ts";
+import { activeRehearsal, copyStorage } from "./rehearsal.ts";
 import { eagerReport } from "./report.ts";
 import { Storage } from "./storage.ts";
 import { type Edge, gradientTypeOf, SavedTensor } from "./tape.ts";
@@ -90,6 +90,12 @@ export interface Runnable {
   readonly claims?: Readonly<Record<SavedSource["from"], readonly Claim[]>>;
 }
 
+/** Under `create_graph` a compiled graph starts over from its inputs, so it needs those that it overwrites as they were. */
+function copyOverwritten({ program, halves }: Gradient, inputs: readonly Tensor[]): Map<number, Tensor> {
+  const lost = halves.sources.filter(({ from, index }) => from === "input" && program.overwritten.has(index));
+  return new Map(lost.map(({ index }) => [index, copyStorage(inputs[index].storage)]));
+}
+
 /** Runs a program into `outputs`, and connects those that require grad to the graph. */
 export function runProgram(
   label: string,
@@ -103,6 +109,7 @@ export function runProgram(
     gradient && inputs.map((input, index): Edge | null => (gradient.wanted[index] ? gradientEdge(input) : null));
   const versions = gradient ? inputs.map(({ storage }) => storage.version) : [];
   const forward = gradient?.halves.forward ?? program;
+  const originals = claims && gradient && program.overwritten.size > 0 ? copyOverwritten(gradient, inputs) : undefined;
   const results = forward.outputs.every(({ kind }) => kind === "view")
     ? []
     : execute(forward, inputs, invocation, outputs);
@@ -114,6 +121,8 @@ export function runProgram(
     if (from === "output") return new SavedTensor(outputs[index] ?? results[index]).borrow(claims?.output[index]);
     const input = inputs[index];
     if (!program.overwritten.has(index)) return new SavedTensor(input, versions[index]).borrow(claims?.input[index]);
+    const original = originals?.get(index)?.storage;
+    if (original) return new SavedTensor({ storage: original, geometry: input.geometry, offset: input.offset });
     // An input that was overwritten lives on only if a copy was saved.
     const copy = saved.find(
       (source) => source.from === "output" && forward.graph.outputs[source.index] === forward.graph.inputs[index],
@@ -128,6 +137,7 @@ export function runProgram(
     gradient.seeded.map((index) => gradientTypeOf(outputs[index])),
     save,
   );
+  originals?.forEach((original) => original.dispose());
   gradient.seeded.forEach((index, output) =>
     (program.outputs[index].kind === "write" ? rebaseHistory : setHistory)(outputs[index], { node, output }),
   );

@@ -71,7 +71,7 @@ const HELPERS = {
   },
   get(holder: object, ...index: Index) {
     if (torch.is_tensor(holder) || holder instanceof Map) return (holder.get as Callable)(...index);
-    return Array.isArray(holder) ? holder.at(Number(index[0])) : Reflect.get(holder, String(index[0]));
+    return "at" in holder ? (holder as unknown[]).at(Number(index[0])) : Reflect.get(holder, String(index[0]));
   },
   set: (holder: object, index: Index, value: number) =>
     torch.is_tensor(holder) ? holder.set(index, value) : Reflect.set(holder, String(index[0]), value),

@@ -186,3 +186,112 @@ def normalized_weights() -> None:
     nn.utils.remove_spectral_norm(model[0])
     nn.utils.remove_weight_norm(model[2])
     show([model.state_dict(), run(data(2, 2, 2))])
+
+
+def autoencoder_with_skips() -> None:
+    class Net(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.down = nn.ModuleList([nn.Conv2d(1, 2, 3, padding="same"), nn.Conv2d(2, 2, kernel_size=(1, 3), padding=(0, 1))])
+            self.norm = nn.GroupNorm(num_groups=1, num_channels=2)
+            self.up = nn.Upsample(scale_factor=2, mode="bilinear", align_corners=False)
+            self.head = nn.Conv2d(in_channels=4, out_channels=2, kernel_size=1)
+
+        def forward(self, x: Tensor) -> Any:
+            skip = F.silu(self.down[0](x))
+            out = self.norm(self.down[-1](F.max_pool2d(skip, 2)))
+            out += F.adaptive_avg_pool2d(skip, (1, 1))
+            self.kl = (out * 2).pow(2).mean()
+            return self.head(torch.cat([skip, self.up(F.relu(out + 1, inplace=True))], 1))
+
+    def initialize(module: nn.Module) -> None:
+        for p in module.parameters(recurse=False):
+            if p.dim() == 1:
+                nn.init.constant_(p, val=0.25)
+
+    net = filled(Net()).apply(initialize)
+    optimizer, run = torch.optim.RMSprop(net.parameters(), lr=0.01, eps=0.01), compiled(net)
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", patience=0, factor=0.5)
+    for size in [4, 6, 8]:
+        target = F.one_hot((data(2, size, size) > 0).long(), 2).permute(0, 3, 1, 2).float()
+        loss = F.binary_cross_entropy_with_logits(run(data(2, 1, size, size)), target, reduction="sum") + net.kl
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        plateau.step(wait((-loss).item()))
+        show([loss, optimizer.param_groups[0]["lr"]])
+
+
+def meta_learning_and_attacks() -> None:
+    model = filled(nn.Linear(3, 2))
+
+    def adapt(x: Tensor) -> Tensor:
+        weights = list(model.parameters())
+        for _ in range(2):
+            inner = F.linear(x, weights[0], weights[1]).tanh().square().mean()
+            grads = torch.autograd.grad(inner, weights, create_graph=True)
+            weights = [w - 0.5 * grads[i] for i, w in enumerate(weights)]
+        F.linear(x.flip(1), weights[0], weights[1]).sin().sum().backward()
+        return inner
+
+    def attack(x: Tensor) -> Tensor:
+        delta = torch.zeros_like(x, requires_grad=True)
+        for _ in range(2):
+            F.cross_entropy(model(x + delta), ints([0, 1])).backward()
+            delta.data = (delta + 0.1 * delta.grad.detach().sign()).clamp(-0.15, 0.15)
+            delta.grad.zero_()
+        return (x + delta).detach()
+
+    steps = [compiled(adapt), compiled(attack)]
+    for turn in range(3):
+        show([step(data(2, 3) + turn) for step in steps])
+    show(model.weight.grad)
+
+
+def q_learning_with_a_target_network() -> None:
+    online, target = filled(nn.Linear(2, 3)), filled(nn.Linear(2, 3))
+    optimizer, losses = torch.optim.Adam(online.parameters(), lr=0.1), []
+
+    def learn(state: Tensor, action: Tensor, alive: Tensor) -> Tensor:
+        values = online(state).gather(1, action.unsqueeze(1))
+        future = torch.zeros(4)
+        with torch.no_grad():
+            future[alive] = target(wait(state[alive]) * 2).max(1).values
+        error = values.squeeze(1) - (future * 0.9 + 1)
+        loss = F.huber_loss(error, torch.zeros_like(error))
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_value_(online.parameters(), 0.3)
+        optimizer.step()
+        mixed = target.state_dict()
+        for key in list(mixed):
+            mixed[key] = online.state_dict()[key] * 0.5 + mixed[key] * 0.5
+        target.load_state_dict(mixed)
+        losses.append(loss.detach())
+        return error.detach().abs()
+
+    step = compiled(learn)
+    for turn in range(4):
+        show(wait(step(data(4, 2) * turn, ints([0, 2, 1, 1]), data(4) > -0.9 + 0.2 * turn)))
+    show([torch.stack(losses), target.weight])
+
+
+def closures_and_manual_updates() -> None:
+    w, running, history = nn.Parameter(data(3)), torch.zeros([]), []
+
+    def train(x: Tensor) -> Any:
+        loss = (w * x).sin().sum()
+        penalty = w.abs().sum()
+        (loss + 0.1 * penalty).backward()
+        running.add_(loss.detach())
+        with torch.no_grad():
+            w.sub_(w.grad, alpha=0.1)
+            w.clamp_(-0.9, 0.9)
+        w.grad = None
+        history.append(running.clone())
+        return {"sum": history[-1], "loss": loss, "penalty": penalty}
+
+    step = compiled(train)
+    for turn in range(3):
+        show(step(data(3) + turn))
+    show(history)
