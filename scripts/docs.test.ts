@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { transformSync } from "esbuild";
 import { afterEach, expect, test, vi } from "vitest";
 import * as lang from "../engine/api/lang.ts";
@@ -14,7 +14,7 @@ const AsyncFunction = (async () => {}).constructor as FunctionConstructor;
 // A block that is fenced as `ts fragment` is no whole program, and is left out.
 const pages = ["README.md", ...readdirSync(new URL("docs", ROOT)).map((name) => `docs/${name}`)];
 const samples = pages
-  .filter((path) => path.endsWith(".md") && readdirSync(ROOT).includes(path.split("/")[0]))
+  .filter((path) => path.endsWith(".md") && existsSync(new URL(path, ROOT)))
   .flatMap((path) =>
     [...read(path).matchAll(/^ *```ts\n([^]*?)^ *```/gm)].map(({ 1: code, index, input }) => ({
       place: `${path}:${input.slice(0, index).split("\n").length}`,

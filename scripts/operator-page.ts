@@ -37,14 +37,33 @@ export function operatorPage(): string {
     if (!forms.some(({ record }) => record.name === path)) continue;
     const dot = path.lastIndexOf(".");
     const unique = (texts: readonly string[]): string[] => [...new Set(texts)];
-    const calls = forms.map(({ record }) => `\`${path.slice(dot + 1)}(${Object.entries(record.params).map(describeParameter).join(", ")})\``);
+    const calls = forms.map(
+      ({ record }) => `\`${path.slice(dot + 1)}(${Object.entries(record.params).map(describeParameter).join(", ")})\``,
+    );
     const aliases = unique(forms.flatMap(({ record }) => (record.name === path ? (record.aliases ?? []) : [])));
-    const marks = [functions.has(path) && "function", methods.has(path) && "method", all.has(`${path}_`) && "in place", promiseMark(forms)];
+    const marks = [
+      functions.has(path) && "function",
+      methods.has(path) && "method",
+      all.has(`${path}_`) && "in place",
+      promiseMark(forms),
+    ];
     const also = aliases.length > 0 ? [`Also ${aliases.map((alias) => `\`${alias}\``).join(", ")}.`] : [];
-    const cells = [unique(calls).join("<br>"), marks.filter(Boolean).join(", "), [...unique(forms.map(({ record }) => record.doc)), ...also].join(" ")];
+    const cells = [
+      unique(calls).join("<br>"),
+      marks.filter(Boolean).join(", "),
+      [...unique(forms.map(({ record }) => record.doc)), ...also].join(" "),
+    ];
     const title = dot < 0 ? "torch" : `torch.${path.slice(0, dot)}`;
-    sections.set(title, [...(sections.get(title) ?? []), `| ${cells.map((cell) => cell.replaceAll("|", "\\|")).join(" | ")} |`]);
+    sections.set(title, [
+      ...(sections.get(title) ?? []),
+      `| ${cells.map((cell) => cell.replaceAll("|", "\\|")).join(" | ")} |`,
+    ]);
   }
-  const tables = [...sections.keys()].sort().map((title) => `## ${title}\n\n| Operator | Forms | Does |\n| --- | --- | --- |\n${sections.get(title)?.join("\n")}\n`);
+  const tables = [...sections.keys()]
+    .sort()
+    .map(
+      (title) =>
+        `## ${title}\n\n| Operator | Forms | Does |\n| --- | --- | --- |\n${sections.get(title)?.join("\n")}\n`,
+    );
   return [INTRODUCTION, ...tables].join("\n");
 }

@@ -44,8 +44,13 @@ export function overloadsOf(form: Form, method: boolean): string[] {
   const { sizedBy } = form.record;
   if (sizedBy) {
     const record = { ...form.record, sizedBy: undefined };
-    const parameters = form.parameters.map((each, at) => (form.names[at] === sizedBy ? { ...each, optional: false } : each));
-    return [{ ...form, parameters, record: { ...record, measure: undefined } }, { ...form, record }].flatMap((each) => overloadsOf(each, method));
+    const parameters = form.parameters.map((each, at) =>
+      form.names[at] === sizedBy ? { ...each, optional: false } : each,
+    );
+    return [
+      { ...form, parameters, record: { ...record, measure: undefined } },
+      { ...form, record },
+    ].flatMap((each) => overloadsOf(each, method));
   }
   const skipped = method ? 1 : 0;
   const entries = form.positions

@@ -15,7 +15,7 @@ export const inputsRead = (graph: Graph): readonly boolean[] =>
   });
 
 /** Eager mode saves nothing for these, so it can go back through them any number of times. */
-const SAVES_NOTHING = new Set(["input", "cast", "add", "sub", "neg", "sum", "cat", "copy", "replace"]);
+const SAVES_NOTHING = new Set(["input", "cast", "add", "sub", "neg", "sum", "cat", "replace"]);
 
 const openings = new WeakMap<Gradient, Map<string, boolean>>();
 

@@ -75,7 +75,12 @@ def dtype_of(name: str, arguments: list[Any], device: str) -> str | None:
 warnings.simplefilter("ignore")
 logging.disable()
 rows = [
-    [name.replace("F.", "nn.functional."), arguments, dtype_of(name, arguments, "cpu"), dtype_of(name, arguments, "cuda")]
+    [
+        name.replace("F.", "nn.functional."),
+        arguments,
+        dtype_of(name, arguments, "cpu"),
+        dtype_of(name, arguments, "cuda"),
+    ]
     for names, arguments in CALLS
     for name in names.split()
 ]

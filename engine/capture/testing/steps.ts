@@ -42,8 +42,14 @@ const ACT: Statement[] = [
   (a, _b, _w, { shown }) => void shown.push(a),
   (a) => a.requires_grad && a.sum().backward(),
   (a) => a.requires_grad && a.square().sum().backward({ retain_graph: true }),
-  (a, b) => a.requires_grad && b.requires_grad && torch.autograd.grad(a.sum(), b, { materialize_grads: true, retain_graph: true })[0],
-  (a, _, w) => a.requires_grad && w.requires_grad && torch.autograd.grad(a.sum(), w, { materialize_grads: true, create_graph: true })[0],
+  (a, b) =>
+    a.requires_grad &&
+    b.requires_grad &&
+    torch.autograd.grad(a.sum(), b, { materialize_grads: true, retain_graph: true })[0],
+  (a, _, w) =>
+    a.requires_grad &&
+    w.requires_grad &&
+    torch.autograd.grad(a.sum(), w, { materialize_grads: true, create_graph: true })[0],
   (_a, _b, w) => void torch.no_grad(() => w.grad && w.sub_(w.grad.tanh(), { alpha: 0.1 })),
   (_a, _b, w) => void (w.grad = null),
   (_a, _b, w) => void w.requires_grad_(!w.requires_grad),
@@ -80,6 +86,8 @@ export async function compareStep(seed: number): Promise<string> {
   if (eager.status === "rejected") return eager.reason instanceof torch.BrazierError ? "skipped" : String(eager.reason);
   if (compiled.status === "rejected")
     return /cannot be watched|was not stored/.test(String(compiled.reason)) ? "refused" : String(compiled.reason);
-  const at = eager.value.findIndex((want, index) => !(Math.abs(compiled.value[index] - want) <= 1e-3 * (1 + Math.abs(want))));
+  const at = eager.value.findIndex(
+    (want, index) => !(Math.abs(compiled.value[index] - want) <= 1e-3 * (1 + Math.abs(want))),
+  );
   return at < 0 ? "same" : `element ${at} of ${eager.value.length} is ${compiled.value[at]}, not ${eager.value[at]}`;
 }

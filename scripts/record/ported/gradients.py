@@ -169,7 +169,9 @@ def custom_functions() -> None:
 
 
 def gradient_penalty() -> None:
-    critic = filled(nn.Sequential(nn.Conv1d(1, 2, 3), nn.LeakyReLU(0.2), nn.Flatten(), nn.LayerNorm(6), nn.Linear(6, 1)))
+    critic = filled(
+        nn.Sequential(nn.Conv1d(1, 2, 3), nn.LeakyReLU(0.2), nn.Flatten(), nn.LayerNorm(6), nn.Linear(6, 1))
+    )
     x = leaf(2, 1, 5)
     score = critic(x)
     slope = torch.autograd.grad(outputs=score, inputs=x, grad_outputs=torch.ones_like(score), create_graph=True)[0]

@@ -89,7 +89,9 @@ def autocast_on_cpu() -> None:
         y = x @ x.t()
         show([y, torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu"), y + 1, y + x[:, :2]])
         show([F.mse_loss(y, x[:, :2]), torch.cat([y, x[:, :2]]), x.double() @ x.double().t(), y.relu()])
-        show([filled(nn.MultiheadAttention(4, 2))(x, x, x)[0], torch.addmm(y, x, x.t()), torch.bmm(x[None], x.t()[None])])
+        show(
+            [filled(nn.MultiheadAttention(4, 2))(x, x, x)[0], torch.addmm(y, x, x.t()), torch.bmm(x[None], x.t()[None])]
+        )
         show([y.softmax(0).dtype, y.sum().dtype, F.layer_norm(y, [2], x[0, :2]).dtype, y.exp().dtype])
     with torch.cpu.amp.autocast(False):
         show((x @ x.t()).dtype)

@@ -43,7 +43,9 @@ def compiled(function: Any) -> Any:
 
 def encode(value: Json) -> Json:
     if isinstance(value, Tensor):
-        values = [number if math.isfinite(number) else json_name(number) for number in value.double().flatten().tolist()]
+        values = [
+            number if math.isfinite(number) else json_name(number) for number in value.double().flatten().tolist()
+        ]
         rounded = [float(f"{x:.7g}") if isinstance(x, float) and not x.is_integer() else x for x in values]
         kind = f"{encode(value.dtype)}[{','.join(map(str, value.shape))}]{' grad' * value.requires_grad}"
         return {"tensor": kind, "values": rounded}

@@ -103,7 +103,9 @@ def conversions() -> None:
     show([x.to(torch.int64).to(x), x.type_as(ints([1])), x.to(dtype=torch.half).float(), x.bool().half()])
     show([x.to(torch.float32) is x, x.to(x.device) is x, x.to(x.dtype, copy=True) is x, x.contiguous() is x])
     show([x.to(x.device, torch.half, False, True).dtype, x.to(torch.float32, False, True) is x])
-    show([torch.tensor([70000.5, 1e-8, nan]).half(), ints([300, -1]).byte(), ints([200]).char(), ints([257]).bfloat16()])
+    show(
+        [torch.tensor([70000.5, 1e-8, nan]).half(), ints([300, -1]).byte(), ints([200]).char(), ints([257]).bfloat16()]
+    )
     show([ints([250]).byte() + 10, ints([-7]) // 2, ints([-7]) % 3, ints([7]) / 2, ints([2]) ** 10, ~ints([5])])
     show([wait(x.long().tolist()), wait(x.bool().tolist()), wait(ints(3).item()), wait(x[1].half().item())])
     show([leaf(2).long().requires_grad, leaf(2).half().requires_grad])

@@ -192,7 +192,9 @@ def autoencoder_with_skips() -> None:
     class Net(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.down = nn.ModuleList([nn.Conv2d(1, 2, 3, padding="same"), nn.Conv2d(2, 2, kernel_size=(1, 3), padding=(0, 1))])
+            self.down = nn.ModuleList(
+                [nn.Conv2d(1, 2, 3, padding="same"), nn.Conv2d(2, 2, kernel_size=(1, 3), padding=(0, 1))]
+            )
             self.norm = nn.GroupNorm(num_groups=1, num_channels=2)
             self.up = nn.Upsample(scale_factor=2, mode="bilinear", align_corners=False)
             self.head = nn.Conv2d(in_channels=4, out_channels=2, kernel_size=1)
