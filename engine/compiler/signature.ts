@@ -3,7 +3,6 @@ import type { DType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { denseGeometry, type Geometry, geometryOf } from "../core/geometry.ts";
 import { isDense, type Layout, memoryOrder, range } from "../core/layout.ts";
-import { checkShapeLimits } from "../core/limits.ts";
 import { show } from "../core/size.ts";
 import { mapLeaves } from "../core/tree.ts";
 import { type CallTemplate, TensorSlot, tensorsOf, traceCall, type TracedCall } from "../ops/call.ts";
@@ -88,7 +87,6 @@ function describeResult(
 ): OutputType | null {
   const { aliasing, keepsOrder } = call.record;
   const { dtype, shape } = value;
-  checkShapeLimits(shape);
   const order = orderOf(call, inputs, shape.length);
   const route = aliasing && viewSteps(value, sources);
   if (route) {

@@ -2,6 +2,7 @@
 import type { SavedSource } from "../compiler/partition.ts";
 import type { Gradient, Program } from "../compiler/program.ts";
 import type { Signature } from "../compiler/signature.ts";
+import { checkShapeLimits, MAX_ELEMENTS, MAX_RANK } from "../core/limits.ts";
 import { type Interceptor, modes, withModes } from "../core/modes.ts";
 import type { FunctionDefinition } from "./custom-function.ts";
 import type { Device } from "./devices.ts";
@@ -66,6 +67,8 @@ export function withoutCapture<T>(reason: string, body: () => T): T {
 
 function makeOutputs({ id, outputs }: Signature, inputs: readonly Tensor[], device: Device, grad: boolean): Tensor[] {
   return outputs.map((type, index) => {
+    const { numel, sizes } = type.geometry;
+    if (numel > MAX_ELEMENTS || sizes.length > MAX_RANK) checkShapeLimits(sizes);
     if (type.kind === "fresh") return new Tensor(new Storage(device, type.dtype), type.geometry);
     const parent = inputs[type.input];
     if (type.kind === "write") return parent;
