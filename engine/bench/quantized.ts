@@ -121,8 +121,8 @@ const quantized =
     return Q.convert_fx(prepared);
   };
 
-/** Of a result's size plus the typical size. It allows for activations of 7 bits. */
-const TOLERANCE = 0.05;
+/** Of a result's size plus the typical size. Activations of 7 bits add noise of 2% to the MLP: this is five times that. */
+const TOLERANCE = 0.1;
 
 function workload(
   name: string,
