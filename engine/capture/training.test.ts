@@ -98,6 +98,17 @@ describe("compile", () => {
     await expectClose(torch.cat([total, x.grad]), [1, 1, 3, 3]);
   });
 
+  it("ends a graph at its limit of calls", () => {
+    const x = torch.ones(1);
+    const long = torch.compile(
+      () => {
+        for (let call = 0; call <= 50_000; call++) x.add(x);
+      },
+      { fullgraph: true },
+    );
+    expect(long).toThrow(/at most 50000 operator calls/);
+  });
+
   it("never gives a part of an output's gradient for the whole", () => {
     const fn = torch.compile((x) => ((hidden) => [hidden, hidden.square().sum()])(x.exp()));
     const [hidden, loss] = fn(torch.ones(2, { requires_grad: true }));

@@ -26,7 +26,8 @@ function recordOf(name: string, graph: Graph, aliasing: OperatorRecord["aliasing
         (tensors as Value[]).map((tensor, index) => tensor.expand(graph.inputs[index].sizes)),
         (node) => {
           if (!isNodeOf(node, scalarPrimitive)) return undefined;
-          return [(scalars as Value[])[node.attrs.slot].to(node.attrs.dtype)];
+          const scalar = (scalars as Value[])[node.attrs.slot];
+          return [node.attrs.weak ? scalar : scalar.to(node.attrs.dtype)];
         },
       ),
   };
