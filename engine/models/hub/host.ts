@@ -1,3 +1,5 @@
+import type * as NodeFs from "node:fs";
+
 /** A sandbox has no network and no disk, so its host fetches and keeps files for it. */
 export interface FileHost {
   list(): readonly string[];
@@ -12,4 +14,4 @@ export const provideFileHost = (given: FileHost | undefined): void => void (host
 export const fileHost = (): FileHost | undefined => host;
 
 /** Node's file system, where there is one. */
-export const fileSystem = (): typeof import("node:fs") | undefined => globalThis.process?.getBuiltinModule?.("node:fs");
+export const fileSystem = (): typeof NodeFs | undefined => globalThis.process?.getBuiltinModule?.("node:fs");

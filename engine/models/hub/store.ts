@@ -1,4 +1,5 @@
 /** Keeps downloads: in a folder in Node, and in Cache Storage in a browser. A store that fails only costs a download. */
+import type * as NodeFs from "node:fs";
 import { fileSystem } from "./host.ts";
 
 const VERSION = "downloads-1";
@@ -15,7 +16,7 @@ export interface Store {
   put(url: string, stored: Stored): Promise<void>;
 }
 
-function folderStore(fs: typeof import("node:fs"), given: string | undefined): Store {
+function folderStore(fs: typeof NodeFs, given: string | undefined): Store {
   const { homedir } = process.getBuiltinModule("node:os");
   const { createHash, randomUUID } = process.getBuiltinModule("node:crypto");
   const folder = `${given ?? `${process.env.XDG_CACHE_HOME || `${homedir()}/.cache`}/brazier`}/${VERSION}`;
