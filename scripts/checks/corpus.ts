@@ -26,7 +26,7 @@ function checks(folder: string): string[] {
     "node scripts/run.js scripts/checks/soak.ts",
     script("cora", "cora.safetensors"),
     script("quantized-stories", "stories260k"),
-    `${script("stories", "stories260k")} --device webgpu`,
+    `${script("stories", "stories260k")} --device webgpu --source llama2.c`,
     ...bothModes(script("stories", "stories260k")),
     "node scripts/run.js scripts/checks/distilgpt2.ts",
     `${script("mnist", "mnist_subset.safetensors")} --compile`,

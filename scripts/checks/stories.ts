@@ -5,7 +5,7 @@ import { Llama2cTokenizer, LlamaForCausalLM, load_llama2c, TextStreamer } from "
 import { runCommand, UsageError } from "../support/cli.ts";
 import { DEVICE_OPTIONS, deviceChoice, openDevice } from "../support/device.ts";
 
-const USAGE = `Usage: node scripts/run.js scripts/checks/stories.ts STORIES260K_FOLDER [--device D] [--compile]
+const USAGE = `Usage: node scripts/run.js scripts/checks/stories.ts STORIES260K_FOLDER [--device D] [--compile] [--source safetensors|llama2.c]
 
 Fails unless the model writes PyTorch's greedy tokens for each prompt, from its safetensors and from llama2.c's files.`;
 
@@ -17,7 +17,11 @@ interface Story {
 }
 
 await runCommand(USAGE, async () => {
-  const options = { ...DEVICE_OPTIONS, compile: { type: "boolean", default: false } } as const;
+  const options = {
+    ...DEVICE_OPTIONS,
+    compile: { type: "boolean", default: false },
+    source: { type: "string" },
+  } as const;
   const { values, positionals } = parseArgs({ allowPositionals: true, options });
   if (positionals.length !== 1) throw new UsageError("Name the folder that holds stories260k.");
   await openDevice(deviceChoice(values));
@@ -27,8 +31,10 @@ await runCommand(USAGE, async () => {
     safetensors: await LlamaForCausalLM.from_pretrained(positionals[0]),
     "llama2.c": load_llama2c(read("stories260K.bin")),
   };
+  if (values.source && !(values.source in sources)) throw new UsageError("--source is safetensors or llama2.c.");
   let failures = 0;
   for (const [source, module] of Object.entries(sources)) {
+    if (source !== (values.source ?? source)) continue;
     const model = values.compile ? torch.compile(module, { fullgraph: true }) : module;
     for (const { prompt, prompt_ids, generated_ids, generated_text } of JSON.parse(
       String(read("expected.json")),
