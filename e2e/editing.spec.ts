@@ -1,13 +1,10 @@
-import { expect, test } from "./support/fixtures.ts";
+import { expect, TYPE_CHECKED, FRESH, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 
-test.describe(() => {
-  test.use({ typeChecking: true });
-
-  test("the editor knows the engine's API, and warns of a tensor or a promise used as a condition", async ({
-    ide,
-    page,
-  }) => {
+test(
+  "the editor knows the engine's API, and warns of a tensor or a promise used as a condition",
+  TYPE_CHECKED,
+  async ({ ide, page }) => {
     await ide.open("");
     await ide.write("const t = torch.ones([2]).softmax(0);\nif (t.gt(0)) t.nonsense();\nwhile (!t.item()) break;\n");
     await expect.poll(() => ide.markedLines("squiggly-warning")).toMatch(/if \(t.gt\(0\)\).*\nwhile/);
@@ -25,8 +22,8 @@ test.describe(() => {
       files: { "two.ts": "export const two = 2;" },
     });
     await ide.expectHover(word("nonsense"), /does not exist on type '2'/);
-  });
-});
+  },
+);
 
 test("the gallery can be searched, and an example never replaces the user's work", async ({ ide, page }) => {
   await ide.visit();
@@ -66,7 +63,7 @@ test("several files are kept across reloads and tabs, exported and imported", as
   await ide.button(/^Projects/).click();
   const archive = await ide.download(ide.button("Export"));
   page.once("dialog", (dialog) => dialog.accept());
-  await ide.button("Delete Test 1").click();
+  await ide.button(/^Delete Test/).click();
   await expect(page.getByRole("dialog")).toContainText("Nothing yet");
   const [chooser] = await Promise.all([page.waitForEvent("filechooser"), ide.button("Import").click()]);
   await chooser.setFiles({ name: "Test.brazier.zip", mimeType: "application/zip", buffer: archive });
@@ -75,7 +72,7 @@ test("several files are kept across reloads and tabs, exported and imported", as
   await expect(await ide.show("Files")).toContainText("notes.txt");
 });
 
-test("run on edit waits until the user has run the project by hand", async ({ ide, page }) => {
+test("run on edit waits until the user has run the project by hand", FRESH, async ({ ide, page }) => {
   await ide.open("console.log('first');");
   await ide.command("run on edit");
   await ide.write("console.log('second');");

@@ -1,4 +1,4 @@
-import { expect, test } from "./support/fixtures.ts";
+import { expect, FRESH, test } from "./support/fixtures.ts";
 import type { Ide } from "./support/ide.ts";
 import { ON_GPU } from "./support/scripts.ts";
 import { listen } from "./support/servers.ts";
@@ -67,7 +67,7 @@ test("Stop in the middle of a compile or a read leaves a working app", async ({ 
   }
 });
 
-test("a sandbox whose process has died is noticed", async ({ ide, page }) => {
+test("a sandbox whose process has died is noticed", FRESH, async ({ ide, page }) => {
   await page.clock.install();
   await ide.open("console.log('alive');\nawait new Promise(() => {});");
   await ide.start();
@@ -79,7 +79,7 @@ test("a sandbox whose process has died is noticed", async ({ ide, page }) => {
   await expectRecovery(ide);
 });
 
-test("a download that is cut off, stalls or is too large says so", async ({ ide, page, allowed }) => {
+test("a download that is cut off, stalls or is too large says so", FRESH, async ({ ide, page, allowed }) => {
   let mode = "cut";
   const server = await listen((_, response) => {
     response.writeHead(200, { "Access-Control-Allow-Origin": "*", "Content-Length": mode === "huge" ? 2 ** 31 : 8 });
@@ -114,7 +114,7 @@ for (const [kind, name, message] of [
   ["full", "QuotaExceededError", /storage is full.*export/],
   ["forbidden", "SecurityError", /does not let the site store.*Export/],
 ] as const) {
-  test(`${kind} storage is reported, and the work can still be run and exported`, async ({ ide, page }) => {
+  test(`${kind} storage is reported, and the work can still be run and exported`, FRESH, async ({ ide, page }) => {
     await page.addInitScript((errorName) => {
       const refuse = () => {
         throw new DOMException("refused", errorName);

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { deflateSync } from "node:zlib";
 import { LINKS } from "../app/share/testing/links.ts";
+import { expectAccessible } from "./support/accessibility.ts";
 import { expect, test } from "./support/fixtures.ts";
 import { linkTo } from "./support/ide.ts";
 import { ON_GPU, SWEEP } from "./support/scripts.ts";
@@ -92,6 +93,7 @@ test("the page that tests a GPU checks it, times it, and gives a link with the r
   await ide.ended();
   const field = page.getByRole("textbox", { name: "Link" });
   await expect(field).toHaveValue(/#v1/);
+  await expectAccessible(page, "main");
   await page.goto(await field.inputValue());
   const table = (title: string) => page.getByRole("figure", { name: `Author: ${title}` });
   await expect(table("Agreement with PyTorch").locator("tbody tr")).toHaveText([

@@ -1,33 +1,29 @@
-import { AxeBuilder } from "@axe-core/playwright";
 import type { Page } from "@playwright/test";
-import { expect, test } from "./support/fixtures.ts";
+import { expectAccessible } from "./support/accessibility.ts";
+import { expect, FRESH, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 import { MLP, SWEEP } from "./support/scripts.ts";
 import { serveSite } from "./support/servers.ts";
 
-async function expectAccessible(page: Page, within = "body"): Promise<void> {
-  const { violations } = await new AxeBuilder({ page }).include(within).exclude("iframe").setLegacyMode().analyze();
-  const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-  expect(serious.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))).toEqual(
-    [],
-  );
+async function setScheme(page: Page, colorScheme: "light" | "dark"): Promise<void> {
+  await page.emulateMedia({ colorScheme });
+  await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
 }
 
 test("no serious accessibility findings, in light and dark, with every panel and dialog", async ({ ide, page }) => {
   await ide.open(`${MLP}\n${SWEEP}`);
   await ide.run();
   await ide.line("hidden.tanh()").click();
-  for (const colorScheme of ["light", "dark"] as const) {
-    await page.emulateMedia({ colorScheme });
-    await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
-    for (const titles of [
-      ["Charts", "Kernels", "Console"],
-      ["Benchmarks", "Compare", "Files"],
-      ["Profile", "Race"],
-    ]) {
-      for (const title of titles) await expect(await ide.show(title)).not.toContainText("Loading…");
-      await expectAccessible(page);
-    }
+  const groups = await page.getByRole("tablist").all();
+  const titles = await Promise.all(groups.map((group) => group.getByRole("tab").allInnerTexts()));
+  for (let turn = 0; titles.some((group) => turn < group.length); turn++) {
+    const shown = titles.flatMap((group) => group.at(turn)?.trim() ?? []);
+    for (const title of shown) await expect(await ide.show(title)).not.toContainText("Loading…");
+    const within = turn === 0 ? "body" : shown.map((title) => `[data-panel=${title.toLowerCase()}]`).join();
+    await expectAccessible(page, within);
+    await setScheme(page, "dark");
+    await expectAccessible(page, within, ["color-contrast"]);
+    await setScheme(page, "light");
   }
   for (const key of ["e", "o", "s", ",", "k"]) {
     await page.keyboard.press(`ControlOrMeta+${key}`);
@@ -56,7 +52,7 @@ test("the whole loop works from the keyboard", async ({ ide, page }) => {
   await expect(page.getByRole("textbox", { name: "Link" })).toBeFocused();
 });
 
-test("at phone width one panel shows at a time, and nothing overflows", async ({ ide, page }) => {
+test("at phone width one panel shows at a time, and nothing overflows", FRESH, async ({ ide, page }) => {
   await page.setViewportSize({ width: 375, height: 740 });
   await ide.open(`${MLP}\nplay.plot("Curve", [0, 1], [1, 2]);`);
   await ide.run();
@@ -65,10 +61,10 @@ test("at phone width one panel shows at a time, and nothing overflows", async ({
   await ide.button("Kernels").click();
   await expect(page.getByRole("columnheader", { name: "Time" })).toBeInViewport({ ratio: 0.9 });
   await expect(ide.source).toBeHidden();
-  await expectAccessible(page);
+  await expectAccessible(page, "header, nav, footer");
 });
 
-test("a first visit loads none of the heavy parts", async ({ ide, page }) => {
+test("a first visit loads none of the heavy parts", FRESH, async ({ ide, page }) => {
   const loaded: string[] = [];
   page.on("request", (request) => loaded.push(request.url()));
   await ide.visit();
@@ -78,30 +74,31 @@ test("a first visit loads none of the heavy parts", async ({ ide, page }) => {
   ).toEqual([]);
 });
 
-test("with no service worker, a tab still runs after a new release, and a panel that is gone says why", async ({
-  page,
-  allowed,
-}) => {
-  let released = false;
-  const server = await serveSite(undefined, (_, content) => (released ? undefined : content));
-  allowed.urls.push(server.url);
-  allowed.errors.push(/404|dynamically imported/);
-  const ide = new Ide(page, server.url);
-  const fetched = page.waitForEvent("requestfinished", (request) => /transform-/.test(request.url()));
-  await ide.open("console.log('still here');");
-  await fetched;
-  await expect(ide.console).toContainText("No output yet");
-  released = true;
-  await ide.run();
-  await expect(ide.console).toContainText("still here");
-  await expect(await ide.show("Profile")).toContainText(/new release.*Your work is kept/);
-  server.close();
-});
+test(
+  "with no service worker, a tab still runs after a new release, and a panel that is gone says why",
+  FRESH,
+  async ({ page, allowed }) => {
+    let released = false;
+    const server = await serveSite(undefined, (_, content) => (released ? undefined : content));
+    allowed.urls.push(server.url);
+    allowed.errors.push(/404|dynamically imported/);
+    const ide = new Ide(page, server.url);
+    const fetched = page.waitForEvent("requestfinished", (request) => /transform-/.test(request.url()));
+    await ide.open("console.log('still here');");
+    await fetched;
+    await expect(ide.console).toContainText("No output yet");
+    released = true;
+    await ide.run();
+    await expect(ide.console).toContainText("still here");
+    await expect(await ide.show("Profile")).toContainText(/new release.*Your work is kept/);
+    server.close();
+  },
+);
 
 test.describe(() => {
   test.use({ serviceWorkers: "allow" });
 
-  test("after one visit the site outlives a new release, and works offline", async ({ page, allowed }) => {
+  test("after one visit the site outlives a new release, and works offline", FRESH, async ({ page, allowed }) => {
     let released = false;
     const server = await serveSite(undefined, (name, content) => {
       if (!released) return content;

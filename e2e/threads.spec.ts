@@ -1,6 +1,6 @@
 import { CONTROL } from "../engine/runtime/wasm/thread-script.ts";
 import { ISOLATION_HEADERS } from "../scripts/vite/offline.ts";
-import { expect, test } from "./support/fixtures.ts";
+import { expect, FRESH, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 import { serveSite } from "./support/servers.ts";
 
@@ -21,7 +21,7 @@ do same &&= await x.matmul(x).tanh().eq(alone).all().item();
 while (same && torch.get_num_threads() > 1 && words[${CONTROL.helped}] < 50);
 console.log("threads", torch.get_num_threads(), "same", same);`;
 
-test("an isolated page shares CPU kernels between threads", async ({ page, allowed }) => {
+test("an isolated page shares CPU kernels between threads", FRESH, async ({ page, allowed }) => {
   const site = await serveSite(undefined, undefined, ISOLATION_HEADERS);
   allowed.urls.push(site.url);
   const ide = new Ide(page, site.url);

@@ -1,9 +1,7 @@
 /** Prints times. They depend on the machine's load, so none of them fails the check. */
 import type { Page } from "@playwright/test";
-import { expect, test } from "../support/fixtures.ts";
+import { expect, TYPE_CHECKED, test } from "../support/fixtures.ts";
 import { LARGE_GRAPH } from "../support/scripts.ts";
-
-test.use({ typeChecking: true });
 
 /** Prints the longest time between two frames during `work`. */
 async function watchFrames(page: Page, label: string, work: () => Promise<unknown>): Promise<void> {
@@ -22,7 +20,7 @@ async function watchFrames(page: Page, label: string, work: () => Promise<unknow
   console.log(`${label}: ${gaps[gaps.length >> 1]} ms between frames, and ${gaps.at(-1)} ms at most`);
 }
 
-test("a first visit, and the default model on the CPU", async ({ ide, page }) => {
+test("a first visit, and the default model on the CPU", TYPE_CHECKED, async ({ ide, page }) => {
   await page.goto(ide.url, { waitUntil: "commit" });
   const ready = await page.waitForFunction(() => document.querySelector(".view-line") && performance.now());
   console.log(`The editor shows the script after ${Math.round(Number(await ready.jsonValue()))} ms`);

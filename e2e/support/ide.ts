@@ -13,11 +13,12 @@ export async function linkTo(source: string, rest: Partial<ProjectDocument> = {}
   return (await encodeLink(document)) ?? "";
 }
 
+let opened = 0;
+
 /** The app, as a user handles it. */
 export class Ide {
   readonly page: Page;
   readonly url: string;
-  private opened = 0;
 
   constructor(page: Page, url: string) {
     this.page = page;
@@ -51,7 +52,7 @@ export class Ide {
 
   /** Opens a script as a link. Unless it starts with a comment, line 1 imports `torch` and `play`. */
   async open(source: string, rest?: Partial<ProjectDocument>): Promise<void> {
-    const name = rest?.name ?? `Test ${++this.opened}`;
+    const name = rest?.name ?? `Test ${++opened}`;
     await this.visit(await linkTo(source, { ...rest, name }));
     // A link that follows another reloads nothing, so only its name tells that it has arrived.
     await expect(this.page).toHaveTitle(`${name} · Brazier`);
