@@ -63,6 +63,18 @@ describe.each(SETUPS)("hard cases on $device, $mode", ({ device, mode, wrap }) =
     await expectClose(body(make([1, 2]), make([3, 5], { requires_grad: true })), [3, 5]);
   });
 
+  it("writes a whole input back beside a sum that only an empty tensor reads", async () => {
+    const x = make([
+      [1, 2],
+      [3, 4],
+    ]);
+    wrap((x) => {
+      x.diagonal(-1).neg_();
+      return x.sum([0, 1], true).get(":", ":0").long();
+    })(x);
+    await expectClose(x, [1, 2, -3, 4]);
+  });
+
   it("keeps a clone apart from the write that follows it", async () => {
     const x = torch.arange(8, { device }).view(4, 2);
     wrap((t) => t.set(["1:"], t.get(":3").clone()))(x);

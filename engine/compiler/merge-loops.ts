@@ -58,7 +58,10 @@ function align(loops: readonly [LoopStage, LoopStage], indices: readonly Index<S
   // One loop has axes that the other lacks: it must reduce over exactly those.
   const wide = loops[1 - alone];
   const isReduced = wide.axes.every(({ role }, axis) => (role === "reduce") === idle[1 - alone].includes(axis));
-  if (!isReduced) return wide.kind === "matmul" ? OPERAND : "the result is broadcast, so fusing would compute it again for each reader";
+  if (!isReduced)
+    return wide.kind === "matmul"
+      ? OPERAND
+      : "the result is broadcast, so fusing would compute it again for each reader";
   const partsOf = (axis: number): Piece["parts"] =>
     [0, 1].map((side) => (side === alone ? undefined : { axis, weight: 1 }));
   return [...shared, ...idle[1 - alone].map((axis) => ({ extent: wide.axes[axis].extent, parts: partsOf(axis) }))];
@@ -75,8 +78,7 @@ function assignRoles(
     const [own, theirs] = [piece.parts[leader], piece.parts[1 - leader]];
     if (!own) return "they reduce over different axes";
     const { role } = lead.axes[own.axis];
-    if (lead.kind === "matmul" && role === "reduce" && theirs)
-      return OPERAND;
+    if (lead.kind === "matmul" && role === "reduce" && theirs) return OPERAND;
     if (other.kind !== "pointwise" && (!theirs || other.axes[theirs.axis].role !== role))
       return "they reduce over different axes";
     axes.push({ ...piece, role });
@@ -150,6 +152,9 @@ export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRe
   }
 
   const body = pruneBody(merged, (buffer) => second.writes.has(buffer) || request.isNeededElsewhere(buffer));
+  // Only an empty tensor reads it. Without it, a back end would not walk the reduced axes.
+  if (axes.some(({ role }) => role === "reduce") && !body.body.some(({ op }) => op === "reduce" || op === "dot"))
+    return "nothing uses the reduction's result";
   const stage = loopStage(
     axes.map(({ extent, role }) => ({ extent, role })),
     body,

@@ -14,6 +14,7 @@ import { separateSweeps, storesByLevel, traced } from "../../engine/codegen/spli
 import { slides, unrollWindow } from "../../engine/codegen/unroll-window.ts";
 import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import type { DType } from "../../engine/core/dtype.ts";
+import { invariant } from "../../engine/core/errors.ts";
 import type { BlockInstruction, BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
 import { type KernelOfKind, type Listing, kernelKey, loopsOf, resolveExtent } from "../../engine/ir/kernel.ts";
@@ -93,6 +94,10 @@ class Planner implements Workspace {
     const { loop } = source;
     const { sizes, capabilities } = this;
     if (!loop.body.some(({ op }) => op === "reduce")) {
+      invariant(
+        loop.axes.every(({ role, extent }) => role !== "reduce" || extent === 1),
+        "a loop has axes to reduce, and no reduction",
+      );
       const tiling = tilePointwise(loop, sizes, capabilities);
       const grid = tiling.sides.map((side) => blocksOf(loop, side, sizes)).reverse();
       return this.dispatch(name, tiling, grid, () => pointwiseBlocks(source, tiling));
