@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { deflateSync } from "node:zlib";
 import { LINKS } from "../app/share/testing/links.ts";
 import { expectAccessible } from "./support/accessibility.ts";
-import { expect, test } from "./support/fixtures.ts";
+import { expect, FRESH, test } from "./support/fixtures.ts";
 import { linkTo } from "./support/ide.ts";
 import { ON_GPU, SWEEP } from "./support/scripts.ts";
 
@@ -57,7 +57,7 @@ test("a link of each version opens and runs, and leaves the reader's work alone"
   await expect(ide.line("my own work")).toBeVisible();
 });
 
-test("a cut-off, mangled, newer or oversized link gets a message and a working app", async ({ ide, page }) => {
+test("a cut-off, mangled, newer or oversized link gets a message and a working app", FRESH, async ({ ide, page }) => {
   const link = await linkTo("console.log(1);");
   const bomb = deflateSync(Buffer.alloc(20 * 2 ** 20, " ")).toString("base64url");
   const cases = [
