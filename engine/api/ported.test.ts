@@ -3,9 +3,9 @@ import * as torch from "../index.ts";
 import { readPorted, runPorted } from "../testing/ported.ts";
 import { SETUPS } from "../testing/index.ts";
 
-// Recorded by scripts/record/ported. scripts/checks/ported.ts runs them all on a GPU.
+// Recorded by scripts/record/ported. scripts/checks/ported.ts runs the rest on a GPU.
 const programs = readPorted(new URL("fixtures/ported.json.gz", import.meta.url));
-const ON_GPU = ["numerical_hard_cases", "parameters_that_sit_out_a_step"];
+const ON_GPU = ["numerical_hard_cases"];
 
 describe.each(SETUPS)("PyTorch programs on $device, $mode", ({ device, mode }) => {
   test.each(programs.filter(({ name }) => device === "cpu" || ON_GPU.includes(name)))("$name", async (program) => {

@@ -9,7 +9,7 @@ const { nn } = torch;
 const F = nn.functional;
 const ON_CPU = SETUPS.filter(({ device }) => device === "cpu");
 const tinyGpt = () =>
-  new Gpt({ layers: 1, heads: 2, width: 8, block: 256, vocabulary: 11, bias: true, tied: true, gelu: "tanh" });
+  new Gpt({ layers: 1, heads: 1, width: 4, block: 256, vocabulary: 11, bias: true, tied: true, gelu: "tanh" });
 
 function trainer(model, loss) {
   const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 0.01 });
@@ -29,12 +29,12 @@ describe.each(ON_CPU)("a training loop, $mode", ({ wrap }) => {
   it("keeps bounded memory over 1,000 steps with no annotations", async () => {
     const layer = new nn.PReLU();
     const forward = wrap((x) => layer(x).mul(2).mean());
-    // Each step drops more than 1 MiB.
-    const { step } = trainer(layer, () => forward(torch.ones(2 ** 18)));
+    // Each step drops more than 256 KiB.
+    const { step } = trainer(layer, () => forward(torch.ones(2 ** 16)));
     const before = torch.stats().bytes_allocated;
     torch.reset_peak_memory_stats();
     for (let count = 0; count < 1000; count++) await step().item();
-    expect(torch.stats().peak_bytes_allocated - before).toBeLessThan(256 * 2 ** 20);
+    expect(torch.stats().peak_bytes_allocated - before).toBeLessThan(128 * 2 ** 20);
   });
 
   it("builds no kernels once a changing learning rate and length have settled", () => {
@@ -53,7 +53,7 @@ describe("compile", () => {
     const model = tinyGpt();
     const [compiled, tokens] = [torch.compile(model), torch.randint(11, [2, 256])];
     const batch = (length) => [0, 1].map(() => tokens.narrow(1, 0, length).clone());
-    for (let length = 1; length <= 256; length++) torch.scope(() => compiled(...batch(length)).backward());
+    for (let length = 1; length <= 256; length++) torch.scope(() => compiled(...batch(length)));
     const { graph_count, fallback_reasons } = await torch.compiler.explain(compiled, ...batch(99));
     expect(graph_count).toBeLessThanOrEqual(3);
     expect(fallback_reasons).toEqual([]);

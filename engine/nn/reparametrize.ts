@@ -31,7 +31,10 @@ export function copyReparametrizations(from: Module, to: Module): void {
   for (const [name, { weight }] of computed.get(from) ?? []) install(to, name, weight);
 }
 
-const remover = (caller: string, suffixes: readonly string[]) =>
+const remover = (
+  caller: string,
+  suffixes: readonly string[],
+): ((module: Module, name?: string | { name?: string }) => Module) =>
   withSignature(
     caller,
     (module: Module, name = "weight") => ({ module, name }),

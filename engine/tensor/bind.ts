@@ -189,7 +189,8 @@ function take(call: BoundCall, parameter: Parameter, kind: ParameterKind, given:
     case "literal":
       return takeStatic(call, Array.isArray(value) ? structuredCloneLiteral(value) : value, isLiteral(value));
     case "device":
-      return (call.device = parseDeviceName(value)) ? undefined : REJECTED;
+      call.device = parseDeviceName(value);
+      return call.device ? undefined : REJECTED;
     case "generator":
       return value instanceof Generator ? void (call.generator = value) : REJECTED;
     case "requiresGrad":

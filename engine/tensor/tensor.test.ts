@@ -87,7 +87,7 @@ describe.each(SETUPS)("millions of elements on $device, $mode", ({ device, wrap 
   });
 
   it("are scanned, transposed and searched", async () => {
-    const [rows, columns] = [1501, 1399];
+    const [rows, columns] = [1031, 1021];
     const fn = wrap((x) => {
       const counts = x.cumsum(0, torch.int32).view(rows, columns).t().flatten();
       return [counts.narrow(0, rows - 1, 2), counts.argmax()];
