@@ -10,7 +10,7 @@ const layers = [
   ["engine/tensor"],
   ["engine/capture", "engine/func"],
   ["nn", "optim", "data", "amp", "quantization", "sparse", "distributed", "serialization"].map((l) => `engine/${l}`),
-  ["engine/index", "engine/api", "engine/models", "engine/bench"],
+  ["engine/index", "engine/api", "engine/models", "engine/bench", "engine/pytorch"],
   ["engine/worker"],
   ["app", "scripts", "e2e"],
 ];

@@ -1,8 +1,9 @@
 import { exportProgram } from "../capture/export.ts";
 import { Dim } from "../capture/exported-program.ts";
+import { to_pytorch } from "../pytorch/index.ts";
 
 export type { ExportedProgram } from "../capture/exported-program.ts";
 
 // PyTorch 2.0 has the function `torch.export`, and later versions the module; both spellings work.
-const exportNamespace = Object.assign(exportProgram, { export: exportProgram, Dim });
+const exportNamespace = Object.assign(exportProgram, { export: exportProgram, Dim, to_pytorch });
 export { exportNamespace as export };

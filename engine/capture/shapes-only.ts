@@ -8,6 +8,8 @@ import type { Storage } from "../tensor/storage.ts";
 
 export class ShapesOnly implements Capture {
   readonly shapesOnly = true;
+  /** Of the modules that ran, as they were: a tensor that one of them stores meanwhile has no elements. */
+  private readonly fields = new Map<object, object>();
   private readonly versions = new Map<Storage, number>();
 
   /** `failure` starts the message for code that needs real values. */
@@ -26,7 +28,9 @@ export class ShapesOnly implements Capture {
     throw new StateError(`${this.failure}: ${reason}${site === 0 ? "" : ` at ${nameOfSite(site)}`}`);
   }
 
-  watch(): void {}
+  watch(holder: object): void {
+    if (!this.fields.has(holder)) this.fields.set(holder, { ...holder });
+  }
 
   run<T>(body: () => T): T {
     const random = default_generator.get_state();
@@ -37,6 +41,10 @@ export class ShapesOnly implements Capture {
       throw new StateError(`${this.failure}: it is async, or gives a result whose shape depends on data`);
     } finally {
       default_generator.set_state(random);
+      for (const [holder, fields] of this.fields) {
+        for (const name of Object.keys(holder)) if (!(name in fields)) Reflect.deleteProperty(holder, name);
+        Object.assign(holder, fields);
+      }
       for (const [storage, version] of this.versions) storage.version = version;
     }
   }

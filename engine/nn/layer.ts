@@ -41,10 +41,12 @@ export function python(value: unknown, isFloat = false): string {
 }
 
 const bound = new WeakMap<object, unknown>();
+const signatures = new WeakMap<object, Signature>();
 
 export abstract class Layer<A> extends Module {
   constructor(signature: Signature, args: readonly unknown[]) {
     super();
+    signatures.set(this, signature);
     bound.set(this, bindCall(new.target.name, signature, args, { device: null, dtype: null }));
   }
 
@@ -77,6 +79,18 @@ export abstract class Layer<A> extends Module {
     });
     return entries.join(", ");
   }
+}
+
+/** The arguments that would make this layer as it is now, each with its default. Undefined for a copy, which has none. */
+export function settingsOf(module: Module): { name: string; value: unknown; usual: unknown }[] | undefined {
+  const [signature, given] = [signatures.get(module), bound.get(module) as Record<string, unknown>];
+  return (
+    signature &&
+    Object.entries(signature()).map(([name, usual]: [string, unknown]) => {
+      const isField = name in module && !(HIDDEN as readonly string[]).includes(name);
+      return { name, value: isField ? (Reflect.get(module, name) as unknown) : given[name], usual };
+    })
+  );
 }
 
 export type LayerClass<S extends Signature> = abstract new (

@@ -1,0 +1,149 @@
+/** The Python that a tensor-parallel export needs beside PyTorch's own styles. */
+export const PARALLEL_SOURCE = `"""What tensor parallelism needs beside PyTorch's own styles.
+
+Between a column-wise layer and a row-wise one, activations are DTensors with their whole
+shapes, so the model's code is the same with and without a mesh.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import (
+    DTensor,
+    Placement,
+    Replicate,
+    Shard,
+    distribute_module,
+    distribute_tensor,
+)
+from torch.distributed.tensor.parallel import ParallelStyle
+from torch.overrides import TorchFunctionMode
+
+
+def regroup(tensor: Tensor, dim: int, outer: int, inner: int) -> Tensor:
+    """Reorders a dimension from [outer, inner, rest] to [inner, outer, rest]."""
+    grouped = tensor.unflatten(dim, (outer, inner, -1))
+    return grouped.transpose(dim, dim + 1).flatten(dim, dim + 2)
+
+
+def replicated(tensor: Tensor, mesh: DeviceMesh) -> DTensor:
+    if isinstance(tensor, DTensor):
+        return tensor
+    return DTensor.from_local(tensor, mesh, [Replicate()], run_check=False)
+
+
+class Layouts(ParallelStyle):
+    """Places a module's parameters, its input and its output. Other parameters are replicated.
+
+    With a split_factor, the cut dimension is that many blocks, such as query, key and value, and
+    each rank gets its part of every block. The rows are reordered for that; see original_order.
+    """
+
+    def __init__(
+        self,
+        parameters: dict[str, Placement],
+        input_layout: Placement | None = None,
+        output_layout: Placement | None = None,
+        split_factor: int = 1,
+    ) -> None:
+        super().__init__()
+        self.parameters = parameters
+        self.input_layout = input_layout
+        self.output_layout = output_layout
+        self.split_factor = split_factor
+
+    def _apply(self, module: nn.Module, device_mesh: DeviceMesh) -> nn.Module:
+        module.regrouped = {}
+        for name, placement in self.parameters.items():
+            old = module.get_parameter(name)
+            data = old.detach()
+            if self.split_factor > 1 and isinstance(placement, Shard):
+                data = regroup(data, placement.dim, self.split_factor, device_mesh.size())
+                module.regrouped[name] = (placement.dim, device_mesh.size(), self.split_factor)
+            shards = distribute_tensor(data, device_mesh, [placement])
+            module.register_parameter(name, nn.Parameter(shards, old.requires_grad))
+        return distribute_module(module, device_mesh, None, self._enter, self._leave)
+
+    def _enter(self, _: nn.Module, inputs: tuple[Any, ...], mesh: DeviceMesh) -> tuple[Any, ...]:
+        first = replicated(inputs[0], mesh)
+        if self.input_layout is not None:
+            first = first.redistribute(mesh, [self.input_layout])
+        return (first, *inputs[1:])
+
+    def _leave(self, _: nn.Module, output: DTensor, mesh: DeviceMesh) -> Tensor:
+        if self.split_factor > 1:
+            local = output.redistribute(mesh, [Shard(output.ndim - 1)]).to_local()
+            blocks = local.unflatten(-1, (self.split_factor, -1))
+            output = DTensor.from_local(blocks, mesh, [Shard(output.ndim)]).flatten(-2)
+        if self.output_layout is None:
+            return output
+        output = output.redistribute(mesh, [self.output_layout])
+        return output.to_local() if self.output_layout.is_replicate() else output
+
+
+def original_order(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Undoes the reordering of Layouts in a state dict of whole tensors."""
+    restored = dict(weights)
+    for path, module in model.named_modules():
+        for name, grouping in getattr(module, "regrouped", {}).items():
+            key = f"{path}.{name}" if path else name
+            restored[key] = regroup(weights[key], *grouping)
+    return restored
+
+
+def split_blocks(whole: DTensor, parts: int, dim: int) -> list[DTensor] | None:
+    """Splits a fused projection with no communication, if each rank has a part of each block."""
+    placement = whole.placements[0]
+    if getattr(placement, "split_factor", 1) != parts or parts == 1:
+        return None
+    if placement.dim != dim % whole.ndim:
+        return None
+    pieces = whole.to_local().chunk(parts, dim)
+    return [DTensor.from_local(x, whole.device_mesh, [Shard(placement.dim)]) for x in pieces]
+
+
+def attend(mesh: DeviceMesh, *inputs: Tensor, **options: Any) -> DTensor:
+    """Attention over each rank's own heads, by whichever kernel the device has."""
+    by_heads = all(x.ndim == 4 and x.shape[1] % mesh.size() == 0 for x in inputs)
+    layout = [Shard(1) if by_heads else Replicate()]
+    local = [replicated(x, mesh).redistribute(mesh, layout).to_local() for x in inputs]
+    mask = options.get("attn_mask")
+    if mask is not None:
+        mask = replicated(mask, mesh).expand(*inputs[0].shape[:-1], inputs[1].shape[-2])
+        options["attn_mask"] = mask.redistribute(mesh, layout).to_local()
+    return DTensor.from_local(F.scaled_dot_product_attention(*local, **options), mesh, layout)
+
+
+class ShardedOperators(TorchFunctionMode):
+    """Keeps attention's heads on their ranks, and lets plain tensors meet DTensors."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: tuple[type, ...],
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        first = next((x for x in args if isinstance(x, DTensor)), None)
+        if first is None:
+            return func(*args, **kwargs)
+        mesh = first.device_mesh
+        if func is F.scaled_dot_product_attention:
+            return attend(mesh, *args, **kwargs)
+        if func in (Tensor.split, Tensor.chunk) and isinstance(args[1], int):
+            dim = kwargs.get("dim", args[2] if len(args) > 2 else 0)
+            parts = args[1] if func is Tensor.chunk else first.shape[dim] / args[1]
+            if parts == int(parts) and (pieces := split_blocks(first, int(parts), dim)):
+                return pieces
+        if torch.is_grad_enabled():
+            args = tuple(
+                replicated(x, mesh) if isinstance(x, Tensor) and x.requires_grad else x
+                for x in args
+            )
+        return func(*args, **kwargs)
+`;
