@@ -1,5 +1,6 @@
 import { mapLeaves } from "../core/tree.ts";
 import { Tensor } from "../tensor/index.ts";
+import { copySettings } from "./layer.ts";
 import { Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 import { copyReparametrizations } from "./reparametrize.ts";
@@ -18,6 +19,7 @@ export function deepcopy<T extends Module>(module: T, replacements: Iterable<rea
     } else if (value instanceof Module) {
       const blank = Reflect.construct(Module, [], value.constructor) as Module;
       copies.set(value, blank);
+      copySettings(value, blank);
       for (const [name, field] of Object.entries(value)) Reflect.set(blank, name, mapLeaves(field, copy));
       copyReparametrizations(value, blank);
       const saved = value.state_dict({ keep_vars: true });

@@ -81,7 +81,15 @@ export abstract class Layer<A> extends Module {
   }
 }
 
-/** The arguments that would make this layer as it is now, each with its default. Undefined for a copy, which has none. */
+/** Lets a copy of a layer know the arguments that the original was made with. */
+export function copySettings(original: Module, copy: Module): void {
+  const signature = signatures.get(original);
+  if (!signature) return;
+  signatures.set(copy, signature);
+  bound.set(copy, bound.get(original));
+}
+
+/** The arguments that would make this layer as it is now, each with its default. Undefined for any other module. */
 export function settingsOf(module: Module): { name: string; value: unknown; usual: unknown }[] | undefined {
   const [signature, given] = [signatures.get(module), bound.get(module) as Record<string, unknown>];
   return (

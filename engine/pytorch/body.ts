@@ -6,7 +6,7 @@ import { isPlainObject } from "../core/tree.ts";
 import type { Module } from "../nn/module.ts";
 import type { Functions } from "./functions.ts";
 import { ByMode, FixedSize, Varying } from "./generalize.ts";
-import { printOperation } from "./operators.ts";
+import { HELPERS, printOperation } from "./operators.ts";
 import { access, containerName, keysOf } from "./paths.ts";
 import { indent, literal, namer } from "./python.ts";
 import { type Context, type Item, type ModuleCall, Value, valuesIn } from "./trace.ts";
@@ -33,7 +33,11 @@ interface Statement {
 }
 
 const MAX_FOLDED = 84;
+/** Operators that say nothing about their result, and parameters that do say something about their argument. */
+const NAMELESS = /^(add|sub|mul|div|view|reshape|flatten|transpose|permute|unsqueeze|expand|contiguous|clone|dropout|type)$/;
+const ROLES = /^(query|key|value|attn_mask|mask|target|condition|index)$/;
 const token = ({ id }: Value): string => `«${id}»`;
+const snakeCase = (name: string): string => name.replace(/(?<=[a-z])(?=[A-Z])/g, "_").toLowerCase();
 
 function annotation(tree: unknown): string {
   if (tree instanceof Value) return "Tensor";
@@ -46,10 +50,11 @@ export class BodyWriter {
   readonly parameters: string[];
   private readonly statements: Statement[] = [];
   private readonly names = new Map<Value, string>();
+  private readonly roles = new Map<Value, string>();
   private readonly uses = new Map<Value, number>();
   private readonly folded = new Map<Value, string>();
   private readonly sizes = new Map<string, string>();
-  private readonly name = namer(["batch", "length", "device", "propagate"]);
+  private readonly name = namer(["batch", "length", "device", ...Object.keys(HELPERS)]);
   private readonly takes: readonly Value[];
 
   /** `self` is what the function calls the module. */
@@ -121,7 +126,9 @@ export class BodyWriter {
       const printer = { leaf: (leaf: unknown) => this.leaf(leaf), device: () => this.device() };
       if (!item.mutates) this.fold(functions.reads(item), context, printOperation(item, printer).length);
       const isNew = valuesIn(item.result).some((value) => !functions.reads(item).includes(value));
-      const hint = /^(add|sub|mul|div|view|reshape|transpose|contiguous)$/.test(item.record.name) ? "hidden" : item.record.name.replace(/.*\./, "").replace(/^scaled_dot_product_/, "");
+      const name = item.record.name.replace(/.*\.(scaled_dot_product_)?/, "");
+      const hint = NAMELESS.test(name) ? "hidden" : name;
+      for (const [role, arg] of Object.entries(item.args)) if (arg instanceof Value && ROLES.test(role)) this.roles.set(arg, role);
       this.statements.push({ result: isNew ? item.result : null, text: printOperation(item, printer), hint, context, folds: !item.mutates });
       return;
     }
@@ -140,7 +147,7 @@ export class BodyWriter {
     const result = item.body ? functions.interfaceOf(item).result : item.result;
     const isNew = valuesIn(result).some((value) => !functions.reads(item).includes(value));
     const text = `${target}${method === "forward" ? "" : `.${method}`}(${args.join(", ")})`;
-    this.statements.push({ result: isNew ? result : null, text, hint: element || path === "" ? "hidden" : path.replace(/.*\./, ""), context, folds: !element && isNew, element });
+    this.statements.push({ result: isNew ? result : null, text, hint: element || path === "" || /drop/.test(path) ? "hidden" : snakeCase(path.replace(/.*\./, "")), context, folds: !element && isNew, element });
   }
 
   private print(tree: unknown): string {
@@ -211,10 +218,11 @@ export class BodyWriter {
       if (result instanceof Value) {
         const fits = (value: Value): boolean => value.dtype === result.dtype && (element !== undefined || value.shape.join() === result.shape.join());
         const spent = mentioned[at].find((value) => !isNeeded(value) && fits(value) && /^\w+$/.test(this.names.get(value) ?? ""));
-        this.names.set(result, (spent && this.names.get(spent)) ?? this.name(hint));
+        const role = this.roles.get(result);
+        this.names.set(result, (spent && !role ? this.names.get(spent) : undefined) ?? this.name(role ?? hint));
       } else if (!Array.isArray(result) || !result.every((item) => item === null || item instanceof Value)) {
         return `${this.nameTree(result, this.name("output"))} = ${source}`;
-      } else for (const value of valuesIn(result).filter(isNeeded)) memoize(this.names, value, () => this.name(hint === "split" || hint === "chunk" ? "part" : hint));
+      } else for (const value of valuesIn(result).filter(isNeeded)) memoize(this.names, value, () => this.name(this.roles.get(value) ?? (hint === "split" || hint === "chunk" ? "part" : hint)));
       const targets = [result].flat().map((value) => (value instanceof Value && isNeeded(value) ? this.names.get(value) : "_"));
       return `${Array.isArray(result) && targets.length === 1 ? `(${targets[0]},)` : targets.join(", ")} = ${source}`;
     });

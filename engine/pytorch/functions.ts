@@ -74,7 +74,10 @@ export class Functions {
 /** The names of a function's plain parameters, as far as its source shows them. */
 export function parameterNames(fn: unknown): string[] {
   const list = /^[^(={]*\(([^(){}[\]]*)\)|^(\w+)\s*=>/.exec(Function.prototype.toString.call(fn));
-  return (list?.[1] ?? list?.[2] ?? "").split(",").map((parameter) => /^\s*([a-z_]\w*)/i.exec(parameter)?.[1] ?? "");
+  const names = (list?.[1] ?? list?.[2] ?? "").split(",").map((parameter) => /^\s*([a-z_]\w*)/i.exec(parameter)?.[1] ?? "");
+  // A bundler numbers a name that it meets again.
+  const stems = names.map((name) => name.replace(/\$?\d+$/, ""));
+  return names.map((name, at) => (stems.indexOf(stems[at]) === stems.lastIndexOf(stems[at]) ? stems[at] : name));
 }
 
 /** A name for each tensor among the arguments: its key in an object, or its parameter's. */

@@ -66,7 +66,7 @@ function draft(subject: Subject, attempt: Attempt, names: readonly string[], opt
   const batched = valuesIn(trace.top.args).flatMap((value, at) => (trace.axes.length > 0 && hasAxis(value, trace.axes[0]) ? [inputs[at]] : []));
   const loss = findLoss(trace.top.result);
   const free = trace.axes.map(({ name }) => (name === "batch" ? "batch size" : "sequence length")).join(" and ");
-  const summary = `${model.constructor.name}, exported from Brazier. ${free ? `The ${free} may change; other` : "Its"} sizes are the example's.`;
+  const summary = `${model.constructor.name}, exported from Brazier.\n\n${free ? `The ${free} may change; other` : "Its"} sizes are the example's.\n`;
   const sources = {
     "model.py": file.write(summary, step),
     "train.py": trainFile({ model, sharding, optimizer, step, inputs, batched, loss: loss.lines, sums: isSum(trace, loss.value), steps }),

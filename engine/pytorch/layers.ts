@@ -16,7 +16,7 @@ export function builtinName(module: nn.Module): string | undefined {
 
 /** A tuple of equal numbers as that number, which every layer reads alike but for a shape. */
 const shortened = (name: string, value: unknown): unknown =>
-  Array.isArray(value) && name !== "normalized_shape" && name !== "unflattened_size" && value.every((item) => item === value[0]) ? value[0] : value;
+  Array.isArray(value) && name !== "unflattened_size" && (name !== "normalized_shape" || value.length === 1) && value.every((item) => item === value[0]) ? value[0] : value;
 
 /** Python that makes the layer, such as `nn.Linear(4, 8, bias=False)`. Undefined for a module that needs a class of its own. */
 export function builtinConstructor(given: nn.Module): string | undefined {

@@ -38,6 +38,14 @@ export const HELPERS: Readonly<Record<string, string>> = {
     index = rows.long().unsqueeze(1).expand_as(terms)
     zeros = dense.new_zeros(count, dense.shape[1])
     return zeros.scatter_reduce(0, index, terms, reduce, include_self=False)`,
+  causal_attention: `def causal_attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, **options: float
+) -> Tensor:
+    """Attention that is causal and has a mask too, which PyTorch takes only as one."""
+    future = query.new_ones(1, dtype=torch.bool).expand(query.shape[-2], key.shape[-2]).triu(1)
+    hidden = False if attn_mask.dtype == torch.bool else float("-inf")
+    mask = torch.where(future, hidden, attn_mask)
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, **options)`,
 };
 
 type Special = (args: Record<string, unknown>, print: (value: unknown) => string, operation: Operation) => string | undefined;
@@ -68,6 +76,10 @@ const SPECIALS: Readonly<Record<string, Special>> = {
   // Two whole numbers give float32 here, and would give int64 there.
   where: ({ condition, input, other }, print, { result }) =>
     input === undefined ? undefined : `torch.where(${[condition, ...[input, other].map(isFloat((result as Value).dtype) ? asFloat : (x) => x)].map(print).join(", ")})`,
+  "nn.functional.scaled_dot_product_attention": ({ query, key, value, is_causal, ...rest }, print) =>
+    is_causal && rest.attn_mask
+      ? `causal_attention(${[...[query, key, value].map(print), ...Object.entries(rest).map(([name, arg]) => `${name}=${print(arg)}`)].join(", ")})`
+      : undefined,
   sparse_positions: ({ positions }, print) => `${atom(print(positions))}.long()`,
   sparse_coo_mm: ({ rows, columns, values, dense, count, reduce }, print) => `propagate(${[rows, columns, values, dense, count, reduce].map(print).join(", ")})`,
   sparse_csr_mm: ({ rows, columns, values, dense, reduce }, print, { result }) =>
@@ -82,7 +94,7 @@ function describeInternal({ record: { name } }: Operation): string {
 function convertArguments({ record, args, result }: Operation, printer: Printer): [name: string, value: unknown][] {
   const [made] = valuesIn(result);
   const isFactory = "device" in record.params && valuesIn(args).length === 0;
-  return Object.entries(record.params).flatMap(([name, { kind }]): [string, unknown][] => {
+  return Object.entries(record.params).flatMap(([name, { kind, default: usual }]): [string, unknown][] => {
     const value = args[name];
     if (kind === "device") return isFactory && printer.device() ? [[name, new Code(printer.device() as string)]] : [];
     if (kind === "dtype" && value === undefined && isFactory) {
@@ -90,7 +102,7 @@ function convertArguments({ record, args, result }: Operation, printer: Printer)
       const usual = /^(arange|full)$/.test(record.name) ? (isWhole ? "int64" : undefined) : /^rand(int|perm)|_indices$/.test(record.name) ? "int64" : "float32";
       return made.dtype === usual ? [] : [[name, new Code(`torch.${made.dtype}`)]];
     }
-    if (value === undefined) return [];
+    if (value === undefined || (kind === "bool" && value === usual && name !== "training")) return [];
     if (kind === "dtype" || name === "memory_format") return [[name, new Code(`torch.${value as string}`)]];
     const isSingle = (kind === "ints" || kind === "floats") && (value as unknown[]).length === 1 && name !== "dims";
     const given = isSingle ? (value as unknown[])[0] : value;

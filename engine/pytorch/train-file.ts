@@ -147,6 +147,7 @@ export function trainFile(training: Training): string {
   const settings = [
     ...(sharding ? [`MESH_SHAPE = ${literal(sharding.shape)}`, `MESH_DIMS = ${strings(sharding.names)}`] : []),
     "# The dimensions of the mesh that cut the batch, and the inputs that they cut.",
+    "# Each rank runs on its own part of their first dimension, which must count separate examples.",
     `DATA_DIMS = ${strings(sharding?.dataDims ?? ["dp"])}`,
     `BATCHED = ${strings(batched)}`,
     `INPUTS = ${strings(inputs)}`,
@@ -174,7 +175,7 @@ export function trainFile(training: Training): string {
     ...from("torch.distributed.tensor.experimental", "implicit_replication"),
     ...from("torch.distributed.tensor.parallel", "ColwiseParallel", "RowwiseParallel", "parallelize_module"),
     ...from("torch.nn.parallel", "DistributedDataParallel"), [""],
-    ...from("model", "FOLDER", "load_model", "propagate"),
+    ...from("model", "FOLDER", "causal_attention", "load_model", "propagate"),
     ...from("parallel", "Layouts", "ShardedOperators", "original_order"),
   ]);
   return sourceFile([`${usageOf(training)}\n\n${imports}\n\n${settings.join("\n")}`, ...blocks]);

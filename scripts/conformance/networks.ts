@@ -18,7 +18,7 @@ export interface Network<M extends torch.nn.Module = torch.nn.Module> {
   run(model: M, inputs: Tensors): Tensors;
 }
 
-const under = (prefix: string, tensors: Tensors): Tensors =>
+export const under = (prefix: string, tensors: Tensors): Tensors =>
   Object.fromEntries(
     Object.entries(tensors).flatMap(([key, tensor]) =>
       key.startsWith(prefix) ? [[key.slice(prefix.length), tensor]] : [],

@@ -1,0 +1,145 @@
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
+import { join, resolve } from "node:path";
+import { parseArgs, promisify } from "node:util";
+import { unzipSync } from "fflate";
+import * as torch from "../../engine/index.ts";
+import { againstLargest, compareElements, compareTensor, expectedFrom } from "../conformance/compare.ts";
+import type { Tensors } from "../conformance/model-folder.ts";
+import { runCommand, UsageError } from "../support/cli.ts";
+import { GPTS, MEDLEY, OTHER_SHARDINGS, type Subject, zoo } from "./export/subjects.ts";
+
+const USAGE = `Usage: npm run check:export -- [FOLDER] [--only REGEXP]
+
+Exports models to .cache/export, and runs them in PyTorch: sharded ones under torchrun with gloo and 4 processes on
+loopback. FOLDER holds conformance/models, which the zoo's models come from; by default it is ../shared.
+The Python is that of BRAZIER_PYTHON, or python3 on the PATH. It needs torch, numpy, safetensors and ruff.`;
+
+const PYTHON = process.env.BRAZIER_PYTHON || "python3";
+const OUTPUT = resolve(".cache/export");
+const DRIVER = resolve("scripts/checks/export/run_exports.py");
+const LOSS_TOLERANCE = { rtol: 0, atol: 1e-4 };
+
+const folderOf = ({ name }: Subject): string => join(OUTPUT, name.toLowerCase().replace(/[^a-z0-9]+/g, "-"));
+const read = (subject: Subject, file: string): Tensors => torch.load(readFileSync(join(folderOf(subject), file)));
+
+async function python(...args: string[]): Promise<string> {
+  const env = { ...process.env, OMP_NUM_THREADS: "1", GLOO_SOCKET_IFNAME: process.platform === "darwin" ? "lo0" : "lo", PYTHONDONTWRITEBYTECODE: "1" };
+  return (await promisify(execFile)(PYTHON, args, { env, timeout: 600_000 })).stdout;
+}
+
+async function torchrun(...args: string[]): Promise<string> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return python("-m", "torch.distributed.run", "--nproc-per-node=4", "--master-addr=127.0.0.1", `--master-port=${port}`, ...args);
+}
+
+async function write(subject: Subject): Promise<void> {
+  const model = subject.create();
+  const called = subject.shard?.(model) ?? model;
+  const zip = await torch.export.to_pytorch(called, [subject.batches[0]], {
+    step: (inputs: Tensors) => subject.run(called, inputs),
+    optimizer: subject.optimizer(model),
+    batches: subject.batches.map((batch) => [batch] as [Tensors]),
+  });
+  const files = unzipSync(zip);
+  if (subject.resized) files["other.safetensors"] = await torch.save(Object.fromEntries(Object.entries(subject.resized).map(([key, x]) => [`0.${key}`, x])));
+  mkdirSync(folderOf(subject), { recursive: true });
+  for (const [name, bytes] of Object.entries(files)) writeFileSync(join(folderOf(subject), name), bytes);
+}
+
+async function compareOutputs(label: string, theirs: Tensors, ours: Tensors): Promise<void> {
+  for (const [name, tensor] of Object.entries(ours)) {
+    const want = await expectedFrom(tensor);
+    await compareTensor(`${name} ${label}`, theirs[name], want, againstLargest(want.values, { rtol: 1e-4, atol: 0 }));
+  }
+}
+
+/** Our own losses without sharding, and last the first batch's with the trained weights. */
+async function trainHere(subject: Subject): Promise<number[]> {
+  const model = subject.create();
+  const optimizer = subject.optimizer(model);
+  const losses: number[] = [];
+  for (const batch of subject.batches) {
+    const { loss } = subject.run(model, batch);
+    optimizer.zero_grad();
+    loss.backward();
+    optimizer.step();
+    losses.push(await loss.item());
+  }
+  return [...losses, await subject.run(model, subject.batches[0]).loss.item()];
+}
+
+/** `log` is what train.py printed. The driver has also saved PyTorch's outputs. */
+async function verify(subject: Subject, log: string, isDriven: boolean): Promise<string> {
+  const { recording, resized, batches, run } = subject;
+  const losses = [...log.matchAll(/^step \d+: loss (\S+)$/gm)].map(([, loss]) => Number(loss));
+  if (losses.length !== batches.length) throw new Error(`train.py printed ${losses.length} losses, not ${batches.length}`);
+  const model = subject.create();
+  if (resized) await compareOutputs("at another size", read(subject, "resized.safetensors"), run(model, resized));
+  model.load_state_dict(read(subject, "trained.safetensors"));
+  const trained = run(model, batches[0]);
+  if (isDriven) await compareOutputs("with the trained weights", read(subject, "after.safetensors"), trained);
+  const expected = recording ? await recording.recorded.losses.tolist() : await trainHere(subject);
+  if (recording) {
+    await recording.compare("losses", torch.tensor(losses));
+    for (const [name, tensor] of Object.entries(read(subject, "before.safetensors")))
+      await recording.compare(name === "loss" ? name : `output.${name}`, tensor);
+  } else compareElements("the losses", [...losses, await trained.loss.item()], expected, LOSS_TOLERANCE);
+  const worst = Math.max(...losses.map((loss, step) => Math.abs(loss - expected[step])));
+  return `${losses.length} losses within ${worst.toExponential(1)}, and the trained weights load back`;
+}
+
+await runCommand(USAGE, async () => {
+  const { values, positionals } = parseArgs({ options: { only: { type: "string", default: "" } }, allowPositionals: true });
+  await python("-c", "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ['torch', 'numpy', 'safetensors'])))").catch(() => {
+    throw new UsageError(`${PYTHON} is missing, or lacks torch, numpy or safetensors.`);
+  });
+  const recordings = join(positionals[0] ?? "../shared", "conformance/models");
+  if (!existsSync(recordings)) {
+    if (positionals[0]) throw new UsageError(`There is no ${recordings}.`);
+    console.log(`There is no ${recordings}, so the zoo's models are skipped.`);
+  }
+  const chosen = (subjects: readonly Subject[]): Subject[] => subjects.filter(({ name }) => new RegExp(values.only).test(name));
+  const [gpts, sharded, single] = [GPTS, OTHER_SHARDINGS, [MEDLEY, ...(existsSync(recordings) ? zoo(recordings) : [])]].map(chosen);
+  const all = [...gpts, ...sharded, ...single];
+  if (all.length === 0) throw new UsageError(`No model's name matches ${values.only}.`);
+  rmSync(OUTPUT, { recursive: true, force: true });
+  for (const subject of all) await write(subject);
+
+  let [passed, failed] = [0, 0];
+  const attempt = async (name: string, work: () => Promise<string>): Promise<void> => {
+    try {
+      console.log(`${name}: ${await work()}`);
+      passed++;
+    } catch (error) {
+      console.error(`FAILED ${name}: ${error instanceof Error ? error.message : String(error)}${(error as { stdout?: string }).stdout ?? ""}`);
+      failed++;
+    }
+  };
+  const ruff = [join(PYTHON, "../ruff")].find(existsSync) ?? "ruff";
+  // Each export is a project of its own, with its files as first-party modules.
+  const lint = ["check", "--no-cache", "--no-respect-gitignore", "--extend-select=ANN,B,I", "--ignore=ANN401", `--config=src=${JSON.stringify(all.map(folderOf))}`];
+  await attempt("ruff", async () => (await promisify(execFile)(ruff, [...lint, ...all.map(folderOf)])).stdout.trim());
+
+  const logs = new Map<Subject, string>();
+  const inDriver = (name: string, launch: typeof python, subjects: readonly Subject[]): Promise<void> | undefined =>
+    subjects.length === 0 ? undefined : attempt(name, async () => (await launch(DRIVER, ...subjects.map(folderOf)), "ran"));
+  const alone = inDriver("PyTorch in one process", python, single);
+  await inDriver("PyTorch in four processes", torchrun, sharded);
+  for (const subject of gpts) {
+    await attempt(`torchrun for ${subject.name}`, async () => {
+      logs.set(subject, await torchrun(join(folderOf(subject), "train.py"), "--device=cpu"));
+      return "ran";
+    });
+  }
+  await alone;
+  for (const subject of all)
+    await attempt(subject.name, () => verify(subject, logs.get(subject) ?? readFileSync(join(folderOf(subject), "rank-0.log"), "utf8"), !gpts.includes(subject)));
+  console.log(`${passed} passed, ${failed} failed`);
+  return failed > 0 ? 1 : 0;
+});
