@@ -20,6 +20,8 @@ export const LIMITS = {
   programs: 4_000,
   graphNodes: 100_000,
   profiles: 64,
+  plans: 32,
+  planEntries: 100_000,
   profileLaunches: 50_000,
   tuningCharacters: 200_000,
   fileBytes: 2 ** 30,
@@ -85,6 +87,8 @@ export interface RunJob {
   readonly tuning?: string;
   /** Runs the script only as far as this shader's first launch, then races the edit on that launch's inputs. */
   readonly race?: KernelEdit;
+  /** Runs the script, and then exports the model that it trained to PyTorch. */
+  readonly exports?: boolean;
 }
 
 export type Job = RunJob | { readonly type: "ceilings"; readonly device: DeviceName };
@@ -224,6 +228,8 @@ export type Report =
   | { readonly type: "measurement"; readonly measurement: Measurement }
   | { readonly type: "ceilings"; readonly ceilings: Ceilings }
   | { readonly type: "sharding"; readonly plan: ShardingPlan }
+  /** A zip, for the model of this name. */
+  | { readonly type: "export"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
   | { readonly type: "race"; readonly result: RaceResult }
   | { readonly type: "finished"; readonly failure: Failure | null };
 

@@ -1,6 +1,7 @@
 /** The registry of panels. A panel is a folder whose `panel.tsx` has a default export, and one line here. */
 import {
   Activity,
+  Boxes,
   ChartLine,
   Code,
   Columns2,
@@ -41,4 +42,5 @@ export const PANELS: readonly Panel[] = [
   panel("Compare", Columns2, "code", () => import("./compare/panel.tsx")),
   panel("Files", Folder, "output", () => import("./files/panel.tsx")),
   panel("Race", Flag, "code", () => import("./race/panel.tsx")),
+  panel("Distributed", Boxes, "results", () => import("./distributed/panel.tsx")),
 ];

@@ -1,6 +1,6 @@
 /** A script can take over its worker, so nothing from there is believed until it has passed these schemas. */
 import { z } from "zod";
-import { LIMITS, type WorkerMessage } from "../../engine/protocol.ts";
+import { COLLECTIVE_KINDS, LIMITS, type WorkerMessage } from "../../engine/protocol.ts";
 
 const label = z.string().transform((text) => text.slice(0, 300));
 const prose = z.string().transform((text) => text.slice(0, 10_000));
@@ -129,6 +129,34 @@ const race = z.discriminatedUnion("outcome", [
   }),
 ]);
 
+const entries = <T extends z.ZodType>(entry: T): z.ZodArray<T> => z.array(entry).max(LIMITS.planEntries);
+const shape = z.array(amount).max(32);
+const plan = z.object({
+  name: label,
+  mesh: z.array(z.object({ name: label, size: index.positive(), bandwidth: z.number().positive(), latency: amount })).max(8),
+  flops: z.number().positive(),
+  parameter_count: amount,
+  tensors: entries(
+    z.object({
+      name: label,
+      role: z.enum(["parameter", "buffer", "output"]),
+      dtype: label,
+      shape,
+      local_shape: shape,
+      local_bytes: amount,
+      placements: z.array(label).max(8),
+      cuts: z.array(z.object({ mesh_dim: index, dim: index, split_factor: index.positive() })).max(8),
+    }),
+  ),
+  steps: entries(
+    z.discriminatedUnion("kind", [
+      z.object({ kind: z.literal("compute"), phase, flops: amount, module: label }),
+      z.object({ kind: z.enum(COLLECTIVE_KINDS), phase, mesh_dim: label, ranks: index.positive(), bytes: amount, cause: label, implicit: z.boolean(), module: label, site: index }),
+    ]),
+  ),
+  memory: entries(z.object({ rank: index, parameters: amount, gradients: amount, optimizer: amount, gathered: amount, activations: amount })).min(1),
+});
+
 const report = z.discriminatedUnion("type", [
   z.object({ type: z.literal("console"), level: z.enum(["log", "warn", "error"]), text: z.string(), site: index }),
   z.object({
@@ -159,6 +187,8 @@ const report = z.discriminatedUnion("type", [
   z.object({ type: z.literal("memory"), seconds: amount, bytes: amount, peak: amount }),
   z.object({ type: z.literal("measurement"), measurement }),
   z.object({ type: z.literal("ceilings"), ceilings }),
+  z.object({ type: z.literal("sharding"), plan }),
+  z.object({ type: z.literal("export"), name: label, bytes }),
   z.object({ type: z.literal("race"), result: race }),
   z.object({
     type: z.literal("finished"),

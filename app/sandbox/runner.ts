@@ -11,6 +11,7 @@ import { select } from "../store/selection.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
+import { offerFile } from "../ui/offer-file.ts";
 import { type Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
 import { serve } from "./services.ts";
 import type * as Transform from "./transform.ts";
@@ -23,6 +24,7 @@ const PANEL_OF: Partial<Record<Report["type"], string>> = {
   picture: "charts",
   measurement: "benchmarks",
   table: "benchmarks",
+  sharding: "distributed",
 };
 
 let active: Sandbox | undefined;
@@ -117,7 +119,10 @@ function failureOf(error: unknown): Failure {
 
 export const run = (): Promise<void> => execute(true);
 
-async function execute(byHand: boolean): Promise<void> {
+/** Runs the script, and downloads the model that it trained as a PyTorch project. */
+export const exportToPyTorch = (): void => void execute(true, true);
+
+async function execute(byHand: boolean, exports = false): Promise<void> {
   const sandbox = acquire();
   const { id, document, origin } = useProject.getState();
   trusted = id;
@@ -128,6 +133,8 @@ async function execute(byHand: boolean): Promise<void> {
   const { narrow } = useView.getState();
   const mayShow = byHand || !narrow;
   let shown = false;
+  // A script can send any report, but gets only the one download that the user asked for.
+  let downloads = exports;
   const report = (reports: readonly Report[]): void => {
     pending = pending.concat(reports);
     redraw ??= setTimeout(flush, REDRAW_MILLISECONDS);
@@ -135,6 +142,11 @@ async function execute(byHand: boolean): Promise<void> {
     // A link's code gets no storage, and what it could write here would reach other projects.
     const tuned = origin === "shared" ? undefined : reports.findLast((item) => item.type === "tuning");
     if (tuned && device) recordTuning(device, tuned.tuning);
+    const zip = downloads && reports.find((item) => item.type === "export");
+    if (zip) {
+      downloads = false;
+      offerFile(`${zip.name}-pytorch.zip`, new Blob([zip.bytes]));
+    }
     const panel = reports.map(({ type }) => PANEL_OF[type]).find(Boolean);
     if (panel && !shown && mayShow) {
       shown = true;
@@ -150,7 +162,7 @@ async function execute(byHand: boolean): Promise<void> {
     if (active !== sandbox) return;
     recallCeilings(device);
     useRun.setState({ device, sites: job.script.sites });
-    sandbox.start(job, { report, serve });
+    sandbox.start({ ...job, exports }, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }

@@ -1,6 +1,6 @@
 /** Everything that the app can do, for the command list and the keyboard. */
 import { PANELS } from "../panels/index.ts";
-import { run, stop } from "../sandbox/runner.ts";
+import { exportToPyTorch, run, stop } from "../sandbox/runner.ts";
 import { exportProject, importProject, receiveFiles } from "../share/transfer.ts";
 import { notifyFailure } from "../store/notices.ts";
 import { newDocument, openDraft } from "../store/project.ts";
@@ -40,6 +40,7 @@ export const COMMANDS: readonly Command[] = [
   { title: "New project", perform: newProject },
   { title: "Import a project file", perform: pickProject },
   { title: "Export the project as a file", perform: saveProjectFile },
+  { title: "Export to PyTorch", perform: exportToPyTorch },
   { title: "Add data files", perform: () => pickFiles((files) => void receiveFiles(files)) },
   { title: "Toggle run on edit", perform: () => usePreferences.setState((state) => ({ runOnEdit: !state.runOnEdit })) },
   {

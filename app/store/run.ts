@@ -11,6 +11,7 @@ import {
   type Profile,
   type ProgramArtifact,
   type Report,
+  type ShardingPlan,
   type Site,
 } from "../../engine/protocol.ts";
 import { buildCatalog, type Catalog, defaultProfile } from "../analysis/catalog.ts";
@@ -42,6 +43,7 @@ export interface Run {
   readonly programs: readonly ProgramArtifact[];
   readonly notices: readonly NoticeArtifact[];
   readonly profiles: readonly Profile[];
+  readonly plans: readonly ShardingPlan[];
   /** The label of the profile that the user chose to look at. */
   readonly chosenProfile: string | null;
 }
@@ -64,6 +66,7 @@ export const EMPTY_RUN: Run = {
   programs: [],
   notices: [],
   profiles: [],
+  plans: [],
   chosenProfile: null,
 };
 
@@ -152,6 +155,10 @@ function changeFor(run: Run, report: Report): Partial<Run> {
     case "profile": {
       const same = (item: Profile): boolean => item.label === report.profile.label;
       return { profiles: upsert(run.profiles, LIMITS.profiles, same, () => report.profile) };
+    }
+    case "sharding": {
+      const same = (item: ShardingPlan): boolean => item.name === report.plan.name;
+      return { plans: upsert(run.plans, LIMITS.plans, same, () => report.plan) };
     }
     case "measurement": {
       const { benchmark, variant, size } = report.measurement;

@@ -5,6 +5,7 @@ import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
 import { compileTime } from "./compile-time.ts";
 import { smallOperator } from "./overhead.ts";
+import { largePlan } from "./planning.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
 import { quantizedWorkloads } from "./quantized.ts";
 import { spmm } from "./spmm.ts";
@@ -125,6 +126,7 @@ export const WORKLOADS: readonly Workload[] = [
     config: { ...CHARACTER_GPT, heads: 2, width: 8, block: 4 },
   }),
   smallOperator,
+  largePlan,
   compileTime(1000),
   compileTime(10_000),
   spmm,

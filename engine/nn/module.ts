@@ -7,6 +7,7 @@ import { activeCapture } from "../tensor/apply.ts";
 import { type DeviceLike, keep, keywords, no_grad, type RemovableHandle, Tensor } from "../tensor/index.ts";
 import { parseTo, type ToOptions } from "../tensor/convert.ts";
 import { addHook } from "../tensor/hooks.ts";
+import { onlooker } from "../tensor/onlooker.ts";
 import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
 import { Parameter } from "./parameter.ts";
 import { type IncompatibleKeys, type LoadOptions, loadState, type StateDict } from "./state-dict.ts";
@@ -68,7 +69,10 @@ function walk(module: Module, prefix: string, above: readonly Module[] = []): Na
 /** The paths of the modules under the outermost one that is running, while somebody observes. */
 let paths: Map<Module, string> | undefined;
 
-function invoke(module: Module, args: unknown[]): unknown {
+const invoke = (module: Module, args: unknown[]): unknown =>
+  onlooker ? onlooker.callModule(module, args, () => run(module, args)) : run(module, args);
+
+function run(module: Module, args: unknown[]): unknown {
   const capture = activeCapture();
   capture?.watch(module);
   if (capture?.callModule) return capture.callModule(module, args, () => module[BOOKS].hooks.run(module, args));

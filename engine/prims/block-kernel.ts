@@ -14,6 +14,8 @@ export function numberOfProgram(program: BlockProgram): number {
   return positions.get(program) as number;
 }
 
+export const nameOfProgram = (position: number): string => programs[position].name;
+
 interface BlockKernelAttributes {
   readonly name: string;
   readonly program: number;

@@ -1,5 +1,6 @@
 /** Prints one operator call as a Python expression. */
 import { isFloat } from "../core/dtype.ts";
+import { nameOfProgram } from "../prims/index.ts";
 import { operatorTable } from "../tensor/operators.ts";
 import { Varying } from "./generalize.ts";
 import { cannotExport, Code, literal } from "./python.ts";
@@ -86,8 +87,8 @@ const SPECIALS: Readonly<Record<string, Special>> = {
     `propagate(${[rows, columns, values, dense, (result as Value).shape[0], reduce].map(print).join(", ")})`,
 };
 
-function describeInternal({ record: { name } }: Operation): string {
-  return name === "_block_kernel" ? "a kernel written in brazier/lang" : `the operator ${name}`;
+function describeInternal({ record: { name }, args }: Operation): string {
+  return name === "_block_kernel" ? `the kernel ${nameOfProgram(args.program as number)}` : `the operator ${name}`;
 }
 
 /** The arguments in PyTorch's forms, in the order of the parameters. */

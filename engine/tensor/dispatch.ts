@@ -13,6 +13,7 @@ import { bindArguments, type BoundCall, describeValue, type Form, type Mismatch 
 import { type Device, deviceNamed } from "./devices.ts";
 import { default_generator } from "./generator.ts";
 import { setRequiresGrad } from "./history.ts";
+import { onlooker } from "./onlooker.ts";
 import { isSharded, sharding } from "./sharding.ts";
 import { Storage } from "./storage.ts";
 import { checkAlive, Tensor } from "./tensor.ts";
@@ -152,7 +153,10 @@ function checkNumbers({ form: { record, names }, args, scalars }: BoundCall): vo
   }
 }
 
-export function dispatch(call: BoundCall, measured?: readonly number[] | null): unknown {
+export const dispatch = (call: BoundCall, measured?: readonly number[] | null): unknown =>
+  onlooker ? onlooker.callOperator(call, () => route(call, measured)) : route(call, measured);
+
+function route(call: BoundCall, measured?: readonly number[] | null): unknown {
   const { record } = call.form;
   for (const tensor of call.tensors) checkAlive(tensor);
   if (record.checkNumbers) checkNumbers(call);

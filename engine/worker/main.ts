@@ -8,6 +8,7 @@ import { provideThreads } from "../runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { connect, flush, post, report, settle } from "./channel.ts";
 import { installConsole } from "./console.ts";
+import { exportScript } from "./export.ts";
 import { installHooks } from "./hooks.ts";
 import { describeFailure, type Libraries, link } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
@@ -50,7 +51,8 @@ async function runScript(job: RunJob, libraries: Libraries): Promise<void> {
   };
   if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });
   startObserving();
-  await execute();
+  if (job.exports) report(await exportScript(execute));
+  else await execute();
 }
 
 async function perform(job: Job, libraries: Libraries): Promise<void> {
