@@ -16,6 +16,8 @@ export class ShapesOnly implements Capture {
   constructor(private readonly failure: string) {}
 
   record({ signature, outputs }: Application): boolean {
+    const { measured, record } = signature.call;
+    if (measured === null && signature.returned.length > 0) this.flush(`the shape of ${record.name}'s result depends on data`);
     signature.outputs.forEach(({ kind }, index) => {
       const { storage } = outputs[index];
       if (kind === "write" && !this.versions.has(storage)) this.versions.set(storage, storage.version);
@@ -38,7 +40,7 @@ export class ShapesOnly implements Capture {
       const result = withoutCapture("shapes were traced", () => withModes({ capture: this, scope: undefined }, body));
       if (!(result instanceof Promise)) return result;
       result.catch(() => undefined);
-      throw new StateError(`${this.failure}: it is async, or gives a result whose shape depends on data`);
+      throw new StateError(`${this.failure}: it is async`);
     } finally {
       default_generator.set_state(random);
       for (const [holder, fields] of this.fields) {

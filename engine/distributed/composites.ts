@@ -6,6 +6,7 @@ import * as F from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
 import { DTensor, shardsOf } from "./dtensor.ts";
+import { Partial } from "./placement.ts";
 import { positionsOf } from "./redistribute.ts";
 import type { Call } from "./rules/rule.ts";
 import { cutsOf } from "./spec.ts";
@@ -70,6 +71,19 @@ function optimizerStep({ name, args }: Call): null | undefined {
     }
   }
   return null;
+}
+
+/** A GradScaler's unscaling: each rank does its own shards, and they agree on whether any was not finite. */
+function unscale({ name, args }: Call): Tensor | undefined {
+  const grads = args.grads as Tensor[];
+  const sharded = grads.filter((grad) => grad instanceof DTensor);
+  const mesh = sharded[0]?.shards.mesh;
+  if (!mesh || sharded.some(({ shards }) => shards.mesh.key !== mesh.key || shards.placements.some((each) => each.is_partial()))) return undefined;
+  const found = mesh.ranks.map((_, position) => {
+    const own = grads.flatMap((grad) => (grad instanceof DTensor ? [shardsOf(grad).locals[position]] : position === 0 ? [grad] : []));
+    return operator<(args: object) => Tensor>(name)({ ...args, grads: own });
+  });
+  return DTensor.from_local(found, mesh, mesh.dims.map(() => new Partial("max"))).full_tensor();
 }
 
 /** Tensors that are cut alike share one all-reduce of one number. */
@@ -143,6 +157,7 @@ const composites = new Map<string, Composite>([
   ["view_as", ({ tensors: [input, other] }) => input.view(other.shape)],
   ["reshape_as", ({ tensors: [input, other] }) => input.reshape(other.shape)],
   ["expand_as", ({ tensors: [input, other] }) => input.expand(other.shape)],
+  ["amp_unscale", unscale],
   ["clip_grad_norm_", clipNorm],
   [
     "clip_grad_value_",

@@ -65,7 +65,10 @@ function resharder(unit: Unit, wholes: readonly DTensor[]): () => void {
       tidily(() => {
         const again = gather(unit, bucket);
         for (const { storage, at, position } of owned) {
-          storage.takeOver(again[at].locals[position].storage);
+          const local = again[at].locals[position];
+          // A parameter that is not cut comes back as a view of itself.
+          const isOwn = local.storage === unit.parameters[at].shards.locals[position].storage;
+          storage.takeOver((isOwn ? local.clone() : local).storage);
           storage.pending = undefined;
         }
       }),
@@ -130,7 +133,7 @@ function runUnit(unit: Unit, forward: Forward, args: unknown[]): unknown {
   const result = withModes({ gathered }, () => forward(...(outer ? args : scatter(unit, args))));
   if (isPlanning() && resharded && isTracked(locals)) onBackward([], announcer(bucket.forward, "backward"));
   // In a compiled graph, the compiler decides what the backward pass keeps.
-  if (modes().capture || unit.name === "DDP") return result;
+  if (modes().capture) return result;
   const free = resharder(unit, wholes);
   if (isTracked(locals)) onBackward(locals, free);
   if (resharded || !modes().grad) free();

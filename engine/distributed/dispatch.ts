@@ -3,6 +3,7 @@ import { OutputSlot, type Signature } from "../compiler/signature.ts";
 import { invariant, StateError } from "../core/errors.ts";
 import { modes } from "../core/modes.ts";
 import { leavesOf, mapLeaves } from "../core/tree.ts";
+import { openLevels } from "../func/levels.ts";
 import { ScalarSlot, TensorSlot } from "../ops/call.ts";
 import type { BoundCall } from "../tensor/bind.ts";
 import { deviceNamed } from "../tensor/devices.ts";
@@ -56,7 +57,8 @@ function report(bucket: Bucket, { name }: Call, sources: readonly Shards[]): voi
   const gather = bucket.forward.find(({ kind }) => kind === "all_gather" || kind === "all_to_all");
   if (!gather || warned.has(name) || isPlanning()) return;
   warned.add(name);
-  const given = sources.map(({ shape, placements }) => `[${shape.join(", ")}] as ${placements.join(" ")}`).slice(0, 3);
+  const given = sources
+    .filter(({ placements }) => placements.some((placement) => placement.is_shard())).map(({ shape, placements }) => `[${shape.join(", ")}] as ${placements.join(" ")}`).slice(0, 3);
   console.warn(
     `${name} cannot run on its tensors as they are sharded (${given.join("; ")}), so it needs an ${gather.kind} first.`,
   );
@@ -161,6 +163,8 @@ function onWholeTensors(bound: BoundCall): unknown {
 }
 
 export function dispatchSharded(given: BoundCall): unknown {
+  if (openLevels().length > 0)
+    throw new StateError(`${given.form.record.name}: a torch.func transform cannot take a DTensor: use its full_tensor() outside the transform`);
   const { gathered } = modes();
   const bound = {
     ...given,

@@ -145,6 +145,7 @@ describe("DTensor", () => {
     expect(() => distribute_tensor(numbers(4), grid, [new Shard(0)])).toThrow(/needs an array of 2 placements/);
     expect(() => distribute_tensor(numbers(4), pair, [new Shard(1)])).toThrow(/Shard\(1\) does not fit/);
     expect(() => x.add(distribute_tensor(numbers(4), grid))).toThrow(/on one mesh/);
+    expect(() => torch.func.grad((y: torch.Tensor) => y.mul(x).sum())(numbers(4))).toThrow(/cannot take a DTensor/);
     expect(() => grid.get("pp")).toThrow(/no dimension "pp"/);
     expect(() => parallelize_module(smallGpt("cpu"), pair, { "h.*.mlp": new PairwiseParallel() })).toThrow(
       /"h.\*.mlp"/,
@@ -264,6 +265,36 @@ describe("sharded modules", () => {
     torch.utils.checkpoint.checkpoint(layer, x).sum().backward();
     await expectClose(x.grad?.get(0).div(2) ?? null, expected, { atol: 1e-4 });
   });
+
+  it("gathers a parameter that has no dimension to cut again too, and frees each step's tensors", async () => {
+    class Scaled extends nn.Module {
+      scale = new nn.Parameter(torch.tensor(3));
+      weight = new nn.Parameter(torch.ones(64));
+      override forward(x: torch.Tensor): torch.Tensor {
+        return x.mul(this.weight).mul(this.scale).sum();
+      }
+    }
+    const model = dist.fsdp.fully_shard(new Scaled(), { mesh: pair, reshard_after_forward: true });
+    const bytes = [0, 1, 2].map(() => {
+      model.zero_grad();
+      torch.scope(() => model(torch.ones(2, 64)).backward());
+      return torch.stats("cpu").bytes_allocated;
+    });
+    expect(bytes[2]).toBeLessThanOrEqual(bytes[0]);
+    expect([await model.scale.item(), await model.scale.grad?.item(), await model.weight.grad?.mean().item()]).toEqual([3, 128, 6]);
+  });
+
+  it("skips a step on every rank if one rank's gradient overflows", async () => {
+    const weight = new nn.Parameter(distribute_tensor(torch.ones(2), pair, [new Shard(0)]));
+    const [optimizer, scaler] = [new torch.optim.SGD([weight], { lr: 1 }), new torch.amp.GradScaler()];
+    for (const factor of [Infinity, 2]) {
+      optimizer.zero_grad();
+      scaler.scale(weight.mul(torch.tensor([1, factor])).sum()).backward();
+      scaler.step(optimizer);
+      scaler.update();
+    }
+    await expectClose(weight, [0, -1]);
+  });
 });
 
 describe("checkpoints", () => {
@@ -344,7 +375,7 @@ describe("plan", () => {
     const { parameter_count, memory } = dist.plan(
       () => fullyShard(tensorParallel(new Gpt(config), mesh.get("tp")), mesh.get("dp")),
       (model) =>
-        model(...([0, 1].map(() => torch.zeros([256, 2048], { dtype: "int64" })) as [torch.Tensor, torch.Tensor])),
+        model(...([0, 1].map(() => torch.zeros([1024, 2048], { dtype: "int64" })) as [torch.Tensor, torch.Tensor])),
     );
     expect(torch.stats("cpu")).toMatchObject({
       dispatches: before.dispatches,

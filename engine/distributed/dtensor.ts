@@ -229,13 +229,10 @@ const overrides: object & ThisType<DTensor> = {
   },
   get accumulated() {
     const { locals } = this.shards;
-    const known = gradients.get(this);
-    if (known?.shards.locals.every((grad, at) => grad === locals[at].grad)) return known;
-    const grad = gradientOf(
-      this,
-      locals.map((local) => local.grad),
-    );
-    locals.forEach((local, at) => (local.grad = grad?.shards.locals[at] ?? null));
+    const [known, grads] = [gradients.get(this), locals.map((local) => local.accumulated)];
+    if (known?.shards.locals.every((grad, at) => grad === grads[at])) return known;
+    const grad = gradientOf(this, grads);
+    locals.forEach((local, at) => (local.accumulated = grad && keep(grad.shards.locals[at])));
     gradients.set(this, grad && keep(grad));
     return grad;
   },
@@ -243,6 +240,8 @@ const overrides: object & ThisType<DTensor> = {
     this.grad = grad;
   },
   get grad() {
+    // From here on a program may hold them, so `zero_grad` must not free them.
+    for (const local of this.shards.locals) local.gradIsPrivate = false;
     return this.accumulated;
   },
   set grad(grad: Tensor | null) {

@@ -74,7 +74,7 @@ it("names what cannot be exported", async () => {
     static forward = (_: unknown, x: torch.Tensor): torch.Tensor => x.clone();
   }
   await expect(exportOf(doubling)).rejects.toThrow(/nothing like the kernel twice, which is called in Wrapper/);
-  await expect(exportOf((x) => Clipped.apply(x))).rejects.toThrow(/exported to PyTorch: Clipped/);
+  await expect(exportOf((x) => Clipped.apply(x))).rejects.toThrow(/Clipped has a backward pass of its own/);
   await expect(exportOf((x) => x.nonzero())).rejects.toThrow(/nonzero's result depends on data/);
   await expect(exportOf((x) => x.tolist())).rejects.toThrow(/tolist\(\) reads values/);
   await expect(exportOf((x) => torch.fft.rfft(x))).rejects.toThrow(/fft.rfft.*complex/);
