@@ -31,7 +31,9 @@ test("Export to PyTorch finds a script's model, plan, loss and optimizer", async
   const sharded = unzipSync(await ide.download(ide.button("Export to PyTorch")));
   await expect(ide.console).toContainText(/The losses differ by at most (0\.0e\+0|\d\.\de-[5-9])/);
   expect(strFromU8(sharded["model.py"])).toContain("class Attention(nn.Module):");
-  expect(strFromU8(sharded["train.py"])).toMatch(/MESH_SHAPE = \(2, 2\)[^]*"h\.0\.mlp\.0": ColwiseParallel[^]*fully_shard\(block/);
+  expect(strFromU8(sharded["train.py"])).toMatch(
+    /MESH_SHAPE = \(2, 2\)[^]*"h\.0\.mlp\.0": ColwiseParallel[^]*fully_shard\(block/,
+  );
 
   await ide.open(`const model = new torch.nn.Linear(3, 2);
 const optimizer = new torch.optim.SGD(model.parameters(), { lr: 0.25 });

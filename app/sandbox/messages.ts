@@ -133,7 +133,9 @@ const entries = <T extends z.ZodType>(entry: T): z.ZodArray<T> => z.array(entry)
 const shape = z.array(amount).max(32);
 const plan = z.object({
   name: label,
-  mesh: z.array(z.object({ name: label, size: index.positive(), bandwidth: z.number().positive(), latency: amount })).max(8),
+  mesh: z
+    .array(z.object({ name: label, size: index.positive(), bandwidth: z.number().positive(), latency: amount }))
+    .max(8),
   flops: z.number().positive(),
   parameter_count: amount,
   tensors: entries(
@@ -151,10 +153,29 @@ const plan = z.object({
   steps: entries(
     z.discriminatedUnion("kind", [
       z.object({ kind: z.literal("compute"), phase, flops: amount, module: label }),
-      z.object({ kind: z.enum(COLLECTIVE_KINDS), phase, mesh_dim: label, ranks: index.positive(), bytes: amount, cause: label, implicit: z.boolean(), module: label, site: index }),
+      z.object({
+        kind: z.enum(COLLECTIVE_KINDS),
+        phase,
+        mesh_dim: label,
+        ranks: index.positive(),
+        bytes: amount,
+        cause: label,
+        implicit: z.boolean(),
+        module: label,
+        site: index,
+      }),
     ]),
   ),
-  memory: entries(z.object({ rank: index, parameters: amount, gradients: amount, optimizer: amount, gathered: amount, activations: amount })).min(1),
+  memory: entries(
+    z.object({
+      rank: index,
+      parameters: amount,
+      gradients: amount,
+      optimizer: amount,
+      gathered: amount,
+      activations: amount,
+    }),
+  ).min(1),
 });
 
 const report = z.discriminatedUnion("type", [

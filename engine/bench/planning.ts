@@ -3,7 +3,16 @@ import * as torch from "../index.ts";
 import { Gpt } from "./gpt.ts";
 import type { Contender, Workload } from "./workload.ts";
 
-const CONFIG = { layers: 32, heads: 32, width: 4096, block: 2048, vocabulary: 65536, bias: false, tied: false, gelu: "tanh" } as const;
+const CONFIG = {
+  layers: 32,
+  heads: 32,
+  width: 4096,
+  block: 2048,
+  vocabulary: 65536,
+  bias: false,
+  tied: false,
+  gelu: "tanh",
+} as const;
 const [DATA, TENSOR] = [64, 8];
 const IN_BLOCKS = CONFIG.layers * 12 * CONFIG.width ** 2;
 const OTHERS = (2 * CONFIG.vocabulary + CONFIG.block + 2 * CONFIG.layers + 1) * CONFIG.width;
@@ -49,7 +58,8 @@ export const largePlan: Workload = {
     const expected = [IN_BLOCKS + OTHERS, (4 * (IN_BLOCKS / TENSOR + OTHERS)) / DATA].join();
     return {
       variants: { planner: contender },
-      check: (result) => check(Array.from(result).join() === expected, `the parameters and the last rank's bytes are not ${expected}`),
+      check: (result) =>
+        check(Array.from(result).join() === expected, `the parameters and the last rank's bytes are not ${expected}`),
     };
   },
 };

@@ -17,7 +17,8 @@ export class ShapesOnly implements Capture {
 
   record({ signature, outputs }: Application): boolean {
     const { measured, record } = signature.call;
-    if (measured === null && signature.returned.length > 0) this.flush(`the shape of ${record.name}'s result depends on data`);
+    if (measured === null && signature.returned.length > 0)
+      this.flush(`the shape of ${record.name}'s result depends on data`);
     signature.outputs.forEach(({ kind }, index) => {
       const { storage } = outputs[index];
       if (kind === "write" && !this.versions.has(storage)) this.versions.set(storage, storage.version);

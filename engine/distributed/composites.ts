@@ -78,12 +78,22 @@ function unscale({ name, args }: Call): Tensor | undefined {
   const grads = args.grads as Tensor[];
   const sharded = grads.filter((grad) => grad instanceof DTensor);
   const mesh = sharded[0]?.shards.mesh;
-  if (!mesh || sharded.some(({ shards }) => shards.mesh.key !== mesh.key || shards.placements.some((each) => each.is_partial()))) return undefined;
+  if (
+    !mesh ||
+    sharded.some(({ shards }) => shards.mesh.key !== mesh.key || shards.placements.some((each) => each.is_partial()))
+  )
+    return undefined;
   const found = mesh.ranks.map((_, position) => {
-    const own = grads.flatMap((grad) => (grad instanceof DTensor ? [shardsOf(grad).locals[position]] : position === 0 ? [grad] : []));
+    const own = grads.flatMap((grad) =>
+      grad instanceof DTensor ? [shardsOf(grad).locals[position]] : position === 0 ? [grad] : [],
+    );
     return operator<(args: object) => Tensor>(name)({ ...args, grads: own });
   });
-  return DTensor.from_local(found, mesh, mesh.dims.map(() => new Partial("max"))).full_tensor();
+  return DTensor.from_local(
+    found,
+    mesh,
+    mesh.dims.map(() => new Partial("max")),
+  ).full_tensor();
 }
 
 /** Tensors that are cut alike share one all-reduce of one number. */

@@ -58,7 +58,9 @@ function report(bucket: Bucket, { name }: Call, sources: readonly Shards[]): voi
   if (!gather || warned.has(name) || isPlanning()) return;
   warned.add(name);
   const given = sources
-    .filter(({ placements }) => placements.some((placement) => placement.is_shard())).map(({ shape, placements }) => `[${shape.join(", ")}] as ${placements.join(" ")}`).slice(0, 3);
+    .filter(({ placements }) => placements.some((placement) => placement.is_shard()))
+    .map(({ shape, placements }) => `[${shape.join(", ")}] as ${placements.join(" ")}`)
+    .slice(0, 3);
   console.warn(
     `${name} cannot run on its tensors as they are sharded (${given.join("; ")}), so it needs an ${gather.kind} first.`,
   );
@@ -164,7 +166,9 @@ function onWholeTensors(bound: BoundCall): unknown {
 
 export function dispatchSharded(given: BoundCall): unknown {
   if (openLevels().length > 0)
-    throw new StateError(`${given.form.record.name}: a torch.func transform cannot take a DTensor: use its full_tensor() outside the transform`);
+    throw new StateError(
+      `${given.form.record.name}: a torch.func transform cannot take a DTensor: use its full_tensor() outside the transform`,
+    );
   const { gathered } = modes();
   const bound = {
     ...given,

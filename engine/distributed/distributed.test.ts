@@ -281,7 +281,9 @@ describe("sharded modules", () => {
       return torch.stats("cpu").bytes_allocated;
     });
     expect(bytes[2]).toBeLessThanOrEqual(bytes[0]);
-    expect([await model.scale.item(), await model.scale.grad?.item(), await model.weight.grad?.mean().item()]).toEqual([3, 128, 6]);
+    expect([await model.scale.item(), await model.scale.grad?.item(), await model.weight.grad?.mean().item()]).toEqual([
+      3, 128, 6,
+    ]);
   });
 
   it("skips a step on every rank if one rank's gradient overflows", async () => {

@@ -22,15 +22,20 @@ class Wrapper extends nn.Module {
   }
 }
 
-const exportOf = (fn: (x: torch.Tensor) => unknown): Promise<Uint8Array> => to_pytorch(new Wrapper(fn), [torch.ones(3, 2)]);
-const sourceOf = async (zip: Promise<Uint8Array>, name = "model.py"): Promise<string> => strFromU8(unzipSync(await zip)[name]);
+const exportOf = (fn: (x: torch.Tensor) => unknown): Promise<Uint8Array> =>
+  to_pytorch(new Wrapper(fn), [torch.ones(3, 2)]);
+const sourceOf = async (zip: Promise<Uint8Array>, name = "model.py"): Promise<string> =>
+  strFromU8(unzipSync(await zip)[name]);
 
 it("keeps a sharded model's tree, weights, mesh and plan", async () => {
   const [plain, model] = [smallGpt("cpu"), SHARDINGS["a 2×2 mesh"](smallGpt("cpu"), "cpu")];
   const files = unzipSync(await to_pytorch(model, batches("cpu", 1)[0]));
   const weights = torch.load(files["model.safetensors"]);
   expect(Object.keys(weights).sort()).toEqual(Object.keys(plain.state_dict()).sort());
-  await expectClose(weights["h.1.c_attn.weight"], await plain.get_parameter("h.1.c_attn.weight").tolist(), { rtol: 0, atol: 0 });
+  await expectClose(weights["h.1.c_attn.weight"], await plain.get_parameter("h.1.c_attn.weight").tolist(), {
+    rtol: 0,
+    atol: 0,
+  });
   const [source, script] = [files["model.py"], files["train.py"]].map((bytes) => strFromU8(bytes));
   expect(source.match(/^class \w+/gm)).toEqual(["class Block", "class Gpt"]);
   expect(source).toContain("self.c_attn = nn.Linear(16, 48)");
@@ -56,7 +61,9 @@ it.each<[string, (x: torch.Tensor) => unknown]>([
 ])("does not claim any batch size where the code makes %s of it", async (_, fn) => {
   expect(await sourceOf(exportOf(fn))).toContain("Its sizes are the example's.");
   expect(await sourceOf(exportOf(fn), "train.py")).toContain("BATCHED = ()");
-  const sharded = torch.distributed.fsdp.fully_shard(new Wrapper(fn), { mesh: torch.distributed.init_device_mesh("cpu", [3]) });
+  const sharded = torch.distributed.fsdp.fully_shard(new Wrapper(fn), {
+    mesh: torch.distributed.init_device_mesh("cpu", [3]),
+  });
   await expect(to_pytorch(sharded, [torch.ones(3, 2)])).rejects.toThrow(/each rank needs a smaller batch, but it/);
 });
 

@@ -31,7 +31,8 @@ export class Functions {
       if (this.isRoot(call)) for (const value of valuesIn(call.result)) memoize(this.lastUse, value, () => Infinity);
     for (let at = steps.length - 1; at >= 0; at--) {
       const step = steps[at];
-      if (step.kind === "operation" && !step.mutates && !valuesIn(step.result).some((value) => this.lastUse.has(value))) continue;
+      if (step.kind === "operation" && !step.mutates && !valuesIn(step.result).some((value) => this.lastUse.has(value)))
+        continue;
       this.live.add(step);
       for (const value of valuesIn(step.args)) memoize(this.lastUse, value, () => at);
     }
@@ -43,11 +44,17 @@ export class Functions {
 
   /** A tensor from outside that is neither an input nor the model's state. */
   isConstant(value: Value): boolean {
-    return value.born < 0 && !this.paths.within(this.root).has(value.tensor) && !valuesIn(this.trace.top.args).includes(value);
+    return (
+      value.born < 0 &&
+      !this.paths.within(this.root).has(value.tensor) &&
+      !valuesIn(this.trace.top.args).includes(value)
+    );
   }
 
   bodyOf({ body = [] }: ModuleCall): Item[] {
-    return body.filter((item) => (item.kind === "module" && item.body ? this.isRoot(item) || this.bodyOf(item).length > 0 : this.live.has(item)));
+    return body.filter((item) =>
+      item.kind === "module" && item.body ? this.isRoot(item) || this.bodyOf(item).length > 0 : this.live.has(item),
+    );
   }
 
   reads(item: Item): readonly Value[] {
@@ -60,13 +67,21 @@ export class Functions {
       const isOwn = ({ born }: Value): boolean => born >= call.start && born < call.end;
       const [given, returned] = [valuesIn(call.args), valuesIn(call.result)];
       const read = new Set([...this.bodyOf(call).flatMap((item) => this.reads(item)), ...(keepsForm ? returned : [])]);
-      const isAtHand = (value: Value): boolean => isOwn(value) || this.isConstant(value) || this.paths.within(call.module).has(value.tensor);
-      const takes = new Set([...given.filter((value) => keepsForm || read.has(value)), ...[...read].filter((value) => !isAtHand(value))]);
+      const isAtHand = (value: Value): boolean =>
+        isOwn(value) || this.isConstant(value) || this.paths.within(call.module).has(value.tensor);
+      const takes = new Set([
+        ...given.filter((value) => keepsForm || read.has(value)),
+        ...[...read].filter((value) => !isAtHand(value)),
+      ]);
       const escapes = (value: Value): boolean => isOwn(value) && (this.lastUse.get(value) ?? -1) >= call.end;
       const made = this.trace.steps.slice(call.start, call.end).flatMap(({ result }) => valuesIn(result));
       const gives = [...new Set([...returned, ...made].filter(escapes))];
       const isWhole = call === this.trace.top || (keepsForm && gives.every((value) => returned.includes(value)));
-      return { takes: [...takes], gives, result: isWhole ? call.result : gives.length === 1 ? gives[0] : gives.length === 0 ? null : gives };
+      return {
+        takes: [...takes],
+        gives,
+        result: isWhole ? call.result : gives.length === 1 ? gives[0] : gives.length === 0 ? null : gives,
+      };
     });
   }
 }
@@ -74,7 +89,9 @@ export class Functions {
 /** The names of a function's plain parameters, as far as its source shows them. */
 export function parameterNames(fn: unknown): string[] {
   const list = /^[^(={]*\(([^(){}[\]]*)\)|^(\w+)\s*=>/.exec(Function.prototype.toString.call(fn));
-  const names = (list?.[1] ?? list?.[2] ?? "").split(",").map((parameter) => /^\s*([a-z_]\w*)/i.exec(parameter)?.[1] ?? "");
+  const names = (list?.[1] ?? list?.[2] ?? "")
+    .split(",")
+    .map((parameter) => /^\s*([a-z_]\w*)/i.exec(parameter)?.[1] ?? "");
   // A bundler numbers a name that it meets again.
   const stems = names.map((name) => name.replace(/\$?\d+$/, ""));
   return names.map((name, at) => (stems.indexOf(stems[at]) === stems.lastIndexOf(stems[at]) ? stems[at] : name));

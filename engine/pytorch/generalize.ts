@@ -41,7 +41,8 @@ export interface Subject {
   readonly step: (...args: unknown[]) => unknown;
 }
 
-export const hasAxis = ({ shape }: { readonly shape: readonly number[] }, { dim, size }: Axis): boolean => shape[dim] === size;
+export const hasAxis = ({ shape }: { readonly shape: readonly number[] }, { dim, size }: Axis): boolean =>
+  shape[dim] === size;
 
 /** The batch, and for tokens their length too. */
 export function axesOf(args: readonly unknown[]): Axis[] {
@@ -53,11 +54,18 @@ export function axesOf(args: readonly unknown[]): Axis[] {
 
 function traceAt({ model, args, step }: Subject, axes: readonly Axis[], sizes: readonly number[]): Trace {
   const standIn = (tensor: Tensor): Tensor => {
-    const shape = tensor.shape.map((size, dim) => sizes[axes.findIndex((axis) => axis.dim === dim && hasAxis(tensor, axis))] ?? size);
+    const shape = tensor.shape.map(
+      (size, dim) => sizes[axes.findIndex((axis) => axis.dim === dim && hasAxis(tensor, axis))] ?? size,
+    );
     return torch.empty(shape, { dtype: tensor.dtype, device: tensor.device });
   };
   const { device = "cpu" } = model.parameters()[0] ?? leavesOf(args).find(isTensor) ?? {};
-  return trace(model, device, () => mapLeaves(args, (leaf) => (isTensor(leaf) ? standIn(leaf) : leaf)) as unknown[], step);
+  return trace(
+    model,
+    device,
+    () => mapLeaves(args, (leaf) => (isTensor(leaf) ? standIn(leaf) : leaf)) as unknown[],
+    step,
+  );
 }
 
 /** Equal for steps that differ at most in their numbers and flags. */
@@ -65,7 +73,9 @@ const skeletonOf = (step: Item): string =>
   JSON.stringify([
     step.kind === "operation" ? [step.record.name, Object.keys(step.record.params)] : step.module.constructor.name,
     step.context,
-    mapLeaves([step.args, step.result], (leaf) => (leaf instanceof Value ? [leaf.id, leaf.shape.length] : typeof leaf === "string" ? leaf : null)),
+    mapLeaves([step.args, step.result], (leaf) =>
+      leaf instanceof Value ? [leaf.id, leaf.shape.length] : typeof leaf === "string" ? leaf : null,
+    ),
   ]);
 
 const haveOneSkeleton = (a: Trace, b: Trace): boolean =>
@@ -74,9 +84,15 @@ const haveOneSkeleton = (a: Trace, b: Trace): boolean =>
 /** Merges trees of one form, leaf by leaf. */
 function zip(trees: readonly unknown[], merge: (leaves: unknown[]) => unknown): unknown {
   const [first] = trees;
-  const child = (key: string | number): unknown => zip(trees.map((tree) => Reflect.get(tree as object, key) as unknown), merge);
+  const child = (key: string | number): unknown =>
+    zip(
+      trees.map((tree) => Reflect.get(tree as object, key) as unknown),
+      merge,
+    );
   if (Array.isArray(first)) return first.map((_, at) => child(at));
-  return isPlainObject(first) ? Object.fromEntries(Object.keys(first).map((key) => [key, child(key)])) : merge([...trees]);
+  return isPlainObject(first)
+    ? Object.fromEntries(Object.keys(first).map((key) => [key, child(key)]))
+    : merge([...trees]);
 }
 
 function traceFlipped(subject: Subject): Trace | undefined {
@@ -94,7 +110,9 @@ function traceFlipped(subject: Subject): Trace | undefined {
 
 /** Other sizes, far enough apart that no two seem related. A length shrinks where it can, since models have a longest one. */
 function otherSizes(axes: readonly Axis[], round: number): number[] {
-  return axes.map(({ size, name }) => (name === "batch" ? size + 6 * round + round * round : size > 4 ? size - round : size + round));
+  return axes.map(({ size, name }) =>
+    name === "batch" ? size + 6 * round + round * round : size > 4 ? size - round : size + round,
+  );
 }
 
 async function haveSameElements(a: Tensor, b: Tensor): Promise<boolean> {
@@ -121,21 +139,31 @@ export function generalize(subject: Subject, axes: readonly Axis[]): Attempt {
       throw new FixedSize(`it fails at another size: ${error instanceof Error ? error.message : String(error)}`);
     }
   });
-  if (!others.every((other) => haveOneSkeleton(main, other))) throw new FixedSize("it calls other operators at other sizes");
-  const flipped = [traceFlipped(subject)].filter((other): other is Trace => other !== undefined && haveOneSkeleton(main, other));
+  if (!others.every((other) => haveOneSkeleton(main, other)))
+    throw new FixedSize("it calls other operators at other sizes");
+  const flipped = [traceFlipped(subject)].filter(
+    (other): other is Trace => other !== undefined && haveOneSkeleton(main, other),
+  );
 
   main.steps.forEach((step, at) => {
-    step.args = zip([step, ...[...others, ...flipped].map(({ steps }) => steps[at])].map(({ args }) => args), ([own, ...rest]) => {
-      const [resized, inOtherMode = own] = [rest.slice(0, others.length), rest[others.length]];
-      if (own instanceof Value || (typeof own !== "number" && typeof own !== "boolean")) return own;
-      if (resized.every((other) => Object.is(other, own))) return Object.is(inOtherMode, own) ? own : new ByMode(own, inOtherMode);
-      if (![own, ...resized].every(Number.isInteger)) throw new FixedSize("it computes a fraction or a flag from a size");
-      return new Varying([...resized, own] as number[]);
-    }) as never;
+    step.args = zip(
+      [step, ...[...others, ...flipped].map(({ steps }) => steps[at])].map(({ args }) => args),
+      ([own, ...rest]) => {
+        const [resized, inOtherMode = own] = [rest.slice(0, others.length), rest[others.length]];
+        if (own instanceof Value || (typeof own !== "number" && typeof own !== "boolean")) return own;
+        if (resized.every((other) => Object.is(other, own)))
+          return Object.is(inOtherMode, own) ? own : new ByMode(own, inOtherMode);
+        if (![own, ...resized].every(Number.isInteger))
+          throw new FixedSize("it computes a fraction or a flag from a size");
+        return new Varying([...resized, own] as number[]);
+      },
+    ) as never;
   });
   const inputs = valuesIn(main.top.args);
   const outside = main.values.filter((value) => value.born < 0 && !inputs.includes(value));
-  const agreements = outside.flatMap(({ id, tensor }) => others.map(({ values }) => haveSameElements(tensor, values[id].tensor)));
+  const agreements = outside.flatMap(({ id, tensor }) =>
+    others.map(({ values }) => haveSameElements(tensor, values[id].tensor)),
+  );
   return {
     trace: {
       ...main,

@@ -33,20 +33,31 @@ export interface PyTorchOptions<A extends readonly unknown[]> {
 function findLoss(result: unknown): { lines: string[]; value?: Value } {
   const first = (tree: unknown, text: string, accepts: (value: Value) => boolean): [Value, string] | undefined => {
     if (tree instanceof Value) return accepts(tree) ? [tree, text] : undefined;
-    const entries = Array.isArray(tree) ? [...tree.entries()] : isPlainObject(tree) ? Object.entries(tree).sort(([a], [b]) => Number(b === "loss") - Number(a === "loss")) : [];
+    const entries = Array.isArray(tree)
+      ? [...tree.entries()]
+      : isPlainObject(tree)
+        ? Object.entries(tree).sort(([a], [b]) => Number(b === "loss") - Number(a === "loss"))
+        : [];
     return entries.map(([key, item]) => first(item, `${text}[${literal(key)}]`, accepts)).find(Boolean);
   };
   const loss = first(result, "output", ({ shape, tensor }) => shape.length === 0 && tensor.is_floating_point());
   if (loss) return { lines: [`return ${loss[1]}`], value: loss[0] };
   const output = first(result, "output", () => true);
   if (!output) throw cannotExport("it returns no tensor");
-  return { lines: ["# No loss was exported, so this one only shows that the model trains. Put yours here.", `return ${output[1]}.float().square().mean()`] };
+  return {
+    lines: [
+      "# No loss was exported, so this one only shows that the model trains. Put yours here.",
+      `return ${output[1]}.float().square().mean()`,
+    ],
+  };
 }
 
 function isSum({ steps }: General, loss: Value | undefined): boolean {
   const step = loss && steps[loss.born];
   if (!step) return false;
-  return step.kind === "operation" ? step.record.name === "sum" || step.args.reduction === "sum" : Reflect.get(step.module, "reduction") === "sum";
+  return step.kind === "operation"
+    ? step.record.name === "sum" || step.args.reduction === "sum"
+    : Reflect.get(step.module, "reduction") === "sum";
 }
 
 interface Draft extends Attempt {
@@ -55,7 +66,13 @@ interface Draft extends Attempt {
   readonly inputs: readonly string[];
 }
 
-function draft(subject: Subject, attempt: Attempt, names: readonly string[], optimizer: Optimizer | undefined, steps: number): Draft {
+function draft(
+  subject: Subject,
+  attempt: Attempt,
+  names: readonly string[],
+  optimizer: Optimizer | undefined,
+  steps: number,
+): Draft {
   const { model } = subject;
   const { trace } = attempt;
   const file = new ModelFile(new Functions(trace));
@@ -63,13 +80,25 @@ function draft(subject: Subject, attempt: Attempt, names: readonly string[], opt
   const step = `def forward_pass${writer.write().join("\n")}`;
   const sharding = shardingOf(model);
   const inputs = writer.parameters;
-  const batched = valuesIn(trace.top.args).flatMap((value, at) => (trace.axes.length > 0 && hasAxis(value, trace.axes[0]) ? [inputs[at]] : []));
+  const batched = valuesIn(trace.top.args).flatMap((value, at) =>
+    trace.axes.length > 0 && hasAxis(value, trace.axes[0]) ? [inputs[at]] : [],
+  );
   const loss = findLoss(trace.top.result);
   const free = trace.axes.map(({ name }) => (name === "batch" ? "batch size" : "sequence length")).join(" and ");
   const summary = `${model.constructor.name}, exported from Brazier.\n\n${free ? `The ${free} may change; other` : "Its"} sizes are the example's.\n`;
   const sources = {
     "model.py": file.write(summary, step),
-    "train.py": trainFile({ model, sharding, optimizer, step, inputs, batched, loss: loss.lines, sums: isSum(trace, loss.value), steps }),
+    "train.py": trainFile({
+      model,
+      sharding,
+      optimizer,
+      step,
+      inputs,
+      batched,
+      loss: loss.lines,
+      sums: isSum(trace, loss.value),
+      steps,
+    }),
     ...(sharding?.isTensorParallel && { "parallel.py": PARALLEL_SOURCE }),
     "requirements.txt": "numpy\nsafetensors\ntorch>=2.14\n",
   };
@@ -100,13 +129,31 @@ const STEPS_ON_ONE_BATCH = 10;
  * The bytes of a zip: `model.py` with the same module tree and parameter names, the weights as they are now, and
  * `train.py`, which shards the model as it is sharded here. Nothing runs on the device, and the model does not change.
  */
-export function to_pytorch<A extends readonly unknown[]>(model: Module, args: Readonly<A>, options: PyTorchOptions<A> = {}): Promise<Uint8Array<ArrayBuffer>> {
-  check(model instanceof Module && Array.isArray(args), () => `to_pytorch: expected a module and an array of example arguments, but got ${describeValue(model)} and ${describeValue(args)}`);
-  const { step, optimizer, batches = [args] } = keywords<PyTorchOptions<A>>("to_pytorch", ["step", "optimizer", "batches"], [options]);
-  check(!optimizer || optimizer instanceof Optimizer, () => `to_pytorch: expected an optimizer, but got ${describeValue(optimizer)}`);
+export function to_pytorch<A extends readonly unknown[]>(
+  model: Module,
+  args: Readonly<A>,
+  options: PyTorchOptions<A> = {},
+): Promise<Uint8Array<ArrayBuffer>> {
+  check(
+    model instanceof Module && Array.isArray(args),
+    () =>
+      `to_pytorch: expected a module and an array of example arguments, but got ${describeValue(model)} and ${describeValue(args)}`,
+  );
+  const {
+    step,
+    optimizer,
+    batches = [args],
+  } = keywords<PyTorchOptions<A>>("to_pytorch", ["step", "optimizer", "batches"], [options]);
+  check(
+    !optimizer || optimizer instanceof Optimizer,
+    () => `to_pytorch: expected an optimizer, but got ${describeValue(optimizer)}`,
+  );
   const tensors = batches.map((batch) => leavesOf(batch).filter(isTensor));
   const count = leavesOf(args).filter(isTensor).length;
-  check(tensors.length > 0 && tensors.every(({ length }) => length === count), () => `to_pytorch: there must be batches, each with ${count} tensors as the example has`);
+  check(
+    tensors.length > 0 && tensors.every(({ length }) => length === count),
+    () => `to_pytorch: there must be batches, each with ${count} tensors as the example has`,
+  );
   const outer = originalOf(model) as Module;
   const root = outer instanceof DistributedDataParallel ? (originalOf(outer.module as Module) as Module) : outer;
   const subject = { model: root, args, step: (step ?? root) as unknown as Subject["step"] };
@@ -115,9 +162,14 @@ export function to_pytorch<A extends readonly unknown[]>(model: Module, args: Re
 
   const pack = async (): Promise<Uint8Array<ArrayBuffer>> => {
     const steps = batches.length > 1 ? batches.length : STEPS_ON_ONE_BATCH;
-    const [{ sources, file, inputs }, state] = await Promise.all([bestDraft(subject, (attempt) => draft(subject, attempt, names, optimizer, steps)), weights]);
+    const [{ sources, file, inputs }, state] = await Promise.all([
+      bestDraft(subject, (attempt) => draft(subject, attempt, names, optimizer, steps)),
+      weights,
+    ]);
     const constants = file.unsavedTensors();
-    const data = tensors.flatMap((batch, index) => batch.map((tensor, at) => [`${index}.${inputs[at]}`, tensor.detach()] as const));
+    const data = tensors.flatMap((batch, index) =>
+      batch.map((tensor, at) => [`${index}.${inputs[at]}`, tensor.detach()] as const),
+    );
     // Weights hardly compress.
     const stored = (bytes: Uint8Array): [Uint8Array, { level: 0 }] => [bytes, { level: 0 }];
     return zipSync({

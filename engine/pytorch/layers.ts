@@ -6,7 +6,10 @@ import { settingsOf } from "../nn/layer.ts";
 import { NonDynamicallyQuantizableLinear } from "../nn/multihead-attention.ts";
 import { isLiteral, literal } from "./python.ts";
 
-const NAMES = new Map<unknown, string>([...Object.entries(nn).map(([name, kind]) => [kind, name] as const), [NonDynamicallyQuantizableLinear, "Linear"]]);
+const NAMES = new Map<unknown, string>([
+  ...Object.entries(nn).map(([name, kind]) => [kind, name] as const),
+  [NonDynamicallyQuantizableLinear, "Linear"],
+]);
 
 /** The name in `torch.nn` of a module that does just what that class does. */
 export function builtinName(module: nn.Module): string | undefined {
@@ -16,7 +19,12 @@ export function builtinName(module: nn.Module): string | undefined {
 
 /** A tuple of equal numbers as that number, which every layer reads alike but for a shape. */
 const shortened = (name: string, value: unknown): unknown =>
-  Array.isArray(value) && name !== "unflattened_size" && (name !== "normalized_shape" || value.length === 1) && value.every((item) => item === value[0]) ? value[0] : value;
+  Array.isArray(value) &&
+  name !== "unflattened_size" &&
+  (name !== "normalized_shape" || value.length === 1) &&
+  value.every((item) => item === value[0])
+    ? value[0]
+    : value;
 
 /** Python that makes the layer, such as `nn.Linear(4, 8, bias=False)`. Undefined for a module that needs a class of its own. */
 export function builtinConstructor(given: nn.Module): string | undefined {

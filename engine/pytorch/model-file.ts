@@ -19,7 +19,8 @@ function listOf(items: readonly string[]): string {
   return isUniform ? `[${items[0]} for _ in range(${items.length})]` : `[${items.join(", ")}]`;
 }
 
-const dictOf = (keys: readonly string[], items: readonly string[]): string => `{${keys.map((key, at) => `${literal(key)}: ${items[at]}`).join(", ")}}`;
+const dictOf = (keys: readonly string[], items: readonly string[]): string =>
+  `{${keys.map((key, at) => `${literal(key)}: ${items[at]}`).join(", ")}}`;
 
 const LOADER = `def load_model(folder: Path = FOLDER) -> nn.Module:
     """The model with its exported weights, on the CPU."""
@@ -52,7 +53,9 @@ export class ModelFile implements Surroundings {
 
   constantName(module: nn.Module, { tensor }: Value): string {
     if (!tensor.storage.buffer && !tensor.storage.pending)
-      throw cannotExport(`${module.constructor.name} keeps a tensor from one call to the next: run the model once before the export`);
+      throw cannotExport(
+        `${module.constructor.name} keeps a tensor from one call to the next: run the model once before the export`,
+      );
     const own = memoize(this.constants, module, () => new Map<Tensor, string>());
     return memoize(own, tensor, () => `constant_${own.size}`);
   }
@@ -61,29 +64,49 @@ export class ModelFile implements Surroundings {
   unsavedTensors(): Record<string, Tensor> {
     const { root } = this.functions;
     const saved = root.state_dict({ keep_vars: true });
-    const constants = root.named_modules({ remove_duplicate: false }).flatMap(([path, module]) =>
-      [...(this.constants.get(originalOf(module) as nn.Module) ?? [])].map(([tensor, name]) => [path ? `${path}.${name}` : name, tensor] as const),
-    );
+    const constants = root
+      .named_modules({ remove_duplicate: false })
+      .flatMap(([path, module]) =>
+        [...(this.constants.get(originalOf(module) as nn.Module) ?? [])].map(
+          ([tensor, name]) => [path ? `${path}.${name}` : name, tensor] as const,
+        ),
+      );
     const buffers = root.named_buffers({ remove_duplicate: false }).filter(([name]) => !(name in saved));
     return Object.fromEntries([...buffers, ...constants].map(([name, tensor]) => [name, tensor.detach()]));
   }
 
   /** Python that makes a module, a parameter, or an array or object of them. Undefined for anything else. */
   private make(item: unknown): string | undefined {
-    if (item instanceof nn.Parameter) return `nn.Parameter(${emptyLike(item)}${item.is_floating_point() ? "" : ", requires_grad=False"})`;
+    if (item instanceof nn.Parameter)
+      return `nn.Parameter(${emptyLike(item)}${item.is_floating_point() ? "" : ", requires_grad=False"})`;
     if (item instanceof nn.Module) {
       const module = originalOf(item) as nn.Module;
       const container = containerName(module);
-      return container ? this.makeContainer(container, module, keysOf(module)) : (builtinConstructor(module) ?? `${this.classOf(module)}()`);
+      return container
+        ? this.makeContainer(container, module, keysOf(module))
+        : (builtinConstructor(module) ?? `${this.classOf(module)}()`);
     }
-    if (typeof item !== "object" || item === null || (!Array.isArray(item) && Object.getPrototypeOf(item) !== Object.prototype)) return undefined;
+    if (
+      typeof item !== "object" ||
+      item === null ||
+      (!Array.isArray(item) && Object.getPrototypeOf(item) !== Object.prototype)
+    )
+      return undefined;
     const probe = Object.assign(new nn.Module(), { item });
-    const [modules, parameters] = [probe.named_children(), probe.named_parameters({ recurse: false, remove_duplicate: false })];
+    const [modules, parameters] = [
+      probe.named_children(),
+      probe.named_parameters({ recurse: false, remove_duplicate: false }),
+    ];
     if (modules.length + parameters.length === 0) return undefined;
     const keys = Object.keys(item).filter((key) => this.make(Reflect.get(item, key)) !== undefined);
     const areParameters = keys.map((key) => Reflect.get(item, key) instanceof nn.Parameter);
-    if (areParameters.includes(true) && areParameters.includes(false)) throw cannotExport("an array or a plain object mixes parameters with modules: make it a module");
-    return this.makeContainer(`${areParameters[0] ? "Parameter" : "Module"}${Array.isArray(item) && isNumbered(keys) ? "List" : "Dict"}`, item, keys);
+    if (areParameters.includes(true) && areParameters.includes(false))
+      throw cannotExport("an array or a plain object mixes parameters with modules: make it a module");
+    return this.makeContainer(
+      `${areParameters[0] ? "Parameter" : "Module"}${Array.isArray(item) && isNumbered(keys) ? "List" : "Dict"}`,
+      item,
+      keys,
+    );
   }
 
   private makeContainer(kind: string, holder: object, keys: readonly string[]): string {
@@ -94,7 +117,9 @@ export class ModelFile implements Surroundings {
   }
 
   private constantLines(self: string, module: nn.Module): string[] {
-    return [...(this.constants.get(module) ?? [])].map(([tensor, name]) => `${self}.register_buffer("${name}", ${emptyLike(tensor)}, persistent=False)`);
+    return [...(this.constants.get(module) ?? [])].map(
+      ([tensor, name]) => `${self}.register_buffer("${name}", ${emptyLike(tensor)}, persistent=False)`,
+    );
   }
 
   private classOf(module: nn.Module): string {
@@ -102,13 +127,24 @@ export class ModelFile implements Surroundings {
     const buffers = new Map(module.named_buffers({ recurse: false, remove_duplicate: false }));
     const fields = Object.entries(module).flatMap(([name, item]) => {
       const buffer = buffers.get(name);
-      if (buffer) return [`self.register_buffer(${literal(name)}, ${emptyLike(buffer)}${saved.has(name) ? "" : ", persistent=False"})`];
+      if (buffer)
+        return [
+          `self.register_buffer(${literal(name)}, ${emptyLike(buffer)}${saved.has(name) ? "" : ", persistent=False"})`,
+        ];
       const made = this.make(item);
       if (!made) return [];
-      return [isIdentifier(name) ? `self.${name} = ${made}` : `self.${item instanceof nn.Parameter ? "register_parameter" : "add_module"}(${literal(name)}, ${made})`];
+      return [
+        isIdentifier(name)
+          ? `self.${name} = ${made}`
+          : `self.${item instanceof nn.Parameter ? "register_parameter" : "add_module"}(${literal(name)}, ${made})`,
+      ];
     });
     const methods = [...(this.methods.get(module) ?? [])].map(([source, name]) => `\n\ndef ${name}${source}`);
-    const members = ["def __init__(self) -> None:", ...indent(["super().__init__()", ...fields, ...this.constantLines("self", module)])].join("\n") + methods.join("");
+    const members =
+      [
+        "def __init__(self) -> None:",
+        ...indent(["super().__init__()", ...fields, ...this.constantLines("self", module)]),
+      ].join("\n") + methods.join("");
     const source = indent(members.split("\n")).join("\n");
     return memoize(this.classes, `${module.constructor.name}\n${source}`, () => {
       const name = this.className(module.constructor.name || "Anonymous");
@@ -121,18 +157,35 @@ export class ModelFile implements Surroundings {
   private adjustments(): string[] {
     const { root, paths } = this.functions;
     const at = (path: string): string => access("model", root, path);
-    const modules = root.named_modules({ remove_duplicate: false }).map(([path, module]) => [path, originalOf(module)] as const);
+    const modules = root
+      .named_modules({ remove_duplicate: false })
+      .map(([path, module]) => [path, originalOf(module)] as const);
     const tied: string[] = [];
-    const ties = [...modules, ...root.named_parameters({ remove_duplicate: false }), ...root.named_buffers({ remove_duplicate: false })].flatMap(([path, item]) => {
+    const ties = [
+      ...modules,
+      ...root.named_parameters({ remove_duplicate: false }),
+      ...root.named_buffers({ remove_duplicate: false }),
+    ].flatMap(([path, item]) => {
       const first = paths.within(root).get(item) ?? path;
       if (first === path || tied.some((above) => path.startsWith(`${above}.`))) return [];
       tied.push(path);
-      return [at(path).startsWith("getattr(") && at(path).endsWith(")") ? `set${at(path).slice(3, -1)}, ${at(first)})` : `${at(path)} = ${at(first)}`];
+      return [
+        at(path).startsWith("getattr(") && at(path).endsWith(")")
+          ? `set${at(path).slice(3, -1)}, ${at(first)})`
+          : `${at(path)} = ${at(first)}`,
+      ];
     });
-    const frozen = root.named_parameters().flatMap(([path, parameter]) => (parameter.requires_grad || !parameter.is_floating_point() ? [] : [`${at(path)}.requires_grad_(False)`]));
+    const frozen = root
+      .named_parameters()
+      .flatMap(([path, parameter]) =>
+        parameter.requires_grad || !parameter.is_floating_point() ? [] : [`${at(path)}.requires_grad_(False)`],
+      );
     const modeOf = new Map(root.named_modules().map(([path, { training }]) => [path, training]));
     const modes = [...modeOf].flatMap(([path, training]) => {
-      const inherited = path === "" ? true : ([...modeOf].findLast(([above]) => above === "" || path.startsWith(`${above}.`))?.[1] ?? true);
+      const inherited =
+        path === ""
+          ? true
+          : ([...modeOf].findLast(([above]) => above === "" || path.startsWith(`${above}.`))?.[1] ?? true);
       return training === inherited ? [] : [`${at(path)}.${training ? "train" : "eval"}()`];
     });
     return [...ties, ...frozen, ...modes];
@@ -143,12 +196,31 @@ export class ModelFile implements Surroundings {
     const { root } = this.functions;
     const made = this.make(root) as string;
     const lines = [...(made.startsWith("nn.") ? this.constantLines("model", root) : []), ...this.adjustments()];
-    const builder = ["def build_model() -> nn.Module:", ...indent(['"""The module tree, without its weights."""', ...(lines.length > 0 ? [`model = ${made}`, ...lines, "return model"] : [`return ${made}`])])];
-    const helpers = Object.entries(HELPERS).flatMap(([name, source]) => ([step, ...this.definitions].some((text) => text.includes(`${name}(`)) ? [source] : []));
-    const loader = [LOADER, ...(Object.keys(this.unsavedTensors()).length > 0 ? [LOADING_CONSTANTS] : []), "    return model"].join("\n");
+    const builder = [
+      "def build_model() -> nn.Module:",
+      ...indent([
+        '"""The module tree, without its weights."""',
+        ...(lines.length > 0 ? [`model = ${made}`, ...lines, "return model"] : [`return ${made}`]),
+      ]),
+    ];
+    const helpers = Object.entries(HELPERS).flatMap(([name, source]) =>
+      [step, ...this.definitions].some((text) => text.includes(`${name}(`)) ? [source] : [],
+    );
+    const loader = [
+      LOADER,
+      ...(Object.keys(this.unsavedTensors()).length > 0 ? [LOADING_CONSTANTS] : []),
+      "    return model",
+    ].join("\n");
     const blocks = [...helpers, ...this.definitions, builder.join("\n"), loader];
     const imports = importsFor(blocks.join("\n"), [
-      ["OrderedDict", "collections"], ["Path", "pathlib"], [""], ["torch"], ["torch.nn.functional as F"], ["load_file", "safetensors.torch"], ["Tensor", "torch"], ["nn", "torch"],
+      ["OrderedDict", "collections"],
+      ["Path", "pathlib"],
+      [""],
+      ["torch"],
+      ["torch.nn.functional as F"],
+      ["load_file", "safetensors.torch"],
+      ["Tensor", "torch"],
+      ["nn", "torch"],
     ]);
     return sourceFile([`"""${summary}"""\n\n${imports}\n\nFOLDER = Path(__file__).parent`, ...blocks]);
   }

@@ -22,7 +22,20 @@ function isAtom(text: string): boolean {
 
 const atom = (text: string): string => (isAtom(text) ? text : `(${text})`);
 
-const INFIX: Readonly<Record<string, string>> = { add: "+", sub: "-", mul: "*", div: "/", true_divide: "/", matmul: "@", eq: "==", ne: "!=", lt: "<", le: "<=", gt: ">", ge: ">=" };
+const INFIX: Readonly<Record<string, string>> = {
+  add: "+",
+  sub: "-",
+  mul: "*",
+  div: "/",
+  true_divide: "/",
+  matmul: "@",
+  eq: "==",
+  ne: "!=",
+  lt: "<",
+  le: "<=",
+  gt: ">",
+  ge: ">=",
+};
 /** Their last parameter may be spread. */
 const SPREAD = new Set(["reshape", "permute", "expand", "repeat"]);
 /** In PyTorch these have no keywords, or other ones. */
@@ -49,7 +62,11 @@ export const HELPERS: Readonly<Record<string, string>> = {
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, **options)`,
 };
 
-type Special = (args: Record<string, unknown>, print: (value: unknown) => string, operation: Operation) => string | undefined;
+type Special = (
+  args: Record<string, unknown>,
+  print: (value: unknown) => string,
+  operation: Operation,
+) => string | undefined;
 
 function subscript(input: unknown, dim: number, entry: string, print: (value: unknown) => string): string {
   const { length } = (input as Value).shape;
@@ -76,13 +93,16 @@ const SPECIALS: Readonly<Record<string, Special>> = {
   trunc_divide: ({ input, other }, print) => `torch.div(${print(input)}, ${print(other)}, rounding_mode="trunc")`,
   // Two whole numbers give float32 here, and would give int64 there.
   where: ({ condition, input, other }, print, { result }) =>
-    input === undefined ? undefined : `torch.where(${[condition, ...[input, other].map(isFloat((result as Value).dtype) ? asFloat : (x) => x)].map(print).join(", ")})`,
+    input === undefined
+      ? undefined
+      : `torch.where(${[condition, ...[input, other].map(isFloat((result as Value).dtype) ? asFloat : (x) => x)].map(print).join(", ")})`,
   "nn.functional.scaled_dot_product_attention": ({ query, key, value, is_causal, ...rest }, print) =>
     is_causal && rest.attn_mask
       ? `causal_attention(${[...[query, key, value].map(print), ...Object.entries(rest).map(([name, arg]) => `${name}=${print(arg)}`)].join(", ")})`
       : undefined,
   sparse_positions: ({ positions }, print) => `${atom(print(positions))}.long()`,
-  sparse_coo_mm: ({ rows, columns, values, dense, count, reduce }, print) => `propagate(${[rows, columns, values, dense, count, reduce].map(print).join(", ")})`,
+  sparse_coo_mm: ({ rows, columns, values, dense, count, reduce }, print) =>
+    `propagate(${[rows, columns, values, dense, count, reduce].map(print).join(", ")})`,
   sparse_csr_mm: ({ rows, columns, values, dense, reduce }, print, { result }) =>
     `propagate(${[rows, columns, values, dense, (result as Value).shape[0], reduce].map(print).join(", ")})`,
 };
@@ -99,8 +119,16 @@ function convertArguments({ record, args, result }: Operation, printer: Printer)
     const value = args[name];
     if (kind === "device") return isFactory && printer.device() ? [[name, new Code(printer.device() as string)]] : [];
     if (kind === "dtype" && value === undefined && isFactory) {
-      const isWhole = Object.values(args).flat().every((each) => Number.isInteger(each) || each instanceof Varying);
-      const usual = /^(arange|full)$/.test(record.name) ? (isWhole ? "int64" : undefined) : /^rand(int|perm)|_indices$/.test(record.name) ? "int64" : "float32";
+      const isWhole = Object.values(args)
+        .flat()
+        .every((each) => Number.isInteger(each) || each instanceof Varying);
+      const usual = /^(arange|full)$/.test(record.name)
+        ? isWhole
+          ? "int64"
+          : undefined
+        : /^rand(int|perm)|_indices$/.test(record.name)
+          ? "int64"
+          : "float32";
       return made.dtype === usual ? [] : [[name, new Code(`torch.${made.dtype}`)]];
     }
     if (value === undefined || (kind === "bool" && value === usual && name !== "training")) return [];
@@ -116,16 +144,26 @@ export function printOperation(operation: Operation, printer: Printer): string {
   const print = (value: unknown): string => literal(value, printer.leaf);
   const special = Object.hasOwn(SPECIALS, record.name) ? SPECIALS[record.name](args, print, operation) : undefined;
   if (special) return special;
-  if (record.only === "internal") throw cannotExport(`PyTorch has nothing like ${describeInternal(operation)}, which is called ${place}`);
-  if (COMPLEX.test(record.name)) throw cannotExport(`${record.name}, which is called ${place}, uses complex tensors in PyTorch and pairs of numbers here`);
+  if (record.only === "internal")
+    throw cannotExport(`PyTorch has nothing like ${describeInternal(operation)}, which is called ${place}`);
+  if (COMPLEX.test(record.name))
+    throw cannotExport(
+      `${record.name}, which is called ${place}, uses complex tensors in PyTorch and pairs of numbers here`,
+    );
   if (Object.hasOwn(INFIX, record.name) && !inplace && Object.keys(args).length === 2 && valuesIn(args).length > 0)
     return `${atom(print(args.input))} ${INFIX[record.name]} ${atom(print(args.other))}`;
 
   // Strides may differ there, and a reshape is a view wherever it can be.
-  const name = (record.name === "view" ? "reshape" : record.name) + (inplace && !("inplace" in record.params) ? "_" : "");
+  const name =
+    (record.name === "view" ? "reshape" : record.name) + (inplace && !("inplace" in record.params) ? "_" : "");
   const given = convertArguments(operation, printer);
   const names = Object.keys(record.params);
-  const isMethod = !name.includes(".") && !record.self && given[0]?.[1] instanceof Value && operatorTable().methods.has(name) && !("inplace" in args);
+  const isMethod =
+    !name.includes(".") &&
+    !record.self &&
+    given[0]?.[1] instanceof Value &&
+    operatorTable().methods.has(name) &&
+    !("inplace" in args);
   const firstKeyword = given.findIndex(([key], at) => {
     const { optional, kind } = record.params[key];
     const needsName = optional && !(POSITIONAL.has(name) && !["dtype", "device"].includes(kind));

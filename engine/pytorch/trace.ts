@@ -77,7 +77,8 @@ export interface Trace {
 const descendants = new WeakMap<Module, Set<unknown>>();
 
 /** Another handle, so that a result which is its input only in this mode still has a name of its own. */
-const twinOf = (tensor: Tensor): Tensor => Object.assign(aliasOf(tensor), { needsGrad: requiresGrad(tensor), interior: true });
+const twinOf = (tensor: Tensor): Tensor =>
+  Object.assign(aliasOf(tensor), { needsGrad: requiresGrad(tensor), interior: true });
 
 class Tracer extends ShapesOnly {
   readonly ignoresSharding = true;
@@ -92,12 +93,24 @@ class Tracer extends ShapesOnly {
     private readonly device: Tensor["device"],
   ) {
     super("the model cannot be exported to PyTorch");
-    this.stack = [{ kind: "module", module: root, args: [], result: null, context: { grad: true }, body: [], start: 0, end: Infinity }];
+    this.stack = [
+      {
+        kind: "module",
+        module: root,
+        args: [],
+        result: null,
+        context: { grad: true },
+        body: [],
+        start: 0,
+        end: Infinity,
+      },
+    ];
   }
 
   /** The tree with a value for each tensor. Those that are new were made by step `born`. */
   named(tree: unknown, born = -1): unknown {
-    const valueOf = (tensor: Tensor): Value => memoize(this.known, tensor, () => this.values[this.values.push(new Value(this.values.length, tensor, born)) - 1]);
+    const valueOf = (tensor: Tensor): Value =>
+      memoize(this.known, tensor, () => this.values[this.values.push(new Value(this.values.length, tensor, born)) - 1]);
     return mapLeaves(tree, (leaf) => (isTensor(leaf) ? valueOf(leaf) : leaf));
   }
 
@@ -118,7 +131,9 @@ class Tracer extends ShapesOnly {
       if (slot instanceof ScalarSlot) return slot.dtype === "bool" ? scalars[slot.index] !== 0 : scalars[slot.index];
       return slot instanceof OutputSlot ? outputs[slot.index] : slot instanceof TensorSlot ? inputs[slot.index] : slot;
     };
-    const given = Object.keys(record.params).flatMap((name, at) => (args[at] === undefined ? [] : [[name, this.named(mapLeaves(args[at], resolve))]]));
+    const given = Object.keys(record.params).flatMap((name, at) =>
+      args[at] === undefined ? [] : [[name, this.named(mapLeaves(args[at], resolve))]],
+    );
     if (signature.result instanceof TensorSlot && !signature.mutates && !inplace) {
       if (!("training" in record.params || "train" in record.params)) return true;
       // The dispatcher takes its result from this array.
@@ -140,16 +155,31 @@ class Tracer extends ShapesOnly {
 
   callModule(module: Module, given: readonly unknown[], run: () => unknown): unknown {
     const caller = this.stack[this.stack.length - 1];
-    const reachable = memoize(descendants, caller.module, () => new Set(caller.module.modules().map((each) => originalOf(each))));
+    const reachable = memoize(
+      descendants,
+      caller.module,
+      () => new Set(caller.module.modules().map((each) => originalOf(each))),
+    );
     // Python can call only what it can name. Any other module's work becomes its caller's.
-    if (this.isInsideLayer || !reachable.has(module) || (module === caller.module && this.stack.length > 1)) return run();
+    if (this.isInsideLayer || !reachable.has(module) || (module === caller.module && this.stack.length > 1))
+      return run();
     const start = this.steps.length;
-    const call = { kind: "module" as const, module, args: this.named(given) as unknown[], result: null as unknown, context: this.context, start, end: start + 1 };
+    const call = {
+      kind: "module" as const,
+      module,
+      args: this.named(given) as unknown[],
+      result: null as unknown,
+      context: this.context,
+      start,
+      end: start + 1,
+    };
     if (builtinConstructor(module)) {
       this.isInsideLayer = true;
       const own = leavesOf(given);
       const isInplace = Reflect.get(module, "inplace") === true;
-      const result = mapLeaves(run(), (leaf) => (isTensor(leaf) && own.includes(leaf) && !isInplace ? twinOf(leaf) : leaf));
+      const result = mapLeaves(run(), (leaf) =>
+        isTensor(leaf) && own.includes(leaf) && !isInplace ? twinOf(leaf) : leaf,
+      );
       this.isInsideLayer = false;
       this.add({ ...call, result: this.named(result, start) });
       return result;
@@ -169,7 +199,12 @@ class Tracer extends ShapesOnly {
 }
 
 /** `inputs` makes the arguments, as stand-ins that have only shapes. */
-export function trace(model: Module, device: Tensor["device"], inputs: () => unknown[], step: (...args: unknown[]) => unknown): Trace {
+export function trace(
+  model: Module,
+  device: Tensor["device"],
+  inputs: () => unknown[],
+  step: (...args: unknown[]) => unknown,
+): Trace {
   for (const module of model.modules()) descendants.delete(originalOf(module) as Module);
   const args = new ShapesOnly("the model cannot be exported to PyTorch").run(inputs);
   const tracer = new Tracer(model, device);

@@ -28,12 +28,24 @@ function optimizerLines({ model, optimizer, sharding }: Training): string[] {
   if (!kind) throw cannotExport(`PyTorch has no optimizer ${optimizer.constructor.name}`);
   const usual = new (optimizer.constructor as typeof optim.SGD)(optimizer.param_groups[0].params).defaults;
   const settingsOf = (group: object): [string, unknown][] =>
-    Object.entries(group).filter(([name, value]) => name in usual && !IGNORED_SETTINGS.includes(name) && isLiteral(value) && (name === "lr" || literal(value) !== literal(Reflect.get(usual, name))));
+    Object.entries(group).filter(
+      ([name, value]) =>
+        name in usual &&
+        !IGNORED_SETTINGS.includes(name) &&
+        isLiteral(value) &&
+        (name === "lr" || literal(value) !== literal(Reflect.get(usual, name))),
+    );
   const names = new Map<unknown, string>(model.named_parameters().map(([name, parameter]) => [parameter, name]));
   const groups = optimizer.param_groups;
-  if (groups.some(({ params }) => params.some((parameter) => !names.has(parameter)))) throw cannotExport("the optimizer trains a tensor that is no parameter of the model");
-  if (groups.length === 1 && model.parameters().every((parameter) => !parameter.requires_grad || groups[0].params.includes(parameter)))
-    return [`return torch.optim.${kind}(${["model.parameters()", ...settingsOf(groups[0]).map(([name, value]) => `${name}=${literal(value)}`), ...extra].join(", ")})`];
+  if (groups.some(({ params }) => params.some((parameter) => !names.has(parameter))))
+    throw cannotExport("the optimizer trains a tensor that is no parameter of the model");
+  if (
+    groups.length === 1 &&
+    model.parameters().every((parameter) => !parameter.requires_grad || groups[0].params.includes(parameter))
+  )
+    return [
+      `return torch.optim.${kind}(${["model.parameters()", ...settingsOf(groups[0]).map(([name, value]) => `${name}=${literal(value)}`), ...extra].join(", ")})`,
+    ];
   const listed = groups.map((group) => {
     const params = new Code(`named(${group.params.map((parameter) => literal(names.get(parameter))).join(", ")})`);
     return `    ${literal({ params, ...Object.fromEntries(settingsOf(group)) })},`;
@@ -152,7 +164,9 @@ export function trainFile(training: Training): string {
     `BATCHED = ${strings(batched)}`,
     `INPUTS = ${strings(inputs)}`,
   ];
-  const plan = sharding?.lines ?? ["return DistributedDataParallel(model, device_mesh=mesh) if mesh.size() > 1 else model"];
+  const plan = sharding?.lines ?? [
+    "return DistributedDataParallel(model, device_mesh=mesh) if mesh.size() > 1 else model",
+  ];
   const blocks = [
     step,
     ["def loss_of(output: Any) -> Tensor:", ...indent(loss)].join("\n"),
@@ -165,8 +179,15 @@ export function trainFile(training: Training): string {
   ];
   const from = (module: string, ...names: string[]): [string, string][] => names.map((name) => [name, module]);
   const imports = importsFor(blocks.join("\n"), [
-    ["argparse"], ["math"], ["os"], ["Path", "pathlib"], ["Any", "typing"], [""],
-    ["torch"], ["torch.distributed as dist"], ["torch.nn.functional as F"],
+    ["argparse"],
+    ["math"],
+    ["os"],
+    ["Path", "pathlib"],
+    ["Any", "typing"],
+    [""],
+    ["torch"],
+    ["torch.distributed as dist"],
+    ["torch.nn.functional as F"],
     ...from("safetensors.torch", "load_file", "save_file"),
     ...from("torch", "Tensor", "nn"),
     ...from("torch.distributed.device_mesh", "DeviceMesh", "init_device_mesh"),
@@ -174,7 +195,8 @@ export function trainFile(training: Training): string {
     ...from("torch.distributed.tensor", "DTensor", "Replicate", "Shard"),
     ...from("torch.distributed.tensor.experimental", "implicit_replication"),
     ...from("torch.distributed.tensor.parallel", "ColwiseParallel", "RowwiseParallel", "parallelize_module"),
-    ...from("torch.nn.parallel", "DistributedDataParallel"), [""],
+    ...from("torch.nn.parallel", "DistributedDataParallel"),
+    [""],
     ...from("model", "FOLDER", "causal_attention", "load_model", "propagate"),
     ...from("parallel", "Layouts", "ShardedOperators", "original_order"),
   ]);

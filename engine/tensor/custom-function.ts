@@ -154,7 +154,8 @@ export function applyFunction(definition: FunctionDefinition, args: readonly unk
     });
   if (!needs.includes(true)) return forward();
   if (modes().capture?.ignoresSharding) activeCapture()?.flush(`${definition.name} has a backward pass of its own`);
-  for (const arg of args) if (arg instanceof Tensor && arg.storage.sharded) realize(arg, `it was passed to ${definition.name}`);
+  for (const arg of args)
+    if (arg instanceof Tensor && arg.storage.sharded) realize(arg, `it was passed to ${definition.name}`);
 
   const returned = forward();
   const results: unknown[] = Array.isArray(returned) ? returned : [returned];

@@ -75,10 +75,9 @@ const isInplace = (call: BoundCall): boolean => call.inplace || call.form.record
 
 export function signatureOf(call: BoundCall, device: Device, measured: readonly number[] | null): Signature {
   const { form, args, tensors, scalars, inplace } = call;
-  const { settings, capture } = modes();
+  const { settings } = modes();
   let key = `${call.key}|${device.name}${settingsKey(settings)}${measured?.length === 0 ? "" : (measured?.join() ?? "?")}`;
   for (const { storage, geometry } of tensors) key += `|${storage.dtype}${geometry.id}`;
-  if (capture?.shapesOnly) key += "|unlimited";
   const cached = signatures.get(key);
   if (cached) return cached;
   const template = {

@@ -30,7 +30,8 @@ interface Found {
 }
 
 const tensorsIn = (tree: unknown): Tensor[] => leavesOf(tree).filter(isTensor);
-const sizeOf = (module: nn.Module): number => module.parameters().reduce((count, parameter) => count + parameter.numel(), 0);
+const sizeOf = (module: nn.Module): number =>
+  module.parameters().reduce((count, parameter) => count + parameter.numel(), 0);
 
 class Watcher implements Onlooker {
   /** The first call of the largest model, for a script that never trains. */
@@ -56,20 +57,29 @@ class Watcher implements Onlooker {
   }
 
   callOperator(call: BoundCall, run: () => unknown): unknown {
-    return this.follow({ inputs: [...call.tensors], replay: (tensors) => dispatch({ ...call, tensors: [...tensors] }) }, run);
+    return this.follow(
+      { inputs: [...call.tensors], replay: (tensors) => dispatch({ ...call, tensors: [...tensors] }) },
+      run,
+    );
   }
 
   callModule(module: nn.Module, args: readonly unknown[], run: () => unknown): unknown {
     if (this.depth === 0 && !modes().capture?.shapesOnly && !this.seen.has(module)) {
       this.seen.add(module);
       if (sizeOf(module) > (this.largest ? sizeOf(this.largest.model) : 0)) {
-        const own = mapLeaves(args, (leaf) => (isTensor(leaf) ? keep(leaf) : leaf instanceof StaticCache ? null : leaf));
+        const own = mapLeaves(args, (leaf) =>
+          isTensor(leaf) ? keep(leaf) : leaf instanceof StaticCache ? null : leaf,
+        );
         this.largest = { model: module, args: own as unknown[] };
       }
     }
     const replay = (tensors: readonly Tensor[]): unknown => {
       let next = 0;
-      return Reflect.apply(module, undefined, mapLeaves(args, (leaf) => (isTensor(leaf) ? tensors[next++] : leaf)) as unknown[]);
+      return Reflect.apply(
+        module,
+        undefined,
+        mapLeaves(args, (leaf) => (isTensor(leaf) ? tensors[next++] : leaf)) as unknown[],
+      );
     };
     return this.follow({ module, inputs: tensorsIn(args), replay }, run);
   }
@@ -84,15 +94,21 @@ class Watcher implements Onlooker {
     const model = trained.reduce((a, b) => (sizeOf(b) > sizeOf(a) ? b : a));
     const calls = ordered.slice(ordered.findIndex(({ module }) => module === trained[0]));
     const made = new Set(calls.flatMap(({ inputs, outputs }) => outputs.filter((output) => !inputs.includes(output))));
-    const sources = [...new Set(calls.flatMap(({ inputs }) => inputs))].filter((input) => !made.has(input) && !(input instanceof nn.Parameter));
+    const sources = [...new Set(calls.flatMap(({ inputs }) => inputs))].filter(
+      (input) => !made.has(input) && !(input instanceof nn.Parameter),
+    );
     const step = (batch: unknown): unknown => {
       const now = new Map(tensorsIn(batch).map((tensor, at) => [sources[at], tensor]));
       for (const { inputs, outputs, replay } of calls)
-        tensorsIn(replay(inputs.map((input) => now.get(input) ?? input))).forEach((output, at) => now.set(outputs[at], output));
+        tensorsIn(replay(inputs.map((input) => now.get(input) ?? input))).forEach((output, at) =>
+          now.set(outputs[at], output),
+        );
       return now.get(loss);
     };
     const names = sources.length === 2 ? ["inputs", "targets"] : sources.map((_, at) => `input_${at}`);
-    const batch = Object.fromEntries(sources.map((source, at) => [names[at], keep(source instanceof DTensor ? source.full_tensor() : source)]));
+    const batch = Object.fromEntries(
+      sources.map((source, at) => [names[at], keep(source instanceof DTensor ? source.full_tensor() : source)]),
+    );
     return { model, args: [batch], step };
   }
 }
@@ -121,9 +137,16 @@ export async function exportScript(execute: () => Promise<void>): Promise<Report
     Object.assign(optim.Optimizer.prototype, { add_param_group });
   }
   const { model, args, step } = found ?? watcher.largest ?? {};
-  if (!model || !args) throw new StateError("The script called no nn.Module that has parameters, so there is nothing to export");
+  if (!model || !args)
+    throw new StateError("The script called no nn.Module that has parameters, so there is nothing to export");
   const own = new Set<Tensor>(model.parameters());
-  const optimizer = optimizers.find(({ param_groups }) => param_groups.some(({ params }) => params.some((parameter) => own.has(parameter))));
+  const optimizer = optimizers.find(({ param_groups }) =>
+    param_groups.some(({ params }) => params.some((parameter) => own.has(parameter))),
+  );
   const bytes = await exporting.to_pytorch(model, args, { step, optimizer });
-  return { type: "export", name: (model instanceof nn.parallel.DistributedDataParallel ? model.module : model).constructor.name, bytes };
+  return {
+    type: "export",
+    name: (model instanceof nn.parallel.DistributedDataParallel ? model.module : model).constructor.name,
+    bytes,
+  };
 }

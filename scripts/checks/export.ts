@@ -26,7 +26,12 @@ const folderOf = ({ name }: Subject): string => join(OUTPUT, name.toLowerCase().
 const read = (subject: Subject, file: string): Tensors => torch.load(readFileSync(join(folderOf(subject), file)));
 
 async function python(...args: string[]): Promise<string> {
-  const env = { ...process.env, OMP_NUM_THREADS: "1", GLOO_SOCKET_IFNAME: process.platform === "darwin" ? "lo0" : "lo", PYTHONDONTWRITEBYTECODE: "1" };
+  const env = {
+    ...process.env,
+    OMP_NUM_THREADS: "1",
+    GLOO_SOCKET_IFNAME: process.platform === "darwin" ? "lo0" : "lo",
+    PYTHONDONTWRITEBYTECODE: "1",
+  };
   return (await promisify(execFile)(PYTHON, args, { env, timeout: 600_000 })).stdout;
 }
 
@@ -35,7 +40,14 @@ async function torchrun(...args: string[]): Promise<string> {
   await once(server, "listening");
   const { port } = server.address() as AddressInfo;
   await once(server.close(), "close");
-  return python("-m", "torch.distributed.run", "--nproc-per-node=4", "--master-addr=127.0.0.1", `--master-port=${port}`, ...args);
+  return python(
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=4",
+    "--master-addr=127.0.0.1",
+    `--master-port=${port}`,
+    ...args,
+  );
 }
 
 async function write(subject: Subject): Promise<void> {
@@ -47,7 +59,10 @@ async function write(subject: Subject): Promise<void> {
     batches: subject.batches.map((batch) => [batch] as [Tensors]),
   });
   const files = unzipSync(zip);
-  if (subject.resized) files["other.safetensors"] = await torch.save(Object.fromEntries(Object.entries(subject.resized).map(([key, x]) => [`0.${key}`, x])));
+  if (subject.resized)
+    files["other.safetensors"] = await torch.save(
+      Object.fromEntries(Object.entries(subject.resized).map(([key, x]) => [`0.${key}`, x])),
+    );
   mkdirSync(folderOf(subject), { recursive: true });
   for (const [name, bytes] of Object.entries(files)) writeFileSync(join(folderOf(subject), name), bytes);
 }
@@ -78,7 +93,8 @@ async function trainHere(subject: Subject): Promise<number[]> {
 async function verify(subject: Subject, log: string, isDriven: boolean): Promise<string> {
   const { recording, resized, batches, run } = subject;
   const losses = [...log.matchAll(/^step \d+: loss (\S+)$/gm)].map(([, loss]) => Number(loss));
-  if (losses.length !== batches.length) throw new Error(`train.py printed ${losses.length} losses, not ${batches.length}`);
+  if (losses.length !== batches.length)
+    throw new Error(`train.py printed ${losses.length} losses, not ${batches.length}`);
   const model = subject.create();
   if (resized) await compareOutputs("at another size", read(subject, "resized.safetensors"), run(model, resized));
   model.load_state_dict(read(subject, "trained.safetensors"));
@@ -95,8 +111,14 @@ async function verify(subject: Subject, log: string, isDriven: boolean): Promise
 }
 
 await runCommand(USAGE, async () => {
-  const { values, positionals } = parseArgs({ options: { only: { type: "string", default: "" } }, allowPositionals: true });
-  await python("-c", "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ['torch', 'numpy', 'safetensors'])))").catch(() => {
+  const { values, positionals } = parseArgs({
+    options: { only: { type: "string", default: "" } },
+    allowPositionals: true,
+  });
+  await python(
+    "-c",
+    "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ['torch', 'numpy', 'safetensors'])))",
+  ).catch(() => {
     throw new UsageError(`${PYTHON} is missing, or lacks torch, numpy or safetensors.`);
   });
   const recordings = join(positionals[0] ?? "../shared", "conformance/models");
@@ -104,8 +126,13 @@ await runCommand(USAGE, async () => {
     if (positionals[0]) throw new UsageError(`There is no ${recordings}.`);
     console.log(`There is no ${recordings}, so the zoo's models are skipped.`);
   }
-  const chosen = (subjects: readonly Subject[]): Subject[] => subjects.filter(({ name }) => new RegExp(values.only).test(name));
-  const [gpts, sharded, single] = [GPTS, OTHER_SHARDINGS, [MEDLEY, ...(existsSync(recordings) ? zoo(recordings) : [])]].map(chosen);
+  const chosen = (subjects: readonly Subject[]): Subject[] =>
+    subjects.filter(({ name }) => new RegExp(values.only).test(name));
+  const [gpts, sharded, single] = [
+    GPTS,
+    OTHER_SHARDINGS,
+    [MEDLEY, ...(existsSync(recordings) ? zoo(recordings) : [])],
+  ].map(chosen);
   const all = [...gpts, ...sharded, ...single];
   if (all.length === 0) throw new UsageError(`No model's name matches ${values.only}.`);
   rmSync(OUTPUT, { recursive: true, force: true });
@@ -117,18 +144,29 @@ await runCommand(USAGE, async () => {
       console.log(`${name}: ${await work()}`);
       passed++;
     } catch (error) {
-      console.error(`FAILED ${name}: ${error instanceof Error ? error.message : String(error)}${(error as { stdout?: string }).stdout ?? ""}`);
+      console.error(
+        `FAILED ${name}: ${error instanceof Error ? error.message : String(error)}${(error as { stdout?: string }).stdout ?? ""}`,
+      );
       failed++;
     }
   };
   const ruff = [join(PYTHON, "../ruff")].find(existsSync) ?? "ruff";
   // Each export is a project of its own, with its files as first-party modules.
-  const lint = ["check", "--no-cache", "--no-respect-gitignore", "--extend-select=ANN,B,I", "--ignore=ANN401", `--config=src=${JSON.stringify(all.map(folderOf))}`];
+  const lint = [
+    "check",
+    "--no-cache",
+    "--no-respect-gitignore",
+    "--extend-select=ANN,B,I",
+    "--ignore=ANN401",
+    `--config=src=${JSON.stringify(all.map(folderOf))}`,
+  ];
   await attempt("ruff", async () => (await promisify(execFile)(ruff, [...lint, ...all.map(folderOf)])).stdout.trim());
 
   const logs = new Map<Subject, string>();
   const inDriver = (name: string, launch: typeof python, subjects: readonly Subject[]): Promise<void> | undefined =>
-    subjects.length === 0 ? undefined : attempt(name, async () => (await launch(DRIVER, ...subjects.map(folderOf)), "ran"));
+    subjects.length === 0
+      ? undefined
+      : attempt(name, async () => (await launch(DRIVER, ...subjects.map(folderOf)), "ran"));
   const alone = inDriver("PyTorch in one process", python, single);
   await inDriver("PyTorch in four processes", torchrun, sharded);
   for (const subject of gpts) {
@@ -139,7 +177,13 @@ await runCommand(USAGE, async () => {
   }
   await alone;
   for (const subject of all)
-    await attempt(subject.name, () => verify(subject, logs.get(subject) ?? readFileSync(join(folderOf(subject), "rank-0.log"), "utf8"), !gpts.includes(subject)));
+    await attempt(subject.name, () =>
+      verify(
+        subject,
+        logs.get(subject) ?? readFileSync(join(folderOf(subject), "rank-0.log"), "utf8"),
+        !gpts.includes(subject),
+      ),
+    );
   console.log(`${passed} passed, ${failed} failed`);
   return failed > 0 ? 1 : 0;
 });

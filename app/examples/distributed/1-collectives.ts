@@ -20,7 +20,9 @@ await dist.spawn(
 
 // A call that has no partner is an error, and not a hang.
 await dist
-  .spawn((self) => (self.rank > 0 ? self.barrier() : undefined), { nprocs: 3 })
+  .spawn((self) => (self.rank > 0 ? self.barrier() : undefined), {
+    nprocs: 3,
+  })
   .catch((error: Error) => console.log(error.message));
 
 // A DTensor is one tensor whose rows, here, lie on different ranks.

@@ -74,7 +74,8 @@ parallelize_module(model, mesh.get("tp"), {
   "h.*.mlp": new PairwiseParallel(),
 });
 // Along dp, each has half of the batch, and keeps half of what is left.
-for (const block of model.h) fsdp.fully_shard(block, { mesh: mesh.get("dp") });
+for (const block of model.h)
+  fsdp.fully_shard(block, { mesh: mesh.get("dp") });
 fsdp.fully_shard(model, { mesh: mesh.get("dp") });
 
 // The task: each token is followed by the next number.

@@ -15,8 +15,10 @@ export interface TimedStep {
 const LANE = 20;
 const MARGIN = 58;
 
-export const colorOf = ({ kind }: PlanStep): string => seriesColor(kind === "compute" ? 7 : COLLECTIVE_KINDS.indexOf(kind));
-export const describeStep = (step: PlanStep): string => (step.kind === "compute" ? "matrix products" : `${step.kind} on ${step.mesh_dim}`);
+export const colorOf = ({ kind }: PlanStep): string =>
+  seriesColor(kind === "compute" ? 7 : COLLECTIVE_KINDS.indexOf(kind));
+export const describeStep = (step: PlanStep): string =>
+  step.kind === "compute" ? "matrix products" : `${step.kind} on ${step.mesh_dim}`;
 
 interface Props {
   readonly mesh: readonly MeshDimension[];
@@ -54,7 +56,13 @@ export function Lanes({ mesh, steps, current, onPick }: Props): ReactNode {
           return (
             <g key={index} transform={`translate(${xOf(start)} ${y})`} cursor="pointer" onClick={() => onPick(timed)}>
               <title>{`${describeStep(step)} ${size}: ${formatTime(seconds * 1000)}`}</title>
-              <rect width={Math.max(length > 3 ? length - 1 : length, 0.5)} height={LANE - 3} fill={colorOf(step)} stroke={index === current ? "var(--text)" : undefined} strokeWidth={2} />
+              <rect
+                width={Math.max(length > 3 ? length - 1 : length, 0.5)}
+                height={LANE - 3}
+                fill={colorOf(step)}
+                stroke={index === current ? "var(--text)" : undefined}
+                strokeWidth={2}
+              />
               {length > size.length * 6.5 + 6 && (
                 <text x={3} y={12.5} fill="var(--surface)">
                   {size}

@@ -26,7 +26,8 @@ function nameOf(group: readonly RankMemory[]): string {
 }
 
 export function Memory({ plan: { memory } }: { plan: ShardingPlan }): ReactNode {
-  const keyOf = (rank: RankMemory): string => (memory.length <= MAX_ALONE ? `${rank.rank}` : KEYS.map((key) => rank[key]).join());
+  const keyOf = (rank: RankMemory): string =>
+    memory.length <= MAX_ALONE ? `${rank.rank}` : KEYS.map((key) => rank[key]).join();
   const groups = [...groupBy(memory, keyOf).values()].slice(0, MAX_BARS);
   const [, largest] = extent(groups.map(([rank]) => totalOf(rank)));
   return (
@@ -49,14 +50,21 @@ export function Memory({ plan: { memory } }: { plan: ShardingPlan }): ReactNode 
               <span className="muted">{nameOf(group)}</span>
               <span className="parts">
                 {KEYS.map((key, color) => (
-                  <i key={key} title={`${PARTS[key]}: ${formatBytes(group[0][key])}`} style={{ width: `${(100 * group[0][key]) / (largest || 1)}%`, background: seriesColor(color) }} />
+                  <i
+                    key={key}
+                    title={`${PARTS[key]}: ${formatBytes(group[0][key])}`}
+                    style={{ width: `${(100 * group[0][key]) / (largest || 1)}%`, background: seriesColor(color) }}
+                  />
                 ))}
               </span>
               <span>{formatBytes(totalOf(group[0]))}</span>
             </li>
           ))}
         </ul>
-        <p className="muted">Counted from shapes, without an operator's own temporaries. The figures above the bars are rank 0's, which has the largest shards.</p>
+        <p className="muted">
+          Counted from shapes, without an operator's own temporaries. The figures above the bars are rank 0's, which has
+          the largest shards.
+        </p>
       </div>
     </Scroller>
   );

@@ -34,9 +34,22 @@ export default function DistributedPanel(): ReactNode {
   return (
     <>
       <div className="bar">
-        <Select label="Plan" value={plan.name} options={plans.map((each) => [each.name, each.name])} onChange={setName} />
-        <Segments label="View" value={view} options={VIEWS.map(([, title], index) => [index, title])} onChange={setView} />
-        <span className="muted spacer" title="The ranks are simulated on one device. Times are estimates for real ones.">
+        <Select
+          label="Plan"
+          value={plan.name}
+          options={plans.map((each) => [each.name, each.name])}
+          onChange={setName}
+        />
+        <Segments
+          label="View"
+          value={view}
+          options={VIEWS.map(([, title], index) => [index, title])}
+          onChange={setView}
+        />
+        <span
+          className="muted spacer"
+          title="The ranks are simulated on one device. Times are estimates for real ones."
+        >
           simulated, on {plan.mesh.map(({ name: dim, size }) => `${size} ${dim}`).join(" × ")} ranks
         </span>
         {exportButton}

@@ -1,5 +1,12 @@
 import { type ReactNode, useMemo, useState } from "react";
-import { bytesSent, estimateStep, type Hardware, type PlanStep, secondsOf, type ShardingPlan } from "../../../engine/protocol.ts";
+import {
+  bytesSent,
+  estimateStep,
+  type Hardware,
+  type PlanStep,
+  secondsOf,
+  type ShardingPlan,
+} from "../../../engine/protocol.ts";
 import { sum } from "../../analysis/collections.ts";
 import { useRun } from "../../store/run.ts";
 import { select } from "../../store/selection.ts";
@@ -27,7 +34,9 @@ function FigureInput({ label, unit, scale, value, onChange }: FigureProps): Reac
         min={0}
         step="any"
         defaultValue={Number((value / scale).toPrecision(6))}
-        onChange={({ target: { valueAsNumber: given } }) => (given > 0 || (given === 0 && scale < 1)) && onChange(given * scale)}
+        onChange={({ target: { valueAsNumber: given } }) =>
+          (given > 0 || (given === 0 && scale < 1)) && onChange(given * scale)
+        }
       />
       {unit}
     </label>
@@ -40,15 +49,34 @@ function Assumptions({ hardware, onChange }: { hardware: Hardware; onChange(hard
     <div className="assumptions" role="group" aria-label="Assumed hardware">
       <span>
         <span className="muted">each rank</span>
-        <FigureInput label="Each rank's speed" unit="TFLOP/s" scale={1e12} value={flops} onChange={(value) => onChange({ mesh, flops: value })} />
+        <FigureInput
+          label="Each rank's speed"
+          unit="TFLOP/s"
+          scale={1e12}
+          value={flops}
+          onChange={(value) => onChange({ mesh, flops: value })}
+        />
       </span>
       {mesh.map((link, at) => {
-        const change = (part: Partial<typeof link>): void => onChange({ flops, mesh: mesh.with(at, { ...link, ...part }) });
+        const change = (part: Partial<typeof link>): void =>
+          onChange({ flops, mesh: mesh.with(at, { ...link, ...part }) });
         return (
           <span key={at}>
             <span className="muted">{link.name} link</span>
-            <FigureInput label={`${link.name} link speed`} unit="GB/s" scale={1e9} value={link.bandwidth} onChange={(bandwidth) => change({ bandwidth })} />
-            <FigureInput label={`${link.name} latency`} unit="µs" scale={1e-6} value={link.latency} onChange={(latency) => change({ latency })} />
+            <FigureInput
+              label={`${link.name} link speed`}
+              unit="GB/s"
+              scale={1e9}
+              value={link.bandwidth}
+              onChange={(bandwidth) => change({ bandwidth })}
+            />
+            <FigureInput
+              label={`${link.name} latency`}
+              unit="µs"
+              scale={1e-6}
+              value={link.latency}
+              onChange={(latency) => change({ latency })}
+            />
           </span>
         );
       })}
@@ -56,7 +84,8 @@ function Assumptions({ hardware, onChange }: { hardware: Hardware; onChange(hard
   );
 }
 
-const sizeOf = (step: PlanStep): string => (step.kind === "compute" ? `${formatCount(step.flops)}FLOP` : formatBytes(step.bytes));
+const sizeOf = (step: PlanStep): string =>
+  step.kind === "compute" ? `${formatCount(step.flops)}FLOP` : formatBytes(step.bytes);
 
 const COLUMNS: readonly Column<TimedStep>[] = [
   { title: "Pass", width: 76, className: "muted", cell: ({ step }) => step.phase },
@@ -74,12 +103,29 @@ const COLUMNS: readonly Column<TimedStep>[] = [
     title: "For",
     cell: ({ step }) => (
       <>
-        {step.module || "the model"} {step.kind !== "compute" && <span className={step.implicit ? "forced" : "muted"}>{step.implicit ? `forced by ${step.cause}` : step.cause}</span>}
+        {step.module || "the model"}{" "}
+        {step.kind !== "compute" && (
+          <span className={step.implicit ? "forced" : "muted"}>
+            {step.implicit ? `forced by ${step.cause}` : step.cause}
+          </span>
+        )}
       </>
     ),
   },
-  { title: "Size", hint: "Of the whole tensor within one group of ranks", width: 104, className: "number", cell: ({ step }) => sizeOf(step) },
-  { title: "Time", hint: "An estimate", width: 76, className: "number", cell: ({ seconds }) => formatTime(seconds * 1000) },
+  {
+    title: "Size",
+    hint: "Of the whole tensor within one group of ranks",
+    width: 104,
+    className: "number",
+    cell: ({ step }) => sizeOf(step),
+  },
+  {
+    title: "Time",
+    hint: "An estimate",
+    width: 76,
+    className: "number",
+    cell: ({ seconds }) => formatTime(seconds * 1000),
+  },
 ];
 
 /** The collectives and the products of one step, and their time on the assumed hardware. */

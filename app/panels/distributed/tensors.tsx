@@ -21,12 +21,21 @@ function Sheet({ tensor, mesh }: { tensor: PlannedTensor; mesh: readonly MeshDim
     const isFirst = shares[axis][0][1] === 1;
     for (let at = 1; isFirst && at < parts * blocks; at++) {
       const place = at / (parts * blocks);
-      const box = axis === 0 ? { y: place * HEIGHT - 0.25, width: WIDTH, height: 0.5 } : { x: place * WIDTH - 0.25, width: 0.5, height: HEIGHT };
+      const box =
+        axis === 0
+          ? { y: place * HEIGHT - 0.25, width: WIDTH, height: 0.5 }
+          : { x: place * WIDTH - 0.25, width: 0.5, height: HEIGHT };
       lines.push(<rect key={lines.length} {...box} fill="var(--edge)" />);
     }
-    shares[axis] = shares[axis].flatMap(([start, length]) => Array.from({ length: blocks }, (_, block): Run => [start + (block * length) / blocks, length / blocks / parts])).slice(0, 16);
+    shares[axis] = shares[axis]
+      .flatMap(([start, length]) =>
+        Array.from({ length: blocks }, (_, block): Run => [start + (block * length) / blocks, length / blocks / parts]),
+      )
+      .slice(0, 16);
   }
-  const boxes = shares[0].flatMap(([y, height]) => shares[1].map(([x, width]) => ({ x: x * WIDTH, y: y * HEIGHT, width: width * WIDTH, height: height * HEIGHT })));
+  const boxes = shares[0].flatMap(([y, height]) =>
+    shares[1].map(([x, width]) => ({ x: x * WIDTH, y: y * HEIGHT, width: width * WIDTH, height: height * HEIGHT })),
+  );
   return (
     <svg className="sheet" width={WIDTH} height={HEIGHT} aria-hidden>
       <rect width={WIDTH} height={HEIGHT} fill="var(--grid)" />
@@ -48,7 +57,12 @@ export function Tensors({ plan: { tensors, mesh } }: { plan: ShardingPlan }): Re
   const [sorting, setSorting] = useState<Sorting>({ title: "", descending: false });
   const [picked, setPicked] = useState<PlannedTensor>();
   const columns: Column<PlannedTensor>[] = [
-    { title: "Cut", hint: "A sketch, with rank 0's shard filled in", width: 60, cell: (tensor) => <Sheet tensor={tensor} mesh={mesh} /> },
+    {
+      title: "Cut",
+      hint: "A sketch, with rank 0's shard filled in",
+      width: 60,
+      cell: (tensor) => <Sheet tensor={tensor} mesh={mesh} />,
+    },
     {
       title: "Tensor",
       sortKey: ({ name }) => name,
@@ -59,18 +73,39 @@ export function Tensors({ plan: { tensors, mesh } }: { plan: ShardingPlan }): Re
       ),
     },
     { title: "Shape", width: 150, cell: ({ dtype, shape }) => shortType(dtype) + shapeOf(shape) },
-    ...mesh.map(({ name }, dim) => ({ title: `On ${name}`, width: 92, cell: ({ placements }: PlannedTensor) => shortPlacement(placements[dim]) })),
+    ...mesh.map(({ name }, dim) => ({
+      title: `On ${name}`,
+      width: 92,
+      cell: ({ placements }: PlannedTensor) => shortPlacement(placements[dim]),
+    })),
     { title: "On rank 0", width: 120, cell: ({ local_shape }) => shapeOf(local_shape) },
-    { title: "Bytes", hint: "On rank 0", width: 76, className: "number", sortKey: ({ local_bytes }) => local_bytes, cell: ({ local_bytes }) => formatBytes(local_bytes) },
+    {
+      title: "Bytes",
+      hint: "On rank 0",
+      width: 76,
+      className: "number",
+      sortKey: ({ local_bytes }) => local_bytes,
+      cell: ({ local_bytes }) => formatBytes(local_bytes),
+    },
   ];
-  const found = tensors.filter(({ name, role, placements }) => matches(query, `${name} ${role} ${placements.join(" ")}`));
+  const found = tensors.filter(({ name, role, placements }) =>
+    matches(query, `${name} ${role} ${placements.join(" ")}`),
+  );
   const rows = sortRows(found, columns, sorting);
   return (
     <>
       <div className="bar">
         <Search label="Filter the tensors" value={query} onChange={setQuery} />
       </div>
-      <DataTable label="Tensors" rows={rows} columns={columns} current={picked ? rows.indexOf(picked) : -1} sorting={sorting} onSort={setSorting} onPick={setPicked} />
+      <DataTable
+        label="Tensors"
+        rows={rows}
+        columns={columns}
+        current={picked ? rows.indexOf(picked) : -1}
+        sorting={sorting}
+        onSort={setSorting}
+        onPick={setPicked}
+      />
     </>
   );
 }

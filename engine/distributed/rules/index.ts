@@ -36,7 +36,9 @@ function isPointwise({ signature, outputs, tensors }: Call): boolean {
         broadcastLabels(tensor.shape, outputs[0]).every((label, dim) => label !== null || tensor.size(dim) === 1),
       ) &&
       // These name dimensions or sizes of the whole, which a shard does not have.
-      Object.values(signature.call.record.params).every(({ kind }) => !["size", "sizes", "ints", "tensors"].includes(kind)) &&
+      Object.values(signature.call.record.params).every(
+        ({ kind }) => !["size", "sizes", "ints", "tensors"].includes(kind),
+      ) &&
       !("dim" in signature.call.record.params) &&
       decompose(signature.program.graph).nodes.every(isLocal)
     );

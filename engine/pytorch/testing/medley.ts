@@ -40,8 +40,19 @@ export class Medley extends nn.Module {
     const shift = last.view(batch, 1, 4).mul(torch.tensor([1, -2, 3, 0.5]));
     x = this.gate(states as Tensor, (y) => y.sub(shift.neg()));
     x = this.gate(x, (y) => torch.where(y.gt(0), 1, 0).add(y.get("...", [3, 2, 1, 0])));
-    const steps = torch.no_grad(() => (this.calls.add_(1), x.abs().amax(-1, true).add(torch.full([length, 1], 2))));
-    x = x.div(steps).reshape(batch * length, 4).clone();
+    const steps = torch.no_grad(
+      () => (
+        this.calls.add_(1),
+        x
+          .abs()
+          .amax(-1, true)
+          .add(torch.full([length, 1], 2))
+      ),
+    );
+    x = x
+      .div(steps)
+      .reshape(batch * length, 4)
+      .clone();
     x.set([":", 0], 0.25);
     return { logits: this.heads.lambda(x), penalty: this.gate.penalty as Tensor };
   }

@@ -12,7 +12,8 @@ import { NN_NETWORKS } from "../../conformance/nn-networks.ts";
 import { ZOO_NETWORKS } from "../../conformance/zoo-networks.ts";
 
 const { nn, distributed } = torch;
-const { ColwiseParallel, PairwiseParallel, RowwiseParallel, SequenceParallel, parallelize_module } = distributed.tensor.parallel;
+const { ColwiseParallel, PairwiseParallel, RowwiseParallel, SequenceParallel, parallelize_module } =
+  distributed.tensor.parallel;
 
 export interface Subject<M extends torch.nn.Module = torch.nn.Module> {
   readonly name: string;
@@ -31,24 +32,49 @@ export interface Subject<M extends torch.nn.Module = torch.nn.Module> {
 }
 
 const subject = <M extends torch.nn.Module>(entry: Subject<M>): Subject => entry;
-const seeded = <M>(make: () => M) => (): M => (torch.manual_seed(3), make());
-const optimizer = (model: torch.nn.Module): torch.optim.Optimizer => new torch.optim.AdamW(model.parameters(), { lr: 1e-2 });
+const seeded =
+  <M>(make: () => M) =>
+  (): M => (torch.manual_seed(3), make());
+const optimizer = (model: torch.nn.Module): torch.optim.Optimizer =>
+  new torch.optim.AdamW(model.parameters(), { lr: 1e-2 });
 const tokens = (count: number): Tensors[] => batches("cpu", count).map(([x, y]) => ({ x, y }));
 const grid = distributed.init_device_mesh("cpu", [2, 2], { mesh_dim_names: ["dp", "tp"] });
 
 type Gpt = ReturnType<typeof smallGpt>;
 const gpt = (name: string, shard: (model: Gpt) => Gpt, steps: number, tied = false): Subject =>
-  subject<Gpt>({ name, create: () => smallGpt("cpu", { tied }), shard, run: (model, { x, y }) => ({ loss: model(x, y) }), batches: tokens(steps), optimizer });
+  subject<Gpt>({
+    name,
+    create: () => smallGpt("cpu", { tied }),
+    shard,
+    run: (model, { x, y }) => ({ loss: model(x, y) }),
+    batches: tokens(steps),
+    optimizer,
+  });
 
 /** Each is run by `torchrun train.py` itself. */
-export const GPTS = Object.entries(SHARDINGS).map(([name, shard]) => gpt(`GPT under ${name}`, (model) => shard(model, "cpu"), 10));
+export const GPTS = Object.entries(SHARDINGS).map(([name, shard]) =>
+  gpt(`GPT under ${name}`, (model) => shard(model, "cpu"), 10),
+);
 
-const languageModel = { batches: tokens(3), optimizer, run: (model: GPT2LMHeadModel | LlamaForCausalLM, { x }: Tensors): Tensors => ({ loss: model({ input_ids: x, labels: x }).loss as torch.Tensor }) };
+const languageModel = {
+  batches: tokens(3),
+  optimizer,
+  run: (model: GPT2LMHeadModel | LlamaForCausalLM, { x }: Tensors): Tensors => ({
+    loss: model({ input_ids: x, labels: x }).loss as torch.Tensor,
+  }),
+};
 
 /** The other ways to shard, which share one `torchrun`. */
 export const OTHER_SHARDINGS = [
   gpt("GPT under HSDP", (model) => fullyShard(model, grid), 3, true),
-  gpt("GPT under DDP", (model) => new nn.parallel.DistributedDataParallel(model, { device_mesh: distributed.init_device_mesh("cpu", [4]) }) as unknown as Gpt, 3),
+  gpt(
+    "GPT under DDP",
+    (model) =>
+      new nn.parallel.DistributedDataParallel(model, {
+        device_mesh: distributed.init_device_mesh("cpu", [4]),
+      }) as unknown as Gpt,
+    3,
+  ),
   gpt(
     "GPT with its vocabulary and sequence cut",
     (model) =>
@@ -64,17 +90,45 @@ export const OTHER_SHARDINGS = [
   ),
   subject<GPT2LMHeadModel>({
     name: "GPT-2 in pairs",
-    create: seeded(() => new GPT2LMHeadModel({ vocab_size: 11, n_positions: 8, n_embd: 16, n_layer: 2, n_head: 4, resid_pdrop: 0, embd_pdrop: 0, attn_pdrop: 0 })),
+    create: seeded(
+      () =>
+        new GPT2LMHeadModel({
+          vocab_size: 11,
+          n_positions: 8,
+          n_embd: 16,
+          n_layer: 2,
+          n_head: 4,
+          resid_pdrop: 0,
+          embd_pdrop: 0,
+          attn_pdrop: 0,
+        }),
+    ),
     shard: (model) =>
-      parallelize_module(model, distributed.init_device_mesh("cpu", [4]), { "transformer.h.*.attn": new PairwiseParallel(), "transformer.h.*.mlp": new PairwiseParallel() }),
+      parallelize_module(model, distributed.init_device_mesh("cpu", [4]), {
+        "transformer.h.*.attn": new PairwiseParallel(),
+        "transformer.h.*.mlp": new PairwiseParallel(),
+      }),
     ...languageModel,
   }),
   subject<LlamaForCausalLM>({
     name: "Llama on a 2×2 mesh",
-    create: seeded(() => new LlamaForCausalLM({ vocab_size: 11, hidden_size: 16, intermediate_size: 24, num_hidden_layers: 2, num_attention_heads: 4, num_key_value_heads: 2 })),
+    create: seeded(
+      () =>
+        new LlamaForCausalLM({
+          vocab_size: 11,
+          hidden_size: 16,
+          intermediate_size: 24,
+          num_hidden_layers: 2,
+          num_attention_heads: 4,
+          num_key_value_heads: 2,
+        }),
+    ),
     shard: (model) =>
       distributed.fsdp.fully_shard(
-        parallelize_module(model, grid.get("tp"), { "model.layers.*.self_attn": new PairwiseParallel(), "model.layers.*.mlp": new PairwiseParallel() }),
+        parallelize_module(model, grid.get("tp"), {
+          "model.layers.*.self_attn": new PairwiseParallel(),
+          "model.layers.*.mlp": new PairwiseParallel(),
+        }),
         { mesh: grid.get("dp") },
       ),
     ...languageModel,
@@ -97,7 +151,11 @@ export const MEDLEY = subject<Medley>({
   },
   batches: tokens(3).map(({ x }) => ({ x: x.remainder(7) })),
   resized: { x: torch.ones([3, 9], { dtype: torch.int64 }) },
-  optimizer: (model) => new torch.optim.AdamW([{ params: model.rnn.parameters(), weight_decay: 0.5 }, { params: model.embed.parameters(), lr: 0.02 }]),
+  optimizer: (model) =>
+    new torch.optim.AdamW([
+      { params: model.rnn.parameters(), weight_decay: 0.5 },
+      { params: model.embed.parameters(), lr: 0.02 },
+    ]),
 });
 
 const NETWORKS: Record<string, Network | undefined> = { ...NN_NETWORKS, ...GRAPH_NETWORKS, ...ZOO_NETWORKS };
@@ -125,7 +183,9 @@ export function zoo(path: string): Subject[] {
       batches: new Array<Tensors>(training.steps).fill(inputs),
       optimizer: (model) => new torch.optim.AdamW(model.parameters(), training.args),
       recording,
-      resized: isBatched ? Object.fromEntries(Object.entries(inputs).map(([key, x]) => [key, torch.cat([x, x.flip(0), x])])) : undefined,
+      resized: isBatched
+        ? Object.fromEntries(Object.entries(inputs).map(([key, x]) => [key, torch.cat([x, x.flip(0), x])]))
+        : undefined,
     };
   });
 }
