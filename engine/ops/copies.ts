@@ -4,7 +4,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { constant, type Value } from "../prims/index.ts";
+import { bind, constant, replacePrimitive, type Value } from "../prims/index.ts";
 import { mutate } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
@@ -89,7 +89,7 @@ defineOp({
   keepsOrder: true,
   decompose: ({ input, value }) => {
     check(value.ndim === 0, () => `the value must be a number or a 0-dim tensor, but has shape ${S.show(value.sizes)}`);
-    return value.to(input.dtype).expand(input.sizes);
+    return bind(replacePrimitive, [input, value.to(input.dtype).expand(input.sizes)], undefined);
   },
 });
 
