@@ -1,7 +1,7 @@
 /** Weights that are computed from other parameters before each call. The keys are those of PyTorch's hook-based forms. */
 import { check } from "../core/errors.ts";
 import { range, wrapDim } from "../core/layout.ts";
-import { withSignature } from "../core/signature.ts";
+import { type Call, defineSignature, withSignature } from "../core/signature.ts";
 import { normalize } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { no_grad, type Tensor } from "../tensor/index.ts";
@@ -31,26 +31,21 @@ export function copyReparametrizations(from: Module, to: Module): void {
   for (const [name, { weight }] of computed.get(from) ?? []) install(to, name, weight);
 }
 
-const remover = (
-  caller: string,
-  suffixes: readonly string[],
-): ((module: Module, name?: string | { name?: string }) => Module) =>
-  withSignature(
-    caller,
-    (module: Module, name = "weight") => ({ module, name }),
-    ({ module, name }): Module => {
-      const entry = computed.get(module)?.get(name);
-      check(entry && `${name}_${suffixes[0]}` in module, () => `${caller}: "${name}" has no such norm`);
-      const { training } = module;
-      module.training = false;
-      module.register_parameter(name, new Parameter(no_grad(() => entry.weight(module))));
-      module.training = training;
-      for (const suffix of suffixes) Reflect.deleteProperty(module, `${name}_${suffix}`);
-      entry.remove();
-      computed.get(module)?.delete(name);
-      return module;
-    },
-  );
+const removal = defineSignature((module: Module, name = "weight") => ({ module, name }));
+
+const remover = (caller: string, suffixes: readonly string[]): ((...args: Call<typeof removal>) => Module) =>
+  withSignature(caller, removal, ({ module, name }): Module => {
+    const entry = computed.get(module)?.get(name);
+    check(entry && `${name}_${suffixes[0]}` in module, () => `${caller}: "${name}" has no such norm`);
+    const { training } = module;
+    module.training = false;
+    module.register_parameter(name, new Parameter(no_grad(() => entry.weight(module))));
+    module.training = training;
+    for (const suffix of suffixes) Reflect.deleteProperty(module, `${name}_${suffix}`);
+    entry.remove();
+    computed.get(module)?.delete(name);
+    return module;
+  });
 
 export const remove_weight_norm = remover("remove_weight_norm", ["g", "v"]);
 export const remove_spectral_norm = remover("remove_spectral_norm", ["orig", "u", "v"]);
