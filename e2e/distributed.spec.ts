@@ -37,8 +37,8 @@ test("Export to PyTorch finds a script's model, plan, loss and optimizer", async
 
   await ide.open(`const model = new torch.nn.Linear(3, 2);
 const optimizer = new torch.optim.SGD(model.parameters(), { lr: 0.25 });
-const step = torch.compile((x: torch.Tensor, y: torch.Tensor) => torch.nn.functional.l1_loss(model(x).tanh(), y.view(-1, 2)));
-torch.scope(() => step(torch.randn(4, 3), torch.randn(4, 1, 2)).backward());
+const step = torch.compile((x: torch.Tensor, y: torch.Tensor) => torch.nn.functional.l1_loss(model(x).tanh(), y.get(":4").view(-1, 2)));
+torch.scope(() => step(torch.randn(4, 3), torch.randn(9, 1, 2)).backward());
 optimizer.step();`);
   const [download] = await Promise.all([page.waitForEvent("download"), ide.command("Export to PyTorch")]);
   expect(download.suggestedFilename()).toBe("Linear-pytorch.zip");

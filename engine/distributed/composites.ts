@@ -7,7 +7,7 @@ import * as torch from "../tensor/generated/torch.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
 import { DTensor, shardsOf } from "./dtensor.ts";
 import { Partial } from "./placement.ts";
-import { positionsOf } from "./redistribute.ts";
+import { collect, positionsOf } from "./redistribute.ts";
 import type { Call } from "./rules/rule.ts";
 import { cutsOf } from "./spec.ts";
 
@@ -36,9 +36,10 @@ function loss({ name, args, tensors, outputs }: Call): Tensor | undefined {
   const shares = weight
     ? F.embedding(target.where(counts, 0).long(), weight.unsqueeze(1)).squeeze(-1).mul(counts)
     : counts;
+  const total = shares.sum();
   return losses
     .sum({ dtype: input.dtype === "float64" ? "float64" : "float32" })
-    .div(shares.sum())
+    .div(total instanceof DTensor ? collect(shardsOf(total), "the loss's count of labels") : total)
     .to(losses.dtype);
 }
 

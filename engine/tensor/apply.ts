@@ -68,7 +68,7 @@ export function withoutCapture<T>(reason: string, body: () => T): T {
 function makeOutputs({ id, outputs }: Signature, inputs: readonly Tensor[], device: Device, grad: boolean): Tensor[] {
   return outputs.map((type, index) => {
     const { numel, sizes } = type.geometry;
-    if (numel > MAX_ELEMENTS || sizes.length > MAX_RANK) checkShapeLimits(sizes);
+    if ((numel > MAX_ELEMENTS || sizes.length > MAX_RANK) && !modes().capture?.shapesOnly) checkShapeLimits(sizes);
     if (type.kind === "fresh") return new Tensor(new Storage(device, type.dtype), type.geometry);
     const parent = inputs[type.input];
     if (type.kind === "write") return parent;

@@ -27,6 +27,8 @@ interface Found {
   readonly model: nn.Module;
   readonly args: readonly unknown[];
   readonly step?: (...args: unknown[]) => unknown;
+  /** The modes in which the step ran: a script often ends with `eval()`. */
+  readonly training?: readonly (readonly [nn.Module, boolean])[];
 }
 
 const tensorsIn = (tree: unknown): Tensor[] => leavesOf(tree).filter(isTensor);
@@ -92,7 +94,21 @@ class Watcher implements Onlooker {
     const trained = ordered.flatMap(({ module }) => (module && sizeOf(module) > 0 ? [module] : []));
     if (trained.length === 0) return undefined;
     const model = trained.reduce((a, b) => (sizeOf(b) > sizeOf(a) ? b : a));
-    const calls = ordered.slice(ordered.findIndex(({ module }) => module === trained[0]));
+    const learned = new Set<Call>();
+    for (const call of ordered) {
+      const usesWeights = call.module
+        ? trained.includes(call.module)
+        : call.inputs.some((input) => input instanceof nn.Parameter);
+      if (usesWeights || call.sources.some((source) => learned.has(source))) learned.add(call);
+    }
+    // Reshaping the targets belongs to the step. Picking them from a data set does not.
+    const reshapes = ({ inputs, outputs }: Call): boolean =>
+      inputs.length === 1 && inputs[0].numel() === outputs[0].numel();
+    const start = ordered.findIndex((call) => learned.has(call));
+    const needed = new Set(learned);
+    for (const call of needed)
+      for (const source of call.sources) if (reshapes(source) && ordered.indexOf(source) > start) needed.add(source);
+    const calls = ordered.filter((call) => needed.has(call));
     const made = new Set(calls.flatMap(({ inputs, outputs }) => outputs.filter((output) => !inputs.includes(output))));
     const sources = [...new Set(calls.flatMap(({ inputs }) => inputs))].filter(
       (input) => !made.has(input) && !(input instanceof nn.Parameter),
@@ -109,7 +125,7 @@ class Watcher implements Onlooker {
     const batch = Object.fromEntries(
       sources.map((source, at) => [names[at], keep(source instanceof DTensor ? source.full_tensor() : source)]),
     );
-    return { model, args: [batch], step };
+    return { model, args: [batch], step, training: model.modules().map((module) => [module, module.training]) };
   }
 }
 
@@ -139,6 +155,7 @@ export async function exportScript(execute: () => Promise<void>): Promise<Report
   const { model, args, step } = found ?? watcher.largest ?? {};
   if (!model || !args)
     throw new StateError("The script called no nn.Module that has parameters, so there is nothing to export");
+  for (const [module, training] of found?.training ?? []) module.training = training;
   const own = new Set<Tensor>(model.parameters());
   const optimizer = optimizers.find(({ param_groups }) =>
     param_groups.some(({ params }) => params.some((parameter) => own.has(parameter))),

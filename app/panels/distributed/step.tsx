@@ -124,7 +124,7 @@ const COLUMNS: readonly Column<TimedStep>[] = [
     hint: "An estimate",
     width: 76,
     className: "number",
-    cell: ({ seconds }) => formatTime(seconds * 1000),
+    cell: ({ seconds }) => (seconds < 1e-8 ? "< 0.01 µs" : formatTime(seconds * 1000)),
   },
 ];
 

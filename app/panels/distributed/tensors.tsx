@@ -34,7 +34,12 @@ function Sheet({ tensor, mesh }: { tensor: PlannedTensor; mesh: readonly MeshDim
       .slice(0, 16);
   }
   const boxes = shares[0].flatMap(([y, height]) =>
-    shares[1].map(([x, width]) => ({ x: x * WIDTH, y: y * HEIGHT, width: width * WIDTH, height: height * HEIGHT })),
+    shares[1].map(([x, width]) => ({
+      x: x * WIDTH,
+      y: y * HEIGHT,
+      width: Math.max(width * WIDTH, 1.5),
+      height: Math.max(height * HEIGHT, 1.5),
+    })),
   );
   return (
     <svg className="sheet" width={WIDTH} height={HEIGHT} aria-hidden>
