@@ -173,6 +173,18 @@ describe.each(DEVICES)("compile on %s", (device) => {
     }
   });
 
+  it("shares kernels among the steps of an unrolled loop", async () => {
+    const scan = (x) => {
+      let state = x.get(0);
+      return torch.stack(x.unbind(0).map((row) => (state = state.flip(0).mul(0.5).add(row).softmax(0))));
+    };
+    const x = torch.randn([60, 8], { device });
+    const before = torch.stats(device).kernels_built;
+    const compiled = await torch.compile(scan)(x).tolist();
+    expect(torch.stats(device).kernels_built - before).toBeLessThan(12);
+    await expectClose(scan(x), compiled);
+  });
+
   it("gives an intermediate its value and gradient after a graph break", async () => {
     const fn = torch.compile(async (x) => {
       const hidden = x.mul(x);

@@ -5,7 +5,7 @@ import type { Target } from "../runtime/backend.ts";
 import { lower, type OutputSpec } from "./lower.ts";
 import { isView } from "./materialize.ts";
 import { schedule } from "./schedule.ts";
-import { sealKernel } from "./seal-kernel.ts";
+import { sealCompiled, sealKernel } from "./seal-kernel.ts";
 
 export interface PlanRequest {
   readonly inputs: readonly Place[];
@@ -34,7 +34,9 @@ export function buildPlan(graph: Graph, { inputs, outputs, target, fuse, generic
   }
   const lowered = lower(graph, { inputs, outputs, maxBuffers: target.maxBuffers, fuse });
   const { steps, refusals } = schedule(lowered, graph, target, fuse);
-  const kernels = steps.map((stages) => sealKernel(stages, lowered.buffers, generic));
+  const kernels = generic
+    ? steps.map((stages) => sealKernel(stages, lowered.buffers, "all"))
+    : sealCompiled(steps, lowered.buffers);
 
   const [firstUse, lastUse] = [new Map<number, number>(), new Map<number, number>()];
   kernels.forEach(({ buffers }, step) => {

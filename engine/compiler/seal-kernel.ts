@@ -2,7 +2,7 @@
 import { memoize } from "../core/cache.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import type { Computation, Kernel, KernelBuffer, Operand } from "../ir/kernel.ts";
+import { type Computation, type Kernel, type KernelBuffer, kernelKey, type Operand } from "../ir/kernel.ts";
 import { type Extent, type Index, type Instruction, type Loop, mapInstruction, type ScalarType } from "../ir/loop.ts";
 import type { PlanBuffer, PlanStep, ScalarSource } from "../ir/plan.ts";
 import { orderAxes } from "./order-axes.ts";
@@ -13,6 +13,9 @@ export type SealedKernel = Pick<PlanStep, "kernel" | "sizes" | "buffers" | "scal
 const isOperand = (field: unknown): field is Operand<Size> =>
   typeof field === "object" && field !== null && "strides" in field;
 
+/** Which of its known numbers a kernel takes at run time, so that other shapes or places can share its code. */
+export type Genericity = "all" | "offsets" | "none";
+
 class Slots {
   readonly sizes: Size[] = [];
   readonly buffers: number[] = [];
@@ -20,7 +23,16 @@ class Slots {
   private readonly symbols = new Map<Size, Extent>();
   private readonly scalarSlots = new Map<string, number>();
 
-  constructor(private readonly generic: boolean) {}
+  private readonly generic: boolean;
+
+  constructor(private readonly genericity: Genericity) {
+    this.generic = genericity === "all";
+  }
+
+  private offset(offset: Size): Extent {
+    const isFree = this.genericity === "offsets" && typeof offset === "number" && offset > 1;
+    return isFree ? { slot: this.sizes.push(offset) - 1 } : this.size(offset);
+  }
 
   size = (size: Size): Extent => {
     const slot = (): Extent => ({ slot: this.sizes.push(size) - 1 });
@@ -39,7 +51,7 @@ class Slots {
     // Accesses with one index keep one, so that a back end sees an update in place as such.
     const index = ({ offset, strides }: Index<Size>): Index =>
       memoize(indices, `${offset}:${strides.join()}`, () => ({
-        offset: this.size(offset),
+        offset: this.offset(offset),
         strides: strides.map(this.size),
       }));
     const seal = (original: Instruction<Size>): Instruction => {
@@ -65,7 +77,7 @@ class Slots {
       const { buffer, offset, sizes, strides } = field;
       return {
         buffer: this.buffer(buffer),
-        offset: this.size(offset),
+        offset: this.offset(offset),
         sizes: sizes.map(this.size),
         strides: strides.map(this.size),
       };
@@ -78,13 +90,12 @@ class Slots {
   }
 }
 
-/** A `generic` kernel takes even known sizes at run time, so that other shapes can share its code. */
 export function sealKernel(
   stages: readonly Stage[],
   planBuffers: readonly PlanBuffer[],
-  generic: boolean,
+  genericity: Genericity,
 ): SealedKernel {
-  const slots = new Slots(generic);
+  const slots = new Slots(genericity);
   const [first] = stages;
   let computation: Computation;
   let points: Size;
@@ -117,4 +128,18 @@ export function sealKernel(
     points,
     instructionNodes: stages.flatMap((stage) => (stage.kind === "template" ? [] : stage.instructionNodes)),
   };
+}
+
+const MOST_NEAR_TWINS = 4;
+
+/** An unrolled loop, such as an RNN's, has many kernels that differ only in their offsets. Those share their code. */
+export function sealCompiled(steps: readonly (readonly Stage[])[], buffers: readonly PlanBuffer[]): SealedKernel[] {
+  const movable = steps.map((stages) => sealKernel(stages, buffers, "offsets"));
+  const places = new Map<string, Set<string>>();
+  const placesOf = ({ kernel }: SealedKernel): Set<string> => memoize(places, kernelKey(kernel), () => new Set());
+  for (const sealed of movable) placesOf(sealed).add(sealed.sizes.join());
+  return movable.map((sealed, step) => {
+    const keeps = placesOf(sealed).size > MOST_NEAR_TWINS || sealed.sizes.length === 0;
+    return keeps ? sealed : sealKernel(steps[step], buffers, "none");
+  });
 }
