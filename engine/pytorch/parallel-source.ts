@@ -6,6 +6,7 @@ shapes, so the model's code is the same with and without a mesh.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import (
     DTensor,
+    Partial,
     Placement,
     Replicate,
     Shard,
@@ -57,6 +59,10 @@ class Layouts(ParallelStyle):
         self.split_factor = split_factor
 
     def _apply(self, module: nn.Module, device_mesh: DeviceMesh) -> nn.Module:
+        self.place(module, device_mesh)
+        return distribute_module(module, device_mesh, None, self._enter, self._leave)
+
+    def place(self, module: nn.Module, device_mesh: DeviceMesh) -> None:
         module.regrouped = {}
         for name, placement in self.parameters.items():
             old = module.get_parameter(name)
@@ -66,7 +72,6 @@ class Layouts(ParallelStyle):
                 module.regrouped[name] = (placement.dim, device_mesh.size(), self.split_factor)
             shards = distribute_tensor(data, device_mesh, [placement])
             module.register_parameter(name, nn.Parameter(shards, old.requires_grad))
-        return distribute_module(module, device_mesh, None, self._enter, self._leave)
 
     def _enter(self, _: nn.Module, inputs: tuple[Any, ...], mesh: DeviceMesh) -> tuple[Any, ...]:
         first = replicated(inputs[0], mesh)
@@ -83,6 +88,51 @@ class Layouts(ParallelStyle):
             return output
         output = output.redistribute(mesh, [self.output_layout])
         return output.to_local() if self.output_layout.is_replicate() else output
+
+
+class PairwiseAttention(ParallelStyle):
+    """Cuts nn.MultiheadAttention by heads. It then gives None for the attention weights."""
+
+    def _apply(self, module: nn.Module, device_mesh: DeviceMesh) -> nn.Module:
+        names = [name for name, _ in module.named_parameters(recurse=False)]
+        Layouts(dict.fromkeys(names, Shard(0)), split_factor=3).place(module, device_mesh)
+        Layouts({"weight": Shard(1)}, Shard(-1), Replicate())._apply(module.out_proj, device_mesh)
+        module.forward = partial(attend_by_heads, module, device_mesh)
+        return module
+
+
+def attend_by_heads(
+    module: nn.MultiheadAttention,
+    mesh: DeviceMesh,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    key_padding_mask: Tensor | None = None,
+    need_weights: bool = True,
+    attn_mask: Tensor | None = None,
+    average_attn_weights: bool = True,
+    is_causal: bool = False,
+) -> tuple[Tensor, None]:
+    """nn.MultiheadAttention's forward pass, over each rank's own heads."""
+    weights = module.in_proj_weight.to_local().chunk(3)
+    bias = module.in_proj_bias
+    biases = (None, None, None) if bias is None else bias.to_local().chunk(3)
+    heads = []
+    for x, weight, own_bias in zip((query, key, value), weights, biases, strict=True):
+        whole = replicated(x, mesh).full_tensor(grad_placements=[Partial()])
+        projected = F.linear(whole if module.batch_first else whole.transpose(0, 1), weight, own_bias)
+        local = projected.unflatten(-1, (-1, module.head_dim)).transpose(1, 2)
+        heads.append(DTensor.from_local(local, mesh, [Shard(1)]))
+    masks = []
+    if attn_mask is not None:
+        masks.append(attn_mask.unflatten(0, (-1, module.num_heads)) if attn_mask.ndim == 3 else attn_mask)
+    if key_padding_mask is not None:
+        masks.append(key_padding_mask[:, None, None])
+    added = [torch.where(x, float("-inf"), 0.0) if x.dtype == torch.bool else x for x in masks]
+    mask = sum(added).to(query.dtype) if added else None
+    mixed = attend(mesh, *heads, attn_mask=mask, dropout_p=module.dropout if module.training else 0.0)
+    output = module.out_proj(mixed.transpose(1, 2).flatten(2))
+    return output if module.batch_first else output.transpose(0, 1), None
 
 
 def original_order(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:

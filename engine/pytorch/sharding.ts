@@ -70,11 +70,16 @@ function printLayouts(
 
 function printStyle(path: string, module: nn.Module, style: object, mesh: DeviceMesh): string {
   const isBuiltin = module.constructor === nn.Linear || module.constructor === nn.Embedding;
+  if (module instanceof nn.MultiheadAttention && !(style instanceof SequenceParallel)) {
+    if (module.in_proj_weight && !module.bias_k && !module.add_zero_attn && module.num_heads % mesh.size() === 0)
+      return "PairwiseAttention()";
+    throw cannotExport(
+      `the attention "${path}" has kdim, vdim, add_bias_kv or add_zero_attn, or heads that ${mesh.size()} ranks cannot share evenly`,
+    );
+  }
   if (style instanceof SequenceParallel) return printLayouts(path, module, mesh, new Shard(style.sequence_dim));
   if (!(style instanceof ColwiseParallel || style instanceof RowwiseParallel))
-    throw cannotExport(
-      `PyTorch has no style like the ${style.constructor.name} of "${path}": write the attention with nn.Linear layers, and shard those`,
-    );
+    throw cannotExport(`PyTorch has no style like the ${style.constructor.name} of "${path}"`);
   const output = style.output_layouts;
   if (style instanceof ColwiseParallel && (!isBuiltin || style.split_factor > 1))
     return printLayouts(path, module, mesh, undefined, output);

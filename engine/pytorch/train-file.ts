@@ -198,7 +198,7 @@ export function trainFile(training: Training): string {
     ...from("torch.nn.parallel", "DistributedDataParallel"),
     [""],
     ...from("model", "FOLDER", "causal_attention", "load_model", "propagate"),
-    ...from("parallel", "Layouts", "ShardedOperators", "original_order"),
+    ...from("parallel", "Layouts", "PairwiseAttention", "ShardedOperators", "original_order"),
   ]);
   return sourceFile([`${usageOf(training)}\n\n${imports}\n\n${settings.join("\n")}`, ...blocks]);
 }

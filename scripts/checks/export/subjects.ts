@@ -133,6 +133,27 @@ export const OTHER_SHARDINGS = [
       ),
     ...languageModel,
   }),
+  subject<torch.nn.TransformerEncoderLayer>({
+    name: "An encoder layer on a 2×2 mesh",
+    create: seeded(() => new nn.TransformerEncoderLayer(8, 4, { dim_feedforward: 12, dropout: 0, batch_first: true })),
+    shard(model) {
+      const plan = {
+        self_attn: new PairwiseParallel(),
+        linear1: new ColwiseParallel(),
+        linear2: new RowwiseParallel(),
+      };
+      return distributed.fsdp.fully_shard(parallelize_module(model, grid.get("tp"), plan), { mesh: grid.get("dp") });
+    },
+    run: (model, { x, y }) => {
+      const src_key_padding_mask = torch
+        .arange(5)
+        .ge(3)
+        .logical_and(x.get(":", ":", 0).gt(0));
+      return { loss: nn.functional.mse_loss(model(x, { src_key_padding_mask }), y) };
+    },
+    batches: seeded(() => [0, 1, 2].map(() => ({ x: torch.randn(4, 5, 8), y: torch.randn(4, 5, 8) })))(),
+    optimizer: (model) => new torch.optim.SGD(model.parameters(), { lr: 0.5 }),
+  }),
   subject<torch.nn.Sequential>({
     name: "An unsharded model with a summed loss",
     create: seeded(() => new nn.Sequential(new nn.Linear(3, 5), new nn.Tanh(), new nn.Linear(5, 1))),
