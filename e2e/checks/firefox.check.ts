@@ -44,13 +44,18 @@ for (const [device, option, code] of [
       extraPrefsFirefox: { "dom.webgpu.enabled": true, "gfx.webgpu.ignore-blocklist": true },
     });
     try {
-      const page = await browser.newPage();
-      page.setDefaultTimeout(PATIENCE);
       const errors: string[] = [];
-      page.on("pageerror", (error) => errors.push(String(error)));
-      page.on("console", (message) => void (message.type() === "error" && errors.push(message.text())));
+      // Firefox logs an error for a request that was under way when its page was left, so each address gets a tab.
+      const open = async (address: string): Promise<Page> => {
+        const tab = await browser.newPage();
+        tab.setDefaultTimeout(PATIENCE);
+        tab.on("pageerror", (error) => errors.push(String(error)));
+        tab.on("console", (message) => void (message.type() === "error" && errors.push(message.text())));
+        await tab.goto(address);
+        return tab;
+      };
 
-      await page.goto(site.url);
+      let page = await open(site.url);
       await page.waitForSelector(".view-line");
       await page.select("select[aria-label=Device]", option);
       await expect.poll(() => textOf(page, "[data-testid=device]")).toContain(`${device}:`);
@@ -81,16 +86,13 @@ for (const [device, option, code] of [
         () => document.querySelector<HTMLInputElement>("[aria-label=Link]")?.value,
       );
       const link = String(await field.jsonValue());
-      await page.goto("about:blank");
-      await page.goto(link);
+      page = await open(link);
       await page.waitForSelector("[data-series='Author: train']");
 
-      await page.goto("about:blank");
-      await page.goto(site.url + (await linkTo(READS, { settings: { device, size: "tiny" } })));
+      page = await open(site.url + (await linkTo(READS, { settings: { device, size: "tiny" } })));
       console.log(await run(page, "Run on my device"));
 
-      await page.goto("about:blank");
-      await page.goto(site.url + (await linkTo("\ntorch.ones([2, 3]).matmul(torch.ones([4, 5]));")));
+      page = await open(site.url + (await linkTo("\ntorch.ones([2, 3]).matmul(torch.ones([4, 5]));")));
       await press(page, "Run on my device");
       await expect.poll(() => textOf(page, ".failure")).toMatch(/2\D+3.*4\D+5[^]*main\.ts:3/);
       expect(errors).toEqual([]);

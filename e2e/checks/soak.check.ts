@@ -46,7 +46,7 @@ test(`${RUNS} runs in one tab, one in ten of them on WebGPU, keep memory flat`, 
   await ide.open(training(4, "console.log(loss);"));
   const samples = new Map<number, Usage>();
   for (let run = 1; run <= RUNS; run++) {
-    await page.getByLabel("Device").selectOption({ index: run % 10 === 5 ? 2 : 1 });
+    await page.getByLabel("Device", { exact: true }).selectOption({ index: run % 10 === 5 ? 2 : 1 });
     await ide.run();
     if (run % SETTLED !== 0) continue;
     samples.set(run, await usage(browser, page));
