@@ -14,7 +14,7 @@ import type { Outcome } from "./distilgpt2-page.ts";
 const USAGE = `Usage: node scripts/run.js scripts/checks/distilgpt2.ts [--device cpu|webgpu]
 
 Has transformers save a full-size DistilGPT-2 with random weights, loads it in Chromium, and compares the logits.
-$PYTHON names a Python that has torch and transformers (python3 unless set).`;
+$BRAZIER_PYTHON names a Python that has torch and transformers (python3 unless set).`;
 
 const TOLERANCE = 2e-5;
 
@@ -42,10 +42,10 @@ async function inChromium(folder: string, device: string): Promise<Outcome> {
 
 await runCommand(USAGE, async () => {
   const { device } = parseArgs({ options: { device: { type: "string", default: "cpu" } } }).values;
-  const python = process.env.PYTHON ?? "python3";
+  const python = process.env.BRAZIER_PYTHON || "python3";
   const probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('transformers'))";
   if (spawnSync(python, ["-c", probe]).status !== 0) {
-    console.log(`Skipped: ${python} has no transformers. Name one that has in $PYTHON.`);
+    console.log(`Skipped: ${python} has no transformers. Name one that has in $BRAZIER_PYTHON.`);
     return 0;
   }
   const folder = mkdtempSync(join(tmpdir(), "brazier-distilgpt2-"));

@@ -27,7 +27,7 @@ import {
 } from "./elements.ts";
 import { access, add, type Int, multiply, op, select } from "./expression.ts";
 import { randomBits } from "./philox.ts";
-import { constantValue, isWide, LANE_INDICES, laneOf, type Value, valueOf, varies, vectorOf } from "./value.ts";
+import { constantValue, isWide, LANE_INDICES, laneOf, type Value, valueOf, varies } from "./value.ts";
 import type { Scope } from "./walk.ts";
 
 type Of<Op extends Instruction["op"]> = Extract<Instruction<Int>, { op: Op }>;
