@@ -13,7 +13,9 @@ test("promises that leave a finished block do not take its modes with them", asy
 });
 
 test("an async block keeps its modes, even if the block around it has ended", async () => {
-  const [seen] = withModes({ device: "mps" }, () => [withModes({ grad: false }, () => read().then(() => modes().grad))]);
+  const [seen] = withModes({ device: "mps" }, () => [
+    withModes({ grad: false }, () => read().then(() => modes().grad)),
+  ]);
   expect(await seen).toBe(false);
   expect([modes().grad, modes().device]).toEqual([true, undefined]);
 });

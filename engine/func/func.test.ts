@@ -177,20 +177,27 @@ describe("vmap", () => {
   });
 
   it("takes batches of one and of none", async () => {
-    const run = (size: number) => vmap(grad(loss), [null, 0, 0])(makeParams(), wave(5, 4).narrow(0, 0, size), labels().narrow(0, 0, size));
+    const run = (size: number) =>
+      vmap(grad(loss), [null, 0, 0])(makeParams(), wave(5, 4).narrow(0, 0, size), labels().narrow(0, 0, size));
     await expectClose(run(1).b, await run(5).b.get(0).tolist());
     expect(run(0).w.shape).toEqual([0, 3, 4]);
   });
 
   it("stays right in a graph whose other sizes are symbolic", async () => {
-    const f = (x: Tensor) => vmap(grad((row: Tensor) => row.view(2, -1).t().logsumexp(0).sum()), 1)(x.t().exp()).cumsum(0);
+    const f = (x: Tensor) =>
+      vmap(
+        grad((row: Tensor) => row.view(2, -1).t().logsumexp(0).sum()),
+        1,
+      )(x.t().exp()).cumsum(0);
     const compiled = torch.compile(f, { dynamic: true });
     for (const x of [wave(3, 4), wave(5, 6), wave(3, 4)]) await expectClose(compiled(x), await f(x).tolist());
   });
 
   it("compiles a gradient step with its update as one graph", async () => {
     const w = torch.tensor([1, 2]);
-    const step = torch.compile(() => w.sub_(grad((own: Tensor) => own.square().sum())(w), { alpha: 0.25 }), { fullgraph: true });
+    const step = torch.compile(() => w.sub_(grad((own: Tensor) => own.square().sum())(w), { alpha: 0.25 }), {
+      fullgraph: true,
+    });
     step();
     await expectClose(step(), [0.25, 0.5]);
   });

@@ -8,6 +8,8 @@ export interface Rated<T> {
   readonly tile: T;
   /** An estimate of its speed on a large product, where that of the family's best float32 tile is 1. */
   readonly rate: number;
+  /** A tile that leaves room for few workgroups runs its epilogue slowly, and needs this depth to make up for it. */
+  readonly leastDepth?: number;
 }
 
 /** Tuning for one family of GPUs. Every table has entries that fit WebGPU's default limits. */
@@ -68,8 +70,8 @@ const ATTENTION = attentionTile([64, 64, 16], [4, 8], 128, "prefetch");
 const ATTENTION_BACKWARD = attentionTile([64, 64, 16], [4, 8], 64, "prefetch");
 const SMALL_ATTENTION = attentionTile([32, 32, 16], [4, 4], 64);
 
-const rated = <T>(...entries: (readonly [tile: T, rate: number])[]): Rated<T>[] =>
-  entries.map(([tile, rate]) => ({ tile, rate }));
+const rated = <T>(...entries: (readonly [tile: T, rate: number, leastDepth?: number])[]): Rated<T>[] =>
+  entries.map(([tile, rate, leastDepth]) => ({ tile, rate, leastDepth }));
 
 const NVIDIA: Profile = {
   units: 132,
@@ -81,7 +83,7 @@ const NVIDIA: Profile = {
   loadsInFlight: 4,
   matmul: rated<Tile>([TALL, 1], [LARGE, 0.85], [MEDIUM, 0.92], [SMALL, 0.83], [FLAT, 0.6]),
   matrixMatmul: rated(
-    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 5],
+    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 7, 2048],
     [matrixTile([128, 64, 32], [64, 32], "prefetch"), 4.9],
     [matrixTile([128, 64, 32], [32, 32], "prefetch"), 3.6],
     [matrixTile([64, 64, 32], [32, 32], "prefetch"), 3.9],

@@ -3,20 +3,24 @@ import { availableParallelism } from "node:os";
 import { runCommand, UsageError } from "../support/cli.ts";
 import { conclude, runSteps } from "../support/steps.ts";
 
-const USAGE = `Usage: npm run check:corpus -- FOLDER
+const USAGE = `Usage: npm run check:corpus -- FOLDER [--full]
 
-Runs the checks that need the recordings and data sets of FOLDER (its conformance/ and data/).`;
+Runs the checks that need the recordings and data sets of FOLDER (its conformance/ and data/).
+A software adapter builds shaders slowly, so WebGPU gets a part of the corpus in each mode, unless --full is given.`;
 
 /** The slowest first, since they run side by side. A new check needs one line here. */
-function checks(folder: string): string[] {
+function checks(folder: string, full: boolean): string[] {
   const replay = (what: string): string =>
     `npm run --silent conformance -- ${folder}/conformance/${what} --known-failures scripts/conformance/known-failures.txt`;
   const script = (name: string, data: string): string =>
     `node scripts/run.js scripts/checks/${name}.ts ${folder}/data/${data}`;
   const bothModes = (command: string): string[] => [`${command} --compile`, command];
+  const part = (selection: string): string => (full ? "" : selection);
   return [
-    ...bothModes(replay("ops --tier 2 --device webgpu")),
-    ...bothModes(replay("models --device webgpu")),
+    replay(`ops --tier 2 --device webgpu ${part("--shard 1/2")}`),
+    replay(`ops --tier 2 --device webgpu --compile ${part("--shard 2/4")}`),
+    replay(`models --device webgpu ${part("--only '^(t5|whisper|resnet_basic|graphsage|optimizers|checkpoints)'")}`),
+    replay(`models --device webgpu --compile ${part("--only '^(gpt2|vit|gcn)'")}`),
     ...bothModes(replay("ops --tier 2")),
     `npm run --silent check:transforms -- ${folder}/conformance/ops --tier 2 --per-file 8`,
     `npm run --silent check:transforms -- ${folder}/conformance/ops --tier 1 --per-file 2 --compile`,
@@ -39,5 +43,10 @@ await runCommand(USAGE, async () => {
     throw new UsageError("Name the folder that holds conformance/ and data/.");
   // The checks already fill the cores.
   process.env.OMP_NUM_THREADS = "1";
-  return conclude(await runSteps(checks(JSON.stringify(folder)), Math.max(2, Math.min(availableParallelism(), 8))));
+  return conclude(
+    await runSteps(
+      checks(JSON.stringify(folder), process.argv.includes("--full")),
+      Math.max(2, Math.min(availableParallelism(), 8)),
+    ),
+  );
 });

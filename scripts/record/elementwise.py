@@ -140,7 +140,9 @@ def edges(dtype: torch.dtype) -> Iterator[Case]:
         record(op, x)
         for op in UNARY.split() + [F + name for name in ACTIVATIONS.split()]
     )
-    yield from (record(f"special.{op}", x[(x.abs() < 30) & (x != 1e-20)]) for op in BESSEL.split())
+    # PyTorch's J, Y and Ai have only about 7 correct digits in float64, so they are no reference there.
+    special = [op for op in BESSEL.split() if dtype != torch.float64 or "modified" in op]
+    yield from (record(f"special.{op}", x[(x.abs() < 30) & (x != 1e-20)]) for op in special)
     few = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1.0, -2.0, 0.5, 3.0], dtype=dtype)
     # The neighbours of zero are subnormal, which a GPU may flush.
     yield from (

@@ -133,14 +133,18 @@ for (let iter = 0; iter < max_iters; iter++) {
   const mode = iter % 2 === 0 ? "eager" : "compiled";
   const [x, y] = get_batch(train_data);
 
-  // timed() waits for the device and draws the chart of step times.
-  const loss = await play.timed("Step time", mode, () => {
+  function step(): Tensor {
     const loss = modes[mode](x, y);
     optimizer.zero_grad();
     loss.backward();
     optimizer.step();
     return loss;
-  });
+  }
+
+  // timed() waits for the device and draws the chart of step times.
+  // The scope is optional. It frees the step's tensors at once, so
+  // that no garbage collection falls into the next one's time.
+  const loss = await play.timed("Step time", mode, () => torch.scope(step));
 
   // Only reading a value needs an await.
   const train = await loss.item();
@@ -160,7 +164,7 @@ for (let iter = 0; iter < max_iters; iter++) {
 // ---- Sampling ----
 
 const temperature = 0.8;
-const tokens = [stoi.get("\n") ?? 0];
+const tokens = val_data.slice(0, block_size);
 model.eval();
 play.write("\n");
 for (let i = play.bySize({ tiny: 4, small: 300, large: 500 }); i > 0; i--) {

@@ -66,10 +66,11 @@ export function plansFor(problem: Problem, capabilities: GpuCapabilities, profil
     })),
   ];
   const plans: Plan[] = [];
-  for (const { tile, rate, threads, bytes } of choices) {
+  for (const { tile, rate, threads, bytes, leastDepth = 0 } of choices) {
     if (threads > capabilities.maxThreads || bytes > capabilities.maxWorkgroupBytes) continue;
     for (const splits of SPLITS) {
       const share = shareOf(problem, { tile, splits });
+      if (share < leastDepth) break;
       if (splits > 1 && (share < LEAST_SHARE || partialSumCount(problem, splits) > MOST_PARTIAL_SUMS)) break;
       // Rounding the share up must leave the last workgroup something to do.
       if ((splits - 1) * share >= problem.depth) continue;
