@@ -8,11 +8,8 @@ await runCommand("Usage: npm test\n\nRuns lint, types, unit tests and browser te
   // Unit tests get the same adapter on every machine.
   await offerSoftwareAdapter("VK_ICD_FILENAMES");
   const cores = Math.min(availableParallelism(), 8);
-  return conclude([
-    ...(await runSteps(["npm run --silent lint", "npm run --silent types"], 2)),
-    ...(await runSteps([
-      `npm run --silent test:unit -- --maxWorkers=${cores}`,
-      "npm run --silent --if-present test:e2e",
-    ])),
-  ]);
+  // The browser tests wait much of the time, so the others run beside them.
+  const others = ["lint", "types", `test:unit -- --maxWorkers=${cores}`];
+  const commands = ["test:e2e", ...others].map((script) => `npm run --silent ${script}`);
+  return conclude(await runSteps(commands, 2));
 });

@@ -8,7 +8,7 @@ export async function measureCeilings(device: DeviceName): Promise<Ceilings> {
   const [elements, side] = device === "cpu" ? [2 ** 22, 384] : gpu;
   const seconds = async (call: () => Tensor, milliseconds: number): Promise<number> => {
     const freeing = (): void => scope(() => void call());
-    // The first call builds the kernel, and would make one call seem enough for a batch.
+    // The first call builds the kernel.
     await timeCalls(freeing, 1, device);
     return (await sampleAlternately([freeing], device, milliseconds))[0].low / 1000;
   };

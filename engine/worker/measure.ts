@@ -32,16 +32,21 @@ export async function sampleAlternately(
   milliseconds: number,
   onRound?: (spreads: Spread[]) => void,
 ): Promise<Spread[]> {
-  const counts: number[] = [];
-  for (const call of calls) {
-    let count = 1;
-    while (count < MAX_BATCH && (await timeCalls(call, count, device)) * count < BATCH_MILLISECONDS / 2) count *= 2;
-    counts.push(count);
-  }
+  const counts = calls.map(() => 1);
   const samples = calls.map((): number[] => []);
+  /** A batch that turns out short grows, and earlier samples go: one pause must not fix its length for good. */
+  const sample = async (index: number): Promise<void> => {
+    for (;;) {
+      const time = await timeCalls(calls[index], counts[index], device);
+      if (counts[index] >= MAX_BATCH || time * counts[index] >= BATCH_MILLISECONDS / 2)
+        return void samples[index].push(time);
+      counts[index] *= 2;
+      samples[index] = [];
+    }
+  };
   const end = performance.now() + milliseconds;
-  while (samples[0].length < 3 || performance.now() < end) {
-    for (const [index, call] of calls.entries()) samples[index].push(await timeCalls(call, counts[index], device));
+  while (samples.some(({ length }) => length < 3) || performance.now() < end) {
+    for (const index of calls.keys()) await sample(index);
     onRound?.(samples.map(spreadOf));
   }
   return samples.map(spreadOf);

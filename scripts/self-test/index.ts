@@ -52,7 +52,8 @@ export interface TimedWorkload {
 /** Checks and times a workload of `npm run bench`, at its full sizes where the Size setting is large. */
 export async function timeWorkload(name: string): Promise<TimedWorkload[]> {
   const [workload] = selectWorkloads(session.size === "large" ? "full" : "small", [name]);
-  const effort = session.size === "tiny" ? { batches: 3, batchMilliseconds: 5 } : { batches: 5, batchMilliseconds: 150 };
+  const effort =
+    session.size === "tiny" ? { batches: 3, batchMilliseconds: 5 } : { batches: 5, batchMilliseconds: 150 };
   const measurements = await unobserved(() => measure(workload, effort));
   return measurements.map(({ detail, variant, timing, flops, bytes, failure }) => ({
     workload: workload.name,

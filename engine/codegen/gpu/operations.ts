@@ -33,6 +33,7 @@ export function unaryOperation(fn: UnaryOp, x: Expr): Expr {
   if (fn === "not") return e.not(x);
   if (fn === "signbit") return e.lanewise("sign_bit", [x], "bool");
   if (fn === "abs" && x.op === "literal") return e.toExpr(Math.abs(x.value), x.type);
+  if (fn === "abs" && laneTypeOf(x.type) === "i32") return e.lanewise("int_abs", [x]);
   return e.lanewise(GUARDED_UNARY[fn] ?? fn, [x]);
 }
 
