@@ -1,10 +1,20 @@
 import { readFileSync } from "node:fs";
-import { build } from "vite";
+import { build, type Plugin } from "vite";
 import { runCommand } from "./support/cli.ts";
 import { emitDeclarations, libraryEntries } from "./support/library.ts";
 
 const USAGE =
   "Usage: npm run build:library\n\nBuilds the entries of package.json's exports, with their types, into dist/lib.";
+
+/** An operator's description goes into its declaration and the manual. Nothing reads it at run time. */
+const withoutDescriptions: Plugin = {
+  name: "without-descriptions",
+  enforce: "pre",
+  transform: (code, id) =>
+    id.includes("/engine/ops/")
+      ? code.replace(/(\bdoc: |\bdefine\w+\(\s*"[^"\n]+",\s*)"[^"\\\n]*\."/g, '$1""')
+      : undefined,
+};
 
 await runCommand(USAGE, async () => {
   const { dependencies, peerDependencies } = JSON.parse(readFileSync("package.json", "utf8")) as Record<string, object>;
@@ -12,6 +22,7 @@ await runCommand(USAGE, async () => {
   await build({
     configFile: false,
     publicDir: false,
+    plugins: [withoutDescriptions],
     logLevel: "warn",
     build: {
       outDir: "dist/lib",

@@ -125,11 +125,8 @@ async function bestDraft(subject: Subject, write: (attempt: Attempt) => Draft): 
 
 const STEPS_ON_ONE_BATCH = 10;
 
-/**
- * The bytes of a zip: `model.py` with the same module tree and parameter names, the weights as they are now, and
- * `train.py`, which shards the model as it is sharded here. Nothing runs on the device, and the model does not change.
- */
-export function to_pytorch<A extends readonly unknown[]>(
+/** What `torch.export.to_pytorch` does. */
+export function exportToPyTorch<A extends readonly unknown[]>(
   model: Module,
   args: Readonly<A>,
   options: PyTorchOptions<A> = {},

@@ -108,11 +108,12 @@ function checkSize(folder: string): void {
     minify: true,
     format: "esm",
     write: false,
-    external: ["node:*"],
+    // The writer of Python is a chunk of its own, which is fetched only by a program that exports.
+    external: ["node:*", "./pytorch-*"],
   });
   const size = gzipSync(outputFiles[0].contents, { level: 9 }).length;
   console.log(
-    `The whole engine, minified and gzipped: ${Math.round(size / 1000)} KB of at most ${MOST_GZIPPED_BYTES / 1000}`,
+    `The engine as it is first loaded, minified and gzipped: ${Math.round(size / 1000)} KB of at most ${MOST_GZIPPED_BYTES / 1000}`,
   );
   if (size > MOST_GZIPPED_BYTES) throw new Error("The engine is too large.");
 }
