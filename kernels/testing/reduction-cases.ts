@@ -134,12 +134,6 @@ export function reductionCases(): KernelCase[] {
       loop.output("bool", positive);
       loop.output("bool", loop.cast("bool", loop.reduce("max", loop.cast("i32", positive))), [1, 0]);
     }),
-    ...(["abs", "neg"] as const).map((fn) =>
-      loopCase(`largest integer after ${fn}`, { parallel: [8], reduce: [8] }, (loop) => {
-        const x = loop.input("int32", [1, 8], { fill: (i) => ((i * 37) % 19) - 12 });
-        loop.output("int32", loop.reduce("max", loop.unary(fn, x)), [1, 0]);
-      }),
-    ),
     loopCase("padded max pooling", { parallel: [2, 5, 5], reduce: [3, 3] }, (loop) => {
       const [y, x] = [
         [0, 2, 0, 1, 0],

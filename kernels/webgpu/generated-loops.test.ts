@@ -12,6 +12,7 @@ import {
   blockCases,
   canRun,
   compareWithReference,
+  extremeCases,
   loopCase,
 } from "../testing/index.ts";
 import {
@@ -63,6 +64,7 @@ describe("agreement with the interpreter", () => {
   it("holds for scalar operations", () => agree(device, scalarCases()));
   it("holds for pointwise kernels and bundles", () => agree(device, named(pointwiseCases(), /^(?!.*(8x16|33x67))/)));
   it("holds for reductions", () => agree(device, named(reductionCases(), /^(?!.*(64x8|9x64|3x1025))/)));
+  it("holds for the extremes of negated integers", () => agree(device, named(extremeCases(), /x, f\(x\)|rows of 8/)));
   it("holds for random kernels", () =>
     agree(
       device,

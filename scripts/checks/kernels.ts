@@ -23,6 +23,7 @@ await runCommand(USAGE, async () => {
   const trials: (readonly [Backend, cases.KernelCase])[] = [
     ...cases.catalogue(),
     ...cases.blockCases(),
+    ...cases.extremeCases(),
     ...(["pointwise", "reduction", "bundle", "matmul"] as const).flatMap((kind) => cases.randomCases(4 * seeds, kind)),
   ].map((testCase) => [device, testCase]);
   for (let seed = 1; seed <= seeds; seed++) {

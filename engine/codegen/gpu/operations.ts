@@ -83,9 +83,9 @@ function floatOperation(fn: BinaryOp, x: Expr, y: Expr): Expr {
 function integerOperation(fn: BinaryOp, x: Expr, y: Expr): Expr {
   switch (fn) {
     case "min":
-      return e.min(x, y);
     case "max":
-      return e.max(x, y);
+      // The built-in keeps what is known of an index, and is safe where no operand can be a negation.
+      return e.factsOf(x).nonNegative && e.factsOf(y).nonNegative ? e[fn](x, y) : e.lanewise(`int_${fn}`, [x, y]);
     case "div":
     case "rem": {
       if (e.isLiteral(y, 0)) return e.int(0);

@@ -215,8 +215,13 @@ fn float_to_int(x: f32) -> i32 {
 
 fn int_divide(x: i32, y: i32) -> i32 { return select(x / y, 0, y == 0); }
 
-// The built-in can become max(x, -x), whose negation NVIDIA's compiler loses when another max follows.
-fn int_abs(x: i32) -> i32 { return x * ((x >> 31u) | 1); }
+// NVIDIA's compiler joins two built-in integer maxima, and can then lose the negation in max(max(x, -x), y).
+fn int_max(x: i32, y: i32) -> i32 { return select(x, y, x < y); }
+
+fn int_min(x: i32, y: i32) -> i32 { return select(y, x, x < y); }
+
+// The built-in becomes max(x, -x).
+fn int_abs(x: i32) -> i32 { return select(x, -x, x < 0); }
 
 // Some drivers get the sign of % wrong for negative operands.
 fn int_remainder(x: i32, y: i32) -> i32 { return select(x - x / y * y, 0, y == 0); }
