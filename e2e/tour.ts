@@ -1,7 +1,7 @@
 /**
  * Takes a built site through the whole loop in Chromium, prints what it sees, and saves five pictures.
  *
- *     node tour.mjs SITE OUT [--seconds 75] [--size Tiny]
+ *     node tour.mjs SITE OUT [--seconds 120] [--size Tiny]
  *
  * It needs only playwright-core, `chromium` on the PATH (or $CHROMIUM_PATH) and $CHROMIUM_GPU_FLAGS.
  */
@@ -14,10 +14,10 @@ import { serveSite } from "./support/servers.ts";
 
 const { values: options, positionals } = parseArgs({
   allowPositionals: true,
-  options: { seconds: { type: "string", default: "75" }, size: { type: "string" } },
+  options: { seconds: { type: "string", default: "120" }, size: { type: "string" } },
 });
 if (positionals.length !== 2 || !(Number(options.seconds) > 0)) {
-  console.error("Usage: tour SITE_FOLDER OUTPUT_FOLDER [--seconds 75] [--size Tiny|Small|Large]");
+  console.error("Usage: tour SITE_FOLDER OUTPUT_FOLDER [--seconds 120] [--size Tiny|Small|Large]");
   process.exit(2);
 }
 const [folder, out] = positionals;
@@ -96,7 +96,7 @@ await step("Open the site", async () => {
 });
 
 await step("Train nanoGPT on WebGPU", async () => {
-  await runUntil("Run", 0.42);
+  await runUntil("Run", 0.35);
   await print(".console-line > span");
   await print("[data-testid=device]");
 });
@@ -156,10 +156,22 @@ await step("Share, and open the link", async () => {
 await step("Run the attention example", async () => {
   await button("Examples").click();
   await page.locator("[data-example=attention]").click();
-  await runUntil("Run", 0.7);
+  await runUntil("Run", 0.6);
   await print("[data-panel=benchmarks] tr", 30);
   await shoot("attention", "light");
 });
+
+for (const [lesson, share] of [
+  ["fused-softmax", 0.7],
+  ["matmul", 0.8],
+] as const) {
+  await step(`Race the ${lesson} lesson against the built-in kernel`, async () => {
+    await button("Examples").click();
+    await page.locator(`[data-example$=${lesson}]`).click();
+    await runUntil("Run", share);
+    await print("[data-panel=benchmarks] tr", 30);
+  });
+}
 
 await step("Test this GPU", async () => {
   await page.goto(`${site.url}#test-gpu`);

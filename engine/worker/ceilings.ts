@@ -1,13 +1,13 @@
-import { type Tensor, rand, scope } from "../index.ts";
+import { type Tensor, rand } from "../index.ts";
 import type { Ceilings, DeviceName } from "../protocol.ts";
-import { describeDevice, sampleAlternately, timeCalls } from "./measure.ts";
+import { describeDevice, discarding, sampleAlternately, timeCalls } from "./measure.ts";
 
 /** The rates of the engine's own streaming kernel and float32 matrix product, at sizes that fill the device. */
 export async function measureCeilings(device: DeviceName): Promise<Ceilings> {
   const gpu = describeDevice(device).software ? [2 ** 18, 128] : [2 ** 25, 2048];
   const [elements, side] = device === "cpu" ? [2 ** 22, 384] : gpu;
   const seconds = async (call: () => Tensor, milliseconds: number): Promise<number> => {
-    const freeing = (): void => scope(() => void call());
+    const freeing = (): unknown => discarding(call);
     // The first call builds the kernel.
     await timeCalls(freeing, 1, device);
     return (await sampleAlternately([freeing], device, milliseconds))[0].low / 1000;

@@ -1,5 +1,6 @@
 import { deviceInfo, yieldToHost } from "../api/inspect.ts";
-import { synchronize } from "../index.ts";
+import { isThenable } from "../core/modes.ts";
+import { scope, synchronize } from "../index.ts";
 import type { DeviceName, DeviceReport, Spread } from "../protocol.ts";
 import { spreadOf } from "./statistics.ts";
 
@@ -8,19 +9,30 @@ export function describeDevice(name: DeviceName): DeviceReport {
   return { name, description, software };
 }
 
+/** Frees all that a call makes. Left to the collector, a batch's results would pile up, and allocating would be timed. */
+export const discarding = (call: () => unknown): unknown =>
+  scope(() => {
+    const result = call();
+    return isThenable(result) ? Promise.resolve(result).then(() => undefined) : undefined;
+  });
+
 /** Milliseconds for each of `count` calls, with the device idle before and after. */
 export async function timeCalls(call: () => unknown, count: number, device: DeviceName): Promise<number> {
   await yieldToHost();
   await synchronize(device);
   const start = performance.now();
-  for (let index = 0; index < count; index++) await call();
+  for (let index = 0; index < count; index++) {
+    const result = call();
+    // Each await submits the GPU's batch, which costs more than a short kernel takes.
+    if (isThenable(result)) await result;
+  }
   await synchronize(device);
   return (performance.now() - start) / count;
 }
 
 /** The worker's clock has steps of 0.1 ms and a wait for the GPU costs up to 1 ms, so short calls go in batches. */
 const BATCH_MILLISECONDS = 20;
-const MAX_BATCH = 256;
+const MAX_BATCH = 4096;
 
 /**
  * Times batches of each call in turn, so that drift hits all alike, for about `milliseconds` and at least three

@@ -4,7 +4,7 @@ import { modes, withModes } from "../../core/modes.ts";
 import { synchronize, Tensor } from "../../index.ts";
 import type { DeviceName, Measurement } from "../../protocol.ts";
 import { report } from "../channel.ts";
-import { describeDevice, sampleAlternately, timeCalls } from "../measure.ts";
+import { describeDevice, discarding, sampleAlternately, timeCalls } from "../measure.ts";
 import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";
 import { session } from "../session.ts";
 import { compareOutputs, spreadOf, toleranceFor, type Values } from "../statistics.ts";
@@ -120,7 +120,8 @@ function judge(baseline: Output, output: Output, tolerance: number | undefined):
 
 /**
  * Checks each variant's output against the first's, then times it, at each size, with live results in the Benchmarks
- * panel. A variant that fails is listed with its error; a failing baseline throws.
+ * panel. A variant that fails is listed with its error; a failing baseline throws. Each call after the first runs in
+ * a `torch.scope`.
  *
  * ```ts
  * await benchmark("GELU", {
@@ -158,10 +159,11 @@ export async function benchmark<Inputs extends readonly unknown[] = []>(
         row = { ...row, device: describeDevice(device) };
         const args = await Promise.all(inputs.map((input) => convert(input, variant.device, variant.dtype)));
         const run = (): unknown => variant.run(...(args as unknown as Inputs));
-        const call = (): unknown => withModes(variant.device ? { ...outer, device } : outer, run);
+        const blocks = variant.device ? { ...outer, device } : outer;
+        const call = (): unknown => withModes(blocks, () => discarding(run));
         await undisturbed(async () => {
           let result: unknown;
-          const firstCall = await timeCalls(async () => (result = await call()), 1, device);
+          const firstCall = await timeCalls(async () => (result = await withModes(blocks, run)), 1, device);
           const output = await readOutput(result);
           update({ firstCall, agreement: baseline ? judge(baseline, output, options.tolerance) : null });
           baseline ??= output;
