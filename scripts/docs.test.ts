@@ -4,11 +4,12 @@ import { afterEach, expect, test, vi } from "vitest";
 import * as lang from "../engine/api/lang.ts";
 import * as torch from "../engine/index.ts";
 import * as models from "../engine/models/index.ts";
+import * as exporting from "../engine/pytorch/index.ts";
 import { operatorPage } from "./operator-page.ts";
 
 const ROOT = new URL("../", import.meta.url);
 const read = (path: string) => readFileSync(new URL(path, ROOT), "utf8");
-const MODULES = { brazier: torch, "brazier/lang": lang, "brazier/models": models };
+const MODULES = { brazier: torch, "brazier/export": exporting, "brazier/lang": lang, "brazier/models": models };
 const AsyncFunction = (async () => {}).constructor as FunctionConstructor;
 
 // A block that is fenced as `ts fragment` is no whole program, and is left out.

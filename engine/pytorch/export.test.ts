@@ -5,10 +5,10 @@ import * as tl from "../api/lang.ts";
 import { batches, SHARDINGS, smallGpt } from "../distributed/testing/gpt.ts";
 import * as torch from "../index.ts";
 import { expectClose } from "../testing/index.ts";
+import { to_pytorch } from "./index.ts";
 import { Medley } from "./testing/medley.ts";
 
 const { nn } = torch;
-const { to_pytorch } = torch.export;
 
 class Wrapper extends nn.Module {
   fc = new nn.Linear(2, 2);

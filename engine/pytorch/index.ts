@@ -1,4 +1,4 @@
-/** "Export to PyTorch": a zip with the model as Python, its weights, and a training script for `torchrun`. */
+/** What a program imports as "brazier/export": a zip with the model as Python, its weights, and a training script for `torchrun`. */
 import { strToU8, zipSync } from "fflate";
 import { originalOf } from "../capture/compile.ts";
 import { check } from "../core/errors.ts";
@@ -125,8 +125,11 @@ async function bestDraft(subject: Subject, write: (attempt: Attempt) => Draft): 
 
 const STEPS_ON_ONE_BATCH = 10;
 
-/** What `torch.export.to_pytorch` does. */
-export function exportToPyTorch<A extends readonly unknown[]>(
+/**
+ * The bytes of a zip: `model.py` with the same module tree and parameter names, the weights, and `train.py`, which
+ * shards the model as it is sharded here. The model does not change; await the result before you change it.
+ */
+export function to_pytorch<A extends readonly unknown[]>(
   model: Module,
   args: Readonly<A>,
   options: PyTorchOptions<A> = {},

@@ -3,9 +3,10 @@ import { StateError } from "../core/errors.ts";
 import { modes } from "../core/modes.ts";
 import { leavesOf, mapLeaves } from "../core/tree.ts";
 import { DTensor } from "../distributed/dtensor.ts";
-import { export as exporting, keep, nn, optim, Tensor } from "../index.ts";
+import { keep, nn, optim, Tensor } from "../index.ts";
 import { StaticCache } from "../models/cache.ts";
 import type { Report } from "../protocol.ts";
+import { to_pytorch } from "../pytorch/index.ts";
 import type { BoundCall } from "../tensor/bind.ts";
 import { dispatch } from "../tensor/dispatch.ts";
 import { type Onlooker, setOnlooker } from "../tensor/onlooker.ts";
@@ -160,7 +161,7 @@ export async function exportScript(execute: () => Promise<void>): Promise<Report
   const optimizer = optimizers.find(({ param_groups }) =>
     param_groups.some(({ params }) => params.some((parameter) => own.has(parameter))),
   );
-  const bytes = await exporting.to_pytorch(model, args, { step, optimizer });
+  const bytes = await to_pytorch(model, args, { step, optimizer });
   return {
     type: "export",
     name: (model instanceof nn.parallel.DistributedDataParallel ? model.module : model).constructor.name,

@@ -6,6 +6,7 @@ import { join, resolve } from "node:path";
 import { parseArgs, promisify } from "node:util";
 import { unzipSync } from "fflate";
 import * as torch from "../../engine/index.ts";
+import { to_pytorch } from "../../engine/pytorch/index.ts";
 import { againstLargest, compareElements, compareTensor, expectedFrom } from "../conformance/compare.ts";
 import type { Tensors } from "../conformance/model-folder.ts";
 import { runCommand, UsageError } from "../support/cli.ts";
@@ -53,7 +54,7 @@ async function torchrun(...args: string[]): Promise<string> {
 async function write(subject: Subject): Promise<void> {
   const model = subject.create();
   const called = subject.shard?.(model) ?? model;
-  const zip = await torch.export.to_pytorch(called, [subject.batches[0]], {
+  const zip = await to_pytorch(called, [subject.batches[0]], {
     step: (inputs: Tensors) => subject.run(called, inputs),
     optimizer: subject.optimizer(model),
     batches: subject.batches.map((batch) => [batch] as [Tensors]),

@@ -101,21 +101,22 @@ async function runInBrowser(server: PreviewServer | ViteDevServer): Promise<stri
   }
 }
 
+/** Of all that these entries export, with their dependencies. */
+function gzippedBytes(folder: string, specifiers: readonly string[]): number {
+  const contents = specifiers.map((specifier, i) => `export * as entry${i} from "${specifier}";`).join("");
+  const stdin = { contents, resolveDir: folder };
+  const options = { stdin, bundle: true, minify: true, external: ["node:*"] };
+  return gzipSync(buildSync({ ...options, format: "esm", write: false }).outputFiles[0].contents, { level: 9 }).length;
+}
+
 function checkSize(folder: string): void {
-  const { outputFiles } = buildSync({
-    stdin: { contents: 'export * from "brazier";', resolveDir: folder },
-    bundle: true,
-    minify: true,
-    format: "esm",
-    write: false,
-    // The writer of Python is a chunk of its own, which is fetched only by a program that exports.
-    external: ["node:*", "./pytorch-*"],
-  });
-  const size = gzipSync(outputFiles[0].contents, { level: 9 }).length;
+  const engine = gzippedBytes(folder, ["brazier"]);
   console.log(
-    `The engine as it is first loaded, minified and gzipped: ${Math.round(size / 1000)} KB of at most ${MOST_GZIPPED_BYTES / 1000}`,
+    `The engine, minified and gzipped: ${Math.round(engine / 1000)} KB of at most ${MOST_GZIPPED_BYTES / 1000}`,
   );
-  if (size > MOST_GZIPPED_BYTES) throw new Error("The engine is too large.");
+  for (const { specifier } of libraryEntries().filter(({ file }) => file !== "index"))
+    console.log(`${specifier} adds ${Math.round((gzippedBytes(folder, ["brazier", specifier]) - engine) / 1000)} KB`);
+  if (engine > MOST_GZIPPED_BYTES) throw new Error("The engine is too large.");
 }
 
 await runCommand(USAGE, async () => {

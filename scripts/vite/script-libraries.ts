@@ -1,13 +1,11 @@
-import { existsSync } from "node:fs";
-
 const LIBRARIES = {
   brazier: "engine/index.ts",
   "brazier/models": "engine/models/index.ts",
   "brazier/lang": "engine/api/lang.ts",
+  "brazier/export": "engine/pytorch/index.ts",
   "brazier/playground": "engine/worker/playground/index.ts",
   "brazier/self-test": "scripts/self-test/index.ts",
 };
 
 /** What a script may import, with the file behind each name. */
-export const scriptLibraries = (): [string, string][] =>
-  Object.entries(LIBRARIES).filter(([, path]) => existsSync(path));
+export const scriptLibraries = (): [string, string][] => Object.entries(LIBRARIES);
