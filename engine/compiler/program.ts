@@ -3,7 +3,8 @@ import type { Phase } from "../core/artifacts.ts";
 import type { Geometry } from "../core/geometry.ts";
 import { denseLayout, isDense, type Layout, memoryOrder, range } from "../core/layout.ts";
 import { type Size, SizeScope } from "../core/size.ts";
-import type { Plan } from "../ir/plan.ts";
+import { verifyGraph } from "../ir/graph.ts";
+import { type Plan, verifyPlan } from "../ir/plan.ts";
 import type { Graph } from "../prims/index.ts";
 import type { Target } from "../runtime/backend.ts";
 import { buildPlan } from "./build-plan.ts";
@@ -118,10 +119,16 @@ export class Program {
           return { buffer: storage, layout };
         });
         const { fuse, mode } = this.options;
-        return {
-          plan: buildPlan(this.lowered, { inputs, outputs: this.outputs, target, fuse, generic: mode === "eager" }),
-          symbols,
-        };
+        verifyGraph(this.lowered);
+        const plan = buildPlan(this.lowered, {
+          inputs,
+          outputs: this.outputs,
+          target,
+          fuse,
+          generic: mode === "eager",
+        });
+        verifyPlan(plan);
+        return { plan, symbols };
       },
     );
   }
