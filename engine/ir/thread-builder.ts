@@ -87,12 +87,6 @@ export class ThreadBuilder {
     return this.atDepth(0, () => this.let("thread", convert(this.builtin("local_index"), "i32"), NON_NEGATIVE));
   }
 
-  /** The workgroup's position along one axis of the grid. */
-  group(axis: 0 | 1 | 2): Expr {
-    const id: Expr = { op: "name", type: "u32", name: `group_id.${"xyz"[axis]}` };
-    return this.atDepth(0, () => this.let(`group_${"xyz"[axis]}`, convert(id, "i32"), NON_NEGATIVE));
-  }
-
   /** The workgroup's position in a grid that was folded over two axes. It may be past the end of the work. */
   get linearGroup(): Expr {
     const width: Expr = { op: "name", type: "u32", name: "group_count.x" };

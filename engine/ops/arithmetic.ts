@@ -19,7 +19,7 @@ const rejectBool = (dtype: DType, what: string): void =>
     `${what} is not defined for bool tensors: use logical_xor or logical_not, or convert with float()`,
   );
 
-export const add = defineOp({
+defineOp({
   name: "add",
   doc: "Adds `alpha` times `other` to `input`.",
   params: { ...binaryParams, alpha: unitScalar },
@@ -50,7 +50,7 @@ defineOp({
   decompose: ({ input, other, alpha }) => sub({ input: other, other: input, alpha }),
 });
 
-export const mul = defineOp({
+defineOp({
   name: "mul",
   aliases: ["multiply"],
   doc: "Multiplies element by element.",
@@ -163,7 +163,7 @@ function integerPower(base: Value, exponent: Value): Value {
   return where(vanishes.and(unit.not()), fullLike(result, 0), result);
 }
 
-export const pow = defineOp({
+defineOp({
   name: "pow",
   doc: "Raises each element to a power.",
   params: { input: p.operand, exponent: p.knowing(p.operand, [...CHEAP_POWERS.keys()]) },

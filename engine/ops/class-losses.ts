@@ -113,7 +113,7 @@ defineOp({
   decompose: (args) => labelLoss(args, labelScore),
 });
 
-export const crossEntropy = defineOp({
+defineOp({
   name: "nn.functional.cross_entropy",
   doc: "The cross entropy between the softmax of `input` and class labels or class probabilities.",
   params: { ...labelled, label_smoothing: p.withDefault(p.float, 0) },

@@ -13,7 +13,7 @@ export const reductionParams = { input: p.tensor, dim: p.optional(p.ints), keepd
 export const reducedDims = (input: Value, dim: readonly number[] | null): number[] =>
   input.ndim === 0 ? wrapDims(dim ?? [], 0).slice(1) : dim?.length ? wrapDims(dim, input.ndim) : range(input.ndim);
 
-export const sum = defineOp({
+defineOp({
   name: "sum",
   doc: "Adds up the elements along `dim`, or all of them.",
   params: { ...reductionParams, dtype: p.optional(p.dtype) },
@@ -22,7 +22,7 @@ export const sum = defineOp({
   decompose: ({ input, dim, keepdim }) => input.sum(reducedDims(input, dim), keepdim),
 });
 
-export const mean = defineOp({
+defineOp({
   name: "mean",
   doc: "Averages the elements along `dim`, or all of them.",
   params: { ...reductionParams, dtype: p.optional(p.dtype) },

@@ -41,7 +41,7 @@ export const softmax = defineOp({
   decompose: ({ input, dim }) => softmaxOf([input], { dim: dimOf(input, dim) }),
 });
 
-export const logSoftmax = defineOp({
+defineOp({
   name: "log_softmax",
   aliases: ["nn.functional.log_softmax", "special.log_softmax"],
   doc: "The logarithm of softmax, computed without overflow.",

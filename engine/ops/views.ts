@@ -44,7 +44,7 @@ defineOp({
   decompose: ({ input, shape }) => reshaped(input, shape),
 });
 
-export const flatten = defineOp({
+defineOp({
   name: "flatten",
   doc: "Merges a run of dimensions into one.",
   params: { input: p.tensor, start_dim: p.withDefault(p.int, 0), end_dim: p.withDefault(p.int, -1) },

@@ -120,4 +120,3 @@ export function primitiveNamed(name: string): Primitive {
 }
 
 export const isNodeOf = <A>(node: Node, primitive: Primitive<A>): node is Node<A> => node.op === primitive.name;
-export const allPrimitives = (): Primitive[] => [...registry.values()];

@@ -7,7 +7,7 @@ import { invariant } from "../core/errors.ts";
 import { definePrimitive } from "./primitive.ts";
 import { bind, constant, type Value } from "./value.ts";
 
-export const inputPrimitive = definePrimitive<{ index: number }>({
+definePrimitive<{ index: number }>({
   name: "input",
   infer: () => invariant(false, "inputs are made by graphInput") as never,
 });

@@ -11,7 +11,7 @@ import { type Coordinate, definePrimitive } from "./primitive.ts";
 import { fullLike, positions } from "./sources.ts";
 import { bind, sizeValue, type Value } from "./value.ts";
 
-export const detachPrimitive = definePrimitive({
+definePrimitive({
   name: "detach",
   batch: batchAlike,
   infer: ([x]) => [x],
@@ -108,7 +108,7 @@ export interface SliceAttributes {
   readonly step: number;
 }
 
-export const slicePrimitive = definePrimitive<SliceAttributes>({
+definePrimitive<SliceAttributes>({
   name: "slice",
   batch: batchAlongDim,
   cost: 0,
