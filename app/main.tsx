@@ -17,12 +17,18 @@ const editorLoaded = import("./panels/editor/panel.tsx");
 
 const openAddress = async (): Promise<void> => (location.hash === GPU_TEST_ADDRESS ? openGpuTest() : openLink());
 
+/** The engine takes a core to start, so it lets the editor draw first. Safari has no idle callbacks. */
+const whenIdle = (): Promise<unknown> =>
+  new Promise((resolve) =>
+    "requestIdleCallback" in window ? requestIdleCallback(resolve, { timeout: 1000 }) : setTimeout(resolve, 300),
+  );
+
 function start(): void {
   const root = document.getElementById("root");
   if (root) createRoot(root).render(<App />);
   installShortcuts();
   window.addEventListener("hashchange", () => void openAddress());
-  void Promise.allSettled([editorLoaded]).then(warmUp).then(enableOffline);
+  void Promise.allSettled([editorLoaded]).then(whenIdle).then(warmUp).then(enableOffline);
 }
 
 void openAddress().then(start);

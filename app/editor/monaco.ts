@@ -1,6 +1,7 @@
 /** Monaco, with only the languages that we show. */
 import * as monaco from "monaco-editor/editor";
 import EditorWorker from "monaco-editor/editor/editor.worker?worker";
+import "monaco-editor/editor/contrib/suggest/browser/suggestController";
 import "monaco-editor/features/register.all";
 import "monaco-editor/languages/definitions/cpp/register";
 import "monaco-editor/languages/definitions/typescript/register";

@@ -13,7 +13,7 @@ import {
   Network,
   Terminal,
 } from "lucide-react";
-import { type ComponentType, lazy } from "react";
+import type { ComponentType } from "react";
 
 /** The places of the default layout. */
 export type Home = "source" | "output" | "results" | "graph" | "code";
@@ -24,11 +24,11 @@ export interface Panel {
   readonly title: string;
   readonly icon: LucideIcon;
   readonly home: Home;
-  readonly component: ComponentType;
+  load(): Promise<{ default: ComponentType }>;
 }
 
-function panel(title: string, icon: LucideIcon, home: Home, load: () => Promise<{ default: ComponentType }>): Panel {
-  return { id: title.toLowerCase(), title, icon, home, component: lazy(load) };
+function panel(title: string, icon: LucideIcon, home: Home, load: Panel["load"]): Panel {
+  return { id: title.toLowerCase(), title, icon, home, load };
 }
 
 export const PANELS: readonly Panel[] = [
