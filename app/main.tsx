@@ -15,7 +15,8 @@ import "./styles/figures.css";
 // The editor is the largest part and the first that is needed, so it loads while the rest starts.
 const editorLoaded = import("./panels/editor/panel.tsx");
 
-const openAddress = async (): Promise<void> => (location.hash === GPU_TEST_ADDRESS ? openGpuTest() : openLink());
+const openAddress = async (): Promise<void> =>
+  location.hash.startsWith(GPU_TEST_ADDRESS) ? openGpuTest() : openLink();
 
 /** The engine takes a core to start, so it lets the editor draw first. Safari has no idle callbacks. */
 const whenIdle = (): Promise<unknown> =>

@@ -44,6 +44,7 @@ test("several files are kept across reloads and tabs, exported and imported", as
   await ide.button("New file").click();
   await page.getByLabel("File name").fill("maths");
   await page.keyboard.press("Enter");
+  await expect(ide.source.getByRole("textbox")).toBeFocused();
   await ide.replace("export const answer: number = 42;");
   await ide.drop("notes.txt", "kept");
   await expect(await ide.show("Files")).toContainText("notes.txt");

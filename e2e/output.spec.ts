@@ -1,20 +1,37 @@
 import { expect, test } from "./support/fixtures.ts";
+import { ON_GPU } from "./support/scripts.ts";
 
 test("the console prints tensors as PyTorch does, with the values of that moment, in order", async ({ ide }) => {
   await ide.open(`const t = torch.tensor([[1, 2.5], [3, 4]]);
 console.log(t);
 t.mul_(2);
 console.log("then", { t: t.sum() }, [1, "a"]);
-console.log("<img src=x onerror=alert(1)>");`);
+console.log("<img src=x onerror=alert(1)>");
+for (const text of ["1 of 2", "\\r2 of \\x1b[32m2\\x1b[0m"]) play.write(text);`);
   await ide.run();
   await expect(ide.console.locator(".console-line > span")).toHaveText([
     "tensor([[1.0000, 2.5000],",
     "        [3.0000, 4.0000]])",
     'then { t: tensor(21.) } [1, "a"]',
     "<img src=x onerror=alert(1)>",
+    "2 of 2",
   ]);
   await ide.console.getByRole("button", { name: "main.ts:5" }).click();
   await expect.poll(() => ide.markedLines("linked-line")).toContain('"then"');
+});
+
+test("a run lasts until the work that the script did not await is done", async ({ ide }) => {
+  const late = {
+    main: `async function main() { for (let i = 0; i < 9; i++) await x.item(); console.log("main"); }\nmain();`,
+    chain: `x.item().then(() => x.item()).then(() => x.item()).then(() => x.item()).then(() => console.log("chain"));`,
+    timer: `const timer = setInterval(() => { clearInterval(timer); setTimeout(console.log, 100, "timer"); }, 100);`,
+    benchmark: `play.benchmark("B", { sizes: [1, 2], variants: { v: () => 0 }, inputs: (n) => (n > 1 && console.log("benchmark"), []) });`,
+  };
+  for (const [name, script] of Object.entries(late)) {
+    await ide.open(`const x = torch.ones([1]);\n${script}`, ON_GPU);
+    await ide.run();
+    await expect(ide.console.locator(".console-line > span")).toHaveText([name]);
+  }
 });
 
 test("scripts draw curves, images, heat maps and tables, and report progress", async ({ ide, page }) => {
@@ -22,6 +39,7 @@ test("scripts draw curves, images, heat maps and tables, and report progress", a
 play.image("Red", torch.tensor([1, 0, 0]).view(3, 1, 1).expand(3, 4, 4));
 play.heatmap("Grid", torch.arange(4).view(2, 2), { rows: ["a", "b"], columns: ["c", "d"] });
 play.table("Facts", [{ name: "<i>a</i>", count: 1200, fine: true }, { name: "=1+1", fine: false }]);
+play.plot("Close", [2020, 2021], [0.9991, 0.9996]);
 play.progress(1, 4, "a quarter");
 await new Promise(() => {});`);
   await ide.start();
@@ -30,6 +48,8 @@ await new Promise(() => {});`);
   await expect.poll(() => page.getByRole("img", { name: "Red" }).evaluate(pixel)).toEqual([255, 0, 0, 255]);
   await page.getByRole("img", { name: "Grid" }).hover({ position: { x: 5, y: 140 } });
   await expect(page.getByRole("figure", { name: "Grid" })).toContainText("[b, c] = 2");
+  await expect(page.getByRole("figure", { name: "Grid" }).locator(".labels")).toHaveText(["ab", "cd"]);
+  await expect(page.getByRole("img", { name: "Close: Close 0.9996" })).toContainText(/0\.9992.*0\.9994.*20202021/);
   await expect(page.getByRole("progressbar")).toHaveAttribute("value", "0.25");
   await expect((await ide.show("Benchmarks")).getByRole("cell")).toHaveText([
     "<i>a</i>",
@@ -67,16 +87,16 @@ console.log(await play.readTensors("values.npy"));
 if (play.listFiles().includes("w.safetensors")) console.log("restored", (await play.readTensors("w.safetensors")).w);
 await play.saveFile("w.safetensors", { w: torch.ones([2]) });
 await play.saveFile("poem.txt", "").catch((error) => console.log(error.message));
-import { word } from "./wide.ts";
+import { word } from "./wide-cafe.ts";
 console.log(word, JSON.stringify(await play.readText("café.txt")));`);
   await ide.drop("poem.txt", Buffer.from("\ufeffcafé\r\nnoir", "utf16le"));
   await ide.drop("shot.png", await page.screenshot({ clip: { x: 0, y: 0, width: 6, height: 4 } }));
   await ide.drop("beep.wav", wave(800, 8000));
   await ide.drop("values.npy", npy([1, 2, 3]));
   await ide.drop("cafe\u0301.txt", "\ufeffone\r\ntwo");
-  await ide.drop("wide.ts", Buffer.from('\ufeffexport const word = "naïve";\r\n', "utf16le"));
+  await ide.drop("wide café.ts", Buffer.from('\ufeffexport const word = "naïve";\r\n', "utf16le"));
   await expect((await ide.show("Files")).locator("tbody tr")).toHaveCount(5);
-  await expect(ide.button("wide.ts")).toBeVisible();
+  await expect(ide.button("wide-cafe.ts")).toBeVisible();
   await ide.show("Console");
   await ide.run();
   for (const text of [

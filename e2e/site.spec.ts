@@ -61,6 +61,15 @@ test("at phone width one panel shows at a time, and nothing overflows", FRESH, a
   await ide.button("Kernels").click();
   await expect(page.getByRole("columnheader", { name: "Time" })).toBeInViewport({ ratio: 0.9 });
   await expect(ide.source).toBeHidden();
+
+  await ide.button("Graph").click();
+  const width = async () => (await ide.panel("graph").locator(".box").first().boundingBox())?.width ?? NaN;
+  const before = await width();
+  const touch = await page.context().newCDPSession(page);
+  const fingers = (gap: number) => [100, 100 + gap].map((x, id) => ({ x, y: 200, id }));
+  await touch.send("Input.dispatchTouchEvent", { type: "touchStart", touchPoints: fingers(60) });
+  await touch.send("Input.dispatchTouchEvent", { type: "touchMove", touchPoints: fingers(90) });
+  await expect.poll(async () => (await width()) / before).toBeCloseTo(1.5, 1);
   await expectAccessible(page, "header, nav, footer");
 });
 

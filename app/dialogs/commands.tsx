@@ -19,10 +19,11 @@ function moveFocus(event: KeyboardEvent): void {
 
 export default function Commands(): ReactNode {
   const [query, setQuery] = useState("");
-  const found = COMMANDS.filter(({ title }) => matches(query, title));
+  const found = COMMANDS.filter(({ title }) => title !== "Commands" && matches(query, title));
   return (
     <div className="commands" onKeyDown={moveFocus}>
       <Search label="Search commands" value={query} onChange={setQuery} onEnter={() => found[0] && perform(found[0])} />
+      {found.length === 0 && <p className="muted">No command has that name.</p>}
       <ul className="list">
         {found.map((command) => (
           <li key={command.title}>

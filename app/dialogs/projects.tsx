@@ -1,5 +1,6 @@
 import { Download, Plus, Trash2, Upload } from "lucide-react";
 import { type ReactNode, useReducer } from "react";
+import { titleOf } from "../share/document.ts";
 import { newProject, pickProject, saveProjectFile } from "../shell/commands.ts";
 import { deleteDataFiles } from "../store/data-files.ts";
 import { notifyFailure } from "../store/notices.ts";
@@ -23,8 +24,8 @@ export default function Projects(): ReactNode {
   const { id: current, document } = useProject();
   const [, refresh] = useReducer((count: number) => count + 1, 0);
   const projects = listProjects();
-  const remove = ({ id, document: { name } }: StoredProject): void => {
-    if (!confirm(`Delete "${name}" and its files?`)) return;
+  const remove = ({ id, document: stored }: StoredProject): void => {
+    if (!confirm(`Delete "${titleOf(stored)}" and its files?`)) return;
     deleteProject(id);
     deleteDataFiles(id).catch(notifyFailure);
     refresh();
@@ -52,13 +53,13 @@ export default function Projects(): ReactNode {
         {projects.map((project) => (
           <li key={project.id}>
             <button type="button" aria-current={project.id === current} onClick={closing(() => openProject(project))}>
-              <span>{project.document.name || "Untitled"}</span>
+              <span>{titleOf(project.document)}</span>
               <span className="muted">
                 {new Date(project.modified).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}
               </span>
             </button>
             <Button
-              label={`Delete ${project.document.name}`}
+              label={`Delete ${titleOf(project.document)}`}
               icon={Trash2}
               look="icon"
               onClick={() => remove(project)}

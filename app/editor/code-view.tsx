@@ -5,6 +5,7 @@ import { revealAny, useCursorLine, useDecorations, useEditor, useIsShown, useOwn
 const OPTIONS = {
   ariaLabel: "Generated code",
   readOnly: true,
+  readOnlyMessage: { value: "This code is generated. To change a kernel, open its WGSL and choose Edit and race." },
   tabFocusMode: true,
   fontSize: 11.5,
   lineHeight: 17,

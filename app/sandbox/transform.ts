@@ -47,6 +47,13 @@ function mayAwait(ancestors: readonly AnyNode[]): boolean {
   return owner === undefined || ("async" in owner && owner.async);
 }
 
+/** The last `then`, `catch` or `finally` of a chain, which the run must wait for though the script may not. */
+function endsChain({ callee }: CallExpression, parent: AnyNode | undefined): boolean {
+  if (callee.type !== "MemberExpression" || callee.property.type !== "Identifier") return false;
+  const goesOn = parent?.type === "MemberExpression" || parent?.type === "AwaitExpression";
+  return !goesOn && ["then", "catch", "finally"].includes(callee.property.name);
+}
+
 function importedNames(node: AnyNode): string[] {
   if (node.type !== "ImportDeclaration") return [];
   return node.specifiers.flatMap((item) => {
@@ -96,6 +103,7 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
 
   fullAncestor(tree, (node, _state, ancestors) => {
     if (node.type === "CallExpression" || node.type === "NewExpression") markCall(node, ancestors);
+    if (node.type === "CallExpression" && endsChain(node, ancestors.at(-2))) wrap(node, ` ${HOOKS}.chained(`, ")");
     if (node.type === "AwaitExpression") wrap(node.argument, ` ${HOOKS}.keep((`, "))");
     if (node.type === "ThrowStatement") wrap(node.argument, ` ${HOOKS}.thrown(${siteAt(lineOf(node))},(`, "))");
     if (node.type === "ForOfStatement" && node.await) wrap(node.right, ` ${HOOKS}.keepEach((`, "))");

@@ -60,6 +60,8 @@ export type Results = z.infer<typeof results>;
 export type Chart = z.infer<typeof chart>;
 export type Series = z.infer<typeof series>;
 
+export const titleOf = ({ name }: ProjectDocument): string => name.trim() || "Untitled";
+
 export function checkVersion(version: unknown, what: string): void {
   if (typeof version !== "number" || version <= FORMAT_VERSION) return;
   throw new Error(`This ${what} was made by a newer Brazier (format ${version}). Reload the page to update.`);

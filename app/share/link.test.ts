@@ -1,5 +1,6 @@
 import { deflateSync } from "node:zlib";
 import fc from "fast-check";
+import { unzipSync, zipSync } from "fflate";
 import { describe, expect, it } from "vitest";
 import { packArchive, unpackArchive } from "./archive.ts";
 import { toCsv } from "./csv.ts";
@@ -35,6 +36,19 @@ describe("links", () => {
     await fc.assert(property, { ...SEEDED, numRuns: 50 });
   });
 
+  it("reads a link that a mail or chat program has quoted or escaped", async () => {
+    const [head, payload] = [LINKS[1].slice(0, 20), LINKS[1].slice(20)];
+    const forms = [
+      payload.replace(/.{70}/g, "$&%20%3E%20"),
+      payload.replace(/[-_]/g, "\\$&"),
+      payload.replaceAll("_", "%5F"),
+    ];
+    for (const form of forms) {
+      expect(form).not.toBe(payload);
+      expect(await decodeLink(head + form)).toEqual(await decodeLink(LINKS[1]));
+    }
+  });
+
   it("gives the same project or a clear error for a damaged link", async () => {
     const document = await decodeLink(LINKS[1]);
     const property = fc.asyncProperty(fc.nat(LINKS[1].length), fc.nat(40), fc.string(), async (at, cut, inserted) => {
@@ -60,6 +74,8 @@ it("a project file keeps sources and data, and a cut-off one is refused", async 
   const archive = { document: await decodeLink(LINKS[1]), data: new Map([["w.bin", new Uint8Array([1, 2])]]) };
   const bytes = packArchive(archive);
   expect(unpackArchive(bytes)).toEqual(archive);
+  const rezipped = zipSync({ folder: { ...unzipSync(bytes), "src/.DS_Store": new Uint8Array([255]) } });
+  expect(unpackArchive(rezipped)).toEqual(archive);
   expect(() => unpackArchive(bytes.subarray(0, 300))).toThrow(/not a Brazier project/);
 });
 

@@ -46,8 +46,11 @@ async function unpack(payload: string): Promise<unknown> {
 export async function decodeLink(fragment: string): Promise<ProjectDocument> {
   const [, version, length, rest = ""] = /^#?v(\d+)(?:\.(\d+)\.(.*))?/s.exec(fragment) ?? [];
   checkVersion(Number(version ?? 0), "link");
-  // Mail programs break long lines, and the stated length lets us drop punctuation that stuck to the end.
-  const payload = rest.replace(/\s|%20|%0A|%0D/gi, "").slice(0, Number(length));
+  // Mail programs break and quote long lines, and chats escape `_`. The stated length drops what stuck to the end.
+  const payload = rest
+    .replace(/%([\da-f]{2})/gi, (_, code: string) => String.fromCharCode(parseInt(code, 16)))
+    .replace(/[\s>\\]/g, "")
+    .slice(0, Number(length));
   if (length === undefined || payload.length < Number(length)) {
     throw new Error("This link is cut off: its end is missing. Copy all of it, or ask for a project file.");
   }

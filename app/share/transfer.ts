@@ -10,7 +10,7 @@ import { select, useSelection } from "../store/selection.ts";
 import { showPanel } from "../store/view.ts";
 import { formatBytes } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
-import { MAX_RESULTS, type ProjectDocument, type Results, SOURCE_NAME } from "./document.ts";
+import { ENTRY, MAX_RESULTS, type ProjectDocument, type Results, titleOf } from "./document.ts";
 import { decodeLink, isLink } from "./link.ts";
 
 const SHARED_POINTS = 300;
@@ -56,7 +56,7 @@ export async function exportProject(withResults = true): Promise<void> {
   for (const { name } of useDataFiles.getState().files) {
     data.set(name, new Uint8Array(await (await readDataFile(name)).arrayBuffer()));
   }
-  offerFile(`${document.name}.brazier.zip`, new Blob([packArchive({ document, data })]));
+  offerFile(`${titleOf(document)}.brazier.zip`, new Blob([packArchive({ document, data })]));
 }
 
 async function bytesOf(file: File): Promise<Uint8Array> {
@@ -72,18 +72,40 @@ export async function importProject(file: File): Promise<void> {
   for (const [name, bytes] of data) await saveDataFile(name, new Blob([bytes]), "user");
 }
 
+/** An import names the file, so its name is made plain: "my modèle.ts" becomes "my-modele.ts". */
+async function receiveSource(file: File): Promise<void> {
+  const stem = file.name
+    .slice(0, -3)
+    .normalize("NFD")
+    .replace(/\p{M}/gu, "")
+    .replace(/[^\w.-]+/g, "-");
+  const wanted = `${stem.replace(/^\W+|-+$/g, "").slice(0, 60) || "module"}.ts`;
+  const bytes = await bytesOf(file);
+  let text: string;
+  try {
+    text = decodeText(bytes, file.name);
+  } catch (cause) {
+    throw new Error(`${file.name} is neither UTF-8 nor UTF-16 text. Save it as UTF-8, and add it again.`, { cause });
+  }
+  const name = addSourceFile(wanted, text);
+  showPanel("editor");
+  if (name !== file.name) notify("info", `Added ${file.name} as ${name}. Run starts at ${ENTRY}, which can import it.`);
+}
+
 /** Takes what the user dropped or picked: a project, source files or data. */
 export async function receiveFiles(files: readonly File[]): Promise<void> {
   for (const file of files) {
     try {
       if (/\.brazier( ?\(\d+\))?\.zip$/.test(file.name)) await importProject(file);
-      else if (SOURCE_NAME.test(file.name)) addSourceFile(file.name, decodeText(await bytesOf(file), file.name));
+      else if (/\.ts$/i.test(file.name)) await receiveSource(file);
       else {
         await saveDataFile(file.name, file, "user");
         notify("info", `Added ${file.name} to the project.`);
       }
     } catch (error) {
-      notifyFailure(error);
+      // The browser hands over a folder as a file that cannot be read.
+      const unreadable = error instanceof DOMException && /^Not(Found|Readable)Error$/.test(error.name);
+      notifyFailure(unreadable ? `${file.name} could not be read. If it is a folder, drop the files in it.` : error);
     }
   }
 }

@@ -1,5 +1,6 @@
 import { type DragEvent, lazy, type ReactNode, Suspense, useEffect, useLayoutEffect, useState } from "react";
 import { Dialogs } from "../dialogs/index.tsx";
+import { titleOf } from "../share/document.ts";
 import { receiveFiles } from "../share/transfer.ts";
 import { useProject } from "../store/project.ts";
 import { useTheme, useView } from "../store/view.ts";
@@ -15,7 +16,7 @@ const GpuTest = lazy(() => import("./gpu-test.tsx"));
 export function App(): ReactNode {
   const theme = useTheme();
   const narrow = useView((state) => state.narrow);
-  const name = useProject((state) => state.document.name);
+  const name = useProject((state) => titleOf(state.document));
   const id = useProject((state) => state.id);
   const testing = useView((state) => state.gpuTest === id);
   const panels = narrow ? <PhoneLayout /> : <Dock />;

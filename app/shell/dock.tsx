@@ -6,7 +6,7 @@ import {
   type IDockviewPanelProps,
 } from "dockview-react";
 import "dockview-react/dist/styles/dockview.css";
-import { Maximize2 } from "lucide-react";
+import { Maximize2, Minimize2 } from "lucide-react";
 import { type ReactNode, useEffect, useState } from "react";
 import { PANELS } from "../panels/index.ts";
 import { useTheme, useView } from "../store/view.ts";
@@ -34,13 +34,23 @@ function Tab({ api }: IDockviewPanelHeaderProps): ReactNode {
   );
 }
 
-function GroupActions({ api, activePanel }: IDockviewHeaderActionsProps): ReactNode {
+function GroupActions({ api, containerApi, activePanel }: IDockviewHeaderActionsProps): ReactNode {
+  const [maximized, setMaximized] = useState(api.isMaximized());
+  useEffect(() => {
+    const listener = containerApi.onDidMaximizedGroupChange(() => setMaximized(api.isMaximized()));
+    return () => listener.dispose();
+  }, [api, containerApi]);
   const toggle = (): void => {
     api.setActive();
     toggleMaximized();
   };
   return (
-    <Button label={`Maximize or restore ${activePanel?.title ?? ""}`} icon={Maximize2} look="icon" onClick={toggle} />
+    <Button
+      label={`${maximized ? "Restore" : "Maximize"} ${activePanel?.title ?? ""}`}
+      icon={maximized ? Minimize2 : Maximize2}
+      look="icon"
+      onClick={toggle}
+    />
   );
 }
 

@@ -1,6 +1,7 @@
 import { BookOpen, ChevronDown, Command, Moon, Play, Settings, Share2, Square, Sun } from "lucide-react";
 import type { ReactNode } from "react";
 import { run, stop } from "../sandbox/runner.ts";
+import { titleOf } from "../share/document.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
 import { showDialog, usePreferences, useTheme } from "../store/view.ts";
@@ -9,7 +10,7 @@ import { describeKeys } from "./commands.ts";
 import { DevicePicker } from "./device-picker.tsx";
 
 export function Toolbar(): ReactNode {
-  const name = useProject((state) => state.document.name);
+  const name = useProject((state) => titleOf(state.document));
   const running = useRun((state) => state.status === "running");
   const other = useTheme() === "dark" ? "light" : "dark";
   return (

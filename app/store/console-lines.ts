@@ -11,13 +11,19 @@ export interface ConsoleLine {
 /** Leaves room for the worker's own word that the limit was reached. */
 const MAX_LINES = LIMITS.consoleLines + 2;
 
+const COLOUR_CODE = new RegExp(`${String.fromCharCode(27)}\\[[\\d;]{0,20}[mK]`, "g");
+
+/** Text after a carriage return starts the line anew, as a progress counter expects. Colours are dropped. */
+const asTerminalShows = (line: string): string =>
+  line.slice(line.lastIndexOf("\r", line.length - 2) + 1).replace(COLOUR_CODE, "");
+
 export function appendText(lines: ConsoleLine[], { level, text, site }: Omit<ConsoleLine, "open">): void {
   const parts = text.split("\n", MAX_LINES);
   for (const [index, part] of parts.entries()) {
     const open = index === parts.length - 1;
     if ((open && part === "") || lines.length >= MAX_LINES) return;
     const start = lines.at(-1)?.open ? lines.pop() : undefined;
-    const whole = (start?.text ?? "") + part;
+    const whole = asTerminalShows((start?.text ?? "") + part);
     const shown = whole.length > LIMITS.consoleLineLength ? `${whole.slice(0, LIMITS.consoleLineLength)}…` : whole;
     lines.push({ level, text: shown, site: start?.site ?? (index === 0 ? site : 0), open });
   }

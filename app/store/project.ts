@@ -122,14 +122,15 @@ export function writeSourceFile(name: string, text: string): void {
   if (files[name] !== text) updateProject({ files: { ...files, [name]: text } });
 }
 
-/** Takes another name where `wanted` is in use, and shows the file. */
-export function addSourceFile(wanted: string, text: string): void {
+/** Takes another name where `wanted` is in use, shows the file, and gives its name. */
+export function addSourceFile(wanted: string, text: string): string {
   const { files } = useProject.getState().document;
   if (Object.keys(files).length >= MAX_SOURCE_FILES) throw new Error(`A project holds ${MAX_SOURCE_FILES} files.`);
   let name = wanted;
   for (let copy = 2; Object.hasOwn(files, name); copy++) name = `${wanted.slice(0, -3).slice(0, 50)}-${copy}.ts`;
   writeSourceFile(name, text);
   useProject.setState({ activeFile: name });
+  return name;
 }
 
 export function renameSourceFile(from: string, to: string): void {

@@ -3,7 +3,7 @@ import type { ChartOptions } from "../../engine/protocol.ts";
 import { unique } from "../analysis/collections.ts";
 import { thin } from "../analysis/series.ts";
 import type { Series } from "../share/document.ts";
-import { clip, formatNumber } from "./format.ts";
+import { clip, digitsFor, formatNumber } from "./format.ts";
 import { useSize } from "./hooks.ts";
 import { makeScale, type Scale } from "./scale.ts";
 
@@ -27,9 +27,11 @@ interface Props {
 
 export const seriesColor = (index: number): string => `var(--series-${index % 8})`;
 
-const MARGIN = { left: 46, right: 10, bottom: 32 };
+const MARGIN = { right: 10, bottom: 32 };
+const LEAST_PLOT_HEIGHT = 60;
 const LEGEND_ROW = 16;
 const LETTER_WIDTH = 6.2;
+const DIGIT_WIDTH = 7;
 const FEW_POINTS = 24;
 
 function pathOf(series: Series, x: Scale, y: Scale): string {
@@ -54,7 +56,7 @@ function nearest(trace: Trace, x: Scale, pixel: number): number {
 function placeLegend(traces: readonly Trace[], width: number): { left: number; top: number }[] {
   let [left, top] = [0, 10];
   return traces.map(({ name, scatter }) => {
-    const room = (scatter ? 16 : 60) + Math.min(name.length, 40) * LETTER_WIDTH;
+    const room = (scatter ? 24 : 70) + Math.min(name.length, 40) * LETTER_WIDTH;
     if (left > 0 && left + room > width) [left, top] = [0, top + LEGEND_ROW];
     left += room;
     return { left: left - room, top };
@@ -114,27 +116,36 @@ export function LineChart({ title, traces, options, fromZero }: Props): ReactNod
   const [hover, setHover] = useState<number | null>(null);
   const legend = useMemo(() => placeLegend(traces, width), [traces, width]);
   const [top, bottom, right] = [(legend.at(-1)?.top ?? 0) + 12, height - MARGIN.bottom, width - MARGIN.right];
-  const { x, y, xTicks } = useMemo(() => {
+  const { x, y, xTicks, yDigits, left } = useMemo(() => {
     const xs = traces.flatMap((trace) => trace.x);
     const ys = traces.flatMap((trace) => [...trace.y.map((value) => value ?? NaN), ...(trace.band?.flat() ?? [])]);
-    const across = makeScale(xs, MARGIN.left, right, options.logX ?? false, 70);
-    const sweep = traces.some((trace) => trace.band) && unique(xs).length <= 8;
     const up = makeScale(fromZero ? [0, ...ys] : ys, bottom, top, options.logY ?? false, 30);
-    return { x: across, y: up, xTicks: sweep ? unique(xs) : across.ticks };
+    const digits = digitsFor(up.ticks);
+    const letters = Math.max(4, ...up.ticks.map((tick) => formatNumber(tick, digits).length));
+    const margin = 20 + letters * DIGIT_WIDTH;
+    const across = makeScale(xs, margin, right, options.logX ?? false, 70);
+    const sweep = traces.some((trace) => trace.band) && unique(xs).length <= 8;
+    const whole = xs.every(Number.isInteger);
+    const ticks = sweep ? unique(xs) : across.ticks.filter((tick) => !whole || Number.isInteger(tick));
+    return { x: across, y: up, xTicks: ticks, yDigits: digits, left: margin };
   }, [traces, options, fromZero, top, bottom, right]);
+  // A sweep's ticks are its sizes, which are not round.
+  const xDigits = digitsFor(x.ticks);
 
   const valueOf = (trace: Trace): string => {
     const value = hover === null ? trace.y.at(-1) : trace.y[nearest(trace, x, hover)];
-    return trace.scatter || value === undefined ? "" : formatNumber(value ?? NaN);
+    return trace.scatter || value === undefined ? "" : formatNumber(value ?? NaN, yDigits);
   };
   const onMove = (event: PointerEvent): void => {
-    const left = event.clientX - event.currentTarget.getBoundingClientRect().left;
-    setHover(left >= MARGIN.left && left <= right ? left : null);
+    const pixel = event.clientX - event.currentTarget.getBoundingClientRect().left;
+    setHover(pixel >= left && pixel <= right ? pixel : null);
   };
   const summary = traces.map((trace) => `${trace.name} ${valueOf(trace)}`).join(", ");
 
   return (
     <div ref={attach} className="chart">
+      {/* A long legend makes the chart taller, and never squeezes the plot away. */}
+      <div style={{ height: top + LEAST_PLOT_HEIGHT + MARGIN.bottom }} />
       {width > 0 && (
         <svg
           width={width}
@@ -148,9 +159,9 @@ export function LineChart({ title, traces, options, fromZero }: Props): ReactNod
           <g fill="var(--muted)">
             {y.ticks.map((tick, index) => (
               <g key={index} transform={`translate(0 ${y(tick)})`}>
-                <line x1={MARGIN.left} x2={right} stroke="var(--grid)" />
-                <text x={MARGIN.left - 6} dy={4} textAnchor="end">
-                  {formatNumber(tick)}
+                <line x1={left} x2={right} stroke="var(--grid)" />
+                <text x={left - 6} dy={4} textAnchor="end">
+                  {formatNumber(tick, yDigits)}
                 </text>
               </g>
             ))}
@@ -158,11 +169,11 @@ export function LineChart({ title, traces, options, fromZero }: Props): ReactNod
               .filter((tick) => Number.isFinite(x(tick)))
               .map((tick, index) => (
                 <text key={index} x={x(tick)} y={bottom + 15} textAnchor="middle">
-                  {formatNumber(tick)}
+                  {formatNumber(tick, xDigits)}
                 </text>
               ))}
-            <line x1={MARGIN.left} x2={right} y1={bottom} y2={bottom} stroke="var(--border)" />
-            <text x={(MARGIN.left + right) / 2} y={height - 4} textAnchor="middle">
+            <line x1={left} x2={right} y1={bottom} y2={bottom} stroke="var(--border)" />
+            <text x={(left + right) / 2} y={height - 4} textAnchor="middle">
               {options.xLabel}
             </text>
             <text transform={`translate(10 ${(top + bottom) / 2}) rotate(-90)`} textAnchor="middle">

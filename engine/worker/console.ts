@@ -37,6 +37,7 @@ export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n
 
 export function installConsole(): void {
   const timers = new Map<string, number>();
+  const counts = new Map<string, number>();
   const log = (...values: unknown[]): void => print("log", values);
   const table = (rows: unknown): void => (Array.isArray(rows) ? rows : [rows]).forEach((row) => log(row));
   Object.assign(console, {
@@ -44,6 +45,10 @@ export function installConsole(): void {
     info: log,
     debug: log,
     dir: log,
+    trace: log,
+    group: log,
+    groupCollapsed: log,
+    count: (label = "default") => log(`${label}:`, counts.set(label, (counts.get(label) ?? 0) + 1).get(label)),
     table,
     warn: (...values: unknown[]) => print("warn", values),
     error: (...values: unknown[]) => print("error", values),

@@ -4,8 +4,9 @@ import { position } from "../core/events.ts";
 import { HOOKS, type Site } from "../protocol.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
+import { noteAwaited, noteStarted } from "./unfinished.ts";
 
-const keep = <T>(value: T | Promise<T>): Promise<T> => preserveModes(Promise.resolve(value));
+const keep = <T>(value: T | Promise<T>): Promise<T> => noteAwaited(preserveModes(Promise.resolve(value)));
 
 /** Each step of a `for await` is an await too. */
 function keepEach<T>(source: AsyncIterable<T> | Iterable<T>): AsyncIterable<T> {
@@ -40,6 +41,7 @@ export function installHooks(sites: readonly Site[], libraries: Libraries): void
     },
     keep,
     keepEach,
+    chained: (value: unknown) => (value instanceof Promise ? noteStarted(value) : value),
     due: () => performance.now() - lastTurn >= TURN_MILLISECONDS,
     turn: () => keep(turn()),
   };

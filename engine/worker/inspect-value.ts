@@ -69,10 +69,19 @@ export function inspectValues<T>(values: readonly unknown[], printer: Printer<T>
     open.delete(value as object);
   }
 
-  for (const [index, value] of values.entries()) {
-    if (index > 0) parts.push(" ");
-    if (typeof value === "string") parts.push(value);
-    else visit(value);
+  const show = (value: unknown): void => (typeof value === "string" ? void parts.push(value) : visit(value));
+  const [first, ...rest] = values;
+  if (typeof first === "string") {
+    // The specifiers of console.log, which take the values that follow. Styles are dropped.
+    for (const [index, piece] of first.split(/(%[sdifoOc])/).entries()) {
+      if (index % 2 === 0 || rest.length === 0) parts.push(piece);
+      else if (piece === "%c") rest.shift();
+      else show(rest.shift());
+    }
+  } else if (values.length > 0) visit(first);
+  for (const value of rest) {
+    parts.push(" ");
+    show(value);
   }
   return parts;
 }

@@ -50,7 +50,23 @@ export function link(script: Script, libraries: Libraries): string {
 
 const REMEDIES: readonly (readonly [RegExp, string])[] = [
   [/Failed to fetch$|^NetworkError/, 'Scripts have no network of their own: import fetch from "brazier/playground".'],
+  [
+    /^Failed to execute 'fetch'|is not a valid URL/,
+    'Read a project\'s file with readText or readBytes from "brazier/playground".',
+  ],
+  [
+    /^(document|window|localStorage) is not defined/,
+    'A script runs in a worker, with no page: draw and save with "brazier/playground".',
+  ],
+  [/^(require|process) is not defined/, 'A script runs in the browser, and imports only brazier and "./" files.'],
+  [/^print is not defined/, "Use console.log."],
+  [/^torch is not defined/, 'Start the file with: import * as torch from "brazier";'],
+  [/^play is not defined/, 'Start the file with: import * as play from "brazier/playground";'],
 ];
+
+/** A recursion would otherwise fill the trace with one line. */
+const isNew = ({ file, line }: Site, index: number, trace: readonly Site[]): boolean =>
+  trace.findIndex((site) => site.file === file && site.line === line) === index;
 
 export function describeFailure(error: unknown, lastSite: Site | undefined): Failure {
   const isError = error instanceof Error;
@@ -70,6 +86,6 @@ export function describeFailure(error: unknown, lastSite: Site | undefined): Fai
   return {
     name: isError ? error.name : "Thrown",
     message: remedy ? `${message}. ${remedy}` : message,
-    trace: trace.slice(0, 20),
+    trace: trace.filter(isNew).slice(0, 20),
   };
 }

@@ -17,6 +17,7 @@ import { listFiles, readBytes, saveFile } from "./playground/files.ts";
 import { raceKernel } from "./race.ts";
 import { session } from "./session.ts";
 import { restoreTuning } from "./tuning.ts";
+import { noteTimers, untilFinished } from "./unfinished.ts";
 
 /** Rejects with the first error that the script throws where nothing awaits it. */
 function strayErrors(): Promise<never> {
@@ -42,11 +43,12 @@ async function runScript(job: RunJob, libraries: Libraries): Promise<void> {
   Object.assign(session, { size: job.size, files: [...job.files] });
   setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
   installHooks(sites, libraries);
+  noteTimers();
   restoreTuning(job.tuning);
   const entry = link(job.script, libraries);
   const execute = async (): Promise<void> => {
     await import(/* @vite-ignore */ entry);
-    await settle();
+    await untilFinished(settle);
     await synchronize(job.device);
   };
   if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });

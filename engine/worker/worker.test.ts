@@ -30,6 +30,8 @@ it("prints nested, circular and long values", () => {
   const loop: Record<string, unknown> = { "a b": new Map([[1, [2n, "x"]]]), empty: {} };
   loop.self = loop;
   expect(print("it:", loop)).toBe(`it: { "a b": Map { 1: [2n, "x"] }, empty: {}, self: [Circular] }`);
+  expect(print("%s is %d%c, 5%", "a", 2, "color: red", 3)).toBe("a is 2, 5% 3");
+  expect(print("100%d")).toBe("100%d");
   expect(print(new Uint8Array(1000))).toMatch(/^Uint8Array\(1000\) \[0, .*, … 900 more\]$/);
 });
 

@@ -103,10 +103,11 @@ if (val_data.length <= block_size) {
 }
 
 // Random windows of the text, and the same windows one step later.
-function get_batch(tokens: number[]): Tensor[] {
-  const starts = Array.from({ length: batch_size }, () =>
-    Math.floor(Math.random() * (tokens.length - block_size)),
-  );
+async function get_batch(tokens: number[]): Promise<Tensor[]> {
+  const draw = torch.randint(tokens.length - block_size, [batch_size], {
+    device: "cpu",
+  });
+  const starts = await draw.tolist();
   return [0, 1].map((shift) =>
     torch.tensor(
       starts.map((i) => tokens.slice(i + shift, i + shift + block_size)),
@@ -131,7 +132,7 @@ const modes = { eager: gpt_loss, compiled: torch.compile(gpt_loss) };
 
 for (let iter = 0; iter < max_iters; iter++) {
   const mode = iter % 2 === 0 ? "eager" : "compiled";
-  const [x, y] = get_batch(train_data);
+  const [x, y] = await get_batch(train_data);
 
   function step(): Tensor {
     const loss = modes[mode](x, y);
@@ -152,7 +153,7 @@ for (let iter = 0; iter < max_iters; iter++) {
   play.progress(iter + 1, max_iters, `step ${iter + 1}`);
 
   if (iter % 25 === 0 || iter === max_iters - 1) {
-    const [x, y] = get_batch(val_data);
+    const [x, y] = await get_batch(val_data);
     const val = await torch.no_grad(() => gpt_loss(x, y)).item();
     play.plot("Loss", iter, { val });
     console.log(

@@ -122,7 +122,7 @@ export default function BenchmarksPanel(): ReactNode {
           key={title}
           title={title}
           className="benchmark"
-          note={unique(rows.map(({ device }) => describeDevice(device))).join(" · ")}
+          note={labelled ? "" : unique(rows.map(({ device }) => describeDevice(device))).join(" · ")}
           rows={() => csvRows(rows)}
         >
           <div className="benchmark-body">

@@ -2,7 +2,7 @@ import { type PointerEvent, type ReactNode, useEffect, useMemo, useRef, useState
 import type { Picture } from "../../../engine/protocol.ts";
 import { extent } from "../../analysis/collections.ts";
 import { Figure } from "../../ui/figure.tsx";
-import { formatNumber } from "../../ui/format.ts";
+import { clip, formatNumber } from "../../ui/format.ts";
 
 /** Dark to light, with steadily rising lightness. */
 const RAMP = [
@@ -27,6 +27,26 @@ function colorize(values: Float32Array, low: number, high: number): Uint8Clamped
   return rgba;
 }
 
+const MAX_LABELS = 24;
+
+interface LabelsProps {
+  readonly names: readonly string[] | undefined;
+  readonly count: number;
+  readonly side: "rows" | "columns";
+}
+
+/** More names than fit are left to the pointer's reading. */
+function Labels({ names, count, side }: LabelsProps): ReactNode {
+  if (!names || count > MAX_LABELS) return null;
+  return (
+    <div className={`labels ${side}`}>
+      {Array.from({ length: count }, (_, index) => (
+        <span key={index}>{clip(names[index] ?? "", 12)}</span>
+      ))}
+    </div>
+  );
+}
+
 export function PictureView({ picture }: { picture: Picture }): ReactNode {
   const { title, width, height } = picture;
   const canvas = useRef<HTMLCanvasElement>(null);
@@ -48,16 +68,20 @@ export function PictureView({ picture }: { picture: Picture }): ReactNode {
 
   return (
     <Figure title={title} note={reading || `${height} × ${width}`}>
-      <div className={`picture ${picture.kind}`}>
-        <canvas
-          ref={canvas}
-          width={width}
-          height={height}
-          role="img"
-          aria-label={title}
-          onPointerMove={read}
-          onPointerLeave={() => setReading("")}
-        />
+      <div className="labelled">
+        {picture.kind === "heatmap" && <Labels names={picture.rows} count={height} side="rows" />}
+        {picture.kind === "heatmap" && <Labels names={picture.columns} count={width} side="columns" />}
+        <div className={`picture ${picture.kind}`}>
+          <canvas
+            ref={canvas}
+            width={width}
+            height={height}
+            role="img"
+            aria-label={title}
+            onPointerMove={read}
+            onPointerLeave={() => setReading("")}
+          />
+        </div>
       </div>
       {low <= high && (
         <div className="ramp muted">

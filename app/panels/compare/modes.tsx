@@ -4,7 +4,7 @@ import { sum } from "../../analysis/collections.ts";
 import { useCatalog, useRun } from "../../store/run.ts";
 import { useFocus, useSelection } from "../../store/selection.ts";
 import { type Column, DataTable } from "../../ui/data-table.tsx";
-import { formatTime, plural } from "../../ui/format.ts";
+import { formatKernelTime, formatTime, plural } from "../../ui/format.ts";
 import { KernelCode } from "../../ui/kernel-code.tsx";
 import { KernelName } from "../../ui/kernel-name.tsx";
 
@@ -18,7 +18,7 @@ const COLUMNS: readonly Column<Row>[] = [
     title: "Time",
     width: 62,
     className: "number",
-    cell: ({ usage }) => (usage ? formatTime(usage.milliseconds) : "–"),
+    cell: ({ usage }) => (usage ? formatKernelTime(usage.milliseconds) : "–"),
   },
 ];
 
@@ -45,7 +45,11 @@ function Side({ title, rows }: { title: string; rows: readonly Row[] }): ReactNo
         current={current}
         onPick={({ kernel }) => setPicked(kernel.id)}
       />
-      {rows[current] && <KernelCode entry={rows[current]} panel="compare" />}
+      {rows[current] ? (
+        <KernelCode entry={rows[current]} panel="compare" />
+      ) : (
+        <p className="empty muted">No kernel of these lines ran in {title.toLowerCase()} mode.</p>
+      )}
     </section>
   );
 }

@@ -6,14 +6,14 @@ import { usePreviousRun, useRun } from "../../store/run.ts";
 import { select } from "../../store/selection.ts";
 import { Empty } from "../../ui/controls.tsx";
 import { type Column, DataTable } from "../../ui/data-table.tsx";
-import { formatTime } from "../../ui/format.ts";
+import { formatKernelTime } from "../../ui/format.ts";
 import { LANGUAGES, machineLanguage } from "../../ui/kernel-code.tsx";
 import { KernelName } from "../../ui/kernel-name.tsx";
 import { type Change, diffRuns, type Version } from "./run-diff.ts";
 
 const TONES = { added: "good", removed: "bad", changed: "warn", same: "" };
 const timeOf = (version?: Version): string =>
-  version?.milliseconds === undefined ? "–" : formatTime(version.milliseconds);
+  version?.milliseconds === undefined ? "–" : formatKernelTime(version.milliseconds);
 
 const COLUMNS: readonly Column<Change>[] = [
   { title: "Kernel", cell: ({ before, after = before }) => after && <KernelName entry={after} /> },

@@ -5,6 +5,7 @@ import { SourceEditor } from "../../editor/source-editor.tsx";
 import { ENTRY } from "../../share/document.ts";
 import { notifyFailure } from "../../store/notices.ts";
 import { addSourceFile, deleteSourceFile, renameSourceFile, useProject } from "../../store/project.ts";
+import { showPanel } from "../../store/view.ts";
 import { Button } from "../../ui/controls.tsx";
 
 function attempt(action: () => void): void {
@@ -40,7 +41,9 @@ function FileTabs(): ReactNode {
             onBlur={(event) => rename(event.target.value.trim())}
             onKeyDown={(event) => {
               if (event.key === "Escape") event.currentTarget.value = name;
-              if (event.key === "Enter" || event.key === "Escape") event.currentTarget.blur();
+              if (event.key !== "Enter" && event.key !== "Escape") return;
+              event.currentTarget.blur();
+              showPanel("editor", true);
             }}
           />
         ) : (

@@ -2,6 +2,7 @@ import { Network } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
 import type { GraphArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
 import { type Catalog, describeSite } from "../../analysis/catalog.ts";
+import { sum } from "../../analysis/collections.ts";
 import { useCatalog } from "../../store/run.ts";
 import { useFocus, useSelection } from "../../store/selection.ts";
 import { Empty, Select } from "../../ui/controls.tsx";
@@ -17,6 +18,13 @@ function programName(program: ProgramArtifact, all: readonly ProgramArtifact[], 
   return namesakes.length > 1 ? `${program.name} (${namesakes.indexOf(program) + 1})` : program.name;
 }
 
+/** Among eager operators the first is only a parameter's `empty`, so the one with the most work is shown. */
+function firstToShow(programs: readonly ProgramArtifact[]): ProgramArtifact | undefined {
+  const work = ({ mode, kernels }: ProgramArtifact): number =>
+    mode === "eager" ? sum(kernels.map(({ flops }) => flops)) : 0;
+  return programs.reduce((most, item) => (work(item) > work(most) ? item : most), programs[0]);
+}
+
 export default function GraphPanel(): ReactNode {
   const catalog = useCatalog();
   const focus = useFocus();
@@ -27,7 +35,7 @@ export default function GraphPanel(): ReactNode {
     const all = [...catalog.programs.values()].filter(({ graphs }) => graphs.length > 0);
     return all.some(({ mode }) => mode === "compiled") ? all.filter(({ mode }) => mode === "compiled") : all;
   }, [catalog]);
-  let program = programs.find((item) => item.program === choice.program) ?? programs.at(0);
+  let program = programs.find((item) => item.program === choice.program) ?? firstToShow(programs);
 
   // Follow a selection made elsewhere to its program and its phase, once.
   const [followed, setFollowed] = useState<typeof selection>(null);

@@ -1,4 +1,4 @@
-import { type DOMAttributes, useCallback, useEffect, useRef, useState } from "react";
+import { type DOMAttributes, type PointerEvent, useCallback, useEffect, useRef, useState } from "react";
 import { extent } from "../../analysis/collections.ts";
 import type { Size } from "../../ui/hooks.ts";
 import type { Place } from "./layout.ts";
@@ -34,7 +34,7 @@ export function fitTop(places: readonly Place[], width: number): View {
 /** Drag or scroll to pan; pinch, or scroll with Ctrl, to zoom. */
 export function useViewport(element: HTMLElement | null, size: Size): Viewport {
   const [view, setView] = useState(HOME);
-  const drag = useRef<{ x: number; y: number } | null>(null);
+  const pointers = useRef(new Map<number, { x: number; y: number }>());
 
   const pan = useCallback((across: number, down: number) => {
     setView(({ x, y, zoom }) => ({ x: x + across / zoom, y: y + down / zoom, zoom }));
@@ -63,17 +63,27 @@ export function useViewport(element: HTMLElement | null, size: Size): Viewport {
     return () => element?.removeEventListener("wheel", onWheel);
   }, [element, pan, zoomBy]);
 
+  const release = ({ pointerId }: PointerEvent): void => void pointers.current.delete(pointerId);
   const handlers: Viewport["handlers"] = {
-    onPointerDown: ({ clientX: x, clientY: y }) => (drag.current = { x, y }),
-    onPointerUp: () => (drag.current = null),
+    onPointerDown({ clientX: x, clientY: y, pointerId, isPrimary }) {
+      if (isPrimary) pointers.current.clear();
+      pointers.current.set(pointerId, { x, y });
+    },
+    onPointerUp: release,
+    onPointerCancel: release,
     onPointerMove({ clientX: x, clientY: y, buttons, pointerId, currentTarget }) {
-      const from = drag.current;
+      const from = pointers.current.get(pointerId);
       if (!from || buttons === 0) return;
       // Capturing the pointer takes the click from the box under it, so wait until this is surely a drag.
       if (!currentTarget.hasPointerCapture(pointerId) && Math.hypot(x - from.x, y - from.y) < DRAG_PIXELS) return;
       currentTarget.setPointerCapture(pointerId);
-      pan(from.x - x, from.y - y);
-      drag.current = { x, y };
+      const other = [...pointers.current.values()].find((place) => place !== from);
+      pointers.current.set(pointerId, { x, y });
+      if (!other) return pan(from.x - x, from.y - y);
+      // A pinch is a zoom about the finger that did not move.
+      const [before, after] = [from, { x, y }].map((place) => Math.hypot(place.x - other.x, place.y - other.y) || 1);
+      const box = currentTarget.getBoundingClientRect();
+      zoomBy(after / before, other.x - box.left - box.width / 2, other.y - box.top);
     },
   };
   return { view, handlers, setView, pan, zoomBy };

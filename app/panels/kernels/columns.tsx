@@ -1,7 +1,7 @@
 import type { KernelEntry, Usage } from "../../analysis/catalog.ts";
 import type { Attainment } from "../../analysis/roofline.ts";
 import type { Column } from "../../ui/data-table.tsx";
-import { formatBytes, formatCount, formatShare, formatTime } from "../../ui/format.ts";
+import { formatBytes, formatCount, formatKernelTime, formatShare } from "../../ui/format.ts";
 import { KernelName } from "../../ui/kernel-name.tsx";
 
 export interface KernelRow extends KernelEntry {
@@ -26,7 +26,13 @@ function numeric(
 export const COLUMNS: readonly Column<KernelRow>[] = [
   { title: "Kernel", cell: (row) => <KernelName entry={row} />, sortKey: ({ kernel }) => kernel.name },
   numeric("Calls", "Launches in the profile", 44, ({ usage }) => usage?.calls, String),
-  numeric("Time", "Device time of those launches together", 62, ({ usage }) => usage?.milliseconds, formatTime),
+  numeric(
+    "Time",
+    "Device time of those launches together. The browser's clock may tick only every 0.1 ms",
+    62,
+    ({ usage }) => usage?.milliseconds,
+    formatKernelTime,
+  ),
   numeric("Bytes", "Read and written by one launch", 64, ({ kernel }) => kernel.bytes, formatBytes),
   numeric("FLOPs", "Of one launch", 56, ({ kernel }) => kernel.flops, formatCount),
   {

@@ -90,7 +90,11 @@ export default function KernelsPanel(): ReactNode {
           onPick={({ kernel }) => select({ kind: "kernel", kernel: kernel.id }, "kernels")}
         />
         <div className="stack">
-          {open && <KernelCode entry={open} panel="kernels" actions={(listing) => actionsFor(open.kernel, listing)} />}
+          {open ? (
+            <KernelCode entry={open} panel="kernels" actions={(listing) => actionsFor(open.kernel, listing)} />
+          ) : (
+            <p className="empty muted">No kernel matches the filter.</p>
+          )}
         </div>
       </div>
     </>

@@ -111,7 +111,7 @@ export default function ProfilePanel(): ReactNode {
           disabled={zoom === 1}
           onClick={() => setZoom(zoom / 2)}
         />
-        <span className="muted spacer" title={`Timed with ${profile.method}`}>
+        <span className="muted spacer bar-note" title={`Timed with ${profile.method}`}>
           {profile.timings.length.toLocaleString("en")} launches in {formatTime(busy)}, timed with {profile.method}
         </span>
         <Button

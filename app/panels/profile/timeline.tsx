@@ -3,7 +3,7 @@ import type { Profile } from "../../../engine/protocol.ts";
 import { extent } from "../../analysis/collections.ts";
 import { useCatalog } from "../../store/run.ts";
 import { select, useFocus } from "../../store/selection.ts";
-import { clip, formatTime } from "../../ui/format.ts";
+import { clip, formatKernelTime, formatTime } from "../../ui/format.ts";
 import { useSize } from "../../ui/hooks.ts";
 import { seriesColor } from "../../ui/line-chart.tsx";
 
@@ -51,7 +51,7 @@ export function Timeline({ profile, zoom }: { profile: Profile; zoom: number }):
     const kernel = catalog.kernels.get(id)?.kernel;
     bars.push(
       <g key={index} transform={`translate(${left} 0)`} cursor="pointer" onClick={() => pick(index)}>
-        <title>{`${kernel?.name ?? "kernel"}: ${formatTime(duration)}`}</title>
+        <title>{`${kernel?.name ?? "kernel"}: ${formatKernelTime(duration)}`}</title>
         <rect
           width={length}
           height={HEIGHT}

@@ -8,6 +8,7 @@ import { describeDevice, discarding, sampleAlternately, timeCalls } from "../mea
 import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";
 import { session } from "../session.ts";
 import { compareOutputs, spreadOf, toleranceFor, type Values } from "../statistics.ts";
+import { noteStarted } from "../unfinished.ts";
 import { plot } from "./output.ts";
 
 /** The script's callbacks run after awaits of ours, and must still see the blocks, such as no_grad, around the call. */
@@ -18,7 +19,7 @@ function underCurrentModes<T>(work: () => T): () => T {
 
 /** Times each kernel that `work` launches, for the Profile and Kernels panels. Repeats of a label are averaged. */
 export function profile<T>(label: string, work: () => T | Promise<T>): Promise<T> {
-  return profiled(String(label), session.device, underCurrentModes(work));
+  return noteStarted(profiled(String(label), session.device, underCurrentModes(work)));
 }
 
 function blank(benchmark: string, variant: string, device: DeviceName): Measurement {
@@ -131,7 +132,14 @@ function judge(baseline: Output, output: Output, tolerance: number | undefined):
  * });
  * ```
  */
-export async function benchmark<Inputs extends readonly unknown[] = []>(
+export function benchmark<Inputs extends readonly unknown[] = []>(
+  title: string,
+  options: BenchmarkOptions<Inputs>,
+): Promise<Measurement[]> {
+  return noteStarted(measureVariants(title, options));
+}
+
+async function measureVariants<Inputs extends readonly unknown[]>(
   title: string,
   options: BenchmarkOptions<Inputs>,
 ): Promise<Measurement[]> {
