@@ -22,6 +22,15 @@ test(
       files: { "two.ts": "export const two = 2;" },
     });
     await ide.expectHover(word("nonsense"), /does not exist on type '2'/);
+    await word("nonsense").click({ button: "right" });
+    await expect(page.locator(".monaco-menu-container .monaco-scrollable-element")).toHaveCSS(
+      "background-color",
+      "rgb(255, 255, 255)",
+    );
+    await page.keyboard.press("Escape");
+    await ide.line("two.nonsense").click({ position: { x: 8, y: 8 } });
+    await page.keyboard.press("F12");
+    await expect(ide.line("export const two")).toBeVisible();
   },
 );
 

@@ -63,6 +63,24 @@ await new Promise(() => {});`);
   expect(csv.toString()).toBe("name,count,fine\r\n<i>a</i>,1200,true\r\n'=1+1,,false\r\n");
 });
 
+test("misuse of the playground's functions is named", async ({ ide }) => {
+  const cases = {
+    'play.plot("a", 0, 1, { logY: 1 })': "logY must be a boolean",
+    'play.plot("a", ["x"], [1])': "arrays of numbers",
+    'play.benchmark("b", { variants: { a: 5 } })': '"a" must be a function',
+    'play.timed("a", () => 1)': "two names and a function",
+    "play.bySize({ small: 1 })": 'no value for "tiny"',
+    'play.saveFile("a.json", { a: 1 })': "JSON.stringify",
+  };
+  await ide.open(
+    Object.keys(cases)
+      .map((call) => `try { await ${call}; } catch (e) { console.log(e.message); }`)
+      .join("\n"),
+  );
+  await ide.run();
+  await expect(ide.console.locator(".console-line > span")).toContainText(Object.values(cases));
+});
+
 function wave(samples: number, rate: number): Buffer {
   const file = Buffer.alloc(44 + 2 * samples);
   file.write("RIFF....WAVEfmt ");

@@ -1,6 +1,14 @@
 import { type ReactNode, useEffect, useMemo } from "react";
 import { highlight } from "./monaco.ts";
-import { revealAny, useCursorLine, useDecorations, useEditor, useIsShown, useOwnModel } from "./use-editor.ts";
+import {
+  HOST_CLASS,
+  revealAny,
+  useCursorLine,
+  useDecorations,
+  useEditor,
+  useIsShown,
+  useOwnModel,
+} from "./use-editor.ts";
 
 const OPTIONS = {
   ariaLabel: "Generated code",
@@ -34,5 +42,5 @@ export function CodeView({ text, language, highlighted, onLine }: Props): ReactN
   useEffect(() => {
     if (editor && key) revealAny(editor, key.split(",").map(Number));
   }, [editor, key, text]);
-  return <div ref={host} className="code" data-testid="listing" />;
+  return <div ref={host} className={HOST_CLASS} data-testid="listing" />;
 }

@@ -1,6 +1,6 @@
 import { type ReactNode, useEffect, useRef } from "react";
 import { EDITOR_OPTIONS, monaco } from "./monaco.ts";
-import { useEditorTheme } from "./use-editor.ts";
+import { HOST_CLASS, useEditorTheme } from "./use-editor.ts";
 
 interface Props {
   readonly before: string;
@@ -35,5 +35,5 @@ export function DiffView({ before, after, language }: Props): ReactNode {
       void view.waitForDiff().then(() => [view, original, modified].forEach((item) => item.dispose()));
     };
   }, [before, after, language]);
-  return <div ref={host} className="code" data-testid="diff" />;
+  return <div ref={host} className={HOST_CLASS} data-testid="diff" />;
 }

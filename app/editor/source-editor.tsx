@@ -1,4 +1,5 @@
 import { type ReactNode, useCallback, useEffect, useMemo, useRef } from "react";
+import { flushSync } from "react-dom";
 import { lineMarks } from "../analysis/line-marks.ts";
 import { useProject } from "../store/project.ts";
 import { useCatalog, useProfile, useRun } from "../store/run.ts";
@@ -7,8 +8,16 @@ import { usePreferences, useView } from "../store/view.ts";
 import { mapLines } from "./line-map.ts";
 import { choiceRemarks, type Locate, measurementMarks, remarkDecorations, remarksOf, setMarkers } from "./marks.ts";
 import { modelOf, startChecking } from "./models.ts";
-import { highlight, type monaco } from "./monaco.ts";
-import { type Editor, revealAny, useCursorLine, useDecorations, useEditor, useIsShown } from "./use-editor.ts";
+import { highlight, monaco } from "./monaco.ts";
+import {
+  type Editor,
+  HOST_CLASS,
+  revealAny,
+  useCursorLine,
+  useDecorations,
+  useEditor,
+  useIsShown,
+} from "./use-editor.ts";
 
 const OPTIONS = {
   ariaLabel: "Script",
@@ -31,6 +40,27 @@ function useActiveModel(editor: Editor | null, project: string, file: string): v
   }, [editor, project, file]);
 }
 
+/** Go to Definition opens a file of the project, and peeks at the engine's declarations. */
+function useDefinitions(editor: Editor | null): void {
+  useEffect(() => {
+    const opener = monaco.editor.registerEditorOpener({
+      openCodeEditor(source, { path }, place) {
+        if (source !== editor || !editor || path === editor.getModel()?.uri.path) return false;
+        const file = path.slice(1);
+        if (!modelOf(file)) editor.trigger("app", "editor.action.peekDefinition", null);
+        else {
+          flushSync(() => useProject.setState({ activeFile: file }));
+          const position = monaco.Range.isIRange(place) ? monaco.Range.getStartPosition(place) : place;
+          if (position) editor.setPosition(position);
+          editor.revealLineInCenterIfOutsideViewport(position?.lineNumber ?? 1);
+        }
+        return true;
+      },
+    });
+    return () => opener.dispose();
+  }, [editor]);
+}
+
 export function SourceEditor(): ReactNode {
   const [host, editor] = useEditor(OPTIONS);
   const project = useProject((state) => state.id);
@@ -45,6 +75,7 @@ export function SourceEditor(): ReactNode {
   const profile = useProfile();
   const focus = useFocus();
   useActiveModel(editor, project, file);
+  useDefinitions(editor);
   // On a phone nearly every line would wrap, and code reads better scrolled.
   const narrow = useView((state) => state.narrow);
   useEffect(() => editor?.updateOptions({ wordWrap: narrow ? "off" : "on" }), [editor, narrow]);
@@ -105,5 +136,5 @@ export function SourceEditor(): ReactNode {
     );
   }, [editor, shown, failure, selection, source, focused, file, locate]);
 
-  return <div ref={host} className="code" data-testid="source" onFocus={startChecking} />;
+  return <div ref={host} className={HOST_CLASS} data-testid="source" onFocus={startChecking} />;
 }

@@ -4,6 +4,9 @@ import { EDITOR_OPTIONS, monaco } from "./monaco.ts";
 
 export type Editor = monaco.editor.IStandaloneCodeEditor;
 
+/** The context menu is put beside the editor, and finds the theme's colours only under this class of Monaco's. */
+export const HOST_CLASS = "code monaco-component";
+
 export function useEditorTheme(): void {
   const theme = useTheme();
   useEffect(() => monaco.editor.setTheme(`brazier-${theme}`), [theme]);

@@ -1,7 +1,7 @@
 import { type ReactNode, useEffect, useMemo, useState } from "react";
 import type { ShaderProblem } from "../../../engine/protocol.ts";
 import { type Remark, remarkDecorations, setMarkers } from "../../editor/marks.ts";
-import { revealAny, useDecorations, useEditor, useOwnModel } from "../../editor/use-editor.ts";
+import { HOST_CLASS, revealAny, useDecorations, useEditor, useOwnModel } from "../../editor/use-editor.ts";
 
 const OPTIONS = { ariaLabel: "Edited WGSL", fontSize: 11.5, lineHeight: 17, folding: false, wordWrap: "on" } as const;
 
@@ -43,5 +43,5 @@ export function ShaderEditor({ text, problems, onChange }: Props): ReactNode {
     );
   }, [editor, remarks]);
 
-  return <div ref={host} className="code" data-testid="shader" />;
+  return <div ref={host} className={HOST_CLASS} data-testid="shader" />;
 }

@@ -19,6 +19,7 @@ function underCurrentModes<T>(work: () => T): () => T {
 
 /** Times each kernel that `work` launches, for the Profile and Kernels panels. Repeats of a label are averaged. */
 export function profile<T>(label: string, work: () => T | Promise<T>): Promise<T> {
+  check(typeof work === "function", "profile(label, work) takes a label and a function");
   return noteStarted(profiled(String(label), session.device, underCurrentModes(work)));
 }
 
@@ -43,6 +44,7 @@ const RECENT_SAMPLES = 200;
  * ```
  */
 export async function timed<T>(chart: string, variant: string, step: () => T | Promise<T>): Promise<T> {
+  check(typeof step === "function", "timed(chart, variant, step) takes two names and a function");
   const key = `${chart}: ${variant}`;
   const watch = stopwatches.get(key) ?? { calls: 0, firstCall: 0, samples: [] };
   stopwatches.set(key, watch);
@@ -145,7 +147,11 @@ async function measureVariants<Inputs extends readonly unknown[]>(
 ): Promise<Measurement[]> {
   const variants = Object.entries(options?.variants ?? {});
   check(variants.length > 0, "benchmark(title, { variants }) needs at least one variant");
-  const sizes = options.sizes ?? [null];
+  for (const [name, given] of variants) {
+    const run = typeof given === "function" ? given : given?.run;
+    check(typeof run === "function", `benchmark(): the variant "${name}" must be a function, or { run }`);
+  }
+  const [sizes, sizeLabel] = [options.sizes ?? [null], String(options.sizeLabel ?? "size")];
   check(!options.sizes || sizes.every(Number.isFinite), "benchmark(): sizes must be numbers");
   const budget = options.milliseconds ?? (session.size === "tiny" ? 40 : 300);
   const results: Measurement[] = [];
@@ -158,7 +164,7 @@ async function measureVariants<Inputs extends readonly unknown[]>(
     for (const [name, given] of variants) {
       const variant = typeof given === "function" ? { run: given } : given;
       const device = variant.device ?? session.device;
-      let row: Measurement = { ...blank(title, name, session.device), size, sizeLabel: options.sizeLabel ?? "size" };
+      let row: Measurement = { ...blank(title, name, session.device), size, sizeLabel };
       const update = (change: Partial<Measurement>): void => {
         row = { ...row, ...change };
         report({ type: "measurement", measurement: row });

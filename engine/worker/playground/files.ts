@@ -56,12 +56,20 @@ export async function readAudio(source: string, { sampleRate = 16_000 } = {}): P
   return tensor(new Float32Array(await request({ type: "decode-audio", bytes: await readBytes(source), sampleRate })));
 }
 
-async function encode(content: string | ArrayBuffer | ArrayBufferView | object): Promise<Uint8Array<ArrayBuffer>> {
+async function encode(
+  name: string,
+  content: string | ArrayBuffer | ArrayBufferView | object,
+): Promise<Uint8Array<ArrayBuffer>> {
   check(!(content instanceof Promise), "saveFile() got a promise: an await is missing");
+  check(content !== undefined && content !== null, "saveFile(name, content) got no content");
   if (typeof content === "string") return new TextEncoder().encode(content) as Uint8Array<ArrayBuffer>;
   if (content instanceof ArrayBuffer) return new Uint8Array(content);
   if (ArrayBuffer.isView(content))
     return new Uint8Array(content.buffer, content.byteOffset, content.byteLength).slice();
+  check(
+    !/\.(json|txt|csv)$/i.test(name),
+    `saveFile() writes objects as safetensors. For ${name}, pass text, such as JSON.stringify(value)`,
+  );
   return new Uint8Array(await save(content instanceof Tensor ? { tensor: content } : content));
 }
 
@@ -70,7 +78,7 @@ async function encode(content: string | ArrayBuffer | ArrayBufferView | object):
  * panel offers it for download.
  */
 export function saveFile(name: string, content: string | ArrayBuffer | ArrayBufferView | object): Promise<void> {
-  const saved = encode(content).then(async (bytes) => {
+  const saved = encode(String(name), content).then(async (bytes) => {
     check(bytes.length <= LIMITS.fileBytes, `${name} is larger than the limit of 1 GiB for one file`);
     await request({ type: "save", name: String(name), bytes });
     if (!session.files.includes(name)) session.files.push(name);

@@ -8,11 +8,13 @@ export type PlotOptions = ChartOptions;
 type Numbers = number | ArrayLike<number> | Tensor;
 
 function isNumbers(value: unknown): value is Numbers {
-  return typeof value === "number" || value instanceof Tensor || Array.isArray(value) || ArrayBuffer.isView(value);
+  if (Array.isArray(value))
+    return value.every((item) => item === null || typeof item === "number" || typeof item === "bigint");
+  return typeof value === "number" || value instanceof Tensor || ArrayBuffer.isView(value);
 }
 
 const toList = (value: number | ArrayLike<number | bigint>): number[] =>
-  typeof value === "number" ? [value] : Array.from(value, Number);
+  typeof value === "number" ? [value] : Array.from(value, (item) => Number(item ?? NaN));
 
 /**
  * Adds a point, or many, to a live chart. `y` may name several series. Tensors are read without holding up the script.
@@ -22,16 +24,20 @@ const toList = (value: number | ArrayLike<number | bigint>): number[] =>
  * ```
  */
 export function plot(chart: string, x: Numbers, y: Numbers | Record<string, Numbers>, options: PlotOptions = {}): void {
-  const named = isNumbers(y) ? [[String(chart), y] as const] : Object.entries(y ?? {});
+  const named = isNumbers(y) || Array.isArray(y) ? [[String(chart), y] as const] : Object.entries(y ?? {});
   const columns = [x, ...named.map(([, values]) => values)];
   check(
     named.length > 0 && columns.every(isNumbers),
-    "plot(chart, x, y) takes numbers, arrays or tensors. Is an await missing?",
+    "plot(chart, x, y) takes numbers, arrays of numbers or tensors. Is an await missing?",
   );
   const lengths = columns.map((column) => (column instanceof Tensor ? column.numel() : toList(column).length));
   check(new Set(lengths).size === 1, () => `plot() needs as many x as y values, and got ${lengths.join(" and ")}`);
   const { xLabel, yLabel, logX, logY, scatter } = options;
   const style = { xLabel, yLabel, logX, logY, scatter };
+  for (const [key, value] of Object.entries(style)) {
+    const type = key.endsWith("Label") ? "string" : "boolean";
+    check(value === undefined || typeof value === type, () => `plot(): ${key} must be a ${type}`);
+  }
   const points = ([xs, ...ys]: number[][]): Report[] => {
     const kept = [...xs.keys()].filter((index) => Number.isFinite(xs[index]));
     return named.map(([series], column) => ({
@@ -63,7 +69,7 @@ export function image(title: string, pixels: Tensor): void {
   const [count, channels, rows, columns] = [1, 1, ...shape].slice(-4);
   check(
     shape.length >= 2 && shape.length <= 4 && [1, 3, 4].includes(channels),
-    `image() takes [H, W], [C, H, W] or [N, C, H, W] with 1, 3 or 4 channels, and got [${shape.join(", ")}]`,
+    `image() takes [H, W], [C, H, W] or [N, C, H, W] with 1, 3 or 4 channels, and got [${shape.join(", ")}]. For [H, W, C], use permute(2, 0, 1)`,
   );
   const across = Math.min(count, Math.ceil(Math.sqrt(2 * count)));
   const [width, height] = [across * (columns + 1) - 1, Math.ceil(count / across) * (rows + 1) - 1];

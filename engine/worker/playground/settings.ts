@@ -1,3 +1,4 @@
+import { check } from "../../core/errors.ts";
 import type { DeviceReport } from "../../protocol.ts";
 import { describeDevice } from "../measure.ts";
 import { session } from "../session.ts";
@@ -9,4 +10,7 @@ export const currentDevice = (): DeviceReport => describeDevice(session.device);
  * Picks the value for the Size setting. Left on auto, that is `large` on a GPU, `small` on the CPU and `tiny` on a
  * software adapter.
  */
-export const bySize = <T>(choices: { tiny: T; small: T; large: T }): T => choices[session.size];
+export function bySize<T>(choices: { tiny: T; small: T; large: T }): T {
+  check(session.size in Object(choices), `bySize({ tiny, small, large }) got no value for "${session.size}"`);
+  return choices[session.size];
+}
