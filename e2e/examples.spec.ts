@@ -6,7 +6,7 @@ const FOLDER = "app/examples";
 /** models.spec.ts runs these. */
 const ZOO = [...readdirSync("engine/models/zoo"), "stories.ts"].map((name) => join("models", name));
 const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
-  (path) => /[/\\].*\.ts$/.test(path) && !ZOO.includes(path),
+  (path) => /^[^/\\]+[/\\][^/\\]+\.ts$/.test(path) && !ZOO.includes(path),
 );
 
 test("every example runs offline at its smallest size", async ({ ide }) => {

@@ -17,7 +17,6 @@ const OPTIONS = {
   tabFocusMode: true,
   fontSize: 11.5,
   lineHeight: 17,
-  folding: false,
   occurrencesHighlight: "off",
   links: false,
 } as const;

@@ -42,7 +42,7 @@ export interface Remark {
   readonly summary?: string;
 }
 
-export const describeNotice = ({ kind, name, reason }: NoticeArtifact): string =>
+const describeNotice = ({ kind, name, reason }: NoticeArtifact): string =>
   `${NOTICE_NAMES[kind]} in ${name}: ${reason}`;
 
 export function remarksOf(

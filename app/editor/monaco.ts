@@ -90,6 +90,7 @@ export const EDITOR_OPTIONS = {
   fontSize: 12,
   lineHeight: 18,
   lineNumbersMinChars: 4,
+  folding: false,
   minimap: { enabled: false },
   scrollBeyondLastLine: false,
   fixedOverflowWidgets: true,

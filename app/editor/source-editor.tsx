@@ -25,7 +25,6 @@ const OPTIONS = {
   wordWrapBreakAfterCharacters: " \t/",
   wordWrapBreakBeforeCharacters: "",
   lineDecorationsWidth: 14,
-  folding: false,
 } as const;
 
 /** Shows the active file, and keeps each file's cursor and scroll position. */

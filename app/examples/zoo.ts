@@ -1,7 +1,14 @@
-/** An example named after a model of the zoo opens with that model's source beside it, to edit. */
+/** An example named after a model of the zoo opens with that model's source and its helpers beside it, to edit. */
 import type { Example } from "./index.ts";
 
 const sources = import.meta.glob<string>("../../engine/models/zoo/*.ts", {
+  query: "?raw",
+  import: "default",
+  eager: true,
+});
+
+const helpers = import.meta.glob<string>("./*.ts", {
+  base: "./models/shared",
   query: "?raw",
   import: "default",
   eager: true,
@@ -17,5 +24,11 @@ export function withModelSource(example: Example): Example {
   const source = example.source.replace(/import \{ (\w+) \} from "brazier\/models"/g, (line, imported: string) =>
     model.includes(`export class ${imported} `) ? `import { ${imported} } from "./${name}"` : line,
   );
-  return { ...example, source, files: { [name]: editable } };
+  const files = { [name]: editable };
+  // A project has no folders.
+  const flat = source.replace(/"\.\/shared\/(.*)"/g, (_, helper: string) => {
+    files[helper] = helpers[`./${helper}`];
+    return `"./${helper}"`;
+  });
+  return { ...example, source: flat, files };
 }

@@ -3,7 +3,7 @@ import { formatBytes } from "../ui/format.ts";
 import { keepAnswer, keptAnswer } from "./download-cache.ts";
 
 /** Public hosts of models and data, which a script may read with no question asked. */
-export const PUBLIC_HOSTS = ["huggingface.co", "raw.githubusercontent.com"];
+const PUBLIC_HOSTS = ["huggingface.co", "raw.githubusercontent.com"];
 const STALL_SECONDS = 20;
 
 export interface DownloadOptions {

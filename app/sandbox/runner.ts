@@ -1,12 +1,13 @@
 /** Gives jobs to sandboxes, one at a time, and brings their reports to the stores. */
 import type { BootOptions, DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol.ts";
 import { ENTRY } from "../share/document.ts";
+import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";
 import { chooseDevice, recallCeilings, recordCeilings, useDevices } from "../store/devices.ts";
 import { notify } from "../store/notices.ts";
 import { useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
-import { applyReports, EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
+import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
 import { select } from "../store/selection.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";

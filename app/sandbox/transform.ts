@@ -12,7 +12,7 @@ import {
 } from "../../engine/protocol.ts";
 
 /** A fault that keeps a script from starting. */
-export class ScriptError extends Error {
+class ScriptError extends Error {
   override name = "SyntaxError";
   readonly site: Site;
   constructor(message: string, site: Site) {

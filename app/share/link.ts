@@ -3,7 +3,7 @@ import { checkVersion, FORMAT_VERSION, parseDocument, type ProjectDocument } fro
 
 /** Longer links break in mail and chat programs, so the app offers a file instead. */
 export const MAX_LINK_LENGTH = 64_000;
-export const MAX_UNPACKED_BYTES = 8 * 2 ** 20;
+const MAX_UNPACKED_BYTES = 8 * 2 ** 20;
 
 const DAMAGED = "This link is damaged: some of its characters were changed on the way. Ask for a new one.";
 const OVERSIZED = "This link unpacks to more than 8 MiB, the limit for a link. Ask for a project file.";

@@ -63,7 +63,7 @@ function publish(): void {
   lastTick = performance.now();
 }
 
-export const isTickDue = (): boolean => started > 0 && quiet === 0 && performance.now() - lastTick > TICK_MILLISECONDS;
+const isTickDue = (): boolean => started > 0 && quiet === 0 && performance.now() - lastTick > TICK_MILLISECONDS;
 
 /** Called between the steps of a script. */
 export async function tick(): Promise<void> {

@@ -6,23 +6,11 @@
 // The model's source is in camembert.ts: edit it, and run again.
 import * as torch from "brazier";
 import { CamembertForMaskedLM } from "brazier/models";
-import * as models from "brazier/models";
 import * as play from "brazier/playground";
+import { spell, vocab, windows } from "./shared/sonnets.ts";
+import { train } from "./shared/train.ts";
 
 torch.manual_seed(0);
-const sonnets = await play.sonnets();
-const vocab = models.text.build_vocab_from_iterator([sonnets], {
-  specials: ["_", "<pad>"],
-});
-const data = models.text.to_tensor(vocab.lookup_indices(sonnets));
-const spell = async (ids: torch.Tensor): Promise<string> =>
-  vocab.lookup_tokens(await ids.tolist<number[]>()).join("");
-
-function windows(count: number, length: number): torch.Tensor {
-  const starts = torch.randint(0, data.size(0) - length, [count, 1]);
-  return data.get(starts.add(torch.arange(length)));
-}
-
 const [batch, length] = play.bySize({
   tiny: [2, 8],
   small: [8, 48],
@@ -48,20 +36,8 @@ function loss_of_batch(): torch.Tensor {
   return model(ids.masked_fill(hidden, 0), { labels }).loss as torch.Tensor;
 }
 
-const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 3e-3 });
 const steps = play.bySize({ tiny: 1, small: 200, large: 200 });
-for (let step = 0; step < steps; step++) {
-  const loss = torch.scope(() => {
-    const loss = loss_of_batch();
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
-    return loss.detach();
-  });
-  play.plot("Loss", step, await loss.item(), { xLabel: "step" });
-  play.progress(step + 1, steps);
-}
-model.eval();
+await train(model, loss_of_batch, { steps, lr: 3e-3 });
 
 const hidden = torch.arange(length).remainder(7).eq(3);
 const line = windows(1, length).masked_fill(hidden, 0);

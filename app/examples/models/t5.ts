@@ -6,6 +6,7 @@
 import * as torch from "brazier";
 import { T5ForConditionalGeneration } from "brazier/models";
 import * as play from "brazier/playground";
+import { train } from "./shared/train.ts";
 
 torch.manual_seed(0);
 const batch = play.bySize({ tiny: 2, small: 16, large: 64 });
@@ -28,20 +29,8 @@ function loss_of_batch(): torch.Tensor {
   return model(ids, { labels: ids.sort(1).values }).loss as torch.Tensor;
 }
 
-const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 3e-3 });
 const steps = play.bySize({ tiny: 1, small: 300, large: 300 });
-for (let step = 0; step < steps; step++) {
-  const loss = torch.scope(() => {
-    const loss = loss_of_batch();
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
-    return loss.detach();
-  });
-  play.plot("Loss", step, await loss.item(), { xLabel: "step" });
-  play.progress(step + 1, steps);
-}
-model.eval();
+await train(model, loss_of_batch, { steps, lr: 3e-3 });
 
 const list = lists(1);
 const answer = await model.generate(list, { max_new_tokens: 6 });

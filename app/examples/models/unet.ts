@@ -7,6 +7,7 @@
 import * as torch from "brazier";
 import { UNet2DConditionModel } from "brazier/models";
 import * as play from "brazier/playground";
+import { train } from "./shared/train.ts";
 
 torch.manual_seed(0);
 const digits = await play.mnist();
@@ -43,20 +44,8 @@ function loss_of_batch(): torch.Tensor {
   return torch.nn.functional.mse_loss(guess, clean);
 }
 
-const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 3e-3 });
 const steps = play.bySize({ tiny: 1, small: 100, large: 100 });
-for (let step = 0; step < steps; step++) {
-  const loss = torch.scope(() => {
-    const loss = loss_of_batch();
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
-    return loss.detach();
-  });
-  play.plot("Loss", step, await loss.item(), { xLabel: "step" });
-  play.progress(step + 1, steps);
-}
-model.eval();
+await train(model, loss_of_batch, { steps, lr: 3e-3 });
 
 const rows = torch.arange(6000, 6000 + batch);
 const [, noisy, guess] = torch.no_grad(() =>

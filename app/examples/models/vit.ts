@@ -6,6 +6,7 @@
 import * as torch from "brazier";
 import { ViTForImageClassification } from "brazier/models";
 import * as play from "brazier/playground";
+import { train } from "./shared/train.ts";
 
 torch.manual_seed(0);
 const digits = await play.mnist();
@@ -29,20 +30,8 @@ function loss_of_batch(): torch.Tensor {
   return model(images.get(rows), labels).loss as torch.Tensor;
 }
 
-const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 1e-3 });
 const steps = play.bySize({ tiny: 1, small: 150, large: 150 });
-for (let step = 0; step < steps; step++) {
-  const loss = torch.scope(() => {
-    const loss = loss_of_batch();
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
-    return loss.detach();
-  });
-  play.plot("Loss", step, await loss.item(), { xLabel: "step" });
-  play.progress(step + 1, steps);
-}
-model.eval();
+await train(model, loss_of_batch, { steps, lr: 1e-3 });
 
 const held_out = `6000:${6000 + 8 * batch}`;
 const { logits } = torch.no_grad(() => model(images.get(held_out)));

@@ -8,6 +8,7 @@ import * as torch from "brazier";
 import { WhisperForConditionalGeneration } from "brazier/models";
 import * as models from "brazier/models";
 import * as play from "brazier/playground";
+import { train } from "./shared/train.ts";
 
 torch.manual_seed(0);
 const batch = play.bySize({ tiny: 2, small: 16, large: 64 });
@@ -40,20 +41,8 @@ function loss_of_batch(): torch.Tensor {
   return model(hear(labels), { labels }).loss as torch.Tensor;
 }
 
-const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 3e-3 });
 const steps = play.bySize({ tiny: 1, small: 300, large: 300 });
-for (let step = 0; step < steps; step++) {
-  const loss = torch.scope(() => {
-    const loss = loss_of_batch();
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
-    return loss.detach();
-  });
-  play.plot("Loss", step, await loss.item(), { xLabel: "step" });
-  play.progress(step + 1, steps);
-}
-model.eval();
+await train(model, loss_of_batch, { steps, lr: 3e-3 });
 
 const tune = tunes(1);
 const heard = await model.generate(hear(tune), { max_new_tokens: 3 });
