@@ -26,6 +26,16 @@ export function tiedNames(model: nn.Module): string[][] {
   return [...names.values()].filter((group) => group.length > 1);
 }
 
+/** Takes the part for `model` from the state of a module that held it in a field, as Lightning's do. */
+export function withoutHolder(model: nn.Module, state: State): State {
+  const [[first]] = model.named_parameters();
+  const found = Object.keys(state).filter((key) => key.endsWith(`.${first}`));
+  if (first in state || found.length !== 1) return state;
+  const prefix = found[0].slice(0, -first.length);
+  const part = Object.entries(state).filter(([key]) => key.startsWith(prefix));
+  return Object.fromEntries(part.map(([key, tensor]) => [key.slice(prefix.length), tensor]));
+}
+
 export function adaptKeys<Given extends State | ReadonlyMap<string, Tensor>>(
   model: nn.Module,
   given: Given,

@@ -57,6 +57,8 @@ describe("from files", () => {
       ),
     );
     await expectLoads(await withWeights({ model: state }, "pytorch_model.bin"));
+    await expectLoads(await withWeights({ net: mapState(state, (name, x) => [`model.${name}`, x]) }));
+    await expect(expectLoads(await withWeights({ net: state, ema: state }))).rejects.toThrow("entries are net, ema");
     await expectLoads(
       await withWeights({
         ...mapState(state, (name, x) => [name.replace("transformer.", ""), x]),

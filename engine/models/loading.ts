@@ -5,7 +5,7 @@ import { preserveModes } from "../core/modes.ts";
 import * as torch from "../index.ts";
 import type { nn, Tensor } from "../index.ts";
 import { skippingInit } from "../nn/skip-init.ts";
-import { adaptKeys, type PublishedKeys, tiedNames } from "./checkpoint-keys.ts";
+import { adaptKeys, type PublishedKeys, tiedNames, withoutHolder } from "./checkpoint-keys.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
 import { type Json, missingFile, openRepository, readJson, writeFiles } from "./hub/repository.ts";
 import { readWeights } from "./hub/weights.ts";
@@ -74,10 +74,10 @@ async function load<M extends Model>(
     if (model.generation_config)
       model.generation_config = (await preserveModes(readJson(repository, "generation_config.json"))) ?? {};
     const read = await preserveModes(readWeights(repository, stemsOf(model.config), options.variant, device));
-    const state = { ...adaptKeys(model, read, Class.published_keys) };
+    const state = { ...adaptKeys(model, withoutHolder(model, read), Class.published_keys) };
     const own = model.state_dict();
     check(
-      Object.keys(read).length > 0 && model.named_parameters().some(([name]) => name in state),
+      model.named_parameters().some(([name]) => name in state),
       () =>
         `The checkpoint has none of ${Class.name}'s weights, such as ${Object.keys(own)[0]}. It starts with ${Object.keys(read)[0]}`,
     );

@@ -105,3 +105,13 @@ test("wrong arguments name their remedy", () => {
   );
   expect(() => torch.save(cycle)).toThrow("contains itself");
 });
+
+test("what training scripts save beside their weights loads, or is null on request", async () => {
+  const { buffer, ...extras } = torch.load(fixture("extras.pt"));
+  expect(extras).toEqual({ args: { out: "/runs/a" }, names: [["cat", "modèle"], "a", [{ a: 1 }]], recent: [1, 2] });
+  expect(await buffer.tolist()).toEqual([1.5]);
+  expect(() => torch.load(fixture("strangers.pt"))).toThrow(/datetime.date.*weights_only: false/);
+  const { weight, ...rest } = torch.load(fixture("strangers.pt"), { weights_only: false });
+  expect([await weight.tolist(), rest]).toEqual([[0, 1, 2, 3], { date: null, loss: null }]);
+  expect(() => torch.load(fixture("whole-model.pt"), { weights_only: false })).toThrow("whole pickled model");
+});

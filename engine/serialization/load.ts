@@ -12,7 +12,7 @@ import type { StoredStorage, StoredTensor } from "./stored-tensor.ts";
 export interface LoadOptions {
   /** Where the tensors go. The CPU unless given, whichever device they were saved from. */
   map_location?: DeviceLike | null;
-  /** Has no effect: loading never runs code from a file. */
+  /** False gives null for an instance of a Python class, which is otherwise an error. No code from a file ever runs. */
   weights_only?: boolean;
 }
 
@@ -37,9 +37,9 @@ function bytesOf(file: unknown): Uint8Array {
  */
 export function load<T = Record<string, Tensor>>(file: FileBytes, options?: LoadOptions | DeviceLike | null): T;
 export function load(file: FileBytes, ...rest: unknown[]): unknown {
-  const { map_location } = keywords<LoadOptions>("torch.load", ["map_location", "weights_only"], rest);
+  const { map_location, weights_only } = keywords<LoadOptions>("torch.load", ["map_location", "weights_only"], rest);
   const device = deviceNamed(map_location ?? "cpu");
-  const content = parseFile(bytesOf(file));
+  const content = parseFile(bytesOf(file), weights_only === false);
   const uploaded = new Map<StoredStorage, Tensor>();
   const made: Tensor[] = [];
 

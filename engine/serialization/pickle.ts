@@ -10,6 +10,11 @@ export class PythonName {
   }
 }
 
+/** An instance of a class that has no stand-in. What the pickle puts into it is dropped. */
+export class Stranger {
+  constructor(readonly className: string) {}
+}
+
 /** What the opcodes that would run Python code mean instead. */
 export interface PickleRules {
   call(name: PythonName, args: unknown[]): unknown;
@@ -32,8 +37,10 @@ const isScalar = (value: unknown): boolean => value === null || typeof value !==
 
 /** A dictionary becomes a plain object, so its keys become strings. */
 export function setItem(dictionary: unknown, key: unknown, value: unknown): void {
+  if (dictionary instanceof Stranger) return;
   wellFormed(isPlainObject(dictionary), "the pickle sets a key of something that is no dictionary");
   const isShortTuple = Array.isArray(key) && key.length <= 16 && key.every(isScalar);
+  if (key instanceof Stranger) return;
   if (!isScalar(key) && !isShortTuple) refuse("a dictionary has a key that is neither a string nor a number");
   setOwn(dictionary, String(key), value);
 }
@@ -195,6 +202,7 @@ class Unpickler {
 
   #append(items: unknown[]): void {
     const list = this.#top();
+    if (list instanceof Stranger) return;
     wellFormed(Array.isArray(list), "the pickle appends to something that is no list");
     for (const item of items) list.push(item);
   }

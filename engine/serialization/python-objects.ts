@@ -2,7 +2,7 @@ import { decodeElements } from "../core/host-array.ts";
 import { isPlainObject } from "../core/tree.ts";
 import { ByteReader, checkSize, refuse, wellFormed } from "./bytes.ts";
 import { readNumpyData } from "./npy.ts";
-import { type PickleRules, type PythonName, setItem } from "./pickle.ts";
+import { type PickleRules, PythonName, setItem, Stranger } from "./pickle.ts";
 import { asCounts, countOf, isCount, StoredStorage, StoredTensor } from "./stored-tensor.ts";
 
 /** The pickle fills these two in after it has made them. */
@@ -15,7 +15,26 @@ class NumpyType {
 }
 
 export class NumpyArray {
-  tensor?: StoredTensor;
+  /** A list, for strings and objects. */
+  content?: StoredTensor | unknown[];
+}
+
+/** NumPy pads strings with zeros to one width, in UTF-32. Null for any other dtype. */
+function numpyStrings(type: unknown, data: unknown): string[] | null {
+  if (!(type instanceof NumpyType && type.descriptor.startsWith("<U") && data instanceof Uint8Array)) return null;
+  const [width, reader, strings] = [Number(type.descriptor.slice(2)), new ByteReader(data, "a NumPy string"), []];
+  for (let left = data.length; width > 0 && left > 0; left -= 4 * width) {
+    let text = "";
+    for (let place = 0; place < width; place++) text += String.fromCodePoint(Math.min(reader.unsigned(4), 0x10ffff));
+    (strings as string[]).push(text.replace(/(?<!\0)\0+$/, ""));
+  }
+  return strings;
+}
+
+function numpyContent([, shape, type, fortran, data]: unknown[]): StoredTensor | unknown[] {
+  const isList = Array.isArray(shape) && shape.length === 1;
+  const list = isList && (Array.isArray(data) ? data : numpyStrings(type, data));
+  return list || numpyData(type, shape, data, fortran === true);
 }
 
 function numpyData(type: unknown, shape: unknown, data: unknown, fortran: boolean): StoredTensor {
@@ -24,7 +43,9 @@ function numpyData(type: unknown, shape: unknown, data: unknown, fortran: boolea
   return readNumpyData(reader, type.descriptor, asCounts(shape, "a NumPy array's shape"), fortran);
 }
 
-function numpyScalar([type, data]: unknown[]): number | boolean | bigint {
+function numpyScalar([type, data]: unknown[]): number | boolean | bigint | string {
+  const strings = numpyStrings(type, data);
+  if (strings) return strings[0] ?? "";
   const { storage } = numpyData(type, [], data, false);
   const [value] = decodeElements(storage.elements(), storage.dtype);
   if (storage.dtype === "bool") return value === 1;
@@ -65,6 +86,7 @@ function bytesOf([value = ""]: unknown[]): Uint8Array {
 
 const first = ([value = []]: unknown[]): unknown => value;
 const textOf = (value: unknown): string => (typeof value === "object" ? "" : String(value));
+const pathOf = (parts: unknown[]): string => parts.slice(0, 256).map(textOf).join("/").replace(/^\/\//, "/");
 
 /** Every class and function that a file may name, with the plain data that it stands for. */
 const STAND_INS = new Map<string, (args: unknown[]) => unknown>(
@@ -78,6 +100,10 @@ const STAND_INS = new Map<string, (args: unknown[]) => unknown>(
     "collections.OrderedDict": dictionary,
     "collections.Counter": dictionary,
     "collections.defaultdict": () => ({}),
+    "collections.deque": first,
+    "torch.torch_version.TorchVersion": first,
+    "pathlib.PosixPath": pathOf,
+    "pathlib.WindowsPath": pathOf,
     "builtins.set": first,
     "builtins.frozenset": first,
     "builtins.bytes": bytesOf,
@@ -94,10 +120,14 @@ const UNSUPPORTED_TENSORS = /^torch\.(_utils\._rebuild_(sparse|q|meta|nested)_?t
 /** A small pickle can name one large value again and again; this bounds the work of copying it. */
 const MAX_COPIED_ITEMS = 2 ** 28;
 
-/** The rules for one PyTorch pickle. Call `finish` after it: it refuses a file that named anything unknown. */
-export function torchRules(persistent: PickleRules["persistent"]): PickleRules & { finish(): void } {
+/** The rules for one PyTorch pickle. Call `finish` on its value: unless `lenient`, it refuses a file that named anything unknown. */
+export function torchRules(
+  persistent: PickleRules["persistent"],
+  lenient: boolean,
+): PickleRules & { finish(value: unknown): void } {
   const namespaces = new WeakSet<object>();
-  const strangers = new Map<unknown, string>();
+  const modules = new WeakSet<Stranger>();
+  let stranger: Stranger | undefined;
   let copied = 0;
   const charge = (value: unknown): void => {
     const weight = typeof value === "string" || value instanceof Uint8Array ? value.length : 0;
@@ -106,33 +136,43 @@ export function torchRules(persistent: PickleRules["persistent"]): PickleRules &
   };
 
   function call({ path }: PythonName, args: unknown[]): unknown {
-    const name = path.replace(/^__builtin__\./, "builtins.").replace(/^numpy\.core\./, "numpy._core.");
+    const name = path
+      .replace(/^__builtin__\./, "builtins.")
+      .replace(/^numpy\.core\./, "numpy._core.")
+      .replace("pathlib._local.", "pathlib.");
+    // A tensor that has attributes, or is of a subclass.
+    if (
+      name === "torch._tensor._rebuild_from_type_v2" &&
+      args[0] instanceof PythonName &&
+      args[0].path !== path &&
+      Array.isArray(args[2])
+    )
+      return call(args[0], args[2]);
     const standIn = STAND_INS.get(name);
-    charge(args[0]);
+    for (const arg of args.slice(0, 256)) charge(arg);
     if (standIn) return standIn(args);
     if (UNSUPPORTED_TENSORS.test(name)) {
       refuse(
         `the file holds a tensor that is not a dense one of a supported dtype (${name}). Convert it in PyTorch before saving`,
       );
     }
-    const placeholder = {};
-    if (name === "argparse.Namespace") namespaces.add(placeholder);
-    else strangers.set(placeholder, name);
-    return placeholder;
+    if (name !== "argparse.Namespace" && name !== "types.SimpleNamespace") {
+      const made = new Stranger(name);
+      stranger ??= made;
+      return made;
+    }
+    const namespace = {};
+    namespaces.add(namespace);
+    return namespace;
   }
 
   function setState(target: unknown, state: unknown): void {
-    if (strangers.has(target) && isPlainObject(state) && "_modules" in state) {
-      refuse(
-        `the file holds a whole pickled model (with a ${strangers.get(target)}), which needs its Python code. ` +
-          "Save only the weights: torch.save(model.state_dict(), path)",
-      );
-    }
+    if (target instanceof Stranger && isPlainObject(state) && "_modules" in state) modules.add(target);
     if (target instanceof NumpyType && Array.isArray(state) && state[1] === ">")
       target.descriptor = `>${target.descriptor.slice(1)}`;
     if (target instanceof NumpyArray && Array.isArray(state)) {
       charge(state[4]);
-      target.tensor = numpyData(state[2], state[1], state[4], state[3] === true);
+      target.content = numpyContent(state);
     }
     if (isPlainObject(target) && namespaces.has(target) && isPlainObject(state)) {
       const entries = Object.entries(state);
@@ -141,12 +181,17 @@ export function torchRules(persistent: PickleRules["persistent"]): PickleRules &
     }
   }
 
-  function finish(): void {
-    for (const name of strangers.values()) {
-      refuse(
-        `the file needs the Python object ${name}, and loading never runs code. Save only tensors, numbers, strings, lists and dictionaries`,
-      );
-    }
+  function finish(value: unknown): void {
+    const unknown = value instanceof Stranger ? value : !lenient && stranger;
+    if (!unknown) return;
+    const remedy = unknown === value ? "" : "Pass { weights_only: false } to get null in its place. ";
+    refuse(
+      modules.has(unknown)
+        ? `the file holds a whole pickled model (with a ${unknown.className}), which needs its Python code. ` +
+            `${remedy}To have its weights, save them: torch.save(model.state_dict(), path)`
+        : `the file needs the Python object ${unknown.className}, and loading never runs code. ${remedy}` +
+            "Tensors, numbers, strings, lists and dictionaries can be read",
+    );
   }
 
   return { call, setState, persistent, finish };

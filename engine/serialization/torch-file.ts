@@ -21,7 +21,7 @@ const STORAGE_CLASSES = new Map<string, DType>([
 type Storages = Map<string, StoredStorage>;
 
 /** Reads a pickle, and adds to `storages` those that it refers to, still without their bytes. */
-function readObject(reader: ByteReader, storages: Storages = new Map()): unknown {
+function readObject(reader: ByteReader, storages: Storages = new Map(), lenient = false): unknown {
   const rules = torchRules((id) => {
     wellFormed(Array.isArray(id), "a storage's reference is malformed");
     const [kind, type, key, , count, view] = id as unknown[];
@@ -39,9 +39,9 @@ function readObject(reader: ByteReader, storages: Storages = new Map()): unknown
     checkSize(`the storage ${key}`, count * ELEMENT_BYTES[dtype]);
     storages.set(key, storage);
     return storage;
-  });
+  }, lenient);
   const value = readPickle(reader, rules);
-  rules.finish();
+  rules.finish(value);
   return value;
 }
 
@@ -52,7 +52,11 @@ function checkFilled(storages: Storages): void {
 }
 
 /** `torch.save` since PyTorch 1.6. `folder` is the archive's one top folder, with its slash. */
-export function readTorchZip(entries: ReadonlyMap<string, () => Uint8Array>, folder: string): unknown {
+export function readTorchZip(
+  entries: ReadonlyMap<string, () => Uint8Array>,
+  folder: string,
+  lenient: boolean,
+): unknown {
   const entry = (name: string): Uint8Array => entries.get(folder + name)?.() ?? new Uint8Array();
   if (entries.has(`${folder}constants.pkl`)) {
     refuse(
@@ -60,7 +64,7 @@ export function readTorchZip(entries: ReadonlyMap<string, () => Uint8Array>, fol
     );
   }
   const storages: Storages = new Map();
-  const value = readObject(new ByteReader(entry("data.pkl"), "its pickle"), storages);
+  const value = readObject(new ByteReader(entry("data.pkl"), "its pickle"), storages, lenient);
   const bigEndian = decodeText(entry("byteorder").subarray(0, 8)) === "big";
   for (const [key, storage] of storages) {
     const bytes = entry(`data/${key}`);
@@ -73,11 +77,13 @@ export function readTorchZip(entries: ReadonlyMap<string, () => Uint8Array>, fol
 const LEGACY_MAGIC = 0x1950a86a20f9469cfc6cn;
 
 /** `torch.save` before PyTorch 1.6: five pickles in a row, then the storages. */
-export function readTorchLegacy(bytes: Uint8Array): unknown {
+export function readTorchLegacy(bytes: Uint8Array, lenient: boolean): unknown {
   const reader = new ByteReader(bytes, "the PyTorch checkpoint");
   if (readObject(reader) !== LEGACY_MAGIC) refuse("the file is a plain Python pickle, not one that torch.save wrote");
   const storages: Storages = new Map();
-  const [, , value, keys] = [undefined, undefined, storages, undefined].map((into) => readObject(reader, into));
+  const [, , value, keys] = [undefined, undefined, storages, undefined].map((into) =>
+    readObject(reader, into, lenient),
+  );
   wellFormed(Array.isArray(keys), "its list of storages is missing");
   for (const key of keys) {
     const storage = storages.get(key);

@@ -2,10 +2,12 @@
 
 import argparse
 import collections
+import datetime
 import io
 import os
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -56,6 +58,14 @@ def main() -> None:
     save("checkpoint.pt", checkpoint)
     save("checkpoint-protocol-4.pt", checkpoint, pickle_protocol=4)
     save("checkpoint-legacy.pt", checkpoint, _use_new_zipfile_serialization=False)
+    extras = {
+        "args": SimpleNamespace(out=Path("/runs/a")),
+        "names": [np.array(["cat", "modèle"]), np.str_("a"), np.array([{"a": 1}])],
+        "recent": collections.deque([1, 2], 5),
+        "buffer": torch.nn.Buffer(torch.tensor([1.5])),
+    }
+    save("extras.pt", extras)
+    save("strangers.pt", {"weight": base[0], "date": datetime.date(2020, 1, 1), "loss": torch.nn.MSELoss()})
     save("whole-model.pt", torch.nn.Sequential(torch.nn.Linear(2, 2)))
     save("command.pt", {"weights": Command()})
     save("sparse.pt", torch.eye(2).to_sparse())

@@ -14,8 +14,16 @@ const PREFIXES = /^(module\.)+|(?<=^|\.)_orig_mod\.(module\.)*/g;
 
 function stateIn(file: string, content: unknown): State {
   check(isPlainObject(content), `${file} does not hold a state dict`);
-  const wrapper = WRAPPERS.find((name) => isPlainObject(content[name]));
+  const holdsTensors = (value: unknown): boolean =>
+    isPlainObject(value) && Object.values(value).some((entry) => entry instanceof Tensor);
+  const others = holdsTensors(content) ? [] : Object.keys(content).filter((name) => holdsTensors(content[name]));
+  const wrapper = WRAPPERS.find((name) => isPlainObject(content[name])) ?? (others.length === 1 ? others[0] : null);
   if (wrapper) return stateIn(file, content[wrapper]);
+  check(
+    holdsTensors(content),
+    () =>
+      `Its entries are ${Object.keys(content).slice(0, 8).join(", ") || "none"}, and it is not clear which holds the weights`,
+  );
   const tensors = Object.entries(content).filter((entry): entry is [string, Tensor] => entry[1] instanceof Tensor);
   return Object.fromEntries(tensors.map(([name, tensor]) => [name.replace(PREFIXES, ""), tensor]));
 }
@@ -23,7 +31,7 @@ function stateIn(file: string, content: unknown): State {
 async function readFile(repository: Repository, file: string, device: Device): Promise<State | null> {
   const bytes = await preserveModes(repository.read(file));
   try {
-    return bytes && stateIn(file, load(bytes, { map_location: device }));
+    return bytes && stateIn(file, load(bytes, { map_location: device, weights_only: false }));
   } catch (cause) {
     if (!(cause instanceof ArgumentError)) throw cause;
     throw new ArgumentError(`${file} in ${repository.label} cannot be read. ${cause.message}`, { cause });
