@@ -82,3 +82,16 @@ test("a split gives each sample to one part", async () => {
 test("a weight of zero is never drawn", () => {
   expect(new Set(new WeightedRandomSampler([1, 0, 1], 50))).toEqual(new Set([0, 2]));
 });
+
+test("arrays and tensors stand for datasets", async () => {
+  const lists = (data) =>
+    Promise.all([...new DataLoader(data, 2, { persistent_workers: true })].map((x) => x.tolist()));
+  expect(await lists(torch.arange(3))).toEqual([[0, 1], [2]]);
+  expect(await lists(new ConcatDataset([[1], [2, 3]]))).toEqual([[1, 2], [3]]);
+  expect(await lists(new torch.utils.data.Subset([5, 6, 7], torch.tensor([2n, 0n])))).toEqual([[7, 5]]);
+  expect(
+    random_split([5, 6, 7], [2, 1])
+      .flatMap((part) => [...part])
+      .sort(),
+  ).toEqual([5, 6, 7]);
+});

@@ -31,6 +31,18 @@ function wrapIndex(index: number, length: number): number {
   return index < 0 ? index + length : index;
 }
 
+/** What can stand for a dataset: an array of samples, or a tensor of rows, too. */
+export type Indexed<T> = Dataset<T> | readonly T[] | (Tensor & Iterable<T>);
+
+export function lengthOf(source: object): number {
+  if (source instanceof Tensor) return source.size(0);
+  check("length" in source && typeof source.length === "number", () => `${source.constructor.name} has no length`);
+  return source.length;
+}
+
+export const sampleOf = <T>(source: Indexed<T>, index: number): T =>
+  Array.isArray(source) ? source[wrapIndex(index, source.length)] : (source as Dataset<T>).get(index);
+
 /** Sample `i` is the list of each tensor's row `i`. */
 export class TensorDataset extends Dataset<Tensor[]> {
   readonly tensors: Tensor[];
@@ -65,44 +77,48 @@ export class TensorDataset extends Dataset<Tensor[]> {
 
 /** The samples of a dataset at some of its indices. */
 export class Subset<T> extends Dataset<T> {
+  readonly indices: readonly number[];
   readonly length: number;
 
   constructor(
-    readonly dataset: Dataset<T>,
-    readonly indices: readonly number[],
+    readonly dataset: Indexed<T>,
+    indices: readonly number[] | Tensor,
   ) {
     super();
-    this.length = indices.length;
+    this.indices = indices instanceof Tensor ? hostNumbers(indices, "a Subset's indices") : indices;
+    this.length = this.indices.length;
   }
 
   get(index: number): T {
-    return this.dataset.get(this.indices[wrapIndex(index, this.length)]);
+    return sampleOf(this.dataset, this.indices[wrapIndex(index, this.length)]);
   }
 
   override getBatch(indices: readonly number[]): unknown {
     if (this.get !== Subset.prototype.get) return undefined;
-    return this.dataset.getBatch?.(indices.map((index) => this.indices[wrapIndex(index, this.length)]));
+    return (this.dataset as Partial<Dataset>).getBatch?.(
+      indices.map((index) => this.indices[wrapIndex(index, this.length)]),
+    );
   }
 }
 
 /** Several datasets, one after another. */
 export class ConcatDataset<T> extends Dataset<T> {
-  readonly datasets: Dataset<T>[];
+  readonly datasets: Indexed<T>[];
   readonly cumulative_sizes: number[];
   readonly length: number;
 
-  constructor(datasets: Iterable<Dataset<T>>) {
+  constructor(datasets: Iterable<Indexed<T>>) {
     super();
     let total = 0;
     this.datasets = [...datasets];
-    this.cumulative_sizes = this.datasets.map((dataset) => (total += dataset.length));
+    this.cumulative_sizes = this.datasets.map((dataset) => (total += lengthOf(dataset)));
     this.length = total;
   }
 
   get(index: number): T {
     const place = wrapIndex(index, this.length);
     const part = this.cumulative_sizes.findIndex((end) => place < end);
-    return this.datasets[part].get(place - (this.cumulative_sizes[part - 1] ?? 0));
+    return sampleOf(this.datasets[part], place - (this.cumulative_sizes[part - 1] ?? 0));
   }
 }
 
@@ -112,19 +128,20 @@ export const shuffled = (count: number, generator: Generator | null): number[] =
 
 /** Splits a dataset at random, into parts of the given lengths, or by fractions that sum to 1. */
 export function random_split<T>(
-  dataset: Dataset<T>,
+  dataset: Indexed<T>,
   lengths: readonly number[],
   options: Generator | { generator?: Generator | null } | null = null,
 ): Subset<T>[] {
   const { generator } = bindCall("random_split", (generator: Generator | null = null) => ({ generator }), [options]);
   const sum = (numbers: readonly number[]): number => numbers.reduce((total, number) => total + number, 0);
+  const size = lengthOf(dataset);
   const areFractions = Math.abs(sum(lengths) - 1) < 1e-9;
-  const counts = lengths.map((length) => (areFractions ? Math.floor(length * dataset.length) : length));
-  if (areFractions) for (const extra of range(dataset.length - sum(counts))) counts[extra % counts.length]++;
+  const counts = lengths.map((length) => (areFractions ? Math.floor(length * size) : length));
+  if (areFractions) for (const extra of range(size - sum(counts))) counts[extra % counts.length]++;
   check(
-    sum(counts) === dataset.length && counts.every((count) => Number.isInteger(count) && count >= 0),
-    () => `random_split: the lengths [${lengths}] do not add up to 1, or to the dataset's ${dataset.length}`,
+    sum(counts) === size && counts.every((count) => Number.isInteger(count) && count >= 0),
+    () => `random_split: the lengths [${lengths}] do not add up to 1, or to the dataset's ${size}`,
   );
-  const order = shuffled(dataset.length, generator);
+  const order = shuffled(size, generator);
   return counts.map((count) => new Subset(dataset, order.splice(0, count)));
 }

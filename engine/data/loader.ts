@@ -4,11 +4,11 @@ import { isPlainObject } from "../core/tree.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import type { Generator } from "../tensor/generator.ts";
 import { tensor as fromData, Tensor } from "../tensor/index.ts";
-import { type Dataset, IterableDataset } from "./datasets.ts";
-import { BatchSampler, lengthOf, RandomSampler, SequentialSampler } from "./samplers.ts";
+import { type Dataset, type Indexed, IterableDataset, lengthOf, sampleOf } from "./datasets.ts";
+import { BatchSampler, RandomSampler, SequentialSampler } from "./samplers.ts";
 
 /** A batch of samples of type `T`. */
-export type Collated<T> = T extends Tensor | number | boolean | ArrayBufferView
+export type Collated<T> = T extends Tensor | number | bigint | boolean | ArrayBufferView
   ? Tensor
   : T extends string
     ? string[]
@@ -26,7 +26,7 @@ export function default_collate(batch: readonly unknown[]): unknown {
   if (first instanceof Tensor) return torch.stack(batch as Tensor[]);
   if (ArrayBuffer.isView(first)) return torch.stack(batch.map((array) => fromData(array as Float32Array)));
   if (typeof first === "string") return batch;
-  if (typeof first === "boolean") return fromData(batch as boolean[]);
+  if (typeof first === "boolean" || typeof first === "bigint") return fromData(batch as boolean[]);
   if (typeof first === "number")
     return fromData(batch as number[], { dtype: batch.every(Number.isInteger) ? "int64" : "float32" });
   if (isPlainObject(first)) return Object.fromEntries(Object.keys(first).map((key) => [key, column(key)]));
@@ -38,7 +38,13 @@ export function default_collate(batch: readonly unknown[]): unknown {
   return first.map((_, index) => column(index));
 }
 
-type Indexed<T> = Dataset<T> | readonly T[];
+/** Accepted by name, with no effect. */
+const WORKER_SETTINGS: Record<"persistent_workers" | "prefetch_factor" | "worker_init_fn" | "timeout", unknown> = {
+  persistent_workers: null,
+  prefetch_factor: null,
+  worker_init_fn: null,
+  timeout: null,
+};
 
 const loading = defineSignature(
   <T, B>(
@@ -66,12 +72,13 @@ export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
 
   constructor(
     readonly dataset: Indexed<T> | IterableDataset<T>,
-    ...args: Call<typeof loading<T, B>>
+    ...args: Call<typeof loading<T, B>, typeof WORKER_SETTINGS>
   ) {
     const { batch_size, shuffle, sampler, batch_sampler, collate_fn, drop_last, generator } = bindCall(
       "DataLoader",
       loading<T, B>,
       args,
+      WORKER_SETTINGS,
     );
     check(!(shuffle && sampler), "DataLoader: give shuffle or a sampler, not both");
     check(
@@ -85,7 +92,7 @@ export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
       const source = dataset as Indexed<T>;
       check(
         Array.isArray(source) || typeof (source as Dataset)?.get === "function",
-        "DataLoader needs a Dataset or an array",
+        "DataLoader needs a Dataset, an array or a tensor",
       );
       lengthOf(source);
       this.sampler = sampler ?? (shuffle ? new RandomSampler(source, { generator }) : new SequentialSampler(source));
@@ -103,8 +110,7 @@ export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
   }
 
   private sample(key: unknown): T {
-    if (isStream(this.dataset)) return key as T;
-    return Array.isArray(this.dataset) ? this.dataset[key as number] : (this.dataset as Dataset<T>).get(key as number);
+    return isStream(this.dataset) ? (key as T) : sampleOf(this.dataset as Indexed<T>, key as number);
   }
 
   *[Symbol.iterator](): Iterator<B> {

@@ -5,11 +5,9 @@ import * as torch from "../tensor/generated/torch.ts";
 import type { Generator } from "../tensor/generator.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { tensor as fromData, Tensor } from "../tensor/index.ts";
-import { shuffled } from "./datasets.ts";
+import { lengthOf, shuffled } from "./datasets.ts";
 
-interface Sized {
-  readonly length: number;
-}
+type Sized = { readonly length: number } | Tensor;
 type Source = Generator | null;
 
 /** An order of indices, which is drawn anew for each pass. */
@@ -23,7 +21,7 @@ export class SequentialSampler extends Sampler {
   }
 
   get length(): number {
-    return this.data_source.length;
+    return lengthOf(this.data_source);
   }
 
   [Symbol.iterator](): Iterator<number> {
@@ -46,19 +44,16 @@ export class RandomSampler extends Sampler {
   constructor(...args: Call<typeof random>) {
     super();
     this.settings = bindCall("RandomSampler", random, args);
-    check(this.length > 0 && this.settings.data_source.length > 0, "RandomSampler needs at least one sample");
+    check(this.length > 0 && lengthOf(this.settings.data_source) > 0, "RandomSampler needs at least one sample");
   }
 
   get length(): number {
-    return this.settings.num_samples ?? this.settings.data_source.length;
+    return this.settings.num_samples ?? lengthOf(this.settings.data_source);
   }
 
   *[Symbol.iterator](): Iterator<number> {
-    const {
-      data_source: { length: count },
-      replacement,
-      generator,
-    } = this.settings;
+    const { data_source, replacement, generator } = this.settings;
+    const count = lengthOf(data_source);
     if (replacement) return yield* hostNumbers(torch.randint(count, [this.length], { device: "cpu", generator }));
     for (let left = this.length; left > 0; left -= count) yield* shuffled(count, generator).slice(0, left);
   }
@@ -147,9 +142,4 @@ export class BatchSampler<T = number> extends Sampler<T[]> {
     }
     if (batch.length > 0 && !this.drop_last) yield batch;
   }
-}
-
-export function lengthOf(source: object): number {
-  check("length" in source && typeof source.length === "number", () => `${source.constructor.name} has no length`);
-  return source.length;
 }

@@ -1,12 +1,13 @@
 /** What happens around `forward` when a module is called. */
 import { leavesOf } from "../core/tree.ts";
+import { isReplacement } from "../tensor/hooks.ts";
 import { keep, Tensor } from "../tensor/index.ts";
 import { type Gradients, withBackwardHooks } from "./backward-hooks.ts";
 import type { Module } from "./module.ts";
 
 /** Each may return a replacement: for the arguments, for the result, or for the gradients that it is given first. */
-export type ForwardPreHook = (module: Module, args: unknown[]) => unknown;
-export type ForwardHook<R = Tensor> = (module: Module, args: unknown[], output: R) => unknown;
+export type ForwardPreHook<A = Tensor[]> = (module: Module, args: A) => unknown;
+export type ForwardHook<R = Tensor, A = Tensor[]> = (module: Module, args: A, output: R) => unknown;
 export type BackwardPreHook = (module: Module, grad_output: Gradients) => unknown;
 export type BackwardHook = (module: Module, grad_input: Gradients, grad_output: Gradients) => unknown;
 
@@ -17,8 +18,8 @@ function shown<T>(tree: T): T {
 }
 
 export class Hooks {
-  readonly beforeForward = new Set<ForwardPreHook>();
-  readonly afterForward = new Set<ForwardHook<never>>();
+  readonly beforeForward = new Set<ForwardPreHook<never>>();
+  readonly afterForward = new Set<ForwardHook<never, never>>();
   readonly beforeBackward = new Set<BackwardPreHook>();
   readonly afterBackward = new Set<BackwardHook>();
 
@@ -31,15 +32,14 @@ export class Hooks {
     if (this.count === 0) return forward.apply(module, given);
     let seen = given;
     for (const hook of [...this.beforeForward]) {
-      const replaced = hook(module, shown(seen));
+      const replaced = hook(module, shown(seen) as never);
       if (replaced instanceof Tensor || Array.isArray(replaced)) seen = Array.isArray(replaced) ? replaced : [replaced];
     }
     return withBackwardHooks(module, [...this.beforeBackward], [...this.afterBackward], seen, (args) => {
       let output = forward.apply(module, args);
       for (const hook of [...this.afterForward]) {
-        // An arrow function returns its last expression, such as push's count, without meaning to.
-        const replaced = hook(module, shown(args), shown(output) as never);
-        if (typeof replaced === "object" && replaced !== null) output = replaced;
+        const returned = hook(module, shown(args) as never, shown(output) as never);
+        if (isReplacement(returned, output)) output = returned;
       }
       return output;
     });

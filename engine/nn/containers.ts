@@ -45,6 +45,12 @@ abstract class Container<T> extends Module {
     if (isNew) this._keys.push(key);
   }
 
+  /** @internal JavaScript lists names such as "10" first and by value, but an optimizer's saved state goes by position. */
+  override fieldEntries(): [string, unknown][] {
+    const names = new Set([...this._keys, ...Object.keys(this)]);
+    return [...names].map((name) => [name, Reflect.get(this, name)]);
+  }
+
   protected contents(): T[] {
     return this._keys.map((key) => Reflect.get(this, key) as T);
   }
@@ -244,6 +250,7 @@ interface DictionaryClass<Item> {
     entries?: E,
   ): Dictionary<[keyof E] extends [never] ? Item : E[keyof E]> & E;
   new <T extends Item>(entries: Iterable<readonly [string, T]>): Dictionary<T>;
+  new (entries: Iterable<readonly [string, Item]>): Dictionary<Item extends Module ? Block : Item>;
 }
 
 /** Modules by name: `dict.name` or `dict.get(name)`. */

@@ -1,3 +1,4 @@
+import { check } from "../core/errors.ts";
 import { mapLeaves } from "../core/tree.ts";
 import { Tensor } from "../tensor/index.ts";
 import { copySettings } from "./layer.ts";
@@ -5,22 +6,41 @@ import { Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 import { copyReparametrizations } from "./reparametrize.ts";
 
+/** An arrow function keeps the `this` that it was made with, so in a copy it would still use the original's weights. */
+const isBoundToOwner = (field: unknown): boolean =>
+  typeof field === "function" &&
+  !(field instanceof Module) &&
+  /^(async\s*)?(\(|\w+\s*=>)[^]*\bthis\./.test(String(field));
+
 /**
- * Python's `copy.deepcopy` for a module: its submodules, parameters and buffers are copied, and what it shared within
- * itself stays shared. Hooks, gradients and `#private` fields are left behind. `replacements` names what stands in for a part.
+ * Python's `copy.deepcopy` for a module, a tensor, or a nest of them such as a state dict. What was shared within it stays
+ * shared. Hooks, gradients and `#private` fields are left behind. `replacements` names what stands in for a part.
  */
-export function deepcopy<T extends Module>(module: T, replacements: Iterable<readonly [unknown, unknown]> = []): T {
+export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknown, unknown]> = []): T {
   const copies = new Map<unknown, unknown>(replacements);
   const copy = (value: unknown): unknown => {
     if (copies.has(value)) return copies.get(value);
     if (value instanceof Tensor) {
       const data = value.detach().clone();
-      copies.set(value, value instanceof Parameter ? new Parameter(data, value.requires_grad) : data);
+      const requiresGrad = value.is_leaf && value.requires_grad;
+      copies.set(
+        value,
+        value instanceof Parameter ? new Parameter(data, requiresGrad) : data.requires_grad_(requiresGrad),
+      );
+    } else if (value instanceof Set) {
+      copies.set(value, new Set(mapLeaves([...value], copy) as unknown[]));
     } else if (value instanceof Module) {
       const blank = Reflect.construct(Module, [], value.constructor) as Module;
       copies.set(value, blank);
       copySettings(value, blank);
-      for (const [name, field] of Object.entries(value)) Reflect.set(blank, name, mapLeaves(field, copy));
+      for (const [name, field] of Object.entries(value)) {
+        check(
+          !isBoundToOwner(field),
+          () =>
+            `deepcopy: the arrow function ${value.constructor.name}.${name} would still use the original: make it a method`,
+        );
+        Reflect.set(blank, name, mapLeaves(field, copy));
+      }
       copyReparametrizations(value, blank);
       const saved = value.state_dict({ keep_vars: true });
       for (const [name, buffer] of value.named_buffers({ recurse: false, remove_duplicate: false })) {
@@ -29,5 +49,10 @@ export function deepcopy<T extends Module>(module: T, replacements: Iterable<rea
     }
     return copies.get(value) ?? value;
   };
-  return copy(module) as T;
+  const result = mapLeaves(original, copy);
+  check(
+    result !== original || Object(original) !== original || copies.has(original),
+    "deepcopy takes modules, tensors and nests of them. Of an optimizer or a scheduler, copy the state_dict()",
+  );
+  return result as T;
 }

@@ -25,6 +25,10 @@ type Recursion = { prefix?: string; recurse?: boolean };
 type Naming = Recursion & { remove_duplicate?: boolean };
 type Listing = [prefix?: string | Naming, recurse?: boolean, remove_duplicate?: boolean];
 const NAMING = ["prefix", "recurse", "remove_duplicate"] as const;
+type HookOrder = [prepend?: boolean | { prepend?: boolean }];
+
+const prepends = (order: HookOrder): boolean | undefined =>
+  keywords<{ prepend: boolean }>("a hook", ["prepend"], order).prepend;
 
 /** A long list that starts with a number or a string is data, such as a vocabulary, and is not searched. */
 function entriesIn(value: unknown): Named<unknown>[] {
@@ -36,7 +40,7 @@ function entriesIn(value: unknown): Named<unknown>[] {
 }
 
 /** The fields that `accepts` takes, also from inside arrays, Maps, Sets and plain objects, so that none goes unregistered. */
-function fieldsOf<T>(holder: object, accepts: (value: unknown) => value is T): Named<T>[] {
+function fieldsOf<T>(holder: Module, accepts: (value: unknown) => value is T): Named<T>[] {
   const found: Named<T>[] = [];
   const seen = new Set<unknown>();
   const visit = (path: string, value: unknown): void => {
@@ -44,7 +48,7 @@ function fieldsOf<T>(holder: object, accepts: (value: unknown) => value is T): N
     else if (typeof value === "object" && !seen.has(value) && seen.add(value))
       for (const [name, entry] of entriesIn(value)) visit(`${path}.${name}`, entry);
   };
-  for (const [name, value] of Object.entries(holder)) visit(name, value);
+  for (const [name, value] of holder.fieldEntries()) visit(name, value);
   return found;
 }
 
@@ -145,6 +149,11 @@ export class Module {
     return value;
   }
 
+  /** @internal In the order in which they were set, as far as that is known. */
+  fieldEntries(): Named<unknown>[] {
+    return Object.entries(this);
+  }
+
   named_children(): Named<Module>[] {
     return withoutRepeats(fieldsOf(this, isModule));
   }
@@ -153,7 +162,12 @@ export class Module {
     return this.named_children().map(([, child]) => child);
   }
 
-  named_modules({ prefix = "", remove_duplicate = true } = {}): Named<Module>[] {
+  named_modules(options: Omit<Naming, "recurse"> = {}): Named<Module>[] {
+    const { prefix = "", remove_duplicate = true } = keywords<Naming>(
+      "named_modules",
+      ["prefix", "remove_duplicate"],
+      [options],
+    );
     return remove_duplicate ? withoutRepeats(walk(this, prefix)) : walk(this, prefix);
   }
 
@@ -228,7 +242,8 @@ export class Module {
   }
 
   /** The parameters and persistent buffers by name. The tensors share their elements with the module's. */
-  state_dict({ prefix = "", keep_vars = false } = {}): StateDict {
+  state_dict(options: { prefix?: string; keep_vars?: boolean } = {}): StateDict {
+    const { prefix, keep_vars } = keywords<typeof options>("state_dict", ["prefix", "keep_vars"], [options]);
     return Object.fromEntries(
       [...this.savedTensors(prefix)].map(([name, tensor]) => [name, keep_vars ? tensor : tensor.detach()]),
     );
@@ -291,8 +306,8 @@ export class Module {
   }
 
   /** Moves parameters and buffers to a GPU, or converts the floating point ones. For the way back, use `await cpu()`. */
-  to(target: DeviceLike | DType | Tensor | ToOptions, dtype?: DType): this {
-    const options = parseTo([target, dtype]);
+  to(target: DeviceLike | DType | Tensor | ToOptions, ...rest: (DType | boolean | ToOptions)[]): this {
+    const options = parseTo([target, ...rest]);
     check(
       !options.dtype || isFloat(options.dtype),
       () => `a module can be converted only to a floating point dtype, not ${options.dtype}`,
@@ -333,20 +348,20 @@ export class Module {
     return this[BOOKS].hooks.count > 0;
   }
 
-  register_forward_pre_hook(hook: ForwardPreHook): RemovableHandle {
-    return addHook(this[BOOKS].hooks.beforeForward, hook);
+  register_forward_pre_hook<A = Tensor[]>(hook: ForwardPreHook<A>, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.beforeForward, hook, prepends(order));
   }
 
-  register_forward_hook<R = Tensor>(hook: ForwardHook<R>): RemovableHandle {
-    return addHook(this[BOOKS].hooks.afterForward, hook);
+  register_forward_hook<R = Tensor, A = Tensor[]>(hook: ForwardHook<R, A>, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.afterForward, hook, prepends(order));
   }
 
-  register_full_backward_pre_hook(hook: BackwardPreHook): RemovableHandle {
-    return addHook(this[BOOKS].hooks.beforeBackward, hook);
+  register_full_backward_pre_hook(hook: BackwardPreHook, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.beforeBackward, hook, prepends(order));
   }
 
-  register_full_backward_hook(hook: BackwardHook): RemovableHandle {
-    return addHook(this[BOOKS].hooks.afterBackward, hook);
+  register_full_backward_hook(hook: BackwardHook, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.afterBackward, hook, prepends(order));
   }
 
   /** The settings that the printed form shows between the parentheses. */

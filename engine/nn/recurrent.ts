@@ -1,6 +1,6 @@
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
-import { bindCall, defineSignature } from "../core/signature.ts";
+import { bindCall, defineSignature, keywords } from "../core/signature.ts";
 import { GATE_COUNTS, type RecurrentMode } from "../ops/recurrent.ts";
 import * as F from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
@@ -8,6 +8,7 @@ import { hostNumbers } from "../tensor/host-numbers.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
 import { checkRank, type Layer, layer, type LayerArguments } from "./layer.ts";
 import { resetUniformly } from "./linear.ts";
+import type { Parameter } from "./parameter.ts";
 import { PackedSequence } from "./sequences.ts";
 
 const recurrentStep = operator("recurrent_step");
@@ -15,6 +16,8 @@ const recurrentGates = operator<(mode: RecurrentMode, ...tensors: Tensor[]) => T
 
 type Nonlinearity = "tanh" | "relu";
 type Pair = [h: Tensor, c: Tensor];
+/** A starting state, by position or by name. */
+type Given<State> = State | { hx?: State | null } | null;
 
 function plainMode(nonlinearity: Nonlinearity): RecurrentMode {
   check(nonlinearity === "tanh" || nonlinearity === "relu", () => `unknown nonlinearity "${nonlinearity}"`);
@@ -52,9 +55,10 @@ function advance(
 }
 
 /** The given state, checked against `shapes`, or zeros. */
-function initialState(name: string, given: Tensor | Pair | null, shapes: number[][], input: Tensor): Tensor[] {
-  if (!given) return shapes.map((shape) => input.new_zeros(shape));
-  const state = Array.isArray(given) ? given : [given];
+function initialState(name: string, given: Given<Tensor | Pair>, shapes: number[][], input: Tensor): Tensor[] {
+  const { hx } = keywords<{ hx: Tensor | Pair }>(name, ["hx"], [given]);
+  if (!hx) return shapes.map((shape) => input.new_zeros(shape));
+  const state = Array.isArray(hx) ? hx : [hx];
   const show = (all: readonly (readonly number[])[]): string =>
     all.map((shape) => `[${shape.join(", ")}]`).join(" and ");
   const found = show(state.map((part) => part.shape));
@@ -92,7 +96,7 @@ export abstract class RNNCellBase extends layer(cell, "nonlinearity?") {
     resetUniformly(this.hidden_size, this.parameters());
   }
 
-  protected run(input: Tensor, given: Tensor | Pair | null): Tensor[] {
+  protected run(input: Tensor, given: Given<Tensor | Pair>): Tensor[] {
     checkRank(this, input, [1, 2]);
     const shapes = range(this.mode === "LSTM" ? 2 : 1).map(() => [...input.shape.slice(0, -1), this.hidden_size]);
     return advance(
@@ -113,7 +117,7 @@ export abstract class RNNCellBase extends layer(cell, "nonlinearity?") {
 
 /** One step of an Elman network. */
 export class RNNCell extends RNNCellBase {
-  override forward(input: Tensor, hx: Tensor | null = null): Tensor {
+  override forward(input: Tensor, hx: Given<Tensor> = null): Tensor {
     return this.run(input, hx)[0];
   }
 }
@@ -124,7 +128,7 @@ export class GRUCell extends RNNCellBase {
     return "GRU";
   }
 
-  override forward(input: Tensor, hx: Tensor | null = null): Tensor {
+  override forward(input: Tensor, hx: Given<Tensor> = null): Tensor {
     return this.run(input, hx)[0];
   }
 }
@@ -135,7 +139,7 @@ export class LSTMCell extends RNNCellBase {
     return "LSTM";
   }
 
-  override forward(input: Tensor, hx: Pair | null = null): Pair {
+  override forward(input: Tensor, hx: Given<Pair> = null): Pair {
     return this.run(input, hx) as Pair;
   }
 }
@@ -154,6 +158,7 @@ const gated = defineSignature(
 );
 
 export abstract class RNNBase extends layer(gated) {
+  [name: `${"weight" | "bias"}_${string}`]: Parameter;
   bias = this.given.bias;
 
   constructor(
@@ -217,6 +222,10 @@ export abstract class RNNBase extends layer(gated) {
   }
 
   private stack(input: Tensor, counts: number[], initial: Tensor[]): Tensor[] {
+    check(
+      input.size(1) === this.input_size,
+      () => `${this.constructor.name}: the input's last size is ${input.size(1)}, but input_size is ${this.input_size}`,
+    );
     const finals: Tensor[][] = [];
     let rows = input;
     for (const level of range(this.num_layers)) {
@@ -236,14 +245,14 @@ export abstract class RNNBase extends layer(gated) {
     return [rows, ...initial.map((_, part) => torch.stack(finals.map((state) => state[part])))];
   }
 
-  private startFrom(given: Tensor | Pair | null, batch: number[], input: Tensor): Tensor[] {
+  private startFrom(given: Given<Tensor | Pair>, batch: number[], input: Tensor): Tensor[] {
     const widths = this.mode === "LSTM" ? [this.proj_size || this.hidden_size, this.hidden_size] : [this.hidden_size];
     const shapes = widths.map((width) => [this.num_layers * this.suffixes(0).length, ...batch, width]);
     return initialState(this.constructor.name, given, shapes, input);
   }
 
-  protected run<T extends Tensor | PackedSequence>(input: T, given: Tensor | Pair | null): [T, ...Tensor[]];
-  protected run(input: Tensor | PackedSequence, given: Tensor | Pair | null): (Tensor | PackedSequence)[] {
+  protected run<T extends Tensor | PackedSequence>(input: T, given: Given<Tensor | Pair>): [T, ...Tensor[]];
+  protected run(input: Tensor | PackedSequence, given: Given<Tensor | Pair>): (Tensor | PackedSequence)[] {
     if (input instanceof PackedSequence) {
       const { data, batch_sizes, sorted_indices: order, unsorted_indices: places } = input;
       const counts = hostNumbers(batch_sizes);
@@ -286,6 +295,12 @@ const elman = defineSignature(
   ) => ({ input_size, hidden_size, num_layers, nonlinearity, bias, batch_first, dropout, bidirectional }),
 );
 
+// The call signature that a module gets from `forward` would lose that a tensor gives a tensor.
+export interface RNN {
+  (input: Tensor, hx?: Given<Tensor>): [output: Tensor, state: Tensor];
+  (input: PackedSequence, hx?: Given<Tensor>): [output: PackedSequence, state: Tensor];
+}
+
 /** Layers of Elman cells over a sequence. Gives the outputs of the last layer, and the final state of each. */
 export class RNN extends RNNBase {
   constructor(...args: LayerArguments<typeof elman>) {
@@ -295,10 +310,15 @@ export class RNN extends RNNBase {
 
   override forward<T extends Tensor | PackedSequence = Tensor>(
     input: T,
-    hx: Tensor | null = null,
+    hx: Given<Tensor> = null,
   ): [output: T, h_n: Tensor] {
     return this.run(input, hx) as [T, Tensor];
   }
+}
+
+export interface GRU {
+  (input: Tensor, hx?: Given<Tensor>): [output: Tensor, state: Tensor];
+  (input: PackedSequence, hx?: Given<Tensor>): [output: PackedSequence, state: Tensor];
 }
 
 /** Layers of gated recurrent units over a sequence. Gives the outputs of the last, and the final state of each. */
@@ -309,10 +329,15 @@ export class GRU extends RNNBase {
 
   override forward<T extends Tensor | PackedSequence = Tensor>(
     input: T,
-    hx: Tensor | null = null,
+    hx: Given<Tensor> = null,
   ): [output: T, h_n: Tensor] {
     return this.run(input, hx) as [T, Tensor];
   }
+}
+
+export interface LSTM {
+  (input: Tensor, hx?: Given<Pair>): [output: Tensor, state: Pair];
+  (input: PackedSequence, hx?: Given<Pair>): [output: PackedSequence, state: Pair];
 }
 
 /** Layers of long short-term memory over a sequence. Gives the outputs of the last, and the final state of each. */
@@ -323,7 +348,7 @@ export class LSTM extends RNNBase {
 
   override forward<T extends Tensor | PackedSequence = Tensor>(
     input: T,
-    hx: Pair | null = null,
+    hx: Given<Pair> = null,
   ): [output: T, state: Pair] {
     const [output, hidden, memory] = this.run(input, hx);
     return [output, [hidden, memory]];

@@ -5,10 +5,10 @@ import { no_grad, Tensor } from "../tensor/index.ts";
 
 export type StateDict = Record<string, Tensor>;
 
-export interface IncompatibleKeys {
+export type IncompatibleKeys = [missing_keys: string[], unexpected_keys: string[]] & {
   readonly missing_keys: string[];
   readonly unexpected_keys: string[];
-}
+};
 
 export interface LoadOptions {
   strict?: boolean;
@@ -58,10 +58,9 @@ export function loadState(
     throw new ArgumentError(`load_state_dict: expected an object of tensors, but got ${describeValue(source)}`);
   }
   const given = new Map<string, unknown>(source instanceof Map ? source : Object.entries(source));
-  const keys = {
-    missing_keys: [...targets.keys()].filter((key) => !given.has(key)),
-    unexpected_keys: [...given.keys()].filter((key) => !targets.has(key)),
-  };
+  const missing_keys = [...targets.keys()].filter((key) => !given.has(key));
+  const unexpected_keys = [...given.keys()].filter((key) => !targets.has(key));
+  const keys = Object.assign([missing_keys, unexpected_keys], { missing_keys, unexpected_keys }) as IncompatibleKeys;
   const faults: string[] = [];
   if (strict && keys.missing_keys.length > 0) faults.push(`Missing key(s) in state_dict: ${list(keys.missing_keys)}.`);
   if (strict && keys.unexpected_keys.length > 0)

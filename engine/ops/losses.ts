@@ -21,6 +21,17 @@ function checkShapeOf(name: string, value: Value, input: Value): void {
   );
 }
 
+/** Predictions of [N, 1] against targets of [N] train without an error, on every pair. So PyTorch warns, too. */
+function errorOf({ input, target }: { input: Value; target: Value }): Value {
+  const error = input.sub(target);
+  if (S.hint(error.numel) > Math.max(S.hint(input.numel), S.hint(target.numel))) {
+    console.warn(
+      `A loss broadcasts its input ${S.show(input.sizes)} and its target ${S.show(target.sizes)} to ${S.show(error.sizes)}, which is likely wrong: give them one shape.`,
+    );
+  }
+  return error;
+}
+
 const weighted = (losses: Value, weights: Value | null): Value =>
   weights ? losses.mul(weights.expand(losses.sizes)) : losses;
 
@@ -35,7 +46,7 @@ for (const [name, word, penalty] of [
     ...loss,
     decompose: (args) => {
       if (args.weight) checkShapeOf("weight", args.weight, args.input);
-      return reduceLoss(weighted(args.input.sub(args.target)[penalty](), args.weight), args, args.weight?.sum());
+      return reduceLoss(weighted(errorOf(args)[penalty](), args.weight), args, args.weight?.sum());
     },
   });
 }
@@ -58,7 +69,7 @@ defineOp({
   params: { ...pair, ...reducing, beta: p.withDefault(p.float, 1) },
   ...loss,
   decompose: (args) => {
-    const [error, beta] = [args.input.sub(args.target), args.beta];
+    const [error, beta] = [errorOf(args), args.beta];
     check(beta >= 0, () => `beta cannot be negative, but is ${beta}`);
     return reduceLoss(beta === 0 ? error.abs() : huber(error, beta).div(beta), args);
   },
@@ -72,7 +83,7 @@ defineOp({
   decompose: (args) => {
     check(args.delta > 0, () => `delta must be positive, but is ${args.delta}`);
     if (args.weight) checkShapeOf("weight", args.weight, args.input);
-    return reduceLoss(weighted(huber(args.input.sub(args.target), args.delta), args.weight), args);
+    return reduceLoss(weighted(huber(errorOf(args), args.delta), args.weight), args);
   },
 });
 

@@ -22,6 +22,7 @@ export function inferSizes(sizes: readonly Size[], count: Size): readonly Size[]
   );
   if (unknown < 0) return sizes;
   check(!S.equal(S.product(known), 0), () => `${invalid()}: the size to infer could be anything`);
+  check(S.hint(count) % S.hint(S.product(known)) === 0, invalid);
   return sizes.with(unknown, S.floorDiv(count, S.product(known)));
 }
 

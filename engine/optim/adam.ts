@@ -41,7 +41,7 @@ interface Settings {
 type AdamStep = Step<(typeof NUMBERS)[number], (typeof FLAGS)[number]>;
 
 function planAdam(settings: Settings, state: ParameterState): AdamStep {
-  const { lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay: decoupled = true } = settings;
+  const { lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay: decoupled = false } = settings;
   const step = nextStep(state);
   return {
     slots: { exp_avg: 0, exp_avg_sq: 0, ...(amsgrad && { max_exp_avg_sq: 0 }) },
@@ -124,7 +124,8 @@ export class AdamW extends fusedOptimizer({
     amsgrad,
   }),
   rule,
-  plan: planAdam,
+  // A state that Adam saved says otherwise.
+  plan: (settings, state) => planAdam({ ...settings, decoupled_weight_decay: true }, state),
   onDevice: correctBias,
 }) {}
 

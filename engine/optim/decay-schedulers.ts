@@ -1,7 +1,7 @@
 /** Schedules that scale the current rate, so that several can act on one optimizer. */
 import { check } from "../core/errors.ts";
 import { defineSignature } from "../core/signature.ts";
-import { type LRScheduler, scheduled } from "./scheduler.ts";
+import { type LRScheduler, scheduled, type SchedulerState } from "./scheduler.ts";
 
 const scaled = ({ optimizer }: LRScheduler, factor: number): number[] =>
   optimizer.param_groups.map((group) => group.lr * factor);
@@ -49,6 +49,14 @@ export class MultiStepLR extends scheduled((milestones: readonly number[], gamma
   gamma,
   last_epoch,
 })) {
+  /** PyTorch saves the milestones as a Counter. */
+  override load_state_dict(state_dict: SchedulerState): void {
+    super.load_state_dict(state_dict);
+    if (Array.isArray(this.milestones)) return;
+    const counts = Object.entries<number>(this.milestones);
+    this.milestones = counts.flatMap(([epoch, count]) => Array<number>(count).fill(Number(epoch)));
+  }
+
   get_lr(): number[] {
     return scaled(this, this.gamma ** this.milestones.filter((epoch) => epoch === this.last_epoch).length);
   }

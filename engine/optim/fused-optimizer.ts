@@ -1,7 +1,7 @@
 import { memoize } from "../core/cache.ts";
 import { check } from "../core/errors.ts";
 import { aboutToChange } from "../core/journal.ts";
-import { withModes } from "../core/modes.ts";
+import { isThenable, withModes } from "../core/modes.ts";
 import { bindCall, type Call, type Signature } from "../core/signature.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { hostNumbers, isOnHost } from "../tensor/host-numbers.ts";
@@ -128,7 +128,9 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
 
   override step<T = undefined>(closure?: () => T): T {
     const loss = closure && withModes({ grad: true }, closure);
+    check(!isThenable(loss), "step: the closure cannot be async. Return the loss, and read it afterwards");
     for (const group of this.param_groups) {
+      check(Number.isFinite(group.lr), () => `${this.constructor.name}: lr must be a number, but is ${group.lr}`);
       const batches = new Map<string, Tensor[]>();
       for (const param of group.params) {
         if (!param.accumulated) continue;
@@ -174,6 +176,14 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
   }
 
   override load_state_dict(state_dict: OptimizerState): void {
+    // Flags may be absent, since PyTorch has added some over time.
+    const settings = Object.entries(this.algorithm.signature()).filter(
+      ([, usual]) => usual !== null && typeof usual !== "boolean",
+    );
+    for (const group of [state_dict?.param_groups ?? []].flat()) {
+      for (const [name] of settings)
+        check(name in group, () => `${this.constructor.name}: the state has no ${name}, so it is another optimizer's`);
+    }
     this.restored = new WeakMap();
     super.load_state_dict(state_dict);
   }

@@ -55,7 +55,7 @@ describe("optimizers", () => {
     const optimizer = new optim.Adam([start()]);
     const state = (size: number) => ({
       state: { 0: { step: torch.tensor(7), exp_avg: torch.ones(size), exp_avg_sq: torch.ones(size) } },
-      param_groups: [{ lr: 0.5, params: [0] }],
+      param_groups: [{ lr: 0.5, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0, params: [0] }],
     });
     expect(() => optimizer.load_state_dict(state(4))).toThrow(/exp_avg has shape \[4\]/);
     expect(optimizer.param_groups[0].lr).toBe(1e-3);

@@ -93,6 +93,10 @@ export abstract class LRScheduler {
   }
 
   load_state_dict(state_dict: SchedulerState): void {
+    check(
+      "last_epoch" in Object(state_dict) || "_schedulers" in Object(state_dict),
+      "expected a scheduler's state_dict, which has `last_epoch`",
+    );
     for (const name of Object.keys(this.state_dict())) {
       if (name in state_dict && name !== "_schedulers") Reflect.set(this, name, structuredClone(state_dict[name]));
     }

@@ -93,9 +93,16 @@ export interface Runnable {
   readonly claims?: Readonly<Record<SavedSource["from"], readonly Claim[]>>;
 }
 
-/** Under `create_graph` a compiled graph starts over from its inputs, so it needs those that it overwrites as they were. */
-function copyOverwritten({ program, halves }: Gradient, inputs: readonly Tensor[]): Map<number, Tensor> {
-  const lost = halves.sources.filter(({ from, index }) => from === "input" && program.overwritten.has(index));
+/** The output in which the forward pass keeps an input that it overwrites, if its backward pass reads that. */
+const savedCopyOf = ({ halves: { saved, forward } }: Gradient, input: number): SavedSource | undefined =>
+  saved.find(({ from, index }) => from === "output" && forward.graph.outputs[index] === forward.graph.inputs[input]);
+
+/** Under `create_graph` a backward pass starts over from the inputs, so it needs the overwritten ones as they were. */
+function copyOverwritten(gradient: Gradient, inputs: readonly Tensor[]): Map<number, Tensor> {
+  const { program, halves } = gradient;
+  const lost = halves.sources.filter(
+    ({ from, index }) => from === "input" && program.overwritten.has(index) && !savedCopyOf(gradient, index),
+  );
   return new Map(lost.map(({ index }) => [index, copyStorage(inputs[index].storage)]));
 }
 
@@ -112,25 +119,20 @@ export function runProgram(
     gradient && inputs.map((input, index): Edge | null => (gradient.wanted[index] ? gradientEdge(input) : null));
   const versions = gradient ? inputs.map(({ storage }) => storage.version) : [];
   const forward = gradient?.halves.forward ?? program;
-  const originals = claims && gradient && program.overwritten.size > 0 ? copyOverwritten(gradient, inputs) : undefined;
+  const originals = gradient && program.overwritten.size > 0 ? copyOverwritten(gradient, inputs) : undefined;
   const results = forward.outputs.every(({ kind }) => kind === "view")
     ? []
     : execute(forward, inputs, invocation, outputs);
   onWritten?.();
   if (!gradient || !next) return;
 
-  const { saved } = gradient.halves;
   const save = ({ from, index }: SavedSource): SavedTensor => {
     if (from === "output") return new SavedTensor(outputs[index] ?? results[index]).borrow(claims?.output[index]);
     const input = inputs[index];
     if (!program.overwritten.has(index)) return new SavedTensor(input, versions[index]).borrow(claims?.input[index]);
     const original = originals?.get(index)?.storage;
     if (original) return new SavedTensor({ storage: original, geometry: input.geometry, offset: input.offset });
-    // An input that was overwritten lives on only if a copy was saved.
-    const copy = saved.find(
-      (source) => source.from === "output" && forward.graph.outputs[source.index] === forward.graph.inputs[index],
-    );
-    return copy ? save(copy) : new SavedTensor(input, input.storage.version - 1);
+    return save(savedCopyOf(gradient, index) as SavedSource);
   };
   const node = new ProgramNode(
     label,

@@ -57,6 +57,8 @@ export interface GradOptions extends GraphOptions {
   allow_unused?: boolean;
   /** Gives zeros for such an input. */
   materialize_grads?: boolean;
+  /** Has no effect, as in PyTorch. */
+  only_inputs?: boolean;
 }
 
 interface Ends {
@@ -84,7 +86,16 @@ export function grad(outputs: Tensors, options: GradOptions & Pick<Ends, "inputs
 export function grad(...given: unknown[]): (Tensor | null)[] {
   const { outputs, inputs, ...args } = keywords<GradOptions & Ends>(
     "grad",
-    ["outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "allow_unused", "materialize_grads"],
+    [
+      "outputs",
+      "inputs",
+      "grad_outputs",
+      "retain_graph",
+      "create_graph",
+      "only_inputs",
+      "allow_unused",
+      "materialize_grads",
+    ],
     given,
   );
   const [createGraph, targets] = [args.create_graph ?? false, listOf(inputs)];
@@ -123,6 +134,7 @@ export function inference_mode<T>(first: boolean | (() => T), body?: () => T): T
 export function set_grad_enabled(mode: boolean): void;
 export function set_grad_enabled<T>(mode: boolean, body: () => T): T;
 export function set_grad_enabled<T>(mode: boolean, body?: () => T): T | void {
+  check(typeof mode === "boolean", "set_grad_enabled: mode must be true or false");
   return body ? gradBlock("set_grad_enabled", mode, body) : setModes({ grad: mode });
 }
 

@@ -6,6 +6,7 @@ import { withModes } from "../core/modes.ts";
 import { activeCapture, watchGradient, withoutCapture } from "./apply.ts";
 import { describeValue } from "./bind.ts";
 import { gradientEdge } from "./history.ts";
+import { isReplacement } from "./hooks.ts";
 import { activeRehearsal } from "./rehearsal.ts";
 import { keep } from "./scope.ts";
 import { isSharded, sharding } from "./sharding.ts";
@@ -96,9 +97,8 @@ class BackwardPass {
         const grad = grads[output];
         if (!grad) continue;
         this.owned.delete(grad);
-        // An arrow function returns its last expression, such as push's count, without meaning to.
         const replaced: unknown = hook(grad);
-        if (typeof replaced === "object" && replaced !== null)
+        if (isReplacement(replaced, grad))
           grads[output] = conform(replaced, node.outputs[output], "the gradient that a hook returned");
       }
     }

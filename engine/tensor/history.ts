@@ -2,7 +2,7 @@
 import { followView, writeThroughView } from "../compiler/functionalize.ts";
 import { type Gradient, Program } from "../compiler/program.ts";
 import { BoundedCache, memoize } from "../core/cache.ts";
-import { invariant, StateError } from "../core/errors.ts";
+import { check, invariant, StateError } from "../core/errors.ts";
 import { modes } from "../core/modes.ts";
 import { type Graph, graphInput, trace, type Value } from "../prims/index.ts";
 import { ProgramNode } from "./program-node.ts";
@@ -92,6 +92,7 @@ export function checkWritable(tensor: Tensor): void {
 }
 
 export function setRequiresGrad(tensor: Tensor, wanted: boolean): void {
+  check(typeof wanted === "boolean", "requires_grad must be true or false");
   if (wanted === requiresGrad(tensor)) return;
   if (!isLeaf(tensor)) throw new StateError("requires_grad can be changed only on a leaf tensor: use detach()");
   if (wanted && !tensor.is_floating_point())

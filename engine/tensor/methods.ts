@@ -211,7 +211,7 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
     return this;
   },
   size(dim?: number) {
-    return along(this.geometry.sizes, dim);
+    return dim === undefined ? this.shape : along(this.geometry.sizes, dim);
   },
   stride(dim?: number) {
     return along(this.geometry.strides, dim);

@@ -1,6 +1,7 @@
 import type { DType } from "../core/dtype.ts";
 import { ArgumentError, StateError } from "../core/errors.ts";
 import type { Geometry } from "../core/geometry.ts";
+import { MAX_RANK } from "../core/limits.ts";
 import { type DeviceName, modes } from "../core/modes.ts";
 import type { Node } from "../prims/index.ts";
 import type { OperatorMethods } from "./generated/methods.ts";
@@ -19,6 +20,15 @@ export interface ViewOrigin {
   /** The base's `history` when the view's own edge was last right. */
   history: number;
 }
+
+/** A copy. Python's `shape[-1]` would pass the type checker, and be undefined: a NaN in arithmetic, or a default. */
+function withNegativeIndices(sizes: readonly number[]): number[] {
+  const shape = sizes.slice();
+  for (let back = 1; back <= sizes.length; back++)
+    Object.defineProperty(shape, NEGATIVE[back], { value: sizes[sizes.length - back] });
+  return shape;
+}
+const NEGATIVE = Array.from({ length: MAX_RANK + 1 }, (_, back) => String(-back));
 
 export interface Tensor extends OperatorMethods, HostMethods {}
 
@@ -58,8 +68,9 @@ export class Tensor implements Located {
     modes().scope?.add(this);
   }
 
+  /** The sizes. As in Python, `shape[-1]` is the last. */
   get shape(): number[] {
-    return this.geometry.sizes.slice();
+    return withNegativeIndices(this.geometry.sizes);
   }
 
   get ndim(): number {
