@@ -64,6 +64,18 @@ describe.each(["cpu", "webgpu"] as const)("on %s", (device) => {
     expect((await rows.tolist()).flat()).toEqual([0, 2, 4, 126, 148, 170, 12, 14, 16]);
   });
 
+  it("counts down, by a step that is known at the launch or before", async () => {
+    const digits = tl.kernel("digits", { y: tl.pointer, step: tl.int32 }, ({ y, step }) => {
+      const number = tl.variable(0);
+      for (const i of tl.range(7, 1, step)) number.set(number.mul(10).add(i));
+      for (const i of tl.range(2, -1, -1)) number.set(number.mul(10).add(i));
+      tl.store(y, tl.where(step.lt(0), 0, -1e30).add(number));
+    });
+    const y = range(1);
+    digits.launch([1], { y, step: -2 });
+    expect(await y.item()).toBe(753210);
+  });
+
   it("reports an access past the end of a view", async () => {
     const rows = range(3, 4);
     const overrun = async () => {

@@ -153,6 +153,14 @@ export class BlockBuilder {
     this.effect({ op: "end" });
   }
 
+  /** Takes back the innermost open body, with the instruction that opened it, and gives what it held. */
+  abandon(): BlockInstruction[] {
+    const { start } = this.scopes[this.depth];
+    this.scopes.pop();
+    this.owners.length = start;
+    return this.body.splice(start);
+  }
+
   private open(start: Ref): Ref {
     this.scopes.push({ start, known: new Map() });
     return start;

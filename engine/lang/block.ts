@@ -1,5 +1,5 @@
 import { type DType, isDType, isFloat } from "../core/dtype.ts";
-import { type BlockShape, broadcastBlocks, elementCount, sameShape } from "../ir/block.ts";
+import { type BlockInstruction, type BlockShape, broadcastBlocks, elementCount, sameShape } from "../ir/block.ts";
 import { type BinaryOp, DTYPE_OF_TYPE, type Ref, SCALAR_TYPES, type ScalarType } from "../ir/loop.ts";
 import { type Trace, currentBuilder, currentTrace, demand, describe } from "./trace.ts";
 
@@ -7,6 +7,7 @@ import { type Trace, currentBuilder, currentTrace, demand, describe } from "./tr
 export type BlockLike = Block | number | boolean;
 
 const PROMOTION: readonly ScalarType[] = ["bool", "i32", "i64", "f32", "f64"];
+const INT32_MAX = 2 ** 31 - 1;
 /** It bounds the registers and the code of one thread. */
 export const MAX_BLOCK_ELEMENTS = 2 ** 16;
 
@@ -21,11 +22,13 @@ export function checkOperand(fn: string, value: unknown): asserts value is Block
 
 /** The type that operands are computed in: at least `lowest`. */
 export function commonType(fn: string, operands: readonly BlockLike[], lowest: ScalarType = "bool"): ScalarType {
+  // JavaScript cannot tell 1e30 from a whole number, and here no block says what is meant.
+  const arePlain = !operands.some((operand) => operand instanceof Block);
   const ranks = operands.map((operand) => {
     checkOperand(fn, operand);
     if (operand instanceof Block) return PROMOTION.indexOf(operand.type);
     if (typeof operand === "boolean") return 0;
-    return PROMOTION.indexOf(Number.isInteger(operand) ? "i32" : "f32");
+    return PROMOTION.indexOf((arePlain ? (operand | 0) === operand : Number.isInteger(operand)) ? "i32" : "f32");
   });
   return PROMOTION[Math.max(PROMOTION.indexOf(lowest), ...ranks)];
 }
@@ -43,9 +46,10 @@ export function refOf(value: BlockLike, type: ScalarType): Ref {
 }
 
 export function integerRef(what: string, value: BlockLike): Ref {
-  const type = commonType(what, [value]);
+  const type = Number.isInteger(value) ? "i32" : commonType(what, [value]);
   demand(type === "i32" || type === "i64", () => `${what} must be an integer, but is ${DTYPE_OF_TYPE[type]}`);
-  return refOf(value, "i32");
+  // Converting would wrap an offset that is far outside its tensor back into it.
+  return refOf(type === "i64" ? binary("max", binary("min", value, INT32_MAX), -INT32_MAX) : value, "i32");
 }
 
 export function boolRef(what: string, value: BlockLike): Ref {
@@ -80,6 +84,9 @@ export function checkDType(fn: string, dtype: unknown): asserts dtype is DType {
 const BITWISE: readonly BinaryOp[] = ["and", "or", "xor", "shl", "shr"];
 const ON_BOOLS: readonly BinaryOp[] = ["and", "or", "xor", "eq", "ne"];
 
+/** For these, a constant past int32 does not mean the same once it has wrapped. */
+const ORDERED: readonly BinaryOp[] = ["lt", "le", "min", "max", "div", "rem"];
+
 export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
   const lowest = fn === "pow" || fn === "atan2" ? "f32" : ON_BOOLS.includes(fn) ? "bool" : "i32";
   const type = commonType(fn, [left, right], lowest);
@@ -87,6 +94,8 @@ export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
     !(BITWISE.includes(fn) && isFloatType(type)),
     () => `${fn} takes bools or integers, but got ${DTYPE_OF_TYPE[type]}`,
   );
+  for (const operand of type === "i32" && ORDERED.includes(fn) ? [left, right] : [])
+    demand(typeof operand !== "number" || operand <= INT32_MAX, () => `${operand} does not fit in int32`);
   const [x, y] = [refOf(left, type), refOf(right, type)];
   checkBroadcast(fn, [x, y]);
   return new Block(currentBuilder().binary(fn, x, y));
@@ -98,12 +107,17 @@ export class Block {
   readonly shape: BlockShape;
   /** @internal */
   readonly type: ScalarType;
+  /** @internal */
+  readonly isKernelValue = true;
   readonly #trace: Trace = currentTrace();
   readonly #ref: Ref;
+  /** Tells it from a later block that got the same `Ref`. */
+  readonly #instruction: BlockInstruction;
 
   /** @internal */
   constructor(ref: Ref) {
     this.#ref = ref;
+    this.#instruction = this.#trace.builder.body[ref];
     this.shape = this.#trace.builder.shapeOf(ref);
     this.type = this.#trace.builder.typeOf(ref);
   }
@@ -116,9 +130,12 @@ export class Block {
   /** @internal */
   get ref(): Ref {
     demand(this.#trace === currentTrace(), () => "a block from another run of a kernel's body is used");
+    const { builder } = this.#trace;
     demand(
-      this.#trace.builder.isInScope(this.#ref),
-      () => "a block is used outside the loop or branch that made it: carry it out in a tl.variable",
+      builder.body[this.#ref] === this.#instruction && builder.isInScope(this.#ref),
+      () =>
+        "a block is used outside the iteration or branch that made it. A JavaScript assignment cannot carry it " +
+        "out: keep it, or a pointer's offsets, in a tl.variable",
     );
     return this.#ref;
   }
@@ -208,7 +225,7 @@ export class Block {
       hint === "string",
       () => "a block is used as a JavaScript number: write x.add(y), x.mul(y) or x.lt(y), and loop with tl.range",
     );
-    return `${this.dtype}${printShape(this.shape)}`;
+    return `block of ${this.dtype}${printShape(this.shape)}`;
   }
 }
 
@@ -244,6 +261,9 @@ export class Variable extends Block {
 
 /** Elements of a tensor, counted in row-major order from its first. */
 export class Pointer {
+  /** @internal */
+  readonly isKernelValue = true;
+
   /** @internal */
   constructor(
     /** @internal */

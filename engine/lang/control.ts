@@ -1,7 +1,7 @@
 import type { Ref } from "../ir/loop.ts";
 import { Block, type BlockLike, Variable, boolRef, integerRef, printShape } from "./block.ts";
-import { blockOf } from "./math.ts";
-import { currentBuilder, demand, describe } from "./trace.ts";
+import { blockOf, where } from "./math.ts";
+import { currentBuilder, currentTrace, demand, describe } from "./trace.ts";
 
 function gridValue(op: "program_id" | "num_programs", axis: number): Block {
   demand([0, 1, 2].includes(axis), () => `${op} takes the axis 0, 1 or 2, but got ${describe(axis)}`);
@@ -21,29 +21,59 @@ function scalarRef(what: string, ref: Ref, remedy = ""): Ref {
   return ref;
 }
 
+/** Gives the loop's counter to the body once, and leaves the loop open. */
+function* iteration(open: () => Block): Generator<Block> {
+  let finished = false;
+  try {
+    yield open();
+    finished = true;
+  } finally {
+    // If the body threw, JavaScript passes that error on and drops this one.
+    demand(finished, () => "break and return cannot leave a tl.range loop: guard the rest of it with tl.when");
+  }
+}
+
+/** Runs the body twice, so that what JavaScript carries from one iteration to the next is an error, and is not lost. */
+function* loop(open: () => Block): Generator<Block> {
+  const trace = currentTrace();
+  const { builder, isTrial } = trace;
+  let first: string | undefined;
+  if (!isTrial) {
+    trace.isTrial = true;
+    yield* iteration(open);
+    trace.isTrial = false;
+    first = JSON.stringify(builder.abandon());
+  }
+  const start = builder.body.length;
+  yield* iteration(open);
+  demand(
+    isTrial || first === JSON.stringify(builder.body.slice(start)),
+    () => "a JavaScript value changes from one iteration of tl.range to the next: keep it in a tl.variable",
+  );
+  builder.close();
+}
+
 /**
- * A loop of the kernel: `for (const k of tl.range(0, K, BLOCK)) { ... }`. JavaScript runs its body once, so carry
+ * A loop of the kernel: `for (const k of tl.range(0, K, BLOCK)) { ... }`. JavaScript only records its body, so carry
  * values from one iteration to the next in a `variable`. A plain JavaScript loop over numbers is unrolled instead.
  */
 export function range(start: BlockLike, end?: BlockLike, step: BlockLike = 1): Iterable<Block> {
   const bounds = end === undefined ? [0, start, step] : [start, end, step];
   const [from, to, by] = bounds.map((bound) => scalarRef("a bound of range", integerRef("a bound of range", bound)));
   const builder = currentBuilder();
-  demand((builder.valueOf(by) ?? 1) > 0, () => `range's step must be positive, but is ${builder.valueOf(by)}`);
-  return {
-    *[Symbol.iterator]() {
-      const counter = new Block(builder.openLoop(from, to, by));
-      let finished = false;
-      try {
-        yield counter;
-        finished = true;
-      } finally {
-        // If the body threw, JavaScript passes that error on and drops this one.
-        demand(finished, () => "break and return cannot leave a tl.range loop: guard the rest of it with tl.when");
-      }
-      builder.close();
-    },
-  };
+  const stride = builder.valueOf(by);
+  demand(stride !== 0, () => "range's step must not be zero");
+  if (stride !== undefined && stride > 0)
+    return { [Symbol.iterator]: () => loop(() => new Block(builder.openLoop(from, to, by))) };
+  // The IR's loops only count up, so one that may count down counts its iterations.
+  const [origin, limit, delta] = [from, to, by].map((ref) => new Block(ref));
+  const count = limit
+    .sub(origin)
+    .add(delta)
+    .sub(where(delta.lt(0), -1, 1))
+    .div(delta).ref;
+  const [zero, one] = [builder.int(0), builder.int(1)];
+  return { [Symbol.iterator]: () => loop(() => new Block(builder.openLoop(zero, count, one)).mul(delta).add(origin)) };
 }
 
 /** A branch of the kernel, on a scalar. A JavaScript `if` can only test what is known while the body runs. */

@@ -19,6 +19,18 @@ function escapeFromLoop({ x, n }: Parameters<Body>[0]) {
   tl.store(x, total);
 }
 
+function advancePointer({ x, n }: Parameters<Body>[0]) {
+  for (const i of tl.range(n)) {
+    for (const j of tl.range(i)) tl.store(x, j);
+    x = x.add(1);
+  }
+}
+
+function countInJavaScript({ x, n }: Parameters<Body>[0]) {
+  let offset = 5;
+  for (const i of tl.range(n)) tl.store(x.add(offset++), i);
+}
+
 function breakOutOfLoop({ n }: Parameters<Body>[0]) {
   for (const i of tl.range(n)) if (i) break;
 }
@@ -47,8 +59,12 @@ it.each<[string, Body]>([
   ["an axis from -1 to 0 here, but got 1", () => tl.sum(tl.zeros([8]), 1)],
   ["must be a scalar, but has the shape [8]", () => tl.when(tl.zeros([8]).lt(1), () => {})],
   ["a variable of int32 cannot take float32", () => tl.variable(0).set(0.5)],
-  ["step must be positive", () => tl.range(4, 0, -1)],
-  ["carry it out in a tl.variable", escapeFromLoop],
+  ["step must not be zero", () => tl.range(4, 0, 0)],
+  ["3000000000 does not fit in int32", ({ n }) => n.lt(3e9)],
+  ["but got a block of bool[]", ({ x, n }) => tl.store(x, 1, n.lt(3) as never)],
+  ["outside the iteration or branch", escapeFromLoop],
+  ["outside the iteration or branch", advancePointer],
+  ["a JavaScript value changes", countInJavaScript],
   ["break and return cannot leave", breakOutOfLoop],
   ["unsqueeze takes an axis", throwInLoop],
   ["cannot be async", async () => {}],

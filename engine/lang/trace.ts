@@ -1,9 +1,12 @@
 import { ArgumentError } from "../core/errors.ts";
+import { isPlainObject } from "../core/tree.ts";
 import { BlockBuilder } from "../ir/block-builder.ts";
 
 /** One run of a kernel's body, which records its block program. */
 export class Trace {
   readonly builder = new BlockBuilder();
+  /** Whether a loop's body is on the first of its two runs, which is only compared with the second. */
+  isTrial = false;
 
   constructor(readonly name: string) {}
 }
@@ -35,7 +38,10 @@ export function demand(condition: unknown, message: () => string): asserts condi
 export function describe(value: unknown): string {
   if (typeof value === "string") return JSON.stringify(value);
   if (Array.isArray(value)) return `[${value.map(describe).join(", ")}]`;
+  // Blocks and pointers name themselves, since a bundler renames their classes.
+  if (Object(value).isKernelValue) return `a ${value}`;
   if (typeof value === "function") return "a function";
+  if (isPlainObject(value)) return `{ ${Object.keys(value).join(", ")} }`;
   return typeof value === "object" && value !== null ? `a ${value.constructor?.name ?? "object"}` : String(value);
 }
 
