@@ -22,6 +22,8 @@ export interface Interceptor {
   readonly shapesOnly?: boolean;
   /** Whether it sees a DTensor as one tensor, and not as its shards. */
   readonly ignoresSharding?: boolean;
+  /** Sees the elements of each tensor that is made on the host. */
+  noteUpload?(storage: object, data: unknown): void;
   /** Wraps each call of a module. */
   callModule?(module: object, args: readonly unknown[], run: () => unknown): unknown;
   /** Takes the place of activation checkpointing. */

@@ -35,6 +35,7 @@ export function fromHost(data: HostArray, shape: readonly number[], dtype: DType
     throw error;
   }
   if (data.length === 1 && device.name !== "cpu") singles.set(tensor.storage, data.slice());
+  modes().capture?.noteUpload?.(tensor.storage, data);
   return tensor;
 }
 
