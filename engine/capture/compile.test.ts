@@ -250,6 +250,56 @@ describe("capture", () => {
     await expectClose(torch.cat([model.last, seen[0]]), [1, 1, 0, 0]);
   });
 
+  it("carries totals, logs and a hidden state from step to step in plain variables", async () => {
+    const weight = torch.tensor([2], { requires_grad: true });
+    const optimizer = new torch.optim.SGD([weight], { lr: 0.5 });
+    let [total, hidden] = [torch.zeros(1), torch.ones(1)];
+    const log: torch.Tensor[] = [];
+    const step = torch.compile(() => {
+      hidden = hidden.detach().mul(weight);
+      total = total.add(weight.detach());
+      log.push(weight.mul(10).detach());
+      optimizer.zero_grad();
+      hidden.sum().backward();
+      optimizer.step();
+    });
+    for (let count = 0; count < 3; count++) step();
+    await expectClose(torch.cat([hidden, total, ...log]), [1.5, 4, 20, 15, 5]);
+  });
+
+  it("stores what an argument's field holds, also through forward", async () => {
+    class Cache {
+      keys = torch.zeros(0);
+    }
+    class Layer extends nn.Module {
+      forward(x: torch.Tensor, cache: Cache) {
+        expect(torch.compiler.is_compiling()).toBe(true);
+        return (cache.keys = torch.cat([cache.keys, x.mul(2)])).sum();
+      }
+    }
+    const [layer, cache, x] = [torch.compile(new Layer()), new Cache(), torch.zeros(1)];
+    for (const value of [1, 2]) layer.forward(x.fill_(value), cache);
+    await expectClose(cache.keys, [2, 4]);
+  });
+
+  it("lets a back end try its examples, and keeps a generator of the user's from it", async () => {
+    const backend: torch.compiler.CustomBackend = ({ forward }, examples) => (forward(...examples), forward);
+    const count = torch.zeros(1);
+    torch.compile((x) => (count.add_(x), x.dispose()), { backend })(torch.ones(1));
+    await expectClose(count, [1]);
+    const draw = () => torch.rand([3], { generator: new torch.Generator().manual_seed(7) });
+    await expectClose(torch.compile(draw, { backend })(), await draw().tolist());
+  });
+
+  it("names the line of an earlier call that recompiled, and the nearest graph's difference", async () => {
+    const sine = torch.compile((x) => x.sin());
+    for (const x of [torch.ones(2), torch.ones(2).half(), torch.ones(2).requires_grad_()]) sine(x);
+    expect((await torch.compiler.explain(sine, torch.ones(2))).recompile_reasons.at(-1)).toEqual({
+      reason: "requires_grad changed on a tensor passed to sin",
+      line: expect.stringMatching(/^compile.test.ts:\d+$/),
+    });
+  });
+
   it("keeps the effects that came before an exception, and raises shape errors at the call", async () => {
     const x = torch.zeros(2);
     expect(() => torch.compile((t) => t.add_(1).add(torch.ones(3)))(x)).toThrow(/\[2\] and \[3\]/);

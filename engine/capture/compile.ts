@@ -23,6 +23,8 @@ export interface CompileOptions {
   fullgraph?: boolean;
   /** `eager` replays the captured calls; `aot_eager` also builds the backward graph; `inductor` also fuses. */
   backend?: (typeof BACKENDS)[number] | CustomBackend;
+  /** Runs the function as it is, for comparison. */
+  disable?: boolean;
 }
 
 export type Callable = (...args: never[]) => unknown;
@@ -33,11 +35,15 @@ export type Compiled<F extends Callable> = F & {
   readonly _orig_mod: F;
 };
 
-const compiled = new WeakMap<Callable, { readonly original: Callable; cache(): GraphCache }>();
+const compiled = new WeakMap<
+  Callable,
+  { readonly original: Callable; readonly options: CompileOptions; cache(): GraphCache }
+>();
 const markedDims = new WeakMap<Tensor, readonly number[]>();
 let generation = 0;
 
 export const cacheOf = (fn: Callable): GraphCache | undefined => compiled.get(fn)?.cache();
+export const optionsOf = (fn: Callable): CompileOptions => compiled.get(fn)?.options ?? {};
 export const originalOf = (fn: Callable): Callable => compiled.get(fn)?.original ?? fn;
 export const nameOf = (fn: Callable): string =>
   (fn instanceof Function ? fn.name : (fn as object).constructor.name) || "anonymous";
@@ -62,10 +68,17 @@ export function disable<F extends Callable>(fn: F): F {
   return new Proxy(fn, {
     apply(target, self, args) {
       for (const leaf of leavesOf(args)) if (isTensor(leaf)) leaf.storage.pending?.keep(leaf.storage);
-      return withoutCapture(`${nameOf(fn)} is disabled`, () => Reflect.apply(target, self, args));
+      const [capture, reason] = [activeCapture(), `${nameOf(fn)} is disabled`];
+      // It is a break even where nothing has been recorded before it.
+      if (capture instanceof Session) capture.runAndBreak(reason);
+      return withoutCapture(reason, () => Reflect.apply(target, self, args));
     },
   });
 }
+
+/** Such as a cache of keys and values, or a module. */
+const mayHoldTensors = (value: unknown): value is object =>
+  Object(value) === value && !isTensor(value) && typeof (value as unknown[])[0] !== "number";
 
 function runCaptured(session: Session, body: () => unknown): unknown {
   const fail = (error: unknown): never => {
@@ -92,7 +105,7 @@ function runCaptured(session: Session, body: () => unknown): unknown {
  */
 export function compile<F extends Callable>(model: F, options: CompileOptions = {}): Compiled<F> {
   check(typeof model === "function", () => `compile: expected a function or a module, but got ${describeValue(model)}`);
-  const given = keywords<CompileOptions>("compile", ["fullgraph", "dynamic", "backend", "mode"], [options]);
+  const given = keywords<CompileOptions>("compile", ["fullgraph", "dynamic", "backend", "mode", "disable"], [options]);
   const { dynamic, fullgraph = false, backend = "inductor" } = given;
   const mode = given.mode ?? "default";
   check(MODES.includes(mode), () => `compile: unknown mode ${describeValue(mode)}; use ${MODES.join(", ")}`);
@@ -100,6 +113,10 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
     typeof backend === "function" || BACKENDS.includes(backend),
     () => `compile: unknown backend ${describeValue(backend)}; use ${BACKENDS.join(", ")} or a function`,
   );
+  for (const flag of ["dynamic", "fullgraph", "disable"] as const) {
+    const value = given[flag] ?? false;
+    check(typeof value === "boolean", () => `compile: ${flag} must be true or false, but got ${describeValue(value)}`);
+  }
   const original = originalOf(model) as F;
   const passed = new WeakSet<Tensor>();
   const dynamicDims = (tensor: Tensor): readonly number[] =>
@@ -140,17 +157,22 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
     if (Recipe.escapes !== escapes) await rehearse(args);
     await cache().ready();
   };
-  const proxy: F = new Proxy(original, {
-    apply(target, self, args) {
-      if (activeCapture() || cache().exhausted) return Reflect.apply(target, self, args);
-      note(args);
-      return runCaptured(new Session(cache(), fullgraph), () => Reflect.apply(target, self, args));
-    },
+  const call = (body: Callable, self: unknown, args: unknown[]): unknown => {
+    if (given.disable || activeCapture() || cache().exhausted) return Reflect.apply(body, self, args);
+    note(args);
+    const session = new Session(cache(), fullgraph);
+    for (const holder of [self, ...args]) if (mayHoldTensors(holder)) session.watch(holder);
+    return runCaptured(session, () => Reflect.apply(body, self, args));
+  };
+  const proxy: F = new Proxy<F>(original, {
+    apply: call,
     get(target, key) {
       if (key === "warmup") return (...args: unknown[]) => preserveModes(warmup(...args));
+      const forward: unknown = key === "forward" && Reflect.get(target, key);
+      if (typeof forward === "function") return (...args: unknown[]) => call(forward as Callable, target, args);
       return key === "_orig_mod" ? target : Reflect.get(target, key);
     },
   });
-  compiled.set(proxy, { original, cache });
+  compiled.set(proxy, { original, options, cache });
   return proxy as Compiled<F>;
 }

@@ -3,6 +3,7 @@ import { check } from "../core/errors.ts";
 import { withModes } from "../core/modes.ts";
 import { describeValue } from "../tensor/bind.ts";
 import { default_generator } from "../tensor/generator.ts";
+import { gradientEdge, setHistory } from "../tensor/history.ts";
 import { Tensor } from "../tensor/index.ts";
 import { aliasOf } from "../tensor/tensor.ts";
 import { callNodes, type Graph, nameMaker, NodeValue, type PlaceholderNode } from "./graph.ts";
@@ -27,6 +28,13 @@ export type CustomBackend = (module: GraphModule, example_inputs: readonly Tenso
 
 export type SegmentRunner = (segment: Segment) => void;
 
+/** The body may dispose of a tensor once it has used it. The segment keeps its elements. */
+function revive(tensor: Tensor): Tensor {
+  const [alias, edge] = [aliasOf(tensor), gradientEdge(tensor)];
+  if (edge) setHistory(alias, edge);
+  return alias;
+}
+
 export function compileWith(backend: CustomBackend, example: Segment, results: readonly number[]): SegmentRunner {
   const name = nameMaker();
   const inputsOf = ({ externals, tensors }: Segment): Tensor[] => externals.map(({ id }) => tensors[id]);
@@ -36,7 +44,7 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
     types: [{ dtype, sizes: shape }],
   }));
   const values = new Map(example.externals.map(({ id }, index) => [id, new NodeValue(placeholders[index])]));
-  const calls = callNodes(example, { name, values, sizes: example.integers, runtimeNumbers: true, grad: true });
+  const calls = callNodes(example, { name, values, sizes: example.integers, grad: true });
   const made = results.filter((id) => example.made.has(example.tensors[id].storage));
   const graph: Graph = { nodes: [...placeholders, ...calls], output: made.map((id) => values.get(id)) };
   let scalars: readonly number[] = example.scalars;
@@ -47,7 +55,13 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
     },
     forward: (...inputs) => interpret(graph, { inputs, scalars }) as Tensor[],
   };
-  const run = backend(module, inputsOf(example).map(aliasOf));
+  // A back end may try the graph on its examples, which must not write to the real inputs.
+  const examples = inputsOf(example).map((input) =>
+    example.overwritten.has(input.storage) ? aliasOf(input).clone() : aliasOf(input),
+  );
+  const after = default_generator.get_state();
+  const run = backend(module, examples);
+  default_generator.set_state(after);
   check(typeof run === "function", () => `a back end must return a function, but returned ${describeValue(run)}`);
 
   return (segment) => {
@@ -55,8 +69,10 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
     // Recording has drawn this segment's random streams already; running draws the same ones again.
     const after = default_generator.get_state();
     default_generator.set_state(segment.randomState);
+    const given = inputsOf(segment);
+    const inputs = given.map((input) => (input.disposed ? revive(input) : input));
     try {
-      const outputs = withModes({ grad: true, settings: {} }, () => run(...inputsOf(segment)));
+      const outputs = withModes({ grad: true, settings: {} }, () => run(...inputs));
       made.forEach((id, index) => {
         const [target, output] = [segment.tensors[id], outputs?.[index]];
         check(
@@ -71,6 +87,7 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
       });
     } finally {
       default_generator.set_state(after);
+      inputs.forEach((input, index) => input !== given[index] && input.dispose());
     }
   };
 }

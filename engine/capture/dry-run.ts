@@ -1,11 +1,14 @@
 /** Records what a function does, and runs none of it. */
+import type { HostArray } from "../core/host-array.ts";
+import { StateError } from "../core/errors.ts";
 import { modes, withModes } from "../core/modes.ts";
 import { type Application, type Capture, withoutCapture } from "../tensor/apply.ts";
 import { default_generator } from "../tensor/generator.ts";
 import type { Pending, Storage } from "../tensor/storage.ts";
-import { realize, type Tensor } from "../tensor/tensor.ts";
+import { realize, Tensor } from "../tensor/tensor.ts";
 import { Recipe } from "./replay.ts";
-import { Segment, type TrieNode } from "./segment.ts";
+import { SavedFields } from "./saved-fields.ts";
+import { Segment, TrieNode } from "./segment.ts";
 
 /** Thrown through the function where it needs something to have run. */
 class Interruption extends Error {}
@@ -13,21 +16,18 @@ class Interruption extends Error {}
 export interface DryRun {
   /** Absent if the function called no operator. */
   readonly segment?: Segment;
-  readonly result?: unknown;
-  /** Why the graph ended before the function did. */
-  readonly interruption?: string;
-  /** The modules that were called. */
-  readonly holders: ReadonlySet<object>;
+  readonly result: unknown;
+  /** The elements of the tensors that it made on the host. */
+  readonly uploads: ReadonlyMap<object | undefined, HostArray>;
 }
 
 class Recorder implements Capture, Pending {
   segment: Segment | undefined;
   interruption: string | undefined;
   finished = false;
-  readonly holders = new Set<object>();
+  readonly fields = new SavedFields();
+  readonly uploads = new Map<object, HostArray>();
   readonly versions = new Map<Storage, number>();
-
-  constructor(private readonly root: TrieNode) {}
 
   record(application: Application): boolean {
     // An async function goes on after its first await, when nothing can be recorded any more.
@@ -35,7 +35,7 @@ class Recorder implements Capture, Pending {
     const { signature, device, inputs, outputs } = application;
     for (const input of inputs)
       if (input.storage.pending !== this) realize(input, "a tensor of another graph was used");
-    const segment = (this.segment ??= new Segment(device, this.root));
+    const segment = (this.segment ??= new Segment(device, new TrieNode()));
     const conflict = segment.conflict(application);
     if (conflict) this.flush(conflict);
     segment.add(application);
@@ -48,7 +48,21 @@ class Recorder implements Capture, Pending {
   }
 
   watch(holder: object): void {
-    this.holders.add(holder);
+    this.fields.save(holder);
+  }
+
+  noteUpload(storage: object, data: HostArray): void {
+    this.uploads.set(storage, data.slice());
+  }
+
+  /** A field whose tensor was read and then replaced: state, which a graph cannot carry to its next run. */
+  replacedField(): string | undefined {
+    for (const [holder, fields] of this.fields.saved) {
+      for (const [name, old] of Object.entries(fields))
+        if (old instanceof Tensor && Reflect.get(holder, name) !== old && this.segment?.borrowed.has(old.storage))
+          return name;
+    }
+    return undefined;
   }
 
   keep(storage: Storage): void {
@@ -66,9 +80,9 @@ class Recorder implements Capture, Pending {
   }
 }
 
-/** No tensor changes, and no random number is used up. The function's own effects on the host do happen. */
-export function dryRun(name: string, root: TrieNode, body: () => unknown): DryRun {
-  const recorder = new Recorder(root);
+/** No tensor or field of a module changes, and no random number is used up. The function's other effects do happen. */
+export function dryRun(name: string, body: () => unknown): DryRun {
+  const recorder = new Recorder();
   const random = default_generator.get_state();
   let result: unknown;
   try {
@@ -77,11 +91,14 @@ export function dryRun(name: string, root: TrieNode, body: () => unknown): DryRu
       recorder.interruption ??= "the function is async";
       result.catch(() => undefined);
     }
+    const field = recorder.replacedField();
+    if (field) recorder.interruption ??= `it replaces the tensor in the field ${field}; change it in place, with copy_`;
   } catch (error) {
     if (!(error instanceof Interruption)) throw error;
   } finally {
     const { segment } = recorder;
     recorder.finished = true;
+    recorder.fields.restore();
     default_generator.set_state(random);
     for (const storage of segment?.overwritten ?? [])
       Object.assign(storage, { pending: undefined, version: recorder.versions.get(storage) });
@@ -89,5 +106,7 @@ export function dryRun(name: string, root: TrieNode, body: () => unknown): DryRu
     const recipe = segment && new Recipe(segment, name);
     for (const storage of segment?.made.keys() ?? []) storage.pending = recipe;
   }
-  return { segment: recorder.segment, result, interruption: recorder.interruption, holders: recorder.holders };
+  const { segment, interruption, uploads } = recorder;
+  if (interruption) throw new StateError(`${name} cannot be exported as one graph: ${interruption}`);
+  return { segment, result, uploads };
 }

@@ -32,10 +32,40 @@ describe("export", () => {
 
   it("refuses what it would freeze wrongly", () => {
     const dynamic_shapes = [["n"]];
-    expect(() => torch.export((x) => x.div(x.size(0)), [torch.ones(5)], { dynamic_shapes })).toThrow(
-      /a number passed to div/,
-    );
+    const exporting = (body) => () => torch.export(body, [torch.ones(5)], { dynamic_shapes });
+    expect(exporting((x) => x.div(x.size(0) + 0.5))).toThrow(/a number passed to div/);
+    expect(exporting((x) => x.div(torch.tensor(x.size(0))))).toThrow(/made on the host for div/);
+    class Total extends nn.Module {
+      sum = torch.zeros(1);
+      forward(x: torch.Tensor) {
+        return (this.sum = this.sum.add(x.sum()));
+      }
+    }
+    expect(exporting(new Total())).toThrow(/replaces the tensor in the field sum/);
     expect(() => torch.export((x) => x.sum().item(), [torch.ones(5)])).toThrow(/one graph: item\(\)/);
+  });
+
+  it("follows a size that is used as a number, and holds only as far as the function's branches do", async () => {
+    const body = (x) => [torch.cat(x.split(16)).sum().div(x.size(0)), x.size(0) > 2 ? x.size(0) : 0];
+    const program = torch.export(body, [torch.ones(8)], { dynamic_shapes: [["n"]] });
+    const [mean, count] = program(torch.arange(5).float());
+    await expectClose(mean, 2);
+    expect(count).toBe(5);
+    expect(program.range_constraints).toEqual({ s0: { min: 3, max: 16 } });
+  });
+
+  it("binds the fields of an argument by name, also from a file", async () => {
+    const [a, b] = [torch.tensor([5]), torch.tensor([3])];
+    const program = torch.export((given) => given.a.sub(given.b), [{ a, b }]);
+    await expectClose(program({ b, a }), [2]);
+    await expectClose(torch.jit.load<[object]>(await torch.jit.save(program))({ b, a }), [2]);
+    expect(() => program({ a, c: b })).toThrow(/argument 0.b, but got 0.a, 0.c/);
+  });
+
+  it("holds the calls that torch.func makes, and refuses to save them", async () => {
+    const program = torch.export(torch.vmap(torch.func.grad((x) => x.square().sum())), [torch.ones(2, 1)]);
+    await expectClose(program(torch.tensor([[1], [3]])), [2, 6]);
+    expect(() => torch.jit.save(program)).toThrow(/a file does not hold/);
   });
 
   it("changes no buffer while tracing, and does when it runs", async () => {
@@ -113,6 +143,23 @@ describe("the minifier", () => {
     expect(calls).toBe(2);
     expect(script).toMatch(/torch\.cos\(x\w*\)[^]*torch\.abs\(cos\)/);
     expect(x.grad).toBeNull();
+  });
+
+  it("finds a fault in any graph of a training step, with the options that it was compiled with", async () => {
+    const weight = torch.ones([2], { requires_grad: true });
+    const backend: torch.compiler.CustomBackend = ({ graph, forward }) => {
+      for (const node of graph.nodes) if (node.op === "call_function" && node.target === "sin") node.target = "cos";
+      return forward;
+    };
+    const step = async (x: torch.Tensor) => {
+      weight.mul(x).sum().backward();
+      torch.no_grad(() => weight.sub_(weight.grad.exp().sin()));
+      await weight.sum().item();
+    };
+    const found = await torch.compiler.minify(torch.compile(step, { backend }), [torch.ones(2)]);
+    expect(found?.calls).toBe(1);
+    expect(found?.script).toContain("torch.sin(");
+    await expectClose(weight, [1, 1]);
   });
 
   it("finds nothing in a sound compile", async () => {

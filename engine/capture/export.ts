@@ -1,18 +1,17 @@
 /** `torch.export`: traces a function into a graph. */
-import { check, StateError } from "../core/errors.ts";
-import { nameOfSite } from "../core/events.ts";
+import { check } from "../core/errors.ts";
+import { denseGeometry } from "../core/geometry.ts";
 import { modes } from "../core/modes.ts";
 import { evaluate, type Size, SizeScope } from "../core/size.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../core/tree.ts";
-import { isTensor, keep, keywords, type Tensor } from "../tensor/index.ts";
+import { isTensor, keep, keywords, Tensor } from "../tensor/index.ts";
 import { Storage } from "../tensor/storage.ts";
 import { aliasOf, realize, requiresGrad } from "../tensor/tensor.ts";
 import { type Callable, nameOf, originalOf } from "./compile.ts";
-import { dryRun } from "./dry-run.ts";
-import { Dim, type ExportedProgram, exportedProgram, type ProgramInterface } from "./exported-program.ts";
+import { type DryRun, dryRun } from "./dry-run.ts";
+import { Dim, type ExportedProgram, exportedProgram, pathsOf, type ProgramInterface } from "./exported-program.ts";
+import { generalize, narrowDims, type Subject } from "./generalize.ts";
 import { type AttributeNode, callNodes, eliminateDeadCode, nameMaker, type Node, NodeValue } from "./graph.ts";
-import { type Segment, TrieNode } from "./segment.ts";
-import { express, type Series } from "./symbols.ts";
 
 type DimSpec = Dim | string | null | undefined;
 
@@ -21,20 +20,17 @@ export interface ExportOptions {
   dynamic_shapes?: readonly (Readonly<Record<number, DimSpec>> | readonly DimSpec[] | null | undefined)[] | null;
 }
 
-interface Trace {
-  readonly segment?: Segment;
-  readonly inputs: readonly Tensor[];
-  readonly result: unknown;
-}
-
-function traceWith(fn: Callable, args: readonly unknown[], replace: (tensor: Tensor, index: number) => Tensor): Trace {
+/** Runs the function on stand-ins for the tensors among its arguments. */
+function traceWith(
+  fn: Callable,
+  args: readonly unknown[],
+  replace: (tensor: Tensor, index: number) => Tensor,
+): DryRun & { readonly inputs: readonly Tensor[] } {
   const inputs: Tensor[] = [];
   const standIn = (tensor: Tensor): Tensor =>
     inputs[inputs.push(replace(tensor, inputs.length).requires_grad_(requiresGrad(tensor))) - 1];
   const given = mapLeaves(args, (leaf) => (isTensor(leaf) ? standIn(leaf) : leaf)) as never[];
-  const { segment, result, interruption } = dryRun(nameOf(fn), new TrieNode(), () => fn(...given));
-  if (interruption) throw new StateError(`${nameOf(fn)} cannot be exported as one graph: ${interruption}`);
-  return { segment, inputs, result };
+  return { ...dryRun(nameOf(fn), () => fn(...given)), inputs };
 }
 
 /** For each tensor and axis, the symbol that it is; and the symbols. */
@@ -47,11 +43,19 @@ function findSymbols(
     () => `dynamic_shapes must be an array with an entry for each of the ${tensors.length} tensors`,
   );
   const symbols: ProgramInterface["symbols"][number][] = [];
+  specs?.forEach((spec, input) => {
+    const stray = Object.keys(spec ?? {}).find((axis) => !(axis in tensors[input].shape));
+    check(!stray, () => `dynamic_shapes names the axis ${stray} of tensor ${input}, which it does not have`);
+  });
   const uses = tensors.map(({ shape }, input) =>
     shape.map((size, axis) => {
       const spec = specs?.[input]?.[axis];
       if (!spec) return undefined;
       const dim = spec instanceof Dim ? spec : new Dim(spec === Dim.AUTO ? `size ${axis} of tensor ${input}` : spec);
+      check(
+        size >= dim.min && size <= dim.max,
+        () => `${dim.name} must be in [${dim.min}, ${dim.max}], but is ${size} in the example arguments`,
+      );
       const known = symbols.findIndex((symbol) => symbol.dim.name === dim.name);
       if (known < 0) return symbols.push({ dim, input, axis }) - 1;
       const first = tensors[symbols[known].input].shape[symbols[known].axis];
@@ -60,61 +64,6 @@ function findSymbols(
     }),
   );
   return { symbols, uses };
-}
-
-/** Other values for the symbols, far enough apart that no two seem related. They shrink where they can, as limits are mostly upper ones. */
-function otherSizes(symbols: ProgramInterface["symbols"], example: readonly number[], round: number): number[] {
-  return symbols.map(({ dim }, index) => {
-    const step = round * (index + 1) + (round > 1 ? index * index : 0);
-    const smaller = example[index] - step;
-    return smaller >= Math.max(dim.min, 2) ? smaller : Math.min(example[index] + step, dim.max);
-  });
-}
-
-const ROUNDS = [1, 2, 3];
-
-/** What stands for each integer of the first trace, found by comparing traces at other sizes. */
-function generalize(
-  name: string,
-  traces: readonly Trace[],
-  symbols: readonly { size: Size; series: Series }[],
-): Size[] {
-  const [first, ...others] = traces.map(({ segment }) => segment);
-  if (!first) return [];
-  const refuse = (call: Segment["calls"][number], what: string): never => {
-    const place = call.origin.site === 0 ? "" : ` at ${nameOfSite(call.origin.site)}`;
-    throw new StateError(
-      `${name} cannot be exported with these dynamic_shapes: ${what} ${call.signature.call.record.name}${place} depends on them`,
-    );
-  };
-  first.calls.forEach((call, index) => {
-    const { record, scalarCount } = call.signature.call;
-    for (const other of others) {
-      const twin = other?.calls[index];
-      const fixedArguments = ({ signature }: typeof call): string =>
-        JSON.stringify(
-          Object.values(record.params).map(({ kind }, at) =>
-            kind === "size" || kind === "sizes" ? null : signature.call.args[at],
-          ),
-        );
-      if (
-        twin?.signature.call.record !== record ||
-        other?.calls.length !== first.calls.length ||
-        twin.inputs.join() !== call.inputs.join()
-      )
-        refuse(call, "the code around");
-      else if (fixedArguments(twin) !== fixedArguments(call) || twin.firstInteger !== call.firstInteger)
-        refuse(call, "an argument of");
-      else if (call.scalars.slice(0, scalarCount).some((value, slot) => !Object.is(value, twin.scalars[slot])))
-        refuse(call, "a number passed to");
-    }
-  });
-  return first.integers.map((value, position) => {
-    const series = [...others.map((other) => other?.integers[position] ?? NaN), value];
-    if (series.every((other) => other === value)) return value;
-    const call = first.calls.findLast(({ firstInteger }) => firstInteger <= position) ?? first.calls[0];
-    return express(series, symbols) ?? refuse(call, "in a way that cannot be followed, a size of");
-  });
 }
 
 function namesOfState(fn: Callable): Map<Tensor, string> {
@@ -151,17 +100,23 @@ export function exportProgram<A extends unknown[], R>(
     tensors[input].shape.map((size, axis) => symbolic[uses[input][axis] ?? -1] ?? size);
 
   const storagesBefore = Storage.count;
-  const examples = symbols.length > 0 ? ROUNDS.map((round) => otherSizes(symbols, example, round)) : [];
-  const resized = (values: readonly number[]) => (tensor: Tensor, input: number) =>
-    tensor.new_zeros(sizesOf(input).map((size) => evaluate(size, values)));
-  const traces = [traceWith(fn, args, aliasOf), ...examples.map((values) => traceWith(fn, args, resized(values)))];
-  const series = symbolic.map((size, index) => ({
-    size,
-    series: [...examples.map((values) => values[index]), example[index]],
-  }));
-  const sizes = generalize(nameOf(fn), traces, series);
+  const first = traceWith(fn, args, aliasOf);
+  const subject: Subject = {
+    name: nameOf(fn),
+    first,
+    symbols: symbols.map(({ dim }, index) => ({ dim, size: symbolic[index], example: example[index] })),
+    // Nothing runs, so these tensors need no elements.
+    runAt: (values) =>
+      traceWith(fn, args, ({ storage: { device, dtype } }, input) => {
+        const shape = sizesOf(input).map((size) => evaluate(size, values));
+        return new Tensor(new Storage(device, dtype), denseGeometry(shape));
+      }),
+  };
+  const { segment, inputs, result } = first;
+  const numbers = generalize(subject);
+  const dims = narrowDims(subject, numbers);
+  const [sizes, scalars] = [segment?.integers, segment?.scalars].map((own) => numbers.splice(0, own?.length ?? 0));
 
-  const [{ segment, inputs, result }] = traces;
   const [name, stateNames] = [nameMaker(), namesOfState(fn)];
   const nodes: Node[] = inputs.map(({ dtype }, input) => ({
     op: "placeholder",
@@ -197,7 +152,7 @@ export function exportProgram<A extends unknown[], R>(
           `${nameOf(fn)} makes a tensor on the host whose shape depends on dynamic_shapes: build it with operators such as arange`,
       );
     }
-    nodes.push(...callNodes(segment, { name, values, sizes, runtimeNumbers: false, grad: modes().grad }));
+    nodes.push(...callNodes(segment, { name, values, sizes, scalars, grad: modes().grad }));
     for (const [id, value] of values) known.set(segment.tensors[id], value);
   }
   const output = mapLeaves(result, (leaf) => {
@@ -205,8 +160,13 @@ export function exportProgram<A extends unknown[], R>(
       isTensor(leaf) || typeof leaf !== "object" || leaf === null || isPlainObject(leaf),
       "export: results must be tensors and plain values, in arrays and plain objects",
     );
-    return isTensor(leaf) ? valueOf(leaf) : leaf;
+    return isTensor(leaf) ? valueOf(leaf) : typeof leaf === "number" ? numbers.shift() : leaf;
   });
   const leaves = leavesOf(args).map((value) => (isTensor(value) ? null : { value }));
-  return exportedProgram(eliminateDeadCode({ nodes, output }), { name: nameOf(fn), leaves, symbols });
+  return exportedProgram(eliminateDeadCode({ nodes, output }), {
+    name: nameOf(fn),
+    leaves,
+    paths: pathsOf(args),
+    symbols: symbols.map((symbol, index) => ({ ...symbol, dim: dims[index] })),
+  });
 }

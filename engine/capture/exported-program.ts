@@ -1,7 +1,7 @@
 /** A graph that runs without the function that it came from. */
 import { check } from "../core/errors.ts";
 import { evaluate, type Size } from "../core/size.ts";
-import { leavesOf } from "../core/tree.ts";
+import { isPlainObject, leavesOf } from "../core/tree.ts";
 import { printType } from "../ir/graph.ts";
 import { describeValue } from "../tensor/bind.ts";
 import { isTensor, type Tensor } from "../tensor/index.ts";
@@ -32,6 +32,8 @@ export interface ProgramInterface {
   readonly name: string;
   /** The leaves of the example arguments: null for a tensor, and otherwise the value that was traced. */
   readonly leaves: readonly ({ readonly value: unknown } | null)[];
+  /** Where each leaf lies among the arguments, such as `0.mask`. */
+  readonly paths: readonly string[];
   /** For each symbol: its limits, and the placeholder and dimension that it is read from. */
   readonly symbols: readonly { readonly dim: Dim; readonly input: number; readonly axis: number }[];
 }
@@ -54,21 +56,34 @@ export interface ExportedProgram<A extends unknown[] = Tensor[], R = Tensor> {
   warmup(...args: A): Promise<void>;
 }
 
+/** In the order of `leavesOf`. */
+export function pathsOf(tree: unknown, path?: string): string[] {
+  if (!Array.isArray(tree) && !(tree instanceof Map) && !isPlainObject(tree)) return [path ?? ""];
+  const children = isPlainObject(tree) ? Object.entries(tree) : [...tree.entries()];
+  return children.flatMap(([key, child]) => pathsOf(child, path === undefined ? `${key}` : `${path}.${key}`));
+}
+
 export function bindInputs(
-  { name, leaves, symbols }: ProgramInterface,
+  { name, leaves, paths, symbols }: ProgramInterface,
   graph: Graph,
   args: readonly unknown[],
 ): { inputs: Tensor[]; symbols: number[] } {
-  const given = leavesOf(args);
+  const [found, places] = [leavesOf(args), pathsOf(args)];
   check(
-    given.length === leaves.length,
-    () => `${name} was exported with ${leaves.length} arguments, but got ${given.length}`,
+    found.length === leaves.length,
+    () => `${name} was exported with ${leaves.length} arguments, but got ${found.length}`,
   );
+  // The keys of an object may come in any order.
+  const given = paths.map((path, index) => {
+    const at = places[index] === path ? index : places.indexOf(path);
+    check(at >= 0, () => `${name} was exported with the argument ${path}, but got ${places.join(", ")}`);
+    return found[at];
+  });
   leaves.forEach((leaf, index) =>
     check(
       leaf ? Object.is(leaf.value, given[index]) : isTensor(given[index]),
       () =>
-        `argument ${index} of ${name} was exported as ${leaf ? describeValue(leaf.value) : "a tensor"}, but is ${describeValue(given[index])}`,
+        `argument ${paths[index]} of ${name} was exported as ${leaf ? describeValue(leaf.value) : "a tensor"}, but is ${describeValue(given[index])}`,
     ),
   );
   const inputs = given.filter(isTensor);
@@ -76,7 +91,7 @@ export function bindInputs(
     const size = inputs[input].shape[axis];
     check(
       !(size < dim.min || size > dim.max),
-      () => `${dim.name} of ${name} must be in [${dim.min}, ${dim.max}], but is ${size}`,
+      () => `${dim.name} of ${name} must be in [${dim.min}, ${dim.max}], where its graph holds, but is ${size}`,
     );
     return size;
   });

@@ -2,7 +2,7 @@
 import type { NoticeArtifact, Origin } from "../core/artifacts.ts";
 import { BoundedCache, memoize } from "../core/cache.ts";
 import { OutOfMemoryError } from "../core/errors.ts";
-import { currentOrigin, emit } from "../core/events.ts";
+import { currentOrigin, emit, siteOnStack } from "../core/events.ts";
 import { runProgram } from "../tensor/apply.ts";
 import { autotune } from "../tensor/autotune.ts";
 import { type Invocation, prepare } from "../tensor/executor.ts";
@@ -48,8 +48,10 @@ export class GraphCache {
   readonly graphs: CompiledGraph[] = [];
   /** Set once it has compiled too often. */
   exhausted = false;
-  /** For the first segment of a call, the second and so on: its latest compile, and how many there were. */
-  private readonly precedents = new Map<number, Precedent & { readonly count: number }>();
+  /** Frees the copies that the last call made of what it overwrote. */
+  dropOriginals: (() => void) | undefined;
+  /** For the first segment of a call, the second and so on: its compiles. */
+  private readonly precedents = new Map<number, Precedent[]>();
   private readonly runners = new WeakMap<TrieNode, BoundedCache<string, SegmentRunner>>();
   private readonly failed = new WeakSet<TrieNode>();
   private readonly told = new Set<string>();
@@ -61,29 +63,33 @@ export class GraphCache {
   }
 
   notify(kind: NoticeArtifact["kind"], reason: string, origin: Origin = currentOrigin()): void {
-    const key = `${kind} ${origin.site} ${reason}`;
-    if (this.told.has(key)) return;
-    this.told.add(key);
-    // The same notice may have come before, when its line was not known.
-    const vague = this.notices.findIndex(
-      (known) => known.kind === kind && known.reason === reason && known.origin.site === 0,
-    );
+    const keyAt = (site: number): string => `${kind} ${site} ${reason}`;
+    if (this.told.has(keyAt(origin.site))) return;
+    this.told.add(keyAt(origin.site));
+    // With no script transform, a stack trace is cheap enough once for each reason.
+    if (origin.site === 0) {
+      const site = siteOnStack();
+      if (site !== 0) return this.notify(kind, reason, { ...origin, site });
+    }
     const notice = { kind, name: this.name, reason, origin };
-    this.notices[vague < 0 ? this.notices.length : vague] = notice;
+    this.notices.push(notice);
     emit({ type: "notice", notice });
   }
 
   /** Computes `results` of the segment, which is number `ordinal` of its call. */
   run(segment: Segment, results: readonly number[], ordinal: number): void {
     const { backend } = this.options;
-    const { isExposed } = segment;
-    if (isExposed)
-      this.notify("fallback", "the gradient of an intermediate tensor is watched, so its graph ran call by call");
-    if (typeof backend === "function" && !isExposed) {
+    const obstacle = segment.isExposed
+      ? "the gradient of an intermediate tensor is watched"
+      : typeof backend === "function" && !segment.drawsInOrder
+        ? "a back end cannot draw from another generator, or after a new seed"
+        : undefined;
+    if (obstacle) this.notify("fallback", `${obstacle}, so its graph ran call by call`);
+    else if (typeof backend === "function") {
       const runners = memoize(this.runners, segment.node, () => new BoundedCache<string, SegmentRunner>(64));
       return memoize(runners, `${results}|${segment.integers}`, () => compileWith(backend, segment, results))(segment);
     }
-    const found = !isExposed && this.find(segment, results, ordinal);
+    const found = !obstacle && this.find(segment, results, ordinal);
     const outputs = results.map((id) => segment.tensors[id]);
     if (found)
       runProgram("CompiledFunctionBackward", found.variant, { inputs: inputsOf(segment), outputs }, found.invocation);
@@ -150,10 +156,9 @@ export class GraphCache {
   }
 
   private account(segment: Segment, ordinal: number, rejected: Variant | undefined): void {
-    const earlier = this.precedents.get(ordinal);
-    const count = (earlier?.count ?? 0) + 1;
-    this.precedents.set(ordinal, { ...precedentOf(segment), count });
-    const cause = earlier && explainRecompile(segment, earlier, rejected);
+    const earlier = memoize(this.precedents, ordinal, (): Precedent[] => []);
+    const cause = earlier.length > 0 ? explainRecompile(segment, earlier, rejected) : undefined;
+    const count = earlier.push(precedentOf(segment));
     if (cause) this.notify("recompile", cause.reason, cause.origin);
     if (count <= config.recompile_limit && this.graphs.length < config.accumulated_recompile_limit) return;
     this.exhausted = true;

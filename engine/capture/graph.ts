@@ -1,12 +1,15 @@
 /** The public form of a captured graph: operator calls with PyTorch's names, like `torch.fx`. */
 import { OutputSlot } from "../compiler/signature.ts";
 import type { Origin } from "../core/artifacts.ts";
+import { memoize } from "../core/cache.ts";
 import type { DeviceName, Settings } from "../core/modes.ts";
 import type { Size } from "../core/size.ts";
 import { leavesOf } from "../core/tree.ts";
 import type { TensorType } from "../ir/graph.ts";
 import { ScalarSlot, TensorSlot } from "../ops/call.ts";
+import { type Form, formOf } from "../tensor/bind.ts";
 import type { Tensor } from "../tensor/index.ts";
+import { operatorTable } from "../tensor/operators.ts";
 import type { RecordedCall, Segment } from "./segment.ts";
 
 /** One tensor of a node's result, counted depth first. */
@@ -76,6 +79,8 @@ export interface CallNode extends NodeBase {
   readonly origin: Origin;
   /** @internal What data-dependent shapes were read as. */
   readonly measured?: readonly number[] | null;
+  /** @internal For a call that the operator table does not have, such as one that `vmap` made. */
+  readonly form?: Form;
 }
 
 export type Node = PlaceholderNode | AttributeNode | CallNode;
@@ -119,25 +124,22 @@ export interface Conversion {
   readonly values: Map<number, NodeValue>;
   /** What stands for each of the segment's integers. */
   readonly sizes: readonly Size[];
-  /** Whether numbers stay open, or are fixed at their recorded values. */
-  readonly runtimeNumbers: boolean;
+  /** What stands for each of its scalars. Without this they stay open. */
+  readonly scalars?: readonly Size[];
   /** The grad mode that needs no mention. */
   readonly grad?: boolean;
 }
 
-function argumentsOf(call: RecordedCall, { values, sizes, runtimeNumbers }: Conversion): Record<string, Argument> {
+function argumentsOf(call: RecordedCall, { values, sizes, scalars }: Conversion): Record<string, Argument> {
   const { record, args, device } = call.signature.call;
   let integer = call.firstInteger;
   const convert = (arg: unknown, kind: string): Argument => {
     if (arg instanceof TensorSlot) return values.get(call.inputs[arg.index]) as NodeValue;
     if (Array.isArray(arg)) return arg.map((entry) => convert(entry, kind));
     if (!(arg instanceof ScalarSlot)) return kind === "size" || kind === "sizes" ? sizes[integer++] : (arg as Argument);
-    const [value, isBoolean] = [call.scalars[arg.index], arg.dtype === "bool"];
-    return runtimeNumbers
-      ? new RuntimeNumber(call.firstSlot + arg.index, value, isBoolean)
-      : isBoolean
-        ? value !== 0
-        : value;
+    const [slot, isBoolean] = [call.firstSlot + arg.index, arg.dtype === "bool"];
+    if (!scalars) return new RuntimeNumber(slot, call.scalars[arg.index], isBoolean);
+    return isBoolean ? scalars[slot] !== 0 : scalars[slot];
   };
   const entries = Object.entries(record.params).flatMap(([name, { kind }], index): [string, Argument][] => {
     if (kind === "device") return [[name, device satisfies DeviceName]];
@@ -146,11 +148,16 @@ function argumentsOf(call: RecordedCall, { values, sizes, runtimeNumbers }: Conv
   return Object.fromEntries(entries);
 }
 
+const unlistedForms = new WeakMap<object, Form>();
+
 export function callNodes(segment: Segment, conversion: Conversion): CallNode[] {
   return segment.calls.map((call) => {
     const { signature, inputs, outputs, grad, origin } = call;
     const { record, inplace, settings, measured } = signature.call;
     const target = record.name + (inplace && !("inplace" in record.params) ? "_" : "");
+    const isListed = operatorTable()
+      .all.get(target)
+      ?.some((form) => form.record === record);
     const typeOf = (slot: OutputSlot | TensorSlot): TensorType => {
       const { dtype, geometry } =
         slot instanceof OutputSlot ? signature.outputs[slot.index] : signature.inputs[slot.index];
@@ -172,6 +179,7 @@ export function callNodes(segment: Segment, conversion: Conversion): CallNode[] 
       settings,
       origin,
       measured: record.measure ? measured : undefined,
+      form: isListed ? undefined : memoize(unlistedForms, record, () => formOf(record)),
     };
     signature.returned.forEach(
       (slot, index) =>

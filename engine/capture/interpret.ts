@@ -18,8 +18,8 @@ export interface Environment {
   readonly observe?: (node: Node, tensors: readonly Tensor[]) => void;
 }
 
-export function callNode({ target, grad, settings, measured }: CallNode, args: unknown): Tensor[] {
-  const forms = operatorTable().all.get(target);
+export function callNode({ target, grad, settings, measured, form }: CallNode, args: unknown): Tensor[] {
+  const forms = form?.record.name === target ? [form] : operatorTable().all.get(target);
   check(forms, () => `the graph calls an unknown operator, ${target}`);
   const change = { grad: grad ?? modes().grad, settings: { ...modes().settings, ...settings } };
   return leavesOf(withModes(change, () => callForms(forms, [args], measured))).filter(isTensor);

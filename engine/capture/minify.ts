@@ -1,12 +1,14 @@
 /** Cuts a function that compiles wrongly down to the fewest operator calls that still do. */
+import { memoize } from "../core/cache.ts";
 import { isFloat } from "../core/dtype.ts";
+import { check } from "../core/errors.ts";
 import { subscribe } from "../core/events.ts";
 import { leavesOf, mapLeaves } from "../core/tree.ts";
 import { backward } from "../tensor/autograd.ts";
 import { default_generator } from "../tensor/generator.ts";
-import { isTensor, no_grad, operator, type Tensor } from "../tensor/index.ts";
-import { compile, type CompileOptions } from "./compile.ts";
-import { exportProgram } from "./export.ts";
+import { isTensor, keep, no_grad, operator, type Tensor } from "../tensor/index.ts";
+import { type Callable, compile, type CompileOptions, optionsOf } from "./compile.ts";
+import type { CustomBackend } from "./custom-backend.ts";
 import {
   type CallNode,
   eliminateDeadCode,
@@ -202,42 +204,59 @@ for (const [index, want] of eager.entries()) {
 `;
 }
 
-/** Gives null if the compiled function agrees with eager mode. No tensor of the caller's changes. */
+/** Each graph of one call, with the tensors that it got. The call's effects on tensors are taken back. */
+async function casesOf(fn: Callable, args: readonly unknown[]): Promise<Case[]> {
+  const cases = new Map<Graph, Case>();
+  const backend: CustomBackend =
+    ({ graph, forward }) =>
+    (...inputs) => {
+      // The placeholders come first. The copies must outlive any scope that the body opens.
+      const copies = (): [Node, Tensor][] => inputs.map((input, index) => [graph.nodes[index], keep(snapshot(input))]);
+      memoize(cases, graph, () => ({ graph, tensors: new Map(copies()) }));
+      return forward(...inputs);
+    };
+  await compile(fn, { backend }).warmup(...(args as never[]));
+  return [...cases.values()];
+}
+
+async function shrink(example: Case, options: MinifyOptions): Promise<Minified | null> {
+  let smallest = cutAt(example, new Set());
+  let fault = await faultOf(smallest, options);
+  if (!fault) return null;
+  for (let shrank = true; shrank;) {
+    shrank = false;
+    for (const candidate of candidates(smallest)) {
+      const found =
+        callsOf(candidate.graph).length < callsOf(smallest.graph).length && (await faultOf(candidate, options));
+      if (!found) continue;
+      [smallest, fault, shrank] = [candidate, found, true];
+      break;
+    }
+  }
+  const script = await printScript(smallest, fault, options);
+  return { fault, graph: smallest.graph, calls: callsOf(smallest.graph).length, script };
+}
+
+/**
+ * Gives null if every graph of the call agrees with eager mode. The options of a compiled function are the defaults.
+ * No tensor of the caller's changes.
+ */
 export async function minify<A extends unknown[]>(
   fn: (...args: A) => unknown,
   args: Readonly<A>,
   options: MinifyOptions = {},
 ): Promise<Minified | null> {
-  const { graph } = exportProgram(fn, args);
+  check(
+    typeof fn === "function" && Array.isArray(args),
+    "minify: expected a function or a module, and an array of arguments",
+  );
   const random = default_generator.get_state();
   try {
-    const placeholders = graph.nodes.filter((node) => node.op === "placeholder");
-    const copies = graph.nodes.flatMap((node) =>
-      node.op === "get_attr" ? [Object.assign(node, { tensor: snapshot(node.tensor) })] : [],
-    );
-    const given = leavesOf(args).filter(isTensor);
-    let smallest = cutAt(
-      { graph, tensors: new Map(placeholders.map((node, index) => [node, given[index]])) },
-      new Set(copies),
-    );
-    let fault = await faultOf(smallest, options);
-    if (!fault) return null;
-    for (let shrank = true; shrank;) {
-      shrank = false;
-      for (const candidate of candidates(smallest)) {
-        const found =
-          callsOf(candidate.graph).length < callsOf(smallest.graph).length && (await faultOf(candidate, options));
-        if (!found) continue;
-        [smallest, fault, shrank] = [candidate, found, true];
-        break;
-      }
+    for (const example of await casesOf(fn as Callable, args)) {
+      const minified = await shrink(example, { ...optionsOf(fn as Callable), ...options });
+      if (minified) return minified;
     }
-    return {
-      fault,
-      graph: smallest.graph,
-      calls: callsOf(smallest.graph).length,
-      script: await printScript(smallest, fault, options),
-    };
+    return null;
   } finally {
     default_generator.set_state(random);
   }

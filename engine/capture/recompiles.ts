@@ -2,7 +2,7 @@
 import type { Signature } from "../compiler/signature.ts";
 import type { Origin } from "../core/artifacts.ts";
 import { printAttributes } from "../ir/graph.ts";
-import type { RecordedCall, Segment } from "./segment.ts";
+import { type RecordedCall, type Segment, skeletonOf } from "./segment.ts";
 import { match, type Symbolization } from "./symbols.ts";
 
 type CallOutline = Pick<RecordedCall, "signature" | "step" | "grad">;
@@ -63,7 +63,7 @@ function changedInteger(
 /** `rejected` is the latest graph of the same calls, if there is one. */
 export function explainRecompile(
   segment: Segment,
-  earlier: Precedent,
+  precedents: readonly Precedent[],
   rejected?: Symbolization,
 ): { reason: string; origin: Origin } {
   const { calls } = segment;
@@ -71,7 +71,17 @@ export function explainRecompile(
   const failure = rejected && match(rejected, segment.integers);
   if (failure && "position" in failure) return changedInteger(segment, rejected, failure.position);
   if (failure && "guard" in failure) return { reason: `the guard ${failure.guard} no longer holds`, origin };
-  const index = calls.findIndex(({ step }, position) => step !== earlier.calls[position]?.step);
+  // The nearest earlier graph shows what is new: it parts from this one latest, and then in the fewest ways.
+  const partingFrom = (other: Precedent): number =>
+    calls.findIndex(({ step }, position) => step !== other.calls[position]?.step);
+  const nearness = (other: Precedent): number => {
+    const at = partingFrom(other);
+    if (at < 0) return calls.length;
+    const twin = other.calls[at];
+    return at + (twin && skeletonOf(twin.signature).id === skeletonOf(calls[at].signature).id ? 0.5 : 0);
+  };
+  const earlier = precedents.reduce((best, other) => (nearness(other) >= nearness(best) ? other : best));
+  const index = partingFrom(earlier);
   if (index >= 0 && index < earlier.calls.length)
     return { reason: differenceOf(earlier.calls[index], calls[index]), origin: calls[index].origin };
   if (calls.length !== earlier.calls.length) {

@@ -64,7 +64,7 @@ export class TrieNode {
   variants?: Map<string, Variant[]>;
   /** The integers of each segment that was compiled here. */
   examples?: (readonly number[])[];
-  /** Tensors that were not stored, and then turned out to be needed. */
+  /** Tensors that are stored though nothing returns them: loose ends, and those that turned out to be needed. */
   escaped?: Set<number>;
   /** Whether a segment has ended here before. */
   hasRun?: boolean;
@@ -124,6 +124,9 @@ export class Segment {
   readonly kept = new Set<Storage>();
   /** Of the default generator, before the first call that drew from it. */
   randomState = default_generator.get_state();
+  /** Whether its calls drew the streams that follow `randomState`, as running them anew would. */
+  drawsInOrder = true;
+  private draws = 0;
   private readonly externalIds = new Map<Tensor, number>();
 
   constructor(
@@ -200,11 +203,20 @@ export class Segment {
     return !this.knows(tensor) && this.made.has(tensor.storage);
   }
 
+  /** A call has drawn its streams by the time that it is recorded. */
+  private noteDraws({ draws }: Signature, scalars: readonly number[]): void {
+    const now = default_generator.get_state();
+    if (this.draws === 0) this.randomState = { ...now, offset: now.offset - draws };
+    this.draws += draws;
+    const { seed, offset } = this.randomState;
+    // The last three scalars are the last stream's key and position.
+    const isDefault = scalars.at(-3) === Number(BigInt.asIntN(32, seed)) && scalars.at(-1) === ((now.offset - 1) | 0);
+    if (!isDefault || now.seed !== seed || now.offset !== offset + this.draws) this.drawsInOrder = false;
+  }
+
   add({ signature, inputs, outputs, scalars, grad, gradient }: Application): void {
     const skeleton = skeletonOf(signature);
-    // The segment begins with its first call, which has drawn its streams by then.
-    if (this.calls.length === 0)
-      this.randomState = { ...this.randomState, offset: this.randomState.offset - signature.draws };
+    if (signature.draws > 0) this.noteDraws(signature, scalars);
     const codes = [skeleton.id, Number(grad)];
     const inputIds = inputs.map((input) => {
       const known = this.idOf(input);

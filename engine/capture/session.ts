@@ -9,7 +9,7 @@ import { realize, type Tensor } from "../tensor/tensor.ts";
 import { joinFunction } from "./custom-functions.ts";
 import type { GraphCache } from "./graph-cache.ts";
 import { Recipe } from "./replay.ts";
-import { keepHeld, keepReturned, resultsOf } from "./results.ts";
+import { keepHeld, keepReturned, looseEnds, resultsOf } from "./results.ts";
 import { Segment } from "./segment.ts";
 
 export class Session implements Capture, Pending {
@@ -106,6 +106,11 @@ export class Session implements Capture, Pending {
     if (this.runSegment()) this.reportBreak(reason);
   }
 
+  runAndBreak(reason: string): void {
+    this.runSegment();
+    this.reportBreak(reason);
+  }
+
   suspend(): void {
     try {
       this.flush("the function awaited");
@@ -121,11 +126,22 @@ export class Session implements Capture, Pending {
       keepReturned(result, (storage) => storage.pending?.keep(storage));
       this.runSegment();
     } finally {
-      for (const recipe of this.novices.splice(0)) recipe.originals.clear();
-      for (const copy of this.copies.splice(0)) copy.dispose();
+      this.handOver();
     }
     if (this.deferred) throw this.deferred.error;
     return result;
+  }
+
+  /** Keeps the copies until the next call runs a graph: by then it has touched the state that this one left for it. */
+  private handOver(): void {
+    const [{ cache }, novices, copies] = [this, this.novices.splice(0), this.copies.splice(0)];
+    if (copies.length === 0) return;
+    cache.dropOriginals?.();
+    cache.dropOriginals = () => {
+      cache.dropOriginals = undefined;
+      for (const recipe of novices) recipe.originals.clear();
+      for (const copy of copies) copy.dispose();
+    };
   }
 
   private reportBreak(reason: string): void {
@@ -142,6 +158,8 @@ export class Session implements Capture, Pending {
     const { segment } = this;
     this.segment = undefined;
     if (!segment || segment.calls.length === 0) return false;
+    this.cache.dropOriginals?.();
+    segment.node.escaped ??= new Set(looseEnds(segment));
     keepHeld(segment, this.holders);
     const results = resultsOf(segment);
     const recipe = new Recipe(segment, this.cache.name);

@@ -5,11 +5,11 @@ import { withModes } from "../core/modes.ts";
 import { type Application, type Capture, withoutCapture } from "../tensor/apply.ts";
 import { default_generator } from "../tensor/generator.ts";
 import type { Storage } from "../tensor/storage.ts";
+import { SavedFields } from "./saved-fields.ts";
 
 export class ShapesOnly implements Capture {
   readonly shapesOnly = true;
-  /** Of the modules that ran, as they were: a tensor that one of them stores meanwhile has no elements. */
-  private readonly fields = new Map<object, object>();
+  private readonly fields = new SavedFields();
   private readonly versions = new Map<Storage, number>();
 
   /** `failure` starts the message for code that needs real values. */
@@ -32,7 +32,7 @@ export class ShapesOnly implements Capture {
   }
 
   watch(holder: object): void {
-    if (!this.fields.has(holder)) this.fields.set(holder, { ...holder });
+    this.fields.save(holder);
   }
 
   run<T>(body: () => T): T {
@@ -44,10 +44,7 @@ export class ShapesOnly implements Capture {
       throw new StateError(`${this.failure}: it is async`);
     } finally {
       default_generator.set_state(random);
-      for (const [holder, fields] of this.fields) {
-        for (const name of Object.keys(holder)) if (!(name in fields)) Reflect.deleteProperty(holder, name);
-        Object.assign(holder, fields);
-      }
+      this.fields.restore();
       for (const [storage, version] of this.versions) storage.version = version;
     }
   }

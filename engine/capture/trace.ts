@@ -1,14 +1,10 @@
 /** `torch.export` that finds out by itself which sizes may change. */
 import { BrazierError } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
-import { leavesOf, mapLeaves } from "../core/tree.ts";
-import { isTensor, scope } from "../tensor/index.ts";
+import { leavesOf } from "../core/tree.ts";
+import { isTensor } from "../tensor/index.ts";
 import { exportProgram } from "./export.ts";
 import type { ExportedProgram } from "./exported-program.ts";
-import { printValue } from "./print-graph.ts";
-
-const callsOf = ({ graph }: Pick<ExportedProgram, "graph">): string =>
-  graph.nodes.flatMap((node) => (node.op === "call_function" ? node.target + printValue(node.args) : [])).join();
 
 /** Frees the first axis of the arguments, or each axis in turn, and keeps it free if the function allows that. */
 export function traceProgram<A extends unknown[], R>(
@@ -28,18 +24,8 @@ export function traceProgram<A extends unknown[], R>(
     const dynamic_shapes = shapes.map((shape) =>
       shape.map((size, axis) => (isFree(free, size, axis) ? nameOf(axis) : null)),
     );
-    const distant = (leaf: unknown): unknown =>
-      isTensor(leaf)
-        ? leaf.new_zeros(
-            leaf.shape.map((size, axis) => (!isFree(free, size, axis) ? size : size < 16 ? 2 * size + 1 : size >> 1)),
-          )
-        : leaf;
     try {
-      const program = exportProgram(fn, args, { dynamic_shapes });
-      if (free.every((axis) => axis === 0)) return program;
-      // Export tries sizes near the example's, where one that follows from them by a stride may look like a constant.
-      const other = scope(() => callsOf(exportProgram(fn, mapLeaves(args, distant) as A, { dynamic_shapes })));
-      return other === callsOf(program) ? program : undefined;
+      return exportProgram(fn, args, { dynamic_shapes });
     } catch (error) {
       if (error instanceof BrazierError) return undefined;
       throw error;

@@ -22,7 +22,7 @@ function escapeFromLoop({ x, n }: Parameters<Body>[0]) {
 function advancePointer({ x, n }: Parameters<Body>[0]) {
   for (const i of tl.range(n)) {
     for (const j of tl.range(i)) tl.store(x, j);
-    x = x.add(1);
+    x = x.add(i);
   }
 }
 

@@ -46,6 +46,11 @@ function recordOf(node: Node): object {
   if (op === "get_attr")
     return { op, name, types, target: node.target, tensor: node.tensor.detach(), local: node.local };
   const { target, args, returnsList, writes, aliases, random, grad, settings, measured } = node;
+  // A kernel is passed by a number that means nothing to another process.
+  check(
+    !node.form && target !== "_block_kernel",
+    `jit.save: ${target} runs code of your own (a kernel, a backward pass or a torch.func transform), which a file does not hold`,
+  );
   check(Object.values(args).every(isPlainArgument), `jit.save: ${target} has an argument that cannot be saved`);
   return { op, name, types, target, args, returnsList, writes, aliases, random, grad, settings, measured };
 }
@@ -59,6 +64,7 @@ export function saveProgram({
     version: VERSION,
     name: face.name,
     leaves: face.leaves,
+    paths: face.paths,
     symbols: face.symbols.map(({ dim: { name, min, max }, input, axis }) => ({ name, min, max, input, axis })),
     nodes: encode(graph.nodes.map(recordOf)),
     output: encode(graph.output),
@@ -75,11 +81,12 @@ export function loadProgram<A extends unknown[], R>(file: FileBytes, location: D
     refuse(
       `the program has format version ${content.version}, and this release reads version ${VERSION}. Update Brazier`,
     );
-  const { name, leaves, symbols, nodes: records } = content;
+  const { name, leaves, paths, symbols, nodes: records } = content;
   wellFormed(
     Array.isArray(leaves) && Array.isArray(symbols) && symbols.every(isPlainObject) && Array.isArray(records),
     "its program is malformed",
   );
+  wellFormed(Array.isArray(paths) && paths.length === leaves.length, "its arguments are malformed");
   const scope = new S.SizeScope();
   const sizes = symbols.map(() => scope.symbol(2, 0));
   const nodes = new Map<unknown, Node>();
@@ -122,6 +129,7 @@ export function loadProgram<A extends unknown[], R>(file: FileBytes, location: D
   return exportedProgram(graph, {
     name: String(name),
     leaves,
+    paths: paths.map(String),
     symbols: symbols.map(({ name, min, max, input, axis }) => ({
       dim: new Dim(String(name), { min: Number(min), max: Number(max) }),
       input: Number(input),
