@@ -60,12 +60,20 @@ test(`${RUNS} runs in one tab, one in ten of them on WebGPU, keep memory flat`, 
   expect(last.residentMiB).toBeLessThan(first.residentMiB * 1.25);
 });
 
+/** Garbage makes a sawtooth. Its troughs are what is live, and the engine provokes a collection past this much more. */
+const SLACK_BYTES = 32 * 2 ** 20;
+
+const EXTREMES = `held.push(torch.stats().bytes_allocated);
+  if (step % 2500 === 0) console.log(Math.min(...held), Math.max(...held.splice(0)));`;
+
 test("10,000 training steps with no memory annotations keep tensor memory flat", async ({ ide }) => {
-  await ide.open(training(10_000, "if (step % 2500 === 0) console.log(torch.stats().peak_bytes_allocated);"));
+  await ide.open(`const held: number[] = [];\n${training(10_000, EXTREMES)}`);
   await ide.start();
   await expect(ide.status).toHaveAttribute("data-status", "finished", { timeout: 1_000_000 });
-  const peaks = (await ide.console.locator(".console-line > span").allTextContents()).map(Number);
-  console.log("Peak MiB after each 2,500 steps:", peaks.map((bytes) => Math.round(bytes / 2 ** 20)).join(" "));
-  expect(peaks).toHaveLength(4);
-  expect(peaks[3]).toBeLessThan(peaks[1] * 1.5);
+  const lines = await ide.console.locator(".console-line > span").allTextContents();
+  console.log("The least and the most bytes in each 2,500 steps:", lines.join("; "));
+  const quarters = lines.map((line) => line.split(" ").map(Number));
+  expect(quarters).toHaveLength(4);
+  expect(quarters[3][0]).toBeLessThan(quarters[1][0] * 1.1);
+  for (const [trough, peak] of quarters) expect(peak).toBeLessThan(trough + SLACK_BYTES);
 });
