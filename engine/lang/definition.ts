@@ -43,6 +43,8 @@ export function checkThreads(threads: unknown): void {
 
 /** A kernel's body with its signature. It gives a block program for each specialization. */
 export class Definition<S extends Signature = Signature> {
+  /** The parameters by kind. Scalars are passed at each launch, and code is not specialised for them. */
+  readonly names: Readonly<Record<"all" | "pointers" | "constants" | "sizes" | "scalars", readonly string[]>>;
   private readonly programs = new Map<string, BlockProgram>();
 
   constructor(
@@ -60,15 +62,10 @@ export class Definition<S extends Signature = Signature> {
           `${SCALAR_KINDS.map((each) => `tl.${each}`).join(", ")}, but is ${describe(kind)}`,
       );
     }
-  }
-
-  namesOf(...kinds: readonly ParameterKind[]): string[] {
-    return Object.keys(this.signature).filter((name) => kinds.includes(this.signature[name]));
-  }
-
-  /** The parameters that are passed at each launch and that code is not specialised for. */
-  get scalarNames(): string[] {
-    return this.namesOf("bool", "int64", "float32", "float64");
+    const all = Object.keys(signature);
+    const of = (...kinds: ParameterKind[]): string[] => all.filter((each) => kinds.includes(signature[each]));
+    const scalars = of("bool", "int64", "float32", "float64");
+    this.names = { all, pointers: of(pointer), constants: of(constexpr), sizes: of("int32"), scalars };
   }
 
   /** The body runs once for each specialization, so it must depend on nothing but its arguments. */
@@ -84,14 +81,14 @@ export class Definition<S extends Signature = Signature> {
     const { name, signature } = this;
     const trace = new Trace(name);
     const { builder } = trace;
-    const [pointers, sizes] = [this.namesOf(pointer), this.namesOf("int32")];
-    const scalars = this.scalarNames.map((each) => ({ name: each, type: SCALAR_TYPES[signature[each] as DType] }));
+    const { pointers, sizes } = this.names;
+    const scalars = this.names.scalars.map((each) => ({ name: each, type: SCALAR_TYPES[signature[each] as DType] }));
     return runTrace(trace, () => {
       const args = Object.fromEntries([
         ...pointers.map((each, buffer) => [each, new Pointer(buffer, dtypes[buffer], new Block(builder.int(0)))]),
         ...sizes.map((each, slot) => [each, new Block(builder.value({ op: "size", slot }, "i32"))]),
         ...scalars.map((each, slot) => [each.name, new Block(builder.value({ op: "scalar", slot }, each.type))]),
-        ...this.namesOf(constexpr).map((each, position) => [each, constants[position]]),
+        ...this.names.constants.map((each, position) => [each, constants[position]]),
       ]);
       const result: unknown = this.body(args as BodyArguments<S>);
       demand(!(result instanceof Promise), () => "the body cannot be async");

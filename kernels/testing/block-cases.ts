@@ -34,7 +34,7 @@ export function blockCase(
     const { count, offset, fill } = tensors[i];
     return kernel.operand(dtype, access === "read" ? "read" : "readwrite", [count], [1], { offset, fill });
   });
-  numbers(definition.scalarNames).forEach((value, slot) => kernel.scalarSlot(program.scalars[slot].type, value));
+  numbers(definition.names.scalars).forEach((value, slot) => kernel.scalarSlot(program.scalars[slot].type, value));
   const [extents, sizes] = [grid, numbers(definition.namesOf(tl.int32))].map((list) =>
     list.map((n) => kernel.extent(n)),
   );

@@ -64,6 +64,7 @@ const tuned = tl.autotune(matmul_kernel, {
     ],
     large: [
       { BM: 64, BN: 64, BK: 16, threads: 128 },
+      { BM: 32, BN: 64, BK: 32, threads: 128 },
       { BM: 128, BN: 64, BK: 16, threads: 128 },
       { BM: 128, BN: 128, BK: 8, threads: 256 },
       { BM: 128, BN: 128, BK: 16, threads: 256 },

@@ -107,7 +107,7 @@ export class TunedKernel<S extends Signature, C extends Config> {
 
   private keyOf(args: object): string {
     const values: Record<string, unknown> = Object(args);
-    const tensors = this.kernel.definition.namesOf("pointer").map((name) => values[name]);
+    const tensors = this.kernel.definition.names.pointers.map((name) => values[name]);
     const types = tensors.map((tensor) => tensor instanceof Tensor && `${tensor.storage.device.id}${tensor.dtype}`);
     return [...types, ...this.key.map((name) => values[name])].join();
   }

@@ -88,15 +88,15 @@ export class Kernel<S extends Signature = Signature> {
     check(programs < INT32_LIMIT, () => `${name}: a grid has fewer than 2^31 programs, but this has ${programs}`);
 
     const valuesOf = <T>(names: readonly string[]): T[] => names.map((each) => args[each] as T);
-    const tensors = valuesOf<Tensor>(definition.namesOf("pointer"));
+    const tensors = valuesOf<Tensor>(definition.names.pointers);
     const program = definition.program({
       dtypes: tensors.map(({ dtype }) => dtype),
-      constants: valuesOf(definition.namesOf("constexpr")),
+      constants: valuesOf(definition.names.constants),
       gridRank: counts.length,
       threads,
     });
     this.checkTensors(program, tensors);
-    const [sizes, scalars] = [program.sizes, definition.scalarNames].map((names) => valuesOf<number>(names));
+    const [sizes, scalars] = [program.sizes, definition.names.scalars].map((names) => valuesOf<number>(names));
     const run = (on: readonly Tensor[]): void => {
       if (programs > 0) runBlockKernel(on, numberOfProgram(program), counts, sizes, scalars);
     };
@@ -105,7 +105,7 @@ export class Kernel<S extends Signature = Signature> {
 
   private checkArguments(args: LaunchArguments<S>): void {
     const { name, signature } = this.definition;
-    const names = Object.keys(signature);
+    const names = this.definition.names.all;
     check(
       isPlainObject(args),
       () => `${name}: launch takes a grid, then the arguments by name: { ${names.join(", ")} }`,
