@@ -21,11 +21,11 @@ export function blockCase(
   definition: Definition,
   { grid, threads = 64, args, ...expectation }: LaunchSpec,
 ): KernelCase {
-  const tensors = definition.namesOf(tl.pointer).map((name) => args[name] as TensorSpec);
-  const numbers = (names: string[]): number[] => names.map((name) => args[name] as number);
+  const tensors = definition.names.pointers.map((name) => args[name] as TensorSpec);
+  const numbers = (names: readonly string[]): number[] => names.map((name) => args[name] as number);
   const program = definition.program({
     dtypes: tensors.map(({ dtype = "float32" }) => dtype),
-    constants: numbers(definition.namesOf(tl.constexpr)),
+    constants: numbers(definition.names.constants),
     gridRank: grid.length,
     threads,
   });
@@ -35,9 +35,7 @@ export function blockCase(
     return kernel.operand(dtype, access === "read" ? "read" : "readwrite", [count], [1], { offset, fill });
   });
   numbers(definition.names.scalars).forEach((value, slot) => kernel.scalarSlot(program.scalars[slot].type, value));
-  const [extents, sizes] = [grid, numbers(definition.namesOf(tl.int32))].map((list) =>
-    list.map((n) => kernel.extent(n)),
-  );
+  const [extents, sizes] = [grid, numbers(definition.names.sizes)].map((list) => list.map((n) => kernel.extent(n)));
   const name = `${definition.name} [${grid}] ${threads} threads ${Object.values(args).filter((arg) => typeof arg === "number")}`;
   return kernel.finish(name, expectation, { kind: "block", program, pointers, grid: extents, sizes });
 }
