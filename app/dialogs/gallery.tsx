@@ -3,7 +3,7 @@ import { groupBy } from "../analysis/collections.ts";
 import { EXAMPLES } from "../examples/all.ts";
 import type { Example } from "../examples/index.ts";
 import { newDocument, openDraft, useProject } from "../store/project.ts";
-import { showDialog, showPanel } from "../store/view.ts";
+import { showDialog } from "../store/view.ts";
 import { Search } from "../ui/controls.tsx";
 import { matches } from "../ui/format.ts";
 
@@ -12,7 +12,6 @@ function open({ title, source, files }: Example): void {
   const document = newDocument(title, source);
   openDraft({ ...document, files: { ...document.files, ...files }, settings }, "example");
   showDialog(null);
-  showPanel("editor");
 }
 
 /** Those that are about the query, or else those whose code has it. */

@@ -181,8 +181,10 @@ export async function race(edit: KernelEdit): Promise<void> {
     }
   };
   try {
-    const { job } = await prepare(sandbox, true);
-    if (active === sandbox) sandbox.start({ ...job, race: edit }, { report, serve });
+    const { job, device } = await prepare(sandbox, true);
+    if (active !== sandbox) return;
+    useRace.setState({ venue: { device, started: Date.now(), files: useProject.getState().document.files } });
+    sandbox.start({ ...job, race: edit }, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }
@@ -195,7 +197,9 @@ useProject.subscribe((state, before) => {
     usePreviousRun.setState(EMPTY_RUN);
     useRace.setState(IDLE_RACE);
     select(null);
-    warmUp();
+    showPanel("editor");
+    // A link opens before the editor has loaded, and the first warm-up waits for that.
+    if (useDevices.getState().devices) warmUp();
   } else if (state.document.files !== before.document.files) {
     clearTimeout(rerun);
     // An edit that arrives from another tab runs there.

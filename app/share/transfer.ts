@@ -5,7 +5,9 @@ import { thin } from "../analysis/series.ts";
 import { readDataFile, saveDataFile, useDataFiles } from "../store/data-files.ts";
 import { notify, notifyFailure } from "../store/notices.ts";
 import { addSourceFile, keepProject, openDraft, useProject } from "../store/project.ts";
-import { ownResults, useRun } from "../store/run.ts";
+import { useRace } from "../store/race.ts";
+import { ownResults } from "../store/results.ts";
+import { useRun } from "../store/run.ts";
 import { select, useSelection } from "../store/selection.ts";
 import { showPanel } from "../store/view.ts";
 import { formatBytes } from "../ui/format.ts";
@@ -30,7 +32,7 @@ function compact(results: Results): Results {
 /** The open project with its selection and, if wanted, everyone's results. */
 export function currentDocument(withResults: boolean): ProjectDocument {
   const { document } = useProject.getState();
-  const own = ownResults(useRun.getState());
+  const own = ownResults(useRun.getState(), useRace.getState(), document.edits);
   const results = [...document.results.slice(0, MAX_RESULTS - 1), ...(own ? [compact(own)] : [])];
   const { selection } = useSelection.getState();
   return { ...document, engine: engineVersion, selection, results: withResults ? results : [] };

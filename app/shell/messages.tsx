@@ -5,18 +5,25 @@ import { useConsent } from "../store/consent.ts";
 import { dismiss, useNotices } from "../store/notices.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
+import { showPanel } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
 import { Dialog } from "../ui/dialog.tsx";
-import { clip } from "../ui/format.ts";
+import { clip, plural } from "../ui/format.ts";
 
 export function SharedBanner(): ReactNode {
   const shared = useProject((state) => state.origin === "shared");
   const idle = useRun((state) => state.status === "idle");
+  const edits = useProject((state) => state.document.edits.length);
   if (!shared || !idle) return null;
   return (
     <section className="banner" aria-label="Shared project">
       <p>
-        <strong>Someone shared this project.</strong> Its code has not run, and your own projects are untouched.
+        <strong>Someone shared this project.</strong> Its code has not run, and your own projects are untouched.{" "}
+        {edits > 0 && (
+          <button type="button" className="link inline" onClick={() => showPanel("race")}>
+            See its {plural(edits, "edited kernel")}
+          </button>
+        )}
       </p>
       <Button label="Run on my device" icon={Play} look="primary" onClick={() => void run()} />
     </section>

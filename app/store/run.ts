@@ -1,5 +1,4 @@
 /** The artifacts of a run. Each batch of reports gives a new value. */
-import { engineVersion } from "virtual:brazier/engine";
 import { create } from "zustand";
 import type {
   DeviceReport,
@@ -14,7 +13,7 @@ import type {
 } from "../../engine/protocol.ts";
 import { buildCatalog, type Catalog, defaultProfile } from "../analysis/catalog.ts";
 import { memoizeLast } from "../analysis/memoize.ts";
-import { type Chart, hashFiles, type Results } from "../share/document.ts";
+import type { Chart, Results } from "../share/document.ts";
 import type { ConsoleLine } from "./console-lines.ts";
 
 export interface Run {
@@ -65,21 +64,6 @@ export const EMPTY_RUN: Run = {
 
 export const useRun = create<Run>(() => EMPTY_RUN);
 export const usePreviousRun = create<Run>(() => EMPTY_RUN);
-
-export function ownResults(
-  run: Pick<Run, "device" | "started" | "files" | "charts" | "measurements" | "tables">,
-): Results | undefined {
-  if (!run.device || run.charts.length + run.measurements.length + run.tables.length === 0) return undefined;
-  return {
-    device: run.device,
-    engine: engineVersion,
-    date: new Date(run.started).toISOString().slice(0, 10),
-    code: hashFiles(run.files),
-    charts: [...run.charts],
-    measurements: [...run.measurements],
-    tables: run.tables,
-  };
-}
 
 const cachedCatalog = memoizeLast(buildCatalog);
 
