@@ -29,8 +29,8 @@ export const formatTime = (milliseconds: number): string => scaled(milliseconds 
 export const formatKernelTime = (milliseconds: number): string =>
   milliseconds > 0 ? formatTime(milliseconds) : "< 1 tick";
 export const formatShare = (share: number): string => `${(share * 100).toFixed(share < 0.0995 ? 1 : 0)}%`;
-export const plural = (count: number, noun: string): string =>
-  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const plural = (count: number, noun: string, many = `${noun}s`): string =>
+  `${count.toLocaleString("en")} ${count === 1 ? noun : many}`;
 
 /** `float32[16, 64]` as `f32[16, 64]`. */
 export const shortType = (type: string): string => type.replace(/(b?f|u?i)(?:loat|nt)(\d+)/g, "$1$2");

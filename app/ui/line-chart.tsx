@@ -115,7 +115,7 @@ export function LineChart({ title, traces, options, fromZero }: Props): ReactNod
   const [attach, { width, height }] = useSize<HTMLDivElement>();
   const [hover, setHover] = useState<number | null>(null);
   const legend = useMemo(() => placeLegend(traces, width), [traces, width]);
-  const [top, bottom, right] = [(legend.at(-1)?.top ?? 0) + 12, height - MARGIN.bottom, width - MARGIN.right];
+  const [top, bottom, right] = [(legend.at(-1)?.top ?? 0) + 15, height - MARGIN.bottom, width - MARGIN.right];
   const { x, y, xTicks, yDigits, left } = useMemo(() => {
     const xs = traces.flatMap((trace) => trace.x);
     const ys = traces.flatMap((trace) => [...trace.y.map((value) => value ?? NaN), ...(trace.band?.flat() ?? [])]);

@@ -47,7 +47,7 @@ export default function DistributedPanel(): ReactNode {
           onChange={setView}
         />
         <span
-          className="muted spacer"
+          className="muted spacer bar-note"
           title="The ranks are simulated on one device. Times are estimates for real ones."
         >
           simulated, on {plan.mesh.map(({ name: dim, size }) => `${size} ${dim}`).join(" × ")} ranks

@@ -8,7 +8,7 @@ import { useCatalog, useProfile, useRun } from "../../store/run.ts";
 import { select, useFocus } from "../../store/selection.ts";
 import { Button, Empty, Scroller } from "../../ui/controls.tsx";
 import { Figure } from "../../ui/figure.tsx";
-import { formatCount, formatTime } from "../../ui/format.ts";
+import { formatCount, formatTime, plural } from "../../ui/format.ts";
 import { LineChart, type Trace } from "../../ui/line-chart.tsx";
 import { offerFile } from "../../ui/offer-file.ts";
 import { ProfilePicker } from "../../ui/profile-picker.tsx";
@@ -112,7 +112,7 @@ export default function ProfilePanel(): ReactNode {
           onClick={() => setZoom(zoom / 2)}
         />
         <span className="muted spacer bar-note" title={`Timed with ${profile.method}`}>
-          {profile.timings.length.toLocaleString("en")} launches in {formatTime(busy)}, timed with {profile.method}
+          {plural(profile.timings.length, "launch", "launches")} in {formatTime(busy)}, timed with {profile.method}
         </span>
         <Button
           label="Chrome trace"
