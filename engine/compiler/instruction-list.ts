@@ -3,13 +3,14 @@ import { type Index, type Instruction, mapInstruction, operandsOf, type Ref } fr
 
 export const indexKey = ({ offset, strides, dynamic }: Index<Size>): string => `${offset}:${strides.join()}:${dynamic}`;
 
-function instructionKey(instruction: Instruction<Size>): string {
-  let key = "";
-  for (const [field, value] of Object.entries(instruction)) {
-    if (value !== undefined)
-      key += `${field}=${field === "index" ? indexKey(value as Index<Size>) : Object.is(value, -0) ? "-0" : String(value)} `;
-  }
-  return key;
+function isSame(a: object, b: object): boolean {
+  const textOf = (field: string, value: unknown): string =>
+    field === "index" ? indexKey(value as Index<Size>) : String(value);
+  const agrees = (field: string): boolean => {
+    const [x, y]: unknown[] = [Reflect.get(a, field), Reflect.get(b, field)];
+    return Object.is(x, y) || (x instanceof Object && y instanceof Object && textOf(field, x) === textOf(field, y));
+  };
+  return Object.keys(a).every(agrees) && Object.keys(b).every(agrees);
 }
 
 /** A loop body with the graph node behind each instruction. */
@@ -22,17 +23,19 @@ export interface TracedBody {
 export class InstructionList implements TracedBody {
   readonly body: Instruction<Size>[] = [];
   readonly instructionNodes: number[] = [];
-  private readonly refs = new Map<string, Ref>();
 
+  /** A fused loop is collected again at each merge, so this builds no table. A twin lies after the last operand, which is mostly near. */
   add(instruction: Instruction<Size>, node: number): Ref {
-    const key = instructionKey(instruction);
-    let ref = this.refs.get(key);
-    if (ref === undefined) {
-      this.refs.set(key, (ref = this.body.length));
-      this.body.push(instruction);
-      this.instructionNodes.push(node);
-    }
-    return ref;
+    const { body } = this;
+    for (let ref = Math.max(-1, ...operandsOf(instruction)) + 1; ref < body.length; ref++)
+      if (body[ref].op === instruction.op && isSame(body[ref], instruction)) return ref;
+    return this.append(instruction, node);
+  }
+
+  /** For an instruction that is known to be new. */
+  append(instruction: Instruction<Size>, node: number): Ref {
+    this.instructionNodes.push(node);
+    return this.body.push(instruction) - 1;
   }
 }
 
@@ -42,19 +45,18 @@ export function pruneBody({ body, instructionNodes }: TracedBody, isLive: (buffe
   for (let ref = body.length - 1; ref >= 0; ref--) {
     if (needed[ref]) for (const operand of operandsOf(body[ref])) needed[operand] = true;
   }
-  if (needed.every(Boolean)) return { body, instructionNodes };
+  const firstDropped = needed.indexOf(false);
+  if (firstDropped < 0) return { body, instructionNodes };
   let count = 0;
   const renumbered = needed.map((keep) => (keep ? count++ : -1));
+  const renumber = (kept: Instruction<Size>): Instruction<Size> =>
+    mapInstruction(
+      kept,
+      (ref) => renumbered[ref],
+      (index) => index,
+    );
   return {
-    body: body
-      .filter((_, ref) => needed[ref])
-      .map((kept) =>
-        mapInstruction(
-          kept,
-          (ref) => renumbered[ref],
-          (index) => index,
-        ),
-      ),
+    body: body.filter((_, ref) => needed[ref]).map((kept, ref) => (ref < firstDropped ? kept : renumber(kept))),
     instructionNodes: instructionNodes.filter((_, ref) => needed[ref]),
   };
 }

@@ -132,11 +132,12 @@ export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRe
     });
     const refs: Ref[] = [];
     for (const [position, original] of loop.body.entries()) {
-      const instruction = mapInstruction(original, (ref) => refs[ref], overCommonAxes);
+      const isUnchanged = side === 0 && !("index" in original);
+      const instruction = isUnchanged ? original : mapInstruction(original, (ref) => refs[ref], overCommonAxes);
       const node = loop.instructionNodes[position];
       if (side === 0 && instruction.op === "store") stores.push(instruction);
       if (side === 0 || instruction.op !== "load" || !first.writes.has(instruction.buffer)) {
-        refs.push(merged.add(instruction, node));
+        refs.push(side === 0 ? merged.append(instruction, node) : merged.add(instruction, node));
         continue;
       }
       const store = stores.find(
