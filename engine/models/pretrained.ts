@@ -44,8 +44,8 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
   }
 
   /** Also takes the names of published checkpoints, which hold a tied weight only once. */
-  override load_state_dict(...[state, strict]: Loading): ReturnType<nn.Module["load_state_dict"]> {
+  override load_state_dict(...[state, ...rest]: Loading): ReturnType<nn.Module["load_state_dict"]> {
     const { published_keys } = this.constructor as typeof PreTrainedModel;
-    return super.load_state_dict(adaptKeys(this, state, published_keys), strict);
+    return super.load_state_dict(adaptKeys(this, state, published_keys), ...rest);
   }
 }

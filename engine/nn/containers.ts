@@ -91,6 +91,19 @@ abstract class List<T> extends Container<T> implements Iterable<T> {
     return this.contents().map(fn);
   }
 
+  forEach(fn: (item: T, index: number) => unknown): void {
+    this.contents().forEach(fn);
+  }
+
+  reduce<R>(fn: (result: R, item: T, index: number) => R, start: R): R {
+    return this.contents().reduce(fn, start);
+  }
+
+  /** Python's `enumerate`. */
+  entries(): IterableIterator<[index: number, item: T]> {
+    return this.contents().entries();
+  }
+
   append(item: T): this {
     this.put(String(this.length), item);
     return this;

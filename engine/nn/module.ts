@@ -111,7 +111,8 @@ export class Module {
     return Object.assign(self, { training: true, [BOOKS]: books });
   }
 
-  forward(..._args: never[]): unknown {
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- So that a value typed as `nn.Module` can be called.
+  forward(..._args: any[]): any {
     throw new StateError(`${this.constructor.name} has no forward method`);
   }
 
