@@ -109,6 +109,12 @@ export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
     return lengthOf(this.batch_sampler ?? this.sampler);
   }
 
+  /** Python's `enumerate`. */
+  *entries(): Iterable<[index: number, batch: B]> {
+    let index = 0;
+    for (const batch of this) yield [index++, batch];
+  }
+
   private sample(key: unknown): T {
     return isStream(this.dataset) ? (key as T) : sampleOf(this.dataset as Indexed<T>, key as number);
   }

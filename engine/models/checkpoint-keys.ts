@@ -53,7 +53,5 @@ export function adaptKeys<Given extends State | ReadonlyMap<string, Tensor>>(
     const stored = group.find((name) => name in state);
     if (stored) for (const name of group) state[name] ??= state[stored];
   }
-  // Checkpoints from before batch norm counted its batches are still about.
-  for (const name of Object.keys(own)) if (name.endsWith(".num_batches_tracked")) state[name] ??= own[name];
   return state;
 }

@@ -48,6 +48,7 @@ export abstract class PreTrainedTokenizer {
   pad_token_id: number | null = null;
   mask_token_id: number | null = null;
   padding_side: "left" | "right" = "right";
+  truncation_side: "left" | "right" = "right";
   model_max_length = Infinity;
 
   constructor() {
@@ -89,7 +90,8 @@ export abstract class PreTrainedTokenizer {
     const marks = this.toIds("", special);
     const closing = marks.filter((id, index) => id !== ids[index]);
     check(limit >= marks.length, `A max_length of ${limit} leaves no room for the ${marks.length} special tokens`);
-    return [...ids.slice(0, limit - closing.length), ...closing];
+    const cut = this.truncation_side === "left" ? marks.length - closing.length : limit - closing.length;
+    return ids.toSpliced(cut, ids.length - limit);
   }
 
   private batch(texts: readonly string[], given: BatchOptions): { input_ids: Tensor; attention_mask: Tensor } {
@@ -139,6 +141,7 @@ export abstract class PreTrainedTokenizer {
 /** Any tokenizer that has a tokenizer.json, run by @huggingface/tokenizers. */
 export class AutoTokenizer extends PreTrainedTokenizer {
   private readonly pipeline: Pipeline;
+  private readonly cleansUp: boolean;
 
   /** From the contents of tokenizer.json and tokenizer_config.json. */
   constructor(tokenizer: Json, config: Json = {}) {
@@ -154,7 +157,9 @@ export class AutoTokenizer extends PreTrainedTokenizer {
         ? this.convert_tokens_to_ids(typeof token === "string" ? token : token.content)
         : null;
     }
-    if (config.padding_side === "left") this.padding_side = "left";
+    for (const side of ["padding_side", "truncation_side"] as const) if (config[side] === "left") this[side] = "left";
+    // transformers ignores the setting for byte pairs, whose spaces are the text's own.
+    this.cleansUp = config.clean_up_tokenization_spaces === true && Object(tokenizer.model).type !== "BPE";
     if (typeof config.model_max_length === "number") this.model_max_length = config.model_max_length;
   }
 
@@ -193,7 +198,7 @@ export class AutoTokenizer extends PreTrainedTokenizer {
 
   protected toText(
     ids: number[],
-    { skip_special_tokens = false, clean_up_tokenization_spaces = false }: DecodeOptions,
+    { skip_special_tokens = false, clean_up_tokenization_spaces = this.cleansUp }: DecodeOptions,
   ): string {
     // A model's vocabulary is often padded beyond its tokenizer's.
     const known = ids.filter((id) => this.pipeline.id_to_token(id) !== undefined);

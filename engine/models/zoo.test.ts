@@ -157,6 +157,13 @@ describe("tokenizers", () => {
     expect([pieces.join(""), pieces.at(-1)]).toEqual([texts[1], "🧀"]);
   });
 
+  test("the config may cut texts on the left", async () => {
+    const tokenizer = new models.AutoTokenizer(JSON.parse(file), { ...config, truncation_side: "left" });
+    const options = { truncation: true, max_length: 2, add_special_tokens: false };
+    const whole = tokenizer.encode(texts[0], options);
+    expect(await tokenizer(texts[0], options).input_ids.tolist()).toEqual([whole.slice(-2)]);
+  });
+
   test("files that are not llama2.c's are refused", () => {
     expect(() => models.load_llama2c(Int32Array.of(8, 8, 1, 2, 2, 4, 4, 0))).toThrow(
       /should have 2108 bytes, but has 32/,

@@ -18,7 +18,17 @@ const entriesOf = <T>(entries: Entries<T>): (readonly [string, T])[] =>
 
 /** Holds its items as fields, so that they register themselves, and remembers their order. */
 abstract class Container<T> extends Module {
-  protected _keys: string[] = [];
+  private _order: string[] = [];
+
+  /** In order. As in PyTorch, an item that is assigned to a field, or deleted, counts too. */
+  protected get _keys(): string[] {
+    const names = new Set([...this._order, ...Object.keys(this)]);
+    return [...names].filter((name) => Object.hasOwn(this, name) && this.isItem(Reflect.get(this, name)));
+  }
+
+  protected isItem(value: unknown): boolean {
+    return value instanceof Module;
+  }
 
   override get length(): number {
     return this._keys.length;
@@ -35,19 +45,25 @@ abstract class Container<T> extends Module {
   }
 
   protected put(key: string, item: T): void {
-    const isNew = !this._keys.includes(key);
+    this._order = this._keys;
+    const isNew = !this._order.includes(key);
     check(key !== "" && !key.includes("."), () => `a name must not be empty or contain ".", but got "${key}"`);
     check(
-      !isNew || !(key in this),
+      !isNew || /^\d+$/.test(key) || !(key in this),
       () => `${this.constructor.name} has a member "${key}" of its own: choose another name`,
     );
-    Reflect.set(this, key, this.accept(item));
-    if (isNew) this._keys.push(key);
+    Object.defineProperty(this, key, {
+      value: this.accept(item),
+      writable: true,
+      enumerable: true,
+      configurable: true,
+    });
+    if (isNew) this._order.push(key);
   }
 
   /** @internal JavaScript lists names such as "10" first and by value, but an optimizer's saved state goes by position. */
   override fieldEntries(): [string, unknown][] {
-    const names = new Set([...this._keys, ...Object.keys(this)]);
+    const names = new Set([...this._order, ...Object.keys(this)]);
     return [...names].map((name) => [name, Reflect.get(this, name)]);
   }
 
@@ -56,7 +72,7 @@ abstract class Container<T> extends Module {
   }
 
   protected replaceAll(entries: Iterable<readonly [string, T]>): void {
-    for (const key of this._keys.splice(0)) Reflect.deleteProperty(this, key);
+    for (const key of this._keys) Reflect.deleteProperty(this, key);
     for (const [key, item] of entries) this.put(key, item);
   }
 
@@ -66,10 +82,25 @@ abstract class Container<T> extends Module {
   }
 }
 
+const MAX_INDEX = 128;
 const numbered = <T>(items: Iterable<T>): [string, T][] => [...items].map((item, index) => [String(index), item]);
 
 abstract class List<T> extends Container<T> implements Iterable<T> {
   [index: number]: T;
+
+  // Where no item has the index as its name. Otherwise `layers[-1] = head` would make a field, and replace nothing.
+  static {
+    for (const index of range(2 * MAX_INDEX, -MAX_INDEX)) {
+      Object.defineProperty(this.prototype, index, {
+        get(this: List<unknown>) {
+          return this.contents().at(index);
+        },
+        set(this: List<unknown>, item: unknown) {
+          this.put(this._keys[this.place(index)], item);
+        },
+      });
+    }
+  }
 
   [Symbol.iterator](): Iterator<T> {
     return this.contents().values();
@@ -141,7 +172,7 @@ export class Sequential extends List<Block> {
     this.replaceAll(isNamed ? entriesOf(first as Entries<Block>) : numbered(modules as Block[]));
   }
 
-  /** Python's `modules[start:end]`; it shares the modules. */
+  /** Python's `modules[start:end]`. It shares the modules and keeps their names, so index it with `at`. */
   slice(start?: number, end?: number): Sequential {
     return sequential(new Map(this._keys.slice(start, end).map((key) => [key, Reflect.get(this, key) as Module])));
   }
@@ -196,6 +227,10 @@ export class ParameterList extends List<Parameter> {
     this.extend(values);
   }
 
+  protected override isItem(value: unknown): boolean {
+    return value instanceof Tensor;
+  }
+
   protected override accept(item: Tensor): Parameter {
     return asParameter(item);
   }
@@ -235,7 +270,7 @@ class Dictionary<T> extends Container<T> implements Iterable<string> {
   }
 
   keys(): string[] {
-    return [...this._keys];
+    return this._keys;
   }
 
   values(): T[] {
@@ -272,6 +307,10 @@ export type ModuleDict<T extends Module = Block> = Dictionary<T>;
 
 /** Parameters by name: `dict.name` or `dict.get(name)`. A plain tensor becomes a parameter. */
 export const ParameterDict = class ParameterDict extends Dictionary<Parameter> {
+  protected override isItem(value: unknown): boolean {
+    return value instanceof Tensor;
+  }
+
   protected override accept(item: Tensor): Parameter {
     return asParameter(item);
   }

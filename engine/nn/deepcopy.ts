@@ -6,6 +6,8 @@ import { Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 import { copyReparametrizations } from "./reparametrize.ts";
 
+const FIELD = { writable: true, enumerable: true, configurable: true };
+
 /** An arrow function keeps the `this` that it was made with, so in a copy it would still use the original's weights. */
 const isBoundToOwner = (field: unknown): boolean =>
   typeof field === "function" &&
@@ -20,7 +22,8 @@ export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknow
   const copies = new Map<unknown, unknown>(replacements);
   const copy = (value: unknown): unknown => {
     if (copies.has(value)) return copies.get(value);
-    if (value instanceof Tensor) {
+    // A field may hold a weight that a scope has freed, until the next call computes it again.
+    if (value instanceof Tensor && !value.disposed) {
       const data = value.detach().clone();
       const requiresGrad = value.is_leaf && value.requires_grad;
       copies.set(
@@ -39,7 +42,7 @@ export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknow
           () =>
             `deepcopy: the arrow function ${value.constructor.name}.${name} would still use the original: make it a method`,
         );
-        Reflect.set(blank, name, mapLeaves(field, copy));
+        Object.defineProperty(blank, name, { ...FIELD, value: mapLeaves(field, copy) });
       }
       copyReparametrizations(value, blank);
       const saved = value.state_dict({ keep_vars: true });

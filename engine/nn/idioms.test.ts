@@ -103,3 +103,30 @@ describe("resuming", () => {
     expect(() => optimizer.step()).toThrow("lr must be a number");
   });
 });
+
+test("a container follows assignments to its indices and fields", async () => {
+  const model = new nn.Sequential({ first: new nn.Tanh(), last: new nn.Tanh() });
+  [model[0], model[-1]] = [new nn.Identity(), new nn.PReLU()];
+  Object.assign(model, { again: new nn.PReLU() });
+  await expectClose(nn.utils.deepcopy(model)(torch.tensor([-16])), [-1]);
+  expect(Object.keys(model.state_dict())).toEqual(["last.weight", "again.weight"]);
+  expect(() => (model[3] = new nn.Tanh())).toThrow("index 3 is out of range");
+  expect(Object.assign(new nn.ModuleDict(), { head: new nn.Tanh() }).keys()).toEqual(["head"]);
+});
+
+test("a buffer that forward replaces outlives the scope", async () => {
+  class Total extends nn.Module {
+    sum = this.register_buffer("sum", torch.zeros(1));
+    override forward(x: torch.Tensor): void {
+      this.sum = this.sum.add(x);
+    }
+  }
+  const total = new Total();
+  for (const value of [1, 2]) torch.scope(() => total(torch.tensor([value])));
+  await expectClose(total.sum, [3]);
+});
+
+test("a batch norm loads a state from before it counted its batches", () => {
+  const { num_batches_tracked: _, ...old } = new nn.BatchNorm1d(1).state_dict();
+  expect(new nn.BatchNorm1d(1).load_state_dict(old).missing_keys).toEqual([]);
+});

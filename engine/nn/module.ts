@@ -1,17 +1,16 @@
-import { isFloat } from "../core/dtype.ts";
+import { type DType, isFloat } from "../core/dtype.ts";
 import { check, StateError } from "../core/errors.ts";
 import { isObserved, position } from "../core/events.ts";
-import { preserveModes } from "../core/modes.ts";
-import { isPlainObject } from "../core/tree.ts";
+import { modes, preserveModes } from "../core/modes.ts";
 import { activeCapture } from "../tensor/apply.ts";
 import { type DeviceLike, keep, keywords, no_grad, type RemovableHandle, Tensor } from "../tensor/index.ts";
 import { parseTo, type ToOptions } from "../tensor/convert.ts";
 import { addHook } from "../tensor/hooks.ts";
 import { onlooker } from "../tensor/onlooker.ts";
 import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
+import { fieldsOf, joinPath, type Named, withoutRepeats } from "./fields.ts";
 import { Parameter } from "./parameter.ts";
 import { type IncompatibleKeys, type LoadOptions, loadState, type StateDict } from "./state-dict.ts";
-import type { DType } from "../core/dtype.ts";
 
 interface Bookkeeping {
   /** The fields that are buffers, and whether each is saved. */
@@ -20,7 +19,6 @@ interface Bookkeeping {
 }
 
 const BOOKS = Symbol("bookkeeping");
-type Named<T> = [name: string, value: T];
 type Recursion = { prefix?: string; recurse?: boolean };
 type Naming = Recursion & { remove_duplicate?: boolean };
 type Listing = [prefix?: string | Naming, recurse?: boolean, remove_duplicate?: boolean];
@@ -30,36 +28,8 @@ type HookOrder = [prepend?: boolean | { prepend?: boolean }];
 const prepends = (order: HookOrder): boolean | undefined =>
   keywords<{ prepend: boolean }>("a hook", ["prepend"], order).prepend;
 
-/** A long list that starts with a number or a string is data, such as a vocabulary, and is not searched. */
-function entriesIn(value: unknown): Named<unknown>[] {
-  if (isPlainObject(value)) return Object.entries(value);
-  if (!Array.isArray(value) && !(value instanceof Map) && !(value instanceof Set)) return [];
-  const [first] = value.values();
-  if ((Array.isArray(value) ? value.length : value.size) > 64 && ["number", "string"].includes(typeof first)) return [];
-  return [...(value instanceof Set ? [...value] : value).entries()].map(([key, entry]) => [String(key), entry]);
-}
-
-/** The fields that `accepts` takes, also from inside arrays, Maps, Sets and plain objects, so that none goes unregistered. */
-function fieldsOf<T>(holder: Module, accepts: (value: unknown) => value is T): Named<T>[] {
-  const found: Named<T>[] = [];
-  const seen = new Set<unknown>();
-  const visit = (path: string, value: unknown): void => {
-    if (accepts(value)) found.push([path, value]);
-    else if (typeof value === "object" && !seen.has(value) && seen.add(value))
-      for (const [name, entry] of entriesIn(value)) visit(`${path}.${name}`, entry);
-  };
-  for (const [name, value] of holder.fieldEntries()) visit(name, value);
-  return found;
-}
-
 const isModule = (value: unknown): value is Module => value instanceof Module;
 const isParameter = (value: unknown): value is Parameter => value instanceof Parameter;
-const joinPath = (prefix: string, name: string): string => (prefix && name ? `${prefix}.${name}` : prefix + name);
-
-function withoutRepeats<T>(entries: readonly Named<T>[]): Named<T>[] {
-  const seen = new Set<T>();
-  return entries.filter(([, value]) => !seen.has(value) && seen.add(value));
-}
 
 /** Every path to every module; a module that holds its own ancestor is not followed. */
 function walk(module: Module, prefix: string, above: readonly Module[] = []): Named<Module>[] {
@@ -73,8 +43,15 @@ function walk(module: Module, prefix: string, above: readonly Module[] = []): Na
 /** The paths of the modules under the outermost one that is running, while somebody observes. */
 let paths: Map<Module, string> | undefined;
 
-const invoke = (module: Module, args: unknown[]): unknown =>
-  onlooker ? onlooker.callModule(module, args, () => run(module, args)) : run(module, args);
+function invoke(module: Module, args: unknown[]): unknown {
+  const result = onlooker ? onlooker.callModule(module, args, () => run(module, args)) : run(module, args);
+  // `forward` may have assigned another tensor to a buffer's field.
+  for (const name of module[BOOKS].buffers.keys()) {
+    const buffer: unknown = Reflect.get(module, name);
+    if (buffer instanceof Tensor && modes().scope?.has(buffer)) keep(buffer);
+  }
+  return result;
+}
 
 function run(module: Module, args: unknown[]): unknown {
   const capture = activeCapture();

@@ -58,6 +58,8 @@ export function loadState(
     throw new ArgumentError(`load_state_dict: expected an object of tensors, but got ${describeValue(source)}`);
   }
   const given = new Map<string, unknown>(source instanceof Map ? source : Object.entries(source));
+  // Checkpoints from before batch norm counted its batches are still about.
+  for (const [key, own] of targets) if (/(^|\.)num_batches_tracked$/.test(key) && !given.has(key)) given.set(key, own);
   const missing_keys = [...targets.keys()].filter((key) => !given.has(key));
   const unexpected_keys = [...given.keys()].filter((key) => !targets.has(key));
   const keys = Object.assign([missing_keys, unexpected_keys], { missing_keys, unexpected_keys }) as IncompatibleKeys;

@@ -42,6 +42,10 @@ export class Generator {
   }
 
   set_state({ seed, offset }: GeneratorState): this {
+    check(
+      typeof seed === "bigint",
+      "expected a state that get_rng_state() gave: PyTorch's generators are of another kind",
+    );
     aboutToChange(this);
     this.key = seed;
     this.low = Number(BigInt.asIntN(32, seed));
