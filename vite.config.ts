@@ -22,7 +22,8 @@ export default defineConfig({
     leanMonaco(),
     preload("app/panels/editor/panel.tsx", /jetbrains-mono/),
   ],
-  server: { headers: ISOLATION_HEADERS },
+  // The editor's types are made under .cache with a tsconfig.json, and Vite reloads the page when it sees one change.
+  server: { headers: ISOLATION_HEADERS, watch: { ignored: ["**/.cache/editor-types/**"] } },
   preview: { headers: ISOLATION_HEADERS },
   worker: { format: "es" },
   optimizeDeps: { entries: ["index.html", "app/**/*.worker.ts"], exclude: ["naga-wasm"] },
