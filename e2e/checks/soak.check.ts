@@ -60,20 +60,51 @@ test(`${RUNS} runs in one tab, one in ten of them on WebGPU, keep memory flat`, 
   expect(last.residentMiB).toBeLessThan(first.residentMiB * 1.25);
 });
 
-/** Garbage makes a sawtooth. Its troughs are what is live, and the engine provokes a collection past this much more. */
+/** The engine provokes a collection when this much may be garbage. */
 const SLACK_BYTES = 32 * 2 ** 20;
 
-const EXTREMES = `held.push(torch.stats().bytes_allocated);
-  if (step % 2500 === 0) console.log(Math.min(...held), Math.max(...held.splice(0)));`;
+/** Collects the garbage of the script's worker, which Playwright has no session for, and gives what is left. */
+async function collectInWorker(browser: Browser): Promise<number> {
+  const whole = await browser.newBrowserCDPSession();
+  const { targetInfos } = await whole.send("Target.getTargets");
+  const worker = targetInfos.find(({ url }) => url.startsWith("data:"));
+  if (!worker) throw new Error("The script's worker was not found.");
+  const { sessionId } = await whole.send("Target.attachToTarget", { targetId: worker.targetId, flatten: false });
+  const ask = (id: number, method: string): Promise<{ usedSize: number }> =>
+    new Promise((resolve) => {
+      whole.on("Target.receivedMessageFromTarget", ({ message }) => {
+        const reply = JSON.parse(message);
+        if (reply.id === id) resolve(reply.result);
+      });
+      void whole.send("Target.sendMessageToTarget", { sessionId, message: JSON.stringify({ id, method }) });
+    });
+  await ask(1, "HeapProfiler.collectGarbage");
+  // The finalizers have run by now, and their records are garbage in turn.
+  await ask(2, "HeapProfiler.collectGarbage");
+  const { usedSize } = await ask(3, "Runtime.getHeapUsage");
+  await whole.detach();
+  return usedSize;
+}
 
-test("10,000 training steps with no memory annotations keep tensor memory flat", async ({ ide }) => {
-  await ide.open(`const held: number[] = [];\n${training(10_000, EXTREMES)}`);
+const PAUSE = `if (step % 2500 === 0) {
+    console.log("paused");
+    await new Promise((resolve) => setTimeout(resolve, 10_000));
+    console.log(torch.stats().bytes_allocated, torch.stats().peak_bytes_allocated);
+  }`;
+
+test("10,000 training steps with no memory annotations keep memory flat", async ({ ide, browser }) => {
+  await ide.open(training(10_000, PAUSE));
   await ide.start();
-  await expect(ide.status).toHaveAttribute("data-status", "finished", { timeout: 1_000_000 });
-  const lines = await ide.console.locator(".console-line > span").allTextContents();
-  console.log("The least and the most bytes in each 2,500 steps:", lines.join("; "));
-  const quarters = lines.map((line) => line.split(" ").map(Number));
-  expect(quarters).toHaveLength(4);
-  expect(quarters[3][0]).toBeLessThan(quarters[1][0] * 1.1);
-  for (const [trough, peak] of quarters) expect(peak).toBeLessThan(trough + SLACK_BYTES);
+  const lines = ide.console.locator(".console-line > span");
+  const quarters: { heap: number; live: number; peak: number }[] = [];
+  for (const quarter of [0, 1, 2, 3]) {
+    await lines.nth(2 * quarter).waitFor({ timeout: 300_000 });
+    const heap = await collectInWorker(browser);
+    const [live, peak] = (await lines.nth(2 * quarter + 1).innerText()).split(" ").map(Number);
+    console.log(`Bytes after ${2500 * (quarter + 1)} steps:`, JSON.stringify({ heap, live, peak }));
+    quarters.push({ heap, live, peak });
+  }
+  expect(quarters[3].live).toBe(quarters[0].live);
+  expect(quarters[3].peak).toBeLessThan(quarters[3].live + SLACK_BYTES);
+  expect(quarters[3].heap).toBeLessThan(quarters[0].heap * 1.1);
 });
