@@ -40,6 +40,15 @@ function checkKind(model: string, name: string, value: unknown, usual: unknown):
   );
 }
 
+/** transformers takes these common names for the settings that some models name otherwise. */
+const OWN_NAMES = new Map([
+  ["hidden_size", ["n_embd", "d_model"]],
+  ["num_attention_heads", ["n_head", "num_heads", "encoder_attention_heads"]],
+  ["num_hidden_layers", ["n_layer", "num_layers", "encoder_layers"]],
+  ["max_position_embeddings", ["n_positions"]],
+  ["head_dim", ["d_kv"]],
+]);
+
 export function readConfig<Settings extends object>(
   model: string,
   given: unknown,
@@ -47,7 +56,11 @@ export function readConfig<Settings extends object>(
   supported: Readonly<Record<string, readonly unknown[]>>,
 ): Settings & Record<string, unknown> {
   check(isPlainObject(given), `${model} takes the contents of a config.json, as an object`);
-  const entries = Object.entries(given).filter(([, value]) => value !== undefined);
+  const ownName = (name: string): string =>
+    OWN_NAMES.get(name)?.find((own) => own in defaults && !(own in given)) ?? name;
+  const entries = Object.entries(given).flatMap(([name, value]) =>
+    value === undefined ? [] : [[ownName(name), value] as const],
+  );
   for (const [name, value] of entries) {
     if (Object.hasOwn(supported, name)) check_setting(name, value, supported[name]);
     else if (Object.hasOwn(defaults, name)) checkKind(model, name, value, Reflect.get(defaults, name));

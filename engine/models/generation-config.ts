@@ -43,6 +43,8 @@ export type GenerateOptions = { [Name in keyof GenerationConfig]?: GenerationCon
   decoder_input_ids?: Tensor | null;
   streamer?: Streamer | null;
   signal?: AbortSignal | null;
+  /** Has no effect: the cache is always used, and changes no token. */
+  use_cache?: boolean;
 };
 
 const DEFAULTS: GenerationConfig = {
@@ -78,7 +80,15 @@ const NOT_IMPLEMENTED: Record<string, unknown> = {
   forced_eos_token_id: null,
   return_timestamps: false,
 };
-const INPUTS = ["input_ids", "input_features", "attention_mask", "decoder_input_ids", "streamer", "signal"];
+const INPUTS = [
+  "input_ids",
+  "input_features",
+  "attention_mask",
+  "decoder_input_ids",
+  "streamer",
+  "signal",
+  "use_cache",
+];
 
 type Loose = Readonly<Record<string, unknown>>;
 

@@ -49,6 +49,11 @@ describe("from files", () => {
     for (const config of [text, Buffer.from(text, "utf16le")]) await expectLoads({ ...files, "config.json": config });
   });
 
+  test("a config may use transformers' common names", async () => {
+    const sizes = { max_position_embeddings: 4, hidden_size: 4, num_hidden_layers: 1, num_attention_heads: 2 };
+    await expectLoads({ ...files, "config.json": JSON.stringify({ vocab_size: 9, ...sizes }) });
+  });
+
   test("checkpoints may be wrapped, prefixed, without the head's prefix, or sharded", async () => {
     await expectLoads(
       await withWeights(

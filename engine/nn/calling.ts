@@ -27,6 +27,11 @@ export class Hooks {
     return this.beforeForward.size + this.afterForward.size + this.beforeBackward.size + this.afterBackward.size;
   }
 
+  addAll(other: Hooks): void {
+    for (const kind of ["beforeForward", "afterForward", "beforeBackward", "afterBackward"] as const)
+      for (const hook of other[kind]) (this[kind] as Set<unknown>).add(hook);
+  }
+
   run(module: Module, given: unknown[]): unknown {
     const forward = module.forward as (...args: unknown[]) => unknown;
     if (this.count === 0) return forward.apply(module, given);

@@ -1,3 +1,4 @@
+import { PROGRAM } from "../capture/exported-program.ts";
 import { check } from "../core/errors.ts";
 import { mapLeaves } from "../core/tree.ts";
 import { Tensor } from "../tensor/index.ts";
@@ -16,7 +17,7 @@ const isBoundToOwner = (field: unknown): boolean =>
 
 /**
  * Python's `copy.deepcopy` for a module, a tensor, or a nest of them such as a state dict. What was shared within it stays
- * shared. Hooks, gradients and `#private` fields are left behind. `replacements` names what stands in for a part.
+ * shared. Gradients and `#private` fields are left behind. `replacements` names what stands in for a part.
  */
 export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknown, unknown]> = []): T {
   const copies = new Map<unknown, unknown>(replacements);
@@ -33,9 +34,11 @@ export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknow
     } else if (value instanceof Set) {
       copies.set(value, new Set(mapLeaves([...value], copy) as unknown[]));
     } else if (value instanceof Module) {
+      check(!(PROGRAM in value), "deepcopy cannot copy a traced module: use jit.save and jit.load");
       const blank = Reflect.construct(Module, [], value.constructor) as Module;
       copies.set(value, blank);
       copySettings(value, blank);
+      blank.takeHooksOf(value);
       for (const [name, field] of Object.entries(value)) {
         check(
           !isBoundToOwner(field),

@@ -29,6 +29,13 @@ describe("deepcopy", () => {
     expect([missing, unexpected, await model.weight.item()]).toEqual([[], [], 0.25]);
   });
 
+  test("keeps hooks, as does a quantized layer", async () => {
+    const model = new nn.Sequential(new nn.Linear(1, 1));
+    model[0].register_forward_hook((_module, _args, output) => output.mul(0).add(7));
+    for (const copy of [nn.utils.deepcopy(model), torch.quantization.quantize_dynamic(model)])
+      await expectClose(copy(torch.ones(1, 1)), [7]);
+  });
+
   test("never leaves weights shared", () => {
     const model = Object.assign(new nn.Module(), { layers: new Set([new nn.PReLU()]) });
     expect(nn.utils.deepcopy(model).parameters()[0] === model.parameters()[0]).toBe(false);

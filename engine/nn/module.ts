@@ -326,6 +326,11 @@ export class Module {
     return this[BOOKS].hooks.count > 0;
   }
 
+  /** @internal For a module that takes the place of `original`. */
+  takeHooksOf(original: Module): void {
+    this[BOOKS].hooks.addAll(original[BOOKS].hooks);
+  }
+
   register_forward_pre_hook<A = Tensor[]>(hook: ForwardPreHook<A>, ...order: HookOrder): RemovableHandle {
     return addHook(this[BOOKS].hooks.beforeForward, hook, prepends(order));
   }

@@ -19,16 +19,18 @@ function parameterOf(caller: string, module: Module, name: string): Parameter {
 
 type Weight = (module: Module) => Tensor;
 
-/** By module and name. `deepcopy` does not copy hooks, but it does copy these. */
-const computed = new WeakMap<Module, Map<string, { weight: Weight; remove(): void }>>();
+/** By module and name. A copy shares the original's hook, which it cannot remove, so the hook looks its weight up here. */
+const computed = new WeakMap<Module, Map<string, { weight: Weight; remove?(): void }>>();
 
 function install(module: Module, name: string, weight: Weight): void {
-  const { remove } = module.register_forward_pre_hook((self) => void Reflect.set(self, name, weight(self)));
+  const { remove } = module.register_forward_pre_hook((self) => {
+    if (computed.get(self)?.get(name)?.weight === weight) Reflect.set(self, name, weight(self));
+  });
   computed.set(module, new Map(computed.get(module)).set(name, { weight, remove }));
 }
 
 export function copyReparametrizations(from: Module, to: Module): void {
-  for (const [name, { weight }] of computed.get(from) ?? []) install(to, name, weight);
+  computed.set(to, new Map([...(computed.get(from) ?? [])].map(([name, { weight }]) => [name, { weight }])));
 }
 
 const removal = defineSignature((module: Module, name = "weight") => ({ module, name }));
@@ -42,7 +44,7 @@ const remover = (caller: string, suffixes: readonly string[]): ((...args: Call<t
     module.register_parameter(name, new Parameter(no_grad(() => entry.weight(module))));
     module.training = training;
     for (const suffix of suffixes) Reflect.deleteProperty(module, `${name}_${suffix}`);
-    entry.remove();
+    entry.remove?.();
     computed.get(module)?.delete(name);
     return module;
   });

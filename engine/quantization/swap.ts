@@ -59,6 +59,7 @@ function replacementsFor(caller: string, chosen: Iterable<readonly [Module, QCon
         if (isTensor(bias)) replacements.set(bias, null);
       }
     }
+    (replacements.get(module) as Module | undefined)?.takeHooksOf(module);
   }
   check(replacements.size > 0, `${caller}: found no Linear, Embedding or recurrent layer to quantize`);
   return replacements;

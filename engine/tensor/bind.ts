@@ -86,11 +86,9 @@ export function describeValue(value: unknown): string {
   if (Array.isArray(value))
     return `[${value.slice(0, 6).map(describeValue).join(", ")}${value.length > 6 ? ", …" : ""}]`;
   if (typeof value === "string") return JSON.stringify(value);
-  return typeof value === "function"
-    ? "a function"
-    : typeof value === "object" && value !== null
-      ? "an object"
-      : String(value);
+  if (typeof value === "function") return "a function";
+  if (typeof value !== "object" || value === null) return String(value);
+  return isPlainObject(value) ? "an object" : `an instance of ${value.constructor?.name}`;
 }
 
 const EXPECTED: Record<ParameterKind, string> = {
