@@ -225,3 +225,14 @@ it("runs the listing of a generated kernel as a program, with the same result", 
     }
   }
 });
+
+it("lists a kernel of the CPU's as a program too, in float64", async () => {
+  const x = torch.tensor([3, 4, 5, 12], { dtype: torch.float64 }).view(2, 2);
+  const { graphs } = await torch.compiler.explain((t) => t.mul(t).sum(1).sqrt(), x);
+  const [{ text }] = graphs[0].kernels[0].listings.filter(({ language }) => language === "block");
+  const source = text.replace(/^import .*/, "").replaceAll("export ", "");
+  const { kernel, grid, sizes } = new Function("tl", `${source}; return { kernel, grid, sizes };`)(tl);
+  const norms = x.new_zeros([2]);
+  kernel.launch(grid, { ...sizes, in0: x, out1: norms });
+  expect(await norms.tolist()).toEqual([5, 13]);
+});

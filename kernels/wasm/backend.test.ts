@@ -63,9 +63,11 @@ it("builds nothing for new sizes of the same class", async () => {
 });
 
 describe("listings", () => {
+  const isText = ({ language }: { language: string }) => language === "wat";
+
   it("show one exp for a softmax, on the lines of its instruction", () => {
     const { kernel, sizes } = softmaxCase(4, 4);
-    const [{ text, lineInstructions }] = backend.prepare(kernel, sizes).listings();
+    const [{ text, lineInstructions }] = backend.prepare(kernel, sizes).listings().filter(isText);
     const lines = text.split("\n");
     expect(lineInstructions).toHaveLength(lines.length);
     const exp = kernel.loop.body.findIndex((instruction) => instruction.fn === "exp");
@@ -80,7 +82,7 @@ describe("listings", () => {
     const attention = attentionCase({ shape: [1, 1, 9, 9, 4], dropout: 0.5, dtype: "float16" }, false);
     for (const testCase of [attention, productCase(9, 9, 9), ...randomCases(12, "reduction")]) {
       // A library is loaded before the module that imports it.
-      const listings = backend.prepare(testCase.kernel, testCase.sizes).listings();
+      const listings = backend.prepare(testCase.kernel, testCase.sizes).listings().filter(isText);
       runtime.load = (_, library) => {
         const module = wabt.parseWat("kernel.wat", listings.pop()!.text, { threads: true, relaxed_simd: true });
         return load(new Uint8Array(module.toBinary({}).buffer), library);

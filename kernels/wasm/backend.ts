@@ -10,6 +10,7 @@ import type { Extent } from "../../engine/ir/loop.ts";
 import type { Backend, Launch } from "../../engine/runtime/backend.ts";
 import type { Program } from "../../engine/runtime/wasm/program.ts";
 import type { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import { blockListings } from "../webgpu/generated-loops.ts";
 import { attentionPlanner } from "./attention.ts";
 import { type BuiltPlan, type Step, WasmLaunch } from "./launch.ts";
 import { blockPlanner } from "./block-kernels.ts";
@@ -115,7 +116,8 @@ export class WasmBackend implements Backend {
       ];
       return { program, dispatch, listings };
     });
-    return { steps, workspace };
+    const isGenerated = kernel.kind === "pointwise" || kernel.kind === "reduction" || kernel.kind === "bundle";
+    return { steps, workspace, listings: () => (isGenerated ? blockListings(kernel, sizes) : []) };
   }
 
   private generate(build: (module: ModuleBuilder) => void): ModuleBuilder {

@@ -20,6 +20,8 @@ export interface Step {
 export interface BuiltPlan {
   readonly steps: readonly Step[];
   readonly workspace?: Workspace;
+  /** Those of the whole kernel. */
+  listings(): Listing[];
 }
 
 const READY = Promise.resolve();
@@ -64,7 +66,7 @@ export class WasmLaunch implements Launch {
   }
 
   listings(): Listing[] {
-    return this.plan.steps.flatMap((step) => step.listings());
+    return [this.plan, ...this.plan.steps].flatMap((part) => part.listings());
   }
 
   private runSteps(workspaceReady: boolean): void {

@@ -63,6 +63,8 @@ class Planner implements Workspace {
     private readonly kernel: GeneratedKernel,
     sizes: readonly number[],
     private readonly capabilities: GpuCapabilities,
+    /** Stops at the block programs, which may then use what WGSL lacks. */
+    private readonly onlyLists = false,
   ) {
     this.sizes = [...sizes];
     this.dtypes = kernel.buffers.map(({ dtype }) => dtype);
@@ -161,6 +163,10 @@ class Planner implements Workspace {
   ): void {
     const { capabilities } = this;
     const sizes = [...this.sizes];
+    if (this.onlyLists) {
+      const { program } = this.assemble(name, tiling, grid.length, write());
+      return void this.listings.push(() => [printBlockProgram(program, { grid, sizes })]);
+    }
     const classes = classesOfSizes(sizes);
     const variants = variantsOf(this.kernel, capabilities);
     this.choices += classes.join("") + JSON.stringify(tiling);
@@ -217,3 +223,16 @@ export function generatedRecipe(
   const { dispatches, temporaries, listings } = new Planner(kernel, sizes, capabilities);
   return { dispatches, temporaries, listings: () => listings.flatMap((print) => print()) };
 }
+
+const PLAIN_GPU: GpuCapabilities = {
+  family: "generic",
+  maxStorageBuffers: 8,
+  maxWorkgroupBytes: 16384,
+  maxThreads: 256,
+  maxWorkgroupsPerAxis: 65535,
+  shaderFloat16: false,
+};
+
+/** The kernel in the kernel language, for a device whose own code does not pass through it. */
+export const blockListings = (kernel: GeneratedKernel, sizes: readonly number[]): Listing[] =>
+  new Planner(kernel, sizes, PLAIN_GPU, true).listings.flatMap((print) => print());
