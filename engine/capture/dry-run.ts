@@ -5,7 +5,7 @@ import { modes, withModes } from "../core/modes.ts";
 import { type Application, type Capture, withoutCapture } from "../tensor/apply.ts";
 import { default_generator } from "../tensor/generator.ts";
 import type { Pending, Storage } from "../tensor/storage.ts";
-import { realize, Tensor } from "../tensor/tensor.ts";
+import { realize, type Tensor } from "../tensor/tensor.ts";
 import { Recipe } from "./replay.ts";
 import { SavedFields } from "./saved-fields.ts";
 import { Segment, TrieNode } from "./segment.ts";
@@ -57,10 +57,11 @@ class Recorder implements Capture, Pending {
 
   /** A field whose tensor was read and then replaced: state, which a graph cannot carry to its next run. */
   replacedField(): string | undefined {
+    const { externals = [], tensors = [] } = this.segment ?? {};
+    const read = new Set<unknown>(externals.map(({ id }) => tensors[id]));
     for (const [holder, fields] of this.fields.saved) {
       for (const [name, old] of Object.entries(fields))
-        if (old instanceof Tensor && Reflect.get(holder, name) !== old && this.segment?.borrowed.has(old.storage))
-          return name;
+        if (read.has(old) && Reflect.get(holder, name) !== old) return name;
     }
     return undefined;
   }

@@ -54,6 +54,16 @@ describe("export", () => {
     expect(program.range_constraints).toEqual({ s0: { min: 3, max: 16 } });
   });
 
+  it("takes a module that computes a field anew on each call", async () => {
+    const layer = nn.utils.spectral_norm(new nn.Linear(1, 1, { bias: false }));
+    await expectClose(
+      torch
+        .export(layer, [torch.ones(1)])(torch.tensor([3]))
+        .abs(),
+      [3],
+    );
+  });
+
   it("binds the fields of an argument by name, also from a file", async () => {
     const [a, b] = [torch.tensor([5]), torch.tensor([3])];
     const program = torch.export((given) => given.a.sub(given.b), [{ a, b }]);
