@@ -143,6 +143,17 @@ test("a WebGPU kernel is read in each language, edited, checked, raced and share
   ).toContainText(/×.*differ/);
 });
 
+test("without timestamp queries, a profile says that it used the host's clock", async ({ ide }) => {
+  await ide.open(
+    `const { has } = GPUSupportedFeatures.prototype;
+GPUSupportedFeatures.prototype.has = function (name) { return name !== "timestamp-query" && has.call(this, name); };
+await play.profile("Sum", () => torch.ones([64]).sum());`,
+    ON_GPU,
+  );
+  await ide.run();
+  await expect(await ide.show("Profile")).toContainText(/2 launches in .*the host's clock around each kernel/);
+});
+
 test("a generated block program opens in the editor, and runs as a user kernel", async ({ ide }) => {
   await ide.open("torch.compile((x: torch.Tensor) => x.exp().add(1))(\ntorch.ones([64]));", ON_GPU);
   await ide.run();

@@ -35,14 +35,14 @@ const BATCH_MILLISECONDS = 20;
 const MAX_BATCH = 4096;
 
 /**
- * Times batches of each call in turn, so that drift hits all alike, for about `milliseconds` and at least three
- * rounds. `onRound` sees the spreads so far.
+ * Times batches of each call in turn, so that drift hits all alike, for about `milliseconds` and at least
+ * `rounds` rounds. `onRound` sees the spreads so far.
  */
 export async function sampleAlternately(
   calls: readonly (() => unknown)[],
   device: DeviceName,
   milliseconds: number,
-  onRound?: (spreads: Spread[]) => void,
+  { rounds = 3, onRound }: { rounds?: number; onRound?: (spreads: Spread[]) => void } = {},
 ): Promise<Spread[]> {
   const counts = calls.map(() => 1);
   const samples = calls.map((): number[] => []);
@@ -57,7 +57,7 @@ export async function sampleAlternately(
     }
   };
   const end = performance.now() + milliseconds;
-  while (samples.some(({ length }) => length < 3) || performance.now() < end) {
+  while (samples.some(({ length }) => length < rounds) || performance.now() < end) {
     for (const index of calls.keys()) await sample(index);
     onRound?.(samples.map(spreadOf));
   }

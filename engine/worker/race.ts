@@ -109,7 +109,8 @@ export async function raceKernel(
   const tolerance = toleranceFor(inputs.map(({ dtype }) => dtype));
   const agreement = compareOutputs(await outputsOf(launches[0]), await outputsOf(launches[1]), tolerance);
   const calls = launches.map((launch) => () => launch.run(buffers, scalars, 0));
-  const [original, edited] = await sampleAlternately(calls, device, 400);
+  // With fewer samples, the quartiles of a busy device make noise look like a gain.
+  const [original, edited] = await sampleAlternately(calls, device, 400, { rounds: 9 });
   const method = "batches of launches in turn, on the host's clock";
   return { outcome: "timed", original, edited, agreement, compileMilliseconds, method };
 }

@@ -181,7 +181,7 @@ async function measureVariants<Inputs extends readonly unknown[]>(
           const output = await readOutput(result);
           update({ firstCall, agreement: baseline ? judge(baseline, output, options.tolerance) : null });
           baseline ??= output;
-          await sampleAlternately([call], device, budget, ([time]) => update({ time }));
+          await sampleAlternately([call], device, budget, { onRound: ([time]) => update({ time }) });
         });
         const end = performance.now() + budget / 3;
         for (let repeat = 0; size === sizes.at(-1) && repeat < MAX_REPEATS && performance.now() < end; repeat++) {
