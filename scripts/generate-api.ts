@@ -18,12 +18,15 @@ function write(name: string, lines: readonly string[]): void {
   if (!existsSync(file) || readFileSync(file, "utf8") !== text) writeFileSync(file, text);
 }
 
-const declarations = (forms: readonly Form[], name: string, method: boolean): string[] =>
-  forms.flatMap((form) =>
+const declarations = (forms: readonly Form[], name: string, method: boolean): string[] => {
+  const lines = forms.flatMap((form) =>
     overloadsOf(form, method).map(
       (overload) => `  /** ${form.record.doc}${form.inplace ? " In place." : ""} */\n  ${name}${overload};`,
     ),
   );
+  // A function that is passed on, as in `vmap(torch.dot)`, is taken to have its last overload.
+  return method || lines.length === 1 ? lines : [...lines, lines[0]];
+};
 
 const parentOf = (path: string): string => path.slice(0, Math.max(path.lastIndexOf("."), 0));
 const nameOf = (path: string): string => path.slice(path.lastIndexOf(".") + 1);
