@@ -156,6 +156,26 @@ describe.each(DEVICES)("compile on %s", (device) => {
     expect(countDispatches(device, () => torch.no_grad(() => block(x)))).toBe(1);
   });
 
+  it("does cheap arithmetic on an input as a product loads it", async () => {
+    const count = (...shape) =>
+      torch
+        .arange(
+          shape.reduce((a, b) => a * b),
+          { device },
+        )
+        .float()
+        .view(shape);
+    const product = torch.compile((x, w, shift) => x.sub(shift).relu().matmul(w.add(1)));
+    const convolve = torch.compile((x, w) => F.conv2d(x.mul(0.5).add(1), w, { padding: 1 }));
+    const [x, w, image, filter] = [count(2, 3), count(3, 2), count(1, 1, 2, 2), count(1, 1, 3, 3)];
+    const results = [];
+    const run = () => results.push(product(x, w, 1.5), product(x, w, -1), convolve(image, filter));
+    expect(countDispatches(device, run)).toBe(3);
+    await expectClose(results[0].flatten(), [2.5, 3, 26.5, 34]);
+    await expectClose(results[1].flatten(), [22, 28, 49, 64]);
+    await expectClose(results[2].flatten(), [45.5, 38.5, 24.5, 17.5]);
+  });
+
   it("stacks projections, sums and scatters that differ only in their tensors", async () => {
     const random = (...shape) => torch.randn(shape, { device });
     const [x, weights, biases] = [random(9, 16), [0, 1, 2].map(() => random(12, 16)), [0, 1, 2].map(() => random(12))];

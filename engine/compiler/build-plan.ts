@@ -32,7 +32,7 @@ export function buildPlan(graph: Graph, { inputs, outputs, target, fuse, generic
   if (!target.hasFloat64 && graph.nodes.some((node) => node.outputs[0].dtype === "float64" && !node.outputs[0].weak)) {
     throw new ArgumentError("float64 is not available on a GPU: use float32, or the cpu device");
   }
-  const lowered = lower(graph, { inputs, outputs, maxBuffers: target.maxBuffers, fuse });
+  const lowered = lower(graph, { inputs, outputs, maxBuffers: target.maxBuffers, fuse, prologues: !generic });
   const { steps, refusals } = schedule(lowered, graph, target, fuse);
   const kernels = generic
     ? steps.map((stages) => sealKernel(stages, lowered.buffers, "all"))

@@ -38,6 +38,7 @@ export interface LowerRequest {
   readonly outputs: readonly OutputSpec[];
   readonly maxBuffers: number;
   readonly fuse: boolean;
+  readonly prologues: boolean;
 }
 
 export interface Lowered {
@@ -200,7 +201,7 @@ export function lower(graph: Graph, request: LowerRequest): Lowered {
     return undefined;
   });
 
-  const stored = chooseStored(graph, { outputs: computed, maxLoads: request.maxBuffers - 1, fuse: request.fuse });
+  const stored = chooseStored(graph, { ...request, outputs: computed, maxLoads: request.maxBuffers - 1 });
   for (const node of graph.nodes) {
     const [output] = node.outputs;
     if (node.op === "input" || !stored.has(output)) continue;

@@ -36,6 +36,12 @@ export const isLoaderWork = (node: Node): boolean =>
 
 /** A product reads an operand once for each tile of the other's outer axis. Up to this length, those are few. */
 const FEW_REUSES = 256;
+const MAX_PROLOGUE_COST = 6;
+
+function isSeldomReused(operand: Value, product: Node): boolean {
+  const [left, right, result] = [...product.inputs, ...product.outputs].map(({ numel }) => hint(numel));
+  return product.op === "dot" && Math.sqrt(left * right * result) <= FEW_REUSES * hint(operand.numel);
+}
 
 export function needsMemory(node: Node): boolean {
   const { reads } = primitiveNamed(node.op);
@@ -55,9 +61,11 @@ export interface MaterializeOptions {
   readonly maxLoads: number;
   /** Without it, every node but a view or a constant has a kernel of its own. */
   readonly fuse: boolean;
+  /** Whether a product may do arithmetic as it loads. That depends on sizes, which an eager kernel should not. */
+  readonly prologues: boolean;
 }
 
-export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: MaterializeOptions): Set<Value> {
+export function chooseStored(graph: Graph, { outputs, maxLoads, fuse, prologues }: MaterializeOptions): Set<Value> {
   const stored = new Set<Value>([...graph.inputs, ...outputs]);
   const users = usersOf(graph.nodes);
   const readCounts = new Map<Value, number>();
@@ -87,13 +95,23 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
     return source;
   };
 
+  const fitsLoader = (value: Value, product: Node): boolean =>
+    fuse && !stored.has(value) && readCounts.get(value) === 1 && isSeldomReused(value, product);
+
   /** Under autocast at a small batch, storing a weight's half-precision copy would cost more than the product. */
-  const isRoundedOnLoad = (value: Value, product: Node): boolean => {
-    const { op, inputs } = value.node;
-    if (op !== "cast" || !isHalf(value.dtype) || stored.has(value) || readCounts.get(value) !== 1) return false;
-    const [left, right, result] = [...product.inputs, ...product.outputs].map(({ numel }) => hint(numel));
-    const terms = Math.sqrt(left * right * result);
-    return product.op === "dot" && stored.has(behind(inputs[0], isView)) && terms <= FEW_REUSES * hint(value.numel);
+  const isRoundedOnLoad = (value: Value, product: Node): boolean =>
+    value.node.op === "cast" &&
+    isHalf(value.dtype) &&
+    fitsLoader(value, product) &&
+    stored.has(behind(value.node.inputs[0], isView));
+
+  /** Only work on the graph's inputs: any other is done once, and so more cheaply, by the kernel before it. */
+  const isPrologue = (value: Value, product: Node): boolean => {
+    if (!prologues || value.dtype !== "float32" || !fitsLoader(value, product)) return false;
+    const { cost, loads, gathers } = expressionOf(value);
+    return (
+      cost <= MAX_PROLOGUE_COST && !gathers && loads.size <= 2 && [...loads].every(({ node }) => node.op === "input")
+    );
   };
 
   for (const node of graph.nodes) {
@@ -102,10 +120,10 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse }: Material
     const [output] = node.outputs;
     for (const input of node.inputs) {
       let source = behind(input, reads === "loader" ? isLoaderWork : isView);
-      if (reads === "loader" && fuse && isRoundedOnLoad(source, node)) source = behind(source.node.inputs[0], isView);
+      if (reads === "loader" && isRoundedOnLoad(source, node)) source = behind(source.node.inputs[0], isView);
       const { cost, loads } = expressionOf(source);
       if (reads === "memory" && source.node.op !== "scalar") stored.add(source);
-      else if (reads === "loader" && (loads.size > 0 || cost > 1)) stored.add(source);
+      else if (reads === "loader" && (loads.size > 0 || cost > 1) && !isPrologue(source, node)) stored.add(source);
       else if (cost > MAX_BROADCAST_COST && source.ndim > 0 && 2 * hint(input.numel) <= hint(output.numel) && !lower)
         stored.add(source);
     }
