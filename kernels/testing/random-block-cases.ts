@@ -94,7 +94,13 @@ class ProgramWriter {
       const choice = random.integer(0, 15);
       const x = this.pick() as tl.Block;
       if (choice === 0 && depth < 2) {
-        for (const counter of tl.range(random.chance(0.5) ? 2 : tl.max(x).rem(3))) nested([counter]);
+        const loop = tl.range(random.chance(0.5) ? 2 : tl.max(x).rem(3));
+        // A loop's body is recorded twice, and must be the same both times.
+        const rewind = random.mark();
+        for (const counter of loop) {
+          rewind();
+          nested([counter]);
+        }
       } else if (choice === 1 && depth < 2) {
         tl.when(tl.sum(x).rem(2).eq(0), nested, random.chance(0.5) ? nested : undefined);
       } else if (choice <= 3) {

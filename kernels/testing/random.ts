@@ -6,6 +6,12 @@ export class Random {
     this.#state = Math.imul(seed + 1, 0x9e3779b1);
   }
 
+  /** Gives a function that brings the generator back to this point. */
+  mark(): () => void {
+    const state = this.#state;
+    return () => void (this.#state = state);
+  }
+
   /** In [0, 1). */
   next(): number {
     this.#state = (this.#state + 0x6d2b79f5) | 0;
