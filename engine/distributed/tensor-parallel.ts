@@ -2,7 +2,7 @@
 import { check } from "../core/errors.ts";
 import { isPlainObject } from "../core/tree.ts";
 import { Embedding } from "../nn/embedding.ts";
-import { Linear } from "../nn/linear.ts";
+import { isTransposedLinear, Linear } from "../nn/linear.ts";
 import type { Module } from "../nn/module.ts";
 import { MultiheadAttention } from "../nn/multihead-attention.ts";
 import { describeValue } from "../tensor/bind.ts";
@@ -69,8 +69,6 @@ function shardLayer(
   });
 }
 
-/** GPT-2 keeps a linear layer's weight transposed, in a module of this name. */
-export const isTransposedLinear = (module: Module): boolean => module.constructor.name === "Conv1D";
 const isLinear = (module: Module): boolean => module instanceof Linear || isTransposedLinear(module);
 
 /** The dimension of the weight that the output's features lie along. */

@@ -72,3 +72,7 @@ export class Bilinear extends layer(bilinear, "in1_features in2_features out_fea
     return F.bilinear(input1, input2, this.weight, this.bias);
   }
 }
+
+/** A linear layer that keeps its weight as [in, out], as GPT-2's do. A class's name would not outlast a minifier. */
+export const isTransposedLinear = (module: Module): module is Module & Pick<Linear, "weight" | "bias"> =>
+  Reflect.get(module, "fan_in_fan_out") === true;

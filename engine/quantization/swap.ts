@@ -4,7 +4,7 @@ import { check } from "../core/errors.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../core/tree.ts";
 import { deepcopy } from "../nn/deepcopy.ts";
 import { Embedding } from "../nn/embedding.ts";
-import { Linear } from "../nn/linear.ts";
+import { isTransposedLinear, Linear } from "../nn/linear.ts";
 import { Module } from "../nn/module.ts";
 import { GRU, GRUCell, LSTM, LSTMCell, RNNBase, RNNCell, RNNCellBase } from "../nn/recurrent.ts";
 import { describeValue } from "../tensor/bind.ts";
@@ -23,10 +23,6 @@ import { modeOf, type QuantizedWeight, quantizeWeight } from "./weights.ts";
 
 /** A subclass may compute something else, or have its weight read by its owner. */
 const isExactly = (module: Module, kind: unknown): boolean => module.constructor === kind;
-
-/** A linear layer that keeps its weight as [in, out], as GPT-2's do. */
-const isTransposedLinear = (module: Module): module is Module & Pick<Linear, "weight" | "bias"> =>
-  Reflect.get(module, "fan_in_fan_out") === true;
 
 /** What takes the place of each module, or of a recurrent one's parameter. */
 function replacementsFor(caller: string, chosen: Iterable<readonly [Module, QConfig | null]>): Map<unknown, unknown> {

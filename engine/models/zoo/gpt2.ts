@@ -27,7 +27,7 @@ export type GPT2Config = typeof DEFAULTS;
 
 /** A linear layer whose weight is stored as [in, out]. */
 class Conv1D extends nn.Module {
-  /** Lets quantization take it for a `Linear`. */
+  /** Lets quantization and tensor parallelism take it for a `Linear`. */
   readonly fan_in_fan_out = true;
   weight: nn.Parameter;
   bias: nn.Parameter;
