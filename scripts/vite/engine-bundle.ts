@@ -1,29 +1,46 @@
 import { readFileSync } from "node:fs";
-import { build } from "esbuild";
-import type { Plugin } from "vite";
+import { build, type Plugin, type Rolldown } from "vite";
 import { generatedAsset } from "./generated-asset.ts";
 import { scriptLibraries } from "./script-libraries.ts";
+
+const ENTRY = "brazier-worker";
 
 async function bundle(): Promise<string> {
   const libraries = scriptLibraries();
   const table = libraries.map(([name], index) => `"${name}": library${index}`).join(", ");
   const contents = [
-    ...libraries.map(([, path], index) => `import * as library${index} from "./${path}";`),
-    `import { serve } from "./engine/worker/main.ts";`,
+    ...libraries.map(([, path], index) => `import * as library${index} from "/${path}";`),
+    `import { serve } from "/engine/worker/main.ts";`,
     `export default (port, options, memory) => serve(port, options, { ${table} }, memory);`,
   ].join("\n");
-  const { outputFiles } = await build({
-    stdin: { contents, resolveDir: process.cwd() },
-    bundle: true,
-    write: false,
-    format: "esm",
-    target: "es2022",
-    external: ["webgpu", "node:*"],
-    minify: true,
-    // Modules print the names of their classes.
-    keepNames: true,
+  const result = await build({
+    configFile: false,
+    publicDir: false,
+    logLevel: "warn",
+    plugins: [
+      {
+        name: ENTRY,
+        resolveId: (id) => (id === ENTRY ? ENTRY : null),
+        load: (id) => (id === ENTRY ? contents : null),
+      },
+    ],
+    build: {
+      write: false,
+      target: "es2022",
+      modulePreload: false,
+      reportCompressedSize: false,
+      chunkSizeWarningLimit: Infinity,
+      rolldownOptions: {
+        input: ENTRY,
+        preserveEntrySignatures: "strict",
+        external: ["webgpu", /^node:/],
+        // Modules print the names of their classes. esbuild would keep them with a call for each closure made,
+        // which costs a third of the host's time.
+        output: { keepNames: true, codeSplitting: false },
+      },
+    },
   });
-  return outputFiles[0].text;
+  return (result as Rolldown.RolldownOutput).output[0].code;
 }
 
 /** The engine and its worker as one module with no imports, since the sandbox can fetch nothing. */
