@@ -124,6 +124,21 @@ describe.each(["cpu", "webgpu"] as const)("on %s", (device) => {
       expect(twice).toThrow("cannot be differentiated again");
     });
 
+    it("has its gradient under torch.func, and throws where a transform would get zeros", async () => {
+      const { grad, jvp, vmap } = torch.func;
+      const x = range(5).div(7);
+      const expected = grad((x: torch.Tensor) => x.sin().mul(x).mul(factor).cos().sum())(x);
+      for (const gradient of [grad(loss), torch.compile(grad(loss))])
+        expect(await torch.allclose(gradient(x), expected, { atol: 1e-4 })).toBe(true);
+
+      const total = (x: torch.Tensor) => grad((x: torch.Tensor) => product(x, x).sum())(x).sum();
+      expect(() => grad(total)(x)).toThrow("cannot be differentiated again");
+      expect(() => total(x.clone().requires_grad_()).backward()).toThrow("cannot be differentiated again");
+      expect(() => jvp(loss, [x], [x])).toThrow("no forward mode");
+      expect(() => vmap(loss)(range(2, 5))).toThrow("give the grid an axis");
+      expect(() => grad((x: torch.Tensor) => scaled(x).sum())(x)).toThrow("inside tl.differentiable");
+    });
+
     it("breaks the graph if the backward changes a tensor from outside", async () => {
       const calls = torch.zeros([], { device });
       const counted = tl.differentiable("counted", {

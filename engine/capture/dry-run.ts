@@ -1,14 +1,19 @@
 /** Records what a function does, and runs none of it. */
+import { isFloat } from "../core/dtype.ts";
 import type { HostArray } from "../core/host-array.ts";
 import { StateError } from "../core/errors.ts";
 import { modes, withModes } from "../core/modes.ts";
 import { type Application, type Capture, withoutCapture } from "../tensor/apply.ts";
 import { default_generator } from "../tensor/generator.ts";
+import { isTensor, operator } from "../tensor/index.ts";
 import type { Pending, Storage } from "../tensor/storage.ts";
 import { realize, type Tensor } from "../tensor/tensor.ts";
+import { joinFunction } from "./custom-functions.ts";
 import { Recipe } from "./replay.ts";
 import { SavedFields } from "./saved-fields.ts";
 import { Segment, TrieNode } from "./segment.ts";
+
+const unrecordedBackward = operator("_unrecorded_backward");
 
 /** Thrown through the function where it needs something to have run. */
 class Interruption extends Error {}
@@ -25,6 +30,7 @@ class Recorder implements Capture, Pending {
   segment: Segment | undefined;
   interruption: string | undefined;
   finished = false;
+  readonly joinFunction = joinFunction;
   readonly fields = new SavedFields();
   readonly uploads = new Map<object, HostArray>();
   readonly versions = new Map<Storage, number>();
@@ -45,6 +51,16 @@ class Recorder implements Capture, Pending {
       if (kind !== "view") storage.pending = this;
     });
     return true;
+  }
+
+  /** The graph may be called with tensors that require grad, and must not then take these results for constants. */
+  skipBackward<T>(name: string, args: readonly unknown[], returned: T): T {
+    const hasGradient = (value: unknown): value is Tensor => isTensor(value) && isFloat(value.dtype);
+    const sources = args.filter(hasGradient);
+    if (!modes().grad || sources.length === 0) return returned;
+    const guard = (result: unknown): unknown =>
+      hasGradient(result) ? unrecordedBackward([result, ...sources], name) : result;
+    return (Array.isArray(returned) ? returned.map(guard) : guard(returned)) as T;
   }
 
   watch(holder: object): void {

@@ -30,6 +30,33 @@ describe("export", () => {
     expect(() => program(torch.ones(2, 10))).toThrow(/length .* must be in \[0, 9\]/);
   });
 
+  it("keeps a Function's backward pass, and throws where it was not recorded", async () => {
+    class Scale extends torch.autograd.Function {
+      static forward(_ctx, x, weight) {
+        return x.mul(weight);
+      }
+      static backward(_ctx, grad) {
+        return [grad.mul(5), grad.mul(7)];
+      }
+    }
+    const body = (x, weight) => Scale.apply(x, weight).add(x).sum();
+    const [fixed, free] = [() => torch.ones(2), () => torch.ones(2).requires_grad_()];
+    const gradients = (program, ...args) =>
+      torch.autograd.grad(
+        [program(...args)],
+        args.filter((arg) => arg.requires_grad),
+      );
+
+    await expectClose(torch.cat(gradients(torch.export(body, [free(), free()]), free(), free())), [6, 6, 7, 7]);
+    const forWeight = torch.export(body, [fixed(), free()]);
+    await expectClose(gradients(forWeight, fixed(), free())[0], [7, 7]);
+    expect(() => gradients(forWeight, free(), free())).toThrow("lacks the backward pass of Scale");
+
+    const loaded = torch.jit.load(await torch.jit.save(torch.export(body, [fixed(), fixed()])));
+    await expectClose(loaded(fixed(), fixed()), 4);
+    expect(() => gradients(loaded, free(), fixed())).toThrow("lacks the backward pass of Scale");
+  });
+
   it("refuses what it would freeze wrongly", () => {
     const dynamic_shapes = [["n"]];
     const exporting = (body) => () => torch.export(body, [torch.ones(5)], { dynamic_shapes });

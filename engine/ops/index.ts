@@ -57,6 +57,7 @@ import "./special.ts";
 import "./statistics.ts";
 import "./unary.ts";
 import "./unique.ts";
+import "./unrecorded-backward.ts";
 import "./views.ts";
 import "./windows.ts";
 

@@ -40,6 +40,8 @@ export interface Capture extends Interceptor {
   endForward?(): void;
   /** Makes sure that all of the tensor's gradient passes through its own edge. */
   expose?(tensor: Tensor): void;
+  /** What a function with a backward pass of its own gives, where `args` do not require grad now but may later. */
+  skipBackward?<T>(name: string, args: readonly unknown[], returned: T): T;
   /** `result` with the gradient that `backward` computes, if that can be recorded. */
   joinFunction?(
     definition: FunctionDefinition,

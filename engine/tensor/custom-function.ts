@@ -140,6 +140,9 @@ class FunctionNode extends GradNode {
   }
 }
 
+export const withoutBackward = <T>(name: string, args: readonly unknown[], returned: T): T =>
+  activeCapture()?.skipBackward?.(name, args, returned) ?? returned;
+
 export function applyFunction(definition: FunctionDefinition, args: readonly unknown[]): unknown {
   if (transforms && args.some((arg) => arg instanceof Tensor && isTraced(arg)))
     return transforms.applyFunction(definition, args);
@@ -152,7 +155,7 @@ export function applyFunction(definition: FunctionDefinition, args: readonly unk
       (definition.setup_context as Callable)(ctx, args, output);
       return output;
     });
-  if (!needs.includes(true)) return forward();
+  if (!needs.includes(true)) return withoutBackward(definition.name, args, forward());
   if (modes().capture?.ignoresSharding) activeCapture()?.flush(`${definition.name} has a backward pass of its own`);
   for (const arg of args)
     if (arg instanceof Tensor && arg.storage.sharded) realize(arg, `it was passed to ${definition.name}`);
@@ -161,7 +164,8 @@ export function applyFunction(definition: FunctionDefinition, args: readonly unk
   const results: unknown[] = Array.isArray(returned) ? returned : [returned];
   if (activeCapture()) {
     const joined = joinCapture(definition, ctx, args, returned);
-    if (joined) return joined;
+    const skipped = args.filter((_, index) => !needs[index]);
+    if (joined) return withoutBackward(definition.name, skipped, joined);
     for (const leaf of leavesOf([args, results, Object.values(ctx)]))
       if (leaf instanceof Tensor) leaf.storage.pending?.keep(leaf.storage);
   }

@@ -1,10 +1,11 @@
 import { BackwardRecorder, notTwiceDifferentiable } from "../../capture/custom-backward.ts";
-import { check } from "../../core/errors.ts";
+import { check, StateError } from "../../core/errors.ts";
 import { modes, withModes } from "../../core/modes.ts";
 import { activeCapture } from "../../tensor/apply.ts";
 import { describeValue } from "../../tensor/bind.ts";
-import { type FunctionCtx, applyFunction } from "../../tensor/custom-function.ts";
+import { type FunctionCtx, applyFunction, withoutBackward } from "../../tensor/custom-function.ts";
 import { Tensor } from "../../tensor/index.ts";
+import { isTraced } from "../../tensor/transforms.ts";
 
 export interface Differentiable<Args extends readonly Tensor[]> {
   /** Runs with autograd off. `saved` is what `backward` needs. */
@@ -51,13 +52,45 @@ export function differentiable<Args extends readonly Tensor[]>(
     return gradients;
   }
 
+  const shapesOf = (args: Args): string[] => args.map(({ shape }) => shape.join(", "));
+
+  /** A transform of `torch.func` has to call `forward` itself, on the tensors behind its own. */
+  function applyTraced(args: Args): Tensor {
+    const shapes = shapesOf(args);
+    // The gradients are a function of the arguments too, so that a second derivative throws and is not zero.
+    const gradient = {
+      name,
+      forward: (_: FunctionCtx, grad: Tensor, ...kept: Tensor[]) => backward(grad, kept.slice(args.length), shapes),
+      backward(): never {
+        throw notTwiceDifferentiable(name);
+      },
+      jvp(): never {
+        throw notTwiceDifferentiable(name);
+      },
+    };
+    const definition = {
+      name,
+      forward(ctx: FunctionCtx, ...inputs: Args): Tensor {
+        const { output, saved } = forward(inputs);
+        ctx.save_for_backward(...inputs, ...saved);
+        return output;
+      },
+      backward: (ctx: FunctionCtx, grad: Tensor): unknown => applyFunction(gradient, [grad, ...ctx.saved_tensors]),
+      jvp(): never {
+        throw new StateError(`${name} has only a backward pass, and so no forward mode: use grad or vjp`);
+      },
+    };
+    return applyFunction(definition, args) as Tensor;
+  }
+
   const apply = (...args: Args): Tensor => {
     args.forEach((arg, i) =>
       check(arg instanceof Tensor, () => `${name}: argument ${i} must be a tensor, but got ${describeValue(arg)}`),
     );
+    if (args.some(isTraced)) return applyTraced(args);
     const { output, saved } = forward(args);
-    if (!modes().grad || !args.some((arg) => arg.requires_grad)) return output;
-    const shapes = args.map(({ shape }) => shape.join(", "));
+    if (!modes().grad || !args.some((arg) => arg.requires_grad)) return withoutBackward(name, args, output);
+    const shapes = shapesOf(args);
     const joined = activeCapture() && recorder.attach(output, args, (grad) => backward(grad, saved, shapes));
     if (joined) return joined;
     for (const { storage } of [output, ...saved]) storage.pending?.keep(storage);

@@ -6,6 +6,7 @@ import type { BlockProgram } from "../../ir/block.ts";
 import { numberOfProgram } from "../../prims/index.ts";
 import { describeValue } from "../../tensor/bind.ts";
 import { Tensor, operator } from "../../tensor/index.ts";
+import { isTraced } from "../../tensor/transforms.ts";
 
 /** What a launch passes for each parameter. */
 export type LaunchArguments<S extends Signature> = {
@@ -122,6 +123,12 @@ export class Kernel<S extends Signature = Signature> {
   private checkTensors({ name, buffers }: BlockProgram, tensors: readonly Tensor[]): void {
     tensors.forEach((tensor, i) => {
       const { device } = tensors[0];
+      check(
+        !isTraced(tensor),
+        () =>
+          `${name}: torch.func cannot follow ${buffers[i].name} through a kernel. ` +
+          "For grad and vjp, launch it inside tl.differentiable. For vmap, give the grid an axis for the batch",
+      );
       check(
         tensor.device === device,
         () => `${name}: ${buffers[i].name} is on ${tensor.device}, but ${buffers[0].name} is on ${device}`,
