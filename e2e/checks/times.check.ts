@@ -21,6 +21,8 @@ async function watchFrames(page: Page, label: string, work: () => Promise<unknow
 }
 
 test("a first visit, and the default model on the CPU", TYPE_CHECKED, async ({ ide, page }) => {
+  // A visitor's browser is already running. This one's own start would take a core from the page.
+  await page.waitForTimeout(2000);
   await page.goto(ide.url, { waitUntil: "commit" });
   const ready = await page.waitForFunction(() => document.querySelector(".view-line") && performance.now());
   console.log(`The editor shows the script after ${Math.round(Number(await ready.jsonValue()))} ms`);
