@@ -95,15 +95,19 @@ export function yieldIfDue(): Promise<void> | undefined {
 /** Adds to a failed allocation who holds the memory, and what to do. */
 export function explainShortage(error: unknown): unknown {
   if (!(error instanceof OutOfMemoryError)) return error;
+  // The next try is followed from its start.
   sampled.time = -Infinity;
-  const holders = [...heldBySite]
-    .filter(([site, bytes]) => site !== 0 && bytes >= MIB)
+  const named = [...heldBySite].filter(([site]) => site !== 0);
+  // What was allocated below a recent peak has no line, and may be the most.
+  const unnamed = named.reduce((rest, [, bytes]) => rest - bytes, held);
+  const holders = [...named, [0, unnamed]]
+    .filter(([, bytes]) => bytes >= MIB)
     .sort(([, a], [, b]) => b - a)
     .slice(0, 3)
-    .map(([site, bytes]) => `${nameOfSite(site)} (${Math.round(bytes / MIB)} MiB)`);
-  const held = holders.length > 0 ? ` The most is held by tensors from ${holders.join(", ")}.` : "";
+    .map(([site, bytes]) => `${site === 0 ? "unknown lines" : nameOfSite(site)} (${Math.round(bytes / MIB)} MiB)`);
+  const most = holders.length > 0 ? ` The most is held by tensors from ${holders.join(", ")}.` : "";
   return new OutOfMemoryError(
-    `${error.message}${error.message.endsWith(".") ? "" : "."}${held} Unused tensors are freed only while the program awaits: ` +
+    `${error.message}${error.message.endsWith(".") ? "" : "."}${most} Unused tensors are freed only while the program awaits: ` +
       "put a read such as `await loss.item()` in the loop, wrap its body in torch.scope(() => …), or use a smaller batch.",
   );
 }

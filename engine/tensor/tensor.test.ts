@@ -1,4 +1,4 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import * as torch from "../index.ts";
 import { DEVICES, expectClose, SETUPS } from "../testing/index.ts";
 
@@ -155,7 +155,14 @@ describe("limits and mistakes", () => {
         hoard.push(torch.empty(2 ** 19, { device: "webgpu" }));
       }
     };
-    expect(fill).toThrow(/held by tensors from .*tensor\.test\.ts:\d+ \(\d{3} MiB\).*torch\.scope/);
-    for (const tensor of hoard) tensor.dispose();
+    const empty = () => hoard.splice(0).forEach((tensor) => tensor.dispose());
+    // Below a recent peak no lines are noted until memory has run out once. A stopped clock keeps the peak recent.
+    const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now());
+    onTestFinished(() => clock.mockRestore());
+    torch.empty(2 ** 27, { device: "webgpu" }).dispose();
+    expect(fill).toThrow(/held by tensors from unknown lines \(\d{3} MiB\)/);
+    empty();
+    expect(fill).toThrow(/held by tensors from \S*tensor\.test\.ts:\d+ \(\d{3} MiB\).*torch\.scope/);
+    empty();
   });
 });
