@@ -1,4 +1,4 @@
-import { CONTROL } from "../engine/runtime/wasm/thread-script.ts";
+import { CONTROL } from "../engine/backend/runtime/wasm/thread-script.ts";
 import { ISOLATION_HEADERS } from "../scripts/vite/offline.ts";
 import { expect, FRESH, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";

@@ -1,10 +1,10 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { transformSync } from "esbuild";
 import { afterEach, expect, test, vi } from "vitest";
-import * as lang from "../engine/api/lang.ts";
+import * as lang from "../engine/torch/lang/index.ts";
 import * as torch from "../engine/index.ts";
 import * as models from "../engine/models/index.ts";
-import * as exporting from "../engine/pytorch/index.ts";
+import * as exporting from "../engine/export/index.ts";
 import { operatorPage } from "./operator-page.ts";
 
 const ROOT = new URL("../", import.meta.url);

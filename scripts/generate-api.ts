@@ -1,15 +1,15 @@
 /** Writes the typed functions and methods that follow from the operator records. */
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import type { Form } from "../engine/tensor/bind.ts";
-import { operatorTable } from "../engine/tensor/operators.ts";
+import type { Form } from "../engine/host/dispatch/bind.ts";
+import { operatorTable } from "../engine/host/dispatch/operators.ts";
 import { overloadsOf } from "./operator-types.ts";
 
-const FOLDER = new URL("../engine/tensor/generated/", import.meta.url);
+const FOLDER = new URL("../engine/torch/tensor/generated/", import.meta.url);
 const HEADER = `// Generated from engine/ops by \`npm run generate\`.
-import type { DType } from "../../core/dtype.ts";
-import type { DeviceLike } from "../devices.ts";
-import type { Generator } from "../generator.ts";
-import type { Tensor } from "../tensor.ts";
+import type { DType } from "../../../core/dtype.ts";
+import type { DeviceLike } from "../../../host/tensor/devices.ts";
+import type { Generator } from "../../../host/tensor/generator.ts";
+import type { Tensor } from "../../../host/tensor/tensor.ts";
 `;
 
 /** Leaves an unchanged file alone, so that watchers and incremental builds stay quiet. */

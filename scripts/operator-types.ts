@@ -1,6 +1,6 @@
 /** The TypeScript signatures of an operator. */
 import type { Parameter, ParameterKind } from "../engine/ops/parameters.ts";
-import type { Form } from "../engine/tensor/bind.ts";
+import type { Form } from "../engine/host/dispatch/bind.ts";
 
 const NUMBERS = "number | readonly number[]";
 const TYPES: Record<ParameterKind, string> = {

@@ -6,7 +6,7 @@ import { readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 
-const STAMP = "engine/tensor/generated/stamp";
+const STAMP = "engine/torch/tensor/generated/stamp";
 const operators = readdirSync("engine/ops", { recursive: true, encoding: "utf8" }).map((file) =>
   join("engine/ops", file),
 );

@@ -1,5 +1,5 @@
 /** Indexes of a run's artifacts. */
-import type { CallSite, KernelArtifact, Profile, ProgramArtifact, Site } from "../../engine/protocol.ts";
+import type { CallSite, KernelArtifact, Profile, ProgramArtifact, Site } from "../../engine/protocol/index.ts";
 import { append, unique } from "./collections.ts";
 
 export interface KernelEntry {

@@ -1,4 +1,4 @@
-import type { NodeArtifact, ProgramArtifact } from "../../engine/protocol.ts";
+import type { NodeArtifact, ProgramArtifact } from "../../engine/protocol/index.ts";
 import type { Selection } from "../share/document.ts";
 import { type Catalog, sitesOf } from "./catalog.ts";
 

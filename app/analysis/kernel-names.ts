@@ -1,4 +1,4 @@
-import type { KernelArtifact, ProgramArtifact } from "../../engine/protocol.ts";
+import type { KernelArtifact, ProgramArtifact } from "../../engine/protocol/index.ts";
 import { unique } from "./collections.ts";
 
 /** Operators and primitives that only change how a kernel loads. */

@@ -1,4 +1,4 @@
-import type { Profile } from "../../engine/protocol.ts";
+import type { Profile } from "../../engine/protocol/index.ts";
 import { type Catalog, usageOf } from "./catalog.ts";
 import { sum } from "./collections.ts";
 

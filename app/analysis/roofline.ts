@@ -1,4 +1,4 @@
-import type { Ceilings, KernelArtifact } from "../../engine/protocol.ts";
+import type { Ceilings, KernelArtifact } from "../../engine/protocol/index.ts";
 import type { Usage } from "./catalog.ts";
 
 export interface Attainment {

@@ -1,5 +1,5 @@
 /** What a run adds to the source: shapes, shares of the time, the compiler's notices and the error. */
-import type { Failure, NoticeArtifact, Site } from "../../engine/protocol.ts";
+import type { Failure, NoticeArtifact, Site } from "../../engine/protocol/index.ts";
 import type { Catalog } from "../analysis/catalog.ts";
 import { groupBy, unique } from "../analysis/collections.ts";
 import type { LineMark } from "../analysis/line-marks.ts";

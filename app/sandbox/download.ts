@@ -1,4 +1,4 @@
-import { LIMITS } from "../../engine/protocol.ts";
+import { LIMITS } from "../../engine/protocol/index.ts";
 import { formatBytes } from "../ui/format.ts";
 import { keepAnswer, keptAnswer } from "./download-cache.ts";
 

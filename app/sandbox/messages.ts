@@ -1,6 +1,6 @@
 /** A script can take over its worker, so nothing from there is believed until it has passed these schemas. */
 import { z } from "zod";
-import { COLLECTIVE_KINDS, LIMITS, type WorkerMessage } from "../../engine/protocol.ts";
+import { COLLECTIVE_KINDS, LIMITS, type WorkerMessage } from "../../engine/protocol/index.ts";
 
 const label = z.string().transform((text) => text.slice(0, 300));
 const prose = z.string().transform((text) => text.slice(0, 10_000));

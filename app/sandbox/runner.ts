@@ -1,5 +1,5 @@
 /** Gives jobs to sandboxes, one at a time, and brings their reports to the stores. */
-import type { BootOptions, DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol.ts";
+import type { BootOptions, DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol/index.ts";
 import { ENTRY } from "../share/document.ts";
 import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";

@@ -1,5 +1,5 @@
 import { engineUrl } from "virtual:brazier/engine";
-import type { AppMessage, BootOptions, DeviceReport, HostRequest, Job, Report } from "../../engine/protocol.ts";
+import type { AppMessage, BootOptions, DeviceReport, HostRequest, Job, Report } from "../../engine/protocol/index.ts";
 import { messageOf } from "../ui/format.ts";
 import { StatusError } from "./download.ts";
 import { FRAME_DOCUMENT } from "./frame.ts";

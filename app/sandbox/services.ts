@@ -2,7 +2,7 @@
 import { gunzipSync } from "fflate";
 import { mnistUrl } from "virtual:brazier/mnist";
 import { recordingsUrl } from "virtual:brazier/recordings";
-import type { HostRequest } from "../../engine/protocol.ts";
+import type { HostRequest } from "../../engine/protocol/index.ts";
 import { askConsent } from "../store/consent.ts";
 import { readDataFile, saveDataFile } from "../store/data-files.ts";
 import { useRun } from "../store/run.ts";

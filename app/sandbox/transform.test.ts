@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { HOOKS } from "../../engine/protocol.ts";
+import { HOOKS } from "../../engine/protocol/index.ts";
 import { buildScript } from "./transform.ts";
 
 /** Runs a script in which `f` records the line that the engine would see. */

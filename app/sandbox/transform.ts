@@ -9,7 +9,7 @@ import {
   type ScriptImport,
   type ScriptModule,
   type Site,
-} from "../../engine/protocol.ts";
+} from "../../engine/protocol/index.ts";
 
 /** A fault that keeps a script from starting. */
 class ScriptError extends Error {

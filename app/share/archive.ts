@@ -1,6 +1,6 @@
 /** A project file is a zip of `brazier.json` (the document, less its files), `src/` and `data/`. */
 import { strToU8, unzipSync, type Zippable, zipSync } from "fflate";
-import { decodeText, LIMITS } from "../../engine/protocol.ts";
+import { decodeText, LIMITS } from "../../engine/protocol/index.ts";
 import { formatBytes } from "../ui/format.ts";
 import { parseDocument, type ProjectDocument } from "./document.ts";
 

@@ -1,4 +1,4 @@
-import type { Cell as TableCell } from "../../engine/protocol.ts";
+import type { Cell as TableCell } from "../../engine/protocol/index.ts";
 
 export type Cell = TableCell | undefined;
 

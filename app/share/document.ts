@@ -1,6 +1,6 @@
 /** Version 1 of what links, project files and the browser's storage hold. Fields may be added, never changed. */
 import { z } from "zod";
-import { LIMITS } from "../../engine/protocol.ts";
+import { LIMITS } from "../../engine/protocol/index.ts";
 import { chartOptions, device, deviceName, measurement, table } from "../sandbox/messages.ts";
 
 export const FORMAT_VERSION = 1;

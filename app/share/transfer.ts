@@ -1,6 +1,6 @@
 /** Moves projects in and out of the app, as links and as files. */
 import { engineVersion } from "virtual:brazier/engine";
-import { decodeText, LIMITS } from "../../engine/protocol.ts";
+import { decodeText, LIMITS } from "../../engine/protocol/index.ts";
 import { thin } from "../analysis/series.ts";
 import { readDataFile, saveDataFile, useDataFiles } from "../store/data-files.ts";
 import { notify, notifyFailure } from "../store/notices.ts";

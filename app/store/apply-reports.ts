@@ -7,7 +7,7 @@ import {
   type ProgramArtifact,
   type Report,
   type ShardingPlan,
-} from "../../engine/protocol.ts";
+} from "../../engine/protocol/index.ts";
 import { withOperatorNames } from "../analysis/kernel-names.ts";
 import { thin } from "../analysis/series.ts";
 import type { Chart } from "../share/document.ts";

@@ -1,4 +1,4 @@
-import { type ConsoleLevel, LIMITS } from "../../engine/protocol.ts";
+import { type ConsoleLevel, LIMITS } from "../../engine/protocol/index.ts";
 
 export interface ConsoleLine {
   readonly level: ConsoleLevel;

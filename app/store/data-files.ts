@@ -1,7 +1,7 @@
 /** A project's dropped and saved files. They live in IndexedDB, or in memory where that fails. */
 import { createStore, del, entries, set } from "idb-keyval";
 import { create } from "zustand";
-import { LIMITS } from "../../engine/protocol.ts";
+import { LIMITS } from "../../engine/protocol/index.ts";
 import { formatBytes } from "../ui/format.ts";
 import { keepProject, useProject } from "./project.ts";
 import { warnUnsaved } from "./storage.ts";

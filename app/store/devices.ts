@@ -1,6 +1,6 @@
 import { engineVersion } from "virtual:brazier/engine";
 import { create } from "zustand";
-import type { Ceilings, DeviceReport, Size } from "../../engine/protocol.ts";
+import type { Ceilings, DeviceReport, Size } from "../../engine/protocol/index.ts";
 import { ceilings as ceilingsSchema } from "../sandbox/messages.ts";
 import type { Settings } from "../share/document.ts";
 import { readStored, writeStored } from "./storage.ts";

@@ -1,6 +1,6 @@
 import { engineVersion } from "virtual:brazier/engine";
 import { create } from "zustand";
-import type { KernelEdit } from "../../engine/protocol.ts";
+import type { KernelEdit } from "../../engine/protocol/index.ts";
 import { DEFAULT_EXAMPLE } from "../examples/index.ts";
 import {
   ENTRY,

@@ -1,5 +1,5 @@
 import { create } from "zustand";
-import type { DeviceReport, KernelEdit, Measurement, RaceResult } from "../../engine/protocol.ts";
+import type { DeviceReport, KernelEdit, Measurement, RaceResult } from "../../engine/protocol/index.ts";
 import type { Run } from "./run.ts";
 
 export interface RaceState {

@@ -1,7 +1,7 @@
 import { useMemo } from "react";
 import { engineVersion } from "virtual:brazier/engine";
 import { useShallow } from "zustand/react/shallow";
-import { type KernelEdit, LIMITS } from "../../engine/protocol.ts";
+import { type KernelEdit, LIMITS } from "../../engine/protocol/index.ts";
 import { hashFiles, type Results } from "../share/document.ts";
 import { useProject } from "./project.ts";
 import { raceMeasurements, type RaceState, useRace } from "./race.ts";

@@ -10,7 +10,7 @@ import type {
   ProgramArtifact,
   ShardingPlan,
   Site,
-} from "../../engine/protocol.ts";
+} from "../../engine/protocol/index.ts";
 import { buildCatalog, type Catalog, defaultProfile } from "../analysis/catalog.ts";
 import { memoizeLast } from "../analysis/memoize.ts";
 import type { Chart, Results } from "../share/document.ts";

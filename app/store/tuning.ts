@@ -1,5 +1,5 @@
 /** What `max-autotune` chose on each adapter. The text is the engine's, and carries its own version. */
-import { type DeviceReport, LIMITS } from "../../engine/protocol.ts";
+import { type DeviceReport, LIMITS } from "../../engine/protocol/index.ts";
 import { describeDevice } from "./devices.ts";
 import { notify } from "./notices.ts";
 import { readStored, storedKeys, writeStored } from "./storage.ts";

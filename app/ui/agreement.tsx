@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { Agreement, Spread } from "../../engine/protocol.ts";
+import type { Agreement, Spread } from "../../engine/protocol/index.ts";
 import { formatNumber, formatTime } from "./format.ts";
 
 export function AgreementBadge({ agreement }: { agreement: Agreement }): ReactNode {

@@ -1,5 +1,5 @@
 import { type ReactNode, useCallback, useEffect, useMemo, useState } from "react";
-import type { KernelArtifact, KernelLanguage, ListingArtifact } from "../../engine/protocol.ts";
+import type { KernelArtifact, KernelLanguage, ListingArtifact } from "../../engine/protocol/index.ts";
 import type { KernelEntry } from "../analysis/catalog.ts";
 import type { Translation } from "../analysis/metal.ts";
 import { CodeView } from "../editor/code-view.tsx";

@@ -1,5 +1,5 @@
 import { type PointerEvent, type ReactNode, useMemo, useState } from "react";
-import type { ChartOptions } from "../../engine/protocol.ts";
+import type { ChartOptions } from "../../engine/protocol/index.ts";
 import { unique } from "../analysis/collections.ts";
 import { thin } from "../analysis/series.ts";
 import type { Series } from "../share/document.ts";

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { Cell, Table } from "../../engine/protocol.ts";
+import type { Cell, Table } from "../../engine/protocol/index.ts";
 import type { AttributedResults } from "../store/results.ts";
 import { Scroller } from "./controls.tsx";
 import { Figure } from "./figure.tsx";

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { Site } from "../../engine/protocol.ts";
+import type { Site } from "../../engine/protocol/index.ts";
 import { describeSite } from "../analysis/catalog.ts";
 import { select } from "../store/selection.ts";
 import { showPanel } from "../store/view.ts";

@@ -1,4 +1,4 @@
-import { startProfile, stopProfile } from "../api/inspect.ts";
+import { startProfile, stopProfile } from "../torch/api/inspect.ts";
 import type { KernelArtifact, ProgramArtifact } from "../core/artifacts.ts";
 import { subscribe } from "../core/events.ts";
 import type { Contender } from "./workload.ts";

@@ -1,7 +1,7 @@
 import { ArgumentError } from "../core/errors.ts";
 import type { Place, Plan, PlanStep } from "../ir/plan.ts";
-import type { Graph } from "../prims/index.ts";
-import type { Target } from "../runtime/backend.ts";
+import type { Graph } from "../ops/prims/index.ts";
+import type { Target } from "../backend/runtime/backend.ts";
 import { lower, type OutputSpec } from "./lower.ts";
 import { isView } from "./materialize.ts";
 import { schedule } from "./schedule.ts";

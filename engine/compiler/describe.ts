@@ -7,7 +7,7 @@ import { type Kernel, type Listing, loopsOf, type Operand, resolveExtent } from 
 import { printKernel } from "../ir/loop-printer.ts";
 import { axisMasks, type Extent, roleMask } from "../ir/loop.ts";
 import type { Plan, PlanStep } from "../ir/plan.ts";
-import type { Graph, Value } from "../prims/index.ts";
+import type { Graph, Value } from "../ops/prims/index.ts";
 import { isView } from "./materialize.ts";
 import type { Snapshot } from "./program.ts";
 

@@ -11,7 +11,7 @@ import {
   setOrigins,
   trace,
   type Value,
-} from "../prims/index.ts";
+} from "../ops/prims/index.ts";
 import { keepingOrigins, replay, rewrite } from "./rewrite.ts";
 
 /** The values whose gradient reaches one of the inputs that `wanted` marks. */

@@ -16,7 +16,7 @@ import {
   setOrigins,
   trace,
   type Value,
-} from "../prims/index.ts";
+} from "../ops/prims/index.ts";
 import { copyNode, rewrite } from "./rewrite.ts";
 import { OutputSlot, type Signature, viewSteps } from "./signature.ts";
 

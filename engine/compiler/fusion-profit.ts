@@ -1,7 +1,7 @@
 /** Whether a legal fusion is also allowed by the device, and likely to pay. */
 import * as S from "../core/size.ts";
 import { axisMasks, roleMask, sweepsBefore } from "../ir/loop.ts";
-import type { Target } from "../runtime/backend.ts";
+import type { Target } from "../backend/runtime/backend.ts";
 import type { Refusal } from "./merge-loops.ts";
 import { accessesOf, type LoopStage } from "./stage.ts";
 

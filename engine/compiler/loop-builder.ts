@@ -12,7 +12,7 @@ import {
   SCALAR_TYPES,
 } from "../ir/loop.ts";
 import type { Place } from "../ir/plan.ts";
-import { type Body, type Coordinate, type Node, type Point, primitiveNamed, type Value } from "../prims/index.ts";
+import { type Body, type Coordinate, type Node, type Point, primitiveNamed, type Value } from "../ops/prims/index.ts";
 import { indexKey, InstructionList, pruneBody } from "./instruction-list.ts";
 import { type LoopStage, loopStage } from "./stage.ts";
 

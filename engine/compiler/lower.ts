@@ -15,7 +15,7 @@ import {
   primitiveNamed,
   scalarPrimitive,
   type Value,
-} from "../prims/index.ts";
+} from "../ops/prims/index.ts";
 import { buildLoop, type LoopBuilder, type Memory } from "./loop-builder.ts";
 import { chooseStored, isView } from "./materialize.ts";
 import { usersOf } from "./rewrite.ts";

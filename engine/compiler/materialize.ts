@@ -1,7 +1,7 @@
 /** Decides which values get a buffer. All others are computed again inside each loop that reads them. */
 import { ELEMENT_BYTES, isHalf } from "../core/dtype.ts";
 import { hint } from "../core/size.ts";
-import { type Graph, type Node, primitiveNamed, type Value } from "../prims/index.ts";
+import { type Graph, type Node, primitiveNamed, type Value } from "../ops/prims/index.ts";
 import { usersOf } from "./rewrite.ts";
 
 /** Costs, where an addition is 1, past which a value is stored: if read twice, if broadcast, and in any case. */

@@ -5,8 +5,8 @@ import { denseLayout, isDense, type Layout, memoryOrder, range } from "../core/l
 import { type Size, SizeScope } from "../core/size.ts";
 import { verifyGraph } from "../ir/graph.ts";
 import { type Plan, verifyPlan } from "../ir/plan.ts";
-import type { Graph } from "../prims/index.ts";
-import type { Target } from "../runtime/backend.ts";
+import type { Graph } from "../ops/prims/index.ts";
+import type { Target } from "../backend/runtime/backend.ts";
 import { buildPlan } from "./build-plan.ts";
 import { activeValues, differentiate, type Joint, withoutCotangents } from "./differentiate.ts";
 import type { OutputSpec } from "./lower.ts";

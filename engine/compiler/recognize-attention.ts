@@ -10,7 +10,7 @@ import {
   randomPrimitive,
   type Value,
   where,
-} from "../prims/index.ts";
+} from "../ops/prims/index.ts";
 import { rewrite, usersOf } from "./rewrite.ts";
 
 /** `softmax(query · keyᵀ, scaled and masked) · value`, in values of the old graph. */

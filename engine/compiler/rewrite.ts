@@ -10,7 +10,7 @@ import {
   setOrigins,
   trace,
   type Value,
-} from "../prims/index.ts";
+} from "../ops/prims/index.ts";
 
 /** Gives the values that replace a node's results, or undefined to copy the node. `mapped` gives what an earlier value became. */
 export type Visitor = (

@@ -1,8 +1,8 @@
 /** Fuses stages greedily, keeping them in an order that respects every dependence. */
 import { memoize } from "../core/cache.ts";
 import { hint } from "../core/size.ts";
-import type { Graph } from "../prims/index.ts";
-import type { Target } from "../runtime/backend.ts";
+import type { Graph } from "../ops/prims/index.ts";
+import type { Target } from "../backend/runtime/backend.ts";
 import { objectionTo } from "./fusion-profit.ts";
 import type { Lowered } from "./lower.ts";
 import { mergeLoops, type Refusal } from "./merge-loops.ts";

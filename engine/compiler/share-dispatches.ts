@@ -1,7 +1,7 @@
 /** A dispatch costs a GPU some microseconds however little it does, so independent stages share one. */
 import { hint, product } from "../core/size.ts";
 import type { PlanBuffer } from "../ir/plan.ts";
-import type { Target } from "../runtime/backend.ts";
+import type { Target } from "../backend/runtime/backend.ts";
 import { patternOf, stackLoops } from "./stack-loops.ts";
 import { type LoopStage, scatters, type Stage } from "./stage.ts";
 

@@ -6,7 +6,7 @@ import { isDense, type Layout, memoryOrder, range } from "../core/layout.ts";
 import { show } from "../core/size.ts";
 import { mapLeaves } from "../core/tree.ts";
 import { type CallTemplate, TensorSlot, tensorsOf, traceCall, type TracedCall } from "../ops/call.ts";
-import { graphInput, type Node, primitiveNamed, trace, Value } from "../prims/index.ts";
+import { graphInput, type Node, primitiveNamed, trace, Value } from "../ops/prims/index.ts";
 import type { OutputSpec } from "./lower.ts";
 import { isView } from "./materialize.ts";
 import { Program } from "./program.ts";

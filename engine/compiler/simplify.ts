@@ -16,7 +16,7 @@ import {
   reshapePrimitive,
   sizePrimitive,
   type Value,
-} from "../prims/index.ts";
+} from "../ops/prims/index.ts";
 import { copyNode, rewrite } from "./rewrite.ts";
 
 type Rule = (node: Node, inputs: readonly Value[]) => Value | undefined;

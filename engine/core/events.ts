@@ -1,8 +1,6 @@
 import type { NoticeArtifact, Origin, ProgramArtifact } from "./artifacts.ts";
-import type { ShardingPlan } from "./sharding-plan.ts";
 
 export type EngineEvent =
-  | { readonly type: "sharding"; readonly plan: ShardingPlan }
   /** `describe` prints graphs and kernels, which is slow: call it only if the result is wanted. */
   | { readonly type: "program"; readonly mode: ProgramArtifact["mode"]; describe(): ProgramArtifact }
   | { readonly type: "notice"; readonly notice: NoticeArtifact }

@@ -3,9 +3,9 @@ import { isInteger } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { defineSignature } from "../core/signature.ts";
 import { keep, nn, scope, SparseTensor, Tensor } from "../index.ts";
-import { layer, type LayerArguments } from "../nn/layer.ts";
-import { checkPositions, type Entries, multiplyEntries, type Reduce } from "../sparse/entries.ts";
-import { describeValue } from "../tensor/bind.ts";
+import { layer, type LayerArguments } from "../torch/nn/layer.ts";
+import { checkPositions, type Entries, multiplyEntries, type Reduce } from "../torch/sparse/entries.ts";
+import { describeValue } from "../host/dispatch/bind.ts";
 
 /** `edge_index`, whose rows are the sources and the targets, or `adj_t`, a sparse matrix with a row for each target. */
 export type Adjacency = Tensor | SparseTensor;

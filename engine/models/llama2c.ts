@@ -2,8 +2,8 @@
 import { check } from "../core/errors.ts";
 import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
-import { skippingInit } from "../nn/skip-init.ts";
-import { describeValue } from "../tensor/bind.ts";
+import { skippingInit } from "../torch/nn/skip-init.ts";
+import { describeValue } from "../host/dispatch/bind.ts";
 import { PreTrainedTokenizer } from "./tokenizer.ts";
 import { LlamaForCausalLM } from "./zoo/llama.ts";
 

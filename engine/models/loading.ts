@@ -4,7 +4,7 @@ import { check } from "../core/errors.ts";
 import { preserveModes } from "../core/modes.ts";
 import * as torch from "../index.ts";
 import type { nn, Tensor } from "../index.ts";
-import { skippingInit } from "../nn/skip-init.ts";
+import { skippingInit } from "../torch/nn/skip-init.ts";
 import { adaptKeys, type PublishedKeys, tiedNames, withoutHolder } from "./checkpoint-keys.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
 import { type Json, missingFile, openRepository, readJson, writeFiles } from "./hub/repository.ts";

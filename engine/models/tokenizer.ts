@@ -4,7 +4,7 @@ import { ArgumentError, check } from "../core/errors.ts";
 import { preserveModes } from "../core/modes.ts";
 import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
-import { describeValue } from "../tensor/bind.ts";
+import { describeValue } from "../host/dispatch/bind.ts";
 import { keywords } from "../core/signature.ts";
 import { check_setting } from "./config.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";

@@ -2,7 +2,7 @@ import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, defineFunction, uniform, unify, type Value, where } from "../prims/index.ts";
+import { defineComposite, defineFunction, uniform, unify, type Value, where } from "./prims/index.ts";
 import { drawRandomState } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

@@ -4,17 +4,7 @@ import { check } from "../core/errors.ts";
 import { broadcastSizes, range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import {
-  type Addressing,
-  requiring,
-  gather,
-  iota,
-  pad,
-  scatter,
-  sizeValue,
-  type Value,
-  where,
-} from "../prims/index.ts";
+import { type Addressing, requiring, gather, iota, pad, scatter, sizeValue, type Value, where } from "./prims/index.ts";
 import { mutate } from "./context.ts";
 import { fitTo } from "./copies.ts";
 import { defineOp } from "./define.ts";

@@ -1,6 +1,6 @@
 /** Polynomial approximations, fitted on the host to slow but accurate definitions when they are first needed. */
 import { range } from "../core/layout.ts";
-import type { Value } from "../prims/index.ts";
+import type { Value } from "./prims/index.ts";
 
 const NODES = 96;
 

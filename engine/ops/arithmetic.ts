@@ -1,6 +1,6 @@
 import { type DType, isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { fullLike, type Value, where } from "../prims/index.ts";
+import { fullLike, type Value, where } from "./prims/index.ts";
 import { beforePromotion } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

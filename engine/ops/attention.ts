@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { type AttentionInputs, fusedAttention, unfusedAttention, type Value } from "../prims/index.ts";
+import { type AttentionInputs, fusedAttention, unfusedAttention, type Value } from "./prims/index.ts";
 import { callContext, drawRandomState } from "./context.ts";
 import { defineOp } from "./define.ts";
 import { multiply } from "./matmul.ts";

@@ -1,6 +1,6 @@
 /** Bessel's and Airy's functions, and Chebyshev's polynomials. As in PyTorch, none has a gradient. */
 import { range } from "../core/layout.ts";
-import { fullLike, type Value, where } from "../prims/index.ts";
+import { fullLike, type Value, where } from "./prims/index.ts";
 import { approximate, polynomial } from "./approximation.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

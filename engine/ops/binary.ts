@@ -1,7 +1,7 @@
 /** Pointwise functions of several tensors, beyond arithmetic. */
 import { type DType, ELEMENT_BYTES, isFloat, isInteger, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { defineComposite, fullLike, sign, type Value, where } from "../prims/index.ts";
+import { defineComposite, fullLike, sign, type Value, where } from "./prims/index.ts";
 import { binaryParams, pointwise, scaled, unitScalar } from "./arithmetic.ts";
 import { isfinite } from "./comparisons.ts";
 import { callContext } from "./context.ts";

@@ -1,4 +1,4 @@
-import { runBlockProgram } from "../prims/index.ts";
+import { runBlockProgram } from "./prims/index.ts";
 import { mutate } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

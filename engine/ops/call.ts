@@ -3,7 +3,7 @@ import { type DType, isFloat } from "../core/dtype.ts";
 import type { DeviceName, Settings } from "../core/modes.ts";
 import type { Size } from "../core/size.ts";
 import { leavesOf } from "../core/tree.ts";
-import { bind, replacePrimitive, scalarPrimitive, Value } from "../prims/index.ts";
+import { bind, replacePrimitive, scalarPrimitive, Value } from "./prims/index.ts";
 import { type CallContext, mutate, withCallContext } from "./context.ts";
 import { type OperatorRecord, type Result, weakConstant, withArguments } from "./define.ts";
 import { castArguments } from "./promotion.ts";

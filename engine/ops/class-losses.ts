@@ -2,7 +2,7 @@
 import { isFloat, isInteger } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { along, defineComposite, gather, positions, sizeValue, type Value, where } from "../prims/index.ts";
+import { along, defineComposite, gather, positions, sizeValue, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { legacyFlag, loss, reduceLoss, type Reducing, reduction } from "./loss-reduction.ts";
 import * as p from "./parameters.ts";

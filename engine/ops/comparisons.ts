@@ -2,7 +2,7 @@
 import { ELEMENT_BYTES, isFloat, isInteger, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { constant, full, type Value, where } from "../prims/index.ts";
+import { constant, full, type Value, where } from "./prims/index.ts";
 import { binaryParams, pointwise } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

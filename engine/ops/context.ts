@@ -3,7 +3,7 @@ import { canCast } from "../core/dtype.ts";
 import { check, invariant } from "../core/errors.ts";
 import type { DeviceName, Settings } from "../core/modes.ts";
 import * as S from "../core/size.ts";
-import { bind, scalarPrimitive, type Value } from "../prims/index.ts";
+import { bind, scalarPrimitive, type Value } from "./prims/index.ts";
 
 export interface Write {
   readonly target: Value;

@@ -2,7 +2,7 @@
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, dot, type Value } from "../prims/index.ts";
+import { defineComposite, dot, type Value } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { product } from "./matmul.ts";
 import * as p from "./parameters.ts";

@@ -2,7 +2,7 @@ import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { bind, emptyPrimitive, iota, sizeValue, type Value } from "../prims/index.ts";
+import { bind, emptyPrimitive, iota, sizeValue, type Value } from "./prims/index.ts";
 import { defineOp, weakConstant } from "./define.ts";
 import * as p from "./parameters.ts";
 

@@ -18,7 +18,7 @@ import {
   type Value,
   where,
   window,
-} from "../prims/index.ts";
+} from "./prims/index.ts";
 import { checkLabels } from "./class-losses.ts";
 import { defineOp } from "./define.ts";
 import { loss, type Reduction, reduction } from "./loss-reduction.ts";

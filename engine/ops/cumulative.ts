@@ -14,7 +14,7 @@ import {
   scan,
   type Value,
   where,
-} from "../prims/index.ts";
+} from "./prims/index.ts";
 import { logaddexp } from "./binary.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

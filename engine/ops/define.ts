@@ -1,5 +1,5 @@
 import type { DType } from "../core/dtype.ts";
-import { bind, constantPrimitive, type Value } from "../prims/index.ts";
+import { bind, constantPrimitive, type Value } from "./prims/index.ts";
 import type { Parameter } from "./parameters.ts";
 import { type Promotion, withPromotion } from "./promotion.ts";
 

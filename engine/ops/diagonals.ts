@@ -5,7 +5,7 @@ import { range, wrapDim } from "../core/layout.ts";
 import { checkShapeLimits } from "../core/limits.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { full, iota, pad, sizeValue, type Value, where, window } from "../prims/index.ts";
+import { full, iota, pad, sizeValue, type Value, where, window } from "./prims/index.ts";
 import { checkSizes } from "./creation.ts";
 import { mutate } from "./context.ts";
 import { defineOp } from "./define.ts";

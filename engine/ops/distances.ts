@@ -2,7 +2,7 @@
 import { check } from "../core/errors.ts";
 import { broadcastSizes, range, wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, full, iota, scatter, sign, sizeValue, type Value, where } from "../prims/index.ts";
+import { defineComposite, full, iota, scatter, sign, sizeValue, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { multiply } from "./matmul.ts";
 import * as p from "./parameters.ts";

@@ -2,7 +2,7 @@ import { isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { uniform, type Value, where } from "../prims/index.ts";
+import { uniform, type Value, where } from "./prims/index.ts";
 import { SELU_FLOOR } from "./activations.ts";
 import { drawRandomState } from "./context.ts";
 import { defineOp } from "./define.ts";

@@ -2,7 +2,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { dot, type Value } from "../prims/index.ts";
+import { dot, type Value } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { diagonalOf } from "./diagonals.ts";
 import { parseEquation } from "./einsum-equation.ts";

@@ -17,7 +17,7 @@ import {
   sizeValue,
   type Value,
   where,
-} from "../prims/index.ts";
+} from "./prims/index.ts";
 import { mutate } from "./context.ts";
 import { type Arguments, defineOp } from "./define.ts";
 import { vectorNorm } from "./distances.ts";

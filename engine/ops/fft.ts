@@ -2,7 +2,7 @@
 import { check } from "../core/errors.ts";
 import { range, wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { requiring, full, iota, pad, scatter, type Value, where } from "../prims/index.ts";
+import { requiring, full, iota, pad, scatter, type Value, where } from "./prims/index.ts";
 import { type Arguments, defineOp } from "./define.ts";
 import { asComplex, fromHalfSpectrum, resized, transform } from "./fourier.ts";
 import { padOperator } from "./padding.ts";

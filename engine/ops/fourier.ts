@@ -2,7 +2,7 @@
 import type { DType } from "../core/dtype.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { dot, iota, pad, type Value, where } from "../prims/index.ts";
+import { dot, iota, pad, type Value, where } from "./prims/index.ts";
 import { divideProduct } from "./positions.ts";
 
 /** Lengths up to this are one matrix product. */

@@ -1,7 +1,7 @@
 /** The gamma function's logarithm, its derivatives, and the zeta function that they come from. */
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
-import { constant, defineComposite, defineFunction, iota, type Value, where } from "../prims/index.ts";
+import { constant, defineComposite, defineFunction, iota, type Value, where } from "./prims/index.ts";
 import { approximate, polynomial } from "./approximation.ts";
 import { pointwise } from "./arithmetic.ts";
 import { type Binary, defineBinary } from "./binary.ts";

@@ -2,7 +2,7 @@
 import { check } from "../core/errors.ts";
 import { broadcastSizes, wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { along, gather, selecting, type Value } from "../prims/index.ts";
+import { along, gather, selecting, type Value } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import { atLeast1d, flat, wrapIndex } from "./positions.ts";

@@ -1,7 +1,7 @@
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { gather, positions, type Value, where } from "../prims/index.ts";
+import { gather, positions, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { cubicWeights } from "./interpolation.ts";
 import * as p from "./parameters.ts";

@@ -2,7 +2,7 @@
 import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { gather, iota, scan, sizeValue, type Value, where } from "../prims/index.ts";
+import { gather, iota, scan, sizeValue, type Value, where } from "./prims/index.ts";
 import { remainder } from "./arithmetic.ts";
 import { checkSizes } from "./creation.ts";
 import { defineOp } from "./define.ts";

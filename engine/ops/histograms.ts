@@ -3,7 +3,7 @@ import { isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { cat, constant, requiring, full, scatter, sizeValue, type Value, where } from "../prims/index.ts";
+import { cat, constant, requiring, full, scatter, sizeValue, type Value, where } from "./prims/index.ts";
 import { callContext } from "./context.ts";
 import { defineOp } from "./define.ts";
 import { evenlySpaced } from "./grids.ts";

@@ -3,7 +3,7 @@ import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { gather, iota, positions, selecting, type Value, where } from "../prims/index.ts";
+import { gather, iota, positions, selecting, type Value, where } from "./prims/index.ts";
 import { adaptiveAverage } from "./adaptive-pooling.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

@@ -5,7 +5,7 @@ import { range, wrapDim } from "../core/layout.ts";
 import { checkPieces } from "../core/limits.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { cat, pad, type Value } from "../prims/index.ts";
+import { cat, pad, type Value } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import { atLeast1d, flat } from "./positions.ts";

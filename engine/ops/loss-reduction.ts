@@ -1,5 +1,5 @@
 /** What every loss has in common. */
-import type { Value } from "../prims/index.ts";
+import type { Value } from "./prims/index.ts";
 import * as p from "./parameters.ts";
 
 export type Reduction = "none" | "mean" | "sum";

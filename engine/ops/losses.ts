@@ -1,7 +1,7 @@
 /** Losses that compare predictions with targets element by element. */
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { requiring, sizeValue, type Value, where } from "../prims/index.ts";
+import { requiring, sizeValue, type Value, where } from "./prims/index.ts";
 import { logSigmoid, softplus } from "./activations.ts";
 import { defineBinaryFunction, xlogy } from "./binary.ts";
 import { defineOp } from "./define.ts";

@@ -1,7 +1,7 @@
 /** Losses that are zero once a score leads by a margin. */
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { along, full, gather, positions, scan, scatter, type Value, where } from "../prims/index.ts";
+import { along, full, gather, positions, scan, scatter, type Value, where } from "./prims/index.ts";
 import { relu } from "./activations.ts";
 import { checkClassWeight, checkLabels, labelScore } from "./class-losses.ts";
 import { defineOp } from "./define.ts";

@@ -1,7 +1,7 @@
 import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { dot, type Value } from "../prims/index.ts";
+import { dot, type Value } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 

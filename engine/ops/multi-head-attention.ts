@@ -2,7 +2,7 @@ import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { cat, pad, uniform, type Value, where } from "../prims/index.ts";
+import { cat, pad, uniform, type Value, where } from "./prims/index.ts";
 import { scaledDotProductAttention } from "./attention.ts";
 import { drawRandomState } from "./context.ts";
 import { type Arguments, defineOp } from "./define.ts";

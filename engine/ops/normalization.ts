@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { constant, defineComposite, sizeValue, type Value } from "../prims/index.ts";
+import { constant, defineComposite, sizeValue, type Value } from "./prims/index.ts";
 import { mutate } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

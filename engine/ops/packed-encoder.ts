@@ -17,7 +17,7 @@ import {
   sizeValue,
   type Value,
   where,
-} from "../prims/index.ts";
+} from "./prims/index.ts";
 import { gelu, relu } from "./activations.ts";
 import { defineOp } from "./define.ts";
 import { layerNorm } from "./normalization.ts";

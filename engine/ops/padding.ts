@@ -2,7 +2,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { full, gather, pad, positions, sizeValue, type Value, where } from "../prims/index.ts";
+import { full, gather, pad, positions, sizeValue, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 

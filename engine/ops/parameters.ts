@@ -1,7 +1,7 @@
 /** The kinds of parameter that an operator can have. The kind decides binding, caching and the public type. */
 import type { DType } from "../core/dtype.ts";
 import type { Size } from "../core/size.ts";
-import type { Value } from "../prims/index.ts";
+import type { Value } from "./prims/index.ts";
 
 export type ParameterKind =
   | "tensor"

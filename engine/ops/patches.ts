@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import type { Value } from "../prims/index.ts";
+import type { Value } from "./prims/index.ts";
 import { type Arguments, defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import { checkSpatial, expandPerAxis, fitWindows, overlapAdd, perAxis, slide, type Sweep } from "./sliding.ts";

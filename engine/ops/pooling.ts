@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { defineComposite, full, iota, positions, scatter, sizeValue, type Value, where } from "../prims/index.ts";
+import { defineComposite, full, iota, positions, scatter, sizeValue, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import {

@@ -2,7 +2,7 @@
 import { denseLayout } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { full, iota, scan, scatter, sizeValue, type Value, where } from "../prims/index.ts";
+import { full, iota, scan, scatter, sizeValue, type Value, where } from "./prims/index.ts";
 
 export const flat = (x: Value): Value => x.reshape([x.numel]);
 

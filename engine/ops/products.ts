@@ -2,7 +2,7 @@
 import { check } from "../core/errors.ts";
 import { broadcastSizes, range, wrapDim, wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { dot, fullLike, type Value, where } from "../prims/index.ts";
+import { dot, fullLike, type Value, where } from "./prims/index.ts";
 import { scaled } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import { bmm, mm, multiply, product } from "./matmul.ts";

@@ -1,7 +1,7 @@
 import { type DType, isFloat, isHalf, mathType, resultType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { mapLeaves } from "../core/tree.ts";
-import { Value } from "../prims/index.ts";
+import { Value } from "./prims/index.ts";
 import { promoted } from "./context.ts";
 import type { Parameter } from "./parameters.ts";
 

@@ -3,7 +3,7 @@ import { type DType, isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { constant, frame, iota, type Value } from "../prims/index.ts";
+import { constant, frame, iota, type Value } from "./prims/index.ts";
 import { convolutionPadding, convolutions, convolutionSettings } from "./convolution.ts";
 import { type Arguments, defineOp } from "./define.ts";
 import { embedding } from "./embedding.ts";

@@ -3,7 +3,7 @@ import { type DType, ELEMENT_BYTES, isFloat, isInteger, mathType, resultType } f
 import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import type { Size } from "../core/size.ts";
-import { argsort, bind, constant, randomPrimitive, requiring, uniform, type Value, where } from "../prims/index.ts";
+import { argsort, bind, constant, randomPrimitive, requiring, uniform, type Value, where } from "./prims/index.ts";
 import { FLOAT_FORMATS } from "./binary.ts";
 import { callContext, drawRandomState, mutate } from "./context.ts";
 import { checkSizes, likeParams } from "./creation.ts";

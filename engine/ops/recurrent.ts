@@ -1,6 +1,6 @@
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import type { Value } from "../prims/index.ts";
+import type { Value } from "./prims/index.ts";
 import { relu } from "./activations.ts";
 import { defineOp } from "./define.ts";
 import { linear } from "./matmul.ts";

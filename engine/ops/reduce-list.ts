@@ -1,5 +1,5 @@
 import { range } from "../core/layout.ts";
-import { cat, type Value } from "../prims/index.ts";
+import { cat, type Value } from "./prims/index.ts";
 
 const COMBINERS = {
   sum: { pair: (x: Value, y: Value) => x.add(y), all: (x: Value) => x.sum() },

@@ -2,7 +2,7 @@ import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range, wrapDim, wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { constant, defineComposite, positions, sizeValue, type Value, where } from "../prims/index.ts";
+import { constant, defineComposite, positions, sizeValue, type Value, where } from "./prims/index.ts";
 import { binaryParams } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

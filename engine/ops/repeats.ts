@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { cat, requiring, scan, sizeValue, type Value } from "../prims/index.ts";
+import { cat, requiring, scan, sizeValue, type Value } from "./prims/index.ts";
 import { checkSizes } from "./creation.ts";
 import { defineOp } from "./define.ts";
 import { selectAt } from "./gathers.ts";

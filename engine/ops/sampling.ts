@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { argsort, positions, requiring, scan, type Value, where } from "../prims/index.ts";
+import { argsort, positions, requiring, scan, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import { unitExponential, unitUniform } from "./random.ts";

@@ -16,7 +16,7 @@ import {
   type Value,
   where,
   wordType,
-} from "../prims/index.ts";
+} from "./prims/index.ts";
 import { floorDivide, scaled, trueDivide, unitScalar } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import { checkIndexFits, checkIndexList } from "./gathers.ts";

@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { requiring, full, gather, iota, pad, sizeValue, type Value, where } from "../prims/index.ts";
+import { requiring, full, gather, iota, pad, sizeValue, type Value, where } from "./prims/index.ts";
 import { checkSizes } from "./creation.ts";
 import { defineOp } from "./define.ts";
 import { gatherAlong, selectAt } from "./gathers.ts";

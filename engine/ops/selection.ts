@@ -2,7 +2,7 @@
 import { isFloat, rangeOf, resultType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, type Operand, unify, type Value, where } from "../prims/index.ts";
+import { defineComposite, type Operand, unify, type Value, where } from "./prims/index.ts";
 import { binaryParams, pointwise } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

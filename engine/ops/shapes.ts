@@ -4,7 +4,7 @@ import { check } from "../core/errors.ts";
 import { broadcastSizes, range, wrapDim, wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { strided, type Value, window } from "../prims/index.ts";
+import { strided, type Value, window } from "./prims/index.ts";
 import { checkSizes } from "./creation.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

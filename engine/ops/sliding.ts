@@ -3,7 +3,7 @@ import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { defineComposite, pad, type Value, window } from "../prims/index.ts";
+import { defineComposite, pad, type Value, window } from "./prims/index.ts";
 import * as p from "./parameters.ts";
 
 /** Tap `k` of window `o` lies at `o · stride + k · dilation - before` in the input. */

@@ -1,5 +1,5 @@
 import { wrapDim } from "../core/layout.ts";
-import { defineComposite, type Value } from "../prims/index.ts";
+import { defineComposite, type Value } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 

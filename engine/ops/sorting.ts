@@ -3,7 +3,7 @@ import { isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { wrapDim } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { argsort, constant, requiring, positions, scan, sizeValue, type Value, where } from "../prims/index.ts";
+import { argsort, constant, requiring, positions, scan, sizeValue, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { gatherAlong } from "./gathers.ts";
 import * as p from "./parameters.ts";

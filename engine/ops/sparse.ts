@@ -1,4 +1,4 @@
-/** Products with sparse matrices, which arrive as their index and value tensors. `engine/sparse` wraps them. */
+/** Products with sparse matrices, which arrive as their index and value tensors. `engine/torch/sparse` wraps them. */
 import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import type { Requirement } from "../core/faults.ts";
@@ -20,7 +20,7 @@ import {
   spmm,
   type Value,
   where,
-} from "../prims/index.ts";
+} from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { selectAt } from "./gathers.ts";
 import * as p from "./parameters.ts";

@@ -1,5 +1,5 @@
 /** The error function's family, and other special functions. */
-import { defineFunction, fullLike, sign, type Value, where } from "../prims/index.ts";
+import { defineFunction, fullLike, sign, type Value, where } from "./prims/index.ts";
 import { approximate, approximateOnRay, sumSeries } from "./approximation.ts";
 import { pointwise } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";

@@ -2,7 +2,7 @@
 import { isFloat, isInteger, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, defineFunction, requiring, sizeValue, type Value, where, window } from "../prims/index.ts";
+import { defineComposite, defineFunction, requiring, sizeValue, type Value, where, window } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { multiply } from "./matmul.ts";
 import * as p from "./parameters.ts";

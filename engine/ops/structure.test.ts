@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, it } from "vitest";
 import * as torch from "../index.ts";
-import type { TensorIndex } from "../tensor/indexing.ts";
+import type { TensorIndex } from "../torch/tensor/indexing.ts";
 import { SETUPS } from "../testing/index.ts";
 import { replaySeeded, SEEDED, type SeededCase } from "./testing/seeded.ts";
 

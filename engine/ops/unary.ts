@@ -1,7 +1,7 @@
 /** Elementary functions of one tensor. */
 import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { defineFunction, fullLike, type Operand, sign, unify, type Value, where } from "../prims/index.ts";
+import { defineFunction, fullLike, type Operand, sign, unify, type Value, where } from "./prims/index.ts";
 import { pointwise } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";

@@ -1,7 +1,7 @@
 /** Distinct elements and slices. */
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { along, argsort, full, pad, positions, scan, scatter, type Value } from "../prims/index.ts";
+import { along, argsort, full, pad, positions, scan, scatter, type Value } from "./prims/index.ts";
 import { type Arguments, defineOp, type Result } from "./define.ts";
 import { gatherAlong, selectAt } from "./gathers.ts";
 import * as p from "./parameters.ts";

@@ -1,5 +1,5 @@
 import { StateError } from "../core/errors.ts";
-import { bind, definePrimitive } from "../prims/index.ts";
+import { bind, definePrimitive } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 

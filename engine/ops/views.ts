@@ -3,7 +3,7 @@ import { range, wrapDim, wrapDims } from "../core/layout.ts";
 import { checkPieces } from "../core/limits.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import type { Value } from "../prims/index.ts";
+import type { Value } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 

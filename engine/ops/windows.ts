@@ -1,7 +1,7 @@
 /** Windows for signal processing. */
 import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { full, fullLike, iota, type Value } from "../prims/index.ts";
+import { full, fullLike, iota, type Value } from "./prims/index.ts";
 import { type Arguments, defineOp, type Parameters } from "./define.ts";
 import * as p from "./parameters.ts";
 

@@ -3,7 +3,7 @@ import { expect } from "vitest";
 import { subscribe } from "../core/events.ts";
 import type { DeviceName } from "../core/modes.ts";
 import * as torch from "../index.ts";
-import "../runtime/webgpu/testing/software-adapter.ts";
+import "../backend/runtime/webgpu/testing/software-adapter.ts";
 
 export { onReference } from "./reference.ts";
 

@@ -1,6 +1,6 @@
 import * as torch from "../index.ts";
-import { createReferenceBackend } from "../runtime/reference/index.ts";
-import { type Device, deviceNamed, installBackend } from "../tensor/devices.ts";
+import { createReferenceBackend } from "../backend/runtime/reference/index.ts";
+import { type Device, deviceNamed, installBackend } from "../host/tensor/devices.ts";
 
 let reference: Device | undefined;
 

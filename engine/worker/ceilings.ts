@@ -1,5 +1,5 @@
 import { type Tensor, rand } from "../index.ts";
-import type { Ceilings, DeviceName } from "../protocol.ts";
+import type { Ceilings, DeviceName } from "../protocol/index.ts";
 import { describeDevice, discarding, sampleAlternately, timeCalls } from "./measure.ts";
 
 /** The rates of the engine's own streaming kernel and float32 matrix product, at sizes that fill the device. */

@@ -1,5 +1,5 @@
 /** The worker's end of its port. Reports leave in the order of the calls, even where their content comes late. */
-import type { AppMessage, HostRequest, Job, Report, WorkerMessage } from "../protocol.ts";
+import type { AppMessage, HostRequest, Job, Report, WorkerMessage } from "../protocol/index.ts";
 
 /** Reports go at once, in case the script then hangs. Past this many in one period, they go in batches. */
 const BURST = 20;

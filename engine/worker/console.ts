@@ -1,7 +1,7 @@
-import { formatTensor } from "../api/inspect.ts";
+import { formatTensor } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { nn, Tensor } from "../index.ts";
-import { type ConsoleLevel, LIMITS, type Report } from "../protocol.ts";
+import { type ConsoleLevel, LIMITS, type Report } from "../protocol/index.ts";
 import { report, reportLater } from "./channel.ts";
 import { inspectValues, type Printer } from "./inspect-value.ts";
 

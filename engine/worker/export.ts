@@ -2,15 +2,15 @@
 import { StateError } from "../core/errors.ts";
 import { modes } from "../core/modes.ts";
 import { leavesOf, mapLeaves } from "../core/tree.ts";
-import { DTensor } from "../distributed/dtensor.ts";
+import { DTensor } from "../torch/distributed/dtensor.ts";
 import { keep, nn, optim, Tensor } from "../index.ts";
 import { StaticCache } from "../models/cache.ts";
-import type { Report } from "../protocol.ts";
-import { to_pytorch } from "../pytorch/index.ts";
-import type { BoundCall } from "../tensor/bind.ts";
-import { dispatch } from "../tensor/dispatch.ts";
-import { type Onlooker, setOnlooker } from "../tensor/onlooker.ts";
-import { isTensor } from "../tensor/tensor.ts";
+import type { Report } from "../protocol/index.ts";
+import { to_pytorch } from "../export/index.ts";
+import type { BoundCall } from "../host/dispatch/bind.ts";
+import { dispatch } from "../host/dispatch/dispatch.ts";
+import { type Onlooker, setOnlooker } from "../host/dispatch/onlooker.ts";
+import { isTensor } from "../host/tensor/tensor.ts";
 
 /** A call that the script made itself, outside any module. */
 interface Call {

@@ -1,7 +1,7 @@
 /** The calls that the app's script transform inserts. */
-import { preserveModes, yieldToHost } from "../api/inspect.ts";
+import { preserveModes, yieldToHost } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
-import { HOOKS, type Site } from "../protocol.ts";
+import { HOOKS, type Site } from "../protocol/index.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
 import { noteAwaited, noteStarted } from "./unfinished.ts";

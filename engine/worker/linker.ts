@@ -1,5 +1,5 @@
 /** Loads a script's modules from blob URLs, and traces errors back to their lines. */
-import { type Failure, HOOKS, type Script, type Site } from "../protocol.ts";
+import { type Failure, HOOKS, type Script, type Site } from "../protocol/index.ts";
 
 export type Libraries = Readonly<Record<string, object>>;
 

@@ -1,10 +1,10 @@
 /** The worker that runs one job for the app, inside the sandbox. */
-import { setSiteNamer } from "../api/inspect.ts";
+import { setSiteNamer } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { init, set_default_device, synchronize } from "../index.ts";
 import { provideFileHost } from "../models/hub/host.ts";
-import type { BootOptions, DeviceName, Job, RunJob } from "../protocol.ts";
-import { provideThreads } from "../runtime/wasm/thread-host.ts";
+import type { BootOptions, DeviceName, Job, RunJob } from "../protocol/index.ts";
+import { provideThreads } from "../backend/runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { connect, flush, post, report, settle } from "./channel.ts";
 import { installConsole } from "./console.ts";

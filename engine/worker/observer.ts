@@ -1,8 +1,9 @@
 /** Reports what the engine does while a script runs: its programs, its memory and the time of its kernels. */
-import { startProfile, stopProfile } from "../api/inspect.ts";
+import { startProfile, stopProfile } from "../torch/api/inspect.ts";
 import { subscribe } from "../core/events.ts";
 import { stats } from "../index.ts";
-import { type DeviceName, type KernelTiming, LIMITS, type Profile, type ProgramArtifact } from "../protocol.ts";
+import { type DeviceName, type KernelTiming, LIMITS, type Profile, type ProgramArtifact } from "../protocol/index.ts";
+import { planListeners } from "../torch/distributed/plan.ts";
 import { flush, report, reportLater } from "./channel.ts";
 import { print } from "./console.ts";
 import { programReports } from "./program-reports.ts";
@@ -76,9 +77,9 @@ export async function tick(): Promise<void> {
 
 export function startObserving(): void {
   started = performance.now();
+  planListeners.add((plan) => report({ type: "sharding", plan }));
   subscribe((event) => {
     if (event.type === "notice") report({ type: "notice", notice: event.notice });
-    else if (event.type === "sharding") report({ type: "sharding", plan: event.plan });
     else if (event.type === "autotune") reportTuning(event);
     else if (blind > 0) return;
     else if (++programs <= LIMITS.programs) undescribed.push(() => event.describe());

@@ -1,4 +1,4 @@
-import { LIMITS, type ProgramArtifact, type Report } from "../protocol.ts";
+import { LIMITS, type ProgramArtifact, type Report } from "../protocol/index.ts";
 
 /** Leaves out the stages that are too large for the page to draw, and says so. */
 export function programReports(program: ProgramArtifact): Report[] {

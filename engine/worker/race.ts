@@ -2,10 +2,10 @@
 import type { DType } from "../core/dtype.ts";
 import { DeviceError, StateError } from "../core/errors.ts";
 import { decodeElements, type HostArray } from "../core/host-array.ts";
-import type { DeviceName, KernelEdit, RaceResult, ShaderProblem } from "../protocol.ts";
-import type { DeviceBuffer, Launch } from "../runtime/backend.ts";
-import { WebGpuRuntime } from "../runtime/webgpu/runtime.ts";
-import type { Recipe } from "../runtime/webgpu/shader.ts";
+import type { DeviceName, KernelEdit, RaceResult, ShaderProblem } from "../protocol/index.ts";
+import type { DeviceBuffer, Launch } from "../backend/runtime/backend.ts";
+import { WebGpuRuntime } from "../backend/runtime/webgpu/runtime.ts";
+import type { Recipe } from "../backend/runtime/webgpu/shader.ts";
 import { sampleAlternately } from "./measure.ts";
 import { compareOutputs, toleranceFor, type Values } from "./statistics.ts";
 

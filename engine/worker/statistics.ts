@@ -1,4 +1,4 @@
-import type { Agreement, KernelTiming, Spread } from "../protocol.ts";
+import type { Agreement, KernelTiming, Spread } from "../protocol/index.ts";
 
 export function spreadOf(samples: readonly number[]): Spread {
   const sorted = samples.toSorted((a, b) => a - b);

@@ -1,6 +1,6 @@
 import type { DType } from "../../engine/core/dtype.ts";
-import { type BodyArguments, Definition, type Signature } from "../../engine/lang/definition.ts";
-import * as tl from "../../engine/lang/index.ts";
+import { type BodyArguments, Definition, type Signature } from "../../engine/backend/lang/definition.ts";
+import * as tl from "../../engine/backend/lang/index.ts";
 import { type Expectation, type Fill, KernelBuilder, type KernelCase, integers } from "./builder.ts";
 
 interface TensorSpec {

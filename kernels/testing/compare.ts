@@ -2,8 +2,8 @@ import { type DType, isFloat } from "../../engine/core/dtype.ts";
 import { IndexError } from "../../engine/core/errors.ts";
 import { decodeElements, type HostArray } from "../../engine/core/host-array.ts";
 import { printKernel } from "../../engine/ir/loop-printer.ts";
-import type { Backend } from "../../engine/runtime/backend.ts";
-import { createReferenceBackend } from "../../engine/runtime/reference/index.ts";
+import type { Backend } from "../../engine/backend/runtime/backend.ts";
+import { createReferenceBackend } from "../../engine/backend/runtime/reference/index.ts";
 import type { KernelCase } from "./builder.ts";
 
 /** Whether the device has the types that the case needs, and room for its buffers. */

@@ -1,6 +1,6 @@
 import { broadcastBlocks, elementCount, sameShape } from "../../engine/ir/block.ts";
-import { Definition } from "../../engine/lang/definition.ts";
-import * as tl from "../../engine/lang/index.ts";
+import { Definition } from "../../engine/backend/lang/definition.ts";
+import * as tl from "../../engine/backend/lang/index.ts";
 import { blockCase } from "./block-cases.ts";
 import { type KernelCase, integers } from "./builder.ts";
 import { Random } from "./random.ts";

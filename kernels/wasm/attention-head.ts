@@ -1,4 +1,4 @@
-import type { Callee, FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
+import type { Callee, FunctionBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
 import {
   access,
   add,
@@ -9,8 +9,8 @@ import {
   multiply,
   remainder,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
-import { LANES } from "../../engine/codegen/wasm/value.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import { LANES } from "../../engine/backend/codegen/wasm/value.ts";
 import { ELEMENT_BYTES } from "../../engine/core/dtype.ts";
 import { type AttentionProblem, type Kernel, type Operand, resolveExtent } from "../../engine/ir/kernel.ts";
 import type { Ref } from "../../engine/ir/loop.ts";

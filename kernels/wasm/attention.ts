@@ -1,4 +1,12 @@
-import { add, divide, divideUp, minimum, multiply, remainder, toExpr } from "../../engine/codegen/wasm/expression.ts";
+import {
+  add,
+  divide,
+  divideUp,
+  minimum,
+  multiply,
+  remainder,
+  toExpr,
+} from "../../engine/backend/codegen/wasm/expression.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import {
   type AttentionSizes,

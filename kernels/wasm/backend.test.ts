@@ -1,7 +1,7 @@
 import createWabt from "wabt";
 import { describe, expect, it } from "vitest";
 import { DTYPES } from "../../engine/core/dtype.ts";
-import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import { WasmRuntime } from "../../engine/backend/runtime/wasm/runtime.ts";
 import {
   attentionCase,
   catalogue,

@@ -1,9 +1,17 @@
-import { type Stage, type StagedProgram, stageBlockProgram } from "../../engine/codegen/block-to-loop.ts";
-import type { Arguments, Bindings, BufferBinding } from "../../engine/codegen/wasm/abi.ts";
-import { BodyEmitter, bindSizes } from "../../engine/codegen/wasm/body.ts";
-import type { FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
-import { type Expr, type Int, access, add, divide, op, remainder } from "../../engine/codegen/wasm/expression.ts";
-import { SUM_BLOCK, type Schedule, emitLoop } from "../../engine/codegen/wasm/loop-nest.ts";
+import { type Stage, type StagedProgram, stageBlockProgram } from "../../engine/backend/codegen/block-to-loop.ts";
+import type { Arguments, Bindings, BufferBinding } from "../../engine/backend/codegen/wasm/abi.ts";
+import { BodyEmitter, bindSizes } from "../../engine/backend/codegen/wasm/body.ts";
+import type { FunctionBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
+import {
+  type Expr,
+  type Int,
+  access,
+  add,
+  divide,
+  op,
+  remainder,
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import { SUM_BLOCK, type Schedule, emitLoop } from "../../engine/backend/codegen/wasm/loop-nest.ts";
 import { elementCount } from "../../engine/ir/block.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import type { Loop } from "../../engine/ir/loop.ts";

@@ -1,4 +1,4 @@
-import { loadCompact } from "../../engine/codegen/wasm/elements.ts";
+import { loadCompact } from "../../engine/backend/codegen/wasm/elements.ts";
 import {
   add,
   divideUp,
@@ -8,9 +8,9 @@ import {
   op,
   select,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
-import { LANES } from "../../engine/codegen/wasm/value.ts";
-import { walk } from "../../engine/codegen/wasm/walk.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import { LANES } from "../../engine/backend/codegen/wasm/value.ts";
+import { walk } from "../../engine/backend/codegen/wasm/walk.ts";
 import { byteSourceOf } from "./bytes.ts";
 import { idleFactor, storesMayCollide } from "./loops.ts";
 import { emitPack, type Packing } from "./pack.ts";

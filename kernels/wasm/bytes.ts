@@ -1,9 +1,9 @@
 /** Operands of int8 that a kernel can load as they lie, with no detour through 32-bit lanes. */
-import type { BodyEmitter } from "../../engine/codegen/wasm/body.ts";
-import type { FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
-import { access, type Expr, op, shuffleBytes } from "../../engine/codegen/wasm/expression.ts";
-import { type Value, valueOf } from "../../engine/codegen/wasm/value.ts";
-import type { Scope } from "../../engine/codegen/wasm/walk.ts";
+import type { BodyEmitter } from "../../engine/backend/codegen/wasm/body.ts";
+import type { FunctionBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
+import { access, type Expr, op, shuffleBytes } from "../../engine/backend/codegen/wasm/expression.ts";
+import { type Value, valueOf } from "../../engine/backend/codegen/wasm/value.ts";
+import type { Scope } from "../../engine/backend/codegen/wasm/walk.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
 import { maskOf } from "./panels.ts";
 import type { SizedProduct } from "./product.ts";

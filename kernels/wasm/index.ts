@@ -1,5 +1,5 @@
-import type { Backend } from "../../engine/runtime/backend.ts";
-import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import type { Backend } from "../../engine/backend/runtime/backend.ts";
+import { WasmRuntime } from "../../engine/backend/runtime/wasm/runtime.ts";
 import { WasmBackend } from "./backend.ts";
 
 /** The CPU device: generated WebAssembly SIMD. */

@@ -1,8 +1,8 @@
-import type { Arguments, BufferBinding } from "../../engine/codegen/wasm/abi.ts";
-import { BodyEmitter } from "../../engine/codegen/wasm/body.ts";
-import type { FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
-import { add, type Int, multiply } from "../../engine/codegen/wasm/expression.ts";
-import { emitLoop, type Schedule } from "../../engine/codegen/wasm/loop-nest.ts";
+import type { Arguments, BufferBinding } from "../../engine/backend/codegen/wasm/abi.ts";
+import { BodyEmitter } from "../../engine/backend/codegen/wasm/body.ts";
+import type { FunctionBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
+import { add, type Int, multiply } from "../../engine/backend/codegen/wasm/expression.ts";
+import { emitLoop, type Schedule } from "../../engine/backend/codegen/wasm/loop-nest.ts";
 import { ELEMENT_BYTES } from "../../engine/core/dtype.ts";
 import type { Operand } from "../../engine/ir/kernel.ts";
 import {

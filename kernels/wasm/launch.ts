@@ -4,11 +4,11 @@ import {
   SCALARS_ADDRESS,
   SIZES_ADDRESS,
   WORKSPACE_ADDRESS,
-} from "../../engine/codegen/wasm/abi.ts";
+} from "../../engine/backend/codegen/wasm/abi.ts";
 import type { KernelBuffer, Listing } from "../../engine/ir/kernel.ts";
-import type { DeviceBuffer, Launch } from "../../engine/runtime/backend.ts";
-import type { Program } from "../../engine/runtime/wasm/program.ts";
-import type { WasmBuffer, WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import type { DeviceBuffer, Launch } from "../../engine/backend/runtime/backend.ts";
+import type { Program } from "../../engine/backend/runtime/wasm/program.ts";
+import type { WasmBuffer, WasmRuntime } from "../../engine/backend/runtime/wasm/runtime.ts";
 import type { Dispatch, Workspace } from "./template.ts";
 
 export interface Step {

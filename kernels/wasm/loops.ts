@@ -1,10 +1,16 @@
-import { ENTRY } from "../../engine/codegen/wasm/abi.ts";
-import { axesOf, totalCost } from "../../engine/codegen/wasm/analysis.ts";
-import { bindSizes, BodyEmitter } from "../../engine/codegen/wasm/body.ts";
-import { integers } from "../../engine/codegen/wasm/builder.ts";
-import { subtract } from "../../engine/codegen/wasm/expression.ts";
-import { emitLoop, paddingOf, planSweeps, type Schedule, SUM_BLOCK } from "../../engine/codegen/wasm/loop-nest.ts";
-import { LANES } from "../../engine/codegen/wasm/value.ts";
+import { ENTRY } from "../../engine/backend/codegen/wasm/abi.ts";
+import { axesOf, totalCost } from "../../engine/backend/codegen/wasm/analysis.ts";
+import { bindSizes, BodyEmitter } from "../../engine/backend/codegen/wasm/body.ts";
+import { integers } from "../../engine/backend/codegen/wasm/builder.ts";
+import { subtract } from "../../engine/backend/codegen/wasm/expression.ts";
+import {
+  emitLoop,
+  paddingOf,
+  planSweeps,
+  type Schedule,
+  SUM_BLOCK,
+} from "../../engine/backend/codegen/wasm/loop-nest.ts";
+import { LANES } from "../../engine/backend/codegen/wasm/value.ts";
 import { memoize } from "../../engine/core/cache.ts";
 import { resolveExtent } from "../../engine/ir/kernel.ts";
 import { axisMasks, type Index, type Loop, mapInstruction, type Ref, roleMask } from "../../engine/ir/loop.ts";

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import { WasmRuntime } from "../../engine/backend/runtime/wasm/runtime.ts";
 import { compareWithReference, int8Cases, type KernelCase, productCase, runCase } from "../testing/index.ts";
 import { WasmBackend } from "./backend.ts";
 import { filterGradientCase, quantizedCase, windowCase } from "./testing/cases.ts";

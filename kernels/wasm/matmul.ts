@@ -1,4 +1,4 @@
-import type { Features } from "../../engine/codegen/wasm/builder.ts";
+import type { Features } from "../../engine/backend/codegen/wasm/builder.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import { type Loop, mapInstruction, type Ref } from "../../engine/ir/loop.ts";
 import { planBlocked } from "./blocked-product.ts";

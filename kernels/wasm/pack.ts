@@ -1,6 +1,6 @@
-import { choose } from "../../engine/codegen/wasm/arithmetic.ts";
-import type { BodyEmitter } from "../../engine/codegen/wasm/body.ts";
-import { transpose } from "../../engine/codegen/wasm/elements.ts";
+import { choose } from "../../engine/backend/codegen/wasm/arithmetic.ts";
+import type { BodyEmitter } from "../../engine/backend/codegen/wasm/body.ts";
+import { transpose } from "../../engine/backend/codegen/wasm/elements.ts";
 import {
   access,
   add,
@@ -10,7 +10,7 @@ import {
   op,
   shuffle,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
 import {
   constantValue,
   fromLanes,
@@ -18,8 +18,8 @@ import {
   LANES,
   type Value,
   vectorOf,
-} from "../../engine/codegen/wasm/value.ts";
-import { type Scope, walk } from "../../engine/codegen/wasm/walk.ts";
+} from "../../engine/backend/codegen/wasm/value.ts";
+import { type Scope, walk } from "../../engine/backend/codegen/wasm/walk.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
 import { type ByteSource, loadBytes } from "./bytes.ts";
 import type { Panels } from "./panels.ts";

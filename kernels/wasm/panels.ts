@@ -1,5 +1,5 @@
-import { storeContiguous } from "../../engine/codegen/wasm/elements.ts";
-import { type FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
+import { storeContiguous } from "../../engine/backend/codegen/wasm/elements.ts";
+import { type FunctionBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
 import {
   access,
   add,
@@ -9,8 +9,8 @@ import {
   type Int,
   multiply,
   op,
-} from "../../engine/codegen/wasm/expression.ts";
-import { LANES, type Value, vectorOf } from "../../engine/codegen/wasm/value.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import { LANES, type Value, vectorOf } from "../../engine/backend/codegen/wasm/value.ts";
 import { type DType, rangeOf } from "../../engine/core/dtype.ts";
 import type { KernelBuffer } from "../../engine/ir/kernel.ts";
 import type { Instruction, Loop, Ref } from "../../engine/ir/loop.ts";

@@ -1,7 +1,7 @@
-import type { Arguments } from "../../engine/codegen/wasm/abi.ts";
-import { axesOf, coneOf, refsOf } from "../../engine/codegen/wasm/analysis.ts";
-import { bindSizes, BodyEmitter } from "../../engine/codegen/wasm/body.ts";
-import { type Callee, type FunctionBuilder, integers } from "../../engine/codegen/wasm/builder.ts";
+import type { Arguments } from "../../engine/backend/codegen/wasm/abi.ts";
+import { axesOf, coneOf, refsOf } from "../../engine/backend/codegen/wasm/analysis.ts";
+import { bindSizes, BodyEmitter } from "../../engine/backend/codegen/wasm/body.ts";
+import { type Callee, type FunctionBuilder, integers } from "../../engine/backend/codegen/wasm/builder.ts";
 import {
   divide,
   divideUp,
@@ -12,8 +12,8 @@ import {
   remainder,
   roundUp,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
-import { bind, rangeOf, rootScope, type Scope, type Walk } from "../../engine/codegen/wasm/walk.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import { bind, rangeOf, rootScope, type Scope, type Walk } from "../../engine/backend/codegen/wasm/walk.ts";
 import { type KernelBuffer, type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
 import { axisMasks, type Index, type Loop, type Ref, skipMask } from "../../engine/ir/loop.ts";
 import { scatterCost } from "./loops.ts";

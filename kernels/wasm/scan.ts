@@ -1,10 +1,10 @@
-import { ENTRY } from "../../engine/codegen/wasm/abi.ts";
-import { cast, combine, identityOf } from "../../engine/codegen/wasm/arithmetic.ts";
-import { bindSizes, BodyEmitter } from "../../engine/codegen/wasm/body.ts";
-import { integers } from "../../engine/codegen/wasm/builder.ts";
-import { subtract } from "../../engine/codegen/wasm/expression.ts";
-import { assign, LANES, variableOf } from "../../engine/codegen/wasm/value.ts";
-import { rangeOf, rootScope, walk, type Walk } from "../../engine/codegen/wasm/walk.ts";
+import { ENTRY } from "../../engine/backend/codegen/wasm/abi.ts";
+import { cast, combine, identityOf } from "../../engine/backend/codegen/wasm/arithmetic.ts";
+import { bindSizes, BodyEmitter } from "../../engine/backend/codegen/wasm/body.ts";
+import { integers } from "../../engine/backend/codegen/wasm/builder.ts";
+import { subtract } from "../../engine/backend/codegen/wasm/expression.ts";
+import { assign, LANES, variableOf } from "../../engine/backend/codegen/wasm/value.ts";
+import { rangeOf, rootScope, walk, type Walk } from "../../engine/backend/codegen/wasm/walk.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
 import { type Loop, SCALAR_TYPES } from "../../engine/ir/loop.ts";
 import { type Dispatch, divideWork, padTo, type Planner } from "./template.ts";

@@ -1,6 +1,11 @@
-import { cast } from "../../engine/codegen/wasm/arithmetic.ts";
-import { type Callee, type FunctionBuilder, integers, type ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
-import { loadElement, storeElement } from "../../engine/codegen/wasm/elements.ts";
+import { cast } from "../../engine/backend/codegen/wasm/arithmetic.ts";
+import {
+  type Callee,
+  type FunctionBuilder,
+  integers,
+  type ModuleBuilder,
+} from "../../engine/backend/codegen/wasm/builder.ts";
+import { loadElement, storeElement } from "../../engine/backend/codegen/wasm/elements.ts";
 import {
   access,
   add,
@@ -12,8 +17,8 @@ import {
   op,
   select,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
-import { isFloatType, type Value, valueOf } from "../../engine/codegen/wasm/value.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import { isFloatType, type Value, valueOf } from "../../engine/backend/codegen/wasm/value.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
 import { shifted, sliced, viewOf } from "./inline-loop.ts";
 import { type Dispatch, divideWork, forEachTask, type Planner, type Target } from "./template.ts";

@@ -1,7 +1,7 @@
-import { type Arguments, ENTRY } from "../../engine/codegen/wasm/abi.ts";
-import { binary, choose, combine, identityOf } from "../../engine/codegen/wasm/arithmetic.ts";
-import { type FunctionBuilder, integers } from "../../engine/codegen/wasm/builder.ts";
-import { loadCompact, loadElement, storeContiguous, storeElement } from "../../engine/codegen/wasm/elements.ts";
+import { type Arguments, ENTRY } from "../../engine/backend/codegen/wasm/abi.ts";
+import { binary, choose, combine, identityOf } from "../../engine/backend/codegen/wasm/arithmetic.ts";
+import { type FunctionBuilder, integers } from "../../engine/backend/codegen/wasm/builder.ts";
+import { loadCompact, loadElement, storeContiguous, storeElement } from "../../engine/backend/codegen/wasm/elements.ts";
 import {
   access,
   add,
@@ -14,8 +14,15 @@ import {
   op,
   select,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
-import { assign, constantValue, LANES, type Value, valueOf, variableOf } from "../../engine/codegen/wasm/value.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import {
+  assign,
+  constantValue,
+  LANES,
+  type Value,
+  valueOf,
+  variableOf,
+} from "../../engine/backend/codegen/wasm/value.ts";
 import { ELEMENT_BYTES } from "../../engine/core/dtype.ts";
 import { range } from "../../engine/core/layout.ts";
 import { type KernelOfKind, type Operand, resolveExtent, SPMM_CHUNK } from "../../engine/ir/kernel.ts";

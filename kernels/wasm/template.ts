@@ -1,9 +1,9 @@
-import { type Arguments, ENTRY } from "../../engine/codegen/wasm/abi.ts";
-import { type FunctionBuilder, integers, type ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
-import type { Expr } from "../../engine/codegen/wasm/expression.ts";
+import { type Arguments, ENTRY } from "../../engine/backend/codegen/wasm/abi.ts";
+import { type FunctionBuilder, integers, type ModuleBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
+import type { Expr } from "../../engine/backend/codegen/wasm/expression.ts";
 import { resolveExtent } from "../../engine/ir/kernel.ts";
 import type { Extent } from "../../engine/ir/loop.ts";
-import type { Work } from "../../engine/runtime/wasm/program.ts";
+import type { Work } from "../../engine/backend/runtime/wasm/program.ts";
 
 export interface Target {
   readonly module: ModuleBuilder;

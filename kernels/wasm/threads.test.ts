@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { describe, expect, it } from "vitest";
-import { WasmRuntime } from "../../engine/runtime/wasm/runtime.ts";
+import { WasmRuntime } from "../../engine/backend/runtime/wasm/runtime.ts";
 import { attentionCase, integers, loopCase, productCase, runCase, scanCase, sortCase } from "../testing/index.ts";
 import { WasmBackend } from "./backend.ts";
 import { quantizedCase, windowCase } from "./testing/cases.ts";

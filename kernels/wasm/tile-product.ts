@@ -1,4 +1,9 @@
-import { type Callee, type FunctionBuilder, integers, type ModuleBuilder } from "../../engine/codegen/wasm/builder.ts";
+import {
+  type Callee,
+  type FunctionBuilder,
+  integers,
+  type ModuleBuilder,
+} from "../../engine/backend/codegen/wasm/builder.ts";
 import {
   access,
   add,
@@ -8,8 +13,8 @@ import {
   op,
   remainder,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
-import { multiplyAdd } from "../../engine/codegen/wasm/vector-math.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import { multiplyAdd } from "../../engine/backend/codegen/wasm/vector-math.ts";
 import { memoize } from "../../engine/core/cache.ts";
 import { type Format, PANEL_LINE_BYTES, PANEL_ROWS } from "./panels.ts";
 import type { Library } from "./template.ts";

@@ -1,8 +1,8 @@
-import { binary } from "../../engine/codegen/wasm/arithmetic.ts";
-import { loadCompact, storeContiguous } from "../../engine/codegen/wasm/elements.ts";
-import { add, divide, multiply, op, remainder, subtract } from "../../engine/codegen/wasm/expression.ts";
-import { constantValue, LANES } from "../../engine/codegen/wasm/value.ts";
-import { bind, walk } from "../../engine/codegen/wasm/walk.ts";
+import { binary } from "../../engine/backend/codegen/wasm/arithmetic.ts";
+import { loadCompact, storeContiguous } from "../../engine/backend/codegen/wasm/elements.ts";
+import { add, divide, multiply, op, remainder, subtract } from "../../engine/backend/codegen/wasm/expression.ts";
+import { constantValue, LANES } from "../../engine/backend/codegen/wasm/value.ts";
+import { bind, walk } from "../../engine/backend/codegen/wasm/walk.ts";
 import { emitEpilogue } from "./blocked-product.ts";
 import { storesMayCollide } from "./loops.ts";
 import { activeValue } from "./pack.ts";

@@ -3,9 +3,9 @@
  * transformed to 16 points, and 16 matrix products over the channels then give 2 × 2 results: 4 multiplications for
  * each instead of 9. Filters are scaled by 4, so that only sums remain and integers stay exact.
  */
-import { binary } from "../../engine/codegen/wasm/arithmetic.ts";
-import type { FunctionBuilder } from "../../engine/codegen/wasm/builder.ts";
-import { loadCompact } from "../../engine/codegen/wasm/elements.ts";
+import { binary } from "../../engine/backend/codegen/wasm/arithmetic.ts";
+import type { FunctionBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
+import { loadCompact } from "../../engine/backend/codegen/wasm/elements.ts";
 import {
   access,
   add,
@@ -16,9 +16,16 @@ import {
   op,
   shuffle,
   subtract,
-} from "../../engine/codegen/wasm/expression.ts";
-import { constantValue, LANE_INDICES, LANES, type Value, valueOf, vectorOf } from "../../engine/codegen/wasm/value.ts";
-import { bind, type Scope, walk, type Walk } from "../../engine/codegen/wasm/walk.ts";
+} from "../../engine/backend/codegen/wasm/expression.ts";
+import {
+  constantValue,
+  LANE_INDICES,
+  LANES,
+  type Value,
+  valueOf,
+  vectorOf,
+} from "../../engine/backend/codegen/wasm/value.ts";
+import { bind, type Scope, walk, type Walk } from "../../engine/backend/codegen/wasm/walk.ts";
 import { type ByteSource, byteSourceOf, loadBytes, pairColumns } from "./bytes.ts";
 import { storesMayCollide } from "./loops.ts";
 import { activeValue } from "./pack.ts";

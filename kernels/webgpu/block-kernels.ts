@@ -1,12 +1,12 @@
-import { compileBlockProgram, dispatchBlocks } from "../../engine/codegen/gpu/block-shader.ts";
-import type { CompiledShader } from "../../engine/codegen/gpu/dispatch.ts";
-import { classesOfSizes } from "../../engine/codegen/gpu/size-classes.ts";
+import { compileBlockProgram, dispatchBlocks } from "../../engine/backend/codegen/gpu/block-shader.ts";
+import type { CompiledShader } from "../../engine/backend/codegen/gpu/dispatch.ts";
+import { classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
 import { memoize } from "../../engine/core/cache.ts";
 import { DeviceError } from "../../engine/core/errors.ts";
 import type { BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
-import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 
 const caches = new WeakMap<GpuCapabilities, WeakMap<BlockProgram, Map<string, CompiledShader>>>();
 

@@ -1,11 +1,11 @@
 import { translate } from "naga-wasm";
 import { describe, expect, it } from "vitest";
-import { traced } from "../../engine/codegen/split-reduction.ts";
-import { unrollWindow } from "../../engine/codegen/unroll-window.ts";
+import { traced } from "../../engine/backend/codegen/split-reduction.ts";
+import { unrollWindow } from "../../engine/backend/codegen/unroll-window.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
 import type { Extent } from "../../engine/ir/loop.ts";
-import type { Backend } from "../../engine/runtime/backend.ts";
-import type { GpuCapabilities } from "../../engine/runtime/webgpu/shader.ts";
+import type { Backend } from "../../engine/backend/runtime/backend.ts";
+import type { GpuCapabilities } from "../../engine/backend/runtime/webgpu/shader.ts";
 import {
   type KernelCase,
   type LoopBuilder,

@@ -1,17 +1,23 @@
-import { compileBlockProgram, dispatchBlocks } from "../../engine/codegen/gpu/block-shader.ts";
-import type { CompiledShader } from "../../engine/codegen/gpu/dispatch.ts";
-import { bufferName } from "../../engine/codegen/gpu/loop-emitter.ts";
-import { bundleBlocks, pointwiseBlocks, reductionBlocks } from "../../engine/codegen/gpu/loop-to-block.ts";
-import { classesOfSizes } from "../../engine/codegen/gpu/size-classes.ts";
-import { blocksOf, tileBundle, tilePointwise, tileReduction, tileWindow } from "../../engine/codegen/gpu/tiling.ts";
+import { compileBlockProgram, dispatchBlocks } from "../../engine/backend/codegen/gpu/block-shader.ts";
+import type { CompiledShader } from "../../engine/backend/codegen/gpu/dispatch.ts";
+import { bufferName } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
+import { bundleBlocks, pointwiseBlocks, reductionBlocks } from "../../engine/backend/codegen/gpu/loop-to-block.ts";
+import { classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
+import {
+  blocksOf,
+  tileBundle,
+  tilePointwise,
+  tileReduction,
+  tileWindow,
+} from "../../engine/backend/codegen/gpu/tiling.ts";
 import {
   type TracedLoop,
   type Workspace,
   allocateCells,
   combinePartials,
-} from "../../engine/codegen/split-reduction.ts";
-import { separateSweeps, storesByLevel, traced } from "../../engine/codegen/split-reduction.ts";
-import { slides, unrollWindow } from "../../engine/codegen/unroll-window.ts";
+} from "../../engine/backend/codegen/split-reduction.ts";
+import { separateSweeps, storesByLevel, traced } from "../../engine/backend/codegen/split-reduction.ts";
+import { slides, unrollWindow } from "../../engine/backend/codegen/unroll-window.ts";
 import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import { invariant } from "../../engine/core/errors.ts";
@@ -26,7 +32,7 @@ import {
   type ScalarType,
   sweepsBefore,
 } from "../../engine/ir/loop.ts";
-import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 
 export type GeneratedKernel = KernelOfKind<"pointwise" | "reduction" | "bundle">;
 

@@ -1,8 +1,8 @@
 import type { Kernel } from "../../engine/ir/kernel.ts";
-import type { Backend } from "../../engine/runtime/backend.ts";
-import type { WebGpuOptions } from "../../engine/runtime/webgpu/adapter.ts";
-import { WebGpuRuntime } from "../../engine/runtime/webgpu/runtime.ts";
-import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { Backend } from "../../engine/backend/runtime/backend.ts";
+import type { WebGpuOptions } from "../../engine/backend/runtime/webgpu/adapter.ts";
+import { WebGpuRuntime } from "../../engine/backend/runtime/webgpu/runtime.ts";
+import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 import { generatedRecipe } from "./generated-loops.ts";
 import { attentionRecipe } from "./attention/index.ts";
 import { blockRecipe } from "./block-kernels.ts";

@@ -1,6 +1,6 @@
 import { translate } from "naga-wasm";
 import { describe, expect, it } from "vitest";
-import type { GpuCapabilities, GpuFamily } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, GpuFamily } from "../../engine/backend/runtime/webgpu/shader.ts";
 import { type KernelCase, attentionCase, catalogue, compareWithReference, productCase } from "../testing/index.ts";
 import { recipeOf } from "./index.ts";
 import { PROFILES } from "./profiles.ts";

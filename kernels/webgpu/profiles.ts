@@ -1,4 +1,4 @@
-import type { GpuFamily } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuFamily } from "../../engine/backend/runtime/webgpu/shader.ts";
 import type { AttentionTile } from "./attention/blocks.ts";
 import type { MatrixAttentionTile } from "./attention/matrix-blocks.ts";
 import type { MatrixTile } from "./matmul/matrix-tiles.ts";

@@ -1,10 +1,10 @@
-import { loadLanes } from "../../engine/codegen/gpu/memory.ts";
-import { combine, identityOf } from "../../engine/codegen/gpu/operations.ts";
+import { loadLanes } from "../../engine/backend/codegen/gpu/memory.ts";
+import { combine, identityOf } from "../../engine/backend/codegen/gpu/operations.ts";
 import { isFloat } from "../../engine/core/dtype.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import type { Expr } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "./profiles.ts";
 import { RecipeBuilder, type TemplateBuilder, nextPowerOfTwo, range } from "./template.ts";
 

@@ -2,13 +2,13 @@
  * A scatter that combines whole rows. Each thread takes a few updates in turn and combines neighbours with one target
  * in a register, so a sorted index needs few atomics, and a node with many edges little waiting.
  */
-import { storeLanes } from "../../engine/codegen/gpu/memory.ts";
-import { binaryOperation } from "../../engine/codegen/gpu/operations.ts";
+import { storeLanes } from "../../engine/backend/codegen/gpu/memory.ts";
+import { binaryOperation } from "../../engine/backend/codegen/gpu/operations.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
 import { axisMasks, type Combiner, type Loop, type Ref, type Store } from "../../engine/ir/loop.ts";
 import { LANE_TYPE_OF } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "./profiles.ts";
 import { RecipeBuilder, type TemplateBuilder } from "./template.ts";
 

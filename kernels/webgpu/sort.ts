@@ -2,7 +2,7 @@ import { isFloat } from "../../engine/core/dtype.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import type { Expr } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "./profiles.ts";
 import { RecipeBuilder, type TemplateBuilder, nextPowerOfTwo } from "./template.ts";
 

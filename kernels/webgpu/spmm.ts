@@ -1,8 +1,8 @@
-import { combine, identityOf } from "../../engine/codegen/gpu/operations.ts";
+import { combine, identityOf } from "../../engine/backend/codegen/gpu/operations.ts";
 import { type KernelOfKind, SPMM_CHUNK } from "../../engine/ir/kernel.ts";
 import type { Expr } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "./profiles.ts";
 import { ALIGNED, range, RecipeBuilder, type TemplateBuilder } from "./template.ts";
 

@@ -1,7 +1,7 @@
 import type { Expr, ThreadType } from "../../engine/ir/thread.ts";
 import type { SharedArray, ThreadBuilder } from "../../engine/ir/thread-builder.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { GpuCapabilities } from "../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities } from "../../engine/backend/runtime/webgpu/shader.ts";
 import { range } from "./template.ts";
 import { type Direction, type Move, type Source, dealCells } from "./tile.ts";
 

@@ -1,13 +1,13 @@
-import { type CompiledShader, compileShader, dispatchOf, foldGrid } from "../../engine/codegen/gpu/dispatch.ts";
-import { KernelBuilder, bufferName } from "../../engine/codegen/gpu/loop-emitter.ts";
-import { type SizeClass, classesOfSizes } from "../../engine/codegen/gpu/size-classes.ts";
+import { type CompiledShader, compileShader, dispatchOf, foldGrid } from "../../engine/backend/codegen/gpu/dispatch.ts";
+import { KernelBuilder, bufferName } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
+import { type SizeClass, classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import { type Kernel, type Operand, kernelKey, resolveExtent } from "../../engine/ir/kernel.ts";
-import { loadLanes, storeLanes } from "../../engine/codegen/gpu/memory.ts";
+import { loadLanes, storeLanes } from "../../engine/backend/codegen/gpu/memory.ts";
 import type { Extent, Index } from "../../engine/ir/loop.ts";
 import type { Expr, Facts } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/runtime/webgpu/shader.ts";
+import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 
 export const range = (length: number): number[] => Array.from({ length }, (_, i) => i);
 export const roundUp = (value: number, step: number): number => Math.ceil(value / step) * step;

@@ -1,4 +1,4 @@
-import { deviceInfo } from "../../engine/api/inspect.ts";
+import { deviceInfo } from "../../engine/torch/api/inspect.ts";
 import {
   measure,
   type Measurement,

@@ -6,7 +6,7 @@ import { join, resolve } from "node:path";
 import { parseArgs, promisify } from "node:util";
 import { unzipSync } from "fflate";
 import * as torch from "../../engine/index.ts";
-import { to_pytorch } from "../../engine/pytorch/index.ts";
+import { to_pytorch } from "../../engine/export/index.ts";
 import { againstLargest, compareElements, compareTensor, expectedFrom } from "../conformance/compare.ts";
 import type { Tensors } from "../conformance/model-folder.ts";
 import { runCommand, UsageError } from "../support/cli.ts";

@@ -6,11 +6,16 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { gunzipSync } from "node:zlib";
-import { fuzz } from "../../engine/capture/testing/fuzz.ts";
-import { generateProgram } from "../../engine/capture/testing/generator.ts";
-import { findDifference, type Outcome, type RandomProgram, runProgram } from "../../engine/capture/testing/programs.ts";
+import { fuzz } from "../../engine/torch/compile/testing/fuzz.ts";
+import { generateProgram } from "../../engine/torch/compile/testing/generator.ts";
+import {
+  findDifference,
+  type Outcome,
+  type RandomProgram,
+  runProgram,
+} from "../../engine/torch/compile/testing/programs.ts";
 import * as torch from "../../engine/index.ts";
-import "../../engine/runtime/webgpu/testing/software-adapter.ts";
+import "../../engine/backend/runtime/webgpu/testing/software-adapter.ts";
 
 const text = { type: "string" } as const;
 const { values: options } = parseArgs({

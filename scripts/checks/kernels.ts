@@ -1,5 +1,5 @@
 import { parseArgs } from "node:util";
-import type { Backend } from "../../engine/runtime/backend.ts";
+import type { Backend } from "../../engine/backend/runtime/backend.ts";
 import * as cases from "../../kernels/testing/index.ts";
 import { matrixUnitOf } from "../../kernels/webgpu/subgroup-matrix.ts";
 import { openBackend, retuned } from "../../kernels/webgpu/testing/backend.ts";

@@ -13,7 +13,7 @@ await runCommand(USAGE, async () => {
     options: { ...DEVICE_OPTIONS, compile: { type: "boolean", default: false } },
   });
   await openDevice(deviceChoice(values));
-  const programs = readPorted("engine/api/fixtures/ported.json.gz").filter(
+  const programs = readPorted("engine/torch/api/fixtures/ported.json.gz").filter(
     ({ name }) => new RegExp(positionals[0] ?? "").test(name) && (values.device === "cpu" || !name.endsWith("_on_cpu")),
   );
   let failed = 0;

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-OUTPUT = Path(__file__).parents[2] / "engine/amp/fixtures/dtypes.json"
+OUTPUT = Path(__file__).parents[2] / "engine/torch/amp/fixtures/dtypes.json"
 
 # An argument is a dtype and a rank, such as "h2" for a half-precision 4 x 4 tensor, or a plain value.
 CALLS: list[tuple[str, list[Any]]] = [

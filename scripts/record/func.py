@@ -1,6 +1,6 @@
-"""Records torch.func's results for the programs of engine/func/func.test.ts.
+"""Records torch.func's results for the programs of engine/torch/func/func.test.ts.
 
-Run it from the repository root. It writes engine/func/fixtures/func.json.
+Run it from the repository root. It writes engine/torch/func/fixtures/func.json.
 """
 
 import json
@@ -98,7 +98,7 @@ def main() -> None:
         ]
         for name, tree in results.items()
     }
-    Path("engine/func/fixtures/func.json").write_text(
+    Path("engine/torch/func/fixtures/func.json").write_text(
         json.dumps(recorded, separators=(",", ":")) + "\n"
     )
 

@@ -1,4 +1,4 @@
-"""Records PyTorch's modules for engine/nn/layers.test.ts. Usage: python scripts/record/layers.py"""
+"""Records PyTorch's modules for engine/torch/nn/layers.test.ts. Usage: python scripts/record/layers.py"""
 
 import gzip
 import json
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-OUTPUT = Path(__file__).parents[2] / "engine/nn/testing/layers.json.gz"
+OUTPUT = Path(__file__).parents[2] / "engine/torch/nn/testing/layers.json.gz"
 Json = Any
 
 

@@ -1,4 +1,4 @@
-"""Records PyTorch's optimizers and schedulers for engine/optim's tests. Usage: python scripts/record/optimizers.py"""
+"""Records PyTorch's optimizers and schedulers for engine/torch/optim's tests. Usage: python scripts/record/optimizers.py"""
 
 import gzip
 import json
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import optim
 
-OUTPUT = Path(__file__).parents[2] / "engine/optim/testing/recorded.json.gz"
+OUTPUT = Path(__file__).parents[2] / "engine/torch/optim/testing/recorded.json.gz"
 Json = Any
 START = [0.5, -1.25, 2.0]
 

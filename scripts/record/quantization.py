@@ -1,4 +1,4 @@
-"""Records what PyTorch's observers and quantized layers give, for engine/quantization.
+"""Records what PyTorch's observers and quantized layers give, for engine/torch/quantization.
 
 Usage: python scripts/record/quantization.py
 """
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.ao import quantization
 
-OUTPUT = Path(__file__).parents[2] / "engine/quantization/testing/recorded.json.gz"
+OUTPUT = Path(__file__).parents[2] / "engine/torch/quantization/testing/recorded.json.gz"
 
 Json = dict[str, Any]
 

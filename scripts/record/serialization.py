@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-FOLDER = Path(__file__).parents[2] / "engine/serialization/fixtures"
+FOLDER = Path(__file__).parents[2] / "engine/torch/serialization/fixtures"
 
 
 class Command:

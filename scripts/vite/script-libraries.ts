@@ -1,8 +1,8 @@
 const LIBRARIES = {
   brazier: "engine/index.ts",
   "brazier/models": "engine/models/index.ts",
-  "brazier/lang": "engine/api/lang.ts",
-  "brazier/export": "engine/pytorch/index.ts",
+  "brazier/lang": "engine/torch/lang/index.ts",
+  "brazier/export": "engine/export/index.ts",
   "brazier/playground": "engine/worker/playground/index.ts",
   "brazier/self-test": "scripts/self-test/index.ts",
 };

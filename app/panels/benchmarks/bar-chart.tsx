@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { Spread } from "../../../engine/protocol.ts";
+import type { Spread } from "../../../engine/protocol/index.ts";
 import { extent } from "../../analysis/collections.ts";
 import { clip, formatTime } from "../../ui/format.ts";
 import { useSize } from "../../ui/hooks.ts";

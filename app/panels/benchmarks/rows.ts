@@ -1,4 +1,4 @@
-import type { Measurement } from "../../../engine/protocol.ts";
+import type { Measurement } from "../../../engine/protocol/index.ts";
 import { groupBy } from "../../analysis/collections.ts";
 import type { Cell } from "../../share/csv.ts";
 import { describeDevice } from "../../store/devices.ts";

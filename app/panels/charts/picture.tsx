@@ -1,5 +1,5 @@
 import { type PointerEvent, type ReactNode, useEffect, useMemo, useRef, useState } from "react";
-import type { Picture } from "../../../engine/protocol.ts";
+import type { Picture } from "../../../engine/protocol/index.ts";
 import { extent } from "../../analysis/collections.ts";
 import { Figure } from "../../ui/figure.tsx";
 import { clip, formatNumber } from "../../ui/format.ts";

@@ -1,6 +1,6 @@
 import { Terminal } from "lucide-react";
 import { type ReactNode, useLayoutEffect, useRef } from "react";
-import type { Failure } from "../../../engine/protocol.ts";
+import type { Failure } from "../../../engine/protocol/index.ts";
 import { useRun } from "../../store/run.ts";
 import { Empty } from "../../ui/controls.tsx";
 import { useRowWindow } from "../../ui/hooks.ts";

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import { COLLECTIVE_KINDS, type MeshDimension, type PlanStep } from "../../../engine/protocol.ts";
+import { COLLECTIVE_KINDS, type MeshDimension, type PlanStep } from "../../../engine/protocol/index.ts";
 import { clip, formatBytes, formatTime } from "../../ui/format.ts";
 import { useSize } from "../../ui/hooks.ts";
 import { seriesColor } from "../../ui/line-chart.tsx";

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { RankMemory, ShardingPlan } from "../../../engine/protocol.ts";
+import type { RankMemory, ShardingPlan } from "../../../engine/protocol/index.ts";
 import { extent, groupBy, sum } from "../../analysis/collections.ts";
 import { Scroller } from "../../ui/controls.tsx";
 import { formatBytes } from "../../ui/format.ts";

@@ -6,7 +6,7 @@ import {
   type PlanStep,
   secondsOf,
   type ShardingPlan,
-} from "../../../engine/protocol.ts";
+} from "../../../engine/protocol/index.ts";
 import { sum } from "../../analysis/collections.ts";
 import { useRun } from "../../store/run.ts";
 import { select } from "../../store/selection.ts";

@@ -1,5 +1,5 @@
 import { type ReactNode, useState } from "react";
-import type { MeshDimension, PlannedTensor, ShardingPlan } from "../../../engine/protocol.ts";
+import type { MeshDimension, PlannedTensor, ShardingPlan } from "../../../engine/protocol/index.ts";
 import { Search } from "../../ui/controls.tsx";
 import { type Column, DataTable, type Sorting, sortRows } from "../../ui/data-table.tsx";
 import { formatBytes, matches, shortType } from "../../ui/format.ts";

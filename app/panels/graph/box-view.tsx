@@ -1,5 +1,5 @@
 import { memo, type MouseEvent, type ReactNode } from "react";
-import type { NodeArtifact } from "../../../engine/protocol.ts";
+import type { NodeArtifact } from "../../../engine/protocol/index.ts";
 import { clip } from "../../ui/format.ts";
 import { type Box, typeOf } from "./boxes.ts";
 import { HEADER_HEIGHT, LETTER_WIDTH, type Place, ROW_HEIGHT } from "./layout.ts";

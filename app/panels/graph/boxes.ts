@@ -1,5 +1,5 @@
 /** Turns a graph into what is drawn: a box for each node, each fused kernel or each collapsed module. */
-import type { GraphArtifact, KernelArtifact, NodeArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import type { GraphArtifact, KernelArtifact, NodeArtifact, ProgramArtifact } from "../../../engine/protocol/index.ts";
 import { append, groupBy, unique } from "../../analysis/collections.ts";
 import { VIEWS } from "../../analysis/kernel-names.ts";
 import { plural, shortType } from "../../ui/format.ts";

@@ -1,6 +1,6 @@
 import { LocateFixed, ZoomIn, ZoomOut } from "lucide-react";
 import { type KeyboardEvent, type ReactNode, useEffect, useMemo } from "react";
-import type { NodeArtifact } from "../../../engine/protocol.ts";
+import type { NodeArtifact } from "../../../engine/protocol/index.ts";
 import { Button } from "../../ui/controls.tsx";
 import { useSize } from "../../ui/hooks.ts";
 import { BoxView, type Classify } from "./box-view.tsx";

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import type { GraphArtifact, NodeArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import type { GraphArtifact, NodeArtifact, ProgramArtifact } from "../../../engine/protocol/index.ts";
 import { sitesOf } from "../../analysis/catalog.ts";
 import { unique } from "../../analysis/collections.ts";
 import { useCatalog } from "../../store/run.ts";

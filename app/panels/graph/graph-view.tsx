@@ -1,5 +1,5 @@
 import { type ReactNode, useCallback, useMemo, useState } from "react";
-import type { NodeArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import type { NodeArtifact, ProgramArtifact } from "../../../engine/protocol/index.ts";
 import { unique } from "../../analysis/collections.ts";
 import { select, useFocus, useSelection } from "../../store/selection.ts";
 import { Check, Search, Select } from "../../ui/controls.tsx";

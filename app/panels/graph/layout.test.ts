@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import type { GraphArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import type { GraphArtifact, ProgramArtifact } from "../../../engine/protocol/index.ts";
 import { buildDiagram } from "./boxes.ts";
 import { layOut } from "./layout.ts";
 

@@ -1,6 +1,6 @@
 import { Network } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
-import type { GraphArtifact, ProgramArtifact } from "../../../engine/protocol.ts";
+import type { GraphArtifact, ProgramArtifact } from "../../../engine/protocol/index.ts";
 import { type Catalog, describeSite } from "../../analysis/catalog.ts";
 import { sum } from "../../analysis/collections.ts";
 import { useCatalog } from "../../store/run.ts";

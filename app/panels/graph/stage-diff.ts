@@ -1,4 +1,4 @@
-import type { GraphArtifact, NodeArtifact } from "../../../engine/protocol.ts";
+import type { GraphArtifact, NodeArtifact } from "../../../engine/protocol/index.ts";
 import { groupBy } from "../../analysis/collections.ts";
 
 export interface StageDiff {

@@ -1,6 +1,6 @@
 import { Cpu, FilePlus, Flag } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
-import type { KernelArtifact, ListingArtifact } from "../../../engine/protocol.ts";
+import type { KernelArtifact, ListingArtifact } from "../../../engine/protocol/index.ts";
 import { latestUsage, usageOf } from "../../analysis/catalog.ts";
 import { attainment } from "../../analysis/roofline.ts";
 import { useCeilings } from "../../store/devices.ts";

@@ -1,6 +1,6 @@
 import { Activity, Download, ZoomIn, ZoomOut } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
-import type { Profile } from "../../../engine/protocol.ts";
+import type { Profile } from "../../../engine/protocol/index.ts";
 import { usageOf } from "../../analysis/catalog.ts";
 import { extent, groupBy, sum } from "../../analysis/collections.ts";
 import { useCeilings } from "../../store/devices.ts";

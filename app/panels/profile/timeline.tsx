@@ -1,5 +1,5 @@
 import { type KeyboardEvent, type ReactNode, useMemo, useState } from "react";
-import type { Profile } from "../../../engine/protocol.ts";
+import type { Profile } from "../../../engine/protocol/index.ts";
 import { extent } from "../../analysis/collections.ts";
 import { useCatalog } from "../../store/run.ts";
 import { select, useFocus } from "../../store/selection.ts";

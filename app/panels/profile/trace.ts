@@ -1,4 +1,4 @@
-import type { Profile } from "../../../engine/protocol.ts";
+import type { Profile } from "../../../engine/protocol/index.ts";
 import { type Catalog, describeSite } from "../../analysis/catalog.ts";
 
 /** Chrome's trace event format, which Perfetto opens too. Its times are in microseconds. */

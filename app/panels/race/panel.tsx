@@ -1,6 +1,6 @@
 import { Flag, Square, Undo2 } from "lucide-react";
 import type { ReactNode } from "react";
-import type { RaceResult, ShaderProblem } from "../../../engine/protocol.ts";
+import type { RaceResult, ShaderProblem } from "../../../engine/protocol/index.ts";
 import { race, stop } from "../../sandbox/runner.ts";
 import { useDevices } from "../../store/devices.ts";
 import { useProject, writeKernelEdit } from "../../store/project.ts";

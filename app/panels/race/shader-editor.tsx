@@ -1,5 +1,5 @@
 import { type ReactNode, useEffect, useMemo, useState } from "react";
-import type { ShaderProblem } from "../../../engine/protocol.ts";
+import type { ShaderProblem } from "../../../engine/protocol/index.ts";
 import { type Remark, remarkDecorations, setMarkers } from "../../editor/marks.ts";
 import { HOST_CLASS, revealAny, useDecorations, useEditor, useOwnModel } from "../../editor/use-editor.ts";
 

@@ -3,7 +3,7 @@ import { check } from "../../core/errors.ts";
 import { preserveModes } from "../../core/modes.ts";
 import * as torch from "../../index.ts";
 import type { Tensor } from "../../index.ts";
-import { describeValue } from "../../tensor/bind.ts";
+import { describeValue } from "../../host/dispatch/bind.ts";
 import { check_setting } from "../config.ts";
 
 const F = torch.nn.functional;

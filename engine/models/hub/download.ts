@@ -1,6 +1,6 @@
 /** Gets one URL, through the cache. Every failure names its cause. */
 import { check } from "../../core/errors.ts";
-import { showBytes } from "../../serialization/bytes.ts";
+import { showBytes } from "../../torch/serialization/bytes.ts";
 import { type FileHost, fileHost } from "./host.ts";
 import { DownloadError, type DownloadOptions } from "./options.ts";
 import { openStore } from "./store.ts";

@@ -3,7 +3,7 @@ import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { preserveModes } from "../../core/modes.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue } from "../../tensor/bind.ts";
+import { describeValue } from "../../host/dispatch/bind.ts";
 import { download } from "./download.ts";
 import { fileHost, fileSystem } from "./host.ts";
 import {

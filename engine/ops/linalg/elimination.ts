@@ -1,6 +1,6 @@
 /** Factorisations that take one step for each column. Their graphs grow with the side of the matrix. */
 import type { Requirement } from "../../core/faults.ts";
-import { cat, constant, defineComposite, requiring, full, type Value, where } from "../../prims/index.ts";
+import { cat, constant, defineComposite, requiring, full, type Value, where } from "../prims/index.ts";
 import { diagonalNumbers, diagonalOf, triangle } from "../diagonals.ts";
 import { trailing } from "../positions.ts";
 import { positionOf } from "../reductions.ts";

@@ -3,7 +3,7 @@ import { check } from "../../core/errors.ts";
 import { broadcastSizes } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import type { Size } from "../../core/size.ts";
-import { iota, sizeValue, type Value, where } from "../../prims/index.ts";
+import { iota, sizeValue, type Value, where } from "../prims/index.ts";
 import { checkMatrices, diagonalNumbers } from "../diagonals.ts";
 import { gatherAlong } from "../gathers.ts";
 import { multiply } from "../matmul.ts";

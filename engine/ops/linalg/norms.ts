@@ -2,7 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { range, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
-import { type Value, where } from "../../prims/index.ts";
+import { type Value, where } from "../prims/index.ts";
 import { defineOp } from "../define.ts";
 import { checkMatrices } from "../diagonals.ts";
 import { vectorNorm } from "../distances.ts";

@@ -1,6 +1,6 @@
 /** Singular values, by iterations of a fixed length. */
 import { check } from "../../core/errors.ts";
-import { argsort, cat, defineComposite, pad, type Value, where } from "../../prims/index.ts";
+import { argsort, cat, defineComposite, pad, type Value, where } from "../prims/index.ts";
 import { diagonalOf } from "../diagonals.ts";
 import { trailing } from "../positions.ts";
 import { qrFactors } from "./elimination.ts";

@@ -3,7 +3,7 @@ import { isFloat } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { range, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
-import { constant, defineComposite, fullLike, sign, type Value, where } from "../../prims/index.ts";
+import { constant, defineComposite, fullLike, sign, type Value, where } from "../prims/index.ts";
 import { defineOp } from "../define.ts";
 import { checkMatrices, diagonalOf, triangle } from "../diagonals.ts";
 import * as p from "../parameters.ts";

@@ -1,5 +1,5 @@
 /** The operators that rest on singular values and eigenvalues. */
-import { cat, constant, defineComposite, type Value, where } from "../../prims/index.ts";
+import { cat, constant, defineComposite, type Value, where } from "../prims/index.ts";
 import { defineOp } from "../define.ts";
 import { checkMatrices, diagonalNumbers } from "../diagonals.ts";
 import * as p from "../parameters.ts";

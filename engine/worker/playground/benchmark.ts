@@ -2,7 +2,7 @@ import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { modes, withModes } from "../../core/modes.ts";
 import { synchronize, Tensor } from "../../index.ts";
-import type { DeviceName, Measurement } from "../../protocol.ts";
+import type { DeviceName, Measurement } from "../../protocol/index.ts";
 import { report } from "../channel.ts";
 import { describeDevice, discarding, sampleAlternately, timeCalls } from "../measure.ts";
 import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";

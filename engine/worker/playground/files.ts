@@ -2,7 +2,7 @@
 import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { arange, load, save, Tensor, tensor } from "../../index.ts";
-import { LIMITS } from "../../protocol.ts";
+import { LIMITS } from "../../protocol/index.ts";
 import { request, track } from "../channel.ts";
 import { session } from "../session.ts";
 

@@ -1,6 +1,6 @@
 import { check } from "../../core/errors.ts";
 import { Tensor } from "../../index.ts";
-import { type Cell, type ChartOptions, LIMITS, type Report } from "../../protocol.ts";
+import { type Cell, type ChartOptions, LIMITS, type Report } from "../../protocol/index.ts";
 import { report, reportLater } from "../channel.ts";
 import { print } from "../console.ts";
 

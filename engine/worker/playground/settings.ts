@@ -1,5 +1,5 @@
 import { check } from "../../core/errors.ts";
-import type { DeviceReport } from "../../protocol.ts";
+import type { DeviceReport } from "../../protocol/index.ts";
 import { describeDevice } from "../measure.ts";
 import { session } from "../session.ts";
 

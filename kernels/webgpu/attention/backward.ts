@@ -1,4 +1,4 @@
-import { loadLanes } from "../../../engine/codegen/gpu/memory.ts";
+import { loadLanes } from "../../../engine/backend/codegen/gpu/memory.ts";
 import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { type TemplateBuilder, clampBelow, isInside, range } from "../template.ts";

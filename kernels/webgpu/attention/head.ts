@@ -1,4 +1,4 @@
-import { randomOperation, unaryOperation } from "../../../engine/codegen/gpu/operations.ts";
+import { randomOperation, unaryOperation } from "../../../engine/backend/codegen/gpu/operations.ts";
 import { rangeOf } from "../../../engine/core/dtype.ts";
 import type { KernelOfKind, Operand } from "../../../engine/ir/kernel.ts";
 import { type Expr, laneTypeOf } from "../../../engine/ir/thread.ts";

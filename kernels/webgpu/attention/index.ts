@@ -1,6 +1,6 @@
 import { invariant } from "../../../engine/core/errors.ts";
 import { resolveExtent } from "../../../engine/ir/kernel.ts";
-import type { GpuCapabilities, Recipe } from "../../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
 import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { RecipeBuilder } from "../template.ts";

@@ -1,7 +1,7 @@
 import type { Operand } from "../../../engine/ir/kernel.ts";
 import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
-import type { GpuCapabilities } from "../../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import { HalfSlab, Matrices, type MatrixUnit, packHalves } from "../subgroup-matrix.ts";
 import { isInside, range, roundUp } from "../template.ts";
 import { type Move, type Source, streamSlabs } from "../tile.ts";

@@ -1,5 +1,5 @@
 import { resolveExtent } from "../../../engine/ir/kernel.ts";
-import type { GpuCapabilities, Recipe } from "../../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
 import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { RecipeBuilder, type Stage } from "../template.ts";

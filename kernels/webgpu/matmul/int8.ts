@@ -2,7 +2,7 @@
 import type { Ref } from "../../../engine/ir/loop.ts";
 import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
-import type { GpuCapabilities } from "../../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
 import type { Stage, TemplateBuilder } from "../template.ts";
 import { type Source, type Tile, TileProduct } from "../tile.ts";

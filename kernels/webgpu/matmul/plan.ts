@@ -1,4 +1,4 @@
-import type { GpuCapabilities } from "../../../engine/runtime/webgpu/shader.ts";
+import type { GpuCapabilities } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile, Rated } from "../profiles.ts";
 import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { roundUp } from "../template.ts";

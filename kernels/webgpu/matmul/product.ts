@@ -1,4 +1,4 @@
-import { storeLanes } from "../../../engine/codegen/gpu/memory.ts";
+import { storeLanes } from "../../../engine/backend/codegen/gpu/memory.ts";
 import type { DType } from "../../../engine/core/dtype.ts";
 import { type Loop, skipMask } from "../../../engine/ir/loop.ts";
 import { type Expr, LANE_TYPE_OF, type LaneType, typeWithLanes } from "../../../engine/ir/thread.ts";

@@ -1,6 +1,6 @@
 import { kernelKey, resolveExtent } from "../../../engine/ir/kernel.ts";
-import type { DeviceBuffer, Launch } from "../../../engine/runtime/backend.ts";
-import type { WebGpuRuntime } from "../../../engine/runtime/webgpu/runtime.ts";
+import type { DeviceBuffer, Launch } from "../../../engine/backend/runtime/backend.ts";
+import type { WebGpuRuntime } from "../../../engine/backend/runtime/webgpu/runtime.ts";
 import type { Profile } from "../profiles.ts";
 import { matmulRecipe } from "./index.ts";
 import { suitsPackedDot } from "./int8.ts";

@@ -1,4 +1,4 @@
-import type { Backend } from "../../../engine/runtime/backend.ts";
+import type { Backend } from "../../../engine/backend/runtime/backend.ts";
 import { type WebGpuBackend, type WebGpuOptions, createWebGpuBackend, recipeOf } from "../index.ts";
 import { PROFILES, type Profile } from "../profiles.ts";
 

@@ -1,10 +1,10 @@
 /** The models that the export check takes to PyTorch. */
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { batches, fullyShard, SHARDINGS, smallGpt } from "../../../engine/distributed/testing/gpt.ts";
+import { batches, fullyShard, SHARDINGS, smallGpt } from "../../../engine/torch/distributed/testing/gpt.ts";
 import * as torch from "../../../engine/index.ts";
 import { GPT2LMHeadModel, LlamaForCausalLM } from "../../../engine/models/index.ts";
-import { Medley } from "../../../engine/pytorch/testing/medley.ts";
+import { Medley } from "../../../engine/export/testing/medley.ts";
 import { GRAPH_NETWORKS } from "../../conformance/graph-networks.ts";
 import { ModelFolder, type Tensors } from "../../conformance/model-folder.ts";
 import { type Network, type NetworkDescription, under } from "../../conformance/networks.ts";

@@ -10,7 +10,7 @@ from pathlib import Path
 from support import shown
 from to_javascript import to_javascript
 
-OUTPUT = Path(__file__).parents[3] / "engine/api/fixtures/ported.json.gz"
+OUTPUT = Path(__file__).parents[3] / "engine/torch/api/fixtures/ported.json.gz"
 
 warnings.simplefilter("ignore")
 programs = []

@@ -1,1 +1,0 @@
-export { hessian, hvp, jacobian, jvp, vhp, vjp } from "../func/autograd-functional.ts";

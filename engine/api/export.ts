@@ -1,8 +1,0 @@
-import { exportProgram } from "../capture/export.ts";
-import { Dim } from "../capture/exported-program.ts";
-
-export type { ExportedProgram } from "../capture/exported-program.ts";
-
-// PyTorch 2.0 has the function `torch.export`, and later versions the module; both spellings work.
-const exportNamespace = Object.assign(exportProgram, { export: exportProgram, Dim });
-export { exportNamespace as export };

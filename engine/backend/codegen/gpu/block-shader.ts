@@ -1,0 +1,54 @@
+import { DeviceError } from "../../../core/errors.ts";
+import type { BlockProgram } from "../../../ir/block.ts";
+import { verifyBlockProgram } from "../../../ir/block-verifier.ts";
+import { workgroupBytes } from "../../../ir/thread.ts";
+import type { Dispatch, GpuCapabilities } from "../../runtime/webgpu/shader.ts";
+import { lowerBlockProgram } from "./block-to-thread.ts";
+import { type CompiledShader, compileShader, dispatchOf, foldGrid } from "./dispatch.ts";
+import type { SizeClass } from "./size-classes.ts";
+
+export function compileBlockProgram(
+  program: BlockProgram,
+  classes: readonly SizeClass[],
+  capabilities: GpuCapabilities,
+): CompiledShader {
+  verifyBlockProgram(program);
+  const { name, threads } = program;
+  const { maxThreads, maxWorkgroupBytes } = capabilities;
+  if (threads > maxThreads) {
+    throw new DeviceError(`The kernel ${name} asks for ${threads} threads, past this GPU's limit of ${maxThreads}`);
+  }
+  const lowered = lowerBlockProgram(program, classes, capabilities);
+  const bytes = workgroupBytes(lowered);
+  if (bytes > maxWorkgroupBytes) {
+    throw new DeviceError(
+      `The kernel ${name} needs ${bytes} bytes of workgroup memory, past this GPU's limit of ${maxWorkgroupBytes} ` +
+        "(maxComputeWorkgroupStorageSize): use smaller blocks",
+    );
+  }
+  return compileShader(name, lowered);
+}
+
+export interface BlockLaunch {
+  /** Up to three axes, of any length. */
+  readonly grid: readonly number[];
+  readonly sizes: readonly number[];
+  /** For each of the program's buffers, its position among the kernel's and the temporaries. */
+  readonly buffers: readonly number[];
+  /** Of each buffer of a checked program. */
+  readonly lengths?: readonly number[];
+}
+
+export function dispatchBlocks(compiled: CompiledShader, launch: BlockLaunch, capabilities: GpuCapabilities): Dispatch {
+  const { sizes, buffers, lengths = [] } = launch;
+  const [grid0 = 1, grid1 = 1, grid2 = 1] = launch.grid;
+  const programs = grid0 * grid1 * grid2;
+  const parameters: Record<string, number> = { programs, grid0, grid1, grid2 };
+  lengths.forEach((length, buffer) => (parameters[`length${buffer}`] = length));
+  return dispatchOf(compiled, {
+    sizes,
+    buffers,
+    parameters,
+    workgroups: foldGrid(programs, capabilities.maxWorkgroupsPerAxis),
+  });
+}

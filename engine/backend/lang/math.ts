@@ -1,0 +1,163 @@
+import type { DType } from "../../core/dtype.ts";
+import { type BlockShape, isPowerOfTwo, nextPowerOfTwo, sameShape } from "../../ir/block.ts";
+import { type Combiner, SCALAR_TYPES, type UnaryOp } from "../../ir/loop.ts";
+import { Block, type BlockLike, axisOf, binary, boolRef, checkBroadcast, checkDType } from "./block.ts";
+import { checkElementCount, checkFits, checkOperand, commonType, integerRef, printShape, refOf } from "./block.ts";
+import { currentBuilder, demand, describe, optionsOf } from "./trace.ts";
+
+function checkShape(fn: string, shape: BlockShape): void {
+  demand(
+    Array.isArray(shape) && shape.length <= 2 && shape.every((size) => typeof size === "number" && isPowerOfTwo(size)),
+    () => `${fn} takes up to two sizes, each a power of two and a tl.constexpr or a number, but got ${describe(shape)}`,
+  );
+  checkElementCount(shape);
+}
+
+export function blockOf(fn: string, value: BlockLike): Block {
+  return new Block(refOf(value, commonType(fn, [value])));
+}
+
+/** `start`, `start + 1` and so on, up to `end`. Both are known while the body runs; the length is a power of two. */
+export function arange(start: number, end: number): Block {
+  demand(
+    Number.isInteger(start) && Number.isInteger(end),
+    () => `arange takes whole numbers or tl.constexpr arguments, but got ${describe(start)} and ${describe(end)}`,
+  );
+  demand(
+    isPowerOfTwo(end - start),
+    () => `arange's length must be a power of two, but is ${end - start}: use tl.next_power_of_2 and a mask`,
+  );
+  checkElementCount([end - start]);
+  return new Block(currentBuilder().arange(end - start)).add(start);
+}
+
+export function full(shape: BlockShape, value: BlockLike, dtype: DType = "float32"): Block {
+  checkDType("full", dtype);
+  checkOperand("full", value);
+  return broadcast_to(new Block(refOf(value, SCALAR_TYPES[dtype])).to(dtype), shape);
+}
+
+export const zeros = (shape: BlockShape, dtype: DType = "float32"): Block => full(shape, 0, dtype);
+
+export function broadcast_to(x: BlockLike, shape: BlockShape): Block {
+  checkShape("a block's shape", shape);
+  const { ref } = blockOf("broadcast_to", x);
+  checkFits("the block", ref, shape);
+  return new Block(currentBuilder().broadcast(ref, [...shape]));
+}
+
+export const expand_dims = (x: BlockLike, axis: number): Block => blockOf("expand_dims", x).unsqueeze(axis);
+
+/** Swaps the two axes. */
+export function trans(x: Block): Block {
+  const { ref, type, shape } = blockOf("trans", x);
+  demand(shape.length === 2, () => `trans takes a block of two axes, but got the shape ${printShape(shape)}`);
+  return new Block(currentBuilder().value({ op: "transpose", x: ref }, type, shape.toReversed()));
+}
+
+const unary =
+  (fn: UnaryOp) =>
+  (x: BlockLike): Block =>
+    new Block(currentBuilder().unary(fn, refOf(x, commonType(fn, [x], fn === "abs" ? "i32" : "f32"))));
+
+export const abs = unary("abs");
+export const exp = unary("exp");
+export const expm1 = unary("expm1");
+export const log = unary("log");
+export const log1p = unary("log1p");
+export const sqrt = unary("sqrt");
+export const rsqrt = unary("rsqrt");
+export const sin = unary("sin");
+export const cos = unary("cos");
+export const tanh = unary("tanh");
+export const erf = unary("erf");
+export const floor = unary("floor");
+export const ceil = unary("ceil");
+export const trunc = unary("trunc");
+/** Ties go to the even neighbour. */
+export const round = unary("round");
+export const signbit = unary("signbit");
+export const sigmoid = (x: BlockLike): Block => binary("div", 1, exp(blockOf("sigmoid", x).neg()).add(1));
+
+export const minimum = (x: BlockLike, y: BlockLike): Block => binary("min", x, y);
+export const maximum = (x: BlockLike, y: BlockLike): Block => binary("max", x, y);
+export const atan2 = (y: BlockLike, x: BlockLike): Block => binary("atan2", y, x);
+
+/** Both sides are evaluated. */
+export function where(condition: BlockLike, x: BlockLike, y: BlockLike): Block {
+  const type = commonType("where", [x, y]);
+  const refs = [boolRef("where's condition", condition), refOf(x, type), refOf(y, type)] as const;
+  checkBroadcast("where", refs);
+  return new Block(currentBuilder().select(...refs));
+}
+
+/** The quotient rounded up. On two numbers it is a number, and it works outside a kernel. */
+export function cdiv(x: number, y: number): number;
+export function cdiv(x: BlockLike, y: BlockLike): Block;
+export function cdiv(x: BlockLike, y: BlockLike): Block | number {
+  if (typeof x === "number" && typeof y === "number") return Math.ceil(x / y);
+  return binary("add", x, binary("sub", y, 1)).div(y);
+}
+
+export function next_power_of_2(n: number): number {
+  demand(Number.isFinite(n), () => `next_power_of_2 takes a number, but got ${describe(n)}`);
+  return nextPowerOfTwo(n);
+}
+
+export interface ReduceOptions {
+  /** Leaves the reduced axis in place, with size 1. */
+  readonly keep_dims?: boolean;
+}
+
+const reduction =
+  (combiner: Combiner) =>
+  (x: Block, axis?: number | null, options?: ReduceOptions): Block => {
+    const { keep_dims } = optionsOf(combiner, options, ["keep_dims"]);
+    const builder = currentBuilder();
+    let ref = refOf(x, commonType(combiner, [x], "i32"));
+    const shape = builder.shapeOf(ref);
+    const axes = axis === undefined || axis === null ? [...shape.keys()] : [axisOf(combiner, axis, shape.length)];
+    for (const each of axes.toReversed()) ref = builder.reduce(combiner, ref, each);
+    if (keep_dims) for (const each of axes) ref = builder.expand(ref, each);
+    return new Block(ref);
+  };
+
+/** Along an axis, or over the whole block. */
+export const sum = reduction("sum");
+export const prod = reduction("prod");
+export const min = reduction("min");
+export const max = reduction("max");
+
+/** The matrix product in float32, added to `accumulator`. The inner size and the columns are at least 4. */
+export function dot(x: Block, y: Block, accumulator?: Block): Block {
+  const type = commonType("dot", [x, y, accumulator ?? 0]);
+  demand(type === "f32", () => "dot takes float32, float16 or bfloat16 blocks: convert them with to(tl.float32)");
+  const builder = currentBuilder();
+  const [left, right] = [refOf(x, type), refOf(y, type)];
+  const [[rows, depth], [otherDepth, columns]] = [builder.shapeOf(left), builder.shapeOf(right)];
+  const shapes = (): string => `${printShape(builder.shapeOf(left))} and ${printShape(builder.shapeOf(right))}`;
+  demand(columns && depth === otherDepth, () => `dot takes the shapes [M, K] and [K, N], but got ${shapes()}`);
+  demand(depth >= 4 && columns >= 4, () => `dot needs K and N of at least 4, but got the shapes ${shapes()}`);
+  const shape = [rows, columns];
+  checkElementCount(shape);
+  const start = refOf(accumulator ?? zeros(shape), type);
+  demand(
+    sameShape(builder.shapeOf(start), shape),
+    () => `dot's accumulator has the shape ${printShape(builder.shapeOf(start))}, not ${printShape(shape)}`,
+  );
+  return new Block(builder.value({ op: "dot", x: left, y: right, accumulator: start }, type, shape));
+}
+
+/** 32 random bits for each index, from Philox4x32-10. The other arguments are scalars, and choose the stream. */
+export function philox(seedLow: BlockLike, seedHigh: BlockLike, stream: BlockLike, indices: BlockLike): Block {
+  const [low, high, offset] = [seedLow, seedHigh, stream].map((part) => integerRef("a seed", part));
+  for (const part of [low, high, offset]) checkFits("a seed", part, []);
+  const index = integerRef("an index", indices);
+  return new Block(currentBuilder().value({ op: "random", seedLow: low, seedHigh: high, offset, index }, "i32"));
+}
+
+/** A uniform float32 in [0, 1) for each index. The same seed and index always give the same number. */
+export function rand(seed: BlockLike, indices: BlockLike): Block {
+  const bits = philox(seed, 0, 0, indices).shr(8).and(0xffffff);
+  return bits.to("float32").mul(2 ** -24);
+}

@@ -1,0 +1,89 @@
+import { expect, it } from "vitest";
+import { ArgumentError } from "../../core/errors.ts";
+import { Definition } from "./definition.ts";
+import * as tl from "./index.ts";
+
+type Body = (args: { x: tl.Pointer; half: tl.Pointer; n: tl.Block }) => unknown;
+
+const trace = (body: Body) =>
+  new Definition("probe", { x: tl.pointer, half: tl.pointer, n: tl.int32 }, body).program({
+    dtypes: ["float32", "float16"],
+    constants: [],
+    gridRank: 1,
+    threads: 32,
+  });
+
+function escapeFromLoop({ x, n }: Parameters<Body>[0]) {
+  let total = tl.zeros([]);
+  for (const i of tl.range(n)) total = total.add(i);
+  tl.store(x, total);
+}
+
+function advancePointer({ x, n }: Parameters<Body>[0]) {
+  for (const i of tl.range(n)) {
+    for (const j of tl.range(i)) tl.store(x, j);
+    x = x.add(i);
+  }
+}
+
+function countInJavaScript({ x, n }: Parameters<Body>[0]) {
+  let offset = 5;
+  for (const i of tl.range(n)) tl.store(x.add(offset++), i);
+}
+
+function breakOutOfLoop({ n }: Parameters<Body>[0]) {
+  for (const i of tl.range(n)) if (i) break;
+}
+
+function throwInLoop({ n }: Parameters<Body>[0]) {
+  for (const i of tl.range(n)) i.unsqueeze(3);
+}
+
+it.each<[string, Body]>([
+  ["power of two, but is 100", () => tl.arange(0, 100)],
+  ["tl.constexpr", ({ n }) => tl.arange(0, n as never)],
+  ["cannot broadcast the shapes [8] and [16]", () => tl.arange(0, 8).add(tl.arange(0, 16))],
+  ["at most two axes", () => tl.zeros([2, 2]).unsqueeze(0)],
+  ["more than 65536 elements", () => tl.arange(0, 1024).unsqueeze(1).add(tl.arange(0, 1024))],
+  ["write x.add(y)", ({ n }) => (n as never as number) + 1],
+  ["write pointer.add(offsets)", ({ x }) => (x as never as number) + 1],
+  ["read it with tl.load", ({ x, n }) => n.add(x as never)],
+  ["an offset must be an integer, but is float32", ({ x }) => x.add(0.5)],
+  ["takes a pointer first", ({ n }) => tl.load(n as never)],
+  ["load takes options such as { mask, other }", ({ x, n }) => tl.load(x, n.lt(3) as never)],
+  ["no option masks", ({ x }) => tl.load(x, { masks: true } as never)],
+  ["a mask must be bool", ({ x, n }) => tl.load(x, { mask: n })],
+  ["has the shape [8], which does not broadcast to []", ({ x }) => tl.store(x, tl.zeros([8]))],
+  ["32 bits or more, but got float16", ({ half }) => tl.atomic_add(half, 1)],
+  ["[M, K] and [K, N], but got [8, 16] and [8, 16]", () => tl.dot(tl.zeros([8, 16]), tl.zeros([8, 16]))],
+  ["an axis from -1 to 0 here, but got 1", () => tl.sum(tl.zeros([8]), 1)],
+  ["must be a scalar, but has the shape [8]", () => tl.when(tl.zeros([8]).lt(1), () => {})],
+  ["a variable of int32 cannot take float32", () => tl.variable(0).set(0.5)],
+  ["step must not be zero", () => tl.range(4, 0, 0)],
+  ["3000000000 does not fit in int32", ({ n }) => n.lt(3e9)],
+  ["but got a block of bool[]", ({ x, n }) => tl.store(x, 1, n.lt(3) as never)],
+  ["outside the iteration or branch", escapeFromLoop],
+  ["outside the iteration or branch", advancePointer],
+  ["a JavaScript value changes", countInJavaScript],
+  ["break and return cannot leave", breakOutOfLoop],
+  ["unsqueeze takes an axis", throwInLoop],
+  ["cannot be async", async () => {}],
+  ["stores nothing", () => {}],
+])("says: %s", (message, body) => {
+  expect(() => trace(body)).toThrow(ArgumentError);
+  expect(() => trace(body)).toThrow("In kernel probe: ");
+  expect(() => trace(body)).toThrow(message);
+});
+
+it("throws while the offending line is running", () => {
+  expect(() => trace(escapeFromLoop)).toThrow(
+    expect.objectContaining({ stack: expect.stringContaining("escapeFromLoop") }),
+  );
+});
+
+it("rejects blocks outside a kernel, and those of another", () => {
+  expect(() => tl.arange(0, 4)).toThrow("only inside the body");
+  let kept: tl.Block;
+  trace(({ x, n }) => tl.store(x, (kept = n)));
+  expect(() => trace(({ x }) => tl.store(x, kept))).toThrow("another run");
+});

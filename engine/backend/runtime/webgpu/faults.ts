@@ -1,0 +1,45 @@
+import { DeviceError, OutOfMemoryError } from "../../../core/errors.ts";
+
+const SCOPES: readonly GPUErrorFilter[] = ["validation", "internal", "out-of-memory"];
+const LOST_WORK = "Queued work was dropped, so no tensor on this device can be trusted: start the program again.";
+
+/**
+ * WebGPU drops a whole batch that has one bad command, and says so only later. Error scopes stay open at all times,
+ * and each read closes them, so that a read never gives values that dropped work should have written.
+ */
+export class Faults {
+  /** Work of unknown extent was lost: every read from now on fails. */
+  fatal: Error | undefined;
+  private passing: Error | undefined;
+
+  constructor(private readonly device: GPUDevice) {
+    this.open();
+    void device.lost.then(({ message, reason }) => {
+      this.fatal = new DeviceError(`The GPU was lost (${message || reason}). ${LOST_WORK}`);
+    });
+  }
+
+  /** For a failure whose victims are marked one by one. The next read reports it, once. */
+  report(error: Error): void {
+    this.passing ??= error;
+  }
+
+  /** Rejects with what went wrong in the work that has been submitted so far. */
+  async collect(): Promise<void> {
+    const { passing } = this;
+    this.passing = undefined;
+    // A lost device may reject these; `fatal` then has the reason.
+    const scopes = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
+    this.open();
+    const [memory, ...others] = await Promise.all(scopes);
+    const other = others.find((error) => error !== null);
+    if (memory) this.fatal ??= new OutOfMemoryError(`The GPU ran out of memory: ${memory.message}\n${LOST_WORK}`);
+    if (other) this.fatal ??= new DeviceError(`The GPU refused a command: ${other.message}\n${LOST_WORK}`);
+    const error = this.fatal ?? passing;
+    if (error) throw error;
+  }
+
+  private open(): void {
+    for (const filter of SCOPES) this.device.pushErrorScope(filter);
+  }
+}

@@ -1,0 +1,181 @@
+import { describe, expect, it } from "vitest";
+import { DTYPES } from "../../../core/dtype.ts";
+import { DeviceError, IndexError, OutOfMemoryError } from "../../../core/errors.ts";
+import { encodeElements } from "../../../core/host-array.ts";
+import { type WebGpuOptions, familyOf } from "./adapter.ts";
+import { WebGpuRuntime } from "./runtime.ts";
+import type { Dispatch } from "./shader.ts";
+
+async function open(options?: WebGpuOptions) {
+  const runtime = await WebGpuRuntime.create(options);
+  if (!runtime) throw new Error("These tests need a WebGPU adapter: install Chromium and libvulkan1");
+  return runtime;
+}
+
+/** A launch over an input, an output and one float scalar. */
+function launchOf(runtime: WebGpuRuntime, statement: string, overrides: Partial<Dispatch> = {}) {
+  const code = `
+    @group(0) @binding(0) var<storage, read> x: array<f32>;
+    @group(0) @binding(1) var<storage, read_write> y: array<f32>;
+    @group(0) @binding(2) var<uniform> k: f32;
+    @group(0) @binding(3) var<storage, read_write> errors: array<atomic<i32>, 4>;
+    @compute @workgroup_size(1) fn main() { ${statement} }`;
+  const dispatch: Dispatch = {
+    shader: { label: "probe", code, bindings: ["read", "read_write"], uniformWords: 1, reportsErrors: true },
+    buffers: [0, 1],
+    words: [0],
+    scalars: [{ word: 0, slot: 0, type: "f32" }],
+    workgroups: [1, 1, 1],
+    ...overrides,
+  };
+  return runtime.createLaunch({ dispatches: [dispatch], temporaries: [], listings: () => [] });
+}
+
+function cell(runtime: WebGpuRuntime, value: number) {
+  const buffer = runtime.allocate(1, "float32");
+  runtime.upload(buffer, "float32", Float32Array.of(value));
+  return buffer;
+}
+
+const read = async (runtime: WebGpuRuntime, buffer: { bytes: number }) =>
+  (await runtime.download(buffer, "float32", 0, 1))[0];
+const ACCUMULATE = "y[0] += k * x[0];";
+const runtime = await open();
+
+describe("storage", () => {
+  it.each(DTYPES.filter((dtype) => dtype !== "float64"))("round-trips %s from any start", async (dtype) => {
+    const data = encodeElements([1, 0, -3, 100, -128, 7, 9], dtype);
+    const buffer = runtime.allocate(7, dtype);
+    runtime.upload(buffer, dtype, data);
+    for (const start of [0, 1, 3, 7]) {
+      expect(await runtime.download(buffer, dtype, start, 7 - start)).toEqual(data.slice(start));
+    }
+  });
+
+  it("refuses what a GPU cannot hold", () => {
+    const buffer = runtime.allocate(1, "int64");
+    expect(() => runtime.upload(buffer, "int64", BigInt64Array.of(2n ** 31n))).toThrow(/2147483648/);
+    expect(() => runtime.allocate(1, "float64")).toThrow(/no float64/);
+  });
+
+  it("reuses released buffers, and counts live bytes", () => {
+    const before = runtime.stats.bytes_allocated;
+    const first = runtime.allocate(1000, "float32");
+    expect(runtime.stats.bytes_allocated - before).toBe(4000);
+    runtime.release(first);
+    expect(runtime.stats.bytes_allocated).toBe(before);
+    expect(runtime.allocate(1001, "int32")).toBe(first);
+  });
+});
+
+describe("order", () => {
+  it("holds among uploads, launches and reads, while a pipeline builds and after", async () => {
+    const launch = launchOf(runtime, ACCUMULATE);
+    for (let round = 0; round < 2; round++) {
+      const [x, y] = [cell(runtime, 0), cell(runtime, 0)];
+      const data = new Float32Array(1);
+      const reads = [];
+      for (let i = 1; i <= 4; i++) {
+        data[0] = i;
+        runtime.upload(x, "float32", data);
+        launch.run([x, y], [10], 0);
+        if (i % 2 === 0) reads.push(read(runtime, y));
+      }
+      expect(await Promise.all(reads)).toEqual([30, 100]);
+    }
+  });
+
+  it("gives each of many launches its own scalars, and outlives emptyCache", async () => {
+    const launch = launchOf(runtime, ACCUMULATE);
+    await launch.ready;
+    const [x, y] = [cell(runtime, 1), cell(runtime, 0)];
+    for (let i = 1; i <= 1000; i++) launch.run([x, y], [i], 0);
+    runtime.release(x);
+    runtime.emptyCache();
+    expect(await read(runtime, y)).toBe(500500);
+  });
+
+  it("waits for a large buffer to be confirmed", async () => {
+    const large = runtime.allocate(2 ** 24, "float32");
+    const data = Float32Array.of(3);
+    runtime.upload(large, "float32", data);
+    data[0] = 4;
+    expect(await read(runtime, large)).toBe(3);
+    runtime.release(large);
+    runtime.emptyCache();
+  });
+});
+
+describe("errors", () => {
+  it("reports a bad index at the next read, once", async () => {
+    const statement = "atomicStore(&errors[0], 1); atomicStore(&errors[1], -5); atomicStore(&errors[2], 2);";
+    const [x, y] = [cell(runtime, 1), cell(runtime, 2)];
+    launchOf(runtime, statement).run([x, y], [0], 0);
+    const error = await read(runtime, x).catch((thrown) => thrown);
+    expect(error).toBeInstanceOf(IndexError);
+    expect(error.message).toMatch(/-5 .* size 2/);
+    expect(await read(runtime, x)).toBe(1);
+  });
+
+  it("never gives what a kernel that failed to build should have written", async () => {
+    const [x, y, z] = [cell(runtime, 1), cell(runtime, 0), cell(runtime, 0)];
+    const broken = launchOf(runtime, "y[0] = missing;");
+    broken.run([x, y], [0], 0);
+    launchOf(runtime, ACCUMULATE).run([y, z], [1], 0);
+    await expect(broken.ready).rejects.toThrow(/missing/);
+    await expect(runtime.synchronize()).rejects.toThrow(/could not build the kernel probe/);
+    await expect(read(runtime, z)).rejects.toThrow(DeviceError);
+    expect(await read(runtime, x)).toBe(1);
+  });
+
+  it("fails every read after the GPU has dropped a batch", async () => {
+    const own = await open();
+    const x = cell(own, 1);
+    launchOf(own, ACCUMULATE).run([x, x], [1], 0);
+    await expect(read(own, x)).rejects.toThrow(/refused a command/);
+    await expect(read(own, x)).rejects.toThrow(DeviceError);
+  });
+
+  it("reports a lost device", async () => {
+    const own = await open();
+    const x = cell(own, 1);
+    own.device.destroy();
+    await expect(read(own, x)).rejects.toThrow(/GPU was lost/);
+  });
+
+  it("names the limit that was passed", async () => {
+    const own = await open({ limits: "default", memoryLimit: 2 ** 20 });
+    expect(own.capabilities).toMatchObject({ maxStorageBuffers: 8, maxWorkgroupBytes: 16384, maxThreads: 256 });
+    expect(() => own.allocate(2 ** 26 + 1, "float32")).toThrow(/maxStorageBufferBindingSize/);
+    expect(() => own.allocate(2 ** 19, "float32")).toThrow(OutOfMemoryError);
+    expect(() => launchOf(own, "", { workgroups: [65536, 1, 1] })).toThrow(/maxComputeWorkgroupsPerDimension/);
+  });
+});
+
+it.each([
+  [[], /timestamp/],
+  [["timestamp-query"], /host's clock/],
+])("profiles without the features %j", async (withoutFeatures, method) => {
+  const own = await open({ withoutFeatures });
+  const [x, y] = [cell(own, 1), cell(own, 0)];
+  const launch = launchOf(own, ACCUMULATE);
+  own.startProfile();
+  for (const tag of [7, 8, 9]) launch.run([x, y], [tag], tag);
+  const profile = await own.stopProfile();
+  expect(profile.method).toMatch(method);
+  expect(profile.timings.map(({ kernel }) => kernel)).toEqual([7, 8, 9]);
+  expect(profile.timings[2].start).toBeGreaterThanOrEqual(profile.timings[0].start);
+  expect(await read(own, y)).toBe(24);
+});
+
+it.each([
+  ["nvidia", "hopper", "nvidia"],
+  ["amd", "rdna-3", "amd"],
+  ["intel", "gen-12lp", "intel"],
+  ["apple", "metal-3", "apple"],
+  ["qualcomm", "adreno-7xx", "mobile"],
+  ["google", "swiftshader", "software"],
+  ["", "", "generic"],
+])("puts %s %s in the family %s", (vendor, architecture, family) => {
+  expect(familyOf({ vendor, architecture, description: "" })).toBe(family);
+});

@@ -1,0 +1,248 @@
+import type { KernelTiming } from "../../../core/artifacts.ts";
+import type { DType } from "../../../core/dtype.ts";
+import { DeviceError, StateError, invariant } from "../../../core/errors.ts";
+import { faultError } from "../../../core/faults.ts";
+import { HOST_ARRAYS, type HostArray } from "../../../core/host-array.ts";
+import type { DeviceBuffer, DeviceInfo, DeviceStats, Launch, Runtime, Target } from "../backend.ts";
+import { type AcquiredDevice, type WebGpuOptions, acquireDevice } from "./adapter.ts";
+import { Batch } from "./batch.ts";
+import { Faults } from "./faults.ts";
+import { WorkOrder } from "./order.ts";
+import { type Pipeline, PipelineCache } from "./pipelines.ts";
+import { BufferPool, type GpuBuffer } from "./pool.ts";
+import { HostClockProfiler, type Profiler, TimestampProfiler } from "./profiler.ts";
+import { Reader } from "./reader.ts";
+import type { Dispatch, GpuCapabilities, Recipe } from "./shader.ts";
+import { fromStored, storedBytes, toStored } from "./storage.ts";
+
+/** A software adapter takes the host's memory, and the system would kill the process before it refused any. */
+const SOFTWARE_MEMORY_LIMIT = 4 * 2 ** 30;
+
+interface Program {
+  readonly dispatches: readonly Dispatch[];
+  readonly pipelines: readonly Pipeline[];
+  /** Every pipeline is there. */
+  built: boolean;
+}
+
+const isSound = (buffer: GpuBuffer): boolean => !buffer.pending && !buffer.refusal && !buffer.fault;
+const faultOf = (buffer: GpuBuffer): Error | undefined => buffer.refusal ?? buffer.fault;
+
+export class WebGpuRuntime implements Runtime {
+  readonly target: Target;
+  readonly info: DeviceInfo;
+  readonly capabilities: GpuCapabilities;
+  readonly device: GPUDevice;
+  readonly stats: DeviceStats = { kernels_built: 0, dispatches: 0, bytes_allocated: 0, peak_bytes_allocated: 0 };
+
+  private readonly faults: Faults;
+  private readonly batch: Batch;
+  private readonly order: WorkOrder;
+  private readonly pool: BufferPool;
+  private readonly pipelines: PipelineCache;
+  private readonly reader: Reader;
+  private profiler: Profiler | undefined;
+
+  /** Gives null where there is no GPU. */
+  static async create(options: WebGpuOptions = {}): Promise<WebGpuRuntime | null> {
+    const acquired = await acquireDevice(options);
+    return acquired && new WebGpuRuntime(acquired, options.memoryLimit);
+  }
+
+  private constructor({ device, info, capabilities }: AcquiredDevice, memoryLimit?: number) {
+    this.device = device;
+    this.info = info;
+    this.capabilities = capabilities;
+    // One binding is set aside for the error record, and one for a kernel's scratch.
+    this.target = { kind: "gpu", maxBuffers: capabilities.maxStorageBuffers - 2, hasFloat64: false };
+    this.faults = new Faults(device);
+    this.batch = new Batch(device);
+    this.order = new WorkOrder(
+      () => this.batch.submit(),
+      (error) => (this.faults.fatal ??= error),
+    );
+    const limit = memoryLimit ?? (info.software ? SOFTWARE_MEMORY_LIMIT : Infinity);
+    this.pool = new BufferPool(device, this.stats, limit, (buffers) => this.retire(buffers));
+    this.pipelines = new PipelineCache(device, this.stats);
+    this.reader = new Reader(device, this.batch, this.faults);
+  }
+
+  allocate(count: number, dtype: DType): DeviceBuffer {
+    if (count >= 2 ** 31) throw new DeviceError(`A GPU tensor has fewer than 2^31 elements, but got ${count}`);
+    return this.take(count * storedBytes(dtype));
+  }
+
+  release(buffer: DeviceBuffer): void {
+    this.pool.give(buffer as GpuBuffer);
+  }
+
+  upload(buffer: DeviceBuffer, dtype: DType, data: HostArray): void {
+    const target = buffer as GpuBuffer;
+    invariant(data.length * storedBytes(dtype) <= target.bytes, "an upload is larger than its buffer");
+    if (data.length === 0) return;
+    const stored = toStored(data, dtype, this.order.blocked || target.pending !== undefined);
+    this.order.add(() => target.pending);
+    this.order.add(() => {
+      if (target.refusal) this.faults.report(target.refusal);
+      else this.batch.write(target, stored);
+    });
+  }
+
+  download(buffer: DeviceBuffer, dtype: DType, start: number, count: number): Promise<HostArray> {
+    if (count === 0) return this.synchronize().then(() => new HOST_ARRAYS[dtype](0));
+    const source = buffer as GpuBuffer;
+    const first = start * storedBytes(dtype);
+    const skipped = first % 4;
+    const bytes = Math.ceil((skipped + count * storedBytes(dtype)) / 4) * 4;
+    invariant(first - skipped + bytes <= source.bytes, "a download reaches past its buffer");
+    this.order.add(() => source.pending);
+    return this.order.ask(() => {
+      const fault = faultOf(source);
+      if (fault) return this.checked(() => Promise.reject(fault));
+      const decode = (mapped: ArrayBuffer): HostArray => fromStored(mapped, skipped, count, dtype);
+      return this.checked(this.reader.stage(source.handle, first - skipped, bytes, decode));
+    });
+  }
+
+  synchronize(): Promise<void> {
+    return this.order.ask(() => this.checked(() => this.drain()));
+  }
+
+  emptyCache(): void {
+    this.pool.trim(0);
+  }
+
+  startProfile(): void {
+    this.profiler = this.device.features.has("timestamp-query")
+      ? new TimestampProfiler(this.device, this.batch, this.reader)
+      : new HostClockProfiler(() => this.drain());
+  }
+
+  async stopProfile(): Promise<{ readonly method: string; readonly timings: KernelTiming[] }> {
+    const { profiler } = this;
+    if (!profiler) throw new StateError("No profile is running on this device");
+    this.profiler = undefined;
+    const timings = await this.order.ask(() => this.checked(() => profiler.finish()));
+    return { method: profiler.method, timings };
+  }
+
+  /** Starts to build the recipe's pipelines. */
+  createLaunch(recipe: Recipe): Launch {
+    const { dispatches, temporaries } = recipe;
+    for (const dispatch of dispatches) this.checkGrid(dispatch);
+    const pipelines = dispatches.map(({ shader }) => this.pipelines.get(shader));
+    const program: Program = { dispatches, pipelines, built: pipelines.every(({ handle }) => handle) };
+    const launch = (buffers: readonly DeviceBuffer[], scalars: readonly number[], tag: number): void =>
+      this.launch(program, buffers as readonly GpuBuffer[], scalars, tag);
+    const launchWithScratch: Launch["run"] = (buffers, scalars, tag) => {
+      const all = [...buffers];
+      try {
+        for (const words of temporaries) all.push(this.take(4 * words));
+        launch(all, scalars, tag);
+      } finally {
+        for (let i = buffers.length; i < all.length; i++) this.release(all[i]);
+      }
+    };
+    return {
+      run: temporaries.length === 0 ? launch : launchWithScratch,
+      get ready() {
+        return Promise.all(pipelines.map(({ settled }) => settled)).then(() => {
+          for (const { failure } of pipelines) if (failure) throw failure;
+        });
+      },
+      listings: () => recipe.listings(),
+    };
+  }
+
+  private checkGrid({ shader, workgroups }: Dispatch): void {
+    const limit = this.capabilities.maxWorkgroupsPerAxis;
+    if (workgroups.every((count) => count <= limit)) return;
+    throw new DeviceError(
+      `The kernel ${shader.label} needs ${workgroups.join(" × ")} workgroups, ` +
+        `past this GPU's limit of ${limit} an axis (maxComputeWorkgroupsPerDimension)`,
+    );
+  }
+
+  private take(bytes: number): GpuBuffer {
+    if (this.faults.fatal) throw this.faults.fatal;
+    const buffer = this.pool.take(bytes);
+    // Work that is still waiting may yet mark it for its last owner.
+    if (this.order.blocked) this.order.add(() => (buffer.fault = undefined));
+    else buffer.fault = undefined;
+    return buffer;
+  }
+
+  private retire(buffers: readonly GpuBuffer[]): void {
+    this.order.add(() => {
+      this.batch.submit();
+      for (const { handle } of buffers) handle.destroy();
+    });
+  }
+
+  private launch(program: Program, buffers: readonly GpuBuffer[], scalars: readonly number[], tag: number): void {
+    this.stats.dispatches += program.dispatches.length;
+    const { profiler } = this;
+    if (program.built && !this.order.blocked && !profiler && buffers.every(isSound)) {
+      this.encode(program, buffers, scalars);
+      this.batch.submitIfFull();
+      return;
+    }
+    const ownBuffers = [...buffers];
+    const ownScalars = [...scalars];
+    const step = (): Promise<void> | void => {
+      const wait =
+        program.pipelines.find(({ handle, failure }) => !handle && !failure)?.settled ??
+        ownBuffers.find(({ pending }) => pending)?.pending;
+      if (wait) return wait.then(step);
+      const fault = program.pipelines.find(({ failure }) => failure)?.failure ?? ownBuffers.map(faultOf).find(Boolean);
+      if (fault) return this.skip(program, ownBuffers, fault);
+      program.built = true;
+      if (profiler) return profiler.time(tag, () => this.encode(program, ownBuffers, ownScalars));
+      this.encode(program, ownBuffers, ownScalars);
+      this.batch.submitIfFull();
+    };
+    this.order.add(step);
+  }
+
+  private encode({ dispatches, pipelines }: Program, buffers: readonly GpuBuffer[], scalars: readonly number[]): void {
+    for (let i = 0; i < dispatches.length; i++) this.batch.dispatch(pipelines[i], dispatches[i], buffers, scalars);
+  }
+
+  /** Marks all that a launch should have written, so that neither it nor what is computed from it can be read. */
+  private skip({ dispatches }: Program, buffers: readonly GpuBuffer[], fault: Error): void {
+    this.faults.report(fault);
+    for (const dispatch of dispatches) {
+      dispatch.buffers.forEach((position, binding) => {
+        if (dispatch.shader.bindings[binding] === "read_write") buffers[position].fault = fault;
+      });
+    }
+  }
+
+  private drain(): Promise<void> {
+    this.batch.submitLast();
+    return this.reader.wait(this.device.queue.onSubmittedWorkDone());
+  }
+
+  /** Submits all work and starts `read`. Any error of that work comes before the result. */
+  private async checked<T>(read: () => Promise<T>): Promise<T> {
+    const { batch } = this;
+    let checkIndices: (() => Promise<void>) | undefined;
+    if (batch.mayHoldIndexError) {
+      checkIndices = this.reader.stage(batch.errorRecord, 0, 16, throwIndexError);
+      batch.commands().clearBuffer(batch.errorRecord);
+      batch.mayHoldIndexError = false;
+    }
+    batch.submitLast();
+    const result = read();
+    const outcomes = await Promise.allSettled([this.faults.collect(), checkIndices?.(), result]);
+    if (this.faults.fatal) throw this.faults.fatal;
+    for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+    return result;
+  }
+}
+
+function throwIndexError(record: ArrayBuffer): void {
+  const [raised, index, limit] = new Int32Array(record);
+  if (!raised) return;
+  throw faultError(index, limit, " (found by GPU work queued before this read)");
+}

@@ -1,0 +1,182 @@
+/** Runs a program's plan on a device. */
+import type { Placement, Program } from "../../compiler/program.ts";
+import { BoundedCache, memoize } from "../../core/cache.ts";
+import { ArgumentError, invariant, StateError } from "../../core/errors.ts";
+import { type Geometry, geometryOf } from "../../core/geometry.ts";
+import { evaluate, type Size } from "../../core/size.ts";
+import type { ScalarType } from "../../ir/loop.ts";
+import type { Plan } from "../../ir/plan.ts";
+import type { DeviceBuffer, Launch } from "../../backend/runtime/backend.ts";
+import { autotune } from "./autotune.ts";
+import type { Device } from "../tensor/devices.ts";
+import { explainShortage } from "../tensor/memory.ts";
+import type { Report } from "./report.ts";
+import { type Located, Storage } from "../tensor/storage.ts";
+
+/** A plan at known values of its symbols. */
+export interface BoundPlan {
+  readonly plan: Plan;
+  readonly device: Device;
+  readonly values: readonly number[];
+  /** Null for a step over no elements. */
+  readonly launches: readonly (Launch | null)[];
+  readonly counts: readonly number[];
+  readonly outputs: readonly ({
+    readonly buffer: number;
+    readonly geometry: Geometry;
+    readonly offset: number;
+  } | null)[];
+  readonly milliseconds: number;
+  /** The storages that its temporaries keep between runs, by buffer. */
+  temporaries?: readonly (Storage | undefined)[];
+}
+
+/** What one run needs beside its tensors. A backward pass reuses that of its forward pass. */
+export interface Invocation {
+  readonly device: Device;
+  readonly scalars: readonly number[];
+  /** The values of the program's symbolic sizes. */
+  readonly symbols: readonly number[];
+  readonly report?: Report;
+  /** Whether temporaries stay allocated, so that each run binds the same buffers. */
+  readonly keepsTemporaries?: boolean;
+  readonly autotunes?: boolean;
+}
+
+const MAX_BINDINGS = 256;
+const bindings = new WeakMap<Program, BoundedCache<string, BoundPlan>>();
+let stamps = 0;
+
+function bindPlan(program: Program, placements: readonly Placement[], { device, symbols }: Invocation): BoundPlan {
+  const start = performance.now();
+  const placed = program.plan(device.backend.runtime.target, placements);
+  const { plan } = placed;
+  const values = [...symbols];
+  for (const { index, input, axis } of placed.symbols) {
+    values[index] = axis < 0 ? placements[input].offset : placements[input].geometry.strides[axis];
+  }
+  const size = (expression: Size): number => evaluate(expression, values);
+  return {
+    plan,
+    device,
+    values,
+    launches: plan.steps.map((step) =>
+      size(step.points) === 0 ? null : device.backend.prepare(step.kernel, step.sizes.map(size)),
+    ),
+    counts: plan.buffers.map(({ count }) => size(count ?? 0)),
+    outputs: plan.outputs.map((place) => {
+      if (!place) return null;
+      const { sizes, strides, offset } = place.layout;
+      return {
+        buffer: place.buffer,
+        geometry: geometryOf({ sizes: sizes.map(size), strides: strides.map(size) }),
+        offset: size(offset),
+      };
+    }),
+    milliseconds: performance.now() - start,
+  };
+}
+
+/** Finds or builds the plan and its kernels, and runs nothing. */
+export function prepare(program: Program, inputs: readonly Located[], invocation: Invocation): BoundPlan {
+  const stamp = ++stamps;
+  let [key, storages] = [`${invocation.device.id}|${invocation.symbols.join()}`, 0];
+  for (const { storage, geometry, offset } of inputs) {
+    if (storage.stamp !== stamp) [storage.stamp, storage.number] = [stamp, storages++];
+    key += `|${storage.number},${geometry.id},${offset}`;
+  }
+  const cache = memoize(bindings, program, () => new BoundedCache<string, BoundPlan>(MAX_BINDINGS));
+  const place = ({ storage, geometry, offset }: Located): Placement => ({ storage: storage.number, geometry, offset });
+  return cache.get(key) ?? cache.set(key, bindPlan(program, inputs.map(place), invocation));
+}
+
+/** Gives each temporary a storage for good. Those whose lives do not overlap share one where their sizes are equal. */
+function reserveTemporaries({ plan, counts, device }: BoundPlan): (Storage | undefined)[] {
+  const isTemporary = new Set(plan.steps.flatMap((step) => step.releaseAfter));
+  const storages = new Array<Storage | undefined>(plan.buffers.length);
+  const idle = new Map<string, Storage[]>();
+  const idleLike = (id: number): Storage[] =>
+    memoize(idle, `${plan.buffers[id].dtype} ${counts[id]}`, (): Storage[] => []);
+  for (const { allocateBefore, releaseAfter } of plan.steps) {
+    for (const id of allocateBefore.filter((buffer) => isTemporary.has(buffer))) {
+      const storage = (storages[id] = idleLike(id).pop() ?? new Storage(device, plan.buffers[id].dtype));
+      if (!storage.buffer) storage.allocate(counts[id]);
+    }
+    for (const id of releaseAfter) idleLike(id).push(storages[id] as Storage);
+  }
+  return storages;
+}
+
+function convertScalar(value: number, type: ScalarType, device: Device): number {
+  if (type === "f32" || type === "f64") return value;
+  if (type === "bool") return value === 0 ? 0 : 1;
+  const bits = type === "i64" && device.backend.runtime.target.kind === "cpu" ? 63 : 31;
+  if (value >= -(2 ** bits) && value < 2 ** bits + (bits === 63 ? 1 : 0)) return Math.trunc(value);
+  const limit =
+    type === "i64" && bits === 31 ? "int64 on a GPU, which holds it in 32 bits" : "an integer tensor of this dtype";
+  throw new ArgumentError(`the value ${value} does not fit ${limit}`);
+}
+
+/** Gives each output, or null for one that is the caller's. An output goes into its entry of `targets`, if it has one. */
+export function execute(
+  program: Program,
+  inputs: readonly Located[],
+  invocation: Invocation,
+  targets: readonly (Located | undefined)[] = [],
+): (Located | null)[] {
+  const bound = prepare(program, inputs, invocation);
+  const { plan, launches, counts } = bound;
+  const { device, scalars } = invocation;
+  const { runtime } = device.backend;
+  const firstTag = invocation.report?.announce(program, bound) ?? 0;
+
+  if (invocation.autotunes) void autotune(bound);
+
+  // A buffer that has a storage belongs to it; the others are this run's.
+  const storages = invocation.keepsTemporaries
+    ? [...(bound.temporaries ??= reserveTemporaries(bound))]
+    : new Array<Storage | undefined>(plan.buffers.length);
+  const buffers = storages.map((storage) => storage?.buffer);
+  inputs.forEach(({ storage }, input) => {
+    if (!storage.buffer) throw new StateError("a tensor was used after its memory was freed");
+    buffers[plan.inputs[input]] = storage.buffer;
+    storages[plan.inputs[input]] = storage;
+  });
+  const allocate = (id: number): DeviceBuffer => (buffers[id] = runtime.allocate(counts[id], plan.buffers[id].dtype));
+  try {
+    plan.steps.forEach((step, index) => {
+      for (const id of step.allocateBefore) if (!storages[id]) allocate(id);
+      launches[index]?.run(
+        step.buffers.map((id) => buffers[id] as DeviceBuffer),
+        step.scalars.map((source, slot) =>
+          convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[slot], device),
+        ),
+        firstTag && firstTag + index,
+      );
+      for (const id of step.releaseAfter) {
+        if (storages[id]) continue;
+        runtime.release(buffers[id] as DeviceBuffer);
+        buffers[id] = undefined;
+      }
+    });
+    for (const output of bound.outputs) if (output && !buffers[output.buffer]) allocate(output.buffer);
+  } catch (error) {
+    buffers.forEach((buffer, id) => buffer && !storages[id] && runtime.release(buffer));
+    throw explainShortage(error);
+  }
+
+  return bound.outputs.map((output, index) => {
+    if (!output) return null;
+    const { buffer: id, geometry, offset } = output;
+    const target = targets[index];
+    invariant(
+      !target || target.geometry.numel === geometry.numel,
+      "a plan's output has another size than was promised",
+    );
+    storages[id] ??= (target?.storage ?? new Storage(device, plan.buffers[id].dtype)).fill(
+      buffers[id] as DeviceBuffer,
+      counts[id],
+    );
+    return { storage: storages[id], geometry, offset };
+  });
+}

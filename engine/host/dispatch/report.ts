@@ -1,0 +1,92 @@
+/** Tells observers what a program's kernels are, the first time that each of its plans runs. */
+import { describeFused, describeGraph, describeKernel } from "../../compiler/describe.ts";
+import type { Program } from "../../compiler/program.ts";
+import type { Signature } from "../../compiler/signature.ts";
+import type { CallArtifact, GraphArtifact, ProgramArtifact } from "../../core/artifacts.ts";
+import { memoize } from "../../core/cache.ts";
+import { currentOrigin, emit, isObserved, position } from "../../core/events.ts";
+import { evaluate } from "../../core/size.ts";
+import { printType } from "../../ir/graph.ts";
+import type { Plan } from "../../ir/plan.ts";
+import type { BoundPlan } from "./executor.ts";
+
+let programs = 0;
+/** Tag 0 is for kernels that nobody was told of. */
+let kernels = 1;
+
+export const typesOf = ({ outputs }: Signature): string[] =>
+  outputs.map(({ dtype, geometry }) => printType({ dtype, sizes: geometry.sizes }));
+
+export class Report {
+  private readonly number = programs++;
+  private readonly firstKernels = new WeakMap<Plan, number>();
+
+  constructor(
+    private readonly name: string,
+    private readonly calls: readonly CallArtifact[],
+    /** For a compiled segment: the operator calls as a graph, and the time that tracing them took. */
+    private readonly capture?: { readonly graph: GraphArtifact; readonly milliseconds: number },
+  ) {}
+
+  /** The id of the plan's first kernel, or 0 while nobody observes. */
+  announce(program: Program, bound: BoundPlan): number {
+    let first = this.firstKernels.get(bound.plan);
+    if (first === undefined && isObserved()) {
+      const id = (first = kernels);
+      kernels += bound.plan.steps.length;
+      this.firstKernels.set(bound.plan, id);
+      emit({ type: "program", mode: program.options.mode, describe: () => this.describe(program, bound, id) });
+    }
+    return first ?? 0;
+  }
+
+  describe(program: Program, bound: BoundPlan, first: number): ProgramArtifact {
+    const { mode, phase, scope } = program.options;
+    const { plan, launches, values, device } = bound;
+    const capture = phase === "forward" ? this.capture : undefined;
+    return {
+      program: this.number,
+      mode,
+      name: this.name,
+      calls: this.calls,
+      graphs: [
+        ...(capture ? [capture.graph] : []),
+        ...program.history.map((snapshot) => describeGraph(snapshot)),
+        describeFused(program.lowered, phase, plan, first),
+      ],
+      kernels: plan.steps.map((step, index) =>
+        describeKernel(program.lowered, step, {
+          id: first + index,
+          phase,
+          device: device.name,
+          sizes: step.sizes.map((size) => evaluate(size, values)),
+          listings: launches[index]?.listings() ?? [],
+        }),
+      ),
+      guards: [...(scope?.guards.keys() ?? [])],
+      compileMilliseconds: (capture?.milliseconds ?? 0) + bound.milliseconds,
+    };
+  }
+}
+
+export const describeCall = (signature: Signature, origin = currentOrigin()): CallArtifact => ({
+  op: signature.call.record.name + (signature.call.inplace ? "_" : ""),
+  origin,
+  types: typesOf(signature),
+  ...(signature.remarks.length > 0 && { remarks: signature.remarks }),
+});
+
+const eagerReports = new WeakMap<Signature, Map<string, Report>>();
+
+/** One report for each place that an operator is called from. */
+export function eagerReport(signature: Signature): Report | undefined {
+  if (!isObserved()) return undefined;
+  return memoize(
+    memoize(eagerReports, signature, () => new Map<string, Report>()),
+    `${position.site} ${position.module}`,
+    () => {
+      const call = describeCall(signature);
+      return new Report(call.op, [call]);
+    },
+  );
+}

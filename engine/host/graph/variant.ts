@@ -1,0 +1,143 @@
+/** Compiles a segment into a program that later segments with the same calls can reuse. */
+import { functionalize } from "../../compiler/functionalize.ts";
+import type { OutputSpec } from "../../compiler/lower.ts";
+import { Program } from "../../compiler/program.ts";
+import { recognizeAttention } from "../../compiler/recognize-attention.ts";
+import type { CallArtifact, GraphArtifact, NodeArtifact } from "../../core/artifacts.ts";
+import { range } from "../../core/layout.ts";
+import { printAttributes, printType } from "../../ir/graph.ts";
+import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
+import type { Runnable } from "../dispatch/apply.ts";
+import { describeCall, Report } from "../dispatch/report.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { claimsOf } from "./claims.ts";
+import { type RecordedCall, type Segment, skeletonOf } from "./segment.ts";
+import { type Symbolization, symbolize } from "./symbols.ts";
+
+export interface Variant extends Symbolization, Runnable {
+  readonly report: Report;
+}
+
+export interface VariantOptions {
+  readonly name: string;
+  readonly fuse: boolean;
+  /** The dimensions of a tensor that are symbolic from the start; null keeps all sizes fixed for good. */
+  readonly dynamicDims: ((tensor: Tensor) => readonly number[]) | null;
+}
+
+function describeArguments({ signature, scalars }: RecordedCall): string {
+  const { record, args } = signature.call;
+  const isShown = (arg: unknown): boolean => ![arg].flat().some((entry) => entry instanceof TensorSlot);
+  const shown = Object.keys(record.params)
+    .map((name, index) => [name, args[index]] as const)
+    .filter(([, arg]) => isShown(arg));
+  return printAttributes(
+    Object.fromEntries(shown.map(([name, arg]) => [name, arg instanceof ScalarSlot ? scalars[arg.index] : arg])),
+  );
+}
+
+/** The calls as the user made them. It holds no tensor, since it outlives them. */
+function capturedGraph(
+  segment: Segment,
+  calls: readonly CallArtifact[],
+  results: readonly number[],
+  inputTypes: readonly string[],
+): GraphArtifact {
+  const nodes = inputTypes.map((type, id): NodeArtifact => ({
+    id,
+    op: "input",
+    detail: `index=${id}`,
+    inputs: [],
+    types: [type],
+    calls: [],
+  }));
+  const producers = new Map(segment.externals.map(({ id }, index) => [id, index]));
+  const sources = (ids: readonly number[]): number[] => [...new Set(ids.map((id) => producers.get(id) ?? 0))];
+  segment.calls.forEach((call, index) => {
+    const { op, types } = calls[index];
+    const id =
+      nodes.push({
+        id: nodes.length,
+        op,
+        detail: describeArguments(call),
+        inputs: sources(call.inputs),
+        types,
+        calls: [index],
+      }) - 1;
+    for (const output of call.outputs) producers.set(output, id);
+  });
+  results.forEach((result, index) => {
+    const [{ dtype, shape }, inputs] = [segment.tensors[result], sources([result])];
+    const types = [printType({ dtype, sizes: shape })];
+    nodes.push({
+      id: nodes.length,
+      op: "output",
+      detail: `index=${index}`,
+      inputs,
+      types,
+      calls: nodes[inputs[0]].calls,
+    });
+  });
+  return { stage: "captured", phase: "forward", nodes };
+}
+
+/** `results` lists the tensors to store: those made in the segment, and the externals that it overwrote. */
+export function compileVariant(
+  segment: Segment,
+  results: readonly number[],
+  { name, fuse, dynamicDims }: VariantOptions,
+): Variant {
+  const start = performance.now();
+  const { calls, tensors, integers, node } = segment;
+  const forced = segment.externals.flatMap(({ id, firstInteger }) =>
+    (dynamicDims?.(tensors[id]) ?? []).map((dim) => firstInteger + dim),
+  );
+  const positions = calls.map(({ signature, firstInteger }) =>
+    range(skeletonOf(signature).integers.length, firstInteger),
+  );
+  const symbols = symbolize(
+    integers,
+    dynamicDims ? (node.examples ?? []) : [],
+    new Set(forced),
+    new Set(positions.flat()),
+  );
+  const externals = segment.externals.map(({ id, firstInteger }) => ({
+    id,
+    dtype: tensors[id].dtype,
+    sizes: symbols.sizes.slice(firstInteger, firstInteger + tensors[id].ndim),
+  }));
+  const sizeArguments = positions.map((list) => list.map((position) => symbols.sizes[position]));
+  const functional = functionalize({ calls, externals, sizeArguments, results });
+  const isFree = fuse && calls.every(({ signature }) => !signature.call.settings.attention);
+  const graph = isFree ? recognizeAttention(functional) : functional;
+  const source = graph === functional ? undefined : functional;
+
+  const specs = new Map<number, OutputSpec>(externals.map(({ id }, input) => [id, { kind: "write", input }]));
+  for (const { signature, outputs } of calls) {
+    signature.outputs.forEach(
+      (type, index) => type.kind === "fresh" && specs.set(outputs[index], { kind: "fresh", order: type.order }),
+    );
+  }
+  const outputs = results.map((id) => specs.get(id) as OutputSpec);
+  const program = new Program(graph, outputs, {
+    mode: "compiled",
+    phase: "forward",
+    scope: symbols.scope,
+    fuse,
+    source,
+  });
+  const gradient = program.gradient(segment.externals.map((external) => external.requiresGrad));
+  // Every pass that can record a guard runs now, before the variant is matched against other sizes.
+  void (gradient?.halves.forward ?? program).history;
+
+  const artifacts = calls.map(({ signature, origin }) => describeCall(signature, origin));
+  const captured = capturedGraph(segment, artifacts, results, externals.map(printType));
+  (node.examples ??= []).push(integers);
+  return {
+    ...symbols,
+    program,
+    gradient,
+    claims: gradient ? claimsOf(segment, results) : undefined,
+    report: new Report(name, artifacts, { graph: captured, milliseconds: performance.now() - start }),
+  };
+}

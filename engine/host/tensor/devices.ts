@@ -1,0 +1,94 @@
+import { ArgumentError, DeviceError } from "../../core/errors.ts";
+import { type DeviceName, modes, preserveModes } from "../../core/modes.ts";
+import type { Backend, DeviceStats } from "../../backend/runtime/backend.ts";
+import { createWasmBackend } from "../../../kernels/wasm/index.ts";
+import { createWebGpuBackend, type WebGpuOptions } from "../../../kernels/webgpu/index.ts";
+
+/** `cuda` is another name for `webgpu`. */
+export type DeviceLike = DeviceName | "cuda" | `${DeviceName | "cuda"}:0`;
+
+export interface Device {
+  /** Tells apart two back ends that had one name in turn. */
+  readonly id: number;
+  readonly name: DeviceName;
+  readonly backend: Backend;
+  /** An error of the queue that background work collected, for the next read to report. */
+  fault?: { readonly error: unknown };
+}
+
+export function reportFault(device: Device): void {
+  const { fault } = device;
+  device.fault = undefined;
+  if (fault) throw fault.error;
+}
+
+const devices = new Map<DeviceName, Device>();
+let installed = 0;
+let defaultName: DeviceName = "cpu";
+
+/** Tensors that are already on a device of that name stay with the old back end. */
+export function installBackend(
+  name: DeviceName,
+  backend: Backend,
+  device: Device = { id: installed++, name, backend },
+): Device {
+  devices.set(name, device);
+  return device;
+}
+
+const NAMES = new Map<string, DeviceName>([
+  ["cpu", "cpu"],
+  ["webgpu", "webgpu"],
+  ["cuda", "webgpu"],
+  ["mps", "mps"],
+]);
+
+export const parseDeviceName = (name: unknown): DeviceName | undefined =>
+  typeof name === "string" ? NAMES.get(name.endsWith(":0") ? name.slice(0, -2) : name) : undefined;
+
+export const defaultDeviceName = (): DeviceName => modes().device ?? defaultName;
+export const isAvailable = (name: DeviceName): boolean => name === "cpu" || devices.has(name);
+
+export function deviceNamed(given: string = defaultDeviceName()): Device {
+  const name = parseDeviceName(given);
+  if (!name) throw new ArgumentError(`unknown device ${JSON.stringify(given)}: use "cpu", "webgpu" or "mps"`);
+  const device = devices.get(name) ?? (name === "cpu" ? installBackend(name, createWasmBackend()) : undefined);
+  if (device) return device;
+  const remedy = !started
+    ? "call `await torch.init()` first"
+    : name === "mps" && devices.has("webgpu")
+      ? 'this is no Apple GPU; use "webgpu", or force the profile with torch.init({ profile: "apple" })'
+      : 'no WebGPU adapter was found; use "cpu"';
+  throw new DeviceError(`the device "${given}" is not available: ${remedy}`);
+}
+
+export function set_default_device(device: DeviceLike | null): void {
+  defaultName = deviceNamed(device ?? "cpu").name;
+}
+
+export type InitOptions = WebGpuOptions;
+
+let started: { readonly key: string; readonly done: Promise<void> } | undefined;
+
+async function startGpu(options: InitOptions): Promise<void> {
+  const backend = await createWebGpuBackend(options);
+  if (!backend) return;
+  installBackend("webgpu", backend);
+  if (backend.runtime.capabilities.family === "apple") installBackend("mps", backend);
+  else devices.delete("mps");
+}
+
+/** Looks for a GPU, and gives the devices that there are. Calling it again with no options, or the same, changes nothing. */
+export function init(options?: InitOptions): Promise<DeviceName[]> {
+  const key = JSON.stringify(options ?? {});
+  if (!started || (options && started.key !== key)) started = { key, done: startGpu(options ?? {}) };
+  const attempt = started;
+  const failed = (error: unknown): never => {
+    if (started === attempt) started = undefined;
+    throw error;
+  };
+  return preserveModes(attempt.done.then(() => (["cpu", "webgpu", "mps"] as const).filter(isAvailable), failed));
+}
+
+/** Counters since the device was started. */
+export const stats = (device?: DeviceLike): DeviceStats => ({ ...deviceNamed(device).backend.runtime.stats });

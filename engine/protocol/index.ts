@@ -1,0 +1,244 @@
+/** The messages between the app and the worker that runs a script. All of them are plain data. */
+import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "../core/artifacts.ts";
+import type { ShardingPlan } from "./sharding-plan.ts";
+
+export type * from "../core/artifacts.ts";
+export { decodeText } from "../core/decode-text.ts";
+export * from "./sharding-plan.ts";
+
+export const LIMITS = {
+  consoleLines: 200_000,
+  consoleLineLength: 10_000,
+  charts: 64,
+  seriesPerChart: 32,
+  pictures: 64,
+  picturePixels: 4096 * 4096,
+  tables: 32,
+  tableRows: 1_000,
+  tableColumns: 32,
+  measurements: 2_000,
+  programs: 4_000,
+  graphNodes: 100_000,
+  profiles: 64,
+  plans: 32,
+  planEntries: 100_000,
+  profileLaunches: 50_000,
+  tuningCharacters: 200_000,
+  fileBytes: 2 ** 30,
+} as const;
+
+/** The global through which transformed scripts reach the worker's hooks. */
+export const HOOKS = "$brazier";
+
+export type DeviceName = "cpu" | "webgpu" | "mps";
+export type Size = "tiny" | "small" | "large";
+
+export interface DeviceReport {
+  readonly name: DeviceName;
+  readonly description: string;
+  readonly software: boolean;
+}
+
+export interface Site {
+  readonly file: string;
+  readonly line: number;
+}
+
+export interface ScriptImport {
+  /** One of the engine's modules, or the name of a file of the project. */
+  readonly specifier: string;
+  readonly names: readonly string[];
+  readonly line: number;
+}
+
+/** JavaScript with the lines of its source. The URL of `imports[i]` belongs after `pieces[i]`. */
+export interface ScriptModule {
+  readonly name: string;
+  readonly pieces: readonly string[];
+  readonly imports: readonly ScriptImport[];
+}
+
+export interface CallSite extends Site {
+  /** The line uses what its calls return, unlike `optimizer.step()` or `new nn.Linear(…)`. */
+  readonly hasValue?: boolean;
+}
+
+export interface Script {
+  /** Each module comes after those that it imports, so the entry is last. */
+  readonly modules: readonly ScriptModule[];
+  /** Indexed by `Origin.site`. Entry 0 stands for no place. */
+  readonly sites: readonly CallSite[];
+}
+
+/** WGSL that stands in for a generated shader, which is known by its text. */
+export interface KernelEdit {
+  readonly name: string;
+  readonly original: string;
+  readonly edited: string;
+}
+
+export interface RunJob {
+  readonly type: "run";
+  readonly script: Script;
+  readonly device: DeviceName;
+  readonly size: Size;
+  readonly files: readonly string[];
+  /** What `max-autotune` chose in earlier runs. */
+  readonly tuning?: string;
+  /** Runs the script only as far as this shader's first launch, then races the edit on that launch's inputs. */
+  readonly race?: KernelEdit;
+  /** Runs the script, and then exports the model that it trained to PyTorch. */
+  readonly exports?: boolean;
+}
+
+export type Job = RunJob | { readonly type: "ceilings"; readonly device: DeviceName };
+
+export type HostRequest =
+  | { readonly type: "read"; readonly name: string }
+  | { readonly type: "fetch"; readonly url: string }
+  | { readonly type: "save"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
+  /** The reply holds mono float32 samples. */
+  | { readonly type: "decode-audio"; readonly bytes: Uint8Array<ArrayBuffer>; readonly sampleRate: number }
+  /** The reply holds 28 × 28 bytes for each image; image `i` shows the digit `i % 10`. */
+  | { readonly type: "mnist" }
+  /** The reply holds JSON: operators' results as recorded from PyTorch. */
+  | { readonly type: "recordings" }
+  | { readonly type: "sonnets" };
+
+export type AppMessage =
+  | Job
+  | { readonly type: "reply"; readonly id: number; readonly bytes: ArrayBuffer }
+  | { readonly type: "refusal"; readonly id: number; readonly reason: string; readonly status?: number };
+
+/** Milliseconds for one call. */
+export interface Spread {
+  readonly median: number;
+  /** The quartiles. */
+  readonly low: number;
+  readonly high: number;
+  readonly samples: number;
+}
+
+export interface Agreement {
+  readonly agrees: boolean;
+  /** The largest difference as a share of the largest expected value; null where they cannot be subtracted. */
+  readonly error: number | null;
+}
+
+export interface Measurement {
+  readonly benchmark: string;
+  readonly variant: string;
+  readonly device: DeviceReport;
+  /** The swept size, and what it counts. */
+  readonly size: number | null;
+  readonly sizeLabel: string;
+  readonly time: Spread | null;
+  /** The first call's milliseconds, which include compiling. */
+  readonly firstCall: number | null;
+  /** With the first variant; null where it was not checked. */
+  readonly agreement: Agreement | null;
+  readonly failure: string | null;
+}
+
+export interface ChartOptions {
+  readonly xLabel?: string;
+  readonly yLabel?: string;
+  readonly logX?: boolean;
+  readonly logY?: boolean;
+  readonly scatter?: boolean;
+}
+
+export type Picture = { readonly title: string; readonly width: number; readonly height: number } & (
+  | { readonly kind: "image"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
+  | {
+      readonly kind: "heatmap";
+      readonly values: Float32Array;
+      readonly rows?: readonly string[];
+      readonly columns?: readonly string[];
+    }
+);
+
+export type Cell = string | number | boolean | null;
+
+export interface Table {
+  readonly title: string;
+  readonly columns: readonly string[];
+  readonly rows: readonly (readonly Cell[])[];
+}
+
+export interface Profile {
+  readonly label: string;
+  readonly method: string;
+  readonly timings: readonly KernelTiming[];
+}
+
+export interface Ceilings {
+  readonly bytesPerSecond: number;
+  readonly flopsPerSecond: number;
+}
+
+export interface ShaderProblem {
+  readonly line: number;
+  readonly column: number;
+  readonly length: number;
+  readonly message: string;
+}
+
+export type RaceResult =
+  | { readonly outcome: "invalid"; readonly problems: readonly ShaderProblem[] }
+  | {
+      readonly outcome: "timed";
+      readonly original: Spread;
+      readonly edited: Spread;
+      readonly agreement: Agreement;
+      readonly compileMilliseconds: number;
+      readonly method: string;
+    };
+
+export interface Failure {
+  readonly name: string;
+  readonly message: string;
+  /** The script's frames, innermost first. */
+  readonly trace: readonly Site[];
+}
+
+export type ConsoleLevel = "log" | "warn" | "error";
+
+export type Report =
+  /** `text` carries its own line ends. */
+  | { readonly type: "console"; readonly level: ConsoleLevel; readonly text: string; readonly site: number }
+  | {
+      readonly type: "points";
+      readonly chart: string;
+      readonly series: string;
+      readonly x: readonly number[];
+      /** Null stands for a value that is not finite. */
+      readonly y: readonly (number | null)[];
+      readonly options: ChartOptions;
+    }
+  | { readonly type: "picture"; readonly picture: Picture }
+  | { readonly type: "table"; readonly table: Table }
+  /** All of `max-autotune`'s choices so far, to be given to later runs. */
+  | { readonly type: "tuning"; readonly tuning: string }
+  | { readonly type: "progress"; readonly fraction: number; readonly label: string }
+  | { readonly type: "program"; readonly program: ProgramArtifact }
+  | { readonly type: "notice"; readonly notice: NoticeArtifact }
+  | { readonly type: "profile"; readonly profile: Profile }
+  | { readonly type: "memory"; readonly seconds: number; readonly bytes: number; readonly peak: number }
+  | { readonly type: "measurement"; readonly measurement: Measurement }
+  | { readonly type: "ceilings"; readonly ceilings: Ceilings }
+  | { readonly type: "sharding"; readonly plan: ShardingPlan }
+  /** A zip, for the model of this name. */
+  | { readonly type: "export"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
+  | { readonly type: "race"; readonly result: RaceResult }
+  | { readonly type: "finished"; readonly failure: Failure | null };
+
+export type WorkerMessage =
+  | { readonly type: "ready"; readonly devices: readonly DeviceReport[] }
+  | { readonly type: "reports"; readonly reports: readonly Report[] }
+  | { readonly type: "request"; readonly id: number; readonly request: HostRequest };
+
+export interface BootOptions {
+  /** Gives any adapter Apple's limits and tiles, so that `mps` exists. */
+  readonly appleProfile: boolean;
+}

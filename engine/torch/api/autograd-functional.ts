@@ -1,0 +1,1 @@
+export { hessian, hvp, jacobian, jvp, vhp, vjp } from "../autograd/autograd-functional.ts";

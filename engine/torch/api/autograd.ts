@@ -1,0 +1,4 @@
+export { backward, enable_grad, grad, no_grad, set_grad_enabled } from "../autograd/autograd.ts";
+export { AutogradFunction as Function, FunctionCtx } from "../autograd/custom-function.ts";
+export * as functional from "./autograd-functional.ts";
+export { gradcheck, GradcheckError, gradgradcheck } from "../autograd/gradcheck.ts";

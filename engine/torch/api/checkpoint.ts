@@ -1,0 +1,1 @@
+export { checkpoint, checkpoint_sequential } from "../autograd/checkpoint.ts";

@@ -1,0 +1,141 @@
+/** `torch.autograd`'s entry points, and the grad modes. */
+import { withBlock } from "../../core/blocks.ts";
+import { check, StateError } from "../../core/errors.ts";
+import { modes, setModes } from "../../core/modes.ts";
+import { runBackward } from "../../host/autograd/backward.ts";
+import { keywords } from "../../core/signature.ts";
+import type { Tensor } from "../../host/tensor/tensor.ts";
+
+type Tensors = Tensor | readonly Tensor[];
+type Gradients = Tensor | readonly (Tensor | null)[] | null;
+const listOf = <T>(value: T | readonly T[] | null | undefined): readonly T[] =>
+  Array.isArray(value) ? value : value ? [value as T] : [];
+
+export interface GraphOptions {
+  /** Keeps the saved tensors for another pass. By default, as `create_graph`. */
+  retain_graph?: boolean | null;
+  /** Records the backward pass, so that it can be differentiated too. */
+  create_graph?: boolean;
+}
+
+export interface BackwardOptions extends GraphOptions {
+  grad_tensors?: Gradients;
+  /** Only these tensors get a gradient. */
+  inputs?: Tensors;
+}
+
+/** Adds the gradients of `tensors` to the `grad` of every leaf that they depend on. */
+export function backward(tensors: Tensors, options?: BackwardOptions): void;
+export function backward(tensors: Tensors, grad_tensors: Gradients, options?: BackwardOptions): void;
+export function backward(
+  tensors: Tensors,
+  grad_tensors: Gradients,
+  retain_graph?: boolean | null,
+  create_graph?: boolean,
+): void;
+export function backward(tensors: Tensors, ...rest: unknown[]): void {
+  const args = keywords<BackwardOptions>(
+    "backward",
+    ["grad_tensors", "retain_graph", "create_graph", "inputs"],
+    rest.filter((arg, index) => arg !== undefined || index < rest.length - 1),
+  );
+  const createGraph = args.create_graph ?? false;
+  const inputs = args.inputs && listOf(args.inputs);
+  runBackward({
+    roots: listOf(tensors),
+    grads: listOf(args.grad_tensors),
+    retainGraph: args.retain_graph ?? createGraph,
+    createGraph,
+    inputs,
+    accumulate: true,
+  });
+}
+
+export interface GradOptions extends GraphOptions {
+  grad_outputs?: Gradients;
+  /** Gives null for an input that the outputs do not depend on. */
+  allow_unused?: boolean;
+  /** Gives zeros for such an input. */
+  materialize_grads?: boolean;
+  /** Has no effect, as in PyTorch. */
+  only_inputs?: boolean;
+}
+
+interface Ends {
+  outputs: Tensors;
+  inputs: Tensors;
+}
+
+/** Returns the gradients of `outputs` with respect to `inputs`, and changes no `grad`. */
+export function grad(
+  outputs: Tensors,
+  inputs: Tensors,
+  options: GradOptions & { allow_unused: true },
+): (Tensor | null)[];
+export function grad(outputs: Tensors, inputs: Tensors, options?: GradOptions): Tensor[];
+export function grad(outputs: Tensors, inputs: Tensors, grad_outputs: Gradients, options?: GradOptions): Tensor[];
+export function grad(
+  outputs: Tensors,
+  inputs: Tensors,
+  grad_outputs: Gradients,
+  retain_graph?: boolean | null,
+  create_graph?: boolean,
+): Tensor[];
+export function grad(options: GradOptions & Ends): Tensor[];
+export function grad(outputs: Tensors, options: GradOptions & Pick<Ends, "inputs">): Tensor[];
+export function grad(...given: unknown[]): (Tensor | null)[] {
+  const { outputs, inputs, ...args } = keywords<GradOptions & Ends>(
+    "grad",
+    [
+      "outputs",
+      "inputs",
+      "grad_outputs",
+      "retain_graph",
+      "create_graph",
+      "only_inputs",
+      "allow_unused",
+      "materialize_grads",
+    ],
+    given,
+  );
+  const [createGraph, targets] = [args.create_graph ?? false, listOf(inputs)];
+  check(listOf(outputs).length > 0, "grad: outputs must hold at least one tensor");
+  check(targets.length > 0, "grad: inputs must hold at least one tensor");
+  const request = {
+    roots: listOf(outputs),
+    grads: listOf(args.grad_outputs),
+    retainGraph: args.retain_graph ?? createGraph,
+    createGraph,
+  };
+  return runBackward({ ...request, inputs: targets, accumulate: false }).map((result, index) => {
+    if (result) return result;
+    if (args.materialize_grads) return targets[index].new_zeros(targets[index].shape);
+    if (args.allow_unused) return null;
+    throw new StateError(
+      `grad: input ${index} was not used to compute the outputs; pass { allow_unused: true } if that is intended`,
+    );
+  });
+}
+
+const gradBlock = <T>(name: string, grad: boolean, body: () => T): T => withBlock(name, { grad }, body);
+
+/** Runs `body` without recording gradients. */
+export const no_grad = <T>(body: () => T): T => gradBlock("no_grad", false, body);
+export const enable_grad = <T>(body: () => T): T => gradBlock("enable_grad", true, body);
+
+/** The same as `no_grad`. */
+export function inference_mode<T>(body: () => T): T;
+export function inference_mode<T>(mode: boolean, body: () => T): T;
+export function inference_mode<T>(first: boolean | (() => T), body?: () => T): T {
+  return gradBlock("inference_mode", first === false && modes().grad, body ?? (first as () => T));
+}
+
+/** With a block, for that block; without one, from here on. */
+export function set_grad_enabled(mode: boolean): void;
+export function set_grad_enabled<T>(mode: boolean, body: () => T): T;
+export function set_grad_enabled<T>(mode: boolean, body?: () => T): T | void {
+  check(typeof mode === "boolean", "set_grad_enabled: mode must be true or false");
+  return body ? gradBlock("set_grad_enabled", mode, body) : setModes({ grad: mode });
+}
+
+export const is_grad_enabled = (): boolean => modes().grad;

@@ -1,0 +1,32 @@
+import { readFileSync } from "node:fs";
+import { gunzipSync } from "node:zlib";
+import { expect, it } from "vitest";
+import { DEVICES } from "../../testing/index.ts";
+import { fuzz } from "./testing/fuzz.ts";
+import { findDifference, runProgram } from "./testing/programs.ts";
+import { compareStep } from "./testing/steps.ts";
+
+it("compiles random programs to what the interpreter gives", async () => {
+  for (let seed = 0; seed < 60; seed++) expect(await fuzz(seed, seed < 10 ? DEVICES : ["cpu"])).toEqual([]);
+});
+
+it("gives eager mode's results for random training steps, or a documented refusal", async () => {
+  const verdicts = [];
+  for (const seed of [...Array(40).keys(), 165, 229]) verdicts.push(await compareStep(seed));
+  expect(verdicts.filter((verdict) => !["same", "skipped", "refused"].includes(verdict))).toEqual([]);
+  expect(verdicts.filter((verdict) => verdict === "same").length).toBeGreaterThan(35);
+});
+
+// Recorded by scripts/record/programs.py.
+it("gives PyTorch's values and gradients for random programs with views and writes", async () => {
+  const recorded = JSON.parse(gunzipSync(readFileSync(new URL("fixtures/programs.json.gz", import.meta.url))));
+  expect(recorded.length).toBeGreaterThan(100);
+  for (const { program, results } of recorded) {
+    for (const options of [undefined, {}]) {
+      expect(
+        findDifference(program, await runProgram(program, options), results),
+        `seed ${program.seed}`,
+      ).toBeUndefined();
+    }
+  }
+});

@@ -1,0 +1,209 @@
+import { readFileSync } from "node:fs";
+import { describe, expect, it } from "vitest";
+import { Gpt } from "../../bench/gpt.ts";
+import { subscribe } from "../../core/events.ts";
+import * as torch from "../../index.ts";
+import { countDispatches, DEVICES, expectClose, SETUPS } from "../../testing/index.ts";
+
+const { nn } = torch;
+const F = nn.functional;
+const ON_CPU = SETUPS.filter(({ device }) => device === "cpu");
+const tinyGpt = () =>
+  new Gpt({ layers: 1, heads: 1, width: 4, block: 256, vocabulary: 11, bias: true, tied: true, gelu: "tanh" });
+
+function trainer(model, loss) {
+  const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 0.01 });
+  const scheduler = new torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99);
+  const step = (...batch) => {
+    const value = loss(...batch);
+    optimizer.zero_grad();
+    value.backward();
+    optimizer.step();
+    scheduler.step();
+    return value;
+  };
+  return { optimizer, scheduler, step };
+}
+
+describe.each(ON_CPU)("a training loop, $mode", ({ wrap }) => {
+  it("keeps bounded memory over 1,000 steps with no annotations", async () => {
+    const layer = new nn.PReLU();
+    const forward = wrap((x) => layer(x).mul(2).mean());
+    // Each step drops more than 256 KiB.
+    const { step } = trainer(layer, () => forward(torch.ones(2 ** 16)));
+    const before = torch.stats().bytes_allocated;
+    torch.reset_peak_memory_stats();
+    for (let count = 0; count < 1000; count++) await step().item();
+    expect(torch.stats().peak_bytes_allocated - before).toBeLessThan(128 * 2 ** 20);
+  });
+
+  it("builds no kernels once a changing learning rate and length have settled", () => {
+    const model = tinyGpt();
+    const { step } = trainer(model, wrap(model));
+    const run = (length) => step(torch.randint(11, [2, length]), torch.randint(11, [2, length]));
+    [17, 18, 20, 32].forEach(run);
+    const before = torch.stats().kernels_built;
+    [19, 21, 22, 24, 27, 28, 31].forEach(run);
+    expect(torch.stats().kernels_built).toBe(before);
+  });
+});
+
+describe("compile", () => {
+  it("takes at most 3 compiles for lengths 1 to 256 through a GPT", async () => {
+    const model = tinyGpt();
+    const [compiled, tokens] = [torch.compile(model), torch.randint(11, [2, 256])];
+    const batch = (length) => [0, 1].map(() => tokens.narrow(1, 0, length).clone());
+    for (let length = 1; length <= 256; length++) torch.scope(() => compiled(...batch(length)));
+    const { graph_count, fallback_reasons } = await torch.compiler.explain(compiled, ...batch(99));
+    expect(graph_count).toBeLessThanOrEqual(3);
+    expect(fallback_reasons).toEqual([]);
+    await expectClose(compiled(...batch(99)), await model(...batch(99)).item());
+  });
+
+  class Round extends torch.autograd.Function {
+    static forward(_ctx, x) {
+      return x.round();
+    }
+    static backward(_ctx, grad) {
+      return grad.mul(0.5);
+    }
+  }
+
+  it("takes a whole step with an autograd.Function under fullgraph, in two graphs", async () => {
+    const weight = new nn.Parameter(torch.tensor([1.25, 2.75]));
+    const optimizer = new torch.optim.SGD([weight], { lr: 0.25, momentum: 0.5 });
+    const body = (x) => {
+      optimizer.zero_grad();
+      Round.apply(weight).mul(x).sum().backward();
+      optimizer.step();
+    };
+    const [step, x] = [torch.compile(body, { fullgraph: true }), torch.tensor([2, 4])];
+    step(x);
+    const { graph_count, break_reasons } = await torch.compiler.explain(step, x);
+    expect([graph_count, break_reasons]).toEqual([2, []]);
+    await expectClose(weight, [0.625, 1.5]);
+  });
+
+  it("breaks the graph, and says so, for a backward pass that changes a tensor from outside", async () => {
+    const [total, x] = [torch.zeros(2), torch.ones(2, { requires_grad: true })];
+    class Tally extends Round {
+      static backward(_ctx, grad) {
+        return total.add_(grad).clone();
+      }
+    }
+    const fn = torch.compile((t) => Tally.apply(t.mul(3)).sum());
+    const { break_reasons } = await torch.compiler.explain(fn, x);
+    expect(break_reasons[0].reason).toMatch(/Tally.*cannot be recorded/);
+    fn(x).backward();
+    await expectClose(torch.cat([total, x.grad]), [1, 1, 3, 3]);
+  });
+
+  it("ends a graph at its limit of calls", () => {
+    const x = torch.ones(1);
+    const long = torch.compile(
+      () => {
+        for (let call = 0; call <= 50_000; call++) x.add(x);
+      },
+      { fullgraph: true },
+    );
+    expect(long).toThrow(/at most 50000 operator calls/);
+  });
+
+  it("never gives a part of an output's gradient for the whole", () => {
+    const fn = torch.compile((x) => ((hidden) => [hidden, hidden.square().sum()])(x.exp()));
+    const [hidden, loss] = fn(torch.ones(2, { requires_grad: true }));
+    expect(() => torch.autograd.grad(loss.add(hidden.sum()), hidden)).toThrow(/cannot be watched.*inside the compiled/);
+  });
+
+  it("warms up every graph of an async step, and leaves the model, the optimizer and the schedule as they were", async () => {
+    const model = new nn.Sequential(new nn.Linear(3, 5), new nn.BatchNorm1d(5), new nn.Dropout(0.5));
+    const { optimizer, scheduler, step } = trainer(model, (x) => model(x).square().mean());
+    const compiled = torch.compile(async (x) => ((await x.sum().item()) > 0 ? step(x.cumsum(0)) : null));
+    const x = torch.ones(4, 3);
+    const everything = () => {
+      const grads = model.parameters().map(({ grad }) => grad);
+      return torch.save([
+        model.state_dict(),
+        optimizer.state_dict(),
+        scheduler.state_dict(),
+        grads,
+        torch.get_rng_state(),
+      ]);
+    };
+    for (let turn = 0; turn < 2; turn++) {
+      const before = await everything();
+      await compiled.warmup(x);
+      expect(await everything()).toEqual(before);
+      const built = torch.stats().kernels_built;
+      await compiled(x);
+      expect(torch.stats().kernels_built).toBe(built);
+    }
+  });
+});
+
+describe("async blocks", () => {
+  const read = () => torch.ones(1).item();
+
+  it("may nest and follow each other, and reads may be handed out of them", async () => {
+    const inner = () => torch.enable_grad(async () => (await read(), torch.is_grad_enabled()));
+    const seen = await torch.no_grad(async () => [await inner(), torch.is_grad_enabled(), await inner()]);
+    expect(seen).toEqual([true, false, true]);
+    expect(await Promise.all([torch.no_grad(read), torch.autocast(() => torch.no_grad(read))])).toEqual([1, 1]);
+  });
+
+  it("throw where they overlap, and leave the modes as they were", async () => {
+    const first = torch.no_grad(async () => (await read(), torch.is_grad_enabled()));
+    await expect(torch.device("cpu", async () => await read())).rejects.toThrow(/device block overlaps.*no_grad/);
+    expect([await first, torch.is_grad_enabled()]).toEqual([false, true]);
+    expect(await torch.device("cpu", async () => await read())).toBe(1);
+  });
+});
+
+describe.each(DEVICES)("mixed precision on %s", (device) => {
+  // Recorded by scripts/record/autocast.py: a call, and its dtype on the CPU and on CUDA.
+  const rows = JSON.parse(readFileSync(new URL("../amp/fixtures/dtypes.json", import.meta.url), "utf8"));
+  const DTYPES = { h: torch.bfloat16, f: torch.float32, i: torch.int64 };
+  const make = (arg) =>
+    typeof arg === "string" ? torch.ones(Array(Number(arg[1])).fill(4), { dtype: DTYPES[arg[0]], device }) : arg;
+
+  it("gives each operator PyTorch's dtype", () => {
+    for (const [path, args, ...dtypes] of rows) {
+      const [operator, want] = [
+        path.split(".").reduce((holder, name) => holder[name], torch),
+        dtypes[Number(device !== "cpu")],
+      ];
+      // Compiled, so that no kernel is built for a result that nobody reads.
+      const dtypeOf = torch.compile(() =>
+        torch.autocast(device, torch.bfloat16, () => operator(...args.map(make)).dtype),
+      );
+      if (want) expect(dtypeOf(), path).toBe(want);
+    }
+  });
+
+  it("scales, steps and updates in one compiled function, with no read", async () => {
+    const { amp } = device === "cpu" ? torch.cpu : torch.cuda;
+    const weight = new nn.Parameter(torch.ones(1, 4, { device }));
+    const [optimizer, scaler] = [new torch.optim.Adam([weight], { lr: 0.25 }), new amp.GradScaler(2 ** 16)];
+    const body = (x) => {
+      const loss = amp.autocast({ dtype: torch.float16 }, () => F.linear(x, weight).float().sum());
+      optimizer.zero_grad();
+      scaler.scale(loss).backward();
+      scaler.step(optimizer);
+      scaler.update();
+    };
+    const [step, x, notices] = [torch.compile(body, { fullgraph: true }), torch.ones(1, 4, { device }), []];
+    const stop = subscribe((event) => event.type === "notice" && notices.push(event.notice));
+    // 2^16 overflows float16, so the first step is skipped.
+    for (let count = 0; count < 2; count++) step(x);
+    expect(countDispatches(device, () => step(x))).toBeLessThan(16);
+    stop();
+    expect([notices, await scaler.get_scale()]).toEqual([[], 2 ** 15]);
+    await expectClose(weight, [0.5, 0.5, 0.5, 0.5]);
+
+    const saved = await torch.save({ optimizer: optimizer.state_dict(), scaler: scaler.state_dict() });
+    const [checkpoint, resumed] = [torch.load(saved, { map_location: device }), new torch.amp.GradScaler()];
+    optimizer.load_state_dict(checkpoint.optimizer);
+    resumed.load_state_dict(checkpoint.scaler);
+    expect([optimizer.state.get(weight).step, await resumed.get_scale()]).toEqual([2, 2 ** 15]);
+  });
+});

@@ -1,0 +1,137 @@
+/** A graph that runs without the function that it came from. */
+import { check } from "../../core/errors.ts";
+import { evaluate, type Size } from "../../core/size.ts";
+import { isPlainObject, leavesOf } from "../../core/tree.ts";
+import { printType } from "../../ir/graph.ts";
+import { describeValue } from "../../host/dispatch/bind.ts";
+import { isTensor, type Tensor } from "../tensor/index.ts";
+import { compile, type CompileOptions } from "../compile/compile.ts";
+import type { Graph } from "./graph.ts";
+import { interpret } from "./interpret.ts";
+import { printCode } from "./print-graph.ts";
+
+/** A size that may change between calls. */
+export class Dim {
+  /** Any size; one that is tied to no other. */
+  static readonly AUTO = "auto";
+  readonly min: number;
+  readonly max: number;
+
+  constructor(
+    readonly name: string,
+    { min = 0, max = Infinity }: { min?: number; max?: number } = {},
+  ) {
+    [this.min, this.max] = [min, max];
+  }
+}
+
+/** The key under which a module holds the program that it runs. */
+export const PROGRAM = Symbol("program");
+
+export interface ProgramInterface {
+  readonly name: string;
+  /** The leaves of the example arguments: null for a tensor, and otherwise the value that was traced. */
+  readonly leaves: readonly ({ readonly value: unknown } | null)[];
+  /** Where each leaf lies among the arguments, such as `0.mask`. */
+  readonly paths: readonly string[];
+  /** For each symbol: its limits, and the placeholder and dimension that it is read from. */
+  readonly symbols: readonly { readonly dim: Dim; readonly input: number; readonly axis: number }[];
+}
+
+export interface ExportedProgram<A extends unknown[] = Tensor[], R = Tensor> {
+  (...args: A): R;
+  readonly graph: Graph;
+  /** @internal */
+  readonly face: ProgramInterface;
+  /** The graph as TypeScript. */
+  readonly code: string;
+  /** The parameters, buffers and constants that it holds. They are the module's own, unless it is frozen. */
+  readonly state_dict: Record<string, Tensor>;
+  /** The limits of each symbolic size. */
+  readonly range_constraints: Record<string, { min: number; max: number }>;
+  module(): ExportedProgram<A, R>;
+  /** The same program with another graph over the same placeholders. */
+  with_graph(graph: Graph): ExportedProgram<A, R>;
+  /** Builds its kernels ahead. */
+  warmup(...args: A): Promise<void>;
+}
+
+/** In the order of `leavesOf`. */
+export function pathsOf(tree: unknown, path?: string): string[] {
+  if (!Array.isArray(tree) && !(tree instanceof Map) && !isPlainObject(tree)) return [path ?? ""];
+  const children = isPlainObject(tree) ? Object.entries(tree) : [...tree.entries()];
+  return children.flatMap(([key, child]) => pathsOf(child, path === undefined ? `${key}` : `${path}.${key}`));
+}
+
+export function bindInputs(
+  { name, leaves, paths, symbols }: ProgramInterface,
+  graph: Graph,
+  args: readonly unknown[],
+): { inputs: Tensor[]; symbols: number[] } {
+  const [found, places] = [leavesOf(args), pathsOf(args)];
+  check(
+    found.length === leaves.length,
+    () => `${name} was exported with ${leaves.length} arguments, but got ${found.length}`,
+  );
+  // The keys of an object may come in any order.
+  const given = paths.map((path, index) => {
+    const at = places[index] === path ? index : places.indexOf(path);
+    check(at >= 0, () => `${name} was exported with the argument ${path}, but got ${places.join(", ")}`);
+    return found[at];
+  });
+  leaves.forEach((leaf, index) =>
+    check(
+      leaf ? Object.is(leaf.value, given[index]) : isTensor(given[index]),
+      () =>
+        `argument ${paths[index]} of ${name} was exported as ${leaf ? describeValue(leaf.value) : "a tensor"}, but is ${describeValue(given[index])}`,
+    ),
+  );
+  const inputs = given.filter(isTensor);
+  const values = symbols.map(({ dim, input, axis }) => {
+    const size = inputs[input].shape[axis];
+    check(
+      !(size < dim.min || size > dim.max),
+      () => `${dim.name} of ${name} must be in [${dim.min}, ${dim.max}], where its graph holds, but is ${size}`,
+    );
+    return size;
+  });
+  graph.nodes
+    .filter((node) => node.op === "placeholder")
+    .forEach(({ types: [type] }, index) => {
+      const { dtype, shape } = inputs[index];
+      check(
+        dtype === type.dtype && shape.join() === type.sizes.map((size: Size) => evaluate(size, values)).join(),
+        () =>
+          `tensor ${index} of ${name} was exported as ${printType(type)}, but is ${printType({ dtype, sizes: shape })}: name the sizes that change in dynamic_shapes`,
+      );
+    });
+  return { inputs, symbols: values };
+}
+
+export function exportedProgram<A extends unknown[], R>(
+  graph: Graph,
+  face: ProgramInterface,
+  options?: CompileOptions,
+): ExportedProgram<A, R> {
+  const run = (...args: A): R => interpret(graph, bindInputs(face, graph, args)) as R;
+  const program = compile(
+    Object.defineProperty(run, "name", { value: face.name }),
+    options,
+  ) as unknown as ExportedProgram<A, R>;
+  const attributes = graph.nodes.filter((node) => node.op === "get_attr");
+  const members = {
+    graph,
+    face,
+    get code() {
+      return printCode(graph);
+    },
+    state_dict: Object.fromEntries(attributes.map(({ target, tensor }) => [target, tensor])),
+    range_constraints: Object.fromEntries(
+      face.symbols.map(({ dim: { min, max } }, index) => [`s${index}`, { min, max }]),
+    ),
+    module: () => program,
+    with_graph: (other: Graph) => exportedProgram(other, face, options),
+    toString: () => printCode(graph),
+  };
+  return Object.defineProperties(program, Object.getOwnPropertyDescriptors(members));
+}

@@ -1,0 +1,28 @@
+/** `nn.attention`. */
+import { withBlock } from "../../core/blocks.ts";
+import { check } from "../../core/errors.ts";
+import { modes } from "../../core/modes.ts";
+import { ATTENTION_BACKENDS, type AttentionBackend } from "../../ops/attention.ts";
+
+export type SDPBackend = AttentionBackend;
+
+/** The implementations of scaled_dot_product_attention. */
+export const SDPBackend = {
+  FLASH_ATTENTION: "FLASH_ATTENTION",
+  EFFICIENT_ATTENTION: "EFFICIENT_ATTENTION",
+  MATH: "MATH",
+} as const;
+
+/** Lets scaled_dot_product_attention use only these implementations while `body` runs. */
+export function sdpa_kernel<T>(backends: SDPBackend | readonly SDPBackend[], body: () => T): T {
+  const wanted = [backends].flat();
+  for (const backend of wanted) {
+    check(
+      ATTENTION_BACKENDS.includes(backend),
+      () => `sdpa_kernel: ${backend} is not one of ${ATTENTION_BACKENDS.join(", ")}`,
+    );
+  }
+  check(typeof body === "function", "sdpa_kernel takes the block as a callback: sdpa_kernel(backends, () => …)");
+  const attention = ATTENTION_BACKENDS.filter((backend) => wanted.includes(backend));
+  return withBlock("sdpa_kernel", { settings: { ...modes().settings, attention } }, body);
+}

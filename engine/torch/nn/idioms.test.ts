@@ -1,0 +1,139 @@
+/** What programs ported from PyTorch do as a matter of course. */
+import { describe, expect, test, vi } from "vitest";
+import * as torch from "../../index.ts";
+import { expectClose, SETUPS } from "../../testing/index.ts";
+
+const { nn, optim } = torch;
+const F = nn.functional;
+
+test("a shape takes negative indices, and is a plain array", () => {
+  const x = torch.zeros(2, 3, 4);
+  expect([x.shape[-1], x.shape[-3], x.size()[-2]]).toEqual([4, 2, 3]);
+  expect(x.shape).toStrictEqual([2, 3, 4]);
+  expect(() => x.view(5, -1)).toThrow("shape [5, -1] is invalid for 24 elements");
+});
+
+test.each(SETUPS)("a gradient penalty passes operators in place, on $device, $mode", async ({ device, wrap }) => {
+  const x = torch.tensor([1, -1], { device, requires_grad: true });
+  const critic = wrap((input: torch.Tensor) => F.leaky_relu(input.mul(2), 0.5, true).abs_().square().sum());
+  const [slope] = torch.autograd.grad(critic(x), x, { create_graph: true, only_inputs: true });
+  await expectClose(torch.autograd.grad(slope.square().sum(), x)[0], [128, -8]);
+});
+
+describe("deepcopy", () => {
+  test("keeps the best weights while training goes on", async () => {
+    const model = new nn.PReLU();
+    const best = nn.utils.deepcopy({ model: model.state_dict(), epoch: 1 });
+    nn.init.zeros_(model.weight);
+    const [missing, unexpected] = model.load_state_dict(best.model);
+    expect([missing, unexpected, await model.weight.item()]).toEqual([[], [], 0.25]);
+  });
+
+  test("keeps hooks, as does a quantized layer", async () => {
+    const model = new nn.Sequential(new nn.Linear(1, 1));
+    model[0].register_forward_hook((_module, _args, output) => output.mul(0).add(7));
+    for (const copy of [nn.utils.deepcopy(model), torch.quantization.quantize_dynamic(model)])
+      await expectClose(copy(torch.ones(1, 1)), [7]);
+  });
+
+  test("never leaves weights shared", () => {
+    const model = Object.assign(new nn.Module(), { layers: new Set([new nn.PReLU()]) });
+    expect(nn.utils.deepcopy(model).parameters()[0] === model.parameters()[0]).toBe(false);
+    expect(() => nn.utils.deepcopy(new optim.SGD(model.parameters()))).toThrow("state_dict()");
+    class Bound extends nn.Module {
+      layer = new nn.PReLU();
+      block = (x: torch.Tensor) => this.layer(x);
+    }
+    expect(() => nn.utils.deepcopy(new Bound())).toThrow("Bound.block would still use the original");
+  });
+});
+
+test("hooks may be prepended or async, and may fill a Map", async () => {
+  const [model, seen] = [new nn.Identity(), new Map()];
+  model.register_forward_hook((_module, _args, output) => output.add(1));
+  model.register_forward_hook((_module, _args, output) => output.mul(3), { prepend: true });
+  model.register_forward_hook((module, _args, output) => seen.set(module, output));
+  model.register_forward_hook(async () => {});
+  const x = torch.ones(1, { requires_grad: true });
+  x.register_hook(async () => {});
+  model(x).backward();
+  await expectClose(torch.cat([seen.get(model), x.grad]), [4, 3]);
+  expect(() => model.register_forward_hook(() => {}, { with_kwargs: true } as object)).toThrow("with_kwargs");
+});
+
+test("a container's parameters keep their order under numeric names", () => {
+  const heads = new nn.ModuleDict(["10", "2"].map((name) => [name, new nn.PReLU()] as const));
+  expect(heads.named_parameters().map(([name]) => name)).toEqual(["10.weight", "2.weight"]);
+});
+
+test("a recurrent layer takes its state by name, and names a wrong width", async () => {
+  const [gru, x, hx] = [new nn.GRU(2, 1), torch.ones(1, 2), torch.ones(1, 1)];
+  await expectClose(gru(x, { hx })[0], await gru(x, hx)[0].tolist());
+  expect(() => gru(torch.ones(1, 3))).toThrow("last size is 3, but input_size is 2");
+});
+
+test("a loss warns when it pairs every prediction with every target", () => {
+  const warn = vi.spyOn(console, "warn").mockImplementation(() => {});
+  F.mse_loss(torch.ones(3, 1), torch.ones(3, 1));
+  F.mse_loss(torch.ones(3, 1), torch.ones(3));
+  expect(warn.mock.calls).toEqual([[expect.stringContaining("input [3, 1] and its target [3] to [3, 3]")]]);
+  warn.mockRestore();
+});
+
+test("sdp_kernel switches implementations off", () => {
+  const [q, attn_mask] = [torch.ones(1, 1, 2, 2), torch.ones(2, 2)];
+  const attend = () => F.scaled_dot_product_attention(q, q, q, { attn_mask }).shape;
+  const { sdp_kernel } = torch.backends.cuda;
+  expect(sdp_kernel({ enable_math: false }, attend)).toEqual([1, 1, 2, 2]);
+  expect(() => sdp_kernel({ enable_math: false, enable_mem_efficient: false }, attend)).toThrow("takes no attn_mask");
+});
+
+describe("resuming", () => {
+  test("MultiStepLR takes PyTorch's state", () => {
+    const scheduler = new optim.lr_scheduler.MultiStepLR(new optim.SGD([torch.ones(1)], 1), [9], 0.5);
+    scheduler.load_state_dict({ milestones: { 1: 1, 3: 2 }, last_epoch: 2 });
+    scheduler.step();
+    expect(scheduler.get_last_lr()).toEqual([0.25]);
+    expect(() => scheduler.load_state_dict({ scheduler: {} })).toThrow("a scheduler's state_dict");
+  });
+
+  test("AdamW still decouples its decay after Adam's state, and refuses SGD's", async () => {
+    const weight = torch.ones(1, { requires_grad: true });
+    const optimizer = new optim.AdamW([weight]);
+    expect(() => optimizer.load_state_dict(new optim.SGD([weight]).state_dict())).toThrow("another optimizer's");
+    optimizer.load_state_dict(new optim.Adam([weight], { lr: 0.5, weight_decay: 0.5 }).state_dict());
+    weight.grad = torch.zeros(1);
+    optimizer.step();
+    await expectClose(weight, [0.75]);
+    expect(() => optimizer.step(async () => {})).toThrow("cannot be async");
+    optimizer.param_groups[0].lr = NaN;
+    expect(() => optimizer.step()).toThrow("lr must be a number");
+  });
+});
+
+test("a container follows assignments to its indices and fields", async () => {
+  const model = new nn.Sequential({ first: new nn.Tanh(), last: new nn.Tanh() });
+  [model[0], model[-1]] = [new nn.Identity(), new nn.PReLU()];
+  Object.assign(model, { again: new nn.PReLU() });
+  await expectClose(nn.utils.deepcopy(model)(torch.tensor([-16])), [-1]);
+  expect(Object.keys(model.state_dict())).toEqual(["last.weight", "again.weight"]);
+  expect(() => (model[3] = new nn.Tanh())).toThrow("index 3 is out of range");
+  expect(Object.assign(new nn.ModuleDict(), { head: new nn.Tanh() }).keys()).toEqual(["head"]);
+});
+
+test("a buffer that forward replaces outlives the scope", async () => {
+  class Total extends nn.Module {
+    sum = this.register_buffer("sum", torch.zeros(1));
+    override forward(x: torch.Tensor): void {
+      this.sum = this.sum.add(x);
+    }
+  }
+  const total = new Total();
+  for (const value of [1, 2]) torch.scope(() => total(torch.tensor([value])));
+  await expectClose(total.sum, [3]);
+});
+
+test("a batch norm loads a state from before it counted its batches", () => {
+  const { num_batches_tracked: _, ...old } = new nn.BatchNorm1d(1).state_dict();
+  expect(new nn.BatchNorm1d(1).load_state_dict(old).missing_keys).toEqual([]);
+});

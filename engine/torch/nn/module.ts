@@ -1,0 +1,370 @@
+import { type DType, isFloat } from "../../core/dtype.ts";
+import { check, StateError } from "../../core/errors.ts";
+import { isObserved, position } from "../../core/events.ts";
+import { modes, preserveModes } from "../../core/modes.ts";
+import { activeCapture } from "../../host/dispatch/apply.ts";
+import { type DeviceLike, keep, keywords, no_grad, type RemovableHandle, Tensor } from "../tensor/index.ts";
+import { parseTo, type ToOptions } from "../tensor/convert.ts";
+import { addHook } from "../tensor/hooks.ts";
+import { onlooker } from "../../host/dispatch/onlooker.ts";
+import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
+import { fieldsOf, joinPath, type Named, withoutRepeats } from "./fields.ts";
+import { Parameter } from "./parameter.ts";
+import { type IncompatibleKeys, type LoadOptions, loadState, type StateDict } from "./state-dict.ts";
+
+interface Bookkeeping {
+  /** The fields that are buffers, and whether each is saved. */
+  readonly buffers: Map<string, boolean>;
+  readonly hooks: Hooks;
+}
+
+const BOOKS = Symbol("bookkeeping");
+type Recursion = { prefix?: string; recurse?: boolean };
+type Naming = Recursion & { remove_duplicate?: boolean };
+type Listing = [prefix?: string | Naming, recurse?: boolean, remove_duplicate?: boolean];
+const NAMING = ["prefix", "recurse", "remove_duplicate"] as const;
+type HookOrder = [prepend?: boolean | { prepend?: boolean }];
+
+const prepends = (order: HookOrder): boolean | undefined =>
+  keywords<{ prepend: boolean }>("a hook", ["prepend"], order).prepend;
+
+const isModule = (value: unknown): value is Module => value instanceof Module;
+const isParameter = (value: unknown): value is Parameter => value instanceof Parameter;
+
+/** Every path to every module; a module that holds its own ancestor is not followed. */
+function walk(module: Module, prefix: string, above: readonly Module[] = []): Named<Module>[] {
+  const children = fieldsOf(module, isModule).filter(([, child]) => child !== module && !above.includes(child));
+  return [
+    [prefix, module],
+    ...children.flatMap(([name, child]) => walk(child, joinPath(prefix, name), [...above, module])),
+  ];
+}
+
+/** The paths of the modules under the outermost one that is running, while somebody observes. */
+let paths: Map<Module, string> | undefined;
+
+function invoke(module: Module, args: unknown[]): unknown {
+  const result = onlooker ? onlooker.callModule(module, args, () => run(module, args)) : run(module, args);
+  // `forward` may have assigned another tensor to a buffer's field.
+  for (const name of module[BOOKS].buffers.keys()) {
+    const buffer: unknown = Reflect.get(module, name);
+    if (buffer instanceof Tensor && modes().scope?.has(buffer)) keep(buffer);
+  }
+  return result;
+}
+
+function run(module: Module, args: unknown[]): unknown {
+  const capture = activeCapture();
+  capture?.watch(module);
+  if (capture?.callModule) return capture.callModule(module, args, () => module[BOOKS].hooks.run(module, args));
+  if (!isObserved()) return module[BOOKS].hooks.run(module, args);
+  const [outerPaths, outerPath] = [paths, position.module];
+  paths ??= new Map(module.named_modules().map(([name, child]) => [child, name]));
+  position.module = paths.get(module) ?? outerPath;
+  try {
+    return module[BOOKS].hooks.run(module, args);
+  } finally {
+    [paths, position.module] = [outerPaths, outerPath];
+  }
+}
+
+export interface Module {
+  /** Runs `forward`, and the hooks. */
+  (...args: Parameters<this["forward"]>): ReturnType<this["forward"]>;
+}
+
+/** The base of all layers and models. Fields that hold parameters or modules register themselves. */
+export class Module {
+  declare training: boolean;
+  /** @internal */
+  declare readonly [BOOKS]: Bookkeeping;
+
+  constructor() {
+    const self = ((...args: unknown[]) => invoke(self, args)) as unknown as this;
+    Reflect.deleteProperty(self, "name");
+    Reflect.deleteProperty(self, "length");
+    Object.setPrototypeOf(self, new.target.prototype);
+    const books: Bookkeeping = { buffers: new Map(), hooks: new Hooks() };
+    return Object.assign(self, { training: true, [BOOKS]: books });
+  }
+
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- So that a value typed as `nn.Module` can be called.
+  forward(..._args: any[]): any {
+    throw new StateError(`${this.constructor.name} has no forward method`);
+  }
+
+  /** Makes a field that is saved and moved with the module, but not trained. Returns the tensor, to type the field. */
+  register_buffer<T extends Tensor | null>(
+    name: string,
+    tensor: T,
+    persistent: boolean | { persistent?: boolean } = true,
+  ): T {
+    check(tensor === null || tensor instanceof Tensor, () => `register_buffer: "${name}" must be a tensor or null`);
+    this[BOOKS].buffers.set(name, typeof persistent === "object" ? (persistent.persistent ?? true) : persistent);
+    return this.setField(name, tensor && keep(tensor)) as T;
+  }
+
+  register_parameter<T extends Parameter | null>(name: string, param: T): T {
+    check(
+      param === null || param instanceof Parameter,
+      () => `register_parameter: "${name}" must be a Parameter or null`,
+    );
+    return this.setField(name, param);
+  }
+
+  add_module<T extends Module | null>(name: string, module: T): T {
+    check(module === null || module instanceof Module, () => `add_module: "${name}" must be a Module or null`);
+    return this.setField(name, module);
+  }
+
+  register_module<T extends Module | null>(name: string, module: T): T {
+    return this.add_module(name, module);
+  }
+
+  private setField<T>(name: string, value: T): T {
+    check(name !== "" && !name.includes("."), () => `a name must not be empty or contain ".", but got "${name}"`);
+    Object.defineProperty(this, name, { value, writable: true, enumerable: true, configurable: true });
+    return value;
+  }
+
+  /** @internal In the order in which they were set, as far as that is known. */
+  fieldEntries(): Named<unknown>[] {
+    return Object.entries(this);
+  }
+
+  named_children(): Named<Module>[] {
+    return withoutRepeats(fieldsOf(this, isModule));
+  }
+
+  children(): Module[] {
+    return this.named_children().map(([, child]) => child);
+  }
+
+  named_modules(options: Omit<Naming, "recurse"> = {}): Named<Module>[] {
+    const { prefix = "", remove_duplicate = true } = keywords<Naming>(
+      "named_modules",
+      ["prefix", "remove_duplicate"],
+      [options],
+    );
+    return remove_duplicate ? withoutRepeats(walk(this, prefix)) : walk(this, prefix);
+  }
+
+  modules(): Module[] {
+    return this.named_modules().map(([, module]) => module);
+  }
+
+  private ownBuffers(onlyPersistent = false): Named<Tensor>[] {
+    return [...this[BOOKS].buffers].flatMap(([name, persistent]): Named<Tensor>[] => {
+      const value: unknown = Reflect.get(this, name);
+      return value instanceof Tensor && (persistent || !onlyPersistent) ? [[name, value]] : [];
+    });
+  }
+
+  private collect<T>({ prefix = "", recurse = true }: Recursion, own: (module: Module) => Named<T>[]): Named<T>[] {
+    const modules: Named<Module>[] = recurse ? walk(this, prefix) : [[prefix, this]];
+    return modules.flatMap(([path, module]) =>
+      own(module).map(([name, value]): Named<T> => [joinPath(path, name), value]),
+    );
+  }
+
+  /** A parameter that is shared appears once, unless `remove_duplicate` is false. */
+  named_parameters(...args: Listing): Named<Parameter>[] {
+    const { remove_duplicate = true, ...recursion } = keywords<Naming>("named_parameters", NAMING, args);
+    const all = this.collect(recursion, (module) => fieldsOf(module, isParameter));
+    return remove_duplicate ? withoutRepeats(all) : all;
+  }
+
+  parameters(recurse: boolean | { recurse?: boolean } = true): Parameter[] {
+    return this.named_parameters(typeof recurse === "object" ? recurse : { recurse }).map(([, parameter]) => parameter);
+  }
+
+  named_buffers(...args: Listing): Named<Tensor>[] {
+    const { remove_duplicate = true, ...recursion } = keywords<Naming>("named_buffers", NAMING, args);
+    const all = this.collect(recursion, (module) => module.ownBuffers());
+    return remove_duplicate ? withoutRepeats(all) : all;
+  }
+
+  buffers(recurse: boolean | { recurse?: boolean } = true): Tensor[] {
+    return this.named_buffers(typeof recurse === "object" ? recurse : { recurse }).map(([, buffer]) => buffer);
+  }
+
+  private lookUp<T>(entries: readonly Named<T>[], kind: string, target: string): T {
+    const found = entries.find(([name]) => name === target);
+    check(found, () => `${this.constructor.name} has no ${kind} "${target}"`);
+    return found[1];
+  }
+
+  get_submodule(target: string): Module {
+    return this.lookUp(walk(this, ""), "submodule", target);
+  }
+
+  set_submodule(target: string, module: Module): void {
+    const dot = target.lastIndexOf(".");
+    this.get_submodule(target.slice(0, Math.max(dot, 0))).add_module(target.slice(dot + 1), module);
+  }
+
+  get_parameter(target: string): Parameter {
+    return this.lookUp(this.named_parameters({ remove_duplicate: false }), "parameter", target);
+  }
+
+  get_buffer(target: string): Tensor {
+    return this.lookUp(this.named_buffers({ remove_duplicate: false }), "buffer", target);
+  }
+
+  private savedTensors(prefix = ""): Map<string, Tensor> {
+    const entries = this.collect({}, (module): Named<Tensor>[] => [
+      ...fieldsOf(module, isParameter),
+      ...module.ownBuffers(true),
+    ]);
+    return new Map(entries.map(([name, tensor]) => [prefix + name, tensor]));
+  }
+
+  /** The parameters and persistent buffers by name. The tensors share their elements with the module's. */
+  state_dict(options: { prefix?: string; keep_vars?: boolean } = {}): StateDict {
+    const { prefix, keep_vars } = keywords<typeof options>("state_dict", ["prefix", "keep_vars"], [options]);
+    return Object.fromEntries(
+      [...this.savedTensors(prefix)].map(([name, tensor]) => [name, keep_vars ? tensor : tensor.detach()]),
+    );
+  }
+
+  /** Copies the tensors in. If it throws, the module is unchanged. */
+  load_state_dict(
+    state_dict: Readonly<StateDict> | ReadonlyMap<string, Tensor>,
+    ...rest: [strict?: boolean | LoadOptions, assign?: boolean]
+  ): IncompatibleKeys {
+    const options = keywords<LoadOptions>("load_state_dict", ["strict", "assign"], rest);
+    return loadState(this.constructor.name, this.savedTensors(), state_dict, options);
+  }
+
+  /** Calls `fn` on every submodule, children first, and then on this one. */
+  apply(fn: (module: Module) => unknown): this {
+    for (const child of this.children()) child.apply(fn);
+    fn(this);
+    return this;
+  }
+
+  train(...args: [mode?: boolean | { mode: boolean }]): this {
+    const { mode = true } = keywords<{ mode: boolean }>("train", ["mode"], args);
+    check(typeof mode === "boolean", "train: mode must be true or false");
+    this.training = mode;
+    for (const child of this.children()) child.train(mode);
+    return this;
+  }
+
+  eval(): this {
+    return this.train(false);
+  }
+
+  requires_grad_(requires_grad: boolean | { requires_grad: boolean } = true): this {
+    for (const parameter of this.parameters()) parameter.requires_grad_(requires_grad);
+    return this;
+  }
+
+  zero_grad(set_to_none: boolean | { set_to_none?: boolean } = true): void {
+    const drops = typeof set_to_none === "object" ? (set_to_none.set_to_none ?? true) : set_to_none;
+    for (const parameter of this.parameters())
+      parameter.grad = drops ? null : (parameter.grad?.detach().zero_() ?? null);
+  }
+
+  private heldTensors(): Tensor[] {
+    return [
+      ...this.parameters().flatMap((parameter) => (parameter.grad ? [parameter, parameter.grad] : [parameter])),
+      ...this.buffers(),
+    ];
+  }
+
+  /** Everything is converted before anything is replaced, so that a failure leaves the module as it was. */
+  private replaceTensors(tensors: readonly Tensor[], converted: readonly Tensor[]): this {
+    tensors.forEach((tensor, index) => {
+      if (converted[index] === tensor) return;
+      tensor.data = converted[index];
+      converted[index].dispose();
+    });
+    return this;
+  }
+
+  /** Moves parameters and buffers to a GPU, or converts the floating point ones. For the way back, use `await cpu()`. */
+  to(target: DeviceLike | DType | Tensor | ToOptions, ...rest: (DType | boolean | ToOptions)[]): this {
+    const options = parseTo([target, ...rest]);
+    check(
+      !options.dtype || isFloat(options.dtype),
+      () => `a module can be converted only to a floating point dtype, not ${options.dtype}`,
+    );
+    const convert = (tensor: Tensor): Tensor =>
+      tensor.to({ device: options.device, dtype: tensor.is_floating_point() ? options.dtype : null });
+    const tensors = this.heldTensors();
+    return this.replaceTensors(
+      tensors,
+      no_grad(() => tensors.map(convert)),
+    );
+  }
+
+  cpu(): Promise<this> {
+    const tensors = this.heldTensors();
+    const moving = Promise.all(no_grad(() => tensors.map((tensor) => tensor.cpu())));
+    return preserveModes(moving.then((moved) => this.replaceTensors(tensors, moved)));
+  }
+
+  cuda(): this {
+    return this.to("webgpu");
+  }
+  float(): this {
+    return this.to("float32");
+  }
+  double(): this {
+    return this.to("float64");
+  }
+  half(): this {
+    return this.to("float16");
+  }
+  bfloat16(): this {
+    return this.to("bfloat16");
+  }
+
+  /** @internal Whether a call does more than run `forward`. */
+  hasHooks(): boolean {
+    return this[BOOKS].hooks.count > 0;
+  }
+
+  /** @internal For a module that takes the place of `original`. */
+  takeHooksOf(original: Module): void {
+    this[BOOKS].hooks.addAll(original[BOOKS].hooks);
+  }
+
+  register_forward_pre_hook<A = Tensor[]>(hook: ForwardPreHook<A>, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.beforeForward, hook, prepends(order));
+  }
+
+  register_forward_hook<R = Tensor, A = Tensor[]>(hook: ForwardHook<R, A>, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.afterForward, hook, prepends(order));
+  }
+
+  register_full_backward_pre_hook(hook: BackwardPreHook, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.beforeBackward, hook, prepends(order));
+  }
+
+  register_full_backward_hook(hook: BackwardHook, ...order: HookOrder): RemovableHandle {
+    return addHook(this[BOOKS].hooks.afterBackward, hook, prepends(order));
+  }
+
+  /** The settings that the printed form shows between the parentheses. */
+  extra_repr(): string {
+    return "";
+  }
+
+  /** @internal The lines for the children, which a container may shorten. */
+  childLines(): string[] {
+    return fieldsOf(this, isModule).map(([name, child]) => `(${name}): ${child.toString()}`);
+  }
+
+  toString(): string {
+    const [extra, children] = [this.extra_repr(), this.childLines()];
+    if (children.length === 0 && !extra.includes("\n")) return `${this.constructor.name}(${extra})`;
+    const body = [...(extra ? [extra] : []), ...children].join("\n").replaceAll("\n", "\n  ");
+    return `${this.constructor.name}(\n  ${body}\n)`;
+  }
+
+  [Symbol.for("nodejs.util.inspect.custom")](): string {
+    return this.toString();
+  }
+}

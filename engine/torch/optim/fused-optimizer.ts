@@ -1,0 +1,221 @@
+import { memoize } from "../../core/cache.ts";
+import { check } from "../../core/errors.ts";
+import { aboutToChange } from "../../core/journal.ts";
+import { isThenable, withModes } from "../../core/modes.ts";
+import { bindCall, type Call, type Signature } from "../../core/signature.ts";
+import * as torch from "../tensor/generated/torch.ts";
+import { hostNumbers, isOnHost } from "../tensor/host-numbers.ts";
+import { keep, scope, Tensor, tensor } from "../tensor/index.ts";
+import {
+  type GroupSettings,
+  Optimizer,
+  type OptimizerState,
+  type Parameters,
+  type ParameterState,
+} from "./optimizer.ts";
+import type { Rule } from "./rule.ts";
+
+/** The settings that every optimizer takes by name. Each step is fused, whatever `foreach` and `fused` say. */
+export interface Common {
+  maximize: boolean;
+  foreach: boolean | null;
+  fused: boolean | null;
+  capturable: boolean;
+}
+
+/** What a step does to the parameters of a group that have taken equally many. */
+export interface Step<N extends string, F extends string> {
+  /** The tensors that each parameter needs, and the value that each starts from. */
+  readonly slots: Readonly<Record<string, number>>;
+  /** Numbers that each parameter keeps, as they are after the step. */
+  readonly counters?: Readonly<Record<string, number>>;
+  readonly numbers: Readonly<Record<N, number>>;
+  readonly flags: Readonly<Record<F, boolean>>;
+}
+
+export interface Algorithm<S extends Signature, N extends string, F extends string> {
+  readonly signature: S;
+  readonly rule: Rule<N, F>;
+  /** `state` is that of one of the parameters, and is empty before its first step. */
+  plan(settings: ReturnType<S>, state: Readonly<ParameterState>): Step<N, F>;
+  /** What of the plan depends on the counters, where only the device knows them. `step` counts this step too. */
+  onDevice?(settings: ReturnType<S>, counters: DeviceCounters): DeviceStep;
+}
+
+export type DeviceCounters = Readonly<Record<string, Tensor>>;
+
+export interface DeviceStep {
+  readonly numbers: Readonly<Record<string, Tensor>>;
+  readonly flags?: Readonly<Record<string, boolean>>;
+  /** Those beside `step`, as they are after it. */
+  readonly counters?: DeviceCounters;
+}
+
+/** What the counters are before the first step. */
+const COUNTERS: Readonly<Record<string, number>> = { step: 0, mu_product: 1 };
+
+const COMMON: Common = { maximize: false, foreach: null, fused: null, capturable: false };
+
+function checkSettings(name: string, defaults: object, group: object): void {
+  for (const setting of Object.keys(defaults)) {
+    const value: unknown = Reflect.get(group, setting);
+    if (setting === "betas") {
+      check(
+        Array.isArray(value) && value.length === 2 && value.every((beta) => beta >= 0 && beta < 1),
+        () => `${name}: betas must be two numbers from 0 to below 1, but are ${value}`,
+      );
+    } else if (setting === "lr" || typeof Reflect.get(defaults, setting) === "number") {
+      check(
+        typeof value === "number" && value >= 0,
+        () => `${name}: ${setting} must be a number of at least 0, but is ${value}`,
+      );
+    }
+  }
+}
+
+export abstract class FusedOptimizer<Settings extends object> extends Optimizer<Settings & Common> {
+  /** Set on the prototype, since the base class adds the groups before any field exists. */
+  declare protected readonly algorithm: Algorithm<() => Settings, string, string>;
+
+  /** Whether the step in progress is skipped. */
+  private skip: Tensor | undefined;
+  /** The copies of the counters that are being loaded, so that those that were shared still are. */
+  private restored = new WeakMap<Tensor, Tensor>();
+
+  /** @internal Steps unless `skip`, a 0-dim tensor, is 1. */
+  stepUnless(skip: Tensor): void {
+    this.skip = skip;
+    try {
+      this.step();
+    } finally {
+      this.skip = undefined;
+    }
+  }
+
+  /** A batch's counters as tensors, which its parameters share with no others. */
+  private countersOf(names: readonly string[], states: readonly ParameterState[], { device }: Tensor): DeviceCounters {
+    const [first] = states;
+    const isOwn = (counter: unknown): boolean =>
+      [...this.state.values()].filter(({ step }) => step === counter).length === states.length;
+    if (!(first.step instanceof Tensor && isOwn(first.step))) {
+      for (const name of names) {
+        // A buffer that has no count beside it has taken a step.
+        const value = first[name] ?? (first.momentum_buffer ? 1 : COUNTERS[name]);
+        const counter = keep(tensor(value, { dtype: "float32", device }));
+        for (const state of states) state[name] = counter;
+      }
+    }
+    return Object.fromEntries(names.map((name) => [name, first[name] as Tensor]));
+  }
+
+  /** Counts the step unless it is skipped. */
+  private advance(settings: Settings, counters: DeviceCounters): DeviceStep | undefined {
+    const { skip, algorithm } = this;
+    const step = counters.step.to(counters.step.device === "cpu" ? "float64" : "float32").add(1);
+    const planned = algorithm.onDevice?.(settings, { ...counters, step });
+    for (const [name, value] of Object.entries({ ...planned?.counters, step }))
+      counters[name].copy_(skip ? torch.where(skip.bool(), counters[name], value) : value);
+    return planned;
+  }
+
+  override add_param_group(param_group: GroupSettings): void {
+    const settings = { ...this.defaults, ...param_group };
+    checkSettings(this.constructor.name, this.algorithm.signature(), settings);
+    // Raises now what the first step would raise.
+    this.algorithm.plan(settings, {});
+    super.add_param_group(param_group);
+  }
+
+  override step<T = undefined>(closure?: () => T): T {
+    const loss = closure && withModes({ grad: true }, closure);
+    check(!isThenable(loss), "step: the closure cannot be async. Return the loss, and read it afterwards");
+    for (const group of this.param_groups) {
+      check(Number.isFinite(group.lr), () => `${this.constructor.name}: lr must be a number, but is ${group.lr}`);
+      const batches = new Map<string, Tensor[]>();
+      for (const param of group.params) {
+        if (!param.accumulated) continue;
+        const state = this.state.get(param);
+        const count = state?.step instanceof Tensor ? `#${state.step.storage.serial}` : state?.step;
+        const key = `${param.device} ${state ? (count ?? "") : "new"}`;
+        const batch = batches.get(key);
+        if (batch) batch.push(param);
+        else batches.set(key, [param]);
+      }
+      for (const params of batches.values()) withModes({ grad: false }, () => this.update(params, group));
+    }
+    return loss as T;
+  }
+
+  private update(params: Tensor[], settings: Settings & Common): void {
+    const { algorithm, skip } = this;
+    const states = params.map((param) => this.state.get(param) ?? {});
+    for (const holder of [this.state, ...states]) aboutToChange(holder);
+    // The host cannot know which steps were skipped, so from the first that may be, the device does the counting.
+    const countsOnDevice = skip !== undefined || states[0].step instanceof Tensor;
+    const step = algorithm.plan(settings, countsOnDevice ? { step: 0 } : states[0]);
+    const [slots, names] = [Object.keys(step.slots), Object.keys(step.counters ?? {})];
+    const counters = countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0]) : undefined;
+    // Made outside any capture, so that the first step is the same graph as the rest.
+    const start = (param: Tensor, slot: string): Tensor => {
+      const [{ shape, dtype, device, storage }, value] = [param, step.slots[slot]];
+      const fill = (): Tensor =>
+        storage.sharded ? torch.full_like(param, value) : torch.full(shape, value, { dtype, device });
+      return keep(withModes({ capture: undefined }, fill));
+    };
+    const state = params.flatMap((param, index) =>
+      slots.map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor),
+    );
+    const grads = params.map((param) => param.accumulated as Tensor);
+    scope(() => {
+      const late = counters && this.advance(settings, counters);
+      const given = { ...step.numbers, ...late?.numbers, ...step.flags, ...late?.flags };
+      algorithm.rule(params, grads, state, slots, { ...given, skip, maximize: settings.maximize } as never);
+    });
+    if (slots.length === 0 && !step.counters) return;
+    params.forEach((param, index) => this.state.set(param, Object.assign(states[index], counters ?? step.counters)));
+  }
+
+  override load_state_dict(state_dict: OptimizerState): void {
+    // Flags may be absent, since PyTorch has added some over time.
+    const settings = Object.entries(this.algorithm.signature()).filter(
+      ([, usual]) => usual !== null && typeof usual !== "boolean",
+    );
+    for (const group of [state_dict?.param_groups ?? []].flat()) {
+      for (const [name] of settings)
+        check(name in group, () => `${this.constructor.name}: the state has no ${name}, so it is another optimizer's`);
+    }
+    this.restored = new WeakMap();
+    super.load_state_dict(state_dict);
+  }
+
+  protected override restore(name: string, value: Tensor | number, param: Tensor): Tensor | number {
+    if (typeof value === "number" || value === null) return value;
+    if (name in COUNTERS) {
+      if (isOnHost(value)) return hostNumbers(value, `the state's ${name}`)[0];
+      return memoize(this.restored, value, () => keep(value.to({ device: param.device, copy: true })));
+    }
+    check(
+      value.shape.join() === param.shape.join(),
+      () => `the state's ${name} has shape [${value.shape}], but its parameter has [${param.shape}]`,
+    );
+    return super.restore(name, value, param);
+  }
+}
+
+export type OptimizerClass<S extends Signature> = new (
+  params: Parameters,
+  ...args: Call<S, Common>
+) => FusedOptimizer<ReturnType<S>>;
+
+/** The base class of an optimizer that follows `algorithm`. */
+export function fusedOptimizer<S extends Signature, N extends string, F extends string>(
+  algorithm: Algorithm<S, N, F>,
+): OptimizerClass<S> {
+  class Bound extends FusedOptimizer<ReturnType<S>> {
+    constructor(params: Parameters, ...args: unknown[]) {
+      super(params, bindCall(new.target.name, algorithm.signature, args, COMMON));
+    }
+  }
+  Reflect.set(Bound.prototype, "algorithm", algorithm);
+  return Bound;
+}

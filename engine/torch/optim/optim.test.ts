@@ -1,0 +1,138 @@
+import { readFileSync } from "node:fs";
+import { gunzipSync } from "node:zlib";
+import { describe, expect, test } from "vitest";
+import * as torch from "../../index.ts";
+import { countDispatches, DEVICES } from "../../testing/index.ts";
+
+const { nn, optim } = torch;
+const recorded = JSON.parse(gunzipSync(readFileSync(new URL("testing/recorded.json.gz", import.meta.url))).toString());
+const start = () => torch.tensor(recorded.start, { requires_grad: true });
+const close = (values: number[], digits: number) => values.map((value) => expect.closeTo(value, digits));
+
+type Case = { name: string; settings: object; ends: number[][]; keys: string[]; history: number[][] };
+const newOptimizer = ({ name, settings }: Case, parameters: torch.Tensor[]) =>
+  new optim[name as "SGD"](parameters, settings);
+
+function descend(optimizer: torch.optim.Optimizer, parameters: torch.Tensor[], step: number) {
+  optimizer.zero_grad();
+  for (const parameter of parameters.slice(0, step < 3 ? 1 : 2)) parameter.add(step).sin().sum().backward();
+  optimizer.step();
+}
+
+describe("optimizers", () => {
+  test.each(recorded.optimizers as Case[])("$name $settings follows PyTorch, across a checkpoint", async (given) => {
+    const parameters = [start(), start()];
+    let optimizer = newOptimizer(given, parameters);
+    for (let step = 0; step < 10; step++) {
+      torch.scope(() => descend(optimizer, parameters, step));
+      if (step !== 5) continue;
+      const saved = optimizer.state_dict();
+      expect(Object.keys(saved.state[0] ?? {}).sort()).toEqual(given.keys);
+      optimizer = newOptimizer({ ...given, settings: {} }, parameters);
+      optimizer.load_state_dict(saved);
+    }
+    expect(await torch.stack(parameters).tolist()).toEqual(given.ends.map((end) => close(end, 5)));
+  });
+
+  test.each(DEVICES)(
+    "on %s, a step takes no more than a dispatch for each parameter, and a new rate builds nothing",
+    (device) => {
+      const parameters = Array.from({ length: 12 }, (_, i) => torch.ones([i + 2, 3], { device, requires_grad: true }));
+      const optimizer = new optim.AdamW(parameters);
+      for (const parameter of parameters) parameter.grad = torch.ones_like(parameter);
+      optimizer.step();
+      const built = torch.stats(device).kernels_built;
+      for (const lr of [1, 0.5, 0]) {
+        optimizer.param_groups[0].lr = lr;
+        // A GPU bundles as many parameters as its limit on buffers allows.
+        expect(countDispatches(device, () => optimizer.step())).toBeLessThanOrEqual(device === "cpu" ? 12 : 6);
+      }
+      expect(torch.stats(device).kernels_built).toBe(built);
+    },
+  );
+
+  test("PyTorch's state, whose step is a tensor, loads; one that does not fit changes nothing", () => {
+    const optimizer = new optim.Adam([start()]);
+    const state = (size: number) => ({
+      state: { 0: { step: torch.tensor(7), exp_avg: torch.ones(size), exp_avg_sq: torch.ones(size) } },
+      param_groups: [{ lr: 0.5, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0, params: [0] }],
+    });
+    expect(() => optimizer.load_state_dict(state(4))).toThrow(/exp_avg has shape \[4\]/);
+    expect(optimizer.param_groups[0].lr).toBe(1e-3);
+    optimizer.load_state_dict(state(3));
+    expect([optimizer.state_dict().state[0].step, optimizer.param_groups[0].lr]).toEqual([7, 0.5]);
+  });
+
+  test("bad arguments are named", () => {
+    const parameter = start();
+    expect(() => new optim.SGD([])).toThrow(/empty list/);
+    expect(() => new optim.SGD([parameter], { learning_rate: 1 } as object)).toThrow(
+      /unknown parameter "learning_rate"/,
+    );
+    expect(() => new optim.SGD([parameter], -1)).toThrow(/lr must be/);
+    expect(() => new optim.SGD([parameter], { nesterov: true })).toThrow(/needs a momentum/);
+    expect(() => new optim.Adam([parameter], { betas: [0.9, 1] })).toThrow(/betas/);
+    expect(() => new optim.Adam([{ params: [parameter] }, { params: [parameter] }])).toThrow(/twice/);
+    expect(() => new optim.Adam([parameter.mul(2)])).toThrow(/leaf/);
+  });
+});
+
+describe("schedulers", () => {
+  const sgd = () => new optim.SGD([start()], 0.1, 0.9);
+
+  test.each(recorded.schedulers as Case[])("$name $settings follows PyTorch, across a checkpoint", (given) => {
+    const create = (optimizer: torch.optim.Optimizer) =>
+      new optim.lr_scheduler[given.name as "LinearLR"](optimizer, given.settings);
+    let optimizer = sgd();
+    let scheduler = create(optimizer);
+    given.history.forEach((expected, epoch) => {
+      const [{ lr, momentum }] = optimizer.param_groups;
+      expect([lr, momentum]).toEqual(close(expected, 12));
+      scheduler.step(given.name === "ReduceLROnPlateau" ? 1 : undefined);
+      if (epoch !== 3) return;
+      const saved = [optimizer.state_dict(), scheduler.state_dict()] as const;
+      scheduler = create((optimizer = sgd()));
+      optimizer.load_state_dict(saved[0]);
+      scheduler.load_state_dict(saved[1]);
+    });
+  });
+
+  test("combinations give the rates in PyTorch's documentation", () => {
+    const { ChainedScheduler, ConstantLR, ExponentialLR, SequentialLR } = optim.lr_scheduler;
+    const rates = (
+      combine: (parts: torch.optim.lr_scheduler.LRScheduler[]) => torch.optim.lr_scheduler.LRScheduler,
+    ) => {
+      const optimizer = new optim.SGD([start()], 1);
+      const scheduler = combine([new ConstantLR(optimizer, 0.1, 2), new ExponentialLR(optimizer, 0.9)]);
+      return [0, 1, 2, 3, 4].map(() => [scheduler.get_last_lr()[0], scheduler.step()][0]);
+    };
+    expect(rates((parts) => new SequentialLR(parts[0].optimizer, parts, [2]))).toEqual(
+      close([0.1, 0.1, 1, 0.9, 0.81], 12),
+    );
+    expect(rates((parts) => new ChainedScheduler(parts))).toEqual(close([0.1, 0.09, 0.81, 0.729, 0.6561], 12));
+  });
+});
+
+describe("clipping", () => {
+  const withGrads = (...grads: number[][]) =>
+    grads.map((grad) => Object.assign(torch.zeros(grad.length, { requires_grad: true }), { grad: torch.tensor(grad) }));
+  const gradsOf = (parameters: torch.Tensor[]) => torch.cat(parameters.map(({ grad }) => grad!)).tolist();
+
+  test.each([
+    [2, 13],
+    [1, 19],
+    [Infinity, 12],
+  ])("by the %d-norm", async (order, norm) => {
+    const parameters = withGrads([3, -4], [12]);
+    expect(await nn.utils.clip_grad_norm_(parameters, 100, order).item()).toBe(norm);
+    expect(await gradsOf(parameters)).toEqual([3, -4, 12]);
+    nn.utils.clip_grad_norm_(parameters, { max_norm: norm / 2, norm_type: order });
+    expect(await gradsOf(parameters)).toEqual(close([1.5, -2, 6], 5));
+  });
+
+  test("by value", async () => {
+    const parameters = withGrads([3, -4], [0.5]);
+    nn.utils.clip_grad_value_(parameters, 1);
+    expect(await gradsOf(parameters)).toEqual([1, -1, 0.5]);
+  });
+});

@@ -1,0 +1,86 @@
+/** An optimizer's arithmetic, as one operator over lists of tensors, which the compiler bundles into a few kernels. */
+import { mathType } from "../../core/dtype.ts";
+import { check } from "../../core/errors.ts";
+import * as S from "../../core/size.ts";
+import { mutate } from "../../ops/context.ts";
+import { defineOp } from "../../ops/define.ts";
+import * as p from "../../ops/parameters.ts";
+import { type Value, where } from "../../ops/prims/index.ts";
+import { operator, type Tensor } from "../tensor/index.ts";
+
+/** Tensors shaped like one parameter, under their names in its state. */
+export type Slots = Record<string, Value>;
+
+/** Gives the new parameter, and puts the new state in `slots`. `numbers` are read at run time. */
+export type Update<N extends string, F extends string> = (
+  tensors: { param: Value; grad: Value; slots: Slots },
+  numbers: Readonly<Record<N, Value>>,
+  flags: Readonly<Record<F, boolean>>,
+) => Value;
+
+interface Definition<N extends string, F extends string> {
+  readonly name: string;
+  readonly numbers: readonly N[];
+  readonly flags: readonly F[];
+  readonly update: Update<N, F>;
+}
+
+export type Rule<N extends string, F extends string> = (
+  params: readonly Tensor[],
+  grads: readonly Tensor[],
+  state: readonly Tensor[],
+  slots: readonly string[],
+  settings: Record<N, number | Tensor> & Record<F | "maximize", boolean> & { skip?: Tensor },
+) => void;
+
+export function defineRule<const N extends string, const F extends string>(rule: Definition<N, F>): Rule<N, F> {
+  defineOp({
+    name: rule.name,
+    doc: "One step of an optimizer, for all the parameters that share its settings.",
+    params: {
+      params: p.tensors,
+      grads: p.tensors,
+      /** For each parameter in turn, one tensor for each of `slots`. */
+      state: p.tensors,
+      slots: p.literal<readonly string[]>("string[]"),
+      maximize: p.bool,
+      /** Where it is not 0, nothing changes. */
+      skip: p.optional(p.tensor),
+      ...Object.fromEntries(rule.numbers.map((name) => [name, p.scalar])),
+      ...Object.fromEntries(rule.flags.map((name) => [name, p.bool])),
+    },
+    only: "internal",
+    decompose: ({ params, grads, state, slots: names, maximize, skip, ...rest }) => {
+      const write = (target: Value, value: Value): Value => mutate(target, skip ? where(skip, target, value) : value);
+      const settings = rest as Record<N, Value> & Record<F, boolean>;
+      params.forEach((param, index) => {
+        const dtype = mathType(param.dtype);
+        const own = state.slice(index * names.length, (index + 1) * names.length);
+        check(
+          own.every((tensor) => S.allEqual(tensor.sizes, param.sizes)),
+          () => `the optimizer's state does not fit a parameter of shape ${S.show(param.sizes)}`,
+        );
+        const slots = Object.fromEntries(names.map((name, slot) => [name, own[slot].to(dtype)]));
+        const numbers = Object.fromEntries(rule.numbers.map((name) => [name, settings[name].to(dtype)]));
+        const grad = grads[index].to(dtype);
+        const tensors = { param: param.to(dtype), grad: maximize ? grad.neg() : grad, slots };
+        write(param, rule.update(tensors, numbers as Record<N, Value>, settings));
+        names.forEach((name, slot) => write(own[slot], slots[name]));
+      });
+      return null;
+    },
+  });
+  return operator<Rule<N, F>>(rule.name);
+}
+
+/** The gradient with the weight decay added, if there is one. */
+export const decayed = (
+  { param, grad }: { param: Value; grad: Value },
+  { weight_decay }: { weight_decay: Value },
+  { decays }: { decays: boolean },
+): Value => (decays ? grad.add(param.mul(weight_decay)) : grad);
+
+/** Moves a running mean the share `rate` of the way to `value`. */
+export const average = (mean: Value, value: Value, rate: Value): Value => mean.mul(rate.rsub(1)).add(value.mul(rate));
+
+export const nextStep = (state: { readonly step?: unknown }): number => Number(state.step ?? 0) + 1;

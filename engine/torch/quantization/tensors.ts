@@ -1,0 +1,255 @@
+/** Quantized tensors, under the names that `torch` itself has for them. */
+import { type DType, isInteger, rangeOf } from "../../core/dtype.ts";
+import { check } from "../../core/errors.ts";
+import { wrapDim } from "../../core/layout.ts";
+import { type DeviceName, preserveModes } from "../../core/modes.ts";
+import { describeValue } from "../../host/dispatch/bind.ts";
+import { type DeviceLike, isTensor, keep, keywords, no_grad, scope, type Tensor, tensor } from "../tensor/index.ts";
+import {
+  alongAxis,
+  dequantizeAffine,
+  type QScheme,
+  quantizeAffine,
+  type QuantizedDType,
+  type QuantizedDTypeLike,
+  storedDType,
+} from "./schemes.ts";
+
+export const quint8 = "quint8";
+export const qint8 = "qint8";
+export const qint32 = "qint32";
+export const per_tensor_affine = "per_tensor_affine";
+export const per_tensor_symmetric = "per_tensor_symmetric";
+export const per_channel_affine = "per_channel_affine";
+export const per_channel_symmetric = "per_channel_symmetric";
+export const per_channel_affine_float_qparams = "per_channel_affine_float_qparams";
+
+interface Parts {
+  readonly integers: Tensor;
+  readonly scale: Tensor;
+  readonly zeroPoint: Tensor;
+  /** Only per-channel schemes have one. */
+  readonly axis?: number;
+  /** The scale and the zero point, where the host knows them. */
+  readonly numbers?: readonly [number, number];
+}
+
+const spread = ({ integers, scale, zeroPoint, axis }: Parts): Tensor[] =>
+  [scale, zeroPoint].map((x) => (axis === undefined ? x.reshape([]) : alongAxis(x, axis, integers.ndim)));
+
+/**
+ * Integers that stand for `(integer - zero_point) · scale`. Operators do not take it: call `dequantize()`.
+ * `N` is what `q_scale()` gives: a promise if the scale was given as a tensor.
+ */
+export class QuantizedTensor<N extends number | Promise<number> = number> {
+  readonly #parts: Parts;
+  readonly is_quantized = true;
+
+  /** @internal Use `torch.quantize_per_tensor` or `torch.quantize_per_channel`. */
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    // A scope cannot see inside a class, and would free these when it ends.
+    for (const part of [parts.integers, parts.scale, parts.zeroPoint]) keep(part);
+  }
+
+  get shape(): number[] {
+    return this.#parts.integers.shape;
+  }
+
+  get ndim(): number {
+    return this.#parts.integers.ndim;
+  }
+
+  get dtype(): QuantizedDType {
+    return `q${this.#parts.integers.dtype}` as QuantizedDType;
+  }
+
+  get device(): DeviceName {
+    return this.#parts.integers.device;
+  }
+
+  numel(): number {
+    return this.#parts.integers.numel();
+  }
+
+  element_size(): number {
+    return this.#parts.integers.element_size();
+  }
+
+  qscheme(): QScheme {
+    if (this.#parts.axis === undefined) return per_tensor_affine;
+    return this.#parts.zeroPoint.is_floating_point() ? per_channel_affine_float_qparams : per_channel_affine;
+  }
+
+  int_repr(): Tensor {
+    return this.#parts.integers.clone();
+  }
+
+  dequantize(): Tensor {
+    return scope(() => {
+      const [scale, zeroPoint] = spread(this.#parts);
+      return dequantizeAffine(this.#parts.integers, scale, zeroPoint);
+    });
+  }
+
+  #partsFor(caller: string, perChannel: boolean): Parts {
+    check(
+      perChannel === (this.#parts.axis !== undefined),
+      () => `${caller}: this tensor's scheme is ${this.qscheme()}`,
+    );
+    return this.#parts;
+  }
+
+  q_scale(): N {
+    const { numbers, scale } = this.#partsFor("q_scale", false);
+    return (numbers?.[0] ?? scale.item()) as N;
+  }
+
+  q_zero_point(): N {
+    const { numbers, zeroPoint } = this.#partsFor("q_zero_point", false);
+    return (numbers?.[1] ?? zeroPoint.item()) as N;
+  }
+
+  q_per_channel_scales(): Tensor {
+    return this.#partsFor("q_per_channel_scales", true).scale.clone();
+  }
+
+  q_per_channel_zero_points(): Tensor {
+    return this.#partsFor("q_per_channel_zero_points", true).zeroPoint.clone();
+  }
+
+  q_per_channel_axis(): number {
+    return this.#partsFor("q_per_channel_axis", true).axis ?? 0;
+  }
+
+  #with([integers, scale, zeroPoint]: readonly Tensor[]): QuantizedTensor<N> {
+    return new QuantizedTensor({ ...this.#parts, integers, scale, zeroPoint });
+  }
+
+  /** Moves it to a GPU. For the way back, use `await cpu()`. */
+  to(device: DeviceLike): QuantizedTensor<N> {
+    const { integers, scale, zeroPoint } = this.#parts;
+    return this.#with([integers, scale, zeroPoint].map((part) => part.to({ device })));
+  }
+
+  cpu(): Promise<QuantizedTensor<N>> {
+    const { integers, scale, zeroPoint } = this.#parts;
+    const moving = Promise.all([integers, scale, zeroPoint].map((part) => part.cpu()));
+    return preserveModes(moving.then((parts) => this.#with(parts)));
+  }
+
+  toString(): string {
+    const { numbers, axis } = this.#parts;
+    const more = numbers
+      ? `, scale=${numbers[0]}, zero_point=${numbers[1]}`
+      : axis === undefined
+        ? ""
+        : `, axis=${axis}`;
+    return `tensor(size=[${this.shape.join(", ")}], dtype=torch.${this.dtype}, quantization_scheme=torch.${this.qscheme()}${more})`;
+  }
+
+  [Symbol.for("nodejs.util.inspect.custom")](): string {
+    return this.toString();
+  }
+}
+
+function checkInput(caller: string, input: unknown): asserts input is Tensor {
+  check(
+    isTensor(input) && input.is_floating_point(),
+    () => `${caller}: expected a floating point tensor, but got ${describeValue(input)}`,
+  );
+}
+
+function quantize(input: Tensor, dtype: DType, given: Omit<Parts, "integers">): QuantizedTensor {
+  const copy = (x: Tensor, type: DType): Tensor => x.to({ device: input.device, dtype: type, copy: true });
+  return no_grad(() =>
+    scope(() => {
+      const zeroPoint = copy(given.zeroPoint, given.zeroPoint.is_floating_point() ? "float32" : "int64");
+      const parts = { ...given, integers: input, scale: copy(given.scale, "float32"), zeroPoint };
+      const [[scale, zero], [least, most]] = [spread(parts), rangeOf(dtype)];
+      return new QuantizedTensor({ ...parts, integers: quantizeAffine(input, scale, zero, least, most, dtype) });
+    }),
+  );
+}
+
+interface PerTensor<T> {
+  scale: T;
+  zero_point: T;
+  dtype: QuantizedDTypeLike;
+}
+type PerTensorArguments<T> =
+  [scale: T, zero_point: T, dtype: QuantizedDTypeLike | Pick<PerTensor<T>, "dtype">] | [options: PerTensor<T>];
+
+/** `round(input / scale) + zero_point`, with ties to even, held within the range of `dtype`. */
+export function quantize_per_tensor(input: Tensor, ...args: PerTensorArguments<number>): QuantizedTensor;
+export function quantize_per_tensor(
+  input: Tensor,
+  ...args: PerTensorArguments<Tensor>
+): QuantizedTensor<Promise<number>>;
+export function quantize_per_tensor(input: Tensor, ...args: unknown[]): QuantizedTensor<number | Promise<number>> {
+  const caller = "quantize_per_tensor";
+  const given = keywords<PerTensor<number | Tensor>>(caller, ["scale", "zero_point", "dtype"], args);
+  const [{ scale, zero_point }, dtype] = [given, storedDType(caller, given.dtype)];
+  const [least, most] = rangeOf(dtype);
+  checkInput(caller, input);
+  check(
+    isTensor(scale) ? scale.numel() === 1 : typeof scale === "number" && scale > 0 && scale < Infinity,
+    () => `${caller}: scale must be one positive number, but is ${describeValue(scale)}`,
+  );
+  check(
+    isTensor(zero_point)
+      ? zero_point.numel() === 1
+      : Number.isInteger(zero_point) && Number(zero_point) >= least && Number(zero_point) <= most,
+    () => `${caller}: zero_point must be one integer in [${least}, ${most}], but is ${describeValue(zero_point)}`,
+  );
+  return scope(() =>
+    quantize(input, dtype, {
+      scale: isTensor(scale) ? scale : tensor(Number(scale), { device: input.device }),
+      zeroPoint: isTensor(zero_point)
+        ? zero_point.long()
+        : tensor(Number(zero_point), { device: input.device, dtype: "int64" }),
+      numbers: typeof scale === "number" && typeof zero_point === "number" ? [scale, zero_point] : undefined,
+    }),
+  );
+}
+
+interface PerChannel {
+  scales: Tensor;
+  zero_points: Tensor;
+  axis: number;
+  dtype: QuantizedDTypeLike;
+}
+
+/** The same with a scale and a zero point for each position along `axis`. */
+export function quantize_per_channel(
+  input: Tensor,
+  ...args:
+    | [scales: Tensor, zero_points: Tensor, axis: number, dtype: QuantizedDTypeLike | Pick<PerChannel, "dtype">]
+    | [scales: Tensor, zero_points: Tensor, options: Pick<PerChannel, "axis" | "dtype">]
+    | [options: PerChannel]
+): QuantizedTensor {
+  const caller = "quantize_per_channel";
+  const given = keywords<PerChannel>(caller, ["scales", "zero_points", "axis", "dtype"], args);
+  checkInput(caller, input);
+  check(Number.isInteger(given.axis) && input.ndim > 0, `${caller}: axis must be one of the input's dimensions`);
+  const axis = wrapDim(Number(given.axis), input.ndim);
+  const [scale, zeroPoint] = (["scales", "zero_points"] as const).map((name) => {
+    const values = given[name];
+    check(
+      isTensor(values) && values.shape.join() === String(input.size(axis)),
+      () => `${caller}: ${name} must have shape [${input.size(axis)}], but is ${describeValue(values)}`,
+    );
+    return values;
+  });
+  check(!isInteger(scale.dtype), `${caller}: scales must be floating point`);
+  return quantize(input, storedDType(caller, given.dtype), { scale, zeroPoint, axis });
+}
+
+/** The float32 values that a quantized tensor stands for. */
+export function dequantize(input: QuantizedTensor<number | Promise<number>> | Tensor): Tensor {
+  check(
+    input instanceof QuantizedTensor || isTensor(input),
+    () => `dequantize: expected a tensor, but got ${describeValue(input)}`,
+  );
+  return isTensor(input) ? input.float() : input.dequantize();
+}

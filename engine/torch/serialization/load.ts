@@ -1,0 +1,66 @@
+import { check } from "../../core/errors.ts";
+import { geometryOf } from "../../core/geometry.ts";
+import { Parameter } from "../nn/parameter.ts";
+import { describeValue } from "../../host/dispatch/bind.ts";
+import { type DeviceLike, deviceNamed } from "../../host/tensor/devices.ts";
+import { keywords } from "../../core/signature.ts";
+import { Tensor } from "../../host/tensor/tensor.ts";
+import { fromHost } from "../../host/dispatch/transfer.ts";
+import { mapStored, parseFile } from "./parse.ts";
+import type { StoredStorage, StoredTensor } from "./stored-tensor.ts";
+
+export interface LoadOptions {
+  /** Where the tensors go. The CPU unless given, whichever device they were saved from. */
+  map_location?: DeviceLike | null;
+  /** False gives null for an instance of a Python class, which is otherwise an error. No code from a file ever runs. */
+  weights_only?: boolean;
+}
+
+export type FileBytes = ArrayBufferLike | ArrayBufferView;
+
+function bytesOf(file: unknown): Uint8Array {
+  if (ArrayBuffer.isView(file)) return new Uint8Array(file.buffer, file.byteOffset, file.byteLength);
+  // The tag, unlike the class, is the same for a buffer from another realm.
+  if (/ArrayBuffer$/.test(String(Object(file)[Symbol.toStringTag]))) return new Uint8Array(file as ArrayBuffer);
+  const remedy =
+    typeof file === "string" || file instanceof URL
+      ? ": read or fetch the file first"
+      : "arrayBuffer" in Object(file)
+        ? ": pass await file.arrayBuffer()"
+        : "";
+  check(false, `torch.load: expected a file's bytes, but got ${describeValue(file)}${remedy}`);
+}
+
+/**
+ * Reads a `.safetensors` file, a file of PyTorch's `torch.save`, or NumPy's `.npy` or `.npz`, told apart by content.
+ * `T` states what the file holds, and is not checked.
+ */
+export function load<T = Record<string, Tensor>>(file: FileBytes, options?: LoadOptions | DeviceLike | null): T;
+export function load(file: FileBytes, ...rest: unknown[]): unknown {
+  const { map_location, weights_only } = keywords<LoadOptions>("torch.load", ["map_location", "weights_only"], rest);
+  const device = deviceNamed(map_location ?? "cpu");
+  const content = parseFile(bytesOf(file), weights_only === false);
+  const uploaded = new Map<StoredStorage, Tensor>();
+  const made: Tensor[] = [];
+
+  const make = ({ storage, layout, requiresGrad, isParameter }: StoredTensor): Tensor => {
+    const whole = uploaded.get(storage) ?? fromHost(storage.elements(), [storage.count], storage.dtype, device);
+    uploaded.set(storage, whole);
+    let tensor = new Tensor(whole.storage, geometryOf(layout), layout.offset);
+    if (isParameter) {
+      const data = tensor;
+      tensor = new Parameter(data, false);
+      data.dispose();
+    }
+    made.push(tensor);
+    return tensor.requires_grad_(requiresGrad);
+  };
+  try {
+    return mapStored(content, make);
+  } catch (error) {
+    for (const tensor of made) tensor.dispose();
+    throw error;
+  } finally {
+    for (const whole of uploaded.values()) whole.dispose();
+  }
+}

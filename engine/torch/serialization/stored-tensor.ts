@@ -1,0 +1,89 @@
+import { MAX_RANK } from "../../core/limits.ts";
+import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
+import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
+import { denseLayout, type Layout } from "../../core/layout.ts";
+import { checkSize, refuse, wellFormed } from "./bytes.ts";
+
+/** Elements that one or more tensors of a file lie in. */
+export class StoredStorage {
+  readonly dtype: DType;
+  readonly count: number;
+  /** Little-endian. PyTorch's old format fills it in after the tensors are known. */
+  bytes: Uint8Array;
+
+  constructor(dtype: DType, count: number, bytes: Uint8Array) {
+    this.dtype = dtype;
+    this.count = count;
+    this.bytes = bytes;
+  }
+
+  /** May share the file's memory. */
+  elements(): HostArray {
+    const { bytes, dtype, count } = this;
+    if (dtype === "bool") return Uint8Array.from(bytes, (byte) => Math.min(byte, 1));
+    const aligned = bytes.byteOffset % ELEMENT_BYTES[dtype] === 0 ? bytes : new Uint8Array(bytes);
+    return new HOST_ARRAYS[dtype](aligned.buffer as ArrayBuffer, aligned.byteOffset, count);
+  }
+}
+
+/** A tensor that has been checked, and is not yet on a device: a file that fails to parse allocates nothing. */
+export class StoredTensor {
+  readonly storage: StoredStorage;
+  readonly layout: Layout<number>;
+  requiresGrad = false;
+  isParameter = false;
+
+  constructor(storage: StoredStorage, layout: Layout<number>) {
+    const { sizes, strides, offset } = layout;
+    wellFormed(sizes.length === strides.length, "a tensor's sizes and strides differ in number");
+    const last = sizes.reduce((sum, size, axis) => sum + (size - 1) * strides[axis], offset);
+    wellFormed(sizes.includes(0) || last < storage.count, "a tensor reaches past the end of its storage");
+    this.storage = storage;
+    this.layout = layout;
+  }
+}
+
+export const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
+
+export function asCounts(value: unknown, what: string): number[] {
+  wellFormed(
+    Array.isArray(value) && value.length <= MAX_RANK && value.every(isCount),
+    `${what} is not a list of sizes`,
+  );
+  return value;
+}
+
+export function countOf(shape: readonly number[], what: string): number {
+  const spanned = shape.reduce((product, size) => product * Math.max(size, 1), 1);
+  wellFormed(Number.isSafeInteger(spanned), `${what} has the impossible shape [${shape.join(", ")}]`);
+  return shape.includes(0) ? 0 : spanned;
+}
+
+export function byteCountOf(shape: readonly number[], width: number, what: string): number {
+  const count = countOf(shape, what) * width;
+  checkSize(what, count);
+  return count;
+}
+
+/** How a format's element type is held. Unsigned integers wider than a byte have no dtype, and are widened. */
+export type StoredType = DType | "uint16" | "uint32" | "uint64";
+
+export const WIDTHS: Readonly<Record<StoredType, number>> = { ...ELEMENT_BYTES, uint16: 2, uint32: 4, uint64: 8 };
+
+export function storageOf(type: StoredType, bytes: Uint8Array): StoredStorage {
+  const count = bytes.length / WIDTHS[type];
+  if (type === "uint64") {
+    for (let i = 7; i < bytes.length; i += 8) if (bytes[i] > 127) refuse("a uint64 value does not fit in int64");
+    return new StoredStorage("int64", count, bytes);
+  }
+  if (type !== "uint16" && type !== "uint32") return new StoredStorage(type, count, bytes);
+  const width = WIDTHS[type];
+  checkSize(`a widened ${type} tensor`, bytes.length * 2);
+  const wide = new Uint8Array(bytes.length * 2);
+  for (let i = 0; i < bytes.length; i++) wide[2 * i - (i % width)] = bytes[i];
+  return new StoredStorage(type === "uint16" ? "int32" : "int64", count, wide);
+}
+
+/** A tensor that fills its storage. `order` lists the axes from the outermost in memory. */
+export const denseTensor = (type: StoredType, shape: number[], bytes: Uint8Array, order?: number[]): StoredTensor =>
+  new StoredTensor(storageOf(type, bytes), denseLayout(shape, order));

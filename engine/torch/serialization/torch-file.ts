@@ -1,0 +1,95 @@
+import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
+import { ByteReader, checkSize, decodeText, refuse, swapBytes, wellFormed } from "./bytes.ts";
+import { PythonName, readPickle } from "./pickle.ts";
+import { torchRules } from "./python-objects.ts";
+import { isCount, StoredStorage } from "./stored-tensor.ts";
+
+const STORAGE_CLASSES = new Map<string, DType>([
+  ["BoolStorage", "bool"],
+  ["ByteStorage", "uint8"],
+  ["UntypedStorage", "uint8"],
+  ["CharStorage", "int8"],
+  ["ShortStorage", "int16"],
+  ["IntStorage", "int32"],
+  ["LongStorage", "int64"],
+  ["HalfStorage", "float16"],
+  ["BFloat16Storage", "bfloat16"],
+  ["FloatStorage", "float32"],
+  ["DoubleStorage", "float64"],
+]);
+
+type Storages = Map<string, StoredStorage>;
+
+/** Reads a pickle, and adds to `storages` those that it refers to, still without their bytes. */
+function readObject(reader: ByteReader, storages: Storages = new Map(), lenient = false): unknown {
+  const rules = torchRules((id) => {
+    wellFormed(Array.isArray(id), "a storage's reference is malformed");
+    const [kind, type, key, , count, view] = id as unknown[];
+    // The old format refers to a module's class, with its source, in this way.
+    if (kind === "module") return type ?? null;
+    wellFormed(
+      type instanceof PythonName && typeof key === "string" && isCount(count),
+      "a storage's reference is malformed",
+    );
+    if (view) refuse("the file has views of storages, from before PyTorch 0.4. Load and save it with a newer PyTorch");
+    const dtype = STORAGE_CLASSES.get(type.path.slice(type.path.lastIndexOf(".") + 1));
+    if (!dtype) refuse(`the file holds a ${type.path}, whose dtype is not supported`);
+    const storage = storages.get(key) ?? new StoredStorage(dtype, count, new Uint8Array());
+    wellFormed(storage.dtype === dtype || count === 0, `the storage ${key} has two dtypes`);
+    checkSize(`the storage ${key}`, count * ELEMENT_BYTES[dtype]);
+    storages.set(key, storage);
+    return storage;
+  }, lenient);
+  const value = readPickle(reader, rules);
+  rules.finish(value);
+  return value;
+}
+
+function checkFilled(storages: Storages): void {
+  for (const [key, { bytes, count, dtype }] of storages) {
+    wellFormed(bytes.length === count * ELEMENT_BYTES[dtype], `the storage ${key} is missing or has the wrong size`);
+  }
+}
+
+/** `torch.save` since PyTorch 1.6. `folder` is the archive's one top folder, with its slash. */
+export function readTorchZip(
+  entries: ReadonlyMap<string, () => Uint8Array>,
+  folder: string,
+  lenient: boolean,
+): unknown {
+  const entry = (name: string): Uint8Array => entries.get(folder + name)?.() ?? new Uint8Array();
+  if (entries.has(`${folder}constants.pkl`)) {
+    refuse(
+      "the file is a TorchScript program, not a checkpoint. Save its weights: torch.save(model.state_dict(), path)",
+    );
+  }
+  const storages: Storages = new Map();
+  const value = readObject(new ByteReader(entry("data.pkl"), "its pickle"), storages, lenient);
+  const bigEndian = decodeText(entry("byteorder").subarray(0, 8)) === "big";
+  for (const [key, storage] of storages) {
+    const bytes = entry(`data/${key}`);
+    storage.bytes = bigEndian ? swapBytes(bytes, ELEMENT_BYTES[storage.dtype]) : bytes;
+  }
+  checkFilled(storages);
+  return value;
+}
+
+const LEGACY_MAGIC = 0x1950a86a20f9469cfc6cn;
+
+/** `torch.save` before PyTorch 1.6: five pickles in a row, then the storages. */
+export function readTorchLegacy(bytes: Uint8Array, lenient: boolean): unknown {
+  const reader = new ByteReader(bytes, "the PyTorch checkpoint");
+  if (readObject(reader) !== LEGACY_MAGIC) refuse("the file is a plain Python pickle, not one that torch.save wrote");
+  const storages: Storages = new Map();
+  const [, , value, keys] = [undefined, undefined, storages, undefined].map((into) =>
+    readObject(reader, into, lenient),
+  );
+  wellFormed(Array.isArray(keys), "its list of storages is missing");
+  for (const key of keys) {
+    const storage = storages.get(key);
+    wellFormed(storage, "it lists a storage that no tensor uses");
+    storage.bytes = reader.take(reader.unsigned(8) * ELEMENT_BYTES[storage.dtype]);
+  }
+  checkFilled(storages);
+  return value;
+}

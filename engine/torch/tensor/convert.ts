@@ -1,0 +1,55 @@
+/** `Tensor.to`. */
+import { type DType, isDType } from "../../core/dtype.ts";
+import { check } from "../../core/errors.ts";
+import { keywords } from "../../core/signature.ts";
+import { isPlainObject } from "../../core/tree.ts";
+import { describeValue } from "../../host/dispatch/bind.ts";
+import { type DeviceLike, deviceNamed, parseDeviceName } from "../../host/tensor/devices.ts";
+import { Tensor } from "../../host/tensor/tensor.ts";
+import { moveNow } from "../../host/dispatch/transfer.ts";
+
+export type MemoryFormat = "preserve_format" | "contiguous_format" | "channels_last" | "channels_last_3d";
+
+export interface ToOptions {
+  device?: DeviceLike | null;
+  dtype?: DType | null;
+  copy?: boolean;
+  non_blocking?: boolean;
+  memory_format?: MemoryFormat;
+}
+
+/** Sorts the arguments of `to`, which come in any order. */
+export function parseTo(args: readonly unknown[]): ToOptions {
+  const [, copy] = args.filter((arg) => typeof arg === "boolean");
+  const target: ToOptions = { copy };
+  for (const arg of args) {
+    if (arg instanceof Tensor) Object.assign(target, { device: arg.device, dtype: arg.dtype });
+    else if (isDType(arg)) target.dtype = arg;
+    else if (parseDeviceName(arg)) target.device = deviceNamed(arg as string).name;
+    else if (isPlainObject(arg))
+      Object.assign(
+        target,
+        keywords<ToOptions>("to", ["device", "dtype", "non_blocking", "copy", "memory_format"], [arg]),
+      );
+    else
+      check(
+        arg === null || arg === undefined || typeof arg === "boolean",
+        () =>
+          `to: expected a device ("cpu", "webgpu", "mps"), a dtype (torch.float32) or a tensor, but got ${describeValue(arg)}`,
+      );
+  }
+  return target;
+}
+
+export function convert(tensor: Tensor, { device, dtype, copy, memory_format }: ToOptions): Tensor {
+  check(
+    !dtype || isDType(dtype),
+    () => `to: dtype must be a dtype, such as torch.float32, but got ${describeValue(dtype)}`,
+  );
+  // The dtype changes first, since a GPU cannot hold float64.
+  const cast = tensor.type(dtype ?? tensor.dtype);
+  const moved = device ? moveNow(cast, deviceNamed(device)) : cast;
+  if (cast !== tensor && cast !== moved) cast.dispose();
+  if (copy && moved === tensor) return tensor.clone({ memory_format });
+  return memory_format && memory_format !== "preserve_format" ? moved.contiguous({ memory_format }) : moved;
+}

@@ -1,0 +1,25 @@
+import { check } from "../../core/errors.ts";
+
+export interface RemovableHandle {
+  remove(): void;
+}
+
+/** A function that is added twice is called twice, and each handle removes one. */
+export function addHook<T extends (...args: never[]) => unknown>(
+  hooks: Set<T>,
+  hook: T,
+  prepend = false,
+): RemovableHandle {
+  check(typeof hook === "function", "a hook must be a function");
+  const entry = ((...args) => hook(...args)) as T;
+  const later = prepend ? [...hooks] : [];
+  for (const other of later) hooks.delete(other);
+  for (const each of [entry, ...later]) hooks.add(each);
+  return { remove: () => void hooks.delete(entry) };
+}
+
+/** A hook may return things without meaning to: `push`'s count, the Map of `set`, or an async function's promise. */
+export const isReplacement = (returned: unknown, value: unknown): boolean =>
+  typeof returned === "object" &&
+  returned !== null &&
+  [Map, Set, Promise].every((Class) => !(returned instanceof Class) || value instanceof Class);
