@@ -1,13 +1,18 @@
-// Folders on one row share a layer. A layer imports only from its own row and the rows above it.
+// A row imports only from itself and the rows above it. Imports of types count too.
 const layers = [
   ["engine/core"],
-  ["engine/ir", "engine/protocol"],
+  ["engine/ir"],
+  ["engine/protocol"],
   ["engine/backend"],
   ["kernels"],
   ["engine/ops"],
   ["engine/compiler"],
-  ["engine/host", "engine/torch", "engine/index"],
-  ["engine/models", "engine/bench", "engine/export"],
+  ...["tensor", "dispatch", "autograd", "transforms", "graph", "index"].map((folder) => [`engine/host/${folder}`]),
+  ["engine/torch"],
+  ["engine/index"],
+  ["engine/models"],
+  ["engine/export"],
+  ["engine/bench"],
   ["engine/worker"],
   ["app", "scripts", "e2e"],
 ];
@@ -28,6 +33,18 @@ export default {
       from: { path: anyOf(folders), pathNot: tests },
       to: { path: anyOf(layers.slice(index + 1).flat()) },
     })),
+    {
+      name: "the-host-has-one-interface",
+      severity: "error",
+      from: { pathNot: ["^engine/host/", tests] },
+      to: { path: "^engine/host/", pathNot: "^engine/host/index\\.ts$" },
+    },
+    {
+      name: "the-host-is-tested-alone",
+      severity: "error",
+      from: { path: "^engine/host/" },
+      to: { path: "^engine/torch/", reachable: true },
+    },
     {
       name: "app-uses-only-the-protocol",
       severity: "error",

@@ -1,3 +1,5 @@
+import "./torch/built-ins.ts";
+
 export * from "./torch/tensor/generated/torch.ts";
 export * from "./torch/api/constants.ts";
 export * from "./torch/api/devices.ts";

@@ -1,15 +1,12 @@
 /** Writes the typed functions and methods that follow from the operator records. */
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import type { Form } from "../engine/host/dispatch/bind.ts";
-import { operatorTable } from "../engine/host/dispatch/operators.ts";
+import { type Form, operatorTable } from "../engine/host/index.ts";
 import { overloadsOf } from "./operator-types.ts";
 
 const FOLDER = new URL("../engine/torch/tensor/generated/", import.meta.url);
 const HEADER = `// Generated from engine/ops by \`npm run generate\`.
 import type { DType } from "../../../core/dtype.ts";
-import type { DeviceLike } from "../../../host/tensor/devices.ts";
-import type { Generator } from "../../../host/tensor/generator.ts";
-import type { Tensor } from "../../../host/tensor/tensor.ts";
+import type { DeviceLike, Generator, Tensor } from "../../../host/index.ts";
 `;
 
 /** Leaves an unchanged file alone, so that watchers and incremental builds stay quiet. */

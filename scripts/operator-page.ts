@@ -1,7 +1,6 @@
 /** The text of docs/operators.md, from the operator records. */
+import { type Form, operatorTable } from "../engine/host/index.ts";
 import type { Parameter } from "../engine/ops/parameters.ts";
-import type { Form } from "../engine/host/dispatch/bind.ts";
-import { operatorTable } from "../engine/host/dispatch/operators.ts";
 
 const INTRODUCTION = `# Operators
 

@@ -1,14 +1,14 @@
 /** The TypeScript signatures of an operator. */
+import type { Form } from "../engine/host/index.ts";
 import type { Parameter, ParameterKind } from "../engine/ops/parameters.ts";
-import type { Form } from "../engine/host/dispatch/bind.ts";
 
 const NUMBERS = "number | readonly number[]";
 const TYPES: Record<ParameterKind, string> = {
   tensor: "Tensor",
   tensors: "readonly Tensor[]",
-  operand: "Tensor | number | boolean",
+  operand: "Tensor | number | bigint | boolean",
   operands: "readonly (Tensor | number)[]",
-  scalar: "number | boolean | Tensor",
+  scalar: "number | bigint | boolean | Tensor",
   int: "number",
   ints: NUMBERS,
   size: "number",

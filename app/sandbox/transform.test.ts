@@ -7,11 +7,14 @@ async function trace(source: string) {
   const { modules, sites } = buildScript({ "main.ts": source }, "main.ts");
   const seen: number[] = [];
   const counts = { kept: 0, turns: 0 };
+  const held: unknown[] = [];
   let site = 0;
   const hooks = {
     at: (id: number, value: unknown) => ((site = id), value),
     site: () => site,
     keep: (value: unknown) => (counts.kept++, value),
+    held: (value: unknown) => (held.push(value), value),
+    bound: (value: unknown) => value,
     keepEach: (value: unknown) => value,
     thrown: (_: number, value: unknown) => value,
     due: () => true,
@@ -23,7 +26,7 @@ async function trace(source: string) {
     return { f };
   };
   await new Function(HOOKS, "f", `return (async () => {${modules[0].pieces[0]}\n})()`)(hooks, f);
-  return { seen, ...counts };
+  return { seen, held, ...counts };
 }
 
 describe("the script transform", () => {
@@ -43,6 +46,22 @@ describe("the script transform", () => {
       const g = () => { for (const x of [1]) f(x) }; g()
       for (let i = 0; i < 9; i++) n++`;
     expect(await trace(source)).toMatchObject({ kept: 4, turns: 5 });
+  });
+
+  it("marks the values that outlive a function, or that it reads after a step", async () => {
+    const source = `const [optimizer, log, id] = [{ step() {} }, [], (x) => x];
+      let last;
+      function train() {
+        const hidden = id("hidden"), { logits } = id({ logits: "late" }), local = [];
+        local.push(id("local"));
+        log.push(id("pushed"), ...id(["spread"]));
+        last = id("assigned");
+        optimizer.step();
+        const after = id("after");
+        f(logits, after);
+      }
+      train()`;
+    expect((await trace(source)).held).toEqual([{ logits: "late" }, "pushed", ["spread"], "assigned"]);
   });
 
   it("orders files by their imports", () => {

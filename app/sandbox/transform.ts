@@ -10,6 +10,7 @@ import {
   type ScriptModule,
   type Site,
 } from "../../engine/protocol/index.ts";
+import { escapingValues } from "./escapes.ts";
 
 /** A fault that keeps a script from starting. */
 class ScriptError extends Error {
@@ -47,12 +48,14 @@ function mayAwait(ancestors: readonly AnyNode[]): boolean {
   return owner === undefined || ("async" in owner && owner.async);
 }
 
+const isChained = ({ callee }: CallExpression): boolean =>
+  callee.type === "MemberExpression" &&
+  callee.property.type === "Identifier" &&
+  ["then", "catch", "finally"].includes(callee.property.name);
+
 /** The last `then`, `catch` or `finally` of a chain, which the run must wait for though the script may not. */
-function endsChain({ callee }: CallExpression, parent: AnyNode | undefined): boolean {
-  if (callee.type !== "MemberExpression" || callee.property.type !== "Identifier") return false;
-  const goesOn = parent?.type === "MemberExpression" || parent?.type === "AwaitExpression";
-  return !goesOn && ["then", "catch", "finally"].includes(callee.property.name);
-}
+const endsChain = (call: CallExpression, parent: AnyNode | undefined): boolean =>
+  isChained(call) && parent?.type !== "MemberExpression" && parent?.type !== "AwaitExpression";
 
 function importedNames(node: AnyNode): string[] {
   if (node.type !== "ImportDeclaration") return [];
@@ -79,6 +82,7 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
   const imports: (ScriptImport & { start: number })[] = [];
   const ids = new Map<number, number>();
   const loopsWithCalls = new Set<AnyNode>();
+  const escaping = escapingValues(tree);
 
   const siteAt = (line: number): number => {
     if (!ids.has(line)) ids.set(line, sites.push({ file, line }) - 1);
@@ -102,11 +106,17 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
   };
 
   fullAncestor(tree, (node, _state, ancestors) => {
+    // Blocks such as no_grad follow the script into callbacks, and across its awaits.
+    for (const callback of node.type === "CallExpression" && isChained(node) ? node.arguments : [])
+      if (callback.type !== "SpreadElement") wrap(callback, `${HOOKS}.bound((`, "))");
     if (node.type === "CallExpression" || node.type === "NewExpression") markCall(node, ancestors);
     if (node.type === "CallExpression" && endsChain(node, ancestors.at(-2))) wrap(node, ` ${HOOKS}.chained(`, ")");
     if (node.type === "AwaitExpression") wrap(node.argument, ` ${HOOKS}.keep((`, "))");
     if (node.type === "ThrowStatement") wrap(node.argument, ` ${HOOKS}.thrown(${siteAt(lineOf(node))},(`, "))");
     if (node.type === "ForOfStatement" && node.await) wrap(node.right, ` ${HOOKS}.keepEach((`, "))");
+    if (node.type === "YieldExpression" && node.delegate && node.argument && mayAwait(ancestors))
+      wrap(node.argument, ` ${HOOKS}.keepEach((`, "))");
+    if (escaping.has(node)) wrap(node, ` ${HOOKS}.held((`, "))");
     if (loopsWithCalls.has(node) && "body" in node && mayAwait(ancestors)) {
       wrap(node.body as AnyNode, `{if(${HOOKS}.due())await ${HOOKS}.turn();`, "}");
     }

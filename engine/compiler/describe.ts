@@ -9,7 +9,7 @@ import { axisMasks, type Extent, roleMask } from "../ir/loop.ts";
 import type { Plan, PlanStep } from "../ir/plan.ts";
 import type { Graph, Value } from "../ops/prims/index.ts";
 import { isView } from "./materialize.ts";
-import type { Snapshot } from "./program.ts";
+import type { GraphStage } from "./passes.ts";
 
 /** Constants stand inside the nodes that use them: as nodes of their own they would bury the graph. */
 function inlineText({ node, known }: Value): string | undefined {
@@ -17,10 +17,7 @@ function inlineText({ node, known }: Value): string | undefined {
   return node.op === "scalar" || node.op === "size" ? node.op : undefined;
 }
 
-export function describeGraph(
-  { stage, phase, graph }: Snapshot,
-  kernelsOf?: (node: number) => number[],
-): GraphArtifact {
+export function describeGraph({ stage, phase, graph }: GraphStage, kernelsOf?: (node: number) => number[]): GraphArtifact {
   const sources = (values: readonly Value[]): number[] => [
     ...new Set(values.filter((value) => inlineText(value) === undefined).map(({ node }) => node.id)),
   ];

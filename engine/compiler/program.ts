@@ -1,25 +1,18 @@
-import { memoize } from "../core/cache.ts";
+import type { Target } from "../backend/runtime/backend.ts";
 import type { Phase } from "../core/artifacts.ts";
+import { memoize } from "../core/cache.ts";
 import type { Geometry } from "../core/geometry.ts";
 import { denseLayout, isDense, type Layout, memoryOrder, range } from "../core/layout.ts";
 import { type Size, SizeScope } from "../core/size.ts";
 import { verifyGraph } from "../ir/graph.ts";
 import { type Plan, verifyPlan } from "../ir/plan.ts";
 import type { Graph } from "../ops/prims/index.ts";
-import type { Target } from "../backend/runtime/backend.ts";
 import { buildPlan } from "./build-plan.ts";
 import { activeValues, differentiate, type Joint, withoutCotangents } from "./differentiate.ts";
 import type { OutputSpec } from "./lower.ts";
 import { partition, type SavedSource } from "./partition.ts";
-import { ancestors, decompose, extract } from "./rewrite.ts";
-import { simplify } from "./simplify.ts";
-
-/** A graph on its way through the passes, kept for the user to look at. */
-export interface Snapshot {
-  readonly stage: string;
-  readonly phase: Phase | "joint";
-  readonly graph: Graph;
-}
+import { runPasses, type GraphStage } from "./passes.ts";
+import { ancestors, extract } from "./rewrite.ts";
 
 export interface ProgramOptions {
   /** An eager program has kernels that serve any size; a compiled one has its sizes built in, or symbolic. */
@@ -28,10 +21,10 @@ export interface ProgramOptions {
   /** Where its symbolic sizes come from. */
   readonly scope?: SizeScope;
   readonly fuse: boolean;
-  /** The graph before patterns were replaced, if any were. */
-  readonly source?: Graph;
+  /** How its graph came about, ending with that graph. */
+  readonly earlier?: readonly GraphStage[];
   /** Present for a half of a partition, whose graph is primitives already. */
-  readonly history?: readonly Snapshot[];
+  readonly history?: readonly GraphStage[];
 }
 
 /** How an input lies in memory. Inputs with the same `storage` number share one. */
@@ -57,7 +50,7 @@ const maskKey = (mask: readonly boolean[]): string => {
 export class Program {
   /** The inputs that it writes to. */
   readonly overwritten: ReadonlySet<number>;
-  private passes?: readonly Snapshot[];
+  private passes?: readonly GraphStage[];
   private readonly plans = new Map<Target, Map<string, PlacedPlan>>();
   private readonly gradients = new Map<string, Gradient | null>();
 
@@ -70,7 +63,7 @@ export class Program {
   }
 
   /** The graph after each pass. The last one is lowered. */
-  get history(): readonly Snapshot[] {
+  get history(): readonly GraphStage[] {
     const { history, phase } = this.options;
     this.passes ??= history
       ? [...history, { stage: "partitioned", phase, graph: this.graph }]
@@ -82,16 +75,11 @@ export class Program {
     return this.history[this.history.length - 1].graph;
   }
 
-  optimize(graph: Graph, phase: Snapshot["phase"]): Snapshot[] {
-    const { source } = this.options;
-    const decomposed = decompose(graph);
-    return [
-      ...(source ? [{ stage: "functionalized", phase: "forward", graph: source } as const] : []),
-      { stage: source ? "attention recognized" : "functionalized", phase: this.options.phase, graph: this.graph },
-      ...(phase === "joint" ? [{ stage: "differentiated", phase, graph }] : []),
-      { stage: "decomposed", phase, graph: decomposed },
-      { stage: "simplified", phase, graph: simplify(decomposed, this.options.mode === "compiled") },
-    ];
+  /** `graph` is the program's own, or the joint graph of both its passes. */
+  optimize(graph: Graph, phase: GraphStage["phase"]): GraphStage[] {
+    const { earlier = [{ stage: "functionalized", phase: this.options.phase, graph: this.graph }] } = this.options;
+    const differentiated = phase === "joint" ? [{ stage: "differentiated", phase, graph }] : [];
+    return [...earlier, ...differentiated, ...runPasses("lowering", graph, phase, this.options)];
   }
 
   plan(target: Target, placements: readonly Placement[]): PlacedPlan {

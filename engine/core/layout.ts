@@ -94,6 +94,7 @@ export function wrapDim(dim: number, rank: number): number {
   check(
     dim >= -count && dim < count,
     () => `dimension out of range (expected to be in range of [${-count}, ${count - 1}], but got ${dim})`,
+    "IndexError",
   );
   return dim < 0 ? dim + count : dim;
 }

@@ -17,21 +17,43 @@ type Prefixes<T extends unknown[]> = T extends [...infer Head, unknown] ? T | Pr
 export type Call<S extends Signature, Named = unknown> =
   Parameters<S> | [...Prefixes<Required<Parameters<S>>>, options: Partial<ReturnType<S> & Named>];
 
+/** A call's arguments, by position and by name. */
+export type Arguments = readonly [positional: readonly unknown[], named?: Readonly<Record<string, unknown>>];
+
+/** A last argument that is a plain object holds those that go by name. */
+export function splitArguments(args: readonly unknown[]): Arguments {
+  const last = args[args.length - 1];
+  return isPlainObject(last) ? [args.slice(0, -1), last] : [args];
+}
+
+/**
+ * The argument for each of `names`, or why they do not fit. `positions` has the parameter of each positional argument,
+ * where the two orders differ.
+ */
+export function placeArguments(
+  names: readonly string[],
+  [positional, named]: Arguments,
+  positions?: readonly number[],
+  synonyms?: Readonly<Record<string, string>>,
+): unknown[] | string {
+  if (positional.length > names.length)
+    return `takes at most ${names.length} arguments (${names.join(", ")}), but got ${positional.length}`;
+  const placed = new Array<unknown>(names.length).fill(undefined);
+  for (let at = 0; at < positional.length; at++) placed[positions ? positions[at] : at] = positional[at];
+  for (const name in named) {
+    const index = names.indexOf(names.includes(name) ? name : (synonyms?.[name] ?? name));
+    if (index < 0) return `unknown argument "${name}"; the parameters are ${names.join(", ")}`;
+    if ((placed[index] ?? null) !== null) return `${name} was given both by position and by name`;
+    placed[index] = named[name];
+  }
+  return placed;
+}
+
 /** The arguments that were given, by name. */
 function nameArguments(callee: string, names: readonly string[], args: readonly unknown[]): Record<string, unknown> {
-  const last = args.at(-1);
-  const [positional, options] = isPlainObject(last) ? [args.slice(0, -1), last] : [args, {}];
-  check(
-    positional.length <= names.length,
-    () => `${callee}: takes at most ${names.length} arguments (${names.join(", ")}), but got ${positional.length}`,
-  );
-  const given = Object.fromEntries(positional.map((value, position) => [names[position], value]));
-  for (const [name, value] of Object.entries(options)) {
-    check(names.includes(name), () => `${callee}: unknown parameter "${name}"; its parameters are ${names.join(", ")}`);
-    check((given[name] ?? null) === null, () => `${callee}: ${name} is given by position and by name`);
-    given[name] = value;
-  }
-  return given;
+  const placed = placeArguments(names, splitArguments(args));
+  check(typeof placed !== "string", () => `${callee}: ${placed}`, "TypeError");
+  return Object.fromEntries(names.flatMap((name, at) => (placed[at] === undefined ? [] : [[name, placed[at]]])));
 }
 
 /** For a function that applies its own defaults: null counts as left out. Only the keys of `T` are accepted. */

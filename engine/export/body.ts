@@ -1,11 +1,11 @@
 /** Writes one traced call as a Python function, folding single uses into expressions and repeated layers into loops. */
-import { express } from "../host/graph/symbols.ts";
 import { memoize } from "../core/cache.ts";
 import { SizeScope } from "../core/size.ts";
 import { isPlainObject } from "../core/tree.ts";
+import { express } from "../host/index.ts";
 import type { Module } from "../torch/nn/module.ts";
+import { ByMode, FixedSize, Varying } from "./axes.ts";
 import type { Functions } from "./functions.ts";
-import { ByMode, FixedSize, Varying } from "./generalize.ts";
 import { HELPERS, printOperation } from "./operators.ts";
 import { access, containerName, keysOf } from "./paths.ts";
 import { indent, literal, namer } from "./python.ts";

@@ -2,7 +2,7 @@
 import { memoize } from "../core/cache.ts";
 import { isPlainObject } from "../core/tree.ts";
 import type { Module } from "../torch/nn/module.ts";
-import type { General } from "./generalize.ts";
+import type { General } from "./axes.ts";
 import { Paths } from "./paths.ts";
 import { type Item, type ModuleCall, Value, valuesIn } from "./trace.ts";
 

@@ -1,18 +1,17 @@
 /** What a program imports as "brazier/export": a zip with the model as Python, its weights, and a training script for `torchrun`. */
 import { strToU8, zipSync } from "fflate";
-import { originalOf } from "../torch/compile/compile.ts";
 import { check } from "../core/errors.ts";
-import { preserveModes } from "../core/modes.ts";
 import { isPlainObject, leavesOf } from "../core/tree.ts";
+import { originalOf } from "../torch/compile/compile.ts";
 import { DistributedDataParallel } from "../torch/distributed/data-parallel.ts";
 import { Module } from "../torch/nn/module.ts";
 import { Optimizer } from "../torch/optim/optimizer.ts";
 import { save } from "../torch/serialization/index.ts";
-import { describeValue } from "../host/dispatch/bind.ts";
-import { isTensor, keywords } from "../torch/tensor/index.ts";
+import { handOut } from "../torch/tensor/blocks.ts";
+import { describeValue, isTensor, keywords } from "../torch/tensor/index.ts";
+import { axesOf, FixedSize, type General, hasAxis, type Subject, traceAlong } from "./axes.ts";
 import { BodyWriter } from "./body.ts";
 import { argumentHints, Functions, parameterNames } from "./functions.ts";
-import { type Attempt, axesOf, FixedSize, type General, generalize, hasAxis, type Subject } from "./generalize.ts";
 import { ModelFile } from "./model-file.ts";
 import { PARALLEL_SOURCE } from "./parallel-source.ts";
 import { cannotExport, literal } from "./python.ts";
@@ -60,7 +59,7 @@ function isSum({ steps }: General, loss: Value | undefined): boolean {
     : Reflect.get(step.module, "reduction") === "sum";
 }
 
-interface Draft extends Attempt {
+interface Draft {
   readonly sources: Record<string, string>;
   readonly file: ModelFile;
   readonly inputs: readonly string[];
@@ -68,13 +67,12 @@ interface Draft extends Attempt {
 
 function draft(
   subject: Subject,
-  attempt: Attempt,
+  trace: General,
   names: readonly string[],
   optimizer: Optimizer | undefined,
   steps: number,
 ): Draft {
   const { model } = subject;
-  const { trace } = attempt;
   const file = new ModelFile(new Functions(trace));
   const writer = new BodyWriter(file, trace.top, "model", argumentHints(trace.top.args, names));
   const step = `def forward_pass${writer.write().join("\n")}`;
@@ -102,25 +100,23 @@ function draft(
     ...(sharding?.isTensorParallel && { "parallel.py": PARALLEL_SOURCE }),
     "requirements.txt": "numpy\nsafetensors\ntorch>=2.14\n",
   };
-  return { ...attempt, sources, file, inputs };
+  return { sources, file, inputs };
 }
 
 /** The most general code that holds: for any batch size and length, for any batch size, or for the example's sizes. */
-async function bestDraft(subject: Subject, write: (attempt: Attempt) => Draft): Promise<Draft> {
+function bestDraft(subject: Subject, write: (trace: General) => Draft): Draft {
   const axes = axesOf(subject.args);
   let reason = "it has no input with a batch";
   for (let count = axes.length; count > 0; count--) {
     try {
-      const written = write(generalize(subject, axes.slice(0, count)));
-      if (await preserveModes(written.isSound)) return written;
-      reason = "it makes a tensor on the host from a size";
+      return write(traceAlong(subject, axes.slice(0, count)));
     } catch (error) {
       if (!(error instanceof FixedSize)) throw error;
       reason = error.message;
     }
   }
   if (shardingOf(subject.model)?.dataDims.length) throw cannotExport(`each rank needs a smaller batch, but ${reason}`);
-  return write(generalize(subject, []));
+  return write(traceAlong(subject, []));
 }
 
 const STEPS_ON_ONE_BATCH = 10;
@@ -162,10 +158,9 @@ export function to_pytorch<A extends readonly unknown[]>(
 
   const pack = async (): Promise<Uint8Array<ArrayBuffer>> => {
     const steps = batches.length > 1 ? batches.length : STEPS_ON_ONE_BATCH;
-    const [{ sources, file, inputs }, state] = await Promise.all([
-      bestDraft(subject, (attempt) => draft(subject, attempt, names, optimizer, steps)),
-      weights,
-    ]);
+    // Its failure is heard below, unless the draft fails first.
+    weights.catch(() => undefined);
+    const { sources, file, inputs } = bestDraft(subject, (trace) => draft(subject, trace, names, optimizer, steps));
     const constants = file.unsavedTensors();
     const data = tensors.flatMap((batch, index) =>
       batch.map((tensor, at) => [`${index}.${inputs[at]}`, tensor.detach()] as const),
@@ -174,10 +169,10 @@ export function to_pytorch<A extends readonly unknown[]>(
     const stored = (bytes: Uint8Array): [Uint8Array, { level: 0 }] => [bytes, { level: 0 }];
     return zipSync({
       ...Object.fromEntries(Object.entries(sources).map(([name, text]) => [name, strToU8(text)])),
-      "model.safetensors": stored(state),
+      "model.safetensors": stored(await weights),
       ...(Object.keys(constants).length > 0 && { "constants.safetensors": stored(await save(constants)) }),
       "batches.safetensors": stored(await save(Object.fromEntries(data))),
     });
   };
-  return preserveModes(pack());
+  return handOut(pack());
 }

@@ -52,7 +52,7 @@ export class ModelFile implements Surroundings {
   }
 
   constantName(module: nn.Module, { tensor }: Value): string {
-    if (!tensor.storage.buffer && !tensor.storage.pending)
+    if (!tensor.storage.buffer && !tensor.storage.provider)
       throw cannotExport(
         `${module.constructor.name} keeps a tensor from one call to the next: run the model once before the export`,
       );

@@ -1,8 +1,8 @@
 /** Prints one operator call as a Python expression. */
 import { isFloat } from "../core/dtype.ts";
+import { operatorTable } from "../host/index.ts";
 import { nameOfProgram } from "../ops/prims/index.ts";
-import { operatorTable } from "../host/dispatch/operators.ts";
-import { Varying } from "./generalize.ts";
+import { Varying } from "./axes.ts";
 import { cannotExport, Code, literal } from "./python.ts";
 import { type Operation, Value, valuesIn } from "./trace.ts";
 

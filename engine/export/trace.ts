@@ -1,19 +1,18 @@
-/** Records a step as a tree: the operator calls, inside the module calls that made them. */
-import { originalOf } from "../torch/compile/compile.ts";
-import { ShapesOnly } from "../host/graph/shapes-only.ts";
+/** Sorts the operator calls of a recording into a tree: inside the module calls that made them. */
 import { OutputSlot } from "../compiler/signature.ts";
 import { memoize } from "../core/cache.ts";
 import type { DType } from "../core/dtype.ts";
 import { currentOrigin, nameOfSite } from "../core/events.ts";
-import { modes, withModes } from "../core/modes.ts";
 import { leavesOf, mapLeaves } from "../core/tree.ts";
-import { mha } from "../torch/nn/fast-path.ts";
-import type { Module } from "../torch/nn/module.ts";
+import { aboutToChange, aliasOf, type Application, modes, requiresGrad, type Trace } from "../host/index.ts";
 import { ScalarSlot, TensorSlot } from "../ops/call.ts";
 import type { OperatorRecord } from "../ops/define.ts";
-import type { Application } from "../host/dispatch/apply.ts";
+import { originalOf } from "../torch/compile/compile.ts";
+import { FunctionTrace } from "../torch/graph/record.ts";
+import { mha } from "../torch/nn/fast-path.ts";
+import type { Module } from "../torch/nn/module.ts";
+import { withModes } from "../torch/tensor/blocks.ts";
 import { isTensor, type Tensor } from "../torch/tensor/index.ts";
-import { aliasOf, requiresGrad } from "../host/tensor/tensor.ts";
 import { builtinConstructor } from "./layers.ts";
 
 export class Value {
@@ -66,21 +65,23 @@ export interface ModuleCall {
 
 export type Item = Operation | ModuleCall;
 
-export interface Trace {
+export interface CallTree {
   /** The step itself, as if it were a method of the model. */
   readonly top: ModuleCall;
   /** The operations and the calls of built-in layers, in order. */
   readonly steps: readonly Item[];
   readonly values: readonly Value[];
+  readonly recording: Trace;
 }
 
+const FAILURE = "the model cannot be exported to PyTorch";
 const descendants = new WeakMap<Module, Set<unknown>>();
 
 /** Another handle, so that a result which is its input only in this mode still has a name of its own. */
 const twinOf = (tensor: Tensor): Tensor =>
   Object.assign(aliasOf(tensor), { needsGrad: requiresGrad(tensor), interior: true });
 
-class Tracer extends ShapesOnly {
+class Tracer extends FunctionTrace {
   readonly ignoresSharding = true;
   readonly steps: Item[] = [];
   readonly values: Value[] = [];
@@ -92,7 +93,7 @@ class Tracer extends ShapesOnly {
     root: Module,
     private readonly device: Tensor["device"],
   ) {
-    super("the model cannot be exported to PyTorch");
+    super(true, FAILURE);
     this.stack = [
       {
         kind: "module",
@@ -153,7 +154,8 @@ class Tracer extends ShapesOnly {
     return super.record(application);
   }
 
-  callModule(module: Module, given: readonly unknown[], run: () => unknown): unknown {
+  override callModule(module: Module, given: readonly unknown[], run: () => unknown): unknown {
+    aboutToChange(module);
     const caller = this.stack[this.stack.length - 1];
     const reachable = memoize(
       descendants,
@@ -204,9 +206,9 @@ export function trace(
   device: Tensor["device"],
   inputs: () => unknown[],
   step: (...args: unknown[]) => unknown,
-): Trace {
+): CallTree {
   for (const module of model.modules()) descendants.delete(originalOf(module) as Module);
-  const args = new ShapesOnly("the model cannot be exported to PyTorch").run(inputs);
+  const args = new FunctionTrace(true, FAILURE).run("to_pytorch", inputs);
   const tracer = new Tracer(model, device);
   const [top] = tracer.stack;
   top.args = tracer.named(args) as unknown[];
@@ -214,9 +216,11 @@ export function trace(
   const packs = mha.get_fastpath_enabled();
   mha.set_fastpath_enabled(false);
   try {
-    top.result = tracer.named(tracer.run(() => withModes({ grad: true, settings: {} }, () => step(...args))));
+    top.result = tracer.named(
+      tracer.run("to_pytorch", () => withModes({ grad: true, settings: {} }, () => step(...args))),
+    );
   } finally {
     mha.set_fastpath_enabled(packs);
   }
-  return { top, steps: tracer.steps, values: tracer.values };
+  return { top, steps: tracer.steps, values: tracer.values, recording: tracer };
 }

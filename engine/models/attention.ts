@@ -1,8 +1,9 @@
 /** What the models' attention layers share. */
 import { check } from "../core/errors.ts";
-import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
-import type { StaticCache } from "./cache.ts";
+import { asUserCode } from "../torch/tensor/scope.ts";
+import { StaticCache } from "./cache.ts";
+import * as torch from "../index.ts";
 
 const F = torch.nn.functional;
 
@@ -66,11 +67,13 @@ export function attend(
   { attn_mask = null, is_causal = false, cache, places }: AttentionContext = {},
   { dropout = 0, scale = null }: { dropout?: number; scale?: number | null } = {},
 ): Tensor {
+  const recall = (from: StaticCache): [Tensor, Tensor] =>
+    places ? from.update(layer, ...project(), places) : from.once(layer, project);
   const [key, value] = !cache
     ? project()
-    : places
-      ? cache.update(layer, ...project(), places)
-      : cache.once(layer, project);
+    : cache.constructor === StaticCache
+      ? recall(cache)
+      : asUserCode(null, () => recall(cache));
   const enable_gqa = key.shape[1] !== query.shape[1];
   const options = { attn_mask, is_causal, scale, enable_gqa, dropout_p: layer.training ? dropout : 0 };
   return F.scaled_dot_product_attention(query, key, value, options).transpose(1, 2).flatten(2);

@@ -1,13 +1,16 @@
 /** The loop that writes tokens. */
 import { check } from "../core/errors.ts";
-import { preserveModes } from "../core/modes.ts";
-import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
+import { handOut, saveModes, withModes } from "../torch/tensor/blocks.ts";
+import { bindContext } from "../torch/tensor/context.ts";
+import { temporaries } from "../torch/tensor/index.ts";
+import { asUserCode, isBuiltIn, isLibraryScope, Scope } from "../torch/tensor/scope.ts";
 import { StaticCache } from "./cache.ts";
 import { endTokens, type GenerateOptions, type GenerationConfig, resolveSettings } from "./generation-config.ts";
 import type { ModelInputs, ModelOutput } from "./inputs.ts";
 import { Sampler } from "./sampling.ts";
 import { whisperPrompts } from "./whisper-prompt.ts";
+import * as torch from "../index.ts";
 
 /** How many steps a GPU is given before the oldest one's token is awaited. Those past the end are thrown away. */
 const STEPS_AHEAD = 4;
@@ -27,6 +30,9 @@ export interface Writer {
   /** What `torch.compile` wraps. */
   readonly _orig_mod?: Writer;
 }
+
+/** Runs a synchronous step of one call of `generate`. Its tensors live until that call ends. */
+type Step = <T>(work: () => T) => T;
 
 interface Start {
   readonly prompt: number[][];
@@ -53,7 +59,12 @@ function inferMask(ids: number[][], settings: GenerationConfig): number[][] {
   return ids.map((row) => row.map((token) => Number(token !== padding)));
 }
 
-async function startDecoder(model: Writer, options: GenerateOptions, settings: GenerationConfig): Promise<Start> {
+async function startDecoder(
+  model: Writer,
+  options: GenerateOptions,
+  settings: GenerationConfig,
+  step: Step,
+): Promise<Start> {
   const { input_ids, attention_mask } = options;
   const { bos_token_id: start, num_return_sequences: times } = settings;
   check(!options.input_features && !options.decoder_input_ids, "generate: this model takes only input_ids");
@@ -77,8 +88,8 @@ async function startDecoder(model: Writer, options: GenerateOptions, settings: G
 
   // Padding takes no position, so each sequence counts its own.
   const { device } = model;
-  const given = idsOn(device, repeatRows(mask, times));
-  const [positions, last] = [given.cumsum(1).sub(1).clamp_min(0), given.sum(1, true).sub(1)];
+  const given = step(() => idsOn(device, repeatRows(mask, times)));
+  const [positions, last] = step(() => [given.cumsum(1).sub(1).clamp_min(0), given.sum(1, true).sub(1)]);
   return {
     prompt,
     inputs: (tokens, cache) => ({
@@ -89,29 +100,34 @@ async function startDecoder(model: Writer, options: GenerateOptions, settings: G
   };
 }
 
-async function startEncoder(model: Writer, options: GenerateOptions, settings: GenerationConfig): Promise<Start> {
+async function startEncoder(
+  model: Writer,
+  options: GenerateOptions,
+  settings: GenerationConfig,
+  step: Step,
+): Promise<Start> {
   const { device, generation_config, config } = model;
   const { decoder_start_token_id: start, num_return_sequences: times } = settings;
   const source = options.input_features ?? options.input_ids;
   check(source instanceof torch.Tensor, "generate needs the encoder's input, as a tensor");
   check(start !== null, "generate needs a decoder_start_token_id");
   const isAudio = config.model_type === "whisper";
-  const mask = isAudio
-    ? null
-    : (options.attention_mask ?? idsOn(device, inferMask(await rowsOf("input_ids", source), settings)));
-  const encoded = torch.scope(() => model.encode?.(source, mask)) as Tensor;
+  const ids = isAudio || options.attention_mask ? null : await rowsOf("input_ids", source);
+  const mask = isAudio ? null : (options.attention_mask ?? step(() => idsOn(device, inferMask(ids ?? [], settings))));
+  const encode = (): Tensor | undefined => model.encode?.(source, mask);
+  const encoded = step(() =>
+    temporaries(() => (model.encode && isBuiltIn(model.encode) ? encode() : asUserCode(mask, encode))),
+  ) as Tensor;
   const starts = Array.from({ length: source.shape[0] }, () => [start]);
   const firstLogits = (): Tensor =>
-    model({ encoder_outputs: encoded, decoder_input_ids: idsOn(device, starts) }).logits.get(":", 0);
+    step(() => model({ encoder_outputs: encoded, decoder_input_ids: idsOn(device, starts) }).logits.get(":", 0));
   let rows: number[][] = starts;
   if (options.decoder_input_ids) rows = await rowsOf("decoder_input_ids", options.decoder_input_ids);
   else if (isAudio)
-    rows = await preserveModes(
-      whisperPrompts({ ...config, ...generation_config }, settings, starts.length, firstLogits),
-    );
+    rows = await whisperPrompts({ ...config, ...generation_config }, settings, starts.length, firstLogits);
   if (!rows.some((row) => row[0] === start)) rows = rows.map((row) => [start, ...row]);
   const [encoder_outputs, attention_mask] = [encoded, mask].map((x) =>
-    times > 1 ? x?.repeat_interleave(times, 0) : x,
+    times > 1 ? step(() => x?.repeat_interleave(times, 0)) : x,
   );
   return {
     prompt: repeatRows(rows, times),
@@ -133,51 +149,52 @@ function countSteps({ config }: Writer, { max_new_tokens, max_length }: Generati
   return steps;
 }
 
-async function write(model: Writer, options: GenerateOptions): Promise<Tensor> {
+/** Gives the rows of the result. */
+async function write(model: Writer, options: GenerateOptions, step: Step): Promise<number[][]> {
   const { device, config } = model;
   const { streamer, signal } = options;
+  // The streamer is the caller's code, and runs in the caller's blocks.
+  const show = bindContext((rows: number[][]) => streamer?.put(rows));
+  const close = bindContext(() => streamer?.end?.());
   const settings = resolveSettings(config, model.generation_config, options);
   // The prompt runs once, so only the steps after it are worth compiling.
   const eager = model._orig_mod ?? model;
-  const { prompt, inputs } = await preserveModes(
-    (model.encode ? startEncoder : startDecoder)(eager, options, settings),
-  );
+  const { prompt, inputs } = await (model.encode ? startEncoder : startDecoder)(eager, options, settings, step);
   const steps = countSteps(model, settings, prompt[0].length);
   const cache = new StaticCache({ max_cache_len: CACHE_STEP * Math.ceil((prompt[0].length + steps - 1) / CACHE_STEP) });
-  let tokens = idsOn(device, prompt);
-  const sampler = new Sampler(settings, tokens, Number(config.vocab_size));
+  let tokens = step(() => idsOn(device, prompt));
+  const sampler = step(() => new Sampler(settings, tokens, Number(config.vocab_size)));
   const ends = endTokens(settings);
   const padding = settings.pad_token_id ?? ends[0];
   const written = prompt.map((): number[] => []);
   const hasEnded = prompt.map(() => false);
   const reads: Promise<unknown>[] = [];
 
-  const queueStep = (step: number): void => {
+  const queueStep = (index: number): void => {
     const previous = tokens;
-    tokens = torch.scope(() => {
-      const { logits } = (step === 0 ? eager : model)({
+    tokens = temporaries(() => {
+      const { logits } = (index === 0 ? eager : model)({
         ...inputs(previous, cache),
         past_key_values: cache,
         logits_to_keep: 1,
       });
-      return sampler.next(logits.select(1, 0), step);
+      return sampler.next(logits.select(1, 0), index);
     });
-    previous.dispose();
+    // A hook may have kept it.
+    if (isLibraryScope(previous.scope)) previous.dispose();
     const read = tokens.tolist();
     // A failure is thrown when its turn comes, and not at all if the text ends first.
     read.catch(() => undefined);
     reads.push(read);
   };
-  const show = (rows: number[][]): Promise<unknown> => preserveModes(Promise.resolve(streamer?.put(rows)));
   try {
     await show(prompt.map((row) => [...row]));
-    for (let step = 0; step < steps && hasEnded.includes(false); step++) {
+    for (let index = 0; index < steps && hasEnded.includes(false); index++) {
       signal?.throwIfAborted();
-      while (reads.length < Math.min(steps, step + (device === "cpu" ? 1 : STEPS_AHEAD))) queueStep(reads.length);
+      while (reads.length < Math.min(steps, index + (device === "cpu" ? 1 : STEPS_AHEAD)))
+        step(() => queueStep(reads.length));
       // The device knows nothing of endings: a sequence that has ended runs on there, and is padded here.
-      const chosen = ((await preserveModes(reads[step])) as number[][]).map(([token], row) =>
-        hasEnded[row] ? padding : token,
-      );
+      const chosen = ((await reads[index]) as number[][]).map(([token], row) => (hasEnded[row] ? padding : token));
       chosen.forEach((token, row) => {
         written[row].push(token);
         hasEnded[row] ||= ends.includes(token);
@@ -187,12 +204,8 @@ async function write(model: Writer, options: GenerateOptions): Promise<Tensor> {
   } finally {
     cache.reset();
   }
-  await preserveModes(Promise.resolve(streamer?.end?.()));
-  if (config.model_type !== "whisper")
-    return idsOn(
-      device,
-      prompt.map((row, index) => [...row, ...written[index]]),
-    );
+  await close();
+  if (config.model_type !== "whisper") return prompt.map((row, index) => [...row, ...written[index]]);
   // transformers' Whisper gives the text alone, without the prompt and the end token.
   const texts = written.map((row) =>
     row.slice(
@@ -201,11 +214,12 @@ async function write(model: Writer, options: GenerateOptions): Promise<Tensor> {
     ),
   );
   const longest = Math.max(...texts.map((row) => row.length));
-  return idsOn(
-    device,
-    texts.map((row) => [...row, ...Array<number>(longest - row.length).fill(padding)]),
-  );
+  return texts.map((row) => [...row, ...Array<number>(longest - row.length).fill(padding)]);
 }
 
-export const generate = (model: Writer, options: GenerateOptions): Promise<Tensor> =>
-  preserveModes(torch.no_grad(() => torch.scope(() => write(model, options))));
+export function generate(model: Writer, options: GenerateOptions): Promise<Tensor> {
+  const [asCaller, made] = [saveModes(), new Scope(true)];
+  const step: Step = (work) => asCaller(() => withModes({ grad: false, scope: made }, work));
+  const writing = write(model, options, step).finally(() => made.end(null));
+  return handOut(writing.then((rows) => asCaller(() => idsOn(model.device, rows))));
+}

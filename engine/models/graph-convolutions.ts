@@ -2,10 +2,11 @@
 import { isInteger } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { defineSignature } from "../core/signature.ts";
-import { keep, nn, scope, SparseTensor, Tensor } from "../index.ts";
+import { keep, nn, SparseTensor, Tensor } from "../index.ts";
 import { layer, type LayerArguments } from "../torch/nn/layer.ts";
 import { checkPositions, type Entries, multiplyEntries, type Reduce } from "../torch/sparse/entries.ts";
-import { describeValue } from "../host/dispatch/bind.ts";
+import { describeValue, temporaries } from "../torch/tensor/index.ts";
+import { builtIn } from "../torch/tensor/scope.ts";
 
 /** `edge_index`, whose rows are the sources and the targets, or `adj_t`, a sparse matrix with a row for each target. */
 export type Adjacency = Tensor | SparseTensor;
@@ -96,7 +97,7 @@ export class GCNConv extends layer(gcn) {
 
   override forward(x: Tensor, edge_index: Adjacency, edge_weight: Tensor | null = null): Tensor {
     checkFeatures("GCNConv", x, this.in_channels);
-    return scope(() => {
+    return temporaries(() => {
       const { edges, loops } = caches.get(this.lin) ?? this.prepare(x, edge_index, edge_weight);
       const projected = this.lin(x);
       const weights = edges.values?.to(projected.dtype) ?? null;
@@ -166,7 +167,7 @@ export class SAGEConv extends layer(sage) {
   override forward(x: Tensor | readonly [Tensor, Tensor], edge_index: Adjacency): Tensor {
     const [sources, targets] = Array.isArray(x) ? x : [x, x];
     [sources, targets].forEach((features, side) => checkFeatures("SAGEConv", features, this.widthOf(side)));
-    return scope(() => {
+    return temporaries(() => {
       const edges = edgesOf("SAGEConv", edge_index, sources.size(0), targets.size(0), null);
       const messages = this.lin ? this.lin(sources).relu() : sources;
       const weights = edges.values?.to(messages.dtype) ?? null;
@@ -184,3 +185,5 @@ export class SAGEConv extends layer(sage) {
     return typeof this.in_channels === "number" ? this.in_channels : this.in_channels[side];
   }
 }
+
+builtIn(GCNConv, SAGEConv);

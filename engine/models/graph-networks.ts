@@ -2,7 +2,9 @@
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import { bindCall, defineSignature } from "../core/signature.ts";
-import { cat, nn, scope, stack, type Tensor } from "../index.ts";
+import { cat, nn, stack, type Tensor } from "../index.ts";
+import { temporaries } from "../torch/tensor/index.ts";
+import { builtIn } from "../torch/tensor/scope.ts";
 import { type Adjacency, GCNConv, SAGEConv } from "./graph-convolutions.ts";
 
 const ACTIVATIONS = {
@@ -93,7 +95,7 @@ abstract class GraphNetwork<Conv extends nn.Module & { reset_parameters(): void 
   }
 
   protected run(features: Tensor, convolve: (conv: Conv, x: Tensor) => Tensor): Tensor {
-    return scope(() => {
+    return temporaries(() => {
       let x = features;
       const outputs = [...this.convs].map((conv, depth) => {
         x = convolve(conv, x);
@@ -142,3 +144,5 @@ export class GraphSAGE extends GraphNetwork<SAGEConv> {
     return this.run(x, (conv, hidden) => conv(hidden, edge_index));
   }
 }
+
+builtIn(GCN, GraphSAGE);

@@ -2,7 +2,7 @@
 import { check } from "../core/errors.ts";
 import { bindCall } from "../core/signature.ts";
 import { Tensor } from "../index.ts";
-import { describeValue } from "../host/dispatch/bind.ts";
+import { describeValue } from "../torch/tensor/index.ts";
 import { StaticCache } from "./cache.ts";
 
 export interface ModelInputs {

@@ -1,11 +1,11 @@
 /** The two .bin files of Andrej Karpathy's llama2.c: a model in its float32 layout, and a tokenizer. */
 import { check } from "../core/errors.ts";
-import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
 import { skippingInit } from "../torch/nn/skip-init.ts";
-import { describeValue } from "../host/dispatch/bind.ts";
+import { describeValue } from "../torch/tensor/index.ts";
 import { PreTrainedTokenizer } from "./tokenizer.ts";
 import { LlamaForCausalLM } from "./zoo/llama.ts";
+import * as torch from "../index.ts";
 
 type FileBytes = ArrayBuffer | ArrayBufferView;
 

@@ -1,14 +1,14 @@
 /** `from_pretrained` and `save_pretrained`. */
 import { type DType, isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { preserveModes } from "../core/modes.ts";
-import * as torch from "../index.ts";
 import type { nn, Tensor } from "../index.ts";
 import { skippingInit } from "../torch/nn/skip-init.ts";
+import { handOut } from "../torch/tensor/blocks.ts";
 import { adaptKeys, type PublishedKeys, tiedNames, withoutHolder } from "./checkpoint-keys.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
 import { type Json, missingFile, openRepository, readJson, writeFiles } from "./hub/repository.ts";
 import { readWeights } from "./hub/weights.ts";
+import * as torch from "../index.ts";
 
 export interface FromPretrainedOptions extends DownloadOptions {
   /** Settings that replace those of config.json. With these, the file may be absent. */
@@ -60,7 +60,7 @@ async function load<M extends Model>(
   const { strict = true, ignore_mismatched_sizes: lenient = false, dtype = "float32" } = options;
   const repository = openRepository(source, options, OWN_OPTIONS);
   const device = torch.device(options.device ?? torch.get_default_device());
-  const stored = await preserveModes(readJson(repository, "config.json"));
+  const stored = await handOut(readJson(repository, "config.json"));
   if (!stored && !options.config) throw missingFile(repository, "config.json");
   const config = {
     ...stored,
@@ -72,8 +72,8 @@ async function load<M extends Model>(
   const model = strict && !lenient ? skippingInit(create) : create();
   try {
     if (model.generation_config)
-      model.generation_config = (await preserveModes(readJson(repository, "generation_config.json"))) ?? {};
-    const read = await preserveModes(readWeights(repository, stemsOf(model.config), options.variant, device));
+      model.generation_config = (await handOut(readJson(repository, "generation_config.json"))) ?? {};
+    const read = await handOut(readWeights(repository, stemsOf(model.config), options.variant, device));
     const state = { ...adaptKeys(model, withoutHolder(model, read), Class.published_keys) };
     const own = model.state_dict();
     check(
@@ -83,7 +83,7 @@ async function load<M extends Model>(
     );
     const wanted = dtype === "auto" ? Object.values(read).find((tensor) => isFloat(tensor.dtype))?.dtype : dtype;
     if (wanted) model.to(wanted);
-    await preserveModes(untieDiffering(model, state));
+    await handOut(untieDiffering(model, state));
     for (const [name, tensor] of Object.entries(state))
       if (lenient && name in own && tensor.shape.join() !== own[name].shape.join()) state[name] = own[name];
     model.load_state_dict(state, strict);
@@ -94,7 +94,7 @@ async function load<M extends Model>(
   }
 }
 
-export const fromPretrained: typeof load = (...args) => preserveModes(torch.scope(() => load(...args)));
+export const fromPretrained: typeof load = (...args) => handOut(torch.scope(() => load(...args)));
 
 /** transformers refuses 1 where it expects 1.0, and JavaScript writes both as 1. */
 const WHOLE_FLOATS =
@@ -117,7 +117,7 @@ export function savePretrained(model: Model, folder: string | undefined): Promis
   };
   if (Object.keys(model.generation_config ?? {}).length > 0)
     files["generation_config.json"] = json({ ...model.generation_config });
-  return preserveModes(
+  return handOut(
     torch
       .scope(() => torch.save(Object.fromEntries(state.map(([name, tensor]) => [name, tensor.detach()]))))
       .then(async (weights) => {

@@ -1,8 +1,9 @@
 /** Small parts that several models use. */
 import { check } from "../core/errors.ts";
-import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
+import { builtIn } from "../torch/tensor/scope.ts";
 import { check_setting } from "./config.ts";
+import * as torch from "../index.ts";
 
 const { nn } = torch;
 const F = nn.functional;
@@ -27,6 +28,8 @@ const ACTIVATIONS: Record<string, Activation> = {
   sigmoid: (x) => x.sigmoid(),
   linear: (x) => x,
 };
+
+builtIn(...Object.values(ACTIVATIONS));
 
 /** The activation that a config names under `setting`. */
 export function get_activation<Setting extends string>(config: Record<Setting, string>, setting: Setting): Activation {

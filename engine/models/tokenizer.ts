@@ -1,14 +1,14 @@
 /** Text to token ids and back. */
 import { Tokenizer as Pipeline } from "@huggingface/tokenizers";
 import { ArgumentError, check } from "../core/errors.ts";
-import { preserveModes } from "../core/modes.ts";
-import * as torch from "../index.ts";
-import type { Tensor } from "../index.ts";
-import { describeValue } from "../host/dispatch/bind.ts";
 import { keywords } from "../core/signature.ts";
+import type { Tensor } from "../index.ts";
+import { handOut } from "../torch/tensor/blocks.ts";
+import { describeValue } from "../torch/tensor/index.ts";
 import { check_setting } from "./config.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
 import { type Json, missingFile, openRepository, readJson } from "./hub/repository.ts";
+import * as torch from "../index.ts";
 
 export interface BatchOptions {
   /** To the longest text, or to `max_length`. */
@@ -80,7 +80,7 @@ export abstract class PreTrainedTokenizer {
       ids instanceof torch.Tensor && ids.ndim === 2,
       () => `batch_decode takes a [texts, tokens] tensor, but got ${describeValue(ids)}`,
     );
-    return preserveModes(ids.tolist<number[][]>().then((rows) => rows.map((row) => this.decode(row, options))));
+    return handOut(ids.tolist<number[][]>().then((rows) => rows.map((row) => this.decode(row, options))));
   }
 
   private truncated(text: string, special: boolean, limit: number): number[] {
@@ -180,7 +180,7 @@ export class AutoTokenizer extends PreTrainedTokenizer {
         if (typeof model?.[name] === "number") loaded[name] ??= model[name];
       return loaded;
     };
-    return preserveModes(load());
+    return handOut(load());
   }
 
   /** Null for a token that the vocabulary lacks. */

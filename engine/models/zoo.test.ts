@@ -25,7 +25,7 @@ describe("models", () => {
     [() => new models.GPT2LMHeadModel({ vocab_size: 2, n_embd: 10, n_head: 3 }), /10 cannot be divided among 3/],
     [() => new models.LlamaForCausalLM({ rope_scaling: { rope_type: "yarn" } }), /rope_type = "yarn"/],
     [() => new models.UNet2DConditionModel({ class_embed_type: "timestep" }), /class_embed_type/],
-    [() => build("gpt2")({ input_id: ids([[1]]) }), /unknown parameter "input_id"/],
+    [() => build("gpt2")({ input_id: ids([[1]]) }), /unknown argument "input_id"/],
     [() => build("gpt2")(ids([[1]]).get(0)), /input_ids must have 2 dimensions/],
     [() => build("gpt2")(ids([Array(33).fill(1)])), /positions for only 32/],
     [() => build("camembert")(ids([[1, 2]]), ids([[1]])), /mask has shape \[1,1\]/],

@@ -1,11 +1,11 @@
 /** Traces one call of an operator. */
 import { type DType, isFloat } from "../core/dtype.ts";
-import type { DeviceName, Settings } from "../core/modes.ts";
+import type { DeviceName, Settings } from "../core/settings.ts";
 import type { Size } from "../core/size.ts";
 import { leavesOf } from "../core/tree.ts";
-import { bind, replacePrimitive, scalarPrimitive, Value } from "./prims/index.ts";
 import { type CallContext, mutate, withCallContext } from "./context.ts";
 import { type OperatorRecord, type Result, weakConstant, withArguments } from "./define.ts";
+import { bind, replacePrimitive, scalarPrimitive, Value } from "./prims/index.ts";
 import { castArguments } from "./promotion.ts";
 
 /** Stands for the call's tensor number `index`. */

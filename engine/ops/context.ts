@@ -1,9 +1,9 @@
 /** What a decomposition may ask of the call that is being traced. */
 import { canCast } from "../core/dtype.ts";
 import { check, invariant } from "../core/errors.ts";
-import type { DeviceName, Settings } from "../core/modes.ts";
-import * as S from "../core/size.ts";
+import type { DeviceName, Settings } from "../core/settings.ts";
 import { bind, scalarPrimitive, type Value } from "./prims/index.ts";
+import * as S from "../core/size.ts";
 
 export interface Write {
   readonly target: Value;

@@ -1,7 +1,7 @@
 /** Support for tests of the public API. */
 import { expect } from "vitest";
 import { subscribe } from "../core/events.ts";
-import type { DeviceName } from "../core/modes.ts";
+import type { DeviceName } from "../core/settings.ts";
 import * as torch from "../index.ts";
 import "../backend/runtime/webgpu/testing/software-adapter.ts";
 

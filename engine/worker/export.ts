@@ -1,16 +1,14 @@
 /** "Export to PyTorch" for a script as it stands: finds its model, its loss and its optimizer by watching it run. */
 import { StateError } from "../core/errors.ts";
-import { modes } from "../core/modes.ts";
 import { leavesOf, mapLeaves } from "../core/tree.ts";
-import { DTensor } from "../torch/distributed/dtensor.ts";
-import { keep, nn, optim, Tensor } from "../index.ts";
+import { to_pytorch } from "../export/index.ts";
+import { type BoundCall, dispatch, modes, type Observer } from "../host/index.ts";
+import { keep, nn, type optim, type Tensor } from "../index.ts";
 import { StaticCache } from "../models/cache.ts";
 import type { Report } from "../protocol/index.ts";
-import { to_pytorch } from "../export/index.ts";
-import type { BoundCall } from "../host/dispatch/bind.ts";
-import { dispatch } from "../host/dispatch/dispatch.ts";
-import { type Onlooker, setOnlooker } from "../host/dispatch/onlooker.ts";
-import { isTensor } from "../host/tensor/tensor.ts";
+import { DTensor } from "../torch/distributed/dtensor.ts";
+import { setModes } from "../torch/tensor/blocks.ts";
+import { isTensor } from "../torch/tensor/index.ts";
 
 /** A call that the script made itself, outside any module. */
 interface Call {
@@ -36,16 +34,20 @@ const tensorsIn = (tree: unknown): Tensor[] => leavesOf(tree).filter(isTensor);
 const sizeOf = (module: nn.Module): number =>
   module.parameters().reduce((count, parameter) => count + parameter.numel(), 0);
 
-class Watcher implements Onlooker {
+class Watcher implements Observer {
   /** The first call of the largest model, for a script that never trains. */
   largest: Found | undefined;
+  /** The step behind the first loss. */
+  found: Found | undefined;
+  readonly optimizers: optim.Optimizer[] = [];
+  isWatching = true;
   private readonly seen = new WeakSet<object>();
   private readonly producers = new WeakMap<Tensor, Call>();
   private depth = 0;
   private calls = 0;
 
   private follow(call: Omit<Call, "order" | "outputs" | "sources">, run: () => unknown): unknown {
-    if (this.depth > 0 || modes().capture?.shapesOnly) return run();
+    if (!this.isWatching || this.depth > 0 || modes().capture?.shapesOnly) return run();
     this.depth++;
     try {
       const result = run();
@@ -59,15 +61,15 @@ class Watcher implements Onlooker {
     }
   }
 
-  callOperator(call: BoundCall, run: () => unknown): unknown {
+  callOperator(call: BoundCall, next: (call: BoundCall) => unknown): unknown {
     return this.follow(
       { inputs: [...call.tensors], replay: (tensors) => dispatch({ ...call, tensors: [...tensors] }) },
-      run,
+      () => next(call),
     );
   }
 
   callModule(module: nn.Module, args: readonly unknown[], run: () => unknown): unknown {
-    if (this.depth === 0 && !modes().capture?.shapesOnly && !this.seen.has(module)) {
+    if (this.isWatching && this.depth === 0 && !modes().capture?.shapesOnly && !this.seen.has(module)) {
       this.seen.add(module);
       if (sizeOf(module) > (this.largest ? sizeOf(this.largest.model) : 0)) {
         const own = mapLeaves(args, (leaf) =>
@@ -87,8 +89,17 @@ class Watcher implements Onlooker {
     return this.follow({ module, inputs: tensorsIn(args), replay }, run);
   }
 
+  noteOptimizer(optimizer: optim.Optimizer): void {
+    this.optimizers.push(optimizer);
+  }
+
+  noteBackward([loss]: readonly Tensor[]): void {
+    this.found ??= this.stepOf(loss);
+    if (this.found) this.isWatching = false;
+  }
+
   /** The calls behind `loss`, from its model's on, as a function of the tensors that they took from the script. */
-  stepOf(loss: Tensor): Found | undefined {
+  private stepOf(loss: Tensor): Found | undefined {
     const behind = new Set([this.producers.get(loss)].filter((call) => call !== undefined));
     for (const call of behind) for (const source of call.sources) behind.add(source);
     const ordered = [...behind].sort((a, b) => a.order - b.order);
@@ -130,29 +141,16 @@ class Watcher implements Onlooker {
   }
 }
 
-/** Runs the whole script, so that the weights are the trained ones. Only an export's own worker is patched. */
+/** Runs the whole script, so that the weights are the trained ones. */
 export async function exportScript(execute: () => Promise<void>): Promise<Report> {
   const watcher = new Watcher();
-  const optimizers: optim.Optimizer[] = [];
-  let found: Found | undefined;
-  const [{ backward }, { add_param_group }] = [Tensor.prototype, optim.Optimizer.prototype];
-  Tensor.prototype.backward = function (...args: unknown[]): void {
-    found ??= watcher.stepOf(this);
-    if (found) setOnlooker(undefined);
-    Reflect.apply(backward, this, args);
-  };
-  optim.Optimizer.prototype.add_param_group = function (group) {
-    if (!optimizers.includes(this)) optimizers.push(this);
-    add_param_group.call(this, group);
-  };
-  setOnlooker(watcher);
+  setModes({ observer: watcher });
   try {
     await execute();
   } finally {
-    setOnlooker(undefined);
-    Object.assign(Tensor.prototype, { backward });
-    Object.assign(optim.Optimizer.prototype, { add_param_group });
+    setModes({ observer: undefined });
   }
+  const { found, optimizers } = watcher;
   const { model, args, step } = found ?? watcher.largest ?? {};
   if (!model || !args)
     throw new StateError("The script called no nn.Module that has parameters, so there is nothing to export");

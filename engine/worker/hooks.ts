@@ -1,19 +1,25 @@
 /** The calls that the app's script transform inserts. */
-import { preserveModes, yieldToHost } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { HOOKS, type Site } from "../protocol/index.ts";
+import { yieldToHost } from "../torch/api/inspect.ts";
+import { noteHeld } from "../torch/compile/stored.ts";
+import { bindContext, context, resumeInContext } from "../torch/tensor/context.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
 import { noteAwaited, noteStarted } from "./unfinished.ts";
 
-const keep = <T>(value: T | Promise<T>): Promise<T> => noteAwaited(preserveModes(Promise.resolve(value)));
+const keep = <T>(value: T | Promise<T>): Promise<T> => resumeInContext(noteAwaited(Promise.resolve(value)));
 
 /** Each step of a `for await` is an await too. */
 function keepEach<T>(source: AsyncIterable<T> | Iterable<T>): AsyncIterable<T> {
   const iterator = (async function* () {
-    yield* source;
+    return yield* source;
   })();
-  const steps = { next: () => keep(iterator.next()), return: () => keep(iterator.return()) };
+  const steps = {
+    next: (value?: unknown) => keep(iterator.next(value as undefined)),
+    return: (value?: unknown) => keep(iterator.return(value)),
+    throw: (error?: unknown) => keep(iterator.throw(error)),
+  };
   return { [Symbol.asyncIterator]: () => steps };
 }
 
@@ -28,6 +34,7 @@ async function turn(): Promise<void> {
 }
 
 export function installHooks(sites: readonly Site[], libraries: Libraries): void {
+  context.followsAwaits = true;
   const hooks = {
     libraries,
     at<T>(site: number, value: T): T {
@@ -39,6 +46,8 @@ export function installHooks(sites: readonly Site[], libraries: Libraries): void
       noteThrow(value, sites[site]);
       return value;
     },
+    held: noteHeld,
+    bound: (callback: unknown) => (typeof callback === "function" ? bindContext(callback as () => unknown) : callback),
     keep,
     keepEach,
     chained: (value: unknown) => (value instanceof Promise ? noteStarted(value) : value),

@@ -1,7 +1,7 @@
-import { deviceInfo, yieldToHost } from "../torch/api/inspect.ts";
-import { isThenable } from "../core/modes.ts";
+import { isThenable } from "../core/tasks.ts";
 import { scope, synchronize } from "../index.ts";
 import type { DeviceName, DeviceReport, Spread } from "../protocol/index.ts";
+import { deviceInfo, yieldToHost } from "../torch/api/inspect.ts";
 import { spreadOf } from "./statistics.ts";
 
 export function describeDevice(name: DeviceName): DeviceReport {

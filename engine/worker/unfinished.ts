@@ -1,4 +1,5 @@
 /** As in Node, a run outlasts its last line: `main();` needs no await, and a timer gets to fire. */
+import { bindContext } from "../torch/tensor/context.ts";
 
 const startTimer = setTimeout.bind(globalThis);
 const unfinished = new Set<unknown>();
@@ -21,15 +22,21 @@ export const noteStarted = <T>(promise: Promise<T>): Promise<T> => noteAwaited(p
 
 export function noteTimers(): void {
   const [repeat, clear] = [setInterval.bind(globalThis), clearTimeout.bind(globalThis)];
+  const enqueue = queueMicrotask.bind(globalThis);
   type Callback = (...values: unknown[]) => void;
   const note = <T>(timer: T): T => (unfinished.add(timer), timer);
   const cancel = (timer: number): void => (clear(timer), finish(timer));
   Object.assign(globalThis, {
     setTimeout(callback: Callback, delay?: number, ...values: unknown[]) {
-      const timer = startTimer(() => (finish(timer), callback(...values)), delay);
+      const timer: unknown = startTimer(
+        bindContext(() => (finish(timer), callback(...values))),
+        delay,
+      );
       return note(timer);
     },
-    setInterval: (callback: Callback, delay?: number, ...values: unknown[]) => note(repeat(callback, delay, ...values)),
+    setInterval: (callback: Callback, delay?: number, ...values: unknown[]) =>
+      note(repeat(bindContext(callback), delay, ...values)),
+    queueMicrotask: (callback: () => void) => enqueue(bindContext(callback)),
     clearTimeout: cancel,
     clearInterval: cancel,
   });

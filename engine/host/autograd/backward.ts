@@ -2,23 +2,33 @@
 import { memoize } from "../../core/cache.ts";
 import { check, StateError } from "../../core/errors.ts";
 import { position } from "../../core/events.ts";
-import { withModes } from "../../core/modes.ts";
-import { activeCapture, watchGradient, withoutCapture } from "../dispatch/apply.ts";
-import { describeValue } from "../dispatch/bind.ts";
+import { identical, show } from "../../core/size.ts";
+import { call } from "../dispatch/dispatcher.ts";
+import { callGraph } from "../dispatch/graph-operator.ts";
 import { gradientEdge } from "../dispatch/history.ts";
-import { isReplacement } from "../../torch/tensor/hooks.ts";
-import { activeRehearsal } from "../dispatch/rehearsal.ts";
-import { keep } from "../../torch/tensor/scope.ts";
-import { isSharded, sharding } from "../dispatch/sharding.ts";
+import { enterModes, leaveModes, modes } from "../tensor/modes.ts";
+import type { Steps } from "../tensor/steps.ts";
 import {
   AccumulateGrad,
   type Edge,
   type GradientType,
-  type GradNode,
   gradientTypeOf,
+  type GradNode,
   hiddenGradient,
 } from "../tensor/tape.ts";
-import { checkAlive, realize, Tensor } from "../tensor/tensor.ts";
+import {
+  checkAlive,
+  describeValue,
+  isTensor,
+  realize,
+  release,
+  retain,
+  setGrad,
+  store,
+  Tensor,
+} from "../tensor/tensor.ts";
+import { aboutToChange } from "../tensor/transaction.ts";
+import { watchGradient } from "./leaves.ts";
 
 export interface BackwardRequest {
   readonly roots: readonly Tensor[];
@@ -32,7 +42,7 @@ export interface BackwardRequest {
   readonly accumulate: boolean;
 }
 
-/** Makes a gradient fit its tensor, as PyTorch does with what user code returns. */
+/** Makes a gradient fit its tensor, as PyTorch does with what user code returns. A new tensor is the caller's. */
 function conform(grad: unknown, { shape, dtype, device }: GradientType, source: string): Tensor {
   check(grad instanceof Tensor, () => `${source} must be a tensor or null, but is ${describeValue(grad)}`);
   checkAlive(grad);
@@ -41,10 +51,12 @@ function conform(grad: unknown, { shape, dtype, device }: GradientType, source: 
   const extra = sizes.length - shape.length;
   check(
     extra >= 0 && shape.every((size, axis) => size === 1 || size === sizes[axis + extra]),
-    () => `${source} has shape [${sizes.join(", ")}], but its tensor has shape [${shape.join(", ")}]`,
+    () => `${source} has shape ${show(sizes)}, but its tensor has shape ${show(shape)}`,
   );
-  const broadcast = sizes.flatMap((size, axis) => (axis < extra || size !== shape[axis - extra] ? [axis] : []));
-  return (broadcast.length > 0 ? grad.sum(broadcast).reshape([...shape]) : grad).type(dtype);
+  const summed = identical(sizes, shape) ? grad : call("sum_to_size", grad, shape);
+  const result = call("type", summed, dtype);
+  if (summed !== grad && summed !== result) release(summed);
+  return result;
 }
 
 /** The nodes behind the roots. Every edge leads to an older node, so sorting by age gives a valid order. */
@@ -55,112 +67,66 @@ function reachable(roots: readonly Edge[]): GradNode[] {
 }
 
 /** A compiled graph passes gradients along its inside without showing them to the tensors that it also returned. */
-function checkWatched(node: GradNode, grads: readonly (Tensor | null)[], targets: readonly Edge[] = []): void {
-  const asked = targets.filter((edge) => edge.node === node).map(({ output }) => output);
+function checkWatched(node: GradNode, grads: readonly (Tensor | null)[], targets: readonly (Edge | null)[] = []): void {
+  const asked = targets.flatMap((edge) => (edge?.node === node ? [edge.output] : []));
   const hooked = [...(node.hooks ?? [])].flatMap(([output, hooks]) => (hooks.size > 0 ? [output] : []));
   for (const output of [...asked, ...hooked, ...(node.retains?.keys() ?? [])]) {
     if (node.dependentsOf?.(output).some((other) => grads[other])) throw hiddenGradient();
   }
 }
 
-class BackwardPass {
+/** One walk through the graph. It has a handle on each gradient that is under way. */
+export class BackwardPass {
   private readonly waiting = new Map<GradNode, (Tensor | null)[]>();
-  /** Gradients that only this pass holds: it may overwrite them, give them away or free them. */
-  private readonly owned = new Set<Tensor>();
 
-  constructor(private readonly request: BackwardRequest) {}
+  constructor(private readonly request: Omit<BackwardRequest, "roots" | "grads">) {}
 
-  own(tensor: Tensor): Tensor {
-    if (!this.request.createGraph) this.owned.add(tensor);
-    return tensor;
-  }
-
-  private drop(tensor: Tensor | null): void {
-    if (tensor && this.owned.delete(tensor)) tensor.dispose();
-  }
-
+  /** Takes over a handle on `grad`. */
   send({ node, output }: Edge, grad: Tensor): void {
     const slots = memoize(this.waiting, node, () => new Array<Tensor | null>(node.outputs.length).fill(null));
     const earlier = slots[output];
-    slots[output] = earlier ? this.own(earlier.add(grad)) : grad;
-    if (!earlier) return;
-    this.drop(earlier);
-    this.drop(grad);
+    slots[output] = earlier ? call("add", earlier, grad) : grad;
+    if (earlier) [earlier, grad].forEach((term) => this.drop(term));
+  }
+
+  /** Gives a handle on a gradient that the front end made, and keeps. */
+  accept(given: unknown, type: GradientType, source: string): Tensor {
+    const grad = conform(given, type, source);
+    return grad === given ? retain(grad) : grad;
+  }
+
+  protected drop(grad: Tensor | null | undefined): void {
+    if (grad) release(grad);
   }
 
   private addToGrad(tensor: Tensor, grad: Tensor, isLastUse: boolean): void {
+    if (tensor.holders < 0) return;
     const old = tensor.accumulated;
-    activeRehearsal()?.remember(tensor);
-    if (old && !this.request.createGraph) return void old.add_(grad);
+    aboutToChange(tensor);
+    if (old && !this.request.createGraph) return void call("add_", old, grad);
     const isWhole = grad.geometry.contiguous && grad.offset === 0 && grad.storage.references === 1;
-    const adopts = !old && isLastUse && isWhole && this.owned.delete(grad);
-    tensor.gradIsPrivate = !this.request.createGraph;
-    tensor.accumulated = keep(old ? old.add(grad) : adopts ? grad : grad.clone({ memory_format: "contiguous_format" }));
+    if (!old && isLastUse && isWhole && grad.handles === 1 && !this.request.createGraph) return setGrad(tensor, grad);
+    const sum = old ? call("add", old, grad) : call("clone", grad, "contiguous_format");
+    setGrad(tensor, sum);
+    release(sum);
   }
 
-  private runHooks(node: GradNode, grads: (Tensor | null)[]): void {
+  private *runHooks(node: GradNode, grads: (Tensor | null)[]): Steps<void> {
     for (const [output, hooks] of node.hooks ?? []) {
-      for (const hook of [...hooks]) {
+      for (const { callee } of [...hooks]) {
         const grad = grads[output];
-        if (!grad) continue;
-        this.owned.delete(grad);
-        const replaced: unknown = hook(grad);
-        if (isReplacement(replaced, grad))
-          grads[output] = conform(replaced, node.outputs[output], "the gradient that a hook returned");
+        const replaced = grad && (yield { callee, args: [grad] });
+        if (!replaced) continue;
+        grads[output] = this.accept(replaced, node.outputs[output], "the gradient that a hook returned");
+        this.drop(grad);
       }
     }
   }
 
-  run(roots: readonly Edge[], targets: readonly Edge[] | undefined): (Tensor | null)[] {
-    const { accumulate, retainGraph, inputs = [] } = this.request;
-    const order = reachable(roots);
-    const targetsAt = new Map<GradNode, number[]>();
-    targets?.forEach(({ node }, index) => memoize(targetsAt, node, (): number[] => []).push(index));
-    const leadsToTarget = new Set<GradNode>();
-    const isNeeded = (edge: Edge | null): edge is Edge =>
-      edge !== null && (!targets || targetsAt.has(edge.node) || leadsToTarget.has(edge.node));
-    if (targets) for (const node of order.toReversed()) if (node.next.some(isNeeded)) leadsToTarget.add(node);
-
-    const results = inputs.map((): Tensor | null => null);
-    for (const node of order) {
-      const grads = this.waiting.get(node);
-      if (!grads) continue;
-      this.waiting.delete(node);
-      position.site = node.site;
-      if (node.outputs.length > 1) checkWatched(node, grads, targets);
-      this.runHooks(node, grads);
-      for (const index of targetsAt.get(node) ?? []) {
-        const grad = grads[targets?.[index].output ?? 0];
-        if (grad && accumulate) this.addToGrad(inputs[index], grad, false);
-        else if (grad) this.owned.delete((results[index] = grad));
-      }
-      if (accumulate && !targets) this.accumulateAt(node, grads);
-      if (node.next.length > 0 && (!targets || leadsToTarget.has(node))) {
-        if (!node.isPrivate) for (const grad of grads) if (grad) this.owned.delete(grad);
-        node.observers?.forEach((observer) => observer());
-        node.backward(grads).forEach((result, input) => {
-          if (!result) return;
-          const edge = node.next[input] ?? null;
-          if (node.isPrivate) this.own(result);
-          if (!isNeeded(edge)) return this.drop(result);
-          this.send(
-            edge,
-            node.isPrivate
-              ? result
-              : conform(result, edge.node.outputs[edge.output], `gradient ${input} of ${node.name()}`),
-          );
-        });
-        if (!retainGraph && !activeRehearsal()) node.release();
-      }
-      for (const grad of grads) this.drop(grad);
-    }
-    return results;
-  }
-
-  private accumulateAt(node: GradNode, grads: readonly (Tensor | null)[]): void {
+  private *accumulateAt(node: GradNode, grads: readonly (Tensor | null)[]): Steps<void> {
     if (node instanceof AccumulateGrad && grads[0] && node.variable.needsGrad) {
       this.addToGrad(node.variable, grads[0], true);
-      for (const hook of [...node.afterHooks]) hook(node.variable);
+      for (const { callee } of [...node.afterHooks]) yield { callee, args: [node.variable] };
     }
     for (const [output, reference] of node.retains ?? []) {
       const [tensor, grad] = [reference.deref(), grads[output]];
@@ -168,12 +134,55 @@ class BackwardPass {
     }
   }
 
+  /** Gives a handle on the gradient at each of `targets`, where it is not accumulated. */
+  *run(roots: readonly Edge[], targets: readonly (Edge | null)[] | undefined): Steps<(Tensor | null)[]> {
+    const { accumulate, retainGraph, inputs = [] } = this.request;
+    const order = reachable(roots);
+    const targetsAt = new Map<GradNode, number[]>();
+    targets?.forEach((edge, index) => edge && memoize(targetsAt, edge.node, (): number[] => []).push(index));
+    const leadsToTarget = new Set<GradNode>();
+    const isNeeded = (edge: Edge | null): edge is Edge =>
+      edge !== null && (!targets || targetsAt.has(edge.node) || leadsToTarget.has(edge.node));
+    if (targets) for (const node of order.toReversed()) if (node.next.some(isNeeded)) leadsToTarget.add(node);
+
+    const results = (targets ?? []).map((): Tensor | null => null);
+    for (const node of order) {
+      const grads = this.waiting.get(node);
+      if (!grads) continue;
+      position.site = node.site;
+      if (node.outputs.length > 1) checkWatched(node, grads, targets);
+      if (node.hooks) yield* this.runHooks(node, grads);
+      for (const index of targetsAt.get(node) ?? []) {
+        const grad = grads[targets?.[index]?.output ?? 0];
+        if (grad && accumulate) this.addToGrad(inputs[index], grad, false);
+        else if (grad) results[index] = retain(grad);
+      }
+      if (accumulate && !targets && (node.retains || node.next.length === 0)) yield* this.accumulateAt(node, grads);
+      if (node.next.length > 0 && (!targets || leadsToTarget.has(node))) {
+        node.observers?.forEach((observer) => observer());
+        for (let callee = node.recomputer?.(); callee; callee = node.recomputer?.()) yield { callee, args: [node] };
+        const outcome = node.backward(grads, callGraph);
+        ("length" in outcome ? outcome : yield* outcome).forEach((result, input) => {
+          const edge = node.next[input] ?? null;
+          if (!result || !isNeeded(edge)) return node.isPrivate && this.drop(result);
+          const type = edge.node.outputs[edge.output];
+          this.send(edge, node.isPrivate ? result : this.accept(result, type, `gradient ${input} of ${node.name()}`));
+        });
+        // After a warm-up the graph must be there for the real call.
+        if (!retainGraph && !modes().transaction) node.dropSaved?.(false);
+      }
+      this.waiting.delete(node);
+      for (const grad of grads) this.drop(grad);
+    }
+    return results;
+  }
+
   abandon(): void {
-    for (const tensor of this.owned) tensor.dispose();
+    for (const grads of this.waiting.values()) for (const grad of grads) this.drop(grad);
   }
 }
 
-function edgeOf(tensor: Tensor, role: string): Edge {
+function edgeAt(tensor: Tensor, role: string): Edge {
   check(tensor instanceof Tensor, () => `${role} must be a tensor, but is ${describeValue(tensor)}`);
   realize(tensor, "backward() was called");
   const edge = gradientEdge(tensor);
@@ -181,45 +190,44 @@ function edgeOf(tensor: Tensor, role: string): Edge {
   return edge;
 }
 
-/** Gives the gradient of each of `inputs` where it is not accumulated; null for one that was not reached. */
-export function runBackward(request: BackwardRequest): (Tensor | null)[] {
-  if ([...request.roots, ...request.grads, ...(request.inputs ?? [])].some(isSharded))
-    return sharding.backward(request);
-  for (const tensor of [...request.roots, ...request.grads])
-    if (tensor instanceof Tensor) tensor.storage.pending?.keep(tensor.storage);
-  for (const input of request.inputs ?? []) if (input instanceof Tensor) watchGradient(input);
-  activeCapture()?.endForward?.();
-  const roots = request.roots.map((root, index) => edgeOf(root, `output ${index}`));
-  const targets = request.inputs?.map((input, index) => edgeOf(input, `input ${index}`));
+function seedOf(pass: BackwardPass, root: Tensor, given: Tensor | null | undefined): Tensor {
+  const { sizes, numel } = root.geometry;
+  if (!given && numel !== 1)
+    throw new StateError(`grad can be implicitly created only for scalar outputs, but got shape ${show(sizes)}`);
+  if (!given) return call("new_ones", root, sizes);
+  if (given instanceof Tensor) {
+    check(
+      identical(given.geometry.sizes, sizes),
+      () => `a gradient of shape ${show(given.geometry.sizes)} does not fit an output of shape ${show(sizes)}`,
+    );
+    realize(given, "backward() was called");
+  }
+  return pass.accept(given, gradientTypeOf(root), "the gradient");
+}
+
+/**
+ * Gives a handle on the gradient of each of `inputs` where it is not accumulated; null for one that was not reached.
+ * A callback only borrows its arguments, and keeps its own handles on what it returns.
+ */
+export function* backward(request: BackwardRequest): Steps<(Tensor | null)[]> {
+  const { capture } = modes();
+  [...request.roots, ...request.grads].filter(isTensor).forEach(store);
+  request.inputs?.filter(isTensor).forEach(watchGradient);
+  capture?.endForward?.();
+  const roots = request.roots.map((root, index) => edgeAt(root, `output ${index}`));
+  const targets = request.inputs?.map((input, index) => edgeAt(input, `input ${index}`));
+  capture?.flush("backward() was called");
   const pass = new BackwardPass(request);
   const { site } = position;
-  const walk = (): (Tensor | null)[] => {
-    request.roots.forEach((root, index) => {
-      const given = request.grads[index];
-      if (!given && root.geometry.numel !== 1) {
-        throw new StateError(
-          `grad can be implicitly created only for scalar outputs, but got shape [${root.shape.join(", ")}]`,
-        );
-      }
-      if (given instanceof Tensor) {
-        check(
-          given.shape.join() === root.shape.join(),
-          () =>
-            `a gradient of shape [${given.shape.join(", ")}] does not fit an output of shape [${root.shape.join(", ")}]`,
-        );
-        realize(given, "backward() was called");
-      }
-      pass.send(
-        roots[index],
-        given ? conform(given, gradientTypeOf(root), "the gradient") : pass.own(root.new_ones(root.shape)),
-      );
-    });
-    return pass.run(roots, targets);
-  };
+  const outer = enterModes({ capture: undefined, grad: request.createGraph, settings: {} });
+  for (const { node } of roots) node.retain();
   try {
-    return withoutCapture("backward() was called", () => withModes({ grad: request.createGraph, settings: {} }, walk));
+    request.roots.forEach((root, index) => pass.send(roots[index], seedOf(pass, root, request.grads[index])));
+    return yield* pass.run(roots, targets);
   } finally {
+    for (const { node } of roots) node.release();
     pass.abandon();
+    leaveModes(outer);
     position.site = site;
   }
 }

@@ -1,27 +1,15 @@
 /** Matches a call's arguments to an operator's parameters. */
-import { isDType, isInteger } from "../../core/dtype.ts";
-import { type DeviceName, isThenable } from "../../core/modes.ts";
-import { isPlainObject } from "../../core/tree.ts";
+import { type DType, isDType, isInteger } from "../../core/dtype.ts";
+import { ArgumentError, check, type ErrorKind, invariant } from "../../core/errors.ts";
+import { type Arguments, placeArguments } from "../../core/signature.ts";
 import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
-import { dtypeOfNumber, type OperatorRecord } from "../../ops/define.ts";
+import type { OperatorRecord } from "../../ops/define.ts";
 import type { Parameter, ParameterKind } from "../../ops/parameters.ts";
+import type { BoundCall, Form } from "../tensor/call.ts";
 import { parseDeviceName } from "../tensor/devices.ts";
 import { Generator } from "../tensor/generator.ts";
-import { Tensor } from "../tensor/tensor.ts";
-
-/** One way to call a record: as a function or as a method, where the order of the parameters may differ. */
-export interface Form {
-  readonly id: number;
-  readonly record: OperatorRecord;
-  readonly inplace: boolean;
-  /** In the record's order. */
-  readonly names: readonly string[];
-  readonly parameters: readonly Parameter[];
-  /** For each positional argument, its parameter. */
-  readonly positions: readonly number[];
-  /** The position of the list that may be given as separate arguments, or -1. */
-  readonly spread: number;
-}
+import { modes } from "../tensor/modes.ts";
+import { describeValue, Tensor } from "../tensor/tensor.ts";
 
 const LISTS = new Set<ParameterKind>(["ints", "sizes", "tensors", "operands"]);
 const TAKES_NUMBERS = new Set<ParameterKind>([
@@ -57,38 +45,18 @@ export function formOf(record: OperatorRecord, { method = false, inplace = false
   };
 }
 
-export interface BoundCall {
-  readonly form: Form;
-  readonly args: unknown[];
-  readonly tensors: Tensor[];
-  readonly scalars: number[];
-  /** Tells calls of the form apart, but for the types of their tensors. */
-  key: string;
-  inplace: boolean;
-  /** The tensors that may follow the others from the CPU. */
-  movable?: number[];
-  device?: DeviceName;
-  generator?: Generator;
-  requiresGrad?: boolean;
-}
-
-export interface Mismatch {
+interface Mismatch {
   /** How many parameters had matched. */
   readonly progress: number;
   message(): string;
-  /** An integer tensor that stands where numbers belong. */
   readonly readable?: Tensor;
 }
 
-export function describeValue(value: unknown): string {
-  if (value instanceof Tensor) return `a ${value.dtype} tensor of shape [${value.shape.join(", ")}]`;
-  if (isThenable(value)) return "a promise (missing await?)";
-  if (Array.isArray(value))
-    return `[${value.slice(0, 6).map(describeValue).join(", ")}${value.length > 6 ? ", …" : ""}]`;
-  if (typeof value === "string") return JSON.stringify(value);
-  if (typeof value === "function") return "a function";
-  if (typeof value !== "object" || value === null) return String(value);
-  return isPlainObject(value) ? "an object" : `an instance of ${value.constructor?.name}`;
+/** Arguments that fit no overload. */
+export class BindingError extends ArgumentError {
+  override kind: ErrorKind = "TypeError";
+  /** An integer tensor that stands where numbers belong. The call may be made again with its elements. */
+  readable: Tensor | undefined;
 }
 
 const EXPECTED: Record<ParameterKind, string> = {
@@ -117,6 +85,7 @@ function expectation({ kind, choices, integral }: Parameter): string {
   return choices ? `one of ${choices.map((choice) => JSON.stringify(choice)).join(", ")}` : EXPECTED[kind];
 }
 
+const SCALAR_DTYPES: Readonly<Record<string, DType>> = { boolean: "bool", bigint: "int64", number: "float64" };
 const REJECTED = Symbol("rejected");
 const ELEMENT_KINDS: Partial<Record<ParameterKind, ParameterKind>> = {
   tensors: "tensor",
@@ -130,6 +99,9 @@ const isLiteral = (value: unknown): boolean =>
   Array.isArray(value)
     ? value.every(isLiteral)
     : value === null || ["string", "number", "boolean"].includes(typeof value);
+/** A copy, since the template is cached and must not share arrays with the caller. */
+const untagged = (value: unknown): unknown =>
+  Array.isArray(value) ? value.map(untagged) : typeof value === "bigint" ? Number(value) : value;
 const literalKey = (value: unknown): string =>
   Array.isArray(value)
     ? `[${value.map(literalKey).join()}]`
@@ -146,15 +118,24 @@ function takeTensor(call: BoundCall, parameter: Parameter, value: Tensor): unkno
   return new TensorSlot(call.tensors.push(value) - 1);
 }
 
+/** A graph that has taken this argument at run time goes on doing so for a 1, which computes the same. */
+function isExpectedAtRunTime({ form }: BoundCall, parameter: Parameter): boolean {
+  const expected = modes().capture?.expected?.();
+  const takes = (arg: unknown, at: number): boolean => form.parameters[at] === parameter && arg instanceof ScalarSlot;
+  return expected?.record === form.record && expected.args.some(takes);
+}
+
 function takeNumber(call: BoundCall, parameter: Parameter, value: unknown): unknown {
-  if (typeof value !== "number" && typeof value !== "boolean") return REJECTED;
-  if (typeof value === "number" && parameter.constants?.includes(value)) {
-    call.key += value;
-    return value;
+  const dtype = SCALAR_DTYPES[typeof value];
+  if (!dtype) return REJECTED;
+  const number = Number(value);
+  if (dtype !== "bool" && parameter.constants?.includes(number)) {
+    if (number !== 1 || !isExpectedAtRunTime(call, parameter)) return ((call.key += number), number);
   }
-  const dtype = dtypeOfNumber(value);
+  const isWide = dtype === "int64" && !Number.isSafeInteger(number);
+  if (isWide) check(BigInt.asIntN(64, value as bigint) === value, () => `the integer ${value} does not fit in 64 bits`);
   call.key += dtype[0];
-  return new ScalarSlot(call.scalars.push(Number(value)) - 1, dtype);
+  return new ScalarSlot(call.scalars.push(isWide ? (value as bigint) : number) - 1, dtype);
 }
 
 function takeStatic(call: BoundCall, value: unknown, fits: boolean): unknown {
@@ -171,7 +152,7 @@ function take(call: BoundCall, parameter: Parameter, kind: ParameterKind, given:
       return value instanceof Tensor ? takeTensor(call, parameter, value) : REJECTED;
     case "operand":
     case "scalar":
-      if (!(value instanceof Tensor)) return takeNumber(call, parameter, value);
+      if (!(value instanceof Tensor)) return takeNumber(call, parameter, given);
       return kind === "operand" || value.ndim === 0 ? takeTensor(call, parameter, value) : REJECTED;
     case "int":
     case "size":
@@ -185,7 +166,7 @@ function take(call: BoundCall, parameter: Parameter, kind: ParameterKind, given:
     case "dtype":
       return takeStatic(call, value, isDType(value));
     case "literal":
-      return takeStatic(call, Array.isArray(value) ? structuredCloneLiteral(value) : value, isLiteral(value));
+      return takeStatic(call, untagged(value), isLiteral(untagged(value)));
     case "device":
       call.device = parseDeviceName(value);
       return call.device ? undefined : REJECTED;
@@ -194,13 +175,9 @@ function take(call: BoundCall, parameter: Parameter, kind: ParameterKind, given:
     case "requiresGrad":
       return typeof value === "boolean" ? void (call.requiresGrad = value) : REJECTED;
     default:
-      return takeList(call, parameter, ELEMENT_KINDS[kind] as ParameterKind, value);
+      return takeList(call, parameter, ELEMENT_KINDS[kind] as ParameterKind, given);
   }
 }
-
-/** The template is cached, so it must not share arrays with the caller. */
-const structuredCloneLiteral = (value: unknown): unknown =>
-  Array.isArray(value) ? value.map(structuredCloneLiteral) : value;
 
 function takeList(call: BoundCall, parameter: Parameter, kind: ParameterKind, value: unknown): unknown {
   if (!Array.isArray(value) && (kind === "tensor" || kind === "operand")) return REJECTED;
@@ -215,14 +192,15 @@ function takeList(call: BoundCall, parameter: Parameter, kind: ParameterKind, va
   return entries;
 }
 
-function gatherSpread(form: Form, given: readonly unknown[], count: number): readonly unknown[] {
+function gatherSpread(form: Form, given: readonly unknown[]): readonly unknown[] {
   const { spread } = form;
+  const count = given.length;
   if (spread < 0 || count <= spread || Array.isArray(given[spread])) return given;
   const { kind } = form.parameters[form.positions[spread]];
   const belongs = (value: unknown): boolean =>
     value instanceof Tensor
       ? kind === "tensors" || kind === "operands"
-      : typeof value === "number" && kind !== "tensors";
+      : (typeof value === "number" || typeof value === "bigint") && kind !== "tensors";
   let end = spread;
   while (end < count && belongs(given[end])) end++;
   return end === spread ? given : [...given.slice(0, spread), given.slice(spread, end), ...given.slice(end)];
@@ -244,29 +222,10 @@ function rejection(form: Form, index: number, value: unknown): Mismatch {
 
 const NUMPY_NAMES: Readonly<Record<string, string>> = { axis: "dim", keepdims: "keepdim" };
 
-export function bindArguments(form: Form, passed: readonly unknown[]): BoundCall | Mismatch {
+function bindForm(form: Form, [positional, named]: Arguments): BoundCall | Mismatch {
   const { names, parameters, positions } = form;
-  const last = passed[passed.length - 1];
-  const options = isPlainObject(last) ? last : undefined;
-  const given = gatherSpread(form, passed, passed.length - (options ? 1 : 0));
-  const count = given.length - (options ? 1 : 0);
-  if (count > positions.length) {
-    return {
-      progress: -1,
-      message: () => `takes at most ${positions.length} arguments (${names.join(", ")}), but got ${count}`,
-    };
-  }
-  const args = new Array<unknown>(names.length).fill(undefined);
-  for (let position = 0; position < count; position++) args[positions[position]] = given[position];
-  for (const name in options) {
-    const index = names.indexOf(names.includes(name) ? name : NUMPY_NAMES[name]);
-    if (index < 0)
-      return { progress: -1, message: () => `unknown argument "${name}"; the parameters are ${names.join(", ")}` };
-    if (args[index] !== undefined)
-      return { progress: -1, message: () => `${name} was given both by position and by name` };
-    args[index] = options[name];
-  }
-
+  const args = placeArguments(names, [gatherSpread(form, positional), named], positions, NUMPY_NAMES);
+  if (typeof args === "string") return { progress: -1, message: () => args };
   const call: BoundCall = { form, args, tensors: [], scalars: [], key: `${form.id}`, inplace: form.inplace };
   for (let index = 0; index < names.length; index++) {
     const [parameter, value] = [parameters[index], args[index]];
@@ -282,4 +241,17 @@ export function bindArguments(form: Form, passed: readonly unknown[]): BoundCall
     if (value === true && names[index] === "inplace") call.inplace = true;
   }
   return call;
+}
+
+/** Binds to the first overload that the arguments fit. */
+export function bindOperator(forms: readonly Form[], args: Arguments): BoundCall {
+  let closest: Mismatch | undefined;
+  for (const form of forms) {
+    const bound = bindForm(form, args);
+    if ("form" in bound) return bound;
+    if (!closest || (!closest.readable && (bound.readable || bound.progress > closest.progress))) closest = bound;
+  }
+  invariant(closest, "an operator has no overloads");
+  const error = new BindingError(`${forms[0].record.name}${forms[0].inplace ? "_" : ""}: ${closest.message()}`);
+  throw Object.assign(error, { readable: closest.progress > 0 ? closest.readable : undefined });
 }

@@ -1,4 +1,5 @@
 /** Runs a program's plan on a device. */
+import type { DeviceBuffer, Launch } from "../../backend/runtime/backend.ts";
 import type { Placement, Program } from "../../compiler/program.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
 import { ArgumentError, invariant, StateError } from "../../core/errors.ts";
@@ -6,12 +7,13 @@ import { type Geometry, geometryOf } from "../../core/geometry.ts";
 import { evaluate, type Size } from "../../core/size.ts";
 import type { ScalarType } from "../../ir/loop.ts";
 import type { Plan } from "../../ir/plan.ts";
-import type { DeviceBuffer, Launch } from "../../backend/runtime/backend.ts";
-import { autotune } from "./autotune.ts";
+import type { ScalarValue } from "../tensor/call.ts";
 import type { Device } from "../tensor/devices.ts";
-import { explainShortage } from "../tensor/memory.ts";
-import type { Report } from "./report.ts";
+import { frontEnd } from "../tensor/modes.ts";
 import { type Located, Storage } from "../tensor/storage.ts";
+import type { Numbers } from "../tensor/tape.ts";
+import { autotune } from "./autotune.ts";
+import type { Report } from "./report.ts";
 
 /** A plan at known values of its symbols. */
 export interface BoundPlan {
@@ -32,11 +34,7 @@ export interface BoundPlan {
 }
 
 /** What one run needs beside its tensors. A backward pass reuses that of its forward pass. */
-export interface Invocation {
-  readonly device: Device;
-  readonly scalars: readonly number[];
-  /** The values of the program's symbolic sizes. */
-  readonly symbols: readonly number[];
+export interface Invocation extends Numbers {
   readonly report?: Report;
   /** Whether temporaries stay allocated, so that each run binds the same buffers. */
   readonly keepsTemporaries?: boolean;
@@ -107,14 +105,14 @@ function reserveTemporaries({ plan, counts, device }: BoundPlan): (Storage | und
   return storages;
 }
 
-function convertScalar(value: number, type: ScalarType, device: Device): number {
-  if (type === "f32" || type === "f64") return value;
+function convertScalar(value: ScalarValue, type: ScalarType): ScalarValue {
+  if (type === "f32" || type === "f64") return Number(value);
   if (type === "bool") return value === 0 ? 0 : 1;
-  const bits = type === "i64" && device.backend.runtime.target.kind === "cpu" ? 63 : 31;
-  if (value >= -(2 ** bits) && value < 2 ** bits + (bits === 63 ? 1 : 0)) return Math.trunc(value);
-  const limit =
-    type === "i64" && bits === 31 ? "int64 on a GPU, which holds it in 32 bits" : "an integer tensor of this dtype";
-  throw new ArgumentError(`the value ${value} does not fit ${limit}`);
+  const limit = type === "i64" ? 2 ** 63 : 2 ** 31;
+  if (!(value >= -limit && value < limit))
+    throw new ArgumentError(`the value ${value} does not fit an integer tensor of this dtype`);
+  if (typeof value === "bigint") return value;
+  return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? Math.trunc(value) : BigInt(value);
 }
 
 /** Gives each output, or null for one that is the caller's. An output goes into its entry of `targets`, if it has one. */
@@ -138,7 +136,8 @@ export function execute(
     : new Array<Storage | undefined>(plan.buffers.length);
   const buffers = storages.map((storage) => storage?.buffer);
   inputs.forEach(({ storage }, input) => {
-    if (!storage.buffer) throw new StateError("a tensor was used after its memory was freed");
+    if (!storage.buffer && plan.steps.some((step) => step.buffers.includes(plan.inputs[input])))
+      throw new StateError("a tensor was used after its memory was freed");
     buffers[plan.inputs[input]] = storage.buffer;
     storages[plan.inputs[input]] = storage;
   });
@@ -149,7 +148,7 @@ export function execute(
       launches[index]?.run(
         step.buffers.map((id) => buffers[id] as DeviceBuffer),
         step.scalars.map((source, slot) =>
-          convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[slot], device),
+          convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[slot]),
         ),
         firstTag && firstTag + index,
       );
@@ -162,7 +161,7 @@ export function execute(
     for (const output of bound.outputs) if (output && !buffers[output.buffer]) allocate(output.buffer);
   } catch (error) {
     buffers.forEach((buffer, id) => buffer && !storages[id] && runtime.release(buffer));
-    throw explainShortage(error);
+    throw frontEnd.explainShortage(error);
   }
 
   return bound.outputs.map((output, index) => {

@@ -2,13 +2,13 @@
 import { inline, specialize } from "../../compiler/rewrite.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
 import type { OperatorRecord } from "../../ops/define.ts";
-import * as p from "../../ops/parameters.ts";
 import { type Graph, isNodeOf, scalarPrimitive, type Value } from "../../ops/prims/index.ts";
-import { type Form, formOf } from "./bind.ts";
-import { callForms } from "./dispatch.ts";
-import type { Invocation } from "./executor.ts";
-import { setGraphCaller } from "./program-node.ts";
+import type { Form } from "../tensor/call.ts";
+import type { Numbers } from "../tensor/tape.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { formOf } from "./bind.ts";
+import { callOperator } from "./dispatcher.ts";
+import * as p from "../../ops/parameters.ts";
 
 const forms = new WeakMap<Graph, BoundedCache<string, Form>>();
 
@@ -38,14 +38,12 @@ export function callGraph(
   name: string,
   graph: Graph,
   tensors: readonly Tensor[],
-  { device, scalars, symbols }: Invocation,
+  { device, scalars, symbols }: Numbers,
   aliasing?: OperatorRecord["aliasing"],
 ): Tensor[] {
   const bySymbols = memoize(forms, graph, () => new BoundedCache<string, Form>(16));
   const form = memoize(bySymbols, symbols.join(), () =>
     formOf(recordOf(name, symbols.length > 0 ? specialize(graph, symbols) : graph, aliasing)),
   );
-  return callForms([form], [tensors, scalars, tensors.length === 0 ? device.name : null]) as Tensor[];
+  return callOperator([form], [[tensors, scalars, tensors.length === 0 ? device.name : null]]) as Tensor[];
 }
-
-setGraphCaller(callGraph);

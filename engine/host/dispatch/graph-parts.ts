@@ -17,27 +17,30 @@ export const inputsRead = (graph: Graph): readonly boolean[] =>
 /** Eager mode saves nothing for these, so it can go back through them any number of times. */
 const SAVES_NOTHING = new Set(["input", "cast", "add", "sub", "neg", "sum", "cat", "replace"]);
 
-const openings = new WeakMap<Gradient, Map<string, boolean>>();
+const openings = new WeakMap<Gradient, Map<string, readonly boolean[] | null>>();
 
-/** Whether eager mode could still go back from another output, once it has from those that `used` marks. */
-export function hasUntouchedPart(gradient: Gradient, used: readonly boolean[]): boolean {
-  return memoize(
-    memoize(openings, gradient, () => new Map<string, boolean>()),
-    used.join(),
-    () => {
-      const { graph } = gradient.program;
-      const active = activeValues(graph, gradient.wanted);
-      const outputs = gradient.seeded.map((index) => graph.outputs[index]);
-      const passed = new Set(outputs.filter((_, index) => used[index]));
-      for (const value of passed) for (const input of value.node.inputs) if (active.has(input)) passed.add(input);
-      const spent = new Set<Value>();
-      for (const node of graph.nodes) {
-        const isFreed =
-          !SAVES_NOTHING.has(node.op) && !isView(node) && node.outputs.some((output) => passed.has(output));
-        if (isFreed || node.inputs.some((input) => spent.has(input)))
-          for (const output of node.outputs) if (active.has(output)) spent.add(output);
-      }
-      return outputs.some((output, index) => !used[index] && !spent.has(output));
-    },
+/** The outputs, if any, that eager mode could still go back from, once it has from those that `used` marks. */
+export function untouchedOutputs(gradient: Gradient, used: readonly boolean[]): readonly boolean[] | undefined {
+  return (
+    memoize(
+      memoize(openings, gradient, () => new Map<string, readonly boolean[] | null>()),
+      used.join(),
+      () => {
+        const { graph } = gradient.program;
+        const active = activeValues(graph, gradient.wanted);
+        const outputs = gradient.seeded.map((index) => graph.outputs[index]);
+        const passed = new Set(outputs.filter((_, index) => used[index]));
+        for (const value of passed) for (const input of value.node.inputs) if (active.has(input)) passed.add(input);
+        const spent = new Set<Value>();
+        for (const node of graph.nodes) {
+          const isFreed =
+            !SAVES_NOTHING.has(node.op) && !isView(node) && node.outputs.some((output) => passed.has(output));
+          if (isFreed || node.inputs.some((input) => spent.has(input)))
+            for (const output of node.outputs) if (active.has(output)) spent.add(output);
+        }
+        const open = outputs.map((output, index) => !used[index] && !spent.has(output));
+        return open.includes(true) ? open : null;
+      },
+    ) ?? undefined
   );
 }

@@ -2,13 +2,15 @@
 import { followView, writeThroughView } from "../../compiler/functionalize.ts";
 import { type Gradient, Program } from "../../compiler/program.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
+import { isFloat } from "../../core/dtype.ts";
 import { check, invariant, StateError } from "../../core/errors.ts";
-import { modes } from "../../core/modes.ts";
 import { type Graph, graphInput, trace, type Value } from "../../ops/prims/index.ts";
-import { ProgramNode } from "./program-node.ts";
-import { activeRehearsal } from "./rehearsal.ts";
+import { flushInterrupted } from "../tensor/call.ts";
+import { modes } from "../tensor/modes.ts";
 import { AccumulateGrad, type Edge, gradientTypeOf } from "../tensor/tape.ts";
-import { realize, requiresGrad, type Tensor } from "../tensor/tensor.ts";
+import { realize, requiresGrad, setEdge, setOrigin, type Tensor } from "../tensor/tensor.ts";
+import { aboutToChange } from "../tensor/transaction.ts";
+import { ProgramNode } from "./program-node.ts";
 
 const viewPrograms = new BoundedCache<string, Program>(1024);
 const inputLike = ({ dtype, geometry }: Tensor): Value => graphInput({ dtype, sizes: geometry.sizes });
@@ -36,14 +38,16 @@ function edgeThrough(
 export function gradientEdge(tensor: Tensor): Edge | null {
   if (!requiresGrad(tensor)) return null;
   const { origin, storage } = tensor;
-  storage.pending?.materialize(storage, "its autograd history was needed");
+  if (!storage.provider?.shard && !storage.provider?.transform)
+    storage.provider?.materialize(storage, "its autograd history was needed");
   if (origin?.tracked && origin.history !== origin.base.history) {
     const { base, steps, key } = origin;
     const build = (): Graph => trace(() => [followView(inputLike(base), steps)]);
-    tensor.edge = edgeThrough("ViewBackward", key, build, [gradientEdge(base)], tensor);
+    setEdge(tensor, edgeThrough("ViewBackward", key, build, [gradientEdge(base)], tensor));
     origin.history = base.history;
   }
-  return (tensor.edge ??= { node: new AccumulateGrad(tensor), output: 0 });
+  if (!tensor.edge) setEdge(tensor, { node: new AccumulateGrad(tensor), output: 0 });
+  return tensor.edge;
 }
 
 export const isLeaf = (tensor: Tensor): boolean =>
@@ -51,7 +55,7 @@ export const isLeaf = (tensor: Tensor): boolean =>
 
 /** For a tensor that an operator has just made. */
 export function setHistory(tensor: Tensor, edge: Edge | null): void {
-  tensor.edge = edge;
+  setEdge(tensor, edge);
   tensor.needsGrad = tensor.interior = true;
   tensor.history++;
   if (tensor.origin) tensor.origin.history = edge ? tensor.origin.base.history : -1;
@@ -95,13 +99,14 @@ export function setRequiresGrad(tensor: Tensor, wanted: boolean): void {
   check(typeof wanted === "boolean", "requires_grad must be true or false");
   if (wanted === requiresGrad(tensor)) return;
   if (!isLeaf(tensor)) throw new StateError("requires_grad can be changed only on a leaf tensor: use detach()");
-  if (wanted && !tensor.is_floating_point())
+  if (wanted && !isFloat(tensor.dtype))
     throw new StateError(`only floating point tensors can require grad, not ${tensor.dtype}`);
   realize(tensor, "requires_grad was set on a tensor of the graph");
   // The calls that a capture has recorded took the flag as it was.
-  modes().capture?.release?.(tensor.storage, "requires_grad was set on a tensor of the graph");
-  activeRehearsal()?.remember(tensor);
-  tensor.origin = null;
+  modes().capture?.flush("requires_grad was set on a tensor of the graph", tensor.storage);
+  flushInterrupted(tensor.storage);
+  aboutToChange(tensor);
+  setOrigin(tensor, null);
   tensor.needsGrad = wanted;
   tensor.history++;
 }

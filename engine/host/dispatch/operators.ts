@@ -1,10 +1,10 @@
 /** The functions, methods and in-place forms that follow from the operator records. */
 import { memoize } from "../../core/cache.ts";
-import { invariant } from "../../core/errors.ts";
+import { check } from "../../core/errors.ts";
 import type { OperatorRecord } from "../../ops/define.ts";
 import { allOperators } from "../../ops/index.ts";
-import { type Form, formOf } from "./bind.ts";
-import { callForms } from "./dispatch.ts";
+import type { Form } from "../tensor/call.ts";
+import { formOf } from "./bind.ts";
 
 export interface OperatorTable {
   /** By path, such as `nn.functional.gelu`. */
@@ -46,13 +46,9 @@ export function operatorTable(): OperatorTable {
   return table;
 }
 
-/** The operator at a path, as a function of tensors. `T` is its type, which the caller vouches for. */
-export function operator<T = (...args: unknown[]) => unknown>(path: string): T {
-  let forms: readonly Form[] | undefined;
-  const call = (...args: unknown[]): unknown => {
-    forms ??= operatorTable().functions.get(path) ?? operatorTable().all.get(path);
-    invariant(forms, `there is no operator named ${path}`);
-    return callForms(forms, args);
-  };
-  return Object.defineProperty(call, "name", { value: path.slice(path.lastIndexOf(".") + 1) }) as T;
+/** The overloads of the operator at a path, such as `nn.functional.gelu` or `add_`. */
+export function operatorNamed(path: string): readonly Form[] {
+  const forms = operatorTable().all.get(path);
+  check(forms, () => `there is no operator named ${path}`);
+  return forms;
 }

@@ -1,21 +1,13 @@
 import { valuesReachedFrom } from "../../compiler/differentiate.ts";
 import type { SavedSource } from "../../compiler/partition.ts";
 import type { Gradient } from "../../compiler/program.ts";
-import { modes } from "../../core/modes.ts";
-import type { Graph } from "../../ops/prims/index.ts";
-import { execute, type Invocation } from "./executor.ts";
-import { hasUntouchedPart, inputsRead } from "./graph-parts.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Located } from "../tensor/storage.ts";
-import { type Edge, type GradientType, GradNode, type SavedTensor } from "../tensor/tape.ts";
-import { aliasOf, type Tensor } from "../tensor/tensor.ts";
-
-type GraphCaller = (name: string, graph: Graph, tensors: readonly Tensor[], invocation: Invocation) => Tensor[];
-let callGraph: GraphCaller;
-
-/** The dispatcher supplies this: it builds these nodes, and a differentiable backward pass goes through it again. */
-export function setGraphCaller(caller: GraphCaller): void {
-  callGraph = caller;
-}
+import { type Edge, type GradientType, GradNode, type GraphCaller } from "../tensor/tape.ts";
+import { aliasOf, release, type Tensor } from "../tensor/tensor.ts";
+import { execute, type Invocation } from "./executor.ts";
+import { inputsRead, untouchedOutputs } from "./graph-parts.ts";
+import type { SavedTensor } from "./saved-tensor.ts";
 
 /** The backward pass of an eager operator or of a compiled segment. */
 export class ProgramNode extends GradNode {
@@ -40,12 +32,16 @@ export class ProgramNode extends GradNode {
     this.sources = gradient.halves.sources.map(save);
   }
 
-  backward(grads: readonly (Tensor | null)[]): (Tensor | null)[] {
+  override recomputer(): unknown {
+    return (modes().grad ? this.sources : this.saved).find(({ recomputer }) => recomputer)?.recomputer;
+  }
+
+  backward(grads: readonly (Tensor | null)[], callGraph: GraphCaller): (Tensor | null)[] {
     const arrived = grads.map((grad) => grad !== null);
     this.arrived = arrived;
     const cotangents = grads.filter((grad) => grad !== null);
     const { reached, results } = modes().grad
-      ? this.runDifferentiably(arrived, cotangents)
+      ? this.runDifferentiably(arrived, cotangents, callGraph)
       : this.run(arrived, cotangents);
     const byInput = new Array<Tensor | null>(this.next.length).fill(null);
     reached.forEach((input, index) => (byInput[input] = results[index]));
@@ -57,24 +53,24 @@ export class ProgramNode extends GradNode {
     cotangents: readonly Tensor[],
   ): { reached: readonly number[]; results: Tensor[] } {
     const { program, reached } = this.gradient.backward(arrived);
-    // What only the other outputs need may have changed, but it must still be there.
+    // What only the other outputs need may have changed, or be gone.
     const isRead = inputsRead(program.graph);
-    const inputs = [...this.saved.map((saved, index) => saved.verify(this, isRead[index])), ...cotangents];
+    const inputs = [...this.saved.map((saved, index) => (isRead[index] ? saved.verify(this) : saved)), ...cotangents];
     return { reached, results: execute(program, inputs, this.invocation).map((output) => aliasOf(output as Located)) };
   }
 
   private runDifferentiably(
     arrived: readonly boolean[],
     cotangents: readonly Tensor[],
+    callGraph: GraphCaller,
   ): { reached: readonly number[]; results: Tensor[] } {
     const { graph, sources, reached } = this.gradient.differentiable(arrived);
     const edgeOf = ({ from, index }: SavedSource): Edge | null =>
       from === "input" ? this.next[index] : { node: this, output: this.gradient.seeded.indexOf(index) };
-    const primals = sources.map((source, index) =>
-      this.sources[index].unpack(this, edgeOf(source), inputsRead(graph)[index]),
-    );
+    this.sources.forEach((source, index) => inputsRead(graph)[index] && source.verify(this));
+    const primals = sources.map((source, index) => this.sources[index].unpack(edgeOf(source)));
     const results = callGraph(this.name(), graph, [...primals, ...cotangents], this.invocation);
-    for (const primal of primals) primal.dispose();
+    primals.forEach(release);
     return { reached, results };
   }
 
@@ -86,12 +82,17 @@ export class ProgramNode extends GradNode {
     return values.flatMap((value, other) => (value !== values[output] && reached.has(value) ? [other] : []));
   }
 
-  override release(): void {
-    if (this.outputs.length > 1 && this.gradient.program.options.mode === "compiled") {
+  /** One pass through a compiled graph leaves what eager mode would: all that its untouched outputs still need. */
+  override dropSaved(isGone: boolean): void {
+    const { gradient } = this;
+    let open: readonly boolean[] | undefined;
+    if (!isGone && this.outputs.length > 1 && gradient.program.options.mode === "compiled") {
       this.used = this.arrived.map((has, index) => has || this.used[index] === true);
-      if (this.used.includes(false) && hasUntouchedPart(this.gradient, this.used)) return;
+      open = untouchedOutputs(gradient, this.used);
     }
-    for (const saved of this.saved) saved.release();
-    for (const source of this.sources) source.release();
+    const savedNeeded = open && inputsRead(gradient.backward(open).program.graph);
+    const sourcesNeeded = open && inputsRead(gradient.differentiable(open).graph);
+    this.saved.forEach((saved, index) => savedNeeded?.[index] || saved.release());
+    this.sources.forEach((source, index) => sourcesNeeded?.[index] || source.release());
   }
 }

@@ -1,19 +1,17 @@
 /** Moves elements between the host and the devices. */
+import type { Runtime } from "../../backend/runtime/backend.ts";
 import type { DType } from "../../core/dtype.ts";
 import { ArgumentError, StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import type { HostArray } from "../../core/host-array.ts";
 import { checkShapeLimits } from "../../core/limits.ts";
-import { modes, preserveModes, withModes } from "../../core/modes.ts";
-import type { Runtime } from "../../backend/runtime/backend.ts";
-import { activeCapture } from "./apply.ts";
 import { type Device, reportFault } from "../tensor/devices.ts";
-import { gradientEdge, setHistory } from "./history.ts";
-import { yieldIfDue } from "../tensor/memory.ts";
-import { sharding } from "./sharding.ts";
-import { Storage } from "../tensor/storage.ts";
+import { modes } from "../tensor/modes.ts";
+import type { Storage } from "../tensor/storage.ts";
 import { type Edge, gradientTypeOf, GradNode } from "../tensor/tape.ts";
-import { realize, Tensor } from "../tensor/tensor.ts";
+import { blankTensor, checkAlive, realize, release, type Tensor } from "../tensor/tensor.ts";
+import { gradientEdge, setHistory } from "./history.ts";
+import { denseCopy } from "./snapshot.ts";
 
 const singles = new WeakMap<Storage, HostArray>();
 
@@ -27,11 +25,11 @@ export function fromHost(data: HostArray, shape: readonly number[], dtype: DType
   if (dtype === "float64" && !device.backend.runtime.target.hasFloat64) {
     throw new ArgumentError("float64 is not available on a GPU: use float32, or the cpu device");
   }
-  const tensor = new Tensor(new Storage(device, dtype), denseGeometry(shape));
+  const tensor = blankTensor(device, dtype, denseGeometry(shape));
   try {
     device.backend.runtime.upload(tensor.storage.allocate(data.length), dtype, data);
   } catch (error) {
-    tensor.dispose();
+    release(tensor);
     throw error;
   }
   if (data.length === 1 && device.name !== "cpu") singles.set(tensor.storage, data.slice());
@@ -44,49 +42,44 @@ function download<T>(
   reason: string,
   read: (runtime: Runtime, ...range: Parameters<Runtime["download"]>) => T,
 ): T {
-  const { traced, sharded } = tensor.storage;
-  if (!tensor.storage.buffer && modes().capture?.shapesOnly) activeCapture()?.flush(reason);
-  if (sharded) {
-    const whole = withModes({ grad: false }, () => sharding.gather(tensor));
-    try {
-      return download(whole, reason, read);
-    } finally {
-      whole.dispose();
-    }
-  }
-  if (traced) return download(traced.elementsOf(tensor, reason), reason, read);
-  realize(tensor, reason);
-  const dense = tensor.geometry.contiguous
-    ? tensor
-    : withModes({ grad: false, capture: undefined }, () => tensor.contiguous());
-  const { storage, geometry, offset } = dense;
-  if (!storage.buffer) throw new StateError("a tensor was read after its memory was freed");
+  const { capture } = modes();
+  if (!tensor.storage.buffer && capture?.shapesOnly) capture.flush(reason);
+  checkAlive(tensor);
+  const plain = tensor.storage.provider?.plain?.(tensor, reason);
+  if (!plain) realize(tensor, reason);
+  const copy = plain ?? (tensor.geometry.contiguous ? undefined : denseCopy(tensor));
   try {
-    return read(
-      storage.device.backend.runtime,
-      storage.buffer,
-      storage.dtype,
-      geometry.numel === 0 ? 0 : offset,
-      geometry.numel,
-    );
+    if (copy) return download(copy, reason, read);
+    const {
+      storage,
+      geometry: { numel },
+      offset,
+    } = tensor;
+    if (!storage.buffer) throw new StateError("a tensor was read after its memory was freed");
+    return read(storage.device.backend.runtime, storage.buffer, storage.dtype, numel === 0 ? 0 : offset, numel);
   } finally {
-    if (dense !== tensor) dense.dispose();
+    if (copy) release(copy);
   }
 }
 
-/** The elements as they are at the time of the call, in row-major order and stored form, passed through `convert`. */
-export function readElements<T>(tensor: Tensor, reason: string, convert: (elements: HostArray) => T): Promise<T> {
-  const reading = download(tensor, reason, (runtime, ...range) => runtime.download(...range));
+/** The elements as they are at the time of the call, in row-major order and stored form. */
+export function read(tensor: Tensor, reason: string): Promise<HostArray> {
   const { device } = tensor.storage;
-  return preserveModes(
-    Promise.all([reading, yieldIfDue()]).then(([elements]) => (reportFault(device), convert(elements))),
+  return download(tensor, reason, (runtime, ...range) => runtime.download(...range)).then(
+    (elements) => (reportFault(device), elements),
   );
 }
 
 /** The same with no wait, or undefined where the device's memory is not the host's. */
-export function readElementsNow(tensor: Tensor, reason: string): HostArray | undefined {
+export function readNow(tensor: Tensor, reason: string): HostArray | undefined {
   if (!tensor.storage.device.backend.runtime.downloadNow) return undefined;
   return download(tensor, reason, (runtime, ...range) => runtime.downloadNow?.(...range));
+}
+
+/** Waits until the device has done all the work that it was given. */
+export function waitFor(device: Device): Promise<void> {
+  modes().capture?.flush("synchronize() was called");
+  return device.backend.runtime.synchronize().then(() => reportFault(device));
 }
 
 class TransferNode extends GradNode {
@@ -109,29 +102,26 @@ class TransferNode extends GradNode {
   }
 }
 
-/** Gives the function that makes the moved tensor, as the source and the grad mode are now. */
-function arrival(tensor: Tensor, device: Device): (elements: HostArray) => Tensor {
-  const { shape, dtype, storage } = tensor;
-  if (storage.traced)
+/** Gives the function that makes the tensor on another device from its elements, as the source and the grad mode are now. */
+export function beginMove(tensor: Tensor, device: Device): (elements: HostArray) => Tensor {
+  const { geometry, dtype, storage } = tensor;
+  if (storage.provider?.transform)
     throw new StateError("a tensor cannot change its device inside a torch.func transform: move it before");
   const edge = modes().grad ? gradientEdge(tensor) : null;
+  edge?.node.retain();
   return (elements) => {
-    const moved = fromHost(elements, shape, dtype, device);
+    const moved = fromHost(elements, geometry.sizes, dtype, device);
     if (edge) setHistory(moved, { node: new TransferNode(edge, moved, storage.device), output: 0 });
+    edge?.node.release();
     return moved;
   };
 }
 
 export function moveNow(tensor: Tensor, device: Device): Tensor {
   if (tensor.storage.device === device) return tensor;
-  const elements = readElementsNow(tensor, "a tensor was moved to another device");
-  if (elements) return arrival(tensor, device)(elements);
+  const elements = readNow(tensor, "a tensor was moved to another device");
+  if (elements) return beginMove(tensor, device)(elements);
   throw new ArgumentError(
     `a tensor cannot move from ${tensor.device} to ${device.name} without waiting: use await t.cpu()`,
   );
-}
-
-export function move(tensor: Tensor, device: Device): Promise<Tensor> {
-  if (tensor.storage.device === device) return preserveModes(tensor);
-  return readElements(tensor, "a tensor was moved to another device", arrival(tensor, device));
 }

@@ -1,20 +1,22 @@
 /** Lets a backward pass that is written in tensor code join a compiled graph, with no graph break. */
-import { type SegmentCall, functionalize } from "../../compiler/functionalize.ts";
+import { functionalize, type SegmentCall } from "../../compiler/functionalize.ts";
 import { inline } from "../../compiler/rewrite.ts";
 import { memoize } from "../../core/cache.ts";
 import { StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
-import { withModes } from "../../core/modes.ts";
 import type { Size } from "../../core/size.ts";
 import type { OperatorRecord } from "../../ops/define.ts";
-import * as p from "../../ops/parameters.ts";
-import { type Value, bind, definePrimitive, isNodeOf, scalarPrimitive } from "../../ops/prims/index.ts";
-import type { Application, Capture } from "../dispatch/apply.ts";
+import { bind, definePrimitive, isNodeOf, scalarPrimitive, type Value } from "../../ops/prims/index.ts";
+import { targetsOf } from "../dispatch/apply.ts";
 import { formOf } from "../dispatch/bind.ts";
-import { callForms } from "../dispatch/dispatch.ts";
-import { type Pending, Storage } from "../tensor/storage.ts";
-import { Tensor } from "../tensor/tensor.ts";
-import { type RecordedCall, Segment, TrieNode, skeletonOf } from "./segment.ts";
+import { call, callOperator } from "../dispatch/dispatcher.ts";
+import type { Application } from "../tensor/call.ts";
+import { type Modes, withModes } from "../tensor/modes.ts";
+import { blankTensor, release, type Tensor } from "../tensor/tensor.ts";
+import { type RecordedCall, Segment } from "./segment.ts";
+import { Trace } from "./trace.ts";
+import { skeletonOf, TrieNode } from "./trie.ts";
+import * as p from "../../ops/parameters.ts";
 
 /** One sequence of calls that a backward pass has made. It serves all sizes. */
 interface Rule {
@@ -97,88 +99,73 @@ const record: OperatorRecord = {
 const form = formOf(record);
 
 /** Ends a recording that needs real values. */
-class NotRecordable extends StateError {}
+export class NotRecordable extends StateError {}
 
-/** Notes calls and runs none. */
-class Recorder implements Capture, Pending {
-  constructor(readonly segment: Segment) {}
+const roots = new WeakMap<object, TrieNode>();
 
-  record(application: Application): boolean {
-    const { signature, outputs } = application;
-    const writesOutside = signature.outputs.some(
-      ({ kind }, i) => kind === "write" && !this.segment.made.has(outputs[i].storage),
+/**
+ * Records one backward pass: call it with `grad` under `modes`, then `attach`. As with `compile`, the code runs on
+ * every call, so it never goes stale.
+ */
+export class BackwardTrace extends Trace {
+  readonly grad: Tensor;
+  override readonly modes: Partial<Modes>;
+
+  /** `owner` is the same for all calls of one function. With `isTwiceDifferentiable`, autograd follows the recorded calls. */
+  constructor(
+    private readonly owner: { readonly name: string },
+    private readonly result: Tensor,
+    private readonly isTwiceDifferentiable: boolean,
+  ) {
+    super(
+      false,
+      memoize(roots, owner, () => new TrieNode()),
     );
-    if (writesOutside || this.segment.conflict(application)) this.flush();
-    this.segment.add(application);
-    signature.outputs.forEach(({ kind }, i) => kind === "fresh" && (outputs[i].storage.pending = this));
-    return true;
+    this.modes = { capture: this, grad: isTwiceDifferentiable, settings: {} };
+    this.grad = blankTensor(result.storage.device, result.dtype, denseGeometry(result.geometry.sizes));
+    this.grad.storage.provider = this;
   }
 
-  flush(): never {
+  protected refuse(): never {
     throw new NotRecordable(
       "a tensor from a backward pass that torch.compile only recorded has no values: wrap the call in torch.compiler.disable",
     );
   }
 
-  materialize(): never {
-    this.flush();
+  /** Tensors of the forward pass that are only recorded stay so. */
+  protected override admit(): void {}
+
+  override record(application: Application): boolean {
+    if (targetsOf(application).some(({ storage }) => !this.segment?.made.has(storage))) this.refuse();
+    return super.record(application);
   }
 
-  keep(): void {}
-  watch(): void {}
-  suspend(): void {}
-}
+  /** The result, connected to `args` by the calls that gave their `gradients`. */
+  attach(args: readonly Tensor[], gradients: readonly (Tensor | null)[]): Tensor {
+    const { grad, result, isTwiceDifferentiable } = this;
+    // A copy is never a view or an external, which a graph's result may not be. Compiling removes it.
+    const copies = withModes(this.modes, () => gradients.map((each) => each && call("clone", each)));
+    const segment = this.segment ?? new Segment(grad.storage.device, this.root);
+    const { inputs } = segment;
+    const rule: Rule = {
+      name: this.owner.name,
+      calls: segment.calls,
+      externals: segment.externals.map(({ id }) => id),
+      grad: inputs.indexOf(grad),
+      own: isTwiceDifferentiable ? inputs.indexOf(result) : null,
+      results: copies.map((each) => each && segment.tensors.indexOf(each)),
+    };
+    const numbers = memoize(ruleNumbers, segment.node, () => new Map<string, number>());
+    const number = memoize(numbers, `${rule.grad} ${rule.own} ${rule.results.join()}`, () => rules.push(rule) - 1);
+    const read = inputs
+      .filter((tensor) => tensor !== grad)
+      .map((tensor) => (isTwiceDifferentiable ? tensor : call("detach", tensor)));
+    const joined = callOperator([form], [[[result, ...args, ...read], number, segment.integers, segment.scalars]]);
+    for (const tensor of [...copies, ...(isTwiceDifferentiable ? [] : read)]) if (tensor) release(tensor);
+    return joined as Tensor;
+  }
 
-/** Records the backward passes of one operator. As with `compile`, the code runs on every call, so it never goes stale. */
-export class BackwardRecorder {
-  private readonly root = new TrieNode();
-
-  /** With `isTwiceDifferentiable`, autograd follows the backward pass's own calls. */
-  constructor(
-    private readonly name: string,
-    private readonly isTwiceDifferentiable = false,
-  ) {}
-
-  /**
-   * `result`, connected to `args` by what `backward` does with its gradient. Undefined if `backward` reads a value or
-   * changes a tensor from outside: then it has to run eagerly.
-   */
-  attach(
-    result: Tensor,
-    args: readonly Tensor[],
-    backward: (grad: Tensor) => readonly (Tensor | null)[],
-  ): Tensor | undefined {
-    const { device } = result.storage;
-    const recorder = new Recorder(new Segment(device, this.root));
-    const { segment } = recorder;
-    const grad = new Tensor(new Storage(device, result.dtype), denseGeometry(result.shape));
-    const { isTwiceDifferentiable } = this;
-    grad.storage.pending = recorder;
-    try {
-      // A copy is never a view or an external, which a graph's result may not be. Compiling removes it.
-      const gradients = withModes({ capture: recorder, grad: isTwiceDifferentiable, settings: {} }, () =>
-        backward(grad).map((each) => each && each.clone()),
-      );
-      const externals = segment.externals.map(({ id }) => segment.tensors[id]);
-      const rule: Rule = {
-        name: this.name,
-        calls: segment.calls,
-        externals: segment.externals.map(({ id }) => id),
-        grad: externals.indexOf(grad),
-        own: isTwiceDifferentiable ? externals.indexOf(result) : null,
-        results: gradients.map((each) => each && segment.tensors.indexOf(each)),
-      };
-      const numbers = memoize(ruleNumbers, segment.node, () => new Map<string, number>());
-      const number = memoize(numbers, `${rule.grad} ${rule.own} ${rule.results.join()}`, () => rules.push(rule) - 1);
-      const read = externals
-        .filter((tensor) => tensor !== grad)
-        .map((tensor) => (isTwiceDifferentiable ? tensor : tensor.detach()));
-      return callForms([form], [[result, ...args, ...read], number, segment.integers, segment.scalars]) as Tensor;
-    } catch (error) {
-      if (error instanceof NotRecordable) return undefined;
-      throw error;
-    } finally {
-      for (const storage of segment.borrowed.keys()) storage.release();
-    }
+  override end(): void {
+    this.segment?.close();
   }
 }

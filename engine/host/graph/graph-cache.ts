@@ -7,21 +7,34 @@ import { runProgram } from "../dispatch/apply.ts";
 import { autotune } from "../dispatch/autotune.ts";
 import { type Invocation, prepare } from "../dispatch/executor.ts";
 import { type Located, Storage } from "../tensor/storage.ts";
-import type { Tensor } from "../tensor/tensor.ts";
-import { compileWith, type CustomBackend, type SegmentRunner } from "../../torch/compile/custom-backend.ts";
+import type { Recipe } from "./recipe.ts";
 import { explainRecompile, type Precedent, precedentOf } from "./recompiles.ts";
 import { replayCalls } from "./replay.ts";
-import { type Segment, TrieNode } from "./segment.ts";
+import type { Segment } from "./segment.ts";
 import { match } from "./symbols.ts";
+import { TrieNode } from "./trie.ts";
 import { compileVariant, type Variant, type VariantOptions } from "./variant.ts";
 import { type PreparedHalf, prepareHalves } from "./warmup.ts";
 
 /** Past these, the function runs eagerly: the recompiles of one of its segments, and the compiles of all of them. */
 export const config = { recompile_limit: 8, accumulated_recompile_limit: 256 };
 
+export const COMPILED_NODE = "CompiledFunctionBackward";
+
 export interface CacheOptions extends VariantOptions {
-  readonly backend: string | CustomBackend;
+  /** A name, or what the front end has in the compiler's place: it gives a function that runs such segments. */
+  readonly backend: string | ((segment: Segment, results: readonly number[]) => SegmentRunner);
   readonly mode: string;
+}
+
+export type SegmentRunner = (segment: Segment) => void;
+
+/** One run of a segment as a compiled graph. */
+export interface GraphRun {
+  readonly segment: Segment;
+  readonly results: readonly number[];
+  readonly variant: Variant;
+  readonly invocation: Invocation;
 }
 
 export interface CompiledGraph {
@@ -29,8 +42,6 @@ export interface CompiledGraph {
   /** Its plans at the sizes that it was compiled for. */
   halves(): PreparedHalf[];
 }
-
-const inputsOf = ({ externals, tensors }: Segment): Tensor[] => externals.map(({ id }) => tensors[id]);
 
 /** The same layouts over storages that hold nothing, which can be kept without keeping memory. */
 function outline(inputs: readonly Located[]): Located[] {
@@ -48,8 +59,10 @@ export class GraphCache {
   readonly graphs: CompiledGraph[] = [];
   /** Set once it has compiled too often. */
   exhausted = false;
-  /** Frees the copies that the last call made of what it overwrote. */
-  dropOriginals: (() => void) | undefined;
+  /** Counts the tensors that were not stored, and had to be computed after all. */
+  escapes = 0;
+  /** Those that hold copies of what the last call overwrote. */
+  readonly protectedRecipes: Recipe[] = [];
   /** For the first segment of a call, the second and so on: its compiles. */
   private readonly precedents = new Map<number, Precedent[]>();
   private readonly runners = new WeakMap<TrieNode, BoundedCache<string, SegmentRunner>>();
@@ -76,8 +89,8 @@ export class GraphCache {
     emit({ type: "notice", notice });
   }
 
-  /** Computes `results` of the segment, which is number `ordinal` of its call. */
-  run(segment: Segment, results: readonly number[], ordinal: number): void {
+  /** Computes `results` of the segment, which is number `ordinal` of its call. Undefined unless a plan did that. */
+  run(segment: Segment, results: readonly number[], ordinal: number): GraphRun | undefined {
     const { backend } = this.options;
     const obstacle = segment.isExposed
       ? "the gradient of an intermediate tensor is watched"
@@ -87,18 +100,16 @@ export class GraphCache {
     if (obstacle) this.notify("fallback", `${obstacle}, so its graph ran call by call`);
     else if (typeof backend === "function") {
       const runners = memoize(this.runners, segment.node, () => new BoundedCache<string, SegmentRunner>(64));
-      return memoize(runners, `${results}|${segment.integers}`, () => compileWith(backend, segment, results))(segment);
+      return void memoize(runners, `${results}|${segment.integers}`, () => backend(segment, results))(segment);
     }
     const found = !obstacle && this.find(segment, results, ordinal);
     const outputs = results.map((id) => segment.tensors[id]);
-    if (found)
-      runProgram("CompiledFunctionBackward", found.variant, { inputs: inputsOf(segment), outputs }, found.invocation);
-    else
-      replayCalls(
-        segment,
-        segment.calls,
-        outputs.map(({ storage }) => storage).filter((storage) => segment.made.has(storage)),
-      );
+    if (!found) {
+      const wanted = outputs.map(({ storage }) => storage).filter((storage) => segment.made.has(storage));
+      return void replayCalls(segment, segment.calls, { wanted });
+    }
+    runProgram(COMPILED_NODE, found.variant, { inputs: segment.inputs, outputs }, found.invocation);
+    return { segment, results, ...found };
   }
 
   /** Waits for the kernels of every graph and of its likeliest backward pass, and tunes them if the mode asks. */
@@ -141,7 +152,7 @@ export class GraphCache {
         variant,
         variant.sources.map((position) => integers[position]),
       );
-      const inputs = outline(inputsOf(segment));
+      const inputs = outline(segment.inputs);
       prepare(variant.gradient?.halves.forward ?? variant.program, inputs, invocation);
       this.graphs.push({ variant, halves: prepareHalves.bind(null, variant, inputs, invocation) });
       this.account(segment, ordinal, variants.at(-1));

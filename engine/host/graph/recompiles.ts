@@ -2,8 +2,9 @@
 import type { Signature } from "../../compiler/signature.ts";
 import type { Origin } from "../../core/artifacts.ts";
 import { printAttributes } from "../../ir/graph.ts";
-import { type RecordedCall, type Segment, skeletonOf } from "./segment.ts";
+import type { RecordedCall, Segment } from "./segment.ts";
 import { match, type Symbolization } from "./symbols.ts";
+import { skeletonOf } from "./trie.ts";
 
 type CallOutline = Pick<RecordedCall, "signature" | "step" | "grad">;
 

@@ -1,95 +1,22 @@
-/** The operator calls that a compiled function has made since it last ran anything. */
+/** A recording of operator calls. `compile`, `export`, `jit`, checkpointing and the export to PyTorch all make these. */
 import type { SegmentCall } from "../../compiler/functionalize.ts";
 import type { Signature } from "../../compiler/signature.ts";
 import type { Origin } from "../../core/artifacts.ts";
 import { memoize } from "../../core/cache.ts";
 import { currentOrigin } from "../../core/events.ts";
 import { MAX_CALLS } from "../../core/limits.ts";
-import { sizeArguments } from "../../ops/call.ts";
-import type { Application } from "../dispatch/apply.ts";
+import type { Application, ScalarValue } from "../tensor/call.ts";
 import type { Device } from "../tensor/devices.ts";
 import { default_generator } from "../tensor/generator.ts";
 import type { Storage } from "../tensor/storage.ts";
-import { requiresGrad, type Tensor } from "../tensor/tensor.ts";
-import type { Variant } from "./variant.ts";
-
-/** What a call has in common with the same call at other sizes, and the integers that may differ. */
-interface Skeleton {
-  readonly id: number;
-  readonly integers: readonly number[];
-}
-
-const MAX_SKELETONS = 65_536;
-const skeletonIds = new Map<string, number>();
-const skeletons = new WeakMap<Signature, Skeleton>();
-const recordIds = new WeakMap<object, number>();
-let ids = 0;
-
-export function skeletonOf(signature: Signature): Skeleton {
-  return memoize(skeletons, signature, () => {
-    const { record, args, ...rest } = signature.call;
-    const parameters = Object.values(record.params);
-    const fixed = args.map((arg, index) => {
-      const { kind } = parameters[index];
-      return (kind === "size" || kind === "sizes") && arg !== undefined ? [arg].flat().length : arg;
-    });
-    const inputs = signature.inputs.map(({ dtype, geometry }) => [dtype, geometry.sizes.length]);
-    const outputs = signature.outputs.map((type) =>
-      type.kind === "fresh" ? type.order : [type.kind, type.input, type.geometry.sizes.length],
-    );
-    const description = [
-      memoize(recordIds, record, () => ids++),
-      fixed,
-      rest,
-      inputs,
-      outputs,
-      signature.result,
-      signature.draws,
-    ];
-    const key = JSON.stringify(description, (_, value: unknown) =>
-      typeof value === "number" && !Number.isFinite(value) ? `${value}` : value,
-    );
-    if (skeletonIds.size >= MAX_SKELETONS) skeletonIds.clear();
-    return { id: memoize(skeletonIds, key, () => ids++), integers: sizeArguments(signature.call) };
-  });
-}
-
-const [NEW_INPUT, NEW_INPUT_WITH_GRAD] = [-1, -2];
-
-/** One sequence of calls. Each call is its own guard: it picks the next node. */
-export class TrieNode {
-  private readonly children = new Map<string, TrieNode>();
-  private latest?: TrieNode;
-  /** The graphs of the segments that ended here, by the tensors that they store. */
-  variants?: Map<string, Variant[]>;
-  /** The integers of each segment that was compiled here. */
-  examples?: (readonly number[])[];
-  /** Tensors that are stored though nothing returns them: loose ends, and those that turned out to be needed. */
-  escaped?: Set<number>;
-  /** Whether a segment has ended here before. */
-  hasRun?: boolean;
-
-  /** `codes` are a call's skeleton, its grad mode and its inputs, and `step` is the same as text. */
-  constructor(
-    private readonly codes: readonly number[] = [],
-    readonly step = "",
-  ) {}
-
-  /** Nearly every call repeats the last one's path, and comparing numbers is cheaper than hashing text. */
-  next(codes: readonly number[]): TrieNode {
-    const { latest } = this;
-    if (latest?.codes.length === codes.length && codes.every((code, i) => code === latest.codes[i])) return latest;
-    const [skeleton, grad, ...inputs] = codes;
-    const names = inputs.map((code) => (code === NEW_INPUT ? "+" : code === NEW_INPUT_WITH_GRAD ? "*" : ` ${code}`));
-    const step = `${skeleton}${grad ? "g" : ""}${names.join("")}`;
-    return (this.latest = memoize(this.children, step, () => new TrieNode(codes, step)));
-  }
-}
+import { hold, requiresGrad, type Tensor } from "../tensor/tensor.ts";
+import { NEW_INPUT, NEW_INPUT_WITH_GRAD, skeletonOf, TrieNode } from "./trie.ts";
 
 export interface RecordedCall extends SegmentCall {
   /** The step in the trie that it took. */
   readonly step: string;
-  readonly scalars: readonly number[];
+  readonly device: Device;
+  readonly scalars: readonly ScalarValue[];
   /** Of its inputs' storages, before it. */
   readonly versions: readonly number[];
   readonly origin: Origin;
@@ -109,15 +36,13 @@ export class Segment {
   readonly calls: RecordedCall[] = [];
   readonly tensors: Tensor[] = [];
   readonly externals: External[] = [];
-  readonly scalars: number[] = [];
+  readonly scalars: ScalarValue[] = [];
   /** Size arguments and the sizes of externals: all that may become symbolic. */
   readonly integers: number[] = [];
   /** Each storage that was made here, and the tensor that owns it. */
   readonly made = new Map<Storage, number>();
   /** Each storage from outside, and the externals that lie in it. */
   readonly borrowed = new Map<Storage, number[]>();
-  /** The version of each when it was first used. */
-  readonly firstVersions = new Map<Storage, number>();
   /** Whether the gradient is watched of a tensor that later calls used. The calls then run one by one. */
   isExposed = false;
   readonly overwritten = new Set<Storage>();
@@ -131,7 +56,7 @@ export class Segment {
 
   constructor(
     readonly device: Device,
-    public node: TrieNode,
+    public node = new TrieNode(),
   ) {}
 
   /** Why the call cannot join this graph, if it cannot. */
@@ -175,10 +100,20 @@ export class Segment {
     this.externals.push(external);
     this.externalIds.set(tensor, external.id);
     this.integers.push(...tensor.geometry.sizes);
-    memoize(this.firstVersions, tensor.storage, () => tensor.storage.version);
-    // The caller may dispose of it before the graph runs.
+    hold(tensor, 1);
+    // The caller may release it before the graph runs.
     memoize(this.borrowed, tensor.storage, (): number[] => (tensor.storage.retain(), [])).push(external.id);
     return external;
+  }
+
+  get inputs(): Tensor[] {
+    return this.externals.map(({ id }) => this.tensors[id]);
+  }
+
+  /** Lets go of the tensors from outside. */
+  close(): void {
+    for (const storage of this.borrowed.keys()) storage.release();
+    for (const { id } of this.externals) hold(this.tensors[id], -1);
   }
 
   expose(tensor: Tensor): void {
@@ -204,7 +139,7 @@ export class Segment {
   }
 
   /** A call has drawn its streams by the time that it is recorded. */
-  private noteDraws({ draws }: Signature, scalars: readonly number[]): void {
+  private noteDraws({ draws }: Signature, scalars: readonly ScalarValue[]): void {
     const now = default_generator.get_state();
     if (this.draws === 0) this.randomState = { ...now, offset: now.offset - draws };
     this.draws += draws;
@@ -214,7 +149,7 @@ export class Segment {
     if (!isDefault || now.seed !== seed || now.offset !== offset + this.draws) this.drawsInOrder = false;
   }
 
-  add({ signature, inputs, outputs, scalars, grad, gradient }: Application): void {
+  add({ signature, device, inputs, outputs, scalars, grad, gradient }: Application): void {
     const skeleton = skeletonOf(signature);
     if (signature.draws > 0) this.noteDraws(signature, scalars);
     const codes = [skeleton.id, Number(grad)];
@@ -223,7 +158,7 @@ export class Segment {
       codes.push(known ?? (requiresGrad(input) ? NEW_INPUT_WITH_GRAD : NEW_INPUT));
       return known ?? this.borrow(input).id;
     });
-    this.node = this.node.next(codes);
+    this.node = this.node.next(codes, signature.call);
     const outputIds = signature.outputs.map((type, index) => {
       const { storage } = outputs[index];
       if (type.kind === "write" && !this.made.has(storage)) this.overwritten.add(storage);
@@ -236,6 +171,7 @@ export class Segment {
     });
     this.calls.push({
       signature,
+      device,
       inputs: inputIds,
       outputs: outputIds,
       grad,

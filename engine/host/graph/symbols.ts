@@ -1,6 +1,6 @@
 /** Decides which of a segment's integers are symbolic, from the values that they have been seen to take. */
-import * as S from "../../core/size.ts";
 import { type Size, SizeScope } from "../../core/size.ts";
+import * as S from "../../core/size.ts";
 
 export interface Symbolization {
   /** Absent where every integer is fixed. */

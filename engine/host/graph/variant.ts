@@ -1,8 +1,8 @@
 /** Compiles a segment into a program that later segments with the same calls can reuse. */
 import { functionalize } from "../../compiler/functionalize.ts";
 import type { OutputSpec } from "../../compiler/lower.ts";
+import { runPasses, type GraphStage } from "../../compiler/passes.ts";
 import { Program } from "../../compiler/program.ts";
-import { recognizeAttention } from "../../compiler/recognize-attention.ts";
 import type { CallArtifact, GraphArtifact, NodeArtifact } from "../../core/artifacts.ts";
 import { range } from "../../core/layout.ts";
 import { printAttributes, printType } from "../../ir/graph.ts";
@@ -10,9 +10,10 @@ import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
 import type { Runnable } from "../dispatch/apply.ts";
 import { describeCall, Report } from "../dispatch/report.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { claimsOf } from "./claims.ts";
-import { type RecordedCall, type Segment, skeletonOf } from "./segment.ts";
+import { unsavedEagerly } from "./eager-saves.ts";
+import type { RecordedCall, Segment } from "./segment.ts";
 import { type Symbolization, symbolize } from "./symbols.ts";
+import { skeletonOf } from "./trie.ts";
 
 export interface Variant extends Symbolization, Runnable {
   readonly report: Report;
@@ -67,8 +68,9 @@ function capturedGraph(
     for (const output of call.outputs) producers.set(output, id);
   });
   results.forEach((result, index) => {
-    const [{ dtype, shape }, inputs] = [segment.tensors[result], sources([result])];
-    const types = [printType({ dtype, sizes: shape })];
+    const { dtype, geometry } = segment.tensors[result];
+    const inputs = sources([result]);
+    const types = [printType({ dtype, sizes: geometry.sizes })];
     nodes.push({
       id: nodes.length,
       op: "output",
@@ -109,8 +111,9 @@ export function compileVariant(
   const sizeArguments = positions.map((list) => list.map((position) => symbols.sizes[position]));
   const functional = functionalize({ calls, externals, sizeArguments, results });
   const isFree = fuse && calls.every(({ signature }) => !signature.call.settings.attention);
-  const graph = isFree ? recognizeAttention(functional) : functional;
-  const source = graph === functional ? undefined : functional;
+  const earlier: GraphStage[] = [{ stage: "functionalized", phase: "forward", graph: functional }];
+  if (isFree) earlier.push(...runPasses("patterns", functional, "forward", { mode: "compiled" }));
+  const { graph } = earlier[earlier.length - 1];
 
   const specs = new Map<number, OutputSpec>(externals.map(({ id }, input) => [id, { kind: "write", input }]));
   for (const { signature, outputs } of calls) {
@@ -124,7 +127,7 @@ export function compileVariant(
     phase: "forward",
     scope: symbols.scope,
     fuse,
-    source,
+    earlier,
   });
   const gradient = program.gradient(segment.externals.map((external) => external.requiresGrad));
   // Every pass that can record a guard runs now, before the variant is matched against other sizes.
@@ -137,7 +140,7 @@ export function compileVariant(
     ...symbols,
     program,
     gradient,
-    claims: gradient ? claimsOf(segment, results) : undefined,
+    unsavedEagerly: gradient ? unsavedEagerly(segment, results) : undefined,
     report: new Report(name, artifacts, { graph: captured, milliseconds: performance.now() - start }),
   };
 }

@@ -1,6 +1,6 @@
 /** Builds a graph's kernels before they are needed. */
-import { denseGeometry } from "../../core/geometry.ts";
 import type { Program } from "../../compiler/program.ts";
+import { denseGeometry } from "../../core/geometry.ts";
 import { evaluate } from "../../core/size.ts";
 import type { Value } from "../../ops/prims/index.ts";
 import { type BoundPlan, type Invocation, prepare } from "../dispatch/executor.ts";

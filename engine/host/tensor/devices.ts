@@ -1,8 +1,9 @@
-import { ArgumentError, DeviceError } from "../../core/errors.ts";
-import { type DeviceName, modes, preserveModes } from "../../core/modes.ts";
-import type { Backend, DeviceStats } from "../../backend/runtime/backend.ts";
 import { createWasmBackend } from "../../../kernels/wasm/index.ts";
 import { createWebGpuBackend, type WebGpuOptions } from "../../../kernels/webgpu/index.ts";
+import type { Backend, DeviceStats } from "../../backend/runtime/backend.ts";
+import { ArgumentError, DeviceError } from "../../core/errors.ts";
+import type { DeviceName } from "../../core/settings.ts";
+import { modes } from "./modes.ts";
 
 /** `cuda` is another name for `webgpu`. */
 export type DeviceLike = DeviceName | "cuda" | `${DeviceName | "cuda"}:0`;
@@ -78,8 +79,8 @@ async function startGpu(options: InitOptions): Promise<void> {
   else devices.delete("mps");
 }
 
-/** Looks for a GPU, and gives the devices that there are. Calling it again with no options, or the same, changes nothing. */
-export function init(options?: InitOptions): Promise<DeviceName[]> {
+/** Looks for a GPU, and gives the devices that there are. */
+export function startDevices(options?: InitOptions): Promise<DeviceName[]> {
   const key = JSON.stringify(options ?? {});
   if (!started || (options && started.key !== key)) started = { key, done: startGpu(options ?? {}) };
   const attempt = started;
@@ -87,7 +88,7 @@ export function init(options?: InitOptions): Promise<DeviceName[]> {
     if (started === attempt) started = undefined;
     throw error;
   };
-  return preserveModes(attempt.done.then(() => (["cpu", "webgpu", "mps"] as const).filter(isAvailable), failed));
+  return attempt.done.then(() => (["cpu", "webgpu", "mps"] as const).filter(isAvailable), failed);
 }
 
 /** Counters since the device was started. */

@@ -1,5 +1,5 @@
 import { check } from "../../core/errors.ts";
-import { aboutToChange } from "../../core/journal.ts";
+import { aboutToChange } from "./transaction.ts";
 
 const randomSeed = (): number => Math.floor(Math.random() * 2 ** 53);
 
@@ -55,7 +55,7 @@ export class Generator {
   }
 
   /** @internal Appends the three scalars of a fresh stream. The count of streams spills into the key, so none repeats. */
-  draw(scalars: number[]): void {
+  draw(scalars: (number | bigint)[]): void {
     aboutToChange(this);
     scalars.push(this.low, this.high ^ Math.floor(this.offset / 2 ** 32), this.offset++ | 0);
   }

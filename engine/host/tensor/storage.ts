@@ -1,26 +1,14 @@
+import type { DeviceBuffer } from "../../backend/runtime/backend.ts";
 import type { DType } from "../../core/dtype.ts";
 import type { Geometry } from "../../core/geometry.ts";
-import type { DeviceBuffer } from "../../backend/runtime/backend.ts";
+import type { Provider } from "./call.ts";
 import type { Device } from "./devices.ts";
-import { type Allocation, explainShortage, track, transfer, untrack } from "./memory.ts";
-import type { Tensor } from "./tensor.ts";
+import { frontEnd } from "./modes.ts";
 
-/** Work that `compile` has recorded and not run. */
-export interface Pending {
-  /** Brings the storage, and the history of its tensors, up to date. */
-  materialize(storage: Storage, reason: string): void;
-  /** Asks that it be computed when the segment ends. */
-  keep(storage: Storage): void;
-  /** Throws if the gradient of the storage's tensors can no longer be watched. */
-  checkWatchable?(storage: Storage): void;
-}
-
-/** What a tensor inside a `torch.func` transform has in the place of elements. */
-export interface Traced {
-  /** A plain tensor with the same values, to be read. */
-  elementsOf(tensor: Tensor, reason: string): Tensor;
-  isReadable(tensor: Tensor): boolean;
-  requiresGrad(tensor: Tensor): boolean;
+export interface Allocation {
+  readonly buffer: DeviceBuffer;
+  moveTo(owner: object): void;
+  free(): void;
 }
 
 /** Counted, versioned device memory that tensors share. */
@@ -33,14 +21,11 @@ export class Storage {
   references = 0;
   /** How many elements its buffer holds. */
   count = 0;
-  pending: Pending | undefined;
-  traced: Traced | undefined;
-  /** Whether it stands for the shards of a DTensor. */
-  sharded = false;
+  provider: Provider | undefined = undefined;
   /** Scratch for the executor, which numbers the storages of a call. */
   stamp = 0;
   number = 0;
-  private allocation: Allocation | undefined;
+  private allocation: Allocation | undefined = undefined;
 
   constructor(
     readonly device: Device,
@@ -54,7 +39,7 @@ export class Storage {
   /** Takes ownership. */
   fill(buffer: DeviceBuffer, count: number): this {
     this.count = count;
-    this.allocation = track(this, this.device.backend.runtime, buffer);
+    this.allocation = frontEnd.track(this, this.device.backend.runtime, buffer);
     return this;
   }
 
@@ -62,15 +47,22 @@ export class Storage {
     try {
       return this.fill(this.device.backend.runtime.allocate(count, this.dtype), count).buffer as DeviceBuffer;
     } catch (error) {
-      throw explainShortage(error);
+      throw frontEnd.explainShortage(error);
     }
   }
 
   /** Moves another storage's buffer here. */
   takeOver(other: Storage): void {
-    if (other.allocation) this.allocation = transfer(other.allocation, this);
-    this.count = other.count;
+    [this.allocation, this.count] = [other.allocation, other.count];
+    this.allocation?.moveTo(this);
     other.allocation = undefined;
+  }
+
+  /** Frees the buffer, which `provider` must bring back when it is needed. */
+  evict(provider: Provider | undefined): void {
+    this.allocation?.free();
+    this.allocation = undefined;
+    this.provider = provider;
   }
 
   retain(): this {
@@ -79,9 +71,9 @@ export class Storage {
   }
 
   release(): void {
-    if (--this.references > 0 || !this.allocation) return;
-    untrack(this.allocation);
-    this.allocation = undefined;
+    if (--this.references > 0) return;
+    this.evict(this.provider);
+    this.provider?.release?.(this);
   }
 }
 

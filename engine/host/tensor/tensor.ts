@@ -1,12 +1,14 @@
 import type { DType } from "../../core/dtype.ts";
 import { ArgumentError, StateError } from "../../core/errors.ts";
 import type { Geometry } from "../../core/geometry.ts";
-import { MAX_RANK } from "../../core/limits.ts";
-import { type DeviceName, modes } from "../../core/modes.ts";
+import type { DeviceName } from "../../core/settings.ts";
+import { show } from "../../core/size.ts";
+import { isThenable } from "../../core/tasks.ts";
+import { isPlainObject } from "../../core/tree.ts";
 import type { Node } from "../../ops/prims/index.ts";
-import type { OperatorMethods } from "../../torch/tensor/generated/methods.ts";
-import type { HostMethods } from "../../torch/tensor/methods.ts";
-import type { Located, Storage } from "./storage.ts";
+import type { Device } from "./devices.ts";
+import { modes } from "./modes.ts";
+import { type Located, Storage } from "./storage.ts";
 import type { Edge } from "./tape.ts";
 
 /** How a view follows from the tensor that owns its history. */
@@ -21,17 +23,6 @@ export interface ViewOrigin {
   history: number;
 }
 
-/** A copy. Python's `shape[-1]` would pass the type checker, and be undefined: a NaN in arithmetic, or a default. */
-function withNegativeIndices(sizes: readonly number[]): number[] {
-  const shape = sizes.slice();
-  for (let back = 1; back <= sizes.length; back++)
-    Object.defineProperty(shape, NEGATIVE[back], { value: sizes[sizes.length - back] });
-  return shape;
-}
-const NEGATIVE = Array.from({ length: MAX_RANK + 1 }, (_, back) => String(-back));
-
-export interface Tensor extends OperatorMethods, HostMethods {}
-
 /** A strided array on a device, with its place in the autograd graph. Make one with `torch.tensor` or a factory. */
 export class Tensor implements Located {
   /** @internal */
@@ -40,24 +31,26 @@ export class Tensor implements Located {
   geometry: Geometry;
   /** @internal */
   offset: number;
+  /** @internal Its elements are freed with its last handle. */
+  handles = 1;
+  /** @internal Views and recordings, which need its history but not its elements. Negative once that is gone too. */
+  holders = 0;
   /** @internal */
   needsGrad = false;
   /** @internal Whether an operator made it from tensors that require grad. */
   interior = false;
-  /** @internal Read it through `gradientEdge`. */
+  /** @internal Read it through `gradientEdge`, and write it through `setEdge`. */
   edge: Edge | null = null;
   /** @internal Counts the changes of `edge`, which its views must follow. */
   history = 0;
-  /** @internal */
+  /** @internal Write it through `setOrigin`. */
   origin: ViewOrigin | null = null;
-  /** @internal */
+  /** @internal Write it through `setGrad`. */
   accumulated: Tensor | null = null;
-  /** @internal Whether no program has a handle on `accumulated`. The libraries read that field, and leave this true. */
-  gradIsPrivate = false;
   /** @internal Its position in the captured segment that made it. */
   recordedAs = 0;
-  /** @internal */
-  disposed = false;
+  /** @internal The scope that has it. */
+  scope = modes().scope?.add(this);
 
   /** @internal */
   constructor(storage: Storage, geometry: Geometry, offset = 0) {
@@ -65,12 +58,6 @@ export class Tensor implements Located {
     this.storage = storage.retain();
     this.geometry = geometry;
     this.offset = offset;
-    modes().scope?.add(this);
-  }
-
-  /** The sizes. As in Python, `shape[-1]` is the last. */
-  get shape(): number[] {
-    return withNegativeIndices(this.geometry.sizes);
   }
 
   get ndim(): number {
@@ -84,34 +71,66 @@ export class Tensor implements Located {
   get device(): DeviceName {
     return this.storage.device.name;
   }
-
-  /** Frees the memory now, unless a view or autograd still needs it. Using the tensor afterwards is an error. */
-  dispose(): void {
-    if (this.disposed) return;
-    this.disposed = true;
-    this.storage.release();
-  }
-
-  [Symbol.toPrimitive](hint: string): string {
-    if (hint === "string") return this.toString();
-    throw new ArgumentError(
-      "JavaScript has no operators on tensors: use x.mul(2), x.add(y), x.sub(y), x.div(y) or x.gt(y), " +
-        "or read a number with `await x.item()`",
-    );
-  }
 }
-
-// Where the platform has no `using` yet, compilers that lower it fall back on this symbol.
-Object.defineProperty(Tensor.prototype, Symbol.dispose ?? Symbol.for("Symbol.dispose"), {
-  value: Tensor.prototype.dispose,
-});
 
 export const isTensor = (value: unknown): value is Tensor => value instanceof Tensor;
 
+/** Counts one more handle. A new tensor comes with one; a tensor that a call only hands back gets none. */
+export function retain(tensor: Tensor): Tensor {
+  checkAlive(tensor);
+  tensor.handles++;
+  return tensor;
+}
+
+/** With the last handle go the elements, the gradient and the graph behind it, as far as nothing else needs them. */
+export function release(tensor: Tensor): void {
+  if (tensor.handles === 0 || --tensor.handles > 0) return;
+  tensor.storage.release();
+  hold(tensor, 0);
+}
+
+/** Changes the count of those that need the tensor's history. */
+export function hold(tensor: Tensor, change: number): void {
+  if (tensor.holders < 0 || (tensor.holders += change) > 0 || tensor.handles > 0) return;
+  setEdge(tensor, null);
+  setGrad(tensor, null);
+  tensor.holders = -1;
+  if (tensor.origin) hold(tensor.origin.base, -1);
+}
+
+export function setEdge(tensor: Tensor, edge: Edge | null): void {
+  if (tensor.holders < 0) return;
+  const old = tensor.edge;
+  tensor.edge = edge;
+  edge?.node.retain();
+  old?.node.release();
+}
+
+export function setOrigin(tensor: Tensor, origin: ViewOrigin | null): void {
+  const old = tensor.origin;
+  tensor.origin = origin;
+  if (tensor.holders < 0) return;
+  if (origin) hold(origin.base, 1);
+  if (old) hold(old.base, -1);
+}
+
+/** The tensor takes a handle of its own on `grad`. */
+export function setGrad(tensor: Tensor, grad: Tensor | null): void {
+  const old = tensor.accumulated;
+  tensor.accumulated = grad && moveToScope(retain(grad), undefined);
+  if (old) release(old);
+}
+
+export function moveToScope<T extends Tensor>(tensor: T, scope: Set<Tensor> | undefined): T {
+  tensor.scope?.delete(tensor);
+  tensor.scope = scope?.add(tensor);
+  return tensor;
+}
+
 export function checkAlive(tensor: Tensor): void {
-  if (!tensor.disposed) return;
+  if (tensor.handles > 0) return;
   throw new StateError(
-    `a tensor of shape [${tensor.shape.join(", ")}] was used after dispose(), or after the torch.scope that made it: ` +
+    `a tensor of shape ${show(tensor.geometry.sizes)} was used after dispose(), or after the torch.scope that made it: ` +
       "return it from the scope, or pass it to torch.keep",
   );
 }
@@ -119,15 +138,30 @@ export function checkAlive(tensor: Tensor): void {
 /** Makes sure that its elements and its history exist. `reason` explains the graph break, if this causes one. */
 export function realize(tensor: Tensor, reason: string): void {
   checkAlive(tensor);
-  if (tensor.storage.traced)
-    throw new StateError(`${reason}, which a tensor from inside a torch.func transform does not allow`);
-  if (tensor.storage.sharded)
-    throw new StateError(`${reason}, which a DTensor does not allow: use its full_tensor() or to_local()`);
-  tensor.storage.pending?.materialize(tensor.storage, reason);
+  tensor.storage.provider?.materialize(tensor.storage, reason);
 }
+
+/** Asks a capture to store it. */
+export const store = ({ storage }: Tensor): void => storage.provider?.keep?.(storage);
 
 export const requiresGrad = ({ needsGrad, origin }: Tensor): boolean =>
   origin?.tracked ? origin.base.needsGrad : needsGrad;
 
-/** Another handle on the same elements, with no history. */
+/** Another tensor over the same elements, with no history. */
 export const aliasOf = ({ storage, geometry, offset }: Located): Tensor => new Tensor(storage, geometry, offset);
+
+/** A tensor that has no elements yet. */
+export const blankTensor = (device: Device, dtype: DType, geometry: Geometry): Tensor =>
+  new Tensor(new Storage(device, dtype), geometry);
+
+/** For messages. */
+export function describeValue(value: unknown): string {
+  if (value instanceof Tensor) return `a ${value.dtype} tensor of shape ${show(value.geometry.sizes)}`;
+  if (isThenable(value)) return "a promise (missing await?)";
+  if (Array.isArray(value))
+    return `[${value.slice(0, 6).map(describeValue).join(", ")}${value.length > 6 ? ", …" : ""}]`;
+  if (typeof value === "string") return JSON.stringify(value);
+  if (typeof value === "function") return "a function";
+  if (typeof value !== "object" || value === null) return String(value);
+  return isPlainObject(value) ? "an object" : `an instance of ${value.constructor?.name}`;
+}

@@ -7,53 +7,67 @@ import type { Signature } from "../../compiler/signature.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
 import { StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
-import { modes, withModes } from "../../core/modes.ts";
 import { bind, graphInput, type Node, overwritePrimitive, trace, type Value } from "../../ops/prims/index.ts";
-import type { Invocation } from "../dispatch/executor.ts";
-import { operator } from "../dispatch/operators.ts";
-import { Storage, type Traced } from "../tensor/storage.ts";
-import { Tensor } from "../tensor/tensor.ts";
-import type { TracedCall } from "../dispatch/transforms.ts";
+import { call, callOperator } from "../dispatch/dispatcher.ts";
+import { operatorNamed } from "../dispatch/operators.ts";
+import type { Application, Provider } from "../tensor/call.ts";
+import { modes, withModes } from "../tensor/modes.ts";
+import type { Storage } from "../tensor/storage.ts";
+import type { Numbers } from "../tensor/tape.ts";
+import { blankTensor, moveToScope, requiresGrad, retain, Tensor } from "../tensor/tensor.ts";
 import {
-  asTemporaries,
   type BatchLevel,
   checkOpen,
   coreOf,
-  handOver,
   levelsOf,
   openLevels,
   shapeOf,
+  temporaryModes,
   type Tracer,
 } from "./levels.ts";
 import { runStep, Step } from "./step.ts";
 
-class Cell implements Traced {
+class Cell implements Provider {
   constructor(
     /** The tensor that `value` stands for; all others on the storage are views of it. */
     readonly root: Tensor,
     public value: Tracer,
   ) {}
 
-  elementsOf(tensor: Tensor, reason: string): Tensor {
+  materialize(_: Storage, reason: string): never {
+    throw new StateError(`${reason}, which a tensor from inside a torch.func transform does not allow`);
+  }
+
+  transform(application: Application): void {
+    applyTraced(application);
+  }
+
+  plain(tensor: Tensor, reason: string): Tensor {
     const tracer = tracerOf(tensor);
     const levels = levelsOf(tracer);
     levels.forEach(checkOpen);
     const batch = levels.find(({ kind }) => kind === "batch");
     if (batch) throw new StateError(`${reason}, but inside ${batch.name} a tensor has other values for each example`);
-    return coreOf(tracer);
-  }
-
-  isReadable(tensor: Tensor): boolean {
-    return levelsOf(tracerOf(tensor)).every(({ kind }) => kind !== "batch");
-  }
-
-  requiresGrad(tensor: Tensor): boolean {
-    const tracer = tracerOf(tensor);
-    return coreOf(tracer).requires_grad || levelsOf(tracer).some(({ kind }) => kind === "reverse");
+    return retain(coreOf(tracer));
   }
 }
 
-const cellOf = (tensor: Tensor): Cell | undefined => tensor.storage.traced as Cell | undefined;
+/** Takes the calls that draw random numbers under `vmap`. */
+export const BATCHING: Provider = { materialize: () => undefined, transform: applyTraced };
+
+const cellOf = ({ storage: { provider } }: Tensor): Cell | undefined =>
+  provider instanceof Cell ? provider : undefined;
+
+/** Of a tensor from inside a transform: whether it is one example of a batch, and whether any level wants its gradient. */
+export function tracedState(tensor: Tensor): { isExample: boolean; requiresGrad: boolean } | undefined {
+  if (!cellOf(tensor)) return undefined;
+  const tracer = tracerOf(tensor);
+  const kinds = levelsOf(tracer).map(({ kind }) => kind);
+  return {
+    isExample: kinds.includes("batch"),
+    requiresGrad: requiresGrad(coreOf(tracer)) || kinds.includes("reverse"),
+  };
+}
 
 /** How a tensor follows from its cell's root. Equal keys mean equal steps. */
 interface Route {
@@ -86,7 +100,7 @@ function routeOf(tensor: Tensor, root: Tensor): Route {
 
 const viewSteps = new BoundedCache<string, Step>(1024);
 const inputLike = ({ dtype, geometry }: Tensor): Value => graphInput({ dtype, sizes: geometry.sizes });
-const on = (tensor: Tensor): Invocation => ({ device: tensor.storage.device, scalars: [], symbols: [] });
+const on = (tensor: Tensor): Numbers => ({ device: tensor.storage.device, scalars: [], symbols: [] });
 const typeKey = ({ dtype, geometry }: Tensor): string => `${dtype}${geometry.id}`;
 const lastReads = new WeakMap<Tensor, { readonly of: Tracer; readonly value: Tracer }>();
 
@@ -110,11 +124,11 @@ export function tracerOf(tensor: Tensor): Tracer {
 export function tensorOf(tracer: Tracer): Tensor {
   if (tracer instanceof Tensor) return tracer;
   const { device, dtype } = coreOf(tracer).storage;
-  return fill(new Tensor(new Storage(device, dtype), denseGeometry(shapeOf(tracer))), tracer);
+  return fill(blankTensor(device, dtype, denseGeometry(shapeOf(tracer))), tracer);
 }
 
 function fill(root: Tensor, value: Tracer): Tensor {
-  root.storage.traced = new Cell(root, value);
+  root.storage.provider = new Cell(root, value);
   return root;
 }
 
@@ -127,12 +141,12 @@ function write(target: Tensor, value: Tracer, tracked: boolean): void {
         "pass that tensor in as an argument, or use the operator that returns a new tensor",
     );
   }
-  if (!storage.traced) {
-    if (value instanceof Tensor) return void withModes({ grad: tracked }, () => target.copy_(value));
+  if (!cellOf(target)) {
+    if (value instanceof Tensor) return void withModes({ grad: tracked }, () => call("copy_", target, value));
     const base = target.origin?.base ?? target;
     fill(
       base,
-      asTemporaries(() => base.clone()),
+      withModes(temporaryModes(), () => call("clone", base)),
     );
   }
   storage.version++;
@@ -153,11 +167,9 @@ function write(target: Tensor, value: Tracer, tracked: boolean): void {
   [cell.value] = withModes({ grad: true }, () => runStep(step, [cell.value, value], on(target)));
 }
 
-const arange = operator<(end: number, options: object) => Tensor>("arange");
-
 /** The batch levels whose examples each draw their own random numbers. */
 function independentLevels(name: string): BatchLevel[] {
-  const levels = openLevels().filter((level) => level.kind === "batch");
+  const levels = openLevels.filter((level) => level.kind === "batch");
   const strict = levels.find(({ randomness }) => randomness === "error");
   if (strict) {
     throw new StateError(
@@ -169,7 +181,7 @@ function independentLevels(name: string): BatchLevel[] {
 
 const steps = new WeakMap<Signature, Step>();
 
-function compute({ signature, inputs, scalars, device }: TracedCall): Tracer[] {
+function compute({ signature, inputs, scalars, device }: Application): Tracer[] {
   const { name } = signature.call.record;
   const step = memoize(steps, signature, () => new Step(name, signature.program.graph));
   const [tracers, invocation] = [inputs.map(tracerOf), { device, scalars, symbols: [] }];
@@ -177,18 +189,23 @@ function compute({ signature, inputs, scalars, device }: TracedCall): Tracer[] {
   if (levels.length === 0) return runStep(step, tracers, invocation);
   const sizes = levels.map(({ size }) => size);
   const count = sizes.reduce((product, size) => product * size);
-  const numbers = asTemporaries(() => arange(count, { dtype: "int32", device: device.name }).view(sizes));
+  const numbers = withModes(temporaryModes(), () => {
+    const all = callOperator(operatorNamed("arange"), [[BigInt(count)], { dtype: "int32", device: device.name }]);
+    return call("view", all, sizes);
+  });
   const example = levels.reduce((inner: Tracer, level): Tracer => ({ level, inner }), numbers);
   return runStep(step.withExampleNumber(count), [...tracers, example], invocation);
 }
 
 /** Does an operator call that has traced inputs, or that draws random numbers under `vmap`. */
-export function applyTraced(application: TracedCall): Tensor[] {
+function applyTraced(application: Application): void {
   const { signature, inputs, outputs } = application;
   const results = signature.computes ? compute(application) : [];
-  return signature.outputs.map((type, index) => {
+  signature.outputs.forEach((type, index) => {
     const [output, result] = [outputs[index], results[index]];
-    if (type.kind === "fresh") return result instanceof Tensor ? handOver(result) : fill(output, result);
+    // A plain result is no temporary: it becomes the caller's own.
+    if (type.kind === "fresh" && result instanceof Tensor) outputs[index] = moveToScope(result, modes().scope);
+    else if (type.kind === "fresh") fill(output, result);
     if (type.kind === "write") write(output, result, type.tracked && modes().grad);
     const cell = cellOf(output);
     if (type.kind === "view" && type.detached && cell) {
@@ -201,6 +218,5 @@ export function applyTraced(application: TracedCall): Tensor[] {
         detached: true,
       });
     }
-    return output;
   });
 }

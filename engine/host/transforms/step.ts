@@ -15,8 +15,9 @@ import {
   trace,
   type Value,
 } from "../../ops/prims/index.ts";
-import type { Invocation } from "../dispatch/executor.ts";
 import { callGraph } from "../dispatch/graph-operator.ts";
+import { finish, type Steps } from "../tensor/steps.ts";
+import type { Numbers } from "../tensor/tape.ts";
 import { batchGraph } from "./batch-graph.ts";
 import { interpret, type Operation, type Saved } from "./interpreter.ts";
 import type { Optional, Tracer } from "./levels.ts";
@@ -155,20 +156,23 @@ export class Step {
   }
 }
 
-/** `invocation` holds the numbers for the scalar slots, which all that is derived from a step shares with it. */
-export function operationOf(step: Step, invocation: Invocation): Operation {
-  const derive = ({ step: derivative, needs, places }: Derivative, saved: Saved, given: Optional): Optional => {
+/** All that is derived from a step shares its scalar slots. */
+function operationOf(step: Step, numbers: Numbers): Operation {
+  function* derive({ step: derivative, needs, places }: Derivative, saved: Saved, given: Optional): Steps<Optional> {
     if (derivative.graph.outputs.length === 0) return places.map(() => null);
-    const results = runStep(derivative, [...needs.map(saved.at), ...present(given)], invocation);
+    const results = yield* interpret(operationOf(derivative, numbers), [...needs.map(saved.at), ...present(given)]);
     return places.map((place) => results[place] ?? null);
-  };
+  }
   const marks = (values: Optional): boolean[] => values.map((value) => value !== null);
   return {
     name: step.name,
-    run: (inputs) => callGraph(step.name, step.graph, inputs, invocation, step.isView ? "viewOrCopy" : undefined),
+    // eslint-disable-next-line require-yield -- A graph holds no user's function.
+    *run(inputs) {
+      return callGraph(step.name, step.graph, inputs, numbers, step.isView ? "viewOrCopy" : undefined);
+    },
     batch: (mapped, { size }) => {
       const batched = step.batched(mapped, size);
-      return { operation: operationOf(batched.step, invocation), isMapped: (output) => batched.mapped[output] };
+      return { operation: operationOf(batched.step, numbers), isMapped: (output) => batched.mapped[output] };
     },
     varies: (wanted, output) => step.varying(wanted)[output],
     pullback: (saved, grads, wanted) => derive(step.reverse(wanted, marks(grads)), saved, grads),
@@ -176,5 +180,5 @@ export function operationOf(step: Step, invocation: Invocation): Operation {
   };
 }
 
-export const runStep = (step: Step, inputs: readonly Tracer[], invocation: Invocation): Tracer[] =>
-  interpret(operationOf(step, invocation), inputs);
+export const runStep = (step: Step, inputs: readonly Tracer[], numbers: Numbers): Tracer[] =>
+  finish(interpret(operationOf(step, numbers), inputs));

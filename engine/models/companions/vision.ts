@@ -1,10 +1,10 @@
 /** After torchvision's functional transforms and box operators. Images are [..., channels, height, width]. */
 import { check } from "../../core/errors.ts";
-import { preserveModes } from "../../core/modes.ts";
-import * as torch from "../../index.ts";
 import type { Tensor } from "../../index.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
+import { handOut, saveModes } from "../../torch/tensor/blocks.ts";
+import { describeValue } from "../../torch/tensor/index.ts";
 import { check_setting } from "../config.ts";
+import * as torch from "../../index.ts";
 
 const F = torch.nn.functional;
 
@@ -110,9 +110,12 @@ export function box_convert(boxes: Tensor, in_fmt: BoxFormat, out_fmt: BoxFormat
 }
 
 async function suppress(boxes: Tensor, scores: Tensor, classes: Tensor | null, threshold: number): Promise<Tensor> {
-  const [corners, ranks, kinds] = await preserveModes(
-    Promise.all([boxes.tolist<number[][]>(), scores.tolist<number[]>(), classes?.tolist<number[]>()]),
-  );
+  const step = saveModes();
+  const [corners, ranks, kinds] = await Promise.all([
+    boxes.tolist<number[][]>(),
+    scores.tolist<number[]>(),
+    classes?.tolist<number[]>(),
+  ]);
   const area = ([left, top, right, bottom]: number[]): number => (right - left) * (bottom - top);
   const overlap = (a: number[], b: number[]): number => {
     const [wide, high] = [0, 1].map((axis) =>
@@ -124,7 +127,7 @@ async function suppress(boxes: Tensor, scores: Tensor, classes: Tensor | null, t
   for (const box of [...ranks.keys()].sort((a, b) => ranks[b] - ranks[a]))
     if (!kept.some((other) => kinds?.[other] === kinds?.[box] && overlap(corners[other], corners[box]) > threshold))
       kept.push(box);
-  return torch.tensor(kept, { dtype: torch.int64, device: boxes.device });
+  return step(() => torch.tensor(kept, { dtype: torch.int64, device: boxes.device }));
 }
 
 /** `nms` within each class of `idxs`: boxes of different classes never suppress each other. */
@@ -141,7 +144,7 @@ export function batched_nms(
     () => `nms takes [N, 4] boxes with [N] scores and classes, but got [${boxes.shape}] and [${scores.shape}]`,
   );
   check(Number.isFinite(iou_threshold), "nms needs an iou_threshold");
-  return preserveModes(suppress(boxes, scores, idxs, iou_threshold));
+  return handOut(suppress(boxes, scores, idxs, iou_threshold));
 }
 
 /** The indices of the boxes, given by their corners, that no better box overlaps by more than the threshold. The best come first. */

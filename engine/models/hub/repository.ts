@@ -1,9 +1,9 @@
 /** One interface to a model's files, wherever they are. */
 import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
-import { preserveModes } from "../../core/modes.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
+import { handOut } from "../../torch/tensor/blocks.ts";
+import { describeValue } from "../../torch/tensor/index.ts";
 import { download } from "./download.ts";
 import { fileHost, fileSystem } from "./host.ts";
 import {
@@ -158,9 +158,7 @@ export async function readJson(repository: Repository, name: string): Promise<Js
 /** The bytes of one file of a model, as huggingface_hub's function of this name gives its path. */
 export function hf_hub_download(repo_id: ModelSource, filename: string, options: DownloadOptions = {}): Promise<Bytes> {
   const repository = openRepository(repo_id, options);
-  return preserveModes(
-    repository.read(filename).then((bytes) => bytes ?? Promise.reject(missingFile(repository, filename))),
-  );
+  return handOut(repository.read(filename).then((bytes) => bytes ?? Promise.reject(missingFile(repository, filename))));
 }
 
 /** Writes files into a folder in Node, or into the playground's project. */

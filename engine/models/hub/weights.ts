@@ -1,8 +1,8 @@
 /** Finds a model's weights among its files, and reads them as one state dict. */
 import { ArgumentError, check } from "../../core/errors.ts";
-import { preserveModes } from "../../core/modes.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { load, Tensor } from "../../index.ts";
+import { handOut } from "../../torch/tensor/blocks.ts";
 import { missingFile, readJson, type Repository, WEIGHTS_FILE } from "./repository.ts";
 
 type State = Record<string, Tensor>;
@@ -29,7 +29,7 @@ function stateIn(file: string, content: unknown): State {
 }
 
 async function readFile(repository: Repository, file: string, device: Device): Promise<State | null> {
-  const bytes = await preserveModes(repository.read(file));
+  const bytes = await handOut(repository.read(file));
   try {
     return bytes && stateIn(file, load(bytes, { map_location: device, weights_only: false }));
   } catch (cause) {
@@ -39,7 +39,7 @@ async function readFile(repository: Repository, file: string, device: Device): P
 }
 
 async function readShards(repository: Repository, file: string, device: Device): Promise<State | null> {
-  const index = await preserveModes(readJson(repository, file));
+  const index = await handOut(readJson(repository, file));
   if (!index) return null;
   check(isPlainObject(index.weight_map), `${file} has no weight_map`);
   const state: State = {};
@@ -48,7 +48,7 @@ async function readShards(repository: Repository, file: string, device: Device):
       typeof shard === "string" && !/[/\\]/.test(shard),
       `${file} names ${String(shard)}, which is not a file beside it`,
     );
-    const part = await preserveModes(readFile(repository, shard, device));
+    const part = await handOut(readFile(repository, shard, device));
     if (!part) throw missingFile(repository, `${shard}, which ${file} names,`);
     Object.assign(state, part);
   }
@@ -71,7 +71,7 @@ export async function readWeights(
   const unusual = variant ? [] : others.filter((name) => others.length === 1 || name === "model.safetensors");
   const candidates = repository.weights ? [repository.weights] : [...standard, ...unusual];
   for (const file of candidates) {
-    const state = await preserveModes((file.endsWith(".json") ? readShards : readFile)(repository, file, device));
+    const state = await handOut((file.endsWith(".json") ? readShards : readFile)(repository, file, device));
     if (state) return state;
   }
   throw missingFile(repository, repository.weights ?? `${standard[0]} or ${standard[2]}`);

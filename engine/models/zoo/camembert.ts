@@ -1,6 +1,8 @@
 /** CamemBERT, which has the layout of RoBERTa: an encoder that fills in masked tokens. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {
@@ -148,7 +150,7 @@ class CamembertModel extends nn.Module {
   ): Tensor {
     const context = modeling.padding_context(ids, mask);
     let x = this.embeddings(ids, types, positions);
-    for (const layer of this.encoder.layer) x = torch.scope(() => layer(x, context));
+    for (const layer of this.encoder.layer) x = temporaries(() => layer(x, context));
     return x;
   }
 }
@@ -191,3 +193,13 @@ export class CamembertForMaskedLM extends modeling.PreTrainedModel<CamembertConf
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }
 }
+
+builtIn(
+  CamembertEmbeddings,
+  CamembertSelfAttention,
+  CamembertOutput,
+  CamembertLayer,
+  CamembertModel,
+  CamembertLMHead,
+  CamembertForMaskedLM,
+);

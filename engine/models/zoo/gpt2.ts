@@ -1,6 +1,8 @@
 /** GPT-2 and DistilGPT-2: a decoder with learned positions, whose norms come before its layers. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {
@@ -131,7 +133,7 @@ class GPT2Model extends nn.Module {
 
   override forward(embedded: Tensor, positions: Tensor, context: modeling.AttentionContext): Tensor {
     let x = this.drop(embedded.add(this.wpe(positions)));
-    for (const block of this.h) x = torch.scope(() => block(x, context));
+    for (const block of this.h) x = temporaries(() => block(x, context));
     return this.ln_f(x);
   }
 }
@@ -168,3 +170,5 @@ export class GPT2LMHeadModel extends modeling.GenerativeModel<GPT2Config> {
     return { logits, loss: labels && modeling.causal_loss(logits, labels) };
   }
 }
+
+builtIn(Conv1D, GPT2Attention, GPT2MLP, GPT2Block, GPT2Model, GPT2LMHeadModel);

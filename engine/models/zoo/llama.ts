@@ -1,6 +1,8 @@
 /** Llama: a decoder with rotary positions, RMS norms, gated MLPs, and keys that groups of heads share. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 interface Rope {
@@ -166,7 +168,7 @@ class LlamaModel extends nn.Module {
       .get("...", null, ":", null)
       .mul(torch.tensor(this.inv_freq, { device: x.device }));
     const rotation = [angles.cos().to(x.dtype), angles.sin().to(x.dtype)] as const;
-    for (const layer of this.layers) x = torch.scope(() => layer(x, rotation, context));
+    for (const layer of this.layers) x = temporaries(() => layer(x, rotation, context));
     return this.norm(x);
   }
 }
@@ -201,3 +203,5 @@ export class LlamaForCausalLM extends modeling.GenerativeModel<LlamaConfig> {
     return { logits, loss: labels && modeling.causal_loss(logits, labels) };
   }
 }
+
+builtIn(LlamaAttention, LlamaMLP, LlamaDecoderLayer, LlamaModel, LlamaForCausalLM);

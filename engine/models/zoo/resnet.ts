@@ -1,6 +1,7 @@
 /** ResNet, with basic blocks (18, 34) or bottlenecks (50 and up). */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {
@@ -97,7 +98,7 @@ class ResNetModel extends nn.Module {
 
   override forward(images: Tensor): Tensor {
     let x = this.embedder(images);
-    for (const { layers } of this.encoder.stages) for (const layer of layers) x = torch.scope(() => layer(x));
+    for (const { layers } of this.encoder.stages) for (const layer of layers) x = temporaries(() => layer(x));
     return x;
   }
 }
@@ -122,3 +123,5 @@ export class ResNetForImageClassification extends modeling.PreTrainedModel<ResNe
     return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config) };
   }
 }
+
+builtIn(ResNetConvLayer, ResNetLayer, ResNetModel, ResNetForImageClassification);

@@ -1,6 +1,8 @@
 /** T5 and T5 1.1: an encoder and a decoder, which learn a bias for each distance between two tokens. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {
@@ -185,7 +187,7 @@ class T5Stack extends nn.Module {
   override forward(ids: Tensor, context: modeling.AttentionContext, memory?: Memory): Tensor {
     const biased = this.withBias(ids.shape[1], context);
     let x = this.dropout(this.embed_tokens(ids));
-    for (const block of this.block) x = torch.scope(() => block(x, biased, memory));
+    for (const block of this.block) x = temporaries(() => block(x, biased, memory));
     return this.dropout(this.final_layer_norm(x));
   }
 }
@@ -237,3 +239,5 @@ export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Confi
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }
 }
+
+builtIn(T5Attention, T5DenseActDense, T5Block, T5Stack, T5ForConditionalGeneration);

@@ -1,6 +1,8 @@
 /** The UNet of Stable Diffusion 1 and 2: it predicts the noise in a latent image, given the time step and a text's embedding. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const F = nn.functional;
@@ -200,7 +202,7 @@ class UNetBlock extends nn.Module {
   /** Going down, each result is pushed on `skips`. Going up, each layer also takes one off. */
   override forward(x: Tensor, time: Tensor, text: Tensor, skips: Tensor[], way?: "down" | "up"): Tensor {
     for (const [depth, resnet] of [...this.resnets].entries()) {
-      x = torch.scope(() => {
+      x = temporaries(() => {
         const h = resnet(way === "up" ? torch.cat([x, ...skips.splice(-1)], 1) : x, time);
         return depth < this.attentions.length ? this.attentions[depth](h, text) : h;
       });
@@ -304,3 +306,5 @@ export class UNet2DConditionModel extends modeling.PreTrainedModel<Config> {
     return { sample: this.conv_out(this.act(this.conv_norm_out(x))) };
   }
 }
+
+builtIn(ResnetBlock2D, Attention, GEGLU, BasicTransformerBlock, Transformer2DModel, UNetBlock, UNet2DConditionModel);

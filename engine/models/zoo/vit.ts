@@ -1,6 +1,8 @@
 /** The Vision Transformer: an encoder whose tokens are the patches of an image. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {
@@ -136,7 +138,7 @@ class ViTModel extends nn.Module {
 
   override forward(images: Tensor, interpolate = false): Tensor {
     let x = this.embeddings(images, interpolate);
-    for (const layer of this.layers) x = torch.scope(() => layer(x));
+    for (const layer of this.layers) x = temporaries(() => layer(x));
     return this.layernorm(x);
   }
 }
@@ -169,3 +171,5 @@ export class ViTForImageClassification extends modeling.PreTrainedModel<ViTConfi
     return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config) };
   }
 }
+
+builtIn(ViTEmbeddings, ViTAttention, ViTLayer, ViTModel, ViTForImageClassification);

@@ -1,6 +1,8 @@
 /** Whisper: an encoder of log-mel spectrograms, and a decoder that writes down what they say. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const F = nn.functional;
@@ -136,7 +138,7 @@ class WhisperEncoder extends nn.Module {
       );
     const convolved = F.gelu(this.conv2(F.gelu(this.conv1(features))));
     let x = this.dropout(convolved.transpose(1, 2).add(this.embed_positions.weight));
-    for (const layer of this.layers) x = torch.scope(() => layer(x));
+    for (const layer of this.layers) x = temporaries(() => layer(x));
     return this.layer_norm(x);
   }
 }
@@ -159,7 +161,7 @@ class WhisperDecoder extends nn.Module {
 
   override forward(ids: Tensor, context: modeling.AttentionContext & { places: Tensor }, audio: Tensor): Tensor {
     let x = this.dropout(this.embed_tokens(ids).add(this.embed_positions(context.places)));
-    for (const layer of this.layers) x = torch.scope(() => layer(x, context, audio));
+    for (const layer of this.layers) x = temporaries(() => layer(x, context, audio));
     return this.layer_norm(x);
   }
 }
@@ -187,7 +189,7 @@ export class WhisperForConditionalGeneration extends modeling.GenerativeModel<Wh
     const { tie_word_embeddings, init_std, max_source_positions, d_model } = this.config;
     if (tie_word_embeddings) this.tie(this.proj_out, this.model.decoder.embed_tokens);
     modeling.init_normal(this, init_std);
-    torch.scope(() => this.model.encoder.embed_positions.weight.copy_(sinusoids(max_source_positions, d_model)));
+    temporaries(() => this.model.encoder.embed_positions.weight.copy_(sinusoids(max_source_positions, d_model)));
   }
 
   encode(input_features: Tensor): Tensor {
@@ -210,3 +212,5 @@ export class WhisperForConditionalGeneration extends modeling.GenerativeModel<Wh
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }
 }
+
+builtIn(WhisperAttention, WhisperLayer, WhisperEncoder, WhisperDecoder, WhisperForConditionalGeneration);

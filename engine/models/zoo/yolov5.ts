@@ -1,6 +1,8 @@
 /** A detector shaped like YOLOv5: a backbone, a neck that mixes three scales, and a head with anchors. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const F = nn.functional;
@@ -171,7 +173,7 @@ export class Detector extends modeling.PreTrainedModel<DetectorConfig> {
     const outputs: Tensor[] = [];
     for (const layer of this.model.slice(0, -1)) {
       const x = outputs.at(-1) ?? images;
-      outputs.push(torch.scope(() => (layer instanceof Concat ? layer(x, outputs) : (layer as Conv)(x))));
+      outputs.push(temporaries(() => (layer instanceof Concat ? layer(x, outputs) : (layer as Conv)(x))));
     }
     return (this.model.at(-1) as Detect)([outputs[17], outputs[20], outputs[23]]);
   }
@@ -195,3 +197,5 @@ export class Detector extends modeling.PreTrainedModel<DetectorConfig> {
     return torch.cat(boxes, 1);
   }
 }
+
+builtIn(Conv, Bottleneck, C3, SPPF, Concat, Detect, Detector);

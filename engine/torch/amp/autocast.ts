@@ -1,9 +1,9 @@
-import { withBlock } from "../../core/blocks.ts";
 import { type DType, isHalf } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { modes } from "../../core/modes.ts";
-import { defaultDeviceName, type DeviceLike, parseDeviceName } from "../../host/tensor/devices.ts";
-import { keywords } from "../tensor/index.ts";
+import type { Settings } from "../../core/settings.ts";
+import { defaultDeviceName, type Modes, modes, parseDeviceName } from "../../host/index.ts";
+import { withBlock } from "../tensor/blocks.ts";
+import { type DeviceLike, keywords } from "../tensor/index.ts";
 
 export interface AutocastOptions {
   /** Only tensors on this device are affected; without it, those on every device. */
@@ -33,16 +33,16 @@ export function autocast<T>(...args: unknown[]): T {
     !dtype || isHalf(dtype) || dtype === "float32",
     () => `autocast: dtype must be float16 or bfloat16, not ${dtype}`,
   );
-  const { settings } = modes();
-  const casts = { ...settings.autocast };
-  for (const name of device ? [device] : (["cpu", "webgpu", "mps"] as const)) {
-    casts[name] = enabled && dtype !== "float32" ? (dtype ?? get_autocast_dtype(name)) : undefined;
-  }
-  return withBlock(
-    "autocast",
-    { settings: { ...settings, autocast: Object.values(casts).some(Boolean) ? casts : undefined } },
-    body as () => T,
-  );
+  const names = device ? [device] : (["cpu", "webgpu", "mps"] as const);
+  const own = names.map((name) => [
+    name,
+    enabled && dtype !== "float32" ? (dtype ?? get_autocast_dtype(name)) : undefined,
+  ]);
+  const change = ({ settings }: Modes): Partial<Modes> => {
+    const casts: Settings["autocast"] = { ...settings.autocast, ...Object.fromEntries(own) };
+    return { settings: { ...settings, autocast: Object.values(casts ?? {}).some(Boolean) ? casts : undefined } };
+  };
+  return withBlock("autocast", change, body as () => T);
 }
 
 export const is_autocast_enabled = (device_type?: DeviceLike): boolean =>

@@ -1,18 +1,18 @@
 /** Loss scaling for float16. The scale and the decision to skip a step stay on the device, so no step waits for a read. */
 import { mathType } from "../../core/dtype.ts";
 import { check, StateError } from "../../core/errors.ts";
-import { aboutToChange } from "../../core/journal.ts";
-import { preserveModes } from "../../core/modes.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
+import { aboutToChange } from "../../host/index.ts";
 import { mutate } from "../../ops/context.ts";
 import { defineOp } from "../../ops/define.ts";
-import * as p from "../../ops/parameters.ts";
+import { where } from "../../ops/prims/index.ts";
 import { reduceList } from "../../ops/reduce-list.ts";
 import { FusedOptimizer } from "../optim/fused-optimizer.ts";
-import { where } from "../../ops/prims/index.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
+import { handOut } from "../tensor/blocks.ts";
+import { gradOf } from "../tensor/composite.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { isTensor, keep, no_grad, operator, type Tensor, tensor } from "../tensor/index.ts";
+import { describeValue, isTensor, keep, no_grad, operator, type Tensor, tensor } from "../tensor/index.ts";
+import * as p from "../../ops/parameters.ts";
 
 defineOp({
   name: "amp_unscale",
@@ -140,9 +140,7 @@ export class GradScaler {
     if (!this.enabled) return;
     if (this.checks.has(optimizer))
       throw new StateError("unscale_() or step() has already been called on this optimizer since the last update()");
-    const grads = optimizer.param_groups.flatMap(({ params }) =>
-      params.flatMap(({ accumulated }) => accumulated ?? []),
-    );
+    const grads = optimizer.param_groups.flatMap(({ params }) => params.flatMap((param) => gradOf(param) ?? []));
     check(
       grads.every(({ dtype }) => dtype !== "float16"),
       "GradScaler cannot unscale float16 gradients, which would underflow: keep the parameters in float32, and use autocast",
@@ -192,7 +190,7 @@ export class GradScaler {
 
   get_scale(): Promise<number> {
     const { scale } = this.state;
-    return typeof scale === "number" ? preserveModes(this.enabled ? scale : 1) : scale.item();
+    return typeof scale === "number" ? handOut(this.enabled ? scale : 1) : scale.item();
   }
 
   get_growth_factor(): number {

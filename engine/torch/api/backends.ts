@@ -1,6 +1,6 @@
 import { keywords } from "../../core/signature.ts";
-import { SDPBackend, sdpa_kernel } from "../nn/attention.ts";
-import { isAvailable } from "../../host/tensor/devices.ts";
+import { isAvailable } from "../../host/index.ts";
+import { sdpa_kernel, SDPBackend } from "../nn/attention.ts";
 
 const SWITCHES = {
   enable_flash: SDPBackend.FLASH_ATTENTION,

@@ -1,20 +1,24 @@
-import { autocastOn } from "../amp/autocast.ts";
-import { DeviceGradScaler as GradScaler } from "../amp/grad-scaler.ts";
-import { withBlock } from "../../core/blocks.ts";
-import { type DeviceName, preserveModes } from "../../core/modes.ts";
-import { activeCapture } from "../../host/dispatch/apply.ts";
+import type { DeviceName } from "../../core/settings.ts";
 import {
   defaultDeviceName,
-  type DeviceLike,
   deviceNamed,
+  type InitOptions,
   isAvailable,
-  reportFault,
+  startDevices,
   stats,
-} from "../../host/tensor/devices.ts";
-import { yieldIfDue } from "../../host/tensor/memory.ts";
+  waitFor,
+} from "../../host/index.ts";
+import { autocastOn } from "../amp/autocast.ts";
+import { handOut, withBlock } from "../tensor/blocks.ts";
+import { yieldIfDue } from "../tensor/finalizers.ts";
+import type { DeviceLike } from "../tensor/index.ts";
 import { manual_seed } from "./random.ts";
+import { DeviceGradScaler as GradScaler } from "../amp/grad-scaler.ts";
 
-export { init, type InitOptions, set_default_device, stats } from "../../host/tensor/devices.ts";
+export { type InitOptions, set_default_device, stats } from "../../host/index.ts";
+
+/** Looks for a GPU, and gives the devices that there are. Calling it again with no options, or the same, changes nothing. */
+export const init = (options?: InitOptions): Promise<DeviceName[]> => handOut(startDevices(options));
 
 export type device = DeviceLike;
 
@@ -30,9 +34,7 @@ export const get_default_device = (): DeviceName => defaultDeviceName();
 
 /** Waits until the device has done all the work that it was given. */
 export function synchronize(name?: DeviceLike): Promise<void> {
-  activeCapture()?.flush("synchronize() was called");
-  const own = deviceNamed(name);
-  return preserveModes(Promise.all([own.backend.runtime.synchronize(), yieldIfDue()]).then(() => reportFault(own)));
+  return handOut(Promise.all([waitFor(deviceNamed(name)), yieldIfDue()]).then(() => undefined));
 }
 
 export interface Accelerator {

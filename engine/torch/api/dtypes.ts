@@ -10,6 +10,7 @@ import {
   resultType,
 } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
+import type { Scalar } from "../../host/index.ts";
 import { dtypeOfNumber } from "../../ops/define.ts";
 import { Tensor } from "../tensor/index.ts";
 
@@ -49,16 +50,18 @@ export const get_float32_matmul_precision = (): typeof matmulPrecision => matmul
 export const promote_types = (type1: DType, type2: DType): DType => promoteTypes(type1, type2);
 export const can_cast = (from: DType, to: DType): boolean => canCast(from, to);
 
-export function result_type(tensor1: Tensor | number | boolean, tensor2: Tensor | number | boolean): DType {
+export function result_type(tensor1: Tensor | Scalar, tensor2: Tensor | Scalar): DType {
   return resultType(
-    [tensor1, tensor2].map((x) => (x instanceof Tensor ? x : { dtype: dtypeOfNumber(x), ndim: 0, weak: true })),
+    [tensor1, tensor2].map((x) =>
+      x instanceof Tensor ? x : { dtype: typeof x === "bigint" ? "int64" : dtypeOfNumber(x), ndim: 0, weak: true },
+    ),
   );
 }
 
-export interface IntegerInfo {
+export interface IntegerInfo<N = number> {
   readonly bits: number;
-  readonly min: number;
-  readonly max: number;
+  readonly min: N;
+  readonly max: N;
 }
 
 export interface FloatInfo extends IntegerInfo {
@@ -87,7 +90,11 @@ export function finfo(dtype: DType = float32): FloatInfo {
   return { ...limitsOf(dtype), eps: 2 ** -format[0], tiny: 2 ** format[1], smallest_normal: 2 ** format[1] };
 }
 
-export function iinfo(dtype: DType): IntegerInfo {
+/** The limits of int64 are bigints, since no number is exactly its largest value. */
+export function iinfo(dtype: "int64"): IntegerInfo<bigint>;
+export function iinfo(dtype: Exclude<DType, "int64">): IntegerInfo;
+export function iinfo(dtype: DType): IntegerInfo<number | bigint>;
+export function iinfo(dtype: DType): IntegerInfo<number | bigint> {
   check(isInteger(dtype), () => `iinfo: ${dtype} is not an integer dtype; use finfo`);
-  return limitsOf(dtype);
+  return dtype === "int64" ? { bits: 64, min: -(2n ** 63n), max: 2n ** 63n - 1n } : limitsOf(dtype);
 }

@@ -1,6 +1,6 @@
 import { type ExportedProgram, PROGRAM } from "../graph/exported-program.ts";
 import { freezeGraph } from "../graph/freeze.ts";
-import { traceProgram } from "../graph/trace.ts";
+import { traceProgram } from "../graph/free-sizes.ts";
 import { check } from "../../core/errors.ts";
 import type { FileBytes, LoadOptions } from "../serialization/load.ts";
 import { loadProgram, saveProgram } from "../serialization/program-file.ts";

@@ -1,6 +1,6 @@
-import { default_generator, type Generator, type GeneratorState } from "../../host/tensor/generator.ts";
+import { default_generator, type Generator, type GeneratorState } from "../../host/index.ts";
 
-export { default_generator, Generator } from "../../host/tensor/generator.ts";
+export { default_generator, Generator } from "../../host/index.ts";
 
 /** Seeds the generator that all devices share. */
 export const manual_seed = (seed: number | bigint): Generator => default_generator.manual_seed(seed);

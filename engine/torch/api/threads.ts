@@ -1,5 +1,5 @@
 import { WasmRuntime } from "../../backend/runtime/wasm/runtime.ts";
-import { deviceNamed } from "../../host/tensor/devices.ts";
+import { deviceNamed } from "../../host/index.ts";
 
 function cpuRuntime(): WasmRuntime | undefined {
   const { runtime } = deviceNamed("cpu").backend;

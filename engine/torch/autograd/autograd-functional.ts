@@ -1,11 +1,10 @@
 /** `torch.autograd.functional`: derivatives of a function by ordinary autograd, which the function may use too. */
 import { check, StateError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import { enable_grad, grad, set_grad_enabled } from "./autograd.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords, operator, Tensor } from "../tensor/index.ts";
 import { jacfwd, jacrev } from "../func/jacobians.ts";
 import { checkFunction } from "../func/transform.ts";
+import { describeValue, keywords, operator, Tensor } from "../tensor/index.ts";
+import { enable_grad, grad, set_grad_enabled } from "./autograd.ts";
 
 export type Tensors = Tensor | readonly Tensor[];
 type TensorFunction<R extends Tensors = Tensors> = (...inputs: Tensor[]) => R;

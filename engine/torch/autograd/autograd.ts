@@ -1,15 +1,29 @@
 /** `torch.autograd`'s entry points, and the grad modes. */
-import { withBlock } from "../../core/blocks.ts";
 import { check, StateError } from "../../core/errors.ts";
-import { modes, setModes } from "../../core/modes.ts";
-import { runBackward } from "../../host/autograd/backward.ts";
 import { keywords } from "../../core/signature.ts";
-import type { Tensor } from "../../host/tensor/tensor.ts";
+import { type BackwardRequest, modes } from "../../host/index.ts";
+import { setModes, withBlock } from "../tensor/blocks.ts";
+import { drive } from "../tensor/calls.ts";
+import { compositeOf } from "../tensor/composite.ts";
+import type { Tensor } from "../tensor/index.ts";
+import { backward as hostBackward } from "../../host/index.ts";
 
 type Tensors = Tensor | readonly Tensor[];
 type Gradients = Tensor | readonly (Tensor | null)[] | null;
 const listOf = <T>(value: T | readonly T[] | null | undefined): readonly T[] =>
   Array.isArray(value) ? value : value ? [value as T] : [];
+
+declare module "../../host/index.ts" {
+  interface Observer {
+    noteBackward(roots: readonly Tensor[]): void;
+  }
+}
+
+export function runBackward(request: BackwardRequest): (Tensor | null)[] {
+  const ends = [...request.roots, ...request.grads, ...(request.inputs ?? [])];
+  const own = ends.map((tensor) => compositeOf(tensor)?.behavior?.backward).find(Boolean);
+  return own ? own(request) : drive(hostBackward(request));
+}
 
 export interface GraphOptions {
   /** Keeps the saved tensors for another pass. By default, as `create_graph`. */
@@ -39,6 +53,7 @@ export function backward(tensors: Tensors, ...rest: unknown[]): void {
     ["grad_tensors", "retain_graph", "create_graph", "inputs"],
     rest.filter((arg, index) => arg !== undefined || index < rest.length - 1),
   );
+  modes().observer?.noteBackward(listOf(tensors));
   const createGraph = args.create_graph ?? false;
   const inputs = args.inputs && listOf(args.inputs);
   runBackward({

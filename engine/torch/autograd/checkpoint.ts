@@ -1,16 +1,26 @@
 /** Activation checkpointing: memory for the backward pass is traded for a second forward pass. */
 import { check, StateError } from "../../core/errors.ts";
-import { isThenable, modes, withModes } from "../../core/modes.ts";
+import { isThenable } from "../../core/tasks.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
-import { withoutCapture } from "../../host/dispatch/apply.ts";
-import { default_generator } from "../../host/tensor/generator.ts";
-import { gradientEdge } from "../../host/dispatch/history.ts";
-import { scope, Tensor } from "../tensor/index.ts";
-import { Storage } from "../../host/tensor/storage.ts";
-import { collectSaved, type GradNode, SavedTensor } from "../../host/tensor/tape.ts";
-import { realize } from "../../host/tensor/tensor.ts";
-import { openLevels } from "../../host/transforms/levels.ts";
+import {
+  default_generator,
+  gradientEdge,
+  type GradNode,
+  isTransforming,
+  type Modes,
+  modes,
+  realize,
+  Region,
+  requiresGrad,
+  SavedTensor,
+  store,
+} from "../../host/index.ts";
+import { heldBy, likelyWanted, returnedIn } from "../compile/stored.ts";
 import { checkFunction } from "../func/transform.ts";
+import { withModes, withoutCapture } from "../tensor/blocks.ts";
+import { compositeOf } from "../tensor/composite.ts";
+import { isTensor, type Tensor } from "../tensor/index.ts";
+import { Scope } from "../tensor/scope.ts";
 
 export interface CheckpointOptions {
   /** Accepted for PyTorch's sake: the behaviour is always that of `false`. */
@@ -28,65 +38,100 @@ function splitOptions(given: readonly unknown[]): [args: readonly unknown[], opt
   return [args, { use_reentrant, preserve_rng_state } as CheckpointOptions];
 }
 
-/** Runs `body`, frees the tensors that it does not return, and gives what autograd saved of those it made. */
-function runRegion<T>(body: () => T): [result: T, saved: SavedTensor[]] {
-  const first = Storage.count;
-  const [result, saved] = collectSaved(() => scope(body));
-  return [result, saved.filter(({ storage }) => storage.serial >= first)];
+/** Runs `body` as a region. Also gives the tensors with a gradient that it made, and has most likely dropped. */
+function runRegion<T>(body: () => T): { result: T; region: Region; doubtful: Tensor[] } {
+  const [region, made, holders] = [new Region(), new Scope(), new Set<object>()];
+  try {
+    const result = withModes({ region, scope: made, holders }, body);
+    if (isThenable(result)) throw new StateError("checkpoint: the function must not be async");
+    const { segment } = region;
+    const wanted = new Set(segment && likelyWanted(segment).map((id) => segment.tensors[id].storage));
+    for (const { storage } of [...heldBy(holders), ...returnedIn(result)]) wanted.add(storage);
+    const doubtful = [...made].filter(
+      (tensor) => !tensor.disposed && requiresGrad(tensor) && !wanted.has(tensor.storage),
+    );
+    return { result, region, doubtful };
+  } finally {
+    region.end();
+    made.end(null, false);
+  }
 }
 
-const describeSaved = (saved: readonly SavedTensor[]): string =>
-  saved.map(({ storage, geometry }) => `${storage.dtype}[${geometry.sizes.join()}]`).join();
+class SavedInput {
+  readonly saved: SavedTensor;
+  readonly edge: ReturnType<typeof gradientEdge>;
+
+  constructor(tensor: Tensor) {
+    this.saved = new SavedTensor(tensor);
+    this.edge = gradientEdge(tensor);
+  }
+}
+
+/** What it takes to call the function again as it was called first. It holds nothing that the first call made. */
+class SecondRun {
+  private readonly modes: Partial<Modes>;
+  private readonly random = default_generator.get_state();
+
+  constructor(
+    private readonly fn: (...args: unknown[]) => unknown,
+    private readonly args: unknown,
+    private readonly preserves: boolean,
+  ) {
+    const { settings, device, gathered } = modes();
+    this.modes = { grad: true, settings, device, gathered };
+  }
+
+  run(first: Region, node: GradNode): void {
+    const unpack = (leaf: unknown): unknown => {
+      if (!(leaf instanceof SavedInput)) return leaf;
+      // An enclosing checkpoint may have freed it.
+      (leaf.saved.recomputer as ((node: GradNode) => void) | undefined)?.(node);
+      return leaf.saved.verify(node).unpack(leaf.edge);
+    };
+    const args = mapLeaves(this.args, unpack) as unknown[];
+    const now = default_generator.get_state();
+    if (this.preserves) default_generator.set_state(this.random);
+    try {
+      const { region, doubtful } = withModes(this.modes, () => runRegion(() => void this.fn(...args)));
+      region.restore(first, doubtful);
+      this.drop();
+    } finally {
+      if (this.preserves) default_generator.set_state(now);
+    }
+  }
+
+  drop(): void {
+    for (const leaf of leavesOf(this.args)) if (leaf instanceof SavedInput) leaf.saved.release();
+  }
+}
 
 /**
- * Calls `fn`, but keeps none of its intermediate tensors for the backward pass, which calls it again. As in
- * `torch.scope`, the tensors that `fn` makes and does not return are freed.
+ * Calls `fn`, but keeps none of its intermediate tensors for the backward pass, which calls it again. One that the
+ * program does hold on to is computed again if it is used.
  */
 export function checkpoint<A extends unknown[], R>(fn: (...args: A) => R, ...args: A): R;
 export function checkpoint<A extends unknown[], R>(fn: (...args: A) => R, ...args: [...A, CheckpointOptions]): R;
 export function checkpoint(fn: (...args: unknown[]) => unknown, ...given: unknown[]): unknown {
   checkFunction("checkpoint", fn);
   const [args, { preserve_rng_state: preserves = true }] = splitOptions(given);
-  if (!modes().grad || openLevels().length > 0) return fn(...args);
-  const { capture } = modes();
+  const { grad, capture } = modes();
+  if (!grad || isTransforming()) return fn(...args);
   if (capture?.checkpoint) return capture.checkpoint(args, () => fn(...args));
-  const all = leavesOf(args).filter((leaf) => leaf instanceof Tensor);
-  for (const { storage } of all) storage.pending?.keep(storage);
+  const all = leavesOf(args).filter(isTensor);
+  all.forEach(store);
   // A DTensor is passed again as it is.
-  const tensors = all.filter(({ storage }) => !storage.sharded);
+  const tensors = all.filter((tensor) => !compositeOf(tensor));
 
   return withoutCapture("checkpoint runs its function a second time", () => {
     for (const tensor of tensors) realize(tensor, "it was passed to checkpoint");
-    const inputs = new Map(
-      tensors.map((tensor) => [tensor, { saved: new SavedTensor(tensor), edge: gradientEdge(tensor) }]),
+    const inputs = new Map(tensors.map((tensor) => [tensor, new SavedInput(tensor)]));
+    const second = new SecondRun(
+      fn,
+      mapLeaves(args, (leaf) => inputs.get(leaf as Tensor) ?? leaf),
+      preserves,
     );
-    const [{ settings, device, gathered }, state] = [modes(), default_generator.get_state()];
-    const [result, saved] = runRegion(() => fn(...args));
-    if (isThenable(result)) throw new StateError("checkpoint: the function must not be async");
-    const expected = describeSaved(saved);
-    const releaseInputs = (): void => inputs.forEach((input) => input.saved.release());
-
-    const recompute = (node: GradNode): void => {
-      const unpack = (leaf: unknown): unknown => {
-        const input = inputs.get(leaf as Tensor);
-        return input ? input.saved.unpack(node, input.edge) : leaf;
-      };
-      const now = default_generator.get_state();
-      if (preserves) default_generator.set_state(state);
-      try {
-        const [, again] = withModes({ grad: true, settings, device, gathered }, () =>
-          runRegion(() => void fn(...(mapLeaves(args, unpack) as unknown[]))),
-        );
-        if (describeSaved(again) !== expected)
-          throw new StateError("checkpoint: the function did other work when it was called the second time");
-        saved.forEach((tensor, index) => tensor.restore(again[index]));
-        releaseInputs();
-      } finally {
-        if (preserves) default_generator.set_state(now);
-      }
-    };
-    for (const tensor of saved) tensor.evict(recompute);
-    if (saved.length === 0) releaseInputs();
+    const { result, region, doubtful } = runRegion(() => fn(...args));
+    if (!region.evict(second.run.bind(second, region), doubtful)) second.drop();
     return result;
   });
 }

@@ -1,13 +1,12 @@
-/** `torch.autograd.Function`: an operator with a backward pass written in tensor code. */
+/** A function with a backward pass that is written in tensor code, in eager mode and under a capture. */
 import { isFloat } from "../../core/dtype.ts";
 import { check, StateError } from "../../core/errors.ts";
-import { modes, withModes } from "../../core/modes.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { activeCapture, withoutCapture } from "../../host/dispatch/apply.ts";
-import { checkWritable, gradientEdge, rebaseHistory, setHistory } from "../../host/dispatch/history.ts";
-import { type Edge, gradientTypeOf, GradNode, SavedTensor } from "../../host/tensor/tape.ts";
-import { aliasOf, realize, requiresGrad, Tensor } from "../../host/tensor/tensor.ts";
-import { isTraced, transforms } from "../../host/dispatch/transforms.ts";
+import { BackwardTrace, FunctionNode, modes, NotRecordable, realize, requiresGrad, store } from "../../host/index.ts";
+import { withModes, withoutCapture } from "../tensor/blocks.ts";
+import { compositeOf } from "../tensor/composite.ts";
+import { isTensor, Tensor } from "../tensor/index.ts";
+import { own } from "../tensor/scope.ts";
 
 /** Carries values from `forward` to `backward`. Other values may be kept on it as fields. */
 export class FunctionCtx {
@@ -19,6 +18,7 @@ export class FunctionCtx {
     dirty: [] as Tensor[],
     constant: [] as Tensor[],
     materialize: true,
+    node: undefined as FunctionNode | undefined,
   };
   /** @internal */
   unpack: (() => (Tensor | null)[]) | undefined;
@@ -39,7 +39,7 @@ export class FunctionCtx {
   }
 
   get saved_tensors(): Tensor[] {
-    return (this.unpack?.() ?? this.marks.toSave) as Tensor[];
+    return (this.marks.node?.unpack() ?? this.unpack?.() ?? this.marks.toSave) as Tensor[];
   }
 
   /** Names the inputs that `forward` overwrote. They must be returned. */
@@ -88,6 +88,31 @@ function callBackward(
   return results;
 }
 
+/**
+ * `result`, connected to `args` by what `backward` does with its gradient, inside the graph that is being captured.
+ * Undefined if `backward` reads a value or changes a tensor from outside: then it has to run eagerly.
+ */
+export function recordBackward(
+  trace: BackwardTrace,
+  args: readonly Tensor[],
+  backward: (grad: Tensor) => readonly (Tensor | null)[],
+): Tensor | undefined {
+  try {
+    return trace.attach(
+      args,
+      withModes(trace.modes, () => backward(trace.grad)),
+    );
+  } catch (error) {
+    if (error instanceof NotRecordable) return undefined;
+    throw error;
+  } finally {
+    trace.end();
+  }
+}
+
+/** Those whose backward pass could not be recorded once, and always runs eagerly since. */
+const unrecordable = new WeakSet<FunctionDefinition>();
+
 /** Records the backward pass into the graph that is being captured, for a function of one fresh result. */
 function joinCapture(
   definition: FunctionDefinition,
@@ -97,55 +122,69 @@ function joinCapture(
 ): Tensor | undefined {
   const { dirty, constant } = ctx.marks;
   if (!(result instanceof Tensor) || !isFloat(result.dtype) || dirty.length + constant.length > 0) return undefined;
+  const { capture } = modes();
+  if (unrecordable.has(definition) || capture?.shapesOnly || capture instanceof BackwardTrace) return undefined;
   const places = args.flatMap((_, place) => (ctx.needs_input_grad[place] ? [place] : []));
   const tensors = places.map((place) => args[place] as Tensor);
   // Only the function's own backward pass leads from its result to its arguments.
   const own = result.origin || requiresGrad(result) ? result.detach() : result;
-  return activeCapture()?.joinFunction?.(definition, own, tensors, (grad) => {
-    ctx.unpack = () => ctx.marks.toSave.map((saved) => (saved === result && !args.includes(saved) ? own : saved));
-    const gradients = callBackward(definition, ctx, [grad], args.length);
-    return places.map((place, index) => (gradients[place] ? gradients[place].sum_to_size(tensors[index].shape) : null));
-  });
+  let joined: Tensor | undefined;
+  try {
+    joined = recordBackward(new BackwardTrace(definition, own, true), tensors, (grad) => {
+      ctx.unpack = () => ctx.marks.toSave.map((saved) => (saved === result && !args.includes(saved) ? own : saved));
+      const gradients = callBackward(definition, ctx, [grad], args.length);
+      return places.map((place, index) => gradients[place]?.sum_to_size(tensors[index].shape) ?? null);
+    });
+  } catch {
+    // Eager mode raises it at backward(), which may never be called.
+  }
+  if (!joined) unrecordable.add(definition);
+  return joined;
 }
 
-class FunctionNode extends GradNode {
-  saved: ({ readonly tensor: SavedTensor; readonly edge: Edge | null } | null)[] = [];
-
-  constructor(
-    private readonly definition: FunctionDefinition,
-    private readonly ctx: FunctionCtx,
-    next: readonly (Edge | null)[],
-    /** Each result of `forward`; only tensors are outputs of the node. */
-    private readonly isOutput: readonly boolean[],
-    tensors: readonly Tensor[],
-  ) {
-    super(`${definition.name}Backward`, next, tensors.map(gradientTypeOf));
-    ctx.unpack = () => this.saved.map((saved) => saved && saved.tensor.unpack(this, saved.edge));
-  }
-
-  backward(grads: readonly (Tensor | null)[]): (Tensor | null)[] {
-    const { definition, ctx, next } = this;
-    const device = grads.find((grad) => grad !== null) as Tensor;
+/** Outside `connect`, so that the closure holds none of the call's tensors. `layout` marks the results that are tensors. */
+function backwardOf(definition: FunctionDefinition, ctx: FunctionCtx, layout: readonly boolean[]): unknown {
+  return (...grads: (Tensor | null)[]): (Tensor | null)[] => {
+    const { outputs, next } = ctx.marks.node as FunctionNode;
+    const some = grads.find((grad) => grad !== null) as Tensor;
     let output = 0;
-    const filled = this.isOutput.map((isTensor) => {
+    const filled = layout.map((isTensor) => {
       if (!isTensor) return null;
-      const { shape, dtype } = this.outputs[output];
-      return grads[output++] ?? (ctx.marks.materialize ? device.new_zeros([...shape], { dtype }) : null);
+      const [{ shape, dtype }, grad] = [outputs[output], grads[output++]];
+      return grad ? own(grad) : ctx.marks.materialize ? some.new_zeros([...shape], { dtype }) : null;
     });
     return callBackward(definition, ctx, filled, next.length);
-  }
-
-  override release(): void {
-    for (const saved of this.saved) saved?.tensor.release();
-  }
+  };
 }
 
-export const withoutBackward = <T>(name: string, args: readonly unknown[], returned: T): T =>
-  activeCapture()?.skipBackward?.(name, args, returned) ?? returned;
+function connect(
+  definition: FunctionDefinition,
+  ctx: FunctionCtx,
+  args: readonly unknown[],
+  results: readonly unknown[],
+): unknown[] {
+  for (const arg of args) if (arg instanceof Tensor) realize(arg, `it was passed to ${definition.name}`);
+  const { toSave: saved, dirty, constant } = ctx.marks;
+  const [node, connected] = FunctionNode.attach({
+    name: definition.name,
+    backward: backwardOf(definition, ctx, results.map(isTensor)),
+    inputs: args.map((arg, index) => (ctx.needs_input_grad[index] ? (arg as Tensor) : null)),
+    outputs: results.filter(isTensor),
+    saved,
+    dirty,
+    constant,
+  });
+  Object.assign(ctx.marks, { toSave: [], forForward: undefined, dirty: [], constant: [], node });
+  ctx.unpack = undefined;
+  return results.map((result) => (result instanceof Tensor ? connected.shift() : result));
+}
 
-export function applyFunction(definition: FunctionDefinition, args: readonly unknown[]): unknown {
-  if (transforms && args.some((arg) => arg instanceof Tensor && isTraced(arg)))
-    return transforms.applyFunction(definition, args);
+/** What a function with a backward pass of its own gives, where `args` do not require grad now but may later. */
+export const withoutBackward = <T>(name: string, args: readonly unknown[], returned: T): T =>
+  modes().capture?.skipBackward?.(name, args, returned) ?? returned;
+
+/** For tensors from outside any transform. */
+export function applyPlainFunction(definition: FunctionDefinition, args: readonly unknown[]): unknown {
   const needs = args.map((arg) => modes().grad && arg instanceof Tensor && requiresGrad(arg));
   const ctx = new FunctionCtx(needs);
   const forward = (): unknown =>
@@ -156,63 +195,22 @@ export function applyFunction(definition: FunctionDefinition, args: readonly unk
       return output;
     });
   if (!needs.includes(true)) return withoutBackward(definition.name, args, forward());
-  if (modes().capture?.ignoresSharding) activeCapture()?.flush(`${definition.name} has a backward pass of its own`);
+  const { capture } = modes();
+  if (capture?.ignoresSharding) capture.flush(`${definition.name} has a backward pass of its own`);
   for (const arg of args)
-    if (arg instanceof Tensor && arg.storage.sharded) realize(arg, `it was passed to ${definition.name}`);
+    if (arg instanceof Tensor && compositeOf(arg)) realize(arg, `it was passed to ${definition.name}`);
 
   const returned = forward();
   const results: unknown[] = Array.isArray(returned) ? returned : [returned];
-  if (activeCapture()) {
+  if (capture) {
     const joined = joinCapture(definition, ctx, args, returned);
     const skipped = args.filter((_, index) => !needs[index]);
     if (joined) return withoutBackward(definition.name, skipped, joined);
-    for (const leaf of leavesOf([args, results, Object.values(ctx)]))
-      if (leaf instanceof Tensor) leaf.storage.pending?.keep(leaf.storage);
+    leavesOf([args, results, Object.values(ctx)])
+      .filter(isTensor)
+      .forEach(store);
   }
   const reason = `${definition.name} has several results, writes in place, or has a backward pass that cannot be recorded`;
-  return withoutCapture(reason, () => {
-    for (const arg of args) if (arg instanceof Tensor) realize(arg, `it was passed to ${definition.name}`);
-    const next = args.map((arg, index) => (needs[index] ? gradientEdge(arg as Tensor) : null));
-    const { toSave, dirty, constant } = ctx.marks;
-    const tensors = results.filter((result) => result instanceof Tensor);
-    const node = new FunctionNode(
-      definition,
-      ctx,
-      next,
-      results.map((result) => result instanceof Tensor),
-      tensors,
-    );
-    const edges = new Map<Tensor, Edge | null>(
-      args.flatMap((arg, index) => (arg instanceof Tensor ? [[arg, next[index]]] : [])),
-    );
-    let outputs = 0;
-    const connected = results.map((result) => {
-      if (!(result instanceof Tensor)) return result;
-      const edge = { node, output: outputs++ };
-      if (constant.includes(result) || !isFloat(result.dtype)) return aliasOf(result);
-      if (dirty.includes(result) || !edges.has(result)) edges.set(result, edge);
-      // A fresh handle, since the result may be an input, or a view that was made under no_grad.
-      const handle = dirty.includes(result) ? result : aliasOf(result);
-      if (handle === result) checkWritable(result);
-      (handle === result ? rebaseHistory : setHistory)(handle, edge);
-      return handle;
-    });
-    node.saved = toSave.map((tensor) => tensor && { tensor: new SavedTensor(tensor), edge: edges.get(tensor) ?? null });
-    ctx.marks.toSave = [];
-    return Array.isArray(returned) ? connected : connected[0];
-  });
-}
-
-type WithoutContext<F> = F extends { setup_context: unknown; forward(...args: infer A): unknown }
-  ? A
-  : F extends { forward(ctx: FunctionCtx, ...args: infer A): unknown }
-    ? A
-    : never;
-
-/** Extend it with static `forward(ctx, …inputs)` and `backward(ctx, …grads)` methods, and call `apply`. */
-export class AutogradFunction {
-  static apply<F extends FunctionDefinition>(this: F, ...args: WithoutContext<F>): ReturnType<F["forward"]> {
-    check(typeof this.forward === "function", () => `${this.name} has no static forward method`);
-    return applyFunction(this, args) as ReturnType<F["forward"]>;
-  }
+  const connected = withoutCapture(reason, () => connect(definition, ctx, args, results));
+  return Array.isArray(returned) ? connected : connected[0];
 }

@@ -1,13 +1,13 @@
 /** Compares the derivatives that autograd gives with finite differences. */
 import { BrazierError, check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import { preserveModes } from "../../core/modes.ts";
-import { enable_grad } from "./autograd.ts";
-import { Generator } from "../../host/tensor/generator.ts";
-import { keywords, operator, Tensor } from "../tensor/index.ts";
-import { gradientsOf, jacobianRows, tensorList, type Tensors } from "./autograd-functional.ts";
+import { Generator } from "../../host/index.ts";
 import { jacfwd } from "../func/jacobians.ts";
 import { checkFunction } from "../func/transform.ts";
+import { handOut } from "../tensor/blocks.ts";
+import { keywords, operator, Tensor } from "../tensor/index.ts";
+import { gradientsOf, jacobianRows, tensorList, type Tensors } from "./autograd-functional.ts";
+import { enable_grad } from "./autograd.ts";
 
 export class GradcheckError extends BrazierError {
   override name = "GradcheckError";
@@ -118,7 +118,7 @@ export function gradcheck(
   checkFunction("gradcheck", func);
   const settings = keywords<GradcheckOptions>("gradcheck", OPTIONS, [options]);
   check(listOf(inputs).some(isVariable), "gradcheck: at least one input must be a tensor that requires grad");
-  return preserveModes(
+  return handOut(
     verify(
       enable_grad(() => compareAll(func, listOf(inputs), settings)),
       settings,

@@ -1,15 +1,12 @@
 import { check } from "../../core/errors.ts";
 import { range, wrapDims } from "../../core/layout.ts";
-import { isThenable, preserveModes, withModes } from "../../core/modes.ts";
+import { isThenable } from "../../core/tasks.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { activeCapture, withoutCapture } from "../../host/dispatch/apply.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { isTensor, keywords, type Tensor } from "../tensor/index.ts";
-import { Rehearsal } from "../../host/dispatch/rehearsal.ts";
-import type { CustomBackend } from "./custom-backend.ts";
-import { GraphCache } from "../../host/graph/graph-cache.ts";
-import { Recipe } from "../../host/graph/replay.ts";
-import { Session } from "../../host/graph/session.ts";
+import { CompiledCall, GraphCache, modes, store, Transaction } from "../../host/index.ts";
+import { handOut, saveModes, withBlock, withoutCapture } from "../tensor/blocks.ts";
+import { describeValue, isTensor, keywords, type Tensor } from "../tensor/index.ts";
+import { GuessingCall } from "./call.ts";
+import { compileWith, type CustomBackend } from "./custom-backend.ts";
 
 export const MODES = ["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] as const;
 export const BACKENDS = ["inductor", "aot_eager", "eager"] as const;
@@ -67,10 +64,11 @@ export function disable<F extends Callable>(fn: F): F {
   check(typeof fn === "function", "disable: expected a function or a module");
   return new Proxy(fn, {
     apply(target, self, args) {
-      for (const leaf of leavesOf(args)) if (isTensor(leaf)) leaf.storage.pending?.keep(leaf.storage);
-      const [capture, reason] = [activeCapture(), `${nameOf(fn)} is disabled`];
+      leavesOf(args).filter(isTensor).forEach(store);
+      const { capture } = modes();
+      const reason = `${nameOf(fn)} is disabled`;
       // It is a break even where nothing has been recorded before it.
-      if (capture instanceof Session) capture.runAndBreak(reason);
+      if (capture instanceof CompiledCall) capture.runAndBreak(reason);
       return withoutCapture(reason, () => Reflect.apply(target, self, args));
     },
   });
@@ -80,30 +78,26 @@ export function disable<F extends Callable>(fn: F): F {
 const mayHoldTensors = (value: unknown): value is object =>
   Object(value) === value && !isTensor(value) && typeof (value as unknown[])[0] !== "number";
 
-function runCaptured(session: Session, body: () => unknown): unknown {
-  const fail = (error: unknown): never => {
-    // What ran before the error has its effects, as in eager mode.
-    session.finish(null);
-    throw error;
-  };
-  return withModes({ capture: session }, () => {
-    let result: unknown;
-    try {
-      result = body();
-    } catch (error) {
-      return fail(error);
-    }
-    if (!isThenable(result)) return session.finish(result);
-    session.suspend();
-    return Promise.resolve(result).then((value) => session.finish(value), fail);
-  });
-}
-
 /**
  * Fuses the operators that a function or a module calls into few kernels. The body runs on every call, so closures,
  * flags and branches never go stale; only the device's work is cached.
  */
 export function compile<F extends Callable>(model: F, options: CompileOptions = {}): Compiled<F> {
+  return compileWithShortcut(model, options);
+}
+
+/** For a body that only follows a graph: may serve a call in its place, or else gives what `viaBody` does. */
+export type Shortcut = (
+  args: unknown[],
+  cache: GraphCache,
+  viaBody: () => [result: unknown, call: CompiledCall],
+) => unknown;
+
+export function compileWithShortcut<F extends Callable>(
+  model: F,
+  options: CompileOptions,
+  shortcut?: Shortcut,
+): Compiled<F> {
   check(typeof model === "function", () => `compile: expected a function or a module, but got ${describeValue(model)}`);
   const given = keywords<CompileOptions>("compile", ["fullgraph", "dynamic", "backend", "mode", "disable"], [options]);
   const { dynamic, fullgraph = false, backend = "inductor" } = given;
@@ -126,7 +120,7 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
     if (current?.generation !== generation) {
       const settings = {
         name: nameOf(original),
-        backend,
+        backend: typeof backend === "function" ? compileWith.bind(null, backend) : backend,
         mode,
         fuse: backend !== "aot_eager",
         dynamicDims: dynamic === false ? null : dynamicDims,
@@ -139,35 +133,39 @@ export function compile<F extends Callable>(model: F, options: CompileOptions = 
     if (dynamic) for (const leaf of leavesOf(args)) if (isTensor(leaf)) passed.add(leaf);
   };
 
-  const rehearse = async (args: unknown[]): Promise<void> => {
-    const rehearsal = new Rehearsal();
-    try {
-      const result = withoutCapture("warmup was called", () =>
-        withModes({ journal: rehearsal }, (): unknown => Reflect.apply(proxy, undefined, args)),
-      );
-      if (isThenable(result)) await result;
-    } finally {
-      rehearsal.undo();
-    }
-  };
   const warmup = async (...args: unknown[]): Promise<void> => {
-    const { escapes } = Recipe;
-    await rehearse(args);
+    const step = saveModes();
+    const runAndUndo = async (): Promise<void> => {
+      const transaction = new Transaction(true);
+      try {
+        modes().capture?.flush("warmup was called");
+        const run = (): unknown => Reflect.apply(proxy, undefined, args);
+        const result = withBlock("warmup", { transaction, capture: undefined }, run, "own");
+        if (isThenable(result)) await result;
+      } finally {
+        transaction.undo();
+      }
+    };
+    const { escapes } = cache();
+    await runAndUndo();
     // A graph that turned out to need more outputs is another graph from now on.
-    if (Recipe.escapes !== escapes) await rehearse(args);
+    if (cache().escapes !== escapes) await step(runAndUndo);
     await cache().ready();
   };
-  const call = (body: Callable, self: unknown, args: unknown[]): unknown => {
-    if (given.disable || activeCapture() || cache().exhausted) return Reflect.apply(body, self, args);
+  const viaBody = (body: Callable, self: unknown, args: unknown[]): [unknown, CompiledCall] => {
     note(args);
-    const session = new Session(cache(), fullgraph);
-    for (const holder of [self, ...args]) if (mayHoldTensors(holder)) session.watch(holder);
-    return runCaptured(session, () => Reflect.apply(body, self, args));
+    const call = new GuessingCall(cache(), fullgraph, !shortcut);
+    for (const holder of [self, ...args]) if (mayHoldTensors(holder)) call.holders.add(holder);
+    return [call.run(() => Reflect.apply(body, self, args)), call];
+  };
+  const call = (body: Callable, self: unknown, args: unknown[]): unknown => {
+    if (given.disable || modes().capture || cache().exhausted) return Reflect.apply(body, self, args);
+    return shortcut ? shortcut(args, cache(), () => viaBody(body, self, args)) : viaBody(body, self, args)[0];
   };
   const proxy: F = new Proxy<F>(original, {
     apply: call,
     get(target, key) {
-      if (key === "warmup") return (...args: unknown[]) => preserveModes(warmup(...args));
+      if (key === "warmup") return (...args: unknown[]) => handOut(warmup(...args));
       const forward: unknown = key === "forward" && Reflect.get(target, key);
       if (typeof forward === "function") return (...args: unknown[]) => call(forward as Callable, target, args);
       return key === "_orig_mod" ? target : Reflect.get(target, key);

@@ -1,16 +1,20 @@
 /** Hands a captured graph to a user's function, and runs what that returns. */
 import { check } from "../../core/errors.ts";
-import { withModes } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { default_generator } from "../../host/tensor/generator.ts";
-import { gradientEdge, setHistory } from "../../host/dispatch/history.ts";
-import { Tensor } from "../tensor/index.ts";
-import { aliasOf } from "../../host/tensor/tensor.ts";
+import {
+  adoptResult,
+  aliasOf,
+  default_generator,
+  gradientEdge,
+  type ScalarValue,
+  type Segment,
+  type SegmentRunner,
+  setHistory,
+} from "../../host/index.ts";
 import { callNodes, type Graph, nameMaker, NodeValue, type PlaceholderNode } from "../graph/graph.ts";
 import { interpret } from "../graph/interpret.ts";
 import { printCode } from "../graph/print-graph.ts";
-import { adoptResult } from "../../host/graph/replay.ts";
-import type { Segment } from "../../host/graph/segment.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { describeValue, Tensor } from "../tensor/index.ts";
 
 export type GraphRunner = (...inputs: Tensor[]) => readonly Tensor[];
 
@@ -26,8 +30,6 @@ export interface GraphModule {
 /** Called once for each graph and set of shapes. It returns the function to run in the graph's place. */
 export type CustomBackend = (module: GraphModule, example_inputs: readonly Tensor[]) => GraphRunner;
 
-export type SegmentRunner = (segment: Segment) => void;
-
 /** The body may dispose of a tensor once it has used it. The segment keeps its elements. */
 function revive(tensor: Tensor): Tensor {
   const [alias, edge] = [aliasOf(tensor), gradientEdge(tensor)];
@@ -37,8 +39,7 @@ function revive(tensor: Tensor): Tensor {
 
 export function compileWith(backend: CustomBackend, example: Segment, results: readonly number[]): SegmentRunner {
   const name = nameMaker();
-  const inputsOf = ({ externals, tensors }: Segment): Tensor[] => externals.map(({ id }) => tensors[id]);
-  const placeholders = inputsOf(example).map(({ dtype, shape }): PlaceholderNode => ({
+  const placeholders = example.inputs.map(({ dtype, shape }): PlaceholderNode => ({
     op: "placeholder",
     name: name("arg"),
     types: [{ dtype, sizes: shape }],
@@ -47,7 +48,7 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
   const calls = callNodes(example, { name, values, sizes: example.integers, grad: true });
   const made = results.filter((id) => example.made.has(example.tensors[id].storage));
   const graph: Graph = { nodes: [...placeholders, ...calls], output: made.map((id) => values.get(id)) };
-  let scalars: readonly number[] = example.scalars;
+  let scalars: readonly ScalarValue[] = example.scalars;
   const module: GraphModule = {
     graph,
     get code() {
@@ -56,7 +57,7 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
     forward: (...inputs) => interpret(graph, { inputs, scalars }) as Tensor[],
   };
   // A back end may try the graph on its examples, which must not write to the real inputs.
-  const examples = inputsOf(example).map((input) =>
+  const examples = example.inputs.map((input) =>
     example.overwritten.has(input.storage) ? aliasOf(input).clone() : aliasOf(input),
   );
   const after = default_generator.get_state();
@@ -69,7 +70,7 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
     // Recording has drawn this segment's random streams already; running draws the same ones again.
     const after = default_generator.get_state();
     default_generator.set_state(segment.randomState);
-    const given = inputsOf(segment);
+    const given = segment.inputs;
     const inputs = given.map((input) => (input.disposed ? revive(input) : input));
     try {
       const outputs = withModes({ grad: true, settings: {} }, () => run(...inputs));

@@ -1,10 +1,10 @@
 /** `compiler.explain`: what `compile` made of a function, and why. */
 import type { NoticeArtifact, ProgramArtifact } from "../../core/artifacts.ts";
 import { locatingByStack, nameOfSite } from "../../core/events.ts";
+import type { CompiledGraph } from "../../host/index.ts";
 import { printGraph } from "../../ir/graph.ts";
 import { printPlan } from "../../ir/plan.ts";
 import { cacheOf, type Callable, compile } from "./compile.ts";
-import type { CompiledGraph } from "../../host/graph/graph-cache.ts";
 
 export interface Reason {
   readonly reason: string;

@@ -4,11 +4,8 @@ import { isFloat } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { subscribe } from "../../core/events.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
+import { default_generator } from "../../host/index.ts";
 import { backward } from "../autograd/autograd.ts";
-import { default_generator } from "../../host/tensor/generator.ts";
-import { isTensor, keep, no_grad, operator, type Tensor } from "../tensor/index.ts";
-import { type Callable, compile, type CompileOptions, optionsOf } from "./compile.ts";
-import type { CustomBackend } from "./custom-backend.ts";
 import {
   type CallNode,
   eliminateDeadCode,
@@ -21,6 +18,9 @@ import {
 } from "../graph/graph.ts";
 import { interpret } from "../graph/interpret.ts";
 import { printCode, printValue } from "../graph/print-graph.ts";
+import { isTensor, keep, no_grad, operator, type Tensor } from "../tensor/index.ts";
+import { type Callable, compile, type CompileOptions, optionsOf } from "./compile.ts";
+import type { CustomBackend } from "./custom-backend.ts";
 
 export interface MinifyOptions extends CompileOptions {
   /** How far the compiled results and gradients may be from eager mode's. */
@@ -161,7 +161,7 @@ async function printTensor(tensor: Tensor): Promise<string> {
   const options = `{ dtype: torch.${dtype} }`;
   const made =
     tensor.numel() <= MAX_LISTED_ELEMENTS || !isFloat(dtype)
-      ? `torch.tensor(${printValue(Array.from<number | bigint, number>(await tensor.array(), Number))}, ${options}).view(${printValue(shape)})`
+      ? `torch.tensor(${printValue([...(await tensor.array())])}, ${options}).view(${printValue(shape)})`
       : `torch.randn(${printValue(shape)}, ${options})`;
   return requires_grad ? `${made}.requires_grad_()` : made;
 }

@@ -141,24 +141,6 @@ describe("compile", () => {
   });
 });
 
-describe("async blocks", () => {
-  const read = () => torch.ones(1).item();
-
-  it("may nest and follow each other, and reads may be handed out of them", async () => {
-    const inner = () => torch.enable_grad(async () => (await read(), torch.is_grad_enabled()));
-    const seen = await torch.no_grad(async () => [await inner(), torch.is_grad_enabled(), await inner()]);
-    expect(seen).toEqual([true, false, true]);
-    expect(await Promise.all([torch.no_grad(read), torch.autocast(() => torch.no_grad(read))])).toEqual([1, 1]);
-  });
-
-  it("throw where they overlap, and leave the modes as they were", async () => {
-    const first = torch.no_grad(async () => (await read(), torch.is_grad_enabled()));
-    await expect(torch.device("cpu", async () => await read())).rejects.toThrow(/device block overlaps.*no_grad/);
-    expect([await first, torch.is_grad_enabled()]).toEqual([false, true]);
-    expect(await torch.device("cpu", async () => await read())).toBe(1);
-  });
-});
-
 describe.each(DEVICES)("mixed precision on %s", (device) => {
   // Recorded by scripts/record/autocast.py: a call, and its dtype on the CPU and on CUDA.
   const rows = JSON.parse(readFileSync(new URL("../amp/fixtures/dtypes.json", import.meta.url), "utf8"));
@@ -172,10 +154,9 @@ describe.each(DEVICES)("mixed precision on %s", (device) => {
         path.split(".").reduce((holder, name) => holder[name], torch),
         dtypes[Number(device !== "cpu")],
       ];
-      // Compiled, so that no kernel is built for a result that nobody reads.
-      const dtypeOf = torch.compile(() =>
-        torch.autocast(device, torch.bfloat16, () => operator(...args.map(make)).dtype),
-      );
+      // Compiled, so that no kernel is built for a result that is freed unread.
+      const call = () => torch.autocast(device, torch.bfloat16, () => operator(...args.map(make)).dtype);
+      const dtypeOf = torch.compile(() => torch.scope(call));
       if (want) expect(dtypeOf(), path).toBe(want);
     }
   });

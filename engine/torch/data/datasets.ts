@@ -1,9 +1,9 @@
 import { check, IndexError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { bindCall } from "../../core/signature.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import type { Generator } from "../../host/tensor/generator.ts";
+import type { Generator } from "../../host/index.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
+import * as torch from "../tensor/generated/torch.ts";
 import { tensor as fromData, Tensor } from "../tensor/index.ts";
 
 /** Samples by index: `length` and `get` stand for Python's `__len__` and `__getitem__`. */

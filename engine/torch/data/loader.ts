@@ -1,11 +1,11 @@
 import { check } from "../../core/errors.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import type { Generator } from "../../host/tensor/generator.ts";
-import { tensor as fromData, Tensor } from "../tensor/index.ts";
+import type { Generator } from "../../host/index.ts";
 import { type Dataset, type Indexed, IterableDataset, lengthOf, sampleOf } from "./datasets.ts";
 import { BatchSampler, RandomSampler, SequentialSampler } from "./samplers.ts";
+import * as torch from "../tensor/generated/torch.ts";
+import { tensor as fromData, Tensor } from "../tensor/index.ts";
 
 /** A batch of samples of type `T`. */
 export type Collated<T> = T extends Tensor | number | bigint | boolean | ArrayBufferView

@@ -1,11 +1,11 @@
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import type { Generator } from "../../host/tensor/generator.ts";
+import type { Generator } from "../../host/index.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { tensor as fromData, Tensor } from "../tensor/index.ts";
 import { lengthOf, shuffled } from "./datasets.ts";
+import * as torch from "../tensor/generated/torch.ts";
+import { tensor as fromData, Tensor } from "../tensor/index.ts";
 
 type Sized = { readonly length: number } | Tensor;
 type Source = Generator | null;

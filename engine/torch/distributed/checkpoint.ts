@@ -1,18 +1,18 @@
 /** Checkpoints in which each rank writes only its own shards, and that load on any mesh, or on none. */
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { preserveModes } from "../../core/modes.ts";
 import { isPlainObject, mapLeaves } from "../../core/tree.ts";
 import { loadState } from "../nn/state-dict.ts";
-import * as files from "../serialization/index.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import { no_grad, scope, Tensor } from "../tensor/index.ts";
-import { DTensor, shardsOf } from "./dtensor.ts";
+import { handOut } from "../tensor/blocks.ts";
+import { describeValue, no_grad, temporaries, Tensor } from "../tensor/index.ts";
+import { DTensor } from "./dtensor.ts";
 import { product } from "./mesh.ts";
 import { REPLICATE } from "./placement.ts";
 import { moved } from "./redistribute.ts";
+import { shardsOf } from "./sharded.ts";
 import { localRuns } from "./spec.ts";
+import * as files from "../serialization/index.ts";
+import * as torch from "../tensor/generated/torch.ts";
 
 /** By file name. */
 export type CheckpointFiles = Record<string, Uint8Array<ArrayBuffer>>;
@@ -72,7 +72,7 @@ export function save(state_dict: unknown): Promise<CheckpointFiles> {
   const value = no_grad(() => mapLeaves(state_dict, describe));
   const all = [[INDEX, { version: VERSION, sharded, value } satisfies Index], ...contents] as const;
   const writing = all.map(([name, content]) => files.save(content).then((bytes) => [name, bytes] as const));
-  return preserveModes(Promise.all(writing).then((written) => Object.fromEntries(written)));
+  return handOut(Promise.all(writing).then((written) => Object.fromEntries(written)));
 }
 
 /** Copies `piece` to its runs of `target`, from dimension `dim` on. */
@@ -111,7 +111,7 @@ export function read<T = Record<string, Tensor>>(checkpoint: Readonly<Checkpoint
     check(count === product(shape), "the checkpoint's index is damaged: its shards do not make up a whole tensor");
     return whole;
   };
-  return scope(() => {
+  return temporaries(() => {
     const { version, sharded, value } = open<Index>(INDEX);
     check(
       version === VERSION,

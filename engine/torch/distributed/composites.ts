@@ -1,21 +1,21 @@
 /** Operators that are better sharded as several others. Each gives undefined where it does not apply. */
 import { memoize } from "../../core/cache.ts";
 import { isFloat } from "../../core/dtype.ts";
-import { reductionOf, type Reducing } from "../../ops/loss-reduction.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
-import * as torch from "../tensor/generated/torch.ts";
+import { type Reducing, reductionOf } from "../../ops/loss-reduction.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
-import { DTensor, shardsOf } from "./dtensor.ts";
 import { Partial } from "./placement.ts";
 import { collect, positionsOf } from "./redistribute.ts";
 import type { Call } from "./rules/rule.ts";
+import { isDTensor, shardsOf } from "./sharded.ts";
 import { cutsOf } from "./spec.ts";
+import * as F from "../tensor/generated/nn.functional.ts";
+import * as torch from "../tensor/generated/torch.ts";
 
 type Composite = (call: Call) => unknown;
 
 /** Equal for tensors whose shards line up. */
 const layoutOf = (tensor: Tensor): string =>
-  tensor instanceof DTensor
+  isDTensor(tensor)
     ? `${tensor.device_mesh.key} ${tensor.shards.placements.join()} ${cutsOf(tensor.shards.placements)
         .map(({ meshDim }) => meshDim)
         .join()}`
@@ -39,7 +39,7 @@ function loss({ name, args, tensors, outputs }: Call): Tensor | undefined {
   const total = shares.sum();
   return losses
     .sum({ dtype: input.dtype === "float64" ? "float64" : "float32" })
-    .div(total instanceof DTensor ? collect(shardsOf(total), "the loss's count of labels") : total)
+    .div(isDTensor(total) ? collect(shardsOf(total), "the loss's count of labels") : total)
     .to(losses.dtype);
 }
 
@@ -53,16 +53,15 @@ function optimizerStep({ name, args }: Call): null | undefined {
   if (!params.every(isAligned)) return undefined;
   const byMesh = new Map<string, number[]>();
   params.forEach((param, at) =>
-    memoize(byMesh, param instanceof DTensor ? param.device_mesh.key : "", (): number[] => []).push(at),
+    memoize(byMesh, isDTensor(param) ? param.device_mesh.key : "", (): number[] => []).push(at),
   );
   const whole = Object.fromEntries(
-    Object.entries(args).map(([key, value]) => [key, value instanceof DTensor ? value.full_tensor() : value]),
+    Object.entries(args).map(([key, value]) => [key, isDTensor(value) ? value.full_tensor() : value]),
   );
   for (const chosen of byMesh.values()) {
     const first = params[chosen[0]];
-    for (const position of first instanceof DTensor ? positionsOf(first.shards.mesh) : [0]) {
-      const local = (tensor: Tensor): Tensor =>
-        tensor instanceof DTensor ? shardsOf(tensor).locals[position] : tensor;
+    for (const position of isDTensor(first) ? positionsOf(first.shards.mesh) : [0]) {
+      const local = (tensor: Tensor): Tensor => (isDTensor(tensor) ? shardsOf(tensor).locals[position] : tensor);
       operator(name)({
         ...whole,
         params: chosen.map((at) => local(params[at])),
@@ -77,7 +76,7 @@ function optimizerStep({ name, args }: Call): null | undefined {
 /** A GradScaler's unscaling: each rank does its own shards, and they agree on whether any was not finite. */
 function unscale({ name, args }: Call): Tensor | undefined {
   const grads = args.grads as Tensor[];
-  const sharded = grads.filter((grad) => grad instanceof DTensor);
+  const sharded = grads.filter((grad) => isDTensor(grad));
   const mesh = sharded[0]?.shards.mesh;
   if (
     !mesh ||
@@ -86,15 +85,12 @@ function unscale({ name, args }: Call): Tensor | undefined {
     return undefined;
   const found = mesh.ranks.map((_, position) => {
     const own = grads.flatMap((grad) =>
-      grad instanceof DTensor ? [shardsOf(grad).locals[position]] : position === 0 ? [grad] : [],
+      isDTensor(grad) ? [shardsOf(grad).locals[position]] : position === 0 ? [grad] : [],
     );
     return operator<(args: object) => Tensor>(name)({ ...args, grads: own });
   });
-  return DTensor.from_local(
-    found,
-    mesh,
-    mesh.dims.map(() => new Partial("max")),
-  ).full_tensor();
+  const placements = mesh.dims.map(() => new Partial("max"));
+  return collect({ mesh, placements, shape: found[0].shape, locals: found }, "full_tensor");
 }
 
 /** Tensors that are cut alike share one all-reduce of one number. */
@@ -107,7 +103,7 @@ function clipNorm({ args, tensors }: Call): Tensor | undefined {
     const sum = grad.to(dtype).abs().pow(order).sum();
     sums.set(layoutOf(sum), sums.get(layoutOf(sum))?.add(sum) ?? sum);
   }
-  const totals = [...sums.values()].map((sum) => (sum instanceof DTensor ? sum.full_tensor() : sum));
+  const totals = [...sums.values()].map((sum) => (isDTensor(sum) ? sum.full_tensor() : sum));
   const norm = totals.reduce((a, b) => a.add(b)).pow(1 / order);
   if (args.max_norm === null) return norm;
   const factor = torch.div(args.max_norm as number, norm.add(1e-6)).clamp_max(1);

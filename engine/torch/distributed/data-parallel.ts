@@ -1,12 +1,12 @@
 /** DDP and FSDP. Both cut the batch; they differ in whether a rank keeps all of each parameter between uses. */
 import { check, StateError } from "../../core/errors.ts";
-import { modes, withModes } from "../../core/modes.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
+import { modes, type Storage } from "../../host/index.ts";
 import { Module } from "../nn/module.ts";
+import { withModes } from "../tensor/blocks.ts";
 import { isTensor, keep, keywords, type Tensor } from "../tensor/index.ts";
-import { Storage } from "../../host/tensor/storage.ts";
 import { distributeInPlace } from "./distribute.ts";
-import { DTensor, place, shardsOf } from "./dtensor.ts";
+import { DTensor, place } from "./dtensor.ts";
 import { viewOf } from "./join.ts";
 import { announcer, onBackward } from "./log.ts";
 import { checkMesh, type DeviceMesh, init_device_mesh } from "./mesh.ts";
@@ -14,6 +14,7 @@ import { appliedTo, checkModule, type Forward, wrapForward } from "./modules.ts"
 import { FANNED, type Placement, REPLICATE, Shard } from "./placement.ts";
 import { defaultWorldSize } from "./process-group.ts";
 import { Bucket, isPlanning, isTracked, redistribute, tidily } from "./redistribute.ts";
+import { shardsOf } from "./sharded.ts";
 import type { Shards } from "./spec.ts";
 
 interface Unit {
@@ -69,19 +70,14 @@ function resharder(unit: Unit, wholes: readonly DTensor[]): () => void {
           // A parameter that is not cut comes back as a view of itself.
           const isOwn = local.storage === unit.parameters[at].shards.locals[position].storage;
           storage.takeOver((isOwn ? local.clone() : local).storage);
-          storage.pending = undefined;
+          storage.provider = undefined;
         }
       }),
     );
     announcer(bucket.forward, "backward")();
   };
   return () => {
-    for (const { storage } of owned) {
-      const husk = new Storage(storage.device, storage.dtype).retain();
-      husk.takeOver(storage);
-      husk.release();
-      storage.pending = { keep: refill, materialize: refill };
-    }
+    for (const { storage } of owned) storage.evict({ keep: refill, materialize: refill });
   };
 }
 
@@ -113,7 +109,7 @@ function runUnit(unit: Unit, forward: Forward, args: unknown[]): unknown {
   const readOnly = `${unit.name} has made it of a parameter's shards for this call only`;
   const wholes = tidily(() =>
     gather(unit, bucket).map((shards, at) =>
-      keep(Object.assign(new DTensor(shards, unit.parameters[at].device_mesh), { readOnly })),
+      keep(new DTensor(shards, unit.parameters[at].device_mesh, undefined, readOnly)),
     ),
   );
   bucket.report();

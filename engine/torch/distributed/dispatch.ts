@@ -1,23 +1,34 @@
 /** Runs an operator on DTensors: redistributes what its rule cannot take, and then calls it once for each rank. */
 import { OutputSlot, type Signature } from "../../compiler/signature.ts";
 import { invariant, StateError } from "../../core/errors.ts";
-import { modes } from "../../core/modes.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import { openLevels } from "../../host/transforms/levels.ts";
+import {
+  type BoundCall,
+  default_generator,
+  deviceNamed,
+  dispatch,
+  isTransforming,
+  modes,
+  signatureOf,
+} from "../../host/index.ts";
 import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
-import type { BoundCall } from "../../host/dispatch/bind.ts";
-import { deviceNamed } from "../../host/tensor/devices.ts";
-import { dispatch, signatureOf } from "../../host/dispatch/dispatch.ts";
-import { default_generator } from "../../host/tensor/generator.ts";
 import { isTensor, type Tensor } from "../tensor/index.ts";
 import { asComposite } from "./composites.ts";
-import { coveringMesh, DTensor, followLocals, shardsOf, shardsOn } from "./dtensor.ts";
+import type { DTensor } from "./dtensor.ts";
 import type { DeviceMesh } from "./mesh.ts";
 import { Bucket, collect, isPlanning, isTracked, moved, positionsOf, redistribute, tidily } from "./redistribute.ts";
 import { ruleFor } from "./rules/index.ts";
 import type { Call, Rule } from "./rules/rule.ts";
+import { coveringMesh, followLocals, isDTensor, shardedOf, shardsOf, shardsOn } from "./sharded.ts";
 import { localShape, type Shards, type Spec } from "./spec.ts";
 import { chooseStrategies } from "./strategy.ts";
+
+declare module "../../host/index.ts" {
+  interface Modes {
+    /** Inside a data-parallel module: what stands in for each of its parameters. */
+    readonly gathered?: ReadonlyMap<Tensor, Tensor>;
+  }
+}
 
 function argumentsOf(bound: BoundCall, tensors: readonly Tensor[]): Record<string, unknown> {
   const { form, scalars } = bound;
@@ -98,7 +109,7 @@ function runOnRanks(
 
 /** Puts what the ranks wrote into a redistributed copy of `target` where it belongs. */
 function writeBack(target: Tensor, written: Shards, cause: string): void {
-  if (!(target instanceof DTensor)) return void target.copy_(collect(written, cause, true));
+  if (!isDTensor(target)) return void target.copy_(collect(written, cause, true));
   const own = shardsOf(target);
   if (own.locals[0] !== written.locals[0])
     moved(written, own.placements, cause, true).locals.forEach((local, at) => own.locals[at].copy_(local));
@@ -109,8 +120,8 @@ function propagate(bound: BoundCall, call: Call, mesh: DeviceMesh): unknown {
   const { name, signature, tensors } = call;
   const written = signature.outputs.flatMap((type) => (type.kind === "write" ? [type.input] : []));
   for (const target of written.map((at) => tensors[at])) {
-    if (target instanceof DTensor && target.readOnly)
-      throw new StateError(`${name}: a write to this DTensor would be lost, since ${target.readOnly}`);
+    const reason = isDTensor(target) && shardedOf(target).readOnly;
+    if (reason) throw new StateError(`${name}: a write to this DTensor would be lost, since ${reason}`);
   }
   const rule = ruleFor(call);
   const sources = tensors.map((tensor, at) => shardsOn(mesh, tensor, name, written.includes(at)));
@@ -138,13 +149,15 @@ function propagate(bound: BoundCall, call: Call, mesh: DeviceMesh): unknown {
     const locals = results.map(({ [at]: local }, position) =>
       type.kind === "fresh" && sources.some((source) => sharesWith(source, position)) ? local.clone() : local,
     );
-    const result = new DTensor({ ...specs[at], locals }, mesh, type.geometry);
-    if (type.kind !== "view") return result;
-    const isView = locals.every((_, position) => sharesWith(sources[type.input], position));
-    result.readOnly = isView
-      ? (tensors[type.input] as DTensor).readOnly
+    const sharded = shardedOf(tensors.find(isDTensor) as DTensor);
+    if (type.kind !== "view") return sharded.wrap({ ...specs[at], locals }, mesh, type.geometry);
+    const base = tensors[type.input];
+    const readOnly = locals.every((_, position) => sharesWith(sources[type.input], position))
+      ? isDTensor(base)
+        ? shardedOf(base).readOnly
+        : undefined
       : `${name} had to copy the shards to make it: write to its base, or redistribute that first`;
-    return result;
+    return sharded.wrap({ ...specs[at], locals }, mesh, type.geometry, readOnly);
   };
   const made = signature.returned.map(wrap);
   let next = 0;
@@ -160,23 +173,23 @@ function propagate(bound: BoundCall, call: Call, mesh: DeviceMesh): unknown {
 /** Operators that read values on the host get whole, plain tensors, and give plain results. */
 function onWholeTensors(bound: BoundCall): unknown {
   const whole = (tensor: Tensor): Tensor =>
-    tensor instanceof DTensor ? collect(shardsOf(tensor), bound.form.record.name, true) : tensor;
+    isDTensor(tensor) ? collect(shardsOf(tensor), bound.form.record.name, true) : tensor;
   return dispatch({ ...bound, tensors: bound.tensors.map(whole) });
 }
 
 export function dispatchSharded(given: BoundCall): unknown {
-  if (openLevels().length > 0)
+  if (isTransforming())
     throw new StateError(
       `${given.form.record.name}: a torch.func transform cannot take a DTensor: use its full_tensor() outside the transform`,
     );
   const { gathered } = modes();
   const bound = {
     ...given,
-    tensors: given.tensors.map((tensor) => (gathered?.get(tensor) as Tensor | undefined) ?? tensor),
+    tensors: given.tensors.map((tensor) => gathered?.get(tensor) ?? tensor),
   };
   const { record } = bound.form;
   if (record.measure || record.readsResult) return onWholeTensors(bound);
-  const sharded = bound.tensors.filter((tensor) => tensor instanceof DTensor);
+  const sharded = bound.tensors.filter((tensor) => isDTensor(tensor));
   const device = bound.device ? deviceNamed(bound.device) : sharded[0].storage.device;
   // The signature of the whole call checks the shapes, and gives the results' without running anything.
   const call = describeCall(bound, signatureOf(bound, device, []));

@@ -1,14 +1,11 @@
 /** From plain tensors to DTensors. */
 import { check } from "../../core/errors.ts";
-import { denseGeometry } from "../../core/geometry.ts";
-import { Parameter } from "../nn/parameter.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords, no_grad, Tensor } from "../tensor/index.ts";
-import { Storage } from "../../host/tensor/storage.ts";
-import { coveringMesh, DTensor, type FromLocalOptions, hold, laidOutLike, parameterPrototype } from "./dtensor.ts";
+import { describeValue, keywords, no_grad, Tensor } from "../tensor/index.ts";
+import { DTensor, type FromLocalOptions, shardInPlace } from "./dtensor.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
 import { type Placement, REPLICATE } from "./placement.ts";
 import { isPlanning, tidily } from "./redistribute.ts";
+import { coveringMesh, laidOutLike } from "./sharded.ts";
 import { placeOnRoot } from "./spec.ts";
 
 /** Deals out a module's parameter or buffer in place, so that ties and optimizers go on holding it. */
@@ -39,12 +36,8 @@ export function distributeInPlace(
       cause,
     ),
   );
-  for (const local of old?.shards.locals ?? []) local.dispose();
-  tensor.storage.release();
-  const storage = new Storage(shards.locals[0].storage.device, tensor.dtype).retain();
-  Object.assign(tensor, { storage, geometry: denseGeometry(tensor.shape), offset: 0, edge: null, origin: null });
-  Object.setPrototypeOf(tensor, tensor instanceof Parameter ? parameterPrototype : DTensor.prototype);
-  hold(tensor, shards, coveringMesh(old ? [mesh, old.device_mesh] : [mesh]));
+  shardInPlace(tensor, shards, coveringMesh(old ? [mesh, old.device_mesh] : [mesh]));
+  for (const local of shards.locals) local.dispose();
   tensor.requires_grad = requires_grad;
   tensor.grad = grad?.to(mesh.device_type) ?? null;
 }

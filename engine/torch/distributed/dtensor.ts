@@ -1,19 +1,27 @@
 /** One tensor, whose elements are dealt out over the ranks of a mesh. */
-import { check, StateError } from "../../core/errors.ts";
+import { check } from "../../core/errors.ts";
 import { denseGeometry, type Geometry } from "../../core/geometry.ts";
-import { modes, preserveModes, withModes } from "../../core/modes.ts";
-import { Parameter } from "../nn/parameter.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { isLeaf } from "../../host/dispatch/history.ts";
-import { keep, keywords, no_grad, Tensor } from "../tensor/index.ts";
-import { parseTo } from "../tensor/methods.ts";
-import { isSharded } from "../../host/dispatch/sharding.ts";
-import { Storage } from "../../host/tensor/storage.ts";
-import { checkAlive, requiresGrad } from "../../host/tensor/tensor.ts";
+import { assignData, assignGrad, blankTensor, type BoundCall, modes } from "../../host/index.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { type Behavior, composed, compositeOf, withPartsOnCpu } from "../tensor/composite.ts";
+import { convert } from "../tensor/convert.ts";
+import { describeValue, keywords, Tensor } from "../tensor/index.ts";
+import { dispatchSharded } from "./dispatch.ts";
+import { setWholeGrad, shardedBackward, wholeGrad } from "./gradients.ts";
 import { join, viewOf } from "./join.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
-import { FANNED, gradientPlacement, type Placement, REPLICATE } from "./placement.ts";
-import { collect, isPlanning, moved, spread, tidily } from "./redistribute.ts";
+import { FANNED, type Placement, REPLICATE } from "./placement.ts";
+import { collect, isPlanning, moved, tidily } from "./redistribute.ts";
+import {
+  coveringMesh,
+  followLocals,
+  isDTensor,
+  laidOutLike,
+  Sharded,
+  shardedOf,
+  shardsOf,
+  shardsOn,
+} from "./sharded.ts";
 import { placeOnRoot, type Shards } from "./spec.ts";
 
 export interface FromLocalOptions {
@@ -27,22 +35,30 @@ export interface FromLocalOptions {
 
 /** Every operator takes one. A plain tensor beside it counts as replicated. */
 export class DTensor extends Tensor {
-  declare readonly device_mesh: DeviceMesh;
-  /** @internal It owns these handles. */
-  declare shards: Shards;
-  /** @internal Why a write to it would be lost, if it would. */
-  declare readOnly: string | undefined;
-
   /** @internal */
-  constructor(shards: Shards, mesh: DeviceMesh, geometry: Geometry = denseGeometry(shards?.shape ?? [])) {
+  constructor(
+    shards: Shards,
+    mesh: DeviceMesh,
+    geometry: Geometry = denseGeometry(shards?.shape ?? []),
+    readOnly?: string,
+  ) {
     check(shards?.locals, "make a DTensor with distribute_tensor or DTensor.from_local, not with `new`");
-    super(new Storage(shards.locals[0].storage.device, shards.locals[0].dtype), geometry);
-    hold(this, shards, mesh);
+    super(...composed(new OfShards(shards, mesh, readOnly), shards.locals[0], geometry));
+    followLocals(this);
   }
 
   /** Parameters become DTensors in place, and keep their class. */
   static override [Symbol.hasInstance](value: unknown): value is DTensor {
-    return value instanceof Tensor && "shards" in value;
+    return isDTensor(value);
+  }
+
+  get device_mesh(): DeviceMesh {
+    return shardedOf(this).mesh;
+  }
+
+  /** @internal */
+  get shards(): Shards {
+    return shardedOf(this).shards;
   }
 
   /** Joins what each rank has: a tensor for each rank of the mesh in order, or one that all of them have. */
@@ -62,7 +78,7 @@ export class DTensor extends Tensor {
       : mesh.root.ranks.map(() => local_tensor as Tensor);
     const { root } = mesh;
     check(
-      [mesh.size(), root.size()].includes(given.length) && given.every((x) => x instanceof Tensor && !isSharded(x)),
+      [mesh.size(), root.size()].includes(given.length) && given.every((x) => x instanceof Tensor && !compositeOf(x)),
       () =>
         `from_local: expected a plain tensor, or one for each of ${mesh.size()} ranks, but got ${describeValue(local_tensor)}`,
     );
@@ -107,64 +123,41 @@ export class DTensor extends Tensor {
     const given = keywords<FromLocalOptions>("redistribute", ["device_mesh", "placements"], args);
     return place(this, given.device_mesh ?? this.device_mesh, given.placements as Placement[], "redistribute");
   }
+}
 
-  override dispose(): void {
-    for (const local of this.shards.locals) local.dispose();
-    super.dispose();
+// A tensor that became a DTensor in place has these members too. On any other they are undefined.
+for (const name of ["device_mesh", "shards", "placements", "to_local", "full_tensor", "redistribute"]) {
+  Object.defineProperty(Tensor.prototype, name, {
+    get(this: Tensor): unknown {
+      return this instanceof DTensor ? Reflect.get(DTensor.prototype, name, this) : undefined;
+    },
+  });
+}
+
+class OfShards extends Sharded {
+  override readonly behavior = BEHAVIOR;
+
+  shard(call: BoundCall, next: (call: BoundCall) => unknown): unknown {
+    return modes().capture?.ignoresSharding ? next(call) : dispatchSharded(call);
   }
 
-  override toString(): string {
-    const whole = no_grad(() => this.full_tensor());
-    const text = `DTensor(${whole.toString()}, device_mesh=${this.device_mesh.toString()}, placements=[${this.placements.join(", ")}])`;
-    whole.dispose();
-    return text;
+  wrap(shards: Shards, mesh: DeviceMesh, geometry?: Geometry, readOnly?: string): DTensor {
+    return new DTensor(shards, mesh, geometry, readOnly);
   }
 }
 
-export function hold(tensor: Tensor, shards: Shards, mesh: DeviceMesh): void {
-  const { locals } = shards;
-  for (const local of locals) modes().scope?.delete(local);
-  Object.assign(tensor, { shards, device_mesh: mesh });
-  // Uncovers the accessor of that name.
-  Reflect.deleteProperty(tensor, "accumulated");
-  tensor.storage.sharded = true;
-  // A compiled function that must store this tensor stores its shards.
-  tensor.storage.pending = {
-    keep: () => locals.forEach(({ storage }) => storage.pending?.keep(storage)),
-    materialize: (_, reason) => locals.forEach(({ storage }) => storage.pending?.materialize(storage, reason)),
-  };
+/** Makes a tensor stand for other shards, whatever it was before. */
+export function shardInPlace(tensor: Tensor, shards: Shards, mesh: DeviceMesh): void {
+  const provider = new OfShards(shards, mesh);
+  const old = compositeOf(tensor);
+  if (old) tensor.storage.provider = undefined;
+  old?.release();
+  const blank = blankTensor(shards.locals[0].storage.device, shards.locals[0].dtype, denseGeometry(tensor.shape));
+  assignGrad(tensor, null);
+  assignData(tensor, blank);
+  blank.dispose();
+  tensor.storage.provider = provider;
   followLocals(tensor as DTensor);
-}
-
-/** Copies what autograd knows of the shards to the whole, for code that looks at its fields. */
-export function followLocals(tensor: DTensor): void {
-  const { locals } = tensor.shards;
-  Object.assign(tensor, { needsGrad: locals.some(requiresGrad), interior: !locals.every(isLeaf) });
-}
-
-export function shardsOf(tensor: DTensor): Shards {
-  checkAlive(tensor);
-  const { shards } = tensor;
-  if (isPlanning()) return { ...shards, locals: shards.locals.slice(0, 1) };
-  if (shards.locals.length === shards.mesh.size()) return shards;
-  throw new StateError("this DTensor was made inside torch.distributed.plan, and has a shape but no elements");
-}
-
-/** The shards of a DTensor on `mesh`, or a plain tensor as replicated. */
-export function shardsOn(mesh: DeviceMesh, tensor: Tensor, caller: string, copies = false): Shards {
-  if (!(tensor instanceof DTensor)) return spread(tensor, mesh.root, copies);
-  check(
-    tensor.device_mesh.key === mesh.key,
-    () =>
-      `${caller}: expected tensors on one mesh, but found ${mesh.root.toString()} and ${tensor.device_mesh.root.toString()}`,
-  );
-  return shardsOf(tensor);
-}
-
-/** The smallest submesh that covers them all. */
-export function coveringMesh(meshes: readonly DeviceMesh[]): DeviceMesh {
-  const { root } = meshes[0];
-  return root.along(root.dims.filter((dim) => meshes.some(({ dims }) => dims.includes(dim))));
 }
 
 /** `tensor` with these placements along `mesh`, and its own along the rest of the root. It keeps its history. */
@@ -178,24 +171,10 @@ export function place(tensor: Tensor, mesh: DeviceMesh, placements: readonly Pla
     const isUnmoved = result.locals[0] === source.locals[0];
     const locals = isUnmoved ? result.locals.map((local) => (isPlain ? local.clone() : viewOf(local))) : result.locals;
     if (isPlain) return new DTensor({ ...result, locals }, mesh);
-    const placed = new DTensor(
-      { ...result, locals },
-      coveringMesh([mesh, tensor.device_mesh]),
-      isUnmoved ? tensor.geometry : undefined,
-    );
-    return Object.assign(placed, { readOnly: isUnmoved ? tensor.readOnly : undefined });
+    const covering = coveringMesh([mesh, tensor.device_mesh]);
+    if (!isUnmoved) return new DTensor({ ...result, locals }, covering);
+    return new DTensor({ ...result, locals }, covering, tensor.geometry, shardedOf(tensor).readOnly);
   });
-}
-
-/** Fresh shards of `source`'s values with no history, laid out as `like` is. */
-export function laidOutLike(source: Tensor, like: Pick<Shards, "mesh" | "placements">, cause: string): Shards {
-  const copy = (): Shards => {
-    const isForeign = source instanceof DTensor && source.device_mesh.key !== like.mesh.key;
-    const start = shardsOn(like.mesh, isForeign ? source.full_tensor() : source, cause);
-    const result = moved(start, like.placements, cause);
-    return result.locals[0] === start.locals[0] ? { ...result, locals: result.locals.map((x) => x.clone()) } : result;
-  };
-  return withModes({ grad: false }, () => tidily(copy));
 }
 
 const withLocals = (tensor: DTensor, locals: readonly Tensor[]): DTensor =>
@@ -203,101 +182,43 @@ const withLocals = (tensor: DTensor, locals: readonly Tensor[]): DTensor =>
     ? tensor
     : new DTensor({ ...tensor.shards, locals }, tensor.device_mesh, tensor.geometry);
 
-/** The gradient of `tensor` that these local ones make up. A rank that no gradient reached has zeros. */
-export function gradientOf(tensor: DTensor, grads: readonly (Tensor | null)[]): DTensor | null {
-  if (grads.every((grad) => !grad)) return null;
-  const { shards, device_mesh } = tensor;
-  const locals = grads.map((grad, at) => grad ?? shards.locals[at].new_zeros(shards.locals[at].shape));
-  return new DTensor({ ...shards, placements: shards.placements.map(gradientPlacement), locals }, device_mesh);
-}
-
-/** The whole that was last made of each tensor's local gradients. */
-const gradients = new WeakMap<DTensor, DTensor | null>();
-
-/** The members that Tensor has outside its class, and that touch its storage or its history. */
-const overrides: object & ThisType<DTensor> = {
-  get requires_grad() {
-    return this.needsGrad;
+const BEHAVIOR: Behavior = {
+  setRequiresGrad(tensor: DTensor, wanted) {
+    for (const local of tensor.shards.locals) local.requires_grad = wanted;
+    followLocals(tensor);
   },
-  set requires_grad(wanted: boolean) {
-    for (const local of this.shards.locals) local.requires_grad = wanted;
-    followLocals(this);
-  },
-  requires_grad_(wanted: boolean | { requires_grad?: boolean } = true) {
-    this.requires_grad = typeof wanted === "object" ? (wanted.requires_grad ?? true) : wanted;
-    return this;
-  },
-  get accumulated() {
-    const { locals } = this.shards;
-    const [known, grads] = [gradients.get(this), locals.map((local) => local.accumulated)];
-    if (known?.shards.locals.every((grad, at) => grad === grads[at])) return known;
-    const grad = gradientOf(this, grads);
-    locals.forEach((local, at) => (local.accumulated = grad && keep(grad.shards.locals[at])));
-    gradients.set(this, grad && keep(grad));
-    return grad;
-  },
-  set accumulated(grad: Tensor | null) {
-    this.grad = grad;
-  },
-  get grad() {
-    // From here on a program may hold them, so `zero_grad` must not free them.
-    for (const local of this.shards.locals) local.gradIsPrivate = false;
-    return this.accumulated;
-  },
-  set grad(grad: Tensor | null) {
+  grad: wholeGrad,
+  setGrad: setWholeGrad,
+  gradFn: ({ shards }: DTensor) => shards.locals[0].grad_fn,
+  setData(tensor: DTensor, source) {
     check(
-      !grad || (grad instanceof Tensor && grad.shape.join() === this.shape.join()),
-      () => `the grad of ${describeValue(this)} cannot be ${describeValue(grad)}`,
+      source.shape.join() === tensor.shape.join(),
+      () => `the data of a DTensor of shape [${tensor.shape.join(", ")}] cannot be ${describeValue(source)}`,
     );
-    const { mesh, placements, locals } = this.shards;
-    const given = grad && laidOutLike(grad, { mesh, placements: placements.map(gradientPlacement) }, "grad");
-    locals.forEach((local, at) => (local.grad = given?.locals[at] ?? null));
-    gradients.delete(this);
-  },
-  get grad_fn() {
-    return this.shards.locals[0].grad_fn;
-  },
-  get data() {
-    return this.detach();
-  },
-  set data(source: Tensor) {
-    check(
-      source instanceof Tensor && source.shape.join() === this.shape.join(),
-      () => `the data of a DTensor of shape [${this.shape.join(", ")}] cannot be ${describeValue(source)}`,
-    );
-    const { locals } = laidOutLike(source, this.shards, "data");
-    this.shards.locals.forEach((local, at) => {
-      local.data = locals[at];
-      locals[at].dispose();
+    const { shards, device_mesh } = tensor;
+    laidOutLike(source, shards, "data").locals.forEach((local, at) => {
+      shards.locals[at].data = local;
+      local.dispose();
     });
-    this.storage = new Storage(source.storage.device, source.dtype).retain();
-    hold(this, this.shards, this.device_mesh);
+    shardInPlace(tensor, shards, device_mesh);
   },
-  retain_grad() {
-    for (const local of this.shards.locals) local.retain_grad();
-  },
-  to(...args: unknown[]) {
-    const { device, ...options } = parseTo(args);
-    const converted = Reflect.apply(Tensor.prototype.to, this, [options]) as DTensor;
+  retainGrad: ({ shards }: DTensor) => shards.locals.forEach((local) => local.retain_grad()),
+  to(tensor, { device, ...options }) {
+    const converted = convert(tensor, options) as DTensor;
     if (!device || modes().capture?.ignoresSharding) return converted;
-    return withLocals(
-      converted,
-      converted.shards.locals.map((local) => local.to(device)),
+    return tidily(() =>
+      withLocals(
+        converted,
+        converted.shards.locals.map((local) => local.to(device)),
+      ),
     );
   },
-  cpu() {
-    const moving = Promise.all(this.shards.locals.map((local) => local.cpu()));
-    return preserveModes(moving.then((locals) => withLocals(this, locals)));
+  cpu: (tensor: DTensor) => withPartsOnCpu(tensor.shards.locals, (locals) => withLocals(tensor, locals)),
+  format(tensor: DTensor) {
+    const whole = withModes({ grad: false }, () => tensor.full_tensor());
+    const text = `DTensor(${whole.toString()}, device_mesh=${tensor.device_mesh.toString()}, placements=[${tensor.placements.join(", ")}])`;
+    whole.dispose();
+    return text;
   },
-  [Symbol.dispose ?? Symbol.for("Symbol.dispose")]: DTensor.prototype.dispose,
-  [Symbol.for("nodejs.util.inspect.custom")]: DTensor.prototype.toString,
+  backward: shardedBackward,
 };
-Object.defineProperties(DTensor.prototype, Object.getOwnPropertyDescriptors(overrides));
-
-export const parameterPrototype = Object.create(
-  Parameter.prototype,
-  Object.getOwnPropertyDescriptors(DTensor.prototype),
-) as object;
-
-export const asParameter = (tensor: DTensor): DTensor =>
-  keep(Object.setPrototypeOf(tensor, parameterPrototype) as DTensor);

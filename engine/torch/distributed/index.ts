@@ -1,5 +1,4 @@
 /** `torch.distributed`. Its ranks are simulated on one device. */
-import "./install.ts";
 
 export * as checkpoint from "./checkpoint.ts";
 export * as device_mesh from "./api/device-mesh.ts";

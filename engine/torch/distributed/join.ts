@@ -1,7 +1,6 @@
 /** Makes shards of the tensors that the ranks already have. */
 import { check } from "../../core/errors.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import type { Tensor } from "../tensor/index.ts";
+import { describeValue, type Tensor } from "../tensor/index.ts";
 import type { DeviceMesh } from "./mesh.ts";
 import type { Placement } from "./placement.ts";
 import { isTracked, positionsOf } from "./redistribute.ts";

@@ -1,9 +1,10 @@
 /** Tells observers of the collectives that DTensors run, in both passes. */
 import { check } from "../../core/errors.ts";
 import { position } from "../../core/events.ts";
-import { isThenable, preserveModes } from "../../core/modes.ts";
+import { isThenable } from "../../core/tasks.ts";
+import { modes } from "../../host/index.ts";
 import type { Collective, CollectiveKind, StepPhase } from "../../protocol/sharding-plan.ts";
-import { activeCapture } from "../../host/dispatch/apply.ts";
+import { handOut } from "../tensor/blocks.ts";
 import type { Tensor } from "../tensor/index.ts";
 
 /** A collective before it is known where it happens. */
@@ -27,7 +28,7 @@ export function announcer(traffic: readonly Traffic[], phase: StepPhase): () => 
 
 /** Calls `observer` when a backward pass first reaches the operators that have just made `results`. */
 export function onBackward(results: readonly Tensor[], observer: () => void): void {
-  const capture = activeCapture();
+  const { capture } = modes();
   if (capture) return capture.observeBackward?.(observer);
   const nodes = new Set(results.flatMap(({ edge }) => (edge ? [edge.node] : [])));
   let seen = new Set(nodes);
@@ -54,7 +55,7 @@ export class CommDebugMode {
     let result: T | undefined;
     try {
       result = body();
-      return isThenable(result) ? (preserveModes(Promise.resolve(result).finally(stop)) as T) : result;
+      return isThenable(result) ? (handOut(Promise.resolve(result).finally(stop)) as T) : result;
     } finally {
       if (!isThenable(result)) stop();
     }

@@ -2,10 +2,9 @@
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import type { DeviceName } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { parseDeviceName } from "../../host/tensor/devices.ts";
-import { type DeviceLike, keywords } from "../tensor/index.ts";
+import type { DeviceName } from "../../core/settings.ts";
+import { parseDeviceName } from "../../host/index.ts";
+import { describeValue, type DeviceLike, keywords } from "../tensor/index.ts";
 
 export type NestedRanks = readonly number[] | readonly NestedRanks[];
 

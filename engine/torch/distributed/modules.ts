@@ -1,11 +1,10 @@
 /** What sharding a module does to it, and `distribute_module`. */
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
-import { modes } from "../../core/modes.ts";
+import { modes } from "../../host/index.ts";
 import { originalOf } from "../compile/compile.ts";
 import { Module } from "../nn/module.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords } from "../tensor/index.ts";
+import { describeValue, keywords } from "../tensor/index.ts";
 import { distributeInPlace } from "./distribute.ts";
 import { DTensor } from "./dtensor.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";

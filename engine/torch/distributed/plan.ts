@@ -1,6 +1,6 @@
 /** What a sharded model costs, from shapes alone. */
-import { ShapesOnly } from "../../host/graph/shapes-only.ts";
 import { check } from "../../core/errors.ts";
+import { leavesOf } from "../../core/tree.ts";
 import {
   estimateStep,
   type PlannedTensor,
@@ -8,10 +8,9 @@ import {
   type ShardingPlan,
   type StepTime,
 } from "../../protocol/sharding-plan.ts";
-import { leavesOf } from "../../core/tree.ts";
+import { FunctionTrace } from "../graph/record.ts";
 import { Module } from "../nn/module.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { isTensor, keywords, type Tensor } from "../tensor/index.ts";
+import { describeValue, isTensor, keywords, type Tensor } from "../tensor/index.ts";
 import { DTensor } from "./dtensor.ts";
 import { listen } from "./log.ts";
 import { type DeviceMesh, init_device_mesh, product } from "./mesh.ts";
@@ -47,7 +46,7 @@ export const planListeners = new Set<(plan: ShardingPlan) => void>();
 const DEFAULTS = { bandwidth: 25e9, latency: 5e-6, flops: 100e12, optimizer_states: 2 };
 
 /** Building a model may swap a parameter's storage, which needs nothing to have run. */
-class Building extends ShapesOnly {
+class Building extends FunctionTrace {
   override flush(): void {}
 }
 
@@ -122,13 +121,15 @@ export function plan<M extends Module>(
     "plan: expected a model or a function that builds one, and a function that gives its loss",
   );
   const built =
-    model instanceof Module ? model : new Building("the model cannot be built from shapes alone").run(model);
+    model instanceof Module
+      ? model
+      : new Building(true, "the model cannot be built from shapes alone").run("plan", model);
   checkModule("plan", built);
   const planner = new Planner(built);
   const stop = listen((collective) => planner.steps.push(collective));
   let trains: boolean;
   try {
-    trains = leavesOf(planner.run(() => step(built))).some((leaf) => isTensor(leaf) && leaf.requires_grad);
+    trains = leavesOf(planner.run("plan", () => step(built))).some((leaf) => isTensor(leaf) && leaf.requires_grad);
     if (trains) planner.runBackward();
   } finally {
     stop();

@@ -1,17 +1,16 @@
 /** Follows one rank through a forward pass, and works out the backward pass that autograd would run. */
-import { ShapesOnly } from "../../host/graph/shapes-only.ts";
 import { decompose } from "../../compiler/rewrite.ts";
 import type { Signature } from "../../compiler/signature.ts";
 import { memoize } from "../../core/cache.ts";
 import { ELEMENT_BYTES } from "../../core/dtype.ts";
 import { position } from "../../core/events.ts";
-import type { PlanStep, StepPhase } from "../../protocol/sharding-plan.ts";
 import { leavesOf } from "../../core/tree.ts";
-import type { Module } from "../nn/module.ts";
+import type { Application, Storage } from "../../host/index.ts";
 import { dotPrimitive, isNodeOf, type Node } from "../../ops/prims/index.ts";
-import type { Application } from "../../host/dispatch/apply.ts";
+import type { PlanStep, StepPhase } from "../../protocol/sharding-plan.ts";
+import { FunctionTrace } from "../graph/record.ts";
+import type { Module } from "../nn/module.ts";
 import { isTensor, type Tensor } from "../tensor/index.ts";
-import type { Storage } from "../../host/tensor/storage.ts";
 import { type Gathering, gatherings } from "./data-parallel.ts";
 import { DTensor } from "./dtensor.ts";
 import { product } from "./mesh.ts";
@@ -30,7 +29,7 @@ const flopsOf = (signature: Signature): number =>
     decompose(signature.program.graph).nodes.reduce((sum, node) => sum + flopsOfNode(node), 0),
   );
 
-export class Planner extends ShapesOnly {
+export class Planner extends FunctionTrace {
   readonly steps: PlanStep[] = [];
   readonly outputs = new Map<string, DTensor>();
   readonly gatherings = new Set<Gathering>();
@@ -44,7 +43,7 @@ export class Planner extends ShapesOnly {
   private readonly held: ReadonlySet<Storage>;
 
   constructor(model: Module) {
-    super("the step cannot be planned from shapes alone");
+    super(true, "the step cannot be planned from shapes alone");
     this.paths = new Map(model.named_modules().map(([name, module]) => [module, name]));
     this.held = new Set([...model.parameters(), ...model.buffers()].map((tensor) => firstShard(tensor).storage));
   }
@@ -99,11 +98,11 @@ export class Planner extends ShapesOnly {
     this.backward.push(observer);
   }
 
-  callModule(module: object, _: readonly unknown[], run: () => unknown): unknown {
+  override callModule(module: object, args: readonly unknown[], run: () => unknown): unknown {
     const outer = position.module;
     const path = (position.module = this.paths.get(module) ?? outer);
     try {
-      const result = run();
+      const result = super.callModule(module, args, run);
       const output = leavesOf(result).find(isTensor);
       if (output instanceof DTensor && path !== outer) this.outputs.set(path, output);
       return result;

@@ -1,8 +1,8 @@
 /** Groups of simulated ranks, and the back ends that say which devices a group serves. */
 import { check, StateError } from "../../core/errors.ts";
-import type { DeviceName } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { parseDeviceName } from "../../host/tensor/devices.ts";
+import type { DeviceName } from "../../core/settings.ts";
+import { parseDeviceName } from "../../host/index.ts";
+import { describeValue } from "../tensor/index.ts";
 
 /** As `"gloo"`, `"nccl"` or `"cpu:gloo,cuda:nccl"`. All are simulated alike; as in PyTorch, nccl takes only GPU tensors. */
 export type Backend = string;

@@ -1,14 +1,13 @@
 /** One rank's handle: `torch.distributed`'s calls, made as that rank. */
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
-import { preserveModes } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import { keywords, Tensor } from "../tensor/index.ts";
-import { isSharded } from "../../host/dispatch/sharding.ts";
-import { checkAlive } from "../../host/tensor/tensor.ts";
+import { realize } from "../../host/index.ts";
+import { handOut } from "../tensor/blocks.ts";
+import { compositeOf } from "../tensor/composite.ts";
+import { describeValue, keywords, Tensor } from "../tensor/index.ts";
 import { type Backend, nameRanks, ProcessGroup } from "./process-group.ts";
 import type { Ticket, World } from "./world.ts";
+import * as torch from "../tensor/generated/torch.ts";
 
 export const ReduceOp = { SUM: "sum", AVG: "avg", PRODUCT: "product", MIN: "min", MAX: "max" } as const;
 export type ReduceOp = (typeof ReduceOp)[keyof typeof ReduceOp];
@@ -251,7 +250,7 @@ export class Rank {
   private accept(caller: string, tensors: readonly Tensor[], group: ProcessGroup): void {
     for (const tensor of tensors) {
       check(
-        tensor instanceof Tensor && !isSharded(tensor),
+        tensor instanceof Tensor && !compositeOf(tensor),
         () => `${caller} on rank ${this.rank}: expected a plain tensor, but got ${describeValue(tensor)}`,
       );
       check(
@@ -259,8 +258,7 @@ export class Rank {
         () =>
           `${caller} on rank ${this.rank}: the backend "${group.backend}" does not serve tensors on ${tensor.device}`,
       );
-      checkAlive(tensor);
-      tensor.storage.pending?.materialize(tensor.storage, `${caller} was called`);
+      realize(tensor, `${caller} was called`);
     }
   }
 
@@ -309,10 +307,10 @@ export class Rank {
   }
 
   private work(ticket: Ticket, isAsync: boolean): Work {
-    const resumed = preserveModes(isAsync ? ticket.done : this.world.await(ticket));
+    const resumed = handOut(isAsync ? ticket.done : this.world.await(ticket));
     resumed.catch(() => undefined);
     return {
-      wait: () => preserveModes(this.world.await(ticket)),
+      wait: () => handOut(this.world.await(ticket)),
       is_completed: () => ticket.completed,
       then: (...handlers) => {
         void this.world.await(ticket);

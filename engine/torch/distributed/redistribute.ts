@@ -2,12 +2,9 @@
 import { check } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import { range } from "../../core/layout.ts";
-import { modes } from "../../core/modes.ts";
+import { aliasOf, blankTensor, modes, requiresGrad, setHistory } from "../../host/index.ts";
 import type { CollectiveKind } from "../../protocol/sharding-plan.ts";
-import { setHistory } from "../../host/dispatch/history.ts";
-import { scope, Tensor } from "../tensor/index.ts";
-import { Storage } from "../../host/tensor/storage.ts";
-import { requiresGrad } from "../../host/tensor/tensor.ts";
+import { temporaries, type Tensor } from "../tensor/index.ts";
 import { announcer, onBackward, type Traffic } from "./log.ts";
 import { type DeviceMesh, product } from "./mesh.ts";
 import { Fanned, gradientPlacement, Partial, type Placement, REPLICATE, Shard } from "./placement.ts";
@@ -20,7 +17,7 @@ export const positionsOf = (mesh: DeviceMesh): number[] => range(isPlanning() ? 
 export const isTracked = (locals: readonly Tensor[]): boolean => modes().grad && locals.some(requiresGrad);
 
 /** Frees the temporaries of `body` at once, unless a compiled function may need them again. */
-export const tidily = <T>(body: () => T): T => (modes().capture ? body() : scope(body));
+export const tidily = <T>(body: () => T): T => (modes().capture ? body() : temporaries(body));
 
 /** Collects the traffic of one or more redistributions, which count as one collective of each kind. */
 export class Bucket {
@@ -66,9 +63,7 @@ function collectiveBetween(from: Placement, to: Placement): CollectiveKind | und
 
 /** What the planner has in the place of a collective's result. A rank's own copy takes no more memory. */
 function standIn(like: Tensor, shape: readonly number[], isSame: boolean): Tensor {
-  const result = isSame
-    ? new Tensor(like.storage, like.geometry, like.offset)
-    : new Tensor(new Storage(like.storage.device, like.dtype), denseGeometry(shape));
+  const result = isSame ? aliasOf(like) : blankTensor(like.storage.device, like.dtype, denseGeometry(shape));
   if (isTracked([like])) setHistory(result, null);
   return result;
 }

@@ -1,9 +1,9 @@
 /** Runs one async function for each simulated rank, and gives `torch.distributed`'s functions the rank that calls them. */
 import { check, StateError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import { modes, preserveModes, withModes } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords } from "../tensor/index.ts";
+import { modes } from "../../host/index.ts";
+import { handOut, withBlock } from "../tensor/blocks.ts";
+import { describeValue, keywords } from "../tensor/index.ts";
 import {
   type Backend,
   DEFAULT_BACKEND,
@@ -35,7 +35,14 @@ export interface SpawnOptions<A extends unknown[]> extends Pick<InitOptions, "ba
 const TIMEOUT_SECONDS = 300;
 let defaultTimeout = TIMEOUT_SECONDS;
 
-const running = (): Rank | undefined => modes().rank as Rank | undefined;
+declare module "../../host/index.ts" {
+  interface Modes {
+    /** Inside `spawn`: the handle of the rank that is running. */
+    readonly rank?: Rank;
+  }
+}
+
+const running = (): Rank | undefined => modes().rank;
 
 function groupOfAll(caller: string, size: unknown, backend: Backend): ProcessGroup {
   check(
@@ -102,7 +109,7 @@ export function spawn<R, A extends unknown[] = []>(
   const world = new World(group, given.timeout ?? defaultTimeout);
   const results = group.ranks.map((number) => {
     const rank = new Rank(world, number);
-    return withModes({ rank }, async () => {
+    const run = async (): Promise<R> => {
       try {
         return await fn(rank, ...((given.args ?? []) as A));
       } catch (error) {
@@ -113,9 +120,10 @@ export function spawn<R, A extends unknown[] = []>(
       } finally {
         world.finish(number);
       }
-    });
+    };
+    return withBlock("spawn", { rank }, run, "rank");
   });
-  return preserveModes(Promise.race([world.failed, Promise.all(results)]));
+  return handOut(Promise.race([world.failed, Promise.all(results)]));
 }
 
 function asRunningRank<K extends keyof Rank>(name: K): Rank[K] {
@@ -123,7 +131,7 @@ function asRunningRank<K extends keyof Rank>(name: K): Rank[K] {
     const rank = running();
     if (rank) return Reflect.apply(rank[name] as () => unknown, rank, args);
     throw new StateError(
-      `${name} must be called inside torch.distributed.spawn. After awaiting a promise that is not Brazier's, call it on the rank's handle`,
+      `${name} must be called inside torch.distributed.spawn. In a page with no async context, after awaiting a promise that is not Brazier's, call it on the rank's handle`,
     );
   };
   return call as Rank[K];

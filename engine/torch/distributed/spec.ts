@@ -1,8 +1,7 @@
 /** Which elements of a tensor each rank holds. */
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import type { Tensor } from "../tensor/index.ts";
+import { describeValue, type Tensor } from "../tensor/index.ts";
 import type { DeviceMesh } from "./mesh.ts";
 import { Partial, Placement, REPLICATE, Shard } from "./placement.ts";
 

@@ -2,8 +2,8 @@
 import { memoize } from "../../core/cache.ts";
 import { StateError } from "../../core/errors.ts";
 import { nameOfSite, position } from "../../core/events.ts";
-import { withModes } from "../../core/modes.ts";
-import { scope } from "../tensor/index.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { temporaries } from "../tensor/index.ts";
 import { nameRanks, type ProcessGroup } from "./process-group.ts";
 
 /** One rank's part in an exchange. */
@@ -81,7 +81,7 @@ export class World {
         throw new StateError(`the ranks' calls do not match: ${byLabel(present).join(", but ")}`);
       if (present.length === ranks.length) {
         const payloads = ranks.map((rank) => meeting.present.get(rank)?.payload as T);
-        withModes({ grad: false, capture: undefined, settings: {} }, () => scope(() => exchange(payloads)));
+        withModes({ grad: false, capture: undefined, settings: {} }, () => temporaries(() => exchange(payloads)));
         queue.splice(queue.indexOf(meeting), 1);
         for (const waiting of present) {
           waiting.ticket.completed = true;

@@ -1,29 +1,20 @@
 /** `grad`, `vjp` and `jvp`. */
 import { check } from "../../core/errors.ts";
-import { modes, withModes } from "../../core/modes.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords, Tensor } from "../tensor/index.ts";
-import { tensorOf, tracerOf } from "../../host/transforms/cells.ts";
-import {
-  asTemporaries,
-  type ForwardLevel,
-  freeingTemporaries,
-  isAt,
-  keepingTemporaries,
-  newLevel,
-  type ReverseLevel,
-} from "../../host/transforms/levels.ts";
-import { walkBack } from "../../host/transforms/tape.ts";
+import type { Transform } from "../../host/index.ts";
+import { drive } from "../tensor/calls.ts";
+import { describeValue, keywords, Tensor } from "../tensor/index.ts";
 import {
   type AnyFunction,
+  asTemporaries,
   checkFunction,
-  enter,
-  runAt,
+  freeingTemporaries,
+  keepingTemporaries,
+  runTransform,
   splitAux,
   tensorLeaves,
+  unwrapAll,
   withLeaves,
-  withoutLevel,
 } from "./transform.ts";
 
 export type Argnums = number | readonly number[];
@@ -80,33 +71,23 @@ export function recordCall(
   primals: unknown,
   hasAux?: boolean,
 ): Recording {
-  const level: ReverseLevel = { ...newLevel(name), kind: "reverse", tape: [], outerGrad: modes().grad };
-  const entries = floatLeaves(name, "the inputs", primals).map((leaf) => enter(level, leaf));
-  const run = (): unknown =>
-    withModes({ grad: true }, () =>
-      call(
-        withLeaves(
-          primals,
-          entries.map(({ tensor }) => tensor),
-        ),
+  const sources = floatLeaves(name, "the inputs", primals);
+  const run = (transform: Transform): unknown =>
+    call(
+      withLeaves(
+        primals,
+        sources.map((source) => transform.wrap(source)),
       ),
     );
-  return runAt(level, entries, run, (result) => {
+  return runTransform({ name, kind: "reverse" }, run, (result, transform) => {
     const [output, aux] = splitAux(name, result, hasAux);
-    const outputs = floatLeaves(name, "the results", output).map(tracerOf);
-    const pull = (grads: readonly Tensor[]): unknown => {
-      const found = walkBack(
-        level,
-        outputs,
-        grads.map(tracerOf),
-        entries.map(({ wrapper }) => wrapper),
-      );
-      return withLeaves(
+    const pullback = transform.pullback(floatLeaves(name, "the results", output));
+    const pull = (grads: readonly Tensor[]): unknown =>
+      withLeaves(
         primals,
-        entries.map(({ source }, index) => (found[index] ? tensorOf(found[index]) : source.new_zeros(source.shape))),
+        drive(pullback(grads)).map((found, index) => found ?? sources[index].new_zeros(sources[index].shape)),
       );
-    };
-    return { output: withoutLevel(output, level), aux: withoutLevel(aux, level), pull };
+    return { output: unwrapAll(output, transform), aux: unwrapAll(aux, transform), pull };
   });
 }
 
@@ -217,31 +198,26 @@ export function pushCall(
   tangents: readonly Tensor[],
   { strict, has_aux }: JvpOptions,
 ): unknown[] {
-  const level: ForwardLevel = { ...newLevel(name), kind: "forward" };
-  const entries = floatLeaves(name, "the inputs", primals).map((leaf, index) =>
-    enter(level, leaf, tracerOf(tangents[index])),
-  );
-  return runAt(
-    level,
-    entries,
-    () =>
-      call(
-        withLeaves(
-          primals,
-          entries.map(({ tensor }) => tensor),
-        ),
+  const sources = floatLeaves(name, "the inputs", primals);
+  const run = (transform: Transform): unknown =>
+    call(
+      withLeaves(
+        primals,
+        sources.map((source, index) => transform.wrap(source, tangents[index])),
       ),
-    (result) => {
-      const [output, aux] = splitAux(name, result, has_aux);
-      const found = tensorLeaves(name, "the results", output).map((leaf) => {
-        const tracer = tracerOf(leaf);
-        if (isAt(tracer, level) && tracer.tangent) return tensorOf(tracer.tangent);
-        check(!strict, () => `${name}: a result does not depend on the primals; pass { strict: false } to get zeros`);
-        return leaf.new_zeros(leaf.shape);
-      });
-      return [withoutLevel(output, level), withLeaves(output, found), ...(has_aux ? [withoutLevel(aux, level)] : [])];
-    },
-  );
+    );
+  return runTransform({ name, kind: "forward" }, run, (result, transform) => {
+    const [output, aux] = splitAux(name, result, has_aux);
+    const found = tensorLeaves(name, "the results", output).map((leaf) => {
+      const tangent = transform.tangentOf(leaf);
+      check(
+        tangent || !strict,
+        () => `${name}: a result does not depend on the primals; pass { strict: false } to get zeros`,
+      );
+      return tangent ?? leaf.new_zeros(leaf.shape);
+    });
+    return [unwrapAll(output, transform), withLeaves(output, found), ...(has_aux ? [unwrapAll(aux, transform)] : [])];
+  });
 }
 
 /** Calls `fn`, and also returns how its output changes as `primals` move along `tangents`. */

@@ -1,5 +1,6 @@
 /** Whole Jacobians: one vjp or one jvp, batched over the unit vectors. */
 import { leavesOf } from "../../core/tree.ts";
+import type { Randomness } from "../../host/index.ts";
 import { keywords, operator, type Tensor } from "../tensor/index.ts";
 import {
   type Argnums,
@@ -11,8 +12,7 @@ import {
   pushCall,
   recordCall,
 } from "./derivatives.ts";
-import { asTemporaries, freeingTemporaries, type Randomness } from "../../host/transforms/levels.ts";
-import { type AnyFunction, checkFunction, withLeaves } from "./transform.ts";
+import { type AnyFunction, asTemporaries, checkFunction, freeingTemporaries, withLeaves } from "./transform.ts";
 import { callBatched, checkBatchOptions, type VmapOptions } from "./vmap.ts";
 
 const arange = operator<(start: number, end: number, options: object) => Tensor>("arange");

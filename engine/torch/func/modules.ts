@@ -1,9 +1,8 @@
 /** Modules as functions of their parameters. */
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
-import { withModes } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords, operator, Tensor } from "../tensor/index.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { describeValue, keywords, operator, Tensor } from "../tensor/index.ts";
 
 type Named = readonly (readonly [name: string, tensor: Tensor])[];
 export type TensorsByName = Record<string, Tensor>;

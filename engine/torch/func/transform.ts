@@ -1,19 +1,11 @@
 /** What all transforms share: running the user's function at a level of its own. */
 import { check } from "../../core/errors.ts";
-import { isThenable } from "../../core/modes.ts";
+import { isThenable } from "../../core/tasks.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { Tensor } from "../tensor/index.ts";
-import { installTransforms } from "../../host/dispatch/transforms.ts";
-import { applyTraced, tensorOf, tracerOf } from "../../host/transforms/cells.ts";
-import { applyTracedFunction } from "./custom.ts";
-import { type Level, openLevels, peel, type Tracer, withLevel, type Wrapper } from "../../host/transforms/levels.ts";
-
-installTransforms({
-  applyOperator: applyTraced,
-  applyFunction: applyTracedFunction,
-  isBatching: () => openLevels().some(({ kind }) => kind === "batch"),
-});
+import { isTransforming, modes, Transform, type TransformOptions } from "../../host/index.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { describeValue, Tensor } from "../tensor/index.ts";
+import { Scope } from "../tensor/scope.ts";
 
 /** Tensors, alone or in arrays, Maps and plain objects. */
 export type Tree = Tensor | readonly Tree[] | ReadonlyMap<string, Tree> | { readonly [name: string]: Tree };
@@ -36,36 +28,52 @@ export function withLeaves(tree: unknown, leaves: readonly unknown[]): unknown {
   return mapLeaves(tree, () => leaves[next++]);
 }
 
-/** A tensor on its way into a level. */
-export interface Entry {
-  readonly source: Tensor;
-  readonly wrapper: Wrapper;
-  /** What the function gets. */
-  readonly tensor: Tensor;
-}
-
-export function enter(level: Level, source: Tensor, tangent?: Tracer): Entry {
-  const wrapper = { level, inner: tracerOf(source), tangent };
-  return { source, wrapper, tensor: tensorOf(wrapper) };
-}
-
-/** Calls `fn` and then `leave` at the level. What it wrote into its arguments reaches the caller's tensors. */
-export function runAt<T>(level: Level, entries: readonly Entry[], fn: () => unknown, leave: (output: unknown) => T): T {
-  const result = withLevel(level, () => {
-    const output = fn();
-    check(!isThenable(output), () => `${level.name}: the function must not be async`);
-    return leave(output);
-  });
-  for (const { source, wrapper, tensor } of entries) {
-    const now = tracerOf(tensor);
-    if (now !== wrapper) source.copy_(tensorOf(peel(now, level)));
+/**
+ * Runs `body`, which wraps the arguments and calls the user's function, and then `leave` on its output. What the
+ * function wrote into its arguments reaches the caller's tensors.
+ */
+export function runTransform<T>(
+  options: TransformOptions,
+  body: (transform: Transform) => unknown,
+  leave: (output: unknown, transform: Transform) => T,
+): T {
+  const transform = new Transform(options);
+  let result: T;
+  try {
+    const output = body(transform);
+    check(!isThenable(output), () => `${options.name}: the function must not be async`);
+    result = leave(output, transform);
+  } finally {
+    transform.end();
   }
+  transform.writeBack();
   return result;
 }
 
-/** The tree as the code outside the level sees it, with no derivative. */
-export const withoutLevel = (tree: unknown, level: Level): unknown =>
-  mapLeaves(tree, (leaf) => (leaf instanceof Tensor ? tensorOf(peel(tracerOf(leaf), level)) : leaf));
+/** The tree as the code outside the transform sees it, with no derivative. */
+export const unwrapAll = (tree: unknown, transform: Transform): unknown =>
+  mapLeaves(tree, (leaf) => (leaf instanceof Tensor ? transform.unwrap(leaf) : leaf));
+
+/** The tensors that `step` makes live as long as the outermost transform, whatever scopes the user opens inside it. */
+export const asTemporaries = <T>(step: () => T): T => withModes({ scope: modes().temporaries }, step);
+
+/** For a transform whose backward pass may come at any time: its temporaries go to the caller's scope. */
+export function keepingTemporaries<T>(body: () => T): T {
+  const { scope, temporaries } = modes();
+  return withModes({ temporaries: temporaries ?? scope }, body);
+}
+
+/** Frees the temporaries of `body` that it does not return, unless an enclosing transform may still need them. */
+export function freeingTemporaries<T>(body: () => T): T {
+  if (isTransforming()) return body();
+  const made = new Scope();
+  let result: T | undefined;
+  try {
+    return (result = withModes({ temporaries: made }, body));
+  } finally {
+    made.end(result);
+  }
+}
 
 export function splitAux(name: string, result: unknown, hasAux: boolean | undefined): [output: unknown, aux: unknown] {
   if (!hasAux) return [result, undefined];

@@ -1,20 +1,17 @@
 import { check } from "../../core/errors.ts";
 import { range, wrapDim } from "../../core/layout.ts";
 import { isPlainObject, leavesOf } from "../../core/tree.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { default_generator } from "../../host/tensor/generator.ts";
-import { keywords, operator, Tensor } from "../tensor/index.ts";
-import { tensorOf, tracerOf } from "../../host/transforms/cells.ts";
-import { unbatch } from "./custom.ts";
+import { default_generator, type Randomness, type Transform } from "../../host/index.ts";
+import { describeValue, keywords, operator, Tensor } from "../tensor/index.ts";
 import {
+  type AnyFunction,
   asTemporaries,
-  type BatchLevel,
+  checkFunction,
   freeingTemporaries,
-  isAt,
-  newLevel,
-  type Randomness,
-} from "../../host/transforms/levels.ts";
-import { type AnyFunction, checkFunction, enter, runAt, tensorLeaves, withLeaves } from "./transform.ts";
+  runTransform,
+  tensorLeaves,
+  withLeaves,
+} from "./transform.ts";
 
 /** The dimension that holds the batch, or null for none. One entry may stand for a whole subtree. */
 export type Dims = number | null | readonly Dims[] | { readonly [name: string]: Dims };
@@ -66,15 +63,17 @@ export function callBatched(name: string, fn: AnyFunction, args: readonly unknow
 
   let outDims: (number | null)[] = [];
   const run = (size: number, parts: readonly (Tensor | null)[]): unknown => {
-    const level: BatchLevel = { ...newLevel(name), kind: "batch", size, randomness };
-    const entries = parts.map((part) => part && enter(level, part));
-    // An argument with nothing mapped in it is passed on as the same object.
-    let end = 0;
-    const given = args.map((arg) => {
-      const own = leavesOf(arg).map((leaf) => entries[end++]?.tensor ?? leaf);
-      return entries.slice(end - own.length, end).some(Boolean) ? withLeaves(arg, own) : arg;
-    });
-    const leave = (output: unknown): unknown => {
+    const body = (transform: Transform): unknown => {
+      const examples = parts.map((part) => part && transform.wrap(part));
+      // An argument with nothing mapped in it is passed on as the same object.
+      let end = 0;
+      const given = args.map((arg) => {
+        const own = leavesOf(arg).map((leaf) => examples[end++] ?? leaf);
+        return examples.slice(end - own.length, end).some(Boolean) ? withLeaves(arg, own) : arg;
+      });
+      return fn(...(given as never[]));
+    };
+    return runTransform({ name, kind: "batch", size, randomness }, body, (output, transform) => {
       outDims = dimsOfLeaves(
         "out_dims",
         output instanceof Tensor && Array.isArray(out_dims) && out_dims.length === 1 ? out_dims[0] : out_dims,
@@ -85,18 +84,14 @@ export function callBatched(name: string, fn: AnyFunction, args: readonly unknow
         if (dim === null && !(leaf instanceof Tensor)) return leaf;
         const [tensor] = tensorLeaves(name, "the results", leaf);
         if (dim !== null)
-          return dim === 0 ? unbatch(tensor, level) : unbatch(tensor, level).movedim(0, wrapDim(dim, tensor.ndim + 1));
-        check(!isAt(tracerOf(tensor), level), "vmap: a result with the out_dim null must be the same for all examples");
-        return tensorOf(tracerOf(tensor));
+          return dim === 0
+            ? transform.unbatch(tensor)
+            : transform.unbatch(tensor).movedim(0, wrapDim(dim, tensor.ndim + 1));
+        check(!transform.has(tensor), "vmap: a result with the out_dim null must be the same for all examples");
+        return transform.unwrap(tensor);
       });
       return withLeaves(output, results);
-    };
-    return runAt(
-      level,
-      entries.filter((entry) => entry !== null),
-      () => fn(...(given as never[])),
-      leave,
-    );
+    });
   };
 
   const [total] = sizes;

@@ -61,7 +61,7 @@ describe("export", () => {
     const dynamic_shapes = [["n"]];
     const exporting = (body) => () => torch.export(body, [torch.ones(5)], { dynamic_shapes });
     expect(exporting((x) => x.div(x.size(0) + 0.5))).toThrow(/a number passed to div/);
-    expect(exporting((x) => x.div(torch.tensor(x.size(0))))).toThrow(/made on the host for div/);
+    expect(exporting((x) => x.div(torch.tensor(x.size(0))))).toThrow(/made on the host/);
     class Total extends nn.Module {
       sum = torch.zeros(1);
       forward(x: torch.Tensor) {

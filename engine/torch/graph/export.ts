@@ -1,36 +1,21 @@
 /** `torch.export`: traces a function into a graph. */
-import { check } from "../../core/errors.ts";
+import { check, StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
-import { modes } from "../../core/modes.ts";
-import { evaluate, type Size, SizeScope } from "../../core/size.ts";
-import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
-import { isTensor, keep, keywords, Tensor } from "../tensor/index.ts";
-import { Storage } from "../../host/tensor/storage.ts";
-import { aliasOf, realize, requiresGrad } from "../../host/tensor/tensor.ts";
+import { evaluate, type Size, SizeScope, SymbolicSize } from "../../core/size.ts";
+import { leavesOf } from "../../core/tree.ts";
+import { aliasOf, blankTensor, express, realize } from "../../host/index.ts";
 import { type Callable, nameOf, originalOf } from "../compile/compile.ts";
-import { type DryRun, dryRun } from "../../host/graph/dry-run.ts";
+import { isTensor, keywords, type Tensor } from "../tensor/index.ts";
 import { Dim, type ExportedProgram, exportedProgram, pathsOf, type ProgramInterface } from "./exported-program.ts";
-import { generalize, narrowDims, type Subject } from "./generalize.ts";
-import { type AttributeNode, callNodes, eliminateDeadCode, nameMaker, type Node, NodeValue } from "./graph.ts";
+import { firstDifference, mergeNumbers, recordNearby, type Step } from "./generalize.ts";
+import { type CallNode, eliminateDeadCode } from "./graph.ts";
+import { record } from "./record.ts";
 
 type DimSpec = Dim | string | null | undefined;
 
 export interface ExportOptions {
   /** For each tensor among the arguments: its changing dimensions, as `{ 0: batch }` or `[batch, null]`. Equal names are equal sizes. */
   dynamic_shapes?: readonly (Readonly<Record<number, DimSpec>> | readonly DimSpec[] | null | undefined)[] | null;
-}
-
-/** Runs the function on stand-ins for the tensors among its arguments. */
-function traceWith(
-  fn: Callable,
-  args: readonly unknown[],
-  replace: (tensor: Tensor, index: number) => Tensor,
-): DryRun & { readonly inputs: readonly Tensor[] } {
-  const inputs: Tensor[] = [];
-  const standIn = (tensor: Tensor): Tensor =>
-    inputs[inputs.push(replace(tensor, inputs.length).requires_grad_(requiresGrad(tensor))) - 1];
-  const given = mapLeaves(args, (leaf) => (isTensor(leaf) ? standIn(leaf) : leaf)) as never[];
-  return { ...dryRun(nameOf(fn), () => fn(...given)), inputs };
 }
 
 /** For each tensor and axis, the symbol that it is; and the symbols. */
@@ -66,14 +51,32 @@ function findSymbols(
   return { symbols, uses };
 }
 
-function namesOfState(fn: Callable): Map<Tensor, string> {
-  const module = fn as Partial<Record<"named_parameters" | "named_buffers", () => [string, Tensor][]>>;
-  return new Map(
-    [...(module.named_parameters?.() ?? []), ...(module.named_buffers?.() ?? [])].map(([name, tensor]) => [
-      tensor,
-      name,
-    ]),
-  );
+const FAR_SIZES = [4096, 512, 64];
+
+/** A symbol's `Dim`, cut down to the sizes around the example at which the graph still holds. `holdsAt` is undefined where the function throws. */
+function narrow(dim: Dim, example: number, holdsAt: (size: number) => boolean | undefined): Dim {
+  const limitAmong = (sizes: readonly number[]): number | undefined => {
+    for (let bad of sizes) {
+      const holds = holdsAt(bad);
+      if (holds) break;
+      if (holds === undefined) continue;
+      let good = example;
+      while (Math.abs(bad - good) > 1) {
+        const middle = Math.floor((good + bad) / 2);
+        if (holdsAt(middle)) good = middle;
+        else bad = middle;
+      }
+      return good;
+    }
+    return undefined;
+  };
+  // As in PyTorch, 0 and 1 are not tried: many layers skip a copy there, and the graph is right all the same.
+  const smaller = [Math.max(dim.min, 2), example >> 1].filter((size) => size >= Math.max(dim.min, 2));
+  const larger = [...FAR_SIZES, 2 * example + 1].map((size) => Math.min(size, dim.max)).sort((a, b) => b - a);
+  return new Dim(dim.name, {
+    min: limitAmong(smaller.filter((size) => size < example)) ?? dim.min,
+    max: limitAmong([...new Set(larger)].filter((size) => size > example)) ?? dim.max,
+  });
 }
 
 /** Runs the body now, with no work on the device, and gives a graph that runs without it. Numbers and flags are fixed as they are now. */
@@ -99,74 +102,66 @@ export function exportProgram<A extends unknown[], R>(
   const sizesOf = (input: number): Size[] =>
     tensors[input].shape.map((size, axis) => symbolic[uses[input][axis] ?? -1] ?? size);
 
-  const storagesBefore = Storage.count;
-  const first = traceWith(fn, args, aliasOf);
-  const subject: Subject = {
-    name: nameOf(fn),
-    first,
-    symbols: symbols.map(({ dim }, index) => ({ dim, size: symbolic[index], example: example[index] })),
-    // Nothing runs, so these tensors need no elements.
-    runAt: (values) =>
-      traceWith(fn, args, ({ storage: { device, dtype } }, input) => {
-        const shape = sizesOf(input).map((size) => evaluate(size, values));
-        return new Tensor(new Storage(device, dtype), denseGeometry(shape));
-      }),
+  const { graph, steps } = record(fn, args, aliasOf);
+  // Nothing runs, so these tensors need no elements.
+  const recordAt = (values: readonly number[]): readonly Step[] =>
+    record(fn, args, ({ storage: { device, dtype } }, input) =>
+      blankTensor(device, dtype, denseGeometry(sizesOf(input).map((size) => evaluate(size, values)))),
+    ).steps;
+  const refuse = (what: string): never => {
+    throw new StateError(`${nameOf(fn)} cannot be exported with these dynamic_shapes: ${what}`);
   };
-  const { segment, inputs, result } = first;
-  const numbers = generalize(subject);
-  const dims = narrowDims(subject, numbers);
-  const [sizes, scalars] = [segment?.integers, segment?.scalars].map((own) => numbers.splice(0, own?.length ?? 0));
 
-  const [name, stateNames] = [nameMaker(), namesOfState(fn)];
-  const nodes: Node[] = inputs.map(({ dtype }, input) => ({
-    op: "placeholder",
-    name: name("x"),
-    types: [{ dtype, sizes: sizesOf(input) }],
-  }));
-  const known = new Map(inputs.map((input, index) => [input, new NodeValue(nodes[index])]));
-  const valueOf = (tensor: Tensor): NodeValue => {
-    if (!known.has(tensor)) {
-      realize(tensor, "it became a constant of an exported graph");
-      const target = stateNames.get(tensor) ?? `_constant${nodes.length - inputs.length}`;
-      const local = tensor.storage.serial >= storagesBefore && segment?.overwritten.has(tensor.storage);
-      const node: AttributeNode = {
-        op: "get_attr",
-        name: name(target),
-        target,
-        tensor: keep(tensor),
-        local,
-        types: [{ dtype: tensor.dtype, sizes: tensor.shape }],
-      };
-      nodes.push(node);
-      known.set(tensor, new NodeValue(node));
-    }
-    return known.get(tensor) as NodeValue;
-  };
-  if (segment) {
-    const values = new Map(segment.externals.map(({ id }) => [id, valueOf(segment.tensors[id])]));
-    for (const { id, firstInteger } of segment.externals) {
-      const isFixed = segment.tensors[id].shape.every((size, axis) => sizes[firstInteger + axis] === size);
-      check(
-        isFixed || inputs.includes(segment.tensors[id]),
-        () =>
-          `${nameOf(fn)} makes a tensor on the host whose shape depends on dynamic_shapes: build it with operators such as arange`,
-      );
-    }
-    nodes.push(...callNodes(segment, { name, values, sizes, scalars, grad: modes().grad }));
-    for (const [id, value] of values) known.set(segment.tensors[id], value);
+  const nearby = recordNearby(
+    symbols.map(({ dim }, index) => ({ ...dim, example: example[index] })),
+    recordAt,
+  );
+  for (const { recording } of nearby) {
+    const difference = firstDifference(steps, recording);
+    if (difference) refuse(`${difference.args === null ? "" : "the code around "}${difference.name} depends on them`);
   }
-  const output = mapLeaves(result, (leaf) => {
-    check(
-      isTensor(leaf) || typeof leaf !== "object" || leaf === null || isPlainObject(leaf),
-      "export: results must be tensors and plain values, in arrays and plain objects",
-    );
-    return isTensor(leaf) ? valueOf(leaf) : typeof leaf === "number" ? numbers.shift() : leaf;
+  const terms = symbolic.map((size, index) => ({
+    size,
+    series: [...nearby.map(({ sizes }) => sizes[index]), example[index]],
+  }));
+  mergeNumbers(
+    steps,
+    nearby.map(({ recording }) => recording),
+    (series, { name }) => {
+      if (series.every((value) => Object.is(value, series[0]))) return series[0];
+      const size = series.every(Number.isInteger) ? express(series as number[], terms) : undefined;
+      return size ?? refuse(`a number passed to ${name} depends on them in a way that cannot be followed`);
+    },
+  );
+  graph.nodes.forEach((node, index) => {
+    if (node.op === "call_function") node.args = steps[index].args as CallNode["args"];
+    else if (node.op === "placeholder") Object.assign(node, { types: [{ ...node.types[0], sizes: sizesOf(index) }] });
   });
-  const leaves = leavesOf(args).map((value) => (isTensor(value) ? null : { value }));
-  return exportedProgram(eliminateDeadCode({ nodes, output }), {
+  graph.output = steps[steps.length - 1].args;
+
+  /** Whether the function does what the graph says at these sizes. Undefined if it throws. */
+  const holdsAt = (values: readonly number[]): boolean | undefined => {
+    try {
+      const other = recordAt(values);
+      const fits = (step: Step, at: number): boolean => {
+        const found = leavesOf(other[at].args);
+        const expected = leavesOf(step.args).map((leaf) =>
+          leaf instanceof SymbolicSize ? evaluate(leaf, values) : leaf,
+        );
+        return expected.every((leaf, place) => typeof leaf === "object" || Object.is(leaf, found[place]));
+      };
+      return !firstDifference(steps, other) && steps.every(fits);
+    } catch {
+      return undefined;
+    }
+  };
+  return exportedProgram(eliminateDeadCode(graph), {
     name: nameOf(fn),
-    leaves,
+    leaves: leavesOf(args).map((value) => (isTensor(value) ? null : { value })),
     paths: pathsOf(args),
-    symbols: symbols.map((symbol, index) => ({ ...symbol, dim: dims[index] })),
+    symbols: symbols.map((symbol, index) => ({
+      ...symbol,
+      dim: narrow(symbol.dim, example[index], (size) => holdsAt(example.with(index, size))),
+    })),
   });
 }

@@ -1,11 +1,12 @@
 /** A graph that runs without the function that it came from. */
+import { BoundedCache, memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { evaluate, type Size } from "../../core/size.ts";
-import { isPlainObject, leavesOf } from "../../core/tree.ts";
+import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
+import { Executable, type GraphCache, modes } from "../../host/index.ts";
 import { printType } from "../../ir/graph.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { isTensor, type Tensor } from "../tensor/index.ts";
-import { compile, type CompileOptions } from "../compile/compile.ts";
+import { compileWithShortcut, type Shortcut } from "../compile/compile.ts";
+import { describeValue, isTensor, type Tensor } from "../tensor/index.ts";
 import type { Graph } from "./graph.ts";
 import { interpret } from "./interpret.ts";
 import { printCode } from "./print-graph.ts";
@@ -63,11 +64,8 @@ export function pathsOf(tree: unknown, path?: string): string[] {
   return children.flatMap(([key, child]) => pathsOf(child, path === undefined ? `${key}` : `${path}.${key}`));
 }
 
-export function bindInputs(
-  { name, leaves, paths, symbols }: ProgramInterface,
-  graph: Graph,
-  args: readonly unknown[],
-): { inputs: Tensor[]; symbols: number[] } {
+/** The leaves of the arguments, in the order of the example's. */
+function argumentsFor({ name, leaves, paths }: ProgramInterface, args: readonly unknown[]): unknown[] {
   const [found, places] = [leavesOf(args), pathsOf(args)];
   check(
     found.length === leaves.length,
@@ -86,7 +84,16 @@ export function bindInputs(
         `argument ${paths[index]} of ${name} was exported as ${leaf ? describeValue(leaf.value) : "a tensor"}, but is ${describeValue(given[index])}`,
     ),
   );
-  const inputs = given.filter(isTensor);
+  return given;
+}
+
+export function bindInputs(
+  face: ProgramInterface,
+  graph: Graph,
+  args: readonly unknown[],
+): { inputs: Tensor[]; symbols: number[] } {
+  const { name, symbols } = face;
+  const inputs = argumentsFor(face, args).filter(isTensor);
   const values = symbols.map(({ dim, input, axis }) => {
     const size = inputs[input].shape[axis];
     check(
@@ -108,17 +115,54 @@ export function bindInputs(
   return { inputs, symbols: values };
 }
 
-export function exportedProgram<A extends unknown[], R>(
-  graph: Graph,
-  face: ProgramInterface,
-  options?: CompileOptions,
-): ExportedProgram<A, R> {
+const MAX_EXECUTABLES = 256;
+
+/** The first call with tensors of some types follows the graph under `compile`. Later ones run its plan directly. */
+function runningDirectly(face: ProgramInterface, state: ReadonlySet<Tensor>): Shortcut {
+  const known = new WeakMap<GraphCache, BoundedCache<string, (inputs: Tensor[]) => unknown>>();
+  return (args, cache, viaBody) => {
+    const { grad, settings, observer, batching } = modes();
+    const inputs = argumentsFor(face, args).filter(isTensor);
+    if (observer || batching || inputs.some((input) => input.storage.provider ?? state.has(input))) return viaBody()[0];
+    let key = `${grad} ${JSON.stringify(settings)}`;
+    for (const { dtype, geometry } of inputs) key += ` ${dtype}${geometry.id}`;
+    const executables = memoize(
+      known,
+      cache,
+      () => new BoundedCache<string, (inputs: Tensor[]) => unknown>(MAX_EXECUTABLES),
+    );
+    const direct = executables.get(key)?.(inputs);
+    if (direct !== undefined) return direct;
+    const [result, { only }] = viaBody();
+    const executable = only && Executable.of(only, inputs, leavesOf(result).filter(isTensor));
+    if (executable)
+      executables.set(
+        key,
+        returning(
+          executable,
+          mapLeaves(result, (leaf) => (isTensor(leaf) ? TENSOR : leaf)),
+        ),
+      );
+    return result;
+  };
+}
+
+const TENSOR = Symbol("tensor");
+
+/** Undefined where the executable does not apply. */
+const returning =
+  (executable: Executable, outline: unknown) =>
+  (inputs: Tensor[]): unknown => {
+    const tensors = executable.run(inputs);
+    return tensors && mapLeaves(outline, (leaf) => (leaf === TENSOR ? tensors.shift() : leaf));
+  };
+
+export function exportedProgram<A extends unknown[], R>(graph: Graph, face: ProgramInterface): ExportedProgram<A, R> {
   const run = (...args: A): R => interpret(graph, bindInputs(face, graph, args)) as R;
-  const program = compile(
-    Object.defineProperty(run, "name", { value: face.name }),
-    options,
-  ) as unknown as ExportedProgram<A, R>;
+  const named = Object.defineProperty(run, "name", { value: face.name });
   const attributes = graph.nodes.filter((node) => node.op === "get_attr");
+  const shortcut = runningDirectly(face, new Set(attributes.map(({ tensor }) => tensor)));
+  const program = compileWithShortcut(named, {}, shortcut) as unknown as ExportedProgram<A, R>;
   const members = {
     graph,
     face,
@@ -130,7 +174,7 @@ export function exportedProgram<A extends unknown[], R>(
       face.symbols.map(({ dim: { min, max } }, index) => [`s${index}`, { min, max }]),
     ),
     module: () => program,
-    with_graph: (other: Graph) => exportedProgram(other, face, options),
+    with_graph: (other: Graph) => exportedProgram(other, face),
     toString: () => printCode(graph),
   };
   return Object.defineProperties(program, Object.getOwnPropertyDescriptors(members));

@@ -4,8 +4,8 @@ import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { SymbolicSize } from "../../core/size.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import { keep, no_grad, scope, type Tensor } from "../tensor/index.ts";
-import { operatorTable } from "../../host/dispatch/operators.ts";
+import { operatorTable } from "../../host/index.ts";
+import { keep, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
 import {
   type Argument,
   type AttributeNode,
@@ -168,7 +168,7 @@ export function freezeGraph(graph: Graph, { caller = "freeze", fastMath = false 
   );
   check(!training, `${caller}: the module was traced in training mode; call eval() first`);
   return no_grad(() =>
-    scope(() => {
+    temporaries(() => {
       const frozen = narrowWeights(...fold(graph), fastMath);
       for (const node of frozen.nodes) if (node.op === "get_attr") keep(node.tensor);
       return frozen;

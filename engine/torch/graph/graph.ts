@@ -2,15 +2,20 @@
 import { OutputSlot } from "../../compiler/signature.ts";
 import type { Origin } from "../../core/artifacts.ts";
 import { memoize } from "../../core/cache.ts";
-import type { DeviceName, Settings } from "../../core/modes.ts";
+import type { DeviceName, Settings } from "../../core/settings.ts";
 import type { Size } from "../../core/size.ts";
 import { leavesOf } from "../../core/tree.ts";
+import {
+  type Form,
+  formOf,
+  operatorTable,
+  type RecordedCall,
+  type ScalarValue,
+  type Segment,
+} from "../../host/index.ts";
 import type { TensorType } from "../../ir/graph.ts";
 import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
-import { type Form, formOf } from "../../host/dispatch/bind.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { operatorTable } from "../../host/dispatch/operators.ts";
-import type { RecordedCall, Segment } from "../../host/graph/segment.ts";
 
 /** One tensor of a node's result, counted depth first. */
 export class NodeValue {
@@ -34,12 +39,12 @@ export class NodeValue {
 export class RuntimeNumber {
   constructor(
     readonly slot: number,
-    readonly example: number,
+    readonly example: ScalarValue,
     readonly isBoolean: boolean,
   ) {}
 }
 
-export type Argument = NodeValue | RuntimeNumber | Size | string | boolean | null | readonly Argument[];
+export type Argument = NodeValue | RuntimeNumber | Size | bigint | string | boolean | null | readonly Argument[];
 
 interface NodeBase {
   /** Unique in its graph, and a valid identifier. */
@@ -125,7 +130,7 @@ export interface Conversion {
   /** What stands for each of the segment's integers. */
   readonly sizes: readonly Size[];
   /** What stands for each of its scalars. Without this they stay open. */
-  readonly scalars?: readonly Size[];
+  readonly scalars?: readonly ScalarValue[];
   /** The grad mode that needs no mention. */
   readonly grad?: boolean;
 }

@@ -1,19 +1,19 @@
 /** Runs a public graph, one operator call for each node. */
 import { check } from "../../core/errors.ts";
 import { position } from "../../core/events.ts";
-import { modes, withModes } from "../../core/modes.ts";
 import { evaluate, SymbolicSize } from "../../core/size.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import { callForms } from "../../host/dispatch/dispatch.ts";
+import { bindOperator, dispatch, modes, operatorTable, type ScalarValue } from "../../host/index.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { tagArguments } from "../tensor/calls.ts";
 import { isTensor, type Tensor } from "../tensor/index.ts";
-import { operatorTable } from "../../host/dispatch/operators.ts";
 import { type CallNode, type Graph, type Node, NodeValue, RuntimeNumber } from "./graph.ts";
 
 export interface Environment {
   /** One for each placeholder. */
   readonly inputs: readonly Tensor[];
   readonly symbols?: readonly number[];
-  readonly scalars?: readonly number[];
+  readonly scalars?: readonly ScalarValue[];
   /** Sees the tensors of each node as they are made. */
   readonly observe?: (node: Node, tensors: readonly Tensor[]) => void;
 }
@@ -22,7 +22,8 @@ export function callNode({ target, grad, settings, measured, form }: CallNode, a
   const forms = form?.record.name === target ? [form] : operatorTable().all.get(target);
   check(forms, () => `the graph calls an unknown operator, ${target}`);
   const change = { grad: grad ?? modes().grad, settings: { ...modes().settings, ...settings } };
-  return leavesOf(withModes(change, () => callForms(forms, [args], measured))).filter(isTensor);
+  const run = (): unknown => dispatch(Object.assign(bindOperator(forms, tagArguments([args])), { measured }));
+  return leavesOf(withModes(change, run)).filter(isTensor);
 }
 
 export function interpret(graph: Graph, { inputs, symbols = [], scalars, observe }: Environment): unknown {

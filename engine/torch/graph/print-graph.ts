@@ -1,7 +1,7 @@
 /** Prints a public graph as the TypeScript that it stands for. */
 import { isPlainObject } from "../../core/tree.ts";
+import { operatorTable } from "../../host/index.ts";
 import { printType } from "../../ir/graph.ts";
-import { operatorTable } from "../../host/dispatch/operators.ts";
 import { type CallNode, type Graph, RuntimeNumber } from "./graph.ts";
 
 export function printValue(value: unknown): string {
@@ -10,7 +10,8 @@ export function printValue(value: unknown): string {
     return `{ ${Object.entries(value)
       .map(([name, entry]) => `${/^[a-z_]\w*$/i.test(name) ? name : JSON.stringify(name)}: ${printValue(entry)}`)
       .join(", ")} }`;
-  if (value instanceof RuntimeNumber) return String(value.isBoolean ? value.example !== 0 : value.example);
+  if (value instanceof RuntimeNumber) return printValue(value.isBoolean ? value.example !== 0 : value.example);
+  if (typeof value === "bigint") return `${value}n`;
   return typeof value === "string" ? JSON.stringify(value) : Object.is(value, -0) ? "-0" : String(value);
 }
 

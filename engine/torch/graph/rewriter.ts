@@ -1,5 +1,5 @@
 /** Builds a graph from another, node by node. */
-import type { DeviceName } from "../../core/modes.ts";
+import type { DeviceName } from "../../core/settings.ts";
 import { mapLeaves } from "../../core/tree.ts";
 import type { TensorType } from "../../ir/graph.ts";
 import type { Tensor } from "../tensor/index.ts";

@@ -1,8 +1,7 @@
-import { DeviceError, check } from "../../core/errors.ts";
-import { preserveModes, withModes } from "../../core/modes.ts";
 import type { Constant, Signature } from "../../backend/lang/definition.ts";
 import { optionsOf } from "../../backend/lang/trace.ts";
-import { withoutCapture } from "../../host/dispatch/apply.ts";
+import { check, DeviceError } from "../../core/errors.ts";
+import { handOut, withModes, withoutCapture } from "../tensor/blocks.ts";
 import { Tensor } from "../tensor/index.ts";
 import { type Grid, Kernel, type KernelOptions, type LaunchArguments, type PreparedLaunch } from "./kernel.ts";
 
@@ -75,7 +74,7 @@ export class TunedKernel<S extends Signature, C extends Config> {
   /** Times every config, once for each key, and changes no tensor. Gives the timings, the fastest first. */
   tune(grid: Grid<S>, args: Omit<LaunchArguments<S>, keyof C>): Promise<readonly Timing<C>[]> {
     const known = this.results.get(this.keyOf(args));
-    return preserveModes(known ? Promise.resolve(known) : this.measure(grid, args));
+    return handOut(known ? Promise.resolve(known) : this.measure(grid, args));
   }
 
   private async measure(grid: Grid<S>, args: object): Promise<readonly Timing<C>[]> {

@@ -1,11 +1,9 @@
-import { BackwardRecorder, notTwiceDifferentiable } from "../../host/graph/custom-backward.ts";
 import { check, StateError } from "../../core/errors.ts";
-import { modes, withModes } from "../../core/modes.ts";
-import { activeCapture } from "../../host/dispatch/apply.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { type FunctionCtx, applyFunction, withoutBackward } from "../autograd/custom-function.ts";
-import { Tensor } from "../tensor/index.ts";
-import { isTraced } from "../../host/dispatch/transforms.ts";
+import { BackwardTrace, modes, notTwiceDifferentiable, store, tracedState } from "../../host/index.ts";
+import { type FunctionCtx, recordBackward, withoutBackward } from "../autograd/custom-function.ts";
+import { applyFunction } from "../autograd/function.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { describeValue, Tensor } from "../tensor/index.ts";
 
 export interface Differentiable<Args extends readonly Tensor[]> {
   /** Runs with autograd off. `saved` is what `backward` needs. */
@@ -26,7 +24,7 @@ export function differentiable<Args extends readonly Tensor[]>(
     typeof name === "string" && typeof passes?.forward === "function" && typeof passes.backward === "function",
     "tl.differentiable takes a name, then { forward, backward }",
   );
-  const recorder = new BackwardRecorder(name);
+  const owner = { name };
 
   function forward(args: Args): { output: Tensor; saved: Tensor[] } {
     const { output, saved = [] } = withModes({ grad: false }, () => passes.forward(...args)) ?? {};
@@ -87,13 +85,15 @@ export function differentiable<Args extends readonly Tensor[]>(
     args.forEach((arg, i) =>
       check(arg instanceof Tensor, () => `${name}: argument ${i} must be a tensor, but got ${describeValue(arg)}`),
     );
-    if (args.some(isTraced)) return applyTraced(args);
+    if (args.some(tracedState)) return applyTraced(args);
     const { output, saved } = forward(args);
     if (!modes().grad || !args.some((arg) => arg.requires_grad)) return withoutBackward(name, args, output);
     const shapes = shapesOf(args);
-    const joined = activeCapture() && recorder.attach(output, args, (grad) => backward(grad, saved, shapes));
+    const joined =
+      modes().capture &&
+      recordBackward(new BackwardTrace(owner, output, false), args, (grad) => backward(grad, saved, shapes));
     if (joined) return joined;
-    for (const { storage } of [output, ...saved]) storage.pending?.keep(storage);
+    [output, ...saved].forEach(store);
     const eager = {
       name,
       forward: (ctx: FunctionCtx): Tensor => (ctx.save_for_backward(...saved), output),

@@ -1,18 +1,17 @@
-import { check } from "../../core/errors.ts";
-import { isPlainObject } from "../../core/tree.ts";
 import {
   type BodyArguments,
+  checkThreads,
   type Constant,
   Definition,
   type Signature,
-  checkThreads,
 } from "../../backend/lang/definition.ts";
 import { optionsOf } from "../../backend/lang/trace.ts";
+import { check } from "../../core/errors.ts";
+import { isPlainObject } from "../../core/tree.ts";
+import { tracedState } from "../../host/index.ts";
 import type { BlockProgram } from "../../ir/block.ts";
 import { numberOfProgram } from "../../ops/prims/index.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { Tensor, operator } from "../tensor/index.ts";
-import { isTraced } from "../../host/dispatch/transforms.ts";
+import { describeValue, operator, Tensor } from "../tensor/index.ts";
 
 /** What a launch passes for each parameter. */
 export type LaunchArguments<S extends Signature> = {
@@ -130,7 +129,7 @@ export class Kernel<S extends Signature = Signature> {
     tensors.forEach((tensor, i) => {
       const { device } = tensors[0];
       check(
-        !isTraced(tensor),
+        !tracedState(tensor),
         () =>
           `${name}: torch.func cannot follow ${buffers[i].name} through a kernel. ` +
           "For grad and vjp, launch it inside tl.differentiable. For vmap, give the grid an axis for the batch",

@@ -1,8 +1,8 @@
 import { defineSignature } from "../../core/signature.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { constant_ } from "./init.ts";
 import { layer, type LayerArguments } from "./layer.ts";
+import * as F from "../tensor/generated/nn.functional.ts";
 
 const plain = layer(() => ({}));
 const inPlace = defineSignature((inplace = false) => ({ inplace }));

@@ -1,8 +1,7 @@
 /** `nn.attention`. */
-import { withBlock } from "../../core/blocks.ts";
 import { check } from "../../core/errors.ts";
-import { modes } from "../../core/modes.ts";
 import { ATTENTION_BACKENDS, type AttentionBackend } from "../../ops/attention.ts";
+import { withBlock } from "../tensor/blocks.ts";
 
 export type SDPBackend = AttentionBackend;
 
@@ -24,5 +23,5 @@ export function sdpa_kernel<T>(backends: SDPBackend | readonly SDPBackend[], bod
   }
   check(typeof body === "function", "sdpa_kernel takes the block as a callback: sdpa_kernel(backends, () => …)");
   const attention = ATTENTION_BACKENDS.filter((backend) => wanted.includes(backend));
-  return withBlock("sdpa_kernel", { settings: { ...modes().settings, attention } }, body);
+  return withBlock("sdpa_kernel", ({ settings }) => ({ settings: { ...settings, attention } }), body);
 }

@@ -1,7 +1,8 @@
 /** Hooks on the gradients of a module's inputs and outputs. */
 import { check } from "../../core/errors.ts";
-import { modes } from "../../core/modes.ts";
-import { applyFunction, type FunctionCtx } from "../autograd/custom-function.ts";
+import { modes } from "../../host/index.ts";
+import type { FunctionCtx } from "../autograd/custom-function.ts";
+import { applyFunction } from "../autograd/function.ts";
 import { isTensor, type Tensor } from "../tensor/index.ts";
 
 /** One for each argument or result; null where there is none. */

@@ -1,15 +1,16 @@
 /** Clipping gradients. Each call is one operator over the whole list, and reads nothing back from the device. */
 import { mathType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { withModes } from "../../core/modes.ts";
 import { withSignature } from "../../core/signature.ts";
 import { mutate } from "../../ops/context.ts";
 import { defineOp } from "../../ops/define.ts";
-import * as p from "../../ops/parameters.ts";
-import { reduceList } from "../../ops/reduce-list.ts";
 import type { Value } from "../../ops/prims/index.ts";
-import * as torch from "../tensor/generated/torch.ts";
+import { reduceList } from "../../ops/reduce-list.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { gradOf } from "../tensor/composite.ts";
 import { operator, Tensor } from "../tensor/index.ts";
+import * as p from "../../ops/parameters.ts";
+import * as torch from "../tensor/generated/torch.ts";
 
 const clipValues = operator("clip_grad_value_");
 
@@ -58,7 +59,7 @@ type Tensors = Tensor | Iterable<Tensor>;
 type Order = number | "inf";
 
 const listOf = (tensors: Tensors): Tensor[] => (tensors instanceof Tensor ? [tensors] : [...tensors]);
-const gradsOf = (parameters: Tensors): Tensor[] => listOf(parameters).flatMap(({ accumulated }) => accumulated ?? []);
+const gradsOf = (parameters: Tensors): Tensor[] => listOf(parameters).flatMap((param) => gradOf(param) ?? []);
 
 function measure(tensors: Tensor[], order: Order, strict: boolean, limit: number | null): Tensor {
   check(!strict, "error_if_nonfinite would need a read from the device: check `await norm.item()` on the result");

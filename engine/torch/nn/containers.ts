@@ -1,8 +1,7 @@
 import { check, IndexError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { Tensor } from "../tensor/index.ts";
+import { describeValue, Tensor } from "../tensor/index.ts";
 import { Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 

@@ -1,12 +1,12 @@
 /** Inference through an encoder with no work spent on padding, under the conditions in which PyTorch does the same. */
-import { modes } from "../../core/modes.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
-import { operator, scope, type Tensor } from "../tensor/index.ts";
+import { modes } from "../../host/index.ts";
+import { operator, temporaries, type Tensor } from "../tensor/index.ts";
 import { Linear } from "./linear.ts";
 import type { Module } from "./module.ts";
 import { MultiheadAttention } from "./multihead-attention.ts";
 import { LayerNorm } from "./normalization.ts";
 import { TransformerEncoderLayer } from "./transformer-layers.ts";
+import * as F from "../tensor/generated/nn.functional.ts";
 
 const packTokens = operator<(input: Tensor, padding: Tensor) => Tensor[]>("pack_tokens");
 const unpackTokens = operator<(rows: Tensor, layout: Tensor[]) => Tensor>("unpack_tokens");
@@ -59,7 +59,7 @@ export function encodeWithoutPadding(
   const stack = [...layers].map(settingsOf);
   if (!stack.every((layer) => layer !== undefined)) return undefined;
   if (grad && [src, ...stack.flatMap(([weights]) => weights)].some((tensor) => tensor.requires_grad)) return undefined;
-  return scope(() => {
+  return temporaries(() => {
     const [packed, ...layout] = packTokens(src, padding);
     return unpackTokens(
       stack.reduce((rows, layer) => encodePacked(rows, layout, ...layer), packed),

@@ -1,13 +1,14 @@
 /** `nn.init`. Each function fills a tensor in place, out of autograd's sight, and returns it. */
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import { withModes } from "../../core/modes.ts";
 import { type Call, defineSignature, type Signature, withSignature } from "../../core/signature.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import type { Generator } from "../../host/tensor/generator.ts";
+import type { Generator } from "../../host/index.ts";
+import { withModes } from "../tensor/blocks.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { isTensor, scope, tensor as fromData, type Tensor } from "../tensor/index.ts";
+import { temporaries } from "../tensor/index.ts";
 import { isSkippingInit } from "./skip-init.ts";
+import * as torch from "../tensor/generated/torch.ts";
+import { isTensor, temporaries, tensor as fromData, type Tensor } from "../tensor/index.ts";
 
 function filler<S extends (tensor: Tensor, ...rest: never[]) => { tensor: Tensor }>(
   name: string,
@@ -169,7 +170,7 @@ export const orthogonal_ = filler(
     const basis = torch.zeros([count, length], { dtype, device: tensor.device });
     // Gram-Schmidt, with each projection made twice, which keeps it orthogonal to rounding error.
     for (const index of range(count)) {
-      scope(() => {
+      temporaries(() => {
         let row = torch.randn([length], { dtype, device: tensor.device, generator });
         for (let pass = 0; pass < 2; pass++) row = row.sub(basis.matmul(row).matmul(basis));
         basis.select(0, index).copy_(row.div(row.square().sum().sqrt()));

@@ -13,7 +13,7 @@ describe("constructors", () => {
   });
 
   test("name what is wrong", () => {
-    expect(() => new nn.Linear(1, 2, { biass: false } as object)).toThrow(/Linear: unknown parameter "biass"/);
+    expect(() => new nn.Linear(1, 2, { biass: false } as object)).toThrow(/Linear: unknown argument "biass"/);
     expect(() => new nn.Linear(1, {})).toThrow(/out_features is missing/);
     expect(() => new nn.Linear(1, 2, { in_features: 1 } as object)).toThrow(/by position and by name/);
     expect(() => new nn.Linear(1.5, 2)).toThrow(/shape \[2, 1.5\]/);

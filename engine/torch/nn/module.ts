@@ -1,12 +1,12 @@
 import { type DType, isFloat } from "../../core/dtype.ts";
 import { check, StateError } from "../../core/errors.ts";
 import { isObserved, position } from "../../core/events.ts";
-import { modes, preserveModes } from "../../core/modes.ts";
-import { activeCapture } from "../../host/dispatch/apply.ts";
-import { type DeviceLike, keep, keywords, no_grad, type RemovableHandle, Tensor } from "../tensor/index.ts";
+import { modes } from "../../host/index.ts";
+import { handOut } from "../tensor/blocks.ts";
 import { parseTo, type ToOptions } from "../tensor/convert.ts";
 import { addHook } from "../tensor/hooks.ts";
-import { onlooker } from "../../host/dispatch/onlooker.ts";
+import { type DeviceLike, keep, keywords, no_grad, type RemovableHandle, Tensor } from "../tensor/index.ts";
+import { asUserCode, isBuiltIn, isLibraryScope } from "../tensor/scope.ts";
 import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
 import { fieldsOf, joinPath, type Named, withoutRepeats } from "./fields.ts";
 import { Parameter } from "./parameter.ts";
@@ -28,6 +28,8 @@ type HookOrder = [prepend?: boolean | { prepend?: boolean }];
 const prepends = (order: HookOrder): boolean | undefined =>
   keywords<{ prepend: boolean }>("a hook", ["prepend"], order).prepend;
 
+const entryOf = <T extends (...args: never[]) => unknown>(hook: T): T => ((...args) => hook(...args)) as T;
+
 const isModule = (value: unknown): value is Module => value instanceof Module;
 const isParameter = (value: unknown): value is Parameter => value instanceof Parameter;
 
@@ -43,20 +45,38 @@ function walk(module: Module, prefix: string, above: readonly Module[] = []): Na
 /** The paths of the modules under the outermost one that is running, while somebody observes. */
 let paths: Map<Module, string> | undefined;
 
+declare module "../../host/index.ts" {
+  interface Observer {
+    callModule(module: Module, args: readonly unknown[], run: () => unknown): unknown;
+  }
+}
+
+/** Whether a call runs only the library's code, as far as the module's children. */
+function isPristine(module: Module): boolean {
+  if (!isBuiltIn(module.constructor) || !isBuiltIn(module.forward) || module.hasHooks()) return false;
+  return Object.values(module).every((field) => typeof field !== "function" || isModule(field) || isBuiltIn(field));
+}
+
 function invoke(module: Module, args: unknown[]): unknown {
-  const result = onlooker ? onlooker.callModule(module, args, () => run(module, args)) : run(module, args);
+  const { observer, scope } = modes();
+  if (isLibraryScope(scope) && !isPristine(module)) return asUserCode(args, () => invoke(module, args));
+  const result = observer ? observer.callModule(module, args, () => run(module, args)) : run(module, args);
   // `forward` may have assigned another tensor to a buffer's field.
   for (const name of module[BOOKS].buffers.keys()) {
     const buffer: unknown = Reflect.get(module, name);
-    if (buffer instanceof Tensor && modes().scope?.has(buffer)) keep(buffer);
+    if (buffer instanceof Tensor && buffer.scope) keep(buffer);
   }
   return result;
 }
 
 function run(module: Module, args: unknown[]): unknown {
-  const capture = activeCapture();
-  capture?.watch(module);
-  if (capture?.callModule) return capture.callModule(module, args, () => module[BOOKS].hooks.run(module, args));
+  const { capture, holders } = modes();
+  holders?.add(module);
+  const call = (): unknown => runHooked(module, args);
+  return capture?.callModule ? capture.callModule(module, args, call) : call();
+}
+
+function runHooked(module: Module, args: unknown[]): unknown {
   if (!isObserved()) return module[BOOKS].hooks.run(module, args);
   const [outerPaths, outerPath] = [paths, position.module];
   paths ??= new Map(module.named_modules().map(([name, child]) => [child, name]));
@@ -302,7 +322,7 @@ export class Module {
   cpu(): Promise<this> {
     const tensors = this.heldTensors();
     const moving = Promise.all(no_grad(() => tensors.map((tensor) => tensor.cpu())));
-    return preserveModes(moving.then((moved) => this.replaceTensors(tensors, moved)));
+    return handOut(moving.then((moved) => this.replaceTensors(tensors, moved)));
   }
 
   cuda(): this {
@@ -332,19 +352,19 @@ export class Module {
   }
 
   register_forward_pre_hook<A = Tensor[]>(hook: ForwardPreHook<A>, ...order: HookOrder): RemovableHandle {
-    return addHook(this[BOOKS].hooks.beforeForward, hook, prepends(order));
+    return addHook(this[BOOKS].hooks.beforeForward, hook, entryOf(hook), prepends(order));
   }
 
   register_forward_hook<R = Tensor, A = Tensor[]>(hook: ForwardHook<R, A>, ...order: HookOrder): RemovableHandle {
-    return addHook(this[BOOKS].hooks.afterForward, hook, prepends(order));
+    return addHook(this[BOOKS].hooks.afterForward, hook, entryOf(hook), prepends(order));
   }
 
   register_full_backward_pre_hook(hook: BackwardPreHook, ...order: HookOrder): RemovableHandle {
-    return addHook(this[BOOKS].hooks.beforeBackward, hook, prepends(order));
+    return addHook(this[BOOKS].hooks.beforeBackward, hook, entryOf(hook), prepends(order));
   }
 
   register_full_backward_hook(hook: BackwardHook, ...order: HookOrder): RemovableHandle {
-    return addHook(this[BOOKS].hooks.afterBackward, hook, prepends(order));
+    return addHook(this[BOOKS].hooks.afterBackward, hook, entryOf(hook), prepends(order));
   }
 
   /** The settings that the printed form shows between the parentheses. */

@@ -1,7 +1,6 @@
 import { ArgumentError } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { no_grad, Tensor } from "../tensor/index.ts";
+import { describeValue, no_grad, Tensor } from "../tensor/index.ts";
 
 export type StateDict = Record<string, Tensor>;
 

@@ -1,7 +1,7 @@
 /** Schedules that are made of others, or that follow a metric. */
 import { check } from "../../core/errors.ts";
-import { aboutToChange } from "../../core/journal.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
+import { aboutToChange } from "../../host/index.ts";
 import type { Optimizer } from "./optimizer.ts";
 import { LRScheduler, scheduled, type SchedulerState } from "./scheduler.ts";
 

@@ -1,6 +1,6 @@
 /** Schedules under which the rate rises as well as falls. */
 import { check } from "../../core/errors.ts";
-import { aboutToChange } from "../../core/journal.ts";
+import { aboutToChange } from "../../host/index.ts";
 import type { ParameterGroup } from "./optimizer.ts";
 import { scheduled } from "./scheduler.ts";
 

@@ -1,11 +1,12 @@
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
-import { aboutToChange } from "../../core/journal.ts";
-import { isThenable, withModes } from "../../core/modes.ts";
 import { bindCall, type Call, type Signature } from "../../core/signature.ts";
-import * as torch from "../tensor/generated/torch.ts";
+import { isThenable } from "../../core/tasks.ts";
+import { aboutToChange } from "../../host/index.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { compositeOf, gradOf } from "../tensor/composite.ts";
 import { hostNumbers, isOnHost } from "../tensor/host-numbers.ts";
-import { keep, scope, Tensor, tensor } from "../tensor/index.ts";
+import { keep, temporaries, Tensor, tensor } from "../tensor/index.ts";
 import {
   type GroupSettings,
   Optimizer,
@@ -14,6 +15,7 @@ import {
   type ParameterState,
 } from "./optimizer.ts";
 import type { Rule } from "./rule.ts";
+import * as torch from "../tensor/generated/torch.ts";
 
 /** The settings that every optimizer takes by name. Each step is fused, whatever `foreach` and `fused` say. */
 export interface Common {
@@ -133,7 +135,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
       check(Number.isFinite(group.lr), () => `${this.constructor.name}: lr must be a number, but is ${group.lr}`);
       const batches = new Map<string, Tensor[]>();
       for (const param of group.params) {
-        if (!param.accumulated) continue;
+        if (!gradOf(param)) continue;
         const state = this.state.get(param);
         const count = state?.step instanceof Tensor ? `#${state.step.storage.serial}` : state?.step;
         const key = `${param.device} ${state ? (count ?? "") : "new"}`;
@@ -157,16 +159,17 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     const counters = countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0]) : undefined;
     // Made outside any capture, so that the first step is the same graph as the rest.
     const start = (param: Tensor, slot: string): Tensor => {
-      const [{ shape, dtype, device, storage }, value] = [param, step.slots[slot]];
+      const { shape, dtype, device } = param;
+      const value = step.slots[slot];
       const fill = (): Tensor =>
-        storage.sharded ? torch.full_like(param, value) : torch.full(shape, value, { dtype, device });
+        compositeOf(param) ? torch.full_like(param, value) : torch.full(shape, value, { dtype, device });
       return keep(withModes({ capture: undefined }, fill));
     };
     const state = params.flatMap((param, index) =>
       slots.map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor),
     );
-    const grads = params.map((param) => param.accumulated as Tensor);
-    scope(() => {
+    const grads = params.map((param) => gradOf(param) as Tensor);
+    temporaries(() => {
       const late = counters && this.advance(settings, counters);
       const given = { ...step.numbers, ...late?.numbers, ...step.flags, ...late?.flags };
       algorithm.rule(params, grads, state, slots, { ...given, skip, maximize: settings.maximize } as never);

@@ -67,7 +67,7 @@ describe("optimizers", () => {
     const parameter = start();
     expect(() => new optim.SGD([])).toThrow(/empty list/);
     expect(() => new optim.SGD([parameter], { learning_rate: 1 } as object)).toThrow(
-      /unknown parameter "learning_rate"/,
+      /unknown argument "learning_rate"/,
     );
     expect(() => new optim.SGD([parameter], -1)).toThrow(/lr must be/);
     expect(() => new optim.SGD([parameter], { nesterov: true })).toThrow(/needs a momentum/);

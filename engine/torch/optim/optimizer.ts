@@ -1,7 +1,15 @@
 import { ArgumentError, check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
+import { modes } from "../../host/index.ts";
+import { compositeOf } from "../tensor/composite.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { keep, no_grad, Tensor } from "../tensor/index.ts";
+
+declare module "../../host/index.ts" {
+  interface Observer {
+    noteOptimizer(optimizer: Optimizer): void;
+  }
+}
 
 export interface ParameterGroup {
   params: Tensor[];
@@ -43,6 +51,7 @@ export abstract class Optimizer<Settings extends object = object> {
       !(params instanceof Tensor) && Symbol.iterator in Object(params) && typeof params !== "function",
       () => `${new.target.name}: the first argument must be a list of parameters, such as model.parameters()`,
     );
+    modes().observer?.noteOptimizer(this);
     const given = [...params];
     check(given.length > 0, () => `${new.target.name} got an empty list of parameters`);
     for (const group of isPlainObject(given[0]) ? given : [{ params: given }])
@@ -128,7 +137,7 @@ export abstract class Optimizer<Settings extends object = object> {
     if (!(value instanceof Tensor)) return value;
     // PyTorch holds the count of steps in a tensor.
     if (name === "step") return hostNumbers(value, "the state's step")[0];
-    if (param.storage.sharded && value.shape.join() === param.shape.join())
+    if (compositeOf(param) && value.shape.join() === param.shape.join())
       return keep(no_grad(() => param.clone().copy_(value)));
     return keep(
       value

@@ -1,6 +1,6 @@
 import { check, StateError } from "../../core/errors.ts";
-import { aboutToChange } from "../../core/journal.ts";
 import { bindCall, type Call, type Signature } from "../../core/signature.ts";
+import { aboutToChange } from "../../host/index.ts";
 import { Optimizer, type ParameterGroup } from "./optimizer.ts";
 
 export type SchedulerState = Record<string, unknown>;

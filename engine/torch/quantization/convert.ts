@@ -1,10 +1,9 @@
+import { memoize } from "../../core/cache.ts";
+import { check, StateError } from "../../core/errors.ts";
 import { PROGRAM } from "../graph/exported-program.ts";
 import { type Argument, type CallNode, eliminateDeadCode, type Graph, NodeValue } from "../graph/graph.ts";
 import { GraphRewriter } from "../graph/rewriter.ts";
-import { memoize } from "../../core/cache.ts";
-import { check, StateError } from "../../core/errors.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keep, no_grad, scope, type Tensor } from "../tensor/index.ts";
+import { describeValue, keep, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
 import { reducesRange } from "./engine.ts";
 import { GraphModule } from "./graph-module.ts";
 import { type ObserverBase, UniformQuantizationObserverBase } from "./observers.ts";
@@ -103,5 +102,5 @@ export function convert_fx<A extends unknown[], R>(graph_module: ObservedGraphMo
     }
   }
   const program = graph_module[PROGRAM];
-  return new GraphModule(program.with_graph(no_grad(() => scope(() => convertGraph(program.graph, sites)))));
+  return new GraphModule(program.with_graph(no_grad(() => temporaries(() => convertGraph(program.graph, sites)))));
 }

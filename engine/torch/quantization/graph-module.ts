@@ -1,7 +1,7 @@
+import type { DeviceName } from "../../core/settings.ts";
 import { type ExportedProgram, PROGRAM } from "../graph/exported-program.ts";
 import type { Graph } from "../graph/graph.ts";
 import { onDevice } from "../graph/rewriter.ts";
-import type { DeviceName } from "../../core/modes.ts";
 import { Module } from "../nn/module.ts";
 
 const DEVICE = Symbol("device");

@@ -1,7 +1,7 @@
 /** What `quantize_dynamic` and `quantize_` put in the place of float layers. */
 import type { DType } from "../../core/dtype.ts";
 import { Module } from "../nn/module.ts";
-import { operator, scope, type Tensor } from "../tensor/index.ts";
+import { operator, temporaries, type Tensor } from "../tensor/index.ts";
 import { reducesRange } from "./engine.ts";
 import { dequantizeAffine } from "./schemes.ts";
 import { QuantizedTensor } from "./tensors.ts";
@@ -29,7 +29,7 @@ abstract class QuantizedLayer extends Module {
   }
 
   protected dequantized(): Tensor {
-    return scope(() =>
+    return temporaries(() =>
       dequantizeAffine(
         this.qweight,
         this.weight_scale?.unsqueeze(1) ?? null,

@@ -5,10 +5,9 @@ import { wrapDim } from "../../core/layout.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { Module } from "../nn/module.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import { isTensor, no_grad, scope, type Tensor } from "../tensor/index.ts";
+import { describeValue, isTensor, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
 import { type QScheme, type QuantizedDTypeLike, storedDType } from "./schemes.ts";
+import * as torch from "../tensor/generated/torch.ts";
 
 export type QParams = [scale: Tensor, zero_point: Tensor];
 
@@ -139,7 +138,7 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
     check(isTensor(input), () => `${this.constructor.name}: expected a tensor, but got ${describeValue(input)}`);
     if (input.numel() === 0) return input;
     no_grad(() =>
-      scope(() => {
+      temporaries(() => {
         if (!this.hasObserved) this.start(input);
         this.observe(input.detach().float());
       }),
@@ -174,7 +173,7 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
 
   /** Each has one element, or one for each channel. Before any tensor is seen they are 1 and 0. */
   override calculate_qparams(): QParams {
-    return scope((): QParams => {
+    return temporaries((): QParams => {
       const { min_val } = this;
       if (!this.hasObserved) return [min_val.new_ones([1]), min_val.new_zeros([1], { dtype: "int64" })];
       const [min, max] = this.bounds();

@@ -1,14 +1,13 @@
-import { bindInputs, type ExportedProgram } from "../graph/exported-program.ts";
-import { freezeGraph } from "../graph/freeze.ts";
-import { type Node, valuesIn } from "../graph/graph.ts";
-import { interpret } from "../graph/interpret.ts";
-import { traceProgram } from "../graph/trace.ts";
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
+import { bindInputs, type ExportedProgram } from "../graph/exported-program.ts";
+import { traceProgram } from "../graph/free-sizes.ts";
+import { freezeGraph } from "../graph/freeze.ts";
+import { type Node, valuesIn } from "../graph/graph.ts";
+import { interpret } from "../graph/interpret.ts";
 import { Module } from "../nn/module.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { isTensor, no_grad, scope, type Tensor } from "../tensor/index.ts";
+import { describeValue, isTensor, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
 import { GraphModule } from "./graph-module.ts";
 import { type Layer, layerOf, ownersOf } from "./layers.ts";
 import { type ObserverBase, PerChannelMinMaxObserver } from "./observers.ts";
@@ -53,7 +52,7 @@ export class ObservedGraphModule<A extends unknown[], R> extends GraphModule<A, 
       called.add(observer);
       observer((results.get(layer.input.node.name) as Tensor[])[layer.input.index]);
     };
-    return no_grad(() => scope(() => interpret(graph, { ...bindInputs(face, graph, args), observe }) as R));
+    return no_grad(() => temporaries(() => interpret(graph, { ...bindInputs(face, graph, args), observe }) as R));
   }
 }
 

@@ -1,8 +1,6 @@
 /** Which observers a layer gets, and which layers get them. */
 import { check } from "../../core/errors.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords } from "../tensor/index.ts";
-import { lineageOf } from "./paths.ts";
+import { describeValue, keywords } from "../tensor/index.ts";
 import { checkEngine, type QuantizedEngine } from "./engine.ts";
 import { HistogramObserver } from "./histogram-observer.ts";
 import {
@@ -14,6 +12,7 @@ import {
   PerChannelMinMaxObserver,
   PlaceholderObserver,
 } from "./observers.ts";
+import { lineageOf } from "./paths.ts";
 
 type Observing = ObserverFactory | ObserverClass;
 

@@ -7,8 +7,7 @@ import { Embedding } from "../nn/embedding.ts";
 import { isTransposedLinear, Linear } from "../nn/linear.ts";
 import { Module } from "../nn/module.ts";
 import { GRU, GRUCell, LSTM, LSTMCell, RNNBase, RNNCell, RNNCellBase } from "../nn/recurrent.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { isTensor, keywords, scope, type Tensor } from "../tensor/index.ts";
+import { describeValue, isTensor, keywords, temporaries, type Tensor } from "../tensor/index.ts";
 import { DynamicQuantizedLinear, QuantizedEmbedding, WeightOnlyLinear } from "./modules.ts";
 import { lineageOf, modulesByPath } from "./paths.ts";
 import {
@@ -130,7 +129,7 @@ export function quantize_dynamic<M extends Module>(
     if (isTransposedLinear(module)) keys.splice(2, 0, Linear);
     return [module, checkQConfig(caller, qconfigs.get(keys.find((key) => qconfigs.has(key))) ?? null)];
   });
-  return scope(() => {
+  return temporaries(() => {
     const replacements = replacementsFor(caller, chosen);
     if (inplace) swapInPlace(caller, model, replacements);
     return (inplace ? model : deepcopy(model, replacements)).eval();
@@ -148,5 +147,5 @@ export function quantize_(
   check(typeof filter_fn === "function", "quantize_: filter_fn must be a function of a module and its name");
   const picked = model.named_modules().filter(([name, module]) => filter_fn(module, name));
   const chosen = picked.map(([, module]) => [module, checkQConfig("quantize_", config)] as const);
-  scope(() => swapInPlace("quantize_", model, replacementsFor("quantize_", chosen)));
+  temporaries(() => swapInPlace("quantize_", model, replacementsFor("quantize_", chosen)));
 }

@@ -1,10 +1,19 @@
 /** Quantized tensors, under the names that `torch` itself has for them. */
 import { type DType, isInteger, rangeOf } from "../../core/dtype.ts";
-import { check } from "../../core/errors.ts";
+import { ArgumentError, check } from "../../core/errors.ts";
 import { wrapDim } from "../../core/layout.ts";
-import { type DeviceName, preserveModes } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { type DeviceLike, isTensor, keep, keywords, no_grad, scope, type Tensor, tensor } from "../tensor/index.ts";
+import type { BoundCall } from "../../host/index.ts";
+import { composed, Composite, CompositeTensor, withPartsOnCpu } from "../tensor/composite.ts";
+import {
+  describeValue,
+  type DeviceLike,
+  isTensor,
+  keywords,
+  no_grad,
+  temporaries,
+  type Tensor,
+  tensor,
+} from "../tensor/index.ts";
 import {
   alongAxis,
   dequantizeAffine,
@@ -37,39 +46,33 @@ interface Parts {
 const spread = ({ integers, scale, zeroPoint, axis }: Parts): Tensor[] =>
   [scale, zeroPoint].map((x) => (axis === undefined ? x.reshape([]) : alongAxis(x, axis, integers.ndim)));
 
+class OfIntegers extends Composite {
+  shard({ form }: BoundCall): never {
+    throw new ArgumentError(`${form.record.name} does not take a quantized tensor: use its dequantize()`);
+  }
+}
+
 /**
  * Integers that stand for `(integer - zero_point) · scale`. Operators do not take it: call `dequantize()`.
  * `N` is what `q_scale()` gives: a promise if the scale was given as a tensor.
  */
-export class QuantizedTensor<N extends number | Promise<number> = number> {
+export class QuantizedTensor<N extends number | Promise<number> = number> extends CompositeTensor {
   readonly #parts: Parts;
   readonly is_quantized = true;
 
   /** @internal Use `torch.quantize_per_tensor` or `torch.quantize_per_channel`. */
   constructor(parts: Parts) {
+    const { integers, scale, zeroPoint } = parts;
+    const provider = new OfIntegers(
+      [integers, scale, zeroPoint],
+      "a quantized tensor does not allow: use its dequantize()",
+    );
+    super(...composed(provider, integers, integers.geometry));
     this.#parts = parts;
-    // A scope cannot see inside a class, and would free these when it ends.
-    for (const part of [parts.integers, parts.scale, parts.zeroPoint]) keep(part);
-  }
-
-  get shape(): number[] {
-    return this.#parts.integers.shape;
-  }
-
-  get ndim(): number {
-    return this.#parts.integers.ndim;
   }
 
   get dtype(): QuantizedDType {
     return `q${this.#parts.integers.dtype}` as QuantizedDType;
-  }
-
-  get device(): DeviceName {
-    return this.#parts.integers.device;
-  }
-
-  numel(): number {
-    return this.#parts.integers.numel();
   }
 
   element_size(): number {
@@ -86,7 +89,7 @@ export class QuantizedTensor<N extends number | Promise<number> = number> {
   }
 
   dequantize(): Tensor {
-    return scope(() => {
+    return temporaries(() => {
       const [scale, zeroPoint] = spread(this.#parts);
       return dequantizeAffine(this.#parts.integers, scale, zeroPoint);
     });
@@ -129,16 +132,15 @@ export class QuantizedTensor<N extends number | Promise<number> = number> {
   /** Moves it to a GPU. For the way back, use `await cpu()`. */
   to(device: DeviceLike): QuantizedTensor<N> {
     const { integers, scale, zeroPoint } = this.#parts;
-    return this.#with([integers, scale, zeroPoint].map((part) => part.to({ device })));
+    return temporaries(() => this.#with([integers, scale, zeroPoint].map((part) => part.to({ device }))));
   }
 
   cpu(): Promise<QuantizedTensor<N>> {
     const { integers, scale, zeroPoint } = this.#parts;
-    const moving = Promise.all([integers, scale, zeroPoint].map((part) => part.cpu()));
-    return preserveModes(moving.then((parts) => this.#with(parts)));
+    return withPartsOnCpu([integers, scale, zeroPoint], (parts) => this.#with(parts));
   }
 
-  toString(): string {
+  override toString(): string {
     const { numbers, axis } = this.#parts;
     const more = numbers
       ? `, scale=${numbers[0]}, zero_point=${numbers[1]}`
@@ -146,10 +148,6 @@ export class QuantizedTensor<N extends number | Promise<number> = number> {
         ? ""
         : `, axis=${axis}`;
     return `tensor(size=[${this.shape.join(", ")}], dtype=torch.${this.dtype}, quantization_scheme=torch.${this.qscheme()}${more})`;
-  }
-
-  [Symbol.for("nodejs.util.inspect.custom")](): string {
-    return this.toString();
   }
 }
 
@@ -163,7 +161,7 @@ function checkInput(caller: string, input: unknown): asserts input is Tensor {
 function quantize(input: Tensor, dtype: DType, given: Omit<Parts, "integers">): QuantizedTensor {
   const copy = (x: Tensor, type: DType): Tensor => x.to({ device: input.device, dtype: type, copy: true });
   return no_grad(() =>
-    scope(() => {
+    temporaries(() => {
       const zeroPoint = copy(given.zeroPoint, given.zeroPoint.is_floating_point() ? "float32" : "int64");
       const parts = { ...given, integers: input, scale: copy(given.scale, "float32"), zeroPoint };
       const [[scale, zero], [least, most]] = [spread(parts), rangeOf(dtype)];
@@ -202,7 +200,7 @@ export function quantize_per_tensor(input: Tensor, ...args: unknown[]): Quantize
       : Number.isInteger(zero_point) && Number(zero_point) >= least && Number(zero_point) <= most,
     () => `${caller}: zero_point must be one integer in [${least}, ${most}], but is ${describeValue(zero_point)}`,
   );
-  return scope(() =>
+  return temporaries(() =>
     quantize(input, dtype, {
       scale: isTensor(scale) ? scale : tensor(Number(scale), { device: input.device }),
       zeroPoint: isTensor(zero_point)
@@ -251,5 +249,5 @@ export function dequantize(input: QuantizedTensor<number | Promise<number>> | Te
     input instanceof QuantizedTensor || isTensor(input),
     () => `dequantize: expected a tensor, but got ${describeValue(input)}`,
   );
-  return isTensor(input) ? input.float() : input.dequantize();
+  return input instanceof QuantizedTensor ? input.dequantize() : input.float();
 }

@@ -1,7 +1,7 @@
 /** What a `QConfig` makes of a layer's weight, and of its input. */
 import { isDType, isFloat, isHalf } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { no_grad, scope, type Tensor } from "../tensor/index.ts";
+import { no_grad, temporaries, type Tensor } from "../tensor/index.ts";
 import {
   type ObserverBase,
   PerChannelMinMaxObserver,
@@ -86,5 +86,5 @@ export function quantizeWeight(weight: Tensor, qconfig: QConfig): QuantizedWeigh
       weight_sum: mode === "weight-only" || !isCentred ? null : integers.flatten(1).sum(1, { dtype: "int32" }),
     };
   };
-  return no_grad(() => scope(quantize));
+  return no_grad(() => temporaries(quantize));
 }

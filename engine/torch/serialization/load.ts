@@ -1,11 +1,9 @@
 import { check } from "../../core/errors.ts";
 import { geometryOf } from "../../core/geometry.ts";
-import { Parameter } from "../nn/parameter.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { type DeviceLike, deviceNamed } from "../../host/tensor/devices.ts";
 import { keywords } from "../../core/signature.ts";
-import { Tensor } from "../../host/tensor/tensor.ts";
-import { fromHost } from "../../host/dispatch/transfer.ts";
+import { aliasOf, deviceNamed, fromHost } from "../../host/index.ts";
+import { Parameter } from "../nn/parameter.ts";
+import { describeValue, type DeviceLike, type Tensor } from "../tensor/index.ts";
 import { mapStored, parseFile } from "./parse.ts";
 import type { StoredStorage, StoredTensor } from "./stored-tensor.ts";
 
@@ -46,7 +44,7 @@ export function load(file: FileBytes, ...rest: unknown[]): unknown {
   const make = ({ storage, layout, requiresGrad, isParameter }: StoredTensor): Tensor => {
     const whole = uploaded.get(storage) ?? fromHost(storage.elements(), [storage.count], storage.dtype, device);
     uploaded.set(storage, whole);
-    let tensor = new Tensor(whole.storage, geometryOf(layout), layout.offset);
+    let tensor = aliasOf({ storage: whole.storage, geometry: geometryOf(layout), offset: layout.offset });
     if (isParameter) {
       const data = tensor;
       tensor = new Parameter(data, false);

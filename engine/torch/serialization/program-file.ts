@@ -1,16 +1,15 @@
 /** `jit.save` and `jit.load`: a graph and its tensors, as a nested checkpoint. Loading runs no code from the file. */
+import { check } from "../../core/errors.ts";
+import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
+import { deviceNamed, operatorTable } from "../../host/index.ts";
 import { Dim, type ExportedProgram, exportedProgram } from "../graph/exported-program.ts";
 import { type CallNode, type Node, NodeValue } from "../graph/graph.ts";
 import { onDevice } from "../graph/rewriter.ts";
-import { check } from "../../core/errors.ts";
-import * as S from "../../core/size.ts";
-import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
-import { deviceNamed } from "../../host/tensor/devices.ts";
 import { type DeviceLike, isTensor, keep } from "../tensor/index.ts";
-import { operatorTable } from "../../host/dispatch/operators.ts";
 import { refuse, wellFormed } from "./bytes.ts";
 import { type FileBytes, load } from "./load.ts";
 import { save } from "./save.ts";
+import * as S from "../../core/size.ts";
 
 const FORMAT = "brazier.program";
 /** Readers of every version must stay. */

@@ -1,8 +1,8 @@
 import { ELEMENT_BYTES } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { preserveModes } from "../../core/modes.ts";
-import { isTensor } from "../../host/tensor/tensor.ts";
-import { readElements } from "../../host/dispatch/transfer.ts";
+import { handOut } from "../tensor/blocks.ts";
+import { isTensor } from "../tensor/index.ts";
+import { readElements } from "../tensor/reads.ts";
 import { MAX_FILE_BYTES, showBytes } from "./bytes.ts";
 import { encodeCheckpoint } from "./checkpoint.ts";
 import { writeSafetensors } from "./safetensors.ts";
@@ -33,5 +33,5 @@ export function save(value: unknown, ...rest: unknown[]): Promise<Uint8Array<Arr
     }));
   });
   // Hugging Face's loaders ask for the `format`.
-  return preserveModes(Promise.all(reads).then((read) => writeSafetensors(read, { format: "pt", ...metadata })));
+  return handOut(Promise.all(reads).then((read) => writeSafetensors(read, { format: "pt", ...metadata })));
 }

@@ -1,9 +1,9 @@
 /** Making sparse tensors, from their parts or from dense ones. */
 import { isInteger } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
+import { handOut, saveModes } from "../tensor/blocks.ts";
 import { as_tensor, type TensorData, type TensorOptions } from "../tensor/from-data.ts";
-import { keywords, scope, Tensor } from "../tensor/index.ts";
+import { describeValue, keywords, temporaries, Tensor } from "../tensor/index.ts";
 import { SparseTensor } from "./sparse-tensor.ts";
 
 type Data = Tensor | TensorData;
@@ -53,7 +53,7 @@ function checkSize(caller: string, size: readonly number[]): readonly number[] {
 export function sparse_coo_tensor(indices: Data, values: Data, ...rest: Rest): SparseTensor {
   const caller = "sparse_coo_tensor";
   const options = keywords<SparseOptions>(caller, OPTIONS, rest);
-  return scope(() => {
+  return temporaries(() => {
     const elements = valuesFrom(values, indices, options);
     const positions = indicesFrom(`${caller}: indices`, indices, 2, elements);
     const [[dims, count], dense] = [positions.shape, elements.shape.slice(1)];
@@ -72,7 +72,7 @@ export function sparse_coo_tensor(indices: Data, values: Data, ...rest: Rest): S
 export function sparse_csr_tensor(crow_indices: Data, col_indices: Data, values: Data, ...rest: Rest): SparseTensor {
   const caller = "sparse_csr_tensor";
   const options = keywords<SparseOptions>(caller, OPTIONS.slice(0, -1), rest);
-  return scope(() => {
+  return temporaries(() => {
     const elements = valuesFrom(values, col_indices, options);
     const pointers = indicesFrom(`${caller}: crow_indices`, crow_indices, 1, elements);
     const columns = indicesFrom(`${caller}: col_indices`, col_indices, 1, elements);
@@ -93,17 +93,23 @@ export function sparse_csr_tensor(crow_indices: Data, col_indices: Data, values:
 
 function toSparse(this: Tensor): Promise<SparseTensor> {
   check(this.ndim > 0, "to_sparse: the tensor must have at least one dimension");
-  return scope(async () => {
-    const indices = (await this.nonzero()).t();
+  const step = saveModes();
+  const collect = (positions: Tensor): SparseTensor => {
+    const indices = positions.t();
+    positions.dispose();
     return SparseTensor.fromCoordinates(indices, this.get(...indices.unbind()), this.shape, true);
-  });
+  };
+  return handOut(this.nonzero().then((positions) => step(() => temporaries(() => collect(positions)))));
 }
 
 function toSparseCsr(this: Tensor): Promise<SparseTensor> {
-  return scope(async () => (await this.to_sparse()).to_sparse_csr());
+  const step = saveModes();
+  const compress = (entries: SparseTensor): Promise<SparseTensor> =>
+    entries.to_sparse_csr().finally(() => entries.dispose());
+  return handOut(this.to_sparse().then((entries) => step(() => compress(entries))));
 }
 
-declare module "../../host/tensor/tensor.ts" {
+declare module "../../host/index.ts" {
   interface Tensor {
     /** The elements that are not zero, in the COO layout. */
     to_sparse(): Promise<SparseTensor>;

@@ -1,4 +1,4 @@
-import { operator, scope, type Tensor } from "../tensor/index.ts";
+import { operator, temporaries, type Tensor } from "../tensor/index.ts";
 
 export type Reduce = "sum" | "mean" | "amax" | "amin";
 
@@ -32,5 +32,7 @@ export function multiplyEntries(
 ): Tensor {
   if (!pointers) return scatteredProduct(rows, columns, values, dense, height, reduce);
   if (values) return compressedProduct(pointers, rows, columns, values, dense, reduce);
-  return scope(() => compressedProduct(pointers, rows, columns, dense.new_ones([]).expand(rows.shape), dense, reduce));
+  return temporaries(() =>
+    compressedProduct(pointers, rows, columns, dense.new_ones([]).expand(rows.shape), dense, reduce),
+  );
 }

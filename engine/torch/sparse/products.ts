@@ -1,7 +1,6 @@
 /** `torch.sparse`. */
 import { check } from "../../core/errors.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { keywords, scope, type Tensor } from "../tensor/index.ts";
+import { describeValue, keywords, temporaries, type Tensor } from "../tensor/index.ts";
 import type { Reduce } from "./entries.ts";
 import { SparseTensor } from "./sparse-tensor.ts";
 
@@ -35,7 +34,7 @@ export function addmm(
   options: { beta?: number; alpha?: number } = {},
 ): Tensor {
   const { beta = 1, alpha = 1 } = keywords<typeof options>("sparse.addmm", ["beta", "alpha"], [options]);
-  return scope(() => {
+  return temporaries(() => {
     const product = mm(mat1, mat2).mul(alpha);
     return beta === 0 ? product : product.add(mat.expand(product.shape), beta);
   });

@@ -1,9 +1,11 @@
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { wrapDim } from "../../core/layout.ts";
-import { type DeviceName, preserveModes } from "../../core/modes.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { type DeviceLike, keep, operator, scope, Tensor } from "../tensor/index.ts";
+import { denseGeometry } from "../../core/geometry.ts";
+import type { BoundCall } from "../../host/index.ts";
+import { handOut, saveModes } from "../tensor/blocks.ts";
+import { composed, Composite, compositeOf, CompositeTensor, withPartsOnCpu } from "../tensor/composite.ts";
+import { describeValue, type DeviceLike, isTensor, operator, temporaries, Tensor } from "../tensor/index.ts";
+import { own } from "../tensor/scope.ts";
 import { checkPositions, type Entries, multiplyEntries, type Reduce } from "./entries.ts";
 
 export type SparseLayout = "sparse_coo" | "sparse_csr";
@@ -23,20 +25,39 @@ interface Parts {
   readonly coalesced: boolean;
 }
 
+/** The operators that take a sparse matrix, as their first. */
+const PRODUCTS: Readonly<Record<string, (sparse: SparseTensor, dense: Tensor) => Tensor>> = {
+  mm: (sparse, dense) => sparse.mm(dense),
+  mv: (sparse, dense) => sparse.matmul(dense),
+  matmul: (sparse, dense) => sparse.matmul(dense),
+};
+
+class OfEntries extends Composite {
+  shard({ form, tensors: [first, second] }: BoundCall): unknown {
+    const { name } = form.record;
+    check(
+      Object.hasOwn(PRODUCTS, name) && first instanceof SparseTensor && !compositeOf(second),
+      () => `${name} does not take a sparse tensor here: use its to_dense()`,
+    );
+    return PRODUCTS[name](first, second);
+  }
+}
+
 /** A tensor that stores only its listed entries. Gradients flow to its values. */
-export class SparseTensor {
+export class SparseTensor extends CompositeTensor {
   readonly #parts: Parts;
 
   /** @internal Use `torch.sparse_coo_tensor` or `torch.sparse_csr_tensor`. */
   constructor(parts: Parts) {
+    const held = [...parts.coordinates, parts.values, parts.pointers].filter(isTensor);
+    const provider = new OfEntries(held, "a sparse tensor does not allow: use its to_dense() or values()");
+    super(...composed(provider, parts.values, denseGeometry(parts.shape)));
     this.#parts = parts;
-    // A scope cannot see inside a class, and would free these when it ends.
-    for (const part of [...parts.coordinates, parts.values, parts.pointers]) if (part) keep(part);
   }
 
   /** @internal */
   static fromCoordinates(indices: Tensor, values: Tensor, shape: readonly number[], coalesced: boolean): SparseTensor {
-    return scope(() => {
+    return temporaries(() => {
       const coordinates = indices
         .unbind()
         .map((positions, dim) => checkPositions(positions, shape[dim], dim === 0 ? "sparseRow" : "sparseColumn"));
@@ -63,30 +84,12 @@ export class SparseTensor {
     return this.layout === "sparse_csr";
   }
 
-  get shape(): number[] {
-    return [...this.#parts.shape];
-  }
-
-  get ndim(): number {
-    return this.#parts.shape.length;
-  }
-
   get dtype(): DType {
     return this.#parts.values.dtype;
   }
 
-  get device(): DeviceName {
-    return this.#parts.values.device;
-  }
-
   get requires_grad(): boolean {
     return this.#parts.values.requires_grad;
-  }
-
-  size(): number[];
-  size(dim: number): number;
-  size(dim?: number): number | number[] {
-    return dim === undefined ? this.shape : this.shape[wrapDim(dim, this.ndim)];
   }
 
   sparse_dim(): number {
@@ -108,7 +111,7 @@ export class SparseTensor {
 
   /** The stored values themselves: a write to them changes this tensor. */
   values(): Tensor {
-    return this.#parts.values;
+    return own(this.#parts.values);
   }
 
   _values(): Tensor {
@@ -118,7 +121,7 @@ export class SparseTensor {
   /** A copy of the positions, with a row for each sparse dimension. */
   indices(): Tensor {
     this.#expect("sparse_coo", "indices");
-    return scope(() => stack(this.#parts.coordinates).long());
+    return temporaries(() => stack(this.#parts.coordinates).long());
   }
 
   _indices(): Tensor {
@@ -140,19 +143,24 @@ export class SparseTensor {
   /** Entries at one position add up. */
   to_dense(): Tensor {
     const { shape, coordinates, values } = this.#parts;
-    return scope(() => values.new_zeros(shape).index_put(coordinates, values, true));
+    return temporaries(() => values.new_zeros(shape).index_put(coordinates, values, true));
   }
 
   /** Sorts the entries, and adds up those at one position. Their number depends on the data, hence the promise. */
   coalesce(): Promise<SparseTensor> {
     this.#expect("sparse_coo", "coalesce");
     const { shape, coordinates, values, coalesced } = this.#parts;
-    if (coalesced) return preserveModes(Promise.resolve(this));
-    return scope(async () => {
-      const [positions, targets] = await stack(coordinates).unique({ dim: 1, return_inverse: true });
+    if (coalesced) return handOut(Promise.resolve(this));
+    const step = saveModes();
+    const merge = ([positions, targets]: Tensor[]): SparseTensor => {
       const sums = values.new_zeros(values.shape.with(0, positions.size(1))).index_add(0, targets, values);
-      return new SparseTensor({ shape, coordinates: positions.unbind(), values: sums, coalesced: true });
-    });
+      const merged = new SparseTensor({ shape, coordinates: positions.unbind(), values: sums, coalesced: true });
+      for (const tensor of [stacked, positions, targets]) tensor.dispose();
+      return merged;
+    };
+    const stacked = stack(coordinates);
+    const unique = stacked.unique({ dim: 1, return_inverse: true }) as Promise<Tensor[]>;
+    return handOut(unique.then((found) => step(() => temporaries(() => merge(found)))));
   }
 
   to_sparse_coo(): SparseTensor {
@@ -161,12 +169,16 @@ export class SparseTensor {
 
   /** Coalesces first, hence the promise. */
   to_sparse_csr(): Promise<SparseTensor> {
-    if (this.is_sparse_csr) return preserveModes(Promise.resolve(this));
+    if (this.is_sparse_csr) return handOut(Promise.resolve(this));
     this.#expectMatrix("to_sparse_csr");
-    return scope(async () => {
-      const parts = (await this.coalesce()).#parts;
-      return new SparseTensor({ ...parts, pointers: compressRows(parts.coordinates[0], parts.shape[0]) });
-    });
+    const step = saveModes();
+    const compress = (coalesced: SparseTensor): SparseTensor => {
+      const parts = coalesced.#parts;
+      const compressed = new SparseTensor({ ...parts, pointers: compressRows(parts.coordinates[0], parts.shape[0]) });
+      if (coalesced !== this) coalesced.dispose();
+      return compressed;
+    };
+    return handOut(this.coalesce().then((coalesced) => step(() => temporaries(() => compress(coalesced)))));
   }
 
   /** The transposed matrix, in the same layout. For CSR it sorts the entries, and so copies the values. */
@@ -175,7 +187,7 @@ export class SparseTensor {
     const { values, pointers } = this.#parts;
     const [shape, coordinates] = [this.shape.reverse(), this.#parts.coordinates.toReversed()];
     if (!pointers) return new SparseTensor({ shape, coordinates, values, coalesced: false });
-    return scope(() => {
+    return temporaries(() => {
       const order = coordinates[0].argsort({ stable: true });
       const [rows, columns, sorted] = [...coordinates, values].map((part) => part.index_select(0, order));
       const turned = { coordinates: [rows, columns], values: sorted, pointers: compressRows(rows, shape[0]) };
@@ -185,26 +197,21 @@ export class SparseTensor {
 
   /** Converts the values, or moves from the CPU to a GPU. */
   to(target: DeviceLike | DType): SparseTensor {
-    const values = this.#parts.values.to(target);
-    const [pointers, ...coordinates] = [this.#parts.pointers, ...this.#parts.coordinates].map((part) =>
-      part?.to(values.device),
-    );
-    return new SparseTensor({ ...this.#parts, values, pointers, coordinates: coordinates as Tensor[] });
+    return temporaries(() => {
+      const values = this.#parts.values.to(target);
+      const [pointers, ...coordinates] = [this.#parts.pointers, ...this.#parts.coordinates].map((part) =>
+        part?.to(values.device),
+      );
+      return new SparseTensor({ ...this.#parts, values, pointers, coordinates: coordinates as Tensor[] });
+    });
   }
 
   cpu(): Promise<SparseTensor> {
-    return scope(async () => {
-      const { pointers, values, coordinates } = this.#parts;
-      const [ownPointers, ownValues, ...own] = await Promise.all(
-        [pointers, values, ...coordinates].map((part) => part?.cpu()),
-      );
-      return new SparseTensor({
-        ...this.#parts,
-        pointers: ownPointers,
-        values: ownValues as Tensor,
-        coordinates: own as Tensor[],
-      });
-    });
+    const given = [this.#parts.pointers, this.#parts.values, ...this.#parts.coordinates];
+    return withPartsOnCpu(
+      given,
+      ([pointers, values, ...coordinates]) => new SparseTensor({ ...this.#parts, pointers, values, coordinates }),
+    );
   }
 
   /** The product with a dense matrix. `reduce` takes the place of the sum over each row's entries. */
@@ -223,7 +230,7 @@ export class SparseTensor {
 
   /** The product with a dense matrix or vector. */
   matmul(dense: Tensor): Tensor {
-    return dense?.ndim === 1 ? scope(() => this.mm(dense.unsqueeze(1)).squeeze(1)) : this.mm(dense);
+    return dense?.ndim === 1 ? temporaries(() => this.mm(dense.unsqueeze(1)).squeeze(1)) : this.mm(dense);
   }
 
   /** @internal */
@@ -233,12 +240,8 @@ export class SparseTensor {
     return { rows: coordinates[0], columns: coordinates[1], values, height: shape[0], pointers };
   }
 
-  toString(): string {
+  override toString(): string {
     return `tensor(size=(${this.shape.join(", ")}), nnz=${this._nnz()}, dtype=torch.${this.dtype}, layout=torch.${this.layout})`;
-  }
-
-  [Symbol.for("nodejs.util.inspect.custom")](): string {
-    return this.toString();
   }
 
   #expect(layout: SparseLayout, caller: string): void {

@@ -3,10 +3,7 @@ import { type DType, isDType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { type DeviceLike, deviceNamed, parseDeviceName } from "../../host/tensor/devices.ts";
-import { Tensor } from "../../host/tensor/tensor.ts";
-import { moveNow } from "../../host/dispatch/transfer.ts";
+import { describeValue, type DeviceLike, deviceNamed, moveNow, parseDeviceName, Tensor } from "../../host/index.ts";
 
 export type MemoryFormat = "preserve_format" | "contiguous_format" | "channels_last" | "channels_last_3d";
 

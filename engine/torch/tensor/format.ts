@@ -3,12 +3,21 @@ import { type DType, isFloat } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
 import { range } from "../../core/layout.ts";
-import { withModes } from "../../core/modes.ts";
 import { keywords } from "../../core/signature.ts";
-import { gradientEdge, isLeaf } from "../../host/dispatch/history.ts";
-import { scope } from "./scope.ts";
-import { realize, requiresGrad, type Tensor } from "../../host/tensor/tensor.ts";
-import { readElements, readElementsNow } from "../../host/dispatch/transfer.ts";
+import {
+  gradientEdge,
+  isLeaf,
+  readNow,
+  realize,
+  release,
+  requiresGrad,
+  type Tensor,
+  tracedState,
+} from "../../host/index.ts";
+import { withModes } from "./blocks.ts";
+import { compositeOf } from "./composite.ts";
+import { readElements } from "./reads.ts";
+import { temporaries } from "./scope.ts";
 
 export interface PrintOptions {
   precision: number;
@@ -120,8 +129,9 @@ function withSuffixes(body: string, suffixes: readonly string[]): string {
 
 /** Only the edges of a large tensor are read. */
 function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: HostArray) => string) => T): T {
-  const { traced } = tensor.storage;
-  if (traced) return format(traced.elementsOf(tensor, "a tensor was printed"), read);
+  const plain = tensor.storage.provider?.plain?.(tensor, "a tensor was printed");
+  // The transform has a handle too.
+  if (plain) return (release(plain), format(plain, read));
   realize(tensor, "a tensor was printed");
   const { dtype, geometry } = tensor;
   const [suffixes, { edgeitems }] = [suffixesOf(tensor), options];
@@ -133,7 +143,7 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
           .movedim(-1, dim + 1)
           .flatten(dim, dim + 1)
       : whole;
-  const shown = withModes({ grad: false, capture: undefined }, () => scope(() => cut.reduce(edgesOf, tensor)));
+  const shown = withModes({ grad: false, capture: undefined }, () => temporaries(() => cut.reduce(edgesOf, tensor)));
   const { shape } = shown;
   const result = read(shown, (elements) =>
     withSuffixes(geometry.numel === 0 ? "[]" : printNested(elements, dtype, shape, cut), suffixes),
@@ -144,8 +154,8 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
 
 /** The values that the tensor has at the time of the call. */
 export const formatTensor = (tensor: Tensor): Promise<string> =>
-  tensor.storage.traced?.isReadable(tensor) === false
-    ? Promise.resolve(formatTensorNow(tensor))
+  compositeOf(tensor) || tracedState(tensor)?.isExample
+    ? Promise.resolve(tensor.toString())
     : format(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
 
 /** The same on the CPU. A GPU's values cannot be had without waiting, so only its shape is shown. */
@@ -157,7 +167,7 @@ export function formatTensorNow(tensor: Tensor): string {
       `dtype=torch.${tensor.dtype}`,
     ]);
   if (tensor.disposed) return summary("disposed");
-  if (tensor.storage.traced?.isReadable(tensor) === false) return summary("one example of a batch");
+  if (tracedState(tensor)?.isExample) return summary("one example of a batch");
   if (!tensor.storage.device.backend.runtime.downloadNow) return summary("await t.cpu() for the values");
-  return format(tensor, (shown, finish) => finish(readElementsNow(shown, "a tensor was printed") as HostArray));
+  return format(tensor, (shown, finish) => finish(readNow(shown, "a tensor was printed") as HostArray));
 }

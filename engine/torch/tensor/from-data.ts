@@ -2,11 +2,8 @@
 import { type DType, isDType, isInteger, rangeOf } from "../../core/dtype.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { encodeElements, HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { type DeviceLike, deviceNamed } from "../../host/tensor/devices.ts";
 import { keywords } from "../../core/signature.ts";
-import { Tensor } from "../../host/tensor/tensor.ts";
-import { fromHost } from "../../host/dispatch/transfer.ts";
+import { describeValue, type DeviceLike, deviceNamed, fromHost, Tensor } from "../../host/index.ts";
 
 type Element = number | boolean | bigint;
 type TypedArray = HostArray | Uint32Array | Uint8ClampedArray;
@@ -74,8 +71,9 @@ function flatten(data: unknown): { shape: number[]; elements: ArrayLike<Element>
 function checkRange(elements: ArrayLike<Element>, dtype: DType): void {
   const [lowest, highest] = rangeOf(dtype);
   for (let index = 0; index < elements.length; index++) {
-    const value = Math.trunc(Number(elements[index]));
-    if (!(value >= lowest && value <= highest))
+    const element = elements[index];
+    const value = typeof element === "bigint" ? element : Math.trunc(Number(element));
+    if (!(value >= lowest && value <= highest) || value === 2n ** 63n)
       throw new ArgumentError(`torch.tensor: the value ${elements[index]} does not fit ${dtype}`);
   }
 }

@@ -4,14 +4,9 @@ export interface RemovableHandle {
   remove(): void;
 }
 
-/** A function that is added twice is called twice, and each handle removes one. */
-export function addHook<T extends (...args: never[]) => unknown>(
-  hooks: Set<T>,
-  hook: T,
-  prepend = false,
-): RemovableHandle {
+/** A function that is added twice is called twice, and each handle removes one. `entry` is what stands for it. */
+export function addHook<T>(hooks: Set<T>, hook: unknown, entry: T, prepend = false): RemovableHandle {
   check(typeof hook === "function", "a hook must be a function");
-  const entry = ((...args) => hook(...args)) as T;
   const later = prepend ? [...hooks] : [];
   for (const other of later) hooks.delete(other);
   for (const each of [entry, ...later]) hooks.add(each);

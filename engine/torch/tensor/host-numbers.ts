@@ -1,14 +1,13 @@
 import { check } from "../../core/errors.ts";
 import { decodeElements } from "../../core/host-array.ts";
-import type { Tensor } from "../../host/tensor/tensor.ts";
-import { readElementsNow, uploadedElement } from "../../host/dispatch/transfer.ts";
+import { readNow, type Tensor, uploadedElement } from "../../host/index.ts";
 
 /** Whether `hostNumbers` can read it. */
 export const isOnHost = (tensor: Tensor): boolean => tensor.device === "cpu" || uploadedElement(tensor) !== undefined;
 
 /** The elements of a CPU tensor, with no wait: for lengths, counts and orders that library code needs as numbers. */
 export function hostNumbers(tensor: Tensor, what = "the tensor"): number[] {
-  const elements = readElementsNow(tensor, `${what} is read as numbers`) ?? uploadedElement(tensor);
+  const elements = readNow(tensor, `${what} is read as numbers`) ?? uploadedElement(tensor);
   check(elements, () => `${what} must be on the CPU, but is on ${tensor.device}: use await t.cpu()`);
   return Array.from<number | bigint, number>(decodeElements(elements, tensor.dtype), Number);
 }

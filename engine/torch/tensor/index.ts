@@ -1,11 +1,10 @@
-// The layers above import Tensor from here, which makes sure that it has its methods.
+// All else imports Tensor from here, which makes sure that it has its methods.
 import "./methods.ts";
 
-export { no_grad } from "../autograd/autograd.ts";
-export type { DeviceLike } from "../../host/tensor/devices.ts";
-export { tensor } from "./from-data.ts";
 export { keywords } from "../../core/signature.ts";
-export type { RemovableHandle } from "./methods.ts";
-export { operator } from "../../host/dispatch/operators.ts";
-export { keep, scope } from "./scope.ts";
-export { isTensor, Tensor } from "../../host/tensor/tensor.ts";
+export { type DeviceLike, describeValue, isTensor, Tensor } from "../../host/index.ts";
+export { no_grad } from "../autograd/autograd.ts";
+export { operator } from "./calls.ts";
+export { tensor } from "./from-data.ts";
+export type { RemovableHandle } from "./hooks.ts";
+export { keep, scope, temporaries } from "./scope.ts";

@@ -1,12 +1,11 @@
 /** Python's brackets. Integers, slices and new axes make a view, and tensors and arrays then index that view. */
 import { check } from "../../core/errors.ts";
-import { isThenable, preserveModes } from "../../core/modes.ts";
-import { activeCapture } from "../../host/dispatch/apply.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { tensor as fromData, type TensorData } from "./from-data.ts";
+import { isThenable } from "../../core/tasks.ts";
+import { describeValue, modes, Tensor } from "../../host/index.ts";
+import { handOut } from "./blocks.ts";
+import { operator } from "./calls.ts";
 import { parseIndexString, type Slice } from "./index-string.ts";
-import { operator } from "../../host/dispatch/operators.ts";
-import { Tensor } from "../../host/tensor/tensor.ts";
+import { tensor as fromData, type TensorData } from "./from-data.ts";
 
 type IndexArray = readonly (number | boolean | IndexArray)[] | Int32Array | Uint32Array | BigInt64Array;
 
@@ -34,7 +33,7 @@ class Selection {
   /** For the `index` operators: empty if the view is all there is to it. */
   readonly indices: (Tensor | null)[] = [];
   private readonly temporaries: Tensor[] = [];
-  private readonly isCaptured = activeCapture() !== undefined;
+  private readonly isCaptured = modes().capture !== undefined;
   /** The view's next dimension, and how many of those before it `indices` covers. */
   private dim = 0;
   private covered = 0;
@@ -126,7 +125,7 @@ export function getItem(source: Tensor, given: readonly TensorIndex[]): Tensor {
     if (!isThenable(result)) selection.release(result);
   }
   if (result instanceof Tensor) return result;
-  return preserveModes(result.finally(() => selection.release())) as unknown as Tensor;
+  return handOut(result.finally(() => selection.release())) as unknown as Tensor;
 }
 
 export function setItem(target: Tensor, given: readonly TensorIndex[], value: Tensor | number | boolean): void {

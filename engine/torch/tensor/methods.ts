@@ -1,36 +1,62 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 /** The members of Tensor that are not operators, and the installing of both kinds. */
 import { type DType, ELEMENT_BYTES, isFloat } from "../../core/dtype.ts";
-import { ArgumentError, check, StateError } from "../../core/errors.ts";
+import { ArgumentError, check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
 import { isDense, range, wrapDim } from "../../core/layout.ts";
-import { MAX_LISTED } from "../../core/limits.ts";
-import { memoize } from "../../core/cache.ts";
-import { adopt, reshapeInPlace } from "../../host/autograd/adopt.ts";
-import { watchGradient } from "../../host/dispatch/apply.ts";
-import { backward, type GraphOptions } from "../autograd/autograd.ts";
-import { describeValue } from "../../host/dispatch/bind.ts";
-import { convert, type MemoryFormat, parseTo, type ToOptions } from "./convert.ts";
-import { type DeviceLike, deviceNamed } from "../../host/tensor/devices.ts";
-import { callForms } from "../../host/dispatch/dispatch.ts";
-import { formatTensorNow } from "./format.ts";
-import { tensor as fromData, type TensorData, type TensorOptions } from "./from-data.ts";
-import "../../host/dispatch/graph-operator.ts";
-import { gradientEdge, isLeaf, setRequiresGrad } from "../../host/dispatch/history.ts";
-import { addHook, type RemovableHandle } from "./hooks.ts";
-import { getItem, setItem, type TensorIndex } from "./indexing.ts";
+import { MAX_LISTED, MAX_RANK } from "../../core/limits.ts";
 import { keywords } from "../../core/signature.ts";
-import { operator, operatorTable } from "../../host/dispatch/operators.ts";
-import { activeRehearsal } from "../../host/dispatch/rehearsal.ts";
-import { keep } from "./scope.ts";
-import { AccumulateGrad, type Edge, type GradNode, type TensorHook } from "../../host/tensor/tape.ts";
-import { realize, requiresGrad, Tensor } from "../../host/tensor/tensor.ts";
-import { move, readElements } from "../../host/dispatch/transfer.ts";
+import {
+  accumulationHooks,
+  assignData,
+  assignGrad,
+  checkAlive,
+  describeValue,
+  detachInPlace,
+  type DeviceLike,
+  deviceNamed,
+  gradientEdge,
+  gradientHooks,
+  type GradNode,
+  isLeaf,
+  moveToScope,
+  operatorTable,
+  realize,
+  release,
+  requiresGrad,
+  reshapeInPlace,
+  retainGrad,
+  setRequiresGrad,
+  Tensor,
+  tracedState,
+} from "../../host/index.ts";
+import { backward, type GraphOptions } from "../autograd/autograd.ts";
+import { callForms, operator } from "./calls.ts";
+import { type Behavior, compositeOf } from "./composite.ts";
+import { convert, type MemoryFormat, parseTo, type ToOptions } from "./convert.ts";
+import { formatTensorNow } from "./format.ts";
+import { addHook, isReplacement, type RemovableHandle } from "./hooks.ts";
+import { getItem, setItem, type TensorIndex } from "./indexing.ts";
+import { move, readElements } from "./reads.ts";
+import { own } from "./scope.ts";
+import { tensor as fromData, type TensorData, type TensorOptions } from "./from-data.ts";
+import type { OperatorMethods } from "./generated/methods.ts";
 
-export { parseTo, type RemovableHandle, type ToOptions };
+declare module "../../host/index.ts" {
+  interface Tensor extends OperatorMethods, Members {}
+}
+
+export type TensorHook = (grad: Tensor) => Tensor | null | undefined | void;
 
 export type NestedList = number | boolean | NestedList[];
-export interface HostMethods extends Iterable<Tensor>, Disposable {
+export interface Members extends Iterable<Tensor>, Disposable {
+  /** The sizes. As in Python, `shape[-1]` is the last. */
+  readonly shape: number[];
+  /** @internal */
+  readonly disposed: boolean;
+  /** Frees the memory now, unless a view or autograd still needs it. Using the tensor afterwards is an error. */
+  dispose(): void;
+  [Symbol.toPrimitive](hint: string): string;
   requires_grad: boolean;
   /** What `backward()` has added up, or null. */
   grad: Tensor | null;
@@ -78,12 +104,12 @@ export interface HostMethods extends Iterable<Tensor>, Disposable {
   /** The tensor itself: uploads need no pinned memory. */
   pin_memory(): this;
   /** Overwrites the elements with those of `src`, broadcast and converted. */
-  copy_(src: Tensor | number, non_blocking?: boolean): this;
+  copy_(src: Tensor | number | bigint, non_blocking?: boolean): this;
   new_tensor(data: TensorData, options?: TensorOptions): Tensor;
   /** Python's `t[…]`: `t.get(":", -1, "1:5:2", null, "...", indices)`. Through a boolean mask it gives a promise. */
   get(...indices: TensorIndex[]): Tensor;
   /** Python's `t[…] = value`. */
-  set(indices: readonly TensorIndex[], value: Tensor | number | boolean): void;
+  set(indices: readonly TensorIndex[], value: Tensor | number | bigint | boolean): void;
   requires_grad_(requires_grad?: boolean | { requires_grad?: boolean }): this;
   detach_(): this;
   squeeze_(dim?: number | readonly number[]): this;
@@ -117,11 +143,33 @@ function nest(elements: HostArray, dtype: DType, shape: readonly number[]): Nest
   return build(0);
 }
 
-function edgeOf(tensor: Tensor, action: string): Edge {
-  realize(tensor, `${action} was called`);
-  const edge = gradientEdge(tensor);
-  if (!edge) throw new StateError(`${action} needs a tensor that requires grad`);
-  return edge;
+const NEGATIVE = Array.from({ length: MAX_RANK + 1 }, (_, back) => String(-back));
+
+/** A copy. Python's `shape[-1]` would pass the type checker, and be undefined: a NaN in arithmetic, or a default. */
+function withNegativeIndices(sizes: readonly number[]): number[] {
+  const shape = [...sizes];
+  for (let back = 1; back <= sizes.length; back++)
+    Object.defineProperty(shape, NEGATIVE[back], { value: sizes[sizes.length - back] });
+  return shape;
+}
+
+const PLAIN: Behavior = {
+  setRequiresGrad,
+  grad: (tensor) => tensor.accumulated,
+  setGrad: (tensor, grad) => assignGrad(tensor, grad instanceof Tensor ? own(grad, true) : grad),
+  gradFn: (tensor) =>
+    isLeaf(tensor) ? null : (realize(tensor, "grad_fn was called"), gradientEdge(tensor)?.node ?? null),
+  setData: assignData,
+  retainGrad,
+  to: convert,
+  cpu: (tensor) => move(tensor, deviceNamed("cpu")),
+  format: formatTensorNow,
+};
+const behaviorOf = (tensor: Tensor): Behavior => compositeOf(tensor)?.behavior ?? PLAIN;
+
+function reshaped(tensor: Tensor, name: string, ...args: unknown[]): Tensor {
+  reshapeInPlace(tensor, name, args);
+  return tensor;
 }
 
 const copyInto = operator<(target: Tensor, source: Tensor | number) => Tensor>("copy_");
@@ -132,32 +180,32 @@ const along = (values: readonly number[], given?: number | { dim?: number } | nu
   return values[wrapDim(dim, values.length)];
 };
 
-const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Tensor> = {
+const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor> = {
+  get shape() {
+    return withNegativeIndices(this.geometry.sizes);
+  },
+  get disposed() {
+    return this.handles === 0;
+  },
+  dispose() {
+    release(moveToScope(this, undefined));
+  },
   get requires_grad() {
-    return this.storage.traced?.requiresGrad(this) ?? requiresGrad(this);
+    return (this.storage.provider && tracedState(this)?.requiresGrad) ?? requiresGrad(this);
   },
   set requires_grad(wanted: boolean) {
-    setRequiresGrad(this, wanted);
+    behaviorOf(this).setRequiresGrad(this, wanted);
   },
   get grad() {
-    this.gradIsPrivate = false;
-    return this.accumulated;
+    checkAlive(this);
+    const grad = behaviorOf(this).grad(this);
+    return grad && own(grad);
   },
   set grad(grad: Tensor | null) {
-    const fits =
-      !grad ||
-      (grad instanceof Tensor &&
-        grad.dtype === this.dtype &&
-        grad.device === this.device &&
-        grad.shape.join() === this.shape.join());
-    check(fits, () => `the grad of ${describeValue(this)} on ${this.device} cannot be ${describeValue(grad)}`);
-    activeRehearsal()?.remember(this);
-    if (this.gradIsPrivate) this.accumulated?.dispose();
-    this.gradIsPrivate = false;
-    this.accumulated = grad ? keep(grad) : null;
+    behaviorOf(this).setGrad(this, grad ?? null);
   },
   get grad_fn() {
-    return isLeaf(this) ? null : edgeOf(this, "grad_fn").node;
+    return behaviorOf(this).gradFn(this);
   },
   get is_leaf() {
     return isLeaf(this);
@@ -167,14 +215,7 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
   },
   set data(source: Tensor) {
     check(source instanceof Tensor, () => `data must be a tensor, but got ${describeValue(source)}`);
-    check(!this.needsGrad || isFloat(source.dtype), () => `a tensor that requires grad cannot hold ${source.dtype}`);
-    adopt(this, source, "a tensor's data was replaced");
-    this.origin = null;
-    // The leaf's node describes its shape and dtype, so it is made again; the hooks stay.
-    const old = this.edge?.node;
-    if (!this.interior) this.edge = null;
-    if (old instanceof AccumulateGrad && this.needsGrad)
-      Object.assign(edgeOf(this, "data").node, { hooks: old.hooks, afterHooks: old.afterHooks });
+    behaviorOf(this).setData(this, source);
   },
   get T() {
     return this.permute(range(this.ndim).reverse());
@@ -248,10 +289,10 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
   },
   tolist() {
     const { dtype, shape } = this;
-    check(
-      this.numel() <= MAX_LISTED,
-      () => `tolist: ${this.numel()} elements are past the limit of ${MAX_LISTED}: use array()`,
-    );
+    // The lists count too: [2 ** 28, 0] has no elements.
+    const filled = shape.includes(0) ? shape.slice(0, shape.indexOf(0)) : shape;
+    const entries = filled.reduce((count, size) => count * size, 1);
+    check(entries <= MAX_LISTED, () => `tolist: ${entries} elements are past the limit of ${MAX_LISTED}: use array()`);
     return readElements(this, "tolist() reads values", (elements) => nest(elements, dtype, shape));
   },
   array() {
@@ -259,13 +300,13 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
     return readElements(this, "array() reads values", (elements) => decodeElements(elements, dtype));
   },
   to(...args: unknown[]) {
-    return convert(this, parseTo(args));
+    return behaviorOf(this).to(this, parseTo(args));
   },
   type_as(other: Tensor) {
     return this.to(other);
   },
   cpu() {
-    return move(this, deviceNamed("cpu"));
+    return behaviorOf(this).cpu(this);
   },
   cuda() {
     return this.to("webgpu");
@@ -287,25 +328,24 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
     return setItem(this, indices, value);
   },
   requires_grad_(wanted: boolean | { requires_grad?: boolean } = true) {
-    setRequiresGrad(this, typeof wanted === "object" ? (wanted.requires_grad ?? true) : wanted);
+    this.requires_grad = typeof wanted === "object" ? (wanted.requires_grad ?? true) : wanted;
     return this;
   },
   detach_() {
-    if (this.origin) throw new StateError("a view cannot be detached in place: use detach()");
-    adopt(this, this, "detach_() was called");
-    return Object.assign(this, { needsGrad: false, interior: false, edge: null });
+    detachInPlace(this);
+    return this;
   },
   squeeze_(dim?: number) {
-    return reshapeInPlace(this, "squeeze", (source) => source.squeeze(dim));
+    return reshaped(this, "squeeze", dim);
   },
   unsqueeze_(dim: number) {
-    return reshapeInPlace(this, "unsqueeze", (source) => source.unsqueeze(dim));
+    return reshaped(this, "unsqueeze", dim);
   },
   transpose_(dim0: number, dim1: number) {
-    return reshapeInPlace(this, "transpose", (source) => source.transpose(dim0, dim1));
+    return reshaped(this, "transpose", dim0, dim1);
   },
   t_() {
-    return reshapeInPlace(this, "t", (source) => source.t());
+    return reshaped(this, "t");
   },
   backward(...args: unknown[]) {
     type Arguments = GraphOptions & { gradient: Tensor; inputs: Tensor };
@@ -317,25 +357,20 @@ const members: Record<Exclude<keyof HostMethods, symbol>, unknown> & ThisType<Te
     backward(this, gradient ?? null, options);
   },
   register_hook(hook: TensorHook) {
-    watchGradient(this);
-    const { node, output } = edgeOf(this, "register_hook");
-    return addHook(
-      memoize((node.hooks ??= new Map()), output, () => new Set<TensorHook>()),
-      hook,
-    );
+    const callee = (grad: Tensor): unknown => {
+      const returned: unknown = hook(own(grad));
+      return isReplacement(returned, grad) ? returned : null;
+    };
+    return addHook(gradientHooks(this), hook, { callee });
   },
   register_post_accumulate_grad_hook(hook: (tensor: Tensor) => unknown) {
-    const { node } = edgeOf(this, "register_post_accumulate_grad_hook");
-    if (!(node instanceof AccumulateGrad)) throw new StateError("only a leaf tensor accumulates a gradient");
-    return addHook(node.afterHooks, hook);
+    return addHook(accumulationHooks(this), hook, { callee: hook });
   },
   retain_grad() {
-    watchGradient(this);
-    const { node, output } = edgeOf(this, "retain_grad");
-    if (!isLeaf(this)) (node.retains ??= new Map()).set(output, new WeakRef(this));
+    behaviorOf(this).retainGrad(this);
   },
   toString() {
-    return formatTensorNow(this);
+    return behaviorOf(this).format(this);
   },
 };
 
@@ -352,6 +387,15 @@ for (const [name, descriptor] of Object.entries(Object.getOwnPropertyDescriptors
 }
 define(Symbol.for("nodejs.util.inspect.custom"), function (this: Tensor): string {
   return this.toString();
+});
+// Where the platform has no `using` yet, compilers that lower it fall back on this symbol.
+define(Symbol.dispose ?? Symbol.for("Symbol.dispose"), members.dispose);
+define(Symbol.toPrimitive, function (this: Tensor, hint: string): string {
+  if (hint === "string") return this.toString();
+  throw new ArgumentError(
+    "JavaScript has no operators on tensors: use x.mul(2), x.add(y), x.sub(y), x.div(y) or x.gt(y), " +
+      "or read a number with `await x.item()`",
+  );
 });
 // Without these, `t[0] = 1` would quietly make a field.
 for (const index of ["0", "1", "-1"]) {

@@ -1,14 +1,59 @@
-import { isThenable, modes, withModes } from "../../core/modes.ts";
+/** JavaScript has no reference counts, so scopes free what they have collected. */
+import { isThenable } from "../../core/tasks.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { Tensor } from "../../host/tensor/tensor.ts";
+import { type Modes, modes, moveToScope, release, retain, store, Tensor } from "../../host/index.ts";
+import { openScope, withBlock, withModes } from "./blocks.ts";
 
-const kept = new WeakSet<Tensor>();
+export class Scope extends Set<Tensor> {
+  /** Present once it has ended. */
+  declare successor: Modes["scope"];
+  readonly outer = modes().scope;
+
+  /** A library's scope has only what the library's own code makes. */
+  constructor(readonly isLibrary = false) {
+    super();
+  }
+
+  /** What is in `result` goes to the scope around it, and so does all else unless it `frees`. */
+  end<T>(result: T, frees = true): T {
+    const outer = (this.successor = openScope(this.outer));
+    for (const leaf of leavesOf(result)) if (leaf instanceof Tensor && leaf.scope === this) moveToScope(leaf, outer);
+    for (const tensor of this) {
+      moveToScope(tensor, frees ? undefined : outer);
+      if (frees) release(tensor);
+    }
+    return result;
+  }
+}
 
 /** Lets a tensor outlive every scope, and every compiled call, that it was made in. */
 export function keep<T extends Tensor>(tensor: T): T {
-  kept.add(tensor);
-  tensor.storage.pending?.keep(tensor.storage);
+  store(moveToScope(tensor, undefined));
   return tensor;
+}
+
+const owned = new WeakSet<Tensor>();
+
+/** Gives the program its one handle on a tensor that the engine holds, such as a gradient. `has` says that it has one. */
+export function own<T extends Tensor>(tensor: T, has = false): T {
+  if (!has && !owned.has(tensor) && tensor.handles > 0) retain(tensor);
+  owned.add(tensor);
+  return tensor;
+}
+
+function within<T>(made: Scope, body: () => T): T {
+  const fail = (error: unknown): never => {
+    made.end(null);
+    throw error;
+  };
+  try {
+    const result = body();
+    return isThenable(result)
+      ? (Promise.resolve(result).then((value) => made.end(value), fail) as T)
+      : made.end(result);
+  } catch (error) {
+    return fail(error);
+  }
 }
 
 /**
@@ -16,23 +61,40 @@ export function keep<T extends Tensor>(tensor: T): T {
  * objects) and those passed to `keep`. Parameters, buffers, gradients and optimizer state are always kept.
  */
 export function scope<T>(body: () => T): T {
-  const outer = modes().scope;
-  const made = new Set<Tensor>();
-  const close = <R>(result: R): R => {
-    for (const leaf of leavesOf(result)) if (leaf instanceof Tensor && made.delete(leaf)) outer?.add(leaf);
-    for (const tensor of made) if (!kept.has(tensor)) tensor.dispose();
-    return result;
-  };
-  const fail = (error: unknown): never => {
-    close(null);
-    throw error;
-  };
-  return withModes({ scope: made }, () => {
-    try {
-      const result = body();
-      return isThenable(result) ? (Promise.resolve(result).then(close, fail) as T) : close(result);
-    } catch (error) {
-      return fail(error);
-    }
-  });
+  const made = new Scope();
+  return withBlock("scope", { scope: made }, () => within(made, body), "own");
 }
+
+/** The same for a synchronous step of the library's. It never frees what a user's module or hook makes or sees. */
+export function temporaries<T>(step: () => T): T {
+  const made = new Scope(true);
+  return withModes({ scope: made }, () => within(made, step));
+}
+
+export const isLibraryScope = (scope: Modes["scope"]): scope is Scope => scope instanceof Scope && scope.isLibrary;
+const programScope = (scope: Modes["scope"]): Modes["scope"] =>
+  isLibraryScope(scope) ? programScope(scope.outer) : openScope(scope);
+
+/** Runs code that may hold on to what it makes, and to `args`, outside the library's scopes. */
+export function asUserCode<T>(args: unknown, body: () => T): T {
+  const { scope: inner } = modes();
+  if (!isLibraryScope(inner)) return body();
+  const outer = programScope(inner);
+  for (const leaf of leavesOf(args)) if (leaf instanceof Tensor && isLibraryScope(leaf.scope)) moveToScope(leaf, outer);
+  return withModes({ scope: outer }, body);
+}
+
+const builtIns = new WeakSet<object>();
+
+/** Vouches for classes and functions of the library's: they keep no tensor, unless by `keep`. */
+export function builtIn(...definitions: readonly unknown[]): void {
+  for (const definition of definitions) {
+    if (typeof definition !== "function") continue;
+    builtIns.add(definition);
+    // A model with an encoder has a second way in.
+    for (const method of [definition.prototype?.forward, definition.prototype?.encode])
+      if (method) builtIns.add(method as object);
+  }
+}
+
+export const isBuiltIn = (definition: object): boolean => builtIns.has(definition);

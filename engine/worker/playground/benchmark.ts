@@ -1,8 +1,9 @@
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { modes, withModes } from "../../core/modes.ts";
 import { synchronize, Tensor } from "../../index.ts";
 import type { DeviceName, Measurement } from "../../protocol/index.ts";
+import { withBlock } from "../../torch/tensor/blocks.ts";
+import { bindContext } from "../../torch/tensor/context.ts";
 import { report } from "../channel.ts";
 import { describeDevice, discarding, sampleAlternately, timeCalls } from "../measure.ts";
 import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";
@@ -12,10 +13,7 @@ import { noteStarted } from "../unfinished.ts";
 import { plot } from "./output.ts";
 
 /** The script's callbacks run after awaits of ours, and must still see the blocks, such as no_grad, around the call. */
-function underCurrentModes<T>(work: () => T): () => T {
-  const saved = modes();
-  return () => withModes(saved, work);
-}
+const underCurrentModes = bindContext;
 
 /** Times each kernel that `work` launches, for the Profile and Kernels panels. Repeats of a label are averaged. */
 export function profile<T>(label: string, work: () => T | Promise<T>): Promise<T> {
@@ -155,10 +153,10 @@ async function measureVariants<Inputs extends readonly unknown[]>(
   check(!options.sizes || sizes.every(Number.isFinite), "benchmark(): sizes must be numbers");
   const budget = options.milliseconds ?? (session.size === "tiny" ? 40 : 300);
   const results: Measurement[] = [];
-  const outer = modes();
+  const asCaller = bindContext(<T>(work: () => T) => work());
 
   for (const size of sizes) {
-    const inputs: readonly unknown[] = (await withModes(outer, () => options.inputs?.(size ?? 0))) ?? [];
+    const inputs: readonly unknown[] = (await asCaller(() => options.inputs?.(size ?? 0))) ?? [];
     check(Array.isArray(inputs), "benchmark(): inputs must return an array of arguments");
     let baseline: Output | undefined;
     for (const [name, given] of variants) {
@@ -173,11 +171,12 @@ async function measureVariants<Inputs extends readonly unknown[]>(
         row = { ...row, device: describeDevice(device) };
         const args = await Promise.all(inputs.map((input) => convert(input, variant.device, variant.dtype)));
         const run = (): unknown => variant.run(...(args as unknown as Inputs));
-        const blocks = variant.device ? { ...outer, device } : outer;
-        const call = (): unknown => withModes(blocks, () => discarding(run));
+        const inBlocks = (work: () => unknown): unknown =>
+          asCaller(() => (variant.device ? withBlock("device", { device }, work) : work()));
+        const call = (): unknown => inBlocks(() => discarding(run));
         await undisturbed(async () => {
           let result: unknown;
-          const firstCall = await timeCalls(async () => (result = await withModes(blocks, run)), 1, device);
+          const firstCall = await timeCalls(async () => (result = await inBlocks(run)), 1, device);
           const output = await readOutput(result);
           update({ firstCall, agreement: baseline ? judge(baseline, output, options.tolerance) : null });
           baseline ??= output;

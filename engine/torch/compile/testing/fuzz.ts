@@ -1,9 +1,9 @@
 import { subscribe } from "../../../core/events.ts";
-import type { DeviceName } from "../../../core/modes.ts";
-import * as torch from "../../../index.ts";
+import type { DeviceName } from "../../../core/settings.ts";
 import { onReference } from "../../../testing/reference.ts";
 import { generateProgram } from "./generator.ts";
 import { findDifference, runProgram } from "./programs.ts";
+import * as torch from "../../../index.ts";
 
 /** Compares one random program, compiled on each device, with eager mode on the reference interpreter. Gives the faults. */
 export async function fuzz(seed: number, devices: readonly DeviceName[]): Promise<string[]> {

@@ -1,0 +1,88 @@
+/** Keeps one version of a storage for those that still need it, by a copy just before it is overwritten. */
+import { memoize } from "../../core/cache.ts";
+import { denseGeometry } from "../../core/geometry.ts";
+import { flushInterrupted } from "../tensor/call.ts";
+import { modes, withModes } from "../tensor/modes.ts";
+import type { Located, Storage } from "../tensor/storage.ts";
+import { aliasOf, release, type Tensor } from "../tensor/tensor.ts";
+import { aboutToChange } from "../tensor/transaction.ts";
+import { bindOperator } from "./bind.ts";
+import { execute } from "./executor.ts";
+import { operatorNamed } from "./operators.ts";
+import { signatureOf } from "./signatures.ts";
+
+/** Runs an operator beneath every layer, and gives its first output. */
+function runBare(name: string, sources: readonly Located[]): Located | null {
+  return withModes({ scope: undefined }, () => {
+    const tensors = sources.map(aliasOf);
+    const { device } = sources[0].storage;
+    const named = name === "clone" ? { memory_format: "contiguous_format" } : undefined;
+    try {
+      const { program } = signatureOf(bindOperator(operatorNamed(name), [tensors, named]), device, []);
+      return execute(program, tensors, { device, scalars: [], symbols: [] })[0];
+    } finally {
+      tensors.forEach(release);
+    }
+  });
+}
+
+const wholeOf = (storage: Storage): Located => ({ storage, geometry: denseGeometry([storage.count]), offset: 0 });
+
+export const denseCopy = (source: Located): Tensor => aliasOf(runBare("clone", [source]) as Located);
+
+/** The caller has one reference to the copy. */
+export const copyStorage = (storage: Storage): Storage =>
+  (runBare("clone", [wholeOf(storage)]) as Located).storage.retain();
+
+export const copyInto = (target: Located, source: Located): void => void runBare("copy_", [target, source]);
+
+const latest = new WeakMap<Storage, Snapshot>();
+const ALWAYS = (): boolean => true;
+
+export class Snapshot {
+  copy: Storage | undefined;
+  private holders = 0;
+  private readonly needs = new Set<() => boolean>();
+
+  /** `isNeeded` is asked only at a write. Every snapshot that is taken must be released. */
+  static take(storage: Storage, isNeeded = ALWAYS): Snapshot {
+    const snapshot = memoize(latest, storage, () => new Snapshot());
+    snapshot.holders++;
+    snapshot.needs.add(isNeeded);
+    return snapshot;
+  }
+
+  static beforeWrite(storage: Storage): void {
+    const snapshot = latest.get(storage);
+    if (!snapshot) return;
+    latest.delete(storage);
+    if (storage.buffer && [...snapshot.needs].some((isNeeded) => isNeeded())) snapshot.copy = copyStorage(storage);
+  }
+
+  release(): void {
+    if (--this.holders > 0) return;
+    this.needs.clear();
+    this.copy?.release();
+    this.copy = undefined;
+  }
+}
+
+/** Every write passes through here, when it runs or is recorded. */
+export function beforeWrite(tensor: Tensor): void {
+  const { storage } = tensor;
+  const { transaction } = modes();
+  flushInterrupted(storage);
+  if (transaction?.covers(storage)) {
+    aboutToChange(tensor.origin?.base ?? tensor);
+    transaction.note(storage, () => {
+      const { version } = storage;
+      const snapshot = transaction.restoresElements ? Snapshot.take(storage) : undefined;
+      return () => {
+        if (snapshot?.copy && storage.buffer) copyInto(wholeOf(storage), wholeOf(snapshot.copy));
+        storage.version = version;
+        snapshot?.release();
+      };
+    });
+  }
+  if (transaction?.restoresElements !== false) Snapshot.beforeWrite(storage);
+}
