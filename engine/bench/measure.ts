@@ -1,3 +1,4 @@
+import { spreadOf, Stopwatch, takeTurns, timeBatch } from "../core/timing.ts";
 import { type KernelProfile, profileKernels } from "./profile.ts";
 import type { Contender, Job, Peer, Variants, Workload } from "./workload.ts";
 
@@ -38,48 +39,27 @@ export interface MeasureOptions {
   readonly profile?: boolean;
 }
 
-interface Batch {
-  readonly total: number;
-  readonly host: number;
-}
-
 interface Entry {
   readonly measurement: Measurement;
   contender?: Contender;
-  /** How many calls make a batch. 0 once it is out of the running. */
-  calls: number;
-  readonly batches: Batch[];
+  /** Only while it is in the running. */
+  watch?: Stopwatch;
 }
 
 const MOST_CALLS = 2000;
-
-export function median(values: readonly number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-}
-
-/** The time of one call, out of `calls` in a row that end with a wait for the device. */
-async function timeBatch(contender: Contender, calls: number): Promise<Batch> {
-  // Finalizers run between tasks, and not in the middle of a batch.
-  await new Promise((resume) => setTimeout(resume));
-  const start = performance.now();
-  let host = 0;
-  for (let i = 0; i < calls; i++) {
-    const before = performance.now();
-    const waiting = contender.run();
-    host += performance.now() - before;
-    if (waiting) await waiting;
-  }
-  await contender.finish();
-  return { total: (performance.now() - start) / calls, host: host / calls };
-}
 
 /** Makes the first call, checks it, warms up, and finds how many calls fill a batch. */
 async function warmUp(entry: Entry, make: Variants[string], job: Job, batchMilliseconds: number): Promise<void> {
   const { measurement } = entry;
   const contender = (entry.contender = await make());
   await contender.finish();
-  measurement.firstCall = await timeBatch(contender, 1);
+  // Finalizers run between tasks, and not in the middle of a batch.
+  const work = {
+    run: () => contender.run(),
+    finish: () => contender.finish(),
+    prepare: () => new Promise((resume) => setTimeout(resume)),
+  };
+  measurement.firstCall = await timeBatch(work, 1);
   const result = await contender.result();
   try {
     job.check(result);
@@ -87,32 +67,30 @@ async function warmUp(entry: Entry, make: Variants[string], job: Job, batchMilli
     measurement.failure = `wrong result: ${(error as Error).message}`;
     if (!measurement.peer) return;
   }
-  let calls = 1;
-  for (let round = 0; round < 3; round++) {
-    const { total } = await timeBatch(contender, calls);
-    calls = Math.min(MOST_CALLS, Math.ceil(batchMilliseconds / Math.max(total, 1e-3)));
-    if (total > 5 * batchMilliseconds) break;
-  }
-  entry.calls = calls;
+  const watch = new Stopwatch(work, batchMilliseconds, MOST_CALLS);
+  await watch.warmUp();
+  entry.watch = watch;
 }
 
-function summarize({ batches, calls }: Entry, operations: number): Timing {
+function summarize({ batches, calls }: Stopwatch, operations: number): Timing {
   const totals = batches.map(({ total }) => total / operations);
   return {
-    median: median(totals),
+    median: spreadOf(totals).median,
     lowest: Math.min(...totals),
     highest: Math.max(...totals),
-    host: median(batches.map(({ host }) => host / operations)),
+    host: spreadOf(batches.map(({ host }) => host / operations)).median,
     batches: batches.length,
     callsPerBatch: calls,
   };
 }
 
+function fail(entry: Entry, error: unknown): void {
+  entry.measurement.failure = String(error);
+  entry.watch = undefined;
+}
+
 async function attempt(entry: Entry, step: () => Promise<unknown>): Promise<void> {
-  await step().catch((error: unknown) => {
-    entry.measurement.failure = String(error);
-    entry.calls = 0;
-  });
+  await step().catch((error: unknown) => fail(entry, error));
 }
 
 /** Times a workload on the default device. Contenders take turns, so that a change in load falls on all alike. */
@@ -135,25 +113,21 @@ export async function measure(workload: Workload, options: MeasureOptions = {}):
       flops,
       bytes,
     };
-    const entry: Entry = { measurement, calls: 0, batches: [] };
+    const entry: Entry = { measurement };
     entries.push(entry);
     await attempt(entry, () => warmUp(entry, make, job, batchMilliseconds));
   }
-  for (let round = 0; round < batches; round++) {
-    for (const entry of entries) {
-      const { contender, calls } = entry;
-      if (contender && calls > 0)
-        await attempt(entry, async () => entry.batches.push(await timeBatch(contender, calls)));
-    }
-  }
+  const running = new Map(entries.flatMap((entry) => (entry.watch ? [[entry.watch, entry]] : [])));
+  const onFailure = (watch: Stopwatch, error: unknown): void => fail(running.get(watch) as Entry, error);
+  await takeTurns([...running.keys()], { rounds: batches, onFailure });
   for (const entry of entries) {
-    const { contender, measurement, calls } = entry;
-    if (calls > 0) measurement.timing = summarize(entry, job.operations ?? 1);
+    const { contender, measurement, watch } = entry;
+    if (watch) measurement.timing = summarize(watch, job.operations ?? 1);
     if (measurement.timing)
       measurement.note = job.unit
         ? `${Math.round(1000 / measurement.timing.median)} ${job.unit} a second`
         : contender?.note?.();
-    if (contender && calls > 0 && options.profile && !measurement.peer) {
+    if (contender && watch && options.profile && !measurement.peer) {
       await attempt(entry, async () => (measurement.profile = await profileKernels(contender)));
     }
     await attempt(entry, async () => contender?.dispose());

@@ -1,9 +1,11 @@
 /** The messages between the app and the worker that runs a script. All of them are plain data. */
 import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "../core/artifacts.ts";
+import type { Spread } from "../core/timing.ts";
 import type { ShardingPlan } from "./sharding-plan.ts";
 
 export type * from "../core/artifacts.ts";
 export { decodeText } from "../core/decode-text.ts";
+export type { Spread } from "../core/timing.ts";
 export * from "./sharding-plan.ts";
 
 export const LIMITS = {
@@ -110,15 +112,6 @@ export type AppMessage =
   | { readonly type: "reply"; readonly id: number; readonly bytes: ArrayBuffer }
   | { readonly type: "refusal"; readonly id: number; readonly reason: string; readonly status?: number };
 
-/** Milliseconds for one call. */
-export interface Spread {
-  readonly median: number;
-  /** The quartiles. */
-  readonly low: number;
-  readonly high: number;
-  readonly samples: number;
-}
-
 export interface Agreement {
   readonly agrees: boolean;
   /** The largest difference as a share of the largest expected value; null where they cannot be subtracted. */
@@ -132,6 +125,7 @@ export interface Measurement {
   /** The swept size, and what it counts. */
   readonly size: number | null;
   readonly sizeLabel: string;
+  /** Milliseconds for one call. */
   readonly time: Spread | null;
   /** The first call's milliseconds, which include compiling. */
   readonly firstCall: number | null;

@@ -1,6 +1,6 @@
 import { type Tensor, rand } from "../index.ts";
 import type { Ceilings, DeviceName } from "../protocol/index.ts";
-import { describeDevice, discarding, sampleAlternately, timeCalls } from "./measure.ts";
+import { describeDevice, discarding, sampleAlternately, timeCall } from "./measure.ts";
 
 /** The rates of the engine's own streaming kernel and float32 matrix product, at sizes that fill the device. */
 export async function measureCeilings(device: DeviceName): Promise<Ceilings> {
@@ -9,7 +9,7 @@ export async function measureCeilings(device: DeviceName): Promise<Ceilings> {
   const seconds = async (call: () => Tensor, milliseconds: number): Promise<number> => {
     const freeing = (): unknown => discarding(call);
     // The first call builds the kernel.
-    await timeCalls(freeing, 1, device);
+    await timeCall(freeing, device);
     return (await sampleAlternately([freeing], device, milliseconds))[0].low / 1000;
   };
   const [stream, matrix] = [rand([elements]), rand([side, side])];

@@ -1,14 +1,5 @@
-import type { Agreement, KernelTiming, Spread } from "../protocol/index.ts";
-
-export function spreadOf(samples: readonly number[]): Spread {
-  const sorted = samples.toSorted((a, b) => a - b);
-  const quantile = (share: number): number => {
-    const place = share * (sorted.length - 1);
-    const below = sorted[Math.floor(place)];
-    return below + (sorted[Math.ceil(place)] - below) * (place % 1);
-  };
-  return { median: quantile(0.5), low: quantile(0.25), high: quantile(0.75), samples: sorted.length };
-}
+import { spreadOf } from "../core/timing.ts";
+import type { Agreement, KernelTiming } from "../protocol/index.ts";
 
 export type Values = ArrayLike<number | bigint>;
 

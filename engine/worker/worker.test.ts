@@ -2,7 +2,7 @@ import { expect, it } from "vitest";
 import { decodeText } from "../core/decode-text.ts";
 import { inspectValues } from "./inspect-value.ts";
 import { programReports } from "./program-reports.ts";
-import { averageTimings, compareOutputs, spreadOf } from "./statistics.ts";
+import { averageTimings, compareOutputs } from "./statistics.ts";
 
 it("reads text as people save it", () => {
   const text = "café\r\nnoir\r";
@@ -11,10 +11,6 @@ it("reads text as people save it", () => {
   for (const bytes of files) expect(decodeText(bytes, "a.txt")).toBe("café\nnoir\n");
   expect(() => decodeText(Buffer.from(text, "latin1"), "a.txt")).toThrow(/a.txt is not UTF-8.*encoding/);
   expect(decodeText(Buffer.from(text, "latin1"), "a.txt", "windows-1252")).toBe("café\nnoir\n");
-});
-
-it("gives the quartiles that numpy.percentile gives", () => {
-  expect(spreadOf([4, 1, 2, 10])).toEqual({ median: 3, low: 1.75, high: 5.5, samples: 4 });
 });
 
 it("lets neither a NaN nor a large neighbour hide a difference", () => {

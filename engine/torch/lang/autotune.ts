@@ -1,5 +1,6 @@
 import { DeviceError, check } from "../../core/errors.ts";
 import { preserveModes, withModes } from "../../core/modes.ts";
+import { leastTimes } from "../../core/timing.ts";
 import type { Constant, Signature } from "../../backend/lang/definition.ts";
 import { optionsOf } from "../../backend/lang/trace.ts";
 import { withoutCapture } from "../../host/dispatch/apply.ts";
@@ -24,8 +25,6 @@ export interface Timing<C extends Config> {
 }
 
 const BATCH_MILLISECONDS = 20;
-const MAX_BATCH = 256;
-const BATCHES = 3;
 
 /** The least time of one launch, over a few batches. It works on copies of what the kernel writes. */
 async function time({ program, tensors, run }: PreparedLaunch): Promise<number> {
@@ -35,18 +34,9 @@ async function time({ program, tensors, run }: PreparedLaunch): Promise<number> 
     tensors.map((tensor, i) => (program.buffers[i].access === "read" ? tensor : tensor.clone())),
   );
   const { runtime } = tensors[0].storage.device.backend;
-  const batch = async (count: number): Promise<number> => {
-    const start = performance.now();
-    for (let i = 0; i < count; i++) eagerly(() => run(copies));
-    await runtime.synchronize();
-    return (performance.now() - start) / count;
-  };
+  const work = { run: () => eagerly(() => run(copies)), finish: () => runtime.synchronize() };
   try {
-    await batch(1);
-    const count = Math.min(MAX_BATCH, Math.ceil(BATCH_MILLISECONDS / (await batch(1))));
-    let best = Infinity;
-    for (let i = 0; i < BATCHES; i++) best = Math.min(best, await batch(count));
-    return best;
+    return (await leastTimes([work], BATCH_MILLISECONDS))[0];
   } finally {
     for (const copy of copies) if (!tensors.includes(copy)) copy.dispose();
   }

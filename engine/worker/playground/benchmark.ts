@@ -1,13 +1,14 @@
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { modes, withModes } from "../../core/modes.ts";
+import { spreadOf } from "../../core/timing.ts";
 import { synchronize, Tensor } from "../../index.ts";
 import type { DeviceName, Measurement } from "../../protocol/index.ts";
 import { report } from "../channel.ts";
-import { describeDevice, discarding, sampleAlternately, timeCalls } from "../measure.ts";
+import { describeDevice, discarding, sampleAlternately, timeCall } from "../measure.ts";
 import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";
 import { session } from "../session.ts";
-import { compareOutputs, spreadOf, toleranceFor, type Values } from "../statistics.ts";
+import { compareOutputs, toleranceFor, type Values } from "../statistics.ts";
 import { noteStarted } from "../unfinished.ts";
 import { plot } from "./output.ts";
 
@@ -55,7 +56,7 @@ export async function timed<T>(chart: string, variant: string, step: () => T | P
 
   const run = underCurrentModes(step);
   let result: T | undefined;
-  const milliseconds = await undisturbed(() => timeCalls(async () => (result = await run()), 1, session.device));
+  const milliseconds = await undisturbed(() => timeCall(async () => (result = await run()), session.device));
   if (call === 0) watch.firstCall = milliseconds;
   if (call > WARM_CALLS) {
     watch.samples = [...watch.samples.slice(1 - RECENT_SAMPLES), milliseconds];
@@ -177,7 +178,7 @@ async function measureVariants<Inputs extends readonly unknown[]>(
         const call = (): unknown => withModes(blocks, () => discarding(run));
         await undisturbed(async () => {
           let result: unknown;
-          const firstCall = await timeCalls(async () => (result = await withModes(blocks, run)), 1, device);
+          const firstCall = await timeCall(async () => (result = await withModes(blocks, run)), device);
           const output = await readOutput(result);
           update({ firstCall, agreement: baseline ? judge(baseline, output, options.tolerance) : null });
           baseline ??= output;

@@ -1,3 +1,4 @@
+import { leastTimes } from "../../../engine/core/timing.ts";
 import { kernelKey, resolveExtent } from "../../../engine/ir/kernel.ts";
 import type { DeviceBuffer, Launch } from "../../../engine/backend/runtime/backend.ts";
 import type { WebGpuRuntime } from "../../../engine/backend/runtime/webgpu/runtime.ts";
@@ -9,10 +10,8 @@ import { type MatmulKernel, problemOf } from "./problem.ts";
 import { isThin } from "./thin.ts";
 
 const CANDIDATES = 4;
-const TRIALS = 3;
-/** A trial repeats its launch until it lasts this long, which hides the round trip and the clock's steps. */
-const TRIAL_MILLISECONDS = 4;
-const MOST_REPEATS = 256;
+/** A trial repeats its launch until it lasts at least half of this, which hides the round trip and the clock's steps. */
+const TRIAL_MILLISECONDS = 8;
 /** A rival must beat the table's choice by this much, or noise would decide. */
 const MARGIN = 0.95;
 
@@ -100,22 +99,11 @@ export class MatmulTuner {
     const { runtime } = this;
     const buffers: DeviceBuffer[] = [];
     const scalars = kernel.scalars.map(() => 1);
-    const time = async (launch: Launch, repeats: number): Promise<number> => {
-      const start = performance.now();
-      for (let i = 0; i < repeats; i++) launch.run(buffers, scalars, -1);
-      await runtime.synchronize();
-      return performance.now() - start;
-    };
+    const finish = (): Promise<void> => runtime.synchronize();
+    const trials = launches.map((launch) => ({ run: () => launch.run(buffers, scalars, -1), finish }));
     try {
       kernel.buffers.forEach(({ dtype }, i) => buffers.push(runtime.allocate(spanOf(kernel, sizes, i), dtype)));
-      await time(launches[0], 1);
-      let repeats = 1;
-      while (repeats < MOST_REPEATS && (await time(launches[0], repeats)) < TRIAL_MILLISECONDS) repeats *= 2;
-      const times = launches.map(() => Infinity);
-      for (let trial = 0; trial < TRIALS; trial++) {
-        for (const [i, launch] of launches.entries()) times[i] = Math.min(times[i], await time(launch, repeats));
-      }
-      return times;
+      return await leastTimes(trials, TRIAL_MILLISECONDS);
     } finally {
       for (const buffer of buffers) runtime.release(buffer);
     }
