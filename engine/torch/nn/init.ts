@@ -5,7 +5,6 @@ import { type Call, defineSignature, type Signature, withSignature } from "../..
 import type { Generator } from "../../host/index.ts";
 import { withModes } from "../tensor/blocks.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { temporaries } from "../tensor/index.ts";
 import { isSkippingInit } from "./skip-init.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { isTensor, temporaries, tensor as fromData, type Tensor } from "../tensor/index.ts";
