@@ -1,7 +1,7 @@
 import { engineUrl } from "virtual:brazier/engine";
 import type { AppMessage, BootOptions, DeviceReport, HostRequest, Job, Report } from "../../engine/protocol/index.ts";
 import { messageOf } from "../ui/format.ts";
-import { StatusError } from "./download.ts";
+import { StatusError } from "../../engine/protocol/download.ts";
 import { FRAME_DOCUMENT } from "./frame.ts";
 import { workerMessage } from "./messages.ts";
 

@@ -7,7 +7,7 @@ import { askConsent } from "../store/consent.ts";
 import { readDataFile, saveDataFile } from "../store/data-files.ts";
 import { useRun } from "../store/run.ts";
 import { formatBytes } from "../ui/format.ts";
-import { download } from "./download.ts";
+import { downloadForScript } from "./download.ts";
 
 /** Data that comes with the site, gzipped and in base64. */
 async function loadPacked(url: string, what: string): Promise<ArrayBuffer> {
@@ -30,11 +30,13 @@ async function decodeAudio(bytes: Uint8Array<ArrayBuffer>, sampleRate: number): 
 
 async function fetchForScript(url: string, signal: AbortSignal): Promise<ArrayBuffer> {
   try {
-    return await download(url, {
+    return await downloadForScript(url, {
       signal,
       consent: (target) => askConsent(target, signal),
       progress: (received, total) =>
-        useRun.setState({ progress: { fraction: total && received / total, label: `${formatBytes(received)} read` } }),
+        useRun.setState({
+          progress: { fraction: total ? received / total : 0, label: `${formatBytes(received)} read` },
+        }),
     });
   } finally {
     if (!signal.aborted) useRun.setState({ progress: null });

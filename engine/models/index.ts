@@ -15,7 +15,8 @@ export type { GenerateOptions, GenerationConfig, Streamer } from "./generation-c
 export * as audio from "./companions/audio.ts";
 export * as text from "./companions/text.ts";
 export * as vision from "./companions/vision.ts";
-export { DownloadError, type DownloadOptions, type DownloadProgress, type ModelSource } from "./hub/options.ts";
+export { DownloadError } from "../protocol/download.ts";
+export type { DownloadOptions, DownloadProgress, ModelSource } from "./hub/options.ts";
 export { hf_hub_download } from "./hub/repository.ts";
 export { Llama2cTokenizer, load_llama2c } from "./llama2c.ts";
 export type { FromPretrainedOptions } from "./loading.ts";

@@ -189,6 +189,15 @@ describe("from the Hub", async () => {
     await expect(load("some/stalled", { signal: stop.signal, on_progress })).rejects.toThrow("cancelled");
   });
 
+  test.each([429, 503])("the cache serves while the Hub answers %i", async (status) => {
+    const repository = (hub.repositories[`some/busy-${status}`] = { files, status });
+    await expect(load(`some/busy-${status}`)).rejects.toThrow(`status ${status}. Try again later`);
+    repository.status = undefined;
+    await load(`some/busy-${status}`);
+    repository.status = status;
+    await expectLoads(`some/busy-${status}`, options);
+  });
+
   test("the cache serves offline", async () => {
     await load("some/gpt");
     hub.close();

@@ -1,5 +1,3 @@
-import { BrazierError } from "../../core/errors.ts";
-
 export type FileContent = ArrayBuffer | ArrayBufferView | Blob | string;
 
 /**
@@ -46,8 +44,3 @@ export const DOWNLOAD_OPTIONS = [
   "signal",
   "on_progress",
 ] as const satisfies readonly (keyof DownloadOptions)[];
-
-/** A file could not be had. */
-export class DownloadError extends BrazierError {
-  override name = "DownloadError";
-}

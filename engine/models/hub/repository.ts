@@ -4,15 +4,10 @@ import { ArgumentError, check } from "../../core/errors.ts";
 import { preserveModes } from "../../core/modes.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { describeValue } from "../../host/dispatch/bind.ts";
-import { download } from "./download.ts";
+import { DownloadError } from "../../protocol/download.ts";
 import { fileHost, fileSystem } from "./host.ts";
-import {
-  DOWNLOAD_OPTIONS,
-  DownloadError,
-  type DownloadOptions,
-  type FileContent,
-  type ModelSource,
-} from "./options.ts";
+import { DOWNLOAD_OPTIONS, type DownloadOptions, type FileContent, type ModelSource } from "./options.ts";
+import { readRemoteFile } from "./remote-file.ts";
 
 type Bytes = Uint8Array<ArrayBuffer>;
 export type Json = Record<string, unknown>;
@@ -104,7 +99,7 @@ function remote(address: URL, options: DownloadOptions): Repository {
   return {
     label: base,
     weights,
-    read: (name) => download(`${base}/${encodePath(name)}${isHub ? "" : address.search}`, own),
+    read: (name) => readRemoteFile(`${base}/${encodePath(name)}${isHub ? "" : address.search}`, own),
   };
 }
 

@@ -10,6 +10,8 @@ export interface HubRepository {
   readonly token?: string;
   /** What happens halfway through a large file. */
   fault?: "cut" | "stall";
+  /** Answers every request with this status. */
+  status?: number;
 }
 
 export interface Hub {
@@ -54,7 +56,8 @@ export async function serveHub(repositories: Record<string, HubRepository>): Pro
     const refuse = (status: number, code: string): void =>
       void response.writeHead(status, { ...CORS, "X-Error-Code": code }).end();
     if (!Object.hasOwn(repositories, name)) return refuse(401, "RepoNotFound");
-    const { files, token } = repositories[name];
+    const { files, token, status: busy } = repositories[name];
+    if (busy) return void response.writeHead(busy, CORS).end();
     if (token && request.headers.authorization !== `Bearer ${token}`) return refuse(401, "GatedRepo");
     if (revision !== "main" && revision !== COMMIT) return refuse(404, "RevisionNotFound");
     if (!Object.hasOwn(files, file)) return refuse(404, "EntryNotFound");
