@@ -65,6 +65,16 @@ def main() -> None:
         "buffer": torch.nn.Buffer(torch.tensor([1.5])),
     }
     save("extras.pt", extras)
+    signs = torch.tensor([1 + 2j, 3 - 4j]).conj().imag
+    unsigned = {name: torch.tensor([0, 7, 65535]).to(getattr(torch, name)) for name in ("uint16", "uint32", "uint64")}
+    flagged = unsigned | {"tail": unsigned["uint16"][1:], "negated": signs, "parameter": torch.nn.Parameter(signs)}
+    save("flagged.pt", flagged)
+    save("float8.pt", torch.ones(2, dtype=torch.float8_e4m3fn))
+    cube = np.arange(12, dtype=np.int16).reshape(2, 3, 2)
+    words = np.array([["cat", "modèle"], ["", "🧀"]])
+    arrays = {"plain": cube[0], "fortran": cube[0].T, "permuted": cube.transpose(1, 2, 0), "words": words.T}
+    save("protocol-5.pt", arrays, pickle_protocol=5)
+    np.savez(FOLDER / "strings.npz", x=cube[0, 0], words=words, swapped=words.T.astype(">U6"), name="run", raw=[b"ab"])
     save("strangers.pt", {"weight": base[0], "date": datetime.date(2020, 1, 1), "loss": torch.nn.MSELoss()})
     save("whole-model.pt", torch.nn.Sequential(torch.nn.Linear(2, 2)))
     save("command.pt", {"weights": Command()})

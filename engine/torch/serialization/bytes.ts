@@ -65,6 +65,12 @@ export class ByteReader {
 export const swapBytes = (bytes: Uint8Array, width: number): Uint8Array =>
   Uint8Array.from(bytes, (_, i) => bytes[i + width - 1 - 2 * (i % width)]);
 
+export function joinBytes(parts: readonly Uint8Array[]): Uint8Array<ArrayBuffer> {
+  const bytes = new Uint8Array(parts.reduce((sum, part) => sum + part.length, 0));
+  parts.reduce((offset, part) => (bytes.set(part, offset), offset + part.length), 0);
+  return bytes;
+}
+
 /** Sets an own property, even one that is named `__proto__`. */
 export function setOwn(target: object, key: string, value: unknown): void {
   Object.defineProperty(target, key, { value, enumerable: true, writable: true, configurable: true });

@@ -13,7 +13,7 @@ const VERSION = 1;
 
 export const MAX_DEPTH = 200;
 
-type Encoded =
+export type Encoded =
   | null
   | boolean
   | number
@@ -35,6 +35,7 @@ function describeUnsavable(value: object): string {
 
 export interface EncodedCheckpoint<T> {
   readonly tensors: ReadonlyMap<string, T>;
+  readonly value: Encoded;
   /** Empty for a flat dictionary of tensors, which needs no more than their names. */
   readonly metadata: Record<string, string>;
 }
@@ -81,7 +82,7 @@ export function encodeCheckpoint<T extends { readonly requires_grad: boolean }>(
   const isFlat =
     isPlainObject(root) &&
     Object.entries(root).every(([key, item]) => isTensor(item) && !item.requires_grad && key !== METADATA_KEY);
-  return { tensors, metadata: isFlat ? {} : { [CHECKPOINT_KEY]: JSON.stringify({ version: VERSION, value }) } };
+  return { tensors, value, metadata: isFlat ? {} : { [CHECKPOINT_KEY]: JSON.stringify({ version: VERSION, value }) } };
 }
 
 export function decodeCheckpoint(text: string, tensors: Readonly<Record<string, StoredTensor>>): unknown {

@@ -55,6 +55,36 @@ describe.each(["cpu", "webgpu"])("on %s", (device) => {
     expect(state.get(0).device).toBe(device);
   });
 
+  test("unsigned tensors are widened, and the negative bit is applied", async () => {
+    const loaded = Object.entries(torch.load(fixture("flagged.pt"), device));
+    const read = await Promise.all(loaded.map(async ([name, x]) => [name, [x.dtype, await x.tolist()]]));
+    expect(Object.fromEntries(read)).toEqual({
+      uint16: ["int32", [0, 7, 65535]],
+      uint32: ["int64", [0, 7, 65535]],
+      uint64: ["int64", [0, 7, 65535]],
+      tail: ["int32", [7, 65535]],
+      negated: ["float32", [-2, 4]],
+      parameter: ["float32", [-2, 4]],
+    });
+  });
+
+  test('the "pt" format holds a checkpoint as it was at the call, with its tied weights tied', async () => {
+    const weight = new torch.nn.Parameter(torch.tensor([1.5, 2, 3, 4], { device }).view(2, 2));
+    const plain = { epoch: 3, big: [2 ** 31, -(2 ** 40), -(2n ** 70n), 1e300], odd: [-0, NaN, null, true, "modèle"] };
+    const tensors = { weight, tied: weight.detach(), turned: weight.detach().t(), empty: torch.zeros(0, 2) };
+    const raw = Uint8Array.of(0, 200);
+    const saving = torch.save({ plain, raw, ...tensors, map: new Map([[1, "a"]]) }, { format: "pt" });
+    tensors.tied.zero_();
+    const loaded = torch.load(await saving);
+    expect([loaded.plain, loaded.raw, loaded.map, loaded.empty.shape]).toEqual([plain, raw, { 1: "a" }, [0, 2]]);
+    expect([loaded.weight instanceof torch.nn.Parameter, loaded.weight.requires_grad]).toEqual([true, true]);
+    loaded.tied.mul_(2);
+    expect([await loaded.weight.flatten().tolist(), await loaded.turned.flatten().tolist()]).toEqual([
+      [3, 4, 6, 8],
+      [1.5, 3, 2, 4],
+    ]);
+  });
+
   test("every dtype keeps its values", async () => {
     const { float64: _, ...typed } = torch.load(fixture("typed.safetensors"));
     const twice = torch.load(await torch.save(torch.load(await torch.save(typed), device)));
@@ -103,6 +133,8 @@ test("wrong arguments name their remedy", () => {
   expect(() => torch.save({ model: new torch.nn.Module() })).toThrow(
     '"model" is a module or an optimizer: save its state_dict()',
   );
+  expect(() => torch.save({}, { format: "pickle" })).toThrow('"safetensors" or "pt", not "pickle"');
+  expect(() => torch.save(new Map([[{}, 1]]), { format: "pt" })).toThrow("the keys of a Map must be");
   expect(() => torch.save(cycle)).toThrow("contains itself");
 });
 

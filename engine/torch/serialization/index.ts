@@ -1,2 +1,2 @@
 export { load, type LoadOptions } from "./load.ts";
-export { save } from "./save.ts";
+export { save, type SaveOptions } from "./save.ts";

@@ -43,10 +43,16 @@ export function load(file: FileBytes, ...rest: unknown[]): unknown {
   const uploaded = new Map<StoredStorage, Tensor>();
   const made: Tensor[] = [];
 
-  const make = ({ storage, layout, requiresGrad, isParameter }: StoredTensor): Tensor => {
+  const make = ({ storage, layout, requiresGrad, isParameter, isNegated }: StoredTensor): Tensor => {
     const whole = uploaded.get(storage) ?? fromHost(storage.elements(), [storage.count], storage.dtype, device);
     uploaded.set(storage, whole);
     let tensor = new Tensor(whole.storage, geometryOf(layout), layout.offset);
+    if (isNegated) {
+      made.push(tensor);
+      const stored = tensor;
+      tensor = stored.neg();
+      stored.dispose();
+    }
     if (isParameter) {
       const data = tensor;
       tensor = new Parameter(data, false);

@@ -96,6 +96,23 @@ test("safetensors and NumPy files", () => {
   });
 });
 
+test("NumPy's arrays are read from protocol 5, and its strings from any file", () => {
+  const [words, transposed] = JSON.parse('[[["cat", "modèle"], ["", "🧀"]], [["cat", ""], ["modèle", "🧀"]]]');
+  expect(read(fixture("protocol-5.pt"))).toEqual({
+    plain: { int16: [0, 2, 4].map((start) => [start, start + 1]) },
+    fortran: { int16: [0, 1].map((start) => [start, start + 2, start + 4]) },
+    permuted: { int16: [0, 2, 4].map((row) => [row, row + 1].map((start) => [start, start + 6])) },
+    words: transposed,
+  });
+  expect(read(fixture("strings.npz"))).toEqual({
+    x: { int16: [0, 1] },
+    words,
+    swapped: transposed,
+    name: "run",
+    raw: [Uint8Array.of(97, 98)],
+  });
+});
+
 test("a file may start at any byte of its buffer", () => {
   const padded = Uint8Array.of(0, ...fixture("typed.safetensors"));
   expect(read(Buffer.from(padded.buffer, 1))).toEqual(TYPED);
@@ -117,6 +134,7 @@ test.each([
   ["needs the Python object posix.getcwd", fixture("command.pt")],
   ["not a dense one", fixture("sparse.pt")],
   ["ComplexFloatStorage, whose dtype is not supported", fixture("complex.pt")],
+  ["a tensor of torch.float8_e4m3fn, which is not supported", fixture("float8.pt")],
   ["plain Python pickle", fixture("plain.pkl")],
   ["pickled Python objects", fixture("objects.npy")],
   ["zip archive of notes.txt", zipSync({ "notes.txt": latin1("hello") })],
@@ -168,7 +186,9 @@ test("mutated files give a result or a deliberate error", () => {
     safetensors({ __metadata__: { "brazier.checkpoint": JSON.stringify(nested) }, x: tensorAt(0, 4) }, 4),
   ];
   // A checksum would stop nearly every change to a zipped pickle, so those are changed first and zipped again.
-  const pickles = ["checkpoint.pt", "checkpoint-protocol-4.pt"].map((name) => unzipSync(fixture(name)));
+  const pickles = ["checkpoint.pt", "checkpoint-protocol-4.pt", "flagged.pt", "protocol-5.pt"].map((name) =>
+    unzipSync(fixture(name)),
+  );
   const rezip = (entries) =>
     zipSync({ ...entries, "archive/data.pkl": mutate(entries["archive/data.pkl"]) }, { level: 0 });
   let accepted = 0;

@@ -46,7 +46,7 @@ export function mapStored(root: unknown, make: (stored: StoredTensor) => unknown
   function copy(value: object, depth: number): unknown {
     const child = (item: unknown): unknown => visit(item, depth + 1);
     if (value instanceof StoredTensor) return make(value);
-    if (value instanceof NumpyArray && value.content) return child(value.content);
+    if (value instanceof NumpyArray && value.content !== undefined) return child(value.content);
     if (value instanceof Stranger) return null;
     // A dtype, such as torch.float16, is pickled as its name.
     if (value instanceof PythonName) return value.path.replace(/^torch\.(?=\w+$)/, "");

@@ -22,7 +22,7 @@ export interface PickleRules {
   persistent(id: unknown): unknown;
 }
 
-const MAX_INTEGER_BYTES = 255;
+export const MAX_INTEGER_BYTES = 255;
 
 /** Two's complement. A number where that is exact. */
 function decodeInteger(bytes: Uint8Array): number | bigint {

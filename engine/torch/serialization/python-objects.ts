@@ -1,9 +1,9 @@
 import { decodeElements } from "../../core/host-array.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { ByteReader, checkSize, refuse, wellFormed } from "./bytes.ts";
-import { readNumpyData } from "./npy.ts";
+import { fortranOrder, nestItems, readNumpyData } from "./npy.ts";
 import { type PickleRules, PythonName, setItem, Stranger } from "./pickle.ts";
-import { asCounts, countOf, isCount, StoredStorage, StoredTensor } from "./stored-tensor.ts";
+import { asCounts, countOf, isCount, StoredTensor, type StoredType, TorchStorage, WIDTHS } from "./stored-tensor.ts";
 
 /** The pickle fills these two in after it has made them. */
 class NumpyType {
@@ -15,50 +15,65 @@ class NumpyType {
 }
 
 export class NumpyArray {
-  /** A list, for strings and objects. */
-  content?: StoredTensor | unknown[];
+  content?: unknown;
 }
 
-/** NumPy pads strings with zeros to one width, in UTF-32. Null for any other dtype. */
-function numpyStrings(type: unknown, data: unknown): string[] | null {
-  if (!(type instanceof NumpyType && type.descriptor.startsWith("<U") && data instanceof Uint8Array)) return null;
-  const [width, reader, strings] = [Number(type.descriptor.slice(2)), new ByteReader(data, "a NumPy string"), []];
-  for (let left = data.length; width > 0 && left > 0; left -= 4 * width) {
-    let text = "";
-    for (let place = 0; place < width; place++) text += String.fromCodePoint(Math.min(reader.unsigned(4), 0x10ffff));
-    (strings as string[]).push(text.replace(/(?<!\0)\0+$/, ""));
-  }
-  return strings;
-}
-
-function numpyContent([, shape, type, fortran, data]: unknown[]): StoredTensor | unknown[] {
-  const isList = Array.isArray(shape) && shape.length === 1;
-  const list = isList && (Array.isArray(data) ? data : numpyStrings(type, data));
-  return list || numpyData(type, shape, data, fortran === true);
-}
-
-function numpyData(type: unknown, shape: unknown, data: unknown, fortran: boolean): StoredTensor {
+function numpyData(type: unknown, shape: number[], data: unknown, order?: number[]): unknown {
   wellFormed(type instanceof NumpyType, "a NumPy value has no dtype");
+  // The objects of an array are listed row by row, whatever its order.
+  if (Array.isArray(data)) {
+    wellFormed(data.length === countOf(shape, "a NumPy array"), "a NumPy array lacks some of its objects");
+    return nestItems(shape, undefined, (place) => data[place]);
+  }
   const reader = new ByteReader(data instanceof Uint8Array ? data : new Uint8Array(), "a NumPy value");
-  return readNumpyData(reader, type.descriptor, asCounts(shape, "a NumPy array's shape"), fortran);
+  return readNumpyData(reader, type.descriptor, shape, order);
 }
 
-function numpyScalar([type, data]: unknown[]): number | boolean | bigint | string {
-  const strings = numpyStrings(type, data);
-  if (strings) return strings[0] ?? "";
-  const { storage } = numpyData(type, [], data, false);
+function numpyFromState([, sizes, type, fortran, data]: unknown[]): unknown {
+  const shape = asCounts(sizes, "a NumPy array's shape");
+  return numpyData(type, shape, data, fortran === true ? fortranOrder(shape) : undefined);
+}
+
+/** How protocol 5 writes an array. With `axes`, the sizes are those in memory, which `axes` permutes. */
+function numpyFromBuffer([data, type, sizes, order, axes]: unknown[]): unknown {
+  const shape = asCounts(sizes, "a NumPy array's shape");
+  if (order !== "K" || !axes) return numpyData(type, shape, data, order === "F" ? fortranOrder(shape) : undefined);
+  const permutation = asCounts(axes, "a NumPy array's axes");
+  const inverse = shape.map((_, axis) => permutation.indexOf(axis));
+  wellFormed(permutation.length === shape.length && !inverse.includes(-1), "a NumPy array's axes are malformed");
+  const permuted = permutation.map((axis) => shape[axis]);
+  return numpyData(type, permuted, data, inverse);
+}
+
+function numpyScalar([type, data]: unknown[]): unknown {
+  const content = numpyData(type, [], data);
+  if (!(content instanceof StoredTensor)) return content;
+  const { storage } = content;
   const [value] = decodeElements(storage.elements(), storage.dtype);
   if (storage.dtype === "bool") return value === 1;
   return Number.isSafeInteger(Number(value)) ? Number(value) : value;
 }
 
-function rebuildTensor([storage, offset, shape, stride, requiresGrad]: unknown[]): StoredTensor {
-  wellFormed(storage instanceof StoredStorage && isCount(offset), "a tensor has no storage");
+function rebuildTensor(args: unknown[], type?: StoredType): StoredTensor {
+  const [storage, offset, shape, stride, requiresGrad] = args;
+  wellFormed(storage instanceof TorchStorage && isCount(offset), "a tensor has no storage");
+  storage.holdAs(type ?? storage.stated);
   const [sizes, strides] = [asCounts(shape, "a tensor's shape"), asCounts(stride, "a tensor's stride")];
   countOf(sizes, "a tensor");
   const tensor = new StoredTensor(storage, { sizes: [...sizes], strides: [...strides], offset });
+  const flags = args[type ? 7 : 6];
   tensor.requiresGrad = requiresGrad === true;
+  tensor.isNegated = isPlainObject(flags) && flags.neg === true;
   return tensor;
+}
+
+/** A tensor of a dtype that has no class of storage. */
+function rebuildTypedTensor(args: unknown[]): StoredTensor {
+  wellFormed(args[6] instanceof PythonName, "a tensor has no dtype");
+  const type = args[6].path.replace(/^torch\./, "");
+  if (!Object.hasOwn(WIDTHS, type))
+    refuse(`the file holds a tensor of ${args[6].path}, which is not supported. Convert it in PyTorch before saving`);
+  return rebuildTensor(args, type as StoredType);
 }
 
 function rebuildParameter([data, requiresGrad]: unknown[]): StoredTensor {
@@ -66,6 +81,7 @@ function rebuildParameter([data, requiresGrad]: unknown[]): StoredTensor {
   return Object.assign(new StoredTensor(data.storage, data.layout), {
     requiresGrad: requiresGrad === true,
     isParameter: true,
+    isNegated: data.isNegated,
   });
 }
 
@@ -93,6 +109,7 @@ const STAND_INS = new Map<string, (args: unknown[]) => unknown>(
   Object.entries({
     "torch._utils._rebuild_tensor": rebuildTensor,
     "torch._utils._rebuild_tensor_v2": rebuildTensor,
+    "torch._utils._rebuild_tensor_v3": rebuildTypedTensor,
     "torch._utils._rebuild_parameter": rebuildParameter,
     "torch._utils._rebuild_parameter_with_state": rebuildParameter,
     "torch.Size": first,
@@ -112,10 +129,11 @@ const STAND_INS = new Map<string, (args: unknown[]) => unknown>(
     "numpy.dtype": ([code]: unknown[]) => new NumpyType(textOf(code)),
     "numpy._core.multiarray.scalar": numpyScalar,
     "numpy._core.multiarray._reconstruct": () => new NumpyArray(),
+    "numpy._core.numeric._frombuffer": numpyFromBuffer,
   }),
 );
 
-const UNSUPPORTED_TENSORS = /^torch\.(_utils\._rebuild_(sparse|q|meta|nested)_?tensor|_utils\._rebuild_tensor_v3)/;
+const UNSUPPORTED_TENSORS = /^torch\._utils\._rebuild_(sparse|q|meta|nested)_?tensor/;
 
 /** A small pickle can name one large value again and again; this bounds the work of copying it. */
 const MAX_COPIED_ITEMS = 2 ** 28;
@@ -172,7 +190,7 @@ export function torchRules(
       target.descriptor = `>${target.descriptor.slice(1)}`;
     if (target instanceof NumpyArray && Array.isArray(state)) {
       charge(state[4]);
-      target.content = numpyContent(state);
+      target.content = numpyFromState(state);
     }
     if (isPlainObject(target) && namespaces.has(target) && isPlainObject(state)) {
       const entries = Object.entries(state);

@@ -2,13 +2,13 @@ import { MAX_RANK } from "../../core/limits.ts";
 import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import { denseLayout, type Layout } from "../../core/layout.ts";
-import { checkSize, refuse, wellFormed } from "./bytes.ts";
+import { checkSize, refuse, swapBytes, wellFormed } from "./bytes.ts";
 
 /** Elements that one or more tensors of a file lie in. */
 export class StoredStorage {
-  readonly dtype: DType;
-  readonly count: number;
-  /** Little-endian. PyTorch's old format fills it in after the tensors are known. */
+  dtype: DType;
+  count: number;
+  /** Little-endian. */
   bytes: Uint8Array;
 
   constructor(dtype: DType, count: number, bytes: Uint8Array) {
@@ -32,6 +32,8 @@ export class StoredTensor {
   readonly layout: Layout<number>;
   requiresGrad = false;
   isParameter = false;
+  /** PyTorch's negative bit: the tensor's values are those of the storage with the other sign. */
+  isNegated = false;
 
   constructor(storage: StoredStorage, layout: Layout<number>) {
     const { sizes, strides, offset } = layout;
@@ -70,6 +72,9 @@ export type StoredType = DType | "uint16" | "uint32" | "uint64";
 
 export const WIDTHS: Readonly<Record<StoredType, number>> = { ...ELEMENT_BYTES, uint16: 2, uint32: 4, uint64: 8 };
 
+const widened = (type: StoredType): DType =>
+  type === "uint16" ? "int32" : type === "uint32" || type === "uint64" ? "int64" : type;
+
 export function storageOf(type: StoredType, bytes: Uint8Array): StoredStorage {
   const count = bytes.length / WIDTHS[type];
   if (type === "uint64") {
@@ -81,7 +86,37 @@ export function storageOf(type: StoredType, bytes: Uint8Array): StoredStorage {
   checkSize(`a widened ${type} tensor`, bytes.length * 2);
   const wide = new Uint8Array(bytes.length * 2);
   for (let i = 0; i < bytes.length; i++) wide[2 * i - (i % width)] = bytes[i];
-  return new StoredStorage(type === "uint16" ? "int32" : "int64", count, wide);
+  return new StoredStorage(widened(type), count, wide);
+}
+
+/** A storage of a PyTorch file, whose bytes come after the tensors that lie in it. */
+export class TorchStorage extends StoredStorage {
+  /** As the file states it. That is uint8 for the newer dtypes, which only the tensors name. */
+  readonly stated: DType;
+  readonly byteCount: number;
+  isFilled: boolean;
+  #type: StoredType | undefined;
+
+  constructor(stated: DType, count: number) {
+    super(stated, count, new Uint8Array());
+    this.stated = stated;
+    this.byteCount = count * ELEMENT_BYTES[stated];
+    this.isFilled = count === 0;
+  }
+
+  /** Settles the type of the elements, for a tensor that lies in them. */
+  holdAs(type: StoredType): void {
+    wellFormed((this.#type ??= type) === type, "a storage has two dtypes");
+    wellFormed(this.byteCount % WIDTHS[type] === 0, `a storage's size does not fit ${type}`);
+    this.dtype = widened(type);
+    this.count = this.byteCount / WIDTHS[type];
+  }
+
+  fill(bytes: Uint8Array, bigEndian = false): void {
+    const type = this.#type ?? this.stated;
+    this.isFilled = bytes.length === this.byteCount;
+    if (this.isFilled) this.bytes = storageOf(type, bigEndian ? swapBytes(bytes, WIDTHS[type]) : bytes).bytes;
+  }
 }
 
 /** A tensor that fills its storage. `order` lists the axes from the outermost in memory. */

@@ -1,24 +1,23 @@
-import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
-import { ByteReader, checkSize, decodeText, refuse, swapBytes, wellFormed } from "./bytes.ts";
+import { type DType, DTYPES, ELEMENT_BYTES } from "../../core/dtype.ts";
+import { ByteReader, checkSize, decodeText, refuse, wellFormed } from "./bytes.ts";
 import { PythonName, readPickle } from "./pickle.ts";
 import { torchRules } from "./python-objects.ts";
-import { isCount, StoredStorage } from "./stored-tensor.ts";
+import { isCount, TorchStorage } from "./stored-tensor.ts";
 
-const STORAGE_CLASSES = new Map<string, DType>([
-  ["BoolStorage", "bool"],
-  ["ByteStorage", "uint8"],
-  ["UntypedStorage", "uint8"],
-  ["CharStorage", "int8"],
-  ["ShortStorage", "int16"],
-  ["IntStorage", "int32"],
-  ["LongStorage", "int64"],
-  ["HalfStorage", "float16"],
-  ["BFloat16Storage", "bfloat16"],
-  ["FloatStorage", "float32"],
-  ["DoubleStorage", "float64"],
-]);
+export const STORAGE_CLASSES: Readonly<Record<DType, string>> = {
+  bool: "BoolStorage",
+  uint8: "ByteStorage",
+  int8: "CharStorage",
+  int16: "ShortStorage",
+  int32: "IntStorage",
+  int64: "LongStorage",
+  float16: "HalfStorage",
+  bfloat16: "BFloat16Storage",
+  float32: "FloatStorage",
+  float64: "DoubleStorage",
+};
 
-type Storages = Map<string, StoredStorage>;
+type Storages = Map<string, TorchStorage>;
 
 /** Reads a pickle, and adds to `storages` those that it refers to, still without their bytes. */
 function readObject(reader: ByteReader, storages: Storages = new Map(), lenient = false): unknown {
@@ -32,10 +31,11 @@ function readObject(reader: ByteReader, storages: Storages = new Map(), lenient 
       "a storage's reference is malformed",
     );
     if (view) refuse("the file has views of storages, from before PyTorch 0.4. Load and save it with a newer PyTorch");
-    const dtype = STORAGE_CLASSES.get(type.path.slice(type.path.lastIndexOf(".") + 1));
+    const name = type.path.slice(type.path.lastIndexOf(".") + 1);
+    const dtype = name === "UntypedStorage" ? "uint8" : DTYPES.find((each) => STORAGE_CLASSES[each] === name);
     if (!dtype) refuse(`the file holds a ${type.path}, whose dtype is not supported`);
-    const storage = storages.get(key) ?? new StoredStorage(dtype, count, new Uint8Array());
-    wellFormed(storage.dtype === dtype || count === 0, `the storage ${key} has two dtypes`);
+    const storage = storages.get(key) ?? new TorchStorage(dtype, count);
+    wellFormed(storage.stated === dtype || count === 0, `the storage ${key} has two dtypes`);
     checkSize(`the storage ${key}`, count * ELEMENT_BYTES[dtype]);
     storages.set(key, storage);
     return storage;
@@ -46,9 +46,8 @@ function readObject(reader: ByteReader, storages: Storages = new Map(), lenient 
 }
 
 function checkFilled(storages: Storages): void {
-  for (const [key, { bytes, count, dtype }] of storages) {
-    wellFormed(bytes.length === count * ELEMENT_BYTES[dtype], `the storage ${key} is missing or has the wrong size`);
-  }
+  for (const [key, { isFilled }] of storages)
+    wellFormed(isFilled, `the storage ${key} is missing or has the wrong size`);
 }
 
 /** `torch.save` since PyTorch 1.6. `folder` is the archive's one top folder, with its slash. */
@@ -66,10 +65,7 @@ export function readTorchZip(
   const storages: Storages = new Map();
   const value = readObject(new ByteReader(entry("data.pkl"), "its pickle"), storages, lenient);
   const bigEndian = decodeText(entry("byteorder").subarray(0, 8)) === "big";
-  for (const [key, storage] of storages) {
-    const bytes = entry(`data/${key}`);
-    storage.bytes = bigEndian ? swapBytes(bytes, ELEMENT_BYTES[storage.dtype]) : bytes;
-  }
+  for (const [key, storage] of storages) storage.fill(entry(`data/${key}`), bigEndian);
   checkFilled(storages);
   return value;
 }
@@ -88,7 +84,7 @@ export function readTorchLegacy(bytes: Uint8Array, lenient: boolean): unknown {
   for (const key of keys) {
     const storage = storages.get(key);
     wellFormed(storage, "it lists a storage that no tensor uses");
-    storage.bytes = reader.take(reader.unsigned(8) * ELEMENT_BYTES[storage.dtype]);
+    storage.fill(reader.take(reader.unsigned(8) * ELEMENT_BYTES[storage.stated]));
   }
   checkFilled(storages);
   return value;

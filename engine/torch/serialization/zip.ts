@@ -1,9 +1,12 @@
 import { Inflate } from "fflate";
-import { ByteReader, checkSize, decodeText, refuse, wellFormed } from "./bytes.ts";
+import { check } from "../../core/errors.ts";
+import { range } from "../../core/layout.ts";
+import { ByteReader, checkSize, decodeText, joinBytes, refuse, wellFormed } from "./bytes.ts";
 
 // fflate's own zip reader copies every entry and trusts the sizes in the directory. This one does neither.
 
 const END_RECORD = 0x06054b50;
+const ZIP64_END_RECORD = 0x06064b50;
 const ZIP64_LOCATOR = 0x07064b50;
 const DIRECTORY_ENTRY = 0x02014b50;
 const LOCAL_ENTRY = 0x04034b50;
@@ -102,4 +105,51 @@ export function readZip(bytes: Uint8Array): Map<string, () => Uint8Array> {
     });
   }
   return entries;
+}
+
+/** PyTorch can map a file into memory, and its kernels expect this of a storage. */
+const ALIGNMENT = 64;
+/** 1 January 1980, the first day that a zip can state. */
+const EPOCH = 0x21;
+
+type Field = readonly [value: number, width: number];
+
+/** An archive of uncompressed entries, each of whose content is aligned. The names are ASCII. */
+export function writeZip(entries: readonly (readonly [name: string, content: Uint8Array])[]): Uint8Array<ArrayBuffer> {
+  const parts: Uint8Array[] = [];
+  let position = 0;
+  const put = (bytes: Uint8Array): void => void (parts.push(bytes), (position += bytes.length));
+  const putFields = (...fields: Field[]): void =>
+    put(Uint8Array.from(fields.flatMap(([value, width]) => range(width).map((place) => value / 256 ** place))));
+
+  const written = entries.map(([text, content]) => {
+    const name = new TextEncoder().encode(text);
+    const offset = position;
+    // prettier-ignore
+    const common: Field[] = [
+      [20, 2], [0, 6], [EPOCH, 2], [crc32(content), 4], [content.length, 4], [content.length, 4], [name.length, 2],
+    ];
+    const padding = -(offset + 34 + name.length) & (ALIGNMENT - 1);
+    putFields([LOCAL_ENTRY, 4], ...common, [4 + padding, 2]);
+    put(name);
+    // The extra field that PyTorch pads with.
+    putFields([0x4246, 2], [padding, 2], [0, padding]);
+    put(content);
+    return { name, offset, common };
+  });
+  const start = position;
+  for (const { name, offset, common } of written) {
+    putFields([DIRECTORY_ENTRY, 4], [20, 2], ...common, [0, 12], [offset, 4]);
+    put(name);
+  }
+  const end = position;
+  const count = entries.length;
+  // Only the Zip64 record can count more than 65,535 entries.
+  putFields([ZIP64_END_RECORD, 4], [44, 8], [45, 2], [45, 2], [0, 8], [count, 8], [count, 8]);
+  putFields([end - start, 8], [start, 8], [ZIP64_LOCATOR, 4], [0, 4], [end, 8], [1, 4]);
+  const shortCount: Field = [Math.min(count, 0xffff), 2];
+  putFields([END_RECORD, 4], [0, 4], shortCount, shortCount, [end - start, 4], [start, 4], [0, 2]);
+  check(position < ESCAPE, "torch.save: the file would take more than 4 GiB. Save the tensors in parts");
+
+  return joinBytes(parts);
 }

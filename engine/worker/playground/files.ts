@@ -68,14 +68,15 @@ async function encode(
     return new Uint8Array(content.buffer, content.byteOffset, content.byteLength).slice();
   check(
     !/\.(json|txt|csv)$/i.test(name),
-    `saveFile() writes objects as safetensors. For ${name}, pass text, such as JSON.stringify(value)`,
+    `saveFile() writes objects as safetensors or .pt files. For ${name}, pass text, such as JSON.stringify(value)`,
   );
+  if (/\.pth?$/i.test(name)) return save(content, { format: "pt" });
   return new Uint8Array(await save(content instanceof Tensor ? { tensor: content } : content));
 }
 
 /**
- * Keeps text, bytes, or a state dict or checkpoint (as safetensors) in the project. It outlasts the run, and the Files
- * panel offers it for download.
+ * Keeps text, bytes, or a state dict or checkpoint in the project: as PyTorch's own file if the name ends in .pt or .pth,
+ * and else as safetensors. It outlasts the run, and the Files panel offers it for download.
  */
 export function saveFile(name: string, content: string | ArrayBuffer | ArrayBufferView | object): Promise<void> {
   const saved = encode(String(name), content).then(async (bytes) => {
