@@ -30,4 +30,4 @@ export { enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 export { set_printoptions } from "./torch/tensor/format.ts";
 export { as_tensor } from "./torch/tensor/from-data.ts";
 export { isTensor as is_tensor, keep, scope, Tensor, tensor } from "./torch/tensor/index.ts";
-export { load, type LoadOptions, save } from "./torch/serialization/index.ts";
+export { load, type LoadOptions, save, type SaveOptions } from "./torch/serialization/index.ts";

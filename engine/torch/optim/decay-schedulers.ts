@@ -50,6 +50,12 @@ export class MultiStepLR extends scheduled((milestones: readonly number[], gamma
   last_epoch,
 })) {
   /** PyTorch saves the milestones as a Counter. */
+  override state_dict(): SchedulerState {
+    const counts: Record<number, number> = {};
+    for (const epoch of this.milestones) counts[epoch] = (counts[epoch] ?? 0) + 1;
+    return { ...super.state_dict(), milestones: counts };
+  }
+
   override load_state_dict(state_dict: SchedulerState): void {
     super.load_state_dict(state_dict);
     if (Array.isArray(this.milestones)) return;
