@@ -18,17 +18,21 @@ const OLD_NORMS = [
   [/LayerNorm\.beta$/, "LayerNorm.bias"],
 ] as const;
 
-/** The names of each parameter that has several. */
+/** The names of each parameter that has several. That of an output head, which checkpoints leave out, is not first. */
 export function tiedNames(model: nn.Module): string[][] {
   const names = new Map<Tensor, string[]>();
   for (const [name, parameter] of model.named_parameters({ remove_duplicate: false }))
     names.set(parameter, [...(names.get(parameter) ?? []), name]);
-  return [...names.values()].filter((group) => group.length > 1);
+  const isHead = (name: string): number => Number(name.startsWith("lm_head."));
+  return [...names.values()]
+    .filter((group) => group.length > 1)
+    .map((group) => group.sort((a, b) => isHead(a) - isHead(b)));
 }
 
 /** Takes the part for `model` from the state of a module that held it in a field, as Lightning's do. */
 export function withoutHolder(model: nn.Module, state: State): State {
-  const [[first]] = model.named_parameters();
+  const names = model.named_parameters({ remove_duplicate: false }).map(([name]) => name);
+  const first = names.find((name) => !name.startsWith("lm_head.")) ?? names[0];
   const found = Object.keys(state).filter((key) => key.endsWith(`.${first}`));
   if (first in state || found.length !== 1) return state;
   const prefix = found[0].slice(0, -first.length);

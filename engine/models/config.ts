@@ -25,14 +25,17 @@ export function head_width(width: number, heads: number): number {
   return width / heads;
 }
 
+/** A setting that names special tokens, for which null means that there are none. */
+export const namesTokens = (name: string): boolean => /_token_id$|suppress_tokens$/.test(name);
+
 function checkKind(model: string, name: string, value: unknown, usual: unknown): void {
   const isNumeric = (x: unknown): boolean => [x].flat().every((item) => typeof item === "number");
-  // Some sizes are one number, or one for each block. Ids of special tokens may be absent.
+  // Some sizes are one number, or one for each block.
   const fits =
     usual === null ||
     kindOf(value) === kindOf(usual) ||
     (typeof usual === "number" && isNumeric(value)) ||
-    (value === null && name.endsWith("_token_id"));
+    (value === null && namesTokens(name));
   check(fits, () => `${model}: the setting ${name} must be a ${kindOf(usual)}, but is ${show(value)}`);
   check(
     typeof value !== "number" || (Number.isFinite(value) && (value >= 0 || name.endsWith("_token_id"))),

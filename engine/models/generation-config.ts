@@ -1,7 +1,9 @@
-/** The settings of `generate`, under transformers' names. */
+/** The settings of `generate`, under transformers' names. Each one that changes the tokens is honoured or refused. */
 import { check } from "../core/errors.ts";
 import type { Tensor } from "../index.ts";
 import { check_setting } from "./config.ts";
+
+type Tokens = readonly number[];
 
 export interface GenerationConfig {
   /** 20, unless this or `max_length` is given. */
@@ -9,22 +11,41 @@ export interface GenerationConfig {
   /** Counts the prompt too. */
   max_length: number | null;
   min_new_tokens: number;
+  /** Counts the prompt too. `min_new_tokens` comes first. */
+  min_length: number;
   do_sample: boolean;
   temperature: number;
-  /** 0 keeps every token. */
+  /** 0 keeps every token. Those that tie with the last one stay too. */
   top_k: number;
   top_p: number;
+  /** Drops the tokens whose chance is below this share of the likeliest one's. */
+  min_p: number;
+  typical_p: number;
+  epsilon_cutoff: number;
+  eta_cutoff: number;
   repetition_penalty: number;
+  /** Above 1, favours the tokens of the input. */
+  encoder_repetition_penalty: number;
+  no_repeat_ngram_size: number;
+  encoder_no_repeat_ngram_size: number;
+  /** Each bias is added to the logit of the token that would complete its sequence. */
+  sequence_bias: readonly (readonly [tokens: Tokens, bias: number])[];
+  bad_words_ids: readonly Tokens[];
+  /** From `start` new tokens on, the end grows likelier. */
+  exponential_decay_length_penalty: readonly [start: number, factor: number] | null;
+  remove_invalid_values: boolean;
   num_return_sequences: number;
   suppress_tokens: readonly number[];
   /** These are suppressed only as the first new token. */
   begin_suppress_tokens: readonly number[];
+  forced_bos_token_id: number | null;
+  forced_eos_token_id: number | readonly number[] | null;
   bos_token_id: number | null;
   eos_token_id: number | readonly number[] | null;
   pad_token_id: number | null;
   decoder_start_token_id: number | null;
-  /** For Whisper: a code such as "fr". It is detected unless given. */
-  language: string | null;
+  /** For Whisper: a code or a name, such as "fr" or "french", or one for each recording. It is detected unless given. */
+  language: string | readonly string[] | null;
   /** For Whisper. */
   task: "transcribe" | "translate" | null;
 }
@@ -45,20 +66,36 @@ export type GenerateOptions = { [Name in keyof GenerationConfig]?: GenerationCon
   signal?: AbortSignal | null;
   /** Has no effect: the cache is always used, and changes no token. */
   use_cache?: boolean;
+  /** There is no beam search. This turns off one that the model's generation_config.json asks for. */
+  num_beams?: 1;
 };
 
 const DEFAULTS: GenerationConfig = {
   max_new_tokens: null,
   max_length: null,
   min_new_tokens: 0,
+  min_length: 0,
   do_sample: false,
   temperature: 1,
   top_k: 50,
   top_p: 1,
+  min_p: 0,
+  typical_p: 1,
+  epsilon_cutoff: 0,
+  eta_cutoff: 0,
   repetition_penalty: 1,
+  encoder_repetition_penalty: 1,
+  no_repeat_ngram_size: 0,
+  encoder_no_repeat_ngram_size: 0,
+  sequence_bias: [],
+  bad_words_ids: [],
+  exponential_decay_length_penalty: null,
+  remove_invalid_values: false,
   num_return_sequences: 1,
   suppress_tokens: [],
   begin_suppress_tokens: [],
+  forced_bos_token_id: null,
+  forced_eos_token_id: null,
   bos_token_id: null,
   eos_token_id: null,
   pad_token_id: null,
@@ -70,55 +107,121 @@ const DEFAULTS: GenerationConfig = {
 /** transformers' other ways to choose tokens, with the value that turns each off. */
 const NOT_IMPLEMENTED: Record<string, unknown> = {
   num_beams: 1,
-  min_length: 0,
-  no_repeat_ngram_size: 0,
-  typical_p: 1,
-  min_p: 0,
   penalty_alpha: 0,
-  bad_words_ids: null,
-  forced_bos_token_id: null,
-  forced_eos_token_id: null,
+  top_h: null,
+  guidance_scale: 1,
+  dola_layers: null,
+  constraints: null,
+  force_words_ids: null,
+  watermarking_config: null,
+  token_healing: false,
+  stop_strings: null,
+  max_time: null,
   return_timestamps: false,
+  no_speech_threshold: null,
+  logprob_threshold: null,
+  compression_ratio_threshold: null,
 };
-const INPUTS = [
-  "input_ids",
-  "input_features",
-  "attention_mask",
-  "decoder_input_ids",
-  "streamer",
-  "signal",
-  "use_cache",
-];
+/** These change no token without beam search. */
+const WITHOUT_EFFECT = ["use_cache", "length_penalty", "early_stopping", "renormalize_logits"];
+const INPUTS = ["input_ids", "input_features", "attention_mask", "decoder_input_ids", "streamer", "signal"];
+const TOKEN_IDS = ["bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"];
+/** transformers drops the older settings from a config that it is given, and takes these from it. */
+const KEPT_IN_CONFIG =
+  /^(m(ax|in)_new_tokens|min_p|top_h|sequence_bias|penalty_alpha|guidance_scale|stop_strings|max_time)$/;
 
 type Loose = Readonly<Record<string, unknown>>;
 
-/** The call's options come first, then the model's generation_config.json, then its config.json. */
-export function resolveSettings(config: Loose, stored: Loose, options: Loose): GenerationConfig {
-  for (const name of Object.keys(options)) {
-    check(
-      name in DEFAULTS || name in NOT_IMPLEMENTED || INPUTS.includes(name),
-      () => `generate: unknown option "${name}"; its options are ${[...Object.keys(DEFAULTS), ...INPUTS].join(", ")}`,
-    );
-  }
-  const pick = (name: string, usual: unknown): unknown =>
-    options[name] === null ? usual : (options[name] ?? stored[name] ?? config[name] ?? usual);
-  for (const [name, off] of Object.entries(NOT_IMPLEMENTED)) check_setting(name, pick(name, off), [off]);
-  const picked = Object.entries(DEFAULTS).map(([name, usual]) => [name, pick(name, usual)]);
-  const settings = Object.fromEntries(picked) as GenerationConfig;
-  if (options.max_length && !options.max_new_tokens) settings.max_new_tokens = null;
+/** The settings of `generate` among those of a config.json, where they were kept before there was a file for them. */
+export const settingsIn = (config: Loose): Record<string, unknown> =>
+  Object.fromEntries(
+    Object.entries(config).filter(
+      ([name, value]) =>
+        value !== null &&
+        !TOKEN_IDS.includes(name) &&
+        (Object.hasOwn(DEFAULTS, name) || Object.hasOwn(NOT_IMPLEMENTED, name)),
+    ),
+  );
 
+/** The `generation_config` of a model that is constructed from `config`. */
+export function initialSettings(config: Loose): Record<string, unknown> {
+  const isWhispers = (name: string): boolean => config.model_type === "whisper" && name.endsWith("suppress_tokens");
+  const kept = Object.entries(settingsIn(config)).filter(([name]) => KEPT_IN_CONFIG.test(name) || isWhispers(name));
+  return Object.fromEntries(kept);
+}
+
+/** The `generation_config` of a loaded model. As in transformers, the file replaces all that the config says. */
+export function loadedSettings(config: Loose, file: Loose | null): Record<string, unknown> {
+  if (!file) return settingsIn(config);
+  const given = Object.entries(file).filter(([, value]) => value !== null);
+  return { bos_token_id: null, eos_token_id: null, pad_token_id: null, ...Object.fromEntries(given) };
+}
+
+/** What a generation_config.json must hold for a model to write the same when it is loaded. Null if none is needed. */
+export function savedSettings(config: Loose, stored: Loose): Loose | null {
+  if (Object.keys({ ...stored, ...settingsIn(config) }).length === 0) return null;
+  return { ...Object.fromEntries(TOKEN_IDS.map((name) => [name, config[name]])), ...stored };
+}
+
+function checkSettings(settings: GenerationConfig, vocabulary: number): void {
   const expect = (name: keyof GenerationConfig, holds: boolean, kind: string): void =>
     check(holds, () => `generate: ${name} must be ${kind}, not ${JSON.stringify(settings[name])}`);
-  const isCount = (value: unknown, least: number): boolean => Number.isInteger(value) && Number(value) >= least;
+  const isCount = (value: unknown, least = 0): boolean => Number.isInteger(value) && Number(value) >= least;
+  const isList = (value: unknown, fits: (item: never) => boolean): boolean =>
+    Array.isArray(value) && (value as never[]).every((item) => fits(item));
+  const isSequence = (value: Tokens): boolean =>
+    isList(value, (token) => isCount(token) && token < vocabulary) && value.length > 0;
+  const tokens = `token ids below ${vocabulary}`;
+
   for (const name of ["max_new_tokens", "max_length", "num_return_sequences"] as const)
     expect(name, isCount(settings[name] ?? 1, 1), "a positive whole number");
-  for (const name of ["min_new_tokens", "top_k"] as const) expect(name, isCount(settings[name], 0), "a whole number");
-  const { do_sample, temperature, top_p, repetition_penalty, num_return_sequences } = settings;
-  expect("do_sample", typeof do_sample === "boolean", "true or false");
-  expect("temperature", !do_sample || temperature > 0, "above 0 (for the likeliest token, use do_sample: false)");
-  expect("top_p", top_p >= 0 && top_p <= 1, "from 0 to 1");
-  expect("repetition_penalty", repetition_penalty > 0, "above 0");
-  expect("num_return_sequences", do_sample || num_return_sequences === 1, "1 without do_sample");
+  for (const name of ["min_new_tokens", "min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"] as const)
+    expect(name, isCount(settings[name]), "a whole number");
+  for (const name of ["do_sample", "remove_invalid_values"] as const)
+    expect(name, typeof settings[name] === "boolean", "true or false");
+  for (const name of ["repetition_penalty", "encoder_repetition_penalty"] as const)
+    expect(name, settings[name] > 0, "above 0");
+  for (const name of ["suppress_tokens", "begin_suppress_tokens"] as const)
+    expect(name, isList(settings[name], Number.isInteger), "a list of token ids");
+  for (const name of ["forced_bos_token_id", "forced_eos_token_id"] as const)
+    expect(name, isSequence([settings[name] ?? 0].flat()), `among the ${tokens}`);
+  const isBias = (pair: [Tokens, number]): boolean => isSequence(pair?.[0]) && typeof pair[1] === "number";
+  expect("sequence_bias", isList(settings.sequence_bias, isBias), `a list of [${tokens}, bias]`);
+  expect("bad_words_ids", isList(settings.bad_words_ids, isSequence), `a list of lists of ${tokens}`);
+  const decay = settings.exponential_decay_length_penalty ?? [0, 1];
+  expect("exponential_decay_length_penalty", isList(decay, Number.isFinite) && decay.length === 2, "[start, factor]");
+  expect("num_return_sequences", settings.do_sample || settings.num_return_sequences === 1, "1 without do_sample");
+  if (!settings.do_sample) return;
+  expect("temperature", settings.temperature > 0, "above 0 (for the likeliest token, use do_sample: false)");
+  expect("top_k", isCount(settings.top_k), "a whole number");
+  for (const name of ["top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff"] as const)
+    expect(name, settings[name] >= 0 && settings[name] <= 1, "from 0 to 1");
+}
+
+/** The call's options come first, then the model's `generation_config`. Its config gives only the special tokens. */
+export function resolveSettings(config: Loose, stored: Loose, options: Loose): GenerationConfig {
+  const names = [...Object.keys(DEFAULTS), ...INPUTS];
+  for (const name of Object.keys(options)) {
+    check(
+      names.includes(name) || Object.hasOwn(NOT_IMPLEMENTED, name) || WITHOUT_EFFECT.includes(name),
+      () => `generate: unknown option "${name}"; its options are ${names.join(", ")}`,
+    );
+  }
+  // Null turns off what a later source says.
+  const given = (name: string): unknown =>
+    [options[name], stored[name], TOKEN_IDS.includes(name) ? config[name] : null].find((value) => value !== undefined);
+  const picked = Object.entries(DEFAULTS).map(([name, usual]) => [name, given(name) ?? usual]);
+  const settings = Object.fromEntries(picked) as GenerationConfig;
+  if (options.max_length && !options.max_new_tokens) settings.max_new_tokens = null;
+  if ((given("min_new_tokens") ?? null) !== null) settings.min_length = 0;
+  // Whisper samples at any temperature that the call gives.
+  if (config.model_type === "whisper")
+    settings.do_sample = (options.do_sample ?? Number(options.temperature) > 0) as boolean;
+
+  const isIdle = { top_h: !settings.do_sample, penalty_alpha: settings.do_sample || settings.top_k <= 1 };
+  for (const [name, off] of Object.entries(NOT_IMPLEMENTED))
+    if (!Reflect.get(isIdle, name)) check_setting(name, given(name) ?? off, [off]);
+  checkSettings(settings, Number(config.vocab_size));
   return settings;
 }
 

@@ -1,13 +1,13 @@
 import { isPlainObject } from "../core/tree.ts";
 import type { Tensor } from "../index.ts";
-import type { GenerateOptions } from "./generation-config.ts";
+import { type GenerateOptions, initialSettings } from "./generation-config.ts";
 import { generate, type Writer } from "./generation.ts";
 import { PreTrainedModel } from "./pretrained.ts";
 
 /** A model that writes tokens. One with an encoder also has `encode(source, attention_mask)`. */
 export abstract class GenerativeModel<Settings extends object = object> extends PreTrainedModel<Settings> {
   /** Defaults for `generate`, from a generation_config.json. */
-  generation_config: Record<string, unknown> = {};
+  generation_config: Record<string, unknown> = initialSettings(this.config);
 
   /**
    * Continues the prompts, with a cache of keys and values, and gives [batch, tokens]. Called on a compiled model, it

@@ -6,6 +6,8 @@ import * as torch from "../index.ts";
 import type { nn, Tensor } from "../index.ts";
 import { skippingInit } from "../torch/nn/skip-init.ts";
 import { adaptKeys, type PublishedKeys, tiedNames, withoutHolder } from "./checkpoint-keys.ts";
+import { namesTokens } from "./config.ts";
+import { loadedSettings, savedSettings } from "./generation-config.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
 import { type Json, missingFile, openRepository, readJson, writeFiles } from "./hub/repository.ts";
 import { readWeights } from "./hub/weights.ts";
@@ -29,6 +31,10 @@ const OWN_OPTIONS = ["config", "device", "dtype", "variant", "strict", "ignore_m
 
 type Model = nn.Module & { readonly config: Json; generation_config?: Json };
 type State = Record<string, Tensor>;
+export type ModelClass<M> = (new (config: never) => M) & {
+  readonly published_keys: PublishedKeys;
+  readonly kept_in_float32?: RegExp;
+};
 export type SavedFiles = Record<string, Uint8Array<ArrayBuffer>>;
 
 /** diffusers marks its configs with `_class_name`. */
@@ -53,7 +59,7 @@ async function untieDiffering(model: Model, state: State): Promise<void> {
 }
 
 async function load<M extends Model>(
-  Class: (new (config: never) => M) & { readonly published_keys: PublishedKeys },
+  Class: ModelClass<M>,
   source: ModelSource,
   options: FromPretrainedOptions,
 ): Promise<M> {
@@ -71,8 +77,10 @@ async function load<M extends Model>(
   const create = (): M => torch.device(device, () => new Class(config as never));
   const model = strict && !lenient ? skippingInit(create) : create();
   try {
-    if (model.generation_config)
-      model.generation_config = (await preserveModes(readJson(repository, "generation_config.json"))) ?? {};
+    if (model.generation_config) {
+      const file = await preserveModes(readJson(repository, "generation_config.json"));
+      model.generation_config = loadedSettings(config, file);
+    }
     const read = await preserveModes(readWeights(repository, stemsOf(model.config), options.variant, device));
     const state = { ...adaptKeys(model, withoutHolder(model, read), Class.published_keys) };
     const own = model.state_dict();
@@ -81,8 +89,12 @@ async function load<M extends Model>(
       () =>
         `The checkpoint has none of ${Class.name}'s weights, such as ${Object.keys(own)[0]}. It starts with ${Object.keys(read)[0]}`,
     );
-    const wanted = dtype === "auto" ? Object.values(read).find((tensor) => isFloat(tensor.dtype))?.dtype : dtype;
+    // In the model's order, since a file may begin with the weights that were kept in float32.
+    const storedTypes = Object.keys(own).flatMap((name) => state[name]?.dtype ?? []);
+    const wanted = dtype === "auto" ? storedTypes.find(isFloat) : dtype;
     if (wanted) model.to(wanted);
+    if (wanted === "float16")
+      for (const [name, module] of model.named_modules()) if (Class.kept_in_float32?.test(name)) module.to("float32");
     await preserveModes(untieDiffering(model, state));
     for (const [name, tensor] of Object.entries(state))
       if (lenient && name in own && tensor.shape.join() !== own[name].shape.join()) state[name] = own[name];
@@ -98,16 +110,22 @@ export const fromPretrained: typeof load = (...args) => preserveModes(torch.scop
 
 /** transformers refuses 1 where it expects 1.0, and JavaScript writes both as 1. */
 const WHOLE_FLOATS =
-  /^( *"\w*(?:factor|range|std|eps|epsilon|drop|dropout|prob|theta|temperature|penalty|top_p)": \d+)(,?)$/gm;
+  /^( *"\w*(?:factor|range|std|eps|epsilon|drop|dropout|prob|theta|temperature|penalty|(?:top|min|typical)_p|cutoff)": \d+)(,?)$/gm;
 
-const json = (value: Json): Uint8Array<ArrayBuffer> =>
-  new TextEncoder().encode(`${JSON.stringify(value, null, 2).replace(WHOLE_FLOATS, "$1.0$2")}\n`);
+function json(value: Json): Uint8Array<ArrayBuffer> {
+  // A bias is a float too, and may be infinite, which Python writes bare.
+  const float = (bias: number): string =>
+    `float:${Number.isInteger(bias) && Math.abs(bias) < 1e21 ? `${bias}.0` : bias}`;
+  const biases = (value.sequence_bias as [number[], number][] | null)?.map(([tokens, bias]) => [tokens, float(bias)]);
+  const text = JSON.stringify({ ...value, sequence_bias: biases }, null, 2).replace(/"float:([-+.\w]+)"/g, "$1");
+  return new TextEncoder().encode(`${text.replace(WHOLE_FLOATS, "$1.0$2")}\n`);
+}
 
 export function savePretrained(model: Model, folder: string | undefined): Promise<SavedFiles> {
   const repeated = new Set(tiedNames(model).flatMap((names) => names.slice(1)));
   const state = Object.entries(model.state_dict({ keep_vars: true })).filter(([name]) => !repeated.has(name));
   // Null means "work it out" here, and the libraries refuse it for some of these settings.
-  const settings = Object.entries(model.config).filter(([name, value]) => value !== null || name.endsWith("_token_id"));
+  const settings = Object.entries(model.config).filter(([name, value]) => value !== null || namesTokens(name));
   const about = "model_type" in model.config && {
     architectures: [model.constructor.name],
     dtype: model.parameters()[0].dtype,
@@ -115,8 +133,8 @@ export function savePretrained(model: Model, folder: string | undefined): Promis
   const files: SavedFiles = {
     "config.json": json({ ...Object.fromEntries(settings), torch_dtype: undefined, ...about }),
   };
-  if (Object.keys(model.generation_config ?? {}).length > 0)
-    files["generation_config.json"] = json({ ...model.generation_config });
+  const generation = model.generation_config && savedSettings(model.config, model.generation_config);
+  if (generation) files["generation_config.json"] = json(generation);
   return preserveModes(
     torch
       .scope(() => torch.save(Object.fromEntries(state.map(([name, tensor]) => [name, tensor.detach()]))))

@@ -2,7 +2,13 @@ import { nn, type Tensor } from "../index.ts";
 import { adaptKeys, type PublishedKeys } from "./checkpoint-keys.ts";
 import { readConfig } from "./config.ts";
 import type { ModelSource } from "./hub/options.ts";
-import { fromPretrained, type FromPretrainedOptions, type SavedFiles, savePretrained } from "./loading.ts";
+import {
+  fromPretrained,
+  type FromPretrainedOptions,
+  type ModelClass,
+  type SavedFiles,
+  savePretrained,
+} from "./loading.ts";
 
 type Loading = Parameters<nn.Module["load_state_dict"]>;
 
@@ -11,6 +17,8 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
   readonly config: Settings & Record<string, unknown>;
   /** How published checkpoints differ from `state_dict()`. */
   static readonly published_keys: PublishedKeys = {};
+  /** The names of the modules whose results would overflow, if the model were loaded in float16. */
+  static readonly kept_in_float32?: RegExp;
 
   /** `supported` lists the values that the model implements, for settings of which it does not implement all. */
   constructor(config: object, defaults: Settings, supported: Readonly<Record<string, readonly unknown[]>> = {}) {
@@ -20,7 +28,7 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
 
   /** Builds the model from its config.json and loads its weights. It comes in eval mode. */
   static from_pretrained<M extends PreTrainedModel>(
-    this: (new (config: never) => M) & { readonly published_keys: PublishedKeys },
+    this: ModelClass<M>,
     source: ModelSource,
     options: FromPretrainedOptions = {},
   ): Promise<M> {

@@ -1,56 +1,101 @@
 /** From logits to the next token, with no read: all of it stays on the device. */
 import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
-import { endTokens, type GenerationConfig } from "./generation-config.ts";
+import type { GenerationConfig } from "./generation-config.ts";
+import { NO_TOKEN, type Processor, processorsFor } from "./logits-processors.ts";
 
-function draw(logits: Tensor, { temperature, top_k, top_p }: GenerationConfig): Tensor {
-  const count = Math.min(top_k || Infinity, logits.shape[1]);
-  if (count === logits.shape[1] && top_p === 1) return logits.div(temperature).softmax(-1).multinomial(1);
-  const { values, indices } = logits.topk(count);
-  let chances = values.div(temperature).softmax(-1);
-  if (top_p < 1) {
-    // A token stays if the likelier ones do not reach top_p without it. The first always stays.
-    const before = torch.nn.functional.pad(chances.cumsum(-1), [1, -1], { value: -1 });
-    chances = chances.masked_fill(before.ge(top_p), 0);
-  }
-  return indices.gather(1, chances.multinomial(1));
+const F = torch.nn.functional;
+/** Histories have few lengths, so that calls share kernels. */
+const HISTORY_STEP = 64;
+
+const drop = (logits: Tensor, unwanted: Tensor): Tensor => logits.masked_fill(unwanted, -Infinity);
+const entropyOf = (chances: Tensor): Tensor => chances.xlogy(chances).sum(-1, true).neg();
+
+/** Keeps the `top_k` likeliest tokens with all that tie with them, and of those the fewest that reach `top_p`. */
+function keepLikeliest(given: Tensor, { top_k, top_p }: GenerationConfig): Tensor {
+  const count = Math.min(top_k || Infinity, given.shape[1]);
+  if (count === given.shape[1] && top_p === 1) return given;
+  const best = given.topk(count).values;
+  const logits = drop(given, given.lt(best.narrow(1, count - 1, 1)));
+  if (top_p === 1) return logits;
+  // A token stays if the likelier ones do not reach top_p without it. The first always stays.
+  const total = logits.logsumexp(-1, true);
+  const chances = best.sub(total).exp();
+  const before = F.pad(chances.cumsum(-1), [1, -1], { value: -1 });
+  const edge = best.masked_fill(before.ge(top_p), Infinity).amin(-1, true);
+  // Of those that tie at the edge, only some may be needed. The later ones come first, as in transformers.
+  const ties = logits.eq(edge).float();
+  const ahead = ties.sum(-1, true).sub(ties.cumsum(-1));
+  const reached = chances
+    .where(best.gt(edge), 0)
+    .sum(-1, true)
+    .add(ahead.mul(edge.sub(total).exp()));
+  const isSpare = logits.eq(edge).logical_and(ahead.gt(0)).logical_and(reached.ge(top_p));
+  return drop(logits, logits.lt(edge).logical_or(isSpare));
+}
+
+/** Keeps the tokens whose surprise is nearest to the expected one, until their chances reach `mass`. */
+function keepTypical(logits: Tensor, mass: number): Tensor {
+  const chances = logits.softmax(-1);
+  const distances = logits.log_softmax(-1).add(entropyOf(chances)).abs();
+  const { values, indices } = distances.sort(-1);
+  const last = chances.gather(1, indices).cumsum(-1).lt(mass).sum(-1, true);
+  return drop(logits, distances.gt(values.gather(1, last.clamp_max(logits.shape[1] - 1))));
+}
+
+/** Drops the tokens whose chance is below a floor, but never the likeliest. */
+function dropUnlikely(logits: Tensor, floor: (chances: Tensor) => Tensor): Tensor {
+  const chances = logits.softmax(-1);
+  return drop(logits, chances.lt(floor(chances).minimum(chances.amax(-1, true))));
+}
+
+/** The chance of each token to be drawn. */
+export function chancesOf(given: Tensor, settings: GenerationConfig): Tensor {
+  const { temperature, min_p, typical_p, epsilon_cutoff: epsilon, eta_cutoff: eta } = settings;
+  let logits = keepLikeliest(given.div(temperature), settings);
+  if (min_p > 0) logits = dropUnlikely(logits, (chances) => chances.amax(-1, true).mul(min_p));
+  if (typical_p < 1) logits = keepTypical(logits, typical_p);
+  if (epsilon > 0 && epsilon < 1) logits = dropUnlikely(logits, (chances) => chances.new_full([], epsilon));
+  if (eta > 0 && eta < 1)
+    logits = dropUnlikely(logits, (chances) => entropyOf(chances).neg().exp().mul(Math.sqrt(eta)).clamp_max(eta));
+  return logits.softmax(-1);
+}
+
+export interface SamplerInputs {
+  readonly vocabulary: number;
+  /** The most tokens that will be written. */
+  readonly steps: number;
+  /** The `input_ids` of `generate`. */
+  readonly source?: Tensor;
 }
 
 /** Chooses the tokens of one call of `generate`. Its tensors belong to the scope that it is made in. */
 export class Sampler {
   readonly #settings: GenerationConfig;
-  readonly #seen: Tensor | null;
-  readonly #banned: Readonly<Record<"always" | "atFirst" | "tooEarly", Tensor | null>>;
+  readonly #processors: readonly Processor[];
+  /** Null where no setting looks back. */
+  readonly #history: Tensor | null;
 
-  constructor(settings: GenerationConfig, prompt: Tensor, vocabulary: number) {
-    const options = { dtype: torch.bool, device: prompt.device } as const;
-    const flagsOf = (tokens: readonly number[]): Tensor | null => {
-      const flags = new Uint8Array(vocabulary);
-      for (const token of tokens) flags[token] = 1;
-      return tokens.length > 0 ? torch.tensor(flags, options) : null;
-    };
+  constructor(settings: GenerationConfig, prompt: Tensor, { vocabulary, steps, source = prompt }: SamplerInputs) {
+    const [batch, promptLength] = prompt.shape;
+    const room = HISTORY_STEP * Math.ceil((promptLength + steps) / HISTORY_STEP) - promptLength;
+    const history = F.pad(prompt, [room, 0], { value: NO_TOKEN });
+    const ids = source.ndim === 2 ? source.long().repeat_interleave(batch / source.shape[0], 0) : null;
+    const { repetition_penalty, no_repeat_ngram_size, encoder_no_repeat_ngram_size, sequence_bias } = settings;
+    const runs =
+      no_repeat_ngram_size + encoder_no_repeat_ngram_size + sequence_bias.length + settings.bad_words_ids.length;
     this.#settings = settings;
-    this.#seen =
-      settings.repetition_penalty === 1
-        ? null
-        : torch.zeros([prompt.shape[0], vocabulary], options).scatter_(1, prompt, 1);
-    this.#banned = {
-      always: flagsOf(settings.suppress_tokens),
-      atFirst: flagsOf(settings.begin_suppress_tokens),
-      tooEarly: flagsOf(settings.min_new_tokens > 0 ? endTokens(settings) : []),
-    };
+    this.#processors = processorsFor({ settings, vocabulary, promptLength, steps, history, source: ids });
+    this.#history = repetition_penalty !== 1 || runs > 0 ? history : null;
   }
 
   /** From [batch, vocabulary] to [batch, 1]. */
   next(given: Tensor, step: number): Tensor {
-    const { repetition_penalty: penalty, min_new_tokens, do_sample } = this.#settings;
-    const { always, atFirst, tooEarly } = this.#banned;
-    let logits = given.float();
-    if (this.#seen) logits = logits.mul(penalty).where(logits.lt(0), logits.div(penalty)).where(this.#seen, logits);
-    for (const banned of [always, step === 0 && atFirst, step < min_new_tokens && tooEarly])
-      if (banned) logits = logits.masked_fill(banned, -Infinity);
-    const tokens = do_sample ? draw(logits, this.#settings) : logits.argmax(-1, true);
-    this.#seen?.scatter_(1, tokens, 1);
+    const logits = this.#processors.reduce((scores, process) => process(scores, step), given.float());
+    const tokens = this.#settings.do_sample
+      ? chancesOf(logits, this.#settings).multinomial(1)
+      : logits.argmax(-1, true);
+    this.#history?.copy_(torch.cat([this.#history.get(":", "1:"), tokens], 1));
     return tokens;
   }
 }

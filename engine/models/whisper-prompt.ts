@@ -3,6 +3,7 @@ import { check } from "../core/errors.ts";
 import type { Tensor } from "../index.ts";
 import { check_setting } from "./config.ts";
 import type { GenerationConfig } from "./generation-config.ts";
+import { languageCode } from "./whisper-languages.ts";
 
 /** From a generation_config.json. */
 interface Markers {
@@ -15,6 +16,20 @@ interface Markers {
 async function likeliest(logits: Tensor, candidates: readonly number[]): Promise<number[]> {
   const rows = (await logits.tolist()) as number[][];
   return rows.map((row) => candidates.reduce((best, token) => (row[token] > row[best] ? token : best)));
+}
+
+function languageTokens(
+  ids: Readonly<Record<string, number>>,
+  language: string | readonly string[],
+  batch: number,
+): number[] {
+  const languages = Array.isArray(language) ? (language as string[]) : Array<string>(batch).fill(String(language));
+  check(languages.length === batch, `generate: there are ${languages.length} languages for ${batch} recordings`);
+  const known = Object.keys(ids).map(languageCode);
+  return languages.map(languageCode).map((code) => {
+    check_setting("language", code, known);
+    return ids[`<|${code}|>`];
+  });
 }
 
 /** What follows the start token, for each recording. `firstLogits` gives the logits after the start token alone. */
@@ -34,17 +49,12 @@ export async function whisperPrompts(
     check_setting("task", task ?? "transcribe", Object.keys(task_to_id));
     tokens.push(task_to_id[task ?? "transcribe"]);
   }
-  if (language !== null && lang_to_id) {
-    const code = language.toLowerCase().replace(/[<|>]/g, "");
-    check_setting(
-      "language",
-      code,
-      Object.keys(lang_to_id).map((marker) => marker.slice(2, -2)),
-    );
-    tokens[0] = lang_to_id[`<|${code}|>`];
-  }
   const [first = null, ...rest] = tokens;
   if (plain !== undefined && tokens.at(-1) !== plain) rest.push(plain);
-  const detected = lang_to_id && first === null ? await likeliest(firstLogits(), Object.values(lang_to_id)) : [];
-  return Array.from({ length: batch }, (_, row) => [detected[row] ?? first, ...rest].filter((token) => token !== null));
+  let languages: number[] = [];
+  if (lang_to_id && language !== null) languages = languageTokens(lang_to_id, language, batch);
+  else if (lang_to_id && first === null) languages = await likeliest(firstLogits(), Object.values(lang_to_id));
+  return Array.from({ length: batch }, (_, row) =>
+    [languages[row] ?? first, ...rest].filter((token) => token !== null),
+  );
 }

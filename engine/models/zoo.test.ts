@@ -1,8 +1,10 @@
 import { describe, expect, test } from "vitest";
 import * as torch from "../index.ts";
 import { expectClose } from "../testing/index.ts";
+import { resolveSettings } from "./generation-config.ts";
 import * as models from "./index.ts";
 import { audio, text, vision } from "./index.ts";
+import { chancesOf } from "./sampling.ts";
 import { build, recorded, tensors, wave } from "./testing/recorded.ts";
 
 const CLOSE = { rtol: 1e-4, atol: 1e-4 };
@@ -17,6 +19,69 @@ describe("models", () => {
       await expectClose(output.loss, loss, CLOSE);
     },
   );
+
+  test.each(recorded.forward)("$model has its parameters in transformers' order", ({ model, parameters }) => {
+    expect(
+      build(model)
+        .named_parameters()
+        .map(([name]) => name),
+    ).toEqual(parameters);
+  });
+
+  test("CamemBERT is saved with its embedding, and not its tied head", async () => {
+    const state = torch.load((await build("camembert").save_pretrained())["model.safetensors"]);
+    expect(Object.keys(state).filter((name) => /word_embeddings|decoder/.test(name))).toEqual([
+      "roberta.embeddings.word_embeddings.weight",
+    ]);
+  });
+
+  test.each(["cpu", "webgpu"])("T5 in float16 survives activations past 65,504 on %s", async (device) => {
+    await torch.init();
+    const { inputs } = recorded.forward.find(({ model }) => model === "t5");
+    const given = torch.device(device, () => tensors(inputs));
+    const model = build("t5");
+    for (const [name, weight] of model.named_parameters()) if (name.endsWith("wo.weight")) weight.detach().mul_(20000);
+    const load = async (from, dtype) =>
+      models.T5ForConditionalGeneration.from_pretrained(await from.save_pretrained(), { dtype, device });
+    const loaded = await load(await load(model, "float16"), "auto");
+    const HALF = { rtol: 0, atol: 0.02 };
+    for (const run of [loaded, torch.compile(loaded)]) {
+      const { logits } = torch.no_grad(() => run(given));
+      expect(logits.dtype).toBe("float16");
+      await expectClose(logits, recorded.overflow.loaded, HALF);
+    }
+    await expectClose(
+      torch.no_grad(() => loaded.half()(given).logits),
+      recorded.overflow.cast,
+      HALF,
+    );
+  });
+
+  test("Whisper's SpecAugment silences spans of the recordings, and only in training", async () => {
+    const time = { mask_time_prob: 0.01, mask_time_length: 3, mask_time_min_masks: 1 };
+    const model = build("whisper", {
+      apply_spec_augment: true,
+      ...time,
+      mask_feature_prob: 0.5,
+      mask_feature_length: 2,
+    });
+    const heard = async () => {
+      let features;
+      const hook = model.get_submodule("model.encoder").register_forward_pre_hook((_, [x]) => void (features = x));
+      const attention_mask = ids(Array(40).fill([1, 1, 1, 1, 1, 0, 0, 0, 0, 0]));
+      model({ input_features: torch.ones(40, 4, 10), attention_mask, labels: ids(Array(40).fill([3])) });
+      hook.remove();
+      const patterns = async (dim) => new Set((await features.amax(dim).tolist()).map((row) => row.join("")));
+      return [await patterns(1), await patterns(2)];
+    };
+    expect(await heard()).toEqual([new Set(["1111111111"]), new Set(["1111"])]);
+    model.train();
+    torch.manual_seed(0);
+    expect(await heard()).toEqual([
+      new Set(["0001111111", "1000111111", "1100011111"]),
+      new Set(["0011", "1001", "1100"]),
+    ]);
+  });
 
   test.each([
     [() => new models.GPT2LMHeadModel({ add_cross_attention: true }), /add_cross_attention = true is not supported/],
@@ -42,12 +107,22 @@ describe("models", () => {
 
 describe("generate", () => {
   test.each(recorded.generations)(
-    "$model with $options writes transformers' tokens",
+    "$model with $options and $stored writes transformers' tokens",
     async ({ model, inputs, options, stored, tokens }) => {
       const writer = Object.assign(build(model), { generation_config: stored });
       expect(await (await writer.generate({ ...tensors(inputs), ...options })).tolist()).toEqual(tokens);
     },
   );
+
+  test("a GPU writes the same tokens under each stored setting", async () => {
+    await torch.init();
+    for (const { model, inputs, options, stored, tokens } of recorded.generations) {
+      if (model !== "gpt2" || Object.keys(stored).length === 0) continue;
+      const writer = Object.assign(build(model).to("webgpu"), { generation_config: stored });
+      const given = torch.device("webgpu", () => tensors(inputs));
+      expect(await (await writer.generate({ ...given, ...options })).tolist()).toEqual(tokens);
+    }
+  });
 
   test.each(["gpt2", "llama", "t5", "whisper"])(
     "%s gives the same logits from its cache, a few tokens at a time",
@@ -112,6 +187,45 @@ describe("generate", () => {
     },
   );
 
+  test.each(recorded.warping)(
+    "$options narrows the choice as in transformers",
+    async ({ options, logits, chances }) => {
+      await torch.init();
+      const settings = resolveSettings({ vocab_size: 12 }, options, { do_sample: true });
+      for (const device of ["cpu", "webgpu"])
+        await expectClose(chancesOf(torch.tensor(logits, { device }), settings), chances, CLOSE);
+    },
+  );
+
+  test.each(recorded.old_settings)(
+    "settings in config.json count as in transformers, beside $file",
+    async ({ old, file, tokens }) => {
+      const [Class, { inputs }] = [models.GPT2LMHeadModel, recorded.generations[0]];
+      const files = await build("gpt2").save_pretrained();
+      files["config.json"] = JSON.stringify({ ...recorded.models.gpt2[1], ...old });
+      if (file) files["generation_config.json"] = JSON.stringify(file);
+      const model = file === "constructed" ? build("gpt2", old) : await Class.from_pretrained(files);
+      for (const writer of [model, await Class.from_pretrained(await model.save_pretrained())])
+        expect(await (await writer.generate(tensors(inputs))).tolist()).toEqual(tokens);
+    },
+  );
+
+  test("biases are saved as Python's floats", async () => {
+    const generation_config = { sequence_bias: [2, -Infinity].map((bias) => [[1], bias]) };
+    const files = await Object.assign(build("gpt2"), { generation_config }).save_pretrained();
+    const text = new TextDecoder().decode(files["generation_config.json"]);
+    expect(text.replace(/\s/g, "")).toContain("[[[1],2.0],[[1],-Infinity]]");
+    expect((await models.GPT2LMHeadModel.from_pretrained(files)).generation_config).toMatchObject(generation_config);
+  });
+
+  test.each([{ guidance_scale: 2 }, { stop_strings: ["."] }, { do_sample: true, top_h: 0.4 }, { penalty_alpha: 0.6 }])(
+    "a stored %j is refused by name",
+    (generation_config) =>
+      expect(Object.assign(build("gpt2"), { generation_config }).generate(ids([[5]]))).rejects.toThrow(
+        `The setting ${Object.keys(generation_config).at(-1)} =`,
+      ),
+  );
+
   test("it streams the prompt and each token, and stops at a signal", async () => {
     const { inputs, tokens } = recorded.generations[0];
     const [stop, seen] = [new AbortController(), []];
@@ -127,6 +241,8 @@ describe("generate", () => {
     [{ num_beams: 4 }, /num_beams = 4/],
     [{ max_tokens: 4 }, /unknown option "max_tokens"/],
     [{ do_sample: true, temperature: 0 }, /temperature must be above 0/],
+    [{ sequence_bias: [[[23], 1]] }, /sequence_bias must be a list of \[token ids below 23, bias\]/],
+    [{ bad_words_ids: [3] }, /bad_words_ids must be a list of lists/],
     [{ max_new_tokens: 40 }, /has 32 positions/],
     [{ attention_mask: ids([[1, 0]]) }, /on the left/],
   ])("wrong options are refused (%#)", (options, message) =>

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import tempfile
 import zlib
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,9 @@ MODELS: dict[str, tuple[str, Json]] = {
         "feed_forward_proj": "gated-gelu", "decoder_start_token_id": 0,
         "relative_attention_num_buckets": 8, "relative_attention_max_distance": 6,
     }),
+    "mt5": ("MT5ForConditionalGeneration", WORDS | {
+        "model_type": "mt5", "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "tie_word_embeddings": True,
+    }),
     "whisper": ("WhisperForConditionalGeneration", WORDS | {
         "d_model": 16, "num_mel_bins": 4, "max_source_positions": 5, "max_target_positions": 32,
         "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 16, "tie_word_embeddings": False,
@@ -74,6 +78,8 @@ MODELS: dict[str, tuple[str, Json]] = {
         "decoder_start_token_id": 3, "begin_suppress_tokens": None,
     }),
     "camembert": ("CamembertForMaskedLM", WORDS | ENCODER | {"max_position_embeddings": 8}),
+    "roberta": ("RobertaForMaskedLM", WORDS | ENCODER | {"max_position_embeddings": 8, "model_type": "roberta"}),
+    "xlm-roberta": ("XLMRobertaForMaskedLM", WORDS | ENCODER | {"max_position_embeddings": 8, "model_type": "xlm-roberta"}),
     "vit": ("ViTForImageClassification", ENCODER | {"image_size": 4, "patch_size": 2, "qkv_bias": False, "num_labels": 3}),
     "resnet": ("ResNetForImageClassification", {
         "embedding_size": 4, "hidden_sizes": [8], "depths": [1], "num_labels": 1, "hidden_act": "silu",
@@ -85,6 +91,9 @@ FORWARD: dict[str, Json] = {
     "gpt2": RIGHT | LABELS | {"token_type_ids": [[0, 0, 1, 1, 1]] * 2},
     "llama": RIGHT | LABELS | {"position_ids": [[0, 20, 40, 60, 80]] * 2},
     "t5": RIGHT | LABELS,
+    "mt5": RIGHT | LABELS,
+    "roberta": RIGHT | LABELS,
+    "xlm-roberta": RIGHT | LABELS,
     "whisper": SOUND | LABELS,
     "camembert": RIGHT | LABELS | {"token_type_ids": [[0, 0, 1, 1, 1]] * 2},
     "vit": {"pixel_values": {"wave": [2, 3, 6, 8]}, "interpolate_pos_encoding": True, "labels": {"wave": [2, 3]}},
@@ -92,10 +101,26 @@ FORWARD: dict[str, Json] = {
 }
 
 MULTILINGUAL = {
-    "is_multilingual": True, "lang_to_id": {"<|en|>": 18, "<|fr|>": 19}, "no_timestamps_token_id": 22,
+    "is_multilingual": True, "lang_to_id": {"<|en|>": 18, "<|fr|>": 19, "<|hi|>": 17}, "no_timestamps_token_id": 22,
     "task_to_id": {"transcribe": 20, "translate": 21}, "suppress_tokens": [18, 19, 20, 21, 22],
 }  # fmt: skip
 PENALTIES = {"repetition_penalty": 1.7, "suppress_tokens": [4], "min_new_tokens": 4}
+
+
+def stored_settings(name: str) -> list[Json]:
+    """Each setting by itself, aimed at the tokens that the model writes without it."""
+    first, second = build(*MODELS[name]).generate(**tensors(IDS), max_new_tokens=9)[:, -9:].tolist()
+    return [
+        {"sequence_bias": [[[8], 1.5], [[first[0], 17], 30.0], [[17, 8, 19], 9.0], [[first[0], 17, 16], 40.0]]},
+        {"bad_words_ids": [[second[0]], first[1:3], [2]]},
+        {"encoder_repetition_penalty": 8.0}, {"no_repeat_ngram_size": 1}, {"no_repeat_ngram_size": 2},
+        {"encoder_no_repeat_ngram_size": 1, "encoder_repetition_penalty": 8.0},
+        {"encoder_no_repeat_ngram_size": 2, "sequence_bias": [[[6], 30.0]]},
+        {"eos_token_id": first[0], "min_length": 7}, {"eos_token_id": first[0], "min_length": 9, "min_new_tokens": 1},
+        {"forced_bos_token_id": 13, "forced_eos_token_id": [15, 16], "begin_suppress_tokens": [13, *first]},
+        {"exponential_decay_length_penalty": [2, 3.0], "remove_invalid_values": True},
+        {"min_p": 0.3, "typical_p": 0.5, "top_h": 0.4, "top_p": 0.5, "length_penalty": 2.0},
+    ]  # fmt: skip
 
 
 def generations() -> list[Json]:
@@ -103,6 +128,8 @@ def generations() -> list[Json]:
         ("gpt2", IDS, {}, {}), ("gpt2", LEFT, {}, {}), ("gpt2", IDS, PENALTIES, {}), ("llama", LEFT, PENALTIES, {}),
         ("t5", RIGHT, PENALTIES, {}), ("whisper", SOUND, PENALTIES, {}),
         ("whisper", SOUND, {}, MULTILINGUAL), ("whisper", SOUND, {"language": "fr", "task": "translate"}, MULTILINGUAL),
+        ("whisper", SOUND, {"language": "Hindi"}, MULTILINGUAL), ("whisper", SOUND, {"language": ["french", "hi"]}, MULTILINGUAL),
+        *((name, IDS, {}, stored) for name in ("gpt2", "t5") for stored in stored_settings(name)),
     ]  # fmt: skip
     cases = []
     for name, inputs, given, stored in runs:
@@ -128,6 +155,54 @@ def sampling() -> list[Json]:
         scores = transformers.TopPLogitsWarper(options.get("top_p", 1.0))(None, scores)
         cases.append({"options": options, "prompt": IDS["input_ids"][:1], "chances": scores.softmax(-1)[0].tolist()})
     return cases
+
+
+def warping() -> list[Json]:
+    """The chances after each way of narrowing the choice, for logits with and without ties."""
+    logits = torch.stack([3 * wave([12], 1), (2 * wave([12], 2)).round(), torch.zeros(12)])
+    model = build(*MODELS["gpt2"])
+    cases = []
+    for options in (
+        {"top_k": 3}, {"top_p": 0.55}, {"top_k": 2, "top_p": 0.7}, {"top_p": 0.0}, {"min_p": 0.2, "temperature": 0.7},
+        {"typical_p": 0.6}, {"top_k": 5, "typical_p": 0.3}, {"epsilon_cutoff": 0.09}, {"top_k": 9, "eta_cutoff": 0.1},
+    ):  # fmt: skip
+        config = transformers.GenerationConfig(do_sample=True, **options)
+        scores = model._get_logits_processor(config, 1, device="cpu")(None, logits)
+        cases.append({"options": options, "logits": logits.tolist(), "chances": scores.softmax(-1).tolist()})
+    return cases
+
+
+def old_settings() -> list[Json]:
+    """Settings of `generate` in a config.json, beside each kind of generation_config.json."""
+    model = build(*MODELS["gpt2"])
+    end = model.generate(**tensors(IDS), max_new_tokens=4)[0, -1].item()
+    old = {"repetition_penalty": 5.0, "max_new_tokens": 7, "eos_token_id": end}
+
+    def case(file: Json, writer: Any) -> Json:
+        return {"old": old, "file": file, "tokens": writer.generate(**tensors(IDS)).tolist()}
+
+    cases = [case("constructed", build("GPT2LMHeadModel", MODELS["gpt2"][1] | old))]
+    for file in (None, {"max_new_tokens": 6}):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            model.save_pretrained(folder)
+            (folder / "config.json").write_text(json.dumps(model.config.to_dict() | old))
+            (folder / "generation_config.json").unlink()
+            if file:
+                (folder / "generation_config.json").write_text(json.dumps(file))
+            cases.append(case(file, type(model).from_pretrained(folder)))
+    return cases
+
+
+def overflow() -> Json:
+    """T5 in float16, whose feed-forward layers give more than float16 holds: as loaded, and as cast."""
+    model = build(*MODELS["t5"])
+    for key, parameter in model.named_parameters():
+        parameter *= 20000 if key.endswith("wo.weight") else 1
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        loaded = type(model).from_pretrained(folder, dtype=torch.float16)
+    return {name: half(**tensors(FORWARD["t5"])).logits.tolist() for name, half in (("loaded", loaded), ("cast", model.half()))}
 
 
 def tokenizer() -> Json:
@@ -156,18 +231,22 @@ def companions() -> Json:
 
 
 def forward(name: str) -> Json:
-    result = build(*MODELS[name])(**tensors(FORWARD[name]))
-    return {"model": name, "inputs": FORWARD[name], "logits": result.logits.tolist(), "loss": result.loss.item()}
+    model = build(*MODELS[name])
+    result = model(**tensors(FORWARD[name]))
+    about = {"model": name, "inputs": FORWARD[name], "parameters": [key for key, _ in model.named_parameters()]}
+    return about | {"logits": result.logits.tolist(), "loss": result.loss.item()}
 
 
 @torch.no_grad()
 def main() -> None:
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     # The configs come first, since transformers writes into the dictionaries that it is given.
     models = json.loads(json.dumps(MODELS))
     recorded = {
         "models": models, "forward": [forward(name) for name in FORWARD], "generations": generations(),
         "sampling": sampling(), "tokenizer": tokenizer(), "companions": companions(),
+        "warping": warping(), "old_settings": old_settings(), "overflow": overflow(),
     }  # fmt: skip
     OUTPUT.write_bytes(gzip.compress(json.dumps(recorded).encode(), mtime=0))
 

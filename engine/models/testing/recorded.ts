@@ -9,9 +9,12 @@ type Model = models.modeling.GenerativeModel & { forward(inputs: object): models
 
 export const recorded = JSON.parse(gunzipSync(readFileSync(new URL("zoo.json.gz", import.meta.url))).toString()) as {
   models: Record<string, [name: string, config: Json]>;
-  forward: { model: string; inputs: Json; logits: number[][]; loss: number }[];
+  forward: { model: string; inputs: Json; parameters: string[]; logits: number[][]; loss: number }[];
   generations: { model: string; inputs: Json; options: Json; stored: Json; tokens: number[][] }[];
   sampling: { options: Json; prompt: number[][]; chances: number[] }[];
+  warping: { options: Json; logits: number[][]; chances: number[][] }[];
+  old_settings: { old: Json; file: Json | "constructed" | null; tokens: number[][] }[];
+  overflow: Record<"loaded" | "cast", number[][][]>;
   tokenizer: {
     file: string;
     config: Json;
@@ -27,9 +30,10 @@ export function wave(shape: readonly number[], seed: number, scale = 1, shift = 
   return torch.tensor(values).view(shape);
 }
 
-export function build(kind: string): Model {
+export function build(kind: string, more: Json = {}): Model {
   const [name, config] = recorded.models[kind];
-  const model = new (Reflect.get(models, name) as new (config: Json) => Model)(config);
+  const own = name.replace(/^MT5/, "T5").replace(/^(XLM)?Roberta/, "Camembert");
+  const model = new (Reflect.get(models, own) as new (config: Json) => Model)({ ...config, ...more });
   const named = model.named_parameters({ remove_duplicate: false });
   for (const [key, parameter] of named) {
     const tied = named.filter(([, other]) => other === parameter).length > 1;

@@ -176,11 +176,14 @@ const INPUTS = ["input_ids", "attention_mask", "token_type_ids", "position_ids",
 
 export class CamembertForMaskedLM extends modeling.PreTrainedModel<CamembertConfig> {
   static override readonly published_keys = { base: "roberta", ignored: /\bpooler\.|\.(position|token_type)_ids$/ };
-  roberta = new CamembertModel(this.config);
-  lm_head = new CamembertLMHead(this.config);
+  declare roberta: CamembertModel;
+  declare lm_head: CamembertLMHead;
 
   constructor(config: modeling.ConfigOf<CamembertConfig> = {}) {
     super(config, DEFAULTS, SUPPORTED);
+    const [roberta, lm_head] = [new CamembertModel(this.config), new CamembertLMHead(this.config)];
+    // An optimizer's state goes by the order of the parameters, and transformers has the head first but in RoBERTa.
+    Object.assign(this, this.config.model_type === "roberta" ? { roberta, lm_head } : { lm_head, roberta });
     if (this.config.tie_word_embeddings) this.tie(this.lm_head.decoder, this.roberta.embeddings.word_embeddings);
     modeling.init_normal(this, this.config.initializer_range);
   }

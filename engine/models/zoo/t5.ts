@@ -1,4 +1,4 @@
-/** T5 and T5 1.1: an encoder and a decoder, which learn a bias for each distance between two tokens. */
+/** T5, T5 1.1 and mT5: an encoder and a decoder, which learn a bias for each distance between two tokens. */
 import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
 import * as modeling from "../modeling.ts";
@@ -27,6 +27,8 @@ const DEFAULTS = {
 };
 export type T5Config = typeof DEFAULTS;
 
+const MT5_DEFAULTS = { vocab_size: 250112, d_ff: 1024, num_layers: 8, num_heads: 6, feed_forward_proj: "gated-gelu" };
+
 /** A projection with no bias. `fan` sets the size that its weights start at. */
 function projection(config: T5Config, from: number, to: number, fan = from): nn.Linear {
   const layer = new nn.Linear(from, to, { bias: false });
@@ -34,8 +36,24 @@ function projection(config: T5Config, from: number, to: number, fan = from): nn.
   return layer;
 }
 
+/** Its input may be in float32 where the model is in half precision. */
+class T5LayerNorm extends nn.RMSNorm {
+  override forward(x: Tensor): Tensor {
+    const { weight } = this;
+    if (!weight || weight.dtype === x.dtype) return super.forward(x);
+    return nn.functional.rms_norm(x, this.normalized_shape, null, this.eps).to(weight.dtype).mul(weight);
+  }
+}
+
+/** Makes a float16 that has overflowed finite again, with some room to spare, as transformers does. */
+function withinRange(x: Tensor): Tensor {
+  if (x.dtype !== "float16") return x;
+  const limit = x.isinf().any().to(x.dtype).mul(-1000).add(torch.finfo(x.dtype).max);
+  return x.clamp(limit.neg(), limit);
+}
+
 function norm(config: T5Config): nn.RMSNorm {
-  const layer = new nn.RMSNorm(config.d_model, config.layer_norm_epsilon);
+  const layer = new T5LayerNorm(config.d_model, config.layer_norm_epsilon);
   if (layer.weight) nn.init.constant_(layer.weight, config.initializer_factor);
   return layer;
 }
@@ -110,7 +128,9 @@ class T5DenseActDense extends nn.Module {
 
   override forward(x: Tensor): Tensor {
     const [first, gate] = [this.wi, this.wi_0, this.wi_1].flatMap((layer) => (layer ? [layer(x)] : []));
-    return this.wo(this.dropout(gate ? this.act(first).mul(gate) : this.act(first)));
+    const inner = this.dropout(gate ? this.act(first).mul(gate) : this.act(first));
+    // A model in float16 may keep `wo` in float32, and with it the residual stream.
+    return this.wo(x.dtype === "float16" ? inner.to(this.wo.weight.dtype) : inner);
   }
 }
 
@@ -146,7 +166,7 @@ class T5Block extends nn.Module {
       if ("SelfAttention" in part) branch = part.SelfAttention(branch, branch, context);
       else if ("DenseReluDense" in part) branch = part.DenseReluDense(branch);
       else if (memory) branch = part.EncDecAttention(branch, memory.states, memory.context);
-      x = x.add(this.dropout(branch));
+      x = withinRange(x.add(this.dropout(branch)));
     }
     return x;
   }
@@ -203,14 +223,16 @@ const INPUTS = [
 
 export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Config> {
   static override readonly published_keys = { ignored: /EncDecAttention\.relative_attention_bias\.weight$/ };
+  static override readonly kept_in_float32 = /\.wo$/;
   shared = new nn.Embedding(this.config.vocab_size, this.config.d_model);
   encoder = new T5Stack(this.config, this.shared, false);
   decoder = new T5Stack(this.config, this.shared, true);
   lm_head = projection(this.config, this.config.d_model, this.config.vocab_size, 1);
 
   constructor(config: modeling.ConfigOf<T5Config> = {}) {
-    super(config, DEFAULTS, { model_type: ["t5", "mt5"] });
+    super(config, { ...DEFAULTS, ...(config?.model_type === "mt5" && MT5_DEFAULTS) }, { model_type: ["t5", "mt5"] });
     nn.init.normal_(this.shared.weight, 0, this.config.initializer_factor);
+    if (this.config.model_type === "mt5") this.config.scale_decoder_outputs = false;
     this.config.scale_decoder_outputs ??= this.config.tie_word_embeddings;
     if (this.config.tie_word_embeddings) this.tie(this.lm_head, this.shared);
   }

@@ -27,6 +27,14 @@ const DEFAULTS = {
   pad_token_id: 50256,
   eos_token_id: 50256,
   decoder_start_token_id: 50257,
+  begin_suppress_tokens: [220, 50256] as number[] | null,
+  apply_spec_augment: false,
+  mask_time_prob: 0.05,
+  mask_time_length: 10,
+  mask_time_min_masks: 2,
+  mask_feature_prob: 0,
+  mask_feature_length: 10,
+  mask_feature_min_masks: 0,
 };
 export type WhisperConfig = typeof DEFAULTS;
 
@@ -34,7 +42,6 @@ const SUPPORTED = {
   model_type: ["whisper"],
   encoder_layerdrop: [0],
   decoder_layerdrop: [0],
-  apply_spec_augment: [false],
 };
 
 class WhisperAttention extends nn.Module {
@@ -164,7 +171,35 @@ class WhisperDecoder extends nn.Module {
   }
 }
 
-/** As in transformers, `attention_mask` changes nothing: the encoder hears the padding too. */
+/** Marks random spans in each row of `present`, [batch, places], which says where the recording is not padding. */
+function randomSpans(config: WhisperConfig, axis: "time" | "feature", present: Tensor): Tensor {
+  const [batch, places] = present.shape;
+  const [span, device] = [config[`mask_${axis}_length`], present.device];
+  if (!(span >= 1 && span <= places))
+    throw new torch.ArgumentError(`mask_${axis}_length must be from 1 to ${places}, but is ${span}`);
+  const lengths = present.float().sum(1, true);
+  const expected = lengths.mul(config[`mask_${axis}_prob`] / span);
+  const rounded = expected.add(torch.rand([1], { device })).floor();
+  const counts = rounded.clamp_min(config[`mask_${axis}_min_masks`]).clamp_max(Math.floor(places / span));
+  // The spans start at the places with the lowest random numbers, and may overlap.
+  const fits = torch.arange(places, { device }).le(lengths.sub(span));
+  const ranks = torch.rand([batch, places], { device }).where(fits, 2).argsort(1).argsort(1);
+  const starts = ranks.lt(counts).logical_and(fits).float();
+  return F.max_pool1d(F.pad(starts, [span - 1, 0]), span, 1).bool();
+}
+
+/** SpecAugment: silences random spans of time, and random bands of frequency. */
+function specAugment(config: WhisperConfig, features: Tensor, mask: Tensor | null): Tensor {
+  const [batch, bands, frames] = features.shape;
+  let x = features;
+  if (config.mask_time_prob > 0)
+    x = x.masked_fill(randomSpans(config, "time", mask ?? x.new_ones([batch, frames])).unsqueeze(1), 0);
+  if (config.mask_feature_prob > 0)
+    x = x.masked_fill(randomSpans(config, "feature", x.new_ones([batch, bands])).unsqueeze(2), 0);
+  return x;
+}
+
+/** As in transformers, only SpecAugment looks at `attention_mask`: the encoder hears the padding too. */
 const INPUTS = [
   "input_features",
   "attention_mask",
@@ -197,7 +232,9 @@ export class WhisperForConditionalGeneration extends modeling.GenerativeModel<Wh
   override forward(...args: modeling.ForwardArguments<typeof INPUTS>): modeling.ModelOutput {
     const { need, labels, ...inputs } = modeling.bind_inputs(this, INPUTS, args);
     const { config } = this;
-    const audio = inputs.encoder_outputs ?? this.encode(need("input_features"));
+    const augmented = (features: Tensor): Tensor =>
+      config.apply_spec_augment && this.training ? specAugment(config, features, inputs.attention_mask) : features;
+    const audio = inputs.encoder_outputs ?? this.encode(augmented(need("input_features")));
     const ids = inputs.decoder_input_ids ?? (labels ? modeling.shift_right(labels, config) : need("decoder_input_ids"));
     const context = modeling.causal_context(
       ids,
