@@ -145,7 +145,11 @@ async function write(model: Writer, options: GenerateOptions): Promise<Tensor> {
   const steps = countSteps(model, settings, prompt[0].length);
   const cache = new StaticCache({ max_cache_len: CACHE_STEP * Math.ceil((prompt[0].length + steps - 1) / CACHE_STEP) });
   let tokens = idsOn(device, prompt);
-  const sampler = new Sampler(settings, tokens, Number(config.vocab_size));
+  const sampler = new Sampler(settings, tokens, {
+    vocabulary: Number(config.vocab_size),
+    steps,
+    source: options.input_features ?? options.input_ids,
+  });
   const ends = endTokens(settings);
   const padding = settings.pad_token_id ?? ends[0];
   const written = prompt.map((): number[] => []);
