@@ -1,5 +1,4 @@
 /** Text to token ids and back. */
-import { Tokenizer as Pipeline } from "@huggingface/tokenizers";
 import { ArgumentError, check } from "../core/errors.ts";
 import { preserveModes } from "../core/modes.ts";
 import * as torch from "../index.ts";
@@ -9,6 +8,10 @@ import { keywords } from "../core/signature.ts";
 import { check_setting } from "./config.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
 import { type Json, missingFile, openRepository, readJson } from "./hub/repository.ts";
+import { closeUp } from "./tokenizers/decoders.ts";
+import { modelType } from "./tokenizers/models.ts";
+import type { Pipeline, TokenizerFile } from "./tokenizers/pipeline.ts";
+import { configure, readTokenizerConfig, ROLES } from "./tokenizers/settings.ts";
 
 export interface BatchOptions {
   /** To the longest text, or to `max_length`. */
@@ -47,6 +50,9 @@ export abstract class PreTrainedTokenizer {
   eos_token_id: number | null = null;
   pad_token_id: number | null = null;
   mask_token_id: number | null = null;
+  unk_token_id: number | null = null;
+  cls_token_id: number | null = null;
+  sep_token_id: number | null = null;
   padding_side: "left" | "right" = "right";
   truncation_side: "left" | "right" = "right";
   model_max_length = Infinity;
@@ -74,6 +80,12 @@ export abstract class PreTrainedTokenizer {
     return list.length > 0 ? this.toText(list, options) : "";
   }
 
+  /** The start of `decode(ids)` that further tokens will not change, for a stream. */
+  decode_settled(ids: readonly number[], options: DecodeOptions = {}): string {
+    // A token may end in the middle of a character, which then waits for the rest of its bytes.
+    return this.decode(ids, options).replace(/\uFFFD+$/, "");
+  }
+
   /** The text of each row of a [texts, tokens] tensor. */
   batch_decode(ids: Tensor, options: DecodeOptions = {}): Promise<string[]> {
     check(
@@ -86,11 +98,14 @@ export abstract class PreTrainedTokenizer {
   private truncated(text: string, special: boolean, limit: number): number[] {
     const ids = this.encode(text, { add_special_tokens: special });
     if (ids.length <= limit) return ids;
-    // What an empty text is given, less what this one starts with, is what closes it.
+    // An empty text is given the special tokens alone. Those that do not close this text open it.
     const marks = this.toIds("", special);
-    const closing = marks.filter((id, index) => id !== ids[index]);
+    const bare = this.toIds(text, false);
+    const opening = [...marks, null].findIndex(
+      (_, count) => marks.slice(0, count).concat(bare, marks.slice(count)).join() === ids.join(),
+    );
     check(limit >= marks.length, `A max_length of ${limit} leaves no room for the ${marks.length} special tokens`);
-    const cut = this.truncation_side === "left" ? marks.length - closing.length : limit - closing.length;
+    const cut = this.truncation_side === "left" ? opening : limit - marks.length + opening;
     return ids.toSpliced(cut, ids.length - limit);
   }
 
@@ -138,7 +153,7 @@ export abstract class PreTrainedTokenizer {
   }
 }
 
-/** Any tokenizer that has a tokenizer.json, run by @huggingface/tokenizers. */
+/** Any tokenizer that has a tokenizer.json. */
 export class AutoTokenizer extends PreTrainedTokenizer {
   private readonly pipeline: Pipeline;
   private readonly cleansUp: boolean;
@@ -146,20 +161,20 @@ export class AutoTokenizer extends PreTrainedTokenizer {
   /** From the contents of tokenizer.json and tokenizer_config.json. */
   constructor(tokenizer: Json, config: Json = {}) {
     super();
+    const file = tokenizer as unknown as TokenizerFile;
     try {
-      this.pipeline = new Pipeline(tokenizer, config);
+      const { pipeline, ids } = configure(file, config);
+      this.pipeline = pipeline;
+      for (const role of ROLES) this[`${role}_token_id`] = ids[role];
     } catch (cause) {
       throw new ArgumentError(`This is not a tokenizer.json that can be read: ${(cause as Error).message}`, { cause });
     }
-    for (const role of ["bos", "eos", "pad", "mask"] as const) {
-      const token = config[`${role}_token`] as string | { content: string } | null | undefined;
-      this[`${role}_token_id`] = token
-        ? this.convert_tokens_to_ids(typeof token === "string" ? token : token.content)
-        : null;
+    for (const name of ["padding", "truncation"] as const) {
+      const side = config[`${name}_side`] ?? (tokenizer[name] as Json | null)?.direction;
+      if (side === "left" || side === "Left") this[`${name}_side`] = "left";
     }
-    for (const side of ["padding_side", "truncation_side"] as const) if (config[side] === "left") this[side] = "left";
     // transformers ignores the setting for byte pairs, whose spaces are the text's own.
-    this.cleansUp = config.clean_up_tokenization_spaces === true && Object(tokenizer.model).type !== "BPE";
+    this.cleansUp = config.clean_up_tokenization_spaces === true && modelType(file.model) !== "BPE";
     if (typeof config.model_max_length === "number") this.model_max_length = config.model_max_length;
   }
 
@@ -168,14 +183,14 @@ export class AutoTokenizer extends PreTrainedTokenizer {
       const repository = openRepository(source, options);
       const tokenizer = await readJson(repository, "tokenizer.json");
       if (!tokenizer) throw missingFile(repository, "tokenizer.json");
-      const config = {
-        ...(await readJson(repository, "special_tokens_map.json")),
-        ...(await readJson(repository, "tokenizer_config.json")),
-      };
-      const loaded = new AutoTokenizer(tokenizer, config);
-      if (loaded.eos_token_id !== null) return loaded;
-      // The oldest models name their special tokens only in the model's config.
-      const model = await readJson(repository, "config.json");
+      const config = await readTokenizerConfig(repository, tokenizer as unknown as TokenizerFile);
+      // The oldest models leave the special tokens to their type, or name them only in the model's config.
+      const model = config.eos_token ? null : await readJson(repository, "config.json");
+      const loaded = new AutoTokenizer(tokenizer, {
+        tokenizer_class: model?.tokenizer_class,
+        model_type: model?.model_type,
+        ...config,
+      });
       for (const name of ["bos_token_id", "eos_token_id", "pad_token_id"] as const)
         if (typeof model?.[name] === "number") loaded[name] ??= model[name];
       return loaded;
@@ -185,23 +200,30 @@ export class AutoTokenizer extends PreTrainedTokenizer {
 
   /** Null for a token that the vocabulary lacks. */
   convert_tokens_to_ids(token: string): number | null {
-    return this.pipeline.token_to_id(token) ?? null;
+    return this.pipeline.idOf(token) ?? null;
   }
 
   tokenize(text: string): string[] {
-    return this.pipeline.tokenize(text);
+    check(typeof text === "string", () => `A tokenizer takes text, but got ${describeValue(text)}`);
+    return this.pipeline.tokenize(text).map((token) => token.text);
+  }
+
+  override decode_settled(ids: readonly number[], options: DecodeOptions = {}): string {
+    const text = super.decode_settled(ids, { ...options, clean_up_tokenization_spaces: false });
+    // A space at the end, or before the start of a contraction, may still be taken away.
+    return (options.clean_up_tokenization_spaces ?? this.cleansUp) ? closeUp(text.replace(/ [ n'vr]*$/, "")) : text;
   }
 
   protected toIds(text: string, special: boolean): number[] {
-    return this.pipeline.encode(text, { add_special_tokens: special }).ids;
+    const ids = this.pipeline.tokenize(text).map(({ id }) => id);
+    return special ? this.pipeline.addSpecialTokens(ids) : ids;
   }
 
   protected toText(
     ids: number[],
     { skip_special_tokens = false, clean_up_tokenization_spaces = this.cleansUp }: DecodeOptions,
   ): string {
-    // A model's vocabulary is often padded beyond its tokenizer's.
-    const known = ids.filter((id) => this.pipeline.id_to_token(id) !== undefined);
-    return known.length > 0 ? this.pipeline.decode(known, { skip_special_tokens, clean_up_tokenization_spaces }) : "";
+    const text = this.pipeline.decode(ids, skip_special_tokens);
+    return clean_up_tokenization_spaces ? closeUp(text) : text;
   }
 }
