@@ -163,7 +163,8 @@ async function write(model: Writer, options: GenerateOptions, step: Step): Promi
   const steps = countSteps(model, settings, prompt[0].length);
   const cache = new StaticCache({ max_cache_len: CACHE_STEP * Math.ceil((prompt[0].length + steps - 1) / CACHE_STEP) });
   let tokens = step(() => idsOn(device, prompt));
-  const sampler = step(() => new Sampler(settings, tokens, Number(config.vocab_size)));
+  const source = options.input_features ?? options.input_ids;
+  const sampler = step(() => new Sampler(settings, tokens, { vocabulary: Number(config.vocab_size), steps, source }));
   const ends = endTokens(settings);
   const padding = settings.pad_token_id ?? ends[0];
   const written = prompt.map((): number[] => []);

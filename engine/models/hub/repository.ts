@@ -2,17 +2,12 @@
 import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
+import { DownloadError } from "../../protocol/download.ts";
 import { handOut } from "../../torch/tensor/blocks.ts";
 import { describeValue } from "../../torch/tensor/index.ts";
-import { download } from "./download.ts";
 import { fileHost, fileSystem } from "./host.ts";
-import {
-  DOWNLOAD_OPTIONS,
-  DownloadError,
-  type DownloadOptions,
-  type FileContent,
-  type ModelSource,
-} from "./options.ts";
+import { DOWNLOAD_OPTIONS, type DownloadOptions, type FileContent, type ModelSource } from "./options.ts";
+import { readRemoteFile } from "./remote-file.ts";
 
 type Bytes = Uint8Array<ArrayBuffer>;
 export type Json = Record<string, unknown>;
@@ -104,7 +99,7 @@ function remote(address: URL, options: DownloadOptions): Repository {
   return {
     label: base,
     weights,
-    read: (name) => download(`${base}/${encodePath(name)}${isHub ? "" : address.search}`, own),
+    read: (name) => readRemoteFile(`${base}/${encodePath(name)}${isHub ? "" : address.search}`, own),
   };
 }
 
