@@ -73,14 +73,24 @@ export function timedTraining(parameters: torch.Tensor[], lossOf: () => torch.Te
   return { ...recordedSteps(step), finish, dispose: () => disposeAll(parameters.flatMap((p) => [p.grad, p])) };
 }
 
-function gptContender(problem: GptProblem, inputs: Inputs, compile: boolean): Contender {
+type Preparation = (module: Gpt, tokens: torch.Tensor) => (...args: [torch.Tensor, torch.Tensor?]) => torch.Tensor;
+
+const FOR_TRAINING: Record<string, Preparation> = { eager: (module) => module, compiled: (module) => torch.compile(module) };
+const exported = (module: Gpt, tokens: torch.Tensor): ReturnType<Preparation> => torch.export(module, [tokens]);
+const FOR_INFERENCE: Record<string, Preparation> = {
+  ...FOR_TRAINING,
+  exported,
+  frozen: (module, tokens) => torch.jit.freeze(exported(module, tokens)),
+};
+
+function gptContender(problem: GptProblem, inputs: Inputs, prepare: Preparation): Contender {
   const { tokens, targets, ...weights } = Object.fromEntries(
     Object.entries(inputs).map(([name, input]) => [name, upload(input)]),
   );
   const module = new Gpt(problem.config);
   module.load_state_dict(weights);
   disposeAll(Object.values(weights));
-  const model = compile ? torch.compile(module) : module;
+  const model = prepare(module, tokens);
   const parameters = [...module.parameters()];
   if (problem.train) return timedTraining(parameters, () => model(tokens, targets), problem.dtype === "float16");
   return timedCall(() => torch.no_grad(() => model(tokens)), parameters);
@@ -118,7 +128,8 @@ function callOf(problem: Exclude<Problem, GptProblem>, tensors: Tensors): () => 
 /** One operator is the same kernel in both modes, so only models are also timed compiled. */
 export function variantsOf(problem: Problem, inputs: Inputs): Variants {
   if (problem.kind === "gpt") {
-    return { eager: () => gptContender(problem, inputs, false), compiled: () => gptContender(problem, inputs, true) };
+    const preparations = Object.entries(problem.train ? FOR_TRAINING : FOR_INFERENCE);
+    return Object.fromEntries(preparations.map(([name, prepare]) => [name, () => gptContender(problem, inputs, prepare)]));
   }
   const eager = (): Contender => {
     const tensors = Object.fromEntries(

@@ -1,10 +1,10 @@
 /** The loop that writes tokens. */
 import { check } from "../core/errors.ts";
 import type { Tensor } from "../index.ts";
-import { handOut, saveModes, withModes } from "../torch/tensor/blocks.ts";
+import { handOut, saveModes } from "../torch/tensor/blocks.ts";
 import { bindContext } from "../torch/tensor/context.ts";
 import { temporaries } from "../torch/tensor/index.ts";
-import { asUserCode, isBuiltIn, isLibraryScope, Scope } from "../torch/tensor/scope.ts";
+import { asUserCode, isBuiltIn, isLibraryScope, type RunStep, withSteps } from "../torch/tensor/scope.ts";
 import { StaticCache } from "./cache.ts";
 import { endTokens, type GenerateOptions, type GenerationConfig, resolveSettings } from "./generation-config.ts";
 import type { ModelInputs, ModelOutput } from "./inputs.ts";
@@ -30,9 +30,6 @@ export interface Writer {
   /** What `torch.compile` wraps. */
   readonly _orig_mod?: Writer;
 }
-
-/** Runs a synchronous step of one call of `generate`. Its tensors live until that call ends. */
-type Step = <T>(work: () => T) => T;
 
 interface Start {
   readonly prompt: number[][];
@@ -63,7 +60,7 @@ async function startDecoder(
   model: Writer,
   options: GenerateOptions,
   settings: GenerationConfig,
-  step: Step,
+  step: RunStep,
 ): Promise<Start> {
   const { input_ids, attention_mask } = options;
   const { bos_token_id: start, num_return_sequences: times } = settings;
@@ -104,7 +101,7 @@ async function startEncoder(
   model: Writer,
   options: GenerateOptions,
   settings: GenerationConfig,
-  step: Step,
+  step: RunStep,
 ): Promise<Start> {
   const { device, generation_config, config } = model;
   const { decoder_start_token_id: start, num_return_sequences: times } = settings;
@@ -150,7 +147,7 @@ function countSteps({ config }: Writer, { max_new_tokens, max_length }: Generati
 }
 
 /** Gives the rows of the result. */
-async function write(model: Writer, options: GenerateOptions, step: Step): Promise<number[][]> {
+async function write(model: Writer, options: GenerateOptions, step: RunStep): Promise<number[][]> {
   const { device, config } = model;
   const { streamer, signal } = options;
   // The streamer is the caller's code, and runs in the caller's blocks.
@@ -219,8 +216,7 @@ async function write(model: Writer, options: GenerateOptions, step: Step): Promi
 }
 
 export function generate(model: Writer, options: GenerateOptions): Promise<Tensor> {
-  const [asCaller, made] = [saveModes(), new Scope(true)];
-  const step: Step = (work) => asCaller(() => withModes({ grad: false, scope: made }, work));
-  const writing = write(model, options, step).finally(() => made.end(null));
+  const asCaller = saveModes();
+  const writing = withSteps({ grad: false }, (step) => write(model, options, step));
   return handOut(writing.then((rows) => asCaller(() => idsOn(model.device, rows))));
 }

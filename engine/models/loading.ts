@@ -4,6 +4,7 @@ import { check } from "../core/errors.ts";
 import type { nn, Tensor } from "../index.ts";
 import { skippingInit } from "../torch/nn/skip-init.ts";
 import { handOut } from "../torch/tensor/blocks.ts";
+import { asUserCode, isBuiltIn, type RunStep, withSteps } from "../torch/tensor/scope.ts";
 import { adaptKeys, type PublishedKeys, tiedNames, withoutHolder } from "./checkpoint-keys.ts";
 import { namesTokens } from "./config.ts";
 import { loadedSettings, savedSettings } from "./generation-config.ts";
@@ -42,7 +43,7 @@ const stemsOf = (config: Json): string[] =>
   "_class_name" in config ? ["diffusion_pytorch_model", "diffusion_pytorch_model"] : ["model", "pytorch_model"];
 
 /** As in transformers, a checkpoint that holds two different values for a tied weight unties it. */
-async function untieDiffering(model: Model, state: State): Promise<void> {
+async function untieDiffering(model: Model, state: State, step: RunStep): Promise<void> {
   const ownerOf = (name: string): nn.Module => model.get_submodule(name.slice(0, name.lastIndexOf(".")));
   for (const [first, ...others] of tiedNames(model)) {
     for (const name of others) {
@@ -52,7 +53,7 @@ async function untieDiffering(model: Model, state: State): Promise<void> {
         `The checkpoint's ${name} and ${first} differ, but the model shares them`,
       );
       const field = name.slice(name.lastIndexOf(".") + 1);
-      ownerOf(name).register_parameter(field, new torch.nn.Parameter(model.get_parameter(name).detach().clone()));
+      ownerOf(name).register_parameter(field, step(() => new torch.nn.Parameter(model.get_parameter(name).detach().clone())));
       if (field === "weight") model.config.tie_word_embeddings = false;
     }
   }
@@ -62,11 +63,12 @@ async function load<M extends Model>(
   Class: ModelClass<M>,
   source: ModelSource,
   options: FromPretrainedOptions,
+  step: RunStep,
 ): Promise<M> {
   const { strict = true, ignore_mismatched_sizes: lenient = false, dtype = "float32" } = options;
   const repository = openRepository(source, options, OWN_OPTIONS);
   const device = torch.device(options.device ?? torch.get_default_device());
-  const stored = await handOut(readJson(repository, "config.json"));
+  const stored = await readJson(repository, "config.json");
   if (!stored && !options.config) throw missingFile(repository, "config.json");
   const config = {
     ...stored,
@@ -74,16 +76,17 @@ async function load<M extends Model>(
     ...options.config,
   };
   // The model comes first, so that a setting which it refuses costs no download.
-  const create = (): M => torch.device(device, () => new Class(config as never));
-  const model = strict && !lenient ? skippingInit(create) : create();
+  const construct = (): M => torch.device(device, () => new Class(config as never));
+  const create = (): M => (isBuiltIn(Class) ? construct() : asUserCode(null, construct));
+  const model = step(() => (strict && !lenient ? skippingInit(create) : create()));
   try {
     if (model.generation_config) {
-      const file = await handOut(readJson(repository, "generation_config.json"));
+      const file = await readJson(repository, "generation_config.json");
       model.generation_config = loadedSettings(config, file);
     }
-    const read = await handOut(readWeights(repository, stemsOf(model.config), options.variant, device));
-    const state = { ...adaptKeys(model, withoutHolder(model, read), Class.published_keys) };
-    const own = model.state_dict();
+    const read = await readWeights(repository, stemsOf(model.config), options.variant, (bytes) => step(() => torch.load(bytes, { map_location: device, weights_only: false })));
+    const state = step(() => ({ ...adaptKeys(model, withoutHolder(model, read), Class.published_keys) }));
+    const own = step(() => model.state_dict());
     check(
       model.named_parameters().some(([name]) => name in state),
       () =>
@@ -95,10 +98,10 @@ async function load<M extends Model>(
     if (wanted) model.to(wanted);
     if (wanted === "float16")
       for (const [name, module] of model.named_modules()) if (Class.kept_in_float32?.test(name)) module.to("float32");
-    await handOut(untieDiffering(model, state));
+    await untieDiffering(model, state, step);
     for (const [name, tensor] of Object.entries(state))
       if (lenient && name in own && tensor.shape.join() !== own[name].shape.join()) state[name] = own[name];
-    model.load_state_dict(state, strict);
+    step(() => model.load_state_dict(state, strict));
     return model.eval();
   } catch (error) {
     for (const tensor of [...model.parameters(), ...model.buffers()]) tensor.dispose();
@@ -106,7 +109,8 @@ async function load<M extends Model>(
   }
 }
 
-export const fromPretrained: typeof load = (...args) => handOut(torch.scope(() => load(...args)));
+export const fromPretrained = <M extends Model>(Class: ModelClass<M>, source: ModelSource, options: FromPretrainedOptions): Promise<M> =>
+  handOut(withSteps({}, (step) => load(Class, source, options, step)));
 
 /** transformers refuses 1 where it expects 1.0, and JavaScript writes both as 1. */
 const WHOLE_FLOATS =

@@ -22,7 +22,7 @@ Checks each workload's result, then times it. A name may end in *.
   --browser         run in Chromium, with the flags in $CHROMIUM_GPU_FLAGS. In Node, Dawn takes $BRAZIER_DAWN_FLAGS
   --peers           also onnxruntime-web, jax-js and TensorFlow.js, in Chromium. They are installed into .cache/peers
   --scale S         full (the default on a GPU) or small
-  --variant V       only our eager or only our compiled variant
+  --variant V       only one of our variants, such as eager or compiled
   --batches N       timed batches for each figure (7)
   --profile         also list the device's time by kernel
   --json FILE       also write the results there

@@ -1,12 +1,12 @@
 /** Finds a model's weights among its files, and reads them as one state dict. */
 import { ArgumentError, check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { load, Tensor } from "../../index.ts";
-import { handOut } from "../../torch/tensor/blocks.ts";
+import { Tensor } from "../../index.ts";
 import { missingFile, readJson, type Repository, WEIGHTS_FILE } from "./repository.ts";
 
 type State = Record<string, Tensor>;
-type Device = Tensor["device"];
+/** Makes the tensors of a file. */
+type Load = (bytes: Uint8Array<ArrayBuffer>) => unknown;
 
 const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
 /** What DistributedDataParallel and torch.compile put before every name. */
@@ -28,18 +28,18 @@ function stateIn(file: string, content: unknown): State {
   return Object.fromEntries(tensors.map(([name, tensor]) => [name.replace(PREFIXES, ""), tensor]));
 }
 
-async function readFile(repository: Repository, file: string, device: Device): Promise<State | null> {
-  const bytes = await handOut(repository.read(file));
+async function readFile(repository: Repository, file: string, load: Load): Promise<State | null> {
+  const bytes = await repository.read(file);
   try {
-    return bytes && stateIn(file, load(bytes, { map_location: device, weights_only: false }));
+    return bytes && stateIn(file, load(bytes));
   } catch (cause) {
     if (!(cause instanceof ArgumentError)) throw cause;
     throw new ArgumentError(`${file} in ${repository.label} cannot be read. ${cause.message}`, { cause });
   }
 }
 
-async function readShards(repository: Repository, file: string, device: Device): Promise<State | null> {
-  const index = await handOut(readJson(repository, file));
+async function readShards(repository: Repository, file: string, load: Load): Promise<State | null> {
+  const index = await readJson(repository, file);
   if (!index) return null;
   check(isPlainObject(index.weight_map), `${file} has no weight_map`);
   const state: State = {};
@@ -48,7 +48,7 @@ async function readShards(repository: Repository, file: string, device: Device):
       typeof shard === "string" && !/[/\\]/.test(shard),
       `${file} names ${String(shard)}, which is not a file beside it`,
     );
-    const part = await handOut(readFile(repository, shard, device));
+    const part = await readFile(repository, shard, load);
     if (!part) throw missingFile(repository, `${shard}, which ${file} names,`);
     Object.assign(state, part);
   }
@@ -60,7 +60,7 @@ export async function readWeights(
   repository: Repository,
   stems: readonly string[],
   variant: string | undefined,
-  device: Device,
+  load: Load,
 ): Promise<State> {
   const mark = variant ? `.${variant}` : "";
   const standard = ["safetensors", "bin"].flatMap((kind, index) => [
@@ -71,7 +71,7 @@ export async function readWeights(
   const unusual = variant ? [] : others.filter((name) => others.length === 1 || name === "model.safetensors");
   const candidates = repository.weights ? [repository.weights] : [...standard, ...unusual];
   for (const file of candidates) {
-    const state = await handOut((file.endsWith(".json") ? readShards : readFile)(repository, file, device));
+    const state = await (file.endsWith(".json") ? readShards : readFile)(repository, file, load);
     if (state) return state;
   }
   throw missingFile(repository, repository.weights ?? `${standard[0]} or ${standard[2]}`);

@@ -3,7 +3,6 @@ import { nn, type Tensor } from "../../index.ts";
 import { temporaries } from "../../torch/tensor/index.ts";
 import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
-import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {

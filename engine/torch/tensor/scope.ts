@@ -2,7 +2,7 @@
 import { isThenable } from "../../core/tasks.ts";
 import { leavesOf } from "../../core/tree.ts";
 import { type Modes, modes, moveToScope, release, retain, store, Tensor } from "../../host/index.ts";
-import { openScope, withBlock, withModes } from "./blocks.ts";
+import { openScope, saveModes, withBlock, withModes } from "./blocks.ts";
 
 export class Scope extends Set<Tensor> {
   /** Present once it has ended. */
@@ -98,3 +98,12 @@ export function builtIn(...definitions: readonly unknown[]): void {
 }
 
 export const isBuiltIn = (definition: object): boolean => builtIns.has(definition);
+
+/** Runs one synchronous step of the library's async work. */
+export type RunStep = <T>(step: () => T) => T;
+
+/** For async work: each step runs under the caller's modes, and what the steps make is freed when the work settles. */
+export function withSteps<T>(change: Partial<Modes>, work: (step: RunStep) => Promise<T>): Promise<T> {
+  const [asCaller, made] = [saveModes(), new Scope(true)];
+  return work((step) => asCaller(() => withModes({ ...change, scope: made }, step))).finally(() => made.end(null));
+}
