@@ -75,7 +75,10 @@ export function timedTraining(parameters: torch.Tensor[], lossOf: () => torch.Te
 
 type Preparation = (module: Gpt, tokens: torch.Tensor) => (...args: [torch.Tensor, torch.Tensor?]) => torch.Tensor;
 
-const FOR_TRAINING: Record<string, Preparation> = { eager: (module) => module, compiled: (module) => torch.compile(module) };
+const FOR_TRAINING: Record<string, Preparation> = {
+  eager: (module) => module,
+  compiled: (module) => torch.compile(module),
+};
 const exported = (module: Gpt, tokens: torch.Tensor): ReturnType<Preparation> => torch.export(module, [tokens]);
 const FOR_INFERENCE: Record<string, Preparation> = {
   ...FOR_TRAINING,
@@ -129,7 +132,9 @@ function callOf(problem: Exclude<Problem, GptProblem>, tensors: Tensors): () => 
 export function variantsOf(problem: Problem, inputs: Inputs): Variants {
   if (problem.kind === "gpt") {
     const preparations = Object.entries(problem.train ? FOR_TRAINING : FOR_INFERENCE);
-    return Object.fromEntries(preparations.map(([name, prepare]) => [name, () => gptContender(problem, inputs, prepare)]));
+    return Object.fromEntries(
+      preparations.map(([name, prepare]) => [name, () => gptContender(problem, inputs, prepare)]),
+    );
   }
   const eager = (): Contender => {
     const tensors = Object.fromEntries(

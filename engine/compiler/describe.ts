@@ -17,7 +17,10 @@ function inlineText({ node, known }: Value): string | undefined {
   return node.op === "scalar" || node.op === "size" ? node.op : undefined;
 }
 
-export function describeGraph({ stage, phase, graph }: GraphStage, kernelsOf?: (node: number) => number[]): GraphArtifact {
+export function describeGraph(
+  { stage, phase, graph }: GraphStage,
+  kernelsOf?: (node: number) => number[],
+): GraphArtifact {
   const sources = (values: readonly Value[]): number[] => [
     ...new Set(values.filter((value) => inlineText(value) === undefined).map(({ node }) => node.id)),
   ];

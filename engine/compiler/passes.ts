@@ -30,7 +30,12 @@ const PASSES: readonly Pass[] = [
 ];
 
 /** The graph after each pass of a group. A pattern that finds nothing leaves no stage. */
-export function runPasses(group: Pass["group"], graph: Graph, phase: GraphStage["phase"], options: PassOptions): GraphStage[] {
+export function runPasses(
+  group: Pass["group"],
+  graph: Graph,
+  phase: GraphStage["phase"],
+  options: PassOptions,
+): GraphStage[] {
   const stages: GraphStage[] = [];
   for (const { stage, run } of PASSES.filter((pass) => pass.group === group)) {
     const before = stages.at(-1)?.graph ?? graph;

@@ -53,7 +53,10 @@ async function untieDiffering(model: Model, state: State, step: RunStep): Promis
         `The checkpoint's ${name} and ${first} differ, but the model shares them`,
       );
       const field = name.slice(name.lastIndexOf(".") + 1);
-      ownerOf(name).register_parameter(field, step(() => new torch.nn.Parameter(model.get_parameter(name).detach().clone())));
+      ownerOf(name).register_parameter(
+        field,
+        step(() => new torch.nn.Parameter(model.get_parameter(name).detach().clone())),
+      );
       if (field === "weight") model.config.tie_word_embeddings = false;
     }
   }
@@ -84,7 +87,9 @@ async function load<M extends Model>(
       const file = await readJson(repository, "generation_config.json");
       model.generation_config = loadedSettings(config, file);
     }
-    const read = await readWeights(repository, stemsOf(model.config), options.variant, (bytes) => step(() => torch.load(bytes, { map_location: device, weights_only: false })));
+    const read = await readWeights(repository, stemsOf(model.config), options.variant, (bytes) =>
+      step(() => torch.load(bytes, { map_location: device, weights_only: false })),
+    );
     const state = step(() => ({ ...adaptKeys(model, withoutHolder(model, read), Class.published_keys) }));
     const own = step(() => model.state_dict());
     check(
@@ -109,8 +114,11 @@ async function load<M extends Model>(
   }
 }
 
-export const fromPretrained = <M extends Model>(Class: ModelClass<M>, source: ModelSource, options: FromPretrainedOptions): Promise<M> =>
-  handOut(withSteps({}, (step) => load(Class, source, options, step)));
+export const fromPretrained = <M extends Model>(
+  Class: ModelClass<M>,
+  source: ModelSource,
+  options: FromPretrainedOptions,
+): Promise<M> => handOut(withSteps({}, (step) => load(Class, source, options, step)));
 
 /** transformers refuses 1 where it expects 1.0, and JavaScript writes both as 1. */
 const WHOLE_FLOATS =

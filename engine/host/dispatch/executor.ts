@@ -42,7 +42,15 @@ export interface Invocation extends Numbers {
 }
 
 const MAX_BINDINGS = 256;
-const bindings = new WeakMap<Program, BoundedCache<string, BoundPlan>>();
+
+interface Bindings {
+  readonly all: BoundedCache<string, BoundPlan>;
+  /** Nearly every run repeats the last one's layout, and comparing numbers is cheaper than hashing text. */
+  latest?: { readonly codes: readonly number[]; readonly bound: BoundPlan };
+}
+
+const bindings = new WeakMap<Program, Bindings>();
+const newBindings = (): Bindings => ({ all: new BoundedCache(MAX_BINDINGS) });
 let stamps = 0;
 
 function bindPlan(program: Program, placements: readonly Placement[], { device, symbols }: Invocation): BoundPlan {
@@ -78,14 +86,22 @@ function bindPlan(program: Program, placements: readonly Placement[], { device, 
 /** Finds or builds the plan and its kernels, and runs nothing. */
 export function prepare(program: Program, inputs: readonly Located[], invocation: Invocation): BoundPlan {
   const stamp = ++stamps;
-  let [key, storages] = [`${invocation.device.id}|${invocation.symbols.join()}`, 0];
+  const codes = [invocation.device.id, ...invocation.symbols];
+  let storages = 0;
   for (const { storage, geometry, offset } of inputs) {
-    if (storage.stamp !== stamp) [storage.stamp, storage.number] = [stamp, storages++];
-    key += `|${storage.number},${geometry.id},${offset}`;
+    if (storage.stamp !== stamp) {
+      storage.stamp = stamp;
+      storage.number = storages++;
+    }
+    codes.push(storage.number, geometry.id, offset);
   }
-  const cache = memoize(bindings, program, () => new BoundedCache<string, BoundPlan>(MAX_BINDINGS));
+  const known = memoize(bindings, program, newBindings);
+  const { latest } = known;
+  if (latest && codes.every((code, index) => code === latest.codes[index])) return latest.bound;
   const place = ({ storage, geometry, offset }: Located): Placement => ({ storage: storage.number, geometry, offset });
-  return cache.get(key) ?? cache.set(key, bindPlan(program, inputs.map(place), invocation));
+  const bound = memoize(known.all, codes.join(), () => bindPlan(program, inputs.map(place), invocation));
+  known.latest = { codes, bound };
+  return bound;
 }
 
 /** Gives each temporary a storage for good. Those whose lives do not overlap share one where their sizes are equal. */

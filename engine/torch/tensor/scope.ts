@@ -19,9 +19,10 @@ export class Scope extends Set<Tensor> {
     const outer = (this.successor = openScope(this.outer));
     for (const leaf of leavesOf(result)) if (leaf instanceof Tensor && leaf.scope === this) moveToScope(leaf, outer);
     for (const tensor of this) {
-      moveToScope(tensor, frees ? undefined : outer);
+      tensor.scope = frees ? undefined : outer?.add(tensor);
       if (frees) release(tensor);
     }
+    this.clear();
     return result;
   }
 }
