@@ -19,6 +19,19 @@ function storyFiles(): Record<string, Buffer> {
   };
 }
 
+test("a script saves PyTorch's format by the file's name, and runs a tokenizer's own patterns", async ({ ide }) => {
+  await ide.open(`import { AutoTokenizer } from "brazier/models";
+await play.saveFile("run.pt", { weight: torch.ones([2]), epoch: 3 });
+const bytes = await play.readBytes("run.pt");
+console.log(String.fromCharCode(bytes[0], bytes[1]), "epoch", torch.load<{ epoch: number }>(bytes).epoch);
+const pre_tokenizer = { type: "Split", pattern: { Regex: "(?i:ca)[[:alpha:]]++" }, behavior: "Isolated", invert: false };
+const tokenizer = new AutoTokenizer({ pre_tokenizer, model: { vocab: { "?": 0, Café: 7 }, unk_token: "?" } });
+console.log("ids", tokenizer.encode("Café!").join());`);
+  await ide.run();
+  await expect(ide.console).toContainText("PK epoch 3");
+  await expect(ide.console).toContainText("ids 7,0");
+});
+
 test("each model of the zoo opens with its source, and runs from it", async ({ ide, page }) => {
   const names = readdirSync("engine/models/zoo");
   test.setTimeout(60_000 * names.length);

@@ -173,6 +173,10 @@ function checkSettings(settings: GenerationConfig, vocabulary: number): void {
     isList(value, (token) => isCount(token) && token < vocabulary) && value.length > 0;
   const tokens = `token ids below ${vocabulary}`;
 
+  for (const name of Object.keys(DEFAULTS) as (keyof GenerationConfig)[])
+    if (typeof DEFAULTS[name] === "number") expect(name, typeof settings[name] === "number", "a number");
+  for (const name of ["bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"] as const)
+    expect(name, isList([settings[name] ?? []].flat(), Number.isInteger), "a token id");
   for (const name of ["max_new_tokens", "max_length", "num_return_sequences"] as const)
     expect(name, isCount(settings[name] ?? 1, 1), "a positive whole number");
   for (const name of ["min_new_tokens", "min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"] as const)

@@ -77,6 +77,8 @@ test.each([
   [{}, "it has no model"],
   [{ model: { type: "Morfessor" } }, 'its model has the type "Morfessor"'],
   [{ model: models.words, normalizer: { type: "Stemmer" } }, 'its normalizer has the type "Stemmer"'],
+  [{ model: { vocab: { b: "1" } } }, 'the id of "b" is "1", not a whole number'],
+  [{ model: { vocab: [["b", "-1"]] } }, 'the score of "b" is not a number'],
   [{ model: { vocab: { a: 0 }, merges: ["a a"] } }, 'a merge needs the token "aa"'],
   [{ model: { vocab: { a: 0 }, unk_token: "?" } }, 'does not know "b"'],
 ])("a faulty file is refused (%#)", (file, message) => {

@@ -242,6 +242,8 @@ describe("generate", () => {
     [{ max_tokens: 4 }, /unknown option "max_tokens"/],
     [{ do_sample: true, temperature: 0 }, /temperature must be above 0/],
     [{ sequence_bias: [[[23], 1]] }, /sequence_bias must be a list of \[token ids below 23, bias\]/],
+    [{ eos_token_id: "2" }, /eos_token_id must be a token id, not "2"/],
+    [{ top_p: "1" }, /top_p must be a number/],
     [{ bad_words_ids: [3] }, /bad_words_ids must be a list of lists/],
     [{ max_new_tokens: 40 }, /has 32 positions/],
     [{ attention_mask: ids([[1, 0]]) }, /on the left/],

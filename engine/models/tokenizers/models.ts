@@ -1,4 +1,5 @@
 /** From a word to its tokens. */
+import { check } from "../../core/errors.ts";
 import { bytePairs } from "./byte-pairs.ts";
 import { type Description, type Makers, makeStage } from "./parts.ts";
 import { type Model, remembering, type Token, Vocabulary } from "./vocabulary.ts";
@@ -46,6 +47,7 @@ const UNKNOWN_PENALTY = 10;
 /** Finds the tokens whose scores have the highest sum. */
 function unigram({ vocab, unk_id = null, byte_fallback }: UnigramOptions): Model {
   const vocabulary = new Vocabulary(vocab.map(([text]) => text));
+  for (const [text, score] of vocab) check(typeof score === "number", () => `the score of "${text}" is not a number`);
   const longest = vocab.reduce((most, [text]) => Math.max(most, text.length), 0);
   const unknownScore = vocab.reduce((least, [, score]) => Math.min(least, score), Infinity) - UNKNOWN_PENALTY;
   const unknownId = (text: string): number => unk_id ?? vocabulary.unknown(null, text).id;

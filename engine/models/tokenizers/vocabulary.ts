@@ -21,7 +21,10 @@ export class Vocabulary {
       : Object.entries(given as Record<string, number>);
     this.ids = new Map(entries);
     this.size = entries.length;
-    for (const [text, id] of entries) this.#texts.set(id, text);
+    for (const [text, id] of entries) {
+      check(Number.isInteger(id) && id >= 0, () => `the id of "${text}" is ${JSON.stringify(id)}, not a whole number`);
+      this.#texts.set(id, text);
+    }
   }
 
   textOf(id: number): string | undefined {
