@@ -9,6 +9,7 @@ import { useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
 import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
 import { select } from "../store/selection.ts";
+import { useShownPlan } from "../store/shown-plan.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
@@ -163,7 +164,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     if (active !== sandbox) return;
     recallCeilings(device);
     useRun.setState({ device, sites: job.script.sites });
-    sandbox.start({ ...job, exports }, { report, serve });
+    sandbox.start({ ...job, exports: exports ? { plan: useShownPlan.getState().name } : undefined }, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }

@@ -89,8 +89,8 @@ export interface RunJob {
   readonly tuning?: string;
   /** Runs the script only as far as this shader's first launch, then races the edit on that launch's inputs. */
   readonly race?: KernelEdit;
-  /** Runs the script, and then exports the model that it trained to PyTorch. */
-  readonly exports?: boolean;
+  /** Runs the script, and then exports to PyTorch the model of the named plan, or else of the first. */
+  readonly exports?: { readonly plan: string };
 }
 
 export type Job = RunJob | { readonly type: "ceilings"; readonly device: DeviceName };

@@ -1,6 +1,7 @@
 /** The worker that runs one job for the app, inside the sandbox. */
 import { setSiteNamer } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
+import { exportScript } from "../export/script/index.ts";
 import { init, set_default_device, synchronize } from "../index.ts";
 import { provideFileHost } from "../models/hub/host.ts";
 import type { BootOptions, DeviceName, Job, RunJob } from "../protocol/index.ts";
@@ -8,7 +9,6 @@ import { provideThreads } from "../backend/runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { connect, flush, post, report, settle } from "./channel.ts";
 import { installConsole } from "./console.ts";
-import { exportScript } from "./export.ts";
 import { installHooks } from "./hooks.ts";
 import { describeFailure, type Libraries, link } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
@@ -53,7 +53,7 @@ async function runScript(job: RunJob, libraries: Libraries): Promise<void> {
   };
   if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });
   startObserving();
-  if (job.exports) report(await exportScript(execute));
+  if (job.exports) report({ type: "export", ...(await exportScript(execute, job.exports.plan)) });
   else await execute();
 }
 

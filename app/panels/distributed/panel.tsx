@@ -2,6 +2,7 @@ import { Boxes, PackageOpen } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { exportToPyTorch } from "../../sandbox/runner.ts";
 import { useRun } from "../../store/run.ts";
+import { useShownPlan } from "../../store/shown-plan.ts";
 import { Button, Empty, Segments, Select } from "../../ui/controls.tsx";
 import "./distributed.css";
 import { Memory } from "./memory.tsx";
@@ -17,7 +18,7 @@ const VIEWS = [
 export default function DistributedPanel(): ReactNode {
   const plans = useRun((run) => run.plans);
   const started = useRun((run) => run.started);
-  const [name, setName] = useState("");
+  const name = useShownPlan((shown) => shown.name);
   const [view, setView] = useState(0);
   const plan = plans.find((each) => each.name === name) ?? plans[0];
   const exportButton = <Button label="Export to PyTorch" icon={PackageOpen} onClick={exportToPyTorch} />;
@@ -38,7 +39,7 @@ export default function DistributedPanel(): ReactNode {
           label="Plan"
           value={plan.name}
           options={plans.map((each) => [each.name, each.name])}
-          onChange={setName}
+          onChange={(chosen) => useShownPlan.setState({ name: chosen })}
         />
         <Segments
           label="View"

@@ -15,7 +15,7 @@ const listOf = <T>(value: T | readonly T[] | null | undefined): readonly T[] =>
 
 declare module "../../host/index.ts" {
   interface Observer {
-    noteBackward(roots: readonly Tensor[]): void;
+    callBackward(roots: readonly Tensor[], grads: readonly (Tensor | null)[], run: () => unknown): unknown;
   }
 }
 
@@ -53,17 +53,19 @@ export function backward(tensors: Tensors, ...rest: unknown[]): void {
     ["grad_tensors", "retain_graph", "create_graph", "inputs"],
     rest.filter((arg, index) => arg !== undefined || index < rest.length - 1),
   );
-  modes().observer?.noteBackward(listOf(tensors));
   const createGraph = args.create_graph ?? false;
   const inputs = args.inputs && listOf(args.inputs);
-  runBackward({
+  const request = {
     roots: listOf(tensors),
     grads: listOf(args.grad_tensors),
     retainGraph: args.retain_graph ?? createGraph,
     createGraph,
     inputs,
     accumulate: true,
-  });
+  };
+  const { observer } = modes();
+  if (observer) observer.callBackward(request.roots, request.grads, () => runBackward(request));
+  else runBackward(request);
 }
 
 export interface GradOptions extends GraphOptions {

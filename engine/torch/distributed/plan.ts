@@ -1,6 +1,7 @@
 /** What a sharded model costs, from shapes alone. */
 import { check } from "../../core/errors.ts";
 import { leavesOf } from "../../core/tree.ts";
+import { modes } from "../../host/index.ts";
 import {
   estimateStep,
   type PlannedTensor,
@@ -38,6 +39,20 @@ export interface PlanOptions {
 export interface Plan extends ShardingPlan {
   /** Seconds. */
   readonly estimate: StepTime;
+}
+
+/** The arguments of a call of `plan`. */
+export interface PlanRequest {
+  readonly model: Module;
+  /** What made the model, if that has only shapes. */
+  readonly build: (() => Module) | undefined;
+  step(this: void, model: Module): unknown;
+}
+
+declare module "../../host/index.ts" {
+  interface Observer {
+    notePlan(name: string, request: PlanRequest): void;
+  }
 }
 
 /** Each is told of every plan that is made. */
@@ -175,6 +190,7 @@ export function plan<M extends Module>(
       trains,
     ),
   };
+  modes().observer?.notePlan(report.name, { model: built, build: model instanceof Module ? undefined : model, step });
   for (const listener of planListeners) listener(report);
   return { ...report, estimate: estimateStep(report.steps, report) };
 }

@@ -2,7 +2,7 @@ import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { bindCall, type Call, type Signature } from "../../core/signature.ts";
 import { isThenable } from "../../core/tasks.ts";
-import { aboutToChange } from "../../host/index.ts";
+import { aboutToChange, modes } from "../../host/index.ts";
 import { withModes } from "../tensor/blocks.ts";
 import { compositeOf, gradOf } from "../tensor/composite.ts";
 import { hostNumbers, isOnHost } from "../tensor/host-numbers.ts";
@@ -131,6 +131,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
   override step<T = undefined>(closure?: () => T): T {
     const loss = closure && withModes({ grad: true }, closure);
     check(!isThenable(loss), "step: the closure cannot be async. Return the loss, and read it afterwards");
+    modes().observer?.noteStep(this);
     for (const group of this.param_groups) {
       check(Number.isFinite(group.lr), () => `${this.constructor.name}: lr must be a number, but is ${group.lr}`);
       const batches = new Map<string, Tensor[]>();

@@ -8,6 +8,8 @@ import { keep, no_grad, Tensor } from "../tensor/index.ts";
 declare module "../../host/index.ts" {
   interface Observer {
     noteOptimizer(optimizer: Optimizer): void;
+    /** The optimizer is about to move its parameters. */
+    noteStep(optimizer: Optimizer): void;
   }
 }
 

@@ -1,7 +1,13 @@
 import { check, StateError } from "../../core/errors.ts";
 import { bindCall, type Call, type Signature } from "../../core/signature.ts";
-import { aboutToChange } from "../../host/index.ts";
+import { aboutToChange, modes } from "../../host/index.ts";
 import { Optimizer, type ParameterGroup } from "./optimizer.ts";
+
+declare module "../../host/index.ts" {
+  interface Observer {
+    noteScheduler(scheduler: LRScheduler): void;
+  }
+}
 
 export type SchedulerState = Record<string, unknown>;
 
@@ -26,6 +32,7 @@ export abstract class LRScheduler {
       return group.initial_lr;
     });
     this.start();
+    modes().observer?.noteScheduler(this);
   }
 
   /** Checks the settings, before anything depends on them. */
