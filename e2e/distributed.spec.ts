@@ -23,6 +23,8 @@ test("a plan shows its cuts, its collectives, its memory and its time", async ({
   await expect(panel.getByRole("listitem")).toContainText("ranks 0–511");
   await panel.getByLabel("Plan").selectOption("GPT on 512 × 1");
   await expect(panel).toContainText("512 dp × 1 tp");
+  const files = unzipSync(await ide.download(ide.button("Export to PyTorch")));
+  expect(strFromU8(files["train.py"])).toContain("MESH_SHAPE = (512, 1)");
 });
 
 test("Export to PyTorch finds a script's model, plan, loss and optimizer", async ({ ide, page }) => {
@@ -43,7 +45,7 @@ optimizer.step();`);
   const [download] = await Promise.all([page.waitForEvent("download"), ide.command("Export to PyTorch")]);
   expect(download.suggestedFilename()).toBe("Linear-pytorch.zip");
   const script = strFromU8(unzipSync(readFileSync(await download.path()))["train.py"]);
-  expect(script).toContain("return F.l1_loss(model(inputs).tanh(), targets.reshape(-1, 2))");
+  expect(script).toContain("return ranks.mean(F.l1_loss(model(inputs).tanh(), targets.reshape(-1, 2)))");
   expect(script).toContain("torch.optim.SGD(model.parameters(), lr=0.25)");
 
   await ide.open("console.log(torch.ones(2));");

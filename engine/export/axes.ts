@@ -41,6 +41,8 @@ export interface General extends CallTree {
   readonly axes: readonly (Axis & { readonly series: readonly number[] })[];
   /** A value's size in each trace. */
   seriesOf(value: Value, dim: number): number[];
+  /** A trace that differs in the size of the batch alone. */
+  withOtherBatch(): { readonly size: number; readonly recording: CallTree };
 }
 
 export interface Subject {
@@ -137,5 +139,9 @@ export function traceAlong(subject: Subject, axes: readonly Axis[]): General {
     axes: axes.map((axis, at) => ({ ...axis, series: [...nearby.map(({ sizes }) => sizes[at]), axis.size] })),
     seriesOf: ({ id }, dim) =>
       [...nearby.map(({ recording }) => recording), main].map(({ values }) => values[id].shape[dim]),
+    withOtherBatch() {
+      const [{ sizes, recording }] = nearby;
+      return { size: sizes[0], recording: axes.length === 1 ? recording : traceAt(subject, axes.slice(0, 1), sizes) };
+    },
   };
 }

@@ -5,15 +5,20 @@ import { isPlainObject } from "../core/tree.ts";
 import { express } from "../host/index.ts";
 import type { Module } from "../torch/nn/module.ts";
 import { ByMode, FixedSize, Varying } from "./axes.ts";
+import { type BatchSplit, printCombined, printMoved } from "./batch-split.ts";
 import type { Functions } from "./functions.ts";
 import { HELPERS, printOperation } from "./operators.ts";
 import { access, containerName, keysOf } from "./paths.ts";
-import { indent, literal, namer } from "./python.ts";
+import { indent, literal, namer, snakeCase } from "./python.ts";
 import { type Context, type Item, type ModuleCall, Value, valuesIn } from "./trace.ts";
 
 /** What a function needs from the classes around it. */
 export interface Surroundings {
   readonly functions: Functions;
+  /** Absent if the batch is never cut. */
+  readonly split?: BatchSplit;
+  /** Collects the modules whose work is done without a call of the module itself. */
+  readonly bypassed: Set<Module>;
   /** Defines the method that this call runs, and gives its name. */
   methodFor(call: ModuleCall): string;
   /** The name of the buffer that holds a constant in this module. */
@@ -38,7 +43,6 @@ const NAMELESS =
   /^(add|sub|mul|div|view|reshape|flatten|transpose|permute|unsqueeze|expand|contiguous|clone|dropout|type)$/;
 const ROLES = /^(query|key|value|attn_mask|mask|target|condition|index)$/;
 const token = ({ id }: Value): string => `«${id}»`;
-const snakeCase = (name: string): string => name.replace(/(?<=[a-z])(?=[A-Z])/g, "_").toLowerCase();
 
 function annotation(tree: unknown): string {
   if (tree instanceof Value) return "Tensor";
@@ -56,7 +60,7 @@ export class BodyWriter {
   private readonly uses = new Map<Value, number>();
   private readonly folded = new Map<Value, string>();
   private readonly sizes = new Map<string, string>();
-  private readonly name = namer(["batch", "length", "device", ...Object.keys(HELPERS)]);
+  private readonly name = namer(["batch", "length", "device", "ranks", ...Object.keys(HELPERS)]);
   private readonly takes: readonly Value[];
 
   /** `self` is what the function calls the module. */
@@ -115,13 +119,13 @@ export class BodyWriter {
       carried = child.kind === "module" && child.body ? functions.interfaceOf(child).result : child.result;
       return passes;
     });
-    return isChain && carried === result && body.length === keysOf(item.module).length
-      ? [item]
-      : body.flatMap((child) => this.opened(child));
+    if (isChain && carried === result && body.length === keysOf(item.module).length) return [item];
+    this.around.bypassed.add(item.module);
+    return body.flatMap((child) => this.opened(child));
   }
 
   private isPlainCall(call: ModuleCall): boolean {
-    if (!call.body) return call.args.length === 1;
+    if (!call.body) return call.args.length === 1 && !this.around.split?.exchangeOf(call);
     return containerName(call.module) ? this.opened(call)[0] === call : this.around.methodFor(call) === "forward";
   }
 
@@ -146,8 +150,11 @@ export class BodyWriter {
   private add(item: Item): void {
     const { functions } = this.around;
     const { context } = item;
+    const exchange = this.around.split?.exchangeOf(item);
+    const leaf = (each: unknown): string | undefined =>
+      each instanceof Value ? printMoved(exchange, each, this.print(each)) : this.leaf(each);
     if (item.kind === "operation") {
-      const printer = { leaf: (leaf: unknown) => this.leaf(leaf), device: () => this.device() };
+      const printer = { leaf, device: () => this.device() };
       if (!item.mutates) this.fold(functions.reads(item), context, printOperation(item, printer).length);
       const isNew = valuesIn(item.result).some((value) => !functions.reads(item).includes(value));
       const name = item.record.name.replace(/.*\.(scaled_dot_product_)?/, "");
@@ -156,7 +163,7 @@ export class BodyWriter {
         if (arg instanceof Value && ROLES.test(role)) this.roles.set(arg, role);
       this.statements.push({
         result: isNew ? item.result : null,
-        text: printOperation(item, printer),
+        text: printCombined(exchange, printOperation(item, printer), (value) => this.print(value)),
         hint,
         context,
         folds: !item.mutates,
@@ -174,21 +181,24 @@ export class BodyWriter {
       ? { list: target.slice(0, index.index), index: Number(index[1]), length: keysOf(holder).length }
       : undefined;
     const method = item.body && !containerName(item.module) ? this.around.methodFor(item) : "forward";
+    if (method !== "forward") this.around.bypassed.add(item.module);
     if (!element) this.fold(functions.reads(item), context, target.length + 8 * functions.reads(item).length);
     const given = item.body ? functions.reads(item) : item.args;
     const options = given.at(-1);
     const args = isPlainObject(options)
       ? [
-          ...given.slice(0, -1).map((arg) => this.print(arg)),
-          ...Object.entries(options).flatMap(([key, arg]) => (arg === undefined ? [] : [`${key}=${this.print(arg)}`])),
+          ...given.slice(0, -1).map((arg) => literal(arg, leaf)),
+          ...Object.entries(options).flatMap(([key, arg]) =>
+            arg === undefined ? [] : [`${key}=${literal(arg, leaf)}`],
+          ),
         ]
-      : given.map((arg) => this.print(arg));
+      : given.map((arg) => literal(arg, leaf));
     const result = item.body ? functions.interfaceOf(item).result : item.result;
     const isNew = valuesIn(result).some((value) => !functions.reads(item).includes(value));
     const text = `${target}${method === "forward" ? "" : `.${method}`}(${args.join(", ")})`;
     this.statements.push({
       result: isNew ? result : null,
-      text,
+      text: printCombined(exchange, text, (value) => this.print(value)),
       hint: element || path === "" || /drop/.test(path) ? "hidden" : snakeCase(path.replace(/.*\./, "")),
       context,
       folds: !element && isNew,
@@ -202,7 +212,7 @@ export class BodyWriter {
 
   private leaf(leaf: unknown): string | undefined {
     const { module } = this.call;
-    if (leaf instanceof Varying) return this.size(leaf.series);
+    if (leaf instanceof Varying) return this.size(leaf);
     if (leaf instanceof ByMode) {
       const [training, otherwise] = module.training ? [leaf.traced, leaf.flipped] : [leaf.flipped, leaf.traced];
       if (typeof training === "boolean") return `${training ? "" : "not "}${this.self}.training`;
@@ -224,21 +234,32 @@ export class BodyWriter {
   }
 
   /** A number that follows the sizes, in terms of those of the function's own arguments. */
-  private size(series: readonly number[]): string {
-    const { trace } = this.around.functions;
-    const sources = new Map<string, { name: string; source: string; series: number[] }>();
+  private size(number: Varying): string {
+    const {
+      split,
+      functions: { trace },
+    } = this.around;
+    const sources = new Map<string, { name: string; source: string; series: number[]; isPart: boolean }>();
     this.takes.forEach((value, at) =>
       value.shape.forEach((_, dim) => {
         const own = trace.seriesOf(value, dim);
         if (own.every((size) => size === own[0])) return;
-        const name =
-          trace.axes.find((axis) => axis.series.join() === own.join())?.name ?? `${this.parameters[at]}_size_${dim}`;
-        memoize(sources, own.join(), () => ({ name, source: `${this.parameters[at]}.shape[${dim}]`, series: own }));
+        const isPart = split?.cutOf(value) === dim;
+        const isGathered = !isPart && split?.followsBatch(value, dim);
+        if (isGathered && !split?.isWhole(number)) return;
+        const axis = isGathered ? undefined : trace.axes.find(({ series }) => series.join() === own.join());
+        const name = axis?.name ?? `${this.parameters[at]}_size_${dim}`;
+        memoize(sources, own.join(), () => ({
+          name,
+          source: `${this.parameters[at]}.shape[${dim}]`,
+          series: own,
+          isPart,
+        }));
       }),
     );
     const [scope, symbols] = [new SizeScope(), [...sources.values()]];
     const size = express(
-      series,
+      number.series,
       symbols.map((symbol) => ({ size: scope.symbol(symbol.series.at(-1) ?? 0, 0), series: symbol.series })),
     );
     if (size === undefined)
@@ -246,9 +267,9 @@ export class BodyWriter {
     return String(size)
       .replace(/ ?([*+]) ?/g, " $1 ")
       .replace(/\bs(\d+)/g, (_, index: string) => {
-        const { name, source } = symbols[Number(index)];
+        const { name, source, isPart } = symbols[Number(index)];
         this.sizes.set(name, source);
-        return name;
+        return isPart && split?.isWhole(number) ? `ranks.whole_size(${name})` : name;
       });
   }
 

@@ -86,3 +86,47 @@ it("names what cannot be exported", async () => {
   await expect(exportOf((x) => x.tolist())).rejects.toThrow(/tolist\(\) reads values/);
   await expect(exportOf((x) => torch.fft.rfft(x))).rejects.toThrow(/fft.rfft.*complex/);
 });
+
+it.each<[string, (x: torch.Tensor) => unknown]>([
+  ["ranks.total(self.fc(x).sum()) / 8", (x) => x.sum().div(8)],
+  ["ranks.total(self.fc(x).sum()) / ranks.whole_size(batch)", (x) => x.sum().div(x.size(0))],
+  ["ranks.mean(self.fc(x).mean()).sqrt()", (x) => x.mean().sqrt()],
+  ["ranks.gather(self.fc(x)).max()", (x) => x.max()],
+  ["ranks.total(self.fc(x).softmax(dim=1).sum())", (x) => x.softmax(1).sum()],
+  ["ranks.gather(self.fc(x)).softmax(dim=0).sum()", (x) => x.softmax(0).sum()],
+])("gives every rank the loss of the whole batch: %s", async (expected, fn) => {
+  expect(await sourceOf(exportOf(fn))).toContain(expected);
+});
+
+it("keeps to one process where a write would be lost among ranks", async () => {
+  const fn = (x: torch.Tensor): unknown => (x.select(0, 0).zero_(), x.sum());
+  expect(await sourceOf(exportOf(fn), "train.py")).toMatch(
+    /needs one process, since zero_.* views across the examples/,
+  );
+});
+
+it("takes a scheduler and clipping, and does not drop a scheduler unasked", async () => {
+  const [model, args] = [new nn.Linear(2, 2), [torch.ones(3, 2)]];
+  const optimizer = new torch.optim.SGD(model.parameters(), { lr: 0.5 });
+  const scheduler = new torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5);
+  scheduler.step();
+  expect(() => to_pytorch(model, args, { optimizer })).toThrow(
+    /a scheduler sets this optimizer's rate, which is now 0.25/,
+  );
+  expect(await sourceOf(to_pytorch(model, args, { optimizer, scheduler: null }), "train.py")).toContain("lr=0.25)");
+  const options = {
+    scheduler,
+    scheduler_interval: 3,
+    clip_grad_norm: { max_norm: 2, norm_type: 1 },
+    accumulation_steps: 4,
+  };
+  expect(await sourceOf(to_pytorch(model, args, options), "train.py")).toMatch(
+    /lr=0.5\)[^]*StepLR[^]*update\(lr=0.25\)[^]*\(scheduler, 3, 0\)[^]*range\(4\)[^]*clip_grad_norm_\(model.parameters\(\), 2, norm_type=1\)/,
+  );
+  expect(() => to_pytorch(model, args, { clip_grad_norm: -1 })).toThrow(
+    /clip_grad_norm must be a number of at least 0/,
+  );
+  await expect(to_pytorch(new nn.Linear(2, 2), args, { scheduler })).rejects.toThrow(/no parameter of the model/);
+  model.weight.register_hook((grad) => grad.mul(2));
+  await expect(to_pytorch(model, args)).rejects.toThrow(/"weight" has a hook on its gradient/);
+});

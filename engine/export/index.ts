@@ -1,129 +1,104 @@
 /** What a program imports as "brazier/export": a zip with the model as Python, its weights, and a training script for `torchrun`. */
-import { strToU8, zipSync } from "fflate";
 import { check } from "../core/errors.ts";
-import { isPlainObject, leavesOf } from "../core/tree.ts";
-import { originalOf } from "../torch/compile/compile.ts";
-import { DistributedDataParallel } from "../torch/distributed/data-parallel.ts";
+import { leavesOf } from "../core/tree.ts";
 import { Module } from "../torch/nn/module.ts";
-import { Optimizer } from "../torch/optim/optimizer.ts";
-import { save } from "../torch/serialization/index.ts";
-import { handOut } from "../torch/tensor/blocks.ts";
+import { lr_scheduler, Optimizer } from "../torch/optim/index.ts";
 import { describeValue, isTensor, keywords } from "../torch/tensor/index.ts";
-import { axesOf, FixedSize, type General, hasAxis, type Subject, traceAlong } from "./axes.ts";
-import { BodyWriter } from "./body.ts";
-import { argumentHints, Functions, parameterNames } from "./functions.ts";
-import { ModelFile } from "./model-file.ts";
-import { PARALLEL_SOURCE } from "./parallel-source.ts";
-import { cannotExport, literal } from "./python.ts";
-import { shardingOf } from "./sharding.ts";
-import { Value, valuesIn } from "./trace.ts";
-import { trainFile } from "./train-file.ts";
+import type { Subject } from "./axes.ts";
+import type { Clipping, Update } from "./optimizer.ts";
+import { writeProject } from "./project.ts";
+
+type Scheduler = lr_scheduler.LRScheduler;
 
 export interface PyTorchOptions<A extends readonly unknown[]> {
   /** Calls the model, and gives the loss or an object with a `loss`. The example arguments are then its own, not the model's. */
   step?: (...args: A) => unknown;
-  /** Its class, settings and groups are exported, but not its state. AdamW by default. */
+  /** It is exported with its state. AdamW by default. */
   optimizer?: Optimizer;
+  /** Those that the loop steps. Null keeps a scheduled optimizer at the rate that it has now. */
+  scheduler?: Scheduler | readonly Scheduler[] | null;
+  /** How many of the optimizer's steps make one epoch of the scheduler. 1 by default. */
+  scheduler_interval?: number;
+  /** Clips the gradients before each step, as `clip_grad_norm_` does with this `max_norm`. */
+  clip_grad_norm?: number | { max_norm: number; norm_type?: number | "inf" };
+  /** The same for `clip_grad_value_`. It comes first if both are given. */
+  clip_grad_value?: number;
+  /** How many batches' gradients add up for each step. 1 by default. */
+  accumulation_steps?: number;
   /** Arguments like the example's, which the script trains on. By default, just the example. */
   batches?: readonly Readonly<A>[];
 }
 
-/** The lines of `loss_of`, and the value that it picks. */
-function findLoss(result: unknown): { lines: string[]; value?: Value } {
-  const first = (tree: unknown, text: string, accepts: (value: Value) => boolean): [Value, string] | undefined => {
-    if (tree instanceof Value) return accepts(tree) ? [tree, text] : undefined;
-    const entries = Array.isArray(tree)
-      ? [...tree.entries()]
-      : isPlainObject(tree)
-        ? Object.entries(tree).sort(([a], [b]) => Number(b === "loss") - Number(a === "loss"))
-        : [];
-    return entries.map(([key, item]) => first(item, `${text}[${literal(key)}]`, accepts)).find(Boolean);
-  };
-  const loss = first(result, "output", ({ shape, tensor }) => shape.length === 0 && tensor.is_floating_point());
-  if (loss) return { lines: [`return ${loss[1]}`], value: loss[0] };
-  const output = first(result, "output", () => true);
-  if (!output) throw cannotExport("it returns no tensor");
-  return {
-    lines: [
-      "# No loss was exported, so this one only shows that the model trains. Put yours here.",
-      `return ${output[1]}.float().square().mean()`,
-    ],
-  };
-}
+const OPTIONS = [
+  "step",
+  "optimizer",
+  "batches",
+  "scheduler",
+  "scheduler_interval",
+  "clip_grad_norm",
+  "clip_grad_value",
+  "accumulation_steps",
+] as const;
 
-function isSum({ steps }: General, loss: Value | undefined): boolean {
-  const step = loss && steps[loss.born];
-  if (!step) return false;
-  return step.kind === "operation"
-    ? step.record.name === "sum" || step.args.reduction === "sum"
-    : Reflect.get(step.module, "reduction") === "sum";
-}
-
-interface Draft {
-  readonly sources: Record<string, string>;
-  readonly file: ModelFile;
-  readonly inputs: readonly string[];
-}
-
-function draft(
-  subject: Subject,
-  trace: General,
-  names: readonly string[],
-  optimizer: Optimizer | undefined,
-  steps: number,
-): Draft {
-  const { model } = subject;
-  const file = new ModelFile(new Functions(trace));
-  const writer = new BodyWriter(file, trace.top, "model", argumentHints(trace.top.args, names));
-  const step = `def forward_pass${writer.write().join("\n")}`;
-  const sharding = shardingOf(model);
-  const inputs = writer.parameters;
-  const batched = valuesIn(trace.top.args).flatMap((value, at) =>
-    trace.axes.length > 0 && hasAxis(value, trace.axes[0]) ? [inputs[at]] : [],
+function checked(name: string, value: unknown, expected: string, accepts: (value: number) => boolean): number {
+  check(
+    typeof value === "number" && accepts(value),
+    () => `to_pytorch: ${name} must be ${expected}, but is ${describeValue(value)}`,
   );
-  const loss = findLoss(trace.top.result);
-  const free = trace.axes.map(({ name }) => (name === "batch" ? "batch size" : "sequence length")).join(" and ");
-  const summary = `${model.constructor.name}, exported from Brazier.\n\n${free ? `The ${free} may change; other` : "Its"} sizes are the example's.\n`;
-  const sources = {
-    "model.py": file.write(summary, step),
-    "train.py": trainFile({
-      model,
-      sharding,
-      optimizer,
-      step,
-      inputs,
-      batched,
-      loss: loss.lines,
-      sums: isSum(trace, loss.value),
-      steps,
-    }),
-    ...(sharding?.isTensorParallel && { "parallel.py": PARALLEL_SOURCE }),
-    "requirements.txt": "numpy\nsafetensors\ntorch>=2.14\n",
+  return value;
+}
+
+const countOf = (name: string, value: unknown = 1): number =>
+  checked(name, value, "a whole number above 0", (count) => Number.isInteger(count) && count > 0);
+const limitOf = (name: string, value: unknown): number =>
+  checked(name, value, "a number of at least 0", (limit) => limit >= 0);
+
+function clippingsOf({ clip_grad_norm: norm, clip_grad_value: value }: PyTorchOptions<never>): Clipping[] {
+  const clippings: Clipping[] = value === undefined ? [] : [{ limit: limitOf("clip_grad_value", value) }];
+  if (norm === undefined) return clippings;
+  const { max_norm, norm_type = 2 } = keywords<Extract<typeof norm, object>>(
+    "to_pytorch's clip_grad_norm",
+    ["max_norm", "norm_type"],
+    [norm],
+  );
+  const order = norm_type === "inf" ? Infinity : checked("norm_type", norm_type, "a number other than 0", Boolean);
+  return [...clippings, { limit: limitOf("clip_grad_norm", max_norm), order }];
+}
+
+function updateOf(options: PyTorchOptions<never>): Update {
+  const schedulers = [options.scheduler ?? []].flat();
+  for (const scheduler of schedulers)
+    check(
+      scheduler instanceof lr_scheduler.LRScheduler,
+      () => `to_pytorch: expected a scheduler, but got ${describeValue(scheduler)}`,
+    );
+  const optimizer = options.optimizer ?? schedulers.at(0)?.optimizer;
+  check(
+    !optimizer || optimizer instanceof Optimizer,
+    () => `to_pytorch: expected an optimizer, but got ${describeValue(optimizer)}`,
+  );
+  check(
+    schedulers.every((scheduler) => scheduler.optimizer === optimizer),
+    "to_pytorch: the scheduler belongs to another optimizer",
+  );
+  check(
+    options.scheduler !== undefined || optimizer?.param_groups[0].initial_lr === undefined,
+    () =>
+      `to_pytorch: a scheduler sets this optimizer's rate, which is now ${optimizer?.param_groups[0].lr}. ` +
+      "Pass it as `scheduler`, or pass `scheduler: null` to stay at that rate",
+  );
+  const interval = countOf("scheduler_interval", options.scheduler_interval);
+  return {
+    optimizer,
+    schedules: schedulers.map((scheduler) => ({ scheduler, interval, taken: 0 })),
+    clippings: clippingsOf(options),
+    accumulation: countOf("accumulation_steps", options.accumulation_steps),
   };
-  return { sources, file, inputs };
 }
-
-/** The most general code that holds: for any batch size and length, for any batch size, or for the example's sizes. */
-function bestDraft(subject: Subject, write: (trace: General) => Draft): Draft {
-  const axes = axesOf(subject.args);
-  let reason = "it has no input with a batch";
-  for (let count = axes.length; count > 0; count--) {
-    try {
-      return write(traceAlong(subject, axes.slice(0, count)));
-    } catch (error) {
-      if (!(error instanceof FixedSize)) throw error;
-      reason = error.message;
-    }
-  }
-  if (shardingOf(subject.model)?.dataDims.length) throw cannotExport(`each rank needs a smaller batch, but ${reason}`);
-  return write(traceAlong(subject, []));
-}
-
-const STEPS_ON_ONE_BATCH = 10;
 
 /**
  * The bytes of a zip: `model.py` with the same module tree and parameter names, the weights, and `train.py`, which
- * shards the model as it is sharded here. The model does not change; await the result before you change it.
+ * shards the model as it is sharded here, and goes on training it. The model does not change; await the result before you change it.
  */
 export function to_pytorch<A extends readonly unknown[]>(
   model: Module,
@@ -135,44 +110,13 @@ export function to_pytorch<A extends readonly unknown[]>(
     () =>
       `to_pytorch: expected a module and an array of example arguments, but got ${describeValue(model)} and ${describeValue(args)}`,
   );
-  const {
-    step,
-    optimizer,
-    batches = [args],
-  } = keywords<PyTorchOptions<A>>("to_pytorch", ["step", "optimizer", "batches"], [options]);
+  const given = keywords<PyTorchOptions<A>>("to_pytorch", OPTIONS, [options]);
+  const { step, batches = [args] } = given;
+  const countIn = (batch: unknown): number => leavesOf(batch).filter(isTensor).length;
   check(
-    !optimizer || optimizer instanceof Optimizer,
-    () => `to_pytorch: expected an optimizer, but got ${describeValue(optimizer)}`,
+    batches.length > 0 && batches.every((batch) => countIn(batch) === countIn(args)),
+    () => `to_pytorch: there must be batches, each with ${countIn(args)} tensors as the example has`,
   );
-  const tensors = batches.map((batch) => leavesOf(batch).filter(isTensor));
-  const count = leavesOf(args).filter(isTensor).length;
-  check(
-    tensors.length > 0 && tensors.every(({ length }) => length === count),
-    () => `to_pytorch: there must be batches, each with ${count} tensors as the example has`,
-  );
-  const outer = originalOf(model) as Module;
-  const root = outer instanceof DistributedDataParallel ? (originalOf(outer.module as Module) as Module) : outer;
-  const subject = { model: root, args, step: (step ?? root) as unknown as Subject["step"] };
-  const names = parameterNames(step ? originalOf(subject.step) : (Object.getPrototypeOf(root) as Module).forward);
-  const weights = save(root.state_dict());
-
-  const pack = async (): Promise<Uint8Array<ArrayBuffer>> => {
-    const steps = batches.length > 1 ? batches.length : STEPS_ON_ONE_BATCH;
-    // Its failure is heard below, unless the draft fails first.
-    weights.catch(() => undefined);
-    const { sources, file, inputs } = bestDraft(subject, (trace) => draft(subject, trace, names, optimizer, steps));
-    const constants = file.unsavedTensors();
-    const data = tensors.flatMap((batch, index) =>
-      batch.map((tensor, at) => [`${index}.${inputs[at]}`, tensor.detach()] as const),
-    );
-    // Weights hardly compress.
-    const stored = (bytes: Uint8Array): [Uint8Array, { level: 0 }] => [bytes, { level: 0 }];
-    return zipSync({
-      ...Object.fromEntries(Object.entries(sources).map(([name, text]) => [name, strToU8(text)])),
-      "model.safetensors": stored(await weights),
-      ...(Object.keys(constants).length > 0 && { "constants.safetensors": stored(await save(constants)) }),
-      "batches.safetensors": stored(await save(Object.fromEntries(data))),
-    });
-  };
-  return handOut(pack());
+  const update = updateOf({ ...given, scheduler: options.scheduler } as PyTorchOptions<never>);
+  return writeProject({ model, args, step: step as Subject["step"] | undefined, batches, update });
 }

@@ -3,6 +3,7 @@ import { originalOf } from "../torch/compile/compile.ts";
 import { memoize } from "../core/cache.ts";
 import * as nn from "../torch/nn/index.ts";
 import type { Tensor } from "../torch/tensor/index.ts";
+import type { BatchSplit } from "./batch-split.ts";
 import { BodyWriter, type Surroundings } from "./body.ts";
 import { argumentHints, type Functions, parameterNames } from "./functions.ts";
 import { builtinConstructor } from "./layers.ts";
@@ -27,6 +28,10 @@ const LOADER = `def load_model(folder: Path = FOLDER) -> nn.Module:
     model = build_model()
     model.load_state_dict(load_file(folder / "model.safetensors"))`;
 
+const FRESH_LOADER = `def load_model() -> nn.Module:
+    """The model was planned from shapes alone, so PyTorch's layers draw its weights."""
+    return build_model()`;
+
 const LOADING_CONSTANTS = `    for name, tensor in load_file(folder / "constants.safetensors").items():
         model.get_buffer(name).copy_(tensor)`;
 
@@ -40,7 +45,12 @@ export class ModelFile implements Surroundings {
   private readonly definitions: string[] = [];
   private readonly className = namer(["Path", "OrderedDict", "FOLDER"], "");
 
-  constructor(readonly functions: Functions) {}
+  readonly bypassed = new Set<nn.Module>();
+
+  constructor(
+    readonly functions: Functions,
+    readonly split?: BatchSplit,
+  ) {}
 
   methodFor(call: ModuleCall): string {
     return memoize(this.methodNames, call, () => {
@@ -191,8 +201,21 @@ export class ModelFile implements Surroundings {
     return [...ties, ...frozen, ...modes];
   }
 
+  /** Only PyTorch's own layers can make their weights. */
+  private checkInitialized(): void {
+    const { root } = this.functions;
+    const layers = root.modules().filter((module) => builtinConstructor(module));
+    const drawn = new Set<Tensor>(layers.flatMap((layer) => [...layer.parameters(), ...layer.buffers()]));
+    const [name] = [...root.named_parameters(), ...root.named_buffers()]
+      .flatMap(([path, tensor]) => (drawn.has(tensor) ? [] : [path]))
+      .concat(Object.keys(this.unsavedTensors()));
+    if (name)
+      throw cannotExport(`it is too large to be built here, and PyTorch would not know the values of "${name}"`);
+  }
+
   /** Call it after the step has been written, which defines the methods. */
-  write(summary: string, step: string): string {
+  write(summary: string, step: string, lacksWeights: boolean): string {
+    if (lacksWeights) this.checkInitialized();
     const { root } = this.functions;
     const made = this.make(root) as string;
     const lines = [...(made.startsWith("nn.") ? this.constantLines("model", root) : []), ...this.adjustments()];
@@ -211,7 +234,7 @@ export class ModelFile implements Surroundings {
       ...(Object.keys(this.unsavedTensors()).length > 0 ? [LOADING_CONSTANTS] : []),
       "    return model",
     ].join("\n");
-    const blocks = [...helpers, ...this.definitions, builder.join("\n"), loader];
+    const blocks = [...helpers, ...this.definitions, builder.join("\n"), lacksWeights ? FRESH_LOADER : loader];
     const imports = importsFor(blocks.join("\n"), [
       ["OrderedDict", "collections"],
       ["Path", "pathlib"],
@@ -221,6 +244,8 @@ export class ModelFile implements Surroundings {
       ["load_file", "safetensors.torch"],
       ["Tensor", "torch"],
       ["nn", "torch"],
+      [""],
+      ["ranks"],
     ]);
     return sourceFile([`"""${summary}"""\n\n${imports}\n\nFOLDER = Path(__file__).parent`, ...blocks]);
   }

@@ -5,7 +5,7 @@ Between a column-wise layer and a row-wise one, activations are DTensors with th
 shapes, so the model's code is the same with and without a mesh.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -143,6 +143,40 @@ def original_order(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, Te
             key = f"{path}.{name}" if path else name
             restored[key] = regroup(weights[key], *grouping)
     return restored
+
+
+def sharded_order(model: nn.Module, name: str, tensor: Tensor) -> Tensor:
+    """Reorders a whole tensor as Layouts has reordered the parameter of that name."""
+    path, _, own_name = name.rpartition(".")
+    grouping = getattr(model.get_submodule(path), "regrouped", {}).get(own_name)
+    if grouping is None:
+        return tensor
+    dim, ranks, blocks = grouping
+    return regroup(tensor, dim, blocks, ranks)
+
+
+def settled_gradients(parameters: Iterable[nn.Parameter]) -> list[Tensor]:
+    """The gradients, with no sum pending."""
+    trained = [parameter for parameter in parameters if parameter.grad is not None]
+    for parameter in trained:
+        if isinstance(parameter, DTensor):
+            parameter.grad = parameter.grad.redistribute(placements=parameter.placements)
+    return [parameter.grad for parameter in trained]
+
+
+def clip_grad_norm_(parameters: Iterable[nn.Parameter], max_norm: float, norm_type: float = 2) -> None:
+    """PyTorch's own cannot mix DTensors with plain tensors, or two meshes."""
+    grads = settled_gradients(parameters)
+    norms = [torch.linalg.vector_norm(grad, norm_type) for grad in grads]
+    whole = torch.stack([x.full_tensor() if isinstance(x, DTensor) else x for x in norms])
+    factor = (max_norm / (torch.linalg.vector_norm(whole, norm_type) + 1e-6)).clamp(max=1)
+    for grad in grads:
+        (grad.to_local() if isinstance(grad, DTensor) else grad).mul_(factor)
+
+
+def clip_grad_value_(parameters: Iterable[nn.Parameter], clip_value: float) -> None:
+    for grad in settled_gradients(parameters):
+        grad.clamp_(-clip_value, clip_value)
 
 
 def split_blocks(whole: DTensor, parts: int, dim: int) -> list[DTensor] | None:

@@ -17,6 +17,8 @@ const TAKEN =
 
 export const isIdentifier = (name: string): boolean => /^[a-z_]\w*$/i.test(name) && !KEYWORDS.has(name);
 
+export const snakeCase = (name: string): string => name.replace(/(?<=[a-z])(?=[A-Z])/g, "_").toLowerCase();
+
 /** Hands out identifiers that differ from each other. */
 export function namer(taken: Iterable<string> = [], separator = "_"): (hint: string) => string {
   const used = new Set([...KEYWORDS, ...TAKEN, ...taken]);

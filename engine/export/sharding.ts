@@ -10,6 +10,13 @@ import * as nn from "../torch/nn/index.ts";
 import { access } from "./paths.ts";
 import { cannotExport, Code, literal } from "./python.ts";
 
+/** How the step uses the model. */
+export interface Uses {
+  /** Whether a module's parameters are needed only inside its `forward`, which is when FSDP gathers them. */
+  readonly isSelfContained: (module: nn.Module) => boolean;
+  readonly mayLeaveUnused: boolean;
+}
+
 export interface Sharding {
   readonly shape: readonly number[];
   readonly names: readonly string[];
@@ -17,7 +24,7 @@ export interface Sharding {
   readonly dataDims: readonly string[];
   readonly isTensorParallel: boolean;
   /** The body of `parallelize(model, mesh)`. */
-  readonly lines: readonly string[];
+  lines(uses: Uses): string[];
 }
 
 function groupBy<T, K>(items: readonly T[], keyOf: (item: T) => K): Map<K, T[]> {
@@ -170,42 +177,62 @@ export function shardingOf(model: nn.Module): Sharding | undefined {
   const units = calls
     .flatMap((call) => (call.kind === "fully_shard" ? [call] : []))
     .sort((a, b) => depthOf(b.path) - depthOf(a.path));
-  const byOptions = groupBy(
-    units,
-    ({ mesh, reshard, path }) =>
-      `${path === "" ? "root" : ""}|mesh=${submesh(mesh)}${reshard === null ? "" : `, reshard_after_forward=${literal(reshard)}`}`,
-  );
-  if (units.length > 0 && units.at(-1)?.path !== "")
-    throw cannotExport("fully_shard was applied to submodules only: apply it to the model too");
-  for (const [key, group] of byOptions) {
-    const [targets, options] = [group.map(({ path }) => access("model", model, path)), key.slice(key.indexOf("|") + 1)];
-    const list = targets[0].replace(/\[0\]$/, "");
-    const isWholeList =
-      list !== targets[0] &&
-      targets.every((target, at) => target === `${list}[${at}]`) &&
-      !modules.some(([path]) => access("model", model, path) === `${list}[${targets.length}]`);
-    lines.push(
-      ...(isWholeList
-        ? [`for block in ${list}:`, `    fully_shard(block, ${options})`]
-        : targets.map((target) => `fully_shard(${target}, ${options})`)),
-    );
-  }
   const replicated = calls.find(({ kind }) => kind === "replicate");
-  if (replicated && (styleMesh || replicated.path !== ""))
+  if (replicated && (styleMesh || units.length > 0))
     throw cannotExport(
-      "PyTorch's DistributedDataParallel takes neither tensor-parallel parameters nor a part of a model: use fully_shard",
+      "PyTorch's DistributedDataParallel takes no parameters that are tensor-parallel or under FSDP: use fully_shard for all",
     );
-  lines.push(
-    replicated ? `return DistributedDataParallel(model, device_mesh=${submesh(replicated.mesh)})` : "return model",
-  );
+  if (calls.some(({ kind, mesh }) => kind !== "style" && mesh.dims.length !== dataDims.length))
+    throw cannotExport("its modules cut the batch along different dimensions of the mesh");
+  const [scalar] = model.named_parameters().find(([, { ndim }]) => ndim === 0) ?? [];
+  if (scalar && units.length > 0)
+    throw cannotExport(`PyTorch's FSDP takes no parameter without dimensions: give "${scalar}" the shape [1]`);
+  const optionsOf = (mesh: DeviceMesh, reshard: boolean | null): string =>
+    `mesh=${submesh(mesh)}${reshard === null ? "" : `, reshard_after_forward=${literal(reshard)}`}`;
+
+  function unitLines({ isSelfContained }: Uses): string[] {
+    const inner = units.filter(({ path }) => path !== "");
+    const kept = inner.filter(({ module }) => isSelfContained(module));
+    const merged = inner
+      .filter((unit) => !kept.includes(unit))
+      .map(({ path }) => `# ${path} is gathered with its parent, since it is used outside its own forward.`);
+    const own = [
+      ...groupBy(kept, ({ mesh, reshard, path }) => `${depthOf(path)}|${optionsOf(mesh, reshard)}`).values(),
+    ].flatMap((group) => {
+      const targets = group.map(({ path }) => access("model", model, path));
+      const options = optionsOf(group[0].mesh, group[0].reshard);
+      const list = targets[0].replace(/\[0\]$/, "");
+      const isWholeList =
+        list !== targets[0] &&
+        targets.every((target, at) => target === `${list}[${at}]`) &&
+        !modules.some(([path]) => access("model", model, path) === `${list}[${targets.length}]`);
+      return isWholeList
+        ? [`for block in ${list}:`, `    fully_shard(block, ${options})`]
+        : targets.map((target) => `fully_shard(${target}, ${options})`);
+    });
+    const { mesh, reshard, path } = units[units.length - 1];
+    return [...merged, ...own, `return fully_shard(Step(model), ${optionsOf(mesh, path === "" ? reshard : null)})`];
+  }
+
   return {
     shape: root.shape,
     names,
     dataDims: dataDims.map((dim) => names[dim]),
     isTensorParallel: styleMesh !== undefined,
-    lines,
+    lines: (uses) => [
+      ...lines,
+      ...(replicated
+        ? replicationLines(submesh(replicated.mesh), uses)
+        : units.length > 0
+          ? unitLines(uses)
+          : ["return Step(model)"]),
+    ],
   };
 }
+
+export const replicationLines = (mesh: string, { mayLeaveUnused }: Uses): string[] => [
+  `return DistributedDataParallel(Step(model), device_mesh=${mesh}${mayLeaveUnused ? ", find_unused_parameters=True" : ""})`,
+];
 
 const depthOf = (path: string): number => (path === "" ? 0 : path.split(".").length);
 

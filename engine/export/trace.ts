@@ -8,6 +8,7 @@ import { aboutToChange, aliasOf, type Application, modes, requiresGrad, type Tra
 import { ScalarSlot, TensorSlot } from "../ops/call.ts";
 import type { OperatorRecord } from "../ops/define.ts";
 import { originalOf } from "../torch/compile/compile.ts";
+import type { Call } from "../torch/distributed/rules/rule.ts";
 import { FunctionTrace } from "../torch/graph/record.ts";
 import { mha } from "../torch/nn/fast-path.ts";
 import type { Module } from "../torch/nn/module.ts";
@@ -37,6 +38,12 @@ export interface Context {
   readonly autocast?: DType;
 }
 
+/** An operator call as the sharding rules take it. */
+export interface Applied {
+  readonly call: Call;
+  readonly results: readonly Tensor[];
+}
+
 export interface Operation {
   readonly kind: "operation";
   readonly record: OperatorRecord;
@@ -46,6 +53,7 @@ export interface Operation {
   readonly result: unknown;
   readonly mutates: boolean;
   readonly context: Context;
+  readonly applied: Applied;
   /** For messages. */
   readonly place: string;
 }
@@ -58,6 +66,8 @@ export interface ModuleCall {
   readonly context: Context;
   /** Absent for a layer that PyTorch has too. */
   readonly body?: Item[];
+  /** What such a layer does here. */
+  readonly inside?: { readonly operators: readonly Applied[]; readonly results: readonly Tensor[] };
   /** The steps that it covers. */
   readonly start: number;
   end: number;
@@ -81,13 +91,33 @@ const descendants = new WeakMap<Module, Set<unknown>>();
 const twinOf = (tensor: Tensor): Tensor =>
   Object.assign(aliasOf(tensor), { needsGrad: requiresGrad(tensor), interior: true });
 
+function describe({ signature, inputs }: Application, resolve: (slot: unknown) => unknown): Applied {
+  const { record, args } = signature.call;
+  const parameters = Object.entries(record.params);
+  const results = leavesOf(mapLeaves(signature.result, resolve)).filter(isTensor);
+  const call = {
+    name: record.name,
+    args: Object.fromEntries(
+      parameters.map(([name, parameter], at) => [name, mapLeaves(args[at], resolve) ?? parameter.default ?? null]),
+    ),
+    tensors: [...inputs],
+    roles: parameters.flatMap(([name], at) =>
+      leavesOf(args[at]).flatMap((slot) => (slot instanceof TensorSlot ? [name] : [])),
+    ),
+    outputs: results.map(({ shape }) => shape),
+    signature,
+  };
+  return { call, results };
+}
+
 class Tracer extends FunctionTrace {
   readonly ignoresSharding = true;
   readonly steps: Item[] = [];
   readonly values: Value[] = [];
   readonly stack: ModuleCall[];
   private readonly known = new Map<Tensor, Value>();
-  private isInsideLayer = false;
+  /** While a built-in layer runs, its calls so far. */
+  private layer: Applied[] | undefined;
 
   constructor(
     root: Module,
@@ -127,14 +157,18 @@ class Tracer extends FunctionTrace {
   override record(application: Application): boolean {
     const { signature, inputs, outputs, scalars } = application;
     const { record, args, inplace } = signature.call;
-    if (this.isInsideLayer) return super.record(application);
     const resolve = (slot: unknown): unknown => {
       if (slot instanceof ScalarSlot) return slot.dtype === "bool" ? scalars[slot.index] !== 0 : scalars[slot.index];
       return slot instanceof OutputSlot ? outputs[slot.index] : slot instanceof TensorSlot ? inputs[slot.index] : slot;
     };
+    if (this.layer) {
+      this.layer.push(describe(application, resolve));
+      return super.record(application);
+    }
     const given = Object.keys(record.params).flatMap((name, at) =>
       args[at] === undefined ? [] : [[name, this.named(mapLeaves(args[at], resolve))]],
     );
+    const applied = describe(application, resolve);
     if (signature.result instanceof TensorSlot && !signature.mutates && !inplace) {
       if (!("training" in record.params || "train" in record.params)) return true;
       // The dispatcher takes its result from this array.
@@ -149,6 +183,7 @@ class Tracer extends FunctionTrace {
       result: this.named(mapLeaves(signature.result, resolve), this.steps.length),
       mutates: signature.mutates || inplace,
       context: this.context,
+      applied,
       place: `in ${this.stack.at(-1)?.module.constructor.name}${site === 0 ? "" : ` at ${nameOfSite(site)}`}`,
     });
     return super.record(application);
@@ -163,8 +198,9 @@ class Tracer extends FunctionTrace {
       () => new Set(caller.module.modules().map((each) => originalOf(each))),
     );
     // Python can call only what it can name. Any other module's work becomes its caller's.
-    if (this.isInsideLayer || !reachable.has(module) || (module === caller.module && this.stack.length > 1))
-      return run();
+    if (this.layer || !reachable.has(module) || (module === caller.module && this.stack.length > 1)) return run();
+    // A loss becomes its function, whose reduction the ranks can share.
+    if ("reduction" in module && builtinConstructor(module)) return run();
     const start = this.steps.length;
     const call = {
       kind: "module" as const,
@@ -176,14 +212,19 @@ class Tracer extends FunctionTrace {
       end: start + 1,
     };
     if (builtinConstructor(module)) {
-      this.isInsideLayer = true;
+      const operators = (this.layer = []);
       const own = leavesOf(given);
       const isInplace = Reflect.get(module, "inplace") === true;
-      const result = mapLeaves(run(), (leaf) =>
+      const returned = run();
+      const result = mapLeaves(returned, (leaf) =>
         isTensor(leaf) && own.includes(leaf) && !isInplace ? twinOf(leaf) : leaf,
       );
-      this.isInsideLayer = false;
-      this.add({ ...call, result: this.named(result, start) });
+      this.layer = undefined;
+      this.add({
+        ...call,
+        inside: { operators, results: leavesOf(returned).filter(isTensor) },
+        result: this.named(result, start),
+      });
       return result;
     }
     const frame = { ...call, body: [] };

@@ -1,204 +1,239 @@
 /** `train.py`: the step, the plan, the optimizer and a loop, for `torchrun`. */
 import type * as nn from "../torch/nn/index.ts";
-import * as optim from "../torch/optim/index.ts";
-import { cannotExport, Code, importsFor, indent, isLiteral, literal, sourceFile, tuple } from "./python.ts";
+import { clippingLines, NAMED, optimizerLines, stateLoader, type Update } from "./optimizer.ts";
+import { importsFor, indent, literal, sourceFile, tuple } from "./python.ts";
+import type { SchedulerWriter } from "./schedulers.ts";
 import type { Sharding } from "./sharding.ts";
 
 export interface Training {
   readonly model: nn.Module;
   readonly sharding: Sharding | undefined;
-  readonly optimizer: optim.Optimizer | undefined;
+  /** The body of `parallelize`. */
+  readonly plan: readonly string[];
+  readonly update: Update;
+  readonly schedulers: SchedulerWriter | undefined;
+  readonly hasState: boolean;
   /** The source of `forward_pass`, its parameters, and those of them that have the batch first. */
   readonly step: string;
   readonly inputs: readonly string[];
   readonly batched: readonly string[];
-  /** Lines that give the loss of `output`, and whether that adds up the examples' losses. */
+  /** Why a model that is not sharded runs in only one process, if it does. */
+  readonly staysWhole: string | undefined;
+  /** Lines that give the loss of `output`. */
   readonly loss: readonly string[];
-  readonly sums: boolean;
   readonly steps: number;
 }
 
-const IGNORED_SETTINGS = ["params", "param_names", "initial_lr", "foreach", "fused", "capturable"];
+const STEP = `class Step(nn.Module):
+    """The loss of a batch. DDP and FSDP wrap this, so that they see each use of a parameter."""
 
-function optimizerLines({ model, optimizer, sharding }: Training): string[] {
-  // Its batched form cannot mix DTensors with plain tensors, or two meshes.
-  const extra = sharding?.isTensorParallel ? ["foreach=False"] : [];
-  if (!optimizer) return [`return torch.optim.AdamW(${["model.parameters()", ...extra].join(", ")})`];
-  const [kind] = Object.entries(optim).find(([, candidate]) => candidate === optimizer.constructor) ?? [];
-  if (!kind) throw cannotExport(`PyTorch has no optimizer ${optimizer.constructor.name}`);
-  const usual = new (optimizer.constructor as typeof optim.SGD)(optimizer.param_groups[0].params).defaults;
-  const settingsOf = (group: object): [string, unknown][] =>
-    Object.entries(group).filter(
-      ([name, value]) =>
-        name in usual &&
-        !IGNORED_SETTINGS.includes(name) &&
-        isLiteral(value) &&
-        (name === "lr" || literal(value) !== literal(Reflect.get(usual, name))),
-    );
-  const names = new Map<unknown, string>(model.named_parameters().map(([name, parameter]) => [parameter, name]));
-  const groups = optimizer.param_groups;
-  if (groups.some(({ params }) => params.some((parameter) => !names.has(parameter))))
-    throw cannotExport("the optimizer trains a tensor that is no parameter of the model");
-  if (
-    groups.length === 1 &&
-    model.parameters().every((parameter) => !parameter.requires_grad || groups[0].params.includes(parameter))
-  )
-    return [
-      `return torch.optim.${kind}(${["model.parameters()", ...settingsOf(groups[0]).map(([name, value]) => `${name}=${literal(value)}`), ...extra].join(", ")})`,
-    ];
-  const listed = groups.map((group) => {
-    const params = new Code(`named(${group.params.map((parameter) => literal(names.get(parameter))).join(", ")})`);
-    return `    ${literal({ params, ...Object.fromEntries(settingsOf(group)) })},`;
-  });
-  return [
-    "def named(*names: str) -> list[nn.Parameter]:",
-    "    return [model.get_parameter(name) for name in names]",
-    "",
-    "groups = [",
-    ...listed,
-    "]",
-    `return torch.optim.${kind}(${["groups", ...extra].join(", ")})`,
-  ];
-}
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
 
-const LOAD_BATCHES = `def load_batches(path: Path) -> list[dict[str, Tensor]]:
+    def forward(self, **batch: Tensor) -> Tensor:
+        return ranks.plain(loss_of(forward_pass(self.model, **batch)))`;
+
+const BATCHES = `def load_batches(path: Path) -> list[dict[str, Tensor]]:
     """Whole batches, which all ranks read alike. Put your own data here."""
     stored = load_file(path)
     count = len(stored) // len(INPUTS) if INPUTS else 1
-    return [{name: stored[f"{i}.{name}"] for name in INPUTS} for i in range(count)]`;
-
-const OWN_PART = `def data_position(mesh: DeviceMesh) -> tuple[int, int]:
-    """Which part of each batch this rank has, and how many parts there are."""
-    index, parts = 0, 1
-    for name in DATA_DIMS:
-        index = index * mesh[name].size() + mesh[name].get_local_rank()
-        parts *= mesh[name].size()
-    return index, parts
+    return [{name: stored[f"{i}.{name}"] for name in INPUTS} for i in range(count)]
 
 
-def own_part(batch: dict[str, Tensor], index: int, parts: int) -> dict[str, Tensor]:
-    if parts > 1 and not BATCHED:
-        raise ValueError("this model was exported for one size of input, so it needs one rank")
-    if any(len(batch[name]) % parts for name in BATCHED):
-        raise ValueError(f"the batch does not divide evenly among {parts} ranks")
-    return {name: x.chunk(parts)[index] if name in BATCHED else x for name, x in batch.items()}
+def own_part(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    return {name: (ranks.own(x) if name in BATCHED else x).to(device) for name, x in batch.items()}`;
 
+const when = (condition: unknown, ...lines: string[]): string[] => (condition ? lines : []);
 
-def whole(tensor: Tensor) -> Tensor:
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor`;
-
-function mainOf({ sharding, sums, steps }: Training): string {
-  const isTensorParallel = sharding?.isTensorParallel;
-  const forward = "loss = whole(loss_of(forward_pass(wrapped, **batch)))";
-  return `def main() -> None:
-    parser = argparse.ArgumentParser(description="Trains the exported model.")
-    parser.add_argument("--steps", type=int, default=${steps})
-    parser.add_argument("--data", type=Path, default=FOLDER / "batches.safetensors")
-    parser.add_argument("--output", type=Path, default=FOLDER / "trained.safetensors")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    options = parser.parse_args()
-
-    device = torch.device(options.device)
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-        torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    if "RANK" in os.environ:
-        dist.init_process_group(backend)
-    else:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-${
-  sharding
-    ? `    if dist.get_world_size() != math.prod(MESH_SHAPE):
-        raise SystemExit(f"the mesh {MESH_SHAPE} needs {math.prod(MESH_SHAPE)} ranks: use torchrun")
-    mesh = init_device_mesh(device.type, MESH_SHAPE, mesh_dim_names=MESH_DIMS)`
-    : "    mesh = init_device_mesh(device.type, (dist.get_world_size(),), mesh_dim_names=DATA_DIMS)"
-}
-    index, parts = data_position(mesh)
-    # Ranks that share their data must also share their dropout masks.
-    torch.manual_seed(index)
-
-    model = load_model().to(device)
-    wrapped = parallelize(model, mesh)
-    optimizer = make_optimizer(model)
-    batches = load_batches(options.data)
-    for step in range(options.steps):
-        own = own_part(batches[step % len(batches)], index, parts)
-        batch = {name: x.to(device) for name, x in own.items()}
-        optimizer.zero_grad()
-${indent(indent(isTensorParallel ? ["with implicit_replication():", "    with ShardedOperators():", `        ${forward}`] : [forward])).join("\n")}
-${indent(indent((sums ? ["# The loss is a sum, and the ranks' gradients are averaged.", "loss = loss * parts", "loss.backward()"] : ["loss.backward()"]).map((line) => (isTensorParallel ? `    ${line}` : line)))).join("\n")}
-        optimizer.step()
-        mean = loss.detach().float() / dist.get_world_size()
-        dist.all_reduce(mean)
-        if dist.get_rank() == 0:
-            print(f"step {step}: loss {mean.item():.8g}", flush=True)
-
-    # Every rank takes part in gathering. The copies undo ties, which safetensors refuses.
-    weights = {name: whole(x).to("cpu", copy=True) for name, x in model.state_dict().items()}
-    if dist.get_rank() == 0:
-${isTensorParallel ? "        weights = original_order(model, weights)\n" : ""}        save_file({name: x.contiguous() for name, x in weights.items()}, options.output)
-    dist.destroy_process_group()`;
+function startLines({ sharding, staysWhole }: Training): string[] {
+  const start = 'dist.init_process_group("nccl" if device.type == "cuda" else "gloo")';
+  const share = "ranks.GROUPS[:] = [mesh.get_group(name) for name in DATA_DIMS]";
+  const size = 'size = int(os.environ.get("WORLD_SIZE", "0"))';
+  if (sharding)
+    return [
+      size,
+      "if size != math.prod(MESH_SHAPE):",
+      '    raise SystemExit(f"the mesh {MESH_SHAPE} needs {math.prod(MESH_SHAPE)} ranks: use torchrun")',
+      start,
+      "mesh = init_device_mesh(device.type, MESH_SHAPE, mesh_dim_names=MESH_DIMS)",
+      share,
+    ];
+  if (staysWhole)
+    return [
+      size,
+      "if size > 1:",
+      `    raise SystemExit(${literal(`this model needs one process, since ${staysWhole}`)})`,
+    ];
+  return [
+    size,
+    "if size > 1:",
+    ...indent([start, "mesh = init_device_mesh(device.type, (size,), mesh_dim_names=DATA_DIMS)", share]),
+  ];
 }
 
-function usageOf({ sharding }: Training): string {
+function loopLines({ model, sharding, update, schedulers }: Training): string[] {
+  const isTensorParallel = sharding?.isTensorParallel ?? false;
+  const forward = "loss = wrapped(**own_part(next(batches), device))";
+  const pass = isTensorParallel
+    ? ["with implicit_replication():", ...indent(["with ShardedOperators():", `    ${forward}`, "loss.backward()"])]
+    : [forward, "loss.backward()"];
+  const accumulates = update.accumulation > 1;
+  return [
+    "model.zero_grad()",
+    ...(accumulates
+      ? ["total = 0.0", `for _ in range(${update.accumulation}):`, ...indent([...pass, "total += loss.item()"])]
+      : pass),
+    ...clippingLines(model, update, isTensorParallel),
+    "optimizer.step()",
+    ...when(
+      schedulers,
+      "for scheduler, interval, taken in schedulers:",
+      "    if (taken + step + 1) % interval == 0:",
+      "        scheduler.step()",
+    ),
+    "if is_first:",
+    `    print(f"step {step}: loss {${accumulates ? "total" : "loss.item()"}:.8g}", flush=True)`,
+  ];
+}
+
+function mainOf(training: Training): string {
+  const { sharding, schedulers, hasState, staysWhole } = training;
+  const left = schedulers?.stepsLeft ?? Infinity;
+  const wrapping = sharding
+    ? "parallelize(model, mesh)"
+    : staysWhole
+      ? "Step(model)"
+      : "parallelize(model, mesh) if size > 1 else Step(model)";
+  const body = [
+    'parser = argparse.ArgumentParser(description="Trains the exported model.")',
+    `parser.add_argument("--steps", type=int, default=${Math.min(training.steps, left || Infinity)})`,
+    'parser.add_argument("--data", type=Path, default=FOLDER / "batches.safetensors")',
+    'parser.add_argument("--output", type=Path, default=FOLDER / "trained.safetensors")',
+    'parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")',
+    ...when(
+      hasState || schedulers,
+      'parser.add_argument("--restart", action="store_true", help="start the optimizer and its schedule anew")',
+    ),
+    "options = parser.parse_args()",
+    ...when(
+      left < Infinity,
+      `if options.steps > ${left} and not options.restart:`,
+      `    raise SystemExit("OneCycleLR has ${left} steps left: pass --restart for another cycle")`,
+    ),
+    "",
+    "device = torch.device(options.device)",
+    'if device.type == "cuda":',
+    '    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))',
+    "    torch.cuda.set_device(device)",
+    ...startLines(training),
+    'is_first = os.environ.get("RANK", "0") == "0"',
+    "",
+    "torch.manual_seed(0)",
+    "model = load_model().to(device)",
+    `wrapped = ${wrapping}`,
+    "# Ranks that share their data must also share their dropout masks.",
+    "torch.manual_seed(ranks.index())",
+    "optimizer = make_optimizer(model)",
+    ...when(hasState, "if not options.restart:", "    load_optimizer_state(optimizer, model)"),
+    ...when(schedulers, "schedulers = make_schedulers(optimizer, resume=not options.restart)"),
+    "batches = itertools.cycle(load_batches(options.data))",
+    "for step in range(options.steps):",
+    ...indent(loopLines(training)),
+    "",
+    "# Every rank takes part in gathering. The copies undo ties, which safetensors refuses.",
+    'weights = {name: ranks.plain(x).to("cpu", copy=True) for name, x in model.state_dict().items()}',
+    "if is_first:",
+    ...when(sharding?.isTensorParallel, "    weights = original_order(model, weights)"),
+    "    save_file({name: x.contiguous() for name, x in weights.items()}, options.output)",
+    "ranks.GROUPS.clear()",
+    "if dist.is_initialized():",
+    "    dist.destroy_process_group()",
+  ];
+  return ["def main() -> None:", ...indent(body)].join("\n");
+}
+
+function usageOf({ sharding, staysWhole }: Training): string {
   const ranks = sharding?.shape.reduce((a, b) => a * b) ?? 4;
   const nodes = ranks > 8 && ranks % 8 === 0 ? ranks / 8 : ranks % 2 === 0 ? 2 : ranks;
   const commands = [
-    ...(sharding ? [] : ["One process:  python train.py"]),
-    `One node:     torchrun --standalone --nproc-per-node ${ranks} train.py`,
-    `Many nodes:   torchrun --nnodes ${nodes} --nproc-per-node ${ranks / nodes} --rdzv-backend c10d \\\\`,
-    "                  --rdzv-endpoint HOST:29400 train.py",
+    ...when(!sharding, "One process:  python train.py"),
+    ...when(
+      !staysWhole,
+      `One node:     torchrun --standalone --nproc-per-node ${ranks} train.py`,
+      `Many nodes:   torchrun --nnodes ${nodes} --nproc-per-node ${ranks / nodes} --rdzv-backend c10d \\\\`,
+      "                  --rdzv-endpoint HOST:29400 train.py",
+    ),
   ];
   return `"""Trains the model of model.py, and writes trained.safetensors, which Brazier's torch.load reads.\n\n${commands.join("\n")}\n"""`;
 }
 
+const from = (module: string, ...names: string[]): [string, string][] => names.map((name) => [name, module]);
+
+const IMPORTS: Parameters<typeof importsFor>[1] = [
+  ["argparse"],
+  ["itertools"],
+  ["json"],
+  ["math"],
+  ["os"],
+  ["Callable", "collections.abc"],
+  ["Path", "pathlib"],
+  ["Any", "typing"],
+  [""],
+  ["torch"],
+  ["torch.distributed as dist"],
+  ["torch.nn.functional as F"],
+  ...from("safetensors.torch", "load_file", "save_file"),
+  ...from("torch", "Tensor", "nn"),
+  ...from("torch.distributed.device_mesh", "DeviceMesh", "init_device_mesh"),
+  ...from("torch.distributed.fsdp", "fully_shard"),
+  ...from("torch.distributed.tensor", "DTensor", "Replicate", "Shard", "distribute_tensor"),
+  ...from("torch.distributed.tensor.experimental", "implicit_replication"),
+  ...from("torch.distributed.tensor.parallel", "ColwiseParallel", "RowwiseParallel", "parallelize_module"),
+  ...from("torch.nn.parallel", "DistributedDataParallel"),
+  ...from("torch.optim", "lr_scheduler"),
+  [""],
+  ["ranks"],
+  ...from("model", "FOLDER", "causal_attention", "load_model", "propagate"),
+  ...from("parallel", "Layouts", "PairwiseAttention", "ShardedOperators", "clip_grad_norm_", "clip_grad_value_"),
+  ...from("parallel", "original_order", "sharded_order"),
+];
+
 export function trainFile(training: Training): string {
-  const { sharding, step, inputs, batched, loss } = training;
+  const { model, sharding, update, step, inputs, batched, loss } = training;
+  const isTensorParallel = sharding?.isTensorParallel ?? false;
   const strings = (names: readonly string[]): string => tuple(names.map((name) => literal(name)));
   const settings = [
     ...(sharding ? [`MESH_SHAPE = ${literal(sharding.shape)}`, `MESH_DIMS = ${strings(sharding.names)}`] : []),
-    "# The dimensions of the mesh that cut the batch, and the inputs that they cut.",
-    "# Each rank runs on its own part of their first dimension, which must count separate examples.",
+    "# The dimensions of the mesh that cut the batch, and the inputs whose first dimension they cut.",
     `DATA_DIMS = ${strings(sharding?.dataDims ?? ["dp"])}`,
     `BATCHED = ${strings(batched)}`,
     `INPUTS = ${strings(inputs)}`,
   ];
-  const plan = sharding?.lines ?? [
-    "return DistributedDataParallel(model, device_mesh=mesh) if mesh.size() > 1 else model",
-  ];
+  const define = (head: string, lines: readonly string[]): string => [head, ...indent(lines)].join("\n");
+  const main = mainOf(training);
+  const optimizer = define(
+    "def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:",
+    optimizerLines(model, update, isTensorParallel),
+  );
   const blocks = [
     step,
-    ["def loss_of(output: Any) -> Tensor:", ...indent(loss)].join("\n"),
-    ["def parallelize(model: nn.Module, mesh: DeviceMesh) -> nn.Module:", ...indent(plan)].join("\n"),
-    ["def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:", ...indent(optimizerLines(training))].join("\n"),
-    LOAD_BATCHES,
-    OWN_PART,
-    mainOf(training),
+    define("def loss_of(output: Any) -> Tensor:", loss),
+    STEP,
+    ...when(
+      !training.staysWhole,
+      define("def parallelize(model: nn.Module, mesh: DeviceMesh) -> nn.Module:", training.plan),
+    ),
+    ...when((optimizer + main).includes("named(model"), NAMED),
+    optimizer,
+    ...when(training.hasState, stateLoader(isTensorParallel)),
+    ...(training.schedulers?.definitions() ?? []),
+    BATCHES,
+    main,
     'if __name__ == "__main__":\n    main()',
   ];
-  const from = (module: string, ...names: string[]): [string, string][] => names.map((name) => [name, module]);
-  const imports = importsFor(blocks.join("\n"), [
-    ["argparse"],
-    ["math"],
-    ["os"],
-    ["Path", "pathlib"],
-    ["Any", "typing"],
-    [""],
-    ["torch"],
-    ["torch.distributed as dist"],
-    ["torch.nn.functional as F"],
-    ...from("safetensors.torch", "load_file", "save_file"),
-    ...from("torch", "Tensor", "nn"),
-    ...from("torch.distributed.device_mesh", "DeviceMesh", "init_device_mesh"),
-    ...from("torch.distributed.fsdp", "fully_shard"),
-    ...from("torch.distributed.tensor", "DTensor", "Replicate", "Shard"),
-    ...from("torch.distributed.tensor.experimental", "implicit_replication"),
-    ...from("torch.distributed.tensor.parallel", "ColwiseParallel", "RowwiseParallel", "parallelize_module"),
-    ...from("torch.nn.parallel", "DistributedDataParallel"),
-    [""],
-    ...from("model", "FOLDER", "causal_attention", "load_model", "propagate"),
-    ...from("parallel", "Layouts", "PairwiseAttention", "ShardedOperators", "original_order"),
+  return sourceFile([
+    `${usageOf(training)}\n\n${importsFor(blocks.join("\n"), IMPORTS)}\n\n${settings.join("\n")}`,
+    ...blocks,
   ]);
-  return sourceFile([`${usageOf(training)}\n\n${imports}\n\n${settings.join("\n")}`, ...blocks]);
 }

@@ -1,10 +1,12 @@
 """Runs exported projects in one process, or one for each rank, to pay for importing torch once.
 
 For each folder: the outputs before training, train.py's own main(), and the outputs after it.
+Options are passed on to train.py.
 """
 
 import contextlib
 import importlib
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +15,8 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from safetensors.torch import load_file, save_file
+
+RANK = int(os.environ.get("RANK", "0"))
 
 
 def save_outputs(train: ModuleType, folder: Path, name: str, weights: str, data: str) -> None:
@@ -23,20 +27,20 @@ def save_outputs(train: ModuleType, folder: Path, name: str, weights: str, data:
     save_file({key: x.detach().contiguous().clone() for key, x in named.items()}, folder / name)
 
 
-def run(folder: Path) -> None:
-    for name in ("model", "parallel", "train"):
+def run(folder: Path, arguments: list[str]) -> None:
+    for name in ("model", "parallel", "ranks", "train"):
         sys.modules.pop(name, None)
     with mock.patch.object(sys, "path", [str(folder), *sys.path]):
         train = importlib.import_module("train")
     with (
-        mock.patch.object(sys, "argv", ["train.py", "--device", "cpu"]),
+        mock.patch.object(sys, "argv", ["train.py", "--device=cpu", *arguments]),
         mock.patch.object(dist, "init_process_group"),
         mock.patch.object(dist, "destroy_process_group"),
-        open(folder / f"rank-{dist.get_rank()}.log", "w") as log,
+        open(folder / f"rank-{RANK}.log", "w") as log,
         contextlib.redirect_stdout(log),
     ):
         train.main()
-    if dist.get_rank() > 0:
+    if RANK > 0:
         return
     save_outputs(train, folder, "before.safetensors", "model.safetensors", "batches.safetensors")
     save_outputs(train, folder, "after.safetensors", "trained.safetensors", "batches.safetensors")
@@ -48,12 +52,12 @@ def main() -> None:
     torch.set_num_threads(1)
     if dist.is_torchelastic_launched():
         dist.init_process_group("gloo")
-    else:
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    for folder in sys.argv[1:]:
+    arguments = [each for each in sys.argv[1:] if each.startswith("--")]
+    for folder in (each for each in sys.argv[1:] if each not in arguments):
         print(f"Running {Path(folder).name}", file=sys.stderr, flush=True)
-        run(Path(folder))
-    dist.destroy_process_group()
+        run(Path(folder), arguments)
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":
