@@ -22,6 +22,9 @@ export const REQUIREMENTS = {
   sparseColumn: "a sparse tensor has an entry in column {}, which is outside its size",
   rowPointers: "crow_indices must start at 0, never fall, and end at the number of values, but element {} does not",
   edge: "edge_index names node {}, which is not a row of the node features",
+  wholeNumber:
+    "a plain whole number was taken for an int, and as a float it would give another result: for the float meaning " +
+    "call .float() on the tensor first, and for the integer meaning write a bigint, such as 2n",
   windowGap: "istft: the windows leave a sample uncovered: use a smaller hop_length",
 } as const;
 

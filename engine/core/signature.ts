@@ -34,14 +34,16 @@ export function placeArguments(
   names: readonly string[],
   [positional, named]: Arguments,
   positions?: readonly number[],
-  synonyms?: Readonly<Record<string, string>>,
+  synonyms?: Readonly<Record<string, readonly string[]>>,
 ): unknown[] | string {
   if (positional.length > names.length)
     return `takes at most ${names.length} arguments (${names.join(", ")}), but got ${positional.length}`;
   const placed = new Array<unknown>(names.length).fill(undefined);
   for (let at = 0; at < positional.length; at++) placed[positions ? positions[at] : at] = positional[at];
   for (const name in named) {
-    const index = names.indexOf(names.includes(name) ? name : (synonyms?.[name] ?? name));
+    const index = names.includes(name)
+      ? names.indexOf(name)
+      : names.findIndex((own) => synonyms?.[name]?.includes(own));
     if (index < 0) return `unknown argument "${name}"; the parameters are ${names.join(", ")}`;
     if ((placed[index] ?? null) !== null) return `${name} was given both by position and by name`;
     placed[index] = named[name];

@@ -21,7 +21,7 @@ function checks(folder: string, full: boolean): string[] {
     replay(`ops --tier 2 --device webgpu --compile ${part("--shard 2/4")}`),
     replay(`models --device webgpu ${part("--only '^(t5|whisper|resnet_basic|graphsage|optimizers|checkpoints)'")}`),
     replay(`models --device webgpu --compile ${part("--only '^(gpt2|vit|gcn)'")}`),
-    ...bothModes(replay("ops --tier 2")),
+    ...bothModes(replay("ops --tier 2 --writes")),
     `npm run --silent check:transforms -- ${folder}/conformance/ops --tier 2 --per-file 8`,
     `npm run --silent check:transforms -- ${folder}/conformance/ops --tier 1 --per-file 2 --compile`,
     ...bothModes(replay("models")),

@@ -4,6 +4,7 @@ import { parseShard, runCommand, saveBundle, UsageError, wholeNumber } from "../
 import { DEVICE_OPTIONS, deviceChoice, openDevice } from "../support/device.ts";
 import { findSuites, type Selection } from "./discover.ts";
 import { isSurprise, knownIds, parseKnownFailures } from "./known-failures.ts";
+import { readWritable } from "./operator-file.ts";
 import { replaySuites } from "./replay.ts";
 import { reportSuite, reportTotals } from "./report.ts";
 
@@ -14,6 +15,7 @@ Replays results recorded from PyTorch: a folder of operator files, or of model f
   --device D             cpu (the default), webgpu or mps
   --default-limits       keep WebGPU's default limits
   --compile              run through torch.compile, and count what falls back to eager mode
+  --writes               before each backward pass, overwrite every tensor that PyTorch allows
   --tier N               only operators up to tier N
   --only REGEX           only files and folders whose name matches
   --shard I/N            only the I-th of N parts
@@ -27,6 +29,7 @@ await runCommand(USAGE, async () => {
     options: {
       ...DEVICE_OPTIONS,
       compile: { type: "boolean", default: false },
+      writes: { type: "boolean", default: false },
       verbose: { type: "boolean", default: false },
       tier: { type: "string" },
       only: { type: "string" },
@@ -52,7 +55,11 @@ await runCommand(USAGE, async () => {
   const print = (lines: string[]): void => lines.forEach((line) => console.log(line));
 
   await openDevice(deviceChoice(values));
-  const outcomes = await replaySuites(suites, { compile }, (suite) => print(reportSuite(suite, known, verbose)));
+  const outcomes = await replaySuites(
+    suites,
+    { compile, writable: values.writes ? readWritable() : undefined },
+    (suite) => print(reportSuite(suite, known, verbose)),
+  );
   print(reportTotals(outcomes, known, compile));
   return outcomes.some((outcome) => isSurprise(outcome, known)) ? 1 : 0;
 });

@@ -21,3 +21,7 @@ export function readTiers(folder: string): Map<string, number> {
   const rows = existsSync(index) ? readFileSync(index, "utf8").trim().split(/\r?\n/).slice(1) : [];
   return new Map(rows.map((row) => row.split("\t")).map(([name, tier]) => [name, Number(tier)]));
 }
+
+/** What `scripts/record/writes.py` recorded. */
+export const readWritable = (): Record<string, string> =>
+  JSON.parse(gunzipSync(readFileSync("scripts/conformance/writable.json.gz")).toString()) as Record<string, string>;

@@ -53,7 +53,18 @@ async function expectRefusal(invoke: () => unknown, error: string): Promise<void
   throw new Mismatch(`the call was accepted, where PyTorch raises ${error}`);
 }
 
-async function replay(op: string, recorded: RecordedCase, { compile }: Settings, queued: () => void): Promise<void> {
+/** Gives the elements values that would show in any gradient. */
+function spoil(tensor: torch.Tensor): void {
+  const isExpanded = tensor.stride().includes(0);
+  if (!isExpanded) tensor.detach().fill_(tensor.is_floating_point() ? NaN : 0);
+}
+
+async function replay(
+  op: string,
+  recorded: RecordedCase,
+  { compile, writable }: Settings,
+  queued: () => void,
+): Promise<void> {
   const call = callOf(op, recorded);
   const run = compile ? torch.compile(call) : call;
   const inputs = tensorsOf(recorded).map(makeTensor);
@@ -67,6 +78,8 @@ async function replay(op: string, recorded: RecordedCase, { compile }: Settings,
   }
   const compareGradients = async (grads: Recorded[], cotangents: (RecordedTensor | null)[]): Promise<void> => {
     const seeds = cotangents.filter((cotangent) => cotangent !== null).map(makeTensor);
+    const marks = writable?.[recorded.id] ?? "";
+    [...inputs, ...leaves].forEach((tensor, at) => marks[at] === "1" && spoil(tensor as torch.Tensor));
     lookup("autograd.backward")(
       leaves.filter((_, i) => cotangents[i]),
       seeds,

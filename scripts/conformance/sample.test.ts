@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { useDevice } from "../support/use-device.ts";
 import { findSuites } from "./discover.ts";
 import { isSurprise, knownIds, parseKnownFailures } from "./known-failures.ts";
+import { readWritable } from "./operator-file.ts";
 import { replaySuites } from "./replay.ts";
 import { explain } from "./report.ts";
 
@@ -12,7 +13,7 @@ const listed = parseKnownFailures(readFileSync("scripts/conformance/known-failur
 async function surprises(suites, device, compile) {
   await useDevice({ device });
   const known = knownIds(listed, device, compile);
-  const outcomes = await replaySuites(suites, { compile });
+  const outcomes = await replaySuites(suites, { compile, writable: readWritable() });
   expect(outcomes.length).toBeGreaterThan(100);
   return outcomes.filter((outcome) => isSurprise(outcome, known)).map((outcome) => explain(outcome));
 }

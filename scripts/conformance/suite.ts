@@ -1,5 +1,7 @@
 export interface Settings {
   readonly compile: boolean;
+  /** By case: which of its arguments and results to overwrite before the backward pass, as a 1 or a 0 for each. */
+  readonly writable?: Readonly<Record<string, string>>;
 }
 
 export interface Case {

@@ -11,7 +11,7 @@ import type { Device } from "../tensor/devices.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Storage } from "../tensor/storage.ts";
 import { type Edge, gradientTypeOf } from "../tensor/tape.ts";
-import { blankTensor, setOrigin, store, Tensor } from "../tensor/tensor.ts";
+import { blankTensor, countWrite, setOrigin, store, Tensor } from "../tensor/tensor.ts";
 import { execute, type Invocation } from "./executor.ts";
 import { gradientEdge, rebaseHistory, setHistory } from "./history.ts";
 import { ProgramNode } from "./program-node.ts";
@@ -26,6 +26,7 @@ function makeOutputs({ id, outputs }: Signature, inputs: readonly Tensor[], devi
     const parent = inputs[type.input];
     if (type.kind === "write") return parent;
     const view = new Tensor(parent.storage, type.geometry, parent.offset + type.offset);
+    view.hidesWrites = parent.hidesWrites;
     if (type.detached) return view;
     const { origin } = parent;
     setOrigin(view, {
@@ -77,7 +78,7 @@ export class UnfinishedCall {
     private readonly rest: (measured: readonly number[]) => unknown,
   ) {
     this.name = call.form.record.name;
-    this.versions = call.tensors.map(({ storage }) => storage.version);
+    this.versions = call.tensors.map(({ storage }) => storage.autogradVersion);
     // The read ends a captured graph, and the call needs its arguments after that.
     call.tensors.forEach(store);
   }
@@ -94,8 +95,8 @@ export class UnfinishedCall {
 export interface Runnable {
   readonly program: Program;
   readonly gradient: Gradient | null;
-  /** For each input and output of a compiled graph, whether eager mode's backward pass would do without it. */
-  readonly unsavedEagerly?: Readonly<Record<SavedSource["from"], readonly (() => boolean)[]>>;
+  /** For each input and output, whether PyTorch's backward pass would do without it, so that a program may overwrite it. */
+  readonly mayBeWritten?: Readonly<Record<SavedSource["from"], readonly ((() => boolean) | undefined)[]>>;
 }
 
 /** The output in which the forward pass keeps an input that it overwrites, if its backward pass reads that. */
@@ -114,7 +115,7 @@ function copyOverwritten(gradient: Gradient, inputs: readonly Tensor[]): Map<num
 /** Runs a program into `outputs`, and connects those that require grad to the graph. `written` get a new version. */
 export function runProgram(
   label: string,
-  { program, gradient, unsavedEagerly }: Runnable,
+  { program, gradient, mayBeWritten }: Runnable,
   tensors: { readonly inputs: readonly Tensor[]; readonly outputs: readonly Tensor[] },
   invocation: Invocation,
   written: readonly Tensor[] = [],
@@ -122,21 +123,21 @@ export function runProgram(
   const { inputs, outputs } = tensors;
   const next =
     gradient && inputs.map((input, index): Edge | null => (gradient.wanted[index] ? gradientEdge(input) : null));
-  const versions = gradient ? inputs.map(({ storage }) => storage.version) : [];
+  const versions = gradient ? inputs.map(({ storage }) => storage.autogradVersion) : [];
   const forward = gradient?.halves.forward ?? program;
   const originals = gradient && program.overwritten.size > 0 ? copyOverwritten(gradient, inputs) : undefined;
   const results = forward.outputs.every(({ kind }) => kind === "view")
     ? []
     : execute(forward, inputs, invocation, outputs);
-  for (const { storage } of written) storage.version++;
+  written.forEach(countWrite);
   if (!gradient || !next) return;
 
   const save = ({ from, index }: SavedSource): SavedTensor => {
     if (from === "output")
-      return new SavedTensor(outputs[index] ?? results[index]).survivesWrites(unsavedEagerly?.output[index]);
+      return new SavedTensor(outputs[index] ?? results[index]).survivesWrites(mayBeWritten?.output[index]);
     const input = inputs[index];
     if (!program.overwritten.has(index))
-      return new SavedTensor(input, versions[index]).survivesWrites(unsavedEagerly?.input[index]);
+      return new SavedTensor(input, versions[index]).survivesWrites(mayBeWritten?.input[index]);
     const original = originals?.get(index);
     if (original) return new SavedTensor({ storage: original, geometry: input.geometry, offset: input.offset });
     return save(savedCopyOf(gradient, index) as SavedSource);

@@ -220,11 +220,17 @@ function rejection(form: Form, index: number, value: unknown): Mismatch {
   };
 }
 
-const NUMPY_NAMES: Readonly<Record<string, string>> = { axis: "dim", keepdims: "keepdim" };
+/** NumPy's names, and those that PyTorch's `split` has for a size and for a list of sizes alike. */
+const SYNONYMS: Readonly<Record<string, readonly string[]>> = {
+  axis: ["dim"],
+  keepdims: ["keepdim"],
+  split_size: ["split_sizes"],
+  split_size_or_sections: ["split_size", "split_sizes"],
+};
 
 function bindForm(form: Form, [positional, named]: Arguments): BoundCall | Mismatch {
   const { names, parameters, positions } = form;
-  const args = placeArguments(names, [gatherSpread(form, positional), named], positions, NUMPY_NAMES);
+  const args = placeArguments(names, [gatherSpread(form, positional), named], positions, SYNONYMS);
   if (typeof args === "string") return { progress: -1, message: () => args };
   const call: BoundCall = { form, args, tensors: [], scalars: [], key: `${form.id}`, inplace: form.inplace };
   for (let index = 0; index < names.length; index++) {

@@ -8,7 +8,7 @@ import type { Application, BoundCall, Form, ScalarValue } from "../tensor/call.t
 import type { Device } from "../tensor/devices.ts";
 import { default_generator } from "../tensor/generator.ts";
 import { modes, withModes } from "../tensor/modes.ts";
-import { checkAlive, realize, release, requiresGrad, type Tensor } from "../tensor/tensor.ts";
+import { checkAlive, countWrite, realize, release, requiresGrad, type Tensor } from "../tensor/tensor.ts";
 import { applicationOf, labelOf, resultOf, runProgram, targetsOf, UnfinishedCall } from "./apply.ts";
 import { bindOperator } from "./bind.ts";
 import { checkWritable, setHistory, setRequiresGrad } from "./history.ts";
@@ -17,6 +17,7 @@ import { eagerReport } from "./report.ts";
 import { settleDevice } from "./settle-device.ts";
 import { signatureOf } from "./signatures.ts";
 import { beforeWrite } from "./snapshot.ts";
+import { writableOf } from "./writable.ts";
 
 type Layer<In, Out = In> = (next: (call: Out) => unknown) => (call: In) => unknown;
 
@@ -92,7 +93,7 @@ const capture: Layer<Application> = (next) => (application) => {
   const { signature, outputs, gradient } = application;
   for (const target of signature.mutates ? targetsOf(application) : NONE) {
     beforeWrite(target);
-    target.storage.version++;
+    countWrite(target);
   }
   for (const index of gradient?.seeded ?? NONE) {
     const isWrite = signature.outputs[index].kind === "write";
@@ -108,7 +109,7 @@ function execute(application: Application): void {
   const invocation = { device, scalars, symbols: NONE, report: eagerReport(signature) };
   runProgram(
     gradient ? labelOf(signature) : "",
-    { program: signature.program, gradient },
+    { program: signature.program, gradient, mayBeWritten: gradient ? writableOf(signature) : undefined },
     application,
     invocation,
     targets,

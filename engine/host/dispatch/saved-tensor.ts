@@ -31,7 +31,7 @@ export class SavedTensor implements Located {
   private released = false;
   private guard: { readonly snapshot: Snapshot; readonly applies: () => boolean } | undefined;
 
-  constructor({ storage, geometry, offset }: Located, version = storage.version) {
+  constructor({ storage, geometry, offset }: Located, version = storage.autogradVersion) {
     this.storage = storage.retain();
     this.geometry = geometry;
     this.offset = offset;
@@ -39,7 +39,7 @@ export class SavedTensor implements Located {
     collected?.push(this);
   }
 
-  /** Lets it survive a write, where `applies` holds: a compiled graph saves tensors that eager mode would not. */
+  /** Lets it survive a write, where `applies` holds: our derivatives save some tensors that PyTorch's do not. */
   survivesWrites(applies: (() => boolean) | undefined): this {
     if (applies) this.guard = { snapshot: Snapshot.take(this.storage, applies), applies };
     return this;
@@ -67,9 +67,9 @@ export class SavedTensor implements Located {
     if (copy && this.guard?.applies()) {
       copy.retain();
       this.letGo();
-      [this.storage, this.version] = [copy, copy.version];
+      [this.storage, this.version] = [copy, copy.autogradVersion];
     }
-    if (!this.released && this.storage.version === this.version) return this;
+    if (!this.released && this.storage.autogradVersion === this.version) return this;
     const owner = node.site === 0 ? node.name() : `${node.name()} (${nameOfSite(node.site)})`;
     throw new StateError(
       this.released
@@ -77,7 +77,7 @@ export class SavedTensor implements Located {
             "pass { retain_graph: true } to the first backward, or detach() what is carried from one step to the next"
         : "one of the variables needed for gradient computation has been modified by an inplace operation: " +
             `a ${this.storage.dtype} tensor of shape ${show(this.geometry.sizes)}, saved by ${owner}, ` +
-            `is at version ${this.storage.version}; expected version ${this.version}`,
+            `is at version ${this.storage.autogradVersion}; expected version ${this.version}`,
     );
   }
 

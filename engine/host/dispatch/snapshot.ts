@@ -75,11 +75,11 @@ export function beforeWrite(tensor: Tensor): void {
   if (transaction?.covers(storage)) {
     aboutToChange(tensor.origin?.base ?? tensor);
     transaction.note(storage, () => {
-      const { version } = storage;
+      const { version, autogradVersion } = storage;
       const snapshot = transaction.restoresElements ? Snapshot.take(storage) : undefined;
       return () => {
         if (snapshot?.copy && storage.buffer) copyInto(wholeOf(storage), wholeOf(snapshot.copy));
-        storage.version = version;
+        Object.assign(storage, { version, autogradVersion });
         snapshot?.release();
       };
     });

@@ -1,6 +1,7 @@
 import type { Gradient } from "../../compiler/program.ts";
 import { memoize } from "../../core/cache.ts";
 import type { Runnable } from "../dispatch/apply.ts";
+import { writableOf } from "../dispatch/writable.ts";
 import type { Storage } from "../tensor/storage.ts";
 import type { Segment } from "./segment.ts";
 
@@ -19,13 +20,14 @@ function savedByNone(uses: readonly Use[]): () => boolean {
 export function unsavedEagerly(
   { calls, tensors, externals }: Segment,
   results: readonly number[],
-): Runnable["unsavedEagerly"] {
+): Runnable["mayBeWritten"] {
   const uses = new Map<Storage, Use[]>();
   const usesOf = (id: number): Use[] => memoize(uses, tensors[id].storage, (): Use[] => []);
-  for (const { gradient, inputs, outputs } of calls) {
+  for (const { signature, gradient, inputs, outputs } of calls) {
     if (!gradient) continue;
-    inputs.forEach((id, index) => usesOf(id).push([gradient, "input", index]));
-    outputs.forEach((id, index) => usesOf(id).push([gradient, "output", index]));
+    const writable = writableOf(signature);
+    inputs.forEach((id, index) => writable?.input[index] ?? usesOf(id).push([gradient, "input", index]));
+    outputs.forEach((id, index) => writable?.output[index] ?? usesOf(id).push([gradient, "output", index]));
   }
   return {
     input: externals.map(({ id }) => savedByNone(usesOf(id))),

@@ -64,7 +64,7 @@ export class Region {
       if (!isVacant) continue;
       const heir = new Storage(storage.device, storage.dtype).retain();
       heir.takeOver(storage);
-      heir.version = storage.version;
+      heir.autogradVersion = storage.autogradVersion;
       moved.set(storage, heir);
       this.recipe?.defer(storage);
     }

@@ -140,7 +140,7 @@ export function compileVariant(
     ...symbols,
     program,
     gradient,
-    unsavedEagerly: gradient ? unsavedEagerly(segment, results) : undefined,
+    mayBeWritten: gradient ? unsavedEagerly(segment, results) : undefined,
     report: new Report(name, artifacts, { graph: captured, milliseconds: performance.now() - start }),
   };
 }

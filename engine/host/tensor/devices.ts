@@ -5,7 +5,7 @@ import { ArgumentError, DeviceError } from "../../core/errors.ts";
 import type { DeviceName } from "../../core/settings.ts";
 import { modes } from "./modes.ts";
 
-/** `cuda` is another name for `webgpu`. */
+/** `cuda` is another name for `webgpu`, and so is `mps` on an Apple GPU. */
 export type DeviceLike = DeviceName | "cuda" | `${DeviceName | "cuda"}:0`;
 
 export interface Device {
@@ -48,7 +48,7 @@ export const parseDeviceName = (name: unknown): DeviceName | undefined =>
   typeof name === "string" ? NAMES.get(name.endsWith(":0") ? name.slice(0, -2) : name) : undefined;
 
 export const defaultDeviceName = (): DeviceName => modes().device ?? defaultName;
-export const isAvailable = (name: DeviceName): boolean => name === "cpu" || devices.has(name);
+export const isAvailable = (name: DeviceName): boolean => name === "cpu" || devices.has(NAMES.get(name) as DeviceName);
 
 export function deviceNamed(given: string = defaultDeviceName()): Device {
   const name = parseDeviceName(given);
@@ -75,8 +75,7 @@ async function startGpu(options: InitOptions): Promise<void> {
   const backend = await createWebGpuBackend(options);
   if (!backend) return;
   installBackend("webgpu", backend);
-  if (backend.runtime.capabilities.family === "apple") installBackend("mps", backend);
-  else devices.delete("mps");
+  NAMES.set("mps", backend.runtime.capabilities.family === "apple" ? "webgpu" : "mps");
 }
 
 /** Looks for a GPU, and gives the devices that there are. */

@@ -16,8 +16,10 @@ export class Storage {
   static count = 0;
   /** Tells which of two storages was made first. */
   readonly serial = Storage.count++;
-  /** Counts writes, so that autograd can tell that a saved tensor has changed. */
+  /** Counts writes. */
   version = 0;
+  /** Counts those that make a backward pass refuse a tensor that it saved. */
+  autogradVersion = 0;
   references = 0;
   /** How many elements its buffer holds. */
   count = 0;

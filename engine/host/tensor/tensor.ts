@@ -47,6 +47,8 @@ export class Tensor implements Located {
   origin: ViewOrigin | null = null;
   /** @internal Write it through `setGrad`. */
   accumulated: Tensor | null = null;
+  /** @internal Whether autograd overlooks writes through it, as through PyTorch's `data`. */
+  hidesWrites = false;
   /** @internal Its position in the captured segment that made it. */
   recordedAs = 0;
   /** @internal The scope that has it. */
@@ -139,6 +141,11 @@ export function checkAlive(tensor: Tensor): void {
 export function realize(tensor: Tensor, reason: string): void {
   checkAlive(tensor);
   tensor.storage.provider?.materialize(tensor.storage, reason);
+}
+
+export function countWrite({ storage, hidesWrites }: Tensor): void {
+  storage.version++;
+  if (!hidesWrites) storage.autogradVersion++;
 }
 
 /** Asks a capture to store it. */

@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import * as torch from "../../index.ts";
 import { countDispatches, expectClose } from "../../testing/index.ts";
@@ -112,7 +113,65 @@ describe("export", () => {
   });
 });
 
+describe("the sizes of a program", () => {
+  const periodic = (x) => (x.size(0) % 16 === 0 ? x.mul(2) : x.add(5));
+  const exported = (fn, limits) =>
+    torch.export(fn, [torch.ones(3)], { dynamic_shapes: [{ 0: new torch.export.Dim("n", limits) }] });
+  const reloaded = async (program) => torch.jit.load(await torch.jit.save(program));
+
+  it.each([
+    ["export", () => exported(periodic)],
+    ["jit.trace", () => torch.jit.trace(periodic, [torch.ones(3)])],
+  ])("are each checked against the function once, by %s", async (_, make) => {
+    const program = make();
+    await expectClose(program(torch.ones(5)), Array(5).fill(6));
+    expect(() => program(torch.ones(16))).toThrow(/does other work where .* = 16/);
+    const loaded = await reloaded(program);
+    expect(() => loaded(torch.ones(48))).toThrow(/never checked/);
+  });
+
+  it("do not run the function again", () => {
+    let calls = 0;
+    const program = exported((x) => (calls++, x.mul(2)));
+    program(torch.ones(37));
+    const before = calls;
+    program(torch.ones(37));
+    expect(calls).toBe(before);
+  });
+
+  it("are, in a file, those that were checked or declared", async () => {
+    const open = exported((x) => x.mul(2));
+    open(torch.ones(37));
+    const loaded = await reloaded(open);
+    expect(loaded(torch.ones(37)).shape).toEqual([37]);
+    expect(() => loaded(torch.ones(38))).toThrow(/never checked where n = 38/);
+    expect((await reloaded(exported((x) => x.mul(2), { max: 100 })))(torch.ones(38)).shape).toEqual([38]);
+    const refuted = await reloaded(exported(periodic, { max: 100 }));
+    expect(() => refuted(torch.ones(48))).toThrow(/never checked/);
+  });
+
+  it.each([1, 2])("hold in a file of version %i", async (version) => {
+    const program = torch.jit.load(readFileSync(`engine/torch/serialization/fixtures/program-${version}.safetensors`));
+    const result = program(
+      torch
+        .tensor([
+          [1, 1],
+          [4, 5],
+        ])
+        .float(),
+    );
+    expect(result.shape).toEqual([2, 1, 2]);
+    await expectClose(result, [4, 0, 15, 12]);
+  });
+});
+
 describe("jit", () => {
+  it("freezes a batch norm that has no running statistics", async () => {
+    const norm = new nn.BatchNorm1d(1, { track_running_stats: false, eps: 1e-12 }).eval();
+    const x = torch.tensor([[1.5], [3.5]]);
+    await expectClose(torch.jit.freeze(torch.jit.trace(norm, [x]))(x), [-1, 1]);
+  });
+
   it("freezes a convolution and its batch norm into one kernel, for any batch", async () => {
     const model = new nn.Sequential(new nn.Conv2d(2, 3, 3), new nn.BatchNorm2d(3), new nn.ReLU({ inplace: true }));
     model(torch.randn(4, 2, 5, 5).add(1));

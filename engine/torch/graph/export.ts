@@ -3,14 +3,16 @@ import { check, StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import { evaluate, type Size, SizeScope, SymbolicSize } from "../../core/size.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { aliasOf, blankTensor, express, realize } from "../../host/index.ts";
+import { aliasOf, blankTensor, express, modes, realize } from "../../host/index.ts";
 import { type Callable, nameOf, originalOf } from "../compile/compile.ts";
+import { withModes } from "../tensor/blocks.ts";
 import { isTensor, keywords, type Tensor } from "../tensor/index.ts";
-import { Dim, type ExportedProgram, exportedProgram, pathsOf, type ProgramInterface } from "./exported-program.ts";
+import { Dim, type ExportedProgram, exportedProgram, pathsOf, type SizeSymbol } from "./exported-program.ts";
 import { firstDifference, mergeNumbers, recordNearby, type Step } from "./generalize.ts";
 import { type CallNode, eliminateDeadCode } from "./graph.ts";
 import { record } from "./record.ts";
 
+type Place = Pick<SizeSymbol, "dim" | "input" | "axis">;
 type DimSpec = Dim | string | null | undefined;
 
 export interface ExportOptions {
@@ -22,12 +24,12 @@ export interface ExportOptions {
 function findSymbols(
   tensors: readonly Tensor[],
   specs: ExportOptions["dynamic_shapes"],
-): { symbols: ProgramInterface["symbols"]; uses: (number | undefined)[][] } {
+): { symbols: Place[]; uses: (number | undefined)[][] } {
   check(
     !specs || (Array.isArray(specs) && specs.length <= tensors.length),
     () => `dynamic_shapes must be an array with an entry for each of the ${tensors.length} tensors`,
   );
-  const symbols: ProgramInterface["symbols"][number][] = [];
+  const symbols: Place[] = [];
   specs?.forEach((spec, input) => {
     const stray = Object.keys(spec ?? {}).find((axis) => !(axis in tensors[input].shape));
     check(!stray, () => `dynamic_shapes names the axis ${stray} of tensor ${input}, which it does not have`);
@@ -70,13 +72,30 @@ function narrow(dim: Dim, example: number, holdsAt: (size: number) => boolean | 
     }
     return undefined;
   };
-  // As in PyTorch, 0 and 1 are not tried: many layers skip a copy there, and the graph is right all the same.
   const smaller = [Math.max(dim.min, 2), example >> 1].filter((size) => size >= Math.max(dim.min, 2));
   const larger = [...FAR_SIZES, 2 * example + 1].map((size) => Math.min(size, dim.max)).sort((a, b) => b - a);
   return new Dim(dim.name, {
     min: limitAmong(smaller.filter((size) => size < example)) ?? dim.min,
     max: limitAmong([...new Set(larger)].filter((size) => size > example)) ?? dim.max,
   });
+}
+
+/** Gives the function that runs a step under the modes of now, and with a module's training flags as they are now. */
+function stateOfNow(fn: Callable): <T>(step: () => T) => T {
+  const { grad, settings, device } = modes();
+  const modules = (fn as { modules?(): { training: boolean }[] }).modules?.() ?? [];
+  const flagsNow = (): boolean[] => modules.map(({ training }) => training);
+  const assign = (flags: readonly boolean[]): void => modules.forEach((module, at) => (module.training = flags[at]));
+  const flags = flagsNow();
+  return (step) => {
+    const later = flagsNow();
+    assign(flags);
+    try {
+      return withModes({ grad, settings, device, capture: undefined, batching: undefined, observer: undefined }, step);
+    } finally {
+      assign(later);
+    }
+  };
 }
 
 /** Runs the body now, with no work on the device, and gives a graph that runs without it. Numbers and flags are fixed as they are now. */
@@ -139,28 +158,44 @@ export function exportProgram<A extends unknown[], R>(
   });
   graph.output = steps[steps.length - 1].args;
 
-  /** Whether the function does what the graph says at these sizes. Undefined if it throws. */
-  const holdsAt = (values: readonly number[]): boolean | undefined => {
+  const fits = (other: readonly Step[], values: readonly number[]): boolean =>
+    !firstDifference(steps, other) &&
+    steps.every(({ args: own }, at) => {
+      const found = leavesOf(other[at].args);
+      const expected = leavesOf(own).map((leaf) => (leaf instanceof SymbolicSize ? evaluate(leaf, values) : leaf));
+      return expected.every((leaf, place) => typeof leaf === "object" || Object.is(leaf, found[place]));
+    });
+  const asExported = stateOfNow(fn);
+  const tryAt = (values: readonly number[]): readonly Step[] | undefined => {
     try {
-      const other = recordAt(values);
-      const fits = (step: Step, at: number): boolean => {
-        const found = leavesOf(other[at].args);
-        const expected = leavesOf(step.args).map((leaf) =>
-          leaf instanceof SymbolicSize ? evaluate(leaf, values) : leaf,
-        );
-        return expected.every((leaf, place) => typeof leaf === "object" || Object.is(leaf, found[place]));
-      };
-      return !firstDifference(steps, other) && steps.every(fits);
+      return asExported(() => recordAt(values));
     } catch {
       return undefined;
     }
+  };
+  /** Whether the function does what the graph says at these sizes. Undefined if it throws. */
+  const holdsAt = (values: readonly number[]): boolean | undefined => {
+    const other = tryAt(values);
+    return other && fits(other, values);
+  };
+  const verify = (values: readonly number[]): boolean | undefined => {
+    const other = tryAt(values);
+    if (other && fits(other, values)) return true;
+    const again = tryAt(example);
+    if (!again) return undefined;
+    // Its numbers may have changed since, which the graph is not meant to follow. Then only its calls can be compared.
+    return other !== undefined && !fits(again, example) && !firstDifference(again, other);
   };
   return exportedProgram(eliminateDeadCode(graph), {
     name: nameOf(fn),
     leaves: leavesOf(args).map((value) => (isTensor(value) ? null : { value })),
     paths: pathsOf(args),
+    checked: new Map([example, ...nearby.map(({ sizes }) => sizes)].map((sizes) => [sizes.join(), true])),
+    verify,
     symbols: symbols.map((symbol, index) => ({
       ...symbol,
+      example: example[index],
+      isDeclared: symbol.dim.max < Infinity,
       dim: narrow(symbol.dim, example[index], (size) => holdsAt(example.with(index, size))),
     })),
   });

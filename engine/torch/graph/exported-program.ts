@@ -1,6 +1,6 @@
 /** A graph that runs without the function that it came from. */
 import { BoundedCache, memoize } from "../../core/cache.ts";
-import { check } from "../../core/errors.ts";
+import { ArgumentError, check } from "../../core/errors.ts";
 import { evaluate, type Size } from "../../core/size.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
 import { Executable, type GraphCache, modes } from "../../host/index.ts";
@@ -35,8 +35,43 @@ export interface ProgramInterface {
   readonly leaves: readonly ({ readonly value: unknown } | null)[];
   /** Where each leaf lies among the arguments, such as `0.mask`. */
   readonly paths: readonly string[];
-  /** For each symbol: its limits, and the placeholder and dimension that it is read from. */
-  readonly symbols: readonly { readonly dim: Dim; readonly input: number; readonly axis: number }[];
+  readonly symbols: readonly SizeSymbol[];
+  /** For the values of the symbols, joined: whether the function did what the graph says. */
+  readonly checked: Map<string, boolean>;
+  /** Finds that out, with shapes alone, while the function is at hand. Undefined if it no longer runs. */
+  verify?(values: readonly number[]): boolean | undefined;
+}
+
+export interface SizeSymbol {
+  readonly dim: Dim;
+  /** The placeholder and the dimension that it is read from. */
+  readonly input: number;
+  readonly axis: number;
+  readonly example: number;
+  /** Whether the user has given it a largest value, and so vouches for its whole range. */
+  readonly isDeclared: boolean;
+}
+
+export function holdsAt({ checked, verify }: ProgramInterface, values: readonly number[]): boolean | undefined {
+  const holds = checked.get(values.join()) ?? verify?.(values);
+  if (holds !== undefined) checked.set(values.join(), holds);
+  return holds;
+}
+
+/** With no function to ask, a size must have been checked, or be declared. A declaration that has failed counts for nothing. */
+function checkSizes(face: ProgramInterface, values: readonly number[]): void {
+  const { name, symbols, checked } = face;
+  const holds = holdsAt(face, values);
+  const isCovered = (key: string): boolean =>
+    key.split(",").every((size, at) => symbols[at].isDeclared || Number(size) === values[at]);
+  if (holds ?? (![...checked.values()].includes(false) && [...checked.keys()].some(isCovered))) return;
+  const sizes = symbols.map(({ dim }, at) => `${dim.name} = ${values[at]}`).join(" and ");
+  throw new ArgumentError(
+    holds === false
+      ? `${name} does other work where ${sizes} than its graph does: export it at that size, or use torch.compile`
+      : `the graph of ${name} was never checked where ${sizes}. Before jit.save, call it at that size, or declare the ` +
+          'sizes for which it holds: dynamic_shapes: [{ 0: new torch.export.Dim("batch", { max: 1024 }) }]',
+  );
 }
 
 export interface ExportedProgram<A extends unknown[] = Tensor[], R = Tensor> {
@@ -112,6 +147,7 @@ export function bindInputs(
           `tensor ${index} of ${name} was exported as ${printType(type)}, but is ${printType({ dtype, sizes: shape })}: name the sizes that change in dynamic_shapes`,
       );
     });
+  if (values.length > 0) checkSizes(face, values);
   return { inputs, symbols: values };
 }
 

@@ -163,8 +163,13 @@ function narrowWeights(graph: Graph, volatile: ReadonlySet<string>, fastMath: bo
 }
 
 export function freezeGraph(graph: Graph, { caller = "freeze", fastMath = false } = {}): Graph {
+  // With no running statistics, batch norm uses those of the batch in eval mode too.
   const training = graph.nodes.find(
-    (node) => node.op === "call_function" && node.target === "nn.functional.batch_norm" && node.args.training,
+    (node) =>
+      node.op === "call_function" &&
+      node.target === "nn.functional.batch_norm" &&
+      node.args.training &&
+      node.args.running_mean,
   );
   check(!training, `${caller}: the module was traced in training mode; call eval() first`);
   return no_grad(() =>

@@ -22,7 +22,8 @@ export function callNode({ target, grad, settings, measured, form }: CallNode, a
   const forms = form?.record.name === target ? [form] : operatorTable().all.get(target);
   check(forms, () => `the graph calls an unknown operator, ${target}`);
   const change = { grad: grad ?? modes().grad, settings: { ...modes().settings, ...settings } };
-  const run = (): unknown => dispatch(Object.assign(bindOperator(forms, tagArguments([args])), { measured }));
+  const run = (): unknown =>
+    dispatch(Object.assign(bindOperator(forms, tagArguments([[], args as Record<string, unknown>])), { measured }));
   return leavesOf(withModes(change, run)).filter(isTensor);
 }
 

@@ -149,6 +149,12 @@ function graphOf(fn: Callable, trace: Trace, inputs: readonly Tensor[], result: 
   return { nodes, output };
 }
 
+/** Whether `contiguous` makes a copy depends on the sizes, and changes no value. */
+function sourceOf(leaf: unknown): unknown {
+  const node = leaf instanceof NodeValue && leaf.node;
+  return node && node.op === "call_function" && node.target === "contiguous" ? sourceOf(node.args.input) : leaf;
+}
+
 function stepOf(node: Node, trace: Trace): Step {
   if (node.op === "placeholder") return { name: "its arguments", key: "", args: null };
   if (node.op === "get_attr")
@@ -159,7 +165,7 @@ function stepOf(node: Node, trace: Trace): Step {
     };
   const { target, args, grad, settings, origin } = node;
   const name = target + (origin.site === 0 ? "" : ` at ${nameOfSite(origin.site)}`);
-  return { name, key: keyOf([target, args, String(grad), settings], () => undefined), args };
+  return { name, key: keyOf([target, args, String(grad), settings], sourceOf), args };
 }
 
 /** Calls the function on what `replace` gives for the tensors among its arguments. */
@@ -179,7 +185,7 @@ export function record(
     (result) => {
       trace.checkFields();
       const graph = graphOf(fn, trace, inputs, result);
-      const last = { name: "its result", key: keyOf(graph.output, () => undefined), args: graph.output };
+      const last = { name: "its result", key: keyOf(graph.output, sourceOf), args: graph.output };
       return { graph, steps: [...graph.nodes.map((node) => stepOf(node, trace)), last] };
     },
   );

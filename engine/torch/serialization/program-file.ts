@@ -1,8 +1,9 @@
 /** `jit.save` and `jit.load`: a graph and its tensors, as a nested checkpoint. Loading runs no code from the file. */
 import { check } from "../../core/errors.ts";
+import { range } from "../../core/layout.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
 import { deviceNamed, operatorTable } from "../../host/index.ts";
-import { Dim, type ExportedProgram, exportedProgram } from "../graph/exported-program.ts";
+import { Dim, type ExportedProgram, exportedProgram, holdsAt } from "../graph/exported-program.ts";
 import { type CallNode, type Node, NodeValue } from "../graph/graph.ts";
 import { onDevice } from "../graph/rewriter.ts";
 import { type DeviceLike, isTensor, keep } from "../tensor/index.ts";
@@ -13,7 +14,9 @@ import * as S from "../../core/size.ts";
 
 const FORMAT = "brazier.program";
 /** Readers of every version must stay. */
-const VERSION = 1;
+const VERSION = 2;
+/** The sizes that are checked before a program leaves its function behind, for each of its first two symbols. */
+const USUAL_SIZES = [...range(16, 1), 32, 64, 128, 256];
 
 /** A node's result is `[name, index]`, and a size a sum of terms `[coefficient, ...symbols]`. */
 const [VALUE, SIZE] = ["brazier.value", "brazier.size"];
@@ -58,14 +61,20 @@ export function saveProgram({
   graph,
   face,
 }: Pick<ExportedProgram, "graph" | "face">): Promise<Uint8Array<ArrayBuffer>> {
+  const nodes = encode(graph.nodes.map(recordOf));
+  const example = face.symbols.map((symbol) => symbol.example);
+  face.symbols.slice(0, 2).forEach(({ dim }, at) => {
+    for (const size of USUAL_SIZES) if (size >= dim.min && size <= dim.max) holdsAt(face, example.with(at, size));
+  });
   return save({
     format: FORMAT,
     version: VERSION,
     name: face.name,
     leaves: face.leaves,
     paths: face.paths,
-    symbols: face.symbols.map(({ dim: { name, min, max }, input, axis }) => ({ name, min, max, input, axis })),
-    nodes: encode(graph.nodes.map(recordOf)),
+    symbols: face.symbols.map(({ dim: { name, min, max }, ...rest }) => ({ name, min, max, ...rest })),
+    checked: [...face.checked],
+    nodes,
     output: encode(graph.output),
   });
 }
@@ -76,9 +85,9 @@ export function loadProgram<A extends unknown[], R>(file: FileBytes, location: D
     isPlainObject(content) && content.format === FORMAT,
     "jit.load: this file was not written by jit.save. Read weights with torch.load",
   );
-  if (content.version !== VERSION)
+  if (content.version !== 1 && content.version !== VERSION)
     refuse(
-      `the program has format version ${content.version}, and this release reads version ${VERSION}. Update Brazier`,
+      `the program has format version ${content.version}, and this release reads up to version ${VERSION}. Update Brazier`,
     );
   const { name, leaves, paths, symbols, nodes: records } = content;
   wellFormed(
@@ -86,6 +95,12 @@ export function loadProgram<A extends unknown[], R>(file: FileBytes, location: D
     "its program is malformed",
   );
   wellFormed(Array.isArray(paths) && paths.length === leaves.length, "its arguments are malformed");
+  // Version 1 has only ranges, which count as declared.
+  const { checked = [[symbols.map(({ min }) => min).join(), true]] } = content;
+  wellFormed(
+    Array.isArray(checked) && checked.every((entry) => typeof entry?.[0] === "string"),
+    "its sizes are malformed",
+  );
   const scope = new S.SizeScope();
   const sizes = symbols.map(() => scope.symbol(2, 0));
   const nodes = new Map<unknown, Node>();
@@ -129,7 +144,10 @@ export function loadProgram<A extends unknown[], R>(file: FileBytes, location: D
     name: String(name),
     leaves,
     paths: paths.map(String),
-    symbols: symbols.map(({ name, min, max, input, axis }) => ({
+    checked: new Map(checked as [string, boolean][]),
+    symbols: symbols.map(({ name, min, max, input, axis, example = min, isDeclared = true }) => ({
+      example: Number(example),
+      isDeclared: isDeclared === true,
       dim: new Dim(String(name), { min: Number(min), max: Number(max) }),
       input: Number(input),
       axis: Number(axis),

@@ -1,14 +1,16 @@
 /** From JavaScript's calls to the host's. */
-import { canCast } from "../../core/dtype.ts";
+import { canCast, isFloat } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { decodeElements } from "../../core/host-array.ts";
 import { type Arguments, splitArguments } from "../../core/signature.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
 import {
   BindingError,
+  bindOperator,
+  type BoundCall,
   type Callback,
-  callOperator,
   describeValue,
+  dispatch,
   type Form,
   type Modes,
   modes,
@@ -23,6 +25,7 @@ import {
 import { handOut, saveModes, withModes } from "./blocks.ts";
 import { readElements } from "./reads.ts";
 import { asUserCode, builtIn, Scope } from "./scope.ts";
+import { dispatchGuessing } from "./whole-numbers.ts";
 
 /** JavaScript cannot tell 2 from 2.0, so a whole number is taken for an int. */
 function tag(value: unknown): unknown {
@@ -30,8 +33,7 @@ function tag(value: unknown): unknown {
   return Array.isArray(value) ? value.map(tag) : value;
 }
 
-export function tagArguments(args: readonly unknown[]): Arguments {
-  const [positional, named] = splitArguments(args);
+export function tagArguments([positional, named]: Arguments): Arguments {
   if (!named) return [positional.map(tag)];
   const tagged: Record<string, unknown> = {};
   for (const name in named) tagged[name] = tag(named[name]);
@@ -85,9 +87,10 @@ function callInto(
 
 /** Calls an operator. Only what needs a value on the host gives a promise. */
 export function callForms(forms: readonly Form[], args: readonly unknown[]): unknown {
-  let result: unknown;
+  const given = splitArguments(args);
+  let bound: BoundCall;
   try {
-    result = callOperator(forms, tagArguments(args));
+    bound = bindOperator(forms, tagArguments(given));
   } catch (error) {
     if (!(error instanceof BindingError)) throw error;
     const options = args.at(-1);
@@ -95,12 +98,14 @@ export function callForms(forms: readonly Form[], args: readonly unknown[]): unk
     if (error.readable) return handOut(retryWithNumbers(forms, args, error.readable));
     throw error;
   }
+  const first = bound.tensors[0]?.storage.dtype;
+  const result = first && isFloat(first) ? dispatch(bound) : dispatchGuessing(bound, given);
   if (result instanceof UnfinishedCall) {
     const [call, step] = [result, saveModes()];
     const reading = readAndFree(call.measure, `the shape of ${call.name}'s result depends on data`);
     return handOut(reading.then((measured) => step(() => call.resume(measured))));
   }
-  const { name, readsResult } = forms[0].record;
+  const { name, readsResult } = bound.form.record;
   if (!readsResult) return result;
   if (!(result instanceof Tensor)) return handOut(result);
   const isBool = result.dtype === "bool";

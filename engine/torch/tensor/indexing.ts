@@ -1,7 +1,7 @@
 /** Python's brackets. Integers, slices and new axes make a view, and tensors and arrays then index that view. */
 import { check } from "../../core/errors.ts";
 import { isThenable } from "../../core/tasks.ts";
-import { describeValue, modes, Tensor } from "../../host/index.ts";
+import { describeValue, modes, type Scalar, Tensor } from "../../host/index.ts";
 import { handOut } from "./blocks.ts";
 import { operator } from "./calls.ts";
 import { parseIndexString, type Slice } from "./index-string.ts";
@@ -16,8 +16,7 @@ type Entry = number | Slice | "..." | boolean | null | Tensor;
 type Indices = readonly (Tensor | null)[];
 
 const read = operator<(source: Tensor, indices: Indices) => Tensor | Promise<Tensor>>("index");
-const assign =
-  operator<(target: Tensor, indices: Indices, value: Tensor | number | boolean) => Tensor>("index_assign_");
+const assign = operator<(target: Tensor, indices: Indices, value: Tensor | Scalar) => Tensor>("index_assign_");
 
 const isMask = (index: Tensor): boolean => index.dtype === "bool" || index.dtype === "uint8";
 
@@ -128,7 +127,7 @@ export function getItem(source: Tensor, given: readonly TensorIndex[]): Tensor {
   return handOut(result.finally(() => selection.release())) as unknown as Tensor;
 }
 
-export function setItem(target: Tensor, given: readonly TensorIndex[], value: Tensor | number | boolean): void {
+export function setItem(target: Tensor, given: readonly TensorIndex[], value: Tensor | Scalar): void {
   check(Array.isArray(given), () => `set takes an array of indices, such as [0, ":"], but got ${describeValue(given)}`);
   check(
     value instanceof Tensor || ["number", "boolean", "bigint"].includes(typeof value),

@@ -18,6 +18,7 @@ import {
   gradientEdge,
   gradientHooks,
   type GradNode,
+  isAvailable,
   isLeaf,
   moveToScope,
   operatorTable,
@@ -211,7 +212,7 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     return isLeaf(this);
   },
   get data() {
-    return this.detach();
+    return Object.assign(this.detach(), { hidesWrites: true });
   },
   set data(source: Tensor) {
     check(source instanceof Tensor, () => `data must be a tensor, but got ${describeValue(source)}`);
@@ -230,7 +231,7 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     return this.device === "cpu";
   },
   get is_mps() {
-    return this.device === "mps";
+    return this.device === "webgpu" && isAvailable("mps");
   },
   get itemsize() {
     return this.element_size();
@@ -397,16 +398,19 @@ define(Symbol.toPrimitive, function (this: Tensor, hint: string): string {
       "or read a number with `await x.item()`",
   );
 });
-// Without these, `t[0] = 1` would quietly make a field.
-for (const index of ["0", "1", "-1"]) {
-  Object.defineProperty(Tensor.prototype, index, {
-    set() {
-      throw new ArgumentError(
-        `JavaScript cannot index a tensor with brackets: use t.set([${index}], value) and t.get(${index})`,
-      );
-    },
-  });
+function refuse(name: string, message: string): void {
+  const fail = (): never => {
+    throw new ArgumentError(message);
+  };
+  Object.defineProperty(Tensor.prototype, name, { get: fail, set: fail });
 }
+// Without these, `t[0]` would be undefined, and `t[0] = 1` would make a field. A Proxy would slow every tensor.
+for (const index of range(136, -8))
+  refuse(
+    `${index}`,
+    `JavaScript cannot index a tensor with brackets: use t.get(${index}) and t.set([${index}], value)`,
+  );
+refuse("length", "a tensor has no length: use t.size(0) for Python's len(t), or t.numel()");
 // Otherwise JSON.stringify would walk into the device.
 define("toJSON", Tensor.prototype.toString);
 define(Symbol.iterator, function (this: Tensor): Iterator<Tensor> {
