@@ -66,6 +66,18 @@ function toInt64(value: number | bigint | boolean): bigint {
   return Number.isFinite(value) ? BigInt(Math.trunc(value)) : -(2n ** 63n);
 }
 
+/** Sets two words, the low one first, to a whole number as an int64. One beyond the range saturates. */
+export function writeInt64(words: Int32Array, position: number, value: number | bigint): void {
+  if (typeof value === "number" && Number.isSafeInteger(value)) {
+    words[position] = value;
+    words[position + 1] = Math.floor(value / 2 ** 32);
+    return;
+  }
+  const exact = value < -(2 ** 63) ? -(2n ** 63n) : toInt64(value);
+  words[position] = Number(BigInt.asIntN(32, exact));
+  words[position + 1] = Number(BigInt.asIntN(32, exact >> 32n));
+}
+
 /** Converts values to a dtype's stored form. */
 export function encodeElements(values: ArrayLike<number | bigint | boolean>, dtype: DType): HostArray {
   const array = new HOST_ARRAYS[dtype](values.length);

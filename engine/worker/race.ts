@@ -17,7 +17,7 @@ interface Content {
 interface Captured {
   readonly runtime: WebGpuRuntime;
   readonly recipe: Recipe;
-  readonly scalars: readonly number[];
+  readonly scalars: readonly (number | bigint)[];
   readonly inputs: readonly (Content & { readonly data: Promise<HostArray> })[];
 }
 

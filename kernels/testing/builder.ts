@@ -20,7 +20,7 @@ export interface KernelCase extends Expectation {
   readonly name: string;
   readonly kernel: Kernel;
   readonly sizes: readonly number[];
-  readonly scalars: readonly number[];
+  readonly scalars: readonly (number | bigint)[];
   /** What each buffer holds before the launch. */
   data(): HostArray[];
 }
@@ -71,7 +71,7 @@ export type Domain = Partial<Record<AxisRole, readonly number[]>>;
 
 export class KernelBuilder {
   readonly #buffers: (KernelBuffer & { count: number; fill: Fill })[] = [];
-  readonly #scalars: { type: ScalarType; value: number }[] = [];
+  readonly #scalars: { type: ScalarType; value: number | bigint }[] = [];
   readonly #sizes: number[] = [];
   readonly #loops: LoopBuilder[] = [];
   readonly #slots: boolean;
@@ -95,7 +95,7 @@ export class KernelBuilder {
     return this.#buffers[buffer].dtype;
   }
 
-  scalarSlot(type: ScalarType, value: number): number {
+  scalarSlot(type: ScalarType, value: number | bigint): number {
     return this.#scalars.push({ type, value }) - 1;
   }
 
@@ -179,7 +179,7 @@ export class LoopBuilder implements Loop {
     return this.#add({ op: "constant", type, value });
   }
 
-  scalar(type: ScalarType, value: number): Ref {
+  scalar(type: ScalarType, value: number | bigint): Ref {
     return this.#add({ op: "scalar", type, slot: this.kernel.scalarSlot(type, value) });
   }
 

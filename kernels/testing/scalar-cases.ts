@@ -145,6 +145,29 @@ function conversionCases(): KernelCase[] {
       loop.output("int64", loop.cast("i64", loop.input("float64", [1], { fill: [1e19, -1e19, 2 ** 40 + 0.5] })));
       loop.output("int64", loop.binary("add", x, loop.scalar("i64", 2 ** 40 + 1)));
     }),
+    loopCase(
+      "int64 scalars with all their bits",
+      { parallel: [INT64_EDGES.length] },
+      (loop) => {
+        const x = loop.input("int64", [1], { fill: INT64_EDGES });
+        const scalars = [
+          -1,
+          -(2 ** 32),
+          2 ** 53 - 1,
+          1 - 2 ** 53,
+          2n ** 53n + 1n,
+          2n ** 63n - 1n,
+          -(2n ** 63n),
+          1n - 2n ** 63n,
+        ];
+        outputAll(
+          loop,
+          "int64",
+          scalars.map((value) => loop.binary("xor", x, loop.scalar("i64", value))),
+        );
+      },
+      { cpuOnly: true },
+    ),
     loopCase("int64 constants at the ends of the range", { parallel: [9] }, (loop) => {
       const [low, high] = rangeOf("int64");
       loop.output("int64", loop.binaryWith("min", loop.binaryWith("max", loop.input("int64"), low), high));

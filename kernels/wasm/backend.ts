@@ -90,7 +90,7 @@ export class WasmBackend implements Backend {
       throw new DeviceError(`A CPU kernel takes at most ${MAX_SIZES} sizes and ${MAX_SCALARS} scalars`);
     }
     const own = [...sizes];
-    return new WasmLaunch(this.runtime, kernel.buffers, own, () => this.build(kernel, own));
+    return new WasmLaunch(this.runtime, kernel, own, () => this.build(kernel, own));
   }
 
   private build(kernel: Kernel, sizes: readonly number[]): BuiltPlan {

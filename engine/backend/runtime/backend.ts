@@ -56,8 +56,11 @@ export interface Runtime {
 
 /** A kernel at known sizes. It may take several dispatches and temporaries of its own. */
 export interface Launch {
-  /** `buffers` and `scalars` follow the kernel's lists, and the caller may reuse both arrays. Bools are 0 or 1. */
-  run(buffers: readonly DeviceBuffer[], scalars: readonly number[], tag: number): void;
+  /**
+   * `buffers` and `scalars` follow the kernel's lists, and the caller may reuse both arrays. Bools are 0 or 1.
+   * Only an `i64` that is no safe integer is a bigint.
+   */
+  run(buffers: readonly DeviceBuffer[], scalars: readonly (number | bigint)[], tag: number): void;
   /** Settles when its code is built. `run` need not wait: its work stays in the queue until then. */
   readonly ready: Promise<void>;
   listings(): Listing[];

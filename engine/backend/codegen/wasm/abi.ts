@@ -25,7 +25,7 @@ export const MAX_BUFFERS = 1024;
 /** `i32` values. */
 export const SIZES_ADDRESS = BUFFERS_ADDRESS + 4 * MAX_BUFFERS;
 export const MAX_SIZES = 6144;
-/** Each is an `f64`, whatever its type in the kernel. */
+/** An `i64` is itself, and every other type is an `f64`. */
 export const SCALARS_ADDRESS = SIZES_ADDRESS + 4 * MAX_SIZES;
 export const MAX_SCALARS = 4000;
 export const HEAP_ADDRESS = 65536;
@@ -79,11 +79,11 @@ export class Arguments implements Bindings {
   }
 
   scalar(slot: number, type: ScalarType): Expr {
+    if (type === "i64") return access("i64.load", 0, SCALARS_ADDRESS + 8 * slot);
     const value = access("f64.load", 0, SCALARS_ADDRESS + 8 * slot);
     if (type === "f64") return value;
     if (type === "f32") return op("f32.demote_f64", value);
-    const wide = op("i64.trunc_sat_f64_s", value);
-    return type === "i64" ? wide : op("i32.wrap_i64", wide);
+    return op("i32.wrap_i64", op("i64.trunc_sat_f64_s", value));
   }
 
   private word(address: number): Expr {

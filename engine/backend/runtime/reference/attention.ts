@@ -34,7 +34,7 @@ function forEachHead(
   const [queries, keys, values] = [problem.query, problem.key, problem.value].map((x) => viewOf(x, launch));
   const bias = problem.bias && viewOf(problem.bias, launch);
   const [batches, heads, length] = queries.shape;
-  const { scalars } = launch;
+  const scalars = launch.scalars.map(Number);
   const { dropout } = problem;
   const scale = Math.fround(scalars[problem.scale]);
   forEachPoint([batches, heads], ([b, h]) => {

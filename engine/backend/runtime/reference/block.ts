@@ -17,6 +17,7 @@ import {
   cast,
   combinerFunction,
   fromNumber,
+  fromScalar,
   narrow,
   rounded,
 } from "./scalar.ts";
@@ -57,9 +58,7 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
       case "constant":
         return fromNumber(type, instruction.value);
       case "scalar":
-        return type === "i32"
-          ? launch.scalars[instruction.slot] | 0
-          : fromNumber(type, launch.scalars[instruction.slot]);
+        return fromScalar(type, launch.scalars[instruction.slot]);
       case "size":
         return resolveExtent(kernel.sizes[instruction.slot], launch.sizes);
       case "program_id":

@@ -5,7 +5,16 @@ import type { Index, Instruction, Loop, Ref, ScalarType, Store } from "../../../
 import { axisMasks, roleMask, SCALAR_TYPES, sweepsBefore } from "../../../ir/loop.ts";
 import { type Arguments, forEachPoint, type Memory } from "./memory.ts";
 import { randomBits } from "./philox.ts";
-import { applyUnary, binaryFunction, cast, combinerFunction, fromNumber, narrow, rounded } from "./scalar.ts";
+import {
+  applyUnary,
+  binaryFunction,
+  cast,
+  combinerFunction,
+  fromNumber,
+  fromScalar,
+  narrow,
+  rounded,
+} from "./scalar.ts";
 import type { Value } from "./scalar.ts";
 
 type Reduction = Extract<Instruction, { op: "reduce" | "dot" }>;
@@ -101,9 +110,10 @@ export class LoopInterpreter {
     switch (instruction.op) {
       case "constant":
       case "scalar": {
-        const given = instruction.op === "constant" ? instruction.value : this.#arguments.scalars[instruction.slot];
-        // A seed may be passed as an unsigned word.
-        const value = instruction.op === "scalar" && type === "i32" ? given | 0 : fromNumber(type, given);
+        const value =
+          instruction.op === "constant"
+            ? fromNumber(type, instruction.value)
+            : fromScalar(type, this.#arguments.scalars[instruction.slot]);
         return () => value;
       }
       case "index": {

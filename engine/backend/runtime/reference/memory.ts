@@ -41,7 +41,7 @@ export class Memory {
 export interface Arguments {
   readonly memories: readonly Memory[];
   readonly sizes: readonly number[];
-  readonly scalars: readonly number[];
+  readonly scalars: readonly (number | bigint)[];
 }
 
 export interface View {

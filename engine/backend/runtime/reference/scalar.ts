@@ -96,7 +96,7 @@ export function binaryFunction(fn: BinaryOp, type: ScalarType): (x: Value, y: Va
   throw new Error(`There is no ${fn} on ${type}`);
 }
 
-/** A float converted to `type`, as a constant, a launch's scalar or a cast converts it. */
+/** A float converted to `type`, as a constant or a cast converts it. */
 export function fromNumber(type: ScalarType, x: number): Value {
   if (isFloatType(type)) return rounded(type, x);
   if (type === "bool") return x === 0 ? 0 : 1;
@@ -108,6 +108,12 @@ export function fromNumber(type: ScalarType, x: number): Value {
 export function cast(from: ScalarType, to: ScalarType, x: Value): Value {
   const betweenIntegers = !isFloatType(from) && (to === "i32" || to === "i64");
   return betweenIntegers ? wrapped(to, BigInt(x)) : fromNumber(to, Number(x));
+}
+
+/** A launch's scalar. A seed may be passed as an unsigned word. */
+export function fromScalar(type: ScalarType, x: Value): Value {
+  if (typeof x === "bigint") return cast("i64", type, x);
+  return type === "i32" ? x | 0 : fromNumber(type, x);
 }
 
 export const narrow = (dtype: DType, x: Value): Value => decodeElements(encodeElements([x], dtype), dtype)[0];

@@ -34,7 +34,12 @@ export class Batch {
     this.groups = new BindGroupCache(device, this.uniforms, this.errorRecord);
   }
 
-  dispatch(pipeline: Pipeline, dispatch: Dispatch, buffers: readonly GpuBuffer[], scalars: readonly number[]): void {
+  dispatch(
+    pipeline: Pipeline,
+    dispatch: Dispatch,
+    buffers: readonly GpuBuffer[],
+    scalars: readonly (number | bigint)[],
+  ): void {
     const { layout } = pipeline;
     if (this.uniformBytes + layout.uniformBytes > UNIFORM_BYTES) this.submit();
     const pass = this.pass ?? this.beginPass();
@@ -104,13 +109,13 @@ export class Batch {
     this.number++;
   }
 
-  private writeUniforms(dispatch: Dispatch, scalars: readonly number[]): void {
+  private writeUniforms(dispatch: Dispatch, scalars: readonly (number | bigint)[]): void {
     const { words, floats } = this;
     const base = this.uniformBytes / 4;
     const constants = dispatch.words;
     for (let i = 0; i < constants.length; i++) words[base + i] = constants[i];
     for (const { word, slot, type } of dispatch.scalars) {
-      const value = scalars[slot];
+      const value = Number(scalars[slot]);
       if (type === "f32" || type === "f64") floats[base + word] = value;
       // As with constants, an int64 beyond the device's width saturates.
       else words[base + word] = type === "i64" ? Math.max(-(2 ** 31), Math.min(value, 2 ** 31 - 1)) : value;

@@ -132,7 +132,7 @@ export class WebGpuRuntime implements Runtime {
     for (const dispatch of dispatches) this.checkGrid(dispatch);
     const pipelines = dispatches.map(({ shader }) => this.pipelines.get(shader));
     const program: Program = { dispatches, pipelines, built: pipelines.every(({ handle }) => handle) };
-    const launch = (buffers: readonly DeviceBuffer[], scalars: readonly number[], tag: number): void =>
+    const launch = (buffers: readonly DeviceBuffer[], scalars: readonly (number | bigint)[], tag: number): void =>
       this.launch(program, buffers as readonly GpuBuffer[], scalars, tag);
     const launchWithScratch: Launch["run"] = (buffers, scalars, tag) => {
       const all = [...buffers];
@@ -179,7 +179,12 @@ export class WebGpuRuntime implements Runtime {
     });
   }
 
-  private launch(program: Program, buffers: readonly GpuBuffer[], scalars: readonly number[], tag: number): void {
+  private launch(
+    program: Program,
+    buffers: readonly GpuBuffer[],
+    scalars: readonly (number | bigint)[],
+    tag: number,
+  ): void {
     this.stats.dispatches += program.dispatches.length;
     const { profiler } = this;
     if (program.built && !this.order.blocked && !profiler && buffers.every(isSound)) {
@@ -204,7 +209,11 @@ export class WebGpuRuntime implements Runtime {
     this.order.add(step);
   }
 
-  private encode({ dispatches, pipelines }: Program, buffers: readonly GpuBuffer[], scalars: readonly number[]): void {
+  private encode(
+    { dispatches, pipelines }: Program,
+    buffers: readonly GpuBuffer[],
+    scalars: readonly (number | bigint)[],
+  ): void {
     for (let i = 0; i < dispatches.length; i++) this.batch.dispatch(pipelines[i], dispatches[i], buffers, scalars);
   }
 
