@@ -30,7 +30,8 @@ function classOf(stage: Stage, buffers: readonly PlanBuffer[]): { name: string; 
   const isSmall = hint(points) <= SMALL[stage.kind];
   if (stage.kind === "pointwise" && !scatters(stage))
     return typeof points === "number" ? { name: BUNDLE, reach: isSmall ? REACH : 1 } : undefined;
-  if (!isSmall) return undefined;
+  // On a GPU, each product that is scattered into int64 binds a scratch buffer.
+  if (!isSmall || stage.body.some((store) => store.op === "store" && store.combiner === "prod")) return undefined;
   const dtypes = stage.body.map((access) => ("buffer" in access ? buffers[access.buffer].dtype : ""));
   return { name: patternOf(stage) + dtypes.join(), reach: REACH };
 }

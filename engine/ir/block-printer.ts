@@ -171,13 +171,17 @@ export function printBlockProgram(
     ...program.scalars.map(({ name, type }) => [name, dtypeName(type)]),
   ];
   const list = (entries: readonly string[]): string => (entries.length > 0 ? `{ ${entries.join(", ")} }` : "{}");
+  // A flag that the body takes and never uses is an error.
+  const { lines } = new Printer(program);
+  const isNeeded = (name: string): boolean => lines.some(([text]) => text.split(/[^\w$]+/).includes(name));
+  const taken = parameters.filter(([name, type]) => type !== "tl.bool" || isNeeded(name));
   const head = [
     'import * as tl from "brazier/lang";',
     "",
     "export const kernel = tl.kernel(",
     `  ${JSON.stringify(program.name)},`,
     ...wrap(parameters.map(([name, type]) => `${name}: ${type}`)),
-    `  (${list(parameters.map(([name]) => name))}) => {`,
+    `  (${list(taken.map(([name]) => name))}) => {`,
   ];
   const tail = ["  },", `  { threads: ${program.threads} },`, ");"];
   if (launch) {
@@ -189,7 +193,6 @@ export function printBlockProgram(
       `export const dtypes = ${list(program.buffers.map(({ name, dtype }) => `${name}: tl.${dtype}`))};`,
     );
   }
-  const { lines } = new Printer(program);
   return {
     language: "block",
     title: program.name,

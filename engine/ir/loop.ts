@@ -8,7 +8,7 @@ import type { DType } from "../core/dtype.ts";
  */
 export type Extent = number | { readonly slot: number };
 
-/** The types that a body computes in. A GPU has no `f64`, and computes `i64` in 32 bits. */
+/** The types that a body computes in. A GPU has no `f64`. */
 export type ScalarType = "bool" | "i32" | "i64" | "f32" | "f64";
 
 export const SCALAR_TYPES: Readonly<Record<DType, ScalarType>> = {
@@ -96,7 +96,7 @@ export type CompareOp = "eq" | "ne" | "lt" | "le";
 export type Combiner = "sum" | "prod" | "min" | "max";
 
 export type Instruction<S = Extent> =
-  /** May be NaN or infinite. An integer constant beyond the device's width saturates. */
+  /** May be NaN or infinite. An integer constant beyond its type's range saturates. */
   | { readonly op: "constant"; readonly type: ScalarType; readonly value: number }
   /** A number that is passed at each launch. */
   | { readonly op: "scalar"; readonly type: ScalarType; readonly slot: number }

@@ -20,6 +20,7 @@ import {
   NO_FACTS,
   type Term,
   add,
+  call,
   commonFacts,
   convert,
   factsOf,
@@ -106,8 +107,12 @@ export class ThreadBuilder {
   uniform(name: string, source: UniformSource, facts: Facts = NO_FACTS): Expr {
     const wanted = source.kind === "scalar" ? LANE_TYPE_OF[source.type] : "i32";
     const type = wanted === "f32" ? "f32" : "i32";
-    if (!this.uniforms.some((uniform) => uniform.name === name)) this.uniforms.push({ name, type, source });
-    const value: Expr = { op: "name", type, name: `uniforms.${name}`, facts };
+    const word = (own: string, from: UniformSource): Expr => {
+      if (!this.uniforms.some((uniform) => uniform.name === own)) this.uniforms.push({ name: own, type, source: from });
+      return { op: "name", type, name: `uniforms.${own}`, facts };
+    };
+    const value = word(name, source);
+    if (wanted === "int64") return call("int64_from_words", wanted, value, word(`${name}_high`, { kind: "high" }));
     return wanted === "bool" ? ne(value, 0) : value;
   }
 
@@ -137,7 +142,8 @@ export class ThreadBuilder {
     const value = toExpr(term);
     if (value.op === "name" && !value.mutable) return facts ? { ...value, facts } : value;
     if (value.op === "literal") return value;
-    if (value.op === "ramp" || value.op === "splat") return { ...value, x: this.let(hint, value.x, facts) };
+    if (value.op === "ramp" || value.op === "splat" || value.op === "widen")
+      return { ...value, x: this.let(hint, value.x, facts) };
     const key = structureOf(value, this.buffers);
     const known = key === undefined ? undefined : this.scopes.findLast(({ named }) => named.has(key))?.named.get(key);
     if (known) return facts && known.op === "name" ? { ...known, facts } : known;

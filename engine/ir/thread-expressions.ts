@@ -20,7 +20,9 @@ export type Term = Expr | number;
 
 export const LANES = [0, 1, 2, 3] as const;
 
+/** An int64 beyond the range stands for the nearest end of it. */
 export function literal(type: LaneType, value: number): Expr {
+  if (type === "int64") return { op: "literal", type, value: Math.trunc(value) || 0 };
   if (type === "bool") return { op: "literal", type, value: value === 0 ? 0 : 1 };
   return { op: "literal", type, value: type === "i32" ? value | 0 : type === "u32" ? value >>> 0 : Math.fround(value) };
 }
@@ -41,6 +43,16 @@ export const splat = (x: Expr): Expr =>
   isVector(x) ? x : { op: "splat", type: typeWithLanes(laneTypeOf(x.type), true), x };
 export const addressOf = (x: Expr): Expr => ({ op: "unary", type: x.type, operator: "&", x });
 
+const isInt64 = (x: Expr): boolean => laneTypeOf(x.type) === "int64";
+
+/** An int64 as an `i32`, if it is known to fit. What such values decide is worked out in 32 bits. */
+export function narrowed(x: Expr): Expr | undefined {
+  if (!isInt64(x)) return undefined;
+  if (x.op === "splat") return narrowed(x.x);
+  if (x.op === "literal") return (x.value | 0) === x.value ? int(x.value) : undefined;
+  return x.op === "widen" ? x.x : undefined;
+}
+
 export function zero(type: ThreadType): Expr {
   if (type.startsWith("subgroup_matrix")) return call(type, type);
   return isVectorType(type) ? splat(literal(laneTypeOf(type), 0)) : literal(laneTypeOf(type), 0);
@@ -57,6 +69,7 @@ export function lane(x: Expr, index: Term): Expr {
   if (!isVector(x)) return x;
   if (x.op === "splat") return x.x;
   if (x.op === "ramp") return add(x.x, index);
+  if (x.op === "widen") return convert(lane(x.x, index), "int64");
   if (x.op === "call" && x.fn === x.type && x.args.length === 4 && typeof index === "number") return x.args[index];
   return { op: "lane", type: laneTypeOf(x.type), x, index: toExpr(index) };
 }
@@ -132,12 +145,27 @@ function foldLiterals(operator: Operator, type: LaneType, x: number, y: number):
   return result === undefined ? undefined : literal(typeof result === "boolean" ? "bool" : type, Number(result));
 }
 
-function simplifyIntegers(operator: Operator, x: Expr, y: Expr): Expr | undefined {
+/** On operands that fit 32 bits, these give the same in any width. */
+const WIDTHLESS: readonly Operator[] = [...COMPARISONS, "&", "|", "^"];
+
+function simplifyInt64(operator: Operator, x: Expr, y: Expr): Expr | undefined {
+  const [left, right] = [narrowed(x), narrowed(y)];
+  if (!left || !right || !WIDTHLESS.includes(operator)) return dropNeutral(operator, x, y);
+  const result = binary(operator, left, right);
+  return COMPARISONS.includes(operator) ? result : convert(result, "int64");
+}
+
+function dropNeutral(operator: Operator, x: Expr, y: Expr): Expr | undefined {
   if (isLiteral(y, 0) && ["+", "-", "<<", ">>"].includes(operator)) return x;
   if (isLiteral(y, 1) && (operator === "*" || operator === "/")) return x;
   if (isLiteral(x, operator === "+" ? 0 : 1) && (operator === "+" || operator === "*")) return y;
   if (operator === "*" && (isLiteral(x, 0) || isLiteral(y, 0))) return toExpr(0, x.type);
-  if (operator === "%" && isLiteral(y, 1)) return toExpr(0, x.type);
+  return operator === "%" && isLiteral(y, 1) ? toExpr(0, x.type) : undefined;
+}
+
+function simplifyIntegers(operator: Operator, x: Expr, y: Expr): Expr | undefined {
+  const plain = dropNeutral(operator, x, y);
+  if (plain) return plain;
   if (operator === "+" && y.op === "literal" && x.op === "binary" && x.operator === "+" && x.y.op === "literal") {
     return add(x.x, add(x.y, y));
   }
@@ -160,9 +188,12 @@ function simplifyIntegers(operator: Operator, x: Expr, y: Expr): Expr | undefine
 export function binary(operator: Operator, left: Term, right: Term): Expr {
   const shifts = operator === "<<" || operator === ">>";
   const x = unsplat(toExpr(left, typeof right === "number" || shifts ? "i32" : right.type));
-  const y = unsplat(shifts ? convert(toExpr(right, "u32"), "u32") : toExpr(right, x.type));
+  const y = unsplat(shifts && !isInt64(x) ? convert(toExpr(right, "u32"), "u32") : toExpr(right, x.type));
   const type = laneTypeOf(x.type);
-  if (x.op === "literal" && y.op === "literal") {
+  if (type === "int64") {
+    const simpler = simplifyInt64(operator, x, y);
+    if (simpler) return simpler;
+  } else if (x.op === "literal" && y.op === "literal") {
     const folded = foldLiterals(operator, type, x.value, y.value);
     if (folded) return folded;
   }
@@ -204,13 +235,13 @@ export const ceilDiv = (x: Term, y: Term): Expr => div(add(x, sub(y, 1)), y);
 
 export function neg(x: Expr): Expr {
   if (x.op === "splat") return neg(x.x);
-  return x.op === "literal" ? toExpr(-x.value, x.type) : { op: "unary", type: x.type, operator: "-", x };
+  return x.op === "literal" && !isInt64(x) ? toExpr(-x.value, x.type) : { op: "unary", type: x.type, operator: "-", x };
 }
 
 export function not(x: Expr): Expr {
   if (x.op === "splat") return not(x.x);
   const logical = laneTypeOf(x.type) === "bool";
-  if (x.op === "literal") return toExpr(logical ? 1 - x.value : ~x.value, x.type);
+  if (x.op === "literal" && !isInt64(x)) return toExpr(logical ? 1 - x.value : ~x.value, x.type);
   return { op: "unary", type: x.type, operator: logical ? "!" : "~", x };
 }
 
@@ -239,17 +270,25 @@ export function select(condition: Expr, whenTrue: Term, whenFalse: Term): Expr {
   const y = unsplat(toExpr(whenFalse, x.type));
   const test = unsplat(condition);
   if (test.op === "literal") return test.value ? x : y;
+  const [first, second] = [narrowed(x), narrowed(y)];
+  if (first && second) return convert(select(test, first, second), "int64");
   if (!isVector(test) && x.op === "ramp" && y.op === "ramp") return ramp(select(test, x.x, y.x));
   if (!isVector(test) && !isVector(x) && !isVector(y)) return call("select", x.type, y, x, test);
   return call("select", splat(x).type, splat(y), splat(x), test);
 }
 
-/** WGSL's conversion of values. */
+/** WGSL's conversion of values. No float may become an int64 here. */
 export function convert(x: Expr, to: LaneType): Expr {
   if (laneTypeOf(x.type) === to) return x;
-  if (x.op === "literal") return literal(to, x.value);
   if (x.op === "splat") return splat(convert(x.x, to));
+  if (isInt64(x)) {
+    const narrow = narrowed(x);
+    if (narrow) return convert(narrow, to);
+    return to === "bool" ? ne(x, 0) : lanewise(to === "f32" ? "int64_to_float" : "int64_to_int", [x], to);
+  }
+  if (x.op === "literal") return literal(to, x.value);
   const type = typeWithLanes(to, isVector(x));
+  if (to === "int64") return { op: "widen", type, x: convert(x, "i32") };
   return call(type, type, x);
 }
 

@@ -5,11 +5,18 @@ import type { Combiner, ScalarType } from "./loop.ts";
  * The thread IR: what one GPU thread runs, as structured statements over typed expression trees. It is close to
  * WGSL, which is its printed form, but knows nothing of bindings or of how a dtype is stored.
  */
-export type LaneType = "bool" | "i32" | "u32" | "f32" | "f16";
+export type LaneType = "bool" | "i32" | "u32" | "f32" | "f16" | "int64";
 
-const VECTOR_TYPES = { bool: "vec4<bool>", i32: "vec4i", u32: "vec4u", f32: "vec4f", f16: "vec4h" } as const;
+const VECTOR_TYPES = {
+  bool: "vec4<bool>",
+  i32: "vec4i",
+  u32: "vec4u",
+  f32: "vec4f",
+  f16: "vec4h",
+  int64: "int64x4",
+} as const;
 
-/** Spelled as in WGSL. */
+/** Spelled as in WGSL. The printer declares the two 64-bit types, and turns their operators into calls. */
 export type ThreadType = LaneType | (typeof VECTOR_TYPES)[LaneType] | `subgroup_matrix_${string}`;
 
 const LANE_TYPES = new Map<ThreadType, LaneType>(
@@ -20,11 +27,11 @@ export const isVectorType = (type: ThreadType): boolean => LANE_TYPES.has(type);
 export const laneTypeOf = (type: ThreadType): LaneType => LANE_TYPES.get(type) ?? (type as LaneType);
 export const typeWithLanes = (lane: LaneType, vector: boolean): ThreadType => (vector ? VECTOR_TYPES[lane] : lane);
 
-/** A GPU computes 64-bit integers in 32 bits, and has no 64-bit floats. */
+/** A GPU has no 64-bit floats. */
 export const LANE_TYPE_OF: Readonly<Record<ScalarType, LaneType>> = {
   bool: "bool",
   i32: "i32",
-  i64: "i32",
+  i64: "int64",
   f32: "f32",
   f64: "f32",
 };
@@ -48,6 +55,8 @@ export type Expr = { readonly type: ThreadType } & (
   | { readonly op: "splat"; readonly x: Expr }
   /** `x`, `x + 1`, `x + 2`, `x + 3`. */
   | { readonly op: "ramp"; readonly x: Expr }
+  /** The `i32`s of `x` as int64s. */
+  | { readonly op: "widen"; readonly x: Expr }
   | { readonly op: "lane"; readonly x: Expr; readonly index: Expr }
   | { readonly op: "element"; readonly array: string; readonly index: Expr }
   /** Widens. `index` counts elements; with a vector type it is a multiple of 4, and four elements are read. */
@@ -68,6 +77,8 @@ export type Statement = {
       readonly value: Expr;
       readonly combiner?: Combiner;
       readonly contended?: boolean;
+      /** It takes several runs of the program. */
+      readonly phased?: boolean;
     }
   | { readonly op: "call"; readonly fn: string; readonly args: readonly Expr[] }
   | {
@@ -99,6 +110,8 @@ export interface ThreadBuffer {
 export type UniformSource =
   | { readonly kind: "size"; readonly slot: number }
   | { readonly kind: "scalar"; readonly slot: number; readonly type: ScalarType }
+  /** The high word of the int64 scalar before it. */
+  | { readonly kind: "high" }
   | { readonly kind: "parameter"; readonly name: string };
 
 export interface Uniform {
@@ -178,10 +191,15 @@ export function visitExpressions(expr: Expr, visit: (expr: Expr) => void): void 
   for (const child of childrenOf(expr)) visitExpressions(child, visit);
 }
 
+export function bytesOf(type: ThreadType): number {
+  const lane = laneTypeOf(type);
+  return (lane === "f16" ? 2 : lane === "int64" ? 8 : 4) * (isVectorType(type) ? 4 : 1);
+}
+
 /** WebGPU counts each array's size rounded up to 16 bytes. */
 export function workgroupBytes(program: Pick<ThreadProgram, "arrays">): number {
   return program.arrays.reduce((total, { type, count }) => {
-    const bytes = (laneTypeOf(type) === "f16" ? 2 : 4) * (isVectorType(type) ? 4 : 1) * count;
+    const bytes = bytesOf(type) * count;
     return total + Math.ceil(bytes / 16) * 16;
   }, 0);
 }

@@ -40,7 +40,7 @@ export function blockCase(
   return kernel.finish(name, expectation, { kind: "block", program, pointers, grid: extents, sizes });
 }
 
-const define = <const S extends Signature>(
+export const defineKernel = <const S extends Signature>(
   name: string,
   signature: S,
   body: (args: BodyArguments<S>) => void,
@@ -50,13 +50,17 @@ const unary = { x: tl.pointer, out: tl.pointer } as const;
 const grid2d = (rows: number, columns: number, stride: tl.BlockLike = columns): tl.Block =>
   tl.arange(0, rows).unsqueeze(1).mul(stride).add(tl.arange(0, columns));
 
-const scale = define("scale", { ...unary, n: tl.int32, by: tl.float32, B: tl.constexpr }, ({ x, out, n, by, B }) => {
-  const at = tl.program_id(0).mul(B).add(tl.arange(0, B));
-  const mask = at.lt(n);
-  tl.store(out.add(at), tl.load(x.add(at), { mask, other: 1 }).mul(by).add(tl.rand(7, at)), { mask });
-});
+const scale = defineKernel(
+  "scale",
+  { ...unary, n: tl.int32, by: tl.float32, B: tl.constexpr },
+  ({ x, out, n, by, B }) => {
+    const at = tl.program_id(0).mul(B).add(tl.arange(0, B));
+    const mask = at.lt(n);
+    tl.store(out.add(at), tl.load(x.add(at), { mask, other: 1 }).mul(by).add(tl.rand(7, at)), { mask });
+  },
+);
 
-const statistics = define("statistics", { ...unary, R: tl.constexpr, C: tl.constexpr }, ({ x, out, R, C }) => {
+const statistics = defineKernel("statistics", { ...unary, R: tl.constexpr, C: tl.constexpr }, ({ x, out, R, C }) => {
   const block = tl.load(x.add(grid2d(R, C)));
   const [rows, columns] = [tl.max(block, 1), tl.sum(block, 0)];
   // Row results are used as columns and the reverse, which takes an exchange between threads.
@@ -65,7 +69,7 @@ const statistics = define("statistics", { ...unary, R: tl.constexpr, C: tl.const
   tl.store(out.add(R * C + R), tl.sum(rows.lt(1.5)));
 });
 
-const product = define(
+const product = defineKernel(
   "product",
   {
     a: tl.pointer,
@@ -107,7 +111,7 @@ const product = define(
   },
 );
 
-const onlineSoftmax = define("online", { ...unary, n: tl.int32 }, ({ x, out, n }) => {
+const onlineSoftmax = defineKernel("online", { ...unary, n: tl.int32 }, ({ x, out, n }) => {
   const query = tl.load(x.add(grid2d(16, 32)));
   const [top, total] = [tl.variable(tl.full([16], -Infinity)), tl.variable(tl.zeros([16, 32]))];
   for (const start of tl.range(0, n, 8)) {
@@ -121,7 +125,7 @@ const onlineSoftmax = define("online", { ...unary, n: tl.int32 }, ({ x, out, n }
   tl.store(out.add(grid2d(16, 32)), total);
 });
 
-const control = define("control", unary, ({ x, out }) => {
+const control = defineKernel("control", unary, ({ x, out }) => {
   const row = tl.program_id(0).mul(tl.num_programs(1)).add(tl.program_id(1)).mul(2).add(tl.program_id(2));
   const at = row.mul(32).add(tl.arange(0, 32));
   const [a, b] = [tl.variable(tl.load(x.add(at))), tl.variable(tl.arange(0, 32))];
@@ -138,7 +142,7 @@ const control = define("control", unary, ({ x, out }) => {
   tl.store(out.add(at), a.mul(100).add(b));
 });
 
-const inPlace = define("in_place", { x: tl.pointer }, ({ x }) => {
+const inPlace = defineKernel("in_place", { x: tl.pointer }, ({ x }) => {
   const at = tl.arange(0, 256);
   for (const step of tl.range(3)) {
     tl.store(x.add(at), tl.load(x.add(at.mul(5).add(step).rem(256))).add(tl.load(x)));
@@ -149,7 +153,7 @@ const inPlace = define("in_place", { x: tl.pointer }, ({ x }) => {
   tl.store(x.add(tl.arange(0, 8).mul(31)), 0);
 });
 
-const histogram = define("histogram", { ...unary, extremes: tl.pointer }, ({ x, out, extremes }) => {
+const histogram = defineKernel("histogram", { ...unary, extremes: tl.pointer }, ({ x, out, extremes }) => {
   const values = tl.load(x.add(tl.program_id(0).mul(16).add(tl.arange(0, 16))));
   tl.atomic_add(out.add(values), 1);
   tl.atomic_add(out.add(tl.full([8], 10, tl.int32)), 0.5);
@@ -157,7 +161,7 @@ const histogram = define("histogram", { ...unary, extremes: tl.pointer }, ({ x, 
   tl.atomic_min(extremes.add(1), tl.min(values));
 });
 
-const unmasked = define("unmasked", unary, ({ x, out }) => {
+const unmasked = defineKernel("unmasked", unary, ({ x, out }) => {
   tl.store(out.add(tl.arange(0, 16)), tl.load(x.add(tl.arange(0, 16))));
 });
 

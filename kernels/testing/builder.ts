@@ -9,7 +9,7 @@ export interface Expectation {
   /** For float32 outputs. Half floats get one more unit in the last place, and float64 is held tighter. */
   readonly rtol?: number;
   readonly atol?: number;
-  /** It needs float64, or all 64 bits of an int64. */
+  /** It needs float64. */
   readonly cpuOnly?: boolean;
   /** It must end in an `IndexError` whose message has these numbers. */
   readonly indexError?: readonly [index: number, limit: number];

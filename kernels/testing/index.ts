@@ -22,4 +22,5 @@ export const catalogue = (): KernelCase[] =>
 export * from "./block-cases.ts";
 export * from "./random-block-cases.ts";
 export { extremeCases } from "./extreme-cases.ts";
+export { int64Cases } from "./int64-cases.ts";
 export { int8Cases } from "./int8-cases.ts";

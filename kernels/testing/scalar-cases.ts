@@ -16,19 +16,14 @@ function outputAll(loop: LoopBuilder, dtype: DType, refs: readonly number[]): vo
 }
 
 /** Each operation on every pair of `values`. */
-function pairs(
-  dtype: DType,
-  values: readonly (number | bigint)[],
-  fns: readonly BinaryOp[],
-  cpuOnly = false,
-): KernelCase {
+function pairs(dtype: DType, values: readonly (number | bigint)[], fns: readonly BinaryOp[], wide = false): KernelCase {
   const write = (loop: LoopBuilder): void => {
     const [x, y] = [0, 1].map((axis) => loop.input(dtype, loop.over(axis), { fill: values }));
     const results = fns.map((fn) => loop.binary(fn, x, y));
     outputAll(loop, loop.typeOf(results[0]) === "bool" ? "bool" : dtype, results);
   };
-  const name = `${fns.join(" ")} on pairs of ${cpuOnly ? "wide " : ""}${dtype}`;
-  return loopCase(name, { parallel: [values.length, values.length] }, write, { cpuOnly });
+  const name = `${fns.join(" ")} on pairs of ${wide ? "wide " : ""}${dtype}`;
+  return loopCase(name, { parallel: [values.length, values.length] }, write);
 }
 
 function floatCases(dtype: DType): KernelCase[] {
@@ -77,7 +72,7 @@ function integerCases(
   dtype: DType,
   values: readonly (number | bigint)[],
   shifts: readonly number[],
-  cpuOnly = false,
+  wide = false,
 ): KernelCase[] {
   const write = (loop: LoopBuilder): void => {
     const [x, count] = [loop.input(dtype, [1, 0], { fill: values }), loop.input(dtype, [0, 1], { fill: shifts })];
@@ -85,11 +80,11 @@ function integerCases(
     const byConstants = [0, -1, 4, 7].flatMap((c) => [loop.binaryWith("div", x, c), loop.binaryWith("rem", x, c)]);
     outputAll(loop, dtype, [...unary, loop.binary("shl", x, count), loop.binary("shr", x, count), ...byConstants]);
   };
-  const name = `unary operations, shifts and constant divisors on ${cpuOnly ? "wide " : ""}${dtype}`;
+  const name = `unary operations, shifts and constant divisors on ${wide ? "wide " : ""}${dtype}`;
   return [
-    pairs(dtype, values, ["add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor"], cpuOnly),
-    pairs(dtype, values, COMPARISONS, cpuOnly),
-    loopCase(name, { parallel: [values.length, shifts.length] }, write, { cpuOnly }),
+    pairs(dtype, values, ["add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor"], wide),
+    pairs(dtype, values, COMPARISONS, wide),
+    loopCase(name, { parallel: [values.length, shifts.length] }, write),
   ];
 }
 
@@ -145,29 +140,24 @@ function conversionCases(): KernelCase[] {
       loop.output("int64", loop.cast("i64", loop.input("float64", [1], { fill: [1e19, -1e19, 2 ** 40 + 0.5] })));
       loop.output("int64", loop.binary("add", x, loop.scalar("i64", 2 ** 40 + 1)));
     }),
-    loopCase(
-      "int64 scalars with all their bits",
-      { parallel: [INT64_EDGES.length] },
-      (loop) => {
-        const x = loop.input("int64", [1], { fill: INT64_EDGES });
-        const scalars = [
-          -1,
-          -(2 ** 32),
-          2 ** 53 - 1,
-          1 - 2 ** 53,
-          2n ** 53n + 1n,
-          2n ** 63n - 1n,
-          -(2n ** 63n),
-          1n - 2n ** 63n,
-        ];
-        outputAll(
-          loop,
-          "int64",
-          scalars.map((value) => loop.binary("xor", x, loop.scalar("i64", value))),
-        );
-      },
-      { cpuOnly: true },
-    ),
+    loopCase("int64 scalars with all their bits", { parallel: [INT64_EDGES.length] }, (loop) => {
+      const x = loop.input("int64", [1], { fill: INT64_EDGES });
+      const scalars = [
+        -1,
+        -(2 ** 32),
+        2 ** 53 - 1,
+        1 - 2 ** 53,
+        2n ** 53n + 1n,
+        2n ** 63n - 1n,
+        -(2n ** 63n),
+        1n - 2n ** 63n,
+      ];
+      outputAll(
+        loop,
+        "int64",
+        scalars.map((value) => loop.binary("xor", x, loop.scalar("i64", value))),
+      );
+    }),
     loopCase("int64 constants at the ends of the range", { parallel: [9] }, (loop) => {
       const [low, high] = rangeOf("int64");
       loop.output("int64", loop.binaryWith("min", loop.binaryWith("max", loop.input("int64"), low), high));

@@ -6,6 +6,7 @@ import {
   attentionCase,
   catalogue,
   compareWithReference,
+  int64Cases,
   loopCase,
   productCase,
   randomCases,
@@ -92,3 +93,5 @@ describe("listings", () => {
     }
   });
 });
+
+it.each(int64Cases())("agrees with the interpreter on $name", (testCase) => compareWithReference(backend, testCase));

@@ -6,7 +6,7 @@ import { DeviceError } from "../../engine/core/errors.ts";
 import type { BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
-import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
+import type { GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
 
 const caches = new WeakMap<GpuCapabilities, WeakMap<BlockProgram, Map<string, CompiledShader>>>();
 
@@ -46,9 +46,12 @@ export function blockRecipe(
     return compileBlockProgram(program, classes, capabilities);
   });
   const buffers = pointers.map(({ buffer }) => buffer);
+  const temporaries: Temporary[] = [];
+  const temporary = (size: Temporary): number => kernel.buffers.length + temporaries.push(size) - 1;
+  const launch = { grid, sizes, lengths, buffers, temporary };
   return {
-    dispatches: grid.includes(0) ? [] : [dispatchBlocks(compiled, { grid, sizes, lengths, buffers }, capabilities)],
-    temporaries: [],
+    dispatches: grid.includes(0) ? [] : dispatchBlocks(compiled, launch, capabilities),
+    temporaries,
     listings: () => [printBlockProgram(program, { grid, sizes }), compiled.listing],
   };
 }

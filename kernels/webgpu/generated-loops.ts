@@ -32,7 +32,7 @@ import {
   type ScalarType,
   sweepsBefore,
 } from "../../engine/ir/loop.ts";
-import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
+import type { Dispatch, GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
 
 export type GeneratedKernel = KernelOfKind<"pointwise" | "reduction" | "bundle">;
 
@@ -58,7 +58,7 @@ const STEPS_WORTH_SEPARATING = 48;
 /** Chooses the dispatches of one kernel at known sizes. */
 class Planner implements Workspace {
   readonly dispatches: Dispatch[] = [];
-  readonly temporaries: number[] = [];
+  readonly temporaries: Temporary[] = [];
   readonly listings: (() => Listing[])[] = [];
   private readonly sizes: number[];
   private readonly dtypes: DType[];
@@ -86,8 +86,12 @@ class Planner implements Workspace {
   }
 
   allocate(type: ScalarType, count: number): number {
-    this.temporaries.push(count);
-    return this.dtypes.push(DTYPE_OF_TYPE[type]) - 1;
+    return this.temporary(type === "i64" ? 2 * count : count, DTYPE_OF_TYPE[type]);
+  }
+
+  private temporary(size: Temporary, dtype: DType = "int32"): number {
+    this.temporaries.push(size);
+    return this.dtypes.push(dtype) - 1;
   }
 
   private bundle(loops: readonly Loop[]): void {
@@ -183,7 +187,8 @@ class Planner implements Workspace {
       variants.set(this.choices, variant);
     }
     const { program, compiled, buffers } = variant;
-    this.dispatches.push(dispatchBlocks(compiled, { grid, sizes, buffers }, capabilities));
+    const temporary = (size: Temporary): number => this.temporary(size);
+    this.dispatches.push(...dispatchBlocks(compiled, { grid, sizes, buffers, temporary }, capabilities));
     this.listings.push(() => [printBlockProgram(program, { grid, sizes }), compiled.listing]);
   }
 

@@ -1,12 +1,12 @@
 import { loadLanes } from "../../engine/backend/codegen/gpu/memory.ts";
 import { combine, identityOf } from "../../engine/backend/codegen/gpu/operations.ts";
-import { isFloat } from "../../engine/core/dtype.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
-import type { Expr } from "../../engine/ir/thread.ts";
+import { SCALAR_TYPES } from "../../engine/ir/loop.ts";
+import { type Expr, LANE_TYPE_OF } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
 import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "./profiles.ts";
-import { RecipeBuilder, type TemplateBuilder, nextPowerOfTwo, range } from "./template.ts";
+import { RecipeBuilder, type TemplateBuilder, nextPowerOfTwo, range, wordsOf } from "./template.ts";
 
 type ScanKernel = KernelOfKind<"scan">;
 
@@ -23,8 +23,8 @@ interface Step {
 /** A workgroup takes one block of each of several lines, with `lanes` threads along each block. */
 function buildStep(builder: TemplateBuilder, kernel: ScanKernel, { nested, mode }: Step): void {
   const { thread, threads } = builder;
-  const float = isFloat(kernel.buffers[kernel.input.buffer].dtype);
-  const [type, dtype] = float ? (["f32", "float32"] as const) : (["i32", "int32"] as const);
+  const { dtype } = kernel.buffers[kernel.input.buffer];
+  const type = LANE_TYPE_OF[SCALAR_TYPES[dtype]];
   const identity = identityOf(kernel.combiner, type);
   const join = (x: Expr, y: Expr): Expr => combine(kernel.combiner, x, y);
   const [lines, length, lanes, blocks, spacing] = ["lines", "length", "lanes", "blocks", "spacing"].map((name) =>
@@ -101,7 +101,8 @@ export function scanRecipe(
     const neighbours = level === undefined ? Math.min(nextPowerOfTwo(inner), 16) : 1;
     const lanes = Math.min(nextPowerOfTwo(Math.ceil(length / RUN)), threads / neighbours);
     const blocks = Math.ceil(length / (lanes * RUN));
-    const totals = blocks > 1 ? recipe.temporary(lines * blocks) : -1;
+    const totals =
+      blocks > 1 ? recipe.temporary(lines * blocks * wordsOf(kernel.buffers[kernel.input.buffer].dtype)) : -1;
     const add = (mode: Step["mode"]): void => {
       const step: Step = { nested: level !== undefined, mode };
       recipe.add({

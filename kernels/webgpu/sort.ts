@@ -1,10 +1,11 @@
 import { isFloat } from "../../engine/core/dtype.ts";
+import { identityOf } from "../../engine/backend/codegen/gpu/operations.ts";
 import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import type { Expr } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
 import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "./profiles.ts";
-import { RecipeBuilder, type TemplateBuilder, nextPowerOfTwo } from "./template.ts";
+import { RecipeBuilder, type TemplateBuilder, nextPowerOfTwo, wordsOf } from "./template.ts";
 
 type SortKernel = KernelOfKind<"sort">;
 
@@ -12,6 +13,9 @@ type SortKernel = KernelOfKind<"sort">;
 const BLOCK_RUN = 4;
 const MERGE_RUN = 8;
 const LAST_KEY = 2 ** 31 - 1;
+
+const keyDType = ({ buffers, input }: SortKernel): "int32" | "int64" =>
+  buffers[input.buffer].dtype === "int64" ? "int64" : "int32";
 
 /** An integer that rises in the order that is wanted. */
 function keyOf(builder: TemplateBuilder, kernel: SortKernel, value: Expr): Expr {
@@ -31,9 +35,9 @@ function emit(
   last: boolean,
   [row, place, key, position]: readonly Expr[],
 ): void {
-  if (last) return builder.write(kernel.output, [row, place], position);
+  if (last) return builder.write(kernel.output, [row, place], e.convert(position, "int64"));
   const at = builder.let("at", e.add(e.mul(row, builder.extent(kernel.input.sizes[1])), place));
-  builder.store(builder.scratch("next_keys", "int32", "write"), at, key);
+  builder.store(builder.scratch("next_keys", keyDType(kernel), "write"), at, key);
   builder.store(builder.scratch("next_positions", "int32", "write"), at, position);
 }
 
@@ -44,7 +48,8 @@ function buildBlockSort(builder: TemplateBuilder, kernel: SortKernel, last: bool
   const [rows, length] = kernel.input.sizes.map((extent) => builder.extent(extent));
   const levels = builder.parameter("levels");
   const segment = builder.let("segment", e.shl(1, levels));
-  const [keys, positions] = ["keys", "positions"].map((name) => builder.shared(name, "i32", size));
+  const keyType = keyDType(kernel) === "int64" ? "int64" : "i32";
+  const [keys, positions] = [builder.shared("keys", keyType, size), builder.shared("positions", "i32", size)];
   const forEachCell = (visit: (cell: Expr, row: Expr, place: Expr, inside: Expr) => void): void =>
     builder.for("cell", thread, size, threads, (cell) => {
       const index = e.add(e.mul(builder.linearGroup, e.shr(size, levels)), e.shr(cell, levels));
@@ -55,7 +60,7 @@ function buildBlockSort(builder: TemplateBuilder, kernel: SortKernel, last: bool
 
   forEachCell((cell, row, place, inside) => {
     const key = keyOf(builder, kernel, builder.read(kernel.input, [row, place], inside));
-    builder.assign(keys.at(cell), e.select(inside, key, LAST_KEY));
+    builder.assign(keys.at(cell), e.select(inside, key, identityOf("min", keyType)));
     builder.assign(positions.at(cell), place);
   });
   builder.barrier();
@@ -90,7 +95,10 @@ function buildMerge(builder: TemplateBuilder, kernel: SortKernel, last: boolean)
   const own = e.add(e.mul(builder.linearGroup, builder.threads), builder.thread);
   const [row, part] = builder.unravel(own, [rows, builder.let("parts", e.ceilDiv(length, MERGE_RUN))]);
   builder.if(e.ge(row, rows), () => builder.jump("return"));
-  const [keys, positions] = ["keys", "positions"].map((name) => builder.scratch(name, "int32", "read"));
+  const [keys, positions] = [
+    builder.scratch("keys", keyDType(kernel), "read"),
+    builder.scratch("positions", "int32", "read"),
+  ];
   const at = (place: Expr): Expr => e.add(e.mul(row, length), e.min(place, e.sub(length, 1)));
   const first = builder.let("first", e.mul(part, MERGE_RUN));
   const start = builder.let("start", e.sub(first, e.rem(first, e.mul(run, 2))));
@@ -132,7 +140,8 @@ export function sortRecipe(
   const [rows, length] = recipe.shapeOf(kernel.input);
   const segment = Math.min(nextPowerOfTwo(length), threads * BLOCK_RUN);
   const segments = Math.ceil(length / segment);
-  const pair = (needed: boolean): number[] => (needed ? [0, 1].map(() => recipe.temporary(rows * length)) : []);
+  const pair = (needed: boolean): number[] =>
+    needed ? [wordsOf(keyDType(kernel)), 1].map((words) => recipe.temporary(rows * length * words)) : [];
   let [current, next] = [pair(segments > 1), pair(segments > 2)];
   recipe.add({
     label: "sort: blocks",

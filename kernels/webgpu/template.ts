@@ -1,4 +1,9 @@
-import { type CompiledShader, compileShader, dispatchOf, foldGrid } from "../../engine/backend/codegen/gpu/dispatch.ts";
+import {
+  type CompiledShader,
+  compileShader,
+  dispatchesOf,
+  foldGrid,
+} from "../../engine/backend/codegen/gpu/dispatch.ts";
 import { KernelBuilder, bufferName } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
 import { type SizeClass, classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
 import type { DType } from "../../engine/core/dtype.ts";
@@ -7,11 +12,14 @@ import { loadLanes, storeLanes } from "../../engine/backend/codegen/gpu/memory.t
 import type { Extent, Index } from "../../engine/ir/loop.ts";
 import type { Expr, Facts } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { Dispatch, GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgpu/shader.ts";
+import type { Dispatch, GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
 
 export const range = (length: number): number[] => Array.from({ length }, (_, i) => i);
 export const roundUp = (value: number, step: number): number => Math.ceil(value / step) * step;
 export const nextPowerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, value)));
+
+/** How many words of scratch memory a value takes. */
+export const wordsOf = (dtype: DType): number => (dtype === "int64" ? 2 : 1);
 
 const NATURAL: Facts = { multipleOf: 1, nonNegative: true };
 export const ALIGNED: Facts = { multipleOf: 4, nonNegative: true };
@@ -116,7 +124,7 @@ const stagesByKernel = new Map<string, Map<string, CompiledStage>>();
 /** Collects the dispatches of one kernel at known sizes. */
 export class RecipeBuilder {
   private readonly dispatches: Dispatch[] = [];
-  private readonly temporaries: number[] = [];
+  private readonly temporaries: Temporary[] = [];
   private readonly used = new Set<CompiledStage>();
   private readonly classes: readonly SizeClass[];
   private readonly cache: Map<string, CompiledStage>;
@@ -136,15 +144,16 @@ export class RecipeBuilder {
     return operand.sizes.map((size) => resolveExtent(size, this.sizes));
   }
 
-  temporary(words: number): number {
-    return this.kernel.buffers.length + this.temporaries.push(words) - 1;
+  temporary(size: Temporary): number {
+    return this.kernel.buffers.length + this.temporaries.push(size) - 1;
   }
 
   add(stage: Stage): void {
     const compiled = this.compile(stage);
     this.used.add(compiled);
     this.dispatches.push(
-      dispatchOf(compiled, {
+      ...dispatchesOf(compiled, {
+        temporary: (size) => this.temporary(size),
         sizes: this.sizes,
         workgroups: foldGrid(stage.workgroups, this.capabilities.maxWorkgroupsPerAxis),
         parameters: stage.parameters,

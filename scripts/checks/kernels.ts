@@ -24,6 +24,7 @@ await runCommand(USAGE, async () => {
     ...cases.catalogue(),
     ...cases.blockCases(),
     ...cases.extremeCases(),
+    ...cases.int64Cases(),
     ...(["pointwise", "reduction", "bundle", "matmul"] as const).flatMap((kind) => cases.randomCases(4 * seeds, kind)),
   ].map((testCase) => [device, testCase]);
   for (let seed = 1; seed <= seeds; seed++) {

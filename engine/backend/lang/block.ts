@@ -3,8 +3,8 @@ import { type BlockInstruction, type BlockShape, broadcastBlocks, elementCount, 
 import { type BinaryOp, DTYPE_OF_TYPE, type Ref, SCALAR_TYPES, type ScalarType } from "../../ir/loop.ts";
 import { type Trace, currentBuilder, currentTrace, demand, describe } from "./trace.ts";
 
-/** A plain number takes the type of the block that it meets, unless that would lose its fraction. */
-export type BlockLike = Block | number | boolean;
+/** A plain number takes the type of the block that it meets, unless that would lose its fraction. A bigint is an int64. */
+export type BlockLike = Block | number | bigint | boolean;
 
 const PROMOTION: readonly ScalarType[] = ["bool", "i32", "i64", "f32", "f64"];
 const INT32_MAX = 2 ** 31 - 1;
@@ -16,7 +16,7 @@ export const isFloatType = (type: ScalarType): boolean => isFloat(DTYPE_OF_TYPE[
 
 export function checkOperand(fn: string, value: unknown): asserts value is BlockLike {
   const hint = value instanceof Pointer ? ": read it with tl.load" : "";
-  const fits = value instanceof Block || typeof value === "number" || typeof value === "boolean";
+  const fits = value instanceof Block || ["number", "bigint", "boolean"].includes(typeof value);
   demand(fits, () => `${fn} takes blocks and numbers, but got ${describe(value)}${hint}`);
 }
 
@@ -27,7 +27,7 @@ export function commonType(fn: string, operands: readonly BlockLike[], lowest: S
   const ranks = operands.map((operand) => {
     checkOperand(fn, operand);
     if (operand instanceof Block) return PROMOTION.indexOf(operand.type);
-    if (typeof operand === "boolean") return 0;
+    if (typeof operand !== "number") return PROMOTION.indexOf(typeof operand === "bigint" ? "i64" : "bool");
     return PROMOTION.indexOf((arePlain ? (operand | 0) === operand : Number.isInteger(operand)) ? "i32" : "f32");
   });
   return PROMOTION[Math.max(PROMOTION.indexOf(lowest), ...ranks)];
@@ -37,6 +37,12 @@ export function refOf(value: BlockLike, type: ScalarType): Ref {
   const builder = currentBuilder();
   if (value instanceof Block) return builder.cast(value.ref, type);
   const number = Number(value);
+  if (typeof value === "bigint" && !Number.isSafeInteger(number)) {
+    // A constant of the IR is a double. As with int32, an unsigned one wraps.
+    demand(value >= -(2n ** 63n) && value < 2n ** 64n, () => `${value} does not fit in int64`);
+    const [high, low] = [BigInt.asIntN(32, value >> 32n), BigInt.asUintN(32, value)];
+    return refOf(binary("shl", high, 32).or(low), type);
+  }
   if (type === "bool") return builder.constant(type, Number(number !== 0));
   if (isFloatType(type)) return builder.constant(type, number);
   // Hashes are written with unsigned constants, which wrap.
@@ -84,7 +90,7 @@ export function checkDType(fn: string, dtype: unknown): asserts dtype is DType {
 const BITWISE: readonly BinaryOp[] = ["and", "or", "xor", "shl", "shr"];
 const ON_BOOLS: readonly BinaryOp[] = ["and", "or", "xor", "eq", "ne"];
 
-/** For these, a constant past int32 does not mean the same once it has wrapped. */
+/** For these, a constant past its signed type does not mean the same once it has wrapped. */
 const ORDERED: readonly BinaryOp[] = ["lt", "le", "min", "max", "div", "rem"];
 
 export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
@@ -94,8 +100,13 @@ export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
     !(BITWISE.includes(fn) && isFloatType(type)),
     () => `${fn} takes bools or integers, but got ${DTYPE_OF_TYPE[type]}`,
   );
-  for (const operand of type === "i32" && ORDERED.includes(fn) ? [left, right] : [])
-    demand(typeof operand !== "number" || operand <= INT32_MAX, () => `${operand} does not fit in int32`);
+  for (const operand of ORDERED.includes(fn) ? [left, right] : []) {
+    const wraps =
+      typeof operand === "bigint"
+        ? operand >= 2n ** 63n
+        : typeof operand === "number" && type === "i32" && operand > INT32_MAX;
+    demand(!wraps, () => `${operand} does not fit in ${typeof operand === "bigint" ? "int64" : "int32"}`);
+  }
   const [x, y] = [refOf(left, type), refOf(right, type)];
   checkBroadcast(fn, [x, y]);
   return new Block(currentBuilder().binary(fn, x, y));
@@ -120,6 +131,7 @@ export class Block {
     this.#instruction = this.#trace.builder.body[ref];
     this.shape = this.#trace.builder.shapeOf(ref);
     this.type = this.#trace.builder.typeOf(ref);
+    if (this.type === "bool") this.#trace.expectUse(this);
   }
 
   /** What it is computed in: half floats are widened to float32, and small integers to int32. */
@@ -129,6 +141,12 @@ export class Block {
 
   /** @internal */
   get ref(): Ref {
+    this.#trace.unusedConditions.delete(this);
+    return this.checkedRef;
+  }
+
+  /** @internal */
+  protected get checkedRef(): Ref {
     demand(this.#trace === currentTrace(), () => "a block from another run of a kernel's body is used");
     const { builder } = this.#trace;
     demand(
@@ -255,7 +273,7 @@ export class Variable extends Block {
     );
     const x = refOf(value, type);
     checkFits("the value of a variable", x, this.shape);
-    currentBuilder().assign(super.ref, x);
+    currentBuilder().assign(this.checkedRef, x);
   }
 }
 

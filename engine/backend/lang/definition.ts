@@ -87,13 +87,19 @@ export class Definition<S extends Signature = Signature> {
       const args = Object.fromEntries([
         ...pointers.map((each, buffer) => [each, new Pointer(buffer, dtypes[buffer], new Block(builder.int(0)))]),
         ...sizes.map((each, slot) => [each, new Block(builder.value({ op: "size", slot }, "i32"))]),
-        ...scalars.map((each, slot) => [each.name, new Block(builder.value({ op: "scalar", slot }, each.type))]),
         ...this.names.constants.map((each, position) => [each, constants[position]]),
       ]);
+      // A flag that the body never asks for is no unused condition.
+      scalars.forEach(({ name: each, type }, slot) => {
+        const ref = builder.value({ op: "scalar", slot }, type);
+        let block: Block | undefined;
+        Object.defineProperty(args, each, { enumerable: true, get: () => (block ??= new Block(ref)) });
+      });
       const result: unknown = this.body(args as BodyArguments<S>);
       demand(!(result instanceof Promise), () => "the body cannot be async");
       demand(result === undefined, () => "the body returns a value: write results with tl.store");
       demand(builder.depth === 0, () => "a tl.range loop was not run to its end: use it in a for...of statement");
+      for (const error of trace.unusedConditions.values()) throw error;
       const { body } = builder;
       const buffers = pointers.map((each, buffer) => ({
         name: each,

@@ -1,6 +1,6 @@
 import type { DType } from "../../core/dtype.ts";
 import { type BlockShape, isPowerOfTwo, nextPowerOfTwo, sameShape } from "../../ir/block.ts";
-import { type Combiner, SCALAR_TYPES, type UnaryOp } from "../../ir/loop.ts";
+import { type Combiner, type Ref, SCALAR_TYPES, type UnaryOp } from "../../ir/loop.ts";
 import { Block, type BlockLike, axisOf, binary, boolRef, checkBroadcast, checkDType } from "./block.ts";
 import { checkElementCount, checkFits, checkOperand, commonType, integerRef, printShape, refOf } from "./block.ts";
 import { currentBuilder, demand, describe, optionsOf } from "./trace.ts";
@@ -148,16 +148,24 @@ export function dot(x: Block, y: Block, accumulator?: Block): Block {
   return new Block(builder.value({ op: "dot", x: left, y: right, accumulator: start }, type, shape));
 }
 
+const isInt64 = (x: BlockLike): boolean => typeof x === "bigint" || (x instanceof Block && x.type === "i64");
+
+/** An int64 gives its low word. */
+const wordRef = (what: string, x: BlockLike): Ref =>
+  isInt64(x) ? refOf(blockOf(what, x), "i32") : integerRef(what, x);
+
 /** 32 random bits for each index, from Philox4x32-10. The other arguments are scalars, and choose the stream. */
 export function philox(seedLow: BlockLike, seedHigh: BlockLike, stream: BlockLike, indices: BlockLike): Block {
-  const [low, high, offset] = [seedLow, seedHigh, stream].map((part) => integerRef("a seed", part));
+  const [low, high, offset] = [seedLow, seedHigh, stream].map((part) => wordRef("a seed", part));
   for (const part of [low, high, offset]) checkFits("a seed", part, []);
-  const index = integerRef("an index", indices);
+  const index = wordRef("an index", indices);
   return new Block(currentBuilder().value({ op: "random", seedLow: low, seedHigh: high, offset, index }, "i32"));
 }
 
 /** A uniform float32 in [0, 1) for each index. The same seed and index always give the same number. */
 export function rand(seed: BlockLike, indices: BlockLike): Block {
-  const bits = philox(seed, 0, 0, indices).shr(8).and(0xffffff);
+  // A seed that fits in int32 gives the same numbers in either dtype.
+  const high = isInt64(seed) ? binary("add", seed, 2 ** 31).shr(32) : 0;
+  const bits = philox(seed, high, 0, indices).shr(8).and(0xffffff);
   return bits.to("float32").mul(2 ** -24);
 }

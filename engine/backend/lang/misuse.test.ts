@@ -39,6 +39,12 @@ function throwInLoop({ n }: Parameters<Body>[0]) {
   for (const i of tl.range(n)) i.unsqueeze(3);
 }
 
+function testVariable({ x, n }: Parameters<Body>[0]) {
+  const found = tl.variable(false);
+  found.set(n.gt(0));
+  if (found) tl.store(x, 1);
+}
+
 it.each<[string, Body]>([
   ["power of two, but is 100", () => tl.arange(0, 100)],
   ["tl.constexpr", ({ n }) => tl.arange(0, n as never)],
@@ -67,6 +73,11 @@ it.each<[string, Body]>([
   ["a JavaScript value changes", countInJavaScript],
   ["break and return cannot leave", breakOutOfLoop],
   ["unsqueeze takes an axis", throwInLoop],
+  ["never used", ({ x }) => void (tl.program_id(0).eq(0) ? tl.store(x, 1) : tl.store(x, 2))],
+  ["never used", ({ x, n }) => tl.store(x, 1, { mask: n.lt(3) && n.gt(0) })],
+  ["never used", ({ x, n }) => tl.store(x, n.lt(3), { mask: !n.lt(3) })],
+  ["never used", testVariable],
+  ["1180591620717411303424 does not fit in int64", ({ n }) => n.add(2n ** 70n)],
   ["cannot be async", async () => {}],
   ["stores nothing", () => {}],
 ])("says: %s", (message, body) => {
@@ -79,6 +90,21 @@ it("throws while the offending line is running", () => {
   expect(() => trace(escapeFromLoop)).toThrow(
     expect.objectContaining({ stack: expect.stringContaining("escapeFromLoop") }),
   );
+});
+
+it("points at the line of a condition that is never used", () => {
+  expect(() => trace(testVariable)).toThrow(
+    expect.objectContaining({ stack: expect.stringContaining("testVariable") }),
+  );
+});
+
+it("rejects a flag that JavaScript tests, and allows one that the body leaves alone", () => {
+  const signature = { x: tl.pointer, flag: tl.bool } as const;
+  const specialization = { dtypes: ["float32"], constants: [], gridRank: 1, threads: 32 } as const;
+  const testing = new Definition("probe", signature, ({ x, flag }) => tl.store(x, flag ? 1 : 2));
+  expect(() => testing.program(specialization)).toThrow("never used");
+  const ignoring = new Definition("probe", signature, ({ x }) => tl.store(x, 1));
+  expect(ignoring.program(specialization).scalars).toHaveLength(1);
 });
 
 it("rejects blocks outside a kernel, and those of another", () => {

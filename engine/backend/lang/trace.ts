@@ -7,8 +7,18 @@ export class Trace {
   readonly builder = new BlockBuilder();
   /** Whether a loop's body is on the first of its two runs, which is only compared with the second. */
   isTrial = false;
+  /** The bool blocks that nothing has used yet, each with an error that points at the line that made it. */
+  readonly unusedConditions = new Map<object, ArgumentError>();
 
   constructor(readonly name: string) {}
+
+  /** To JavaScript a block is always true, so a test of one shows only in that the kernel never uses it. */
+  expectUse(condition: object): void {
+    const message =
+      `In kernel ${this.name}: a condition is computed and never used. JavaScript's if, ?:, &&, || and ! cannot ` +
+      "test a block: write tl.when(condition, () => ...), tl.where, a.and(b), a.or(b) or a.not()";
+    this.unusedConditions.set(condition, new ArgumentError(message));
+  }
 }
 
 let active: Trace | undefined;

@@ -16,7 +16,7 @@ const SUM_THREADS = 64;
 /** `stage` makes the product's own dispatch. If that is split, the sum of its parts follows it. */
 function addProduct(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, splits: number, stage: Stage): void {
   if (splits === 1) return recipe.add(stage);
-  const scratch = { partial_sums: recipe.temporary(partialSumCount(problem, splits)) };
+  const scratch = { partial_sums: recipe.temporary(partialSumCount(problem, splits) * (problem.form.int64 ? 2 : 1)) };
   recipe.add({ ...stage, parameters: { ...stage.parameters, splits }, scratch });
   recipe.add({
     label: "matmul: sum of splits",

@@ -22,6 +22,7 @@ export interface Factor {
 /** The part of a problem that does not change among sizes of one kind. It is a cache key. */
 export interface Form {
   readonly dot: Ref;
+  readonly int64: boolean;
   readonly batchAxes: readonly number[];
   readonly depthAxes: readonly number[];
   /** The columns of the right one are those along which the result is contiguous, whatever their role in the loop. */
@@ -107,7 +108,15 @@ export function problemOf(kernel: MatmulKernel, sizes: readonly number[]): Probl
   const [left, right] = factors;
   const batchAxes = axesOf("parallel");
   return {
-    form: { dot, batchAxes, depthAxes, left, right, vectorStores: runOf(store, right.axes) > 1 },
+    form: {
+      dot,
+      int64: product.type === "i64",
+      batchAxes,
+      depthAxes,
+      left,
+      right,
+      vectorStores: runOf(store, right.axes) > 1,
+    },
     batch: count(batchAxes),
     rows: count(left.axes),
     columns: count(right.axes),

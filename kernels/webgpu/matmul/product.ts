@@ -63,7 +63,7 @@ export class Product {
   }
 
   partialSums(access: "read" | "write"): number {
-    const dtype: DType = this.type === "f32" ? "float32" : "int32";
+    const dtype: DType = this.type === "f32" ? "float32" : this.type === "int64" ? "int64" : "int32";
     return this.builder.scratch("partial_sums", dtype, access);
   }
 

@@ -37,8 +37,9 @@ const LONGEST_ALONE = 27;
 /** Steps of one thread beyond which a second dispatch pays. */
 const LONG_RUN = 48;
 
-/** Tiles pay by reusing both operands, and here at least one is read only a few times. */
-export const isThin = ({ rows, columns }: Problem): boolean => Math.min(rows, columns) <= THIN || rows * columns <= 64;
+/** Tiles pay by reusing both operands, and here at least one is read only a few times. Nor has a tile the registers for int64. */
+export const isThin = ({ form, rows, columns }: Problem): boolean =>
+  form.int64 || Math.min(rows, columns) <= THIN || rows * columns <= 64;
 
 function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): ThinBlock {
   const alone = depth <= Math.min(LONGEST_ALONE, 8 * profile.loadsInFlight);
@@ -55,7 +56,8 @@ function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): Th
 }
 
 export function thinPlanFor(problem: Problem, profile: Profile, block = blockFor(problem, profile)): ThinPlan {
-  const { threads } = profile;
+  // The sums pass through workgroup memory.
+  const threads = problem.form.int64 ? profile.threads / 2 : profile.threads;
   const { depth } = problem;
   if (block.alone) return { block, threads, lanes: 1, splits: 1, share: depth };
   const blocks = tileCount(problem, block);

@@ -4,7 +4,7 @@ import { verifyBlockProgram } from "../../../ir/block-verifier.ts";
 import { workgroupBytes } from "../../../ir/thread.ts";
 import type { Dispatch, GpuCapabilities } from "../../runtime/webgpu/shader.ts";
 import { lowerBlockProgram } from "./block-to-thread.ts";
-import { type CompiledShader, compileShader, dispatchOf, foldGrid } from "./dispatch.ts";
+import { type CompiledShader, type DispatchPlan, compileShader, dispatchesOf, foldGrid } from "./dispatch.ts";
 import type { SizeClass } from "./size-classes.ts";
 
 export function compileBlockProgram(
@@ -29,23 +29,25 @@ export function compileBlockProgram(
   return compileShader(name, lowered);
 }
 
-export interface BlockLaunch {
+export interface BlockLaunch extends Pick<DispatchPlan, "sizes" | "buffers" | "temporary"> {
   /** Up to three axes, of any length. */
   readonly grid: readonly number[];
-  readonly sizes: readonly number[];
-  /** For each of the program's buffers, its position among the kernel's and the temporaries. */
-  readonly buffers: readonly number[];
   /** Of each buffer of a checked program. */
   readonly lengths?: readonly number[];
 }
 
-export function dispatchBlocks(compiled: CompiledShader, launch: BlockLaunch, capabilities: GpuCapabilities): Dispatch {
-  const { sizes, buffers, lengths = [] } = launch;
+export function dispatchBlocks(
+  compiled: CompiledShader,
+  launch: BlockLaunch,
+  capabilities: GpuCapabilities,
+): Dispatch[] {
+  const { sizes, buffers, temporary, lengths = [] } = launch;
   const [grid0 = 1, grid1 = 1, grid2 = 1] = launch.grid;
   const programs = grid0 * grid1 * grid2;
   const parameters: Record<string, number> = { programs, grid0, grid1, grid2 };
   lengths.forEach((length, buffer) => (parameters[`length${buffer}`] = length));
-  return dispatchOf(compiled, {
+  return dispatchesOf(compiled, {
+    temporary,
     sizes,
     buffers,
     parameters,

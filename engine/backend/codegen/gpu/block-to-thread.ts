@@ -130,7 +130,10 @@ class Lowering {
 
   private store(store: BlockInstructionOf<"store">): void {
     const { builder, values } = this;
-    const { buffer, index, x, combiner, contended } = store;
+    const { buffer, index, x, combiner } = store;
+    // Any store of a user's may be contended, but an int64 pays for that in runs, so there it takes an index from memory.
+    const isCostly = this.program.checked && this.body[x].type === "i64";
+    const contended = store.contended && (!isCostly || this.comesFromMemory(index));
     const layout = this.layoutOf(store);
     const registers = values.map(blockOperands(store), layout, (get) => {
       const mask = store.mask === undefined ? e.TRUE : get(store.mask);
@@ -142,6 +145,12 @@ class Lowering {
       const lanes = combiner && hasLanes(layout) ? e.splat(value) : value;
       storeLanes(builder, buffer, at, lanes, { mask: e.and(mask, isOwner(builder, layout)), combiner, contended });
     }
+  }
+
+  private comesFromMemory(root: Ref): boolean {
+    const needed = new Set([root]);
+    for (const ref of needed) for (const operand of blockOperands(this.body[ref])) needed.add(operand);
+    return [...needed].some((ref) => this.body[ref].op === "load");
   }
 
   private layoutOf(access: Access): Layout {

@@ -2,7 +2,8 @@ import { DeviceError, invariant } from "../../../core/errors.ts";
 import type { Listing } from "../../../ir/kernel.ts";
 import type { ThreadProgram, Uniform } from "../../../ir/thread.ts";
 import { verifyThreadProgram } from "../../../ir/thread-verifier.ts";
-import type { Dispatch, ScalarWord, Shader } from "../../runtime/webgpu/shader.ts";
+import type { Dispatch, ScalarWord, Shader, Temporary } from "../../runtime/webgpu/shader.ts";
+import { COPY, type Phases, inPhases } from "./phases.ts";
 import { printWgsl } from "./wgsl.ts";
 
 /** A thread program in the form that the runtime takes. It serves all sizes of its class, so cache it. */
@@ -10,10 +11,12 @@ export interface CompiledShader {
   readonly shader: Shader;
   readonly uniforms: readonly Uniform[];
   readonly scalars: readonly ScalarWord[];
+  readonly phases?: Phases;
   readonly listing: Listing;
 }
 
-export function compileShader(label: string, program: ThreadProgram): CompiledShader {
+export function compileShader(label: string, source: ThreadProgram): CompiledShader {
+  const { program, phases } = inPhases(label, source);
   verifyThreadProgram(program);
   const { code, lineInstructions, reportsErrors } = printWgsl(program);
   const { uniforms } = program;
@@ -24,6 +27,7 @@ export function compileShader(label: string, program: ThreadProgram): CompiledSh
     scalars: uniforms.flatMap(({ source }, word) =>
       source.kind === "scalar" ? [{ word, slot: source.slot, type: source.type }] : [],
     ),
+    phases,
     listing: { language: "wgsl", title: label, text: code, lineInstructions },
   };
 }
@@ -33,19 +37,39 @@ export interface DispatchPlan {
   readonly workgroups: readonly [number, number, number];
   /** The values of the builder's `parameter`s. */
   readonly parameters?: Readonly<Record<string, number>>;
-  /** For each binding, a position in the kernel's buffers followed by the temporaries. By default, its own. */
-  readonly buffers?: readonly number[];
+  /** For each binding, a position in the kernel's buffers followed by the temporaries. */
+  readonly buffers: readonly number[];
+  /** Adds a temporary to the recipe, and gives its position. */
+  temporary(size: Temporary): number;
 }
 
-export function dispatchOf({ shader, uniforms, scalars }: CompiledShader, plan: DispatchPlan): Dispatch {
+function dispatchOf({ shader, uniforms, scalars }: CompiledShader, plan: DispatchPlan): Dispatch {
   const words = uniforms.map(({ source }) => {
     if (source.kind !== "parameter") return source.kind === "size" ? plan.sizes[source.slot] : 0;
     const value = plan.parameters?.[source.name];
     invariant(value !== undefined, `the dispatch gives no parameter ${source.name}`);
     return value;
   });
-  const buffers = plan.buffers ?? shader.bindings.map((_, position) => position);
-  return { shader, buffers, words, scalars, workgroups: plan.workgroups };
+  return { shader, buffers: plan.buffers, words, scalars, workgroups: plan.workgroups };
+}
+
+const COPY_WORKGROUPS = [512, 1, 1] as const;
+
+/** One dispatch, unless the shader runs in phases. */
+export function dispatchesOf(compiled: CompiledShader, plan: DispatchPlan): Dispatch[] {
+  if (!compiled.phases) return [dispatchOf(compiled, plan)];
+  const { count, ledgers, copied } = compiled.phases;
+  const like = (binding: number, times: number): number => plan.temporary({ like: plan.buffers[binding], times });
+  const real = [...plan.buffers, ...ledgers.map((binding) => like(binding, 2))];
+  const early = real.map((position, binding) => (copied.includes(binding) ? like(binding, 1) : position));
+  const copies = copied.map((binding): Dispatch => {
+    const buffers = [real[binding], early[binding]];
+    return { shader: COPY, buffers, words: [], scalars: [], workgroups: COPY_WORKGROUPS };
+  });
+  const run = (phase: number, buffers: readonly number[]): Dispatch =>
+    dispatchOf(compiled, { ...plan, buffers, parameters: { ...plan.parameters, phase } });
+  const rehearsals = Array.from({ length: count - 1 }, (_, i) => [...copies, run(count - 1 - i, early)]);
+  return [...rehearsals.flat(), run(0, real)];
 }
 
 /** A grid of at least `count` workgroups, for `ThreadBuilder.linearGroup`. */

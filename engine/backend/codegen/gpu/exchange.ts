@@ -1,6 +1,6 @@
 import { elementCount } from "../../../ir/block.ts";
 import type { Combiner } from "../../../ir/loop.ts";
-import { type Expr, type LaneType, type ThreadType, laneTypeOf, typeWithLanes } from "../../../ir/thread.ts";
+import { type Expr, type LaneType, type ThreadType, bytesOf, laneTypeOf, typeWithLanes } from "../../../ir/thread.ts";
 import type { SharedArray, ThreadBuilder } from "../../../ir/thread-builder.ts";
 import * as e from "../../../ir/thread-expressions.ts";
 import {
@@ -54,6 +54,9 @@ export class Exchange {
       const lanes = along.lanes === 4 ? e.LANES.map((lane) => e.lane(total, lane)) : [total];
       return builder.let("part", pairwise(combiner, lanes));
     });
+    // Subgroups cannot pass four int64s at once, and scratch memory is kept small.
+    const inLanes = totals.some(({ type }) => type === "int64x4");
+    if (inLanes) totals = totals.flatMap((total) => e.LANES.map((lane) => e.lane(total, lane)));
     let { stride } = along;
     const end = stride * along.threads;
     // A subgroup holds consecutive threads, and at least `subgroupSize` of them.
@@ -66,7 +69,7 @@ export class Exchange {
     for (; stride < end; stride *= PARTNERS) {
       totals = this.combinePartners(combiner, totals, stride, Math.min(PARTNERS, end / stride));
     }
-    return totals;
+    return inLanes ? inFours(totals).map((lanes) => builder.let("total", e.vector(lanes))) : totals;
   }
 
   /** The same block in another layout. */
@@ -110,7 +113,7 @@ export class Exchange {
     const { threads, thread } = builder;
     const wide = totals.some(e.isVector);
     const type = typeWithLanes(laneTypeOf(totals[0].type), wide);
-    const perRound = Math.max(1, SCRATCH_BYTES / (threads * (wide ? 16 : 4)));
+    const perRound = Math.max(1, SCRATCH_BYTES / (threads * bytesOf(type)));
     const first = builder.let("partner", e.and(thread, (threads - 1) & ~((count - 1) * stride)));
     const results: Expr[] = [];
     for (let start = 0; start < totals.length; start += perRound) {

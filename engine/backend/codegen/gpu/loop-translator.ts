@@ -84,7 +84,7 @@ export class LoopTranslator {
         const mask = builder.all([...sides.map((side) => side.mask), own === undefined ? undefined : this.value(own)]);
         const offsets = this.offsets(index);
         const shape = this.shapeOf([offsets, this.value(x), mask, ...sides.map(({ positions }) => positions)]);
-        const contended = index.dynamic !== undefined;
+        const contended = index.dynamic !== undefined && this.loop.axes.some(({ extent }) => extent !== 1);
         const whole = builder.broadcast(offsets, shape);
         return builder.effect({ op: "store", buffer, index: whole, x: this.value(x), mask, combiner, contended });
       });

@@ -35,7 +35,8 @@ export function storeLanes(
   value: Expr,
   { mask = e.TRUE, combiner, contended }: StoreOptions = {},
 ): void {
-  if (isVectorAccess(index, mask) && !combiner) {
+  const mayTear = contended && builder.buffers[buffer].dtype === "int64";
+  if (isVectorAccess(index, mask) && !combiner && !mayTear) {
     builder.if(mask, () => builder.store(buffer, index.x, e.splat(value)));
     return;
   }

@@ -32,6 +32,7 @@ export function unaryOperation(fn: UnaryOp, x: Expr): Expr {
   if (fn === "neg") return e.neg(x);
   if (fn === "not") return e.not(x);
   if (fn === "signbit") return e.lanewise("sign_bit", [x], "bool");
+  if (laneTypeOf(x.type) === "int64") return e.lanewise(`int64_${fn}`, [x]);
   if (fn === "abs" && x.op === "literal") return e.toExpr(Math.abs(x.value), x.type);
   if (fn === "abs" && laneTypeOf(x.type) === "i32") return e.lanewise("int_abs", [x]);
   return e.lanewise(GUARDED_UNARY[fn] ?? fn, [x]);
@@ -106,28 +107,48 @@ function integerOperation(fn: BinaryOp, x: Expr, y: Expr): Expr {
   }
 }
 
+const INT64_OPERATORS: Partial<Record<BinaryOp, Operator>> = { ...OPERATORS, div: "/", rem: "%", shl: "<<", shr: ">>" };
+
+function int64Operation(fn: BinaryOp, x: Expr, y: Expr): Expr {
+  const [left, right] = [e.narrowed(x), e.narrowed(y)];
+  // The one quotient that outgrows its operands is that of the least integer and -1.
+  const staysNarrow = ["min", "max", "rem"].includes(fn) || (fn === "div" && right && e.factsOf(right).nonNegative);
+  if (left && right && staysNarrow) return e.convert(integerOperation(fn, left, right), "int64");
+  const operator = INT64_OPERATORS[fn];
+  return operator ? e.binary(operator, x, y) : e.lanewise(`int64_${fn}`, [x, y]);
+}
+
 export function binaryOperation(fn: BinaryOp, x: Expr, y: Expr): Expr {
   const type = laneTypeOf(x.type);
   if (type === "bool") return fn === "xor" ? e.ne(x, y) : e.binary(OPERATORS[fn] as Operator, x, y);
+  if (type === "int64") return int64Operation(fn, x, y);
   return type === "f32" ? floatOperation(fn, x, y) : integerOperation(fn, x, y);
 }
 
 export function castOperation(x: Expr, type: ScalarType): Expr {
   const to = LANE_TYPE_OF[type];
   if (laneTypeOf(x.type) !== "f32" || to === "f32") return e.convert(x, to);
-  if (to === "i32") return e.lanewise("float_to_int", [x], "i32");
+  if (to !== "bool") return e.lanewise(to === "i32" ? "float_to_int" : "float_to_int64", [x], to);
   return e.ne(e.lanewise("magnitude_bits", [x], "u32"), 0);
 }
 
 export function narrowOperation(x: Expr, dtype: DType): Expr {
   if (dtype === "float16" || dtype === "bfloat16") return e.lanewise(`round_to_${dtype}`, [x]);
   if (dtype === "uint8") return e.and(x, 255);
-  const unused = dtype === "int8" ? 24 : dtype === "int16" ? 16 : 0;
+  if (dtype !== "int8" && dtype !== "int16") return x;
+  const unused = dtype === "int8" ? 24 : 16;
   return e.shr(e.shl(x, unused), unused);
 }
 
 export function boundOperation(x: Expr, limit: Expr, mask: Expr): Expr {
-  return e.lanewise("checked_index", [x, limit, mask]);
+  const index = e.narrowed(x) ?? x;
+  const end =
+    laneTypeOf(limit.type) === "i32" ? limit : (e.narrowed(limit) ?? e.lanewise("int64_to_limit", [limit], "i32"));
+  return e.lanewise(
+    laneTypeOf(index.type) === "i32" ? "checked_index" : "int64_checked_index",
+    [index, end, mask],
+    "i32",
+  );
 }
 
 /** Four aligned lanes are the four words of one call. */
@@ -148,6 +169,6 @@ export const combine = (combiner: Combiner, x: Expr, y: Expr): Expr => binaryOpe
 
 export function identityOf(combiner: Combiner, type: LaneType): Expr {
   if (combiner === "sum" || combiner === "prod") return e.literal(type, combiner === "sum" ? 0 : 1);
-  if (type === "f32") return e.float(combiner === "min" ? Infinity : -Infinity);
+  if (type !== "i32") return e.literal(type, combiner === "min" ? Infinity : -Infinity);
   return e.int(combiner === "min" ? INT_MAX : INT_MIN);
 }

@@ -83,11 +83,17 @@ function bucketOf(loop: Loop, axes: readonly number[], sizes: readonly number[])
 }
 
 const TILE = 32;
+/** Each is a loop, and a thread with several elements has a copy of it for each, which is slow to build. */
+const MANY_LONG_DIVISIONS = 8;
+
+const longDivisionsOf = ({ body }: Loop): number =>
+  body.filter((each) => each.op === "binary" && each.type === "i64" && (each.fn === "div" || each.fn === "rem")).length;
 
 export function tilePointwise(loop: Loop, sizes: readonly number[], capabilities: GpuCapabilities): PointwiseTiling {
   const budget = budgetOf(capabilities);
   const { threads } = budget;
   const axes = axesOf(loop, false);
+  if (longDivisionsOf(loop) > MANY_LONG_DIVISIONS) return { threads, lanes: 1, sides: [{ axes, block: threads }] };
   const lanes = lanesOf(loop, axes, sizes);
   if (budget === SOFTWARE) return { threads, lanes, sides: [{ axes, block: threads * lanes }] };
 

@@ -8,6 +8,15 @@ export interface BufferUse {
   scalarStores: boolean;
   vectors: boolean;
   combines: boolean;
+  phased: boolean;
+}
+
+/** Prints the declaration of one buffer and the accesses to it. Indices are printed operands. */
+export interface Accessors {
+  declaration(binding: number): string;
+  load(index: string, wide: boolean): string;
+  store(index: string, value: string, wide: boolean, contended: boolean): string;
+  combine(index: string, value: string, combiner: Combiner | undefined): string;
 }
 
 /** How the elements of a dtype lie in 32-bit words. `fields` holds one element's bits in each lane, or in a scalar. */
@@ -39,11 +48,10 @@ const byte = (signed: boolean): Encoding => ({
   encode: (x, wide) => `${cast("u32", x, wide)} & ${unsigned(255, wide)}`,
 });
 
-const ENCODINGS: Readonly<Record<DType, Encoding>> = {
+const ENCODINGS: Readonly<Record<Exclude<DType, "int64">, Encoding>> = {
   float32: word("f32"),
   float64: word("f32"),
   int32: word("i32"),
-  int64: word("i32"),
   int16: { ...word("i32"), encode: (x, wide) => cast("u32", signExtend(x, 16, wide), wide) },
   int8: byte(true),
   uint8: byte(false),
@@ -93,14 +101,21 @@ const FLOAT_COMBINERS: Record<Combiner, { readonly identity: string; readonly of
 };
 const INTEGER_ATOMICS = { sum: "atomicAdd", min: "atomicMin", max: "atomicMax" };
 
-const fn = (signature: string, ...lines: string[]): string =>
-  `fn ${signature} {\n${lines.map((line) => `  ${line}\n`).join("")}}`;
+/** An access that is more than an array element: the call of a function, which is added to `functions`. */
+export function accessor(
+  functions: Map<string, string>,
+  name: string,
+  signature: string,
+  lines: readonly string[],
+  index: string,
+  value?: string,
+): string {
+  functions.set(name, `fn ${name}${signature} {\n${lines.map((line) => `  ${line}\n`).join("")}}`);
+  return `${name}(${unwrap(index)}${value === undefined ? "" : `, ${value}`})`;
+}
 
-/**
- * Prints the declaration of one buffer and the accesses to it. Where an access is more than an array element, it is
- * a call of a function that is added to `functions`. Indices are printed expressions that need no parentheses.
- */
-export class Binding {
+/** A buffer whose elements have 32 bits or fewer. */
+export class Binding implements Accessors {
   private readonly encoding: Encoding;
   /** Threads may share a word, or combine into one. */
   private readonly atomic: boolean;
@@ -114,7 +129,7 @@ export class Binding {
     use: BufferUse,
     private readonly functions: Map<string, string>,
   ) {
-    this.encoding = ENCODINGS[buffer.dtype];
+    this.encoding = ENCODINGS[buffer.dtype as keyof typeof ENCODINGS];
     this.atomic = use.combines || (use.scalarStores && this.encoding.bits < 32);
     this.grouped = use.vectors && !use.scalarStores && !this.atomic;
     this.plain = !this.atomic && this.encoding.bits === 32 && buffer.dtype !== "bool" && buffer.dtype !== "int16";
@@ -206,13 +221,11 @@ export class Binding {
   }
 
   private call(verb: string, signature: string, lines: string[], index: string, value?: string): string {
-    const name = `${verb}_${this.buffer.name}`;
-    this.functions.set(name, fn(name + signature, ...lines));
-    return `${name}(${unwrap(index)}${value === undefined ? "" : `, ${value}`})`;
+    return accessor(this.functions, `${verb}_${this.buffer.name}`, signature, lines, index, value);
   }
 }
 
-const unwrap = (index: string): string => (index.startsWith("(") ? index.slice(1, -1) : index);
+export const unwrap = (index: string): string => (index.startsWith("(") ? index.slice(1, -1) : index);
 
 const swapLoop = (pointer: string, next: string): string[] => [
   `var seen = atomicLoad(${pointer});`,

@@ -1,4 +1,5 @@
 import { EXACT_PACKING } from "../../runtime/webgpu/shader.ts";
+import { INT64_SOURCE } from "./wgsl-int64.ts";
 
 /**
  * WGSL functions that give C's and PyTorch's results where WGSL promises little. NaN is always recognised by its
@@ -226,7 +227,7 @@ fn int_abs(x: i32) -> i32 { return select(x, -x, x < 0); }
 // Some drivers get the sign of % wrong for negative operands.
 fn int_remainder(x: i32, y: i32) -> i32 { return select(x - x / y * y, 0, y == 0); }
 
-// The count of a 64-bit shift may be past the 32 bits that are kept.
+// WGSL would take the count modulo 32.
 fn shift_left(x: i32, count: i32) -> i32 { return select(x << u32(count), 0, count > 31); }
 
 // WGSL leaves the rounding and the overflow of pack2x16float open.
@@ -267,10 +268,12 @@ fn philox(counter: i32, offset: i32, seed_low: i32, seed_high: i32) -> vec4i {
 
 // A thread keeps an index that is out of range, with its limit, until it ends: that way a check needs no branch.
 // A negative limit is a broken requirement, which no index passes.
-var<private> bad_index: vec2i = vec2i(0, 0x7fffffff);
+var<private> bad_index: vec3i = vec3i(0, 0x7fffffff, 0);
+fn note_bad_index(record: vec3i, failed: bool) { bad_index = select(bad_index, record, failed); }
+
 fn checked_index(x: i32, limit: i32, enabled: bool) -> i32 {
   let inside = u32(x) < u32(max(limit, 0));
-  bad_index = select(bad_index, vec2i(x, limit), enabled & !inside);
+  note_bad_index(vec3i(x, limit, 0), enabled & !inside);
   return select(0, x, inside);
 }
 
@@ -278,29 +281,37 @@ fn report_bad_index() {
   if (bad_index.y != 0x7fffffff && atomicExchange(&errors[0], 1) == 0) {
     atomicStore(&errors[1], bad_index.x);
     atomicStore(&errors[2], bad_index.y);
+    atomicStore(&errors[3], bad_index.z);
   }
 }
 `;
 
 const SCALAR_FORM: Readonly<Record<string, string>> = { $4: "", $F: "f32", $U: "u32", $B: "bool" };
 const VECTOR_FORM: Readonly<Record<string, string>> = { $4: "4", $F: "vec4f", $U: "vec4u", $B: "vec4<bool>" };
-const VECTOR_OF: Readonly<Record<string, string>> = { f32: "vec4f", i32: "vec4i", u32: "vec4u", bool: "vec4<bool>" };
+const VECTOR_OF: Readonly<Record<string, string>> = {
+  f32: "vec4f",
+  i32: "vec4i",
+  u32: "vec4u",
+  bool: "vec4<bool>",
+  int64: "int64x4",
+};
 
 function laneByLane(name: string, parameters: string, result: string): string {
   const names = parameters.split(", ").map((parameter) => parameter.split(":")[0]);
   const calls = [..."xyzw"].map((lane) => `${name}(${names.map((argument) => `${argument}.${lane}`).join(", ")})`);
-  const signature = parameters.replace(/\b(f32|i32|u32|bool)\b/g, (type) => VECTOR_OF[type]);
+  const signature = parameters.replace(/\b(f32|i32|u32|bool|int64)\b/g, (type) => VECTOR_OF[type]);
   return `fn ${name}4(${signature}) -> ${VECTOR_OF[result]} {\n  return ${VECTOR_OF[result]}(${calls.join(", ")});\n}`;
 }
 
 function parseLibrary(): Map<string, string> {
   const functions = new Map<string, string>();
-  for (const text of SOURCE.trim().split("\n\n")) {
+  for (const text of [SOURCE, INT64_SOURCE].flatMap((source) => source.trim().split("\n\n"))) {
     const [, name, generic, parameters, result] = /^fn (\w+)(\$4)?\((.*?)\)(?: -> (\S+))?/m.exec(text) ?? [];
     const instantiate = (form: Readonly<Record<string, string>>): string => text.replace(/\$\w/g, (mark) => form[mark]);
     functions.set(name, instantiate(SCALAR_FORM).replace(/\b(?:f32|u32)\((0x\w+u|\d+u)\)/g, "$1"));
     if (generic) functions.set(`${name}4`, instantiate(VECTOR_FORM));
-    else if (parameters && result in VECTOR_OF) functions.set(`${name}4`, laneByLane(name, parameters, result));
+    else if (parameters && !parameters.includes("x4") && result in VECTOR_OF)
+      functions.set(`${name}4`, laneByLane(name, parameters, result));
   }
   return functions;
 }

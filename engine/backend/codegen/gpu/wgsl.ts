@@ -10,7 +10,11 @@ import {
   visitExpressions,
   visitStatements,
 } from "../../../ir/thread.ts";
-import { Binding, type BufferUse } from "./wgsl-bindings.ts";
+import { splat } from "../../../ir/thread-expressions.ts";
+import { ledgerName } from "./phases.ts";
+import { type Accessors, Binding, type BufferUse } from "./wgsl-bindings.ts";
+import { INT64_TYPES } from "./wgsl-int64.ts";
+import { Int64Binding } from "./wgsl-int64-binding.ts";
 import { LIBRARY, withCallees } from "./wgsl-library.ts";
 
 export interface WgslModule {
@@ -35,17 +39,53 @@ export function formatFloat(value: number): string {
 const FLOAT_MAX = 3.4028234663852886e38;
 const PRECEDENCE: Partial<Record<Operator, number>> = { "*": 2, "/": 2, "%": 2, "+": 1, "-": 1 };
 const COMPARISON = /^[=!<]=?$/;
+const UNUSED: BufferUse = { scalarStores: false, scalarLoads: false, vectors: false, combines: false, phased: false };
+
+const INT64_FUNCTIONS: Readonly<Record<Operator, string>> = {
+  "+": "add",
+  "-": "sub",
+  "*": "mul",
+  "/": "div",
+  "%": "rem",
+  "&": "and",
+  "|": "or",
+  "^": "xor",
+  "<<": "shl",
+  ">>": "shr",
+  "==": "eq",
+  "!=": "ne",
+  "<": "lt",
+  "<=": "le",
+};
+
+/** The library call that stands for an operation on int64s. Any other expression stays as it is. */
+function withoutInt64Operator(expr: Expr): Expr {
+  const call = (name: string, ...args: Expr[]): Expr => ({ op: "call", type: expr.type, fn: `int64_${name}`, args });
+  if (expr.op === "widen") return call("from_int", expr.x);
+  if (laneTypeOf(expr.op === "binary" ? expr.x.type : expr.type) !== "int64") return expr;
+  if (expr.op === "binary") return call(INT64_FUNCTIONS[expr.operator], expr.x, expr.y);
+  if (expr.op === "unary") return call(expr.operator === "-" ? "neg" : "not", expr.x);
+  if (expr.op === "splat") return call("splat", expr.x);
+  if (expr.op === "call" && expr.fn === "dot") return call("dot", ...expr.args);
+  const selects = expr.op === "call" && expr.fn === "select" && isVectorType(expr.type);
+  return selects ? call("select", ...expr.args.map(splat)) : expr;
+}
+
+function int64Literal(value: number): string {
+  const exact = value >= 2 ** 63 ? 2n ** 63n - 1n : BigInt(Math.max(value, -(2 ** 63)));
+  const words = [exact, exact >> 32n].map((word) => BigInt.asUintN(32, word));
+  return `int64(${words.map((word) => (word < 2 ** 16 ? `${word}u` : `0x${word.toString(16)}u`)).join(", ")})`;
+}
 
 function usesOf(program: ThreadProgram): Map<number, BufferUse> {
   const uses = new Map<number, BufferUse>();
   const note = (buffer: number, kind: keyof BufferUse): void => {
-    const use = uses.get(buffer) ?? { scalarStores: false, scalarLoads: false, vectors: false, combines: false };
-    uses.set(buffer, { ...use, [kind]: true });
+    uses.set(buffer, { ...(uses.get(buffer) ?? UNUSED), [kind]: true });
   };
   visitStatements(program.body, (statement) => {
     if (statement.op === "store") {
       const plain = isVectorType(statement.value.type) ? "vectors" : "scalarStores";
-      note(statement.buffer, statement.combiner ? "combines" : plain);
+      note(statement.buffer, statement.phased ? "phased" : statement.combiner ? "combines" : plain);
     }
     for (const root of expressionsOf(statement)) {
       visitExpressions(root, (expr) => {
@@ -63,16 +103,20 @@ class BodyPrinter {
   readonly functions = new Map<string, string>();
   readonly called = new Set<string>();
   readonly builtins = new Set<string>();
-  readonly bindings = new Map<number, Binding>();
+  readonly bindings = new Map<number, Accessors>();
   reportsErrors = false;
 
   constructor(program: ThreadProgram) {
     for (const [buffer, use] of [...usesOf(program)].sort(([a], [b]) => a - b)) {
-      this.bindings.set(buffer, new Binding(program.buffers[buffer], use, this.functions));
+      const Kind = program.buffers[buffer].dtype === "int64" ? Int64Binding : Binding;
+      this.bindings.set(buffer, new Kind(program.buffers[buffer], use, this.functions));
     }
     visitStatements(program.body, (statement) => {
       for (const root of expressionsOf(statement)) {
-        visitExpressions(root, (expr) => (this.reportsErrors ||= expr.op === "call" && expr.fn === "checked_index"));
+        visitExpressions(
+          root,
+          (expr) => (this.reportsErrors ||= expr.op === "call" && expr.fn.endsWith("checked_index")),
+        );
       }
     });
     this.body(program.body, "  ");
@@ -119,10 +163,10 @@ class BodyPrinter {
       case "call":
         return this.call(statement.fn, statement.args);
       case "store": {
-        const binding = this.bindings.get(statement.buffer) as Binding;
+        const binding = this.bindings.get(statement.buffer) as Accessors;
         const index = this.operand(statement.index);
         const value = this.expression(statement.value);
-        if (statement.combiner) return binding.combine(index, value, statement.combiner);
+        if (statement.combiner || statement.phased) return binding.combine(index, value, statement.combiner);
         return binding.store(index, value, isVectorType(statement.value.type), statement.contended ?? false);
       }
       default:
@@ -167,13 +211,15 @@ class BodyPrinter {
 
   private literal({ type, value }: Expr & { op: "literal" }): string {
     if (type === "bool") return value ? "true" : "false";
+    if (type === "int64") return int64Literal(value);
     if (type === "i32" || type === "u32") return type === "u32" ? `${value}u` : String(value);
     if (Number.isFinite(value)) return formatFloat(value) + (type === "f16" ? "h" : "");
     const text = Number.isNaN(value) ? this.call("not_a_number", []) : this.call("infinity", []);
     return `${value < 0 ? "-" : ""}${type === "f16" ? `f16(${text})` : text}`;
   }
 
-  private expression(expr: Expr): string {
+  private expression(given: Expr): string {
+    const expr = withoutInt64Operator(given) as Exclude<Expr, { op: "widen" }>;
     switch (expr.op) {
       case "literal":
         return this.literal(expr);
@@ -199,7 +245,7 @@ class BodyPrinter {
       case "element":
         return `${expr.array}[${this.expression(expr.index)}]`;
       case "load":
-        return (this.bindings.get(expr.buffer) as Binding).load(this.operand(expr.index), isVectorType(expr.type));
+        return (this.bindings.get(expr.buffer) as Accessors).load(this.operand(expr.index), isVectorType(expr.type));
     }
   }
 }
@@ -222,6 +268,10 @@ export function printWgsl(program: ThreadProgram): WgslModule {
   const { reportsErrors } = printer;
 
   const resources = [...printer.bindings].map(([buffer, binding]) => binding.declaration(buffer));
+  program.buffers.forEach(({ name }, binding) => {
+    if (!program.buffers.some((other) => ledgerName(other) === name)) return;
+    resources.push(`@group(0) @binding(${binding}) var<storage, read_write> ${name}: array<atomic<u32>>;`);
+  });
   const next = program.buffers.length;
   const fields = program.uniforms.map(({ name, type }) => `  ${name}: ${type},`);
   if (fields.length > 0) resources.push(`@group(0) @binding(${next}) var<uniform> uniforms: Uniforms;`);
@@ -242,6 +292,8 @@ export function printWgsl(program: ThreadProgram): WgslModule {
   const head = sections.flatMap((section) => (section.length > 0 ? ["", ...section] : [])).slice(1);
   // The library comes last, so that a reader meets the kernel first.
   const tail = ["}", ...functions.flatMap((text) => ["", ...text.split("\n")])];
+  if ([head, printer.lines, tail].some((lines) => lines.some((line) => line.includes("int64"))))
+    tail.push("", ...INT64_TYPES);
   return {
     code: [...head, ...printer.lines, ...tail].join("\n"),
     lineInstructions: [...head.map(() => -1), ...printer.origins, ...tail.map(() => -1)],

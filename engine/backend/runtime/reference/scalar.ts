@@ -105,7 +105,14 @@ export function fromNumber(type: ScalarType, x: number): Value {
   return wrapped(type, x >= limit ? limit - 1n : x <= -limit ? -limit : BigInt(Math.trunc(x)));
 }
 
+/** Going through a double would round twice. Bits far below a float's last only need to show that they are there. */
+function int64ToFloat(x: bigint): number {
+  const isShort = x > -(2n ** 53n) && x < 2n ** 53n;
+  return Math.fround(Number(isShort || x % 2048n === 0n ? x : (x & -2048n) | 2048n));
+}
+
 export function cast(from: ScalarType, to: ScalarType, x: Value): Value {
+  if (from === "i64" && to === "f32") return int64ToFloat(BigInt(x));
   const betweenIntegers = !isFloatType(from) && (to === "i32" || to === "i64");
   return betweenIntegers ? wrapped(to, BigInt(x)) : fromNumber(to, Number(x));
 }

@@ -1,3 +1,4 @@
+import { writeInt64 } from "../../../core/host-array.ts";
 import { STORAGE_USAGE, USAGE } from "./flags.ts";
 import { BindGroupCache, type Pipeline } from "./pipelines.ts";
 import type { GpuBuffer } from "./pool.ts";
@@ -115,10 +116,8 @@ export class Batch {
     const constants = dispatch.words;
     for (let i = 0; i < constants.length; i++) words[base + i] = constants[i];
     for (const { word, slot, type } of dispatch.scalars) {
-      const value = Number(scalars[slot]);
-      if (type === "f32" || type === "f64") floats[base + word] = value;
-      // As with constants, an int64 beyond the device's width saturates.
-      else words[base + word] = type === "i64" ? Math.max(-(2 ** 31), Math.min(value, 2 ** 31 - 1)) : value;
+      if (type === "i64") writeInt64(words, base + word, scalars[slot]);
+      else (type === "f32" || type === "f64" ? floats : words)[base + word] = scalars[slot] as number;
     }
   }
 }

@@ -52,9 +52,13 @@ describe("storage", () => {
     }
   });
 
+  it("keeps all the bits of an int64", async () => {
+    const [buffer, data] = [runtime.allocate(3, "int64"), BigInt64Array.of(2n ** 31n, -(2n ** 63n), 2n ** 53n + 1n)];
+    runtime.upload(buffer, "int64", data);
+    expect(await runtime.download(buffer, "int64", 0, 3)).toEqual(data);
+  });
+
   it("refuses what a GPU cannot hold", () => {
-    const buffer = runtime.allocate(1, "int64");
-    expect(() => runtime.upload(buffer, "int64", BigInt64Array.of(2n ** 31n))).toThrow(/2147483648/);
     expect(() => runtime.allocate(1, "float64")).toThrow(/no float64/);
   });
 

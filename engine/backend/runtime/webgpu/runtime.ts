@@ -137,7 +137,9 @@ export class WebGpuRuntime implements Runtime {
     const launchWithScratch: Launch["run"] = (buffers, scalars, tag) => {
       const all = [...buffers];
       try {
-        for (const words of temporaries) all.push(this.take(4 * words));
+        for (const size of temporaries) {
+          all.push(this.take(typeof size === "number" ? 4 * size : size.times * all[size.like].bytes));
+        }
         launch(all, scalars, tag);
       } finally {
         for (let i = buffers.length; i < all.length; i++) this.release(all[i]);
@@ -251,7 +253,8 @@ export class WebGpuRuntime implements Runtime {
 }
 
 function throwIndexError(record: ArrayBuffer): void {
-  const [raised, index, limit] = new Int32Array(record);
+  const [raised, low, limit, high] = new Int32Array(record);
   if (!raised) return;
+  const index = BigInt.asIntN(64, BigInt(low) + (BigInt(high) << 32n));
   throw faultError(index, limit, " (found by GPU work queued before this read)");
 }

@@ -8,6 +8,7 @@ import type { ScalarType } from "../../../ir/loop.ts";
  * - `@binding(n)`: a uniform of `uniformWords` 32-bit words (a struct of scalars, or an array of `vec4u`), if not 0.
  * - `@binding(n + 1)`: the error record, an `array<atomic<i32>, 4>` in `read_write` storage, if `reportsErrors`.
  *   The first bad index wins: `if (atomicExchange(&errors[0], 1) == 0)`, store the index to `[1]` and its limit to `[2]`.
+ *   The index is `[1] + 2^32 · [3]`, both signed.
  *
  * Shaders with the same `code` share a pipeline, and a `Shader` object that was seen before costs no hashing.
  */
@@ -23,7 +24,7 @@ export interface Shader {
 /** A shader that rounds to float16 may declare this. The runtime makes it true where `pack2x16float` is exact. */
 export const EXACT_PACKING = "fn packing_is_exact() -> bool { return false; }";
 
-/** A uniform word that takes one of the kernel's scalars at each run: a float's bits, or else a 32-bit integer. */
+/** A uniform word that takes one of the kernel's scalars at each run: a float's bits, or an integer. An `i64` takes the next word too. */
 export interface ScalarWord {
   readonly word: number;
   readonly slot: number;
@@ -41,12 +42,15 @@ export interface Dispatch {
   readonly workgroups: readonly [number, number, number];
 }
 
+/** A length in 32-bit words, or a multiple of the length of one of the kernel's buffers. */
+export type Temporary = number | { readonly like: number; readonly times: number };
+
 /** A kernel at known sizes, as plain data. `WebGpuRuntime.createLaunch` makes it runnable. */
 export interface Recipe {
   /** In order; each sees what the earlier ones wrote. */
   readonly dispatches: readonly Dispatch[];
-  /** The length of each scratch buffer, in 32-bit words. They start with any content. */
-  readonly temporaries: readonly number[];
+  /** Scratch buffers, which start with any content. */
+  readonly temporaries: readonly Temporary[];
   listings(): Listing[];
 }
 

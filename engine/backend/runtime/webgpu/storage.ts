@@ -1,9 +1,9 @@
 import { type DType, ELEMENT_BYTES } from "../../../core/dtype.ts";
-import { ArgumentError, check } from "../../../core/errors.ts";
+import { check } from "../../../core/errors.ts";
 import { HOST_ARRAYS, type HostArray } from "../../../core/host-array.ts";
 
 /** These take one 32-bit word on a GPU, whatever their size on the host. */
-const isOneWord = (dtype: DType): boolean => dtype === "int64" || dtype === "int16" || dtype === "bool";
+const isOneWord = (dtype: DType): boolean => dtype === "int16" || dtype === "bool";
 
 /** The bytes of one element on a GPU. */
 export function storedBytes(dtype: DType): number {
@@ -11,22 +11,9 @@ export function storedBytes(dtype: DType): number {
   return isOneWord(dtype) ? 4 : ELEMENT_BYTES[dtype];
 }
 
-function narrowInt64(data: BigInt64Array): Int32Array {
-  const halves = new Int32Array(data.buffer, data.byteOffset, data.length * 2);
-  const words = new Int32Array(data.length);
-  for (let i = 0; i < data.length; i++) {
-    words[i] = halves[2 * i];
-    if (halves[2 * i + 1] !== words[i] >> 31) {
-      throw new ArgumentError(`WebGPU holds int64 in 32 bits, and ${data[i]} (element ${i}) does not fit`);
-    }
-  }
-  return words;
-}
-
 /** The stored form of `data`, in whole words. Unless `own` is set it may share the memory of `data`. */
 export function toStored(data: HostArray, dtype: DType, own: boolean): ArrayBufferView<ArrayBuffer> {
-  if (data instanceof BigInt64Array) return narrowInt64(data) as Int32Array<ArrayBuffer>;
-  if (isOneWord(dtype)) return new Int32Array(data);
+  if (isOneWord(dtype)) return new Int32Array(data as Int16Array | Uint8Array);
   const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   if (!own && bytes.length % 4 === 0 && data.buffer instanceof ArrayBuffer) return bytes as Uint8Array<ArrayBuffer>;
   const padded = new Uint8Array(Math.ceil(bytes.length / 4) * 4);
@@ -38,12 +25,5 @@ export function toStored(data: HostArray, dtype: DType, own: boolean): ArrayBuff
 export function fromStored(stored: ArrayBuffer, byteOffset: number, count: number, dtype: DType): HostArray {
   if (!isOneWord(dtype)) return new HOST_ARRAYS[dtype](stored, byteOffset, count).slice();
   const words = new Int32Array(stored, byteOffset, count);
-  if (dtype === "bool") return new Uint8Array(words);
-  if (dtype === "int16") return new Int16Array(words);
-  const halves = new Int32Array(count * 2);
-  for (let i = 0; i < count; i++) {
-    halves[2 * i] = words[i];
-    halves[2 * i + 1] = words[i] >> 31;
-  }
-  return new BigInt64Array(halves.buffer);
+  return dtype === "bool" ? new Uint8Array(words) : new Int16Array(words);
 }
