@@ -107,14 +107,12 @@ function reserveTemporaries({ plan, counts, device }: BoundPlan): (Storage | und
   return storages;
 }
 
-function convertScalar(value: number, type: ScalarType, device: Device): number {
+function convertScalar(value: number, type: ScalarType): number {
   if (type === "f32" || type === "f64") return value;
   if (type === "bool") return value === 0 ? 0 : 1;
-  const bits = type === "i64" && device.backend.runtime.target.kind === "cpu" ? 63 : 31;
-  if (value >= -(2 ** bits) && value < 2 ** bits + (bits === 63 ? 1 : 0)) return Math.trunc(value);
-  const limit =
-    type === "i64" && bits === 31 ? "int64 on a GPU, which holds it in 32 bits" : "an integer tensor of this dtype";
-  throw new ArgumentError(`the value ${value} does not fit ${limit}`);
+  const bits = type === "i64" ? 63 : 31;
+  if (value >= -(2 ** bits) && (bits === 63 ? value <= 2 ** bits : value < 2 ** bits)) return Math.trunc(value);
+  throw new ArgumentError(`the value ${value} does not fit an integer tensor of this dtype`);
 }
 
 /** Gives each output, or null for one that is the caller's. An output goes into its entry of `targets`, if it has one. */
@@ -149,7 +147,7 @@ export function execute(
       launches[index]?.run(
         step.buffers.map((id) => buffers[id] as DeviceBuffer),
         step.scalars.map((source, slot) =>
-          convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[slot], device),
+          convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[slot]),
         ),
         firstTag && firstTag + index,
       );

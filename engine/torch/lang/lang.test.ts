@@ -219,7 +219,7 @@ it("runs the listing of a generated kernel as a program, with the same result", 
       const argumentFor = (name: string, slot = Number(/\d+/.exec(name))) => {
         if (name.startsWith("scalar")) return scalars[slot];
         const dtype = program.dtypes[name];
-        return (tensors[slot] ??= torch.empty([recipe.temporaries[slot - kernel.buffers.length]], { dtype }));
+        return (tensors[slot] ??= torch.empty([recipe.temporaries[slot - kernel.buffers.length] as number], { dtype }));
       };
       const names = Object.keys(program.kernel.definition.signature).filter((name) => !name.startsWith("size"));
       program.kernel.launch(program.grid, {
@@ -250,4 +250,18 @@ it("lists a kernel of the CPU's as a program too, in float64", async () => {
   const norms = x.new_zeros([2]);
   kernel.launch(grid, { ...sizes, in0: x, out1: norms });
   expect(await norms.tolist()).toEqual([5, 13]);
+});
+
+it.each(["cpu", "webgpu"] as const)("tells int64 seeds apart by all their bits on %s", async (device) => {
+  const signature = { out: tl.pointer, small: tl.int32, wide: tl.int64 } as const;
+  const draw = tl.kernel("draw", signature, ({ out, small, wide }) =>
+    [small, small.to(tl.int64), wide, wide.add(1), wide.add(2n ** 32n)].forEach((seed, i) =>
+      tl.store(out.add(i), tl.rand(seed, 0)),
+    ),
+  );
+  const out = torch.empty([5], { device });
+  draw.launch([1], { out, small: -7, wide: 2 ** 40 - 7 });
+  const [first, ...others] = await out.array();
+  expect(others[0]).toBe(first);
+  expect(new Set(others).size).toBe(4);
 });

@@ -64,7 +64,12 @@ describe.runIf(hasGpu)("devices", () => {
     await expectClose(far.get(torch.tensor([1n])).mul(torch.tensor(2)), [8]);
     expect(() => far.to("cpu")).toThrow(/use await t\.cpu\(\)/);
     expect(() => near.double().cuda()).toThrow(/float64/);
-    expect(() => torch.tensor([2n ** 40n]).cuda()).toThrow(/32 bits/);
+    expect([
+      ...(await torch
+        .tensor([2n ** 62n + 1n])
+        .cuda()
+        .array()),
+    ]).toEqual([2n ** 62n + 1n]);
     expect([String(await far.cpu()), String(far)]).toEqual(["tensor([3., 4.])", expect.stringMatching(/size=\(2\)/)]);
   });
 });
