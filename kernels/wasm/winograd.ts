@@ -4,6 +4,7 @@
  * each instead of 9. Filters are scaled by 4, so that only sums remain and integers stay exact.
  */
 import { binary } from "../../engine/backend/codegen/wasm/arithmetic.ts";
+import type { BodyEmitter } from "../../engine/backend/codegen/wasm/body.ts";
 import type { FunctionBuilder } from "../../engine/backend/codegen/wasm/builder.ts";
 import { loadCompact } from "../../engine/backend/codegen/wasm/elements.ts";
 import {
@@ -18,11 +19,13 @@ import {
   subtract,
 } from "../../engine/backend/codegen/wasm/expression.ts";
 import {
+  assign,
   constantValue,
   LANE_INDICES,
   LANES,
   type Value,
   valueOf,
+  variableOf,
   vectorOf,
 } from "../../engine/backend/codegen/wasm/value.ts";
 import { bind, type Scope, walk, type Walk } from "../../engine/backend/codegen/wasm/walk.ts";
@@ -193,6 +196,22 @@ function transformImage(stage: Stage, { product, format, image, flipped, bytes }
   });
 }
 
+/** The transforms subtract neighbours, which turns an infinity into NaN. Sums that are not finite are taken directly. */
+function mended(emitter: BodyEmitter, scope: Scope, { dot, sides, depthAxes }: Product, sum: Value): Value {
+  const { f } = emitter;
+  const total = variableOf(f, sum, true);
+  emitter.on(dot, () =>
+    f.if(op("v128.any_true", op("f32x4.sub", total.parts[0], total.parts[0])), () => {
+      assign(f, total, constantValue("f32", 0));
+      walk(f, [scope], groupWalk(emitter, ungrouped(depthAxes)), ([tap]) => {
+        const [x, y] = sides.map(({ ref }) => emitter.value(tap, ref));
+        assign(f, total, binary(f, "add", total, binary(f, "mul", x, y)));
+      });
+    }),
+  );
+  return total;
+}
+
 function transformSums(stage: Stage, { product, format, image, filters }: Convolution): void {
   const { emitter, batch, spans, address } = stage;
   const { f, extents } = emitter;
@@ -230,17 +249,9 @@ function transformSums(stage: Stage, { product, format, image, filters }: Convol
                   width,
                   typeof width === "number" && width % LANES === 0,
                 );
-                emitter.define(
-                  scope,
-                  product.dot,
-                  quarter(
-                    pickLanes(
-                      f,
-                      pair,
-                      [0, 4, 1, 5].map((lane) => lane + 2 * half),
-                    ),
-                  ),
-                );
+                const lanes = [0, 4, 1, 5].map((lane) => lane + 2 * half);
+                const sum = quarter(pickLanes(f, pair, lanes));
+                emitter.define(scope, product.dot, sum.type === "f32" ? mended(emitter, scope, product, sum) : sum);
                 emitter.stores([scope], product.stores);
               });
             }
