@@ -6,7 +6,7 @@ export const REQUIREMENTS = {
   probability: "a probability is outside the range from 0 to 1, or is NaN",
   weights: "the weights of categories must be finite and not negative, with a positive sum",
   spread: "a standard deviation or a variance is negative",
-  range: "a range of random integers is empty, or has 2^31 values or more on a GPU",
+  range: "a range of random integers is empty",
   observations: "the weights of observations cannot be negative",
   lengths: "the length of a sequence is negative, or greater than the tensor that holds it",
   maskLength: "the mask selects {} elements, which does not fit the values or the other indices",

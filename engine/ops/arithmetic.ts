@@ -1,4 +1,4 @@
-import { type DType, isFloat } from "../core/dtype.ts";
+import { type DType, ELEMENT_BYTES, isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { fullLike, type Value, where } from "./prims/index.ts";
 import { beforePromotion } from "./context.ts";
@@ -150,14 +150,19 @@ const CHEAP_POWERS = new Map<number, (x: Value) => Value>([
   [-2, (x) => x.square().rdiv(1)],
 ]);
 
-/** By squaring. Six bits of the exponent are enough: past them only 0, 1 and -1 have not overflowed. */
-function integerPower(base: Value, exponent: Value): Value {
+/** By squaring, and it wraps as products do. */
+export function integerPower(base: Value, exponent: Value): Value {
   const odd = exponent.and(1).ne(0);
   let [result, square] = [where(odd, base, 1), base];
-  for (let bit = 1; bit < 6; bit++) {
+  const bits = Math.max(6, Math.ceil((8 * ELEMENT_BYTES[base.dtype]) / 3) - 2);
+  for (let bit = 1; bit < bits; bit++) {
     square = square.square();
     result = where(exponent.and(1 << bit).ne(0), result.mul(square), result);
   }
+  // By now an odd base has become 1 + u, where u³ wraps to zero: three terms of the binomial series are all of it.
+  const [u, rest] = [square.square().sub(1), exponent.shr(bits)];
+  const pairs = rest.shr(1).mul(rest.sub(1).or(1));
+  result = result.mul(pairs.mul(u).add(rest).mul(u).add(1));
   const unit = base.square().eq(1).and(base.abs().eq(1));
   const vanishes = exponent.lt(0).or(exponent.gt(63).and(base.and(1).eq(0)));
   return where(vanishes.and(unit.not()), fullLike(result, 0), result);

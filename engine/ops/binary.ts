@@ -4,7 +4,6 @@ import { check } from "../core/errors.ts";
 import { defineComposite, fullLike, sign, type Value, where } from "./prims/index.ts";
 import { binaryParams, pointwise, scaled, unitScalar } from "./arithmetic.ts";
 import { isfinite } from "./comparisons.ts";
-import { callContext } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import type { Promotion } from "./promotion.ts";
@@ -96,7 +95,7 @@ const signedAs = defineBinaryFunction("copysign", copysign, (grad, x, y) => [
 /** Euclid's algorithm, for as many steps as neighbouring Fibonacci numbers of this width take. */
 function gcd(x: Value, y: Value): Value {
   check(isInteger(x.dtype), () => `expected integer tensors, but got ${x.dtype}`);
-  const width = Math.min(8 * ELEMENT_BYTES[x.dtype], callContext().device === "cpu" ? 64 : 32);
+  const width = 8 * ELEMENT_BYTES[x.dtype];
   let [a, b] = [x, y];
   for (let step = 0; step < 1.45 * width + 1; step++) [a, b] = [b, where(b.eq(0), a, a.rem(b))];
   return a.add(b).abs();

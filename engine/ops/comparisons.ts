@@ -137,10 +137,9 @@ for (const side of ["left", "right"]) {
       check(isInteger(input.dtype), () => `expected integer tensors, but got ${input.dtype}`);
       const width = 8 * ELEMENT_BYTES[input.dtype];
       const count = where(other.lt(0), width, other.minimum(width));
-      // No step reaches 32 bits, which is all that a GPU has; together they can shift everything out.
-      const steps = [count.minimum(31), count.sub(count.minimum(31)).minimum(31), count.maximum(62).sub(62)];
-      const used = steps.slice(0, Math.ceil(width / 31));
-      return used.reduce((x, step) => (side === "left" ? x.shl(step) : x.shr(step)), input);
+      // A step must be less than the width; two together can shift everything out.
+      const first = count.minimum(width - 1);
+      return [first, count.sub(first)].reduce((x, step) => (side === "left" ? x.shl(step) : x.shr(step)), input);
     },
   });
 }

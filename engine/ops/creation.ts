@@ -2,7 +2,7 @@ import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { bind, emptyPrimitive, iota, sizeValue, type Value } from "./prims/index.ts";
+import { bind, constant, emptyPrimitive, iota, sizeValue, type Value } from "./prims/index.ts";
 import { defineOp, weakConstant } from "./define.ts";
 import * as p from "./parameters.ts";
 
@@ -93,10 +93,12 @@ function wholeRange(start: Size, end: Size, step: number, dtype: DType | null): 
 
 function fractionalRange(start: number, end: number, step: number, dtype: DType | null): Value {
   checkRange(end - start, step);
-  const math = dtype === "float64" ? dtype : "float32";
+  // As in PyTorch, the fractions decide only the length of a range of integers.
+  const isWhole = dtype !== null && !isFloat(dtype);
+  const math = isWhole ? "int64" : dtype === "float64" ? dtype : "float32";
   return iota(Math.ceil((end - start) / step), math)
-    .mul(step)
-    .add(start)
+    .mul(constant(step, math))
+    .add(constant(start, math))
     .to(dtype ?? "float32");
 }
 

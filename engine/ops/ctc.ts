@@ -23,6 +23,7 @@ import { checkLabels } from "./class-losses.ts";
 import { defineOp } from "./define.ts";
 import { loss, type Reduction, reduction } from "./loss-reduction.ts";
 import * as p from "./parameters.ts";
+import { saturated } from "./positions.ts";
 import { logsumexp } from "./statistics.ts";
 import { either } from "./unary.ts";
 
@@ -91,7 +92,7 @@ function lengthColumn(name: string, given: Value | Value[], batch: S.Size): Valu
   const parts = Array.isArray(given) ? given : [given];
   check(parts.length > 0 && parts.every(({ dtype }) => isInteger(dtype)), `${name} must hold integers`);
   const column = cat(
-    parts.map((part) => part.to("int32").reshape([part.numel, 1])),
+    parts.map((part) => saturated(part).reshape([part.numel, 1])),
     0,
   );
   check(S.equal(column.sizes[0], batch), () => `expected ${S.hint(batch)} ${name}, but got ${S.hint(column.numel)}`);
@@ -135,7 +136,7 @@ function ctcLoss({ log_probs, targets, blank, zero_infinity: zeroInfinity, ...ar
   const state = iota(S.add(S.mul(S.min(room, time), 2), 1));
   const isLabel = state.and(1).eq(1).and(state.shr(1).lt(targetLengths));
   const place = where(isLabel, state.shr(1).add(ends.sub(targetLengths)), 0);
-  const labels = targets.isEmpty ? place : gather(targets, padded ? [0, place] : [place], place.sizes).to("int32");
+  const labels = targets.isEmpty ? place : saturated(gather(targets, padded ? [0, place] : [place], place.sizes));
   let losses = negatedLikelihood([scores, where(isLabel, labels, blank), inputLengths, targetLengths], {
     zeroInfinity,
   });

@@ -34,16 +34,41 @@ function scaleOf(norm: Norm | null, inverse: boolean, count: number): number {
   return (norm === "forward") === inverse ? 1 : 1 / count;
 }
 
-/** A last size of 2 means complex, unless the dimensions to transform need that axis. */
-function isComplex(x: Value, dims: readonly number[] | null, count: number): boolean {
-  const rank = x.ndim - 1;
-  return rank >= count && x.size(-1) === 2 && (dims ?? []).every((dim) => -rank <= dim && dim < rank);
+interface Request {
+  readonly sizes: number[] | null;
+  readonly dims: number[] | null;
+  readonly norm: Norm | null;
+  /** Whether the input is complex, if the caller says. */
+  readonly complex?: boolean | null;
 }
 
-function fourier(kind: Kind, x: Value, sizes: number[] | null, dims: number[] | null, norm: Norm | null): Value {
-  const { inverse, real } = kind;
+/** A last size of 2 can stand for complex numbers, unless the dimensions to transform need that axis. */
+function isComplex({ inverse, real }: Kind, x: Value, { sizes, dims, complex = null }: Request): boolean {
+  if (real === "input" || complex === false) return false;
+  const rank = x.ndim - 1;
+  const isPairs = rank >= ((dims ?? sizes)?.length ?? 1) && x.size(-1) === 2;
+  if (complex) {
+    check(
+      isPairs,
+      () => `a complex input has a last axis of size 2 after those to transform, but got ${S.show(x.sizes)}`,
+    );
+    return true;
+  }
+  const mayBe = isPairs && (dims ?? []).every((dim) => -rank <= dim && dim < rank);
+  // The other transforms take what a transform gave, but these take signals of either kind.
+  check(
+    !mayBe || inverse || real === "output",
+    () =>
+      `an input of shape ${S.show(x.sizes)} may be real, or hold complex numbers along its last axis: ` +
+      "pass { complex: false } or { complex: true }",
+  );
+  return mayBe;
+}
+
+function fourier(kind: Kind, x: Value, request: Request): Value {
+  const [{ inverse, real }, { sizes, dims, norm }] = [kind, request];
   check(x.ndim > 0, "cannot be applied to a 0-dim tensor");
-  let z = real !== "input" && isComplex(x, dims, (dims ?? sizes)?.length ?? 1) ? x : asComplex(x);
+  let z = isComplex(kind, x, request) ? x : asComplex(x);
   const count = sizes?.length ?? z.ndim - 1;
   const axes = wrapDims(dims ?? range(count, -count), z.ndim - 1);
   check(
@@ -68,14 +93,28 @@ function fourier(kind: Kind, x: Value, sizes: number[] | null, dims: number[] | 
 
 const spectral = { promotion: "float", autocast: "float32" } as const;
 const norm = p.optional(norms);
+const complex = p.optional(p.bool);
+
+function layoutDoc({ inverse, real }: Kind): string {
+  const pairs = "Complex numbers are a last axis of size 2.";
+  if (real === "input") return pairs;
+  return inverse || real
+    ? `${pairs} For a real input with such an axis, pass \`complex: false\`.`
+    : `${pairs} For an input with such an axis, \`complex\` must say whether it is one.`;
+}
 
 for (const [name, kind] of Object.entries(KINDS)) {
+  // A real input needs no `complex`, which `Request` lets be absent.
+  const closing = (kind.real === "input" ? { norm } : { norm, complex }) as { norm: typeof norm };
   defineOp({
     name: `fft.${name}`,
-    doc: `${kind.doc}. Complex numbers are a last axis of size 2.`,
-    params: { input: p.tensor, n: p.optional(p.int), dim: p.withDefault(p.int, -1), norm },
+    doc: `${kind.doc}. ${layoutDoc(kind)}`,
+    params: { input: p.tensor, n: p.optional(p.int), dim: p.withDefault(p.int, -1), ...closing },
     ...spectral,
-    decompose: ({ input, n, dim, norm }) => fourier(kind, input, n === null ? null : [n], [dim], norm),
+    decompose: ({ input, n, dim, ...rest }) => {
+      check(n === null || n >= 1, () => `cannot transform ${n} points`);
+      return fourier(kind, input, { sizes: n === null ? null : [n], dims: [dim], ...rest });
+    },
   });
   for (const [suffix, dim] of [
     ["2", p.withDefault(p.ints, [-2, -1])],
@@ -83,10 +122,10 @@ for (const [name, kind] of Object.entries(KINDS)) {
   ] as const) {
     defineOp({
       name: `fft.${name}${suffix}`,
-      doc: `${kind.doc}, over ${suffix === "2" ? "two" : "any"} dimensions. Complex numbers are a last axis of size 2.`,
-      params: { input: p.tensor, s: p.optional(p.ints), dim, norm },
+      doc: `${kind.doc}, over ${suffix === "2" ? "two" : "any"} dimensions. ${layoutDoc(kind)}`,
+      params: { input: p.tensor, s: p.optional(p.ints), dim, ...closing },
       ...spectral,
-      decompose: ({ input, s, dim, norm }) => fourier(kind, input, s, dim, norm),
+      decompose: ({ input, s, dim, ...rest }) => fourier(kind, input, { sizes: s, dims: dim, ...rest }),
     });
   }
 }

@@ -3,7 +3,8 @@ import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import { gather, iota, scan, sizeValue, type Value, where } from "./prims/index.ts";
-import { remainder } from "./arithmetic.ts";
+import { integerPower, remainder } from "./arithmetic.ts";
+import { callContext } from "./context.ts";
 import { checkSizes } from "./creation.ts";
 import { defineOp } from "./define.ts";
 import { selectAt } from "./gathers.ts";
@@ -56,12 +57,17 @@ defineOp({
   only: "function",
   decompose: ({ start, end, steps, base, dtype }) => {
     const type = dtype ?? "float32";
-    const math = type === "float64" ? type : "float32";
+    const math = type === "float64" || (!isFloat(type) && callContext().device === "cpu") ? "float64" : "float32";
     const [first, last] = endsOf(start, end, steps, type);
-    const powers = base.to(math).pow(evenlySpaced(first.to(math), last.to(math), steps));
+    const [radix, exponents] = [base.to(math), evenlySpaced(first.to(math), last.to(math), steps)];
+    const powers = radix.pow(exponents);
     if (isFloat(type)) return powers.to(type);
-    const isWhole = powers.sub(powers.round()).abs().le(powers.abs().mul(2e-6));
-    return where(isWhole, powers.round(), powers).to(type);
+    const slack = math === "float64" ? 1e-15 : 2e-6;
+    const isWhole = (x: Value): Value => x.sub(x.round()).abs().le(x.abs().mul(slack));
+    // A float32 holds few of the integers, so whole powers are multiplied out.
+    const isExact = radix.eq(radix.round()).and(isWhole(exponents)).and(exponents.ge(0));
+    const exact = integerPower(radix.to("int64"), exponents.round().to("int64"));
+    return where(isExact, exact, where(isWhole(powers), powers.round(), powers).to("int64")).to(type);
   },
 });
 

@@ -21,6 +21,10 @@ export function wrapIndex(index: Value, size: Size): Value {
   return where(wide.lt(0).and(shifted.ge(0)), shifted, wide);
 }
 
+/** As int32. A value past that becomes its nearest, which is out of every range too, and does not wrap into one. */
+export const saturated = (x: Value): Value =>
+  (x.dtype === "int64" ? x.maximum(-(2 ** 31)).minimum(2 ** 31 - 1) : x).to("int32");
+
 export const countTrue = (mask: Value): Value => mask.to("bool").to("int32").sum();
 
 /** For each element of a 1-D mask, how many up to and including it are true. */

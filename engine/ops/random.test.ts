@@ -76,9 +76,28 @@ it("gives a seed the same numbers on every device, eager and compiled", async ()
   }
 });
 
-it("draws integers past 32 bits on the CPU", async () => {
-  const values = await numbers(torch.randint(2 ** 40, [COUNT]));
-  expect(Math.abs(values.filter((value) => value < 2 ** 38).length / COUNT - 0.25)).toBeLessThan(LIMIT);
+it.each([
+  [0, 2 ** 40],
+  [-(2 ** 62), 2 ** 62],
+  [-(2 ** 63), 2 ** 63 - 1024],
+])("draws the same integers from %d to %d on every device", async (low, high) => {
+  const results: unknown[] = [];
+  for (const { device, wrap } of SETUPS) {
+    const generator = new torch.Generator().manual_seed(7);
+    const drawn = wrap(() => torch.randint(low, high, [COUNT], { generator, device }))();
+    const values = await numbers(drawn);
+    expect(values.every((value) => value >= low && value <= high)).toBe(true);
+    const quarter = values.filter((value) => value < low + (high - low) / 4).length;
+    expect(Math.abs(quarter / COUNT - 0.25)).toBeLessThan(LIMIT);
+    results.push(await drawn.array());
+    expect(results.at(-1)).toEqual(results[0]);
+  }
+});
+
+it.each(SETUPS)("fills int64 with 63 random bits on $device, $mode", async ({ device, wrap }) => {
+  torch.manual_seed(3);
+  const values = await numbers(wrap(() => torch.empty([COUNT], { dtype: torch.int64, device }).random_())());
+  expect(Math.abs(values.filter((value) => value >= 2 ** 61).length / COUNT - 0.75)).toBeLessThan(LIMIT);
 });
 
 it("drops whole channels, and alpha dropout keeps the mean and the variance", async () => {

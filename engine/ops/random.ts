@@ -5,7 +5,7 @@ import { broadcastSizes } from "../core/layout.ts";
 import type { Size } from "../core/size.ts";
 import { argsort, bind, constant, randomPrimitive, requiring, uniform, type Value, where } from "./prims/index.ts";
 import { FLOAT_FORMATS } from "./binary.ts";
-import { callContext, drawRandomState, mutate } from "./context.ts";
+import { drawRandomState, mutate } from "./context.ts";
 import { checkSizes, likeParams } from "./creation.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
@@ -64,18 +64,12 @@ const normal = (sizes: Sizes, dtype: DType, mean: Value, std: Value): Value =>
     .add(mean.to(mathType(dtype)))
     .to(dtype);
 
-/** 63 random bits; a GPU keeps the low 31. */
-function wideBits(low: Value): Value {
-  const narrow = low.and(INT32_MAX).to("int64");
-  if (callContext().device !== "cpu") return narrow;
-  return randomBits(low.sizes)
-    .to("int64")
-    .and(2 ** 32 - 1)
-    .shl(31)
-    .or(narrow);
-}
+const unsignedWord = (bits: Value): Value => bits.to("int64").and(2 ** 32 - 1);
 
-/** Uniform over the int64 values below `count`. */
+/** 63 random bits. */
+const wideBits = (low: Value, high: Value): Value => unsignedWord(high).shl(31).or(low.and(INT32_MAX));
+
+/** Uniform over the int64 values below `count`, which is unsigned. */
 function integerBelow(sizes: Sizes, count: Value): Value {
   const [first, second, limit] = [randomBits(sizes), randomBits(sizes), count.to("int32")];
   // A 39-bit number modulo the count, bit by bit so that 32 bits suffice: 31 alone would favour low results.
@@ -84,26 +78,25 @@ function integerBelow(sizes: Sizes, count: Value): Value {
     const doubled = rest.sub(limit).add(rest).add(second.shr(bit).and(1));
     rest = where(doubled.lt(0), doubled.add(limit), doubled);
   }
-  if (callContext().device !== "cpu") return rest.to("int64");
-  const wide = second
-    .to("int64")
-    .and(2 ** 32 - 1)
-    .shl(31)
-    .or(first.and(INT32_MAX));
-  return where(count.gt(INT32_MAX), wide.rem(count), rest);
+  // Dividing zero spares a GPU the long division where it is not wanted.
+  const isWide = count.gt(INT32_MAX);
+  const wide = where(isWide, wideBits(first, second), 0).rem(count);
+  // A count of 2^63 or more looks negative, and goes into 64 bits at most once.
+  const whole = unsignedWord(second).shl(32).or(unsignedWord(first));
+  const widest = where(whole.lt(0).and(whole.ge(count)), whole.sub(count), whole);
+  return where(count.lt(0), widest, where(isWide, wide, rest));
 }
 
 function randint(sizes: Sizes, dtype: DType, from: Value | null, to: Value): Value {
-  const low = from?.to("int64") ?? constant(0, "int64");
-  const count = to.to("int64").sub(low);
-  return integerBelow(checkSizes(sizes), requiring(count, count.gt(0), "range"))
+  const [low, high] = [from?.to("int64") ?? constant(0, "int64"), to.to("int64")];
+  return integerBelow(checkSizes(sizes), requiring(high.sub(low), high.gt(low), "range"))
     .add(low)
     .to(dtype);
 }
 
-function checkBounds(low: number, high: number): void {
+function checkBounds(low: number | bigint, high: number | bigint): void {
   check(
-    Number.isInteger(low) && Number.isInteger(high),
+    [low, high].every((bound) => Number.isInteger(Number(bound))),
     () => `the bounds must be whole numbers, but are ${low} and ${high}`,
   );
   check(low < high, () => `the lower bound must be less than the upper one, but they are ${low} and ${high}`);
@@ -142,7 +135,7 @@ for (const [name, law, draw] of [
 
 const integers = {
   doc: "Makes a tensor of uniform integers from `low` up to, but not including, `high`.",
-  checkNumbers: ({ low = 0, high = low + 1 }: { low?: number; high?: number }): void => checkBounds(low, high),
+  checkNumbers: ({ low = 0, high = Number.MAX_VALUE }: { low?: number; high?: number }): void => checkBounds(low, high),
 };
 defineOp({
   name: "randint",
@@ -293,7 +286,7 @@ defineOp({
   decompose: ({ input, to }) => {
     const { sizes, dtype } = input;
     if (to) return mutate(input, randint(sizes, dtype, null, to));
-    if (dtype === "int64") return mutate(input, wideBits(randomBits(sizes)));
+    if (dtype === "int64") return mutate(input, wideBits(randomBits(sizes), randomBits(sizes)));
     // All the integers from zero on that the dtype holds exactly.
     if (isFloat(dtype)) {
       return mutate(input, randint(sizes, dtype, null, constant(2 ** significandBits(dtype) + 1, "int64")));

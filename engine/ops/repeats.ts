@@ -62,13 +62,13 @@ function countsFor(repeats: Value, length: Size): Value {
     repeats.ndim <= 1 && (S.equal(repeats.numel, 1) || S.equal(repeats.numel, length)),
     () => `repeats must hold 1 or ${S.hint(length)} counts, but has shape ${S.show(repeats.sizes)}`,
   );
-  const counts = repeats.to("int32");
+  const counts = repeats.to("int64");
   return requiring(counts, counts.ge(0), "negativeRepeat", counts).expand([length]);
 }
 
 /** Each position, as often as its count says. */
 function repeatedPositions(counts: Value, total: Size): Value {
-  const [sum, limit] = [counts.sum(), sizeValue(checkSizes([total])[0], "int32")];
+  const [sum, limit] = [counts.sum(), sizeValue(checkSizes([total])[0], "int64")];
   const starts = scan(counts, 0, "sum").sub(counts).minimum(limit).maximum(0);
   return requiring(segmentNumbers(starts, total), sum.eq(limit), "outputSize", sum);
 }

@@ -2,7 +2,7 @@
 import { isFloat, rangeOf, resultType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, type Operand, unify, type Value, where } from "./prims/index.ts";
+import { bind, defineComposite, type Operand, overwritePrimitive, unify, type Value, where } from "./prims/index.ts";
 import { binaryParams, pointwise } from "./arithmetic.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
@@ -109,7 +109,13 @@ for (const [name, word, pick] of [
     params: binaryParams,
     keepsOrder: true,
     promotion: "exact",
-    decompose: ({ input, other }) => where(other.isnan(), input, where(input.isnan(), other, input[pick](other))),
+    decompose: ({ input, other }) => {
+      const plain = input[pick](other);
+      if (!isFloat(plain.dtype)) return plain;
+      // PyTorch gives it the gradient of `maximum`: where there is a NaN, both sides get all of it.
+      const value = where(other.isnan(), input, where(input.isnan(), other, plain));
+      return bind(overwritePrimitive, [plain, value.detach()], undefined);
+    },
   });
 }
 

@@ -338,7 +338,7 @@ def linear_algebra() -> Iterator[Case]:
 
 def complex_input(name: str) -> Callable[..., torch.Tensor]:
     function = reduce(getattr, name.split("."), torch)
-    return lambda x, *args, **options: function(
+    return lambda x, *args, complex=True, **options: function(
         torch.view_as_complex(x), *args, **options
     )
 
@@ -356,7 +356,7 @@ def fourier() -> Iterator[Case]:
     yield record("fft.ihfft", floats(10), norm="forward")
     yield record("fft.rfft2", floats(3, 6, 10))
     for name in ["fft.fft", "fft.ifft", "fft.fftn", "fft.irfft2"]:
-        yield record(name, floats(5, 70, 2), call=complex_input(name))
+        yield record(name, floats(5, 70, 2), call=complex_input(name), complex=True)
     yield record("fft.fftfreq", 7, 0.5)
     window = Made([48], "float32", 8, 8, 16)
     yield record(

@@ -27,4 +27,4 @@ const requirePrimitive = definePrimitive<{ requirement: Requirement }>({
 
 /** `x` itself. Computing an element where `holds` is false raises the requirement's error, which names `culprit`. */
 export const requiring = (x: Value, holds: Value, requirement: Requirement, culprit = constant(0, "int32")): Value =>
-  bind(requirePrimitive, [x, holds, culprit.to("int32")], { requirement });
+  bind(requirePrimitive, [x, holds, culprit.dtype === "int64" ? culprit : culprit.to("int32")], { requirement });
