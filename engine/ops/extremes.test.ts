@@ -91,8 +91,8 @@ describe.each(SETUPS)("on $device, $mode, as PyTorch", ({ device, wrap }) => {
 });
 
 it("does not guess whether a signal is complex, and takes what a transform gave for a spectrum", async () => {
-  const { fft, fftn, ifft, irfft, rfft } = torch.fft;
-  for (const transform of [fft, fftn]) expect(() => transform(torch.ones(4, 2))).toThrow("{ complex: false }");
+  const { fft, fftn, hfftn, ifft, irfft, rfft } = torch.fft;
+  for (const transform of [fft, fftn, hfftn]) expect(() => transform(torch.ones(4, 2))).toThrow("{ complex: false }");
   expect(() => fft(torch.ones(4, 3), { complex: true })).toThrow("last axis of size 2");
   const signal = torch.tensor([1, 2, 4, 8]);
   await expectClose(irfft(rfft(signal)), [1, 2, 4, 8]);

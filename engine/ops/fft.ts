@@ -1,8 +1,10 @@
 /** `torch.fft`, and the short-time transforms. There is no complex dtype: a last axis of size 2 stands for one. */
+import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { range, wrapDims } from "../core/layout.ts";
+import { range, wrapDim, wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import { requiring, full, iota, pad, scatter, type Value, where } from "./prims/index.ts";
+import { beforePromotion } from "./context.ts";
 import { type Arguments, defineOp } from "./define.ts";
 import { asComplex, fromHalfSpectrum, resized, transform } from "./fourier.ts";
 import { padOperator } from "./padding.ts";
@@ -42,7 +44,7 @@ interface Request {
   readonly complex?: boolean | null;
 }
 
-/** A last size of 2 can stand for complex numbers, unless the dimensions to transform need that axis. */
+/** In floats, a last size of 2 can stand for complex numbers, unless the dimensions to transform need that axis. */
 function isComplex({ inverse, real }: Kind, x: Value, { sizes, dims, complex = null }: Request): boolean {
   if (real === "input" || complex === false) return false;
   const rank = x.ndim - 1;
@@ -54,10 +56,14 @@ function isComplex({ inverse, real }: Kind, x: Value, { sizes, dims, complex = n
     );
     return true;
   }
-  const mayBe = isPairs && (dims ?? []).every((dim) => -rank <= dim && dim < rank);
-  // The other transforms take what a transform gave, but these take signals of either kind.
+  const hasRoom = isPairs && (dims ?? []).every((dim) => -rank <= dim && dim < rank);
+  // Half a spectrum of one number stands for no signal, unless a length is given.
+  const isTooShort = (): boolean =>
+    real === "output" && (sizes?.at(-1) ?? -1) === -1 && x.size(wrapDim(dims?.at(-1) ?? -1, rank)) === 1;
+  const mayBe = hasRoom && isFloat(beforePromotion(x).dtype) && !isTooShort();
+  // An inverse transform takes what a transform gave, but the others take signals of either kind.
   check(
-    !mayBe || inverse || real === "output",
+    !mayBe || inverse,
     () =>
       `an input of shape ${S.show(x.sizes)} may be real, or hold complex numbers along its last axis: ` +
       "pass { complex: false } or { complex: true }",
@@ -98,7 +104,7 @@ const complex = p.optional(p.bool);
 function layoutDoc({ inverse, real }: Kind): string {
   const pairs = "Complex numbers are a last axis of size 2.";
   if (real === "input") return pairs;
-  return inverse || real
+  return inverse
     ? `${pairs} For a real input with such an axis, pass \`complex: false\`.`
     : `${pairs} For an input with such an axis, \`complex\` must say whether it is one.`;
 }

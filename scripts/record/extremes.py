@@ -228,15 +228,21 @@ def fourier() -> Iterator[Case]:
     yield record(
         "fft.fft", torch.complex(floats(4, 2), floats(4, 2)), ours={"complex": True}
     )
+    pairs: Case = {"complex": True}
     for name in ["irfft", "hfft"]:
         for bins in [1, 3]:
             z = torch.complex(floats(3, bins), floats(3, bins))
             for n in [None, -1, 0, 1, 2]:
-                yield record(f"fft.{name}", z, n)
+                yield record(f"fft.{name}", z, n, ours=pairs)
             for s in [None, [3, 1], [1, 1], [3, -1]]:
-                yield record(f"fft.{name}2", z, s)
-                yield record(f"fft.{name}n", z, s, norm="ortho")
+                yield record(f"fft.{name}2", z, s, ours=pairs)
+                yield record(f"fft.{name}n", z, s, norm="ortho", ours=pairs)
         yield record(f"fft.{name}", floats(1), 1)
+        yield record(f"fft.{name}", floats(1, 2))
+        yield record(f"fft.{name}n", floats(3, 1, 2))
+        yield record(f"fft.{name}n", below(9, 2, 2))
+    yield record("fft.fft", below(9, 4, 2))
+    yield record("fft.irfft", torch.complex(floats(3, 1), floats(3, 1)), 1)
     for name in ["rfft", "ihfft", "rfft2", "ihfft2", "ihfftn"]:
         yield record(f"fft.{name}", floats(3, 1))
 
