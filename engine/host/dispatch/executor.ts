@@ -1,4 +1,5 @@
 /** Runs a program's plan on a device. */
+import type { DeviceBuffer, Launch } from "../../backend/runtime/backend.ts";
 import type { Placement, Program } from "../../compiler/program.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
 import { ArgumentError, invariant, StateError } from "../../core/errors.ts";
@@ -6,12 +7,13 @@ import { type Geometry, geometryOf } from "../../core/geometry.ts";
 import { evaluate, type Size } from "../../core/size.ts";
 import type { ScalarType } from "../../ir/loop.ts";
 import type { Plan } from "../../ir/plan.ts";
-import type { DeviceBuffer, Launch } from "../../backend/runtime/backend.ts";
-import { autotune } from "./autotune.ts";
+import type { ScalarValue } from "../tensor/call.ts";
 import type { Device } from "../tensor/devices.ts";
-import { explainShortage } from "../tensor/memory.ts";
-import type { Report } from "./report.ts";
+import { frontEnd } from "../tensor/modes.ts";
 import { type Located, Storage } from "../tensor/storage.ts";
+import type { Numbers } from "../tensor/tape.ts";
+import { autotune } from "./autotune.ts";
+import type { Report } from "./report.ts";
 
 /** A plan at known values of its symbols. */
 export interface BoundPlan {
@@ -32,11 +34,7 @@ export interface BoundPlan {
 }
 
 /** What one run needs beside its tensors. A backward pass reuses that of its forward pass. */
-export interface Invocation {
-  readonly device: Device;
-  readonly scalars: readonly number[];
-  /** The values of the program's symbolic sizes. */
-  readonly symbols: readonly number[];
+export interface Invocation extends Numbers {
   readonly report?: Report;
   /** Whether temporaries stay allocated, so that each run binds the same buffers. */
   readonly keepsTemporaries?: boolean;
@@ -44,7 +42,15 @@ export interface Invocation {
 }
 
 const MAX_BINDINGS = 256;
-const bindings = new WeakMap<Program, BoundedCache<string, BoundPlan>>();
+
+interface Bindings {
+  readonly all: BoundedCache<string, BoundPlan>;
+  /** Nearly every run repeats the last one's layout, and comparing numbers is cheaper than hashing text. */
+  latest?: { readonly codes: readonly number[]; readonly bound: BoundPlan };
+}
+
+const bindings = new WeakMap<Program, Bindings>();
+const newBindings = (): Bindings => ({ all: new BoundedCache(MAX_BINDINGS) });
 let stamps = 0;
 
 function bindPlan(program: Program, placements: readonly Placement[], { device, symbols }: Invocation): BoundPlan {
@@ -80,14 +86,22 @@ function bindPlan(program: Program, placements: readonly Placement[], { device, 
 /** Finds or builds the plan and its kernels, and runs nothing. */
 export function prepare(program: Program, inputs: readonly Located[], invocation: Invocation): BoundPlan {
   const stamp = ++stamps;
-  let [key, storages] = [`${invocation.device.id}|${invocation.symbols.join()}`, 0];
+  const codes = [invocation.device.id, ...invocation.symbols];
+  let storages = 0;
   for (const { storage, geometry, offset } of inputs) {
-    if (storage.stamp !== stamp) [storage.stamp, storage.number] = [stamp, storages++];
-    key += `|${storage.number},${geometry.id},${offset}`;
+    if (storage.stamp !== stamp) {
+      storage.stamp = stamp;
+      storage.number = storages++;
+    }
+    codes.push(storage.number, geometry.id, offset);
   }
-  const cache = memoize(bindings, program, () => new BoundedCache<string, BoundPlan>(MAX_BINDINGS));
+  const known = memoize(bindings, program, newBindings);
+  const { latest } = known;
+  if (latest && codes.every((code, index) => code === latest.codes[index])) return latest.bound;
   const place = ({ storage, geometry, offset }: Located): Placement => ({ storage: storage.number, geometry, offset });
-  return cache.get(key) ?? cache.set(key, bindPlan(program, inputs.map(place), invocation));
+  const bound = memoize(known.all, codes.join(), () => bindPlan(program, inputs.map(place), invocation));
+  known.latest = { codes, bound };
+  return bound;
 }
 
 /** Gives each temporary a storage for good. Those whose lives do not overlap share one where their sizes are equal. */
@@ -107,12 +121,14 @@ function reserveTemporaries({ plan, counts, device }: BoundPlan): (Storage | und
   return storages;
 }
 
-function convertScalar(value: number, type: ScalarType): number {
-  if (type === "f32" || type === "f64") return value;
+function convertScalar(value: ScalarValue, type: ScalarType): ScalarValue {
+  if (type === "f32" || type === "f64") return Number(value);
   if (type === "bool") return value === 0 ? 0 : 1;
-  const bits = type === "i64" ? 63 : 31;
-  if (value >= -(2 ** bits) && (bits === 63 ? value <= 2 ** bits : value < 2 ** bits)) return Math.trunc(value);
-  throw new ArgumentError(`the value ${value} does not fit an integer tensor of this dtype`);
+  const limit = type === "i64" ? 2 ** 63 : 2 ** 31;
+  if (!(value >= -limit && value < limit))
+    throw new ArgumentError(`the value ${value} does not fit an integer tensor of this dtype`);
+  if (typeof value === "bigint") return value;
+  return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? Math.trunc(value) : BigInt(value);
 }
 
 /** Gives each output, or null for one that is the caller's. An output goes into its entry of `targets`, if it has one. */
@@ -136,7 +152,8 @@ export function execute(
     : new Array<Storage | undefined>(plan.buffers.length);
   const buffers = storages.map((storage) => storage?.buffer);
   inputs.forEach(({ storage }, input) => {
-    if (!storage.buffer) throw new StateError("a tensor was used after its memory was freed");
+    if (!storage.buffer && plan.steps.some((step) => step.buffers.includes(plan.inputs[input])))
+      throw new StateError("a tensor was used after its memory was freed");
     buffers[plan.inputs[input]] = storage.buffer;
     storages[plan.inputs[input]] = storage;
   });
@@ -160,7 +177,7 @@ export function execute(
     for (const output of bound.outputs) if (output && !buffers[output.buffer]) allocate(output.buffer);
   } catch (error) {
     buffers.forEach((buffer, id) => buffer && !storages[id] && runtime.release(buffer));
-    throw explainShortage(error);
+    throw frontEnd.explainShortage(error);
   }
 
   return bound.outputs.map((output, index) => {

@@ -1,6 +1,8 @@
 /** CamemBERT, which has the layout of RoBERTa: an encoder that fills in masked tokens. */
-import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
+import { temporaries } from "../../torch/tensor/index.ts";
+import { builtIn } from "../../torch/tensor/scope.ts";
+import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {
@@ -148,7 +150,7 @@ class CamembertModel extends nn.Module {
   ): Tensor {
     const context = modeling.padding_context(ids, mask);
     let x = this.embeddings(ids, types, positions);
-    for (const layer of this.encoder.layer) x = torch.scope(() => layer(x, context));
+    for (const layer of this.encoder.layer) x = temporaries(() => layer(x, context));
     return x;
   }
 }
@@ -176,11 +178,14 @@ const INPUTS = ["input_ids", "attention_mask", "token_type_ids", "position_ids",
 
 export class CamembertForMaskedLM extends modeling.PreTrainedModel<CamembertConfig> {
   static override readonly published_keys = { base: "roberta", ignored: /\bpooler\.|\.(position|token_type)_ids$/ };
-  roberta = new CamembertModel(this.config);
-  lm_head = new CamembertLMHead(this.config);
+  declare roberta: CamembertModel;
+  declare lm_head: CamembertLMHead;
 
   constructor(config: modeling.ConfigOf<CamembertConfig> = {}) {
     super(config, DEFAULTS, SUPPORTED);
+    const [roberta, lm_head] = [new CamembertModel(this.config), new CamembertLMHead(this.config)];
+    // An optimizer's state goes by the order of the parameters, and transformers has the head first but in RoBERTa.
+    Object.assign(this, this.config.model_type === "roberta" ? { roberta, lm_head } : { lm_head, roberta });
     if (this.config.tie_word_embeddings) this.tie(this.lm_head.decoder, this.roberta.embeddings.word_embeddings);
     modeling.init_normal(this, this.config.initializer_range);
   }
@@ -191,3 +196,13 @@ export class CamembertForMaskedLM extends modeling.PreTrainedModel<CamembertConf
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }
 }
+
+builtIn(
+  CamembertEmbeddings,
+  CamembertSelfAttention,
+  CamembertOutput,
+  CamembertLayer,
+  CamembertModel,
+  CamembertLMHead,
+  CamembertForMaskedLM,
+);

@@ -1,8 +1,8 @@
-import { DeviceError, check } from "../../core/errors.ts";
-import { preserveModes, withModes } from "../../core/modes.ts";
 import type { Constant, Signature } from "../../backend/lang/definition.ts";
 import { optionsOf } from "../../backend/lang/trace.ts";
-import { withoutCapture } from "../../host/dispatch/apply.ts";
+import { check, DeviceError } from "../../core/errors.ts";
+import { leastTimes } from "../../core/timing.ts";
+import { handOut, withModes, withoutCapture } from "../tensor/blocks.ts";
 import { Tensor } from "../tensor/index.ts";
 import { type Grid, Kernel, type KernelOptions, type LaunchArguments, type PreparedLaunch } from "./kernel.ts";
 
@@ -24,8 +24,6 @@ export interface Timing<C extends Config> {
 }
 
 const BATCH_MILLISECONDS = 20;
-const MAX_BATCH = 256;
-const BATCHES = 3;
 
 /** The least time of one launch, over a few batches. It works on copies of what the kernel writes. */
 async function time({ program, tensors, run }: PreparedLaunch): Promise<number> {
@@ -35,18 +33,9 @@ async function time({ program, tensors, run }: PreparedLaunch): Promise<number> 
     tensors.map((tensor, i) => (program.buffers[i].access === "read" ? tensor : tensor.clone())),
   );
   const { runtime } = tensors[0].storage.device.backend;
-  const batch = async (count: number): Promise<number> => {
-    const start = performance.now();
-    for (let i = 0; i < count; i++) eagerly(() => run(copies));
-    await runtime.synchronize();
-    return (performance.now() - start) / count;
-  };
+  const work = { run: () => eagerly(() => run(copies)), finish: () => runtime.synchronize() };
   try {
-    await batch(1);
-    const count = Math.min(MAX_BATCH, Math.ceil(BATCH_MILLISECONDS / (await batch(1))));
-    let best = Infinity;
-    for (let i = 0; i < BATCHES; i++) best = Math.min(best, await batch(count));
-    return best;
+    return (await leastTimes([work], BATCH_MILLISECONDS))[0];
   } finally {
     for (const copy of copies) if (!tensors.includes(copy)) copy.dispose();
   }
@@ -75,7 +64,7 @@ export class TunedKernel<S extends Signature, C extends Config> {
   /** Times every config, once for each key, and changes no tensor. Gives the timings, the fastest first. */
   tune(grid: Grid<S>, args: Omit<LaunchArguments<S>, keyof C>): Promise<readonly Timing<C>[]> {
     const known = this.results.get(this.keyOf(args));
-    return preserveModes(known ? Promise.resolve(known) : this.measure(grid, args));
+    return handOut(known ? Promise.resolve(known) : this.measure(grid, args));
   }
 
   private async measure(grid: Grid<S>, args: object): Promise<readonly Timing<C>[]> {
