@@ -19,7 +19,9 @@ export type LaunchArguments<S extends Signature> = {
     ? Tensor
     : S[Name] extends "bool" | "constexpr"
       ? Constant
-      : number;
+      : S[Name] extends "int64"
+        ? number | bigint
+        : number;
 };
 
 /** How many programs run along each of up to three axes, or a function that works that out from the arguments. */
@@ -41,7 +43,7 @@ const ACCEPTED: Readonly<Record<Signature[string], [description: string, test: (
   constexpr: ["a number or a boolean", (value) => typeof value === "number" || typeof value === "boolean"],
   bool: ["true or false", (value) => typeof value === "boolean" || value === 0 || value === 1],
   int32: ["a whole number that fits in int32", (value) => typeof value === "number" && (value | 0) === value],
-  int64: ["a whole number", Number.isSafeInteger],
+  int64: ["a whole number or a bigint", (value) => typeof value === "bigint" || Number.isSafeInteger(value)],
   float32: ["a number", (value) => typeof value === "number"],
   float64: ["a number", (value) => typeof value === "number"],
 };

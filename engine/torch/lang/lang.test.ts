@@ -265,3 +265,10 @@ it.each(["cpu", "webgpu"] as const)("tells int64 seeds apart by all their bits o
   expect(others[0]).toBe(first);
   expect(new Set(others).size).toBe(4);
 });
+
+it.each(["cpu", "webgpu"] as const)("passes a bigint to a kernel with all its bits on %s", async (device) => {
+  const next = tl.kernel("next", { out: tl.pointer, n: tl.int64 }, ({ out, n }) => tl.store(out, n.add(1)));
+  const out = torch.empty([1], { dtype: torch.int64, device });
+  next.launch([1], { out, n: 2n ** 62n + 2n });
+  expect([...(await out.array())]).toEqual([2n ** 62n + 3n]);
+});
