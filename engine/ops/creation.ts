@@ -82,6 +82,10 @@ function checkRange(span: Size, step: number): void {
 }
 
 function wholeRange(start: Size, end: Size, step: number, dtype: DType | null): Value {
+  check(
+    (dtype && isFloat(dtype)) || [start, end, step].every((bound) => Number.isSafeInteger(S.hint(bound))),
+    "the bounds and the step must be below 2^53: count from 0, and then multiply and add bigints",
+  );
   checkRange(S.sub(end, start), step);
   const length = S.ceilDiv(S.mul(S.sub(end, start), Math.sign(step)), Math.abs(step));
   const math = dtype && isFloat(dtype) ? mathType(dtype) : "int64";

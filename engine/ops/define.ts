@@ -49,7 +49,7 @@ export interface OperatorRecord<P extends Parameters = Parameters, R extends Res
   readonly returns?: string | readonly string[];
   /** Returns a promise of the result's one element, not a tensor. */
   readonly readsResult?: boolean;
-  /** Checks the run-time numbers among the arguments, at each call: the decomposition cannot see them. */
+  /** Checks the run-time numbers among the arguments, at each call: the decomposition cannot see them. Past 2^53 they are bigints. */
   checkNumbers?(numbers: { readonly [K in keyof P]?: number }): void;
   /**
    * For shapes that depend on data: a tensor whose elements are read and passed to `decompose`, which makes the

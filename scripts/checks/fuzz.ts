@@ -42,15 +42,18 @@ if (options.write) {
     gunzipSync(readFileSync(options.against)).toString(),
   );
   for (const { program, results } of recorded) {
-    const differences = [
-      findDifference(program, await runProgram(program), results),
-      findDifference(program, await runProgram(program, {}), results),
-    ];
-    report(
-      differences.flatMap((difference, mode) =>
-        difference ? [`${["eager", "compiled"][mode]}: ${difference}\n${JSON.stringify(program)}`] : [],
-      ),
-    );
+    const faults: string[] = [];
+    for (const device of devices) {
+      torch.set_default_device(device);
+      for (const [mode, compile] of [["eager"], ["compiled", {}]] as const) {
+        const difference = await runProgram(program, compile).then(
+          (actual) => findDifference(program, actual, results),
+          String,
+        );
+        if (difference) faults.push(`${device}, ${mode}: ${difference}\n${JSON.stringify(program)}`);
+      }
+    }
+    report(faults);
   }
 } else for (const seed of seeds) report(await fuzz(seed, devices));
 

@@ -24,6 +24,8 @@ def make_input(spec: Json, index: int, sizes: dict[str, int]) -> Tensor:
     shape = [sizes[size] if isinstance(size, str) else size for size in spec["shape"]]
     values = pattern(math.prod(shape), index)
     typed = values > 0 if spec["dtype"] == "bool" else values.to(getattr(torch, spec["dtype"]))
+    if "factor" in spec:
+        typed.mul_(spec["factor"])
     order = list(reversed(range(len(shape))))
     laid_out = typed.view(shape[::-1]).permute(order) if spec["transposed"] else typed.view(shape)
     return laid_out.detach().requires_grad_(spec["requiresGrad"])
@@ -49,6 +51,8 @@ def run_step(step: Json, values: list[Tensor]) -> Tensor:
 def outcome(tensor: Tensor) -> Json:
     names = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
     values = [float(f"{x:.7g}") if math.isfinite(x) else names[str(x)] for x in tensor.double().flatten().tolist()]
+    if not tensor.is_floating_point():
+        values = [int(x) if abs(x) < 2**53 else str(x) for x in tensor.flatten().tolist()]
     return {"shape": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch."), "values": values}
 
 

@@ -121,10 +121,7 @@ const lowerLayers = transform(autograd(capture(execute)));
 const allLayers = observe(shard(autocast(lowerLayers)));
 
 function checkNumbers({ form: { record, names }, args, scalars }: BoundCall): void {
-  const numbers = args.map((arg, index) => [
-    names[index],
-    arg instanceof ScalarSlot ? Number(scalars[arg.index]) : undefined,
-  ]);
+  const numbers = args.map((arg, index) => [names[index], arg instanceof ScalarSlot ? scalars[arg.index] : undefined]);
   try {
     record.checkNumbers?.(Object.fromEntries(numbers));
   } catch (error) {

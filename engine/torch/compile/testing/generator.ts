@@ -69,11 +69,18 @@ const COMPUTATIONS: Maker[] = [
   (p) => ({ op: p.random.pick(["softmax", "log_softmax"]), args: [p.x, p.dim()], rounds: true }),
   (p) => ({ op: "cumsum", args: [p.x, p.dim()] }),
   (p) => ({ op: "matmul", args: [p.x, p.other()] }),
+  (p) => ({ op: "msort", args: [p.x], sharp: true, noGrad: true }),
+  (p) => ({
+    op: p.random.pick(["remainder", "floor_divide"]),
+    args: [p.x, p.random.pick([3, -7, 60000])],
+    sharp: true,
+    noGrad: true,
+  }),
   (p) => ({ op: "flip", args: [p.x, [p.dim()]] }),
   (p) => ({ op: "roll", args: [p.x, 1, p.dim()] }),
   (p) => ({ op: "tril", args: [p.x] }),
   (p) => ({ op: p.random.pick(["torch.cat", "torch.stack"]), args: [[p.x, p.other()], p.dim()] }),
-  (p) => ({ op: p.random.pick(["float", "float", "long", "int", "bool"]), args: [p.x], sharp: true }),
+  (p) => ({ op: p.random.pick(["float", "float", "long", "int", "bool", "half"]), args: [p.x], sharp: true }),
 ];
 
 const MAX_ELEMENTS = 600;
@@ -88,8 +95,12 @@ function makeInput(random: Random): Input {
     "float32",
     "float32",
     "int64",
+    "int64",
+    "int64",
     "int32",
+    "int8",
     "bool",
+    "float16",
     "float16",
   ] as const);
   const shape = random.pick([
@@ -109,6 +120,7 @@ function makeInput(random: Random): Input {
     dtype,
     requiresGrad: dtype.startsWith("float") && random.chance(0.5),
     transposed: random.chance(0.2),
+    factor: dtype === "int64" && random.chance(0.7) ? random.pick([3_000_000_019, 2 ** 32, 2 ** 50 + 1]) : undefined,
   };
 }
 
@@ -155,7 +167,8 @@ async function draft(seed: number, random: Random): Promise<RandomProgram> {
       const results = trials.map((values) => runStep(step, values));
       for (const result of results) {
         const values = Array.from<number | bigint, number>(await result.array(), Number);
-        if (values.length > MAX_ELEMENTS || values.some((value) => !(Math.abs(value) <= MAX_MAGNITUDE)))
+        const limit = result.is_floating_point() ? MAX_MAGNITUDE : Infinity;
+        if (values.length > MAX_ELEMENTS || values.some((value) => !(Math.abs(value) <= limit)))
           throw new torch.ArgumentError("too large");
         if (
           values.some((value) => !Number.isInteger(value * 1024)) ||

@@ -18,6 +18,8 @@ export interface Input {
   readonly dtype: torch.dtype;
   readonly requiresGrad: boolean;
   readonly transposed: boolean;
+  /** Its integers are multiplied by this, so that they pass 2^31. */
+  readonly factor?: number;
 }
 
 /** The values are the inputs and then each step's result. */
@@ -36,7 +38,7 @@ const pattern = (count: number, salt: number): number[] =>
   Array.from({ length: count }, (_, i) => (((i * 7 + salt * 5 + ((i * i) % 11)) % 17) - 8) / 4);
 
 export function makeInputs(inputs: readonly Input[], sizes: Record<string, number>): torch.Tensor[] {
-  return inputs.map(({ shape, dtype, requiresGrad, transposed }, index) => {
+  return inputs.map(({ shape, dtype, requiresGrad, transposed, factor }, index) => {
     const known = shape.map((size) => (typeof size === "string" ? sizes[size] : size));
     const values = torch.tensor(
       pattern(
@@ -45,6 +47,7 @@ export function makeInputs(inputs: readonly Input[], sizes: Record<string, numbe
       ),
     );
     const typed = dtype === "bool" ? values.gt(0) : values.to(dtype);
+    if (factor) typed.mul_(BigInt(factor));
     const laidOut = transposed ? typed.view(known.toReversed()).T : typed.view(known);
     return laidOut.detach().requires_grad_(requiresGrad);
   });
@@ -53,6 +56,8 @@ export function makeInputs(inputs: readonly Input[], sizes: Record<string, numbe
 export function runStep({ op, args, noGrad }: Step, values: readonly torch.Tensor[]): torch.Tensor {
   const resolve = (arg: Argument): unknown => {
     if (Array.isArray(arg)) return arg.map(resolve);
+    // Python reads a whole number as an int.
+    if (Number.isInteger(arg)) return BigInt(arg as number);
     if (typeof arg !== "object" || arg === null) return arg;
     return "value" in arg ? values[arg.value] : values[arg.size[0]].size(arg.size[1]);
   };
@@ -71,11 +76,12 @@ export interface Outcome {
 }
 
 async function outcomeOf(tensor: torch.Tensor): Promise<Outcome> {
-  const values = Array.from<number | bigint, number>(await tensor.array(), Number);
   return {
     shape: tensor.shape,
     dtype: tensor.dtype,
-    values: values.map((value) => (Number.isFinite(value) ? value : String(value))),
+    values: Array.from<number | bigint, number | string>(await tensor.array(), (value) =>
+      Math.abs(Number(value)) <= Number.MAX_SAFE_INTEGER ? Number(value) : String(value),
+    ),
   };
 }
 
@@ -116,14 +122,16 @@ export function findDifference(program: RandomProgram, actual: Outcome[][], expe
       return `run ${run} gives ${actual[run].length} tensors, not ${outcomes.length}`;
     const scale = Math.max(
       1,
-      ...outcomes.flatMap(({ values }) => values.map((value) => (typeof value === "number" ? Math.abs(value) : 0))),
+      ...outcomes
+        .filter(({ dtype }) => dtype.includes("float"))
+        .flatMap(({ values }) => values.map((value) => (typeof value === "number" ? Math.abs(value) : 0))),
     );
     for (const [index, want] of outcomes.entries()) {
       const got = actual[run][index];
       const where = `run ${run}, tensor ${index}`;
       if (got.dtype !== want.dtype || got.shape.join() !== want.shape.join())
         return `${where} is ${got.dtype}[${got.shape}], not ${want.dtype}[${want.shape}]`;
-      const tolerance = want.dtype.includes("float") ? scale * (usesHalves ? 4e-3 : 2e-5) : 0;
+      const tolerance = want.dtype.includes("float") ? scale * (usesHalves ? 4e-3 : 2e-5) : -1;
       const wrong = want.values.findIndex(
         (value, at) => value !== got.values[at] && !(Math.abs(Number(value) - Number(got.values[at])) <= tolerance),
       );
