@@ -1,4 +1,4 @@
-"""Times the GPU workloads in eager PyTorch, with TF32 off. Usage: python scripts/bench/cuda.py"""
+"""Times the GPU workloads in PyTorch, with TF32 off. Usage: python scripts/bench/cuda.py"""
 
 import statistics
 import time
@@ -45,18 +45,23 @@ def report(name: str, call: Callable[[], object]) -> None:
     batch(3)
     calls = max(1, round(50 / batch(3)))
     times = [batch(calls) for _ in range(5)]
-    print(f"{name:14} {statistics.median(times):8.3f} ms  ({min(times):.3f} to {max(times):.3f})")
+    print(f"{name:30} {statistics.median(times):8.3f} ms  ({min(times):.3f} to {max(times):.3f})")
 
 
-def training_step(tokens: Tensor, amp: bool) -> Callable[[], float]:
-    model = Gpt()
+def training_step(tokens: Tensor, amp: bool, mode: str | None) -> Callable[[], float]:
+    model = Gpt().cuda()
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     scaler = torch.amp.GradScaler(enabled=amp)
+    targets = tokens.roll(1).flatten()
+
+    @torch.compile(mode=mode, disable=mode is None)
+    def forward() -> Tensor:
+        with torch.autocast("cuda", torch.float16, enabled=amp):
+            return F.cross_entropy(model(tokens).flatten(0, 1), targets)
 
     def step() -> float:
-        with torch.autocast("cuda", torch.float16, enabled=amp):
-            loss = F.cross_entropy(model(tokens).flatten(0, 1), tokens.roll(1).flatten())
         optimizer.zero_grad()
+        loss = forward()
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
@@ -77,10 +82,15 @@ def main() -> None:
     images, filters, rows = torch.randn(32, 128, 56, 56), torch.randn(128, 128, 3, 3), torch.randn(16384, 4096)
     report("conv-f32", lambda: F.conv2d(images, filters, padding=1))
     report("softmax-f32", lambda: rows.softmax(-1))
-    model, tokens = Gpt().requires_grad_(False), torch.randint(VOCABULARY, (BATCH, BLOCK))
-    report("gpt-forward", lambda: model(tokens))
-    report("gpt-step", training_step(tokens, amp=False))
-    report("gpt-step-amp", training_step(tokens, amp=True))
+    tokens = torch.randint(VOCABULARY, (BATCH, BLOCK))
+    # A default device is a mode that every call passes through, which would slow the host.
+    torch.set_default_device(None)
+    for mode in (None, "default", "reduce-overhead"):
+        torch.compiler.reset()
+        model = torch.compile(Gpt().cuda().requires_grad_(False), mode=mode, disable=mode is None)
+        report(f"gpt-forward, {mode or 'eager'}", lambda model=model: model(tokens))
+        report(f"gpt-step, {mode or 'eager'}", training_step(tokens, False, mode))
+        report(f"gpt-step-amp, {mode or 'eager'}", training_step(tokens, True, mode))
 
 
 if __name__ == "__main__":

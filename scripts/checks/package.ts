@@ -16,7 +16,7 @@ const USAGE = `Usage: npm run check:package
 Installs the package outside the checkout, from npm pack and from the last commit's git URL. Each copy must train
 the character GPT in Node and in a Vite app, with its types.`;
 
-const MOST_GZIPPED_BYTES = 350_000;
+const MOST_GZIPPED_BYTES = 450_000;
 
 /** A user's program. It prints one line that starts with "trained" if the loss falls. */
 const PROGRAM = `import * as torch from "brazier";

@@ -247,8 +247,9 @@ it("lists a kernel of the CPU's as a program too, in float64", async () => {
   const [{ text }] = graphs[0].kernels[0].listings.filter(({ language }) => language === "block");
   const source = text.replace(/^import .*/, "").replaceAll("export ", "");
   const { kernel, grid, sizes } = new Function("tl", `${source}; return { kernel, grid, sizes };`)(tl);
-  const norms = x.new_zeros([2]);
-  kernel.launch(grid, { ...sizes, in0: x, out1: norms });
+  const [sums, norms] = [x.new_zeros([2]), x.new_zeros([2])];
+  kernel.launch(grid, { ...sizes, in0: x, out1: sums, out2: norms });
+  expect(await sums.tolist()).toEqual([25, 169]);
   expect(await norms.tolist()).toEqual([5, 13]);
 });
 
