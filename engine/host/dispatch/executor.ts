@@ -1,4 +1,5 @@
 /** Runs a program's plan on a device. */
+import { isLate, later, releaseInTurn } from "../../backend/runtime/late.ts";
 import type { DeviceBuffer, Launch } from "../../backend/runtime/backend.ts";
 import type { Placement, Program } from "../../compiler/program.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
@@ -8,7 +9,7 @@ import { evaluate, type Size } from "../../core/size.ts";
 import type { ScalarType } from "../../ir/loop.ts";
 import type { Plan } from "../../ir/plan.ts";
 import type { ScalarValue } from "../tensor/call.ts";
-import type { Device } from "../tensor/devices.ts";
+import { type Device, inBackground } from "../tensor/devices.ts";
 import { frontEnd } from "../tensor/modes.ts";
 import { type Located, Storage } from "../tensor/storage.ts";
 import type { Numbers } from "../tensor/tape.ts";
@@ -161,22 +162,29 @@ export function execute(
   try {
     plan.steps.forEach((step, index) => {
       for (const id of step.allocateBefore) if (!storages[id]) allocate(id);
-      launches[index]?.run(
-        step.buffers.map((id) => buffers[id] as DeviceBuffer),
-        step.scalars.map((source, slot) =>
+      const launch = launches[index];
+      if (launch) {
+        const named = step.buffers.map((id) => buffers[id] as DeviceBuffer);
+        const numbers = step.scalars.map((source, slot) =>
           convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[slot]),
-        ),
-        firstTag && firstTag + index,
-      );
+        );
+        const tag = firstTag && firstTag + index;
+        if (named.some(isLate))
+          inBackground(
+            device,
+            later(named, () => launch.run(named, numbers, tag)),
+          );
+        else launch.run(named, numbers, tag);
+      }
       for (const id of step.releaseAfter) {
         if (storages[id]) continue;
-        runtime.release(buffers[id] as DeviceBuffer);
+        releaseInTurn(runtime, buffers[id] as DeviceBuffer);
         buffers[id] = undefined;
       }
     });
     for (const output of bound.outputs) if (output && !buffers[output.buffer]) allocate(output.buffer);
   } catch (error) {
-    buffers.forEach((buffer, id) => buffer && !storages[id] && runtime.release(buffer));
+    buffers.forEach((buffer, id) => buffer && !storages[id] && releaseInTurn(runtime, buffer));
     throw frontEnd.explainShortage(error);
   }
 

@@ -1,11 +1,12 @@
 /** Moves elements between the host and the devices. */
+import { allArrived, isLate, later } from "../../backend/runtime/late.ts";
 import type { Runtime } from "../../backend/runtime/backend.ts";
 import type { DType } from "../../core/dtype.ts";
-import { ArgumentError, StateError } from "../../core/errors.ts";
+import { ArgumentError, check, StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import type { HostArray } from "../../core/host-array.ts";
 import { checkShapeLimits } from "../../core/limits.ts";
-import { type Device, reportFault } from "../tensor/devices.ts";
+import { type Device, inBackground, reportFault } from "../tensor/devices.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Storage } from "../tensor/storage.ts";
 import { type Edge, gradientTypeOf, GradNode } from "../tensor/tape.ts";
@@ -19,15 +20,20 @@ const singles = new WeakMap<Storage, HostArray>();
 export const uploadedElement = ({ storage, geometry }: Tensor): HostArray | undefined =>
   storage.version === 0 && geometry.numel === 1 ? singles.get(storage) : undefined;
 
-/** A contiguous tensor of elements that are in the dtype's stored form. */
-export function fromHost(data: HostArray, shape: readonly number[], dtype: DType, device: Device): Tensor {
+type Elements = HostArray | Promise<HostArray>;
+
+/** A contiguous tensor of elements that are in the dtype's stored form. Work on it waits for a promise of them. */
+export function fromHost(data: Elements, shape: readonly number[], dtype: DType, device: Device): Tensor {
   checkShapeLimits(shape);
   if (dtype === "float64" && !device.backend.runtime.target.hasFloat64) {
     throw new ArgumentError("float64 is not available on a GPU: use float32, or the cpu device");
   }
   const tensor = blankTensor(device, dtype, denseGeometry(shape));
   try {
-    device.backend.runtime.upload(tensor.storage.allocate(data.length), dtype, data);
+    const buffer = tensor.storage.allocate(tensor.geometry.numel);
+    const upload = (elements: HostArray): void => device.backend.runtime.upload(buffer, dtype, elements);
+    if (data instanceof Promise) return (inBackground(device, later([buffer], upload, data)), tensor);
+    upload(data);
   } catch (error) {
     release(tensor);
     throw error;
@@ -65,21 +71,24 @@ function download<T>(
 /** The elements as they are at the time of the call, in row-major order and stored form. */
 export function read(tensor: Tensor, reason: string): Promise<HostArray> {
   const { device } = tensor.storage;
-  return download(tensor, reason, (runtime, ...range) => runtime.download(...range)).then(
-    (elements) => (reportFault(device), elements),
-  );
+  return download(tensor, reason, (runtime, ...range) =>
+    isLate(range[0]) ? later([range[0]], () => runtime.download(...range)) : runtime.download(...range),
+  ).then((elements) => (reportFault(device), elements));
 }
 
-/** The same with no wait, or undefined where the device's memory is not the host's. */
+/** The same with no wait, or undefined where the device's memory is not the host's, or the elements are late. */
 export function readNow(tensor: Tensor, reason: string): HostArray | undefined {
   if (!tensor.storage.device.backend.runtime.downloadNow) return undefined;
-  return download(tensor, reason, (runtime, ...range) => runtime.downloadNow?.(...range));
+  return download(tensor, reason, (runtime, ...range) =>
+    isLate(range[0]) ? undefined : runtime.downloadNow?.(...range),
+  );
 }
 
 /** Waits until the device has done all the work that it was given. */
 export function waitFor(device: Device): Promise<void> {
   modes().capture?.flush("synchronize() was called");
-  return device.backend.runtime.synchronize().then(() => reportFault(device));
+  const synchronize = (): Promise<void> => device.backend.runtime.synchronize();
+  return (allArrived()?.then(synchronize) ?? synchronize()).then(() => reportFault(device));
 }
 
 class TransferNode extends GradNode {
@@ -92,18 +101,12 @@ class TransferNode extends GradNode {
   }
 
   backward([grad]: readonly (Tensor | null)[]): (Tensor | null)[] {
-    if (grad && !grad.storage.device.backend.runtime.downloadNow) {
-      throw new StateError(
-        `a gradient cannot flow from ${grad.device} back to ${this.source.name} without waiting: ` +
-          "move the tensor first, and then call requires_grad_()",
-      );
-    }
-    return [grad && moveNow(grad, this.source)];
+    return [grad && moveWithoutWaiting(grad, this.source)];
   }
 }
 
 /** Gives the function that makes the tensor on another device from its elements, as the source and the grad mode are now. */
-export function beginMove(tensor: Tensor, device: Device): (elements: HostArray) => Tensor {
+export function beginMove(tensor: Tensor, device: Device): (elements: Elements) => Tensor {
   const { geometry, dtype, storage } = tensor;
   if (storage.provider?.transform)
     throw new StateError("a tensor cannot change its device inside a torch.func transform: move it before");
@@ -117,11 +120,17 @@ export function beginMove(tensor: Tensor, device: Device): (elements: HostArray)
   };
 }
 
+function moveWithoutWaiting(tensor: Tensor, device: Device): Tensor {
+  const reason = "a tensor was moved to another device";
+  const elements = readNow(tensor, reason) ?? read(tensor, reason);
+  return beginMove(tensor, device)(elements);
+}
+
 export function moveNow(tensor: Tensor, device: Device): Tensor {
   if (tensor.storage.device === device) return tensor;
-  const elements = readNow(tensor, "a tensor was moved to another device");
-  if (elements) return beginMove(tensor, device)(elements);
-  throw new ArgumentError(
-    `a tensor cannot move from ${tensor.device} to ${device.name} without waiting: use await t.cpu()`,
+  check(
+    tensor.storage.device.backend.runtime.downloadNow,
+    () => `a tensor cannot move from ${tensor.device} to ${device.name} without waiting: use await t.cpu()`,
   );
+  return moveWithoutWaiting(tensor, device);
 }

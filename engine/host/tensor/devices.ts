@@ -17,6 +17,9 @@ export interface Device {
   fault?: { readonly error: unknown };
 }
 
+export const inBackground = (device: Device, work: Promise<unknown>): void =>
+  void work.catch((error: unknown) => (device.fault ??= { error }));
+
 export function reportFault(device: Device): void {
   const { fault } = device;
   device.fault = undefined;

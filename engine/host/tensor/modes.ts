@@ -1,4 +1,5 @@
 /** What changes the way that operators run. A front end may add modes of its own, which the host carries along. */
+import { releaseInTurn } from "../../backend/runtime/late.ts";
 import type { DeviceBuffer, Runtime } from "../../backend/runtime/backend.ts";
 import type { DeviceName, Settings } from "../../core/settings.ts";
 import type { Application, Capture, Observer, Provider } from "./call.ts";
@@ -40,7 +41,7 @@ export interface FrontEnd {
 
 export const frontEnd: FrontEnd = {
   taskModes: () => DEFAULT_MODES,
-  track: (_, runtime, buffer) => ({ buffer, moveTo: () => undefined, free: () => runtime.release(buffer) }),
+  track: (_, runtime, buffer) => ({ buffer, moveTo: () => undefined, free: () => releaseInTurn(runtime, buffer) }),
   explainShortage: (error) => error,
 };
 

@@ -1,4 +1,5 @@
 /** Frees the buffers of tensors that nobody holds. JavaScript's collector cannot see them, so it has to be prodded. */
+import { releaseInTurn } from "../../backend/runtime/late.ts";
 import type { DeviceBuffer, Runtime } from "../../backend/runtime/backend.ts";
 import { OutOfMemoryError } from "../../core/errors.ts";
 import { nameOfSite, position, siteOnStack } from "../../core/events.ts";
@@ -50,7 +51,7 @@ class Tracked implements Allocation {
   free(): void {
     finalizer.unregister(this);
     this.count(-1);
-    this.runtime.release(this.buffer);
+    releaseInTurn(this.runtime, this.buffer);
   }
 }
 

@@ -1,4 +1,5 @@
 /** Prints tensors as PyTorch does. */
+import { isLate } from "../../backend/runtime/late.ts";
 import { type DType, isFloat } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
@@ -168,6 +169,7 @@ export function formatTensorNow(tensor: Tensor): string {
     ]);
   if (tensor.disposed) return summary("disposed");
   if (tracedState(tensor)?.isExample) return summary("one example of a batch");
-  if (!tensor.storage.device.backend.runtime.downloadNow) return summary("await t.cpu() for the values");
+  if (isLate(tensor.storage.buffer) || !tensor.storage.device.backend.runtime.downloadNow)
+    return summary("await t.cpu() for the values");
   return format(tensor, (shown, finish) => finish(readNow(shown, "a tensor was printed") as HostArray));
 }

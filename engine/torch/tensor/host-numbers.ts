@@ -8,6 +8,6 @@ export const isOnHost = (tensor: Tensor): boolean => tensor.device === "cpu" || 
 /** The elements of a CPU tensor, with no wait: for lengths, counts and orders that library code needs as numbers. */
 export function hostNumbers(tensor: Tensor, what = "the tensor"): number[] {
   const elements = readNow(tensor, `${what} is read as numbers`) ?? uploadedElement(tensor);
-  check(elements, () => `${what} must be on the CPU, but is on ${tensor.device}: use await t.cpu()`);
+  check(elements, () => `${what} must be on the CPU, but is on a GPU or still on its way from one: use await t.cpu()`);
   return Array.from<number | bigint, number>(decodeElements(elements, tensor.dtype), Number);
 }

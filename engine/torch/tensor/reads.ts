@@ -1,4 +1,5 @@
 /** What has to be awaited. */
+import { allArrived } from "../../backend/runtime/late.ts";
 import type { HostArray } from "../../core/host-array.ts";
 import { beginMove, type Device, read, type Tensor } from "../../host/index.ts";
 import { handOut, saveModes } from "./blocks.ts";
@@ -10,7 +11,7 @@ export function readElements<T>(tensor: Tensor, reason: string, convert: (elemen
 }
 
 export function move(tensor: Tensor, device: Device): Promise<Tensor> {
-  if (tensor.storage.device === device) return handOut(tensor);
+  if (tensor.storage.device === device) return handOut(allArrived()?.then(() => tensor) ?? tensor);
   const [arrive, step] = [beginMove(tensor, device), saveModes()];
   return readElements(tensor, "a tensor was moved to another device", (elements) => step(() => arrive(elements)));
 }
