@@ -3,7 +3,7 @@ import type { GraphArtifact, KernelArtifact, NodeArtifact, Phase } from "../core
 import { memoize } from "../core/cache.ts";
 import { ELEMENT_BYTES } from "../core/dtype.ts";
 import { printAttributes, printType } from "../ir/graph.ts";
-import { type Kernel, type Listing, loopsOf, type Operand, resolveExtent } from "../ir/kernel.ts";
+import { type Kernel, type Listing, loopsOf, type Operand, productFlops, resolveExtent } from "../ir/kernel.ts";
 import { printKernel } from "../ir/loop-printer.ts";
 import { axisMasks, type Extent, roleMask } from "../ir/loop.ts";
 import type { Plan, PlanStep } from "../ir/plan.ts";
@@ -74,7 +74,7 @@ function measure(kernel: Kernel, sizes: readonly number[]): { bytes: number; flo
   const traffic = new Map<string, number>();
   const touch = (key: string, buffer: number, elements: number): unknown =>
     traffic.set(key, elements * ELEMENT_BYTES[kernel.buffers[buffer].dtype]);
-  let flops = 0;
+  let flops = productFlops(kernel, sizes);
   for (const loop of loopsOf(kernel)) {
     const masks = axisMasks(loop);
     const points = (mask: number): number =>
@@ -89,8 +89,7 @@ function measure(kernel: Kernel, sizes: readonly number[]): { bytes: number; flo
         );
         const elements = dynamic === undefined ? Math.min(points(masks[ref]), span) : points(masks[ref]);
         touch(`${instruction.op} ${instruction.buffer} ${size(offset)}`, instruction.buffer, elements);
-      } else if (instruction.op === "dot") flops += 2 * points(-1);
-      else if (ARITHMETIC.has(instruction.op) && kernel.kind !== "matmul") {
+      } else if (ARITHMETIC.has(instruction.op) && kernel.kind !== "matmul") {
         flops += points(masks[ref] | (instruction.op === "reduce" ? roleMask(loop, "reduce") : 0));
       }
     });
@@ -100,14 +99,6 @@ function measure(kernel: Kernel, sizes: readonly number[]): { bytes: number; flo
     if (operand?.strides && operand.sizes && operand.buffer !== undefined) {
       touch(name, operand.buffer, count(operand.sizes.filter((_, axis) => operand.strides?.[axis] !== 0)));
     }
-  }
-  if (kernel.kind === "attention" || kernel.kind === "attention_backward") {
-    const scores = count([...kernel.query.sizes.slice(0, 3), kernel.key.sizes[2]]) / (kernel.causal ? 2 : 1);
-    flops =
-      2 *
-      scores *
-      (size(kernel.query.sizes[3]) + size(kernel.value.sizes[3])) *
-      (kernel.kind === "attention" ? 1 : 2.5);
   }
   return { bytes: [...traffic.values()].reduce((total, bytes) => total + bytes, 0), flops };
 }

@@ -134,6 +134,17 @@ export function operandsByName<S>(computation: Computation<S>): [string, Operand
 export const resolveExtent = (extent: Extent, sizes: readonly number[]): number =>
   typeof extent === "number" ? extent : sizes[extent.slot];
 
+/** The arithmetic of a product or of attention. Other kernels are bound by memory, and give 0. */
+export function productFlops(kernel: Kernel, sizes: readonly number[]): number {
+  const count = (extents: readonly Extent[]): number =>
+    extents.reduce<number>((total, extent) => total * resolveExtent(extent, sizes), 1);
+  if (kernel.kind === "matmul") return 2 * count(kernel.loop.axes.map(({ extent }) => extent));
+  if (kernel.kind !== "attention" && kernel.kind !== "attention_backward") return 0;
+  const { query, key, value, causal } = kernel;
+  const scores = count([...query.sizes.slice(0, 3), key.sizes[2]]) / (causal ? 2 : 1);
+  return scores * (count([query.sizes[3]]) + count([value.sizes[3]])) * (kernel.kind === "attention" ? 2 : 5);
+}
+
 const keys = new WeakMap<Kernel, string>();
 
 /** A cache key that tells apart NaN, the infinities and -0, which JSON does not. */

@@ -29,7 +29,7 @@ import {
   ungrouped,
   within,
 } from "./product.ts";
-import { divideWork, forEachTask, padTo, type Plan, type Target, type Workspace } from "./template.ts";
+import { divideWork, forEachTask, padTo, type Schedule, type Target, type Workspace } from "./template.ts";
 import { importPackedProduct, packedProduct } from "./tile-product.ts";
 
 /** A task computes one block of the result. Its packed operands and its sums fit in a second-level cache. */
@@ -163,7 +163,7 @@ function byteFormat(sized: SizedProduct, sides: readonly Side[]): Format | undef
 }
 
 /** Packs both operands block by block, and multiplies the panels in register tiles. */
-export function planBlocked(sized: SizedProduct, plain: Format, threads: number, byteDot = false): Plan {
+export function planBlocked(sized: SizedProduct, plain: Format, threads: number, byteDot = false): Schedule {
   const { product } = sized;
   // Vectors run along the side in which the result is contiguous.
   const [rowCost, columnCost] = product.sides.map(({ axes }) => sized.scatterCost(product.stores, axes));

@@ -5,7 +5,7 @@ import { planBlocked } from "./blocked-product.ts";
 import { type LoopPlanner, loopPlanner } from "./loops.ts";
 import type { Dot } from "./panels.ts";
 import { analyseProduct, SizedProduct } from "./product.ts";
-import type { Plan, Planner } from "./template.ts";
+import type { Schedule, Planner } from "./template.ts";
 import { planVectorProduct } from "./vector-product.ts";
 import { planWinograd } from "./winograd.ts";
 
@@ -32,7 +32,7 @@ export function matmulPlanner(kernel: KernelOfKind<"matmul">, { byteDot }: Featu
   const { loop, dot, format, sides, depthAxes } = product;
   let planReduction: LoopPlanner | undefined;
 
-  function planTuned(sized: SizedProduct, threads: number): Plan | undefined {
+  function planTuned(sized: SizedProduct, threads: number): Schedule | undefined {
     const [rows, columns, depth] = [sides[0].axes, sides[1].axes, depthAxes].map((axes) => sized.length(axes));
     if (!format || depth < 3 || rows * columns * depth < 256) return undefined;
     if (Math.min(rows, columns) < 3) return planVectorProduct(sized, format, threads);

@@ -38,13 +38,13 @@ export interface Workspace {
   readonly optional?: boolean;
 }
 
-export interface Plan {
+export interface Schedule {
   readonly dispatches: readonly Dispatch[];
   readonly workspace?: Workspace;
 }
 
 /** What a template makes of a kernel. All that does not depend on the sizes has been worked out. */
-export type Planner = (sizes: readonly number[], threads: number) => Plan;
+export type Planner = (sizes: readonly number[], threads: number) => Schedule;
 
 export const productOf = (extents: readonly Extent[], sizes: readonly number[]): number =>
   extents.reduce<number>((product, extent) => product * resolveExtent(extent, sizes), 1);

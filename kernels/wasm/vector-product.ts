@@ -19,7 +19,7 @@ import {
   ungrouped,
   within,
 } from "./product.ts";
-import { divideWork, forEachTask, padTo, type Plan, type Target } from "./template.ts";
+import { divideWork, forEachTask, padTo, type Schedule, type Target } from "./template.ts";
 
 const BLOCK_COLUMNS = 1024;
 const STEPS_AT_ONCE = 4;
@@ -80,7 +80,7 @@ function build(target: Target, product: Product, format: Format, vector: Side, m
 }
 
 /** A vector times a matrix that is contiguous along the result. It streams through the matrix, adding up its rows. */
-export function planVectorProduct(sized: SizedProduct, format: Format, threads: number): Plan | undefined {
+export function planVectorProduct(sized: SizedProduct, format: Format, threads: number): Schedule | undefined {
   const { product } = sized;
   const { sides, depthAxes, batchAxes } = product;
   const swapped = sized.length(sides[0].axes) > sized.length(sides[1].axes);

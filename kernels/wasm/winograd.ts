@@ -46,7 +46,7 @@ import {
   ungrouped,
   within,
 } from "./product.ts";
-import { type Dispatch, divideWork, forEachTask, padTo, type Plan, type Target } from "./template.ts";
+import { type Dispatch, divideWork, forEachTask, padTo, type Schedule, type Target } from "./template.ts";
 import { importPackedProduct, packedProduct } from "./tile-product.ts";
 
 const POINTS = 16;
@@ -337,7 +337,7 @@ function recognise(sized: SizedProduct, format: Format): Convolution | undefined
   return undefined;
 }
 
-export function planWinograd(sized: SizedProduct, format: Format, threads: number): Plan | undefined {
+export function planWinograd(sized: SizedProduct, format: Format, threads: number): Schedule | undefined {
   const convolution = recognise(sized, format);
   if (!convolution) return undefined;
   const { product, image, filters, flipped } = convolution;

@@ -1,4 +1,4 @@
-import type { Kernel } from "../../engine/ir/kernel.ts";
+import { type Kernel, productFlops } from "../../engine/ir/kernel.ts";
 import type { Backend } from "../../engine/backend/runtime/backend.ts";
 import type { WebGpuOptions } from "../../engine/backend/runtime/webgpu/adapter.ts";
 import { WebGpuRuntime } from "../../engine/backend/runtime/webgpu/runtime.ts";
@@ -58,6 +58,6 @@ export async function createWebGpuBackend(options: WebGpuOptions = {}): Promise<
     prepare: (kernel, sizes) =>
       kernel.kind === "matmul"
         ? tuner.prepare(kernel, sizes)
-        : runtime.createLaunch(recipeOf(kernel, sizes, capabilities)),
+        : runtime.createLaunch(recipeOf(kernel, sizes, capabilities), productFlops(kernel, sizes)),
   };
 }

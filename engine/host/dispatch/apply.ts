@@ -78,7 +78,7 @@ export class UnfinishedCall {
     private readonly rest: (measured: readonly number[]) => unknown,
   ) {
     this.name = call.form.record.name;
-    this.versions = call.tensors.map(({ storage }) => storage.autogradVersion);
+    this.versions = call.tensors.map(({ storage }) => storage.version);
     // The read ends a captured graph, and the call needs its arguments after that.
     call.tensors.forEach(store);
   }

@@ -14,7 +14,7 @@ import type { Application, Provider } from "../tensor/call.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import type { Storage } from "../tensor/storage.ts";
 import type { Numbers } from "../tensor/tape.ts";
-import { blankTensor, moveToScope, requiresGrad, retain, Tensor } from "../tensor/tensor.ts";
+import { blankTensor, countWrite, moveToScope, requiresGrad, retain, Tensor } from "../tensor/tensor.ts";
 import {
   type BatchLevel,
   checkOpen,
@@ -149,7 +149,7 @@ function write(target: Tensor, value: Tracer, tracked: boolean): void {
       withModes(temporaryModes(), () => call("clone", base)),
     );
   }
-  storage.version++;
+  countWrite(target);
   const cell = cellOf(target) as Cell;
   const route = routeOf(target, cell.root);
   const keepsHistory = !tracked || !route.tracked || route.detached;

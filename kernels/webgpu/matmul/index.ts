@@ -5,7 +5,7 @@ import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { RecipeBuilder, type Stage } from "../template.ts";
 import { packedDotStage, suitsPackedDot } from "./int8.ts";
 import { buildMatrixTiles } from "./matrix-tiles.ts";
-import { type Plan, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
+import { type TileChoice, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
 import { type MatmulKernel, type Problem, problemOf } from "./problem.ts";
 import { Product, buildSplitSum } from "./product.ts";
 import { buildRegisterTiles } from "./register-tiles.ts";
@@ -29,7 +29,7 @@ function addProduct(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Proble
   });
 }
 
-export function addPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, plan: Plan): void {
+export function addPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, plan: TileChoice): void {
   const { capabilities } = recipe;
   const { form } = problem;
   const { tile, threads, splits } = plan;
@@ -72,7 +72,7 @@ export function matmulRecipe(
   sizes: readonly number[],
   capabilities: GpuCapabilities,
   profile: Profile,
-  plan?: Plan,
+  plan?: TileChoice,
 ): Recipe {
   const problem = problemOf(kernel, sizes);
   const recipe = new RecipeBuilder(kernel, sizes, capabilities);

@@ -7,7 +7,7 @@ import { type MatrixTile, matrixTileBytes, subgroupsOf } from "./matrix-tiles.ts
 import type { Problem } from "./problem.ts";
 import { registerTileBytes } from "./register-tiles.ts";
 
-export interface Plan {
+export interface TileChoice {
   readonly tile: Tile | MatrixTile;
   readonly threads: number;
   /** How many workgroups share the depth of one tile. */
@@ -23,7 +23,7 @@ const MOST_PARTIAL_SUMS = 2 ** 24;
 export const tileCount = ({ batch, rows, columns }: Problem, tile: Pick<Tile, "rows" | "columns">): number =>
   batch * Math.ceil(rows / tile.rows) * Math.ceil(columns / tile.columns);
 
-export const shareOf = (problem: Problem, { tile, splits }: Pick<Plan, "tile" | "splits">): number =>
+export const shareOf = (problem: Problem, { tile, splits }: Pick<TileChoice, "tile" | "splits">): number =>
   roundUp(Math.ceil(problem.depth / splits), tile.depth);
 
 export const partialSumCount = ({ batch, rows, columns }: Problem, splits: number): number =>
@@ -33,7 +33,7 @@ export const partialSumCount = ({ batch, rows, columns }: Problem, splits: numbe
 function costOf(
   problem: Problem,
   profile: Profile,
-  { tile, threads, splits }: Omit<Plan, "cost">,
+  { tile, threads, splits }: Omit<TileChoice, "cost">,
   rate: number,
 ): number {
   const { storeCost, latency } = profile;
@@ -50,10 +50,10 @@ function costOf(
 }
 
 /** The ways in which the device can run a product, the most promising first. */
-export function plansFor(problem: Problem, capabilities: GpuCapabilities, profile: Profile): Plan[] {
+export function plansFor(problem: Problem, capabilities: GpuCapabilities, profile: Profile): TileChoice[] {
   const { form } = problem;
   const unit = form.left.half && form.right.half ? matrixUnitOf(capabilities) : undefined;
-  const choices: (Rated<Plan["tile"]> & { threads: number; bytes: number })[] = [
+  const choices: (Rated<TileChoice["tile"]> & { threads: number; bytes: number })[] = [
     ...profile.matmul.map((rated) => ({
       ...rated,
       threads: threadsOf(rated.tile),
@@ -65,7 +65,7 @@ export function plansFor(problem: Problem, capabilities: GpuCapabilities, profil
       bytes: matrixTileBytes(form, rated.tile, unit!),
     })),
   ];
-  const plans: Plan[] = [];
+  const plans: TileChoice[] = [];
   for (const { tile, rate, threads, bytes, leastDepth = 0 } of choices) {
     if (threads > capabilities.maxThreads || bytes > capabilities.maxWorkgroupBytes) continue;
     for (const splits of SPLITS) {

@@ -1,11 +1,11 @@
 import { leastTimes } from "../../../engine/core/timing.ts";
-import { kernelKey, resolveExtent } from "../../../engine/ir/kernel.ts";
+import { kernelKey, productFlops, resolveExtent } from "../../../engine/ir/kernel.ts";
 import type { DeviceBuffer, Launch } from "../../../engine/backend/runtime/backend.ts";
 import type { WebGpuRuntime } from "../../../engine/backend/runtime/webgpu/runtime.ts";
 import type { Profile } from "../profiles.ts";
 import { matmulRecipe } from "./index.ts";
 import { suitsPackedDot } from "./int8.ts";
-import { type Plan, plansFor } from "./plan.ts";
+import { type TileChoice, plansFor } from "./plan.ts";
 import { type MatmulKernel, problemOf } from "./problem.ts";
 import { isThin } from "./thin.ts";
 
@@ -16,14 +16,14 @@ const TRIAL_MILLISECONDS = 8;
 const MARGIN = 0.95;
 
 /** The best plan of each of the most promising tiles, and the best tile's runner-up. */
-function candidatesOf(plans: readonly Plan[]): Plan[] {
+function candidatesOf(plans: readonly TileChoice[]): TileChoice[] {
   const firstOfTile = plans.filter((plan, i) => plans.findIndex(({ tile }) => tile === plan.tile) === i);
   const runnerUp = plans.find((plan, i) => i > 0 && plan.tile === plans[0].tile);
   const all = [...firstOfTile.slice(0, CANDIDATES - 1), ...(runnerUp ? [runnerUp] : [])];
   return all.filter(({ cost }) => cost < 2 * plans[0].cost);
 }
 
-const labelOf = ({ tile, splits }: Plan): string => `tile ${Object.values(tile).join("×")}, ${splits} splits`;
+const labelOf = ({ tile, splits }: TileChoice): string => `tile ${Object.values(tile).join("×")}, ${splits} splits`;
 
 /** How many elements of a buffer the loop reaches. WebGPU clamps the accesses that this misses. */
 function spanOf({ loop }: MatmulKernel, sizes: readonly number[], buffer: number): number {
@@ -40,7 +40,7 @@ function spanOf({ loop }: MatmulKernel, sizes: readonly number[], buffer: number
 
 /** Prepares products from the profile's tables, and refines that choice by measurement when asked to. */
 export class MatmulTuner {
-  private readonly winners = new Map<string, Promise<Plan | undefined>>();
+  private readonly winners = new Map<string, Promise<TileChoice | undefined>>();
   /** Measurements take turns, though their pipelines are built together. */
   private turn: Promise<unknown> = Promise.resolve();
 
@@ -68,15 +68,18 @@ export class MatmulTuner {
     };
   }
 
-  private launchOf(kernel: MatmulKernel, sizes: readonly number[], plan?: Plan): Launch {
-    return this.runtime.createLaunch(matmulRecipe(kernel, sizes, this.runtime.capabilities, this.profile, plan));
+  private launchOf(kernel: MatmulKernel, sizes: readonly number[], plan?: TileChoice): Launch {
+    return this.runtime.createLaunch(
+      matmulRecipe(kernel, sizes, this.runtime.capabilities, this.profile, plan),
+      productFlops(kernel, sizes),
+    );
   }
 
   private async findWinner(
     kernel: MatmulKernel,
     sizes: readonly number[],
     remembered?: string,
-  ): Promise<Plan | undefined> {
+  ): Promise<TileChoice | undefined> {
     const { runtime, profile } = this;
     const problem = problemOf(kernel, sizes);
     // Trials run on memory of any content, which is no place to find indices.

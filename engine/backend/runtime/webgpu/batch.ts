@@ -8,6 +8,8 @@ const UNIFORM_BYTES = 1 << 17;
 /** After a read the GPU is idle, so the first batch is short. Later ones grow, since a submit is costly. */
 const FIRST_BATCH = 4;
 const LONGEST_BATCH = 128;
+/** Windows resets a GPU that spends 2 s on one submit. These operations take a weak integrated one half a second. */
+const MOST_WORK = 1e11;
 
 /** The commands that have been encoded and not yet submitted. Dispatches that follow each other share one pass. */
 export class Batch {
@@ -15,6 +17,8 @@ export class Batch {
   readonly errorRecord: GPUBuffer;
   /** Whether a dispatch could have written the error record since it was last read. */
   mayHoldIndexError = false;
+  /** The operations that wait to be submitted. */
+  work = 0;
 
   private readonly uniforms: GPUBuffer;
   private readonly words = new Int32Array(UNIFORM_BYTES / 4);
@@ -87,7 +91,7 @@ export class Batch {
   }
 
   submitIfFull(): void {
-    if (this.length < this.limit) return;
+    if (this.length < this.limit && this.work < MOST_WORK) return;
     this.limit = Math.min(this.limit * 2, LONGEST_BATCH);
     this.submit();
   }
@@ -106,7 +110,7 @@ export class Batch {
     if (this.uniformBytes > 0) queue.writeBuffer(this.uniforms, 0, this.words.buffer, 0, this.uniformBytes);
     queue.submit([this.encoder.finish()]);
     this.encoder = undefined;
-    this.uniformBytes = this.length = 0;
+    this.uniformBytes = this.length = this.work = 0;
     this.number++;
   }
 

@@ -1,6 +1,6 @@
 import { DeviceError, OutOfMemoryError } from "../../../core/errors.ts";
 
-const SCOPES: readonly GPUErrorFilter[] = ["validation", "internal", "out-of-memory"];
+export const SCOPES: readonly GPUErrorFilter[] = ["validation", "internal", "out-of-memory"];
 const LOST_WORK = "Queued work was dropped, so no tensor on this device can be trusted: start the program again.";
 
 /**

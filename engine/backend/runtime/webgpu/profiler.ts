@@ -1,5 +1,6 @@
 import type { KernelTiming } from "../../../core/artifacts.ts";
 import type { Batch } from "./batch.ts";
+import { SCOPES } from "./faults.ts";
 import { USAGE } from "./flags.ts";
 import type { Reader } from "./reader.ts";
 
@@ -12,51 +13,62 @@ export interface Profiler {
 
 const LAUNCHES_PER_SET = 2048;
 
+/** Null where the device has no timestamps, or refuses another set: Metal allows 32 for a whole process. */
+export async function openQuerySet(device: GPUDevice): Promise<GPUQuerySet | null> {
+  if (!device.features.has("timestamp-query")) return null;
+  for (const filter of SCOPES) device.pushErrorScope(filter);
+  const set = device.createQuerySet({ type: "timestamp", count: 2 * LAUNCHES_PER_SET });
+  const errors = await Promise.all(SCOPES.map(() => device.popErrorScope().catch(() => true)));
+  return errors.some(Boolean) ? null : set;
+}
+
 /** Gives each launch a pass of its own, since timestamps can be taken only at the ends of one. */
 export class TimestampProfiler implements Profiler {
   readonly method = "GPU timestamp queries (a browser may round them to 0.1 ms)";
-  private readonly sets: GPUQuerySet[] = [];
+  private readonly resolved: GPUBuffer[] = [];
   private readonly tags: number[] = [];
 
+  /** The set is emptied and used again whenever it is full. */
   constructor(
     private readonly device: GPUDevice,
+    private readonly querySet: GPUQuerySet,
     private readonly batch: Batch,
     private readonly reader: Reader,
   ) {}
 
   time(tag: number, encode: () => void): void {
-    const index = 2 * (this.tags.length % LAUNCHES_PER_SET);
-    if (index === 0) this.sets.push(this.device.createQuerySet({ type: "timestamp", count: 2 * LAUNCHES_PER_SET }));
-    this.tags.push(tag);
-    const querySet = this.sets[this.sets.length - 1];
-    this.batch.beginPass({
+    const { querySet, batch, tags } = this;
+    const index = 2 * (tags.length % LAUNCHES_PER_SET);
+    batch.beginPass({
       timestampWrites: { querySet, beginningOfPassWriteIndex: index, endOfPassWriteIndex: index + 1 },
     });
     encode();
-    this.batch.endPass();
-    this.batch.submitIfFull();
+    batch.endPass();
+    if (tags.push(tag) % LAUNCHES_PER_SET === 0) this.resolve(LAUNCHES_PER_SET);
+    batch.submitIfFull();
+  }
+
+  private resolve(launches: number): void {
+    const buffer = this.device.createBuffer({ size: 16 * launches, usage: USAGE.queryResolve | USAGE.copySource });
+    this.batch.commands().resolveQuerySet(this.querySet, 0, 2 * launches, buffer, 0);
+    this.resolved.push(buffer);
   }
 
   async finish(): Promise<KernelTiming[]> {
-    const { batch, tags, sets } = this;
-    if (tags.length === 0) return [];
-    const size = 16 * tags.length;
-    const resolved = this.device.createBuffer({ size, usage: USAGE.queryResolve | USAGE.copySource });
-    sets.forEach((set, i) => {
-      const first = i * LAUNCHES_PER_SET;
-      const count = Math.min(LAUNCHES_PER_SET, tags.length - first);
-      batch.commands().resolveQuerySet(set, 0, 2 * count, resolved, 16 * first);
-    });
-    const read = this.reader.stage(resolved, 0, size, (mapped) => new BigInt64Array(mapped).slice());
-    batch.submitLast();
-    const stamps = await read();
-    for (const resource of [resolved, ...sets]) resource.destroy();
+    const { tags, resolved } = this;
+    if (tags.length % LAUNCHES_PER_SET > 0) this.resolve(tags.length % LAUNCHES_PER_SET);
+    const reads = resolved.map((buffer) =>
+      this.reader.stage(buffer, 0, buffer.size, (mapped) => [...new BigInt64Array(mapped)]),
+    );
+    this.batch.submitLast();
+    const stamps = (await Promise.all(reads.map((read) => read()))).flat();
+    for (const buffer of resolved) buffer.destroy();
     const between = (from: number, to: number): number => Math.max(0, Number(stamps[to] - stamps[from]) / 1e6);
     return tags.map((kernel, i) => ({ kernel, start: between(0, 2 * i), duration: between(2 * i, 2 * i + 1) }));
   }
 }
 
-/** For adapters without `timestamp-query`. */
+/** For a device without timestamps. */
 export class HostClockProfiler implements Profiler {
   readonly method = "the host's clock around each kernel, run alone (each time includes a round trip to the GPU)";
   private readonly timings: KernelTiming[] = [];

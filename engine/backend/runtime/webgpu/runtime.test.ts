@@ -1,4 +1,4 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { DTYPES } from "../../../core/dtype.ts";
 import { DeviceError, IndexError, OutOfMemoryError } from "../../../core/errors.ts";
 import { encodeElements } from "../../../core/host-array.ts";
@@ -13,7 +13,7 @@ async function open(options?: WebGpuOptions) {
 }
 
 /** A launch over an input, an output and one float scalar. */
-function launchOf(runtime: WebGpuRuntime, statement: string, overrides: Partial<Dispatch> = {}) {
+function launchOf(runtime: WebGpuRuntime, statement: string, overrides: Partial<Dispatch> = {}, operations = 0) {
   const code = `
     @group(0) @binding(0) var<storage, read> x: array<f32>;
     @group(0) @binding(1) var<storage, read_write> y: array<f32>;
@@ -28,7 +28,7 @@ function launchOf(runtime: WebGpuRuntime, statement: string, overrides: Partial<
     workgroups: [1, 1, 1],
     ...overrides,
   };
-  return runtime.createLaunch({ dispatches: [dispatch], temporaries: [], listings: () => [] });
+  return runtime.createLaunch({ dispatches: [dispatch], temporaries: [], listings: () => [] }, operations);
 }
 
 function cell(runtime: WebGpuRuntime, value: number) {
@@ -182,4 +182,44 @@ it.each([
   ["", "", "generic"],
 ])("puts %s %s in the family %s", (vendor, architecture, family) => {
   expect(familyOf({ vendor, architecture, description: "" })).toBe(family);
+});
+
+it("takes all profiles with one query set, however long they are", async () => {
+  const own = await open();
+  const create = vi.spyOn(own.device, "createQuerySet");
+  const [x, y, launch] = [cell(own, 1), cell(own, 0), launchOf(own, ACCUMULATE)];
+  const profiles = [2100, 3].map((count) => {
+    own.startProfile();
+    for (let tag = 0; tag < count; tag++) launch.run([x, y], [1], tag);
+    return own.stopProfile();
+  });
+  const [long, short] = (await Promise.all(profiles)).map(({ timings }) => timings);
+  expect([long.length, short.length, create.mock.calls.length]).toEqual([2100, 3, 1]);
+  expect(long.map(({ start }) => start)).toEqual(long.map(({ start }) => start).sort((a, b) => a - b));
+});
+
+it("profiles by the host's clock where a query set is refused", async () => {
+  const own = await open();
+  const create = own.device.createQuerySet.bind(own.device);
+  own.device.createQuerySet = (descriptor) => create({ ...descriptor, count: 5000 });
+  const [x, y] = [cell(own, 2), cell(own, 0)];
+  own.startProfile();
+  launchOf(own, ACCUMULATE).run([x, y], [3], 1);
+  const { method, timings } = await own.stopProfile();
+  expect([method, timings.length, await read(own, y)]).toEqual([expect.stringContaining("host's clock"), 1, 6]);
+});
+
+it("submits heavy launches one by one, and light ones together", async () => {
+  const own = await open();
+  const [x, y] = [cell(own, 1), cell(own, 0)];
+  const submit = vi.spyOn(own.device.queue, "submit");
+  async function submitsFor(operations) {
+    const launch = launchOf(own, ACCUMULATE, {}, operations);
+    launch.run([x, y], [1], 0);
+    await own.synchronize();
+    submit.mockClear();
+    for (let count = 0; count < 3; count++) launch.run([x, y], [1], 0);
+    return submit.mock.calls.length;
+  }
+  expect([await submitsFor(0), await submitsFor(2 * 4096 ** 3)]).toEqual([0, 3]);
 });

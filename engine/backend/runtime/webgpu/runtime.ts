@@ -10,7 +10,7 @@ import { Faults } from "./faults.ts";
 import { WorkOrder } from "./order.ts";
 import { type Pipeline, PipelineCache } from "./pipelines.ts";
 import { BufferPool, type GpuBuffer } from "./pool.ts";
-import { HostClockProfiler, type Profiler, TimestampProfiler } from "./profiler.ts";
+import { HostClockProfiler, openQuerySet, type Profiler, TimestampProfiler } from "./profiler.ts";
 import { Reader } from "./reader.ts";
 import type { Dispatch, GpuCapabilities, Recipe } from "./shader.ts";
 import { fromStored, storedBytes, toStored } from "./storage.ts";
@@ -18,11 +18,21 @@ import { fromStored, storedBytes, toStored } from "./storage.ts";
 /** A software adapter takes the host's memory, and the system would kill the process before it refused any. */
 const SOFTWARE_MEMORY_LIMIT = 4 * 2 ** 30;
 
+/** What the memory traffic of one workgroup is worth in arithmetic. */
+const WORK_OF_A_GROUP = 100_000;
+
 interface Program {
   readonly dispatches: readonly Dispatch[];
   readonly pipelines: readonly Pipeline[];
+  /** About how many operations it takes. */
+  readonly work: number;
   /** Every pipeline is there. */
   built: boolean;
+}
+
+/** It has its profiler by the time that its first launch is encoded. */
+interface Profile {
+  profiler?: Profiler;
 }
 
 const isSound = (buffer: GpuBuffer): boolean => !buffer.pending && !buffer.refusal && !buffer.fault;
@@ -41,7 +51,8 @@ export class WebGpuRuntime implements Runtime {
   private readonly pool: BufferPool;
   private readonly pipelines: PipelineCache;
   private readonly reader: Reader;
-  private profiler: Profiler | undefined;
+  private profile: Profile | undefined;
+  private querySet: Promise<GPUQuerySet | null> | undefined;
 
   /** Gives null where there is no GPU. */
   static async create(options: WebGpuOptions = {}): Promise<WebGpuRuntime | null> {
@@ -113,25 +124,34 @@ export class WebGpuRuntime implements Runtime {
   }
 
   startProfile(): void {
-    this.profiler = this.device.features.has("timestamp-query")
-      ? new TimestampProfiler(this.device, this.batch, this.reader)
-      : new HostClockProfiler(() => this.drain());
+    const opened = (this.querySet ??= openQuerySet(this.device));
+    const profile: Profile = (this.profile = {});
+    this.order.add(async () => {
+      const set = await opened;
+      profile.profiler = set
+        ? new TimestampProfiler(this.device, set, this.batch, this.reader)
+        : new HostClockProfiler(() => this.drain());
+    });
   }
 
   async stopProfile(): Promise<{ readonly method: string; readonly timings: KernelTiming[] }> {
-    const { profiler } = this;
-    if (!profiler) throw new StateError("No profile is running on this device");
-    this.profiler = undefined;
-    const timings = await this.order.ask(() => this.checked(() => profiler.finish()));
-    return { method: profiler.method, timings };
+    const { profile } = this;
+    if (!profile) throw new StateError("No profile is running on this device");
+    this.profile = undefined;
+    return this.order.ask(async () => {
+      const profiler = profile.profiler as Profiler;
+      return { method: profiler.method, timings: await this.checked(() => profiler.finish()) };
+    });
   }
 
-  /** Starts to build the recipe's pipelines. */
-  createLaunch(recipe: Recipe): Launch {
+  /** Starts to build the recipe's pipelines. `operations` is the kernel's arithmetic, where that is known. */
+  createLaunch(recipe: Recipe, operations = 0): Launch {
     const { dispatches, temporaries } = recipe;
     for (const dispatch of dispatches) this.checkGrid(dispatch);
     const pipelines = dispatches.map(({ shader }) => this.pipelines.get(shader));
-    const program: Program = { dispatches, pipelines, built: pipelines.every(({ handle }) => handle) };
+    const workgroups = dispatches.reduce((sum, { workgroups: [x, y, z] }) => sum + x * y * z, 0);
+    const work = Math.max(operations, workgroups * WORK_OF_A_GROUP);
+    const program: Program = { dispatches, pipelines, work, built: pipelines.every(({ handle }) => handle) };
     const launch = (buffers: readonly DeviceBuffer[], scalars: readonly (number | bigint)[], tag: number): void =>
       this.launch(program, buffers as readonly GpuBuffer[], scalars, tag);
     const launchWithScratch: Launch["run"] = (buffers, scalars, tag) => {
@@ -188,8 +208,8 @@ export class WebGpuRuntime implements Runtime {
     tag: number,
   ): void {
     this.stats.dispatches += program.dispatches.length;
-    const { profiler } = this;
-    if (program.built && !this.order.blocked && !profiler && buffers.every(isSound)) {
+    const { profile } = this;
+    if (program.built && !this.order.blocked && !profile && buffers.every(isSound)) {
       this.encode(program, buffers, scalars);
       this.batch.submitIfFull();
       return;
@@ -204,7 +224,7 @@ export class WebGpuRuntime implements Runtime {
       const fault = program.pipelines.find(({ failure }) => failure)?.failure ?? ownBuffers.map(faultOf).find(Boolean);
       if (fault) return this.skip(program, ownBuffers, fault);
       program.built = true;
-      if (profiler) return profiler.time(tag, () => this.encode(program, ownBuffers, ownScalars));
+      if (profile) return profile.profiler?.time(tag, () => this.encode(program, ownBuffers, ownScalars));
       this.encode(program, ownBuffers, ownScalars);
       this.batch.submitIfFull();
     };
@@ -212,11 +232,12 @@ export class WebGpuRuntime implements Runtime {
   }
 
   private encode(
-    { dispatches, pipelines }: Program,
+    { dispatches, pipelines, work }: Program,
     buffers: readonly GpuBuffer[],
     scalars: readonly (number | bigint)[],
   ): void {
     for (let i = 0; i < dispatches.length; i++) this.batch.dispatch(pipelines[i], dispatches[i], buffers, scalars);
+    this.batch.work += work;
   }
 
   /** Marks all that a launch should have written, so that neither it nor what is computed from it can be read. */
