@@ -14,6 +14,7 @@ async function trace(source: string) {
     site: () => site,
     keep: (value: unknown) => (counts.kept++, value),
     held: (value: unknown) => (held.push(value), value),
+    tested: (_: number, value: unknown) => value,
     bound: (value: unknown) => value,
     keepEach: (value: unknown) => value,
     thrown: (_: number, value: unknown) => value,

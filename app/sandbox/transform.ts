@@ -10,6 +10,7 @@ import {
   type ScriptModule,
   type Site,
 } from "../../engine/protocol/index.ts";
+import { computedConditions } from "./conditions.ts";
 import { escapingValues } from "./escapes.ts";
 
 /** A fault that keeps a script from starting. */
@@ -82,7 +83,7 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
   const imports: (ScriptImport & { start: number })[] = [];
   const ids = new Map<number, number>();
   const loopsWithCalls = new Set<AnyNode>();
-  const escaping = escapingValues(tree);
+  const [escaping, conditions] = [escapingValues(tree), computedConditions(tree)];
 
   const siteAt = (line: number): number => {
     if (!ids.has(line)) ids.set(line, sites.push({ file, line }) - 1);
@@ -117,6 +118,9 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
     if (node.type === "YieldExpression" && node.delegate && node.argument && mayAwait(ancestors))
       wrap(node.argument, ` ${HOOKS}.keepEach((`, "))");
     if (escaping.has(node)) wrap(node, ` ${HOOKS}.held((`, "))");
+    const condition = conditions.get(node);
+    if (condition)
+      wrap(node, ` ${HOOKS}.tested(${siteAt(lineOf(node))},(`, `),"${condition.callee}",${condition.isDirect})`);
     if (loopsWithCalls.has(node) && "body" in node && mayAwait(ancestors)) {
       wrap(node.body as AnyNode, `{if(${HOOKS}.due())await ${HOOKS}.turn();`, "}");
     }

@@ -4,6 +4,7 @@ import { HOOKS, type Site } from "../protocol/index.ts";
 import { yieldToHost } from "../torch/api/inspect.ts";
 import { noteHeld } from "../torch/compile/stored.ts";
 import { bindContext, context, resumeInContext } from "../torch/tensor/context.ts";
+import { faultOfCondition } from "./conditions.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
 import { noteAwaited, noteStarted } from "./unfinished.ts";
@@ -44,6 +45,11 @@ export function installHooks(sites: readonly Site[], libraries: Libraries): void
     site: () => position.site,
     thrown<T>(site: number, value: T): T {
       noteThrow(value, sites[site]);
+      return value;
+    },
+    tested<T>(site: number, value: T, callee: string, isDirect: boolean): T {
+      const fault = typeof value === "object" && faultOfCondition(value, callee, isDirect);
+      if (fault) throw hooks.thrown(site, new TypeError(fault));
       return value;
     },
     held: noteHeld,
