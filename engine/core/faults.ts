@@ -6,7 +6,7 @@ export const REQUIREMENTS = {
   probability: "a probability is outside the range from 0 to 1, or is NaN",
   weights: "the weights of categories must be finite and not negative, with a positive sum",
   spread: "a standard deviation or a variance is negative",
-  range: "a range of random integers is empty, or has 2^31 values or more on a GPU",
+  range: "a range of random integers is empty",
   observations: "the weights of observations cannot be negative",
   lengths: "the length of a sequence is negative, or greater than the tensor that holds it",
   maskLength: "the mask selects {} elements, which does not fit the values or the other indices",
@@ -22,6 +22,9 @@ export const REQUIREMENTS = {
   sparseColumn: "a sparse tensor has an entry in column {}, which is outside its size",
   rowPointers: "crow_indices must start at 0, never fall, and end at the number of values, but element {} does not",
   edge: "edge_index names node {}, which is not a row of the node features",
+  wholeNumber:
+    "a plain whole number was taken for an int, and as a float it would give another result: for the float meaning " +
+    "call .float() on the tensor first, and for the integer meaning write a bigint, such as 2n",
   windowGap: "istft: the windows leave a sample uncovered: use a smaller hop_length",
 } as const;
 

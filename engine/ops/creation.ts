@@ -2,7 +2,7 @@ import { type DType, isFloat, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { bind, emptyPrimitive, iota, sizeValue, type Value } from "./prims/index.ts";
+import { bind, constant, emptyPrimitive, iota, sizeValue, type Value } from "./prims/index.ts";
 import { defineOp, weakConstant } from "./define.ts";
 import * as p from "./parameters.ts";
 
@@ -82,6 +82,10 @@ function checkRange(span: Size, step: number): void {
 }
 
 function wholeRange(start: Size, end: Size, step: number, dtype: DType | null): Value {
+  check(
+    (dtype && isFloat(dtype)) || [start, end, step].every((bound) => Number.isSafeInteger(S.hint(bound))),
+    "the bounds and the step must be below 2^53: count from 0, and then multiply and add bigints",
+  );
   checkRange(S.sub(end, start), step);
   const length = S.ceilDiv(S.mul(S.sub(end, start), Math.sign(step)), Math.abs(step));
   const math = dtype && isFloat(dtype) ? mathType(dtype) : "int64";
@@ -93,10 +97,12 @@ function wholeRange(start: Size, end: Size, step: number, dtype: DType | null): 
 
 function fractionalRange(start: number, end: number, step: number, dtype: DType | null): Value {
   checkRange(end - start, step);
-  const math = dtype === "float64" ? dtype : "float32";
+  // As in PyTorch, the fractions decide only the length of a range of integers.
+  const isWhole = dtype !== null && !isFloat(dtype);
+  const math = isWhole ? "int64" : dtype === "float64" ? dtype : "float32";
   return iota(Math.ceil((end - start) / step), math)
-    .mul(step)
-    .add(start)
+    .mul(constant(step, math))
+    .add(constant(start, math))
     .to(dtype ?? "float32");
 }
 

@@ -219,7 +219,7 @@ it("runs the listing of a generated kernel as a program, with the same result", 
       const argumentFor = (name: string, slot = Number(/\d+/.exec(name))) => {
         if (name.startsWith("scalar")) return scalars[slot];
         const dtype = program.dtypes[name];
-        return (tensors[slot] ??= torch.empty([recipe.temporaries[slot - kernel.buffers.length]], { dtype }));
+        return (tensors[slot] ??= torch.empty([recipe.temporaries[slot - kernel.buffers.length] as number], { dtype }));
       };
       const names = Object.keys(program.kernel.definition.signature).filter((name) => !name.startsWith("size"));
       program.kernel.launch(program.grid, {
@@ -247,7 +247,29 @@ it("lists a kernel of the CPU's as a program too, in float64", async () => {
   const [{ text }] = graphs[0].kernels[0].listings.filter(({ language }) => language === "block");
   const source = text.replace(/^import .*/, "").replaceAll("export ", "");
   const { kernel, grid, sizes } = new Function("tl", `${source}; return { kernel, grid, sizes };`)(tl);
-  const norms = x.new_zeros([2]);
-  kernel.launch(grid, { ...sizes, in0: x, out1: norms });
+  const [sums, norms] = [x.new_zeros([2]), x.new_zeros([2])];
+  kernel.launch(grid, { ...sizes, in0: x, out1: sums, out2: norms });
+  expect(await sums.tolist()).toEqual([25, 169]);
   expect(await norms.tolist()).toEqual([5, 13]);
+});
+
+it.each(["cpu", "webgpu"] as const)("tells int64 seeds apart by all their bits on %s", async (device) => {
+  const signature = { out: tl.pointer, small: tl.int32, wide: tl.int64 } as const;
+  const draw = tl.kernel("draw", signature, ({ out, small, wide }) =>
+    [small, small.to(tl.int64), wide, wide.add(1), wide.add(2n ** 32n)].forEach((seed, i) =>
+      tl.store(out.add(i), tl.rand(seed, 0)),
+    ),
+  );
+  const out = torch.empty([5], { device });
+  draw.launch([1], { out, small: -7, wide: 2 ** 40 - 7 });
+  const [first, ...others] = await out.array();
+  expect(others[0]).toBe(first);
+  expect(new Set(others).size).toBe(4);
+});
+
+it.each(["cpu", "webgpu"] as const)("passes a bigint to a kernel with all its bits on %s", async (device) => {
+  const next = tl.kernel("next", { out: tl.pointer, n: tl.int64 }, ({ out, n }) => tl.store(out, n.add(1)));
+  const out = torch.empty([1], { dtype: torch.int64, device });
+  next.launch([1], { out, n: 2n ** 62n + 2n });
+  expect([...(await out.array())]).toEqual([2n ** 62n + 3n]);
 });

@@ -5,7 +5,7 @@ import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { RecipeBuilder, type Stage } from "../template.ts";
 import { packedDotStage, suitsPackedDot } from "./int8.ts";
 import { buildMatrixTiles } from "./matrix-tiles.ts";
-import { type Plan, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
+import { type TileChoice, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
 import { type MatmulKernel, type Problem, problemOf } from "./problem.ts";
 import { Product, buildSplitSum } from "./product.ts";
 import { buildRegisterTiles } from "./register-tiles.ts";
@@ -16,7 +16,7 @@ const SUM_THREADS = 64;
 /** `stage` makes the product's own dispatch. If that is split, the sum of its parts follows it. */
 function addProduct(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, splits: number, stage: Stage): void {
   if (splits === 1) return recipe.add(stage);
-  const scratch = { partial_sums: recipe.temporary(partialSumCount(problem, splits)) };
+  const scratch = { partial_sums: recipe.temporary(partialSumCount(problem, splits) * (problem.form.int64 ? 2 : 1)) };
   recipe.add({ ...stage, parameters: { ...stage.parameters, splits }, scratch });
   recipe.add({
     label: "matmul: sum of splits",
@@ -29,7 +29,7 @@ function addProduct(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Proble
   });
 }
 
-export function addPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, plan: Plan): void {
+export function addPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, plan: TileChoice): void {
   const { capabilities } = recipe;
   const { form } = problem;
   const { tile, threads, splits } = plan;
@@ -72,7 +72,7 @@ export function matmulRecipe(
   sizes: readonly number[],
   capabilities: GpuCapabilities,
   profile: Profile,
-  plan?: Plan,
+  plan?: TileChoice,
 ): Recipe {
   const problem = problemOf(kernel, sizes);
   const recipe = new RecipeBuilder(kernel, sizes, capabilities);

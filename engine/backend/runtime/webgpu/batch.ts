@@ -1,3 +1,4 @@
+import { writeInt64 } from "../../../core/host-array.ts";
 import { STORAGE_USAGE, USAGE } from "./flags.ts";
 import { BindGroupCache, type Pipeline } from "./pipelines.ts";
 import type { GpuBuffer } from "./pool.ts";
@@ -7,6 +8,8 @@ const UNIFORM_BYTES = 1 << 17;
 /** After a read the GPU is idle, so the first batch is short. Later ones grow, since a submit is costly. */
 const FIRST_BATCH = 4;
 const LONGEST_BATCH = 128;
+/** Windows resets a GPU that spends 2 s on one submit. These operations take a weak integrated one half a second. */
+const MOST_WORK = 1e11;
 
 /** The commands that have been encoded and not yet submitted. Dispatches that follow each other share one pass. */
 export class Batch {
@@ -14,6 +17,8 @@ export class Batch {
   readonly errorRecord: GPUBuffer;
   /** Whether a dispatch could have written the error record since it was last read. */
   mayHoldIndexError = false;
+  /** The operations that wait to be submitted. */
+  work = 0;
 
   private readonly uniforms: GPUBuffer;
   private readonly words = new Int32Array(UNIFORM_BYTES / 4);
@@ -86,7 +91,7 @@ export class Batch {
   }
 
   submitIfFull(): void {
-    if (this.length < this.limit) return;
+    if (this.length < this.limit && this.work < MOST_WORK) return;
     this.limit = Math.min(this.limit * 2, LONGEST_BATCH);
     this.submit();
   }
@@ -105,7 +110,7 @@ export class Batch {
     if (this.uniformBytes > 0) queue.writeBuffer(this.uniforms, 0, this.words.buffer, 0, this.uniformBytes);
     queue.submit([this.encoder.finish()]);
     this.encoder = undefined;
-    this.uniformBytes = this.length = 0;
+    this.uniformBytes = this.length = this.work = 0;
     this.number++;
   }
 
@@ -115,10 +120,8 @@ export class Batch {
     const constants = dispatch.words;
     for (let i = 0; i < constants.length; i++) words[base + i] = constants[i];
     for (const { word, slot, type } of dispatch.scalars) {
-      const value = Number(scalars[slot]);
-      if (type === "f32" || type === "f64") floats[base + word] = value;
-      // As with constants, an int64 beyond the device's width saturates.
-      else words[base + word] = type === "i64" ? Math.max(-(2 ** 31), Math.min(value, 2 ** 31 - 1)) : value;
+      if (type === "i64") writeInt64(words, base + word, scalars[slot]);
+      else (type === "f32" || type === "f64" ? floats : words)[base + word] = scalars[slot] as number;
     }
   }
 }
