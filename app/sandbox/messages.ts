@@ -14,7 +14,11 @@ const bytes = z.custom<Uint8Array<ArrayBuffer>>((value) => value instanceof Uint
 export const deviceName = z.enum(["cpu", "webgpu", "mps"]);
 export const device = z.object({ name: deviceName, description: label, software: z.boolean() });
 const spread = z.object({ median: z.number(), low: z.number(), high: z.number(), samples: index });
-const agreement = z.object({ agrees: z.boolean(), error: z.number().nullable() });
+const agreement = z.object({
+  agrees: z.boolean(),
+  error: z.number().nullable(),
+  trial: z.enum(["a later call", "perturbed inputs"]).optional(),
+});
 
 export const measurement = z.object({
   benchmark: label,
@@ -178,8 +182,12 @@ const plan = z.object({
   ).min(1),
 });
 
+const output = { level: z.enum(["log", "warn", "error"]), text: z.string(), site: index };
+
 const report = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("console"), level: z.enum(["log", "warn", "error"]), text: z.string(), site: index }),
+  z.object({ type: z.literal("console"), ...output }),
+  z.object({ type: z.literal("preview"), id: index, ...output }),
+  z.object({ type: z.literal("previewed"), id: index }),
   z.object({
     type: z.literal("points"),
     chart: label,

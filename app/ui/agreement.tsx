@@ -3,7 +3,7 @@ import type { Agreement, Spread } from "../../engine/protocol/index.ts";
 import { formatNumber, formatTime } from "./format.ts";
 
 export function AgreementBadge({ agreement }: { agreement: Agreement }): ReactNode {
-  const { agrees, error } = agreement;
+  const { agrees, error, trial } = agreement;
   const detail =
     error === null
       ? "in shape or in NaNs"
@@ -13,9 +13,10 @@ export function AgreementBadge({ agreement }: { agreement: Agreement }): ReactNo
   return (
     <span
       className={`badge ${agrees ? "good" : "bad"}`}
-      title="The largest difference, as a share of the largest value"
+      title="The largest difference of an element, as a share of its own size plus the typical size. Integers must be equal"
     >
       {agrees ? "agree" : "differ"} {detail}
+      {trial && ` on ${trial}`}
     </span>
   );
 }

@@ -1,3 +1,4 @@
+import { largestDifference } from "../core/compare.ts";
 import { invariant } from "../core/errors.ts";
 import recordings from "./fixtures/gpt.json" with { type: "json" };
 import type { AttentionProblem, ConvProblem, GptProblem, MatmulProblem, Problem } from "./problems.ts";
@@ -103,17 +104,27 @@ function expectedOf(problem: Exclude<Problem, GptProblem>, inputs: Inputs): Expe
 /** Some elements of a result, each as its position and value. */
 export type Samples = readonly (readonly number[])[];
 
-/** A check that each sample is met within `tolerance` of its own size plus the typical size, and that all is finite. */
+/** A check that the samples are met, and that all is finite. */
 export function checkSamples(count: number, samples: Samples, tolerance: number): (result: ArrayLike<number>) => void {
-  const typical = Math.sqrt(sum(samples.length, (i) => samples[i][1] ** 2) / samples.length);
+  const expected = samples.map(([, value]) => value);
   return (result) => {
     if (result.length !== count) throw new Error(`the result has ${result.length} elements, not ${count}`);
     for (let i = 0; i < count; i++) if (!Number.isFinite(result[i])) throw new Error(`element ${i} is ${result[i]}`);
-    for (const [position, value] of samples) {
-      if (Math.abs(result[position] - value) <= tolerance * (Math.abs(value) + typical)) continue;
-      throw new Error(`element ${position} is ${result[position].toPrecision(6)}, not ${value.toPrecision(6)}`);
-    }
+    const actual = samples.map(([position]) => result[position]);
+    checkElements(expected, actual, tolerance, (index) => samples[index][0]);
   };
+}
+
+function checkElements(
+  expected: ArrayLike<number>,
+  actual: ArrayLike<number>,
+  tolerance: number,
+  positionOf = (index: number): number => index,
+): void {
+  const worst = largestDifference({ dtype: "float32", values: expected }, { dtype: "float32", values: actual });
+  if (!worst || worst.error <= tolerance) return;
+  const [got, want] = [actual, expected].map((values) => values[worst.index].toPrecision(6));
+  throw new Error(`element ${positionOf(worst.index)} is ${got}, not ${want}`);
 }
 
 const SAMPLES = 128;
@@ -140,13 +151,10 @@ export function checkerOf(problem: Problem, inputs: Inputs): (result: ArrayLike<
 
 /** For jobs too large for plain loops: each variant's result must be finite, and agree with the first variant's. */
 export function agreement(tolerance: number): (result: ArrayLike<number>) => void {
-  let compare: ((result: ArrayLike<number>) => void) | undefined;
+  let first: ArrayLike<number> | undefined;
   return (result) => {
-    compare ??= checkSamples(
-      result.length,
-      sample({ count: result.length, at: (position) => result[position] }),
-      tolerance,
-    );
-    compare(result);
+    first ??= result;
+    checkSamples(first.length, [], tolerance)(result);
+    checkElements(first, result, tolerance);
   };
 }

@@ -1,7 +1,7 @@
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import * as torch from "../index.ts";
 import { measure } from "./measure.ts";
-import { problemWorkload, selectWorkloads } from "./workloads.ts";
+import { problemWorkload, selectWorkloads, WORKLOADS } from "./workloads.ts";
 
 const BRIEFLY = { batches: 2, batchMilliseconds: 0.01 };
 const conv = { kind: "conv", batch: 2, channels: 4, side: 7, stride: 2, groups: 2 };
@@ -50,4 +50,16 @@ test("a name gives the workload at the device's scale, where it has one", () => 
   expect(details("small", "matmul-f32")).toEqual(["1024×1024×1024", "513×513×513"]);
   expect(details("small", "gpt-step")).toEqual(details("full", "gpt-step"));
   expect(() => details("full", "matmul")).toThrow("There is no workload matmul");
+});
+
+test.each(WORKLOADS.filter(({ name, scales }) => name.startsWith("zoo-") && scales.includes("small")))(
+  "$name gives what transformers gives",
+  async (workload) => await expect((await workload.prepare()).check([1])).resolves.toBeUndefined(),
+);
+
+test("an eager result of the zoo that is wrong every time is found out", async () => {
+  const forward = vi.spyOn(torch.nn.LayerNorm.prototype, "forward").mockImplementation((x) => x);
+  const [{ failure }] = await measure(selectWorkloads("small", ["zoo-vit-infer"])[0], { ...BRIEFLY, variant: "eager" });
+  forward.mockRestore();
+  expect(failure).toMatch(/^wrong result/);
 });

@@ -62,7 +62,7 @@ async function warmUp(entry: Entry, make: Variants[string], job: Job, batchMilli
   measurement.firstCall = await timeBatch(work, 1);
   const result = await contender.result();
   try {
-    job.check(result);
+    await job.check(result);
   } catch (error) {
     measurement.failure = `wrong result: ${(error as Error).message}`;
     if (!measurement.peer) return;

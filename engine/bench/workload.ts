@@ -28,7 +28,7 @@ export interface Job {
   /** Ours, by name: `eager`, `compiled`. */
   readonly variants: Variants;
   /** Throws unless the result agrees with one that was computed without the engine. */
-  check(result: ArrayLike<number>): void;
+  check(result: ArrayLike<number>): void | Promise<void>;
   readonly flops?: number;
   /** The least memory traffic that a call needs. */
   readonly bytes?: number;

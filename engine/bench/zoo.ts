@@ -4,17 +4,8 @@ import * as torch from "../index.ts";
 import * as models from "../models/index.ts";
 import { timedCall, timedTraining } from "./contenders.ts";
 import { agreement } from "./expected.ts";
-import type { Contender, Scale, Workload } from "./workload.ts";
-
-type Tensors = Record<string, torch.Tensor>;
-type Model = torch.nn.Module & { forward(inputs: Tensors): models.modeling.ModelOutput };
-
-interface Entry {
-  readonly detail: string;
-  create(): Model;
-  /** With `labels`, which inference leaves out. */
-  inputs(batch: number): Tensors;
-}
+import { checkAgainstPyTorch, type Entry } from "./zoo-check.ts";
+import type { Contender, Job, Scale, Workload } from "./workload.ts";
 
 const TRAINING_BATCH = 8;
 /** Under float16, fusing changes where results are rounded. */
@@ -122,6 +113,16 @@ function contender(entry: Entry, train: boolean, compile: boolean): Contender {
   return timedCall(() => torch.no_grad(infer), parameters);
 }
 
+/** The modes must agree with each other, and the model with PyTorch's. That comes after the first call, which it would warm. */
+function checker(name: string, entry: Entry, train: boolean): Job["check"] {
+  const agrees = agreement(TOLERANCE);
+  let recorded: Promise<void> | undefined;
+  return async (result) => {
+    agrees(result);
+    await (recorded ??= checkAgainstPyTorch(name, entry, train, TOLERANCE));
+  };
+}
+
 const modelWorkloads = (scale: Scale): Workload[] =>
   [true, false].flatMap((train) =>
     Object.entries(entries(scale === "full")).map(([name, entry]) => ({
@@ -129,7 +130,7 @@ const modelWorkloads = (scale: Scale): Workload[] =>
       detail: `${scale === "full" ? "" : "toy, "}batch ${train ? TRAINING_BATCH : 1}, ${entry.detail}, float16 autocast`,
       scales: [scale],
       prepare: () => ({
-        check: agreement(TOLERANCE),
+        check: checker(`${name} ${scale}`, entry, train),
         variants: { eager: () => contender(entry, train, false), compiled: () => contender(entry, train, true) },
       }),
     })),

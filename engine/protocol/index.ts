@@ -1,16 +1,19 @@
 /** The messages between the app and the worker that runs a script. All of them are plain data. */
 import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "../core/artifacts.ts";
+import type { Agreement } from "../core/compare.ts";
 import type { Spread } from "../core/timing.ts";
 import type { ShardingPlan } from "./sharding-plan.ts";
 
 export type * from "../core/artifacts.ts";
 export { decodeText } from "../core/decode-text.ts";
+export type { Agreement } from "../core/compare.ts";
 export type { Spread } from "../core/timing.ts";
 export * from "./sharding-plan.ts";
 
 export const LIMITS = {
   consoleLines: 200_000,
   consoleLineLength: 10_000,
+  previews: 10_000,
   charts: 64,
   seriesPerChart: 32,
   pictures: 64,
@@ -112,12 +115,6 @@ export type AppMessage =
   | { readonly type: "reply"; readonly id: number; readonly bytes: ArrayBuffer }
   | { readonly type: "refusal"; readonly id: number; readonly reason: string; readonly status?: number };
 
-export interface Agreement {
-  readonly agrees: boolean;
-  /** The largest difference as a share of the largest expected value; null where they cannot be subtracted. */
-  readonly error: number | null;
-}
-
 export interface Measurement {
   readonly benchmark: string;
   readonly variant: string;
@@ -201,6 +198,16 @@ export type ConsoleLevel = "log" | "warn" | "error";
 export type Report =
   /** `text` carries its own line ends. */
   | { readonly type: "console"; readonly level: ConsoleLevel; readonly text: string; readonly site: number }
+  /** Stands in for output that waits on a device, in case the script never lets that come. */
+  | {
+      readonly type: "preview";
+      readonly id: number;
+      readonly level: ConsoleLevel;
+      readonly text: string;
+      readonly site: number;
+    }
+  /** The previews up to this one have been followed by the real thing. */
+  | { readonly type: "previewed"; readonly id: number }
   | {
       readonly type: "points";
       readonly chart: string;
@@ -235,4 +242,6 @@ export type WorkerMessage =
 export interface BootOptions {
   /** Gives any adapter Apple's limits and tiles, so that `mps` exists. */
   readonly appleProfile: boolean;
+  /** The worker may not import `blob:` URLs. */
+  readonly dataModules?: boolean;
 }

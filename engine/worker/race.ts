@@ -1,30 +1,27 @@
 /** Races edited WGSL against the shader that it came from, on the inputs that the script gives that shader. */
 import type { DType } from "../core/dtype.ts";
 import { DeviceError, StateError } from "../core/errors.ts";
-import { decodeElements, type HostArray } from "../core/host-array.ts";
 import type { DeviceName, KernelEdit, RaceResult, ShaderProblem } from "../protocol/index.ts";
-import type { DeviceBuffer, Launch } from "../backend/runtime/backend.ts";
+import type { DeviceBuffer } from "../backend/runtime/backend.ts";
 import { WebGpuRuntime } from "../backend/runtime/webgpu/runtime.ts";
 import type { Recipe } from "../backend/runtime/webgpu/shader.ts";
 import { sampleAlternately } from "./measure.ts";
-import { compareOutputs, toleranceFor, type Values } from "./statistics.ts";
-
-interface Content {
-  readonly count: number;
-  readonly dtype: DType;
-}
+import { type Content, Racetrack } from "./race-check.ts";
 
 interface Captured {
   readonly runtime: WebGpuRuntime;
   readonly recipe: Recipe;
   readonly scalars: readonly number[];
-  readonly inputs: readonly (Content & { readonly data: Promise<HostArray> })[];
+  readonly inputs: readonly Promise<Content>[];
 }
 
 /** Runs the script until it launches the shader. Only a race's own worker is patched, so runs pay nothing for this. */
-async function capture(code: string, execute: () => Promise<void>): Promise<Captured> {
+export async function captureLaunch(
+  isWanted: (code: string) => boolean,
+  execute: () => Promise<void>,
+): Promise<Captured> {
   const { allocate, createLaunch } = WebGpuRuntime.prototype;
-  const contents = new WeakMap<DeviceBuffer, Content>();
+  const contents = new WeakMap<DeviceBuffer, { count: number; dtype: DType }>();
   let captured: Captured | undefined;
   WebGpuRuntime.prototype.allocate = function (count, dtype) {
     const buffer = allocate.call(this, count, dtype);
@@ -33,11 +30,11 @@ async function capture(code: string, execute: () => Promise<void>): Promise<Capt
   };
   WebGpuRuntime.prototype.createLaunch = function (recipe) {
     const launch = createLaunch.call(this, recipe);
-    if (!recipe.dispatches.some(({ shader }) => shader.code.trim() === code.trim())) return launch;
+    if (!recipe.dispatches.some(({ shader }) => isWanted(shader.code))) return launch;
     launch.run = (buffers, scalars) => {
-      const inputs = buffers.map((buffer) => {
+      const inputs = buffers.map(async (buffer) => {
         const { count, dtype } = contents.get(buffer) ?? { count: buffer.bytes / 4, dtype: "int32" };
-        return { count, dtype, data: this.download(buffer, dtype, 0, count) };
+        return { dtype, data: await this.download(buffer, dtype, 0, count) };
       });
       captured ??= { runtime: this, recipe, scalars: [...scalars], inputs };
       throw new StateError("The script was stopped here, to race this kernel");
@@ -73,17 +70,17 @@ export async function raceKernel(
   execute: () => Promise<void>,
 ): Promise<RaceResult> {
   if (device === "cpu") throw new DeviceError("A race needs WebGPU, which this browser does not offer.");
-  const { runtime, recipe, scalars, inputs } = await capture(edit.original, execute);
+  const isOriginal = (code: string): boolean => code.trim() === edit.original.trim();
+  const { runtime, recipe, scalars, inputs } = await captureLaunch(isOriginal, execute);
+  const track = new Racetrack(runtime, recipe, scalars, await Promise.all(inputs));
   const start = performance.now();
   const problems = await findProblems(runtime.device, edit.edited);
   if (problems.length > 0) return { outcome: "invalid", problems };
 
   const dispatches = recipe.dispatches.map((dispatch) =>
-    dispatch.shader.code.trim() === edit.original.trim()
-      ? { ...dispatch, shader: { ...dispatch.shader, code: edit.edited } }
-      : dispatch,
+    isOriginal(dispatch.shader.code) ? { ...dispatch, shader: { ...dispatch.shader, code: edit.edited } } : dispatch,
   );
-  const launches = [runtime.createLaunch(recipe), runtime.createLaunch({ ...recipe, dispatches })];
+  const launches = [track.launchOf(), track.launchOf(dispatches)];
   try {
     await launches[1].ready;
   } catch (error) {
@@ -92,25 +89,11 @@ export async function raceKernel(
   }
   const compileMilliseconds = performance.now() - start;
 
-  const isWritten = (position: number): boolean =>
-    dispatches.some(({ buffers, shader }) => shader.bindings[buffers.indexOf(position)] === "read_write");
-  const written = [...inputs.keys()].filter(isWritten);
-  const data = await Promise.all(inputs.map((input) => input.data));
-  const buffers = inputs.map(({ count, dtype }) => runtime.allocate(count, dtype));
-  const outputsOf = (launch: Launch): Promise<Values[]> => {
-    inputs.forEach(({ dtype }, position) => runtime.upload(buffers[position], dtype, data[position]));
-    launch.run(buffers, scalars, 0);
-    const read = async (position: number): Promise<Values> => {
-      const { count, dtype } = inputs[position];
-      return decodeElements(await runtime.download(buffers[position], dtype, 0, count), dtype);
-    };
-    return Promise.all(written.map(read));
-  };
-  const tolerance = toleranceFor(inputs.map(({ dtype }) => dtype));
-  const agreement = compareOutputs(await outputsOf(launches[0]), await outputsOf(launches[1]), tolerance);
-  const calls = launches.map((launch) => () => launch.run(buffers, scalars, 0));
+  const agreement = await track.check(launches[1]);
+  track.load();
+  const calls = launches.map((launch) => () => track.run(launch));
   // With fewer samples, the quartiles of a busy device make noise look like a gain.
-  const [original, edited] = await sampleAlternately(calls, device, 400, { rounds: 9 });
+  const [original, edited] = await sampleAlternately(calls, device, 400, { rounds: 15 });
   const method = "batches of launches in turn, on the host's clock";
   return { outcome: "timed", original, edited, agreement, compileMilliseconds, method };
 }

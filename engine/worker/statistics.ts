@@ -1,31 +1,5 @@
 import { spreadOf } from "../core/timing.ts";
-import type { Agreement, KernelTiming } from "../protocol/index.ts";
-
-export type Values = ArrayLike<number | bigint>;
-
-/** The error of each output is taken against its own largest value. NaN and infinities must match exactly. */
-export function compareOutputs(expected: readonly Values[], actual: readonly Values[], tolerance: number): Agreement {
-  if (expected.length !== actual.length) return { agrees: false, error: null };
-  let error = 0;
-  for (const [output, want] of expected.entries()) {
-    if (want.length !== actual[output].length) return { agrees: false, error: null };
-    let [scale, difference] = [0, 0];
-    for (let index = 0; index < want.length; index++) {
-      const [a, b] = [Number(want[index]), Number(actual[output][index])];
-      if (Number.isFinite(a) && Number.isFinite(b)) {
-        scale = Math.max(scale, Math.abs(a));
-        difference = Math.max(difference, Math.abs(a - b));
-      } else if (!Object.is(a, b)) return { agrees: false, error: null };
-    }
-    error = Math.max(error, difference / (scale || 1));
-  }
-  return { agrees: error <= tolerance, error };
-}
-
-export function toleranceFor(dtypes: readonly string[]): number {
-  if (dtypes.includes("bfloat16")) return 5e-2;
-  return dtypes.includes("float16") ? 1e-2 : 1e-3;
-}
+import type { KernelTiming } from "../protocol/index.ts";
 
 /** The step of the clocks that time kernels. */
 const TICK_MILLISECONDS = 0.1;

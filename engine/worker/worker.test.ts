@@ -2,7 +2,7 @@ import { expect, it } from "vitest";
 import { decodeText } from "../core/decode-text.ts";
 import { inspectValues } from "./inspect-value.ts";
 import { programReports } from "./program-reports.ts";
-import { averageTimings, compareOutputs } from "./statistics.ts";
+import { averageTimings } from "./statistics.ts";
 
 it("reads text as people save it", () => {
   const text = "café\r\nnoir\r";
@@ -11,13 +11,6 @@ it("reads text as people save it", () => {
   for (const bytes of files) expect(decodeText(bytes, "a.txt")).toBe("café\nnoir\n");
   expect(() => decodeText(Buffer.from(text, "latin1"), "a.txt")).toThrow(/a.txt is not UTF-8.*encoding/);
   expect(decodeText(Buffer.from(text, "latin1"), "a.txt", "windows-1252")).toBe("café\nnoir\n");
-});
-
-it("lets neither a NaN nor a large neighbour hide a difference", () => {
-  expect(compareOutputs([[NaN, 1]], [[NaN, 1]], 0)).toEqual({ agrees: true, error: 0 });
-  expect(compareOutputs([[1]], [[NaN]], 1).agrees).toBe(false);
-  expect(compareOutputs([[1e9], [1]], [[1e9], [2]], 1e-3)).toEqual({ agrees: false, error: 1 });
-  expect(compareOutputs([[1, 2]], [[1]], 1).agrees).toBe(false);
 });
 
 it("prints nested, circular and long values", () => {

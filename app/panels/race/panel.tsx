@@ -12,6 +12,9 @@ import { ShaderEditor } from "./shader-editor.tsx";
 
 const NO_PROBLEMS: readonly ShaderProblem[] = [];
 
+/** A steady device has quartiles closer together than the clock can tell. */
+const LEAST_GAIN = 1.01;
+
 function Verdict({ result }: { result: RaceResult | string }): ReactNode {
   const software = useDevices(({ devices }) => devices?.some((device) => device.software));
   if (typeof result === "string") return <span className="error">{result}</span>;
@@ -24,7 +27,7 @@ function Verdict({ result }: { result: RaceResult | string }): ReactNode {
     );
   }
   const { original, edited, agreement, compileMilliseconds, method } = result;
-  const tied = original.low <= edited.high && edited.low <= original.high;
+  const tied = original.low <= LEAST_GAIN * edited.high && edited.low <= LEAST_GAIN * original.high;
   return (
     <dl className="facts" title={`Timed as ${method}`}>
       <div>

@@ -2,15 +2,23 @@ import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { modes, withModes } from "../../core/modes.ts";
 import { spreadOf } from "../../core/timing.ts";
-import { synchronize, Tensor } from "../../index.ts";
+import { scope, synchronize } from "../../index.ts";
 import type { DeviceName, Measurement } from "../../protocol/index.ts";
 import { report } from "../channel.ts";
 import { describeDevice, discarding, sampleAlternately, timeCall } from "../measure.ts";
 import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";
 import { session } from "../session.ts";
-import { compareOutputs, toleranceFor, type Values } from "../statistics.ts";
 import { noteStarted } from "../unfinished.ts";
 import { plot } from "./output.ts";
+import {
+  copyInputs,
+  judge,
+  type Outcome,
+  type Outcomes,
+  perturbInputs,
+  poisonFreeMemory,
+  readOutcome,
+} from "./trials.ts";
 
 /** The script's callbacks run after awaits of ours, and must still see the blocks, such as no_grad, around the call. */
 function underCurrentModes<T>(work: () => T): () => T {
@@ -73,59 +81,45 @@ export type Variant<Inputs extends readonly unknown[]> =
   | { readonly run: (...inputs: Inputs) => unknown; readonly device?: DeviceName; readonly dtype?: DType };
 
 export interface BenchmarkOptions<Inputs extends readonly unknown[]> {
-  /** The first is the baseline, against which the others' times and outputs are compared. */
-  readonly variants: Readonly<Record<string, Variant<Inputs>>>;
-  /** Called once for each size. All variants get the same values. */
+  /**
+   * The first is the baseline, against which the others' times and outputs are compared. An object forgets the place of
+   * a name that is a whole number, so those come last: a Map keeps any order.
+   */
+  readonly variants: Readonly<Record<string, Variant<Inputs>>> | ReadonlyMap<string, Variant<Inputs>>;
+  /** Called once for each size. Each variant gets copies of its own. */
   readonly inputs?: (size: number) => readonly [...Inputs] | Promise<readonly [...Inputs]>;
   readonly sizes?: readonly number[];
   /** What a size counts, such as "sequence length". */
   readonly sizeLabel?: string;
-  /** The largest difference that counts as agreement, as a share of the largest value. The dtypes set its default. */
+  /** How far a float may differ, as a share of its own size plus the typical size. The dtypes set its default. */
   readonly tolerance?: number;
   /** About how long each variant is timed at each size: 300 unless given. */
   readonly milliseconds?: number;
 }
 
-function leavesOf(value: unknown): (Tensor | number)[] {
-  if (value instanceof Tensor || typeof value === "number") return [value];
-  return typeof value === "object" && value !== null ? Object.values(value).flatMap(leavesOf) : [];
+function inOrder<T>(variants: Readonly<Record<string, T>> | ReadonlyMap<string, T>): [string, T][] {
+  if (variants instanceof Map) return Array.from(variants, ([name, variant]) => [String(name), variant as T]);
+  const isNumber = ([name]: [string, T]): number => Number(/^(0|[1-9]\d*)$/.test(name));
+  return Object.entries(variants as Record<string, T>).sort((a, b) => isNumber(a) - isNumber(b));
 }
 
-async function convert(input: unknown, device: DeviceName | undefined, dtype: DType | undefined): Promise<unknown> {
-  if (!(input instanceof Tensor) || (!device && !dtype)) return input;
-  let moved = input.detach();
-  if (device && device !== input.device) moved = (await moved.cpu()).to(device);
-  if (dtype && input.dtype.includes("float")) moved = moved.to(dtype);
-  return input.requires_grad ? moved.requires_grad_(true) : moved;
-}
+/** The sizes that each title has results for. Calls of one title make one sweep, unless they repeat a size. */
+const sizesOfTitle = new Map<string, (number | null)[]>();
 
-interface Output {
-  readonly values: readonly Values[];
-  readonly dtypes: readonly string[];
-  readonly shapes: string;
-}
-
-async function readOutput(result: unknown): Promise<Output> {
-  const leaves = leavesOf(result);
-  const tensors = leaves.filter((leaf) => leaf instanceof Tensor);
-  return {
-    values: await Promise.all(leaves.map((leaf) => (leaf instanceof Tensor ? leaf.array() : [leaf]))),
-    dtypes: tensors.map(({ dtype }) => dtype),
-    shapes: JSON.stringify(tensors.map(({ shape }) => shape)),
-  };
-}
-
-function judge(baseline: Output, output: Output, tolerance: number | undefined): Measurement["agreement"] {
-  if (baseline.values.length === 0) return null;
-  if (baseline.shapes !== output.shapes) return { agrees: false, error: null };
-  const limit = tolerance ?? toleranceFor([...baseline.dtypes, ...output.dtypes]);
-  return compareOutputs(baseline.values, output.values, limit);
+function claimTitle(wanted: string, sizes: readonly (number | null)[]): string {
+  for (let copy = 1; ; copy++) {
+    const title = copy === 1 ? wanted : `${wanted} (${copy})`;
+    const taken = sizesOfTitle.get(title) ?? [];
+    if (taken.some((size) => sizes.includes(size))) continue;
+    sizesOfTitle.set(title, [...taken, ...sizes]);
+    return title;
+  }
 }
 
 /**
- * Checks each variant's output against the first's, then times it, at each size, with live results in the Benchmarks
- * panel. A variant that fails is listed with its error; a failing baseline throws. Each call after the first runs in
- * a `torch.scope`.
+ * Checks each variant's output against the first's, on two calls and on perturbed inputs, then times it, at each size,
+ * with live results in the Benchmarks panel. A variant that fails is listed with its error; a failing baseline throws.
+ * Each call after the first runs in a `torch.scope`.
  *
  * ```ts
  * await benchmark("GELU", {
@@ -143,17 +137,18 @@ export function benchmark<Inputs extends readonly unknown[] = []>(
 }
 
 async function measureVariants<Inputs extends readonly unknown[]>(
-  title: string,
+  wantedTitle: string,
   options: BenchmarkOptions<Inputs>,
 ): Promise<Measurement[]> {
-  const variants = Object.entries(options?.variants ?? {});
+  const variants = inOrder(options?.variants ?? {});
   check(variants.length > 0, "benchmark(title, { variants }) needs at least one variant");
   for (const [name, given] of variants) {
     const run = typeof given === "function" ? given : given?.run;
     check(typeof run === "function", `benchmark(): the variant "${name}" must be a function, or { run }`);
   }
-  const [sizes, sizeLabel] = [options.sizes ?? [null], String(options.sizeLabel ?? "size")];
+  const [sizes, sizeLabel] = [[...new Set(options.sizes ?? [null])], String(options.sizeLabel ?? "size")];
   check(!options.sizes || sizes.every(Number.isFinite), "benchmark(): sizes must be numbers");
+  const title = claimTitle(String(wantedTitle), sizes);
   const budget = options.milliseconds ?? (session.size === "tiny" ? 40 : 300);
   const results: Measurement[] = [];
   const outer = modes();
@@ -161,10 +156,12 @@ async function measureVariants<Inputs extends readonly unknown[]>(
   for (const size of sizes) {
     const inputs: readonly unknown[] = (await withModes(outer, () => options.inputs?.(size ?? 0))) ?? [];
     check(Array.isArray(inputs), "benchmark(): inputs must return an array of arguments");
-    let baseline: Output | undefined;
+    const perturbed = variants.length > 1 && inputs.length > 0 ? await perturbInputs(inputs) : undefined;
+    const checked: Outcomes[] = [];
     for (const [name, given] of variants) {
       const variant = typeof given === "function" ? { run: given } : given;
       const device = variant.device ?? session.device;
+      const baseline = checked.at(0);
       let row: Measurement = { ...blank(title, name, session.device), size, sizeLabel };
       const update = (change: Partial<Measurement>): void => {
         row = { ...row, ...change };
@@ -172,16 +169,28 @@ async function measureVariants<Inputs extends readonly unknown[]>(
       };
       try {
         row = { ...row, device: describeDevice(device) };
-        const args = await Promise.all(inputs.map((input) => convert(input, variant.device, variant.dtype)));
+        let args = await copyInputs(inputs, variant.device, variant.dtype);
         const run = (): unknown => variant.run(...(args as unknown as Inputs));
         const blocks = variant.device ? { ...outer, device } : outer;
         const call = (): unknown => withModes(blocks, () => discarding(run));
         await undisturbed(async () => {
-          let result: unknown;
-          const firstCall = await timeCall(async () => (result = await withModes(blocks, run)), device);
-          const output = await readOutput(result);
-          update({ firstCall, agreement: baseline ? judge(baseline, output, options.tolerance) : null });
-          baseline ??= output;
+          let firstCall: number | undefined;
+          const outcomeOf = async (work: () => unknown): Promise<Outcome> => {
+            let result: unknown;
+            poisonFreeMemory(baseline?.[0], device);
+            const time = await timeCall(async () => (result = await withModes(blocks, work)), device);
+            firstCall ??= time;
+            return readOutcome(result, args);
+          };
+          const outcomes: [...Outcomes] = [await outcomeOf(run), await outcomeOf(() => scope(run)), undefined];
+          if (perturbed && (!baseline || baseline[2])) {
+            const given = args;
+            args = await copyInputs(perturbed, variant.device, variant.dtype);
+            outcomes[2] = await outcomeOf(() => scope(run)).catch(() => undefined);
+            args = given;
+          }
+          checked.push(outcomes);
+          update({ firstCall, agreement: baseline ? judge(baseline, outcomes, options.tolerance) : null });
           await sampleAlternately([call], device, budget, { onRound: ([time]) => update({ time }) });
         });
         const end = performance.now() + budget / 3;
