@@ -4,6 +4,7 @@ import { digits } from "./scripts/vite/digits.ts";
 import { engineBundle } from "./scripts/vite/engine-bundle.ts";
 import { engineTypes } from "./scripts/vite/engine-types.ts";
 import { leanMonaco } from "./scripts/vite/lean-monaco.ts";
+import { manual } from "./scripts/vite/manual.ts";
 import { ISOLATION_HEADERS, offline } from "./scripts/vite/offline.ts";
 import { preload } from "./scripts/vite/preload.ts";
 import { recordings } from "./scripts/vite/recordings.ts";
@@ -18,6 +19,7 @@ export default defineConfig({
     engineTypes(),
     digits(),
     recordings(),
+    manual(),
     offline(),
     leanMonaco(),
     preload("app/panels/editor/panel.tsx", /jetbrains-mono/),

@@ -5,6 +5,7 @@ import { App } from "./shell/app.tsx";
 import { installShortcuts } from "./shell/commands.ts";
 import { GPU_TEST_ADDRESS, openGpuTest } from "./shell/gpu-test-address.ts";
 import { enableOffline } from "./shell/offline.ts";
+import { tidyDeletedProjects } from "./store/deleted-projects.ts";
 import "./styles/fonts.css";
 import "./styles/theme.css";
 import "./styles/controls.css";
@@ -28,6 +29,7 @@ function start(): void {
   const root = document.getElementById("root");
   if (root) createRoot(root).render(<App />);
   installShortcuts();
+  tidyDeletedProjects();
   window.addEventListener("hashchange", () => void openAddress());
   void Promise.allSettled([editorLoaded]).then(whenIdle).then(warmUp).then(enableOffline);
 }

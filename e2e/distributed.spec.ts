@@ -21,6 +21,8 @@ test("a plan shows its cuts, its collectives, its memory and its time", async ({
   await expect(panel.getByRole("row").last()).toContainText("bf16[12288, 4096]Shard(0)Shard(0) ×3[24, 4096]192 KiB");
   await ide.button("Memory").click();
   await expect(panel.getByRole("listitem")).toContainText("ranks 0–511");
+  await ide.button("Step").click();
+  await expect(panel.getByLabel("tp link speed in GB/s")).toHaveValue("3");
   await panel.getByLabel("Plan").selectOption("GPT on 512 × 1");
   await expect(panel).toContainText("512 dp × 1 tp");
 });

@@ -31,6 +31,24 @@ test(
     await ide.line("two.nonsense").click({ position: { x: 8, y: 8 } });
     await page.keyboard.press("F12");
     await expect(ide.line("export const two")).toBeVisible();
+
+    // An error goes when its cause in another file does, and a rename takes the imports along.
+    await ide.replace("export const two = { nonsense() {} };");
+    await ide.command("rename the source file");
+    await page.getByLabel("File name").fill("three");
+    await page.keyboard.press("Enter");
+    await ide.button("main.ts").click();
+    await expect(ide.line("./three.ts")).toBeVisible();
+    await ide.write(
+      `import { two } from './three.ts';\ntwo.later();\nplay.plot("Loss", 0, await torch.ones([]).item());`,
+    );
+    await expect.poll(() => ide.markedLines("squiggly-error")).toBe("two.later();");
+    await ide.run("failed");
+    await ide.button("three.ts").click();
+    await ide.replace("export const two = { later() {} };");
+    await ide.button("main.ts").click();
+    await expect(ide.line("two.later")).toBeVisible();
+    await expect(ide.source.locator(".squiggly-error, .error-line")).toHaveCount(0);
   },
 );
 
@@ -72,14 +90,14 @@ test("several files are kept across reloads and tabs, exported and imported", as
 
   await ide.button(/^Projects/).click();
   const archive = await ide.download(ide.button("Export"));
-  page.once("dialog", (dialog) => dialog.accept());
   await ide.button(/^Delete Test/).click();
   await expect(page.getByRole("dialog")).toContainText("Nothing yet");
   const [chooser] = await Promise.all([page.waitForEvent("filechooser"), ide.button("Import").click()]);
   await chooser.setFiles({ name: "Test.brazier.zip", mimeType: "application/zip", buffer: archive });
-  await ide.button("Run on my device").click();
-  await expect(ide.console).toContainText("answer 43");
   await expect(await ide.show("Files")).toContainText("notes.txt");
+  await ide.show("Console");
+  await ide.run();
+  await expect(ide.console).toContainText("answer 43");
 });
 
 test("run on edit waits until the user has run the project by hand", FRESH, async ({ ide, page }) => {
@@ -109,3 +127,32 @@ test("panels can be dragged, moved from the keyboard, kept and reset", async ({ 
   await expect(groupOf("Console")).toContainText("Files");
   await expect(groupOf("Charts")).not.toContainText("Graph");
 });
+
+test(
+  "the console is copied whole, commands reach the settings, and the manual is at hand",
+  FRESH,
+  async ({ ide, page, context }) => {
+    await context.grantPermissions(["clipboard-read", "clipboard-write"]);
+    await ide.open("for (let i = 0; i < 500; i++) console.log(i);");
+    await ide.run();
+    const copied = async () => (await page.evaluate(() => navigator.clipboard.readText())).split("\n").length;
+    await page.getByRole("log").press("ControlOrMeta+a");
+    await page.keyboard.press("ControlOrMeta+c");
+    await expect.poll(copied).toBe(500);
+    await page.evaluate(() => navigator.clipboard.writeText(""));
+    await ide.button("Copy all").click();
+    await expect.poll(copied).toBe(500);
+
+    await ide.command("theme dark");
+    await expect(page.locator("html")).toHaveAttribute("data-theme", "dark");
+    await ide.command("device webgpu");
+    await expect(page.getByTestId("device")).toContainText("webgpu");
+
+    const [manual] = await Promise.all([
+      context.waitForEvent("page"),
+      page.getByRole("link", { name: "Manual" }).click(),
+    ]);
+    await manual.locator("a[href='playground.html']").first().click();
+    await expect(manual.locator("#projects-and-links")).toBeVisible();
+  },
+);

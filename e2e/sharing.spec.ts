@@ -7,7 +7,8 @@ import { linkTo } from "./support/ide.ts";
 import { ON_GPU, SWEEP } from "./support/scripts.ts";
 
 test("benchmarks show times, spread and agreement, export, and travel in links", async ({ ide, page }) => {
-  await ide.open(SWEEP);
+  await ide.open("");
+  await ide.write(SWEEP.replace("[1000, 10000]", "[10000, 1000]"));
   await ide.run();
   const panel = await ide.show("Benchmarks");
   const row = (name: string) => panel.getByRole("row", { name }).first();
@@ -19,6 +20,7 @@ test("benchmarks show times, spread and agreement, export, and travel in links",
   const csv = (await ide.download(ide.button("Export Chain as CSV"))).toString();
   expect(csv).toContain(",'=wrong,1000,");
   expect(csv.trim().split("\r\n")).toHaveLength(11);
+  expect(csv.indexOf(",1000,")).toBeLessThan(csv.indexOf(",10000,"));
   const svg = (await ide.download(ide.button("Export Chain as SVG"))).toString();
   expect(svg).toMatch(/^<svg xmlns=.*compiled/);
   expect(svg).not.toContain("var(");
@@ -42,6 +44,10 @@ test("benchmarks show times, spread and agreement, export, and travel in links",
   await ide.show("Benchmarks");
   await expect(row("Author: compiled")).toBeVisible();
   await expect(row("Reader 1: compiled")).toBeVisible();
+  const colours = ["Author", "Reader 1"].map((who) =>
+    panel.locator(`[data-series='${who}: compiled'] path`).first().getAttribute("stroke"),
+  );
+  expect(new Set(await Promise.all(colours)).size).toBe(2);
 });
 
 test("a link of each version opens and runs, and leaves the reader's work alone", async ({ ide, page }) => {
@@ -71,6 +77,8 @@ test("a cut-off, mangled, newer or oversized link gets a message and a working a
     await expect(page.getByRole("alert").filter({ hasText: message })).toBeVisible();
     await expect(ide.line("// nanoGPT")).toBeVisible();
   }
+  await ide.visit(link);
+  await expect(page.locator(".notice")).toHaveCount(0);
 });
 
 test("a project too large for a link is offered as a file", async ({ ide, page }) => {
@@ -113,4 +121,53 @@ console.log((await checkOperators({ operators: 1, cases: 1 }))[0].failure);`,
   );
   await ide.run();
   await expect(ide.console).toContainText("elements differ");
+});
+
+test("shared results say whose they are, at which size, and what they lack", FRESH, async ({ ide, page, context }) => {
+  await context.grantPermissions(["clipboard-read", "clipboard-write"]);
+  await ide.open(`const n = play.bySize({ tiny: 25000, small: 10, large: 10 });
+play.plot("Cloud", torch.randn([n]), torch.randn([n]), { scatter: true });
+play.image("Noise", torch.rand([4, 4]));
+await new Promise((resolve) => n < 100 && resolve());`);
+  await ide.start();
+  const csv = await ide.download(ide.button("Export Cloud as CSV"));
+  expect(csv.toString().trim().split("\r\n")).toHaveLength(25_001);
+  await ide.button("Stop").click();
+
+  await ide.button("Share").click();
+  const dialog = page.getByRole("dialog");
+  await expect(dialog).toContainText(/the 1 picture, a reader must run.*too long for most chat apps.*was stopped/);
+  await ide.button("Copy link").click();
+  await expect(dialog).toContainText("Copied.");
+  await dialog.getByLabel("Include charts").uncheck();
+  await expect(dialog).toContainText("clipboard still holds the earlier one");
+  await page.goto("about:blank");
+  await ide.visit();
+  await page.goto(await page.evaluate(() => navigator.clipboard.readText()));
+  const whose = ide.panel("charts").getByRole("list", { name: "Whose results" });
+  await expect(whose).toContainText(/^Reader 1.*tiny size.*stopped early/);
+  await expect(page.getByRole("figure", { name: "Cloud" })).toContainText("300 of 25,000 points");
+
+  await ide.command("size small");
+  await ide.run();
+  await expect(page.getByRole("figure", { name: /^Cloud \((tiny|small) size\)$/ })).toHaveCount(2);
+  await ide.button("Run at the tiny size, to compare").click();
+  await expect(page.getByRole("figure", { name: "Cloud", exact: true })).toContainText(/Reader 1: Cloud.*You: Cloud/);
+});
+
+test("an edited example has a short link", async ({ ide, page }) => {
+  await ide.visit();
+  await ide.button("Examples").click();
+  await page.locator("[data-example=nanogpt]").click();
+  await ide.line("// nanoGPT").click();
+  await page.keyboard.press("End");
+  await page.keyboard.type(" of mine");
+  await ide.button("Share").click();
+  await page.getByLabel("Short form").check();
+  const field = page.getByRole("textbox", { name: "Link" });
+  await expect(field).toHaveValue(/#v2\..{50,500}$/);
+  await page.goto(await field.inputValue());
+  await page.keyboard.press("Escape");
+  await expect(ide.button("Run on my device")).toBeVisible();
+  await expect(ide.line("of mine")).toBeVisible();
 });

@@ -3,7 +3,7 @@ import { expectAccessible } from "./support/accessibility.ts";
 import { expect, FRESH, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 import { MLP, SWEEP } from "./support/scripts.ts";
-import { serveSite } from "./support/servers.ts";
+import { listen, serveSite } from "./support/servers.ts";
 
 async function setScheme(page: Page, colorScheme: "light" | "dark"): Promise<void> {
   await page.emulateMedia({ colorScheme });
@@ -58,6 +58,9 @@ test("at phone width one panel shows at a time, and nothing overflows", FRESH, a
   await ide.run();
   await expect(ide.button("Settings")).toBeInViewport({ ratio: 1 });
   await expect(page.getByRole("img", { name: /^Curve/ })).toBeInViewport({ ratio: 1 });
+  await page.setViewportSize({ width: 844, height: 340 });
+  await expect(page.getByRole("img", { name: /^Curve/ })).toBeInViewport({ ratio: 1 });
+  await page.setViewportSize({ width: 375, height: 740 });
   await ide.button("Kernels").click();
   await expect(page.getByRole("columnheader", { name: "Time" })).toBeInViewport({ ratio: 0.9 });
   await expect(ide.source).toBeHidden();
@@ -106,6 +109,23 @@ test(
 
 test.describe(() => {
   test.use({ serviceWorkers: "allow" });
+
+  test("the cached site is used when the server hangs or is unavailable", FRESH, async ({ page, site, allowed }) => {
+    let state = "up";
+    const server = await listen(async (request, response) => {
+      if (state === "unavailable") response.writeHead(503).end();
+      if (state !== "up") return;
+      const answer = await fetch(new URL(request.url ?? "", site.url));
+      response.writeHead(answer.status, { "Content-Type": answer.headers.get("Content-Type") ?? "" });
+      response.end(Buffer.from(await answer.arrayBuffer()));
+    });
+    allowed.urls.push(server.url);
+    const ide = new Ide(page, server.url + new URL(site.url).pathname);
+    await ide.visit();
+    await page.waitForFunction(() => navigator.serviceWorker.controller);
+    for (state of ["unavailable", "hanging"]) await ide.visit();
+    server.close();
+  });
 
   test("after one visit the site outlives a new release, and works offline", FRESH, async ({ page, allowed }) => {
     let released = false;

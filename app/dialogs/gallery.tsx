@@ -2,15 +2,14 @@ import { type ReactNode, useState } from "react";
 import { groupBy } from "../analysis/collections.ts";
 import { EXAMPLES } from "../examples/all.ts";
 import type { Example } from "../examples/index.ts";
-import { newDocument, openDraft, useProject } from "../store/project.ts";
+import { exampleDocument, openExample, useProject } from "../store/project.ts";
 import { showDialog } from "../store/view.ts";
 import { Search } from "../ui/controls.tsx";
 import { matches } from "../ui/format.ts";
 
-function open({ title, source, files }: Example): void {
+function open(example: Example): void {
   const { settings } = useProject.getState().document;
-  const document = newDocument(title, source);
-  openDraft({ ...document, files: { ...document.files, ...files }, settings }, "example");
+  openExample({ ...exampleDocument(example), settings });
   showDialog(null);
 }
 

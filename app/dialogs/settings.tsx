@@ -1,5 +1,6 @@
 import type { ReactNode } from "react";
 import { engineVersion } from "virtual:brazier/engine";
+import { MANUAL } from "../shell/commands.ts";
 import { DevicePicker } from "../shell/device-picker.tsx";
 import { openGpuTest } from "../shell/gpu-test-address.ts";
 import { resetLayout } from "../shell/layout.ts";
@@ -68,7 +69,12 @@ export default function Settings(): ReactNode {
         />
       </div>
       <div className="actions">
-        <span className="spacer muted">Brazier {engineVersion}</span>
+        <span className="spacer muted">
+          Brazier {engineVersion} ·{" "}
+          <a className="link inline" href={MANUAL} target="_blank" rel="noopener">
+            Read the manual
+          </a>
+        </span>
         {!narrow && <Button label="Reset the layout" onClick={resetLayout} />}
       </div>
     </>

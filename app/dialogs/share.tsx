@@ -1,31 +1,64 @@
 import { Copy, Download } from "lucide-react";
 import { type ReactNode, useEffect, useState } from "react";
-import { encodeLink, MAX_LINK_LENGTH } from "../share/link.ts";
-import { currentDocument, exportProject } from "../share/transfer.ts";
+import { CHAT_LIMITS, MAX_LINK_LENGTH } from "../share/link.ts";
+import { currentLinks, exportProject, type Links } from "../share/transfer.ts";
 import { useDataFiles } from "../store/data-files.ts";
 import { notifyFailure } from "../store/notices.ts";
+import { useOwnPictures, useResults } from "../store/results.ts";
+import { useRun } from "../store/run.ts";
 import { Button, Check } from "../ui/controls.tsx";
 import { plural } from "../ui/format.ts";
 
+const STALE_COPY = "The link has changed. Your clipboard still holds the earlier one.";
+const NOT_COPIED = "The browser would not copy it: select the link and copy it yourself.";
+const UNFINISHED = { running: "is still going", stopped: "was stopped", failed: "failed" };
+
+function LeftOut(): ReactNode {
+  const dataFiles = useDataFiles((state) => state.files.length);
+  const pictures = useOwnPictures().length;
+  const plans = useRun((run) => run.plans.length);
+  const drawn = [pictures > 0 && plural(pictures, "picture"), plans > 0 && plural(plans, "sharding plan")]
+    .filter(Boolean)
+    .join(" and ");
+  return (
+    <>
+      {dataFiles > 0 && ` It leaves out the ${plural(dataFiles, "data file")}, which a project file includes.`}
+      {drawn && ` To see the ${drawn}, a reader must run the script.`}
+    </>
+  );
+}
+
+function Length({ link }: { link: string }): ReactNode {
+  const passed = CHAT_LIMITS.findLast(([limit]) => link.length > limit);
+  if (!passed) return null;
+  return (
+    <p className="caution">
+      At {plural(link.length, "character")} it is too long for {passed[1]}, where a message holds{" "}
+      {passed[0].toLocaleString("en")}.
+    </p>
+  );
+}
+
 export default function Share(): ReactNode {
   const [withResults, setWithResults] = useState(true);
-  /** Undefined while it is made, and null if the project is too large. */
-  const [link, setLink] = useState<string | null>();
-  const [copied, setCopied] = useState("");
-  const dataFiles = useDataFiles((state) => state.files.length);
+  const [wantsShort, setWantsShort] = useState(false);
+  const [links, setLinks] = useState<Links>();
+  const [copy, setCopy] = useState<{ link: string; done: boolean }>();
+  const status = useRun((run) => run.status);
+  const unfinished = useResults().find(({ own }) => own)?.unfinished;
   useEffect(() => {
     let wanted = true;
-    encodeLink(currentDocument(withResults)).then((fragment) => {
-      if (wanted) setLink(fragment && new URL(fragment, location.href).href);
-    }, notifyFailure);
+    currentLinks(withResults).then((made) => wanted && setLinks(made), notifyFailure);
     return () => void (wanted = false);
-  }, [withResults]);
-  const copy = async (): Promise<void> => {
+  }, [withResults, status]);
+  /** Undefined while it is made, and null if the project is too large. */
+  const link = (wantsShort && links?.short) || links?.whole;
+  const write = async (text: string): Promise<void> => {
     try {
-      await navigator.clipboard.writeText(link ?? "");
-      setCopied("Copied.");
+      await navigator.clipboard.writeText(text);
+      setCopy({ link: text, done: true });
     } catch {
-      setCopied("The browser would not copy it: select the link and copy it yourself.");
+      setCopy({ link: text, done: false });
     }
   };
   return (
@@ -41,18 +74,32 @@ export default function Share(): ReactNode {
           <p className="muted">
             The link itself holds the code, the settings, your edited kernels and the selection. Nothing goes to a
             server.
-            {dataFiles > 0 && ` It leaves out the ${plural(dataFiles, "data file")}, which a project file includes.`}
+            <LeftOut />
           </p>
+          <Length link={link ?? ""} />
         </>
+      )}
+      {withResults && unfinished && (
+        <p className="caution">The run {UNFINISHED[unfinished]}, so its results are marked as incomplete.</p>
       )}
       <Check
         label="Include charts and benchmarks, with the name of my device"
         value={withResults}
         onChange={setWithResults}
       />
+      {links?.short && (
+        <Check
+          label={`Short form, of ${plural(links.short.length, "character")}: the example's name in place of its code`}
+          value={wantsShort}
+          onChange={setWantsShort}
+        />
+      )}
+      {wantsShort && (
+        <p className="muted">If a later release changes the example, your edits open beside it and not in it.</p>
+      )}
       <div className="actions">
         <span className="spacer muted" role="status">
-          {copied}
+          {copy && (!copy.done ? NOT_COPIED : copy.link === link ? "Copied." : STALE_COPY)}
         </span>
         <Button
           label="Project file"
@@ -61,7 +108,13 @@ export default function Share(): ReactNode {
           onClick={() => void exportProject(withResults).catch(notifyFailure)}
         />
         {link !== null && (
-          <Button label="Copy link" icon={Copy} look="primary" disabled={!link} onClick={() => void copy()} />
+          <Button
+            label="Copy link"
+            icon={Copy}
+            look="primary"
+            disabled={!link}
+            onClick={() => void write(link ?? "")}
+          />
         )}
       </div>
     </>

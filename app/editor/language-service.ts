@@ -4,6 +4,13 @@ import { typesUrl } from "virtual:brazier/types";
 const BUNDLER_RESOLUTION: number = 100;
 const FORCE_MODULES = 3;
 
+let checks = 0;
+
+/** Monaco checks a file again only when that file changes, or a library does. */
+export function recheckAll(): void {
+  typescriptDefaults.addExtraLib(`// ${++checks}`, "file:///recheck.d.ts");
+}
+
 export async function configureTypeScript(): Promise<void> {
   typescriptDefaults.setCompilerOptions({
     target: ScriptTarget.ESNext,

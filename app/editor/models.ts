@@ -1,7 +1,7 @@
 /** Keeps one Monaco model for each file of the open project. */
 import { notify } from "../store/notices.ts";
 import { useProject, writeSourceFile } from "../store/project.ts";
-import { configureTypeScript } from "./language-service.ts";
+import { configureTypeScript, recheckAll } from "./language-service.ts";
 import { monaco } from "./monaco.ts";
 
 const models = new Map<string, monaco.editor.ITextModel>();
@@ -39,8 +39,17 @@ function sync(files: Readonly<Record<string, string>>, sameProject: boolean): vo
 }
 
 sync(useProject.getState().document.files, false);
-useProject.subscribe((state, before) => {
-  if (state.document.files !== before.document.files) sync(state.document.files, state.id === before.id);
+/** The files that have changed since all were last checked. */
+const changed = new Set<string>();
+useProject.subscribe(({ id, activeFile, document: { files } }, before) => {
+  const old = before.document.files;
+  if (files !== old) {
+    sync(files, id === before.id);
+    for (const name of Object.keys({ ...files, ...old })) if (files[name] !== old[name]) changed.add(name);
+  }
+  if (language !== "typescript" || [...changed].every((name) => name === activeFile)) return;
+  changed.clear();
+  recheckAll();
 });
 
 export const modelOf = (name: string): monaco.editor.ITextModel | null => models.get(name) ?? null;

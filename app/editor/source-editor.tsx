@@ -66,7 +66,12 @@ export function SourceEditor(): ReactNode {
   const file = useProject((state) => state.activeFile);
   const text = useProject((state) => state.document.files[file] ?? "");
   const ranText = useRun((run) => run.files[file]);
-  const failure = useRun((run) => run.failure);
+  const ranFiles = useRun((run) => run.files);
+  // The cause of an error may lie in another file, and may have been put right there.
+  const othersChanged = useProject(({ document: { files } }) =>
+    Object.keys({ ...files, ...ranFiles }).some((name) => name !== file && files[name] !== ranFiles[name]),
+  );
+  const failure = useRun((run) => (othersChanged ? null : run.failure));
   const notices = useRun((run) => run.notices);
   const inlineMarks = usePreferences((state) => state.inlineMarks);
   const { selection, source } = useSelection();

@@ -21,4 +21,7 @@ export function parseExample(path: string, source: string): Example {
   return { id, topic, title: title || id, summary, source };
 }
 
+export const nameOf = ({ topic, id }: Example): string => `${topic}/${id}`;
+export const filesOf = ({ source, files }: Example): Record<string, string> => ({ "main.ts": source, ...files });
+
 export const DEFAULT_EXAMPLE = parseExample("./training/nanogpt.ts", nanoGpt);

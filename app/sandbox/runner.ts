@@ -5,10 +5,12 @@ import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";
 import { chooseDevice, recallCeilings, recordCeilings, useDevices } from "../store/devices.ts";
 import { notify } from "../store/notices.ts";
-import { useProject } from "../store/project.ts";
+import { type ProjectState, useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
+import { keepOwnResults } from "../store/results.ts";
 import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
 import { select } from "../store/selection.ts";
+import { leaveRoom } from "../store/storage.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
@@ -18,6 +20,7 @@ import { serve } from "./services.ts";
 import type * as Transform from "./transform.ts";
 
 const REDRAW_MILLISECONDS = 120;
+const KEEP_MILLISECONDS = 5000;
 const RUN_ON_EDIT_MILLISECONDS = 900;
 /** A run's first result brings its panel to the front. */
 const PANEL_OF: Partial<Record<Report["type"], string>> = {
@@ -31,6 +34,7 @@ const PANEL_OF: Partial<Record<Report["type"], string>> = {
 let active: Sandbox | undefined;
 let pending: Report[] = [];
 let redraw: ReturnType<typeof setTimeout> | undefined;
+let lastKept = 0;
 let rerun: ReturnType<typeof setTimeout> | undefined;
 /** The project that the user has run by hand. Only that one may run on edit. */
 let trusted: string | undefined;
@@ -44,13 +48,24 @@ function flush(): void {
   pending = [];
 }
 
-function release(): void {
+/** A long run's results are kept as it goes, in case the tab is closed. */
+function redrawAndKeep(): void {
+  flush();
+  if (Date.now() - lastKept < KEEP_MILLISECONDS) return;
+  lastKept = Date.now();
+  keepOwnResults(useProject.getState());
+}
+
+/** `owner` is the project that the job was for. */
+function release(owner: ProjectState = useProject.getState()): void {
+  const wasBusy = useRun.getState().status === "running" || useRace.getState().running;
   active?.dispose();
   active = undefined;
   clearTimeout(rerun);
   flush();
   useRace.setState({ running: false });
   if (useRun.getState().status === "running") useRun.setState({ status: "stopped", ended: Date.now() });
+  if (wasBusy) keepOwnResults(owner);
 }
 
 function acquire(): Sandbox {
@@ -87,6 +102,7 @@ export function measureCeilings(device: DeviceReport): void {
 
 export function stop(): void {
   release();
+  leaveRoom().catch(() => undefined);
   const { device, programs } = useRun.getState();
   if (device && programs.length > 0 && !recallCeilings(device)) measureCeilings(device);
   else warmUp();
@@ -127,7 +143,11 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   const sandbox = acquire();
   const { id, document, origin } = useProject.getState();
   trusted = id;
-  if (useRun.getState().programs.length > 0) usePreviousRun.setState({ ...useRun.getState(), lines: [], pictures: [] });
+  lastKept = Date.now();
+  const last = useRun.getState();
+  // A run that failed lacks the kernels after its fault, which would all read as new.
+  if (last.programs.length > 0 && last.status !== "failed")
+    usePreviousRun.setState({ ...last, lines: [], pictures: [] });
   useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files });
 
   // A phone has room for one panel, and a run on edit must leave it to the editor.
@@ -138,7 +158,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   let downloads = exports;
   const report = (reports: readonly Report[]): void => {
     pending = pending.concat(reports);
-    redraw ??= setTimeout(flush, REDRAW_MILLISECONDS);
+    redraw ??= setTimeout(redrawAndKeep, REDRAW_MILLISECONDS);
     const { device } = useRun.getState();
     // A link's code gets no storage, and what it could write here would reach other projects.
     const tuned = origin === "shared" ? undefined : reports.findLast((item) => item.type === "tuning");
@@ -162,7 +182,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     const { job, device } = await prepare(sandbox, false);
     if (active !== sandbox) return;
     recallCeilings(device);
-    useRun.setState({ device, sites: job.script.sites });
+    useRun.setState({ device, size: job.size, sites: job.script.sites });
     sandbox.start({ ...job, exports }, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
@@ -183,7 +203,9 @@ export async function race(edit: KernelEdit): Promise<void> {
   try {
     const { job, device } = await prepare(sandbox, true);
     if (active !== sandbox) return;
-    useRace.setState({ venue: { device, started: Date.now(), files: useProject.getState().document.files } });
+    useRace.setState({
+      venue: { device, size: job.size, started: Date.now(), files: useProject.getState().document.files },
+    });
     sandbox.start({ ...job, race: edit }, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
@@ -192,7 +214,7 @@ export async function race(edit: KernelEdit): Promise<void> {
 
 useProject.subscribe((state, before) => {
   if (state.id !== before.id) {
-    release();
+    release(before);
     useRun.setState(EMPTY_RUN);
     usePreviousRun.setState(EMPTY_RUN);
     useRace.setState(IDLE_RACE);

@@ -10,9 +10,11 @@ export const SOURCE_NAME = /^\w[\w.-]{0,60}\.ts$/;
 
 const text = z.string().max(300);
 
+const size = z.enum(["tiny", "small", "large"]);
+
 const settings = z.object({
   device: z.union([z.literal("auto"), deviceName]).catch("auto"),
-  size: z.enum(["auto", "tiny", "small", "large"]).catch("auto"),
+  size: z.union([z.literal("auto"), size]).catch("auto"),
 });
 
 const selection = z.discriminatedUnion("kind", [
@@ -22,7 +24,13 @@ const selection = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("nodes"), program: z.number(), graph: z.number(), nodes: z.array(z.number()).readonly() }),
 ]);
 
-const series = z.object({ name: text, x: z.array(z.number()), y: z.array(z.number().nullable()) });
+const series = z.object({
+  name: text,
+  x: z.array(z.number()),
+  y: z.array(z.number().nullable()),
+  /** How many points were plotted, where these are fewer. */
+  total: z.number().int().optional(),
+});
 const chart = z.object({ title: text, options: chartOptions, series: z.array(series).max(LIMITS.seriesPerChart) });
 
 /** What one person measured on one device. */
@@ -32,6 +40,11 @@ const results = z.object({
   date: text,
   /** A hash of the files that ran, to tell when they have changed since. */
   code: text,
+  /** The Size setting, if the script reads it. */
+  size: size.optional(),
+  unfinished: z.enum(["running", "stopped", "failed"]).optional(),
+  /** They were measured on code that came from someone else. */
+  byReader: z.boolean().optional(),
   charts: z.array(chart).max(LIMITS.charts),
   measurements: z.array(measurement).max(LIMITS.measurements),
   tables: z.array(table).max(LIMITS.tables).default([]),
@@ -51,6 +64,10 @@ export const projectDocument = z.object({
   selection: selection.nullable().catch(null),
   /** The author's first, then those of each reader who shared it again. */
   results: z.array(results).max(MAX_RESULTS).default([]),
+  /** The example that it began as, such as `training/nanogpt`. */
+  example: text.optional(),
+  /** The hash of the files as they came from someone else. */
+  received: text.optional(),
 });
 
 export type ProjectDocument = z.infer<typeof projectDocument>;
@@ -60,10 +77,17 @@ export type Results = z.infer<typeof results>;
 export type Chart = z.infer<typeof chart>;
 export type Series = z.infer<typeof series>;
 
+export interface DataFile {
+  readonly name: string;
+  readonly blob: Blob;
+  /** A script may not overwrite the user's. It is null where a project file does not say. */
+  readonly author: "user" | "script" | null;
+}
+
 export const titleOf = ({ name }: ProjectDocument): string => name.trim() || "Untitled";
 
-export function checkVersion(version: unknown, what: string): void {
-  if (typeof version !== "number" || version <= FORMAT_VERSION) return;
+export function checkVersion(version: unknown, what: string, newest = FORMAT_VERSION): void {
+  if (typeof version !== "number" || version <= newest) return;
   throw new Error(`This ${what} was made by a newer Brazier (format ${version}). Reload the page to update.`);
 }
 

@@ -1,12 +1,9 @@
 import { deflateSync } from "node:zlib";
 import fc from "fast-check";
-import { unzipSync, zipSync } from "fflate";
 import { describe, expect, it } from "vitest";
-import { packArchive, unpackArchive } from "./archive.ts";
 import { toCsv } from "./csv.ts";
-import { FORMAT_VERSION } from "./document.ts";
-import { decodeLink, encodeLink } from "./link.ts";
-import { LINKS } from "./testing/links.ts";
+import { decodeLink, encodeLink, LINK_FORMS } from "./link.ts";
+import { LINKS, SHORT_LINK } from "./testing/links.ts";
 
 const SEEDED = { seed: 6, numRuns: 300 };
 
@@ -17,7 +14,7 @@ function pack(value: unknown) {
 
 describe("links", () => {
   it("still reads every version", async () => {
-    expect(Object.keys(LINKS)).toHaveLength(FORMAT_VERSION);
+    expect([...Object.values(LINKS), SHORT_LINK.link]).toHaveLength(LINK_FORMS);
     expect(await decodeLink(LINKS[1])).toMatchObject({
       files: { "two.ts": "export const two = 2;\n" },
       settings: { device: "cpu", size: "tiny" },
@@ -70,13 +67,36 @@ describe("links", () => {
   });
 });
 
-it("a project file keeps sources and data, and a cut-off one is refused", async () => {
-  const archive = { document: await decodeLink(LINKS[1]), data: new Map([["w.bin", new Uint8Array([1, 2])]]) };
-  const bytes = packArchive(archive);
-  expect(unpackArchive(bytes)).toEqual(archive);
-  const rezipped = zipSync({ folder: { ...unzipSync(bytes), "src/.DS_Store": new Uint8Array([255]) } });
-  expect(unpackArchive(rezipped)).toEqual(archive);
-  expect(() => unpackArchive(bytes.subarray(0, 300))).toThrow(/not a Brazier project/);
+describe("the short form", () => {
+  const { link, example } = SHORT_LINK;
+
+  it("holds the edits to an example", async () => {
+    const { files } = await decodeLink(link, async () => example);
+    expect(files).toEqual({ "main.ts": "one\n2\nthree\n", "new.ts": "mine" });
+  });
+
+  it("restores any edit", async () => {
+    const document = { ...(await decodeLink(LINKS[1])), example: "a/b" };
+    const text = fc.array(fc.constantFrom("", "a", "b", "c\r")).map((lines) => lines.join("\n"));
+    const property = fc.asyncProperty(text, text, async (before, after) => {
+      const [base, edited] = [
+        { "main.ts": before, "gone.ts": "" },
+        { ...document, files: { "main.ts": after } },
+      ];
+      expect(await decodeLink(await encodeLink(edited, base), async () => base)).toEqual(edited);
+    });
+    await fc.assert(property, { ...SEEDED, numRuns: 100 });
+  });
+
+  it("loses no edit to an example that has changed, and says when it is gone", async () => {
+    const { files } = await decodeLink(link, async () => ({ "main.ts": "other" }));
+    expect(files).toEqual({
+      "main.ts": "other",
+      "new.ts": "mine",
+      "unplaced-edits.ts": expect.stringContaining("// 2\n"),
+    });
+    await expect(decodeLink(link, async () => undefined)).rejects.toThrow(/does not have/);
+  });
 });
 
 it("CSV keeps text as text", () => {

@@ -1,5 +1,16 @@
-/** A link's fragment is `v<format>.<length>.<payload>`: JSON, in zlib's format, in base64url. */
-import { checkVersion, FORMAT_VERSION, parseDocument, type ProjectDocument } from "./document.ts";
+/**
+ * A link's fragment is `v<form>.<length>.<payload>`: JSON, in zlib's format, in base64url. Form 1 holds the document,
+ * and form 2 its short form.
+ */
+import { checkVersion, parseDocument, type ProjectDocument } from "./document.ts";
+import { type Files, lengthen, shorten, shortForm } from "./short-form.ts";
+
+export const LINK_FORMS = 2;
+/** The characters in one message. */
+export const CHAT_LIMITS = [
+  [2000, "Discord"],
+  [4096, "most chat apps"],
+] as const;
 
 /** Longer links break in mail and chat programs, so the app offers a file instead. */
 export const MAX_LINK_LENGTH = 64_000;
@@ -10,15 +21,15 @@ const OVERSIZED = "This link unpacks to more than 8 MiB, the limit for a link. A
 
 export const isLink = (fragment: string): boolean => /^#?v\d/.test(fragment);
 
-/** Gives null where the project is too large for a link. */
-export async function encodeLink(document: ProjectDocument): Promise<string | null> {
-  const json = new Blob([JSON.stringify(document)]);
+/** Gives null where the project is too large for a link. With the files of its example, it gives the short form. */
+export async function encodeLink(document: ProjectDocument, example?: Files): Promise<string | null> {
+  const json = new Blob([JSON.stringify(example ? shorten(document, example) : document)]);
   if (json.size > MAX_UNPACKED_BYTES) return null;
   const packed = await new Response(json.stream().pipeThrough(new CompressionStream("deflate"))).arrayBuffer();
   if (packed.byteLength > MAX_LINK_LENGTH * 0.75) return null;
   const binary = Array.from(new Uint8Array(packed), (byte) => String.fromCharCode(byte)).join("");
   const payload = btoa(binary).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
-  return `#v${FORMAT_VERSION}.${payload.length}.${payload}`;
+  return `#v${example ? 2 : 1}.${payload.length}.${payload}`;
 }
 
 /** Feeds small slices, so that it gives up soon after the limit. */
@@ -43,9 +54,12 @@ async function unpack(payload: string): Promise<unknown> {
   }
 }
 
-export async function decodeLink(fragment: string): Promise<ProjectDocument> {
+export async function decodeLink(
+  fragment: string,
+  findExample?: (name: string) => Promise<Files | undefined>,
+): Promise<ProjectDocument> {
   const [, version, length, rest = ""] = /^#?v(\d+)(?:\.(\d+)\.(.*))?/s.exec(fragment) ?? [];
-  checkVersion(Number(version ?? 0), "link");
+  checkVersion(Number(version ?? 0), "link", LINK_FORMS);
   // Mail programs break and quote long lines, and chats escape `_`. The stated length drops what stuck to the end.
   const payload = rest
     .replace(/%([\da-f]{2})/gi, (_, code: string) => String.fromCharCode(parseInt(code, 16)))
@@ -57,5 +71,10 @@ export async function decodeLink(fragment: string): Promise<ProjectDocument> {
   const value = await unpack(payload).catch((error: unknown) => {
     throw error instanceof RangeError ? error : new Error(DAMAGED);
   });
-  return parseDocument(value, "link");
+  if (version !== "2") return parseDocument(value, "link");
+  const short = shortForm.safeParse(value).data;
+  if (!short) throw new Error(DAMAGED);
+  const example = await findExample?.(short.example);
+  if (!example) throw new Error("This link names an example that this release does not have. Ask for the long form.");
+  return parseDocument(lengthen(short, example), "link");
 }

@@ -2,18 +2,28 @@
 import { engineVersion } from "virtual:brazier/engine";
 import { decodeText, LIMITS } from "../../engine/protocol/index.ts";
 import { thin } from "../analysis/series.ts";
-import { readDataFile, saveDataFile, useDataFiles } from "../store/data-files.ts";
-import { notify, notifyFailure } from "../store/notices.ts";
+import { filesOf, nameOf } from "../examples/index.ts";
+import { checkDataFiles, refreshDataFiles, restoreDataFiles, saveDataFile } from "../store/data-files.ts";
+import { keepResults } from "../store/kept-results.ts";
+import { notify, notifyFailure, offerUndo, retract } from "../store/notices.ts";
 import { addSourceFile, keepProject, openDraft, useProject } from "../store/project.ts";
-import { useRace } from "../store/race.ts";
 import { ownResults } from "../store/results.ts";
-import { useRun } from "../store/run.ts";
 import { select, useSelection } from "../store/selection.ts";
+import { readStored, writeStored } from "../store/storage.ts";
 import { showPanel } from "../store/view.ts";
-import { formatBytes } from "../ui/format.ts";
+import { formatBytes, messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
-import { ENTRY, MAX_RESULTS, type ProjectDocument, type Results, titleOf } from "./document.ts";
-import { decodeLink, isLink } from "./link.ts";
+import {
+  ENTRY,
+  hashFiles,
+  MAX_RESULTS,
+  projectDocument,
+  type ProjectDocument,
+  type Results,
+  titleOf,
+} from "./document.ts";
+import { decodeLink, encodeLink, isLink } from "./link.ts";
+import { type Files, UNPLACED_EDITS } from "./short-form.ts";
 
 const SHARED_POINTS = 300;
 const round = (value: number): number => Number(value.toPrecision(5));
@@ -22,43 +32,87 @@ function compact(results: Results): Results {
   const charts = results.charts.map((chart) => ({
     ...chart,
     series: chart.series.map((series) => {
-      const { name, x, y } = thin(series, SHARED_POINTS);
-      return { name, x, y: y.map((value) => value && round(value)) };
+      const thinned = thin(series, SHARED_POINTS, chart.options.scatter);
+      return { ...thinned, y: thinned.y.map((value) => value && round(value)) };
     }),
   }));
   return { ...results, charts };
 }
 
 /** The open project with its selection and, if wanted, everyone's results. */
-export function currentDocument(withResults: boolean): ProjectDocument {
+function currentDocument(withResults: boolean): ProjectDocument {
   const { document } = useProject.getState();
-  const own = ownResults(useRun.getState(), useRace.getState(), document.edits);
-  const results = [...document.results.slice(0, MAX_RESULTS - 1), ...(own ? [compact(own)] : [])];
+  const own = ownResults(document);
+  const results = [...document.results.slice(0, MAX_RESULTS - Number(Boolean(own))), ...(own ? [compact(own)] : [])];
   const { selection } = useSelection.getState();
   return { ...document, engine: engineVersion, selection, results: withResults ? results : [] };
 }
 
+async function findExample(name: string | undefined): Promise<Files | undefined> {
+  const example = name && (await import("../examples/all.ts")).EXAMPLES.find((each) => nameOf(each) === name);
+  return example ? filesOf(example) : undefined;
+}
+
+export interface Links {
+  /** Null where the project is too large. */
+  readonly whole: string | null;
+  /** Only for a project that began as an example, and is still much like it. */
+  readonly short: string | null;
+}
+
+export async function currentLinks(withResults: boolean): Promise<Links> {
+  const { received: _received, ...document } = currentDocument(withResults);
+  const example = await findExample(document.example).catch(() => undefined);
+  const fragments = await Promise.all([encodeLink(document), example ? encodeLink(document, example) : null]);
+  const [whole, short] = fragments.map((fragment) => fragment && new URL(fragment, location.href).href);
+  return { whole, short: short && short.length < 0.9 * (whole?.length ?? Infinity) ? short : null };
+}
+
+function showResults(all: readonly Results[]): void {
+  if (all.length > 0) showPanel(all.some(({ charts }) => charts.length > 0) ? "charts" : "benchmarks");
+}
+
 function openShared(document: ProjectDocument): void {
-  openDraft(document, "shared");
+  openDraft({ ...document, received: hashFiles(document.files) }, "shared");
   select(document.selection);
-  if (document.results.length === 0) return;
-  showPanel(document.results.some((results) => results.charts.length > 0) ? "charts" : "benchmarks");
+  showResults(document.results);
 }
 
 /** Opens the link in the address bar, if there is one. Its code does not run. */
 export async function openLink(): Promise<void> {
   if (!isLink(location.hash)) return;
-  await decodeLink(location.hash).then(openShared, notifyFailure);
+  try {
+    const document = await decodeLink(location.hash, findExample);
+    openShared(document);
+    if (UNPLACED_EDITS in document.files) {
+      const text = `The example has changed since this link was made, so its edits are in ${UNPLACED_EDITS}.`;
+      notify("error", text, { topic: "project" });
+    }
+  } catch (error) {
+    retract("link");
+    notify("error", messageOf(error), { topic: "link" });
+  }
+}
+
+/**
+ * The project files that this browser wrote, each with whether its last results were the user's. A file cannot claim
+ * to be one's own, and carries nothing that tells who made it.
+ */
+const EXPORTS = "brazier.exports";
+const MAX_EXPORTS = 500;
+const pastExports = (): [string, boolean][] => Object.entries(Object(readStored(EXPORTS)) as Record<string, boolean>);
+
+function fingerprint(document: ProjectDocument): string {
+  const { files, ...rest } = projectDocument.parse(document);
+  return `#${hashFiles({ ...files, "": JSON.stringify(rest) })}`;
 }
 
 export async function exportProject(withResults = true): Promise<void> {
-  const { packArchive } = await import("./archive.ts");
   const document = currentDocument(withResults);
-  const data = new Map<string, Uint8Array<ArrayBuffer>>();
-  for (const { name } of useDataFiles.getState().files) {
-    data.set(name, new Uint8Array(await (await readDataFile(name)).arrayBuffer()));
-  }
-  offerFile(`${titleOf(document)}.brazier.zip`, new Blob([packArchive({ document, data })]));
+  const hasOwn = withResults && ownResults(useProject.getState().document) !== undefined;
+  const [data, { packArchive }] = await Promise.all([refreshDataFiles(), import("./archive.ts")]);
+  offerFile(`${titleOf(document)}.brazier.zip`, await packArchive({ document, data }));
+  writeStored(EXPORTS, Object.fromEntries([...pastExports().slice(1 - MAX_EXPORTS), [fingerprint(document), hasOwn]]));
 }
 
 async function bytesOf(file: File): Promise<Uint8Array> {
@@ -68,10 +122,28 @@ async function bytesOf(file: File): Promise<Uint8Array> {
 
 export async function importProject(file: File): Promise<void> {
   const { unpackArchive } = await import("./archive.ts");
-  const { document, data } = unpackArchive(await bytesOf(file));
-  openShared(document);
+  const { document, data } = await unpackArchive(file);
+  checkDataFiles(data);
+  const hasOwn = new Map(pastExports()).get(fingerprint(document));
+  if (hasOwn === undefined) openShared(document);
+  else openDraft({ ...document, results: document.results.slice(0, hasOwn ? -1 : undefined) }, "own");
   keepProject();
-  for (const [name, bytes] of data) await saveDataFile(name, new Blob([bytes]), "user");
+  const project = useProject.getState();
+  if (hasOwn) keepResults(project, { results: document.results.at(-1), pictures: [] });
+  showResults(document.results);
+  await restoreDataFiles(project.id, data);
+}
+
+/** A project is known by its content, since files get renamed. One that is cut off is still known by its name. */
+async function isProjectFile(file: File): Promise<boolean> {
+  if (/\.brazier( ?\(\d+\))?\.zip$/i.test(file.name)) return true;
+  return (await file.slice(0, 2).text()) === "PK" && (await import("./archive.ts")).isArchive(file);
+}
+
+async function receiveData(file: File): Promise<void> {
+  const replaced = await saveDataFile(file.name, file, "user");
+  if (replaced) offerUndo(`Replaced ${file.name}.`, () => restoreDataFiles(replaced.project, [replaced]));
+  else notify("info", `Added ${file.name} to the project.`);
 }
 
 /** An import names the file, so its name is made plain: "my modèle.ts" becomes "my-modele.ts". */
@@ -98,12 +170,9 @@ async function receiveSource(file: File): Promise<void> {
 export async function receiveFiles(files: readonly File[]): Promise<void> {
   for (const file of files) {
     try {
-      if (/\.brazier( ?\(\d+\))?\.zip$/.test(file.name)) await importProject(file);
+      if (await isProjectFile(file)) await importProject(file);
       else if (/\.ts$/i.test(file.name)) await receiveSource(file);
-      else {
-        await saveDataFile(file.name, file, "user");
-        notify("info", `Added ${file.name} to the project.`);
-      }
+      else await receiveData(file);
     } catch (error) {
       // The browser hands over a folder as a file that cannot be read.
       const unreadable = error instanceof DOMException && /^Not(Found|Readable)Error$/.test(error.name);

@@ -3,11 +3,12 @@ import { PANELS } from "../panels/index.ts";
 import { exportToPyTorch, run, stop } from "../sandbox/runner.ts";
 import { exportProject, importProject, receiveFiles } from "../share/transfer.ts";
 import { notifyFailure } from "../store/notices.ts";
-import { newDocument, openDraft } from "../store/project.ts";
+import { newDocument, openDraft, updateSettings } from "../store/project.ts";
 import { select } from "../store/selection.ts";
 import { forgetTuning } from "../store/tuning.ts";
 import { showDialog, showPanel, usePreferences } from "../store/view.ts";
 import { pickFiles } from "../ui/offer-file.ts";
+import { deleteFile, newFile, renameFile } from "./file-commands.ts";
 import { openGpuTest } from "./gpu-test-address.ts";
 import { moveActivePanel, resetLayout, resizeActivePanel, toggleMaximized } from "./layout.ts";
 
@@ -29,6 +30,9 @@ export const newProject = (): void => openDraft(newDocument("Untitled", BLANK), 
 export const pickProject = (): void => pickFiles(([file]) => void importProject(file).catch(notifyFailure), ".zip");
 export const saveProjectFile = (): void => void exportProject().catch(notifyFailure);
 
+export const MANUAL = "./manual/index.html";
+const DEVICES = { auto: "Auto", cpu: "CPU", webgpu: "WebGPU", mps: "Apple profile" };
+
 export const COMMANDS: readonly Command[] = [
   { title: "Run", keys: "Mod+Enter", perform: run },
   { title: "Stop", keys: "Mod+Shift+Enter", perform: stop },
@@ -42,6 +46,22 @@ export const COMMANDS: readonly Command[] = [
   { title: "Export the project as a file", perform: saveProjectFile },
   { title: "Export to PyTorch", perform: exportToPyTorch },
   { title: "Add data files", perform: () => pickFiles((files) => void receiveFiles(files)) },
+  { title: "New source file", perform: newFile },
+  { title: "Rename the source file", perform: renameFile },
+  { title: "Delete the source file", perform: deleteFile },
+  ...(["auto", "cpu", "webgpu", "mps"] as const).map((device) => ({
+    title: `Device: ${DEVICES[device]}`,
+    perform: () => updateSettings({ device }),
+  })),
+  ...(["auto", "tiny", "small", "large"] as const).map((size) => ({
+    title: `Size: ${size}`,
+    perform: () => updateSettings({ size }),
+  })),
+  ...(["system", "light", "dark"] as const).map((theme) => ({
+    title: `Theme: ${theme}`,
+    perform: () => usePreferences.setState({ theme }),
+  })),
+  { title: "Open the manual", perform: () => window.open(MANUAL, "_blank", "noopener") },
   { title: "Toggle run on edit", perform: () => usePreferences.setState((state) => ({ runOnEdit: !state.runOnEdit })) },
   {
     title: "Toggle shapes and times in the editor",

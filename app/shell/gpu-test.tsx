@@ -1,4 +1,4 @@
-import { Code, Play } from "lucide-react";
+import { ArrowLeft, Code, Play } from "lucide-react";
 import type { ReactNode } from "react";
 import Share from "../dialogs/share.tsx";
 import { run } from "../sandbox/runner.ts";
@@ -7,7 +7,7 @@ import { useResults } from "../store/results.ts";
 import { useRun } from "../store/run.ts";
 import { Button } from "../ui/controls.tsx";
 import { ScriptTables } from "../ui/script-tables.tsx";
-import { leaveGpuTest } from "./gpu-test-address.ts";
+import { goBack, leaveGpuTest } from "./gpu-test-address.ts";
 
 export default function GpuTest(): ReactNode {
   const devices = useDevices((state) => state.devices);
@@ -38,6 +38,7 @@ export default function GpuTest(): ReactNode {
             onClick={() => void run()}
           />
           <Button label="Open in the playground" icon={Code} onClick={leaveGpuTest} />
+          <Button label="Back to my project" icon={ArrowLeft} onClick={goBack} />
         </div>
         {failure && (
           <p className="error" role="alert">

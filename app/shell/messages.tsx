@@ -2,7 +2,7 @@ import { Play, X } from "lucide-react";
 import type { ReactNode } from "react";
 import { run } from "../sandbox/runner.ts";
 import { useConsent } from "../store/consent.ts";
-import { dismiss, useNotices } from "../store/notices.ts";
+import { dismiss, type Notice, notifyFailure, useNotices } from "../store/notices.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
 import { showPanel } from "../store/view.ts";
@@ -30,14 +30,26 @@ export function SharedBanner(): ReactNode {
   );
 }
 
+async function act(notice: Notice): Promise<void> {
+  dismiss(notice);
+  await notice.action?.perform();
+}
+
 export function Notices(): ReactNode {
   const notices = useNotices((state) => state.notices);
   return (
     <div className="notices">
-      {notices.map(({ level, text }) => (
-        <div key={text} className={`notice notice-${level}`} role={level === "error" ? "alert" : "status"}>
-          <p>{text}</p>
-          <Button label="Dismiss" icon={X} look="icon" onClick={() => dismiss(text)} />
+      {notices.map((notice) => (
+        <div
+          key={notice.text}
+          className={`notice notice-${notice.level}`}
+          role={notice.level === "error" ? "alert" : "status"}
+        >
+          <p>{notice.text}</p>
+          {notice.action && (
+            <Button label={notice.action.label} onClick={() => void act(notice).catch(notifyFailure)} />
+          )}
+          <Button label="Dismiss" icon={X} look="icon" onClick={() => dismiss(notice)} />
         </div>
       ))}
     </div>

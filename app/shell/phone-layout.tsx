@@ -11,7 +11,7 @@ export function PhoneLayout(): ReactNode {
     bar.current?.querySelector("[aria-current=true]")?.scrollIntoView({ inline: "center", block: "nearest" });
   }, [active]);
   return (
-    <div className="stack">
+    <div className="stack phone-layout">
       {PANELS.map((panel) => (
         <PanelFrame key={panel.id} panel={panel} visible={panel.id === active} />
       ))}

@@ -11,7 +11,12 @@ const STATUS = {
   failed: "Failed after",
   stopped: "Stopped after",
 };
-const SAVING = { draft: "", saved: "Saved in this browser", unsaved: "Not saved: export the project to keep it" };
+const SAVING = {
+  draft: "",
+  saved: "Saved in this browser",
+  unsaved: "Not saved: export the project to keep it",
+  deleted: "Deleted in another tab",
+};
 
 function Progress(): ReactNode {
   const progress = useRun((run) => (run.status === "running" ? run.progress : null));
@@ -39,7 +44,7 @@ export function StatusBar(): ReactNode {
       </span>
       <Progress />
       <span className="spacer" />
-      <span className={saving === "unsaved" ? "error" : "wide-only"}>{SAVING[saving]}</span>
+      <span className={saving === "unsaved" || saving === "deleted" ? "error" : "wide-only"}>{SAVING[saving]}</span>
       {choice?.note && (
         <span className="device-note" title={choice.note}>
           {choice.note}

@@ -1,4 +1,4 @@
-import { BookOpen, ChevronDown, Command, Moon, Play, Settings, Share2, Square, Sun } from "lucide-react";
+import { BookOpen, ChevronDown, CircleHelp, Command, Moon, Play, Settings, Share2, Square, Sun } from "lucide-react";
 import type { ReactNode } from "react";
 import { run, stop } from "../sandbox/runner.ts";
 import { titleOf } from "../share/document.ts";
@@ -6,7 +6,7 @@ import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
 import { showDialog, usePreferences, useTheme } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
-import { describeKeys } from "./commands.ts";
+import { describeKeys, MANUAL } from "./commands.ts";
 import { DevicePicker } from "./device-picker.tsx";
 
 export function Toolbar(): ReactNode {
@@ -58,6 +58,16 @@ export function Toolbar(): ReactNode {
           look="icon"
           onClick={() => showDialog("commands")}
         />
+        <a
+          className="button button-icon"
+          href={MANUAL}
+          target="_blank"
+          rel="noopener"
+          aria-label="Manual"
+          title="Manual"
+        >
+          <CircleHelp size={15} aria-hidden />
+        </a>
         <Button
           label={`Use the ${other} theme`}
           icon={other === "dark" ? Moon : Sun}

@@ -8,13 +8,16 @@ import {
   type Report,
   type ShardingPlan,
 } from "../../engine/protocol/index.ts";
+import { sum } from "../analysis/collections.ts";
 import { withOperatorNames } from "../analysis/kernel-names.ts";
 import { thin } from "../analysis/series.ts";
 import type { Chart } from "../share/document.ts";
 import { appendText, type ConsoleLine } from "./console-lines.ts";
 import type { Run } from "./run.ts";
 
-const MAX_POINTS = 20_000;
+/** A run holds all of its points up to this many. Past that, each long series is thinned. */
+const MAX_POINTS = 500_000;
+const LONG_SERIES = 20_000;
 const MAX_NOTICES = 500;
 
 /** Replaces the item that matches, or appends one while there is room. */
@@ -25,6 +28,7 @@ function upsert<T>(items: readonly T[], limit: number, matches: (item: T) => boo
 }
 
 function addPoints(charts: readonly Chart[], points: Omit<Extract<Report, { type: "points" }>, "type">): Chart[] {
+  const isFull = sum(charts.flatMap(({ series }) => series.map(({ x }) => x.length))) + points.x.length > MAX_POINTS;
   return upsert(
     charts,
     LIMITS.charts,
@@ -41,8 +45,10 @@ function addPoints(charts: readonly Chart[], points: Omit<Extract<Report, { type
             name: points.series,
             x: (old?.x ?? []).concat(points.x),
             y: (old?.y ?? []).concat(points.y),
+            ...(old?.total && { total: old.total + points.x.length }),
           };
-          return series.x.length > MAX_POINTS ? thin(series, MAX_POINTS / 2) : series;
+          const scatter = points.options.scatter ?? chart?.options.scatter;
+          return isFull && series.x.length > LONG_SERIES ? thin(series, LONG_SERIES / 2, scatter) : series;
         },
       ),
     }),
@@ -120,9 +126,14 @@ function changeFor(run: Run, report: Report): Partial<Run> {
 export function applyReports(before: Run, reports: readonly Report[]): Run {
   const run = { ...before };
   let lines: ConsoleLine[] | undefined;
+  const previews = [...run.previews];
+  let previewed = 0;
   for (const report of reports) {
     if (report.type === "console") appendText((lines ??= [...run.lines]), report);
+    else if (report.type === "preview") previews.push(report);
+    else if (report.type === "previewed") previewed = report.id;
     else Object.assign(run, changeFor(run, report));
   }
+  if (previews.length > 0) run.previews = previews.filter(({ id }) => id > previewed).slice(0, LIMITS.previews);
   return lines ? { ...run, lines } : run;
 }

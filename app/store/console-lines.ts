@@ -8,6 +8,10 @@ export interface ConsoleLine {
   readonly open: boolean;
 }
 
+export interface Preview extends Omit<ConsoleLine, "open"> {
+  readonly id: number;
+}
+
 /** Leaves room for the worker's own word that the limit was reached. */
 const MAX_LINES = LIMITS.consoleLines + 2;
 
@@ -27,4 +31,11 @@ export function appendText(lines: ConsoleLine[], { level, text, site }: Omit<Con
     const shown = whole.length > LIMITS.consoleLineLength ? `${whole.slice(0, LIMITS.consoleLineLength)}…` : whole;
     lines.push({ level, text: shown, site: start?.site ?? (index === 0 ? site : 0), open });
   }
+}
+
+export function withPreviews(lines: readonly ConsoleLine[], previews: readonly Preview[]): readonly ConsoleLine[] {
+  if (previews.length === 0) return lines;
+  const all = [...lines];
+  for (const preview of previews) appendText(all, preview);
+  return all;
 }

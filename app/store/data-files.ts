@@ -2,39 +2,43 @@
 import { createStore, del, entries, set } from "idb-keyval";
 import { create } from "zustand";
 import { LIMITS } from "../../engine/protocol/index.ts";
+import type { DataFile } from "../share/document.ts";
 import { formatBytes } from "../ui/format.ts";
+import { offerUndo } from "./notices.ts";
 import { keepProject, useProject } from "./project.ts";
-import { warnUnsaved } from "./storage.ts";
+import { noteAllSaved, warnUnsaved, withRoom } from "./storage.ts";
 
-export interface DataFile {
+export interface ProjectFile extends DataFile {
   readonly project: string;
-  readonly name: string;
-  readonly blob: Blob;
-  readonly author: "user" | "script";
 }
+
+/** Safari's private windows store buffers, and refuse blobs. */
+type StoredFile = Omit<ProjectFile, "blob"> & { readonly blob: Blob | ArrayBuffer };
 
 const MAX_FILES = 1000;
 const MAX_SCRIPT_BYTES = 2 * LIMITS.fileBytes;
 
-export const useDataFiles = create<{ files: readonly DataFile[] }>(() => ({ files: [] }));
+export const useDataFiles = create<{ files: readonly ProjectFile[] }>(() => ({ files: [] }));
 
-const unsaved = new Map<string, DataFile>();
+const unsaved = new Map<string, ProjectFile>();
 const otherTabs = new BroadcastChannel("brazier.data");
-const keyOf = (file: DataFile): string => `${file.project}/${file.name}`;
+const keyOf = (file: ProjectFile): string => `${file.project}/${file.name}`;
 let database: ReturnType<typeof createStore> | undefined;
 const open = (): ReturnType<typeof createStore> => (database ??= createStore("brazier", "data"));
 
-async function filesOf(project: string): Promise<DataFile[]> {
-  let stored: [string, DataFile][] = [];
+async function filesOf(project: string): Promise<ProjectFile[]> {
+  let stored: [string, StoredFile][] = [];
   try {
-    stored = await entries<string, DataFile>(open());
+    stored = await entries<string, StoredFile>(open());
   } catch {
     // Forbidden storage holds nothing, and the user hears of it on saving.
   }
-  return [...new Map([...stored, ...unsaved]).values()].filter((file) => file.project === project);
+  return [...new Map<string, StoredFile>([...stored, ...unsaved]).values()]
+    .filter((file) => file.project === project)
+    .map((file) => ({ ...file, blob: file.blob instanceof Blob ? file.blob : new Blob([file.blob]) }));
 }
 
-export async function refreshDataFiles(): Promise<readonly DataFile[]> {
+export async function refreshDataFiles(): Promise<readonly ProjectFile[]> {
   const { id } = useProject.getState();
   const files = await filesOf(id);
   if (useProject.getState().id === id) useDataFiles.setState({ files });
@@ -42,6 +46,7 @@ export async function refreshDataFiles(): Promise<readonly DataFile[]> {
 }
 
 async function announce(): Promise<void> {
+  if (unsaved.size === 0) noteAllSaved("data");
   otherTabs.postMessage(null);
   await refreshDataFiles();
 }
@@ -55,43 +60,87 @@ export async function readDataFile(name: string): Promise<Blob> {
   throw new Error(`The project has no data file named "${name}". ${known}`);
 }
 
-export async function saveDataFile(name: string, content: Blob, author: DataFile["author"]): Promise<void> {
-  const project = useProject.getState().id;
-  if (!/^[^/\\\p{Cc}]{1,200}$/u.test(name) || /^\.+$/.test(name)) throw new Error(`"${name}" is not a file name.`);
-  if (content.size > LIMITS.fileBytes) {
-    throw new Error(`${name} is larger than the limit of ${formatBytes(LIMITS.fileBytes)} for one file.`);
-  }
-  if (useProject.getState().status === "draft") keepProject();
-  const files = await filesOf(project);
-  const others = files.filter((file) => file.name !== name);
-  if (others.length >= MAX_FILES) throw new Error(`A project holds at most ${MAX_FILES} data files.`);
-  if (author === "script") {
-    if (files.some((file) => file.name === name && file.author === "user")) {
-      throw new Error(`A script may not overwrite ${name}, which you added. Save under another name.`);
-    }
-    if (others.reduce((sum, file) => sum + file.blob.size, content.size) > MAX_SCRIPT_BYTES) {
-      throw new Error(`A script may fill a project only to ${formatBytes(MAX_SCRIPT_BYTES)}. Delete some files.`);
-    }
-  }
-  // A dropped file is only a reference to the disk, which breaks when the file changes there.
-  const file = { project, name, author, blob: new Blob([await content.arrayBuffer()]) };
+/** A dropped file is only a reference to the disk, and a stored one to its record. Both break when that changes. */
+const copyOf = async (blob: Blob): Promise<Blob> => new Blob([await blob.arrayBuffer()]);
+
+async function store(file: ProjectFile): Promise<void> {
+  const write = (): Promise<void> =>
+    set(keyOf(file), file, open()).catch(async () =>
+      set(keyOf(file), { ...file, blob: await file.blob.arrayBuffer() }, open()),
+    );
   try {
-    await set(keyOf(file), file, open());
+    await withRoom(write);
     unsaved.delete(keyOf(file));
   } catch (error) {
     unsaved.set(keyOf(file), file);
-    warnUnsaved(error);
+    warnUnsaved("data", error);
   }
   await announce();
 }
 
-export async function deleteDataFile(file: DataFile): Promise<void> {
-  if (!unsaved.delete(keyOf(file))) await del(keyOf(file), open());
+export function checkDataFiles(files: readonly Omit<DataFile, "author">[]): void {
+  if (files.length > MAX_FILES) throw new Error(`A project holds at most ${MAX_FILES} data files.`);
+  for (const { name, blob } of files) {
+    if (!/^[^/\\\p{Cc}]{1,200}$/u.test(name) || /^\.+$/.test(name)) throw new Error(`"${name}" is not a file name.`);
+    if (blob.size > LIMITS.fileBytes) {
+      throw new Error(`${name} is larger than the limit of ${formatBytes(LIMITS.fileBytes)} for one file.`);
+    }
+  }
+}
+
+/** Gives the file that it replaced, if the user did that. */
+export async function saveDataFile(
+  name: string,
+  content: Blob,
+  author: "user" | "script",
+): Promise<ProjectFile | undefined> {
+  const { id: project, status } = useProject.getState();
+  checkDataFiles([{ name, blob: content }]);
+  if (status === "draft" || status === "deleted") keepProject();
+  const files = await filesOf(project);
+  const old = files.find((file) => file.name.normalize() === name.normalize());
+  const others = files.filter((file) => file !== old);
+  checkDataFiles([...others, { name, blob: content }]);
+  if (author === "script" && old?.author === "user") {
+    // It may be all that there is of a long run.
+    const beside = name.replace(/(\.[^.]*)?$/, " (saved)$&");
+    await saveDataFile(beside, content, author);
+    throw new Error(`A script may not overwrite ${name}, which you added. What it saved is in ${beside}.`);
+  }
+  if (author === "script" && others.reduce((sum, file) => sum + file.blob.size, content.size) > MAX_SCRIPT_BYTES) {
+    throw new Error(`A script may fill a project only to ${formatBytes(MAX_SCRIPT_BYTES)}. Delete some files.`);
+  }
+  const replaced = old && author === "user" ? { ...old, blob: await copyOf(old.blob) } : undefined;
+  await store({ project, name: old?.name ?? name, author, blob: await copyOf(content) });
+  return replaced;
+}
+
+/** Puts files in as they are: those of a project file, or one that was replaced or deleted. */
+export async function restoreDataFiles(project: string, files: readonly DataFile[]): Promise<void> {
+  for (const file of files) await store({ ...file, project });
+}
+
+async function erase(files: readonly ProjectFile[]): Promise<void> {
+  for (const file of files) {
+    const wasUnsaved = unsaved.delete(keyOf(file));
+    // An older version may be stored, or storage may be forbidden.
+    await (async () => del(keyOf(file), open()))().catch((error: unknown) => wasUnsaved || Promise.reject(error));
+  }
   await announce();
 }
 
-export async function deleteDataFiles(project: string): Promise<void> {
-  for (const file of await filesOf(project)) await deleteDataFile(file);
+export async function deleteDataFile(file: ProjectFile): Promise<void> {
+  const copy = { ...file, blob: await copyOf(file.blob).catch(() => file.blob) };
+  await erase([file]);
+  offerUndo(`Deleted ${file.name}.`, () => restoreDataFiles(file.project, [copy]));
+  await storeUnsavedFiles();
+}
+
+export const deleteDataFiles = async (project: string): Promise<void> => erase(await filesOf(project));
+
+/** There may be room now for what storage refused. */
+export async function storeUnsavedFiles(): Promise<void> {
+  for (const file of [...unsaved.values()]) await store(file);
 }
 
 otherTabs.onmessage = () => void refreshDataFiles();

@@ -1,7 +1,7 @@
 import { engineVersion } from "virtual:brazier/engine";
 import { create } from "zustand";
 import type { KernelEdit } from "../../engine/protocol/index.ts";
-import { DEFAULT_EXAMPLE } from "../examples/index.ts";
+import { DEFAULT_EXAMPLE, type Example, filesOf, nameOf } from "../examples/index.ts";
 import {
   ENTRY,
   FORMAT_VERSION,
@@ -10,24 +10,30 @@ import {
   type ProjectDocument,
   SOURCE_NAME,
 } from "../share/document.ts";
-import { readStored, storedKeys, warnUnsaved, writeStored } from "./storage.ts";
+import { notify, offerUndo, retract } from "./notices.ts";
+import { renameImports } from "./rename-imports.ts";
+import { askToPersist, noteAllSaved, readStored, storedKeys, warnUnsaved, writeStored, writeWork } from "./storage.ts";
 
 /** Sources go to localStorage because it writes at once, so a reload loses nothing, and it tells other tabs. */
 const PREFIX = "brazier.project.";
 const LAST_OPEN = "brazier.open";
+/** The example that this tab shows, which a reload brings back. */
+const OPEN_EXAMPLE = "brazier.example";
 
 export interface StoredProject {
   readonly id: string;
   readonly modified: number;
+  /** When it was deleted. It can still be restored. */
+  readonly deleted?: number;
   readonly document: ProjectDocument;
 }
 
-interface ProjectState {
+export interface ProjectState {
   readonly id: string;
   readonly document: ProjectDocument;
   readonly origin: "example" | "shared" | "own";
   /** An example or a link is a draft until it is changed. Then it becomes a new project, beside the others. */
-  readonly status: "draft" | "saved" | "unsaved";
+  readonly status: "draft" | "saved" | "unsaved" | "deleted";
   readonly activeFile: string;
 }
 
@@ -39,7 +45,9 @@ function readProject(id: unknown): StoredProject | undefined {
   if (unsaved.has(id)) return unsaved.get(id);
   const stored = readStored(PREFIX + id) as Partial<StoredProject> | null;
   const parsed = projectDocument.safeParse(stored?.document);
-  return parsed.success ? { id, modified: Number(stored?.modified), document: parsed.data } : undefined;
+  return parsed.success
+    ? { id, modified: Number(stored?.modified), deleted: stored?.deleted, document: parsed.data }
+    : undefined;
 }
 
 export function listProjects(): StoredProject[] {
@@ -52,6 +60,10 @@ export function newDocument(name: string, source: string): ProjectDocument {
   return projectDocument.parse({ version: FORMAT_VERSION, engine: engineVersion, name, files: { [ENTRY]: source } });
 }
 
+export function exampleDocument(example: Example): ProjectDocument {
+  return { ...newDocument(example.title, ""), files: filesOf(example), example: nameOf(example) };
+}
+
 function draftState(document: ProjectDocument, origin: ProjectState["origin"]): ProjectState {
   const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
   return { id, document, origin, status: "draft", activeFile: ENTRY };
@@ -62,11 +74,18 @@ function storedState({ id, document }: StoredProject): ProjectState {
 }
 
 function initialState(): ProjectState {
-  const last = readProject(readStored(LAST_OPEN, "sessionStorage")) ?? readProject(readStored(LAST_OPEN));
-  return last ? storedState(last) : draftState(newDocument(DEFAULT_EXAMPLE.title, DEFAULT_EXAMPLE.source), "example");
+  const example = projectDocument.safeParse(readStored(OPEN_EXAMPLE, "sessionStorage"));
+  if (example.success) return draftState(example.data, "example");
+  const last = [readStored(LAST_OPEN, "sessionStorage"), readStored(LAST_OPEN)]
+    .map(readProject)
+    .find((project) => project && !project.deleted);
+  return last ? storedState(last) : draftState(exampleDocument(DEFAULT_EXAMPLE), "example");
 }
 
 export const useProject = create<ProjectState>(initialState);
+/** Counts the changes to the list of projects, in any tab. */
+export const useProjectList = create(() => ({ changes: 0 }));
+const noteListChange = (): void => useProjectList.setState(({ changes }) => ({ changes: changes + 1 }));
 
 /** A link in the address bar would come back on reload, in place of what is open now. */
 function forgetAddress(): void {
@@ -76,6 +95,7 @@ function forgetAddress(): void {
 function remember(id: string): void {
   writeStored(LAST_OPEN, id);
   writeStored(LAST_OPEN, id, "sessionStorage");
+  writeStored(OPEN_EXAMPLE, null, "sessionStorage");
   forgetAddress();
 }
 
@@ -84,21 +104,46 @@ export function openDraft(document: ProjectDocument, origin: ProjectState["origi
   useProject.setState(draftState(document, origin));
 }
 
-export function openProject(project: StoredProject): void {
-  remember(project.id);
+export function openExample(document: ProjectDocument): void {
+  writeStored(OPEN_EXAMPLE, document, "sessionStorage");
+  openDraft(document, "example");
+}
+
+/** It is read anew, since another tab may have changed it. */
+export function openProject(id: string): void {
+  const project = readProject(id);
+  if (!project || project.deleted) return notify("error", "That project was deleted in another tab.");
+  remember(id);
   useProject.setState(storedState(project));
+}
+
+/** Goes back to what was open before a page that took its place. */
+export function reopen(before: ProjectState): void {
+  const stored = readProject(before.id);
+  if (stored && !stored.deleted) return openProject(before.id);
+  forgetAddress();
+  useProject.setState(draftState(before.document, before.origin));
+}
+
+/** Gives the error, if storage refused it. */
+function store(project: StoredProject): unknown {
+  const error = writeWork(PREFIX + project.id, project);
+  if (error) unsaved.set(project.id, project);
+  else unsaved.delete(project.id);
+  if (unsaved.size === 0) noteAllSaved("sources");
+  noteListChange();
+  return error;
 }
 
 export function updateProject(change: Partial<ProjectDocument>): void {
   const { id, document: before, status } = useProject.getState();
-  const project = { id, modified: Date.now(), document: { ...before, ...change } };
-  const error = writeStored(PREFIX + id, project);
-  if (error) {
-    unsaved.set(id, project);
-    if (status !== "unsaved") warnUnsaved(error);
-  } else unsaved.delete(id);
+  const document = { ...before, ...change };
+  const error = store({ id, modified: Date.now(), document });
+  if (error && status !== "unsaved") warnUnsaved("sources", error);
+  if (status === "deleted") retract("project");
+  askToPersist();
   remember(id);
-  useProject.setState({ document: project.document, status: error ? "unsaved" : "saved" });
+  useProject.setState({ document, status: error ? "unsaved" : "saved" });
 }
 
 export const keepProject = (): void => updateProject({});
@@ -107,14 +152,41 @@ export const keepProject = (): void => updateProject({});
 export function updateSettings(change: Partial<ProjectDocument["settings"]>): void {
   const { document, status } = useProject.getState();
   const settings = { ...document.settings, ...change };
-  if (status === "draft") useProject.setState({ document: { ...document, settings } });
+  if (status === "draft" || status === "deleted") useProject.setState({ document: { ...document, settings } });
   else updateProject({ settings });
 }
 
+/** There may be room now for what storage refused. */
+function storeUnsaved(): void {
+  for (const project of [...unsaved.values()]) store(project);
+  const { id, status } = useProject.getState();
+  if (status === "unsaved" && !unsaved.has(id)) useProject.setState({ status: "saved" });
+}
+
 export function deleteProject(id: string): void {
+  const project = readProject(id);
+  if (project) store({ ...project, deleted: Date.now() });
+  if (useProject.getState().id === id) useProject.setState(initialState());
+  storeUnsaved();
+}
+
+export function restoreProject(id: string): void {
+  const project = readProject(id);
+  if (project) store({ ...project, deleted: undefined });
+  followStorage();
+}
+
+export function eraseProject(id: string): void {
   unsaved.delete(id);
   writeStored(PREFIX + id, null);
-  if (useProject.getState().id === id) useProject.setState(initialState());
+  if (unsaved.size === 0) noteAllSaved("sources");
+  noteListChange();
+}
+
+export function removeOthersResults(): void {
+  const { results } = useProject.getState().document;
+  updateProject({ results: [] });
+  offerUndo("Removed the others' results.", () => updateProject({ results }));
 }
 
 export function writeSourceFile(name: string, text: string): void {
@@ -138,7 +210,9 @@ export function renameSourceFile(from: string, to: string): void {
   if (from === to) return;
   if (!SOURCE_NAME.test(to)) throw new Error("A file's name has letters, digits, dots and dashes, and ends in .ts.");
   if (Object.hasOwn(files, to)) throw new Error(`The project already has a file named ${to}.`);
-  const entries = Object.entries(files).map(([name, text]) => [name === from ? to : name, text] as const);
+  const entries = Object.entries(files).map(
+    ([name, text]) => [name === from ? to : name, renameImports(text, from, to)] as const,
+  );
   updateProject({ files: Object.fromEntries(entries) });
   useProject.setState({ activeFile: to });
 }
@@ -147,6 +221,7 @@ export function deleteSourceFile(name: string): void {
   const { [name]: removed, ...files } = useProject.getState().document.files;
   useProject.setState({ activeFile: ENTRY });
   updateProject({ files });
+  offerUndo(`Deleted ${name}.`, () => addSourceFile(name, removed));
 }
 
 export function writeKernelEdit(edit: KernelEdit): void {
@@ -154,14 +229,33 @@ export function writeKernelEdit(edit: KernelEdit): void {
   updateProject({ edits: edit.edited === edit.original ? others : [...others, edit] });
 }
 
-window.addEventListener("storage", ({ key }) => {
-  const { id, activeFile } = useProject.getState();
-  if (key !== PREFIX + id) return;
-  const document = readProject(id)?.document;
-  if (!document) useProject.setState({ status: "draft" });
-  else useProject.setState({ document, activeFile: Object.hasOwn(document.files, activeFile) ? activeFile : ENTRY });
-});
+/** Takes up what another tab has done to the open project. */
+function followStorage(): void {
+  const { id, activeFile, status, document: shown } = useProject.getState();
+  if (status === "draft" || status === "unsaved") return;
+  const project = readProject(id);
+  if (!project || project.deleted) {
+    retract("project");
+    const text = project
+      ? "This project was deleted in another tab."
+      : "This project was deleted for good in another tab, with its data files. Its sources are still here.";
+    notify("error", text, { topic: "project", action: { label: "Keep it", perform: keepProject } });
+    return useProject.setState({ status: "deleted" });
+  }
+  if (status === "deleted") retract("project");
+  const document = JSON.stringify(project.document) === JSON.stringify(shown) ? shown : project.document;
+  const hasFile = Object.hasOwn(document.files, activeFile);
+  useProject.setState({ document, status: "saved", activeFile: hasFile ? activeFile : ENTRY });
+}
 
-window.addEventListener("beforeunload", (event) => {
-  if (unsaved.size > 0) event.preventDefault();
+window.addEventListener("storage", ({ key }) => {
+  noteListChange();
+  if (key === null || key === PREFIX + useProject.getState().id) followStorage();
+});
+// A page hears of no changes while it waits in the browser's history.
+window.addEventListener("pageshow", ({ persisted }) => persisted && followStorage());
+
+useProject.subscribe((state, before) => {
+  if (state.id !== before.id) retract("project");
+  if (state.id !== before.id || state.document.files !== before.document.files) retract("link");
 });

@@ -9,7 +9,7 @@ export interface RaceState {
   /** The last race: what ran, and what came of it. */
   readonly last: { readonly edit: KernelEdit; readonly result: RaceResult | string } | null;
   /** Where, when and with which sources it ran. */
-  readonly venue: (Pick<Run, "started" | "files"> & { readonly device: DeviceReport }) | null;
+  readonly venue: (Pick<Run, "started" | "files" | "size"> & { readonly device: DeviceReport }) | null;
 }
 
 export const IDLE_RACE: RaceState = { subject: null, running: false, last: null, venue: null };

@@ -10,23 +10,27 @@ import type {
   ProgramArtifact,
   ShardingPlan,
   Site,
+  Size,
 } from "../../engine/protocol/index.ts";
 import { buildCatalog, type Catalog, defaultProfile } from "../analysis/catalog.ts";
 import { memoizeLast } from "../analysis/memoize.ts";
 import type { Chart, Results } from "../share/document.ts";
-import type { ConsoleLine } from "./console-lines.ts";
+import type { ConsoleLine, Preview } from "./console-lines.ts";
 
 export interface Run {
   readonly status: "idle" | "running" | "finished" | "failed" | "stopped";
   readonly started: number;
   readonly ended: number;
   readonly device: DeviceReport | null;
+  readonly size: Size;
   /** The sources as they ran. */
   readonly files: Readonly<Record<string, string>>;
   readonly sites: readonly Site[];
   readonly failure: Failure | null;
   readonly progress: { readonly fraction: number; readonly label: string } | null;
   readonly lines: readonly ConsoleLine[];
+  /** Output that waits for a tensor to be read, as far as it is known. It follows `lines`. */
+  readonly previews: readonly Preview[];
   readonly charts: readonly Chart[];
   readonly memory: readonly Chart[];
   readonly pictures: readonly Picture[];
@@ -45,11 +49,13 @@ export const EMPTY_RUN: Run = {
   started: 0,
   ended: 0,
   device: null,
+  size: "small",
   files: {},
   sites: [],
   failure: null,
   progress: null,
   lines: [],
+  previews: [],
   charts: [],
   memory: [],
   pictures: [],

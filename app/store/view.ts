@@ -22,18 +22,26 @@ interface ViewState {
   readonly request: { readonly panel: string; readonly focus: boolean } | null;
   /** The draft that is shown as the "test this GPU" page, in place of the panels. */
   readonly gpuTest: string | null;
+  /** The name of the active file is being edited. */
+  readonly renaming: boolean;
   readonly systemDark: boolean;
   readonly narrow: boolean;
 }
 
 const darkQuery = matchMedia("(prefers-color-scheme: dark)");
-const narrowQuery = matchMedia("(max-width: 820px)");
+const narrowQuery = matchMedia("(max-width: 820px), (max-height: 500px)");
 const media = (): Pick<ViewState, "systemDark" | "narrow"> => ({
   systemDark: darkQuery.matches,
   narrow: narrowQuery.matches,
 });
 
-export const useView = create<ViewState>(() => ({ dialog: null, request: null, gpuTest: null, ...media() }));
+export const useView = create<ViewState>(() => ({
+  dialog: null,
+  request: null,
+  gpuTest: null,
+  renaming: false,
+  ...media(),
+}));
 for (const query of [darkQuery, narrowQuery]) query.addEventListener("change", () => useView.setState(media()));
 
 export const showDialog = (dialog: DialogName | null): void => useView.setState({ dialog });

@@ -1,24 +1,47 @@
 import type { ReactNode } from "react";
+import { run } from "../sandbox/runner.ts";
 import { describeDevice } from "../store/devices.ts";
-import { updateProject } from "../store/project.ts";
+import { removeOthersResults, updateSettings } from "../store/project.ts";
 import type { AttributedResults } from "../store/results.ts";
+import { useRun } from "../store/run.ts";
 
-/** Says whose results a panel shows, when some came with a link. */
+const UNFINISHED = { running: "shared while it ran", stopped: "stopped early", failed: "the run failed" };
+
+/** Says whose results a panel shows, unless they are just those of the run that the user has watched. */
 export function Attribution({ results }: { results: readonly AttributedResults[] }): ReactNode {
-  if (results.every(({ own }) => own)) return null;
+  const idle = useRun(({ status }) => status === "idle");
+  const theirs = results.find(({ own }) => !own);
+  if (results.length === 0 || (!theirs && !idle)) return null;
+  const ownSize = results.find(({ own }) => own)?.size;
+  const runAtTheirSize = (): void => {
+    updateSettings({ size: theirs?.size });
+    void run();
+  };
   return (
     <ul className="attribution" aria-label="Whose results">
-      {results.map(({ who, device, engine, date, outdated }) => (
+      {results.map(({ who, own, device, size, engine, date, outdated, unfinished }) => (
         <li key={who}>
-          <strong>{who}</strong> {describeDevice(device)} · Brazier {engine} · {date}{" "}
-          {outdated && <span className="badge warn">measured with other code</span>}
+          <strong>{who}</strong> {describeDevice(device)} {size && `· ${size} size `}· Brazier {engine} · {date}{" "}
+          {outdated && <span className="badge warn">measured with other code</span>}{" "}
+          {unfinished && !(own && unfinished === "running") && (
+            <span className="badge warn">{UNFINISHED[unfinished]}</span>
+          )}
         </li>
       ))}
-      <li>
-        <button type="button" className="link" onClick={() => updateProject({ results: [] })}>
-          Remove the others' results
-        </button>
-      </li>
+      {theirs?.size && ownSize && theirs.size !== ownSize && (
+        <li>
+          <button type="button" className="link" onClick={runAtTheirSize}>
+            Run at the {theirs.size} size, to compare
+          </button>
+        </li>
+      )}
+      {theirs && (
+        <li>
+          <button type="button" className="link" onClick={removeOthersResults}>
+            Remove the others' results
+          </button>
+        </li>
+      )}
     </ul>
   );
 }

@@ -27,6 +27,10 @@ interface Props {
 
 export const seriesColor = (index: number): string => `var(--series-${index % 8})`;
 
+/** One series gets another colour for each person. There are eight colours, so a step of four would soon come round. */
+export const personalColor = (color: number, person: number, series: number): number =>
+  color + person * (series % 4 === 0 ? series + 1 : series);
+
 const MARGIN = { right: 10, bottom: 32 };
 const LEAST_PLOT_HEIGHT = 60;
 const LEGEND_ROW = 16;
@@ -65,7 +69,7 @@ function placeLegend(traces: readonly Trace[], width: number): { left: number; t
 
 function Marks({ trace, x, y, limit }: { trace: Trace; x: Scale; y: Scale; limit: number }): ReactNode {
   const color = seriesColor(trace.color);
-  const shown = trace.onPick ? trace : thin(trace, limit);
+  const shown = trace.onPick ? trace : thin(trace, limit, trace.scatter);
   // A point between two gaps is on no line, so it gets a dot in any case.
   const dots = trace.scatter || (shown.x.length <= FEW_POINTS && (!trace.dashed || trace.band));
   const isDrawn = (index: number): boolean => Number.isFinite(x(shown.x[index]) + y(shown.y[index] ?? NaN));

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import type { Cell, Table } from "../../engine/protocol/index.ts";
-import type { AttributedResults } from "../store/results.ts";
+import { type AttributedResults, titleAtSize } from "../store/results.ts";
 import { Scroller } from "./controls.tsx";
 import { Figure } from "./figure.tsx";
 import { formatNumber } from "./format.ts";
@@ -61,16 +61,17 @@ function ScriptTable({
 /** What scripts showed with `table`. Different people's tables of one title stand together. */
 export function ScriptTables({ results }: { results: readonly AttributedResults[] }): ReactNode {
   const labelled = results.some(({ own }) => !own);
-  const all = results.flatMap(({ tables, who, device }) => tables.map((table) => ({ table, who, device })));
+  const all = results.flatMap((owner) => owner.tables.map((table) => ({ table, owner })));
+  const titleOf = titleAtSize(results);
   const rank = (title: string): number => all.findIndex(({ table }) => table.title === title);
   return all
     .toSorted((a, b) => rank(a.table.title) - rank(b.table.title))
-    .map(({ table, who, device }, index) => (
+    .map(({ table, owner }, index) => (
       <ScriptTable
         key={index}
         table={table}
-        title={labelled ? `${who}: ${table.title}` : table.title}
-        note={device.software ? "on a software adapter" : ""}
+        title={titleOf(labelled ? `${owner.who}: ${table.title}` : table.title, owner)}
+        note={owner.device.software ? "on a software adapter" : ""}
       />
     ));
 }

@@ -38,7 +38,7 @@ async function tidy(ide: Ide): Promise<void> {
   await page.keyboard.press("ControlOrMeta+Shift+Enter");
   await ide.command("reset the layout");
   await page.evaluate(() => {
-    for (const button of document.querySelectorAll<HTMLElement>(".notice button")) button.click();
+    for (const button of document.querySelectorAll<HTMLElement>(".notice [aria-label=Dismiss]")) button.click();
     for (const key of Object.keys(localStorage)) if (!key.includes("ceilings")) localStorage.removeItem(key);
     sessionStorage.clear();
   });

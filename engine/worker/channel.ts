@@ -1,9 +1,13 @@
 /** The worker's end of its port. Reports leave in the order of the calls, even where their content comes late. */
 import type { AppMessage, HostRequest, Job, Report, WorkerMessage } from "../protocol/index.ts";
 
-/** Reports go at once, in case the script then hangs. Past this many in one period, they go in batches. */
-const BURST = 20;
-const PERIOD_MILLISECONDS = 50;
+/**
+ * Reports go at once, in case the script then hangs. A flood uses up their allowance, and goes in batches. The
+ * console's allowance is large, since its last lines tell where a script hangs.
+ */
+const ALLOWANCE = { console: 4000, other: 20 };
+const REFILL_PER_MILLISECOND = 0.4;
+const BATCH_MILLISECONDS = 50;
 
 interface Slot {
   reports?: readonly Report[];
@@ -12,8 +16,8 @@ interface Slot {
 let port: MessagePort | undefined;
 let slots: Slot[] = [];
 let batch: Report[] = [];
-let periodStart = 0;
-let sentInPeriod = 0;
+const spent = { console: 0, other: 0 };
+let lastRelease = 0;
 let timer: ReturnType<typeof setTimeout> | undefined;
 const late = new Set<Promise<void>>();
 const waiting = new Map<number, { resolve(bytes: ArrayBuffer): void; reject(error: Error): void }>();
@@ -45,6 +49,8 @@ function supersedes(next: Report, last: Report): boolean {
   return (next.type === "progress" || next.type === "tuning") && last.type === next.type;
 }
 
+const isConsole = ({ type }: Report): boolean => type === "console" || type === "preview" || type === "previewed";
+
 function enqueue(next: Report): void {
   if (next.type === "points") {
     const last = batch.findLast(
@@ -56,18 +62,26 @@ function enqueue(next: Report): void {
       return;
     }
   }
-  const stale = next.type === "console" ? -1 : batch.findLastIndex((item) => supersedes(next, item));
+  const stale = isConsole(next) ? -1 : batch.findLastIndex((item) => supersedes(next, item));
   if (stale >= 0) batch[stale] = next;
   else batch.push(next);
 }
 
-function release(reports: readonly Report[]): void {
+/** Goes ahead of any reports that are held up. */
+export function release(reports: readonly Report[]): void {
   for (const item of reports) enqueue(item);
   const now = performance.now();
-  if (now - periodStart > PERIOD_MILLISECONDS) [periodStart, sentInPeriod] = [now, 0];
-  if (sentInPeriod++ < BURST) flush();
-  else timer ??= setTimeout(flush, PERIOD_MILLISECONDS);
+  for (const kind of ["console", "other"] as const) {
+    spent[kind] = Math.max(0, spent[kind] - (now - lastRelease) * REFILL_PER_MILLISECOND);
+  }
+  lastRelease = now;
+  const kind = reports.some(isConsole) ? "console" : "other";
+  if (spent[kind] + 1 > ALLOWANCE[kind]) return void (timer ??= setTimeout(flush, BATCH_MILLISECONDS));
+  spent[kind]++;
+  flush();
 }
+
+export const isHeldUp = (): boolean => slots.length > 0;
 
 export function report(...reports: Report[]): void {
   if (slots.length > 0) slots.push({ reports });

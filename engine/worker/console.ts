@@ -2,7 +2,7 @@ import { formatTensor } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { nn, Tensor } from "../index.ts";
 import { type ConsoleLevel, LIMITS, type Report } from "../protocol/index.ts";
-import { report, reportLater } from "./channel.ts";
+import { isHeldUp, release, report, reportLater } from "./channel.ts";
 import { inspectValues, type Printer } from "./inspect-value.ts";
 
 const MAX_CHARACTERS = 2 ** 25;
@@ -26,13 +26,32 @@ function admit(level: ConsoleLevel, whole: string, site: number): Report[] {
   return isFull() ? [line, { type: "console", level: "warn", text: FULL, site: 0 }] : [line];
 }
 
+let previews = 0;
+let previewed = 0;
+
+/** Only the CPU's values can be had without waiting. */
+const previewOf = (part: string | Tensor): string =>
+  typeof part === "string" ? part : String(part).replace(/^tensor\(<await [^>]*>/, "tensor(<not read yet>");
+
 export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n"): void {
   if (isFull()) return;
   const { site } = position;
   const parts = inspectValues(values, printer);
-  if (parts.every((part) => typeof part === "string")) return report(...admit(level, parts.join("") + end, site));
+  if (!isHeldUp() && parts.every((part) => typeof part === "string")) {
+    return report(...admit(level, parts.join("") + end, site));
+  }
   const texts = parts.map((part) => (typeof part === "string" ? part : formatTensor(part)));
-  reportLater(Promise.all(texts).then((all) => admit(level, all.join("") + end, site)));
+  // A read needs the event loop, which a script that goes on to hang never returns to.
+  if (previews - previewed < LIMITS.previews) {
+    const text = parts.map(previewOf).join("").slice(0, LIMITS.consoleLineLength) + end;
+    release([{ type: "preview", id: ++previews, level, text, site }]);
+  }
+  const id = previews;
+  const finish = (all: string[]): Report[] => {
+    previewed = Math.max(previewed, id);
+    return [{ type: "previewed", id }, ...admit(level, all.join("") + end, site)];
+  };
+  reportLater(Promise.all(texts).then(finish));
 }
 
 export function installConsole(): void {

@@ -8,9 +8,12 @@ export const ISOLATION_HEADERS = {
   "Cross-Origin-Embedder-Policy": "require-corp",
 };
 
+/** How long a silent server is waited for, where the site is in the cache. */
+const PATIENCE_MILLISECONDS = 3000;
+
 /**
  * A release's cache lives until its last tab closes, since the next service worker waits till then. So an open tab can
- * still load its panels when the server has moved on. The page itself comes from the network whenever there is one.
+ * still load its panels when the server has moved on. The page itself comes from the network whenever that answers.
  */
 const serviceWorker = (release: string, files: readonly string[]): string => `
 const PREFIX = "brazier " + registration.scope + " ";
@@ -23,6 +26,16 @@ function isolated(response) {
   const headers = new Headers(response.headers);
   for (const [name, value] of ${JSON.stringify(Object.entries(ISOLATION_HEADERS))}) headers.set(name, value);
   return new Response(response.body, { headers });
+}
+
+async function page(request) {
+  const path = new URL(request.url).pathname;
+  const kept = await cached(path.includes("/manual/") ? path : "./");
+  const fresh = fetch(request);
+  if (!kept) return fresh;
+  const late = new Promise((resolve) => setTimeout(resolve, ${PATIENCE_MILLISECONDS}));
+  const response = await Promise.race([fresh.catch(() => undefined), late]);
+  return response && response.status < 500 && response.status !== 429 ? response : kept;
 }
 
 addEventListener("install", (event) => {
@@ -40,7 +53,7 @@ addEventListener("fetch", (event) => {
   const { request } = event;
   if (request.method !== "GET" || !request.url.startsWith(registration.scope)) return;
   if (request.mode === "navigate") {
-    event.respondWith(fetch(request).catch(async () => (await cached("./")) ?? Response.error()).then(isolated));
+    event.respondWith(page(request).then(isolated));
   } else {
     event.respondWith(cached(request).then((response) => response ?? fetch(request)).then(isolated));
   }
@@ -54,7 +67,7 @@ export function offline(): Plugin {
     apply: "build",
     enforce: "post",
     generateBundle(_options, bundle) {
-      const assets = Object.keys(bundle).filter((name) => name.startsWith("assets/"));
+      const assets = Object.keys(bundle).filter((name) => /^(assets\/|manual\/.*html$)/.test(name));
       const files = ["./", ...readdirSync("public"), ...assets].sort();
       const release = createHash("sha256").update(files.join()).digest("hex").slice(0, 12);
       this.emitFile({ type: "asset", fileName: "service-worker.js", source: serviceWorker(release, files) });

@@ -86,7 +86,9 @@ function bothWays(edges: Tensor): Tensor {
 
 const dropped = (pattern: RegExp): string | undefined =>
   play.listFiles().find((name) => pattern.test(name));
-const [tensors, list] = [/\.safetensors$/, /\.(edges|csv|tsv)$/].map(dropped);
+const [tensors, list] = [/\.safetensors$/i, /\.(edges|csv|tsv)$/i].map(
+  dropped,
+);
 const { x, edge_index, y, train_mask } = tensors
   ? await labelled(tensors)
   : list

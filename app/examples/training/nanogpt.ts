@@ -89,7 +89,7 @@ class GPT extends nn.Module {
 const tiny_shakespeare = false;
 const source = tiny_shakespeare
   ? "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
-  : play.listFiles().find((name) => name.endsWith(".txt"));
+  : play.listFiles().find((name) => /\.txt$/i.test(name));
 const text = await (source ? play.readText(source) : play.sonnets());
 
 const chars = [...new Set(text)].sort();

@@ -8,7 +8,7 @@ import { Attribution } from "../../ui/attribution.tsx";
 import { Empty, Scroller } from "../../ui/controls.tsx";
 import { Figure } from "../../ui/figure.tsx";
 import { formatTime } from "../../ui/format.ts";
-import { LineChart, type Trace } from "../../ui/line-chart.tsx";
+import { LineChart, personalColor, type Trace } from "../../ui/line-chart.tsx";
 import { ScriptTables } from "../../ui/script-tables.tsx";
 import { BarChart } from "./bar-chart.tsx";
 import { benchmarkRows, compileTimeOf, csvRows, isBaseline, type Row, speedupOf } from "./rows.ts";
@@ -26,6 +26,7 @@ function Picture({ title, rows, labelled }: Props): ReactNode {
   const variants = unique(rows.map(({ variant }) => variant));
   const timed = rows.flatMap((row) => (row.time ? [{ ...row, time: row.time }] : []));
   // The baseline is blue and the first contender orange, as eager and compiled are everywhere.
+  const people = unique(rows.toSorted((a, b) => Number(b.own) - Number(a.own)).map(({ who }) => who));
   const colorOf = ({ variant }: Row): number => [1, 0][variants.indexOf(variant)] ?? variants.indexOf(variant);
   if (unique(rows.map(({ size }) => size)).length < 2) {
     const bars = timed.map((row) => ({
@@ -41,7 +42,7 @@ function Picture({ title, rows, labelled }: Props): ReactNode {
     x: points.map(({ size }) => size ?? 0),
     y: points.map(({ time }) => time.median),
     band: points.map(({ time }) => [time.low, time.high]),
-    color: colorOf(points[0]),
+    color: personalColor(colorOf(points[0]), people.indexOf(points[0].who), variants.length),
     dashed: !points[0].own,
   }));
   const logX = rows.every(({ size }) => (size ?? 0) > 0);

@@ -2,25 +2,29 @@ import type { Measurement } from "../../../engine/protocol/index.ts";
 import { groupBy } from "../../analysis/collections.ts";
 import type { Cell } from "../../share/csv.ts";
 import { describeDevice } from "../../store/devices.ts";
-import type { AttributedResults } from "../../store/results.ts";
+import { type AttributedResults, titleAtSize } from "../../store/results.ts";
 
 export interface Row extends Measurement {
   readonly who: string;
   readonly own: boolean;
+  readonly results: AttributedResults;
   /** The same person's first variant at the same size. */
   readonly baseline: Measurement;
 }
 
 /** The rows of each benchmark, by its title. */
 export function benchmarkRows(all: readonly AttributedResults[]): Map<string, Row[]> {
-  const rows = all.flatMap(({ who, own, measurements }) =>
-    [...groupBy(measurements, (item) => JSON.stringify([item.benchmark, item.size])).values()].flatMap((group) =>
-      group.map((item) => ({ ...item, who, own, baseline: group[0] })),
+  const rows = all.flatMap((results) =>
+    [...groupBy(results.measurements, (item) => JSON.stringify([item.benchmark, item.size])).values()].flatMap(
+      (group) => group.map((item) => ({ ...item, who: results.who, own: results.own, results, baseline: group[0] })),
     ),
   );
   // Everyone's results at one size stand together.
-  const bySize = (group: Row[]): Row[] => [...groupBy(group, ({ size }) => size).values()].flat();
-  return new Map([...groupBy(rows, (row) => row.benchmark)].map(([title, group]) => [title, bySize(group)]));
+  const bySize = (group: Row[]): Row[] => group.toSorted((a, b) => (a.size ?? 0) - (b.size ?? 0));
+  const titleOf = titleAtSize(all);
+  return new Map(
+    [...groupBy(rows, (row) => titleOf(row.benchmark, row.results))].map(([title, group]) => [title, bySize(group)]),
+  );
 }
 
 export const isBaseline = (row: Row): boolean => row.variant === row.baseline.variant;
@@ -50,6 +54,8 @@ const COLUMNS: Readonly<Record<string, (row: Row) => Cell>> = {
   outputs_agree: (row) => row.agreement?.agrees,
   relative_error: (row) => row.agreement?.error,
   failure: (row) => row.failure,
+  size_setting: (row) => row.results.size,
+  unfinished: (row) => row.results.unfinished,
 };
 
 export const csvRows = (rows: readonly Row[]): Cell[][] => [

@@ -1,15 +1,14 @@
 import { ChartLine } from "lucide-react";
 import { type ReactNode, useMemo } from "react";
-import { groupBy, unique } from "../../analysis/collections.ts";
+import { groupBy, sum, unique } from "../../analysis/collections.ts";
 import type { Cell } from "../../share/csv.ts";
 import type { Chart } from "../../share/document.ts";
 import { describeDevice } from "../../store/devices.ts";
-import { type AttributedResults, useResults } from "../../store/results.ts";
-import { useRun } from "../../store/run.ts";
+import { type AttributedResults, titleAtSize, useOwnPictures, useResults } from "../../store/results.ts";
 import { Attribution } from "../../ui/attribution.tsx";
 import { Empty, Scroller } from "../../ui/controls.tsx";
 import { Figure } from "../../ui/figure.tsx";
-import { LineChart, type Trace } from "../../ui/line-chart.tsx";
+import { LineChart, personalColor, type Trace } from "../../ui/line-chart.tsx";
 import { PictureView } from "./picture.tsx";
 
 interface Part {
@@ -29,11 +28,13 @@ function JointChart({
   const { options } = parts[0].chart;
   const traces = useMemo(() => {
     const names = unique(parts.flatMap(({ chart }) => chart.series.map(({ name }) => name))).sort();
+    // The user's own keep their usual colours, and each other person gets the next ones.
+    const people = parts.toSorted((a, b) => Number(b.results.own) - Number(a.results.own));
     return parts.flatMap(({ chart, results }, part) =>
       chart.series.map((series): Trace => ({
         ...series,
         name: labelled ? `${results.who}: ${series.name}` : series.name,
-        color: names.indexOf(series.name) + (results.own ? 0 : (part + 1) * names.length * Number(parts.length > 1)),
+        color: personalColor(names.indexOf(series.name), people.indexOf(parts[part]), names.length),
         dashed: !results.own,
         scatter: chart.options.scatter,
       })),
@@ -46,8 +47,14 @@ function JointChart({
     ),
   ];
   const software = parts.some(({ results }) => results.device.software);
+  const series = parts.flatMap(({ chart }) => chart.series);
+  const [held, plotted] = [sum(series.map(({ x }) => x.length)), sum(series.map(({ x, total }) => total ?? x.length))];
+  const notes = [
+    software && "on a software adapter",
+    held < plotted && `${held.toLocaleString("en")} of ${plotted.toLocaleString("en")} points`,
+  ];
   return (
-    <Figure title={title} note={software ? "on a software adapter" : ""} rows={rows}>
+    <Figure title={title} note={notes.filter(Boolean).join(" · ")} rows={rows}>
       <LineChart title={title} traces={traces} options={options} fromZero={options.yLabel === "ms" && !options.logY} />
     </Figure>
   );
@@ -55,10 +62,11 @@ function JointChart({
 
 export default function ChartsPanel(): ReactNode {
   const all = useResults();
-  const pictures = useRun((run) => run.pictures);
+  const pictures = useOwnPictures();
   const charts = useMemo(() => {
     const parts = all.flatMap((results) => results.charts.map((chart) => ({ chart, results })));
-    return [...groupBy(parts, ({ chart }) => chart.title)];
+    const titleOf = titleAtSize(all);
+    return [...groupBy(parts, ({ chart, results }) => titleOf(chart.title, results))];
   }, [all]);
   if (charts.length + pictures.length === 0) {
     return (

@@ -1,6 +1,9 @@
 import { Terminal } from "lucide-react";
-import { type ReactNode, useLayoutEffect, useRef } from "react";
+import { type ReactNode, useLayoutEffect, useMemo, useRef } from "react";
 import type { Failure } from "../../../engine/protocol/index.ts";
+import { describeSite } from "../../analysis/catalog.ts";
+import { withPreviews } from "../../store/console-lines.ts";
+import { notify, notifyFailure } from "../../store/notices.ts";
 import { useRun } from "../../store/run.ts";
 import { Empty } from "../../ui/controls.tsx";
 import { useRowWindow } from "../../ui/hooks.ts";
@@ -22,15 +25,29 @@ function FailureView({ failure }: { failure: Failure }): ReactNode {
   );
 }
 
+function wholeText(): string {
+  const { lines, previews, failure } = useRun.getState();
+  const error = failure
+    ? [`${failure.name}: ${failure.message}`, ...failure.trace.map((site) => `  at ${describeSite(site)}`)]
+    : [];
+  return [...withPreviews(lines, previews).map(({ text }) => text), ...error].join("\n");
+}
+
+async function copyConsole(): Promise<void> {
+  await navigator.clipboard.writeText(wholeText());
+  notify("info", "Copied all of the console.");
+}
+
 function Lines(): ReactNode {
-  const lines = useRun((run) => run.lines);
+  const [known, previews] = [useRun((run) => run.lines), useRun((run) => run.previews)];
+  const lines = useMemo(() => withPreviews(known, previews), [known, previews]);
   const sites = useRun((run) => run.sites);
   const { attach, element, first, end } = useRowWindow(lines.length, ROW_HEIGHT);
   const following = useRef(true);
   useLayoutEffect(() => {
     if (following.current) element?.scrollTo({ top: element.scrollHeight });
   }, [element, lines]);
-  const save = (): void => offerFile("console.txt", lines.map(({ text }) => text).join("\n"));
+  const save = (): void => offerFile("console.txt", wholeText());
   return (
     <>
       <div
@@ -40,6 +57,17 @@ function Lines(): ReactNode {
         aria-live="off"
         aria-label="Console output"
         tabIndex={0}
+        // Only the lines in view are in the page, so the browser's own Select All would miss the rest.
+        onKeyDown={(event) => {
+          if (event.key !== "a" || !(event.ctrlKey || event.metaKey)) return;
+          event.preventDefault();
+          getSelection()?.selectAllChildren(event.currentTarget);
+        }}
+        onCopy={(event) => {
+          if (getSelection()?.anchorNode !== event.currentTarget) return;
+          event.preventDefault();
+          event.clipboardData.setData("text/plain", wholeText());
+        }}
         onScroll={({ currentTarget: { scrollTop, clientHeight, scrollHeight } }) => {
           following.current = scrollTop + clientHeight >= scrollHeight - 2 * ROW_HEIGHT;
         }}
@@ -53,11 +81,16 @@ function Lines(): ReactNode {
           ))}
         </div>
       </div>
-      {lines.length > 100 && (
-        <button type="button" className="tiny console-save" onClick={save}>
-          Save {lines.length.toLocaleString("en")} lines
+      <div className="console-actions">
+        <button type="button" className="tiny" onClick={() => void copyConsole().catch(notifyFailure)}>
+          Copy all
         </button>
-      )}
+        {lines.length > 100 && (
+          <button type="button" className="tiny" onClick={save}>
+            Save {lines.length.toLocaleString("en")} lines
+          </button>
+        )}
+      </div>
     </>
   );
 }
@@ -65,7 +98,7 @@ function Lines(): ReactNode {
 export default function ConsolePanel(): ReactNode {
   const failure = useRun((run) => run.failure);
   const started = useRun((run) => run.started);
-  const silent = useRun((run) => run.lines.length === 0);
+  const silent = useRun((run) => run.lines.length + run.previews.length === 0);
   if (silent && !failure) {
     return (
       <Empty icon={Terminal} title="No output yet">

@@ -1,4 +1,5 @@
 import { type ReactNode, useMemo, useState } from "react";
+import { create } from "zustand";
 import {
   bytesSent,
   estimateStep,
@@ -128,9 +129,14 @@ const COLUMNS: readonly Column<TimedStep>[] = [
   },
 ];
 
+/** What the user typed, by the figures that the script gave. It holds for every plan on that mesh, and every run. */
+const useTypedHardware = create<Readonly<Record<string, Hardware>>>(() => ({}));
+
 /** The collectives and the products of one step, and their time on the assumed hardware. */
 export function Step({ plan }: { plan: ShardingPlan }): ReactNode {
-  const [hardware, setHardware] = useState<Hardware>(plan);
+  const key = JSON.stringify([plan.mesh, plan.flops]);
+  const hardware = useTypedHardware((typed) => typed[key]) ?? plan;
+  const setHardware = (typed: Hardware): void => useTypedHardware.setState({ [key]: typed });
   const [current, setCurrent] = useState(-1);
   const sites = useRun((run) => run.sites);
   const timed = useMemo(() => {

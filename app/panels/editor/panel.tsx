@@ -1,32 +1,25 @@
 import { Pencil, Plus, Trash2 } from "lucide-react";
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import { useShallow } from "zustand/react/shallow";
 import { SourceEditor } from "../../editor/source-editor.tsx";
 import { ENTRY } from "../../share/document.ts";
+import { deleteFile, newFile, renameFile } from "../../shell/file-commands.ts";
 import { notifyFailure } from "../../store/notices.ts";
-import { addSourceFile, deleteSourceFile, renameSourceFile, useProject } from "../../store/project.ts";
-import { showPanel } from "../../store/view.ts";
+import { renameSourceFile, useProject } from "../../store/project.ts";
+import { showPanel, useView } from "../../store/view.ts";
 import { Button } from "../../ui/controls.tsx";
-
-function attempt(action: () => void): void {
-  try {
-    action();
-  } catch (error) {
-    notifyFailure(error);
-  }
-}
 
 function FileTabs(): ReactNode {
   const names = useProject(useShallow((state) => Object.keys(state.document.files)));
   const active = useProject((state) => state.activeFile);
-  const [renaming, setRenaming] = useState(false);
+  const renaming = useView((state) => state.renaming);
   const rename = (name: string): void => {
-    setRenaming(false);
-    if (name) attempt(() => renameSourceFile(active, name.endsWith(".ts") ? name : `${name}.ts`));
-  };
-  const add = (): void => {
-    attempt(() => addSourceFile("module.ts", ""));
-    setRenaming(true);
+    useView.setState({ renaming: false });
+    try {
+      if (name) renameSourceFile(active, name.endsWith(".ts") ? name : `${name}.ts`);
+    } catch (error) {
+      notifyFailure(error);
+    }
   };
   return (
     <div className="bar file-tabs" role="group" aria-label="Source files">
@@ -58,17 +51,12 @@ function FileTabs(): ReactNode {
           </button>
         ),
       )}
-      <Button label="New file" icon={Plus} look="icon" onClick={add} />
+      <Button label="New file" icon={Plus} look="icon" onClick={newFile} />
       <span className="spacer" />
       {active !== ENTRY && (
         <>
-          <Button label="Rename file" icon={Pencil} look="icon" onClick={() => setRenaming(true)} />
-          <Button
-            label="Delete file"
-            icon={Trash2}
-            look="icon"
-            onClick={() => confirm(`Delete ${active}?`) && deleteSourceFile(active)}
-          />
+          <Button label="Rename file" icon={Pencil} look="icon" onClick={renameFile} />
+          <Button label="Delete file" icon={Trash2} look="icon" onClick={deleteFile} />
         </>
       )}
     </div>

@@ -1,7 +1,7 @@
 import { Download, Folder, Trash2, Upload } from "lucide-react";
 import type { ReactNode } from "react";
 import { receiveFiles } from "../../share/transfer.ts";
-import { type DataFile, deleteDataFile, useDataFiles } from "../../store/data-files.ts";
+import { deleteDataFile, type ProjectFile, useDataFiles } from "../../store/data-files.ts";
 import { notifyFailure } from "../../store/notices.ts";
 import { Button, Empty, Scroller } from "../../ui/controls.tsx";
 import { formatBytes } from "../../ui/format.ts";
@@ -16,7 +16,7 @@ const READERS: readonly (readonly [RegExp, string])[] = [
 
 const readerOf = (name: string): string => READERS.find(([pattern]) => pattern.test(name))?.[1] ?? "readBytes";
 
-function remove(file: DataFile): void {
+function remove(file: ProjectFile): void {
   if (confirm(`Delete ${file.name}?`)) deleteDataFile(file).catch(notifyFailure);
 }
 

@@ -5,16 +5,19 @@ import { report, reportLater } from "../channel.ts";
 import { print } from "../console.ts";
 
 export type PlotOptions = ChartOptions;
-type Numbers = number | ArrayLike<number> | Tensor;
+/** What `item()` gives. */
+type Scalar = number | bigint | boolean;
+type Numbers = Scalar | ArrayLike<Scalar | null> | Tensor;
+
+const isScalar = (value: unknown): value is Scalar => ["number", "bigint", "boolean"].includes(typeof value);
 
 function isNumbers(value: unknown): value is Numbers {
-  if (Array.isArray(value))
-    return value.every((item) => item === null || typeof item === "number" || typeof item === "bigint");
-  return typeof value === "number" || value instanceof Tensor || ArrayBuffer.isView(value);
+  if (Array.isArray(value)) return value.every((item) => item === null || isScalar(item));
+  return isScalar(value) || value instanceof Tensor || ArrayBuffer.isView(value);
 }
 
-const toList = (value: number | ArrayLike<number | bigint>): number[] =>
-  typeof value === "number" ? [value] : Array.from(value, (item) => Number(item ?? NaN));
+const toList = (value: Exclude<Numbers, Tensor>): number[] =>
+  isScalar(value) ? [Number(value)] : Array.from(value, (item) => Number(item ?? NaN));
 
 /**
  * Adds a point, or many, to a live chart. `y` may name several series. Tensors are read without holding up the script.

@@ -1,0 +1,32 @@
+/** What can be done to the source files, from the editor's bar and from the command list. */
+import { ENTRY } from "../share/document.ts";
+import { notify, notifyFailure } from "../store/notices.ts";
+import { addSourceFile, deleteSourceFile, useProject } from "../store/project.ts";
+import { showPanel, useView } from "../store/view.ts";
+
+function isEntryShown(verb: string): boolean {
+  const shown = useProject.getState().activeFile === ENTRY;
+  if (shown) notify("info", `Run starts at ${ENTRY}, so it cannot be ${verb}.`);
+  return shown;
+}
+
+export function renameFile(): void {
+  if (isEntryShown("renamed")) return;
+  showPanel("editor");
+  // A dialog that is closing would take the focus back from the name's field.
+  setTimeout(() => useView.setState({ renaming: true }));
+}
+
+export function newFile(): void {
+  try {
+    addSourceFile("module.ts", "");
+    renameFile();
+  } catch (error) {
+    notifyFailure(error);
+  }
+}
+
+export function deleteFile(): void {
+  const { activeFile } = useProject.getState();
+  if (!isEntryShown("deleted") && confirm(`Delete ${activeFile}?`)) deleteSourceFile(activeFile);
+}
