@@ -96,7 +96,7 @@ test("kernels are sorted, set against ceilings, compared and profiled", async ({
   await ide.write(MLP.replace("tanh()", "sigmoid()"));
   await ide.run();
   await ide.button("Previous run and this one").click();
-  await expect(compare).toContainText(/\d added, \d removed, \d+ same/);
+  await expect(compare).toContainText(/[1-9] changed, .*\d+ same/);
   await expect(page.getByTestId("diff").locator(".view-line").first()).toBeAttached();
 });
 
@@ -171,4 +171,31 @@ kernel.launch(grid, { ...sizes, in0: torch.zeros([64]), out1: out, scalar0: 1 })
 console.log("total", await out.sum().item());`);
   await ide.run();
   await expect(ide.console).toContainText("total 128");
+});
+
+test("Compare sets one call against one call, and pairs kernels across edits and failed runs", async ({
+  ide,
+  page,
+}) => {
+  const script = `const f = (x: torch.Tensor) =>
+  x.tanh().mul(x).add(1);
+const [x, compiled] = [torch.randn([200_000]), torch.compile(f)];
+await play.profile("other size", () => f(x.get(":10")));
+await play.profile("eager", () => { for (let i = 0; i < 40; i++) f(x); x.sum(); });
+await play.profile("compiled", () => { for (let i = 0; i < 2; i++) compiled(x); });`;
+  await ide.open(script);
+  await ide.run();
+  const compare = await ide.show("Compare");
+  await expect(page.getByRole("region", { name: "Eager kernels" })).toContainText(/3 launches, .* a call/);
+  await expect(page.getByRole("region", { name: "Compiled kernels" })).toContainText(/1 launch, .* a call/);
+
+  await ide.button("Previous run and this one").click();
+  await ide.write(`torch.ones([2]).exp();\nthrow 1;`);
+  await ide.run("failed");
+  await ide.write(`// A line above.\n${script}`);
+  await ide.run();
+  await expect(compare.locator(".bar.muted")).toHaveText(/^\d+ same$/);
+  await ide.write(script.replace("tanh", "sigmoid"));
+  await ide.run();
+  await expect(compare.locator(".bar.muted")).toHaveText(/^3 changed, \d+ same$/);
 });

@@ -1,41 +1,38 @@
 import { type ReactNode, useMemo, useState } from "react";
-import { type KernelEntry, latestUsage, type Usage } from "../../analysis/catalog.ts";
-import { sum } from "../../analysis/collections.ts";
+import { sum, unique } from "../../analysis/collections.ts";
 import { useCatalog, useRun } from "../../store/run.ts";
 import { useFocus, useSelection } from "../../store/selection.ts";
+import { Select } from "../../ui/controls.tsx";
 import { type Column, DataTable } from "../../ui/data-table.tsx";
-import { formatKernelTime, formatTime, plural } from "../../ui/format.ts";
+import { formatKernelTime, formatTime, plural, shortType } from "../../ui/format.ts";
 import { KernelCode } from "../../ui/kernel-code.tsx";
 import { KernelName } from "../../ui/kernel-name.tsx";
-
-interface Row extends KernelEntry {
-  readonly usage: Usage | undefined;
-}
+import { lastSeen, type Row, sameWork, totalOf, usagesOf } from "./same-work.ts";
 
 const COLUMNS: readonly Column<Row>[] = [
   { title: "Kernel", cell: (row) => <KernelName entry={row} /> },
   {
     title: "Time",
+    hint: "In one call of the graph",
     width: 62,
     className: "number",
-    cell: ({ usage }) => (usage ? formatKernelTime(usage.milliseconds) : "–"),
+    cell: ({ milliseconds }) => (milliseconds === undefined ? "–" : formatKernelTime(milliseconds)),
   },
 ];
 
-function Side({ title, rows }: { title: string; rows: readonly Row[] }): ReactNode {
+function Side({ title, rows, total }: { title: string; rows: readonly Row[]; total?: number }): ReactNode {
   const [picked, setPicked] = useState(-1);
   const current = Math.max(
     0,
     rows.findIndex(({ kernel }) => kernel.id === picked),
   );
-  const total = sum(rows.map(({ usage }) => usage?.milliseconds ?? 0));
   return (
     <section className="stack" aria-label={`${title} kernels`}>
       <div className="bar">
         <strong>{title}</strong>
         <span className="muted">
-          {plural(rows.length, "kernel")}
-          {total > 0 && `, ${formatTime(total)}`}
+          {plural(sum(rows.map(({ launches }) => launches)), "launch", "launches")}
+          {total ? `, ${formatTime(total)} a call` : ""}
         </span>
       </div>
       <DataTable
@@ -54,7 +51,7 @@ function Side({ title, rows }: { title: string; rows: readonly Row[] }): ReactNo
   );
 }
 
-/** The eager and the compiled kernels of the selected lines, or of the whole script. */
+/** One call of a compiled graph, or of its selected lines, beside the same work in eager mode. */
 export function ModeComparison(): ReactNode {
   const catalog = useCatalog();
   const focus = useFocus();
@@ -64,24 +61,58 @@ export function ModeComparison(): ReactNode {
   const [sites, setSites] = useState(focus.sites);
   if (source !== "compare" && sites !== focus.sites) setSites(focus.sites);
 
-  const [eager, compiled] = useMemo(() => {
-    const usage = latestUsage(profiles);
-    const all = [...catalog.kernels].map(([id, entry]) => ({ ...entry, usage: usage.get(id) }));
-    const side = (mode: string, lines: ReadonlySet<number>): Row[] => {
-      const rows = all.filter(
-        (row) => row.program.mode === mode && (lines.size === 0 || row.sites.some((site) => lines.has(site))),
-      );
-      return rows.some((row) => row.usage) ? rows.filter((row) => row.usage) : rows;
-    };
-    const fused = side("compiled", sites);
-    // A fused kernel does the work of other lines too, and a fair comparison counts their eager kernels.
-    return [side("eager", sites.size > 0 ? new Set([...sites, ...fused.flatMap((row) => row.sites)]) : sites), fused];
-  }, [catalog, profiles, sites]);
-
+  const [picked, setPicked] = useState(-1);
+  const usages = useMemo(() => usagesOf(profiles), [profiles]);
+  const graphs = useMemo(() => {
+    const atLines = [...catalog.kernels.values()].filter(
+      (entry) => entry.program.mode === "compiled" && (sites.size === 0 || entry.sites.some((site) => sites.has(site))),
+    );
+    return unique(atLines.map(({ program }) => program));
+  }, [catalog, sites]);
+  const graph = useMemo(
+    () =>
+      graphs.find(({ program }) => program === picked) ??
+      graphs.toSorted((a, b) => lastSeen(a, usages) - lastSeen(b, usages)).at(-1),
+    [graphs, picked, usages],
+  );
+  const work = useMemo(() => graph && sameWork(graph, sites, catalog, usages), [graph, sites, catalog, usages]);
+  if (!graph || !work) {
+    return (
+      <p className="empty muted">
+        Nothing {sites.size > 0 && "on these lines "}was compiled. Run a function both as it is and through
+        torch.compile.
+      </p>
+    );
+  }
+  const { eager, compiled, unmatched } = work;
+  const before = unmatched.length > 0 ? undefined : totalOf(eager);
+  const after = totalOf(compiled);
+  const missing = `No eager time: ${unmatched.slice(0, 3).join(", ")} did not run eagerly with these types`;
   return (
-    <div className="sides">
-      <Side title="Eager" rows={eager} />
-      <Side title="Compiled" rows={compiled} />
-    </div>
+    <>
+      <div className="bar">
+        <Select
+          label="Compiled graph"
+          value={graph}
+          options={graphs.map((each) => [
+            each,
+            `${each.name} → ${shortType(each.calls.at(-1)?.types.join(", ") ?? "")}`,
+          ])}
+          onChange={({ program }) => setPicked(program)}
+        />
+        <span className="muted spacer bar-note" role="status" aria-label="Gain in kernel time">
+          {unmatched.length > 0 && missing}
+          {before && after ? (
+            <>
+              <strong>{(before / after).toFixed(2)}×</strong> in kernel time, for the same operator calls
+            </>
+          ) : null}
+        </span>
+      </div>
+      <div className="sides">
+        <Side title="Eager" rows={eager} total={before} />
+        <Side title="Compiled" rows={compiled} total={after} />
+      </div>
+    </>
   );
 }

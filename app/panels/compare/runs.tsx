@@ -1,5 +1,6 @@
 import { History } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
+import { useShallow } from "zustand/react/shallow";
 import { groupBy } from "../../analysis/collections.ts";
 import { DiffView } from "../../editor/diff-view.tsx";
 import { usePreviousRun, useRun } from "../../store/run.ts";
@@ -30,9 +31,8 @@ function textOf(version: Version | undefined): string {
 
 export function RunComparison(): ReactNode {
   const previous = usePreviousRun();
-  const programs = useRun((run) => run.programs);
-  const profiles = useRun((run) => run.profiles);
-  const changes = useMemo(() => diffRuns(previous, { programs, profiles }), [previous, programs, profiles]);
+  const run = useRun(useShallow(({ programs, profiles, sites, files }) => ({ programs, profiles, sites, files })));
+  const changes = useMemo(() => diffRuns(previous, run), [previous, run]);
   const [current, setCurrent] = useState(0);
   if (previous.status === "idle") {
     return (
