@@ -19,6 +19,10 @@ test("every example runs offline at its smallest size", async ({ ide }) => {
       await ide.start();
       await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, { timeout: 300_000 });
       expect.soft(await ide.page.locator(".failure").allTextContents(), path).toEqual([]);
+      if (!source.includes("play.benchmark(")) return;
+      const results = await ide.show("Benchmarks");
+      await expect(results.getByRole("table").first()).toBeVisible();
+      expect.soft(await results.locator("td.wrap :is(.bad, .error)").allTextContents(), path).toEqual([]);
     });
   }
 });
@@ -39,8 +43,8 @@ test("nanoGPT reads a download from a public host with no question, or a dropped
   await ide.run();
   await expect(ide.console).toContainText("1200 characters");
   await ide.open(upToTraining);
-  await ide.drop("mine.txt", "My own. ".repeat(50));
-  await expect(await ide.show("Files")).toContainText("mine.txt");
+  await ide.drop("Mine.TXT", "My own. ".repeat(50));
+  await expect(await ide.show("Files")).toContainText("Mine.TXT");
   await ide.show("Console");
   await ide.run();
   await expect(ide.console).toContainText("400 characters");

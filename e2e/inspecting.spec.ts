@@ -139,7 +139,7 @@ test("a WebGPU kernel is read in each language, edited, checked, raced and share
 
   await ide.visit(await ide.shareLink());
   await expect(
-    page.getByRole("figure", { name: /^Race: / }).getByRole("row", { name: "Author: edited" }),
+    page.getByRole("figure", { name: /^Race: / }).getByRole("row", { name: "Reader 1: edited" }),
   ).toContainText(/×.*differ/);
 });
 
@@ -195,6 +195,12 @@ await play.profile("compiled", () => { for (let i = 0; i < 2; i++) compiled(x); 
   await ide.write(`// A line above.\n${script}`);
   await ide.run();
   await expect(compare.locator(".bar.muted")).toHaveText(/^\d+ same$/);
+  await ide.line("A line above").click();
+  await page.keyboard.press("End");
+  await page.keyboard.press("Enter");
+  await ide.line("x.tanh()").click();
+  await ide.run();
+  await expect.poll(() => ide.markedLines("linked-line")).toContain("x.tanh()");
   await ide.write(script.replace("tanh", "sigmoid"));
   await ide.run();
   await expect(compare.locator(".bar.muted")).toHaveText(/^3 changed, \d+ same$/);

@@ -9,7 +9,7 @@ import { type ProjectState, useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
 import { keepOwnResults } from "../store/results.ts";
 import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
-import { select } from "../store/selection.ts";
+import { carrySelection, select } from "../store/selection.ts";
 import { leaveRoom } from "../store/storage.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";
@@ -145,6 +145,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   trusted = id;
   lastKept = Date.now();
   const last = useRun.getState();
+  carrySelection(last, document.files);
   // A run that failed lacks the kernels after its fault, which would all read as new.
   if (last.programs.length > 0 && last.status !== "failed")
     usePreviousRun.setState({ ...last, lines: [], pictures: [] });

@@ -1,7 +1,7 @@
 /** A deleted project can be restored for a week, unless storage runs out. */
 import { deleteDataFiles } from "./data-files.ts";
 import { forgetResults } from "./kept-results.ts";
-import { eraseProject, listProjects } from "./project.ts";
+import { eraseProject, listProjects, useProject } from "./project.ts";
 import { whenStorageIsFull } from "./storage.ts";
 
 export const KEPT_DAYS = 7;
@@ -13,7 +13,9 @@ export async function deleteForGood(id: string): Promise<void> {
 
 /** The sources are gone when it returns, and the data files when its promise settles. */
 function purge(before: number): Promise<unknown> {
-  const due = listProjects().filter(({ deleted }) => deleted !== undefined && deleted < before);
+  const due = listProjects().filter(
+    ({ id, deleted = Infinity }) => deleted < before && id !== useProject.getState().id,
+  );
   return Promise.allSettled(due.map(({ id }) => deleteForGood(id)));
 }
 

@@ -158,7 +158,7 @@ export function updateSettings(change: Partial<ProjectDocument["settings"]>): vo
 
 /** There may be room now for what storage refused. */
 function storeUnsaved(): void {
-  for (const project of [...unsaved.values()]) store(project);
+  for (const project of [...unsaved.values()]) if (unsaved.has(project.id)) store(project);
   const { id, status } = useProject.getState();
   if (status === "unsaved" && !unsaved.has(id)) useProject.setState({ status: "saved" });
 }

@@ -72,10 +72,10 @@ export function largestDifference(expected: Output, actual: Output): Difference 
   let typical: number | undefined;
   let worst: Difference | undefined;
   for (let index = 0; index < values.length; index++) {
-    // A bigint equals a number only loosely.
-    if (values[index] == actual.values[index]) continue;
+    if (values[index] === actual.values[index]) continue;
     const want = Number(values[index]);
     const got = Number(actual.values[index]);
+    if (want === got && typeof values[index] !== typeof actual.values[index]) continue;
     if (Number.isNaN(want) && Number.isNaN(got)) continue;
     if (!Number.isFinite(want - got)) return { error: Infinity, index };
     typical ??= typicalSize(expected) + floor;

@@ -34,6 +34,19 @@ export function spreadOf(samples: readonly number[]): Spread {
   return { median: quantile(0.5), low: quantile(0.25), high: quantile(0.75), samples: sorted.length };
 }
 
+/** The step of the clocks that time kernels. */
+const TICK_MILLISECONDS = 0.1;
+
+/**
+ * The time of a kernel from several launches. The clock is coarser than most kernels, so only a mean resolves them; a
+ * launch that was interrupted, and took far longer than the median, is left out of it.
+ */
+export function steadyMean(samples: readonly number[]): number {
+  const limit = 2 * spreadOf(samples).median + 2 * TICK_MILLISECONDS;
+  const kept = samples.filter((sample) => sample <= limit);
+  return kept.reduce((total, sample) => total + sample, 0) / kept.length;
+}
+
 export async function timeBatch(work: Timed, calls: number): Promise<Batch> {
   await work.prepare?.();
   const start = performance.now();

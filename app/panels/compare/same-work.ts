@@ -1,6 +1,12 @@
 /** Sets one call of a compiled graph against the eager kernels of the same operator calls. */
-import type { CallArtifact, KernelArtifact, Profile, ProgramArtifact } from "../../../engine/protocol/index.ts";
-import { type Catalog, type KernelEntry, type Usage, usageOf } from "../../analysis/catalog.ts";
+import {
+  type CallArtifact,
+  type KernelArtifact,
+  type Profile,
+  type ProgramArtifact,
+  steadyMean,
+} from "../../../engine/protocol/index.ts";
+import type { Catalog, KernelEntry } from "../../analysis/catalog.ts";
 import { groupBy, sum } from "../../analysis/collections.ts";
 import { VIEWS } from "../../analysis/kernel-names.ts";
 
@@ -17,19 +23,22 @@ export interface SameWork {
   readonly unmatched: readonly string[];
 }
 
-type Usages = readonly ReadonlyMap<number, Usage>[];
-export const usagesOf = (profiles: readonly Profile[]): Usages => profiles.map(usageOf);
+/** The launches of each kernel in one profile. */
+type Usage = ReadonlyMap<number, Profile["timings"]>;
+type Usages = readonly Usage[];
+export const usagesOf = (profiles: readonly Profile[]): Usages =>
+  profiles.map(({ timings }) => groupBy(timings, ({ kernel }) => kernel));
 
 /** The place of the last profile that saw the program, or -1. */
 export const lastSeen = ({ kernels }: ProgramArtifact, usages: Usages): number =>
   usages.findLastIndex((usage) => kernels.some(({ id }) => usage.has(id)));
 
 /** A program has a plan for each layout of its inputs. This gives, for each phase, the one that ran most. */
-function kernelsOfOneCall(program: ProgramArtifact, usage?: ReadonlyMap<number, Usage>): KernelArtifact[] {
+function kernelsOfOneCall(program: ProgramArtifact, usage?: Usage): KernelArtifact[] {
   const starts = program.graphs
     .filter(({ stage }) => stage === "fused")
     .map(({ nodes }) => nodes.reduce((least, node) => Math.min(least, ...(node.kernels ?? [])), Infinity));
-  const runs = (plan: readonly KernelArtifact[]): number => usage?.get(plan[0].id)?.calls ?? 0;
+  const runs = (plan: readonly KernelArtifact[]): number => usage?.get(plan[0].id)?.length ?? 0;
   return [...groupBy(program.kernels, ({ phase }) => phase).values()].flatMap((kernels) => {
     const plans = groupBy(kernels, ({ id }) => starts.findLastIndex((start) => start <= id));
     const [most] = [...plans.values()].sort((a, b) => runs(b) - runs(a));
@@ -44,7 +53,7 @@ function rowsOf(program: ProgramArtifact, catalog: Catalog, usages: Usages): Row
     return {
       ...(catalog.kernels.get(id) as KernelEntry),
       launches: 1,
-      milliseconds: used && used.milliseconds / used.calls,
+      milliseconds: used && steadyMean(used.map(({ duration }) => duration)),
     };
   });
 }

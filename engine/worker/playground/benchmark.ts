@@ -6,7 +6,7 @@ import { scope, synchronize } from "../../index.ts";
 import type { DeviceName, Measurement } from "../../protocol/index.ts";
 import { report } from "../channel.ts";
 import { describeDevice, discarding, sampleAlternately, timeCall } from "../measure.ts";
-import { MAX_REPEATS, profiled, undisturbed } from "../observer.ts";
+import { MAX_REPEATS, profiled, undisturbed, unobserved } from "../observer.ts";
 import { session } from "../session.ts";
 import { noteStarted } from "../unfinished.ts";
 import { plot } from "./output.ts";
@@ -156,7 +156,8 @@ async function measureVariants<Inputs extends readonly unknown[]>(
   for (const size of sizes) {
     const inputs: readonly unknown[] = (await withModes(outer, () => options.inputs?.(size ?? 0))) ?? [];
     check(Array.isArray(inputs), "benchmark(): inputs must return an array of arguments");
-    const perturbed = variants.length > 1 && inputs.length > 0 ? await perturbInputs(inputs) : undefined;
+    const perturbed =
+      variants.length > 1 && inputs.length > 0 ? await unobserved(() => perturbInputs(inputs)) : undefined;
     const checked: Outcomes[] = [];
     for (const [name, given] of variants) {
       const variant = typeof given === "function" ? { run: given } : given;
@@ -169,7 +170,9 @@ async function measureVariants<Inputs extends readonly unknown[]>(
       };
       try {
         row = { ...row, device: describeDevice(device) };
-        let args = await copyInputs(inputs, variant.device, variant.dtype);
+        const copy = (values: readonly unknown[]): Promise<unknown[]> =>
+          unobserved(() => copyInputs(values, variant.device, variant.dtype));
+        let args = await copy(inputs);
         const run = (): unknown => variant.run(...(args as unknown as Inputs));
         const blocks = variant.device ? { ...outer, device } : outer;
         const call = (): unknown => withModes(blocks, () => discarding(run));
@@ -177,17 +180,17 @@ async function measureVariants<Inputs extends readonly unknown[]>(
           let firstCall: number | undefined;
           const outcomeOf = async (work: () => unknown): Promise<Outcome> => {
             let result: unknown;
-            poisonFreeMemory(baseline?.[0], device);
+            await unobserved(async () => poisonFreeMemory(baseline?.[0], device));
             const time = await timeCall(async () => (result = await withModes(blocks, work)), device);
             firstCall ??= time;
             return readOutcome(result, args);
           };
           const outcomes: [...Outcomes] = [await outcomeOf(run), await outcomeOf(() => scope(run)), undefined];
           if (perturbed && (!baseline || baseline[2])) {
-            const given = args;
-            args = await copyInputs(perturbed, variant.device, variant.dtype);
+            const usual = args;
+            args = await copy(perturbed);
             outcomes[2] = await outcomeOf(() => scope(run)).catch(() => undefined);
-            args = given;
+            args = usual;
           }
           checked.push(outcomes);
           update({ firstCall, agreement: baseline ? judge(baseline, outcomes, options.tolerance) : null });
