@@ -4,17 +4,20 @@ const SHARED_MEMORY = { initial: 16, maximum: 65536, shared: true };
 const MAX_THREADS = 32;
 
 const POLICY =
-  "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval' blob:; worker-src data: blob:; connect-src 'none'";
+  "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval' blob: data:; worker-src data: blob:; connect-src 'none'";
 
-// A blob worker in a sandboxed frame gets no WebGPU, and a data: URL is too short for the engine.
+// A blob worker in a sandboxed frame gets no WebGPU, and a data: URL is too short for the engine in Chromium.
+// WebKit lets a data: worker import only data: URLs, and takes long ones.
 const WORKER = `onmessageerror = () => postMessage({ unshared: true });
 let port;
 onmessage = async ({ data, ports }) => {
   if (!port) return void (port = ports[0]);
   onmessage = null;
   try {
-    const engine = await import(URL.createObjectURL(new Blob([data.engine], { type: "text/javascript" })));
-    await engine.default(port, data.options, data.memory);
+    const blobOf = (code) => URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
+    const dataModules = await import(blobOf("")).then(() => false, () => true);
+    const engine = await import(dataModules ? "data:text/javascript," + encodeURIComponent(data.engine) : blobOf(data.engine));
+    await engine.default(port, { ...data.options, dataModules }, data.memory);
   } catch (error) {
     postMessage(String(error));
   }

@@ -1,12 +1,24 @@
-/** Loads a script's modules from blob URLs, and traces errors back to their lines. */
+/** Loads a script's modules from URLs that hold them, and traces errors back to their lines. */
 import { type Failure, HOOKS, type Script, type Site } from "../protocol/index.ts";
 
 export type Libraries = Readonly<Record<string, object>>;
 
+const SHORT_NAME = "blob:script/";
+
 const fileAt = new Map<string, string>();
 const thrownAt = new Map<unknown, Site>();
 
-const urlOf = (code: string): string => URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
+let dataModules = false;
+
+/** For a worker that may not import `blob:` URLs. */
+export const linkByDataUrls = (): void => void (dataModules = true);
+
+/** A `data:` URL holds its module and all that this imports, so it gets a short name for stack traces. */
+function urlOf(code: string, name: string): string {
+  if (!dataModules) return URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
+  const bytes = new TextEncoder().encode(`${code}\n//# sourceURL=${SHORT_NAME}${name}`);
+  return `data:text/javascript;base64,${btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))}`;
+}
 
 /** A module that exports a library which is already loaded. */
 function facade(specifier: string, library: object): string {
@@ -30,7 +42,7 @@ function reject(message: string, site: Site): never {
 
 /** Gives the URL of the entry. */
 export function link(script: Script, libraries: Libraries): string {
-  const urls = new Map(Object.entries(libraries).map(([name, library]) => [name, urlOf(facade(name, library))]));
+  const urls = new Map(Object.entries(libraries).map(([name, library]) => [name, urlOf(facade(name, library), name)]));
   let url = "";
   for (const { name: file, pieces, imports } of script.modules) {
     const targets = imports.map(({ specifier, names, line }) => {
@@ -41,9 +53,9 @@ export function link(script: Script, libraries: Libraries): string {
       if (missing) reject(`"${specifier}" has no export named ${missing}.`, { file, line });
       return `"${target}"`;
     });
-    url = urlOf(pieces.map((piece, index) => piece + (targets[index] ?? "")).join(""));
+    url = urlOf(pieces.map((piece, index) => piece + (targets[index] ?? "")).join(""), file);
     urls.set(file, url);
-    fileAt.set(url, file);
+    fileAt.set(dataModules ? SHORT_NAME + file : url, file);
   }
   return url;
 }

@@ -10,7 +10,7 @@ import { connect, flush, post, report, settle } from "./channel.ts";
 import { installConsole } from "./console.ts";
 import { exportScript } from "./export.ts";
 import { installHooks } from "./hooks.ts";
-import { describeFailure, type Libraries, link } from "./linker.ts";
+import { describeFailure, type Libraries, link, linkByDataUrls } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
 import { listFiles, readBytes, saveFile } from "./playground/files.ts";
@@ -88,6 +88,8 @@ export async function serve(
 ): Promise<void> {
   // The frame made the memory, and starts the threads too.
   if (memory) provideThreads({ memory, start: (thread, index) => postMessage({ thread, index }) });
+  else provideThreads("no shared memory: this context is not cross-origin isolated");
+  if (options.dataModules) linkByDataUrls();
   Error.stackTraceLimit = 100;
   installConsole();
   provideFileHost({ list: listFiles, read: readBytes, write: saveFile });
