@@ -12,7 +12,7 @@ import { type Pipeline, PipelineCache } from "./pipelines.ts";
 import { BufferPool, type GpuBuffer } from "./pool.ts";
 import { HostClockProfiler, openQuerySet, type Profiler, TimestampProfiler } from "./profiler.ts";
 import { Reader } from "./reader.ts";
-import type { Dispatch, GpuCapabilities, Recipe } from "./shader.ts";
+import { bytesOfTemporary, type Dispatch, type GpuCapabilities, type Recipe } from "./shader.ts";
 import { fromStored, storedBytes, toStored } from "./storage.ts";
 
 /** A software adapter takes the host's memory, and the system would kill the process before it refused any. */
@@ -157,9 +157,7 @@ export class WebGpuRuntime implements Runtime {
     const launchWithScratch: Launch["run"] = (buffers, scalars, tag) => {
       const all = [...buffers];
       try {
-        for (const size of temporaries) {
-          all.push(this.take(typeof size === "number" ? 4 * size : size.times * all[size.like].bytes));
-        }
+        for (const size of temporaries) all.push(this.take(bytesOfTemporary(size, all)));
         launch(all, scalars, tag);
       } finally {
         for (let i = buffers.length; i < all.length; i++) this.release(all[i]);
