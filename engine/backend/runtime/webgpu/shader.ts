@@ -45,6 +45,9 @@ export interface Dispatch {
 /** A length in 32-bit words, or a multiple of the length of one of the kernel's buffers. */
 export type Temporary = number | { readonly like: number; readonly times: number };
 
+export const bytesOfTemporary = (size: Temporary, buffers: readonly { readonly bytes: number }[]): number =>
+  typeof size === "number" ? 4 * size : size.times * buffers[size.like].bytes;
+
 /** A kernel at known sizes, as plain data. `WebGpuRuntime.createLaunch` makes it runnable. */
 export interface Recipe {
   /** In order; each sees what the earlier ones wrote. */
