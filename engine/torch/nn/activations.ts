@@ -1,133 +1,70 @@
 import { defineSignature } from "../../core/signature.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { constant_ } from "./init.ts";
-import { layer, type LayerArguments } from "./layer.ts";
+import { applying, layer, type LayerArguments } from "./layer.ts";
 import * as F from "../tensor/generated/nn.functional.ts";
 
-const plain = layer(() => ({}));
+const plain = defineSignature(() => ({}));
 const inPlace = defineSignature((inplace = false) => ({ inplace }));
-const withAlpha = layer((alpha = 1, inplace = false) => ({ alpha, inplace }), "alpha inplace?");
-const alongDim = layer((dim: number | null = null) => ({ dim }), "dim");
+const withAlpha = defineSignature((alpha = 1, inplace = false) => ({ alpha, inplace }));
+const alongDim = defineSignature((dim: number | null = null) => ({ dim }));
 const shrinking = defineSignature((lambd = 0.5) => ({ lambd }));
 
 /** max(x, 0). */
-export class ReLU extends layer(inPlace, "inplace?") {
-  override forward(input: Tensor): Tensor {
-    return F.relu(input, this.inplace);
-  }
-}
+export class ReLU extends applying(F.relu, inPlace, "inplace?") {}
 
 /** x, clamped between 0 and 6. */
-export class ReLU6 extends layer(inPlace, "inplace?") {
-  override forward(input: Tensor): Tensor {
-    return F.relu6(input, this.inplace);
-  }
-}
+export class ReLU6 extends applying(F.relu6, inPlace, "inplace?") {}
 
 /** x · sigmoid(x). */
-export class SiLU extends layer(inPlace, "inplace?") {
-  override forward(input: Tensor): Tensor {
-    return F.silu(input, this.inplace);
-  }
-}
+export class SiLU extends applying(F.silu, inPlace, "inplace?") {}
 
 /** x · tanh(softplus(x)). */
-export class Mish extends layer(inPlace, "inplace?") {
-  override forward(input: Tensor): Tensor {
-    return F.mish(input, this.inplace);
-  }
-}
+export class Mish extends applying(F.mish, inPlace, "inplace?") {}
 
 /** The scaled ELU of self-normalizing networks. */
-export class SELU extends layer(inPlace, "inplace?") {
-  override forward(input: Tensor): Tensor {
-    return F.selu(input, this.inplace);
-  }
-}
+export class SELU extends applying(F.selu, inPlace, "inplace?") {}
 
 /** x · hardsigmoid(x). */
-export class Hardswish extends layer(inPlace) {
-  override forward(input: Tensor): Tensor {
-    return F.hardswish(input, this.inplace);
-  }
-}
+export class Hardswish extends applying(F.hardswish, inPlace) {}
 
 /** x / 6 + 1/2, clamped between 0 and 1. */
-export class Hardsigmoid extends layer(inPlace) {
-  override forward(input: Tensor): Tensor {
-    return F.hardsigmoid(input, this.inplace);
-  }
-}
+export class Hardsigmoid extends applying(F.hardsigmoid, inPlace) {}
 
 /** 1 / (1 + exp(-x)). */
-export class Sigmoid extends plain {
-  override forward(input: Tensor): Tensor {
-    return F.sigmoid(input);
-  }
-}
+export class Sigmoid extends applying(F.sigmoid, plain) {}
 
 /** The hyperbolic tangent. */
-export class Tanh extends plain {
-  override forward(input: Tensor): Tensor {
-    return F.tanh(input);
-  }
-}
+export class Tanh extends applying(F.tanh, plain) {}
 
 /** log(sigmoid(x)). */
-export class LogSigmoid extends plain {
-  override forward(input: Tensor): Tensor {
-    return F.logsigmoid(input);
-  }
-}
+export class LogSigmoid extends applying(F.logsigmoid, plain) {}
 
 /** x / (1 + |x|). */
-export class Softsign extends plain {
-  override forward(input: Tensor): Tensor {
-    return F.softsign(input);
-  }
-}
+export class Softsign extends applying(F.softsign, plain) {}
 
 /** x - tanh(x). */
-export class Tanhshrink extends plain {
-  override forward(input: Tensor): Tensor {
-    return F.tanhshrink(input);
-  }
-}
+export class Tanhshrink extends applying(F.tanhshrink, plain) {}
 
 /** x times the normal distribution's function of x. */
-export class GELU extends layer((approximate: "none" | "tanh" = "none") => ({ approximate })) {
-  override forward(input: Tensor): Tensor {
-    return F.gelu(input, this.approximate);
-  }
-
-  override extra_repr(): string {
-    return `approximate='${this.approximate}'`;
-  }
-}
+export class GELU extends applying(
+  F.gelu,
+  (approximate: "none" | "tanh" = "none") => ({ approximate }),
+  "approximate",
+) {}
 
 /** x above zero, and alpha · (exp(x) - 1) below. */
-export class ELU extends withAlpha {
-  override forward(input: Tensor): Tensor {
-    return F.elu(input, this.alpha, this.inplace);
-  }
-}
+export class ELU extends applying(F.elu, withAlpha, "alpha inplace?") {}
 
 /** x above zero, and alpha · (exp(x / alpha) - 1) below. */
-export class CELU extends withAlpha {
-  override forward(input: Tensor): Tensor {
-    return F.celu(input, this.alpha, this.inplace);
-  }
-}
+export class CELU extends applying(F.celu, withAlpha, "alpha inplace?") {}
 
 /** x above zero, and negative_slope · x below. */
-export class LeakyReLU extends layer(
+export class LeakyReLU extends applying(
+  F.leaky_relu,
   (negative_slope = 0.01, inplace = false) => ({ negative_slope, inplace }),
   "negative_slope inplace?",
-) {
-  override forward(input: Tensor): Tensor {
-    return F.leaky_relu(input, this.negative_slope, this.inplace);
-  }
-}
+) {}
 
 /** A leaky ReLU whose slope is random in training. */
 export class RReLU extends layer(
@@ -140,84 +77,46 @@ export class RReLU extends layer(
 }
 
 /** x, clamped between min_val and max_val. */
-export class Hardtanh extends layer(
+export class Hardtanh extends applying(
+  F.hardtanh,
   (min_val = -1, max_val = 1, inplace = false) => ({ min_val, max_val, inplace }),
   "min_val max_val inplace?",
-) {
-  override forward(input: Tensor): Tensor {
-    return F.hardtanh(input, this.min_val, this.max_val, this.inplace);
-  }
-}
+) {}
 
 /** x above `threshold`, and `value` elsewhere. */
-export class Threshold extends layer(
+export class Threshold extends applying(
+  F.threshold,
   (threshold: number, value: number, inplace = false) => ({ threshold, value, inplace }),
   "threshold value inplace?",
-) {
-  override forward(input: Tensor): Tensor {
-    return F.threshold(input, this.threshold, this.value, this.inplace);
-  }
-}
+) {}
 
 /** log(1 + exp(beta · x)) / beta. */
-export class Softplus extends layer((beta = 1, threshold = 20) => ({ beta, threshold }), "beta threshold") {
-  override forward(input: Tensor): Tensor {
-    return F.softplus(input, this.beta, this.threshold);
-  }
-}
+export class Softplus extends applying(
+  F.softplus,
+  (beta = 1, threshold = 20) => ({ beta, threshold }),
+  "beta threshold",
+) {}
 
 /** Zero within `lambd` of zero, and x elsewhere. */
-export class Hardshrink extends layer(shrinking) {
-  override forward(input: Tensor): Tensor {
-    return F.hardshrink(input, this.lambd);
-  }
-
-  override extra_repr(): string {
-    return String(this.lambd);
-  }
-}
+export class Hardshrink extends applying(F.hardshrink, shrinking, "=lambd") {}
 
 /** Moves x toward zero by `lambd`, but not past it. */
-export class Softshrink extends layer(shrinking) {
-  override forward(input: Tensor): Tensor {
-    return F.softshrink(input, this.lambd);
-  }
-
-  override extra_repr(): string {
-    return String(this.lambd);
-  }
-}
+export class Softshrink extends applying(F.softshrink, shrinking, "=lambd") {}
 
 /** The first half along `dim`, times the sigmoid of the second. */
-export class GLU extends layer((dim = -1) => ({ dim }), "dim") {
-  override forward(input: Tensor): Tensor {
-    return F.glu(input, this.dim);
-  }
-}
+export class GLU extends applying(F.glu, (dim = -1) => ({ dim }), "dim") {}
 
 /** Exponentiates, and scales each slice along `dim` to sum to 1. */
-export class Softmax extends alongDim {
-  override forward(input: Tensor): Tensor {
-    return F.softmax(input, this.dim);
-  }
-}
+export class Softmax extends applying(F.softmax, alongDim, "dim") {}
 
 /** The softmax of -x. */
-export class Softmin extends alongDim {
-  override forward(input: Tensor): Tensor {
-    return F.softmin(input, this.dim);
-  }
-}
+export class Softmin extends applying(F.softmin, alongDim, "dim") {}
 
 /** The logarithm of softmax. */
-export class LogSoftmax extends alongDim {
-  override forward(input: Tensor): Tensor {
-    return F.log_softmax(input, this.dim);
-  }
-}
+export class LogSoftmax extends applying(F.log_softmax, alongDim, "dim") {}
 
 /** Softmax across the channels of each pixel. */
-export class Softmax2d extends plain {
+export class Softmax2d extends layer(plain) {
   override forward(input: Tensor): Tensor {
     return F.softmax(input, -3);
   }

@@ -46,17 +46,11 @@ abstract class Container<T> extends Module {
   protected put(key: string, item: T): void {
     this._order = this._keys;
     const isNew = !this._order.includes(key);
-    check(key !== "" && !key.includes("."), () => `a name must not be empty or contain ".", but got "${key}"`);
     check(
       !isNew || /^\d+$/.test(key) || !(key in this),
       () => `${this.constructor.name} has a member "${key}" of its own: choose another name`,
     );
-    Object.defineProperty(this, key, {
-      value: this.accept(item),
-      writable: true,
-      enumerable: true,
-      configurable: true,
-    });
+    this.setField(key, this.accept(item));
     if (isNew) this._order.push(key);
   }
 

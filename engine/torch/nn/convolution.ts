@@ -5,7 +5,7 @@ import { expandPerAxis } from "../../ops/sliding.ts";
 import * as F from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { _calculate_fan_in_and_fan_out } from "./init.ts";
-import { layer, type LayerArguments, type PerAxis, type Rank } from "./layer.ts";
+import { family, type LayerArguments, ofRank, type PerAxis } from "./layer.ts";
 import { resetUniformly } from "./linear.ts";
 
 const PADDING_MODES = ["zeros", "reflect", "replicate", "circular"] as const;
@@ -62,9 +62,9 @@ function share(channels: number, { groups }: Settings): number {
 const reset = ({ weight, bias }: { weight: Tensor; bias: Tensor | null }): void =>
   resetUniformly(_calculate_fan_in_and_fan_out(weight)[0], [weight, bias]);
 
-const PRINTED = "kernel_size stride padding? dilation?";
+const PRINTED = "=in_channels =out_channels kernel_size stride padding? dilation?";
 
-export abstract class _ConvNd extends layer(convolution, `${PRINTED} groups?`) {
+export abstract class _ConvNd extends family(convolution, `${PRINTED} groups? bias? padding_mode?`) {
   override kernel_size = expandPerAxis("kernel_size", this.given.kernel_size, this.rank, 1);
   override stride = expandPerAxis("stride", this.given.stride, this.rank, 1);
   override dilation = expandPerAxis("dilation", this.given.dilation, this.rank, 1);
@@ -78,10 +78,6 @@ export abstract class _ConvNd extends layer(convolution, `${PRINTED} groups?`) {
     share(this.out_channels, this.given);
     this.margins();
     this.reset_parameters();
-  }
-
-  protected get rank(): Rank {
-    return 1;
   }
 
   /** The padding as `F.pad` takes it. */
@@ -106,14 +102,9 @@ export abstract class _ConvNd extends layer(convolution, `${PRINTED} groups?`) {
     const [padded, padding] = mode === "zeros" ? [input, this.padding] : [F.pad(input, this.margins(), mode), 0];
     return F[`conv${this.rank}d`](padded, this.weight, this.bias, this.stride, padding, this.dilation, this.groups);
   }
-
-  override extra_repr(): string {
-    const mode = this.padding_mode === "zeros" ? "" : `, padding_mode=${this.padding_mode}`;
-    return `${this.in_channels}, ${this.out_channels}, ${super.extra_repr()}${this.bias ? "" : ", bias=False"}${mode}`;
-  }
 }
 
-export abstract class _ConvTransposeNd extends layer(transposed, `${PRINTED} output_padding? groups?`) {
+export abstract class _ConvTransposeNd extends family(transposed, `${PRINTED} output_padding? groups? bias?`) {
   override kernel_size = expandPerAxis("kernel_size", this.given.kernel_size, this.rank, 1);
   override stride = expandPerAxis("stride", this.given.stride, this.rank, 1);
   override padding = expandPerAxis("padding", this.given.padding, this.rank, 0);
@@ -127,10 +118,6 @@ export abstract class _ConvTransposeNd extends layer(transposed, `${PRINTED} out
     check(this.padding_mode === "zeros", 'a transposed convolution only has the padding_mode "zeros"');
     share(this.in_channels, this.given);
     this.reset_parameters();
-  }
-
-  protected get rank(): Rank {
-    return 1;
   }
 
   reset_parameters(): void {
@@ -169,50 +156,22 @@ export abstract class _ConvTransposeNd extends layer(transposed, `${PRINTED} out
       this.dilation,
     );
   }
-
-  override extra_repr(): string {
-    return `${this.in_channels}, ${this.out_channels}, ${super.extra_repr()}${this.bias ? "" : ", bias=False"}`;
-  }
 }
 
 /** Slides learned filters over a sequence. */
-export class Conv1d extends _ConvNd {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class Conv1d extends ofRank(_ConvNd, 1) {}
 
 /** Slides learned filters over an image. */
-export class Conv2d extends _ConvNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class Conv2d extends ofRank(_ConvNd, 2) {}
 
 /** Slides learned filters over a volume. */
-export class Conv3d extends _ConvNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class Conv3d extends ofRank(_ConvNd, 3) {}
 
 /** The transpose of a convolution, which enlarges a sequence by the stride. */
-export class ConvTranspose1d extends _ConvTransposeNd {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class ConvTranspose1d extends ofRank(_ConvTransposeNd, 1) {}
 
 /** The transpose of a convolution, which enlarges an image by the stride. */
-export class ConvTranspose2d extends _ConvTransposeNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class ConvTranspose2d extends ofRank(_ConvTransposeNd, 2) {}
 
 /** The transpose of a convolution, which enlarges a volume by the stride. */
-export class ConvTranspose3d extends _ConvTransposeNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class ConvTranspose3d extends ofRank(_ConvTransposeNd, 3) {}

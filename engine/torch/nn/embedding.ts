@@ -8,6 +8,8 @@ import { Parameter } from "./parameter.ts";
 
 type Maybe = number | null;
 
+const SIZES = "=num_embeddings =embedding_dim";
+
 interface Table {
   num_embeddings: number;
   embedding_dim: number;
@@ -78,7 +80,10 @@ const pretrained = defineSignature(
 );
 
 /** A table of vectors, looked up by index. */
-export class Embedding extends layer(embedding, "padding_idx? max_norm? norm_type? scale_grad_by_freq? sparse?") {
+export class Embedding extends layer(
+  embedding,
+  `${SIZES} padding_idx? max_norm? norm_type? scale_grad_by_freq? sparse?`,
+) {
   weight = this.given._weight
     ? new Parameter(this.given._weight)
     : this.newParameter(this.num_embeddings, this.embedding_dim);
@@ -108,10 +113,6 @@ export class Embedding extends layer(embedding, "padding_idx? max_norm? norm_typ
       this.scale_grad_by_freq,
       this.sparse,
     );
-  }
-
-  override extra_repr(): string {
-    return [this.num_embeddings, this.embedding_dim, super.extra_repr()].filter((part) => part !== "").join(", ");
   }
 }
 
@@ -144,7 +145,7 @@ const bag = defineSignature(
 );
 
 /** The sum, mean or maximum of each bag of embeddings. */
-export class EmbeddingBag extends layer(bag, "max_norm? norm_type? scale_grad_by_freq?") {
+export class EmbeddingBag extends layer(bag, `${SIZES} max_norm? norm_type? scale_grad_by_freq? mode padding_idx?`) {
   weight = this.given._weight
     ? new Parameter(this.given._weight)
     : this.newParameter(this.num_embeddings, this.embedding_dim);
@@ -169,16 +170,5 @@ export class EmbeddingBag extends layer(bag, "max_norm? norm_type? scale_grad_by
     const { max_norm, norm_type, scale_grad_by_freq, mode, sparse, include_last_offset, padding_idx } = this;
     const options = { max_norm, norm_type, scale_grad_by_freq, mode, sparse, include_last_offset, padding_idx };
     return F.embedding_bag(input, this.weight, offsets, { ...options, per_sample_weights });
-  }
-
-  override extra_repr(): string {
-    const parts = [
-      this.num_embeddings,
-      this.embedding_dim,
-      super.extra_repr(),
-      `mode='${this.mode}'`,
-      this.show("padding_idx?"),
-    ];
-    return parts.filter((part) => part !== "").join(", ");
   }
 }

@@ -26,7 +26,7 @@ const FLOATS = new Set(
 );
 
 /** A setting as Python prints it. */
-export function python(value: unknown, isFloat = false): string {
+function python(value: unknown, isFloat = false): string {
   if (value === null || value === undefined) return "None";
   if (typeof value === "boolean") return value ? "True" : "False";
   if (Array.isArray(value))
@@ -38,6 +38,21 @@ export function python(value: unknown, isFloat = false): string {
       .toLowerCase();
   if (value !== 0 && Math.abs(value) < 1e-4) return value.toExponential().replace(/e-(\d)$/, "e-0$1");
   return isFloat && Number.isInteger(value) ? `${value}.0` : String(value);
+}
+
+/** Settings that Python prints in quotes. */
+const QUOTED = new Set(["approximate", "mode"]);
+
+/** `name=value` for each of these fields. `name?` is left out while it has its default, and `=name` is the value alone. */
+function show(module: Module, entries: string, defaults: object): string {
+  const parts = entries.split(" ").flatMap((entry) => {
+    const name = entry.replace(/[=?]/, "");
+    const value: unknown = name === "bias" ? Boolean(Reflect.get(module, name)) : Reflect.get(module, name);
+    if (entry.startsWith("=")) return python(value);
+    if (entry.endsWith("?") && [value].flat().every((x) => x === (Reflect.get(defaults, name) ?? null))) return [];
+    return `${name}=${QUOTED.has(name) ? `'${value}'` : python(value, FLOATS.has(name))}`;
+  });
+  return parts.join(", ");
 }
 
 const bound = new WeakMap<object, unknown>();
@@ -67,18 +82,6 @@ export abstract class Layer<A> extends Module {
     );
     return new Parameter(torch.empty(sizes, this.factory));
   }
-
-  /** `name=value` for each of these fields; `name?` is left out while it has its default. */
-  protected show(names: string, defaults: object = {}): string {
-    const entries = names.split(" ").flatMap((entry) => {
-      const name = entry.replace("?", "");
-      const value: unknown = Reflect.get(this, name);
-      const isUsual = [value].flat().every((x) => x === (Reflect.get(defaults, name) ?? null));
-      if (entry.endsWith("?") && isUsual) return [];
-      return [`${name}=${python(name === "bias" ? Boolean(value) : value, FLOATS.has(name))}`];
-    });
-    return entries.join(", ");
-  }
 }
 
 /** Lets a copy of a layer know the arguments that the original was made with. */
@@ -101,9 +104,9 @@ export function settingsOf(module: Module): { name: string; value: unknown; usua
   );
 }
 
-export type LayerClass<S extends Signature> = abstract new (
+export type LayerClass<S extends Signature, Base = Layer<ReturnType<S>>> = abstract new (
   ...args: LayerArguments<S>
-) => Layer<ReturnType<S>> & Omit<ReturnType<S>, (typeof HIDDEN)[number]>;
+) => Base & Omit<ReturnType<S>, (typeof HIDDEN)[number]>;
 
 /** The base class of a module whose arguments become its fields. `printed` lists those of its printed form. */
 export function layer<S extends Signature>(signature: S, printed = ""): LayerClass<S> {
@@ -116,13 +119,51 @@ export function layer<S extends Signature>(signature: S, printed = ""): LayerCla
     }
 
     override extra_repr(): string {
-      return printed && this.show(printed, signature());
+      return printed && show(this, printed, signature());
     }
   }
   return Bound as unknown as LayerClass<S>;
 }
 
+export interface Unary<A> extends Layer<A> {
+  forward(input: Tensor): Tensor;
+}
+
+/** The base class of a module that calls `fn` with its input, and then with its arguments as they are now. */
+export function applying<S extends Signature>(
+  fn: NoInfer<(input: Tensor, ...settings: Required<Parameters<S>>) => Tensor>,
+  signature: S,
+  printed = "",
+): LayerClass<S, Unary<ReturnType<S>>> {
+  const names = Object.keys(signature());
+  abstract class Applying extends layer<Signature>(signature, printed) {
+    override forward(input: Tensor): Tensor {
+      return fn(input, ...(names.map((name) => Reflect.get(this, name)) as Required<Parameters<S>>));
+    }
+  }
+  return Applying as unknown as LayerClass<S, Unary<ReturnType<S>>>;
+}
+
 export type Rank = 1 | 2 | 3;
+
+export declare abstract class Spatial<A> extends Layer<A> {
+  /** How many spatial dimensions it works on. */
+  protected readonly rank: Rank;
+}
+
+/** The base class of a family such as Conv1d, Conv2d and Conv3d, whose members `ofRank` makes. */
+export const family = layer as <S extends Signature>(
+  signature: S,
+  printed?: string,
+) => LayerClass<S, Spatial<ReturnType<S>>>;
+
+/** The rank is put on the prototype, since the fields of `base` depend on it. */
+export function ofRank<C extends abstract new (...args: never) => Module>(base: C, rank: Rank): C {
+  class Ranked extends (base as unknown as typeof Module) {}
+  Object.defineProperty(Ranked.prototype, "rank", { value: rank });
+  return Ranked as unknown as C;
+}
+
 export type PerAxis = number | readonly number[];
 
 export const tuple = (value: PerAxis, length: number): number[] =>

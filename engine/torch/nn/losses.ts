@@ -1,23 +1,26 @@
-import type { Signature } from "../../core/signature.ts";
+import { defineSignature, type Signature } from "../../core/signature.ts";
 import * as F from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { layer, type LayerArguments, type LayerClass } from "./layer.ts";
+import { type Layer, layer, type LayerArguments } from "./layer.ts";
 
 type Reduction = "none" | "mean" | "sum";
 /** The old `size_average` and `reduce`, which keep their places among the arguments. */
 type Legacy = boolean | null;
 type Weight = Tensor | null;
 
-interface Settings<S extends Signature> {
+interface Criterion<A> extends Layer<A> {
   /** The arguments as they are now, to pass on to the function. */
-  settings(): ReturnType<S>;
+  settings(): A;
 }
-type Criterion<S extends Signature> = abstract new (
-  ...args: LayerArguments<S>
-) => InstanceType<LayerClass<S>> & ReturnType<S> & Settings<S>;
+
+interface Loss<A> extends Criterion<A> {
+  forward(input: Tensor, target: Tensor): Tensor;
+}
+
+type ClassOf<S extends Signature, Base> = abstract new (...args: LayerArguments<S>) => Base & ReturnType<S>;
 
 /** The base class of a module that passes its arguments to a function. Weights become buffers. */
-function criterion<S extends Signature>(signature: S): Criterion<S> {
+function criterion<S extends Signature>(signature: S): ClassOf<S, Criterion<ReturnType<S>>> {
   const names = Object.keys(signature());
   abstract class Bound extends layer<(...values: unknown[]) => object>(signature as () => object) {
     constructor(...args: unknown[]) {
@@ -29,68 +32,61 @@ function criterion<S extends Signature>(signature: S): Criterion<S> {
       return Object.fromEntries(names.map((name) => [name, Reflect.get(this, name)]));
     }
   }
-  return Bound as unknown as Criterion<S>;
+  return Bound as unknown as ClassOf<S, Criterion<ReturnType<S>>>;
 }
 
-const plain = criterion((size_average: Legacy = null, reduce: Legacy = null, reduction: Reduction = "mean") => ({
-  size_average,
-  reduce,
-  reduction,
-}));
-const weighted = criterion(
-  (weight: Weight = null, size_average: Legacy = null, reduce: Legacy = null, reduction: Reduction = "mean") => ({
-    weight,
+/** A criterion whose function takes an input and a target. */
+function loss<S extends Signature>(
+  fn: NoInfer<(input: Tensor, target: Tensor, settings: ReturnType<S>) => Tensor>,
+  signature: S,
+): ClassOf<S, Loss<ReturnType<S>>> {
+  abstract class Bound extends criterion<(...values: unknown[]) => object>(signature as () => object) {
+    override forward(input: Tensor, target: Tensor): Tensor {
+      return fn(input, target, this.settings() as ReturnType<S>);
+    }
+  }
+  return Bound as unknown as ClassOf<S, Loss<ReturnType<S>>>;
+}
+
+/** The last arguments of most losses. */
+const reducing = defineSignature(
+  (size_average: Legacy = null, reduce: Legacy = null, reduction: Reduction = "mean") => ({
     size_average,
     reduce,
     reduction,
   }),
 );
-const withMargin = criterion(
-  (margin = 0, size_average: Legacy = null, reduce: Legacy = null, reduction: Reduction = "mean") => ({
-    margin,
-    size_average,
-    reduce,
-    reduction,
-  }),
-);
+type Reducing = Parameters<typeof reducing>;
+
+const weighted = defineSignature((weight: Weight = null, ...rest: Reducing) => ({ weight, ...reducing(...rest) }));
+const withMargin = criterion((margin = 0, ...rest: Reducing) => ({ margin, ...reducing(...rest) }));
 
 /** The absolute error. */
-export class L1Loss extends plain {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.l1_loss(input, target, this.settings());
-  }
-}
+export class L1Loss extends loss(F.l1_loss, reducing) {}
 
 /** The squared error. */
-export class MSELoss extends plain {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.mse_loss(input, target, this.settings());
-  }
-}
+export class MSELoss extends loss(F.mse_loss, reducing) {}
 
 /** The absolute error, rounded off within `beta` of zero. */
-export class SmoothL1Loss extends criterion(
+export class SmoothL1Loss extends loss(
+  F.smooth_l1_loss,
   (size_average: Legacy = null, reduce: Legacy = null, reduction: Reduction = "mean", beta = 1) => ({
     size_average,
     reduce,
     reduction,
     beta,
   }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.smooth_l1_loss(input, target, this.settings());
-  }
-}
+) {}
 
 /** The squared error up to `delta`, and linear past it. */
-export class HuberLoss extends criterion((reduction: Reduction = "mean", delta = 1) => ({ reduction, delta })) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.huber_loss(input, target, this.settings());
-  }
-}
+export class HuberLoss extends loss(F.huber_loss, (reduction: Reduction = "mean", delta = 1) => ({
+  reduction,
+  delta,
+})) {}
 
 /** Cross entropy between logits and class indices or probabilities. */
-export class CrossEntropyLoss extends criterion(
+export class CrossEntropyLoss extends loss(
+  F.cross_entropy,
   (
     weight: Weight = null,
     size_average: Legacy = null,
@@ -99,14 +95,11 @@ export class CrossEntropyLoss extends criterion(
     reduction: Reduction = "mean",
     label_smoothing = 0,
   ) => ({ weight, size_average, ignore_index, reduce, reduction, label_smoothing }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.cross_entropy(input, target, this.settings());
-  }
-}
+) {}
 
 /** The negative log-likelihood, from log-probabilities and class indices. */
-export class NLLLoss extends criterion(
+export class NLLLoss extends loss(
+  F.nll_loss,
   (
     weight: Weight = null,
     size_average: Legacy = null,
@@ -114,21 +107,14 @@ export class NLLLoss extends criterion(
     reduce: Legacy = null,
     reduction: Reduction = "mean",
   ) => ({ weight, size_average, ignore_index, reduce, reduction }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.nll_loss(input, target, this.settings());
-  }
-}
+) {}
 
 /** Binary cross entropy, from probabilities. */
-export class BCELoss extends weighted {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.binary_cross_entropy(input, target, this.settings());
-  }
-}
+export class BCELoss extends loss(F.binary_cross_entropy, weighted) {}
 
 /** Binary cross entropy, from logits. */
-export class BCEWithLogitsLoss extends criterion(
+export class BCEWithLogitsLoss extends loss(
+  F.binary_cross_entropy_with_logits,
   (
     weight: Weight = null,
     size_average: Legacy = null,
@@ -136,28 +122,22 @@ export class BCEWithLogitsLoss extends criterion(
     reduction: Reduction = "mean",
     pos_weight: Weight = null,
   ) => ({ weight, size_average, reduce, reduction, pos_weight }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.binary_cross_entropy_with_logits(input, target, this.settings());
-  }
-}
+) {}
 
 /** The Kullback-Leibler divergence, from log-probabilities. */
-export class KLDivLoss extends criterion(
+export class KLDivLoss extends loss(
+  F.kl_div,
   (
     size_average: Legacy = null,
     reduce: Legacy = null,
     reduction: Reduction | "batchmean" = "mean",
     log_target = false,
   ) => ({ size_average, reduce, reduction, log_target }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.kl_div(input, target, this.settings());
-  }
-}
+) {}
 
 /** The negative log-likelihood of a Poisson distribution. */
-export class PoissonNLLLoss extends criterion(
+export class PoissonNLLLoss extends loss(
+  F.poisson_nll_loss,
   (
     log_input = true,
     full = false,
@@ -166,11 +146,7 @@ export class PoissonNLLLoss extends criterion(
     reduce: Legacy = null,
     reduction: Reduction = "mean",
   ) => ({ log_input, full, size_average, eps, reduce, reduction }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.poisson_nll_loss(input, target, this.settings());
-  }
-}
+) {}
 
 /** The negative log-likelihood of a normal distribution. */
 export class GaussianNLLLoss extends criterion((full = false, eps = 1e-6, reduction: Reduction = "mean") => ({
@@ -184,25 +160,13 @@ export class GaussianNLLLoss extends criterion((full = false, eps = 1e-6, reduct
 }
 
 /** The logistic loss, for targets of 1 or -1. */
-export class SoftMarginLoss extends plain {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.soft_margin_loss(input, target, this.settings());
-  }
-}
+export class SoftMarginLoss extends loss(F.soft_margin_loss, reducing) {}
 
 /** Pulls distances in where the target is 1, and pushes them past `margin` where it is -1. */
-export class HingeEmbeddingLoss extends criterion(
-  (margin = 1, size_average: Legacy = null, reduce: Legacy = null, reduction: Reduction = "mean") => ({
-    margin,
-    size_average,
-    reduce,
-    reduction,
-  }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.hinge_embedding_loss(input, target, this.settings());
-  }
-}
+export class HingeEmbeddingLoss extends loss(F.hinge_embedding_loss, (margin = 1, ...rest: Reducing) => ({
+  margin,
+  ...reducing(...rest),
+})) {}
 
 /** Aligns pairs whose target is 1, and parts those whose target is -1. */
 export class CosineEmbeddingLoss extends withMargin {
@@ -219,47 +183,25 @@ export class MarginRankingLoss extends withMargin {
 }
 
 /** The hinge loss over several classes. */
-export class MultiMarginLoss extends criterion(
-  (
-    p = 1,
-    margin = 1,
-    weight: Weight = null,
-    size_average: Legacy = null,
-    reduce: Legacy = null,
-    reduction: Reduction = "mean",
-  ) => ({ p, margin, weight, size_average, reduce, reduction }),
-) {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.multi_margin_loss(input, target, this.settings());
-  }
-}
+export class MultiMarginLoss extends loss(
+  F.multi_margin_loss,
+  (p = 1, margin = 1, weight: Weight = null, ...rest: Reducing) => ({ p, margin, weight, ...reducing(...rest) }),
+) {}
 
 /** The hinge loss where a sample has several classes. */
-export class MultiLabelMarginLoss extends plain {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.multilabel_margin_loss(input, target, this.settings());
-  }
-}
+export class MultiLabelMarginLoss extends loss(F.multilabel_margin_loss, reducing) {}
 
 /** The logistic loss of each class, averaged. */
-export class MultiLabelSoftMarginLoss extends weighted {
-  override forward(input: Tensor, target: Tensor): Tensor {
-    return F.multilabel_soft_margin_loss(input, target, this.settings());
-  }
-}
+export class MultiLabelSoftMarginLoss extends loss(F.multilabel_soft_margin_loss, weighted) {}
 
 /** Asks the anchor to be nearer to the positive than to the negative, by `margin`. */
-export class TripletMarginLoss extends criterion(
-  (
-    margin = 1,
-    p = 2,
-    eps = 1e-6,
-    swap = false,
-    size_average: Legacy = null,
-    reduce: Legacy = null,
-    reduction: Reduction = "mean",
-  ) => ({ margin, p, eps, swap, size_average, reduce, reduction }),
-) {
+export class TripletMarginLoss extends criterion((margin = 1, p = 2, eps = 1e-6, swap = false, ...rest: Reducing) => ({
+  margin,
+  p,
+  eps,
+  swap,
+  ...reducing(...rest),
+})) {
   override forward(anchor: Tensor, positive: Tensor, negative: Tensor): Tensor {
     return F.triplet_margin_loss(anchor, positive, negative, this.settings());
   }
@@ -306,7 +248,7 @@ export class TripletMarginWithDistanceLoss extends layer(
   override forward(anchor: Tensor, positive: Tensor, negative: Tensor): Tensor {
     const [near, far] = [positive, negative].map((other) => this.distance_function(anchor, other));
     const nearest = this.swap ? far.minimum(this.distance_function(positive, negative)) : far;
-    const loss = near.sub(nearest).add(this.margin).clamp_min(0);
-    return this.reduction === "none" ? loss : loss[this.reduction]();
+    const losses = near.sub(nearest).add(this.margin).clamp_min(0);
+    return this.reduction === "none" ? losses : losses[this.reduction]();
   }
 }

@@ -5,7 +5,15 @@ import { modes } from "../../host/index.ts";
 import { handOut } from "../tensor/blocks.ts";
 import { parseTo, type ToOptions } from "../tensor/convert.ts";
 import { addHook } from "../tensor/hooks.ts";
-import { type DeviceLike, keep, keywords, no_grad, type RemovableHandle, Tensor } from "../tensor/index.ts";
+import {
+  describeValue,
+  type DeviceLike,
+  keep,
+  keywords,
+  no_grad,
+  type RemovableHandle,
+  Tensor,
+} from "../tensor/index.ts";
 import { asUserCode, isBuiltIn, isLibraryScope } from "../tensor/scope.ts";
 import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
 import { fieldsOf, joinPath, type Named, withoutRepeats } from "./fields.ts";
@@ -141,7 +149,8 @@ export class Module {
     return this.add_module(name, module);
   }
 
-  private setField<T>(name: string, value: T): T {
+  /** @internal */
+  setField<T>(name: string, value: T): T {
     check(name !== "" && !name.includes("."), () => `a name must not be empty or contain ".", but got "${name}"`);
     Object.defineProperty(this, name, { value, writable: true, enumerable: true, configurable: true });
     return value;
@@ -387,4 +396,8 @@ export class Module {
   [Symbol.for("nodejs.util.inspect.custom")](): string {
     return this.toString();
   }
+}
+
+export function checkModule(caller: string, module: unknown): asserts module is Module {
+  check(module instanceof Module, () => `${caller}: expected a module, but got ${describeValue(module)}`);
 }

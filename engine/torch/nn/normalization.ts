@@ -4,7 +4,7 @@ import * as F from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { constant_ } from "./init.ts";
-import { checkRank, layer, type LayerArguments, type PerAxis, python, type Rank, tuple } from "./layer.ts";
+import { applying, checkRank, family, layer, type LayerArguments, ofRank, type PerAxis, tuple } from "./layer.ts";
 
 function resetAffine({ weight, bias }: { weight: Tensor | null; bias?: Tensor | null }): void {
   if (weight) constant_(weight, 1);
@@ -19,7 +19,7 @@ const layerNorm = defineSignature((normalized_shape: PerAxis, eps = 1e-5, elemen
 }));
 
 /** Gives the last dimensions zero mean and unit variance, then scales and shifts them. */
-export class LayerNorm extends layer(layerNorm, "eps elementwise_affine bias") {
+export class LayerNorm extends layer(layerNorm, "=normalized_shape eps elementwise_affine bias") {
   override normalized_shape = tuple(this.given.normalized_shape, 1);
   weight = this.elementwise_affine ? this.newParameter(...this.normalized_shape) : null;
   bias = this.elementwise_affine && this.given.bias ? this.newParameter(...this.normalized_shape) : null;
@@ -36,10 +36,6 @@ export class LayerNorm extends layer(layerNorm, "eps elementwise_affine bias") {
   override forward(input: Tensor): Tensor {
     return F.layer_norm(input, this.normalized_shape, this.weight, this.bias, this.eps);
   }
-
-  override extra_repr(): string {
-    return `${python(this.normalized_shape)}, ${super.extra_repr()}`;
-  }
 }
 
 const rmsNorm = defineSignature((normalized_shape: PerAxis, eps: number | null = null, elementwise_affine = true) => ({
@@ -49,7 +45,7 @@ const rmsNorm = defineSignature((normalized_shape: PerAxis, eps: number | null =
 }));
 
 /** Divides the last dimensions by their root mean square, then scales them. */
-export class RMSNorm extends layer(rmsNorm, "eps elementwise_affine") {
+export class RMSNorm extends layer(rmsNorm, "=normalized_shape eps elementwise_affine") {
   override normalized_shape = tuple(this.given.normalized_shape, 1);
   weight = this.elementwise_affine ? this.newParameter(...this.normalized_shape) : null;
 
@@ -65,10 +61,6 @@ export class RMSNorm extends layer(rmsNorm, "eps elementwise_affine") {
   override forward(input: Tensor): Tensor {
     return F.rms_norm(input, this.normalized_shape, this.weight, this.eps);
   }
-
-  override extra_repr(): string {
-    return `${python(this.normalized_shape)}, ${super.extra_repr()}`;
-  }
 }
 
 const groupNorm = defineSignature(
@@ -82,7 +74,7 @@ const groupNorm = defineSignature(
 );
 
 /** Normalizes each group of channels of each sample. */
-export class GroupNorm extends layer(groupNorm, "eps affine bias") {
+export class GroupNorm extends layer(groupNorm, "=num_groups =num_channels eps affine bias") {
   weight = this.affine ? this.newParameter(this.num_channels) : null;
   bias = this.affine && this.given.bias ? this.newParameter(this.num_channels) : null;
 
@@ -100,25 +92,14 @@ export class GroupNorm extends layer(groupNorm, "eps affine bias") {
   override forward(input: Tensor): Tensor {
     return F.group_norm(input, this.num_groups, this.weight, this.bias, this.eps);
   }
-
-  override extra_repr(): string {
-    return `${this.num_groups}, ${this.num_channels}, ${super.extra_repr()}`;
-  }
 }
 
 /** Divides each element by a power of the mean square of its neighbours across channels. */
-export class LocalResponseNorm extends layer(
+export class LocalResponseNorm extends applying(
+  F.local_response_norm,
   (size: number, alpha = 1e-4, beta = 0.75, k = 1) => ({ size, alpha, beta, k }),
-  "alpha beta k",
-) {
-  override forward(input: Tensor): Tensor {
-    return F.local_response_norm(input, this.size, this.alpha, this.beta, this.k);
-  }
-
-  override extra_repr(): string {
-    return `${this.size}, ${super.extra_repr()}`;
-  }
-}
+  "=size alpha beta k",
+) {}
 
 const channelNorm = defineSignature(
   (
@@ -131,9 +112,9 @@ const channelNorm = defineSignature(
   ) => ({ num_features, eps, momentum, affine, track_running_stats, bias }),
 );
 
-abstract class ChannelNorm extends layer(channelNorm, "eps momentum affine bias track_running_stats") {
-  override affine = this.given.affine ?? this.keepsStateByDefault;
-  override track_running_stats = this.given.track_running_stats ?? this.keepsStateByDefault;
+abstract class ChannelNorm extends family(channelNorm, "=num_features eps momentum affine bias track_running_stats") {
+  override affine: boolean = this.given.affine ?? this instanceof _BatchNorm;
+  override track_running_stats: boolean = this.given.track_running_stats ?? this instanceof _BatchNorm;
   weight = this.affine ? this.newParameter(this.num_features) : null;
   bias = this.affine && this.given.bias ? this.newParameter(this.num_features) : null;
   declare running_mean: Tensor | null;
@@ -150,12 +131,6 @@ abstract class ChannelNorm extends layer(channelNorm, "eps momentum affine bias 
     this.reset_parameters();
   }
 
-  protected abstract get rank(): Rank;
-
-  protected get keepsStateByDefault(): boolean {
-    return this instanceof _BatchNorm;
-  }
-
   reset_running_stats(): void {
     this.running_mean?.zero_();
     this.running_var?.fill_(1);
@@ -165,10 +140,6 @@ abstract class ChannelNorm extends layer(channelNorm, "eps momentum affine bias 
   reset_parameters(): void {
     this.reset_running_stats();
     resetAffine(this);
-  }
-
-  override extra_repr(): string {
-    return `${this.num_features}, ${super.extra_repr()}`;
   }
 }
 
@@ -195,43 +166,19 @@ export abstract class _InstanceNorm extends ChannelNorm {
 }
 
 /** Normalizes each channel of a sequence over the batch, and keeps running statistics for evaluation. */
-export class BatchNorm1d extends _BatchNorm {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class BatchNorm1d extends ofRank(_BatchNorm, 1) {}
 
 /** Normalizes each channel of an image over the batch, and keeps running statistics for evaluation. */
-export class BatchNorm2d extends _BatchNorm {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class BatchNorm2d extends ofRank(_BatchNorm, 2) {}
 
 /** Normalizes each channel of a volume over the batch, and keeps running statistics for evaluation. */
-export class BatchNorm3d extends _BatchNorm {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class BatchNorm3d extends ofRank(_BatchNorm, 3) {}
 
 /** Normalizes each channel of a sequence by itself. */
-export class InstanceNorm1d extends _InstanceNorm {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class InstanceNorm1d extends ofRank(_InstanceNorm, 1) {}
 
 /** Normalizes each channel of an image by itself. */
-export class InstanceNorm2d extends _InstanceNorm {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class InstanceNorm2d extends ofRank(_InstanceNorm, 2) {}
 
 /** Normalizes each channel of a volume by itself. */
-export class InstanceNorm3d extends _InstanceNorm {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class InstanceNorm3d extends ofRank(_InstanceNorm, 3) {}

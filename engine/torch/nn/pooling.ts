@@ -1,10 +1,10 @@
 import * as F from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { layer, type PerAxis, type Rank, tuple } from "./layer.ts";
+import { family, ofRank, type PerAxis, tuple } from "./layer.ts";
 
 type Stride = PerAxis | null;
 
-export abstract class _MaxPoolNd extends layer(
+export abstract class _MaxPoolNd extends family(
   (
     kernel_size: PerAxis,
     stride: Stride = null,
@@ -16,7 +16,6 @@ export abstract class _MaxPoolNd extends layer(
   "kernel_size stride padding dilation ceil_mode",
 ) {
   override stride = this.given.stride ?? this.kernel_size;
-  protected abstract get rank(): Rank;
 
   /** With `return_indices`, the result is the pair [values, indices]. */
   override forward(input: Tensor): Tensor {
@@ -32,17 +31,13 @@ export abstract class _MaxPoolNd extends layer(
   }
 }
 
-export abstract class _MaxUnpoolNd extends layer(
+export abstract class _MaxUnpoolNd extends family(
   (kernel_size: PerAxis, stride: Stride = null, padding: PerAxis = 0) => ({ kernel_size, stride, padding }),
   "kernel_size stride padding",
 ) {
   override kernel_size = tuple(this.given.kernel_size, this.rank);
   override stride = tuple(this.given.stride ?? this.kernel_size, this.rank);
   override padding = tuple(this.given.padding, this.rank);
-
-  protected get rank(): Rank {
-    return 1;
-  }
 
   override forward(
     input: Tensor,
@@ -54,7 +49,7 @@ export abstract class _MaxUnpoolNd extends layer(
   }
 }
 
-export abstract class _AvgPoolNd extends layer(
+export abstract class _AvgPoolNd extends family(
   (
     kernel_size: PerAxis,
     stride: Stride = null,
@@ -66,7 +61,6 @@ export abstract class _AvgPoolNd extends layer(
   "kernel_size stride padding",
 ) {
   override stride = this.given.stride ?? this.kernel_size;
-  protected abstract get rank(): Rank;
 
   override forward(input: Tensor): Tensor {
     return F[`avg_pool${this.rank}d`](
@@ -81,7 +75,7 @@ export abstract class _AvgPoolNd extends layer(
   }
 }
 
-export abstract class _LPPoolNd extends layer(
+export abstract class _LPPoolNd extends family(
   (norm_type: number, kernel_size: PerAxis, stride: Stride = null, ceil_mode = false) => ({
     norm_type,
     kernel_size,
@@ -90,8 +84,6 @@ export abstract class _LPPoolNd extends layer(
   }),
   "norm_type kernel_size stride ceil_mode",
 ) {
-  protected abstract get rank(): Rank;
-
   override forward(input: Tensor): Tensor {
     return F[`lp_pool${this.rank}d`](input, this.norm_type, this.kernel_size, this.stride, this.ceil_mode);
   }
@@ -100,20 +92,16 @@ export abstract class _LPPoolNd extends layer(
 /** Null keeps the size of the input. */
 type OutputSize = number | readonly (number | null)[];
 
-export abstract class _AdaptiveAvgPoolNd extends layer((output_size: OutputSize) => ({ output_size }), "output_size") {
-  protected abstract get rank(): Rank;
-
+export abstract class _AdaptiveAvgPoolNd extends family((output_size: OutputSize) => ({ output_size }), "output_size") {
   override forward(input: Tensor): Tensor {
     return F[`adaptive_avg_pool${this.rank}d`](input, this.output_size);
   }
 }
 
-export abstract class _AdaptiveMaxPoolNd extends layer(
+export abstract class _AdaptiveMaxPoolNd extends family(
   (output_size: OutputSize, return_indices = false) => ({ output_size, return_indices }),
   "output_size",
 ) {
-  protected abstract get rank(): Rank;
-
   /** With `return_indices`, the result is the pair [values, indices]. */
   override forward(input: Tensor): Tensor {
     return F[`adaptive_max_pool${this.rank}d`](input, this.output_size, this.return_indices);
@@ -121,131 +109,59 @@ export abstract class _AdaptiveMaxPoolNd extends layer(
 }
 
 /** The largest value of each window of a sequence. */
-export class MaxPool1d extends _MaxPoolNd {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class MaxPool1d extends ofRank(_MaxPoolNd, 1) {}
 
 /** The largest value of each window of an image. */
-export class MaxPool2d extends _MaxPoolNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class MaxPool2d extends ofRank(_MaxPoolNd, 2) {}
 
 /** The largest value of each window of a volume. */
-export class MaxPool3d extends _MaxPoolNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class MaxPool3d extends ofRank(_MaxPoolNd, 3) {}
 
 /** Puts pooled maxima back at their positions in a sequence. */
-export class MaxUnpool1d extends _MaxUnpoolNd {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class MaxUnpool1d extends ofRank(_MaxUnpoolNd, 1) {}
 
 /** Puts pooled maxima back at their positions in an image. */
-export class MaxUnpool2d extends _MaxUnpoolNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class MaxUnpool2d extends ofRank(_MaxUnpoolNd, 2) {}
 
 /** Puts pooled maxima back at their positions in a volume. */
-export class MaxUnpool3d extends _MaxUnpoolNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class MaxUnpool3d extends ofRank(_MaxUnpoolNd, 3) {}
 
 /** The mean of each window of a sequence. */
-export class AvgPool1d extends _AvgPoolNd {
+export class AvgPool1d extends ofRank(_AvgPoolNd, 1) {
   override kernel_size = tuple(this.given.kernel_size, 1);
   override stride: PerAxis = tuple(this.given.stride ?? this.kernel_size, 1);
   override padding = tuple(this.given.padding, 1);
-
-  protected override get rank(): Rank {
-    return 1;
-  }
 }
 
 /** The mean of each window of an image. */
-export class AvgPool2d extends _AvgPoolNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class AvgPool2d extends ofRank(_AvgPoolNd, 2) {}
 
 /** The mean of each window of a volume. */
-export class AvgPool3d extends _AvgPoolNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class AvgPool3d extends ofRank(_AvgPoolNd, 3) {}
 
 /** The p-norm of each window of a sequence. */
-export class LPPool1d extends _LPPoolNd {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class LPPool1d extends ofRank(_LPPoolNd, 1) {}
 
 /** The p-norm of each window of an image. */
-export class LPPool2d extends _LPPoolNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class LPPool2d extends ofRank(_LPPoolNd, 2) {}
 
 /** The p-norm of each window of a volume. */
-export class LPPool3d extends _LPPoolNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class LPPool3d extends ofRank(_LPPoolNd, 3) {}
 
 /** Averages a sequence down to a given size. */
-export class AdaptiveAvgPool1d extends _AdaptiveAvgPoolNd {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class AdaptiveAvgPool1d extends ofRank(_AdaptiveAvgPoolNd, 1) {}
 
 /** Averages an image down to a given size. */
-export class AdaptiveAvgPool2d extends _AdaptiveAvgPoolNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class AdaptiveAvgPool2d extends ofRank(_AdaptiveAvgPoolNd, 2) {}
 
 /** Averages a volume down to a given size. */
-export class AdaptiveAvgPool3d extends _AdaptiveAvgPoolNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class AdaptiveAvgPool3d extends ofRank(_AdaptiveAvgPoolNd, 3) {}
 
 /** Takes maxima of a sequence down to a given size. */
-export class AdaptiveMaxPool1d extends _AdaptiveMaxPoolNd {
-  protected override get rank(): Rank {
-    return 1;
-  }
-}
+export class AdaptiveMaxPool1d extends ofRank(_AdaptiveMaxPoolNd, 1) {}
 
 /** Takes maxima of an image down to a given size. */
-export class AdaptiveMaxPool2d extends _AdaptiveMaxPoolNd {
-  protected override get rank(): Rank {
-    return 2;
-  }
-}
+export class AdaptiveMaxPool2d extends ofRank(_AdaptiveMaxPoolNd, 2) {}
 
 /** Takes maxima of a volume down to a given size. */
-export class AdaptiveMaxPool3d extends _AdaptiveMaxPoolNd {
-  protected override get rank(): Rank {
-    return 3;
-  }
-}
+export class AdaptiveMaxPool3d extends ofRank(_AdaptiveMaxPoolNd, 3) {}

@@ -75,7 +75,7 @@ const cell = defineSignature(
   }),
 );
 
-export abstract class RNNCellBase extends layer(cell, "nonlinearity?") {
+export abstract class RNNCellBase extends layer(cell, "=input_size =hidden_size bias? nonlinearity?") {
   weight_ih = this.newParameter(GATE_COUNTS[this.mode] * this.hidden_size, this.input_size);
   weight_hh = this.newParameter(this.weight_ih.size(0), this.hidden_size);
   bias_ih = this.given.bias ? this.newParameter(this.weight_ih.size(0)) : null;
@@ -107,40 +107,31 @@ export abstract class RNNCellBase extends layer(cell, "nonlinearity?") {
       initialState(this.constructor.name, given, shapes, input),
     );
   }
+}
 
-  override extra_repr(): string {
-    return [this.input_size, this.hidden_size, this.bias ? "" : "bias=False", super.extra_repr()]
-      .filter(Boolean)
-      .join(", ");
+/** A state as users see it: a tensor, or an LSTM's pair. */
+const joined = <State>(parts: Tensor[]): State => (parts.length === 1 ? parts[0] : parts) as State;
+
+abstract class Cell<State extends Tensor | Pair> extends RNNCellBase {
+  override forward(input: Tensor, hx: Given<State> = null): State {
+    return joined(this.run(input, hx));
   }
 }
 
 /** One step of an Elman network. */
-export class RNNCell extends RNNCellBase {
-  override forward(input: Tensor, hx: Given<Tensor> = null): Tensor {
-    return this.run(input, hx)[0];
-  }
-}
+export class RNNCell extends Cell<Tensor> {}
 
 /** One step of a gated recurrent unit. */
-export class GRUCell extends RNNCellBase {
+export class GRUCell extends Cell<Tensor> {
   override get mode(): RecurrentMode {
     return "GRU";
-  }
-
-  override forward(input: Tensor, hx: Given<Tensor> = null): Tensor {
-    return this.run(input, hx)[0];
   }
 }
 
 /** One step of a long short-term memory. */
-export class LSTMCell extends RNNCellBase {
+export class LSTMCell extends Cell<Pair> {
   override get mode(): RecurrentMode {
     return "LSTM";
-  }
-
-  override forward(input: Tensor, hx: Given<Pair> = null): Pair {
-    return this.run(input, hx) as Pair;
   }
 }
 
@@ -157,7 +148,9 @@ const gated = defineSignature(
   ) => ({ input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, proj_size }),
 );
 
-export abstract class RNNBase extends layer(gated) {
+const PRINTED = "=input_size =hidden_size proj_size? num_layers? bias? batch_first? dropout? bidirectional?";
+
+export abstract class RNNBase extends layer(gated, PRINTED) {
   [name: `${"weight" | "bias"}_${string}`]: Parameter;
   bias = this.given.bias;
 
@@ -274,12 +267,6 @@ export abstract class RNNBase extends layer(gated) {
     const output = rows.unflatten(0, [length, batch]);
     return [this.batch_first ? output.transpose(0, 1) : output, ...state];
   }
-
-  override extra_repr(): string {
-    const defaults = gated(0, 0);
-    const shown = [this.show("proj_size? num_layers? bias? batch_first? dropout? bidirectional?", defaults)];
-    return [this.input_size, this.hidden_size, ...shown].filter(Boolean).join(", ");
-  }
 }
 
 const elman = defineSignature(
@@ -296,61 +283,39 @@ const elman = defineSignature(
 );
 
 // The call signature that a module gets from `forward` would lose that a tensor gives a tensor.
-export interface RNN {
-  (input: Tensor, hx?: Given<Tensor>): [output: Tensor, state: Tensor];
-  (input: PackedSequence, hx?: Given<Tensor>): [output: PackedSequence, state: Tensor];
+interface Recurrent<State extends Tensor | Pair> {
+  (input: Tensor, hx?: Given<State>): [output: Tensor, state: State];
+  (input: PackedSequence, hx?: Given<State>): [output: PackedSequence, state: State];
+}
+
+abstract class Recurrent<State extends Tensor | Pair> extends RNNBase {
+  override forward<T extends Tensor | PackedSequence = Tensor>(
+    input: T,
+    hx: Given<State> = null,
+  ): [output: T, state: State] {
+    const [output, ...state] = this.run(input, hx);
+    return [output, joined(state)];
+  }
 }
 
 /** Layers of Elman cells over a sequence. Gives the outputs of the last layer, and the final state of each. */
-export class RNN extends RNNBase {
+export class RNN extends Recurrent<Tensor> {
   constructor(...args: LayerArguments<typeof elman>) {
     const { nonlinearity, ...rest } = bindCall("RNN", elman, args, { device: null, dtype: null });
     super(plainMode(nonlinearity), rest);
   }
-
-  override forward<T extends Tensor | PackedSequence = Tensor>(
-    input: T,
-    hx: Given<Tensor> = null,
-  ): [output: T, h_n: Tensor] {
-    return this.run(input, hx) as [T, Tensor];
-  }
-}
-
-export interface GRU {
-  (input: Tensor, hx?: Given<Tensor>): [output: Tensor, state: Tensor];
-  (input: PackedSequence, hx?: Given<Tensor>): [output: PackedSequence, state: Tensor];
 }
 
 /** Layers of gated recurrent units over a sequence. Gives the outputs of the last, and the final state of each. */
-export class GRU extends RNNBase {
+export class GRU extends Recurrent<Tensor> {
   constructor(...args: LayerArguments<typeof gated>) {
     super("GRU", ...args);
   }
-
-  override forward<T extends Tensor | PackedSequence = Tensor>(
-    input: T,
-    hx: Given<Tensor> = null,
-  ): [output: T, h_n: Tensor] {
-    return this.run(input, hx) as [T, Tensor];
-  }
-}
-
-export interface LSTM {
-  (input: Tensor, hx?: Given<Pair>): [output: Tensor, state: Pair];
-  (input: PackedSequence, hx?: Given<Pair>): [output: PackedSequence, state: Pair];
 }
 
 /** Layers of long short-term memory over a sequence. Gives the outputs of the last, and the final state of each. */
-export class LSTM extends RNNBase {
+export class LSTM extends Recurrent<Pair> {
   constructor(...args: LayerArguments<typeof gated>) {
     super("LSTM", ...args);
-  }
-
-  override forward<T extends Tensor | PackedSequence = Tensor>(
-    input: T,
-    hx: Given<Pair> = null,
-  ): [output: T, state: Pair] {
-    const [output, hidden, memory] = this.run(input, hx);
-    return [output, [hidden, memory]];
   }
 }

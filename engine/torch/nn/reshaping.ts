@@ -1,7 +1,8 @@
 /** Modules that change the shape of a tensor, or the size of an image. */
+import { defineSignature } from "../../core/signature.ts";
 import * as F from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { layer, type PerAxis } from "./layer.ts";
+import { applying, layer, type PerAxis } from "./layer.ts";
 
 /** Merges a range of dimensions: by default, all but the batch. */
 export class Flatten extends layer((start_dim = 1, end_dim = -1) => ({ start_dim, end_dim }), "start_dim end_dim") {
@@ -21,56 +22,40 @@ export class Unflatten extends layer(
 }
 
 /** Rearranges [C·r², H, W] into [C, H·r, W·r]. */
-export class PixelShuffle extends layer((upscale_factor: number) => ({ upscale_factor }), "upscale_factor") {
-  override forward(input: Tensor): Tensor {
-    return F.pixel_shuffle(input, this.upscale_factor);
-  }
-}
+export class PixelShuffle extends applying(
+  F.pixel_shuffle,
+  (upscale_factor: number) => ({ upscale_factor }),
+  "upscale_factor",
+) {}
 
 /** Rearranges [C, H·r, W·r] into [C·r², H, W]. */
-export class PixelUnshuffle extends layer((downscale_factor: number) => ({ downscale_factor }), "downscale_factor") {
-  override forward(input: Tensor): Tensor {
-    return F.pixel_unshuffle(input, this.downscale_factor);
-  }
-}
+export class PixelUnshuffle extends applying(
+  F.pixel_unshuffle,
+  (downscale_factor: number) => ({ downscale_factor }),
+  "downscale_factor",
+) {}
 
 /** Splits the channels into groups, and interleaves the groups. */
-export class ChannelShuffle extends layer((groups: number) => ({ groups }), "groups") {
-  override forward(input: Tensor): Tensor {
-    return F.channel_shuffle(input, this.groups);
-  }
-}
+export class ChannelShuffle extends applying(F.channel_shuffle, (groups: number) => ({ groups }), "groups") {}
 
-/** Lays out each sliding block of an image as a column. */
-export class Unfold extends layer(
+const sliding = defineSignature(
   (kernel_size: PerAxis, dilation: PerAxis = 1, padding: PerAxis = 0, stride: PerAxis = 1) => ({
     kernel_size,
     dilation,
     padding,
     stride,
   }),
-  "kernel_size dilation padding stride",
-) {
-  override forward(input: Tensor): Tensor {
-    return F.unfold(input, this.kernel_size, this.dilation, this.padding, this.stride);
-  }
-}
+);
+
+/** Lays out each sliding block of an image as a column. */
+export class Unfold extends applying(F.unfold, sliding, "kernel_size dilation padding stride") {}
 
 /** Adds up columns of sliding blocks into an image. */
-export class Fold extends layer(
-  (output_size: PerAxis, kernel_size: PerAxis, dilation: PerAxis = 1, padding: PerAxis = 0, stride: PerAxis = 1) => ({
-    output_size,
-    kernel_size,
-    dilation,
-    padding,
-    stride,
-  }),
+export class Fold extends applying(
+  F.fold,
+  (output_size: PerAxis, ...rest: Parameters<typeof sliding>) => ({ output_size, ...sliding(...rest) }),
   "output_size kernel_size dilation padding stride",
-) {
-  override forward(input: Tensor): Tensor {
-    return F.fold(input, this.output_size, this.kernel_size, this.dilation, this.padding, this.stride);
-  }
-}
+) {}
 
 type Amount = PerAxis | null;
 type Mode = "nearest" | "nearest-exact" | "linear" | "bilinear" | "bicubic" | "trilinear" | "area";
@@ -81,7 +66,8 @@ const resizing = layer(
 );
 
 /** Resizes the spatial dimensions to `size`, or by `scale_factor`. */
-export class Upsample extends layer(
+export class Upsample extends applying(
+  F.interpolate,
   (
     size: Amount = null,
     scale_factor: Amount = null,
@@ -89,23 +75,8 @@ export class Upsample extends layer(
     align_corners: boolean | null = null,
     recompute_scale_factor: boolean | null = null,
   ) => ({ size, scale_factor, mode, align_corners, recompute_scale_factor }),
-  "size? scale_factor?",
-) {
-  override forward(input: Tensor): Tensor {
-    return F.interpolate(
-      input,
-      this.size,
-      this.scale_factor,
-      this.mode,
-      this.align_corners,
-      this.recompute_scale_factor,
-    );
-  }
-
-  override extra_repr(): string {
-    return `${super.extra_repr()}, mode='${this.mode}'`;
-  }
-}
+  "size? scale_factor? mode",
+) {}
 
 /** Upsample with the nearest mode. */
 export class UpsamplingNearest2d extends resizing {
