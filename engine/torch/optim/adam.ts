@@ -4,21 +4,19 @@ import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { type DeviceCounters, type DeviceStep, fusedOptimizer, type Step } from "./fused-optimizer.ts";
 import type { ParameterState } from "./optimizer.ts";
-import { average, decayed, defineRule, nextStep } from "./rule.ts";
+import { average, defineRule, nextStep } from "./rule.ts";
 
 type Betas = readonly [number, number] | readonly number[];
 
-const NUMBERS = ["weight_decay", "shrink", "rate1", "rate2", "eps", "size", "gradSize", "correction"] as const;
-const FLAGS = ["decays", "shrinks", "looksAhead", "adapts"] as const;
+const NUMBERS = ["shrink", "rate1", "rate2", "eps", "size", "gradSize", "correction"] as const;
+const FLAGS = ["shrinks", "looksAhead", "adapts"] as const;
 
 /** `param -= (size · exp_avg + gradSize · grad) / (√exp_avg_sq / correction + eps)`. */
 const rule = defineRule({
   name: "adam_step",
   numbers: NUMBERS,
   flags: FLAGS,
-  update: (tensors, numbers, flags): Value => {
-    const { param, slots } = tensors;
-    const grad = decayed(tensors, numbers, flags);
+  update: ({ param, grad, slots }, numbers, flags): Value => {
     slots.exp_avg = average(slots.exp_avg, grad, numbers.rate1);
     slots.exp_avg_sq = average(slots.exp_avg_sq, grad.square(), numbers.rate2);
     if (slots.max_exp_avg_sq) slots.max_exp_avg_sq = slots.max_exp_avg_sq.maximum(slots.exp_avg_sq);
@@ -38,7 +36,7 @@ interface Settings {
   decoupled_weight_decay?: boolean;
 }
 
-type AdamStep = Step<(typeof NUMBERS)[number], (typeof FLAGS)[number]>;
+type AdamStep = Required<Step<(typeof NUMBERS)[number], (typeof FLAGS)[number]>>;
 
 function planAdam(settings: Settings, state: ParameterState): AdamStep {
   const { lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay: decoupled = false } = settings;
@@ -47,7 +45,6 @@ function planAdam(settings: Settings, state: ParameterState): AdamStep {
     slots: { exp_avg: 0, exp_avg_sq: 0, ...(amsgrad && { max_exp_avg_sq: 0 }) },
     counters: { step },
     numbers: {
-      weight_decay,
       shrink: 1 - lr * weight_decay,
       rate1: 1 - betas[0],
       rate2: 1 - betas[1],
@@ -56,12 +53,7 @@ function planAdam(settings: Settings, state: ParameterState): AdamStep {
       gradSize: 0,
       correction: Math.sqrt(1 - betas[1] ** step),
     },
-    flags: {
-      decays: weight_decay !== 0 && !decoupled,
-      shrinks: weight_decay !== 0 && decoupled,
-      looksAhead: false,
-      adapts: true,
-    },
+    flags: { shrinks: weight_decay !== 0 && decoupled, looksAhead: false, adapts: true },
   };
 }
 
@@ -212,21 +204,17 @@ export class Adamax extends fusedOptimizer({
   }),
   rule: defineRule({
     name: "adamax_step",
-    numbers: ["weight_decay", "rate1", "beta2", "eps", "size"],
-    flags: ["decays"],
-    update: (tensors, numbers, flags): Value => {
-      const { param, slots } = tensors;
-      const grad = decayed(tensors, numbers, flags);
+    numbers: ["rate1", "beta2", "eps", "size"],
+    update: ({ param, grad, slots }, numbers): Value => {
       slots.exp_avg = average(slots.exp_avg, grad, numbers.rate1);
       slots.exp_inf = slots.exp_inf.mul(numbers.beta2).maximum(grad.abs().add(numbers.eps));
       return param.sub(slots.exp_avg.mul(numbers.size).div(slots.exp_inf));
     },
   }),
-  plan: ({ lr, betas, eps, weight_decay }, state) => ({
+  plan: ({ lr, betas, eps }, state) => ({
     slots: { exp_avg: 0, exp_inf: 0 },
     counters: { step: nextStep(state) },
-    numbers: { weight_decay, rate1: 1 - betas[0], beta2: betas[1], eps, size: lr / (1 - betas[0] ** nextStep(state)) },
-    flags: { decays: weight_decay !== 0 },
+    numbers: { rate1: 1 - betas[0], beta2: betas[1], eps, size: lr / (1 - betas[0] ** nextStep(state)) },
   }),
   onDevice: ({ lr, betas }, { step }) => ({ numbers: { size: over(lr, filled(betas[0], step)) } }),
 }) {}

@@ -1,7 +1,7 @@
 /** Optimizers that scale each element's step by the history of its squared gradient alone. */
 import type { Value } from "../../ops/prims/index.ts";
 import { fusedOptimizer } from "./fused-optimizer.ts";
-import { average, decayed, defineRule, nextStep } from "./rule.ts";
+import { average, defineRule, nextStep } from "./rule.ts";
 
 /** Divides the gradient by the root of its running mean square, or with `centered` of its variance. */
 export class RMSprop extends fusedOptimizer({
@@ -15,11 +15,8 @@ export class RMSprop extends fusedOptimizer({
   }),
   rule: defineRule({
     name: "rmsprop_step",
-    numbers: ["lr", "rate", "eps", "weight_decay", "momentum"],
-    flags: ["decays"],
-    update: (tensors, numbers, flags): Value => {
-      const { param, slots } = tensors;
-      const grad = decayed(tensors, numbers, flags);
+    numbers: ["lr", "rate", "eps", "momentum"],
+    update: ({ param, grad, slots }, numbers): Value => {
       slots.square_avg = average(slots.square_avg, grad.square(), numbers.rate);
       if (slots.grad_avg) slots.grad_avg = average(slots.grad_avg, grad, numbers.rate);
       const variance = slots.grad_avg ? slots.square_avg.sub(slots.grad_avg.square()) : slots.square_avg;
@@ -28,11 +25,10 @@ export class RMSprop extends fusedOptimizer({
       return param.sub((slots.momentum_buffer ?? scaled).mul(numbers.lr));
     },
   }),
-  plan: ({ lr, alpha, eps, weight_decay, momentum, centered }, state) => ({
+  plan: ({ lr, alpha, eps, momentum, centered }, state) => ({
     slots: { square_avg: 0, ...(momentum > 0 && { momentum_buffer: 0 }), ...(centered && { grad_avg: 0 }) },
     counters: { step: nextStep(state) },
-    numbers: { lr, rate: 1 - alpha, eps, weight_decay, momentum },
-    flags: { decays: weight_decay !== 0 },
+    numbers: { lr, rate: 1 - alpha, eps, momentum },
   }),
 }) {}
 
@@ -47,20 +43,16 @@ export class Adagrad extends fusedOptimizer({
   }),
   rule: defineRule({
     name: "adagrad_step",
-    numbers: ["size", "eps", "weight_decay"],
-    flags: ["decays"],
-    update: (tensors, numbers, flags): Value => {
-      const { param, slots } = tensors;
-      const grad = decayed(tensors, numbers, flags);
+    numbers: ["size", "eps"],
+    update: ({ param, grad, slots }, numbers): Value => {
       slots.sum = slots.sum.add(grad.square());
       return param.sub(grad.mul(numbers.size).div(slots.sum.sqrt().add(numbers.eps)));
     },
   }),
-  plan: ({ lr, lr_decay, weight_decay, initial_accumulator_value, eps }, state) => ({
+  plan: ({ lr, lr_decay, initial_accumulator_value, eps }, state) => ({
     slots: { sum: initial_accumulator_value },
     counters: { step: nextStep(state) },
-    numbers: { size: lr / (1 + (nextStep(state) - 1) * lr_decay), eps, weight_decay },
-    flags: { decays: weight_decay !== 0 },
+    numbers: { size: lr / (1 + (nextStep(state) - 1) * lr_decay), eps },
   }),
   onDevice: ({ lr, lr_decay }, { step }) => ({
     numbers: { size: step.sub(1).mul(lr_decay).add(1).reciprocal().mul(lr) },
@@ -72,21 +64,17 @@ export class Adadelta extends fusedOptimizer({
   signature: (lr = 1, rho = 0.9, eps = 1e-6, weight_decay = 0) => ({ lr, rho, eps, weight_decay }),
   rule: defineRule({
     name: "adadelta_step",
-    numbers: ["lr", "rate", "eps", "weight_decay"],
-    flags: ["decays"],
-    update: (tensors, numbers, flags): Value => {
-      const { param, slots } = tensors;
-      const grad = decayed(tensors, numbers, flags);
+    numbers: ["lr", "rate", "eps"],
+    update: ({ param, grad, slots }, numbers): Value => {
       slots.square_avg = average(slots.square_avg, grad.square(), numbers.rate);
       const delta = slots.acc_delta.add(numbers.eps).sqrt().div(slots.square_avg.add(numbers.eps).sqrt()).mul(grad);
       slots.acc_delta = average(slots.acc_delta, delta.square(), numbers.rate);
       return param.sub(delta.mul(numbers.lr));
     },
   }),
-  plan: ({ lr, rho, eps, weight_decay }, state) => ({
+  plan: ({ lr, rho, eps }, state) => ({
     slots: { square_avg: 0, acc_delta: 0 },
     counters: { step: nextStep(state) },
-    numbers: { lr, rate: 1 - rho, eps, weight_decay },
-    flags: { decays: weight_decay !== 0 },
+    numbers: { lr, rate: 1 - rho, eps },
   }),
 }) {}

@@ -11,6 +11,7 @@ import {
   type GroupSettings,
   Optimizer,
   type OptimizerState,
+  type ParameterGroup,
   type Parameters,
   type ParameterState,
 } from "./optimizer.ts";
@@ -32,7 +33,8 @@ export interface Step<N extends string, F extends string> {
   /** Numbers that each parameter keeps, as they are after the step. */
   readonly counters?: Readonly<Record<string, number>>;
   readonly numbers: Readonly<Record<N, number>>;
-  readonly flags: Readonly<Record<F, boolean>>;
+  /** With `shrinks`, the rule applies the weight decay itself. */
+  readonly flags?: Readonly<Record<F, boolean>>;
 }
 
 export interface Algorithm<S extends Signature, N extends string, F extends string> {
@@ -148,7 +150,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     return loss as T;
   }
 
-  private update(params: Tensor[], settings: Settings & Common): void {
+  private update(params: Tensor[], settings: ParameterGroup & Settings & Common): void {
     const { algorithm, skip } = this;
     const states = params.map((param) => this.state.get(param) ?? {});
     for (const holder of [this.state, ...states]) aboutToChange(holder);
@@ -172,7 +174,9 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     temporaries(() => {
       const late = counters && this.advance(settings, counters);
       const given = { ...step.numbers, ...late?.numbers, ...step.flags, ...late?.flags };
-      algorithm.rule(params, grads, state, slots, { ...given, skip, maximize: settings.maximize } as never);
+      const { maximize, weight_decay } = settings;
+      const decays = weight_decay !== 0 && !step.flags?.shrinks;
+      algorithm.rule(params, grads, state, slots, { ...given, skip, maximize, weight_decay, decays } as never);
     });
     if (slots.length === 0 && !step.counters) return;
     params.forEach((param, index) => this.state.set(param, Object.assign(states[index], counters ?? step.counters)));

@@ -11,7 +11,7 @@ import { operator, type Tensor } from "../tensor/index.ts";
 /** Tensors shaped like one parameter, under their names in its state. */
 export type Slots = Record<string, Value>;
 
-/** Gives the new parameter, and puts the new state in `slots`. `numbers` are read at run time. */
+/** Gives the new parameter, and puts the new state in `slots`. `grad` has its weight decay. `numbers` are read at run time. */
 export type Update<N extends string, F extends string> = (
   tensors: { param: Value; grad: Value; slots: Slots },
   numbers: Readonly<Record<N, Value>>,
@@ -21,7 +21,7 @@ export type Update<N extends string, F extends string> = (
 interface Definition<N extends string, F extends string> {
   readonly name: string;
   readonly numbers: readonly N[];
-  readonly flags: readonly F[];
+  readonly flags?: readonly F[];
   readonly update: Update<N, F>;
 }
 
@@ -30,10 +30,11 @@ export type Rule<N extends string, F extends string> = (
   grads: readonly Tensor[],
   state: readonly Tensor[],
   slots: readonly string[],
-  settings: Record<N, number | Tensor> & Record<F | "maximize", boolean> & { skip?: Tensor },
+  settings: Record<N | "weight_decay", number | Tensor> &
+    Record<F | "maximize" | "decays", boolean> & { skip?: Tensor },
 ) => void;
 
-export function defineRule<const N extends string, const F extends string>(rule: Definition<N, F>): Rule<N, F> {
+export function defineRule<const N extends string, const F extends string = never>(rule: Definition<N, F>): Rule<N, F> {
   defineOp({
     name: rule.name,
     doc: "One step of an optimizer, for all the parameters that share its settings.",
@@ -44,13 +45,16 @@ export function defineRule<const N extends string, const F extends string>(rule:
       state: p.tensors,
       slots: p.literal<readonly string[]>("string[]"),
       maximize: p.bool,
+      weight_decay: p.scalar,
+      /** Whether the weight decay is added to the gradient. */
+      decays: p.bool,
       /** Where it is not 0, nothing changes. */
       skip: p.optional(p.tensor),
       ...Object.fromEntries(rule.numbers.map((name) => [name, p.scalar])),
-      ...Object.fromEntries(rule.flags.map((name) => [name, p.bool])),
+      ...Object.fromEntries((rule.flags ?? []).map((name) => [name, p.bool])),
     },
     only: "internal",
-    decompose: ({ params, grads, state, slots: names, maximize, skip, ...rest }) => {
+    decompose: ({ params, grads, state, slots: names, maximize, weight_decay, decays, skip, ...rest }) => {
       const write = (target: Value, value: Value): Value => mutate(target, skip ? where(skip, target, value) : value);
       const settings = rest as Record<N, Value> & Record<F, boolean>;
       params.forEach((param, index) => {
@@ -62,8 +66,9 @@ export function defineRule<const N extends string, const F extends string>(rule:
         );
         const slots = Object.fromEntries(names.map((name, slot) => [name, own[slot].to(dtype)]));
         const numbers = Object.fromEntries(rule.numbers.map((name) => [name, settings[name].to(dtype)]));
-        const grad = grads[index].to(dtype);
-        const tensors = { param: param.to(dtype), grad: maximize ? grad.neg() : grad, slots };
+        const value = param.to(dtype);
+        const slope = maximize ? grads[index].to(dtype).neg() : grads[index].to(dtype);
+        const tensors = { param: value, grad: decays ? slope.add(value.mul(weight_decay.to(dtype))) : slope, slots };
         write(param, rule.update(tensors, numbers as Record<N, Value>, settings));
         names.forEach((name, slot) => write(own[slot], slots[name]));
       });
@@ -72,13 +77,6 @@ export function defineRule<const N extends string, const F extends string>(rule:
   });
   return operator<Rule<N, F>>(rule.name);
 }
-
-/** The gradient with the weight decay added, if there is one. */
-export const decayed = (
-  { param, grad }: { param: Value; grad: Value },
-  { weight_decay }: { weight_decay: Value },
-  { decays }: { decays: boolean },
-): Value => (decays ? grad.add(param.mul(weight_decay)) : grad);
 
 /** Moves a running mean the share `rate` of the way to `value`. */
 export const average = (mean: Value, value: Value, rate: Value): Value => mean.mul(rate.rsub(1)).add(value.mul(rate));
