@@ -2,7 +2,7 @@
 import { check, StateError } from "../../core/errors.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import { modes, type Storage } from "../../host/index.ts";
-import { Module } from "../nn/module.ts";
+import { checkModule, Module } from "../nn/module.ts";
 import { withModes } from "../tensor/blocks.ts";
 import { isTensor, keep, keywords, type Tensor } from "../tensor/index.ts";
 import { distributeInPlace } from "./distribute.ts";
@@ -10,7 +10,7 @@ import { DTensor, place } from "./dtensor.ts";
 import { viewOf } from "./join.ts";
 import { announcer, onBackward } from "./log.ts";
 import { checkMesh, type DeviceMesh, init_device_mesh } from "./mesh.ts";
-import { appliedTo, checkModule, type Forward, wrapForward } from "./modules.ts";
+import { appliedTo, type Forward, wrapForward } from "./modules.ts";
 import { FANNED, type Placement, REPLICATE, Shard } from "./placement.ts";
 import { defaultWorldSize } from "./process-group.ts";
 import { Bucket, isPlanning, isTracked, redistribute, tidily } from "./redistribute.ts";

@@ -3,10 +3,19 @@ import { check } from "../../core/errors.ts";
 import { describeValue, keywords, no_grad, Tensor } from "../tensor/index.ts";
 import { DTensor, type FromLocalOptions, shardInPlace } from "./dtensor.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
-import { type Placement, REPLICATE } from "./placement.ts";
-import { isPlanning, tidily } from "./redistribute.ts";
+import type { Placement } from "./placement.ts";
+import { isPlanning, replicated, tidily } from "./redistribute.ts";
 import { coveringMesh, laidOutLike } from "./sharded.ts";
-import { placeOnRoot } from "./spec.ts";
+import { placeOnRoot, type Shards } from "./spec.ts";
+
+/** Fresh shards of `tensor`, and the mesh that they lie on. Along the rest of the root, a DTensor stays cut as it is. */
+function dealOut(tensor: Tensor, mesh: DeviceMesh, given: readonly Placement[], cause: string): [Shards, DeviceMesh] {
+  const old = tensor instanceof DTensor && tensor.device_mesh.key === mesh.key ? tensor : undefined;
+  const placements = placeOnRoot(cause, mesh, given, tensor.ndim, old?.shards.placements);
+  const source = no_grad(() => tensor.to(mesh.device_type));
+  const shards = laidOutLike(source, { mesh: mesh.root, placements }, cause);
+  return [shards, coveringMesh(old ? [mesh, old.device_mesh] : [mesh])];
+}
 
 /** Deals out a module's parameter or buffer in place, so that ties and optimizers go on holding it. */
 export function distributeInPlace(
@@ -24,19 +33,9 @@ export function distributeInPlace(
     !old || old.device_mesh.key === mesh.key,
     () => `${cause}: a parameter already lies on ${old?.device_mesh.toString()}`,
   );
-  const target = {
-    mesh: mesh.root,
-    placements: placeOnRoot(cause, mesh, placements, tensor.ndim, old?.shards.placements),
-  };
   const { requires_grad, grad } = tensor;
-  const shards = tidily(() =>
-    laidOutLike(
-      no_grad(() => tensor.to(mesh.device_type)),
-      target,
-      cause,
-    ),
-  );
-  shardInPlace(tensor, shards, coveringMesh(old ? [mesh, old.device_mesh] : [mesh]));
+  const [shards, covering] = tidily(() => dealOut(tensor, mesh, placements, cause));
+  shardInPlace(tensor, shards, covering);
   for (const local of shards.locals) local.dispose();
   tensor.requires_grad = requires_grad;
   tensor.grad = grad?.to(mesh.device_type) ?? null;
@@ -56,22 +55,8 @@ export function distribute_tensor(tensor: Tensor, ...rest: unknown[]): DTensor {
   );
   check(tensor instanceof Tensor, () => `distribute_tensor: expected a tensor, but got ${describeValue(tensor)}`);
   checkMesh("distribute_tensor", mesh);
-  const old = tensor instanceof DTensor && tensor.device_mesh.key === mesh.key ? tensor : undefined;
-  const wanted = placeOnRoot(
-    "distribute_tensor",
-    mesh,
-    placements ?? mesh.dims.map(() => REPLICATE),
-    tensor.ndim,
-    old?.shards.placements,
-  );
   return tidily(() => {
-    const shards = laidOutLike(
-      no_grad(() => tensor.to(mesh.device_type)),
-      { mesh: mesh.root, placements: wanted },
-      "distribute_tensor",
-    );
-    return new DTensor(shards, coveringMesh(old ? [mesh, old.device_mesh] : [mesh])).requires_grad_(
-      tensor.requires_grad,
-    );
+    const [shards, covering] = dealOut(tensor, mesh, placements ?? replicated(mesh), "distribute_tensor");
+    return new DTensor(shards, covering).requires_grad_(tensor.requires_grad);
   });
 }

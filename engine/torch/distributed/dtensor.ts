@@ -10,8 +10,8 @@ import { dispatchSharded } from "./dispatch.ts";
 import { setWholeGrad, shardedBackward, wholeGrad } from "./gradients.ts";
 import { join, viewOf } from "./join.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
-import { FANNED, type Placement, REPLICATE } from "./placement.ts";
-import { collect, isPlanning, moved, tidily } from "./redistribute.ts";
+import { FANNED, type Placement } from "./placement.ts";
+import { collect, isPlanning, moved, replicated, tidily } from "./redistribute.ts";
 import {
   coveringMesh,
   followLocals,
@@ -82,12 +82,7 @@ export class DTensor extends Tensor {
       () =>
         `from_local: expected a plain tensor, or one for each of ${mesh.size()} ranks, but got ${describeValue(local_tensor)}`,
     );
-    const placements = placeOnRoot(
-      "from_local",
-      mesh,
-      args.placements ?? mesh.dims.map(() => REPLICATE),
-      given[0].ndim,
-    );
+    const placements = placeOnRoot("from_local", mesh, args.placements ?? replicated(mesh), given[0].ndim);
     const indexOf = (position: number): number =>
       given.length === root.size()
         ? position

@@ -1,14 +1,13 @@
 /** What sharding a module does to it, and `distribute_module`. */
 import { memoize } from "../../core/cache.ts";
-import { check } from "../../core/errors.ts";
 import { modes } from "../../host/index.ts";
 import { originalOf } from "../compile/compile.ts";
-import { Module } from "../nn/module.ts";
-import { describeValue, keywords } from "../tensor/index.ts";
+import { checkModule, type Module } from "../nn/module.ts";
+import { keywords } from "../tensor/index.ts";
 import { distributeInPlace } from "./distribute.ts";
 import { DTensor } from "./dtensor.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
-import { REPLICATE } from "./placement.ts";
+import { replicated } from "./redistribute.ts";
 
 export type Forward = (...args: unknown[]) => unknown;
 
@@ -22,10 +21,6 @@ const applied = new WeakMap<Module, Applied[]>();
 
 export const appliedTo = (module: Module): Applied[] =>
   memoize(applied, originalOf(module) as Module, (): Applied[] => []);
-
-export function checkModule(caller: string, module: unknown): asserts module is Module {
-  check(module instanceof Module, () => `${caller}: expected a module, but got ${describeValue(module)}`);
-}
 
 /** Puts `wrapper` around the module's `forward`. An export sees the bare one. */
 export function wrapForward(module: Module, wrapper: (forward: Forward, args: unknown[]) => unknown): void {
@@ -68,13 +63,7 @@ export function distribute_module(module: Module, ...rest: unknown[]): Module {
   checkMesh("distribute_module", mesh);
   for (const [name, child] of module.named_modules()) partition_fn?.(name, child, mesh);
   for (const tensor of [...module.parameters(), ...module.buffers()])
-    if (!(tensor instanceof DTensor))
-      distributeInPlace(
-        tensor,
-        mesh,
-        mesh.dims.map(() => REPLICATE),
-        "distribute_module",
-      );
+    if (!(tensor instanceof DTensor)) distributeInPlace(tensor, mesh, replicated(mesh), "distribute_module");
   if (input_fn) module.register_forward_pre_hook((self, args) => input_fn(self, args, mesh));
   if (output_fn) module.register_forward_hook((self, _, output) => output_fn(self, output as never, mesh));
   return module;

@@ -9,12 +9,11 @@ import {
   type StepTime,
 } from "../../protocol/sharding-plan.ts";
 import { FunctionTrace } from "../graph/record.ts";
-import { Module } from "../nn/module.ts";
+import { checkModule, Module } from "../nn/module.ts";
 import { describeValue, isTensor, keywords, type Tensor } from "../tensor/index.ts";
 import { DTensor } from "./dtensor.ts";
 import { listen } from "./log.ts";
 import { type DeviceMesh, init_device_mesh, product } from "./mesh.ts";
-import { checkModule } from "./modules.ts";
 import { Planner } from "./planner.ts";
 import { replicated } from "./redistribute.ts";
 import { cutsOf, localShape, type Spec } from "./spec.ts";

@@ -3,13 +3,13 @@ import { check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { Embedding } from "../nn/embedding.ts";
 import { isTransposedLinear, Linear } from "../nn/linear.ts";
-import type { Module } from "../nn/module.ts";
+import { checkModule, type Module } from "../nn/module.ts";
 import { MultiheadAttention } from "../nn/multihead-attention.ts";
 import { describeValue, keywords, Tensor } from "../tensor/index.ts";
 import { distributeInPlace } from "./distribute.ts";
 import { place } from "./dtensor.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
-import { appliedTo, checkModule, wrapForward } from "./modules.ts";
+import { appliedTo, wrapForward } from "./modules.ts";
 import { FANNED, Placement, REPLICATE, Shard } from "./placement.ts";
 
 export abstract class ParallelStyle {

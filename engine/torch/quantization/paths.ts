@@ -1,7 +1,6 @@
 import { check } from "../../core/errors.ts";
 import type { Module } from "../nn/module.ts";
 
-export const joinPath = (path: string, name: string): string => (path ? `${path}.${name}` : name);
 export const parentOf = (path: string): string => path.slice(0, Math.max(path.lastIndexOf("."), 0));
 
 /** A module's path, and then those of the modules around it, down to the empty one of the model. */

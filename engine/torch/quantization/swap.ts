@@ -5,9 +5,9 @@ import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
 import { deepcopy } from "../nn/deepcopy.ts";
 import { Embedding } from "../nn/embedding.ts";
 import { isTransposedLinear, Linear } from "../nn/linear.ts";
-import { Module } from "../nn/module.ts";
+import { checkModule, type Module } from "../nn/module.ts";
 import { GRU, GRUCell, LSTM, LSTMCell, RNNBase, RNNCell, RNNCellBase } from "../nn/recurrent.ts";
-import { describeValue, isTensor, keywords, temporaries, type Tensor } from "../tensor/index.ts";
+import { isTensor, keywords, temporaries, type Tensor } from "../tensor/index.ts";
 import { DynamicQuantizedLinear, QuantizedEmbedding, WeightOnlyLinear } from "./modules.ts";
 import { lineageOf, modulesByPath } from "./paths.ts";
 import {
@@ -70,10 +70,6 @@ function swapInPlace(caller: string, model: Module, replacements: ReadonlyMap<un
   }
 }
 
-function checkModel(caller: string, model: unknown): void {
-  check(model instanceof Module, () => `${caller}: expected a module, but got ${describeValue(model)}`);
-}
-
 type Selector = ObjectType | string;
 
 export interface DynamicOptions {
@@ -99,7 +95,7 @@ export function quantize_dynamic<M extends Module>(
     | [qconfig_spec: DynamicOptions["qconfig_spec"], dtype: DynamicOptions["dtype"], options?: DynamicOptions]
 ): M {
   const caller = "quantize_dynamic";
-  checkModel(caller, model);
+  checkModule(caller, model);
   const [first] = args;
   const isSpec = isPlainObject(first) && !OPTION_NAMES.some((name) => name in first);
   const given = keywords<DynamicOptions>(
@@ -143,7 +139,7 @@ export function quantize_(
   filter_fn: (module: Module, name: string) => boolean = (module) =>
     module instanceof Linear || isTransposedLinear(module),
 ): void {
-  checkModel("quantize_", model);
+  checkModule("quantize_", model);
   check(typeof filter_fn === "function", "quantize_: filter_fn must be a function of a module and its name");
   const picked = model.named_modules().filter(([name, module]) => filter_fn(module, name));
   const chosen = picked.map(([, module]) => [module, checkQConfig("quantize_", config)] as const);
