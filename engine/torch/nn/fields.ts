@@ -28,6 +28,16 @@ export function fieldsOf<T>(
   return found;
 }
 
+/** One step along a path such as `layers.1.weight`. */
+export const memberOf = (holder: object, name: string): unknown =>
+  Reflect.get(holder, (holder as { fieldFor?(name: string): string }).fieldFor?.(name) ?? name);
+
+/** Puts any value in a field, even in a parameter's. */
+export function overwrite(holder: object, field: string, value: unknown): void {
+  Reflect.set(holder, field, null);
+  Reflect.set(holder, field, value);
+}
+
 export const joinPath = (prefix: string, name: string): string =>
   prefix && name ? `${prefix}.${name}` : prefix + name;
 

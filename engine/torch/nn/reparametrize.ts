@@ -6,6 +6,7 @@ import { normalize } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { no_grad, type Tensor } from "../tensor/index.ts";
 import { ConvTranspose1d, ConvTranspose2d, ConvTranspose3d } from "./convolution.ts";
+import { overwrite } from "./fields.ts";
 import type { Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 
@@ -72,7 +73,7 @@ export const weight_norm = withSignature(
     };
     module.register_parameter(`${name}_g`, new Parameter(lengthOf(start)));
     module.register_parameter(`${name}_v`, new Parameter(start));
-    Reflect.set(module, name, weight(module));
+    overwrite(module, name, weight(module));
     install(module, name, weight);
     return module;
   },
@@ -104,7 +105,7 @@ export const spectral_norm = withSignature(
     module.register_parameter(`${name}_orig`, original);
     module.register_buffer(`${name}_u`, unit(torch.randn([shape[0]], { dtype, device })));
     module.register_buffer(`${name}_v`, unit(torch.randn([shape[1]], { dtype, device })));
-    Reflect.set(module, name, original.detach());
+    overwrite(module, name, original.detach());
     install(module, name, (self) => {
       const [weight, u, v] = ["orig", "u", "v"].map((suffix) => field(self, `${name}_${suffix}`));
       const matrix = matrixOf(weight);

@@ -4,6 +4,7 @@ import { check } from "../../core/errors.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
 import { deepcopy } from "../nn/deepcopy.ts";
 import { Embedding } from "../nn/embedding.ts";
+import { overwrite } from "../nn/fields.ts";
 import { isTransposedLinear, Linear } from "../nn/linear.ts";
 import { checkModule, type Module } from "../nn/module.ts";
 import { GRU, GRUCell, LSTM, LSTMCell, RNNBase, RNNCell, RNNCellBase } from "../nn/recurrent.ts";
@@ -65,7 +66,7 @@ function swapInPlace(caller: string, model: Module, replacements: ReadonlyMap<un
   const replace = (leaf: unknown): unknown => (replacements.has(leaf) ? replacements.get(leaf) : leaf);
   for (const module of model.modules()) {
     for (const [name, field] of Object.entries(module)) {
-      if (leavesOf(field).some((leaf) => replacements.has(leaf))) Reflect.set(module, name, mapLeaves(field, replace));
+      if (leavesOf(field).some((leaf) => replacements.has(leaf))) overwrite(module, name, mapLeaves(field, replace));
     }
   }
 }
