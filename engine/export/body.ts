@@ -4,6 +4,7 @@ import { SizeScope } from "../core/size.ts";
 import { isPlainObject } from "../core/tree.ts";
 import { express } from "../host/index.ts";
 import type { Module } from "../torch/nn/module.ts";
+import { memberOf } from "../torch/nn/fields.ts";
 import { ByMode, FixedSize, Varying } from "./axes.ts";
 import type { Functions } from "./functions.ts";
 import { HELPERS, printOperation } from "./operators.ts";
@@ -169,7 +170,7 @@ export class BodyWriter {
     const holder = path
       .split(".")
       .slice(0, -1)
-      .reduce((parent: object, key) => Reflect.get(parent, key) as object, this.call.module);
+      .reduce((parent: object, key) => memberOf(parent, key) as object, this.call.module);
     const element = index
       ? { list: target.slice(0, index.index), index: Number(index[1]), length: keysOf(holder).length }
       : undefined;

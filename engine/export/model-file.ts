@@ -1,6 +1,7 @@
 /** `model.py`: a class for each kind of module, with the same children and parameter names. */
 import { originalOf } from "../torch/compile/compile.ts";
 import { memoize } from "../core/cache.ts";
+import { memberOf } from "../torch/nn/fields.ts";
 import * as nn from "../torch/nn/index.ts";
 import type { Tensor } from "../torch/tensor/index.ts";
 import { BodyWriter, type Surroundings } from "./body.ts";
@@ -110,7 +111,7 @@ export class ModelFile implements Surroundings {
   }
 
   private makeContainer(kind: string, holder: object, keys: readonly string[]): string {
-    const items = keys.map((key) => this.make(Reflect.get(holder, key)) as string);
+    const items = keys.map((key) => this.make(memberOf(holder, key)) as string);
     if (kind !== "Sequential") return `nn.${kind}(${kind.endsWith("List") ? listOf(items) : dictOf(keys, items)})`;
     if (!isNumbered(keys)) return `nn.Sequential(OrderedDict(${dictOf(keys, items)}))`;
     return `nn.Sequential(${listOf(items).includes(" for _ in ") && items.every((item) => item === items[0]) ? `*${listOf(items)}` : items.join(", ")})`;

@@ -1,6 +1,7 @@
 /** How Python reaches a module's children and state. */
 import { originalOf } from "../torch/compile/compile.ts";
 import { memoize } from "../core/cache.ts";
+import { memberOf } from "../torch/nn/fields.ts";
 import * as nn from "../torch/nn/index.ts";
 import { builtinName } from "./layers.ts";
 import { isIdentifier } from "./python.ts";
@@ -34,7 +35,7 @@ export function access(base: string, module: nn.Module, path: string): string {
     if (isList) text += `[${key}]`;
     else if (kind && kind !== "Sequential") text += `[${JSON.stringify(key)}]`;
     else text = isIdentifier(key) ? `${text}.${key}` : `getattr(${text}, ${JSON.stringify(key)})`;
-    holder = Reflect.get(holder, key) as object;
+    holder = memberOf(holder, key) as object;
   }
   return text;
 }

@@ -1,6 +1,7 @@
 /** Modules as functions of their parameters. */
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
+import { memberOf, overwrite } from "../nn/fields.ts";
 import { withModes } from "../tensor/blocks.ts";
 import { describeValue, keywords, operator, Tensor } from "../tensor/index.ts";
 
@@ -94,7 +95,7 @@ export function functional_call<A extends unknown[], R>(
     const path = name.split(".");
     const field = path.pop() as string;
     const holder = path.reduce(
-      (parent: object | undefined, part) => parent && (Reflect.get(parent, part) as object),
+      (parent: object | undefined, part) => parent && (memberOf(parent, part) as object),
       module,
     );
     return { name, tensor, holder: holder ?? {}, field, original: holder && (Reflect.get(holder, field) as unknown) };
@@ -111,7 +112,7 @@ export function functional_call<A extends unknown[], R>(
   const standIns = new Map<Tensor, Tensor>();
   try {
     for (const { holder, field, tensor, original } of known) {
-      Reflect.set(
+      overwrite(
         holder,
         field,
         original instanceof Tensor ? memoize(standIns, tensor, () => standIn(tensor, original)) : tensor,
@@ -120,7 +121,7 @@ export function functional_call<A extends unknown[], R>(
     const positional = Array.isArray(args) ? args : args === undefined ? [] : [args];
     return (module as unknown as (...given: unknown[]) => R)(...positional, ...(kwargs ? [kwargs] : []));
   } finally {
-    for (const { holder, field, original } of known) Reflect.set(holder, field, original);
+    for (const { holder, field, original } of known) overwrite(holder, field, original);
   }
 }
 
