@@ -32,8 +32,7 @@ export class Hooks {
       for (const hook of other[kind]) (this[kind] as Set<unknown>).add(hook);
   }
 
-  run(module: Module, given: unknown[]): unknown {
-    const forward = module.forward as (...args: unknown[]) => unknown;
+  run(module: Module, forward: Module["forward"], given: unknown[]): unknown {
     if (this.count === 0) return forward.apply(module, given);
     let seen = given;
     for (const hook of [...this.beforeForward]) {

@@ -2,7 +2,8 @@ import { check, IndexError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { describeValue, Tensor } from "../tensor/index.ts";
-import { Module } from "./module.ts";
+import { memberOf, type Named } from "./fields.ts";
+import { BOOKS, Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 
 /** A module from one tensor to another: what a container holds, unless its type says more. */
@@ -15,14 +16,22 @@ type Entries<T> = Readonly<Record<string, T>> | Iterable<readonly [string, T]>;
 const entriesOf = <T>(entries: Entries<T>): (readonly [string, T])[] =>
   Symbol.iterator in entries ? [...entries] : Object.entries(entries);
 
+const isIndex = (name: string): boolean => /^\d+$/.test(name);
+
 /** Holds its items as fields, so that they register themselves, and remembers their order. */
 abstract class Container<T> extends Module {
   private _order: string[] = [];
 
-  /** In order. As in PyTorch, an item that is assigned to a field, or deleted, counts too. */
+  /** The fields that hold items, in order. As in PyTorch, an item that is assigned to a field, or deleted, counts too. */
+  protected get _fields(): string[] {
+    return (this[BOOKS].items ??= [...new Set([...this._order, ...Object.keys(this)])].filter((field) =>
+      this.holds(field),
+    ));
+  }
+
+  /** The names of the items. */
   protected get _keys(): string[] {
-    const names = new Set([...this._order, ...Object.keys(this)]);
-    return [...names].filter((name) => Object.hasOwn(this, name) && this.isItem(Reflect.get(this, name)));
+    return this.fieldEntries().flatMap(([name, value]) => (this.isItem(value) ? [name] : []));
   }
 
   protected isItem(value: unknown): boolean {
@@ -30,7 +39,7 @@ abstract class Container<T> extends Module {
   }
 
   override get length(): number {
-    return this._keys.length;
+    return this._fields.length;
   }
 
   /** Checks an item, and gives what to hold for it. */
@@ -43,29 +52,33 @@ abstract class Container<T> extends Module {
     return item;
   }
 
+  protected holds(field: string): boolean {
+    return Object.hasOwn(this, field) && this.isItem(Reflect.get(this, field));
+  }
+
   protected put(key: string, item: T): void {
-    this._order = this._keys;
-    const isNew = !this._order.includes(key);
+    const [fields, isNew] = [this._fields, !this.holds(key)];
     check(
-      !isNew || /^\d+$/.test(key) || !(key in this),
+      !isNew || isIndex(key) || !(key in this),
       () => `${this.constructor.name} has a member "${key}" of its own: choose another name`,
     );
     this.setField(key, this.accept(item));
-    if (isNew) this._order.push(key);
+    if (isNew) fields.push(key);
+    this[BOOKS].items = this._order = fields;
   }
 
   /** @internal JavaScript lists names such as "10" first and by value, but an optimizer's saved state goes by position. */
-  override fieldEntries(): [string, unknown][] {
-    const names = new Set([...this._order, ...Object.keys(this)]);
-    return [...names].map((name) => [name, Reflect.get(this, name)]);
+  override fieldEntries(): Named<unknown>[] {
+    const fields = new Map(super.fieldEntries());
+    return [...new Set([...this._order, ...fields.keys()])].map((field) => [field, fields.get(field)]);
   }
 
   protected contents(): T[] {
-    return this._keys.map((key) => Reflect.get(this, key) as T);
+    return this._fields.map((field) => Reflect.get(this, field) as T);
   }
 
   protected replaceAll(entries: Iterable<readonly [string, T]>): void {
-    for (const key of this._keys) Reflect.deleteProperty(this, key);
+    for (const field of this._fields) Reflect.deleteProperty(this, field);
     for (const [key, item] of entries) this.put(key, item);
   }
 
@@ -86,7 +99,7 @@ abstract class List<T> extends Container<T> implements Iterable<T> {
     for (const index of range(2 * MAX_INDEX, -MAX_INDEX)) {
       Object.defineProperty(this.prototype, index, {
         get(this: List<unknown>) {
-          return this.contents().at(index);
+          return index >= -this.length && index < this.length ? this.at(index) : undefined;
         },
         set(this: List<unknown>, item: unknown) {
           this.put(this._keys[this.place(index)], item);
@@ -108,7 +121,7 @@ abstract class List<T> extends Container<T> implements Iterable<T> {
 
   /** `index` may be negative. */
   at(index: number): T {
-    return this.contents()[this.place(index)];
+    return Reflect.get(this, this._fields[this.place(index)]) as T;
   }
 
   map<R>(fn: (item: T, index: number) => R): R[] {
@@ -157,6 +170,9 @@ const moduleList = <T extends Module>(modules: readonly T[]): ModuleList<T> => n
 
 /** Passes its input through its modules in turn. They may be named: `new Sequential({ conv, relu })`. */
 export class Sequential extends List<Block> {
+  /** The field for each name that is a number. It is the item's position, so that an index never finds a name. */
+  private _places = new Map<string, string>();
+
   constructor(...modules: Module[] | [named: Readonly<Record<string, Module>> | ReadonlyMap<string, Module>]) {
     super();
     const [first] = modules;
@@ -165,9 +181,31 @@ export class Sequential extends List<Block> {
     this.replaceAll(isNamed ? entriesOf(first as Entries<Block>) : numbered(modules as Block[]));
   }
 
-  /** Python's `modules[start:end]`. It shares the modules and keeps their names, so index it with `at`. */
+  protected override put(key: string, item: Block): void {
+    const field = this._places.get(key) ?? (isIndex(key) ? String(this.length) : key);
+    super.put(field, item);
+    if (isIndex(key)) this._places.set(key, field);
+  }
+
+  protected override replaceAll(entries: Iterable<readonly [string, Block]>): void {
+    this._places.clear();
+    super.replaceAll(entries);
+  }
+
+  /** @internal */
+  override fieldFor(name: string): string {
+    return this._places.get(name) ?? name;
+  }
+
+  /** @internal */
+  override fieldEntries(): Named<unknown>[] {
+    const names = new Map([...this._places].map(([name, field]) => [field, name]));
+    return super.fieldEntries().map(([field, value]) => [names.get(field) ?? field, value]);
+  }
+
+  /** Python's `modules[start:end]`. It shares the modules and keeps their names. */
   slice(start?: number, end?: number): Sequential {
-    return sequential(new Map(this._keys.slice(start, end).map((key) => [key, Reflect.get(this, key) as Module])));
+    return sequential(new Map(this._keys.slice(start, end).map((key) => [key, memberOf(this, key) as Module])));
   }
 
   override forward(input: Tensor): Tensor {
@@ -245,7 +283,7 @@ class Dictionary<T> extends Container<T> implements Iterable<string> {
   }
 
   has(key: string): boolean {
-    return this._keys.includes(key);
+    return this.holds(key);
   }
 
   get(key: string): T {

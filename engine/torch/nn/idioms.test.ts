@@ -121,6 +121,72 @@ test("a container follows assignments to its indices and fields", async () => {
   expect(Object.assign(new nn.ModuleDict(), { head: new nn.Tanh() }).keys()).toEqual(["head"]);
 });
 
+describe("a parameter's field", () => {
+  class Scale extends nn.Module {
+    weight = new nn.Parameter(torch.ones(1));
+  }
+
+  test.each([
+    ["a layer", () => new nn.Linear(1, 1)],
+    ["a user's module", () => new Scale()],
+    ["a copy", () => nn.utils.deepcopy(new Scale())],
+    ["a compiled module", () => torch.compile(new nn.PReLU())],
+    ["a ParameterDict", () => new nn.ParameterDict({ weight: torch.ones(1) })],
+    ["a layer whose norm was removed", () => nn.utils.remove_weight_norm(nn.utils.weight_norm(new nn.Linear(1, 1)))],
+  ])("of %s takes only a parameter or null", (_, create) => {
+    const module = create() as torch.nn.Module & { weight: torch.Tensor };
+    const { weight } = module;
+    expect(() => (module.weight = weight.mul(0.5))).toThrow(/cannot assign .* as parameter "weight"/);
+    expect(module.get_parameter("weight") === weight).toBe(true);
+    module.weight = new nn.Parameter(weight.mul(0.5));
+    expect("weight" in module.state_dict()).toBe(true);
+    expect("weight" in Object.assign(module, { weight: null }).state_dict()).toBe(false);
+  });
+
+  test("is still guarded after functional_call, and after a load that assigns", () => {
+    const norm = new nn.BatchNorm1d(1).eval();
+    const given = { weight: torch.ones(1), running_mean: new nn.Parameter(torch.ones(1), false) };
+    torch.func.functional_call(norm, given, torch.ones(1, 1));
+    norm.load_state_dict(nn.utils.deepcopy(norm.state_dict()), { assign: true });
+    expect(norm.named_parameters().map(([name]) => name)).toEqual(["weight", "bias"]);
+    expect(() => (norm.weight = given.weight)).toThrow("cannot assign");
+  });
+});
+
+test("a slice of a Sequential is indexed by position, and keeps its names", async () => {
+  const tail = new nn.Sequential(new nn.ReLU(), new nn.Tanh(), new nn.GELU()).slice(1);
+  expect([tail[0], tail[1], tail[2], tail[-1]].map((item) => item?.constructor.name)).toEqual([
+    "Tanh",
+    "GELU",
+    undefined,
+    "GELU",
+  ]);
+  expect(String(tail)).toBe("Sequential(\n  (1): Tanh()\n  (2): GELU(approximate='none')\n)");
+  tail[1] = new nn.SiLU();
+  expect(String(tail.slice(1))).toBe("Sequential(\n  (2): SiLU()\n)");
+
+  const slopes = nn.utils.deepcopy(new nn.Sequential(new nn.ReLU(), new nn.PReLU(1, 0.5), new nn.PReLU()).slice(1));
+  expect(Object.keys(slopes.state_dict())).toEqual(["1.weight", "2.weight"]);
+  await expectClose(torch.func.functional_call(slopes, { "1.weight": torch.tensor([2]) }, torch.tensor([-1])), [-0.5]);
+});
+
+test("filling and indexing a ModuleList take work in proportion to its length", () => {
+  const workFor = (length: number) => {
+    let looks = 0;
+    class Counting extends nn.ModuleList {
+      protected override isItem(value: unknown) {
+        looks++;
+        return super.isItem(value);
+      }
+    }
+    const list = new Counting(Array.from({ length }, () => new nn.Tanh()));
+    for (let i = 0; i < list.length; i++) list[i] = list.at(i) && list[-1];
+    expect([...list].length).toBe(length);
+    return looks;
+  };
+  expect(workFor(1000)).toBeLessThanOrEqual(10 * workFor(100));
+});
+
 test("a buffer that forward replaces outlives the scope", async () => {
   class Total extends nn.Module {
     sum = this.register_buffer("sum", torch.zeros(1));

@@ -24,9 +24,13 @@ interface Bookkeeping {
   /** The fields that are buffers, and whether each is saved. */
   readonly buffers: Map<string, boolean>;
   readonly hooks: Hooks;
+  /** The module without its proxy, which is faster to read. */
+  readonly bare: Module;
+  /** The fields of a container that hold its items, until a field is added, dropped or given another kind of value. */
+  items?: string[];
 }
 
-const BOOKS = Symbol("bookkeeping");
+export const BOOKS = Symbol("bookkeeping");
 type Recursion = { prefix?: string; recurse?: boolean };
 type Naming = Recursion & { remove_duplicate?: boolean };
 type Listing = [prefix?: string | Naming, recurse?: boolean, remove_duplicate?: boolean];
@@ -40,6 +44,27 @@ const entryOf = <T extends (...args: never[]) => unknown>(hook: T): T => ((...ar
 
 const isModule = (value: unknown): value is Module => value instanceof Module;
 const isParameter = (value: unknown): value is Parameter => value instanceof Parameter;
+
+const kindOf = (value: unknown): unknown => (isModule(value) ? Module : value instanceof Tensor && Tensor);
+
+/** Only a proxy can see an assignment, since the fields of a class are defined over any setter. */
+const WATCHER: ProxyHandler<Module> = {
+  defineProperty(module, name, descriptor) {
+    const [old, value]: unknown[] = [Reflect.getOwnPropertyDescriptor(module, name)?.value, descriptor.value];
+    check(
+      !isParameter(old) || isParameter(value ?? old),
+      () =>
+        `${module.constructor.name}: cannot assign ${describeValue(value)} as parameter "${String(name)}", which would no longer be trained or saved: assign new nn.Parameter(…) or null, or write to it in place under no_grad`,
+      "TypeError",
+    );
+    if (kindOf(old) !== kindOf(value)) module[BOOKS].items = undefined;
+    return Reflect.defineProperty(module, name, descriptor);
+  },
+  deleteProperty(module, name) {
+    module[BOOKS].items = undefined;
+    return Reflect.deleteProperty(module, name);
+  },
+};
 
 /** Every path to every module; a module that holds its own ancestor is not followed. */
 function walk(module: Module, prefix: string, above: readonly Module[] = []): Named<Module>[] {
@@ -65,32 +90,34 @@ function isPristine(module: Module): boolean {
   return Object.values(module).every((field) => typeof field !== "function" || isModule(field) || isBuiltIn(field));
 }
 
-function invoke(module: Module, args: unknown[]): unknown {
+function invoke(module: Module, books: Bookkeeping, args: unknown[]): unknown {
   const { observer, scope } = modes();
-  if (isLibraryScope(scope) && !isPristine(module)) return asUserCode(args, () => invoke(module, args));
-  const result = observer ? observer.callModule(module, args, () => run(module, args)) : run(module, args);
+  if (isLibraryScope(scope) && !isPristine(books.bare)) return asUserCode(args, () => invoke(module, books, args));
+  const result = observer
+    ? observer.callModule(module, args, () => run(module, books, args))
+    : run(module, books, args);
   // `forward` may have assigned another tensor to a buffer's field.
-  for (const name of module[BOOKS].buffers.keys()) {
-    const buffer: unknown = Reflect.get(module, name);
+  for (const name of books.buffers.keys()) {
+    const buffer: unknown = Reflect.get(books.bare, name);
     if (buffer instanceof Tensor && buffer.scope) keep(buffer);
   }
   return result;
 }
 
-function run(module: Module, args: unknown[]): unknown {
+function run(module: Module, books: Bookkeeping, args: unknown[]): unknown {
   const { capture, holders } = modes();
-  holders?.add(module);
-  const call = (): unknown => runHooked(module, args);
-  return capture?.callModule ? capture.callModule(module, args, call) : call();
+  holders?.add(books.bare);
+  if (!capture?.callModule) return runHooked(module, books, args);
+  return capture.callModule(module, args, () => runHooked(module, books, args));
 }
 
-function runHooked(module: Module, args: unknown[]): unknown {
-  if (!isObserved()) return module[BOOKS].hooks.run(module, args);
+function runHooked(module: Module, { hooks, bare }: Bookkeeping, args: unknown[]): unknown {
+  if (!isObserved()) return hooks.run(module, bare.forward, args);
   const [outerPaths, outerPath] = [paths, position.module];
   paths ??= new Map(module.named_modules().map(([name, child]) => [child, name]));
   position.module = paths.get(module) ?? outerPath;
   try {
-    return module[BOOKS].hooks.run(module, args);
+    return hooks.run(module, bare.forward, args);
   } finally {
     [paths, position.module] = [outerPaths, outerPath];
   }
@@ -108,12 +135,13 @@ export class Module {
   declare readonly [BOOKS]: Bookkeeping;
 
   constructor() {
-    const self = ((...args: unknown[]) => invoke(self, args)) as unknown as this;
-    Reflect.deleteProperty(self, "name");
-    Reflect.deleteProperty(self, "length");
-    Object.setPrototypeOf(self, new.target.prototype);
-    const books: Bookkeeping = { buffers: new Map(), hooks: new Hooks() };
-    return Object.assign(self, { training: true, [BOOKS]: books });
+    const bare = ((...args: unknown[]) => invoke(self, books, args)) as unknown as this;
+    Reflect.deleteProperty(bare, "name");
+    Reflect.deleteProperty(bare, "length");
+    Object.setPrototypeOf(bare, new.target.prototype);
+    const books: Bookkeeping = { buffers: new Map(), hooks: new Hooks(), bare, items: undefined };
+    const self: this = new Proxy<this>(Object.assign(bare, { training: true, [BOOKS]: books }), WATCHER);
+    return self;
   }
 
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- So that a value typed as `nn.Module` can be called.
@@ -158,7 +186,12 @@ export class Module {
 
   /** @internal In the order in which they were set, as far as that is known. */
   fieldEntries(): Named<unknown>[] {
-    return Object.entries(this);
+    return Object.entries(this[BOOKS].bare);
+  }
+
+  /** @internal The field that holds what has this name in a path. */
+  fieldFor(name: string): string {
+    return name;
   }
 
   named_children(): Named<Module>[] {
