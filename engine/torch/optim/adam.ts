@@ -4,6 +4,7 @@ import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { type DeviceCounters, type DeviceStep, fusedOptimizer, type Step } from "./fused-optimizer.ts";
 import type { ParameterState } from "./optimizer.ts";
+import type { Rate } from "./rate.ts";
 import { average, defineRule, nextStep } from "./rule.ts";
 
 type Betas = readonly [number, number] | readonly number[];
@@ -23,7 +24,7 @@ const rule = defineRule({
     let change = slots.exp_avg.mul(numbers.size);
     if (flags.looksAhead) change = change.add(grad.mul(numbers.gradSize));
     const spread = (slots.max_exp_avg_sq ?? slots.exp_avg_sq).sqrt().div(numbers.correction).add(numbers.eps);
-    return (flags.shrinks ? param.mul(numbers.shrink) : param).sub(flags.adapts ? change.div(spread) : change);
+    return (flags.shrinks ? param.mul(numbers.shrink.rsub(1)) : param).sub(flags.adapts ? change.div(spread) : change);
   },
 });
 
@@ -45,7 +46,7 @@ function planAdam(settings: Settings, state: ParameterState): AdamStep {
     slots: { exp_avg: 0, exp_avg_sq: 0, ...(amsgrad && { max_exp_avg_sq: 0 }) },
     counters: { step },
     numbers: {
-      shrink: 1 - lr * weight_decay,
+      shrink: lr * weight_decay,
       rate1: 1 - betas[0],
       rate2: 1 - betas[1],
       eps,
@@ -94,7 +95,7 @@ function rectify(settings: Settings, counters: DeviceCounters): DeviceStep {
 /** Steps along the running mean of the gradient, divided by the root of its running mean square. */
 export class Adam extends fusedOptimizer({
   signature: (
-    lr = 1e-3,
+    lr: Rate = 1e-3,
     betas: Betas = [0.9, 0.999],
     eps = 1e-8,
     weight_decay = 0,
@@ -108,7 +109,7 @@ export class Adam extends fusedOptimizer({
 
 /** Adam, with a weight decay that shrinks the parameters and stays out of the running means. */
 export class AdamW extends fusedOptimizer({
-  signature: (lr = 1e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 1e-2, amsgrad = false) => ({
+  signature: (lr: Rate = 1e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 1e-2, amsgrad = false) => ({
     lr,
     betas,
     eps,
@@ -124,7 +125,7 @@ export class AdamW extends fusedOptimizer({
 /** Adam with Nesterov momentum. */
 export class NAdam extends fusedOptimizer({
   signature: (
-    lr = 2e-3,
+    lr: Rate = 2e-3,
     betas: Betas = [0.9, 0.999],
     eps = 1e-8,
     weight_decay = 0,
@@ -174,7 +175,7 @@ export class NAdam extends fusedOptimizer({
 /** Adam that starts as SGD with momentum, until the mean square is known well enough. */
 export class RAdam extends fusedOptimizer({
   signature: (
-    lr = 1e-3,
+    lr: Rate = 1e-3,
     betas: Betas = [0.9, 0.999],
     eps = 1e-8,
     weight_decay = 0,
@@ -196,7 +197,7 @@ export class RAdam extends fusedOptimizer({
 
 /** Adam with a decaying maximum of the gradient in place of its root mean square. */
 export class Adamax extends fusedOptimizer({
-  signature: (lr = 2e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 0) => ({
+  signature: (lr: Rate = 2e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 0) => ({
     lr,
     betas,
     eps,

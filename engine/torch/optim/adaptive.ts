@@ -1,11 +1,12 @@
 /** Optimizers that scale each element's step by the history of its squared gradient alone. */
 import type { Value } from "../../ops/prims/index.ts";
 import { fusedOptimizer } from "./fused-optimizer.ts";
+import type { Rate } from "./rate.ts";
 import { average, defineRule, nextStep } from "./rule.ts";
 
 /** Divides the gradient by the root of its running mean square, or with `centered` of its variance. */
 export class RMSprop extends fusedOptimizer({
-  signature: (lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0, momentum = 0, centered = false) => ({
+  signature: (lr: Rate = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0, momentum = 0, centered = false) => ({
     lr,
     alpha,
     eps,
@@ -34,7 +35,7 @@ export class RMSprop extends fusedOptimizer({
 
 /** Divides the gradient by the root of the sum of all its squares so far. */
 export class Adagrad extends fusedOptimizer({
-  signature: (lr = 1e-2, lr_decay = 0, weight_decay = 0, initial_accumulator_value = 0, eps = 1e-10) => ({
+  signature: (lr: Rate = 1e-2, lr_decay = 0, weight_decay = 0, initial_accumulator_value = 0, eps = 1e-10) => ({
     lr,
     lr_decay,
     weight_decay,
@@ -61,7 +62,7 @@ export class Adagrad extends fusedOptimizer({
 
 /** Scales the gradient by the ratio of the running sizes of past steps and past gradients. */
 export class Adadelta extends fusedOptimizer({
-  signature: (lr = 1, rho = 0.9, eps = 1e-6, weight_decay = 0) => ({ lr, rho, eps, weight_decay }),
+  signature: (lr: Rate = 1, rho = 0.9, eps = 1e-6, weight_decay = 0) => ({ lr, rho, eps, weight_decay }),
   rule: defineRule({
     name: "adadelta_step",
     numbers: ["lr", "rate", "eps"],

@@ -3,6 +3,7 @@ import { check } from "../../core/errors.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
 import { aboutToChange } from "../../host/index.ts";
 import type { Optimizer } from "./optimizer.ts";
+import { rateOf } from "./rate.ts";
 import { LRScheduler, scheduled, type SchedulerState } from "./scheduler.ts";
 
 /** Lowers the rate when a metric has stopped improving for more than `patience` epochs. */
@@ -30,12 +31,12 @@ export class ReduceLROnPlateau extends scheduled(
 
   override start(): void {
     this.last_epoch = 0;
-    this.setRates(this.groups.map((group) => group.lr));
+    this.setRates(this.groups.map((group) => rateOf(group.lr)));
   }
 
   get_lr(): number[] {
     return this.perGroup("min_lr", this.min_lr).map((floor, i) => {
-      const { lr } = this.groups[i];
+      const lr = rateOf(this.groups[i].lr);
       const lowered = Math.max(lr * this.factor, floor);
       return this.num_bad_epochs > this.patience && lr - lowered > this.eps ? lowered : lr;
     });
@@ -71,7 +72,7 @@ abstract class Combination extends LRScheduler {
   }
 
   get_lr(): number[] {
-    return this.groups.map((group) => group.lr);
+    return this.groups.map((group) => rateOf(group.lr));
   }
 
   override rewind(): void {

@@ -2,6 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { aboutToChange } from "../../host/index.ts";
 import type { ParameterGroup } from "./optimizer.ts";
+import { setRate } from "./rate.ts";
 import { scheduled } from "./scheduler.ts";
 
 type PerGroup = number | readonly number[];
@@ -153,7 +154,8 @@ export class CyclicLR extends scheduled(
 ) {
   protected override prepare(): void {
     check(["triangular", "triangular2", "exp_range"].includes(this.mode), () => `CyclicLR has no mode "${this.mode}"`);
-    if (this.last_epoch === -1) this.perGroup("base_lr", this.base_lr).forEach((rate, i) => (this.groups[i].lr = rate));
+    if (this.last_epoch === -1)
+      this.perGroup("base_lr", this.base_lr).forEach((rate, i) => setRate(this.groups[i], rate));
   }
 
   private amplitude(cycle: number): number {

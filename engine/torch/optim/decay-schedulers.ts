@@ -1,10 +1,11 @@
 /** Schedules that scale the current rate, so that several can act on one optimizer. */
 import { check } from "../../core/errors.ts";
 import { defineSignature } from "../../core/signature.ts";
+import { rateOf } from "./rate.ts";
 import { type LRScheduler, scheduled, type SchedulerState } from "./scheduler.ts";
 
 const scaled = ({ optimizer }: LRScheduler, factor: number): number[] =>
-  optimizer.param_groups.map((group) => group.lr * factor);
+  optimizer.param_groups.map((group) => rateOf(group.lr) * factor);
 const fromBase = ({ base_lrs }: LRScheduler, factor: number): number[] => base_lrs.map((rate) => rate * factor);
 
 type Factor = (epoch: number) => number;
@@ -24,7 +25,9 @@ export class LambdaLR extends scheduled(lambdas) {
 export class MultiplicativeLR extends scheduled(lambdas) {
   get_lr(): number[] {
     if (this._step_count === 1) return scaled(this, 1);
-    return this.perGroup("lr_lambda", this.lr_lambda).map((factor, i) => this.groups[i].lr * factor(this.last_epoch));
+    return this.perGroup("lr_lambda", this.lr_lambda).map(
+      (factor, i) => rateOf(this.groups[i].lr) * factor(this.last_epoch),
+    );
   }
 }
 
@@ -166,9 +169,11 @@ export class CosineAnnealingLR extends scheduled((T_max: number, eta_min = 0, la
     if (this._step_count === 1) return scaled(this, 1);
     // Just past a trough there is no height to scale.
     if ((epoch - 1 - period) % (2 * period) === 0) {
-      return this.groups.map((group, i) => group.lr + (this.base_lrs[i] - floor) * this.heightAt(epoch));
+      return this.groups.map((group, i) => rateOf(group.lr) + (this.base_lrs[i] - floor) * this.heightAt(epoch));
     }
-    return this.groups.map((group) => floor + ((group.lr - floor) * this.heightAt(epoch)) / this.heightAt(epoch - 1));
+    return this.groups.map(
+      (group) => floor + ((rateOf(group.lr) - floor) * this.heightAt(epoch)) / this.heightAt(epoch - 1),
+    );
   }
 
   protected override _get_closed_form_lr(): number[] {

@@ -6,7 +6,7 @@ import { aboutToChange } from "../../host/index.ts";
 import { withModes } from "../tensor/blocks.ts";
 import { compositeOf, gradOf } from "../tensor/composite.ts";
 import { hostNumbers, isOnHost } from "../tensor/host-numbers.ts";
-import { keep, temporaries, Tensor, tensor } from "../tensor/index.ts";
+import { describeValue, isTensor, keep, temporaries, Tensor, tensor } from "../tensor/index.ts";
 import {
   type GroupSettings,
   Optimizer,
@@ -15,6 +15,7 @@ import {
   type Parameters,
   type ParameterState,
 } from "./optimizer.ts";
+import { type Rate, rateOf } from "./rate.ts";
 import type { Rule } from "./rule.ts";
 import * as torch from "../tensor/generated/torch.ts";
 
@@ -37,13 +38,16 @@ export interface Step<N extends string, F extends string> {
   readonly flags?: Readonly<Record<F, boolean>>;
 }
 
+/** The settings, with the rate as a number. */
+type Planned<S extends Signature> = ReturnType<S> & { lr: number };
+
 export interface Algorithm<S extends Signature, N extends string, F extends string> {
   readonly signature: S;
   readonly rule: Rule<N, F>;
   /** `state` is that of one of the parameters, and is empty before its first step. */
-  plan(settings: ReturnType<S>, state: Readonly<ParameterState>): Step<N, F>;
+  plan(settings: Planned<S>, state: Readonly<ParameterState>): Step<N, F>;
   /** What of the plan depends on the counters, where only the device knows them. `step` counts this step too. */
-  onDevice?(settings: ReturnType<S>, counters: DeviceCounters): DeviceStep;
+  onDevice?(settings: Planned<S>, counters: DeviceCounters): DeviceStep;
 }
 
 export type DeviceCounters = Readonly<Record<string, Tensor>>;
@@ -68,6 +72,13 @@ function checkSettings(name: string, defaults: object, group: object): void {
         Array.isArray(value) && value.length === 2 && value.every((beta) => beta >= 0 && beta < 1),
         () => `${name}: betas must be two numbers from 0 to below 1, but are ${value}`,
       );
+    } else if (setting === "lr" && value instanceof Tensor) {
+      check(
+        value.numel() === 1 && value.is_floating_point(),
+        () => `${name}: a tensor lr must be one float, but is ${describeValue(value)}`,
+      );
+      check(!isOnHost(value) || rateOf(value) >= 0, () => `${name}: lr must be at least 0, but is ${rateOf(value)}`);
+      keep(value);
     } else if (setting === "lr" || typeof Reflect.get(defaults, setting) === "number") {
       check(
         typeof value === "number" && value >= 0,
@@ -97,11 +108,14 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
   }
 
   /** A batch's counters as tensors, which its parameters share with no others. */
-  private countersOf(names: readonly string[], states: readonly ParameterState[], { device }: Tensor): DeviceCounters {
+  private countersOf(
+    names: readonly string[],
+    states: readonly ParameterState[],
+    { device }: Tensor,
+    sharers: ReadonlyMap<unknown, number>,
+  ): DeviceCounters {
     const [first] = states;
-    const isOwn = (counter: unknown): boolean =>
-      [...this.state.values()].filter(({ step }) => step === counter).length === states.length;
-    if (!(first.step instanceof Tensor && isOwn(first.step))) {
+    if (sharers.get(first.step) !== states.length) {
       for (const name of names) {
         // A buffer that has no count beside it has taken a step.
         const value = first[name] ?? (first.momentum_buffer ? 1 : COUNTERS[name]);
@@ -113,7 +127,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
   }
 
   /** Counts the step unless it is skipped. */
-  private advance(settings: Settings, counters: DeviceCounters): DeviceStep | undefined {
+  private advance(settings: Settings & { lr: number }, counters: DeviceCounters): DeviceStep | undefined {
     const { skip, algorithm } = this;
     const step = counters.step.to(counters.step.device === "cpu" ? "float64" : "float32").add(1);
     const planned = algorithm.onDevice?.(settings, { ...counters, step });
@@ -126,15 +140,21 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     const settings = { ...this.defaults, ...param_group };
     checkSettings(this.constructor.name, this.algorithm.signature(), settings);
     // Raises now what the first step would raise.
-    this.algorithm.plan(settings, {});
+    this.algorithm.plan({ ...settings, lr: 1 }, {});
     super.add_param_group(param_group);
   }
 
   override step<T = undefined>(closure?: () => T): T {
     const loss = closure && withModes({ grad: true }, closure);
     check(!isThenable(loss), "step: the closure cannot be async. Return the loss, and read it afterwards");
+    // How many parameters have each count that is a tensor.
+    const sharers = new Map<unknown, number>();
+    for (const { step } of this.state.values()) if (isTensor(step)) sharers.set(step, (sharers.get(step) ?? 0) + 1);
     for (const group of this.param_groups) {
-      check(Number.isFinite(group.lr), () => `${this.constructor.name}: lr must be a number, but is ${group.lr}`);
+      check(
+        isTensor(group.lr) || Number.isFinite(group.lr),
+        () => `${this.constructor.name}: lr must be a number, but is ${group.lr}`,
+      );
       const batches = new Map<string, Tensor[]>();
       for (const param of group.params) {
         if (!gradOf(param)) continue;
@@ -145,20 +165,27 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
         if (batch) batch.push(param);
         else batches.set(key, [param]);
       }
-      for (const params of batches.values()) withModes({ grad: false }, () => this.update(params, group));
+      for (const params of batches.values()) withModes({ grad: false }, () => this.update(params, group, sharers));
     }
     return loss as T;
   }
 
-  private update(params: Tensor[], settings: ParameterGroup & Settings & Common): void {
+  private update(
+    params: Tensor[],
+    group: ParameterGroup & Settings & Common,
+    sharers: ReadonlyMap<unknown, number>,
+  ): void {
     const { algorithm, skip } = this;
+    const lr = group.lr as Rate;
+    const settings = isTensor(lr) ? { ...group, lr: 1 } : group;
     const states = params.map((param) => this.state.get(param) ?? {});
     for (const holder of [this.state, ...states]) aboutToChange(holder);
     // The host cannot know which steps were skipped, so from the first that may be, the device does the counting.
     const countsOnDevice = skip !== undefined || states[0].step instanceof Tensor;
     const step = algorithm.plan(settings, countsOnDevice ? { step: 0 } : states[0]);
     const [slots, names] = [Object.keys(step.slots), Object.keys(step.counters ?? {})];
-    const counters = countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0]) : undefined;
+    const counters =
+      countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0], sharers) : undefined;
     // Made outside any capture, so that the first step is the same graph as the rest.
     const start = (param: Tensor, slot: string): Tensor => {
       const { shape, dtype, device } = param;
@@ -176,7 +203,9 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
       const given = { ...step.numbers, ...late?.numbers, ...step.flags, ...late?.flags };
       const { maximize, weight_decay } = settings;
       const decays = weight_decay !== 0 && !step.flags?.shrinks;
-      algorithm.rule(params, grads, state, slots, { ...given, skip, maximize, weight_decay, decays } as never);
+      const { device } = params[0];
+      const scale = isTensor(lr) ? lr.reshape([]).to(device, device === "cpu" ? lr.dtype : "float32") : undefined;
+      algorithm.rule(params, grads, state, slots, { ...given, skip, scale, maximize, weight_decay, decays } as never);
     });
     if (slots.length === 0 && !step.counters) return;
     params.forEach((param, index) => this.state.set(param, Object.assign(states[index], counters ?? step.counters)));
@@ -212,15 +241,15 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
 export type OptimizerClass<S extends Signature> = new (
   params: Parameters,
   ...args: Call<S, Common>
-) => FusedOptimizer<ReturnType<S>>;
+) => FusedOptimizer<Planned<S>>;
 
 /** The base class of an optimizer that follows `algorithm`. */
 export function fusedOptimizer<S extends Signature, N extends string, F extends string>(
   algorithm: Algorithm<S, N, F>,
 ): OptimizerClass<S> {
-  class Bound extends FusedOptimizer<ReturnType<S>> {
+  class Bound extends FusedOptimizer<Planned<S>> {
     constructor(params: Parameters, ...args: unknown[]) {
-      super(params, bindCall(new.target.name, algorithm.signature, args, COMMON));
+      super(params, bindCall(new.target.name, algorithm.signature, args, COMMON) as Planned<S> & Common);
     }
   }
   Reflect.set(Bound.prototype, "algorithm", algorithm);

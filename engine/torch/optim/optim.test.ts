@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import * as torch from "../../index.ts";
-import { countDispatches, DEVICES } from "../../testing/index.ts";
+import { countDispatches, DEVICES, SETUPS } from "../../testing/index.ts";
 
 const { nn, optim } = torch;
 const recorded = JSON.parse(gunzipSync(readFileSync(new URL("testing/recorded.json.gz", import.meta.url))).toString());
@@ -63,18 +63,86 @@ describe("optimizers", () => {
     expect([optimizer.state_dict().state[0].step, optimizer.param_groups[0].lr]).toEqual([7, 0.5]);
   });
 
+  test("adding groups and stepping them take work in proportion to their number", () => {
+    const workFor = (count: number) => {
+      let reads = 0;
+      const counted = (holder: object, name: string, value: unknown) =>
+        Object.defineProperty(holder, name, { get: () => (reads++, value) });
+      const optimizer = new optim.Adam([start()]);
+      const parameters = Array.from({ length: count }, start);
+      for (const parameter of parameters) {
+        optimizer.add_param_group({ params: [parameter] });
+        counted(optimizer.param_groups.at(-1)!, "params", [parameter]);
+        parameter.grad = torch.ones_like(parameter);
+      }
+      optimizer.stepUnless(torch.tensor(0));
+      for (const state of optimizer.state.values())
+        Object.defineProperty(counted(state, "step", state.step), "step", { set: () => {} });
+      optimizer.step();
+      return reads;
+    };
+    expect(workFor(100)).toBeLessThanOrEqual(10 * workFor(10));
+  });
+
+  test("a parameter may join again once its group is gone", () => {
+    const params = [start()];
+    const optimizer = new optim.SGD([{ params: [start()] }, { params }]);
+    optimizer.param_groups.pop();
+    optimizer.add_param_group({ params });
+    expect(() => optimizer.add_param_group({ params })).toThrow(/twice/);
+  });
+
   test("bad arguments are named", () => {
     const parameter = start();
     expect(() => new optim.SGD([])).toThrow(/empty list/);
     expect(() => new optim.SGD([parameter], { learning_rate: 1 } as object)).toThrow(
       /unknown argument "learning_rate"/,
     );
+    expect(() => new optim.SGD([parameter], torch.ones(2))).toThrow(/a tensor lr must be one float/);
+    expect(() => new optim.SGD([parameter], torch.tensor(-1))).toThrow(/lr must be at least 0/);
     expect(() => new optim.SGD([parameter], -1)).toThrow(/lr must be/);
     expect(() => new optim.SGD([parameter], { nesterov: true })).toThrow(/needs a momentum/);
     expect(() => new optim.Adam([parameter], { betas: [0.9, 1] })).toThrow(/betas/);
     expect(() => new optim.Adam([{ params: [parameter] }, { params: [parameter] }])).toThrow(/twice/);
     expect(() => new optim.Adam([parameter.mul(2)])).toThrow(/leaf/);
   });
+});
+
+describe.each(SETUPS)("a tensor as lr, on $device, $mode", ({ device, wrap }) => {
+  // PyTorch's parameters after the same three steps.
+  const ends = {
+    SGD: [0.883876, -1.897613],
+    AdamW: [0.808323, -1.793042],
+    NAdam: [0.83409, -1.842278],
+    RAdam: [0.885703, -1.895213],
+    Adamax: [0.828765, -1.832951],
+    Adagrad: [0.847586, -1.855164],
+    Adadelta: [0.999439, -1.999439],
+    RMSprop: [-0.570094, -1.33949],
+  };
+
+  test.each(Object.entries(ends).slice(0, device === "cpu" ? undefined : 2))(
+    "%s follows a scheduler",
+    async (name, end) => {
+      const weight = torch.tensor([1, -2], { device, requires_grad: true });
+      const lr = torch.tensor(0.1, { device: name === "SGD" ? "cpu" : device });
+      const optimizer = new optim[name as "SGD"]([weight], { lr, weight_decay: 0.1 });
+      const scheduler = new optim.lr_scheduler.ExponentialLR(optimizer, 0.5);
+      const step = wrap(() => optimizer.step());
+      for (let turn = 0; turn < 3; turn++) {
+        optimizer.zero_grad();
+        weight.sin().sum().backward();
+        step();
+        scheduler.step();
+      }
+      expect([await weight.tolist(), await lr.item()]).toEqual([close(end, 5), expect.closeTo(0.0125, 7)]);
+
+      optimizer.load_state_dict(optimizer.state_dict());
+      scheduler.step();
+      const rates = torch.stack([lr, optimizer.param_groups[0].lr as never]);
+      expect(await rates.tolist()).toEqual(close([0.0125, 0.00625], 7));
+    },
+  );
 });
 
 describe("schedulers", () => {

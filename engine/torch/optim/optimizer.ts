@@ -1,9 +1,11 @@
+import { memoize } from "../../core/cache.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { modes } from "../../host/index.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { keep, no_grad, Tensor } from "../tensor/index.ts";
+import { copyRate } from "./rate.ts";
 
 declare module "../../host/index.ts" {
   interface Observer {
@@ -13,6 +15,7 @@ declare module "../../host/index.ts" {
 
 export interface ParameterGroup {
   params: Tensor[];
+  /** A tensor, if one was given. */
   lr: number;
   /** Set by a scheduler. */
   initial_lr?: number;
@@ -37,6 +40,9 @@ export interface OptimizerState {
   state: Record<number, ParameterState>;
   param_groups: (Record<string, unknown> & { params: number[] })[];
 }
+
+/** The parameters that each optimizer was given, so that adding a group does not go through all the others. */
+const listed = new WeakMap<object, WeakSet<Tensor>>();
 
 /** The base class of optimizers. A subclass passes its settings as `defaults`, and defines `step`. */
 export abstract class Optimizer<Settings extends object = object> {
@@ -68,12 +74,16 @@ export abstract class Optimizer<Settings extends object = object> {
     check(isPlainObject(param_group) && param_group.params, "a parameter group must be an object that has `params`");
     const entries = param_group.params instanceof Tensor ? [param_group.params] : [...param_group.params];
     const params = entries.map((entry) => (entry instanceof Tensor ? entry : entry[1]));
-    const seen = new Set(this.param_groups.flatMap((group) => group.params));
+    const [seen, earlier] = [new Set<Tensor>(), memoize(listed, this, () => new WeakSet<Tensor>())];
+    // Its group may have been taken out since.
+    const isListed = (param: Tensor): boolean =>
+      earlier.has(param) && this.param_groups.some((group) => group.params.includes(param));
     for (const param of params) {
       check(param instanceof Tensor, "an optimizer can only optimize tensors");
       check(param.is_leaf, "an optimizer cannot optimize a tensor that is computed from others: it must be a leaf");
-      check(!seen.has(param), "a parameter is listed twice");
+      check(!seen.has(param) && !isListed(param), "a parameter is listed twice");
       seen.add(param);
+      earlier.add(param);
     }
     const names = entries.flatMap((entry) => (entry instanceof Tensor ? [] : [entry[0]]));
     const group = { ...this.defaults, ...param_group, params, ...(names.length > 0 && { param_names: names }) };
@@ -127,9 +137,10 @@ export abstract class Optimizer<Settings extends object = object> {
       });
     });
     this.state = state;
-    this.param_groups = this.param_groups.map(
-      (group, index) => ({ ...this.defaults, ...groups[index], params: group.params }) as typeof group,
-    );
+    this.param_groups = this.param_groups.map((group, index) => {
+      const loaded = { ...this.defaults, ...groups[index], params: group.params } as typeof group;
+      return "lr" in groups[index] ? { ...loaded, lr: copyRate(loaded.lr) } : loaded;
+    });
   }
 
   /** One entry of a parameter's state, as this optimizer keeps it. */

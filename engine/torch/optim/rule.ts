@@ -31,8 +31,11 @@ export type Rule<N extends string, F extends string> = (
   state: readonly Tensor[],
   slots: readonly string[],
   settings: Record<N | "weight_decay", number | Tensor> &
-    Record<F | "maximize" | "decays", boolean> & { skip?: Tensor },
+    Record<F | "maximize" | "decays", boolean> & { skip?: Tensor; scale?: Tensor },
 ) => void;
+
+/** The numbers that are in proportion to lr. No other may depend on it. */
+const PROPORTIONAL = new Set(["lr", "size", "gradSize", "shrink"]);
 
 export function defineRule<const N extends string, const F extends string = never>(rule: Definition<N, F>): Rule<N, F> {
   defineOp({
@@ -50,11 +53,13 @@ export function defineRule<const N extends string, const F extends string = neve
       decays: p.bool,
       /** Where it is not 0, nothing changes. */
       skip: p.optional(p.tensor),
+      /** An lr that is a tensor. The numbers are then those for an lr of 1. */
+      scale: p.optional(p.tensor),
       ...Object.fromEntries(rule.numbers.map((name) => [name, p.scalar])),
       ...Object.fromEntries((rule.flags ?? []).map((name) => [name, p.bool])),
     },
     only: "internal",
-    decompose: ({ params, grads, state, slots: names, maximize, weight_decay, decays, skip, ...rest }) => {
+    decompose: ({ params, grads, state, slots: names, maximize, weight_decay, decays, skip, scale, ...rest }) => {
       const write = (target: Value, value: Value): Value => mutate(target, skip ? where(skip, target, value) : value);
       const settings = rest as Record<N, Value> & Record<F, boolean>;
       params.forEach((param, index) => {
@@ -65,7 +70,9 @@ export function defineRule<const N extends string, const F extends string = neve
           () => `the optimizer's state does not fit a parameter of shape ${S.show(param.sizes)}`,
         );
         const slots = Object.fromEntries(names.map((name, slot) => [name, own[slot].to(dtype)]));
-        const numbers = Object.fromEntries(rule.numbers.map((name) => [name, settings[name].to(dtype)]));
+        const numberOf = (name: N): Value =>
+          scale && PROPORTIONAL.has(name) ? settings[name].to(dtype).mul(scale.to(dtype)) : settings[name].to(dtype);
+        const numbers = Object.fromEntries(rule.numbers.map((name) => [name, numberOf(name)]));
         const value = param.to(dtype);
         const slope = maximize ? grads[index].to(dtype).neg() : grads[index].to(dtype);
         const tensors = { param: value, grad: decays ? slope.add(value.mul(weight_decay.to(dtype))) : slope, slots };

@@ -2,6 +2,7 @@ import { check, StateError } from "../../core/errors.ts";
 import { bindCall, type Call, type Signature } from "../../core/signature.ts";
 import { aboutToChange } from "../../host/index.ts";
 import { Optimizer, type ParameterGroup } from "./optimizer.ts";
+import { rateOf, setRate } from "./rate.ts";
 
 export type SchedulerState = Record<string, unknown>;
 
@@ -21,9 +22,9 @@ export abstract class LRScheduler {
     this.last_epoch = last_epoch;
     this.prepare?.();
     this.base_lrs = optimizer.param_groups.map((group) => {
-      if (last_epoch === -1) group.initial_lr ??= group.lr;
+      if (last_epoch === -1) group.initial_lr ??= rateOf(group.lr);
       check(group.initial_lr !== undefined, "to resume from last_epoch, first load the optimizer's state_dict");
-      return group.initial_lr;
+      return rateOf(group.initial_lr);
     });
     this.start();
   }
@@ -66,8 +67,7 @@ export abstract class LRScheduler {
       );
     }
     check(rates.every(Number.isFinite), () => `${this.constructor.name} gave the learning rates [${rates.join(", ")}]`);
-    this.groups.forEach(aboutToChange);
-    this.groups.forEach((group, index) => (group.lr = rates[index]));
+    this.groups.forEach((group, index) => setRate(group, rates[index]));
     this._last_lr = [...rates];
   }
 

@@ -1,11 +1,12 @@
 import { check } from "../../core/errors.ts";
 import type { Value } from "../../ops/prims/index.ts";
 import { fusedOptimizer } from "./fused-optimizer.ts";
+import type { Rate } from "./rate.ts";
 import { defineRule, nextStep } from "./rule.ts";
 
 /** Stochastic gradient descent, with optional momentum. */
 export class SGD extends fusedOptimizer({
-  signature: (lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false) => ({
+  signature: (lr: Rate = 1e-3, momentum = 0, dampening = 0, weight_decay = 0, nesterov = false) => ({
     lr,
     momentum,
     dampening,
