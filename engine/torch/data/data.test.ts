@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import * as torch from "../../index.ts";
 
 const { ConcatDataset, DataLoader, IterableDataset, random_split, TensorDataset, WeightedRandomSampler } =
@@ -56,6 +56,32 @@ test("objects, numbers and strings are collated", async () => {
       [2, 0],
     ],
   ]);
+});
+
+describe("labels that are not all whole", () => {
+  const labels = [1, 0, 0.5, 1];
+  const dtypes = (batches: Iterable<torch.Tensor>) => [...batches].map(({ dtype }) => dtype);
+  const lazily = (values: number[]) => ({ length: values.length, get: (index: number) => values[index] }) as never;
+
+  test("have one dtype in every batch", async () => {
+    for (const data of [labels, new ConcatDataset([[1, 0], new torch.utils.data.Subset(labels, [2, 3])])]) {
+      const batches = [...new DataLoader(data, 2)];
+      expect(dtypes(batches)).toEqual(["float32", "float32"]);
+      expect(await torch.cat(batches).tolist()).toEqual(labels);
+    }
+    const nested = [
+      ...new DataLoader(
+        labels.map((soft, hard) => ({ y: [soft, hard] })),
+        2,
+      ),
+    ];
+    expect(nested.flatMap(({ y }) => dtypes(y))).toEqual(["float32", "int64", "float32", "int64"]);
+  });
+
+  test("keep their dtype or throw, where the samples cannot be seen ahead", () => {
+    expect(dtypes(new DataLoader<number>(lazily(labels.toReversed()), 2))).toEqual(["float32", "float32"]);
+    expect(() => [...new DataLoader(lazily(labels), 2)]).toThrow(/were int64, but is now 0.5/);
+  });
 });
 
 test("a stream is batched in its own order", () => {

@@ -1,8 +1,9 @@
+import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import type { Generator } from "../../host/index.ts";
-import { type Dataset, type Indexed, IterableDataset, lengthOf, sampleOf } from "./datasets.ts";
+import { ConcatDataset, type Dataset, type Indexed, IterableDataset, lengthOf, sampleOf, Subset } from "./datasets.ts";
 import { BatchSampler, RandomSampler, SequentialSampler } from "./samplers.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { tensor as fromData, Tensor } from "../tensor/index.ts";
@@ -14,21 +15,57 @@ export type Collated<T> = T extends Tensor | number | bigint | boolean | ArrayBu
     ? string[]
     : { [K in keyof T]: Collated<T[K]> };
 
+/** The dtype for the numbers of a batch that lie at `path` in each sample. */
+type Chooser = (numbers: readonly unknown[], path: readonly (string | number)[]) => "int64" | "float32";
+
+const byValue: Chooser = (numbers) => (numbers.every(Number.isInteger) ? "int64" : "float32");
+
+/** The samples that can be seen without a call of `get`, which may be slow or random. */
+function storedIn(dataset: unknown): readonly unknown[] {
+  if (dataset instanceof Subset) return storedIn(dataset.dataset);
+  if (dataset instanceof ConcatDataset) return dataset.datasets.flatMap(storedIn);
+  return Array.isArray(dataset) ? dataset : [];
+}
+
+/** Gives each field one dtype for a whole pass, since JavaScript cannot tell a label of 1.0 from one of 1. */
+function steadyFor(dataset: unknown): Chooser {
+  const chosen = new Map<string, "int64" | "float32">();
+  return (numbers, path) => {
+    const own = byValue(numbers, path);
+    const isFraction = (sample: unknown): boolean => {
+      const value = path.reduce((holder, key) => Reflect.get(Object(holder), key), sample);
+      return typeof value === "number" && !Number.isInteger(value);
+    };
+    const field = `sample${path.map((key) => `[${JSON.stringify(key)}]`).join("")}`;
+    const dtype = memoize(chosen, field, () => (storedIn(dataset).some(isFraction) ? "float32" : own));
+    check(
+      dtype === "float32" || own === "int64",
+      () =>
+        `DataLoader: ${field} was whole in earlier batches, which were int64, but is now ${numbers.find((x) => !Number.isInteger(x))}: have the dataset give it as torch.tensor(value), or pass a collate_fn`,
+    );
+    return dtype;
+  };
+}
+
 /**
  * Stacks tensors, and does the same inside lists and objects. Numbers become int64 if all are whole, as class labels
  * are, and float32 otherwise.
  */
-export function default_collate<T>(batch: readonly T[]): Collated<T>;
-export function default_collate(batch: readonly unknown[]): unknown {
+export function default_collate<T>(batch: readonly T[]): Collated<T> {
+  return collate(batch, byValue) as Collated<T>;
+}
+
+function collate(batch: readonly unknown[], choose: Chooser, path: readonly (string | number)[] = []): unknown {
   const [first] = batch;
-  const column = (key: string | number): unknown =>
-    default_collate(batch.map((sample) => Reflect.get(Object(sample), key)));
+  const column = (key: string | number): unknown => {
+    const values = batch.map((sample) => Reflect.get(Object(sample), key));
+    return collate(values, choose, [...path, key]);
+  };
   if (first instanceof Tensor) return torch.stack(batch as Tensor[]);
   if (ArrayBuffer.isView(first)) return torch.stack(batch.map((array) => fromData(array as Float32Array)));
   if (typeof first === "string") return batch;
   if (typeof first === "boolean" || typeof first === "bigint") return fromData(batch as boolean[]);
-  if (typeof first === "number")
-    return fromData(batch as number[], { dtype: batch.every(Number.isInteger) ? "int64" : "float32" });
+  if (typeof first === "number") return fromData(batch as number[], { dtype: choose(batch, path) });
   if (isPlainObject(first)) return Object.fromEntries(Object.keys(first).map((key) => [key, column(key)]));
   check(Array.isArray(first), () => `default_collate cannot batch ${String(first)}: pass a collate_fn`);
   check(
@@ -124,10 +161,11 @@ export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
       for (const key of this.sampler) yield (this.collate_fn?.(this.sample(key) as T[]) ?? this.sample(key)) as B;
       return;
     }
+    const choose = steadyFor(this.dataset);
     for (const keys of this.batch_sampler) {
       const samples = (): T[] => keys.map((key) => this.sample(key));
-      if (this.collate_fn) yield this.collate_fn(samples());
-      else yield ((this.dataset as Partial<Dataset>).getBatch?.(keys as number[]) ?? default_collate(samples())) as B;
+      if (this.collate_fn && !Object.is(this.collate_fn, default_collate)) yield this.collate_fn(samples());
+      else yield ((this.dataset as Partial<Dataset>).getBatch?.(keys as number[]) ?? collate(samples(), choose)) as B;
     }
   }
 }
