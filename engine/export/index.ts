@@ -3,6 +3,7 @@ import { check } from "../core/errors.ts";
 import { leavesOf } from "../core/tree.ts";
 import { Module } from "../torch/nn/module.ts";
 import { lr_scheduler, Optimizer } from "../torch/optim/index.ts";
+import { rateOf } from "../torch/optim/rate.ts";
 import { describeValue, isTensor, keywords } from "../torch/tensor/index.ts";
 import type { Subject } from "./axes.ts";
 import type { Clipping, Update } from "./optimizer.ts";
@@ -84,7 +85,7 @@ function updateOf(options: PyTorchOptions<never>): Update {
   check(
     options.scheduler !== undefined || optimizer?.param_groups[0].initial_lr === undefined,
     () =>
-      `to_pytorch: a scheduler sets this optimizer's rate, which is now ${optimizer?.param_groups[0].lr}. ` +
+      `to_pytorch: a scheduler sets this optimizer's rate, which is now ${rateOf(optimizer?.param_groups[0].lr ?? 0)}. ` +
       "Pass it as `scheduler`, or pass `scheduler: null` to stay at that rate",
   );
   const interval = countOf("scheduler_interval", options.scheduler_interval);

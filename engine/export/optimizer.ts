@@ -1,6 +1,7 @@
 /** What follows the backward pass, as Python: the clipping, and the optimizer with its state. */
 import type * as nn from "../torch/nn/index.ts";
 import * as optim from "../torch/optim/index.ts";
+import { rateOf } from "../torch/optim/rate.ts";
 import { isTensor, type Tensor, tensor } from "../torch/tensor/index.ts";
 import { cannotExport, Code, isLiteral, literal } from "./python.ts";
 import type { Schedule } from "./schedulers.ts";
@@ -61,7 +62,7 @@ export function optimizerLines(
   if (!kind) throw cannotExport(`PyTorch has no optimizer ${optimizer.constructor.name}`);
   const usual = new (optimizer.constructor as typeof optim.SGD)(optimizer.param_groups[0].params).defaults;
   const groups = optimizer.param_groups.map((group) => {
-    const lr = schedules.length > 0 ? (group.initial_lr ?? group.lr) : group.lr;
+    const lr = rateOf(schedules.length > 0 ? (group.initial_lr ?? group.lr) : group.lr);
     const settings = Object.entries({ ...group, lr }).filter(([name, value]) => {
       if (!(name in usual) || IGNORED_SETTINGS.includes(name)) return false;
       if (!isLiteral(value)) throw cannotExport(`the optimizer's ${name} is no plain number`);

@@ -1,5 +1,6 @@
 /** Learning-rate schedulers as PyTorch's own, at the epoch that they have reached. */
 import { lr_scheduler, type Optimizer } from "../torch/optim/index.ts";
+import { rateOf } from "../torch/optim/rate.ts";
 import { cannotExport, Code, indent, literal, namer } from "./python.ts";
 
 type Scheduler = lr_scheduler.LRScheduler;
@@ -112,7 +113,7 @@ export class SchedulerWriter {
   definitions(): string[] {
     const rates = this.optimizer.param_groups.map((group, at) => {
       const moving = ["lr", ...(this.cyclesMomentum ? ["betas", "momentum"] : [])].filter((name) => name in group);
-      return `optimizer.param_groups[${at}].update(${moving.map((name) => `${name}=${literal(group[name])}`).join(", ")})`;
+      return `optimizer.param_groups[${at}].update(${moving.map((name) => `${name}=${literal(name === "lr" ? rateOf(group.lr) : group[name])}`).join(", ")})`;
     });
     const overdue = this.names.filter((_, at) => this.schedules[at].taken === this.schedules[at].interval);
     const entries = this.schedules.map(({ interval, taken }, at) =>

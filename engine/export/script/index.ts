@@ -90,7 +90,7 @@ function trainedProject({ loops, faults }: Watcher, pass: Pass, planned: readonl
   if (optimizer && !(optimizer instanceof FusedOptimizer))
     throw cannotExport(`PyTorch has no optimizer ${optimizer.constructor.name}`);
   if (faults.has(pass)) throw cannotExport(faults.get(pass) as string);
-  return projectOf([pass], { ...UNTRAINED, optimizer }, planned);
+  return projectOf([pass], all.at(-1)?.unstarted() ?? UNTRAINED, planned);
 }
 
 /** For a model that was only planned. Its step is recorded, and only the batch is computed. */
@@ -108,7 +108,7 @@ function plannedProject(watcher: Watcher, { model: shapes, build, step, asThen }
   const pass = asThen(() => withModes({ observer: watcher, grad: true }, () => trace.run("plan", follow)));
   if (!pass) throw cannotExport("the plan's step returns nothing that the model has computed");
   const own = new Set<Tensor>(model.parameters());
-  const update = { ...UNTRAINED, optimizer: watcher.loops.findLast((loop) => loop.trains(own))?.optimizer };
+  const update = watcher.loops.findLast((loop) => loop.trains(own))?.unstarted() ?? UNTRAINED;
   const batch = lacksWeights
     ? pass.batch.map(({ shape, dtype, device }) => torch.zeros(shape, { dtype, device }))
     : pass.batch;

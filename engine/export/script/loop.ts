@@ -1,7 +1,7 @@
 /** What a script does around one optimizer, and whether `train.py` can do the same. */
 import type { lr_scheduler, Optimizer } from "../../torch/optim/index.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
-import type { Tensor } from "../../torch/tensor/index.ts";
+import { isTensor, type Tensor } from "../../torch/tensor/index.ts";
 import type { Clipping, Update } from "../optimizer.ts";
 import { cannotExport } from "../python.ts";
 import { partsOf, type Schedule } from "../schedulers.ts";
@@ -40,6 +40,9 @@ interface Cadence {
 const KEPT_TURNS = 10;
 const MAX_PASSES = 1024;
 
+/** Changes when the setting does. A rate may be a tensor on a GPU. */
+const stateOf = (setting: unknown): string =>
+  isTensor(setting) ? `${setting.storage.serial} ${setting.storage.version}` : String(setting);
 const newTurn = (): Turn => ({ passes: [], clippings: [], stale: [] });
 const shapesOf = ({ passes }: Turn): string =>
   passes.map(({ batch }) => batch.map(({ shape }) => shape).join(";")).join("|");
@@ -120,7 +123,7 @@ export class Loop {
     const isScheduled = this.noteEpochs();
     const groups = this.optimizer.param_groups;
     const settings = groups.flatMap((group) =>
-      Object.keys(this.optimizer.defaults).map((name) => `${name} ${String(group[name])}`),
+      Object.keys(this.optimizer.defaults).map((name) => `${name} ${stateOf(group[name])}`),
     );
     const changed = this.settings?.find((setting, at) => setting !== settings[at]);
     if (changed && !isScheduled)
@@ -151,6 +154,13 @@ export class Loop {
       cadence.last = this.steps;
     }
     return moved.length > 0;
+  }
+
+  /** For an optimizer that has not stepped yet: its schedulers are taken to follow each step. */
+  unstarted(): Update {
+    this.noteEpochs();
+    const schedules = this.cadences.map(({ scheduler }) => ({ scheduler, interval: 1, taken: 0 }));
+    return { optimizer: this.optimizer, schedules, clippings: [], accumulation: 1 };
   }
 
   /** The passes of its latest steps, and what follows each step's. */

@@ -69,6 +69,8 @@ export function operatorAction(given: BoundCall, result: unknown): Action {
   const call = { ...given, tensors: [] };
   const { name } = call.form.record;
   const key = `${name} ${call.key} ${call.scalars.join()}`;
+  // A check of our own, which gives its first tensor.
+  if (name === "_unambiguous") return { key, replay: ([input]) => input };
   const shape = isTensor(result) ? result.shape : [];
   // A script computes such sizes from its batch size, which would then be fixed.
   if ((name === "view" || name === "reshape") && shape.length > 0 && !shape.includes(0))

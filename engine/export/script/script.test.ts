@@ -117,6 +117,16 @@ it("takes the plan on screen, which is the first unless another is chosen", asyn
   expect(await trainFileOf(script, "Sequential on 4")).toContain("MESH_SHAPE = (4,)");
 });
 
+it("keeps the schedule of an optimizer that has not stepped, whose rate is a tensor", async () => {
+  const source = await trainFileOf(() => {
+    const model = fully_shard(twoLayers(), { mesh });
+    const optimizer = new optim.SGD(model.parameters(), { lr: torch.tensor(0.5) });
+    new schedulers.LambdaLR(optimizer, (step) => Math.min(step / 4, 1));
+    distributed.plan(model, () => model(torch.randn(4, 4)).sum());
+  });
+  expect(source).toMatch(/SGD\(model.parameters\(\), lr=0.5\)[^]*LambdaLR\(optimizer, lr_lambda=tabulated\(0\)\)/);
+});
+
 it("exports without weights a plan that is too large to build", async () => {
   const build = () => fully_shard(new nn.Sequential(new nn.Linear(2 ** 15, 2 ** 15)), { mesh });
   const files = await filesOf(() => distributed.plan(build, (model) => model(torch.ones(2, 2 ** 15)).mean()));
