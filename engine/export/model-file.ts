@@ -24,6 +24,8 @@ function listOf(items: readonly string[]): string {
 const dictOf = (keys: readonly string[], items: readonly string[]): string =>
   `{${keys.map((key, at) => `${literal(key)}: ${items[at]}`).join(", ")}}`;
 
+const FOLDER = "FOLDER = Path(__file__).parent";
+
 const LOADER = `def load_model(folder: Path = FOLDER) -> nn.Module:
     """The model with its exported weights, on the CPU."""
     model = build_model()
@@ -236,7 +238,7 @@ export class ModelFile implements Surroundings {
       "    return model",
     ].join("\n");
     const blocks = [...helpers, ...this.definitions, builder.join("\n"), lacksWeights ? FRESH_LOADER : loader];
-    const imports = importsFor(blocks.join("\n"), [
+    const imports = importsFor([FOLDER, ...blocks].join("\n"), [
       ["OrderedDict", "collections"],
       ["Path", "pathlib"],
       [""],
@@ -248,6 +250,6 @@ export class ModelFile implements Surroundings {
       [""],
       ["ranks"],
     ]);
-    return sourceFile([`"""${summary}"""\n\n${imports}\n\nFOLDER = Path(__file__).parent`, ...blocks]);
+    return sourceFile([`"""${summary}"""\n\n${imports}\n\n${FOLDER}`, ...blocks]);
   }
 }

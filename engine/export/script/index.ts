@@ -126,7 +126,13 @@ function choose(watcher: Watcher, name: string | undefined): Project {
     const pass = passes.findLast(isPlanned);
     return pass ? trainedProject(watcher, pass, plan.build ? [] : [plan.model]) : plannedProject(watcher, plan);
   }
-  const pass = best(passes, ({ parameters }) => parameters);
+  const stepping = watcher.loops.filter(({ stepped }) => stepped >= 0);
+  const trained = passes.filter(({ parameters }) => stepping.some((loop) => loop.trains(parameters)));
+  if (stepping.length > 0 && trained.length === 0)
+    throw cannotExport(
+      "its optimizer trains no nn.Parameter that a backward() has reached, but plain tensors or other gradients",
+    );
+  const pass = best(trained.length > 0 ? trained : passes, ({ parameters }) => parameters);
   if (pass) return trainedProject(watcher, pass, []);
   const called = [...watcher.firstCalls].filter(([module]) => module.parameters().length > 0);
   const [model, args] = best(called, ([module]) => module.parameters()) ?? [];

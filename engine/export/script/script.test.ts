@@ -131,7 +131,7 @@ it("exports without weights a plan that is too large to build", async () => {
   const build = () => fully_shard(new nn.Sequential(new nn.Linear(2 ** 15, 2 ** 15)), { mesh });
   const files = await filesOf(() => distributed.plan(build, (model) => model(torch.ones(2, 2 ** 15)).mean()));
   expect(files).not.toHaveProperty(["model.safetensors"]);
-  expect(strFromU8(files["model.py"])).toContain("nn.Linear(32768, 32768)");
+  expect(strFromU8(files["model.py"])).toMatch(/import Path[^]*nn.Linear\(32768, 32768\)/);
 });
 
 class Halving extends schedulers.LRScheduler {
@@ -244,7 +244,7 @@ it.each<[RegExp, Parameters<typeof looping>[0]]>([
   await expect(filesOf(looping(setUp))).rejects.toThrow(message);
 });
 
-it("refuses a GradScaler, and a script without a model", async () => {
+it("refuses a GradScaler, plain tensors as weights, and a script without a model", async () => {
   const scaled = (): void => {
     const [model, scaler] = [twoLayers(), new torch.amp.GradScaler("cpu")];
     const optimizer = new optim.SGD(model.parameters());
@@ -252,5 +252,12 @@ it("refuses a GradScaler, and a script without a model", async () => {
     scaler.step(optimizer);
   };
   await expect(filesOf(scaled)).rejects.toThrow(/GradScaler/);
+  const plain = (): void => {
+    const [frozen, weight] = [twoLayers().requires_grad_(false), torch.ones(2).requires_grad_()];
+    const optimizer = new optim.SGD([weight]);
+    frozen(torch.randn(4, 4)).mul(weight).sum().backward();
+    optimizer.step();
+  };
+  await expect(filesOf(plain)).rejects.toThrow(/trains no nn.Parameter/);
   await expect(filesOf(() => torch.ones(2))).rejects.toThrow(/nothing to export/);
 });
