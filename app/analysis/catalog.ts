@@ -43,13 +43,21 @@ export function defaultProfile(profiles: readonly Profile[], catalog: Catalog): 
 export interface Usage {
   calls: number;
   milliseconds: number;
+  /** Summed over the launches, for a kernel that serves many sizes. */
+  bytes?: number;
+  flops?: number;
 }
+
+/** Of one launch: the mean of those that were profiled. */
+export const workOf = (kernel: KernelArtifact, usage?: Usage): { bytes: number; flops: number } =>
+  usage?.bytes === undefined ? kernel : { bytes: usage.bytes / usage.calls, flops: (usage.flops ?? 0) / usage.calls };
 
 export function usageOf(profile: Profile | undefined): Map<number, Usage> {
   const usage = new Map<number, Usage>();
-  for (const { kernel, duration } of profile?.timings ?? []) {
-    const { calls, milliseconds } = usage.get(kernel) ?? { calls: 0, milliseconds: 0 };
-    usage.set(kernel, { calls: calls + 1, milliseconds: milliseconds + duration });
+  for (const { kernel, duration, bytes, flops = 0 } of profile?.timings ?? []) {
+    const total = usage.get(kernel) ?? { calls: 0, milliseconds: 0 };
+    const work = bytes !== undefined && { bytes: (total.bytes ?? 0) + bytes, flops: (total.flops ?? 0) + flops };
+    usage.set(kernel, { calls: total.calls + 1, milliseconds: total.milliseconds + duration, ...work });
   }
   return usage;
 }

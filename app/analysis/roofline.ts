@@ -1,5 +1,5 @@
 import type { Ceilings, KernelArtifact } from "../../engine/protocol/index.ts";
-import type { Usage } from "./catalog.ts";
+import { type Usage, workOf } from "./catalog.ts";
 
 export interface Attainment {
   /** Of the ceiling that the kernel comes closest to. */
@@ -10,7 +10,8 @@ export interface Attainment {
 export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Ceilings): Attainment | undefined {
   if (!usage?.milliseconds || !ceilings) return undefined;
   const seconds = usage.milliseconds / usage.calls / 1000;
-  const memory = kernel.bytes / seconds / ceilings.bytesPerSecond;
-  const compute = kernel.flops / seconds / ceilings.flopsPerSecond;
+  const { bytes, flops } = workOf(kernel, usage);
+  const memory = bytes / seconds / ceilings.bytesPerSecond;
+  const compute = flops / seconds / ceilings.flopsPerSecond;
   return memory >= compute ? { share: memory, bound: "memory" } : { share: compute, bound: "compute" };
 }

@@ -210,7 +210,17 @@ const report = z.discriminatedUnion("type", [
     profile: z.object({
       label,
       method: label,
-      timings: z.array(z.object({ kernel: index, start: amount, duration: amount })).max(LIMITS.profileLaunches),
+      timings: z
+        .array(
+          z.object({
+            kernel: index,
+            start: amount,
+            duration: amount,
+            bytes: amount.optional(),
+            flops: amount.optional(),
+          }),
+        )
+        .max(LIMITS.profileLaunches),
     }),
   }),
   z.object({ type: z.literal("memory"), seconds: amount, bytes: amount, peak: amount }),

@@ -3,7 +3,7 @@ import type { BootOptions, DeviceReport, Failure, KernelEdit, Report, RunJob } f
 import { ENTRY } from "../share/document.ts";
 import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";
-import { chooseDevice, recallCeilings, recordCeilings, useDevices } from "../store/devices.ts";
+import { chooseDevice, isSizedByMeasure, recallCeilings, recordCeilings, useDevices } from "../store/devices.ts";
 import { notify } from "../store/notices.ts";
 import { type ProjectState, useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
@@ -15,7 +15,7 @@ import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
-import { type Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
+import { Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
 import { serve } from "./services.ts";
 import type * as Transform from "./transform.ts";
 
@@ -73,12 +73,33 @@ function acquire(): Sandbox {
   return (active = takeSandbox(bootOptions()));
 }
 
+let measuring: Promise<void> | undefined;
+
+/** Once for each GPU, in a worker of its own, so that a run can wait for it. One that fails counts as slow. */
+function measureGpu(device: DeviceReport): Promise<void> | undefined {
+  if (!isSizedByMeasure(device) || recallCeilings(device)) return undefined;
+  return (measuring ??= new Promise((resolve) => {
+    const sandbox = new Sandbox(bootOptions());
+    const report = (reports: readonly Report[]): void => {
+      for (const item of reports) if (item.type === "ceilings") recordCeilings(device, item.ceilings);
+      if (reports.some(({ type }) => type === "finished")) resolve(sandbox.dispose());
+    };
+    sandbox.ready.then(
+      () => sandbox.start({ type: "ceilings", device: device.name }, { report, serve }),
+      () => resolve(),
+    );
+  }));
+}
+
 /** Also how the app learns which devices there are. */
 export function warmUp(): void {
   const { ready } = warmSandbox(bootOptions());
   // With all that Run needs at hand, a tab outlives a new release even where it has no service worker.
   ready
-    .then((devices) => useDevices.setState({ devices }))
+    .then((devices) => {
+      useDevices.setState({ devices });
+      void measureGpu(chooseDevice(devices, useProject.getState().document.settings).device);
+    })
     .then(loadTransform)
     .catch(() => undefined);
 }
@@ -121,7 +142,9 @@ async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJ
   const [devices, data] = await Promise.all([sandbox.ready, refreshDataFiles()]);
   useDevices.setState({ devices });
   const forced = needsGpu && settings.device !== "mps";
-  const { device, size } = chooseDevice(devices, forced ? { ...settings, device: "webgpu" } : settings);
+  const wanted = forced ? { ...settings, device: "webgpu" as const } : settings;
+  await measureGpu(chooseDevice(devices, wanted).device);
+  const { device, size } = chooseDevice(devices, wanted);
   const names = data.map(({ name }) => name);
   return {
     job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device) },

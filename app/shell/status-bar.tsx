@@ -35,7 +35,8 @@ export function StatusBar(): ReactNode {
   const settings = useProject((state) => state.document.settings);
   const saving = useProject((state) => state.status);
   const devices = useDevices((state) => state.devices);
-  const choice = devices && chooseDevice(devices, settings);
+  const ceilings = useDevices((state) => state.ceilings);
+  const choice = devices && chooseDevice(devices, settings, ceilings);
   return (
     <footer className="status-bar">
       <span role="status" aria-label="Run status" data-status={status}>

@@ -20,19 +20,30 @@ export interface DeviceChoice {
   readonly note: string | null;
 }
 
-export function chooseDevice(devices: readonly DeviceReport[], settings: Settings): DeviceChoice {
+/** The large sizes are too slow to watch below this rate of the float32 product. */
+const FAST_GPU_FLOPS = 3e12;
+
+/** Whether the size of a run on it follows from its measured speed. */
+export const isSizedByMeasure = ({ name, software }: DeviceReport): boolean => name !== "cpu" && !software;
+
+export function chooseDevice(
+  devices: readonly DeviceReport[],
+  settings: Settings,
+  ceilings = useDevices.getState().ceilings,
+): DeviceChoice {
   const cpu = devices.find(({ name }) => name === "cpu") ?? devices[0];
   const gpu = devices.find(({ name }) => name === settings.device) ?? devices.find(({ name }) => name === "webgpu");
   let device = gpu ?? cpu;
   let note: string | null = null;
   if (settings.device === "cpu") device = cpu;
-  else if (!gpu) note = "WebGPU is not available in this browser, so scripts run on the CPU.";
+  else if (!gpu)
+    note = "WebGPU is not available in this browser, or its GPU would not open, so scripts run on the CPU.";
   else if (gpu.software && settings.device === "auto") {
     device = cpu;
     note = "WebGPU here is a software adapter, so scripts run on the CPU.";
   }
-  const gpuSize = device.software ? "tiny" : "large";
-  const fitting = device === cpu ? "small" : gpuSize;
+  const isFast = isSizedByMeasure(device) && ceilings[keyOf(device)]?.flopsPerSecond >= FAST_GPU_FLOPS;
+  const fitting = device.software ? "tiny" : isFast ? "large" : "small";
   return { device, size: settings.size === "auto" ? fitting : settings.size, note };
 }
 

@@ -36,8 +36,8 @@ export async function profileKernels(contender: Contender): Promise<KernelProfil
   for (const describe of announced) for (const kernel of describe().kernels) known.set(kernel.id, kernel);
 
   const totals = new Map<string, KernelTime>();
-  for (const { kernel, duration } of timings) {
-    const { name = `kernel ${kernel}`, kind = "", phase = "", flops = 0, bytes = 0 } = known.get(kernel) ?? {};
+  for (const { kernel, duration, ...own } of timings) {
+    const { name = `kernel ${kernel}`, kind = "", phase = "", flops = 0, bytes = 0 } = { ...known.get(kernel), ...own };
     const key = [name, phase, flops, bytes].join();
     const total = totals.get(key) ?? { name, kind, phase, launches: 0, milliseconds: 0, flops: 0, bytes: 0 };
     total.launches += 1 / PROFILED_CALLS;

@@ -67,7 +67,7 @@ export function describeFused(graph: Graph, phase: Phase, plan: Plan, firstKerne
 const ARITHMETIC = new Set(["unary", "binary", "select", "reduce", "dot"]);
 
 /** The least traffic and the arithmetic of one launch. */
-function measure(kernel: Kernel, sizes: readonly number[]): { bytes: number; flops: number } {
+export function measure(kernel: Kernel, sizes: readonly number[]): { bytes: number; flops: number } {
   const size = (extent: Extent): number => resolveExtent(extent, sizes);
   const count = (extents: readonly Extent[]): number =>
     extents.reduce<number>((total, extent) => total * size(extent), 1);

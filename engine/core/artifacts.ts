@@ -59,7 +59,7 @@ export interface KernelArtifact {
   readonly phase: Phase;
   readonly device: string;
   readonly calls: readonly number[];
-  /** Of one launch. */
+  /** Of its first launch. */
   readonly bytes: number;
   readonly flops: number;
   readonly listings: readonly ListingArtifact[];
@@ -106,4 +106,7 @@ export interface KernelTiming {
   /** In milliseconds, on the device's own clock. */
   readonly start: number;
   readonly duration: number;
+  /** Of this launch, where the kernel serves many sizes. */
+  readonly bytes?: number;
+  readonly flops?: number;
 }

@@ -35,6 +35,7 @@ export {
   stats,
 } from "./tensor/devices.ts";
 export { beginMove, moveNow, readNow, uploadedElement, waitFor } from "./dispatch/transfer.ts";
+export { startProfile, stopProfile } from "./dispatch/report.ts";
 export { default_generator, Generator, type GeneratorState } from "./tensor/generator.ts";
 
 // A tensor's state.

@@ -30,7 +30,8 @@ const repeats = new Map<string, (readonly KernelTiming[])[]>();
 
 function combine(label: string, method: string, timings: readonly KernelTiming[]): Profile {
   const isSame = (other: readonly KernelTiming[]): boolean =>
-    other.length === timings.length && other.every(({ kernel }, index) => kernel === timings[index].kernel);
+    other.length === timings.length &&
+    other.every(({ kernel, bytes }, index) => kernel === timings[index].kernel && bytes === timings[index].bytes);
   const all = [...(repeats.get(label)?.filter(isSame) ?? []), timings].slice(-MAX_REPEATS);
   if (repeats.has(label) || repeats.size < LIMITS.profiles) repeats.set(label, all);
   if (all.length === 1) return { label, method, timings };

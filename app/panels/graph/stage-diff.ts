@@ -15,14 +15,13 @@ function without(nodes: readonly NodeArtifact[], others: readonly NodeArtifact[]
   return nodes.filter((node) => node.op !== "output" && !unmatched.get(signature(node))?.pop());
 }
 
-/** What a pass changed. The first stage of a phase is set against the stage that it was cut from. */
+/** What a pass changed. Both halves of a partition are set against the joint graph that they were cut from. */
 export function diffStage(graphs: readonly GraphArtifact[], index: number): StageDiff | undefined {
   const graph = graphs[index];
   const earlier = graphs.slice(0, index);
-  const previous =
-    earlier.findLast(({ phase }) => phase === graph.phase) ??
-    earlier.findLast(({ phase }) => phase === "joint") ??
-    earlier.at(0);
+  const before = graph.stage === "partitioned" ? earlier.findLast(({ phase }) => phase === "joint") : earlier.at(-1);
+  // A fused graph ends a list of passes, and what follows it starts another.
+  const previous = before?.stage === "fused" ? undefined : before;
   return (
     previous && { previous, added: without(graph.nodes, previous.nodes), removed: without(previous.nodes, graph.nodes) }
   );

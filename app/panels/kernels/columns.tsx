@@ -1,4 +1,4 @@
-import type { KernelEntry, Usage } from "../../analysis/catalog.ts";
+import { type KernelEntry, type Usage, workOf } from "../../analysis/catalog.ts";
 import type { Attainment } from "../../analysis/roofline.ts";
 import type { Column } from "../../ui/data-table.tsx";
 import { formatBytes, formatCount, formatKernelTime, formatShare } from "../../ui/format.ts";
@@ -33,8 +33,14 @@ export const COLUMNS: readonly Column<KernelRow>[] = [
     ({ usage }) => usage?.milliseconds,
     formatKernelTime,
   ),
-  numeric("Bytes", "Read and written by one launch", 64, ({ kernel }) => kernel.bytes, formatBytes),
-  numeric("FLOPs", "Of one launch", 56, ({ kernel }) => kernel.flops, formatCount),
+  numeric(
+    "Bytes",
+    "Read and written by one launch, on average",
+    64,
+    ({ kernel, usage }) => workOf(kernel, usage).bytes,
+    formatBytes,
+  ),
+  numeric("FLOPs", "Of one launch, on average", 56, ({ kernel, usage }) => workOf(kernel, usage).flops, formatCount),
   {
     title: "Ceiling",
     hint: "Share of this device's measured memory or compute ceiling, whichever is nearer",

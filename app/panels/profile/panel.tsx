@@ -1,7 +1,7 @@
 import { Activity, Download, ZoomIn, ZoomOut } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
 import type { Profile } from "../../../engine/protocol/index.ts";
-import { usageOf } from "../../analysis/catalog.ts";
+import { usageOf, workOf } from "../../analysis/catalog.ts";
 import { extent, groupBy, sum } from "../../analysis/collections.ts";
 import { useCeilings } from "../../store/devices.ts";
 import { useCatalog, useProfile, useRun } from "../../store/run.ts";
@@ -25,10 +25,11 @@ function Roofline({ profile }: { profile: Profile }): ReactNode {
   const ceilings = useCeilings(useRun((run) => run.device));
   const points = useMemo(
     () =>
-      [...usageOf(profile)].flatMap(([id, { calls, milliseconds }]) => {
+      [...usageOf(profile)].flatMap(([id, usage]) => {
         const kernel = catalog.kernels.get(id)?.kernel;
-        if (!kernel?.flops || !kernel.bytes || !milliseconds) return [];
-        return [{ kernel, x: kernel.flops / kernel.bytes, y: (kernel.flops * calls) / milliseconds / 1e6 }];
+        const { bytes = 0, flops = 0 } = kernel ? workOf(kernel, usage) : {};
+        if (!kernel || !flops || !bytes || !usage.milliseconds) return [];
+        return [{ kernel, x: flops / bytes, y: (flops * usage.calls) / usage.milliseconds / 1e6 }];
       }),
     [profile, catalog],
   );

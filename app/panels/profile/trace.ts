@@ -3,10 +3,10 @@ import { type Catalog, describeSite } from "../../analysis/catalog.ts";
 
 /** Chrome's trace event format, which Perfetto opens too. Its times are in microseconds. */
 export function chromeTrace({ label, method, timings }: Profile, catalog: Catalog): string {
-  const events = timings.map(({ kernel: id, start, duration }) => {
+  const events = timings.map(({ kernel: id, start, duration, ...own }) => {
     const { kernel, sites = [] } = catalog.kernels.get(id) ?? {};
     const source = sites.map((site) => describeSite(catalog.sites[site]));
-    const args = { phase: kernel?.phase, bytes: kernel?.bytes, flops: kernel?.flops, source };
+    const args = { phase: kernel?.phase, bytes: kernel?.bytes, flops: kernel?.flops, ...own, source };
     return {
       name: kernel?.name ?? "kernel",
       cat: kernel?.kind,

@@ -1,18 +1,47 @@
 /** Tells observers what a program's kernels are, the first time that each of its plans runs. */
-import { describeFused, describeGraph, describeKernel } from "../../compiler/describe.ts";
+import type { Runtime } from "../../backend/runtime/backend.ts";
+import { describeFused, describeGraph, describeKernel, measure } from "../../compiler/describe.ts";
 import type { Program } from "../../compiler/program.ts";
 import type { Signature } from "../../compiler/signature.ts";
-import type { CallArtifact, GraphArtifact, ProgramArtifact } from "../../core/artifacts.ts";
+import type { CallArtifact, GraphArtifact, KernelTiming, ProgramArtifact } from "../../core/artifacts.ts";
 import { memoize } from "../../core/cache.ts";
 import { currentOrigin, emit, isObserved, position } from "../../core/events.ts";
 import { evaluate } from "../../core/size.ts";
 import { printType } from "../../ir/graph.ts";
 import type { Plan } from "../../ir/plan.ts";
+import type { Device } from "../tensor/devices.ts";
 import type { BoundPlan } from "./executor.ts";
 
 let programs = 0;
 /** Tag 0 is for kernels that nobody was told of. */
 let kernels = 1;
+
+let profiles = 0;
+const resized = new Map<BoundPlan, { readonly announced: number; readonly tag: number }>();
+
+export function startProfile({ backend }: Device): void {
+  backend.runtime.startProfile();
+  profiles++;
+}
+
+/** A launch of a compiled kernel comes with its own bytes and FLOPs. */
+export async function stopProfile({ backend }: Device): ReturnType<Runtime["stopProfile"]> {
+  const stopped = backend.runtime.stopProfile();
+  const launches = new Map<number, Partial<KernelTiming>>();
+  for (const [{ plan, values }, { announced, tag }] of resized)
+    plan.steps.forEach(({ kernel, sizes }, index) =>
+      launches.set(tag + index, {
+        kernel: announced + index,
+        ...measure(
+          kernel,
+          sizes.map((size) => evaluate(size, values)),
+        ),
+      }),
+    );
+  if ((profiles = Math.max(profiles - 1, 0)) === 0) resized.clear();
+  const { method, timings } = await stopped;
+  return { method, timings: timings.map((timing) => ({ ...timing, ...launches.get(timing.kernel) })) };
+}
 
 export const typesOf = ({ outputs }: Signature): string[] =>
   outputs.map(({ dtype, geometry }) => printType({ dtype, sizes: geometry.sizes }));
@@ -37,7 +66,14 @@ export class Report {
       this.firstKernels.set(bound.plan, id);
       emit({ type: "program", mode: program.options.mode, describe: () => this.describe(program, bound, id) });
     }
-    return first ?? 0;
+    if (first === undefined) return 0;
+    if (profiles === 0 || !program.options.scope) return first;
+    // Its sizes may be symbolic, so each binding gets tags of its own.
+    const announced = first;
+    return memoize(resized, bound, () => ({
+      announced,
+      tag: (kernels += bound.plan.steps.length) - bound.plan.steps.length,
+    })).tag;
   }
 
   describe(program: Program, bound: BoundPlan, first: number): ProgramArtifact {
@@ -72,7 +108,8 @@ export class Report {
 export const describeCall = (signature: Signature, origin = currentOrigin()): CallArtifact => ({
   op: signature.call.record.name + (signature.call.inplace ? "_" : ""),
   origin,
-  types: typesOf(signature),
+  // A call that only measures the result has none yet.
+  types: signature.call.record.measure && !signature.call.measured ? [] : typesOf(signature),
   ...(signature.remarks.length > 0 && { remarks: signature.remarks }),
 });
 

@@ -28,6 +28,7 @@ export function reportFault(device: Device): void {
 
 const devices = new Map<DeviceName, Device>();
 let installed = 0;
+let whyNoGpu = "";
 let defaultName: DeviceName = "cpu";
 
 /** Tensors that are already on a device of that name stay with the old back end. */
@@ -62,7 +63,7 @@ export function deviceNamed(given: string = defaultDeviceName()): Device {
     ? "call `await torch.init()` first"
     : name === "mps" && devices.has("webgpu")
       ? 'this is no Apple GPU; use "webgpu", or force the profile with torch.init({ profile: "apple" })'
-      : 'no WebGPU adapter was found; use "cpu"';
+      : `${whyNoGpu}; use "cpu"`;
   throw new DeviceError(`the device "${given}" is not available: ${remedy}`);
 }
 
@@ -75,7 +76,12 @@ export type InitOptions = WebGpuOptions;
 let started: { readonly key: string; readonly done: Promise<void> } | undefined;
 
 async function startGpu(options: InitOptions): Promise<void> {
-  const backend = await createWebGpuBackend(options);
+  whyNoGpu = "no WebGPU adapter was found";
+  // A GPU that will not open must not keep a program from the CPU.
+  const backend = await createWebGpuBackend(options).catch((error: unknown) => {
+    if (!(error instanceof DeviceError)) throw error;
+    whyNoGpu = error.message;
+  });
   if (!backend) return;
   installBackend("webgpu", backend);
   NAMES.set("mps", backend.runtime.capabilities.family === "apple" ? "webgpu" : "mps");

@@ -7,8 +7,8 @@ import { session } from "../session.ts";
 export const currentDevice = (): DeviceReport => describeDevice(session.device);
 
 /**
- * Picks the value for the Size setting. Left on auto, that is `large` on a GPU, `small` on the CPU and `tiny` on a
- * software adapter.
+ * Picks the value for the Size setting. Left on auto, that is `large` on a fast GPU, `tiny` on a software adapter, and
+ * `small` on any other device.
  */
 export function bySize<T>(choices: { tiny: T; small: T; large: T }): T {
   check(session.size in Object(choices), `bySize({ tiny, small, large }) got no value for "${session.size}"`);

@@ -116,7 +116,9 @@ export async function acquireDevice(options: WebGpuOptions): Promise<AcquiredDev
   check(limits === undefined || limits === "default", `limits must be "default", but got ${String(limits)}`);
   check(profile === undefined || FAMILIES.includes(profile), `profile must be one of ${FAMILIES}, but got ${profile}`);
   const gpu = await findGpu(options);
-  const adapter = await gpu?.requestAdapter({ powerPreference: "high-performance" });
+  const adapter = await gpu?.requestAdapter({ powerPreference: "high-performance" }).catch((cause: Error) => {
+    throw new DeviceError(`WebGPU could not be started: ${cause.message}`, { cause });
+  });
   if (!adapter) return null;
 
   const { info } = adapter;
