@@ -4,28 +4,27 @@ import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { type DeviceCounters, type DeviceStep, fusedOptimizer, type Step } from "./fused-optimizer.ts";
 import type { ParameterState } from "./optimizer.ts";
-import { average, decayed, defineRule, nextStep } from "./rule.ts";
+import type { Rate } from "./rate.ts";
+import { average, defineRule, nextStep } from "./rule.ts";
 
 type Betas = readonly [number, number] | readonly number[];
 
-const NUMBERS = ["weight_decay", "shrink", "rate1", "rate2", "eps", "size", "gradSize", "correction"] as const;
-const FLAGS = ["decays", "shrinks", "looksAhead", "adapts"] as const;
+const NUMBERS = ["shrink", "rate1", "rate2", "eps", "size", "gradSize", "correction"] as const;
+const FLAGS = ["shrinks", "looksAhead", "adapts"] as const;
 
 /** `param -= (size · exp_avg + gradSize · grad) / (√exp_avg_sq / correction + eps)`. */
 const rule = defineRule({
   name: "adam_step",
   numbers: NUMBERS,
   flags: FLAGS,
-  update: (tensors, numbers, flags): Value => {
-    const { param, slots } = tensors;
-    const grad = decayed(tensors, numbers, flags);
+  update: ({ param, grad, slots }, numbers, flags): Value => {
     slots.exp_avg = average(slots.exp_avg, grad, numbers.rate1);
     slots.exp_avg_sq = average(slots.exp_avg_sq, grad.square(), numbers.rate2);
     if (slots.max_exp_avg_sq) slots.max_exp_avg_sq = slots.max_exp_avg_sq.maximum(slots.exp_avg_sq);
     let change = slots.exp_avg.mul(numbers.size);
     if (flags.looksAhead) change = change.add(grad.mul(numbers.gradSize));
     const spread = (slots.max_exp_avg_sq ?? slots.exp_avg_sq).sqrt().div(numbers.correction).add(numbers.eps);
-    return (flags.shrinks ? param.mul(numbers.shrink) : param).sub(flags.adapts ? change.div(spread) : change);
+    return (flags.shrinks ? param.mul(numbers.shrink.rsub(1)) : param).sub(flags.adapts ? change.div(spread) : change);
   },
 });
 
@@ -38,7 +37,7 @@ interface Settings {
   decoupled_weight_decay?: boolean;
 }
 
-type AdamStep = Step<(typeof NUMBERS)[number], (typeof FLAGS)[number]>;
+type AdamStep = Required<Step<(typeof NUMBERS)[number], (typeof FLAGS)[number]>>;
 
 function planAdam(settings: Settings, state: ParameterState): AdamStep {
   const { lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay: decoupled = false } = settings;
@@ -47,8 +46,7 @@ function planAdam(settings: Settings, state: ParameterState): AdamStep {
     slots: { exp_avg: 0, exp_avg_sq: 0, ...(amsgrad && { max_exp_avg_sq: 0 }) },
     counters: { step },
     numbers: {
-      weight_decay,
-      shrink: 1 - lr * weight_decay,
+      shrink: lr * weight_decay,
       rate1: 1 - betas[0],
       rate2: 1 - betas[1],
       eps,
@@ -56,12 +54,7 @@ function planAdam(settings: Settings, state: ParameterState): AdamStep {
       gradSize: 0,
       correction: Math.sqrt(1 - betas[1] ** step),
     },
-    flags: {
-      decays: weight_decay !== 0 && !decoupled,
-      shrinks: weight_decay !== 0 && decoupled,
-      looksAhead: false,
-      adapts: true,
-    },
+    flags: { shrinks: weight_decay !== 0 && decoupled, looksAhead: false, adapts: true },
   };
 }
 
@@ -102,7 +95,7 @@ function rectify(settings: Settings, counters: DeviceCounters): DeviceStep {
 /** Steps along the running mean of the gradient, divided by the root of its running mean square. */
 export class Adam extends fusedOptimizer({
   signature: (
-    lr = 1e-3,
+    lr: Rate = 1e-3,
     betas: Betas = [0.9, 0.999],
     eps = 1e-8,
     weight_decay = 0,
@@ -116,7 +109,7 @@ export class Adam extends fusedOptimizer({
 
 /** Adam, with a weight decay that shrinks the parameters and stays out of the running means. */
 export class AdamW extends fusedOptimizer({
-  signature: (lr = 1e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 1e-2, amsgrad = false) => ({
+  signature: (lr: Rate = 1e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 1e-2, amsgrad = false) => ({
     lr,
     betas,
     eps,
@@ -132,7 +125,7 @@ export class AdamW extends fusedOptimizer({
 /** Adam with Nesterov momentum. */
 export class NAdam extends fusedOptimizer({
   signature: (
-    lr = 2e-3,
+    lr: Rate = 2e-3,
     betas: Betas = [0.9, 0.999],
     eps = 1e-8,
     weight_decay = 0,
@@ -182,7 +175,7 @@ export class NAdam extends fusedOptimizer({
 /** Adam that starts as SGD with momentum, until the mean square is known well enough. */
 export class RAdam extends fusedOptimizer({
   signature: (
-    lr = 1e-3,
+    lr: Rate = 1e-3,
     betas: Betas = [0.9, 0.999],
     eps = 1e-8,
     weight_decay = 0,
@@ -204,7 +197,7 @@ export class RAdam extends fusedOptimizer({
 
 /** Adam with a decaying maximum of the gradient in place of its root mean square. */
 export class Adamax extends fusedOptimizer({
-  signature: (lr = 2e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 0) => ({
+  signature: (lr: Rate = 2e-3, betas: Betas = [0.9, 0.999], eps = 1e-8, weight_decay = 0) => ({
     lr,
     betas,
     eps,
@@ -212,21 +205,17 @@ export class Adamax extends fusedOptimizer({
   }),
   rule: defineRule({
     name: "adamax_step",
-    numbers: ["weight_decay", "rate1", "beta2", "eps", "size"],
-    flags: ["decays"],
-    update: (tensors, numbers, flags): Value => {
-      const { param, slots } = tensors;
-      const grad = decayed(tensors, numbers, flags);
+    numbers: ["rate1", "beta2", "eps", "size"],
+    update: ({ param, grad, slots }, numbers): Value => {
       slots.exp_avg = average(slots.exp_avg, grad, numbers.rate1);
       slots.exp_inf = slots.exp_inf.mul(numbers.beta2).maximum(grad.abs().add(numbers.eps));
       return param.sub(slots.exp_avg.mul(numbers.size).div(slots.exp_inf));
     },
   }),
-  plan: ({ lr, betas, eps, weight_decay }, state) => ({
+  plan: ({ lr, betas, eps }, state) => ({
     slots: { exp_avg: 0, exp_inf: 0 },
     counters: { step: nextStep(state) },
-    numbers: { weight_decay, rate1: 1 - betas[0], beta2: betas[1], eps, size: lr / (1 - betas[0] ** nextStep(state)) },
-    flags: { decays: weight_decay !== 0 },
+    numbers: { rate1: 1 - betas[0], beta2: betas[1], eps, size: lr / (1 - betas[0] ** nextStep(state)) },
   }),
   onDevice: ({ lr, betas }, { step }) => ({ numbers: { size: over(lr, filled(betas[0], step)) } }),
 }) {}
