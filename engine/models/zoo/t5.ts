@@ -262,4 +262,4 @@ export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Confi
   }
 }
 
-builtIn(T5Attention, T5DenseActDense, T5Block, T5Stack, T5ForConditionalGeneration);
+builtIn(T5LayerNorm, T5Attention, T5DenseActDense, T5Block, T5Stack, T5ForConditionalGeneration);

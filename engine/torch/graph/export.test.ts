@@ -166,10 +166,12 @@ describe("the sizes of a program", () => {
 });
 
 describe("jit", () => {
-  it("freezes a batch norm that has no running statistics", async () => {
+  it("freezes, and prepares to quantize, a batch norm that has no running statistics", async () => {
     const norm = new nn.BatchNorm1d(1, { track_running_stats: false, eps: 1e-12 }).eval();
     const x = torch.tensor([[1.5], [3.5]]);
     await expectClose(torch.jit.freeze(torch.jit.trace(norm, [x]))(x), [-1, 1]);
+    const { get_default_qconfig_mapping, quantize_fx } = torch.ao.quantization;
+    await expectClose(quantize_fx.prepare_fx(norm, get_default_qconfig_mapping(), [x])(x), [-1, 1]);
   });
 
   it("freezes a convolution and its batch norm into one kernel, for any batch", async () => {
