@@ -4,6 +4,8 @@ import { findPitfalls } from "./pitfalls.ts";
 
 const TYPES = `interface Tensor { mul(n): Tensor; float(): Tensor; detach(): Tensor; register_hook(f: (t: Tensor) => unknown) }
 declare const x: Tensor, torch: { arange(...n): Tensor }, module: { register_forward_hook(f) }, acts;
+interface Block { div(n): Block }
+declare const n: Block;
 let calls = 0;`;
 
 function flagged(line) {
@@ -18,6 +20,7 @@ function flagged(line) {
 
 it.each([
   ["torch.arange(3.0)", ["3.0"]],
+  ["n.div(2.0); n.div(2)", ["2.0"]],
   ["x.mul(-2.)", ["2."]],
   ["torch.arange(0, 3.0, 0.5); torch.arange(3.0, { dtype: 'float32' })", []],
   ["x.float().mul(2.0); x.mul(2); x.mul(2.5); new Set().add(2.0)", []],

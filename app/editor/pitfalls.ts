@@ -16,7 +16,7 @@ export function findPitfalls(ts: typeof TypeScript, program: TypeScript.Program,
     warnings.push({ start: node.getStart(), length: node.getWidth(), messageText });
   const methodOf = (node: TypeScript.Node): TypeScript.PropertyAccessExpression | undefined =>
     ts.isCallExpression(node) && ts.isPropertyAccessExpression(node.expression) ? node.expression : undefined;
-  const isTensor = (node: TypeScript.Node): boolean => checker.getTypeAtLocation(node).getSymbol()?.name === "Tensor";
+  const typeOf = (node: TypeScript.Node): string | undefined => checker.getTypeAtLocation(node).getSymbol()?.name;
   const bare = (node: TypeScript.Node): TypeScript.Node =>
     ts.isParenthesizedExpression(node)
       ? bare(node.expression)
@@ -26,6 +26,14 @@ export function findPitfalls(ts: typeof TypeScript, program: TypeScript.Program,
   const isFraction = (node: TypeScript.Node): boolean =>
     ts.isNumericLiteral(node) && !Number.isInteger(Number(node.text));
 
+  const isWholeWithPoint = (node: TypeScript.Node): boolean =>
+    ts.isNumericLiteral(node) && /^\d[\d_]*\.0*$/.test(node.getText());
+  const warnOfQuotient = (node: TypeScript.Node): unknown =>
+    warn(
+      node,
+      `JavaScript reads ${node.getText()} as an int, so a block of integers is divided with no fraction. Use .to(tl.float32), or drop the point.`,
+    );
+
   function holdsFloats(node: TypeScript.Node): boolean {
     const method = methodOf(node);
     return isFraction(node) || (method !== undefined && MAKES_FLOATS.test(method.name.text));
@@ -33,8 +41,9 @@ export function findPitfalls(ts: typeof TypeScript, program: TypeScript.Program,
 
   function checkNumbers(call: TypeScript.CallExpression, method: TypeScript.PropertyAccessExpression): void {
     const args = call.arguments.map(bare);
-    if (!isTensor(call) || [method.expression, ...args].some(holdsFloats) || /\bdtype\b/.test(call.getText())) return;
-    for (const arg of args.filter((each) => ts.isNumericLiteral(each) && /^\d[\d_]*\.0*$/.test(each.getText()))) {
+    if (typeOf(call) !== "Tensor" || [method.expression, ...args].some(holdsFloats) || /\bdtype\b/.test(call.getText()))
+      return;
+    for (const arg of args.filter(isWholeWithPoint)) {
       const effect = method.name.text === "arange" ? "this gives int64" : "an integer tensor stays one";
       warn(
         arg,
@@ -60,6 +69,7 @@ export function findPitfalls(ts: typeof TypeScript, program: TypeScript.Program,
     if (method && ts.isCallExpression(node)) {
       const name = method.name.text;
       if (PROMOTING.test(name)) checkNumbers(node, method);
+      if (name === "div" && typeOf(node) === "Block") node.arguments.filter(isWholeWithPoint).forEach(warnOfQuotient);
       if (REGISTERS_HOOK.test(name) && !name.includes("accumulate")) checkHook(node.arguments[0]);
     }
     ts.forEachChild(node, visit);
