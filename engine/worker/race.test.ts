@@ -91,7 +91,7 @@ it.each([
   ["gelu", "no store", /.*out1\[x\] =.*/, "", undefined],
   ["gelu", "a quarter of the threads", "@workgroup_size(64)", "@workgroup_size(16)", undefined],
   ["masked", "a scale of 0", "uniforms.scalar1", "0.0", undefined],
-  ["argmax", "the next index", /(out1\[group\] = \w+)/, "$1 + 1", undefined],
+  ["argmax", "the next index", /(out1\[group\] = \w+\(\w+)/, "$1 + 1", undefined],
   ["sum", "no store of its partial sums", /.*scratch2\[\w+\] =.*/, "", undefined],
   ["adam", "no moments", WITHOUT_STATE, "vec4f(0.0);", "a later call"],
   ["adam", "no step", /(inout3\[x >> 2\] =) \w+/, "$1 loaded_2", undefined],

@@ -5,7 +5,7 @@ import { withSignature } from "../../core/signature.ts";
 import * as F from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { tensor as fromData, type Tensor } from "../tensor/index.ts";
+import { tensor as fromData, Tensor } from "../tensor/index.ts";
 
 /** Sequences without their padding: the elements of all at step 0, then of those that reach step 1, and so on. */
 export class PackedSequence {
@@ -71,7 +71,7 @@ export const pack_padded_sequence = withSignature(
     enforce_sorted,
   }),
   ({ input, lengths: given, batch_first, enforce_sorted }): PackedSequence => {
-    const lengths = "length" in given ? given : hostNumbers(given, "lengths");
+    const lengths = given instanceof Tensor ? hostNumbers(given, "lengths") : given;
     const padded = batch_first ? input.transpose(0, 1) : input;
     check(
       lengths.length === padded.size(1) && lengths.every((length) => length >= 1 && length <= padded.size(0)),

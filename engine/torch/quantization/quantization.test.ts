@@ -180,8 +180,8 @@ describe("prepare_fx and convert_fx", () => {
   });
 
   it("refuse a file of a later version", async () => {
-    const file = await torch.save({ format: "brazier.program", version: 2 });
-    expect(() => torch.jit.load(file)).toThrow(/format version 2/);
+    const file = await torch.save({ format: "brazier.program", version: 3 });
+    expect(() => torch.jit.load(file)).toThrow(/format version 3/);
   });
 });
 

@@ -106,7 +106,8 @@ def conversions() -> None:
     show(
         [torch.tensor([70000.5, 1e-8, nan]).half(), ints([300, -1]).byte(), ints([200]).char(), ints([257]).bfloat16()]
     )
-    show([ints([250]).byte() + 10, ints([-7]) // 2, ints([-7]) % 3, ints([7]) / 2, ints([2]) ** 10, ~ints([5])])
+    ten = int(10.0)
+    show([ints([250]).byte() + ten, ints([-7]) // 2, ints([-7]) % 3, ints([7]) / 2, ints([2]) ** 10, ~ints([5])])
     show([wait(x.long().tolist()), wait(x.bool().tolist()), wait(ints(3).item()), wait(x[1].half().item())])
     show([leaf(2).long().requires_grad, leaf(2).half().requires_grad])
     show(data(1, 2, 2, 2).to(memory_format=torch.channels_last).stride())

@@ -11,7 +11,7 @@ OPERATORS: dict[type, str] = {
     ast.Mod: "remainder", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or",
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
 }  # fmt: skip
-NAMES = {"self": "this", "inf": "Infinity", "nan": "NaN", "str": "String"}
+NAMES = {"self": "this", "inf": "Infinity", "nan": "NaN", "str": "String", "int": "BigInt"}
 
 
 def is_call_of(node: ast.AST, name: str) -> bool:

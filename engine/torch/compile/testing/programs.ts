@@ -116,7 +116,7 @@ export async function runProgram(program: RandomProgram, compile?: torch.Compile
 
 /** The first difference, in words. Rounding is allowed for in proportion to the largest value of the tensor. */
 export function findDifference(program: RandomProgram, actual: Outcome[][], expected: Outcome[][]): string | undefined {
-  const usesHalves = JSON.stringify(program).includes("float16");
+  const usesHalves = /float16|"half"/.test(JSON.stringify(program));
   for (const [run, outcomes] of expected.entries()) {
     if (actual[run].length !== outcomes.length)
       return `run ${run} gives ${actual[run].length} tensors, not ${outcomes.length}`;
