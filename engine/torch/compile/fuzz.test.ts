@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { expect, it } from "vitest";
+import * as torch from "../../index.ts";
 import { DEVICES } from "../../testing/index.ts";
 import { fuzz } from "./testing/fuzz.ts";
 import { findDifference, runProgram } from "./testing/programs.ts";
@@ -18,15 +19,17 @@ it("gives eager mode's results for random training steps, or a documented refusa
 });
 
 // Recorded by scripts/record/programs.py.
-it("gives PyTorch's values and gradients for random programs with views and writes", async () => {
-  const recorded = JSON.parse(gunzipSync(readFileSync(new URL("fixtures/programs.json.gz", import.meta.url))));
-  expect(recorded.length).toBeGreaterThan(100);
-  for (const { program, results } of recorded) {
-    for (const options of [undefined, {}]) {
-      expect(
-        findDifference(program, await runProgram(program, options), results),
-        `seed ${program.seed}`,
-      ).toBeUndefined();
+it.each(DEVICES)(
+  "gives PyTorch's results on %s for random programs with views, writes, halves and wide integers",
+  async (device) => {
+    const recorded = JSON.parse(gunzipSync(readFileSync(new URL("fixtures/programs.json.gz", import.meta.url))));
+    expect(recorded.length).toBeGreaterThan(100);
+    // A software adapter builds shaders slowly.
+    for (const { program, results } of device === "cpu" ? recorded : recorded.slice(0, 20)) {
+      for (const options of [undefined, {}]) {
+        const actual = await torch.device(device, () => runProgram(program, options));
+        expect(findDifference(program, actual, results), `seed ${program.seed}`).toBeUndefined();
+      }
     }
-  }
-});
+  },
+);
