@@ -1,3 +1,5 @@
+import "./built-ins.ts";
+
 export { type Adjacency, GCNConv, SAGEConv } from "./graph-convolutions.ts";
 export { GCN, GraphSAGE } from "./graph-networks.ts";
 export { StaticCache } from "./cache.ts";

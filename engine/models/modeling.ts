@@ -1,4 +1,5 @@
 /** All that a model's source uses besides `brazier`. It is public, so that a copy of that source runs as it stands. */
+export { temporaries } from "../torch/tensor/index.ts";
 export { attend, type AttentionContext, causal_context, padding_context, split_heads } from "./attention.ts";
 export { check_setting, type ConfigOf, head_width } from "./config.ts";
 export { GenerativeModel } from "./generative.ts";

@@ -1,7 +1,5 @@
 /** CamemBERT, which has the layout of RoBERTa: an encoder that fills in masked tokens. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -31,7 +29,7 @@ const SUPPORTED = {
   add_cross_attention: [false],
 };
 
-class CamembertEmbeddings extends nn.Module {
+export class CamembertEmbeddings extends nn.Module {
   word_embeddings: nn.Embedding;
   token_type_embeddings: nn.Embedding;
   LayerNorm: nn.LayerNorm;
@@ -65,7 +63,7 @@ class CamembertEmbeddings extends nn.Module {
   }
 }
 
-class CamembertSelfAttention extends nn.Module {
+export class CamembertSelfAttention extends nn.Module {
   query: nn.Linear;
   key: nn.Linear;
   value: nn.Linear;
@@ -89,7 +87,7 @@ class CamembertSelfAttention extends nn.Module {
 }
 
 /** Projects a branch, adds it to the residual stream, and then normalizes. */
-class CamembertOutput extends nn.Module {
+export class CamembertOutput extends nn.Module {
   dense: nn.Linear;
   LayerNorm: nn.LayerNorm;
   dropout: nn.Dropout;
@@ -106,7 +104,7 @@ class CamembertOutput extends nn.Module {
   }
 }
 
-class CamembertLayer extends nn.Module {
+export class CamembertLayer extends nn.Module {
   attention: nn.Module & { self: CamembertSelfAttention; output: CamembertOutput };
   intermediate: nn.Module & { dense: nn.Linear };
   output: CamembertOutput;
@@ -130,7 +128,7 @@ class CamembertLayer extends nn.Module {
   }
 }
 
-class CamembertModel extends nn.Module {
+export class CamembertModel extends nn.Module {
   embeddings: CamembertEmbeddings;
   encoder: nn.Module & { layer: nn.ModuleList<CamembertLayer> };
 
@@ -150,12 +148,12 @@ class CamembertModel extends nn.Module {
   ): Tensor {
     const context = modeling.padding_context(ids, mask);
     let x = this.embeddings(ids, types, positions);
-    for (const layer of this.encoder.layer) x = temporaries(() => layer(x, context));
+    for (const layer of this.encoder.layer) x = modeling.temporaries(() => layer(x, context));
     return x;
   }
 }
 
-class CamembertLMHead extends nn.Module {
+export class CamembertLMHead extends nn.Module {
   dense: nn.Linear;
   layer_norm: nn.LayerNorm;
   decoder: nn.Linear;
@@ -196,13 +194,3 @@ export class CamembertForMaskedLM extends modeling.PreTrainedModel<CamembertConf
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }
 }
-
-builtIn(
-  CamembertEmbeddings,
-  CamembertSelfAttention,
-  CamembertOutput,
-  CamembertLayer,
-  CamembertModel,
-  CamembertLMHead,
-  CamembertForMaskedLM,
-);

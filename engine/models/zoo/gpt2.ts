@@ -1,7 +1,5 @@
 /** GPT-2 and DistilGPT-2: a decoder with learned positions, whose norms come before its layers. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -28,7 +26,7 @@ const DEFAULTS = {
 export type GPT2Config = typeof DEFAULTS;
 
 /** A linear layer whose weight is stored as [in, out]. */
-class Conv1D extends nn.Module {
+export class Conv1D extends nn.Module {
   /** Lets quantization and tensor parallelism take it for a `Linear`. */
   readonly fan_in_fan_out = true;
   weight: nn.Parameter;
@@ -48,7 +46,7 @@ class Conv1D extends nn.Module {
 /** The layers that add to the residual stream start smaller, so that its size does not grow with the depth. */
 const residualStd = (config: GPT2Config): number => config.initializer_range / Math.sqrt(2 * config.n_layer);
 
-class GPT2Attention extends nn.Module {
+export class GPT2Attention extends nn.Module {
   c_attn: Conv1D;
   c_proj: Conv1D;
   resid_dropout: nn.Dropout;
@@ -75,7 +73,7 @@ class GPT2Attention extends nn.Module {
   }
 }
 
-class GPT2MLP extends nn.Module {
+export class GPT2MLP extends nn.Module {
   c_fc: Conv1D;
   c_proj: Conv1D;
   act: modeling.Activation;
@@ -95,7 +93,7 @@ class GPT2MLP extends nn.Module {
   }
 }
 
-class GPT2Block extends nn.Module {
+export class GPT2Block extends nn.Module {
   ln_1: nn.LayerNorm;
   attn: GPT2Attention;
   ln_2: nn.LayerNorm;
@@ -115,7 +113,7 @@ class GPT2Block extends nn.Module {
   }
 }
 
-class GPT2Model extends nn.Module {
+export class GPT2Model extends nn.Module {
   wte: nn.Embedding;
   wpe: nn.Embedding;
   drop: nn.Dropout;
@@ -133,7 +131,7 @@ class GPT2Model extends nn.Module {
 
   override forward(embedded: Tensor, positions: Tensor, context: modeling.AttentionContext): Tensor {
     let x = this.drop(embedded.add(this.wpe(positions)));
-    for (const block of this.h) x = temporaries(() => block(x, context));
+    for (const block of this.h) x = modeling.temporaries(() => block(x, context));
     return this.ln_f(x);
   }
 }
@@ -170,5 +168,3 @@ export class GPT2LMHeadModel extends modeling.GenerativeModel<GPT2Config> {
     return { logits, loss: labels && modeling.causal_loss(logits, labels) };
   }
 }
-
-builtIn(Conv1D, GPT2Attention, GPT2MLP, GPT2Block, GPT2Model, GPT2LMHeadModel);

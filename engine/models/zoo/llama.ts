@@ -1,7 +1,5 @@
 /** Llama: a decoder with rotary positions, RMS norms, gated MLPs, and keys that groups of heads share. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -76,7 +74,7 @@ function rotate(x: Tensor, [cos, sin]: Rotation): Tensor {
   return x.mul(cos).add(torch.cat([second.neg(), first], -1).mul(sin));
 }
 
-class LlamaAttention extends nn.Module {
+export class LlamaAttention extends nn.Module {
   q_proj: nn.Linear;
   k_proj: nn.Linear;
   v_proj: nn.Linear;
@@ -106,7 +104,7 @@ class LlamaAttention extends nn.Module {
   }
 }
 
-class LlamaMLP extends nn.Module {
+export class LlamaMLP extends nn.Module {
   gate_proj: nn.Linear;
   up_proj: nn.Linear;
   down_proj: nn.Linear;
@@ -126,7 +124,7 @@ class LlamaMLP extends nn.Module {
   }
 }
 
-class LlamaDecoderLayer extends nn.Module {
+export class LlamaDecoderLayer extends nn.Module {
   self_attn: LlamaAttention;
   mlp: LlamaMLP;
   input_layernorm: nn.RMSNorm;
@@ -146,7 +144,7 @@ class LlamaDecoderLayer extends nn.Module {
   }
 }
 
-class LlamaModel extends nn.Module {
+export class LlamaModel extends nn.Module {
   embed_tokens: nn.Embedding;
   layers: nn.ModuleList<LlamaDecoderLayer>;
   norm: nn.RMSNorm;
@@ -168,7 +166,7 @@ class LlamaModel extends nn.Module {
       .get("...", null, ":", null)
       .mul(torch.tensor(this.inv_freq, { device: x.device }));
     const rotation = [angles.cos().to(x.dtype), angles.sin().to(x.dtype)] as const;
-    for (const layer of this.layers) x = temporaries(() => layer(x, rotation, context));
+    for (const layer of this.layers) x = modeling.temporaries(() => layer(x, rotation, context));
     return this.norm(x);
   }
 }
@@ -203,5 +201,3 @@ export class LlamaForCausalLM extends modeling.GenerativeModel<LlamaConfig> {
     return { logits, loss: labels && modeling.causal_loss(logits, labels) };
   }
 }
-
-builtIn(LlamaAttention, LlamaMLP, LlamaDecoderLayer, LlamaModel, LlamaForCausalLM);

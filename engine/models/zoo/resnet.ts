@@ -1,7 +1,5 @@
 /** ResNet, with basic blocks (18, 34) or bottlenecks (50 and up). */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as modeling from "../modeling.ts";
 
 const DEFAULTS = {
@@ -20,7 +18,7 @@ const DEFAULTS = {
 };
 export type ResNetConfig = typeof DEFAULTS;
 
-class ResNetConvLayer extends nn.Module {
+export class ResNetConvLayer extends nn.Module {
   convolution: nn.Conv2d;
   normalization: nn.BatchNorm2d;
   activation: modeling.Activation | null;
@@ -39,7 +37,7 @@ class ResNetConvLayer extends nn.Module {
   }
 }
 
-class ResNetLayer extends nn.Module {
+export class ResNetLayer extends nn.Module {
   shortcut: ResNetConvLayer | null;
   layer: nn.Sequential;
   activation: modeling.Activation;
@@ -66,7 +64,7 @@ class ResNetLayer extends nn.Module {
   }
 }
 
-class ResNetModel extends nn.Module {
+export class ResNetModel extends nn.Module {
   embedder: nn.Sequential;
   encoder: nn.Module & { stages: nn.ModuleList<nn.Module & { layers: nn.ModuleList<ResNetLayer> }> };
 
@@ -98,7 +96,7 @@ class ResNetModel extends nn.Module {
 
   override forward(images: Tensor): Tensor {
     let x = this.embedder(images);
-    for (const { layers } of this.encoder.stages) for (const layer of layers) x = temporaries(() => layer(x));
+    for (const { layers } of this.encoder.stages) for (const layer of layers) x = modeling.temporaries(() => layer(x));
     return x;
   }
 }
@@ -123,5 +121,3 @@ export class ResNetForImageClassification extends modeling.PreTrainedModel<ResNe
     return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config) };
   }
 }
-
-builtIn(ResNetConvLayer, ResNetLayer, ResNetModel, ResNetForImageClassification);

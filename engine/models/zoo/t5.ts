@@ -1,7 +1,5 @@
 /** T5, T5 1.1 and mT5: an encoder and a decoder, which learn a bias for each distance between two tokens. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -39,7 +37,7 @@ function projection(config: T5Config, from: number, to: number, fan = from): nn.
 }
 
 /** Its input may be in float32 where the model is in half precision. */
-class T5LayerNorm extends nn.RMSNorm {
+export class T5LayerNorm extends nn.RMSNorm {
   override forward(x: Tensor): Tensor {
     const { weight } = this;
     if (!weight || weight.dtype === x.dtype) return super.forward(x);
@@ -78,7 +76,7 @@ function bucketTable(config: T5Config, causal: boolean): Tensor {
   return torch.tensor(table, { dtype: torch.int64 });
 }
 
-class T5Attention extends nn.Module {
+export class T5Attention extends nn.Module {
   q: nn.Linear;
   k: nn.Linear;
   v: nn.Linear;
@@ -107,7 +105,7 @@ class T5Attention extends nn.Module {
   }
 }
 
-class T5DenseActDense extends nn.Module {
+export class T5DenseActDense extends nn.Module {
   wi: nn.Linear | null;
   wi_0: nn.Linear | null;
   wi_1: nn.Linear | null;
@@ -142,7 +140,7 @@ interface Memory {
   readonly context: modeling.AttentionContext;
 }
 
-class T5Block extends nn.Module {
+export class T5Block extends nn.Module {
   layer:
     | [Sublayer<{ SelfAttention: T5Attention }>, Sublayer<{ DenseReluDense: T5DenseActDense }>]
     | [
@@ -174,7 +172,7 @@ class T5Block extends nn.Module {
   }
 }
 
-class T5Stack extends nn.Module {
+export class T5Stack extends nn.Module {
   embed_tokens: nn.Embedding;
   block: nn.ModuleList<T5Block>;
   final_layer_norm: nn.RMSNorm;
@@ -207,7 +205,7 @@ class T5Stack extends nn.Module {
   override forward(ids: Tensor, context: modeling.AttentionContext, memory?: Memory): Tensor {
     const biased = this.withBias(ids.shape[1], context);
     let x = this.dropout(this.embed_tokens(ids));
-    for (const block of this.block) x = temporaries(() => block(x, biased, memory));
+    for (const block of this.block) x = modeling.temporaries(() => block(x, biased, memory));
     return this.dropout(this.final_layer_norm(x));
   }
 }
@@ -261,5 +259,3 @@ export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Confi
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }
 }
-
-builtIn(T5LayerNorm, T5Attention, T5DenseActDense, T5Block, T5Stack, T5ForConditionalGeneration);

@@ -1,7 +1,5 @@
 /** The UNet of Stable Diffusion 1 and 2: it predicts the noise in a latent image, given the time step and a text's embedding. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -55,7 +53,7 @@ const SUPPORTED = {
 const at = (setting: PerLevel, level: number): number => (typeof setting === "number" ? setting : setting[level]);
 const timeWidth = (config: Config): number => config.time_embedding_dim ?? 4 * config.block_out_channels[0];
 
-class ResnetBlock2D extends nn.Module {
+export class ResnetBlock2D extends nn.Module {
   norm1: nn.GroupNorm;
   conv1: nn.Conv2d;
   time_emb_proj: nn.Linear;
@@ -86,7 +84,7 @@ class ResnetBlock2D extends nn.Module {
   }
 }
 
-class Attention extends nn.Module {
+export class Attention extends nn.Module {
   to_q: nn.Linear;
   to_k: nn.Linear;
   to_v: nn.Linear;
@@ -111,7 +109,7 @@ class Attention extends nn.Module {
   }
 }
 
-class GEGLU extends nn.Module {
+export class GEGLU extends nn.Module {
   proj: nn.Linear;
 
   constructor(from: number, to: number) {
@@ -125,7 +123,7 @@ class GEGLU extends nn.Module {
   }
 }
 
-class BasicTransformerBlock extends nn.Module {
+export class BasicTransformerBlock extends nn.Module {
   norm1: nn.LayerNorm;
   attn1: Attention;
   norm2: nn.LayerNorm;
@@ -153,7 +151,7 @@ class BasicTransformerBlock extends nn.Module {
 }
 
 /** Treats the pixels of a map as tokens. */
-class Transformer2DModel extends nn.Module {
+export class Transformer2DModel extends nn.Module {
   norm: nn.GroupNorm;
   proj_in: nn.Linear | nn.Conv2d;
   transformer_blocks: nn.ModuleList<BasicTransformerBlock>;
@@ -185,7 +183,7 @@ type Resamplers = nn.ModuleList<nn.Module & { conv: nn.Conv2d }>;
 const resamplers = (conv: nn.Conv2d): Resamplers => new nn.ModuleList([new nn.ModuleDict({ conv })]);
 
 /** The layers of one level: a residual block for each of the `inputs` widths, the first `attentions` with attention after. */
-class UNetBlock extends nn.Module {
+export class UNetBlock extends nn.Module {
   attentions: nn.ModuleList<Transformer2DModel>;
   resnets: nn.ModuleList<ResnetBlock2D>;
   downsamplers: Resamplers | null = null;
@@ -202,7 +200,7 @@ class UNetBlock extends nn.Module {
   /** Going down, each result is pushed on `skips`. Going up, each layer also takes one off. */
   override forward(x: Tensor, time: Tensor, text: Tensor, skips: Tensor[], way?: "down" | "up"): Tensor {
     for (const [depth, resnet] of [...this.resnets].entries()) {
-      x = temporaries(() => {
+      x = modeling.temporaries(() => {
         const h = resnet(way === "up" ? torch.cat([x, ...skips.splice(-1)], 1) : x, time);
         return depth < this.attentions.length ? this.attentions[depth](h, text) : h;
       });
@@ -306,5 +304,3 @@ export class UNet2DConditionModel extends modeling.PreTrainedModel<Config> {
     return { sample: this.conv_out(this.act(this.conv_norm_out(x))) };
   }
 }
-
-builtIn(ResnetBlock2D, Attention, GEGLU, BasicTransformerBlock, Transformer2DModel, UNetBlock, UNet2DConditionModel);

@@ -1,7 +1,5 @@
 /** The Vision Transformer: an encoder whose tokens are the patches of an image. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -29,7 +27,7 @@ export type ViTConfig = typeof DEFAULTS;
 
 const pair = (size: number | number[]): number[] => (typeof size === "number" ? [size, size] : size);
 
-class ViTEmbeddings extends nn.Module {
+export class ViTEmbeddings extends nn.Module {
   cls_token: nn.Parameter;
   position_embeddings: nn.Parameter;
   patch_embeddings: nn.Module & { projection: nn.Conv2d };
@@ -71,7 +69,7 @@ class ViTEmbeddings extends nn.Module {
   }
 }
 
-class ViTAttention extends nn.Module {
+export class ViTAttention extends nn.Module {
   q_proj: nn.Linear;
   k_proj: nn.Linear;
   v_proj: nn.Linear;
@@ -99,7 +97,7 @@ class ViTAttention extends nn.Module {
   }
 }
 
-class ViTLayer extends nn.Module {
+export class ViTLayer extends nn.Module {
   attention: ViTAttention;
   layernorm_before: nn.LayerNorm;
   layernorm_after: nn.LayerNorm;
@@ -124,7 +122,7 @@ class ViTLayer extends nn.Module {
   }
 }
 
-class ViTModel extends nn.Module {
+export class ViTModel extends nn.Module {
   embeddings: ViTEmbeddings;
   layers: nn.ModuleList<ViTLayer>;
   layernorm: nn.LayerNorm;
@@ -138,7 +136,7 @@ class ViTModel extends nn.Module {
 
   override forward(images: Tensor, interpolate = false): Tensor {
     let x = this.embeddings(images, interpolate);
-    for (const layer of this.layers) x = temporaries(() => layer(x));
+    for (const layer of this.layers) x = modeling.temporaries(() => layer(x));
     return this.layernorm(x);
   }
 }
@@ -171,5 +169,3 @@ export class ViTForImageClassification extends modeling.PreTrainedModel<ViTConfi
     return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config) };
   }
 }
-
-builtIn(ViTEmbeddings, ViTAttention, ViTLayer, ViTModel, ViTForImageClassification);

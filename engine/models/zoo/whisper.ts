@@ -1,7 +1,5 @@
 /** Whisper: an encoder of log-mel spectrograms, and a decoder that writes down what they say. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -46,7 +44,7 @@ const SUPPORTED = {
   decoder_layerdrop: [0],
 };
 
-class WhisperAttention extends nn.Module {
+export class WhisperAttention extends nn.Module {
   k_proj: nn.Linear;
   v_proj: nn.Linear;
   q_proj: nn.Linear;
@@ -72,7 +70,7 @@ class WhisperAttention extends nn.Module {
   }
 }
 
-class WhisperLayer extends nn.Module {
+export class WhisperLayer extends nn.Module {
   self_attn: WhisperAttention;
   self_attn_layer_norm: nn.LayerNorm;
   encoder_attn: WhisperAttention | null;
@@ -119,7 +117,7 @@ function sinusoids(length: number, width: number): Tensor {
   return torch.cat([angles.sin(), angles.cos()], 1);
 }
 
-class WhisperEncoder extends nn.Module {
+export class WhisperEncoder extends nn.Module {
   conv1: nn.Conv1d;
   conv2: nn.Conv1d;
   embed_positions: nn.Embedding;
@@ -145,12 +143,12 @@ class WhisperEncoder extends nn.Module {
       );
     const convolved = F.gelu(this.conv2(F.gelu(this.conv1(features))));
     let x = this.dropout(convolved.transpose(1, 2).add(this.embed_positions.weight));
-    for (const layer of this.layers) x = temporaries(() => layer(x));
+    for (const layer of this.layers) x = modeling.temporaries(() => layer(x));
     return this.layer_norm(x);
   }
 }
 
-class WhisperDecoder extends nn.Module {
+export class WhisperDecoder extends nn.Module {
   embed_tokens: nn.Embedding;
   embed_positions: nn.Embedding;
   layers: nn.ModuleList<WhisperLayer>;
@@ -168,7 +166,7 @@ class WhisperDecoder extends nn.Module {
 
   override forward(ids: Tensor, context: modeling.AttentionContext & { places: Tensor }, audio: Tensor): Tensor {
     let x = this.dropout(this.embed_tokens(ids).add(this.embed_positions(context.places)));
-    for (const layer of this.layers) x = temporaries(() => layer(x, context, audio));
+    for (const layer of this.layers) x = modeling.temporaries(() => layer(x, context, audio));
     return this.layer_norm(x);
   }
 }
@@ -224,7 +222,9 @@ export class WhisperForConditionalGeneration extends modeling.GenerativeModel<Wh
     const { tie_word_embeddings, init_std, max_source_positions, d_model } = this.config;
     if (tie_word_embeddings) this.tie(this.proj_out, this.model.decoder.embed_tokens);
     modeling.init_normal(this, init_std);
-    temporaries(() => this.model.encoder.embed_positions.weight.copy_(sinusoids(max_source_positions, d_model)));
+    modeling.temporaries(() =>
+      this.model.encoder.embed_positions.weight.copy_(sinusoids(max_source_positions, d_model)),
+    );
   }
 
   encode(input_features: Tensor): Tensor {
@@ -249,5 +249,3 @@ export class WhisperForConditionalGeneration extends modeling.GenerativeModel<Wh
     return { logits, loss: labels && modeling.token_loss(logits, labels) };
   }
 }
-
-builtIn(WhisperAttention, WhisperLayer, WhisperEncoder, WhisperDecoder, WhisperForConditionalGeneration);

@@ -1,7 +1,5 @@
 /** A detector shaped like YOLOv5: a backbone, a neck that mixes three scales, and a head with anchors. */
 import { nn, type Tensor } from "../../index.ts";
-import { temporaries } from "../../torch/tensor/index.ts";
-import { builtIn } from "../../torch/tensor/scope.ts";
 import * as torch from "../../index.ts";
 import * as modeling from "../modeling.ts";
 
@@ -22,7 +20,7 @@ const DEFAULTS = {
 };
 export type DetectorConfig = typeof DEFAULTS;
 
-class Conv extends nn.Module {
+export class Conv extends nn.Module {
   conv: nn.Conv2d;
   bn: nn.BatchNorm2d;
 
@@ -37,7 +35,7 @@ class Conv extends nn.Module {
   }
 }
 
-class Bottleneck extends nn.Module {
+export class Bottleneck extends nn.Module {
   cv1: Conv;
   cv2: Conv;
   residual: boolean;
@@ -56,7 +54,7 @@ class Bottleneck extends nn.Module {
 }
 
 /** Half of the channels go through the bottlenecks, and half go around them. */
-class C3 extends nn.Module {
+export class C3 extends nn.Module {
   cv1: Conv;
   cv2: Conv;
   cv3: Conv;
@@ -77,7 +75,7 @@ class C3 extends nn.Module {
 }
 
 /** Pools over windows of 5, 9 and 13 pixels, by pooling over 5 three times. */
-class SPPF extends nn.Module {
+export class SPPF extends nn.Module {
   cv1: Conv;
   cv2: Conv;
 
@@ -95,7 +93,7 @@ class SPPF extends nn.Module {
 }
 
 /** Joins its input with the output of an earlier layer. */
-class Concat extends nn.Module {
+export class Concat extends nn.Module {
   source: number;
 
   constructor(source: number) {
@@ -108,7 +106,7 @@ class Concat extends nn.Module {
   }
 }
 
-class Detect extends nn.Module {
+export class Detect extends nn.Module {
   /** [scale, anchor, 2], in cells of the scale's grid. */
   anchors: Tensor;
   m: nn.ModuleList<nn.Conv2d>;
@@ -173,7 +171,7 @@ export class Detector extends modeling.PreTrainedModel<DetectorConfig> {
     const outputs: Tensor[] = [];
     for (const layer of this.model.slice(0, -1)) {
       const x = outputs.at(-1) ?? images;
-      outputs.push(temporaries(() => (layer instanceof Concat ? layer(x, outputs) : (layer as Conv)(x))));
+      outputs.push(modeling.temporaries(() => (layer instanceof Concat ? layer(x, outputs) : (layer as Conv)(x))));
     }
     return (this.model.at(-1) as Detect)([outputs[17], outputs[20], outputs[23]]);
   }
@@ -197,5 +195,3 @@ export class Detector extends modeling.PreTrainedModel<DetectorConfig> {
     return torch.cat(boxes, 1);
   }
 }
-
-builtIn(Conv, Bottleneck, C3, SPPF, Concat, Detect, Detector);

@@ -13,9 +13,8 @@ export interface Profiler {
 
 const LAUNCHES_PER_SET = 2048;
 
-/** Null where the device has no timestamps, or refuses another set: Metal allows 32 for a whole process. */
+/** Null where the device refuses another set: Metal allows 32 for a whole process. */
 export async function openQuerySet(device: GPUDevice): Promise<GPUQuerySet | null> {
-  if (!device.features.has("timestamp-query")) return null;
   for (const filter of SCOPES) device.pushErrorScope(filter);
   const set = device.createQuerySet({ type: "timestamp", count: 2 * LAUNCHES_PER_SET });
   const errors = await Promise.all(SCOPES.map(() => device.popErrorScope().catch(() => true)));

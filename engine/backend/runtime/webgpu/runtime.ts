@@ -124,7 +124,7 @@ export class WebGpuRuntime implements Runtime {
   }
 
   startProfile(): void {
-    const opened = (this.querySet ??= openQuerySet(this.device));
+    const opened = this.device.features.has("timestamp-query") && (this.querySet ??= openQuerySet(this.device));
     const profile: Profile = (this.profile = {});
     this.order.add(async () => {
       const set = await opened;
