@@ -7,6 +7,8 @@ const latest = new Map<DeviceBuffer, Promise<unknown>>();
 export const isLate = (buffer: DeviceBuffer | undefined): boolean =>
   latest.size > 0 && latest.has(buffer as DeviceBuffer);
 
+export const anyLate = (buffers: readonly DeviceBuffer[]): boolean => latest.size > 0 && buffers.some(isLate);
+
 /** Runs `work` after `ready` and all earlier work on the buffers, which are late until then. */
 export function later<T, R>(
   buffers: readonly DeviceBuffer[],

@@ -1,5 +1,5 @@
 /** Runs a program's plan on a device. */
-import { isLate, later, releaseInTurn } from "../../backend/runtime/late.ts";
+import { anyLate, later, releaseInTurn } from "../../backend/runtime/late.ts";
 import type { DeviceBuffer, Launch } from "../../backend/runtime/backend.ts";
 import type { Placement, Program } from "../../compiler/program.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
@@ -7,7 +7,7 @@ import { ArgumentError, invariant, StateError } from "../../core/errors.ts";
 import { type Geometry, geometryOf } from "../../core/geometry.ts";
 import { evaluate, type Size } from "../../core/size.ts";
 import type { ScalarType } from "../../ir/loop.ts";
-import type { Plan } from "../../ir/plan.ts";
+import type { Plan, PlanStep } from "../../ir/plan.ts";
 import type { ScalarValue } from "../tensor/call.ts";
 import { type Device, inBackground } from "../tensor/devices.ts";
 import { frontEnd } from "../tensor/modes.ts";
@@ -132,6 +132,24 @@ function convertScalar(value: ScalarValue, type: ScalarType): ScalarValue {
   return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? Math.trunc(value) : BigInt(value);
 }
 
+function runStep(
+  launch: Launch,
+  step: PlanStep,
+  buffers: readonly (DeviceBuffer | undefined)[],
+  { device, scalars }: Invocation,
+  tag: number,
+): void {
+  const named: DeviceBuffer[] = [];
+  const numbers: ScalarValue[] = [];
+  for (const id of step.buffers) named.push(buffers[id] as DeviceBuffer);
+  for (const source of step.scalars)
+    numbers.push(
+      convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[numbers.length]),
+    );
+  if (!anyLate(named)) return launch.run(named, numbers, tag);
+  inBackground(device, later(named, launch.run.bind(launch, named, numbers, tag)));
+}
+
 /** Gives each output, or null for one that is the caller's. An output goes into its entry of `targets`, if it has one. */
 export function execute(
   program: Program,
@@ -141,7 +159,7 @@ export function execute(
 ): (Located | null)[] {
   const bound = prepare(program, inputs, invocation);
   const { plan, launches, counts } = bound;
-  const { device, scalars } = invocation;
+  const { device } = invocation;
   const { runtime } = device.backend;
   const firstTag = invocation.report?.announce(program, bound) ?? 0;
 
@@ -160,28 +178,17 @@ export function execute(
   });
   const allocate = (id: number): DeviceBuffer => (buffers[id] = runtime.allocate(counts[id], plan.buffers[id].dtype));
   try {
-    plan.steps.forEach((step, index) => {
+    for (let index = 0; index < plan.steps.length; index++) {
+      const step = plan.steps[index];
       for (const id of step.allocateBefore) if (!storages[id]) allocate(id);
       const launch = launches[index];
-      if (launch) {
-        const named = step.buffers.map((id) => buffers[id] as DeviceBuffer);
-        const numbers = step.scalars.map((source, slot) =>
-          convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[slot]),
-        );
-        const tag = firstTag && firstTag + index;
-        if (named.some(isLate))
-          inBackground(
-            device,
-            later(named, () => launch.run(named, numbers, tag)),
-          );
-        else launch.run(named, numbers, tag);
-      }
+      if (launch) runStep(launch, step, buffers, invocation, firstTag && firstTag + index);
       for (const id of step.releaseAfter) {
         if (storages[id]) continue;
         releaseInTurn(runtime, buffers[id] as DeviceBuffer);
         buffers[id] = undefined;
       }
-    });
+    }
     for (const output of bound.outputs) if (output && !buffers[output.buffer]) allocate(output.buffer);
   } catch (error) {
     buffers.forEach((buffer, id) => buffer && !storages[id] && releaseInTurn(runtime, buffer));

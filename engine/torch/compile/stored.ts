@@ -6,7 +6,7 @@ import { Tensor } from "../tensor/index.ts";
 
 declare module "../../host/index.ts" {
   interface Modes {
-    /** Collects the modules that run, and other objects whose fields may hold tensors that must be stored. */
+    /** Collects the modules and other objects whose fields may hold tensors that must be stored. */
     readonly holders?: Set<object>;
   }
 }

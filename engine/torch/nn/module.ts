@@ -28,6 +28,8 @@ interface Bookkeeping {
   readonly bare: Module;
   /** The fields of a container that hold its items, until a field is added, dropped or given another kind of value. */
   items?: string[];
+  /** Whether a field has held a list or the like, which a tensor can join with no assignment. */
+  hasCollections: boolean;
 }
 
 export const BOOKS = Symbol("bookkeeping");
@@ -57,6 +59,11 @@ const WATCHER: ProxyHandler<Module> = {
         `${module.constructor.name}: cannot assign ${describeValue(value)} as parameter "${String(name)}", which would no longer be trained or saved: assign new nn.Parameter(…) or null, or write to it in place under no_grad`,
       "TypeError",
     );
+    if (value instanceof Tensor) modes().holders?.add(module);
+    else if (typeof value === "object" && value !== null && typeof Reflect.get(value, 0) !== "number") {
+      module[BOOKS].hasCollections = true;
+      modes().holders?.add(module);
+    }
     if (kindOf(old) !== kindOf(value)) module[BOOKS].items = undefined;
     return Reflect.defineProperty(module, name, descriptor);
   },
@@ -106,7 +113,7 @@ function invoke(module: Module, books: Bookkeeping, args: unknown[]): unknown {
 
 function run(module: Module, books: Bookkeeping, args: unknown[]): unknown {
   const { capture, holders } = modes();
-  holders?.add(books.bare);
+  if (books.hasCollections) holders?.add(books.bare);
   if (!capture?.callModule) return runHooked(module, books, args);
   return capture.callModule(module, args, () => runHooked(module, books, args));
 }
@@ -139,7 +146,13 @@ export class Module {
     Reflect.deleteProperty(bare, "name");
     Reflect.deleteProperty(bare, "length");
     Object.setPrototypeOf(bare, new.target.prototype);
-    const books: Bookkeeping = { buffers: new Map(), hooks: new Hooks(), bare, items: undefined };
+    const books: Bookkeeping = {
+      buffers: new Map(),
+      hooks: new Hooks(),
+      bare,
+      items: undefined,
+      hasCollections: false,
+    };
     const self: this = new Proxy<this>(Object.assign(bare, { training: true, [BOOKS]: books }), WATCHER);
     return self;
   }

@@ -40,7 +40,7 @@ class Tracked implements Allocation {
 
   private count(sign: number): void {
     held += sign * this.buffer.bytes;
-    heldBySite.set(this.site, (heldBySite.get(this.site) ?? 0) + sign * this.weight);
+    if (this.weight > 0) heldBySite.set(this.site, (heldBySite.get(this.site) ?? 0) + sign * this.weight);
   }
 
   moveTo(owner: object): void {

@@ -1,5 +1,5 @@
 /** A cache line, so that neighbouring buffers share none. */
-const ALIGNMENT = 64;
+export const ALIGNMENT = 64;
 
 export const alignedSize = (bytes: number): number => Math.max(1, Math.ceil(bytes / ALIGNMENT)) * ALIGNMENT;
 

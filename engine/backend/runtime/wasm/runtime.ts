@@ -6,7 +6,7 @@ import { check, invariant, OutOfMemoryError } from "../../../core/errors.ts";
 import { faultError } from "../../../core/faults.ts";
 import { HOST_ARRAYS, type HostArray } from "../../../core/host-array.ts";
 import type { DeviceBuffer, DeviceInfo, DeviceStats, Runtime, Target } from "../backend.ts";
-import { alignedSize } from "./allocator.ts";
+import { ALIGNMENT, alignedSize } from "./allocator.ts";
 import { detectFeatures } from "./features.ts";
 import { createMemory, Heap } from "./heap.ts";
 import { PackedCache } from "./packed-cache.ts";
@@ -14,6 +14,8 @@ import type { Program, Work } from "./program.ts";
 import { defaultThreadCount, findThreadSupport, type ThreadSupport } from "./thread-host.ts";
 import { ThreadPool } from "./thread-pool.ts";
 import { MAX_THREADS } from "./thread-script.ts";
+
+const MOST_SPARE = 256;
 
 export interface WasmBuffer extends DeviceBuffer {
   readonly address: number;
@@ -32,6 +34,8 @@ export class WasmRuntime implements Runtime {
   threads = 1;
   /** Launches add to it while a profile is taken. */
   timings: KernelTiming[] | undefined;
+  /** Freed small blocks by their size in cache lines. To merge and split them would take longer than their kernels. */
+  private readonly spare: number[][] = Array.from({ length: 33 }, () => []);
   private scratch = { address: 0, bytes: 0 };
   private readonly whyOneThread?: string;
 
@@ -59,7 +63,7 @@ export class WasmRuntime implements Runtime {
 
   allocate(count: number, dtype: DType): WasmBuffer {
     const bytes = count * ELEMENT_BYTES[dtype];
-    const address = this.allocateOrEvict(alignedSize(bytes));
+    const address = this.spare[alignedSize(bytes) / ALIGNMENT]?.pop() ?? this.allocateOrEvict(alignedSize(bytes));
     const { stats } = this;
     stats.bytes_allocated += bytes;
     stats.peak_bytes_allocated = Math.max(stats.peak_bytes_allocated, stats.bytes_allocated);
@@ -68,7 +72,10 @@ export class WasmRuntime implements Runtime {
 
   release(buffer: DeviceBuffer): void {
     this.packed.forget(buffer);
-    this.heap.free((buffer as WasmBuffer).address, alignedSize(buffer.bytes));
+    const { address, bytes } = buffer as WasmBuffer;
+    const spare = this.spare[alignedSize(bytes) / ALIGNMENT];
+    if (spare && spare.length < MOST_SPARE) spare.push(address);
+    else this.heap.free(address, alignedSize(bytes));
     this.stats.bytes_allocated -= buffer.bytes;
   }
 
@@ -91,6 +98,9 @@ export class WasmRuntime implements Runtime {
   /** WebAssembly's memory never shrinks, so this only makes room within it. */
   emptyCache(): void {
     this.packed.clear();
+    this.spare.forEach((addresses, lines) =>
+      addresses.splice(0).forEach((address) => this.heap.free(address, ALIGNMENT * lines)),
+    );
     this.releaseScratch();
   }
 
