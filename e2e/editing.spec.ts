@@ -17,6 +17,9 @@ test(
     await ide.expectHover(word("item"), /An await is missing/);
     await ide.expectHover(word("gt"), /A tensor is an object/);
 
+    await ide.write("torch.arange(3.0);\nlet seen;\ntorch.ones(1).register_hook((grad) => (seen = grad));\n");
+    await expect.poll(() => ide.markedLines("squiggly-warning")).toMatch(/arange.*\n.*register_hook/);
+
     // Another project takes the files from under the checker.
     await ide.open("import { two } from './two.ts';\ntwo.nonsense();", {
       files: { "two.ts": "export const two = 2;" },

@@ -52,6 +52,7 @@ test("each kind of error marks its line, keeps the script, and the next run work
     ["const a = torch.ones([2, 3]);\na.matmul(torch.ones([4, 5]));\na.sum();", /2\D+3.*4\D+5/, "a.matmul"],
     ["function f() {\n  throw new Error('mine');\n}\nf();", /Error: mine/, "throw new"],
     ["torch.ones([1]).item().then(() => {\n  throw new Error('unawaited');\n});", /unawaited/, "throw new"],
+    ["const x = torch.ones([2]);\nif (x.sum().gt(5)) x.zero_();", /A tensor is always true/, "if (x.sum"],
     ["await 0;\nthrow 'bare';", /bare/, "throw 'bare'"],
     ["import { nothing } from 'brazier';\nnothing();", /no export named nothing/, "import { nothing"],
   ] as const;

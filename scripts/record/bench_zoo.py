@@ -11,8 +11,6 @@ from bench import hashes
 from torch import Tensor
 
 OUTPUT = Path(__file__).parents[2] / "engine/bench/fixtures/zoo.json"
-# A tied weight goes by the first of its names, and the two libraries meet these in another order.
-TIED = {"lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight"}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -131,10 +129,7 @@ def rounded(value: Tensor) -> float:
 
 
 def record(name: str, model: hf.PreTrainedModel, shapes: Shapes) -> dict[str, Any]:
-    parameters = sorted(
-        (TIED.get(key, key), parameter)
-        for key, parameter in model.eval().named_parameters()
-    )
+    parameters = sorted(model.eval().named_parameters())
     with torch.no_grad():
         for key, parameter in parameters:
             parameter.copy_(weight_of(key, tuple(parameter.shape)))
