@@ -6,6 +6,8 @@ test(
   TYPE_CHECKED,
   async ({ ide, page }) => {
     await ide.open("");
+    await ide.write("torch.arange(3.0);\nlet seen;\ntorch.ones(1).register_hook((grad) => (seen = grad));\n");
+    await expect.poll(() => ide.markedLines("squiggly-warning")).toMatch(/arange.*\n.*register_hook/);
     await ide.write("const t = torch.ones([2]).softmax(0);\nif (t.gt(0)) t.nonsense();\nwhile (!t.item()) break;\n");
     await expect.poll(() => ide.markedLines("squiggly-warning")).toMatch(/if \(t.gt\(0\)\).*\nwhile/);
     await expect.poll(() => ide.markedLines("squiggly-error")).toContain("nonsense");
@@ -16,9 +18,6 @@ test(
     await ide.expectHover(word("softmax"), /softmax\(dim\?: number[^]*sum to 1/);
     await ide.expectHover(word("item"), /An await is missing/);
     await ide.expectHover(word("gt"), /A tensor is an object/);
-
-    await ide.write("torch.arange(3.0);\nlet seen;\ntorch.ones(1).register_hook((grad) => (seen = grad));\n");
-    await expect.poll(() => ide.markedLines("squiggly-warning")).toMatch(/arange.*\n.*register_hook/);
 
     // Another project takes the files from under the checker.
     await ide.open("import { two } from './two.ts';\ntwo.nonsense();", {

@@ -1,11 +1,12 @@
 import { afterAll, expect, it, vi } from "vitest";
-import { subscribe } from "../../engine/core/events.ts";
+import { position, subscribe } from "../../engine/core/events.ts";
 import * as torch from "../../engine/index.ts";
 import { startProfile, stopProfile } from "../../engine/torch/api/inspect.ts";
 import { diffStage } from "../panels/graph/stage-diff.ts";
 import { chromeTrace } from "../panels/profile/trace.ts";
 import { chooseDevice, recordCeilings } from "../store/devices.ts";
 import { buildCatalog, usageOf, workOf } from "./catalog.ts";
+import { lineMarks } from "./line-marks.ts";
 
 vi.mock("virtual:brazier/engine", () => ({ engineVersion: "test" }));
 vi.mock("../store/storage.ts", () => ({ readStored: () => undefined, writeStored: () => undefined }));
@@ -50,8 +51,13 @@ it("sets each stage against the one that it was made from", () => {
 it("gives nonzero the type of its result, and not of its count", async () => {
   const x = torch.tensor([0, 1, 1]);
   announced.length = 0;
-  await x.nonzero();
-  expect(announced.flatMap((event) => event.describe().calls[0].types)).toEqual(["int64[2, 1]"]);
+  position.site = 1;
+  await x.gt(0).nonzero();
+  const catalog = buildCatalog(
+    announced.map((event) => event.describe()),
+    [{}, { hasValue: true }],
+  );
+  expect(lineMarks(catalog).get(1).type).toBe("int64[2, 1]");
 });
 
 it.each([

@@ -22,8 +22,9 @@ export function lineMarks(catalog: Catalog, profile: Profile | undefined): Map<n
       const here = mode === "eager" ? { program: -1, index: order } : { program: order, index };
       const last = typedBy.get(origin.site);
       const follows = !last || (last.program === here.program && last.index === here.index - 1);
-      if (!follows || types.length === 0 || !catalog.sites[origin.site]?.hasValue) continue;
+      if (!follows || !catalog.sites[origin.site]?.hasValue) continue;
       typedBy.set(origin.site, here);
+      if (types.length === 0) continue;
       marks.set(origin.site, { type: types.length > 3 ? `${types.length} tensors` : types.join(", ") });
     }
   }
