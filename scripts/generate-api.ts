@@ -58,3 +58,6 @@ for (const namespace of namespaces) {
     }),
   ]);
 }
+
+// It imports the layers, which need the files above.
+await import("./generate-python.ts");

@@ -10,7 +10,8 @@ const STAMP = "engine/torch/tensor/generated/stamp";
 const operators = readdirSync("engine/ops", { recursive: true, encoding: "utf8" }).map((file) =>
   join("engine/ops", file),
 );
-const sources = [...operators, "scripts/generate-api.ts", "scripts/operator-types.ts"].filter(
+const generators = ["scripts/generate-api.ts", "scripts/generate-python.ts", "scripts/operator-types.ts"];
+const sources = [...operators, ...generators].filter(
   (file) => !file.includes(".test."),
 );
 /** @type {(file: string) => number} */

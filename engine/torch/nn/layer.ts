@@ -19,7 +19,7 @@ export type LayerArguments<S extends Signature> = Call<S, Factory>;
 const HIDDEN = ["bias", "weight", "pos_weight", "_weight", "device", "dtype"] as const;
 
 /** Settings that Python holds as floats, and so prints with a point. */
-const FLOATS = new Set(
+export const FLOATS = new Set(
   "alpha beta dropout eps k lambd lower max_norm max_val min_val momentum negative_slope p scale_factor threshold upper value".split(
     " ",
   ),
@@ -108,6 +108,17 @@ export type LayerClass<S extends Signature, Base = Layer<ReturnType<S>>> = abstr
   ...args: LayerArguments<S>
 ) => Base & Omit<ReturnType<S>, (typeof HIDDEN)[number]>;
 
+/** What Python's class of the same name is generated from. */
+export interface LayerDefinition {
+  readonly signature: Signature;
+  readonly printed: string;
+  /** The function that is all of its `forward`, if there is one. */
+  readonly fn?: { readonly name: string };
+}
+
+/** By the base class that `layer` or the like made. */
+export const definitions = new WeakMap<object, Partial<LayerDefinition>>();
+
 /** The base class of a module whose arguments become its fields. `printed` lists those of its printed form. */
 export function layer<S extends Signature>(signature: S, printed = ""): LayerClass<S> {
   abstract class Bound extends Layer<ReturnType<S>> {
@@ -122,6 +133,7 @@ export function layer<S extends Signature>(signature: S, printed = ""): LayerCla
       return printed && show(this, printed, signature());
     }
   }
+  definitions.set(Bound, { signature, printed });
   return Bound as unknown as LayerClass<S>;
 }
 
@@ -141,6 +153,7 @@ export function applying<S extends Signature>(
       return fn(input, ...(names.map((name) => Reflect.get(this, name)) as Required<Parameters<S>>));
     }
   }
+  definitions.set(Applying, { fn });
   return Applying as unknown as LayerClass<S, Unary<ReturnType<S>>>;
 }
 

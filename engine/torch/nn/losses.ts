@@ -1,7 +1,7 @@
 import { defineSignature, type Signature } from "../../core/signature.ts";
 import * as F from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { type Layer, layer, type LayerArguments } from "./layer.ts";
+import { definitions, type Layer, layer, type LayerArguments } from "./layer.ts";
 
 type Reduction = "none" | "mean" | "sum";
 /** The old `size_average` and `reduce`, which keep their places among the arguments. */
@@ -45,6 +45,7 @@ function loss<S extends Signature>(
       return fn(input, target, this.settings() as ReturnType<S>);
     }
   }
+  definitions.set(Bound, { fn });
   return Bound as unknown as ClassOf<S, Loss<ReturnType<S>>>;
 }
 

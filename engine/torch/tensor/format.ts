@@ -128,14 +128,18 @@ function withSuffixes(body: string, suffixes: readonly string[]): string {
   return `${text})`;
 }
 
-/** Only the edges of a large tensor are read. */
-function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: HostArray) => string) => T): T {
+/** Only the edges of a large tensor are read. A front end with other names gives its own suffixes. */
+export function formatWith<T>(
+  tensor: Tensor,
+  read: (shown: Tensor, finish: (elements: HostArray) => string) => T,
+  given?: readonly string[],
+): T {
   const plain = tensor.storage.provider?.plain?.(tensor, "a tensor was printed");
   // The transform has a handle too.
-  if (plain) return (release(plain), format(plain, read));
+  if (plain) return (release(plain), formatWith(plain, read, given));
   realize(tensor, "a tensor was printed");
   const { dtype, geometry } = tensor;
-  const [suffixes, { edgeitems }] = [suffixesOf(tensor), options];
+  const [suffixes, { edgeitems }] = [given ?? suffixesOf(tensor), options];
   const cut = geometry.sizes.map((size) => geometry.numel > options.threshold && size > 2 * edgeitems);
   const edgesOf = (whole: Tensor, isCut: boolean, dim: number): Tensor =>
     isCut
@@ -157,7 +161,7 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
 export const formatTensor = (tensor: Tensor): Promise<string> =>
   compositeOf(tensor) || tracedState(tensor)?.isExample
     ? Promise.resolve(tensor.toString())
-    : format(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
+    : formatWith(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
 
 /** The same on the CPU. A GPU's values cannot be had without waiting, so only its shape is shown. */
 export function formatTensorNow(tensor: Tensor): string {
@@ -171,5 +175,5 @@ export function formatTensorNow(tensor: Tensor): string {
   if (tracedState(tensor)?.isExample) return summary("one example of a batch");
   if (isLate(tensor.storage.buffer) || !tensor.storage.device.backend.runtime.downloadNow)
     return summary("await t.cpu() for the values");
-  return format(tensor, (shown, finish) => finish(readNow(shown, "a tensor was printed") as HostArray));
+  return formatWith(tensor, (shown, finish) => finish(readNow(shown, "a tensor was printed") as HostArray));
 }

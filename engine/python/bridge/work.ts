@@ -1,0 +1,63 @@
+/** What a service is, and what it has to work with. */
+import type { HostArray } from "../../core/host-array.ts";
+import { leavesOf } from "../../core/tree.ts";
+import { type Callback, enterModes, type GradNode, read, readNow, retain, Tensor } from "../../host/index.ts";
+import { temporaries } from "../../torch/tensor/scope.ts";
+import type { Embedder } from "./embedder.ts";
+import type { Templates } from "./templates.ts";
+import { type Handles, Owned, type PythonFunction } from "./values.ts";
+
+/** Work that may stop for a promise, or for a Python function. Neither happens beneath a JavaScript frame. */
+export type Work<T = unknown> = Generator<Callback | Promise<unknown>, T, unknown>;
+
+export interface Context {
+  readonly embedder: Embedder;
+  readonly handles: Handles;
+  readonly templates: Templates;
+  /** The functions that Python may forget. The next reply tells it. */
+  readonly dropped: number[];
+}
+
+/** Each gives a value, or `Work`. */
+export type Services = Readonly<Record<string, (this: Context, ...args: never[]) => unknown>>;
+
+/** Stands for an exception of a Python function, which Python raises again when it arrives there. */
+export class PythonError extends Error {}
+
+export function* waitOn<T>(value: T | Promise<T>): Work<T> {
+  return value instanceof Promise ? ((yield value) as T) : value;
+}
+
+export function* callPython<T>(callee: unknown, ...args: unknown[]): Work<T> {
+  return (yield { callee, args }) as T;
+}
+
+export function* elementsOf(tensor: Tensor, reason: string): Work<HostArray> {
+  return readNow(tensor, reason) ?? (yield* waitOn(read(tensor, reason)));
+}
+
+/** Python's blocks begin and end with separate calls, so a change holds until the next. */
+export const setModes = (change: Parameters<typeof enterModes>[0]): void => void enterModes(change);
+
+/** Runs code of the TypeScript front end, which counts no handles, and frees all that it made but for the result. */
+export function fromLibrary(step: () => unknown): Owned {
+  let result: unknown;
+  temporaries(() => {
+    result = step();
+    for (const leaf of leavesOf(result)) if (leaf instanceof Tensor) retain(leaf);
+  });
+  return new Owned(result);
+}
+
+/** Lets Python forget the function once all these nodes are gone. */
+export function dropWith({ dropped }: Context, nodes: readonly GradNode[], { id }: PythonFunction): void {
+  let left = nodes.length;
+  if (left === 0) dropped.push(id);
+  for (const node of nodes) {
+    const dropSaved = node.dropSaved?.bind(node);
+    node.dropSaved = (isGone) => {
+      dropSaved?.(isGone);
+      if (isGone && --left === 0) dropped.push(id);
+    };
+  }
+}

@@ -1,0 +1,1 @@
+"""What Brazier has beside PyTorch's API."""

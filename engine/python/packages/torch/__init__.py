@@ -1,0 +1,146 @@
+"""PyTorch's API, on Brazier's engine."""
+
+# ruff: noqa: A001, A004, F401, F403
+from __future__ import annotations
+
+import importlib as _importlib
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from ._tensor import Tensor
+from .generated.functions import *
+
+# These take the places of operators.
+# isort: split
+from . import _convert, _functions, random
+from ._absent import absent as _absent
+from ._convert import set_printoptions
+from ._from_data import as_tensor, asarray, frombuffer, promote_types, tensor
+from ._functions import (  # type: ignore[assignment]
+    _assert,
+    arange,
+    bernoulli,
+    broadcast_shapes,
+    can_cast,
+    empty,
+    empty_strided,
+    eye,
+    full,
+    hamming_window,
+    hann_window,
+    is_complex,
+    is_floating_point,
+    is_nonzero,
+    is_same_size,
+    is_tensor,
+    linspace,
+    logspace,
+    multinomial,
+    normal,
+    numel,
+    ones,
+    poisson,
+    qr,
+    rand,
+    randn,
+    result_type,
+    scalar_tensor,
+    set_default_tensor_type,
+    svd,
+    typename,
+    where,
+    zeros,
+)
+from ._link import OutOfMemoryError
+from ._modes import (
+    enable_grad,
+    get_default_device,
+    get_default_dtype,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_default_device,
+    set_default_dtype,
+    set_grad_enabled,
+)
+from ._settings import (
+    __version__,
+    are_deterministic_algorithms_enabled,
+    get_float32_matmul_precision,
+    get_num_interop_threads,
+    get_num_threads,
+    set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
+    set_num_threads,
+    use_deterministic_algorithms,
+)
+from ._sharing import from_numpy
+from ._types import (
+    Size,
+    bfloat16,
+    channels_last,
+    channels_last_3d,
+    complex64,
+    complex128,
+    contiguous_format,
+    device,
+    dtype,
+    finfo,
+    float16,
+    float32,
+    float64,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    layout,
+    memory_format,
+    preserve_format,
+    qint8,
+    quint8,
+    strided,
+    uint8,
+)
+from ._types import bool_ as bool
+from .random import Generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+
+half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+short, int, long = int16, int32, int64
+newaxis = None
+
+# Each is imported when it is first used.
+_MEMBERS = {
+    "amp": "autocast GradScaler is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype",
+    "compiler": "compile",
+    "func": "vmap",
+    "serialization": "load save",
+}
+
+if _TYPE_CHECKING:
+    from . import amp, autograd, backends, compiler, cuda, distributions, fft, func, jit, linalg, nn, optim, special, utils
+    from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+    from .compiler import compile
+    from .func import vmap
+    from .serialization import load, save
+
+
+def _find(name: str) -> _Any:
+    for module, members in _MEMBERS.items():
+        if name in members.split():
+            return getattr(_importlib.import_module(f"torch.{module}"), name)
+    if name == "default_generator":
+        return random.the_generator()
+    if name.startswith("_foreach_") and hasattr(Tensor, name[9:]):
+        return _functions.for_each(name[9:])
+    if name.endswith("_") and name[:-1] in globals() and hasattr(Tensor, name):
+        return getattr(Tensor, name)
+    return _convert.LEGACY_TYPES.get(f"torch.{name}") or _absent(__name__)(name)
+
+
+def __getattr__(name: str) -> _Any:
+    found = globals()[name] = _find(name)
+    return found

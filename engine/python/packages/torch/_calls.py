@@ -1,0 +1,289 @@
+"""Operator calls.
+
+The first call of a kind waits for the engine, which answers with a template. From then on Python knows the types of
+the results, so a call is a few numbers in the queue.
+"""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from sys import _getframe
+from typing import TYPE_CHECKING, Any
+
+from . import _sharing
+from ._link import (
+    BATCH_NUMBERS,
+    Remote,
+    Tagged,
+    TensorBase,
+    engine_device,
+    flush,
+    next_handle,
+    plain_number,
+    post,
+    queue,
+    request,
+    site_of,
+    state,
+    wrap,
+)
+from ._sharing import share_with
+from ._types import Size, TensorType, device, dtype, memory_format, strided, tensor_type
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+Operator = Callable[..., Any]
+
+MOST_TEMPLATES = 20_000
+# Arguments that stand for themselves in a key. A bool or a float would be taken for the int that it equals.
+_PLAIN = frozenset((int, str, type(None), dtype, device, memory_format, type))
+_TRUE, _FALSE, _FLOAT, _OPEN, _CLOSE, _NAME, _UNKNOWN = (object() for _ in range(7))
+_new = object.__new__
+_extend = queue.extend
+
+
+class Template:
+    __slots__ = ("number", "only", "pack", "results", "takes_floats", "waits")
+
+    def __init__(
+        self, number: int, waits: bool, takes_floats: bool, results: list[Any], pack: Callable[[list[Any]], Any]
+    ) -> None:
+        self.number = number
+        self.waits = waits
+        self.takes_floats = takes_floats
+        # For each result its type, or None if it is an argument; and the argument that it is or views, or -1.
+        self.results: list[tuple[TensorType | None, int]] = [
+            (kind and tensor_type(*kind), source) for kind, source in results
+        ]
+        self.pack = pack
+        # The type of the result, if that is one new tensor that need not be waited for.
+        self.only = self.results[0][0] if pack is _alone and not waits and results[0][1] < 0 else None
+
+
+# The templates of calls whose floats are part of the call are in a dict of their own, by those floats.
+_known: dict[tuple[Any, ...], Any] = {}
+_learned = 0
+
+
+def _alone(results: list[Any]) -> Any:
+    return results[0]
+
+
+def _nothing(_: list[Any]) -> None:
+    return None
+
+
+@cache
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    def show(self: Any) -> str:
+        lines = ",\n".join(f"{field}={value!r}" for field, value in zip(fields, self, strict=True))
+        return f"torch.return_types.{name}(\n{lines})"
+
+    def reduce(self: Any) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+    members = {"__slots__": (), "__repr__": show, "__reduce__": reduce, "__module__": "torch.return_types"}
+    return type(name, (namedtuple(name, fields),), members)
+
+
+def _describe(values: Iterable[Any], key: list[Any], tensors: list[Any], floats: list[float]) -> None:
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN:
+            key.append(value)
+        elif isinstance(value, TensorBase):
+            key.append(value._type)
+            tensors.append(value)
+        elif kind is float:
+            key.append(_FLOAT)
+            floats.append(value)
+        elif kind is bool:
+            key.append(_TRUE if value else _FALSE)
+        elif kind is Size:
+            key += (_OPEN, *value, _CLOSE)
+        elif isinstance(value, (tuple, list, range)):
+            key.append(_OPEN)
+            _describe(value, key, tensors, floats)
+            key.append(_CLOSE)
+        elif isinstance(value, Remote):
+            key.append((value._handle,))
+        elif type(number := plain_number(value)) in (bool, int, float):
+            _describe((number,), key, tensors, floats)
+        else:
+            key.append(value if value is strided else _UNKNOWN)
+
+
+def _write_into(path: str, out: Any, result: Any) -> Any:
+    targets, values = (each if isinstance(each, (tuple, list)) else (each,) for each in (out, result))
+    for target, value in zip(targets, values, strict=True):
+        if value.requires_grad:
+            raise RuntimeError(f"{path}(): out= does not support autograd, but an argument requires grad")
+        if value.dtype.is_floating_point and not target.dtype.is_floating_point:
+            raise RuntimeError(f"result type {value.dtype} can't be cast to the desired output type {target.dtype}")
+        target.resize_(value.shape).copy_(value)
+    return out
+
+
+def _for_engine(path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    named = {name: value for name, value in kwargs.items() if name not in ("out", "pin_memory", "layout", "_stacklevel")}
+    if kwargs.get("layout") not in (None, strided):
+        raise RuntimeError(f"{path}(): Brazier's Python has only the strided layout")
+    if named.get("device") is not None:
+        named["device"] = engine_device(named["device"])
+    return named
+
+
+def _with_lists(args: Iterable[Any]) -> list[Any]:
+    """An array of NumPy's may stand for a list of sizes."""
+    return [arg.tolist() if hasattr(arg, "__array_interface__") and arg.dtype.kind in "iu" else arg for arg in args]
+
+
+def _remember(key: tuple[Any, ...], floats: list[float], template: Template) -> None:
+    global _learned
+    if template.takes_floats:
+        _known[key] = template
+    else:
+        _known.setdefault(key, {})[repr(floats)] = template
+    _learned += 1
+    if _learned >= MOST_TEMPLATES:
+        _learned = 0
+        _known.clear()
+        post("forgetTemplates")
+
+
+def _first_call(
+    path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
+) -> Any:
+    out = kwargs.get("out")
+    learns = out is None and not state.mode.settings.transforms and _UNKNOWN not in key
+    try:
+        arguments = Tagged([_with_lists(args), _for_engine(path, kwargs)])
+        result, fields, sources, template = request("call", path, arguments, learns)
+    except TypeError as error:
+        name = path.rpartition(".")[2]
+        raise TypeError(str(error) if name in str(error) else f"{name}(): {error}") from None
+    places: Iterator[list[int]] = iter(sources)
+
+    def adopt(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(adopt(entry) for entry in value)
+        if not isinstance(value, TensorBase):
+            return value
+        same, viewed = next(places)
+        if same < 0 and viewed >= 0:
+            share_with(value, tensors[viewed])
+        return value if same < 0 else tensors[same]
+
+    pack: Callable[[list[Any]], Any] = _nothing if result is None else tuple if isinstance(result, list) else _alone
+    if fields:
+        pack = _named_tuple(path.lstrip(".").replace(".", "_"), tuple(fields))._make
+    if template:
+        number, waits, takes_floats, results = template
+        _remember(key, floats, Template(number, waits, takes_floats, results, pack))
+    result = pack(adopt(result)) if fields else adopt(result)
+    return result if out is None else _write_into(path, out, result)
+
+
+def _repeat(template: Template, site: int, tensors: list[Any], floats: list[float]) -> Any:
+    results = []
+    first = 0
+    for kind, source in template.results:
+        if kind is None:
+            results.append(tensors[source])
+            continue
+        result = wrap(next_handle(), kind)
+        first = first or result._handle
+        if source >= 0:
+            share_with(result, tensors[source])
+        results.append(result)
+    _extend((template.number, site, first, *[tensor._handle for tensor in tensors], *floats))
+    if template.waits:
+        request("catchUp")
+    elif len(queue) > BATCH_NUMBERS:
+        flush()
+    return template.pack(results)
+
+
+def operator(path: str) -> Operator:
+    """The operator at a path, such as `nn.functional.gelu`. A method's path starts with a dot."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        mode = state.mode
+        key: list[Any] = [path, mode]
+        tensors: list[Any] = []
+        floats: list[float] = []
+        _describe(args, key, tensors, floats)
+        if kwargs:
+            key += (_NAME, *kwargs)
+            _describe(kwargs.values(), key, tensors, floats)
+        shared = _sharing.before_call(path, tensors) if mode.is_careful else None
+        template = _known.get(frozen := tuple(key))
+        sent = floats
+        if type(template) is dict:
+            template = template.get(repr(floats))
+            sent = []
+        if template is None:
+            result = _first_call(path, args, kwargs, frozen, tensors, floats)
+        elif template.only is None:
+            result = _repeat(template, site_of(_getframe(1)), tensors, sent)
+        else:
+            result = _new(state.tensor_class)
+            result._handle = handle = next_handle()
+            result._type = template.only
+            _extend((template.number, site_of(_getframe(1)), handle, *[tensor._handle for tensor in tensors], *sent))
+            if len(queue) > BATCH_NUMBERS:
+                flush()
+        if shared:
+            _sharing.after_call(shared)
+        return result
+
+    module, _, name = path.rpartition(".")
+    call.__name__ = name
+    call.__qualname__ = f"Tensor.{name}" if path.startswith(".") else name
+    call.__module__ = f"torch.{module}".rstrip(".")
+    return call
+
+
+def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
+    """One of Python's operators, with a shorter way for the calls that are made most."""
+    general = operator(path)
+
+    def call(self: Tensor, other: Any) -> Any:
+        mode = state.mode
+        if isinstance(other, TensorBase):
+            template = _known.get((path, mode, self._type, other._type))
+            last: float = other._handle
+        elif type(other) is float:
+            template = _known.get((path, mode, self._type, _FLOAT))
+            last = other
+        elif type(other) is int:
+            return general(self, other)
+        else:
+            other = as_operand(other, self)
+            return NotImplemented if other is None else general(self, other)
+        if type(template) is not Template or template.only is None or mode.is_careful:
+            return general(self, other)
+        result = _new(state.tensor_class)
+        result._handle = handle = next_handle()
+        result._type = template.only
+        _extend((template.number, site_of(_getframe(1)), handle, self._handle, last))
+        if len(queue) > BATCH_NUMBERS:
+            flush()
+        return result
+
+    return call
+
+
+def as_operand(value: Any, beside: Tensor) -> Any:
+    """A tensor or a number for what stands beside a tensor in an expression, or None if nothing fits."""
+    value = plain_number(value)
+    if isinstance(value, (TensorBase, int, float)):
+        return value
+    if not hasattr(value, "__array_interface__"):
+        return None
+    if beside.is_cuda:
+        raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy it first.")
+    return _sharing.copy_array(value)

@@ -1,0 +1,167 @@
+"""Tensors from numbers, lists and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _sharing, _types
+from ._elements import pack, upload
+from ._link import TensorBase, engine_device, state
+from ._types import PYTHON_DTYPES, bool_, defaults, float32, float64, int64
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+_NUMBERS = frozenset((bool, int, float))
+_ORDER = list(_types.DTYPES.values())
+
+
+def as_dtype(given: Any) -> _types.dtype:
+    found = PYTHON_DTYPES.get(given) if isinstance(given, type) else given
+    if not isinstance(found, _types.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, not {type(given).__name__}")
+    return found
+
+
+def promote_types(type1: _types.dtype, type2: _types.dtype) -> _types.dtype:
+    pair = {type1, type2}
+    if pair == {_types.float16, _types.bfloat16}:
+        return float32
+    return _types.int16 if pair == {_types.uint8, _types.int8} else max(pair, key=_ORDER.index)
+
+
+def _is_sequence(data: Any) -> bool:
+    if isinstance(data, (list, tuple)):
+        return True
+    if isinstance(data, (str, dict, set)) or getattr(data, "shape", None) == ():
+        return False
+    return hasattr(data, "__len__") and hasattr(data, "__getitem__")
+
+
+class _Flattened:
+    """The numbers of nested sequences, and the dtypes that they ask for."""
+
+    def __init__(self, data: Any) -> None:
+        self.shape: list[int] = []
+        level = data
+        while _is_sequence(level) and not isinstance(level, TensorBase):
+            if len(self.shape) >= 64:
+                raise ValueError(f"too many dimensions '{type(level).__name__}'")
+            self.shape.append(len(level))
+            if len(level) == 0:
+                break
+            level = next(iter(level))
+        self.values: list[Any] = []
+        self.dtypes: set[_types.dtype] = set()
+        self._visit(data, 0)
+
+    def _visit(self, level: Any, depth: int) -> None:
+        if depth == len(self.shape):
+            return self._add(level)
+        if not _is_sequence(level):
+            raise TypeError("not a sequence")
+        if len(level) != self.shape[depth]:
+            raise ValueError(f"expected sequence of length {self.shape[depth]} at dim {depth} (got {len(level)})")
+        if hasattr(level, "__array_interface__") and list(level.shape) == self.shape[depth:] and level.dtype != object:
+            self.dtypes.add(_sharing.dtype_of(level))
+            return self.values.extend(level.ravel().tolist())
+        if depth == len(self.shape) - 1 and (kinds := set(map(type, level))) <= _NUMBERS:
+            self._note(kinds)
+            return self.values.extend(level)
+        for entry in level:
+            self._visit(entry, depth + 1)
+
+    def _note(self, kinds: Iterable[type]) -> None:
+        self.dtypes.update(defaults.dtype if kind is float else PYTHON_DTYPES[kind] for kind in kinds)
+
+    def _add(self, value: Any) -> None:
+        if isinstance(value, TensorBase):
+            if value._type.numel != 1:
+                raise ValueError("only one element tensors can be converted to Python scalars")
+            self.dtypes.add(value._type.dtype)
+            self.values.append(value.item())  # type: ignore[attr-defined]
+        elif getattr(value, "shape", None) == () and value.dtype.kind in "biuf":
+            self.dtypes.add(_types.DTYPES.get(value.dtype.name, int64))
+            self.values.append(value.item())
+        elif isinstance(value, (int, float)):
+            self._note([bool if isinstance(value, bool) else int if isinstance(value, int) else float])
+            self.values.append(value)
+        elif isinstance(value, str):
+            raise ValueError("too many dimensions 'str'") if self.shape else TypeError("new(): invalid data type 'str'")
+        elif _is_sequence(value):
+            raise TypeError(f"must be real number, not {type(value).__name__}")
+        else:
+            raise RuntimeError(f"Could not infer dtype of {type(value).__name__}")
+
+    @property
+    def dtype(self) -> _types.dtype:
+        found = bool_ if self.dtypes else defaults.dtype
+        for each in self.dtypes:
+            found = promote_types(found, each)
+        return found
+
+
+def _is_array(data: Any) -> bool:
+    return hasattr(data, "__array_interface__") and hasattr(data, "dtype")
+
+
+def tensor(
+    data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
+) -> Tensor:
+    """Copies numbers, nested lists, an array or a tensor into a new tensor."""
+    kind = None if dtype is None else as_dtype(dtype)
+    place = state.mode.settings.device if device is None else engine_device(device)
+    made: Tensor
+    if isinstance(data, TensorBase):
+        source: Any = data
+        made = source.detach().to(device=device, dtype=kind, copy=True)
+    elif _is_array(data):
+        if kind is not None and data.dtype.kind == "u" and data.dtype.itemsize > 1:
+            data = data.astype("int64")
+        made = _sharing.copy_array(data).to(device=place, dtype=kind)
+    else:
+        flat = _Flattened(data)
+        kind = kind or flat.dtype
+        made = upload(pack(flat.values, kind), flat.shape, kind, place)
+    return made.requires_grad_() if requires_grad else made
+
+
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    """Like `tensor`, but a tensor keeps its history, and an array its memory, where nothing has to be converted."""
+    if hasattr(data, "__array_interface__") and getattr(data, "ndim", 0) > 0 and data.dtype.name in _types.DTYPES:
+        data, device = _sharing.from_numpy(data), device or state.mode.settings.device
+    if not isinstance(data, TensorBase):
+        return tensor(data, dtype, device)
+    source: Any = data
+    converted: Tensor = source.to(device=device, dtype=dtype)
+    return converted
+
+
+def asarray(obj: Any, *, dtype: Any = None, device: Any = None, copy: bool | None = None, **rest: Any) -> Tensor:
+    return (tensor if copy else as_tensor)(obj, dtype, device).requires_grad_(rest.get("requires_grad", False))
+
+
+def frombuffer(buffer: Any, *, dtype: _types.dtype, count: int = -1, offset: int = 0, **rest: Any) -> Tensor:
+    """Copies the bytes."""
+    data = memoryview(buffer).cast("B")[offset:]
+    if count < 0 and len(data) % dtype.itemsize:
+        raise ValueError(f"buffer length ({len(data)} bytes) must be a multiple of element size ({dtype.itemsize})")
+    count = len(data) // dtype.itemsize if count < 0 else count
+    if count * dtype.itemsize > len(data):
+        raise ValueError(f"requested buffer length ({count} * {dtype.itemsize} bytes) is greater than the buffer's")
+    return upload(data[: count * dtype.itemsize], [count], dtype, "cpu").requires_grad_(rest.get("requires_grad", False))
+
+
+def legacy_tensor(args: Sequence[Any], kind: _types.dtype, device: Any) -> Tensor:
+    """`torch.FloatTensor(2, 3)` and the like: sizes give an empty tensor, and anything else is data."""
+    from .generated.functions import empty
+
+    if len(args) == 1 and isinstance(args[0], TensorBase):
+        source: Any = args[0]
+        aliased: Tensor = source.to(kind).view_as(source)
+        return aliased
+    if len(args) == 1 and _is_sequence(args[0]) and not isinstance(args[0], _types.Size):
+        data = args[0].astype(float64._name) if _is_array(args[0]) and args[0].dtype == object else args[0]
+        return tensor(data, kind, device)
+    return empty(*args or [0], dtype=kind, device=device)

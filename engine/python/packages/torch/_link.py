@@ -1,0 +1,350 @@
+"""The queue to the engine. `engine/python/bridge/bridge.ts` is its other end."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import math
+import operator
+import re
+import threading
+from array import array
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from weakref import WeakValueDictionary
+
+from . import _origins, _transport
+from ._types import PYTHON_DTYPES, Named, TensorType, device, tensor_type
+
+if TYPE_CHECKING:
+    from ._sharing import Share
+    from ._tensor import Tensor
+
+# A negative number releases a handle, and a larger one than these repeats a call.
+MODES, MODULE, POST, REQUEST = 1, 2, 3, 4
+# The engine starts on a queue of this many numbers, or of this many bytes.
+BATCH_NUMBERS, BATCH_BYTES = 400, 1 << 16
+
+queue: list[float] = []
+next_handle = count(2, 2).__next__
+_data = array("B")
+_lock = threading.RLock()
+
+
+class OutOfMemoryError(RuntimeError):
+    __module__ = "torch"
+
+
+class LinAlgError(RuntimeError):
+    __module__ = "torch.linalg"
+
+
+class Remote:
+    """Something of the engine's, which lasts as long as this does."""
+
+    _handle = 0
+
+    def __del__(self, release: Callable[[float], None] = queue.append) -> None:
+        if self._handle:
+            release(-self._handle)
+
+
+class TensorBase(Remote):
+    _type: TensorType
+    # What a tensor and its views have in common. It is made when there is a view, or a NumPy array.
+    _share: Share | None = None
+
+
+class Function:
+    """A function that the engine may ask for. It can as long as this exists."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self.call = call
+        self.number = next_handle()
+        _functions[self.number] = self
+
+    def keep(self) -> Function:
+        """Makes it last until the engine has no more use for it."""
+        _kept[self.number] = self
+        return self
+
+
+_functions: WeakValueDictionary[int, Function] = WeakValueDictionary()
+_kept: dict[int, Function] = {}
+
+
+class Tagged(NamedTuple):
+    """An operator's arguments, among which the engine must tell an int from a float."""
+
+    value: Any
+
+
+class Handles(NamedTuple):
+    """A list of tensors, in a form that is quicker to send."""
+
+    tensors: Iterable[Remote]
+
+
+class Settings(NamedTuple):
+    grad: bool = True
+    # The dtype for each of the engine's devices that is under autocast.
+    autocast: tuple[tuple[str, str], ...] = ()
+    attention: tuple[str, ...] | None = None
+    device: str = "cpu"
+    # Whether any tensor shares its elements with an array, and whether a transform of torch.func is running.
+    shares: bool = False
+    transforms: bool = False
+
+
+class Mode:
+    """Settings, as one object for all equal ones: it is part of each call's key."""
+
+    def __init__(self, settings: Settings, number: int) -> None:
+        self.settings = settings
+        self.number = number
+        self.is_careful = settings.shares or settings.transforms
+
+
+class State:
+    __slots__ = ("is_capturing", "mode", "tensor_class", "transport")
+
+    def __init__(self) -> None:
+        self.mode = Mode(Settings(), -1)
+        self.is_capturing = False
+        self.transport: _transport.Transport | None = None
+        self.tensor_class: type[Tensor]
+
+
+state = State()
+_modes: dict[Settings, Mode] = {}
+
+
+def change_mode(**change: Any) -> Settings:
+    """Gives the settings as they were."""
+    old = state.mode.settings
+    new = old._replace(**change)
+    mode = _modes.get(new)
+    if mode is None:
+        mode = _modes[new] = Mode(new, len(_modes))
+        given = {"autocast": dict(new.autocast), "attention": new.attention}
+        settings = {name: value for name, value in given.items() if value}
+        _enqueue(-1, _message("defineModes", [{"grad": new.grad, "device": new.device, "settings": settings}]))
+    state.mode = mode
+    queue.extend((MODES, mode.number))
+    return old
+
+
+@cache
+def has_gpu() -> bool:
+    return bool(request("hasGpu"))
+
+
+def engine_device(given: device | str | int) -> str:
+    """The engine's name for a device, which must exist."""
+    place = given if isinstance(given, device) else device(given)
+    if place.type == "cpu":
+        return "cpu"
+    if place.type != "cuda":
+        raise RuntimeError(f'Brazier has no device "{place.type}": use "cpu", or "cuda" for the GPU')
+    if not has_gpu():
+        raise RuntimeError('the device "cuda" is not available, since there is no WebGPU adapter to use: use "cpu"')
+    if place.index:
+        raise RuntimeError(f"invalid device ordinal {place.index}: there is one GPU")
+    return "webgpu"
+
+
+def plain_number(value: Any) -> Any:
+    """Python's own number for one of NumPy's, or of a subclass. Anything else stays as it is."""
+    if isinstance(value, int):
+        return value if isinstance(value, bool) else int(value)
+    if isinstance(value, float):
+        return float(value)
+    if getattr(value, "shape", None) == () and hasattr(value, "item") and not isinstance(value, TensorBase):
+        return value.item()
+    return value
+
+
+def _encode(value: Any, blobs: list[memoryview]) -> Any:
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if kind is int:
+        return value if abs(value) < 2**53 else {"int": str(value)}
+    if kind is float:
+        return {"float": value if math.isfinite(value) else repr(value)}
+    if isinstance(value, Remote):
+        return {"handle": value._handle}
+    if kind is Tagged:
+        return {"tagged": _encode(value.value, blobs)}
+    if kind is Handles:
+        return {"handles": [tensor._handle for tensor in value.tensors]}
+    if isinstance(value, (list, tuple, range)):
+        return [_encode(entry, blobs) for entry in value]
+    if isinstance(value, dict):
+        return {"dict": {str(name): _encode(entry, blobs) for name, entry in value.items()}}
+    if isinstance(value, Named):
+        return value._name
+    if kind is device:
+        return engine_device(value)
+    if kind is Function:
+        return {"function": value.number}
+    if isinstance(value, (bytes, bytearray, memoryview, array)):
+        start = sum(len(blob) for blob in blobs)
+        blobs.append(memoryview(value).cast("B") if len(value) else memoryview(b""))
+        return {"bytes": [start, start + len(blobs[-1])]}
+    if kind is type and value in PYTHON_DTYPES:
+        return PYTHON_DTYPES[value]._name
+    if isinstance(value, str):
+        return str.__str__(value)
+    number = plain_number(value)
+    if type(number) in (bool, int, float):
+        return _encode(number, blobs)
+    if hasattr(value, "__index__") and not hasattr(value, "shape"):
+        return operator.index(value)
+    raise TypeError(f"expected a tensor, a number or a list of them, but got {kind.__module__}.{kind.__qualname__}")
+
+
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _message(service: str, args: Iterable[Any]) -> list[memoryview]:
+    blobs: list[memoryview] = []
+    text = _to_json([service, *[_encode(arg, blobs) for arg in args]])
+    return [memoryview(text.encode()), *blobs]
+
+
+def _append(message: list[memoryview]) -> tuple[int, int]:
+    start = len(_data)
+    for part in message:
+        _data.frombytes(part)
+    return start, start + len(message[0])
+
+
+def _enqueue(site: int, message: list[memoryview]) -> None:
+    with _lock:
+        queue.extend((POST, site, *_append(message)))
+
+
+def _send(site: int = 0, message: list[memoryview] | None = None) -> _transport.Reply | None:
+    with _lock:
+        if state.transport is None:
+            state.transport = _transport.connect()
+        # A finalizer may add to the queue at any time.
+        numbers = array("d", queue)
+        del queue[: len(numbers)]
+        if message:
+            numbers.extend((REQUEST, site, *_append(message)))
+        try:
+            return state.transport.send(numbers, _data, message is not None)
+        finally:
+            del _data[:]
+
+
+def flush() -> None:
+    """Lets the engine start on the queue."""
+    _send()
+
+
+site_of = _origins.site_finder(lambda *site: _enqueue(-1, _message("defineSite", site)))
+
+
+def post(service: str, *args: Any) -> None:
+    """Queues a service. An error comes out at the next request."""
+    _enqueue(site_of(_origins.caller(1)), _message(service, args))
+    if len(queue) > BATCH_NUMBERS or len(_data) > BATCH_BYTES:
+        _send()
+
+
+def wrap(handle: int, kind: TensorType) -> Tensor:
+    tensor = object.__new__(state.tensor_class)
+    tensor._handle = handle
+    tensor._type = kind
+    return tensor
+
+
+def _decode(reply: _transport.Reply | None) -> Any:
+    assert reply is not None
+    text, data = reply
+    if "{" not in text:
+        return json.loads(text)
+
+    def untag(tagged: dict[str, Any]) -> Any:
+        ((tag, content),) = tagged.items()
+        if tag == "tensor":
+            return wrap(content[0], tensor_type(*content[1:]))
+        if tag == "bytes":
+            return data[content[0] : content[1]]
+        if tag == "handle":
+            remote = Remote()
+            remote._handle = content
+            return remote
+        return {"float": float, "int": int, "dict": dict}[tag](content)
+
+    return json.loads(text, object_hook=untag)
+
+
+# The engine words its advice for TypeScript.
+_REWORDINGS = [
+    (r"\{ (\w+): ([^{}]+?) \}", r"\1=\2"),
+    (r"(?<==)true\b|\btrue(?= or false)", "True"),
+    (r"(?<==)false\b|(?<=True or )false\b", "False"),
+    (r"\bnull\b", "None"),
+    (r"\ban array\b", "a list"),
+    (r"torch\.no_grad\(\(\) => …\)", "`with torch.no_grad():`"),
+    (r"\bwebgpu\b", "cuda"),
+    (r" Unused tensors are freed only while.*", ""),
+]
+
+
+def _raise(kind: str, message: str) -> NoReturn:
+    for pattern, replacement in _REWORDINGS:
+        message = re.sub(pattern, replacement, message)
+    if kind == "OutOfMemoryError":
+        raise OutOfMemoryError(message)
+    if re.search("matrix is (singular|not positive)", message):
+        raise LinAlgError(message)
+    raise getattr(builtins, kind, RuntimeError)(message)
+
+
+def _call_back(number: int, args: list[Any], grad: bool, without_autocast: bool) -> Any:
+    function = _functions.get(number)
+    outer = state.mode
+    change_mode(grad=grad, autocast=() if without_autocast else outer.settings.autocast)
+    try:
+        return function.call(*args) if function else None
+    finally:
+        # The engine puts its own modes back.
+        shares = state.mode.settings.shares
+        state.mode = outer
+        if shares:
+            change_mode(shares=True)
+
+
+def request(service: str, *args: Any) -> Any:
+    """Runs the queue and then a service, and calls the functions that it asks for on the way."""
+    site = site_of(_origins.caller(1))
+    reply = _send(site, _message(service, args))
+    raised: BaseException | None = None
+    while True:
+        kind, value, dropped = _decode(reply)
+        for number in dropped:
+            _kept.pop(number, None)
+        if kind == "value":
+            return value
+        if kind == "error":
+            if raised is None or value[0] != "Python":
+                _raise(*value)
+            try:
+                raise raised
+            finally:
+                raised = None
+        try:
+            # The engine borrows what is returned, so it is held until the next reply.
+            returned = _call_back(*value)
+            answer = _message("return", [returned])
+        except BaseException as error:
+            raised = error
+            answer = _message("raise", [f"{type(error).__name__}: {error}"])
+        reply = _send(site, answer)

@@ -1,0 +1,211 @@
+"""Tensors that share their elements with NumPy's arrays.
+
+The engine's memory is not Python's, so each side has a copy. Before a call reads such a tensor, what has changed in the
+array goes to the engine; after a call has written it, the elements come back.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from ._elements import upload
+from ._link import Tagged, TensorBase, change_mode, request, state
+from ._types import DTYPES, bfloat16, dtype
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+# These look at no element.
+_VIEWS = frozenset("select slice narrow unsqueeze squeeze view permute transpose t expand detach unbind split".split())
+# Of a larger array, only the part that a tensor covers is compared.
+_WHOLE_BYTES = 1 << 16
+
+
+class Share:
+    """What a tensor and its views have in common."""
+
+    __slots__ = ("__weakref__", "is_grad", "mirrors")
+
+    def __init__(self, is_grad: bool = False) -> None:
+        self.mirrors: tuple[Mirror, ...] = ()
+        self.is_grad = is_grad
+
+
+_mirrored: WeakSet[Share] = WeakSet()
+_mirrored_grads: WeakSet[Share] = WeakSet()
+
+
+def share_with(view: TensorBase, source: TensorBase) -> None:
+    if source._share is None:
+        source._share = Share()
+    view._share = source._share
+
+
+class Mirror:
+    """A part of an array's memory that stands for a part of a storage."""
+
+    def __init__(self, tensor: Tensor, start: int, owner: Any, first_byte: int, count: int) -> None:
+        self.row: Tensor = request("rowOf", tensor, start, count)
+        self.start, self.count, self.size = start, count, tensor.dtype.itemsize
+        # The array that owns the memory. No view of it is kept, so its count of references tells who else has one.
+        self.owner = owner
+        self.first_byte = first_byte
+        self.seen = self.memory().copy()
+        self.version = self._version_now()
+        share = tensor._share = tensor._share or Share()
+        share.mirrors += (self,)
+        _mirrored.add(share)
+        if share.is_grad:
+            _mirrored_grads.add(share)
+        if not state.mode.settings.shares:
+            change_mode(shares=True)
+
+    def _version_now(self) -> int:
+        return int(request("storageOf", self.row)[2])
+
+    def memory(self) -> Any:
+        return self.owner.ravel("K").view("u1")[self.first_byte : self.first_byte + self.count * self.size]
+
+    def is_unused(self) -> bool:
+        return self.owner.base is None and sys.getrefcount(self.owner) <= 2
+
+    def covered_by(self, tensor: TensorBase | None) -> tuple[int, int]:
+        if tensor is None or self.count * self.size <= _WHOLE_BYTES:
+            return 0, self.count
+        first = request("offsetOf", tensor) - self.start
+        return min(max(first, 0), self.count), max(min(first + tensor._type.span, self.count), 0)
+
+    def push(self, first: int, end: int) -> None:
+        part = slice(first * self.size, end * self.size)
+        now = self.memory()[part]
+        if first >= end or (now == self.seen[part]).all():
+            return
+        self.seen[part] = now
+        values = upload(now.data, [end - first], self.row.dtype, "cpu")
+        request("call", "copy_", Tagged([[request("rowOf", self.row, self.start + first, end - first), values]]), False)
+        self.version = self._version_now()
+
+    def pull(self, first: int, end: int) -> None:
+        if first < end:
+            part = slice(first * self.size, end * self.size)
+            row = request("rowOf", self.row, self.start + first, end - first)
+            self.seen[part] = self.memory()[part] = request("read", row, "an array shares its elements")
+
+
+Watched = list[tuple[Mirror, int, int]]
+
+
+def _push(share: Share, tensor: TensorBase | None) -> Watched:
+    watched: Watched = []
+    for mirror in share.mirrors:
+        if mirror.is_unused():
+            mirror.push(0, mirror.count)
+        else:
+            watched.append((mirror, *mirror.covered_by(tensor)))
+            mirror.push(*watched[-1][1:])
+    share.mirrors = tuple(mirror for mirror, _, _ in watched)
+    if not watched:
+        _mirrored.discard(share)
+    return watched
+
+
+def before_use(tensors: Iterable[TensorBase]) -> Watched:
+    """Brings the engine up to date with the arrays. Gives what `after_call` takes."""
+    if not _mirrored:
+        if state.mode.settings.shares:
+            change_mode(shares=False)
+        return []
+    return [each for tensor in tensors if tensor._share and tensor._share.mirrors for each in _push(tensor._share, tensor)]
+
+
+def before_call(path: str, tensors: list[TensorBase]) -> Watched:
+    return [] if path.lstrip(".") in _VIEWS else before_use(tensors)
+
+
+def before_backward() -> Watched:
+    return [each for share in list(_mirrored_grads) for each in _push(share, None)]
+
+
+def after_call(watched: Watched) -> None:
+    versions = {mirror: mirror._version_now() for mirror, _, _ in watched}
+    for mirror, first, end in watched:
+        if versions[mirror] != mirror.version:
+            mirror.pull(first, end)
+    for mirror, version in versions.items():
+        mirror.version = version
+
+
+def dtype_of(array: Any) -> dtype:
+    kind = DTYPES.get(array.dtype.name)
+    if kind is None or not kind._code:
+        supported = "float64, float32, float16, int64, int32, int16, int8, uint8 and bool"
+        raise TypeError(f"can't convert np.ndarray of type numpy.{array.dtype.name}. The only types are: {supported}.")
+    if not array.dtype.isnative:
+        raise ValueError("given numpy array has byte order different from the native byte order")
+    return kind
+
+
+def copy_array(array: Any) -> Tensor:
+    import numpy
+
+    array = numpy.asarray(array)
+    kind = dtype_of(array)
+    return upload(numpy.ascontiguousarray(array).reshape(-1).view("u1").data, array.shape, kind, "cpu")
+
+
+def from_numpy(ndarray: Any) -> Tensor:
+    """A tensor that shares the array's elements: a write to either shows in both."""
+    import numpy
+
+    if not isinstance(ndarray, numpy.ndarray):
+        raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
+    kind = dtype_of(ndarray)
+    if any(step < 0 and size > 1 for step, size in zip(ndarray.strides, ndarray.shape, strict=True)):
+        raise ValueError("At least one stride in the given numpy array is negative: make a copy with array.copy().")
+    owner = ndarray
+    while isinstance(owner.base, numpy.ndarray):
+        owner = owner.base
+    is_regular = all(step % kind.itemsize == 0 for step in ndarray.strides) and not owner.dtype.hasobject
+    if not (ndarray.size and ndarray.flags.writeable and is_regular and numpy.may_share_memory(owner.ravel("K"), owner)):
+        return copy_array(ndarray)
+    first_byte = ndarray.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
+    strides = [abs(step) // kind.itemsize for step in ndarray.strides]
+    count = 1 + sum((size - 1) * step for size, step in zip(ndarray.shape, strides, strict=True))
+    if ndarray.flags.c_contiguous:
+        tensor = copy_array(ndarray)
+    else:
+        memory = owner.ravel("K").view("u1")[first_byte : first_byte + count * kind.itemsize]
+        tensor = request("withLayout", upload(memory.data, [count], kind, "cpu"), ndarray.shape, strides, 0)
+    Mirror(tensor, 0, owner, first_byte, count)
+    return tensor
+
+
+def _read_array(tensor: Tensor) -> Any:
+    import numpy
+
+    return numpy.frombuffer(request("read", tensor, "numpy() reads values"), tensor.dtype._name).copy()
+
+
+def to_numpy(tensor: Tensor) -> Any:
+    """An array that shares the elements of a tensor on the CPU."""
+    import numpy
+
+    if tensor.dtype is bfloat16:
+        raise TypeError("Got unsupported ScalarType BFloat16")
+    kind, size = tensor._type, tensor.dtype.itemsize
+    # A transform's tensor has no storage to share.
+    if kind.numel == 0 or state.mode.settings.transforms:
+        return _read_array(tensor).reshape(kind.shape)
+    before_use([tensor])
+    first = request("offsetOf", tensor)
+    mirrors = tensor._share.mirrors if tensor._share else ()
+    mirror = next((m for m in mirrors if m.start <= first and first + kind.span <= m.start + m.count), None)
+    if mirror is None:
+        # A second part stands for all of the storage, so that the rows of a tensor do not get one each.
+        start, count = (0, request("storageOf", tensor)[1]) if mirrors else (first, kind.span)
+        mirror = Mirror(tensor, start, _read_array(request("rowOf", tensor, start, count)), 0, count)
+    offset = (first - mirror.start) * size
+    return numpy.ndarray(kind.shape, tensor.dtype._name, mirror.memory(), offset, [step * size for step in kind.strides])

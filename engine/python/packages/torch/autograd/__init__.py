@@ -1,0 +1,142 @@
+"""Backward passes, and a user's own derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .. import _sharing
+from .._absent import absent
+from .._link import request, state
+from .._modes import Block, enable_grad, inference_mode, no_grad, set_grad_enabled
+from .._tensor import Tensor
+from .function import Function
+
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "grad",
+    "inference_mode",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]
+
+Tensors = Tensor | Iterable[Tensor]
+Gradients = Tensor | Sequence[Tensor | None] | None
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, Tensor) else list(value)
+
+
+def _run(
+    roots: Tensors, grads: Gradients, retain_graph: bool | None, create_graph: bool, inputs: Any, accumulate: bool
+) -> list[Tensor | None]:
+    given = {
+        "roots": _listed(roots),
+        "grads": _listed(grads),
+        "retainGraph": bool(create_graph if retain_graph is None else retain_graph),
+        "createGraph": bool(create_graph),
+        "inputs": inputs,
+        "accumulate": accumulate,
+    }
+    if inputs == []:
+        raise RuntimeError("`inputs` cannot be empty")
+    shared = []
+    if state.mode.settings.shares:
+        _sharing.before_use(each for each in _listed(grads) if isinstance(each, Tensor))
+        shared = _sharing.before_backward()
+    found: list[Tensor | None] = request("backward", given)
+    _sharing.after_call(shared)
+    return found
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    grad_variables: Gradients = None,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `grad` of every leaf that they depend on."""
+    grads = grad_variables if grad_tensors is None else grad_tensors
+    _run(tensors, grads, retain_graph, create_graph, None if inputs is None else _listed(inputs), True)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Returns the gradients of `outputs` with respect to `inputs`, and changes no `grad`."""
+    roots, targets = _listed(outputs), _listed(inputs)
+    if is_grads_batched:
+        from ..generated.functions import stack
+
+        rows = [
+            grad(roots, targets, row, True, create_graph, allow_unused=allow_unused)
+            for row in zip(*_listed(grad_outputs), strict=True)
+        ]
+        return tuple(None if column[0] is None else stack(column) for column in zip(*rows, strict=True))
+    found = _run(roots, grad_outputs, retain_graph, create_graph, targets, False)
+    if materialize_grads:
+        return tuple(x.new_zeros(x.shape) if g is None else g for g, x in zip(found, targets, strict=True))
+    unused = [place for place, each in enumerate(found) if each is None]
+    if unused and not allow_unused:
+        raise RuntimeError(
+            f"The differentiated Tensor at index {unused[0]} appears to not have been used in the graph. "
+            "Set allow_unused=True if this is the desired behavior."
+        )
+    return tuple(found)
+
+
+class _VariableType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor)
+
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
+        return data.detach().requires_grad_() if requires_grad else data.detach()
+
+
+class Variable(metaclass=_VariableType):
+    """The old name for a tensor that starts a graph of its own."""
+
+
+class set_detect_anomaly(Block):
+    """Turning it on gives a warning, since nothing looks for NaNs in a backward pass."""
+
+    def __init__(self, mode: bool = True, check_nan: bool = True) -> None:
+        if mode:
+            import warnings
+
+            warnings.warn("Brazier has no anomaly detection: a backward pass is not checked for NaNs", stacklevel=2)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+detect_anomaly = set_detect_anomaly
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("gradcheck", "gradgradcheck"):
+        from . import _gradcheck
+
+        return getattr(_gradcheck, name)
+    return absent(__name__)(name)

@@ -1,0 +1,5 @@
+"""Data loading, checkpointing and other tools."""
+
+from .._absent import absent
+
+__getattr__ = absent(__name__)

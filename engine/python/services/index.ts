@@ -1,0 +1,22 @@
+/** All that Python can ask for by name. */
+import "../../torch/built-ins.ts";
+import type { Services } from "../bridge/work.ts";
+import { autogradServices } from "./autograd.ts";
+import { compileServices } from "./compile.ts";
+import { deviceServices } from "./devices.ts";
+import { helperServices } from "./helpers.ts";
+import { operatorServices } from "./operators.ts";
+import { optimizerServices } from "./optimizers.ts";
+import { tensorServices } from "./tensors.ts";
+import { transformServices } from "./transforms.ts";
+
+export const SERVICES: Services = {
+  ...autogradServices,
+  ...compileServices,
+  ...deviceServices,
+  ...helperServices,
+  ...operatorServices,
+  ...optimizerServices,
+  ...tensorServices,
+  ...transformServices,
+};
