@@ -145,6 +145,16 @@ export function productFlops(kernel: Kernel, sizes: readonly number[]): number {
   return scores * (count([query.sizes[3]]) + count([value.sizes[3]])) * (kernel.kind === "attention" ? 2 : 5);
 }
 
+/** Whether running it twice leaves what running it once does. */
+export function isRepeatable(kernel: Kernel): boolean {
+  const { buffers } = kernel.kind === "block" ? kernel.program : kernel;
+  const bodies = kernel.kind === "block" ? [kernel.program.body] : loopsOf(kernel).map(({ body }) => body);
+  return (
+    buffers.every(({ access }) => access !== "readwrite") &&
+    bodies.every((body) => body.every((store) => store.op !== "store" || store.combiner === undefined))
+  );
+}
+
 const keys = new WeakMap<Kernel, string>();
 
 /** A cache key that tells apart NaN, the infinities and -0, which JSON does not. */

@@ -5,7 +5,7 @@ import { memoize } from "../../engine/core/cache.ts";
 import { DeviceError } from "../../engine/core/errors.ts";
 import type { BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
-import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";
+import { type KernelOfKind, isRepeatable, resolveExtent } from "../../engine/ir/kernel.ts";
 import type { GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
 
 const caches = new WeakMap<GpuCapabilities, WeakMap<BlockProgram, Map<string, CompiledShader>>>();
@@ -52,6 +52,7 @@ export function blockRecipe(
   return {
     dispatches: grid.includes(0) ? [] : dispatchBlocks(compiled, launch, capabilities),
     temporaries,
+    isRepeatable: isRepeatable(kernel),
     listings: () => [printBlockProgram(program, { grid, sizes }), compiled.listing],
   };
 }

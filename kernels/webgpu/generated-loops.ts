@@ -23,7 +23,14 @@ import type { DType } from "../../engine/core/dtype.ts";
 import { invariant } from "../../engine/core/errors.ts";
 import type { BlockInstruction, BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
-import { type KernelOfKind, type Listing, kernelKey, loopsOf, resolveExtent } from "../../engine/ir/kernel.ts";
+import {
+  type KernelOfKind,
+  type Listing,
+  isRepeatable,
+  kernelKey,
+  loopsOf,
+  resolveExtent,
+} from "../../engine/ir/kernel.ts";
 import {
   DTYPE_OF_TYPE,
   type Extent,
@@ -232,7 +239,12 @@ export function generatedRecipe(
   capabilities: GpuCapabilities,
 ): Recipe {
   const { dispatches, temporaries, listings } = new Planner(kernel, sizes, capabilities);
-  return { dispatches, temporaries, listings: () => listings.flatMap((print) => print()) };
+  return {
+    dispatches,
+    temporaries,
+    isRepeatable: isRepeatable(kernel),
+    listings: () => listings.flatMap((print) => print()),
+  };
 }
 
 const PLAIN_GPU: GpuCapabilities = {

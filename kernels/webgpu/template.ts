@@ -7,7 +7,14 @@ import {
 import { KernelBuilder, bufferName } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
 import { type SizeClass, classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
 import type { DType } from "../../engine/core/dtype.ts";
-import { type Kernel, type Operand, kernelKey, resolveExtent } from "../../engine/ir/kernel.ts";
+import {
+  type Kernel,
+  type Listing,
+  type Operand,
+  isRepeatable,
+  kernelKey,
+  resolveExtent,
+} from "../../engine/ir/kernel.ts";
 import { loadLanes, storeLanes } from "../../engine/backend/codegen/gpu/memory.ts";
 import type { Extent, Index } from "../../engine/ir/loop.ts";
 import type { Expr, Facts } from "../../engine/ir/thread.ts";
@@ -164,7 +171,8 @@ export class RecipeBuilder {
 
   finish(): Recipe {
     const { dispatches, temporaries, used } = this;
-    return { dispatches, temporaries, listings: () => [...used].map(({ listing }) => listing) };
+    const listings = (): Listing[] => [...used].map(({ listing }) => listing);
+    return { dispatches, temporaries, isRepeatable: isRepeatable(this.kernel), listings };
   }
 
   private compile({ label, variant, threads, build }: Stage): CompiledStage {

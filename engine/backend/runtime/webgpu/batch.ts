@@ -81,7 +81,13 @@ export class Batch {
     return (this.encoder = this.device.createCommandEncoder());
   }
 
-  beginPass(descriptor?: GPUComputePassDescriptor): GPUComputePassEncoder {
+  /** A submit in its middle would end the pass, so it starts with room for its uniforms. */
+  beginTimedPass(timestampWrites: GPUComputePassTimestampWrites): void {
+    if (2 * this.uniformBytes > UNIFORM_BYTES) this.submit();
+    this.beginPass({ timestampWrites });
+  }
+
+  private beginPass(descriptor?: GPUComputePassDescriptor): GPUComputePassEncoder {
     return (this.pass = this.commands().beginComputePass(descriptor));
   }
 

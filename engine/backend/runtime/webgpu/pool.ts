@@ -23,6 +23,21 @@ export interface GpuBuffer extends DeviceBuffer {
   refusal: Error | undefined;
   /** Work that should have written it did not run. */
   fault: Error | undefined;
+  /** Kept for a small buffer, while it holds what a launch wrote. */
+  write: Write | undefined;
+}
+
+/** One of the buffers that a launch writes, over all its runs. */
+export interface Result {
+  readonly position: number;
+  wasReadLate: boolean;
+}
+
+export interface Write {
+  readonly result: Result;
+  readonly launch: number;
+  /** The buffer's content, and whether the work before it met a bad index. */
+  readonly fetched?: Promise<readonly [bytes: ArrayBuffer, hasIndexError: boolean]>;
 }
 
 /** Eight sizes to each power of two, which wastes at most an eighth. */
@@ -138,6 +153,7 @@ export class BufferPool {
       pending: undefined,
       refusal: undefined,
       fault: undefined,
+      write: undefined,
     };
     if (confirmed) buffer.pending = this.confirm(buffer, device.popErrorScope());
     return buffer;

@@ -3,6 +3,7 @@ import { DTYPES } from "../../../core/dtype.ts";
 import { DeviceError, IndexError, OutOfMemoryError } from "../../../core/errors.ts";
 import { encodeElements } from "../../../core/host-array.ts";
 import { type WebGpuOptions, familyOf } from "./adapter.ts";
+import { withoutOverhead } from "./profiler.ts";
 import { WebGpuRuntime } from "./runtime.ts";
 import type { Dispatch } from "./shader.ts";
 
@@ -222,4 +223,71 @@ it("submits heavy launches one by one, and light ones together", async () => {
     return submit.mock.calls.length;
   }
   expect([await submitsFor(0), await submitsFor(2 * 4096 ** 3)]).toEqual([0, 3]);
+});
+
+describe("a small result that is read late", () => {
+  async function loop(statement) {
+    const own = await open();
+    const [x, loss, other] = [cell(own, 1), cell(own, 0), cell(own, 0)];
+    const [forward, backward] = [launchOf(own, statement), launchOf(own, ACCUMULATE)];
+    await Promise.all([forward.ready, backward.ready]);
+    const step = (value) => {
+      forward.run([x, loss], [value], 0);
+      for (let count = 0; count < 10; count++) backward.run([x, other], [1], 0);
+    };
+    for (const value of [1, 2]) {
+      step(value);
+      expect(await read(own, loss)).toBe(value);
+    }
+    return { own, x, loss, step, backward };
+  }
+
+  it("is fetched before the work that follows it", async () => {
+    const { own, loss, step } = await loop("y[0] = k;");
+    const stage = vi.spyOn(own.reader, "stage");
+    step(3);
+    const fetches = stage.mock.calls.length;
+    expect(await read(own, loss)).toBe(3);
+    expect([fetches > 0, stage.mock.calls.length]).toEqual([true, fetches]);
+  });
+
+  it("is read anew after a launch, a profiled launch or an upload has changed it", async () => {
+    const { own, x, loss, step, backward } = await loop("y[0] = k;");
+    const changes = [
+      () => backward.run([x, loss], [4], 0),
+      () => own.upload(loss, "float32", Float32Array.of(7)),
+      () => (own.startProfile(), backward.run([x, loss], [4], 0), own.stopProfile()),
+    ];
+    for (const change of changes) {
+      step(5);
+      await read(own, loss);
+      step(3);
+      await change();
+      expect(await read(own, loss)).toBe(7);
+    }
+  });
+
+  it("comes after an error of the work before it", async () => {
+    const { own, loss, step } = await loop("y[0] = k; if (k > 2.5 && k < 3.5) { atomicStore(&errors[0], 1); }");
+    step(3);
+    await expect(read(own, loss)).rejects.toThrow(IndexError);
+    step(4);
+    expect(await read(own, loss)).toBe(4);
+  });
+});
+
+it("takes a pass's own time out of a profile", () => {
+  // Each pass adds 5 to kernels of 3, 15 and 40, and the device idles for 100 before the last.
+  const passes = [
+    { kernel: 1, repeats: 0, start: 0, end: 8 },
+    { kernel: 1, repeats: 8, start: 8, end: 37 },
+    { kernel: 2, repeats: 0, start: 37, end: 57 },
+    { kernel: 2, repeats: 2, start: 57, end: 92 },
+    { kernel: 3, repeats: 0, start: 192, end: 237 },
+  ];
+  expect(withoutOverhead(passes)).toEqual([
+    { kernel: 1, start: 0, duration: 3 },
+    { kernel: 2, start: 3, duration: 15 },
+    { kernel: 3, start: 118, duration: 40 },
+  ]);
 });

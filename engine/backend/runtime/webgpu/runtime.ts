@@ -9,8 +9,9 @@ import { Batch } from "./batch.ts";
 import { Faults } from "./faults.ts";
 import { WorkOrder } from "./order.ts";
 import { type Pipeline, PipelineCache } from "./pipelines.ts";
-import { BufferPool, type GpuBuffer } from "./pool.ts";
+import { BufferPool, type GpuBuffer, type Result, type Write } from "./pool.ts";
 import { HostClockProfiler, openQuerySet, type Profiler, TimestampProfiler } from "./profiler.ts";
+import { ReadAhead } from "./read-ahead.ts";
 import { Reader } from "./reader.ts";
 import { bytesOfTemporary, type Dispatch, type GpuCapabilities, type Recipe } from "./shader.ts";
 import { fromStored, storedBytes, toStored } from "./storage.ts";
@@ -21,11 +22,17 @@ const SOFTWARE_MEMORY_LIMIT = 4 * 2 ** 30;
 /** What the memory traffic of one workgroup is worth in arithmetic. */
 const WORK_OF_A_GROUP = 100_000;
 
+/** A profile repeats a short launch, up to this often and for about this many operations. */
+const REPEATS = { most: 8, work: 1e10 };
+
 interface Program {
   readonly dispatches: readonly Dispatch[];
   readonly pipelines: readonly Pipeline[];
   /** About how many operations it takes. */
   readonly work: number;
+  readonly results: readonly Result[];
+  /** How often a profile may run it again. */
+  readonly repeats: number;
   /** Every pipeline is there. */
   built: boolean;
 }
@@ -51,6 +58,7 @@ export class WebGpuRuntime implements Runtime {
   private readonly pool: BufferPool;
   private readonly pipelines: PipelineCache;
   private readonly reader: Reader;
+  private readonly readAhead: ReadAhead;
   private profile: Profile | undefined;
   private querySet: Promise<GPUQuerySet | null> | undefined;
 
@@ -76,6 +84,7 @@ export class WebGpuRuntime implements Runtime {
     this.pool = new BufferPool(device, this.stats, limit, (buffers) => this.retire(buffers));
     this.pipelines = new PipelineCache(device, this.stats);
     this.reader = new Reader(device, this.batch, this.faults);
+    this.readAhead = new ReadAhead(this.batch, this.reader);
   }
 
   allocate(count: number, dtype: DType): DeviceBuffer {
@@ -94,6 +103,7 @@ export class WebGpuRuntime implements Runtime {
     const stored = toStored(data, dtype, this.order.blocked || target.pending !== undefined);
     this.order.add(() => target.pending);
     this.order.add(() => {
+      target.write = undefined;
       if (target.refusal) this.faults.report(target.refusal);
       else this.batch.write(target, stored);
     });
@@ -111,6 +121,8 @@ export class WebGpuRuntime implements Runtime {
       const fault = faultOf(source);
       if (fault) return this.checked(() => Promise.reject(fault));
       const decode = (mapped: ArrayBuffer): HostArray => fromStored(mapped, skipped, count, dtype);
+      const fetched = this.readAhead.claim(source);
+      if (fetched) return this.whenChecked(fetched).then((whole) => decode(whole.slice(first - skipped)));
       return this.checked(this.reader.stage(source.handle, first - skipped, bytes, decode));
     });
   }
@@ -151,7 +163,18 @@ export class WebGpuRuntime implements Runtime {
     const pipelines = dispatches.map(({ shader }) => this.pipelines.get(shader));
     const workgroups = dispatches.reduce((sum, { workgroups: [x, y, z] }) => sum + x * y * z, 0);
     const work = Math.max(operations, workgroups * WORK_OF_A_GROUP);
-    const program: Program = { dispatches, pipelines, work, built: pipelines.every(({ handle }) => handle) };
+    const written = dispatches.flatMap(({ buffers, shader }) =>
+      buffers.filter((_, i) => shader.bindings[i] !== "read"),
+    );
+    const mayRepeat = recipe.isRepeatable && this.capabilities.family !== "software";
+    const program: Program = {
+      dispatches,
+      pipelines,
+      work,
+      results: [...new Set(written)].map((position) => ({ position, wasReadLate: false })),
+      repeats: mayRepeat ? Math.min(REPEATS.most, Math.floor(REPEATS.work / work)) : 0,
+      built: pipelines.every(({ handle }) => handle),
+    };
     const launch = (buffers: readonly DeviceBuffer[], scalars: readonly (number | bigint)[], tag: number): void =>
       this.launch(program, buffers as readonly GpuBuffer[], scalars, tag);
     const launchWithScratch: Launch["run"] = (buffers, scalars, tag) => {
@@ -209,6 +232,7 @@ export class WebGpuRuntime implements Runtime {
     const { profile } = this;
     if (program.built && !this.order.blocked && !profile && buffers.every(isSound)) {
       this.encode(program, buffers, scalars);
+      this.readAhead.noteWrites(program.results, buffers);
       this.batch.submitIfFull();
       return;
     }
@@ -222,7 +246,9 @@ export class WebGpuRuntime implements Runtime {
       const fault = program.pipelines.find(({ failure }) => failure)?.failure ?? ownBuffers.map(faultOf).find(Boolean);
       if (fault) return this.skip(program, ownBuffers, fault);
       program.built = true;
-      if (profile) return profile.profiler?.time(tag, () => this.encode(program, ownBuffers, ownScalars));
+      for (const { position } of program.results) ownBuffers[position].write = undefined;
+      if (profile)
+        return profile.profiler?.time(tag, () => this.encode(program, ownBuffers, ownScalars), program.repeats);
       this.encode(program, ownBuffers, ownScalars);
       this.batch.submitIfFull();
     };
@@ -239,18 +265,22 @@ export class WebGpuRuntime implements Runtime {
   }
 
   /** Marks all that a launch should have written, so that neither it nor what is computed from it can be read. */
-  private skip({ dispatches }: Program, buffers: readonly GpuBuffer[], fault: Error): void {
+  private skip({ results }: Program, buffers: readonly GpuBuffer[], fault: Error): void {
     this.faults.report(fault);
-    for (const dispatch of dispatches) {
-      dispatch.buffers.forEach((position, binding) => {
-        if (dispatch.shader.bindings[binding] === "read_write") buffers[position].fault = fault;
-      });
-    }
+    for (const { position } of results) buffers[position].fault = fault;
   }
 
   private drain(): Promise<void> {
     this.batch.submitLast();
     return this.reader.wait(this.device.queue.onSubmittedWorkDone());
+  }
+
+  /** Waits only for the work that came before the fetch, unless that has an error to report. */
+  private async whenChecked(fetched: NonNullable<Write["fetched"]>): Promise<ArrayBuffer> {
+    this.batch.submit();
+    const [[bytes, hasIndexError]] = await Promise.all([fetched, this.faults.collect()]);
+    if (hasIndexError) await this.synchronize();
+    return bytes;
   }
 
   /** Submits all work and starts `read`. Any error of that work comes before the result. */

@@ -54,6 +54,8 @@ export interface Recipe {
   readonly dispatches: readonly Dispatch[];
   /** Scratch buffers, which start with any content. */
   readonly temporaries: readonly Temporary[];
+  /** Whether running it again changes nothing. */
+  readonly isRepeatable?: boolean;
   listings(): Listing[];
 }
 
