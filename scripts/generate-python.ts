@@ -147,6 +147,7 @@ function writeLayers(): void {
     if (!signature) return [];
     const names = Object.keys(signature());
     const [parameters, passed] = constructorOf({ ...signature(), device: null, dtype: null });
+    const { rank } = Object(Class).prototype as { rank?: number };
     const inputs = name.endsWith("Loss") ? ["input", "target"] : ["input"];
     const settings = names.map((each) => (inputs.length > 1 ? `${each}=self.${each}` : `self.${each}`));
     const forward = fn && [
@@ -157,10 +158,12 @@ function writeLayers(): void {
       `class ${name}(${name.endsWith("Loss") ? "_Loss" : "Layer"}):`,
       `    __module__ = "torch.nn"`,
       `    _printed = "${printed}"`,
+      ...(rank ? [`    _rank = ${rank}`] : []),
       `    def __init__(self, ${parameters.join(", ")}) -> None:`,
       `        Layer.__init__(self)`,
-      `        self._take_arguments(dict(${passed}), ${name}.__init__)`,
+      `        self._take_arguments(dict(${passed}))`,
       ...(forward ?? []),
+      `${name}._defined_by = ${name}`,
     ];
     return [{ name, lines, isWhole: fn !== undefined }];
   });

@@ -1,4 +1,4 @@
 /** What it takes to run Python on the engine. The Python side is in `packages/`. */
 export { Bridge, type Reply } from "./bridge/bridge.ts";
 export type { Embedder, PythonSite } from "./bridge/embedder.ts";
-export { connectPyodide, type PythonFailure, type PythonOutcome, type Pyodide, runInPyodide } from "./pyodide.ts";
+export { connectPyodide, type Pyodide } from "./pyodide.ts";

@@ -5,23 +5,6 @@ import type { Bridge, Reply } from "./bridge/bridge.ts";
 export interface Pyodide {
   readonly _module: { readonly HEAPU8: Uint8Array };
   registerJsModule(name: string, module: object): void;
-  runPython(code: string): unknown;
-  runPythonAsync(code: string): Promise<unknown>;
-}
-
-export interface PythonFailure {
-  /** The exception's class, and its text. */
-  readonly name: string;
-  readonly message: string;
-  /** The user's frames, innermost first. */
-  readonly trace: readonly { readonly file: string; readonly line: number; readonly function: string }[];
-  /** The traceback as Python prints it. */
-  readonly text: string;
-}
-
-export interface PythonOutcome {
-  readonly status: number;
-  readonly failure: PythonFailure | null;
 }
 
 /** Call it before the first operator. Importing `torch` needs no bridge. */
@@ -45,11 +28,4 @@ export function connectPyodide(pyodide: Pyodide, bridge: Bridge): void {
       pending = [];
     },
   });
-}
-
-/** Runs a file of Pyodide's file system as `python FILE ARG...` does. */
-export async function runInPyodide(pyodide: Pyodide, file: string, args: readonly string[] = []): Promise<PythonOutcome> {
-  const given = JSON.stringify(JSON.stringify([file, ...args]));
-  const code = `__import__("brazier._run")._run.run_as_json(${given})`;
-  return JSON.parse((await pyodide.runPythonAsync(code)) as string) as PythonOutcome;
 }

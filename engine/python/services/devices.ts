@@ -12,7 +12,10 @@ export const deviceServices = {
   },
   isObserved,
   synchronize: (device: string) => waitOn(waitFor(deviceNamed(device))),
-  describeDevice: (device: string) => deviceNamed(device).backend.runtime.info.description,
+  describeDevice(device: string) {
+    const { info, capabilities } = deviceNamed(device).backend.runtime;
+    return { name: info.description, total_memory: capabilities.maxBufferBytes };
+  },
   deviceStats: (device: "cpu" | "webgpu") => stats(device),
   resetPeakMemory: reset_peak_memory_stats,
   emptyCache: (device: string) => deviceNamed(device).backend.runtime.emptyCache(),

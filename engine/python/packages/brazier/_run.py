@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import builtins
-import json
 import os
+import runpy
 import sys
-import traceback
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
-from typing import Any
 
 PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -21,11 +19,10 @@ def _is_ours(entry: TracebackType) -> bool:
     return entry.tb_frame.f_code.co_filename.startswith(PACKAGES + os.sep)
 
 
-def _trimmed(error: BaseException | None, seen: set[int]) -> None:
+def trim_traceback(error: BaseException | None, seen: frozenset[int] = frozenset()) -> None:
     """Leaves Brazier's own frames out, so that the traceback ends at the user's line."""
     if error is None or id(error) in seen or os.environ.get("BRAZIER_FULL_TRACEBACKS"):
         return
-    seen.add(id(error))
     entries = []
     entry = error.__traceback__
     while entry:
@@ -35,75 +32,52 @@ def _trimmed(error: BaseException | None, seen: set[int]) -> None:
     for each in reversed(entries):
         entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
     error.__traceback__ = entry
-    _trimmed(error.__cause__, seen)
-    _trimmed(error.__context__, seen)
+    for earlier in (error.__cause__, error.__context__):
+        trim_traceback(earlier, seen | {id(error)})
 
 
-def execute(argv: list[str]) -> BaseException | None:
-    """Runs the file as `__main__`, and gives what it raised."""
-    path = os.path.abspath(argv[0])
-    main = ModuleType("__main__")
-    main.__dict__.update(__file__=path, __builtins__=builtins, __cached__=None)
-    main.__loader__ = SourceFileLoader("__main__", path)
-    sys.modules["__main__"] = main
-    sys.argv = argv
-    folder = os.path.dirname(os.path.realpath(path))
-    sys.path[:] = [folder, PACKAGES, *(entry for entry in sys.path if entry not in (folder, PACKAGES))]
-    try:
-        try:
-            with open(path, "rb") as file:
-                source = file.read()
-            exec(compile(source, path, "exec", dont_inherit=True), main.__dict__)
-        except SystemExit as stop:
-            _catch_up()
-            return stop
-        _catch_up()
-    except BaseException as error:
-        _trimmed(error, set())
-        return error
-    return None
+def flush() -> None:
+    """Lets the engine start on the calls that are in the queue."""
+    link = sys.modules.get("torch._link")
+    if link and link.queue:
+        link.flush()
 
 
-def _catch_up() -> None:
+def catch_up() -> None:
     """Runs the calls that are still in the queue, which may fail."""
     link = sys.modules.get("torch._link")
     if link and (link.queue or link.state.transport):
         link.request("catchUp")
 
 
-def _failure(error: BaseException) -> dict[str, Any]:
-    frames = reversed(traceback.extract_tb(error.__traceback__))
-    trace = [{"file": frame.filename, "line": frame.lineno or 0, "function": frame.name} for frame in frames]
-    message = str(error)
-    if isinstance(error, SyntaxError) and error.filename:
-        trace.insert(0, {"file": error.filename, "line": error.lineno or 0, "function": "<module>"})
-        message = error.msg
-    text = "".join(traceback.format_exception(error))
-    return {"name": type(error).__name__, "message": message, "trace": trace, "text": text}
-
-
-def run_as_json(argv: str) -> str:
-    """For an embedder: the exit status, and the failure if there was one."""
-    error = execute(json.loads(argv))
-    status, failure = 0, None
-    if not isinstance(error, SystemExit):
-        status, failure = (0, None) if error is None else (1, _failure(error))
-    elif isinstance(error.code, int):
-        status = error.code
-    elif error.code is not None:
-        status = 1
-        print(error.code, file=sys.stderr)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    return json.dumps({"status": status, "failure": failure})
+def _execute(argv: list[str]) -> None:
+    is_module = argv[0] == "-m"
+    folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(argv[0]))
+    sys.path[:] = [folder, PACKAGES, *(entry for entry in sys.path if entry not in (folder, PACKAGES))]
+    sys.argv = argv[is_module:]
+    if is_module:
+        runpy.run_module(argv[1], run_name="__main__", alter_sys=True)
+        return
+    path = os.path.abspath(argv[0])
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__dict__.update(__file__=path, __builtins__=builtins, __cached__=None)
+    main.__loader__ = SourceFileLoader("__main__", path)
+    with open(path, "rb") as file:
+        source = file.read()
+    exec(compile(source, path, "exec", dont_inherit=True), main.__dict__)
 
 
 def run_in_terminal(descriptor: int, argv: list[str]) -> None:
     global engine_descriptor
     engine_descriptor = descriptor
-    error = execute(argv)
-    if isinstance(error, SystemExit):
-        raise error
-    if error is not None:
+    try:
+        try:
+            _execute(argv)
+        except SystemExit:
+            catch_up()
+            raise
+        catch_up()
+    except (Exception, KeyboardInterrupt) as error:
+        trim_traceback(error)
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)

@@ -129,11 +129,17 @@ def change_mode(**change: Any) -> Settings:
     if mode is None:
         mode = _modes[new] = Mode(new, len(_modes))
         given = {"autocast": dict(new.autocast), "attention": new.attention}
-        settings = {name: value for name, value in given.items() if value}
+        settings = {name: value for name, value in given.items() if value is not None and value != {}}
         _enqueue(-1, _message("defineModes", [{"grad": new.grad, "device": new.device, "settings": settings}]))
     state.mode = mode
     queue.extend((MODES, mode.number))
     return old
+
+
+@cache
+def is_observed() -> bool:
+    """Whether anything wants to know which module an operator belongs to."""
+    return bool(request("isObserved"))
 
 
 @cache

@@ -47,8 +47,8 @@ class Generator(Remote):
         seed, offset, twister = request("generatorState", self)
         return _HEADER.pack(seed, offset) + bytes(twister)
 
-    def _restore(self, saved: bytes) -> None:
-        post("setGeneratorState", self, *_HEADER.unpack_from(saved), saved[_HEADER.size :])
+    def _restore(self, saved: bytes, with_cpu: bool = True) -> None:
+        post("setGeneratorState", self, *_HEADER.unpack_from(saved), saved[_HEADER.size :] if with_cpu else None)
 
     def get_state(self) -> Tensor:
         return upload(self._saved(), [_STATE_BYTES], _types.uint8, "cpu")

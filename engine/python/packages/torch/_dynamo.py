@@ -1,0 +1,61 @@
+"""The private names of PyTorch's compiler that scripts use."""
+
+# ruff: noqa: F401
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ._absent import absent
+from ._link import post, request
+from .compiler import OptimizedModule, allow_in_graph, compile_function, disable, is_compiling, list_backends, mark_dynamic, outside_graph, reset
+
+__path__: list[str] = []
+__getattr__ = absent(__name__)
+
+maybe_mark_dynamic = mark_dynamic
+
+
+class _Config(ModuleType):
+    """Any setting can be made. Only the limit on recompiles has an effect."""
+
+    suppress_errors = verbose = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("cache_size_limit", "recompile_limit"):
+            post("setCompileLimits", {"cache_size_limit": value})
+
+
+config = sys.modules[f"{__name__}.config"] = _Config(f"{__name__}.config")
+
+
+def graph_break(msg: str = "graph_break() was called") -> None:
+    with outside_graph(msg):
+        pass
+
+
+class ExplainOutput(NamedTuple):
+    graph_count: int
+    graph_break_count: int
+    break_reasons: list[str]
+
+    def __str__(self) -> str:
+        reasons = "".join(f"\n  {reason}" for reason in self.break_reasons)
+        return f"Graph Count: {self.graph_count}\nGraph Break Count: {self.graph_break_count}\nBreak Reasons:{reasons}"
+
+
+def explain(f: Callable[..., Any]) -> Callable[..., ExplainOutput]:
+    """Gives a function that calls `f` once, compiled, and tells its graphs and why they break."""
+
+    def call(*args: Any, **kwargs: Any) -> ExplainOutput:
+        compiled: Any = compile_function(f.__call__, getattr(f, "__name__", type(f).__name__))  # type: ignore[operator]
+        result = compiled(*args, **kwargs)
+        count, notices = request("describeGraphs", compiled._graphs.cache)
+        del result
+        reasons = [reason for kind, reason in notices if kind == "graph-break"]
+        return ExplainOutput(count, len(reasons), reasons)
+
+    return call

@@ -1,0 +1,5 @@
+"""Inductor's settings. Any can be made, and none has an effect."""
+
+from types import SimpleNamespace
+
+triton = SimpleNamespace()

@@ -1,0 +1,200 @@
+"""`torch.compile`. The body runs on every call, and the engine records its operators and runs them as cached graphs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ._absent import absent
+from ._link import Remote, post, request, state
+from ._tensor import Tensor
+from .nn.modules.module import Module
+from .utils._pytree import tree_leaves
+
+__getattr__ = absent(__name__)
+
+MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+BACKENDS = ("inductor", "aot_eager", "eager")
+
+Function = Callable[..., Any]
+
+
+class _Switches:
+    # Counts the calls of `reset`.
+    generation = 0
+    is_off = False
+
+
+class _Graphs:
+    """Those of one compiled function."""
+
+    def __init__(self, *settings: Any) -> None:
+        self._settings = settings
+        self._generation = -1
+
+    @property
+    def cache(self) -> Remote:
+        if self._generation != _Switches.generation:
+            self._generation = _Switches.generation
+            self._cache: Remote = request("graphCache", *self._settings)
+        return self._cache
+
+
+def compile_function(
+    function: Function,
+    name: str,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
+) -> Function:
+    backend = "inductor" if backend == "cudagraphs" else backend
+    if backend not in BACKENDS:
+        raise RuntimeError(f"Brazier has no backend {backend!r} for Python: use {', '.join(BACKENDS)}")
+    if mode not in (None, *MODES):
+        raise RuntimeError(f"Unrecognized mode={mode}, should be one of: {', '.join(MODES)}")
+    graphs = _Graphs(name, backend, mode or "default", dynamic is False)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if state.is_capturing or disable or _Switches.is_off:
+            return function(*args, **kwargs)
+        for leaf in tree_leaves((args, kwargs)) if dynamic else ():
+            if isinstance(leaf, Tensor):
+                post("markDynamic", leaf, None)
+        post("beginCapture", graphs.cache, fullgraph)
+        state.is_capturing = True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            state.is_capturing = False
+            request("endCapture")
+
+    call.__dict__.update(_graphs=graphs, _torchdynamo_orig_callable=function)
+    return call
+
+
+class OptimizedModule(Module):
+    """A compiled module. Its attributes are those of `_orig_mod`, which its `state_dict` names too."""
+
+    def __init__(self, module: Module, options: dict[str, Any]) -> None:
+        super().__init__()
+        self.__dict__["_modules"]["_orig_mod"] = module
+        self.__dict__.update(training=module.training, _options=options)
+        self._wrap()
+
+    def _wrap(self) -> None:
+        module = self._modules["_orig_mod"]
+        self.__dict__["forward"] = compile_function(module.__call__, module._get_name(), **self._options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call_impl(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_modules" not in self.__dict__:
+            raise AttributeError(name)
+        module = self._modules["_orig_mod"]
+        return module if name == "_orig_mod" else getattr(module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__ or name == "_orig_mod":
+            super().__setattr__(name, value)
+        else:
+            setattr(self._orig_mod, name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "forward"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._wrap()
+
+
+def compile(model: Any = None, **options: Any) -> Any:
+    """Fuses the operators that a function or a module calls into few kernels.
+
+    The options are `fullgraph`, `dynamic`, `backend`, `mode` and `disable`. Without a model, it gives a decorator.
+    """
+    if model is None:
+        return functools.partial(compile, **options)
+    if isinstance(model, Module):
+        return OptimizedModule(model, options)
+    if not callable(model):
+        raise TypeError(f"compile() takes a function or a module, not {type(model).__name__}")
+    return compile_function(model, getattr(model, "__name__", type(model).__name__), **options)
+
+
+@contextmanager
+def outside_graph(reason: str) -> Iterator[None]:
+    """Inside a compiled function, breaks the graph and runs the block eagerly."""
+    if not state.is_capturing:
+        yield
+        return
+    paused = request("pauseCapture", reason)
+    state.is_capturing = False
+    try:
+        yield
+    finally:
+        state.is_capturing = True
+        request("endPause", paused)
+
+
+def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+    """Gives a function that always runs eagerly. Inside a compiled function, calling it breaks the graph."""
+    if fn is None:
+        return disable
+    if isinstance(fn, (Module, type)):
+        target: Any = fn
+        target.forward = disable(target.forward)
+        return fn
+    return outside_graph(f"{getattr(fn, '__name__', 'a function')} is disabled")(fn)
+
+
+def reset() -> None:
+    """Makes every compiled function forget its graphs."""
+    _Switches.generation += 1
+
+
+def is_compiling() -> bool:
+    return state.is_capturing
+
+
+is_dynamo_compiling = is_compiling
+
+
+def list_backends() -> list[str]:
+    return list(BACKENDS)
+
+
+def allow_in_graph(fn: Any) -> Any:
+    """Any function is allowed already."""
+    return fn
+
+
+def cudagraph_mark_step_begin() -> None:
+    """A graph's results are never overwritten by its next call, so there is nothing to mark."""
+
+
+def mark_dynamic(t: Tensor, index: int | Sequence[int], **bounds: Any) -> None:
+    """Makes these dimensions symbolic in the first graph that the tensor is passed to."""
+    post("markDynamic", t, [dim % t.ndim for dim in ([index] if isinstance(index, int) else index)])
+
+
+class set_stance:
+    """With "force_eager", compiled functions run as they are: from now on, or inside its block."""
+
+    def __init__(self, stance: str = "default") -> None:
+        if stance not in ("default", "force_eager"):
+            raise RuntimeError(f"Brazier does not have the stance {stance!r}")
+        self._outer, _Switches.is_off = _Switches.is_off, stance == "force_eager"
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        _Switches.is_off = self._outer

@@ -1,0 +1,7 @@
+"""The operators of `torch.fft`."""
+
+from ._absent import absent
+
+from .generated.fft import *  # noqa: F403
+
+__getattr__ = absent(__name__)

@@ -1,0 +1,7 @@
+"""The operators of `torch.linalg`."""
+
+from ._absent import absent
+from ._link import LinAlgError as LinAlgError
+from .generated.linalg import *  # noqa: F403
+
+__getattr__ = absent(__name__)

@@ -1,0 +1,46 @@
+"""The layers as functions."""
+
+# ruff: noqa: F403
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._absent import absent
+from .._tensor import Tensor
+from ..generated import functional as _ops
+from ..generated.functional import *
+
+__getattr__ = absent(__name__)
+
+
+def _with_usual_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def call(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+        return function(input, int(input.ndim not in (0, 1, 3)) if dim is None else dim, dtype=dtype)
+
+    call.__name__ = call.__qualname__ = function.__name__
+    return call
+
+
+softmax = _with_usual_dim(_ops.softmax)  # type: ignore[assignment]
+softmin = _with_usual_dim(_ops.softmin)  # type: ignore[assignment]
+log_softmax = _with_usual_dim(_ops.log_softmax)  # type: ignore[assignment]
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """The triplet loss, with a distance of the caller's own."""
+    distance = distance_function or _ops.pairwise_distance
+    far = distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    losses = (distance(anchor, positive) - far + margin).clamp_min(0)
+    return {"none": lambda: losses, "mean": losses.mean, "sum": losses.sum}[reduction]()

@@ -1,0 +1,132 @@
+"""What happens around `forward` when a module is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..._link import MODULE, post, queue, state
+from ..._tensor import Tensor
+from ...autograd.function import Function, as_tuple
+
+if TYPE_CHECKING:
+    from .module import Module
+
+Hook = Callable[..., Any]
+
+# Those that hold for every module.
+global_forward_pre_hooks: dict[int, Hook] = {}
+global_forward_hooks: dict[int, Hook] = {}
+
+
+class _Watch(Function):
+    """Passes tensors on, and shows their gradients to a function that may replace them."""
+
+    @staticmethod
+    def forward(ctx: Any, see: Hook, *tensors: Tensor) -> Any:
+        ctx.see = see
+        ctx.set_materialize_grads(False)
+        return tuple(each.view_as(each) for each in tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, *ctx.see(grads)
+
+
+def _watched(values: tuple[Any, ...], see: Hook) -> tuple[Any, ...] | None:
+    """`see` gets and gives one gradient for each value. None if no value has one."""
+    places = [place for place, each in enumerate(values) if isinstance(each, Tensor) and each.requires_grad]
+    if not places:
+        return None
+    count = len(values)
+
+    def see_tensors(grads: Sequence[Any]) -> list[Any]:
+        given = dict(zip(places, grads, strict=True))
+        seen = see(tuple(given.get(place) for place in range(count)))
+        if len(seen) != count:
+            raise RuntimeError(f"Backward hook returned an invalid number of gradients, got {len(seen)}, not {count}")
+        return [seen[place] for place in places]
+
+    passed = dict(zip(places, _Watch.apply(see_tensors, *(values[place] for place in places)), strict=True))
+    return tuple(passed.get(place, each) for place, each in enumerate(values))
+
+
+def _with_backward_hooks(module: Module, args: tuple[Any, ...], run: Hook) -> Any:
+    before, after = list(module._backward_pre_hooks.values()), list(module._backward_hooks.values())
+    arrived: list[Any] = []
+    count = len(args)
+
+    def see_inputs(grads: Any) -> Any:
+        outputs = arrived.pop() if arrived else ()
+        for hook in after:
+            replaced = hook(module, grads, outputs)
+            grads = grads if replaced is None else replaced
+        return grads
+
+    inputs = _watched(args, see_inputs) if after else None
+    has_inputs = inputs is not None
+
+    def see_outputs(grads: Any) -> Any:
+        for hook in before:
+            replaced = hook(module, grads)
+            grads = grads if replaced is None else replaced
+        arrived[:] = [grads]
+        if not has_inputs:
+            see_inputs((None,) * count)
+        return grads
+
+    result = run(args if inputs is None else inputs)
+    outputs = _watched(as_tuple(result), see_outputs)
+    if outputs is None or not isinstance(result, tuple):
+        return result if outputs is None else outputs[0]
+    return type(result)(*outputs) if hasattr(result, "_fields") else outputs
+
+
+def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    for key, hook in [*global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()]:
+        if key in module._hooks_with_kwargs:
+            args, kwargs = hook(module, args, kwargs) or (args, kwargs)
+        elif (replaced := hook(module, args)) is not None:
+            args = as_tuple(replaced)
+
+    def run(inputs: tuple[Any, ...]) -> Any:
+        result = module.forward(*inputs, **kwargs)
+        for key, hook in [*global_forward_hooks.items(), *module._forward_hooks.items()]:
+            named = (kwargs,) if key in module._hooks_with_kwargs else ()
+            replaced = hook(module, inputs, *named, result)
+            result = result if replaced is None else replaced
+        return result
+
+    if state.mode.settings.grad and (module._backward_hooks or module._backward_pre_hooks):
+        return _with_backward_hooks(module, args, run)
+    return run(args)
+
+
+class Paths:
+    """Tells the engine which module is running, by its path from the outermost one."""
+
+    def __init__(self) -> None:
+        self._numbers = {"": 0}
+        self._names: dict[int, str] = {}
+        self._current = 0
+
+    def _number(self, path: str) -> int:
+        if path not in self._numbers:
+            self._numbers[path] = len(self._numbers)
+            post("defineModule", path)
+        return self._numbers[path]
+
+    def run(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outer, names = self._current, self._names
+        self._names = names or {id(each): path for path, each in module.named_modules()}
+        if id(module) in self._names:
+            self._current = self._number(self._names[id(module)])
+        queue.extend((MODULE, self._current))
+        try:
+            return module._call_impl(*args, **kwargs)
+        finally:
+            self._current, self._names = outer, names
+            queue.extend((MODULE, outer))
+
+
+paths = Paths()

@@ -1,0 +1,47 @@
+"""Clipping, reparametrizing, and sequences of different lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..._absent import absent
+from ..._tensor import Tensor
+from ...generated.functions import cat
+from ...random import fork_rng
+from . import rnn
+from ._norms import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
+from .clip_grad import clip_grad_norm, clip_grad_norm_, clip_grad_value_, get_total_norm
+
+__all__ = [
+    "clip_grad_norm",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "get_total_norm",
+    "parameters_to_vector",
+    "remove_spectral_norm",
+    "remove_weight_norm",
+    "rnn",
+    "skip_init",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
+]
+__getattr__ = absent(__name__)
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    return cat([param.reshape(-1) for param in parameters])
+
+
+def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
+    start = 0
+    for param in parameters:
+        param.data = vec[start : start + param.numel()].view_as(param).data
+        start += param.numel()
+
+
+def skip_init(module_cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """Makes a module, and leaves the random numbers that follow as they were."""
+    with fork_rng():
+        return module_cls(*args, **kwargs)

@@ -1,0 +1,7 @@
+"""The operators of `torch.special`."""
+
+from ._absent import absent
+
+from .generated.special import *  # noqa: F403
+
+__getattr__ = absent(__name__)
