@@ -13,7 +13,9 @@ const layers = [
   ["engine/models"],
   ["engine/export"],
   ["engine/bench"],
+  ["engine/python"],
   ["engine/worker"],
+  ["engine/cli"],
   ["app", "scripts", "e2e"],
 ];
 const anyOf = (folders) => `^(${folders.join("|")})[/.]`;

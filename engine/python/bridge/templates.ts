@@ -2,7 +2,6 @@
  * Calls that have been seen before. Python knows what such a call gives, so it queues a few numbers and goes on, and
  * the call is not bound again.
  */
-import { isFloat } from "../../core/dtype.ts";
 import type { Arguments } from "../../core/signature.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import {
@@ -71,9 +70,8 @@ function needsWaiting(bound: BoundCall, results: readonly Tensor[]): boolean {
   if (device.name !== "cpu" || capture) return false;
   if ([...tensors, ...results].some(({ geometry }) => geometry.numel >= TIMEABLE_ELEMENTS) && signature.computes)
     return true;
-  const hasIntegers = tensors.some(({ dtype }) => !isFloat(dtype));
   return signature.program.graph.nodes.some(
-    ({ primitive: { name } }) => CHECKING_PRIMITIVES.has(name) || (hasIntegers && /div|rem/.test(name)),
+    ({ op }) => CHECKING_PRIMITIVES.has(op)
   );
 }
 

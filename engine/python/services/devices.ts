@@ -12,10 +12,7 @@ export const deviceServices = {
   },
   isObserved,
   synchronize: (device: string) => waitOn(waitFor(deviceNamed(device))),
-  describeDevice(device: string) {
-    const { info, capabilities } = deviceNamed(device).backend.runtime;
-    return { name: info.description, total_memory: capabilities.maxBufferBytes };
-  },
+  describeDevice: (device: string) => deviceNamed(device).backend.runtime.info.description,
   deviceStats: (device: "cpu" | "webgpu") => stats(device),
   resetPeakMemory: reset_peak_memory_stats,
   emptyCache: (device: string) => deviceNamed(device).backend.runtime.emptyCache(),

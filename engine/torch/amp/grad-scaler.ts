@@ -167,6 +167,13 @@ export class GradScaler {
     else if (hostNumbers(entry.found, "whether a gradient overflowed")[0] === 0) optimizer.step();
   }
 
+  /** @internal Whether a gradient of this optimizer is not finite, for a front end that takes the step itself. */
+  overflowOf(optimizer: Optimizes): Tensor {
+    const found = this.checks.get(optimizer)?.found;
+    if (!found) throw new StateError("GradScaler.step found no gradients: call scaler.scale(loss).backward() first");
+    return found;
+  }
+
   update(new_scale?: number | Tensor | null): void {
     if (!this.enabled) return;
     const found = [...this.checks.values()].flatMap((entry) => (entry.found ? [entry.found] : []));

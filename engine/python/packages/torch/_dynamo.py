@@ -26,7 +26,7 @@ class _Config(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in ("cache_size_limit", "recompile_limit"):
-            post("setCompileLimits", {"cache_size_limit": value})
+            post("setCompileLimits", {"recompile_limit": value})
 
 
 config = sys.modules[f"{__name__}.config"] = _Config(f"{__name__}.config")

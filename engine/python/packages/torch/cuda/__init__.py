@@ -60,7 +60,7 @@ def synchronize(device: Any = None) -> None:
 
 
 def get_device_name(device: Any = None) -> str:
-    return str(request("describeDevice", _gpu(device))["name"])
+    return str(request("describeDevice", _gpu(device)))
 
 
 def get_device_capability(device: Any = None) -> tuple[int, int]:
@@ -70,9 +70,9 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 
 
 def get_device_properties(device: Any = None) -> SimpleNamespace:
-    """WebGPU does not tell the size of the memory, so `total_memory` is that of the largest buffer."""
+    """WebGPU does not tell the size of the memory, so `total_memory` is the 4 GiB that one buffer may have."""
     major, minor = get_device_capability(device)
-    return SimpleNamespace(**request("describeDevice", _gpu(device)), major=major, minor=minor, multi_processor_count=1)
+    return SimpleNamespace(name=get_device_name(device), total_memory=2**32, major=major, minor=minor, multi_processor_count=1)
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
@@ -85,19 +85,15 @@ def _bytes(name: str) -> int:
 
 
 def memory_allocated(device: Any = None) -> int:
-    return _bytes("liveBytes")
+    return _bytes("bytes_allocated")
 
 
 def max_memory_allocated(device: Any = None) -> int:
-    return _bytes("peakBytes")
+    return _bytes("peak_bytes_allocated")
 
 
-def memory_reserved(device: Any = None) -> int:
-    return _bytes("reservedBytes")
-
-
-def max_memory_reserved(device: Any = None) -> int:
-    return max(memory_reserved(), max_memory_allocated())
+# The pool's spare buffers are not counted.
+memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
 
 
 def reset_peak_memory_stats(device: Any = None) -> None:
