@@ -158,6 +158,8 @@ export class Bridge implements Context {
       const { grad, settings } = modes();
       const reply = this.reply("call", [(value.callee as PythonFunction).id, value.args, grad, !settings.autocast]);
       this.suspended.push({ work, modes: modes(), site });
+      // Python counts its own tensors.
+      setModes({ scope: undefined });
       return reply;
     } catch (error) {
       return this.refuse(error, 0);

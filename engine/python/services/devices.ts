@@ -1,6 +1,6 @@
 /** Devices, and their generators. */
 import { isObserved } from "../../core/events.ts";
-import { default_generator, deviceNamed, Generator, stats, waitFor } from "../../host/index.ts";
+import { default_generator, deviceNamed, Generator, isAvailable, stats, waitFor } from "../../host/index.ts";
 import { reset_peak_memory_stats } from "../../torch/api/devices.ts";
 import { get_num_threads, set_num_threads } from "../../torch/api/threads.ts";
 import { seedTwister, twisterOf } from "../bridge/cpu-random.ts";
@@ -12,6 +12,8 @@ export const deviceServices = {
   },
   isObserved,
   synchronize: (device: string) => waitOn(waitFor(deviceNamed(device))),
+  synchronizeAll: () =>
+    waitOn(Promise.all((["cpu", "webgpu"] as const).filter(isAvailable).map((name) => waitFor(deviceNamed(name))))),
   describeDevice: (device: string) => deviceNamed(device).backend.runtime.info.description,
   deviceStats: (device: "cpu" | "webgpu") => stats(device),
   resetPeakMemory: reset_peak_memory_stats,

@@ -7,6 +7,7 @@ import { deviceServices } from "./devices.ts";
 import { helperServices } from "./helpers.ts";
 import { operatorServices } from "./operators.ts";
 import { optimizerServices } from "./optimizers.ts";
+import { programServices } from "./programs.ts";
 import { tensorServices } from "./tensors.ts";
 import { transformServices } from "./transforms.ts";
 
@@ -17,6 +18,7 @@ export const SERVICES: Services = {
   ...helperServices,
   ...operatorServices,
   ...optimizerServices,
+  ...programServices,
   ...tensorServices,
   ...transformServices,
 };

@@ -1,20 +1,25 @@
 /** The steps of `vmap`, `vjp` and `jvp`, between which Python calls the user's function. */
+import { leavesOf } from "../../core/tree.ts";
 import {
+  applyCustomRules,
+  isTensor,
   isTransforming,
   modes,
   moveToScope,
   release,
   retain,
+  type Steps,
   type Tensor,
   Transform,
   type TransformOptions,
 } from "../../host/index.ts";
-import { Owned } from "../bridge/values.ts";
+import { Owned, type PythonFunction } from "../bridge/values.ts";
 import { type Services, setModes, type Work } from "../bridge/work.ts";
 
 /** What the transforms make for themselves. It goes when Python drops the last of them, and of their pullbacks. */
 class Temporaries extends Set<Tensor> {
   users = 0;
+  readonly endings: (() => unknown)[] = [];
   /** Python's own, to which a level may refer without a handle. */
   private readonly held = new Set<Tensor>();
 
@@ -24,6 +29,7 @@ class Temporaries extends Set<Tensor> {
 
   leave(): void {
     if (--this.users > 0) return;
+    for (const end of this.endings) end();
     this.held.forEach(release);
     for (const tensor of [...this]) release(moveToScope(tensor, undefined));
   }
@@ -63,6 +69,28 @@ class Running {
   }
 }
 
+type Results = Steps<readonly (Tensor | null)[]>;
+
+/** For steps that make temporaries, whether or not a transform is running. */
+function* collecting(given: unknown, steps: () => Results): Work {
+  const { scope, temporaries } = modes();
+  const made = (temporaries as Temporaries | undefined) ?? new Temporaries();
+  made.users++;
+  made.hold(leavesOf(given).filter(isTensor));
+  setModes({ temporaries: made, scope: made });
+  try {
+    return new Owned((yield* steps()).map((tensor) => tensor && retain(tensor)));
+  } finally {
+    setModes({ scope, temporaries });
+    made.leave();
+  }
+}
+
+/** Which outputs of a Function have a derivative is known only once its `forward` has run. */
+class RulesInProgress {
+  readonly varying: boolean[] = [];
+}
+
 export const transformServices = {
   beginTransform: (options: TransformOptions) => new Running(options),
   wrap(running: Running, sources: Tensor[], tangents: Tensor[] | null) {
@@ -83,18 +111,20 @@ export const transformServices = {
       if (running.isOutermost) setModes({ temporaries: undefined });
     }
   },
-  *pullBack(running: Running, grads: Tensor[]): Work {
-    const { scope, temporaries } = modes();
-    const made = (temporaries as Temporaries | undefined) ?? new Temporaries();
-    made.hold(grads);
-    setModes({ temporaries: made, scope: made });
-    try {
-      const found = yield* (running.pull as NonNullable<Running["pull"]>)(grads);
-      for (const grad of found) if (grad) retain(grad);
-      return new Owned(found);
-    } finally {
-      setModes({ scope, temporaries });
-      if (!temporaries) made.leave();
-    }
+  pullBack: ({ pull }: Running, grads: Tensor[]) => collecting(grads, () => (pull as NonNullable<typeof pull>)(grads)),
+
+  holdForTransforms,
+  customRules: () => new RulesInProgress(),
+  setVarying: ({ varying }: RulesInProgress, flags: boolean[]) => void varying.splice(0, Infinity, ...flags),
+  applyCustomRules(
+    { varying }: RulesInProgress,
+    name: string,
+    functions: Record<"applyPlain", PythonFunction>,
+    inputs: Tensor[],
+  ) {
+    const forget = (): unknown => this.dropped.push(...Object.values(functions).map(({ id }) => id));
+    (modes().temporaries as Temporaries).endings.push(forget);
+    return collecting(inputs, () => applyCustomRules({ name, varying, ...functions }, inputs));
   },
+  runRule: (rule: (...args: unknown[]) => Results, args: unknown[]) => collecting(args, () => rule(...args)),
 } satisfies Services;

@@ -72,7 +72,7 @@ export class FunctionTrace extends Trace {
 
 const unrecordedBackward = operator("_unrecorded_backward");
 
-class GraphTrace extends FunctionTrace {
+export class GraphTrace extends FunctionTrace {
   private readonly fields: [module: object, name: string, tensor: Tensor][] = [];
 
   override callModule(module: object, args: readonly unknown[], run: () => unknown): unknown {
@@ -110,7 +110,7 @@ function namesOfState(fn: Callable): Map<Tensor, string> {
   return new Map(state.map(([name, tensor]) => [tensor, name]));
 }
 
-function graphOf(fn: Callable, trace: Trace, inputs: readonly Tensor[], result: unknown): Graph {
+export function graphOf(fn: Callable, trace: Trace, inputs: readonly Tensor[], result: unknown): Graph {
   const { segment, uploads } = trace;
   const [name, stateNames] = [nameMaker(), namesOfState(fn)];
   const nodes: Node[] = inputs.map(({ dtype, shape }) => ({

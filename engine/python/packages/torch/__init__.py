@@ -99,6 +99,10 @@ from ._types import (
     int64,
     layout,
     memory_format,
+    per_channel_affine,
+    per_channel_symmetric,
+    per_tensor_affine,
+    per_tensor_symmetric,
     preserve_format,
     qint8,
     quint8,
@@ -138,7 +142,7 @@ def _find(name: str) -> _Any:
         return _functions.for_each(name[9:])
     if name.endswith("_") and name[:-1] in globals() and hasattr(Tensor, name):
         return getattr(Tensor, name)
-    return _convert.LEGACY_TYPES.get(f"torch.{name}") or _absent(__name__)(name)
+    return _convert.LEGACY_TYPES.get(f"torch.{name}") or _convert.STORAGE_TYPES.get(name) or _absent(__name__)(name)
 
 
 def __getattr__(name: str) -> _Any:

@@ -50,6 +50,12 @@ LEGACY_TYPES = {
     for kind, name in LEGACY_NAMES.items()
 }
 
+# Files name a storage's dtype by one of these.
+STORAGE_TYPES = {
+    f"{name}Storage": type(f"{name}Storage", (), {"dtype": kind, "__module__": "torch"})
+    for kind, name in LEGACY_NAMES.items()
+}
+
 
 def parse_to(args: tuple[Any, ...], device: Any = None, dtype: Any = None) -> tuple[Any, _types.dtype | None, bool]:
     """Sorts the arguments of `to`, which come in any order: the device, the dtype, and whether to copy."""

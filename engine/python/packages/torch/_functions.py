@@ -92,7 +92,7 @@ def where(condition: Tensor, input: Any = None, other: Any = None, **kwargs: Any
 
 def _draws_on_host(like: Tensor) -> bool:
     """On the CPU, these draws are made of those whose values are PyTorch's."""
-    return like.is_cpu and not state.mode.settings.transforms
+    return like.is_cpu and not (state.mode.settings.transforms or state.mode.settings.traces)
 
 
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Any = None) -> Tensor:

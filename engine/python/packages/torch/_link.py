@@ -96,6 +96,8 @@ class Settings(NamedTuple):
     # Whether any tensor shares its elements with an array, and whether a transform of torch.func is running.
     shares: bool = False
     transforms: bool = False
+    # Whether a function is being traced, which runs none of its calls.
+    traces: bool = False
 
 
 class Mode:

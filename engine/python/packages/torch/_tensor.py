@@ -504,7 +504,7 @@ class Tensor(OperatorMethods):
         return copy
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        from .serialization import reduce_tensor
+        from ._utils import reduce_tensor
 
         return reduce_tensor(self)
 
@@ -513,3 +513,12 @@ class Tensor(OperatorMethods):
 
 
 state.tensor_class = Tensor
+
+
+def __getattr__(name: str) -> Any:
+    """PyTorch's files look for `_rebuild_from_type_v2` here."""
+    if not name.startswith("_rebuild"):
+        raise AttributeError(f"Brazier does not have torch._tensor.{name}")
+    from . import _utils
+
+    return getattr(_utils, name)

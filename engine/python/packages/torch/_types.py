@@ -47,6 +47,10 @@ class memory_format(Named):
     __module__ = "torch"
 
 
+class qscheme(Named):
+    __module__ = "torch"
+
+
 DTYPES: dict[str, dtype] = {}
 
 bool_ = dtype("bool", 1, "?")
@@ -72,6 +76,8 @@ contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")
 channels_last_3d = memory_format("channels_last_3d")
+per_tensor_affine, per_tensor_symmetric = qscheme("per_tensor_affine"), qscheme("per_tensor_symmetric")
+per_channel_affine, per_channel_symmetric = qscheme("per_channel_affine"), qscheme("per_channel_symmetric")
 
 DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu", "xla", "meta", "hpu", "mtia")
 

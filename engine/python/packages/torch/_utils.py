@@ -1,0 +1,59 @@
+"""The functions that PyTorch's files name, to rebuild their tensors."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ._absent import absent
+from ._link import request
+from ._sharing import share_with
+from ._tensor import Tensor
+from .nn.parameter import Parameter
+from .storage import TypedStorage
+
+__getattr__ = absent(__name__)
+
+
+def _rebuild_tensor_v2(
+    storage: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False, *_: Any
+) -> Tensor:
+    tensor: Tensor = request("withLayout", storage.row, size, stride, offset)
+    share_with(tensor, storage.row)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+_rebuild_tensor = _rebuild_tensor_v2
+
+
+def _rebuild_parameter(data: Tensor, requires_grad: bool, hooks: Any) -> Parameter:
+    return Parameter(data, requires_grad)
+
+
+def _rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: Any, state: dict[str, Any]) -> Any:
+    return _rebuild_from_type_v2(Parameter, Parameter, (data, requires_grad), state)
+
+
+def _rebuild_from_type_v2(rebuild: Callable[..., Tensor], kind: type, args: Sequence[Any], state: Any) -> Any:
+    if not issubclass(kind, Tensor) or any(name in state for name in ("_handle", "_type", "_share")):
+        raise TypeError(f"cannot rebuild a tensor as {kind.__name__} with the attributes {list(state)}")
+    tensor = rebuild(*args)._become(kind)
+    tensor.__dict__.update(state)
+    return tensor
+
+
+# Where PyTorch has it.
+_rebuild_from_type_v2.__module__ = "torch._tensor"
+
+
+def reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
+    attributes = tensor._attributes()
+    if isinstance(tensor, Parameter):
+        args: tuple[Any, ...] = (tensor.data, tensor.requires_grad, OrderedDict())
+        return (_rebuild_parameter_with_state, (*args, attributes)) if attributes else (_rebuild_parameter, args)
+    layout = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+    args = (TypedStorage.of(tensor), *layout, tensor.requires_grad, OrderedDict())
+    if type(tensor) is Tensor and not attributes:
+        return _rebuild_tensor_v2, args
+    return _rebuild_from_type_v2, (_rebuild_tensor_v2, type(tensor), args, attributes)

@@ -1,0 +1,198 @@
+"""`save` and `load`, in PyTorch's own format: a zip of one pickle and of the storages that it names."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import struct
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from . import _types
+from ._absent import absent
+from ._convert import LEGACY_NAMES, STORAGE_TYPES
+from ._elements import upload
+from ._link import engine_device, has_gpu, request
+from .storage import TypedStorage
+
+__getattr__ = absent(__name__)
+
+File = str | os.PathLike[str] | IO[bytes]
+
+# What a file from before PyTorch 1.6 starts with.
+_OLD_MAGIC = 0x1950A86A20F9469CFC6C
+_SAFE = {
+    *("collections.OrderedDict", "collections.Counter", "_codecs.encode", "torch.Size", "torch.device", "torch.Tensor"),
+    *("builtins.set", "builtins.bytearray", "builtins.complex", "torch.nn.parameter.Parameter"),
+    *(f"torch._utils._rebuild_{name}" for name in ("tensor", "tensor_v2", "parameter", "parameter_with_state")),
+    "torch._tensor._rebuild_from_type_v2",
+    *(f"torch.{name}" for name in (*_types.DTYPES, *STORAGE_TYPES)),
+}
+_allowed: dict[str, Any] = {}
+
+
+def add_safe_globals(safe_globals: Iterable[Any]) -> None:
+    """Lets `load` make these classes, and call these functions, under `weights_only`."""
+    _allowed.update({f"{each.__module__}.{each.__qualname__}": each for each in safe_globals})
+
+
+@contextmanager
+def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
+    before = dict(_allowed)
+    add_safe_globals(safe_globals)
+    try:
+        yield
+    finally:
+        _allowed.clear()
+        _allowed.update(before)
+
+
+def save(obj: object, f: File, pickle_module: Any = pickle, pickle_protocol: int = 2, **options: Any) -> None:
+    """Writes any object that can be pickled. Tensors that share a storage share one in the file."""
+    storages: dict[int, tuple[str, TypedStorage]] = {}
+
+    class Pickler(pickle_module.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> Any:
+            if not isinstance(value, TypedStorage):
+                return None
+            key, _ = storages.setdefault(request("storageOf", value.row)[0], (str(len(storages)), value))
+            kind = STORAGE_TYPES[f"{LEGACY_NAMES[value.row.dtype]}Storage"]
+            return "storage", kind, key, str(value.row.device), len(value.row)
+
+    pickled = io.BytesIO()
+    Pickler(pickled, protocol=pickle_protocol).dump(obj)
+    if isinstance(f, (str, os.PathLike)) and not os.path.isdir(folder := os.path.dirname(f) or "."):
+        raise RuntimeError(f"Parent directory {folder} does not exist.")
+    with zipfile.ZipFile(f, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("archive/data.pkl"), pickled.getvalue())
+        archive.writestr(zipfile.ZipInfo("archive/byteorder"), "little")
+        for key, storage in storages.values():
+            archive.writestr(zipfile.ZipInfo(f"archive/data/{key}"), storage.row._read("a tensor was saved"))
+        archive.writestr(zipfile.ZipInfo("archive/version"), "3\n")
+    storages.clear()
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], weights_only: bool, storage: Callable[..., Any], **options: Any) -> None:
+        super().__init__(file, **{"encoding": "utf-8"} | options)
+        self._weights_only, self._storage = weights_only, storage
+
+    def persistent_load(self, pid: Any) -> Any:
+        # An old file keeps the source of each module's class beside it.
+        return pid[1] if pid[0] == "module" else self._storage(pid[1].dtype, *pid[2:5])
+
+    def find_class(self, module: str, name: str) -> Any:
+        path = f"{module}.{name}".replace("__builtin__", "builtins")
+        if path in _allowed:
+            return _allowed[path]
+        if self._weights_only and path not in _SAFE:
+            raise pickle.UnpicklingError(
+                f"Weights only load failed: {path} is not allowed by default. If you trust the file, load it with "
+                f"`weights_only=False`, or call `torch.serialization.add_safe_globals([{name}])` first."
+            )
+        if module.startswith("torch.nn.modules."):
+            return super().find_class("torch.nn.modules" + ".linear" * name.startswith("NonDynamic"), name)
+        return super().find_class("torch" if name in STORAGE_TYPES else module, name)
+
+
+def _place(location: str, map_location: Any) -> str:
+    if callable(map_location):
+        # The storage that it is shown stands for the CPU.
+        chosen = map_location(_Placed("cpu"), location)
+        location = location if chosen is None else chosen.location
+    elif map_location is not None:
+        location = map_location.get(location, location) if isinstance(map_location, dict) else map_location
+    if _types.device(location).type == "cpu":
+        return "cpu"
+    if not has_gpu():
+        raise RuntimeError(
+            f"Attempting to deserialize object on {location}, but torch.cuda.is_available() is False. "
+            "Use torch.load with map_location=torch.device('cpu') to map your storages to the CPU."
+        )
+    return engine_device("cuda")
+
+
+class _Placed:
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    def cpu(self) -> _Placed:
+        return _Placed("cpu")
+
+    def cuda(self, device: Any = None) -> _Placed:
+        return _Placed("cuda")
+
+
+def _load_zip(file: IO[bytes], map_location: Any, weights_only: bool, options: dict[str, Any]) -> Any:
+    storages: dict[str, TypedStorage] = {}
+    with zipfile.ZipFile(file) as archive:
+        root = archive.namelist()[0].partition("/")[0]
+        if f"{root}/constants.pkl" in archive.namelist():
+            raise RuntimeError("this is a TorchScript archive, which Brazier cannot run: load the model's state_dict")
+        if f"{root}/data.pkl" not in archive.namelist():
+            raise RuntimeError("this zip is no file of torch.save: it has no data.pkl")
+
+        def storage(kind: _types.dtype, key: str, location: str, count: int) -> TypedStorage:
+            if key not in storages:
+                data = archive.read(f"{root}/data/{key}")
+                if len(data) != count * kind.itemsize:
+                    raise RuntimeError(f"the file is damaged: storage {key} has {len(data)} bytes for {count} of {kind}")
+                storages[key] = TypedStorage(upload(data, [count], kind, _place(location, map_location)))
+            return storages[key]
+
+        return _Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl")), weights_only, storage, **options).load()
+
+
+def _load_old(file: IO[bytes], map_location: Any, weights_only: bool, options: dict[str, Any]) -> Any:
+    """Five pickles, and then the storages, which are therefore filled last."""
+    storages: dict[str, TypedStorage] = {}
+
+    def storage(kind: _types.dtype, key: str, location: str, count: int) -> TypedStorage:
+        if key not in storages:
+            storages[key] = TypedStorage(upload(bytes(count * kind.itemsize), [count], kind, _place(location, map_location)))
+        return storages[key]
+
+    def next_value() -> Any:
+        return _Unpickler(file, weights_only, storage, **options).load()
+
+    if next_value() != _OLD_MAGIC:
+        raise RuntimeError("Invalid magic number; corrupt file?")
+    _, _, result, keys = (next_value() for _ in range(4))
+    for key in keys:
+        row = storages[key].row
+        (count,), data = struct.unpack("<q", file.read(8)), file.read(row.nbytes)
+        if count != len(row) or len(data) != row.nbytes:
+            raise RuntimeError(f"the file is damaged or cut short: storage {key} is not whole")
+        row.data.copy_(upload(data, [count], row.dtype, "cpu"))
+    return result
+
+
+def load(
+    f: File,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
+) -> Any:
+    """Reads what `torch.save` wrote, here or in PyTorch. Unless `weights_only` is False, it runs no code of the file's."""
+    if isinstance(f, (str, os.PathLike)):
+        with open(f, "rb") as file:
+            return load(file, map_location, pickle_module, weights_only=weights_only, **pickle_load_args)
+    start = f.read(64)
+    f.seek(-len(start), os.SEEK_CUR)
+    if not start:
+        raise EOFError("Ran out of input: the file is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise RuntimeError("this is a pointer of Git LFS, and not the file itself: run `git lfs pull`")
+    if start[8:9] == b"{":
+        raise RuntimeError("this is a safetensors file: read it with safetensors.torch.load_file")
+    is_restricted = pickle_module is None if weights_only is None else weights_only
+    try:
+        return (_load_zip if start.startswith(b"PK") else _load_old)(f, map_location, is_restricted, pickle_load_args)
+    except zipfile.BadZipFile as error:
+        raise RuntimeError(f"the file is damaged or cut short: {error}") from None

@@ -1,0 +1,68 @@
+"""Activation checkpointing: memory for the backward pass is traded for a second forward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from typing import Any
+
+from .._link import Function, Remote, change_mode, request, state
+from .._tensor import Tensor
+from ..compiler import outside_graph
+from ..random import fork_rng, the_generator
+from ._pytree import tree_leaves
+
+
+def _in_region(call: Callable[[], Any]) -> tuple[Remote, Any]:
+    region = request("beginRegion")
+    try:
+        return region, call()
+    finally:
+        request("endRegion", region)
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    determinism_check: str = "default",
+    **kwargs: Any,
+) -> Any:
+    """Calls `function`, but keeps none of its intermediate tensors for the backward pass, which calls it again."""
+    call, settings = partial(function, *args, **kwargs), state.mode.settings
+    if not settings.grad or settings.transforms or settings.traces:
+        return call()
+    random = the_generator()._saved() if preserve_rng_state else None
+
+    def recompute(*_: Any) -> None:
+        outer = change_mode(grad=True, autocast=settings.autocast, attention=settings.attention, device=settings.device)
+        try:
+            with fork_rng(enabled=preserve_rng_state):
+                if random:
+                    the_generator()._restore(random)
+                second, _result = _in_region(call)
+                request("restoreRegion", second, first)
+        finally:
+            change_mode(attention=outer.attention, device=outer.device)
+
+    with outside_graph("checkpoint runs its function a second time"):
+        first, result = _in_region(call)
+        tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        request("evictRegion", first, Function(recompute).keep(), tensors)
+    return result
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]], segments: int, input: Any, use_reentrant: bool | None = None, **kwargs: Any
+) -> Any:
+    """Runs the functions in turn, in `segments` runs of which all but the last are checkpointed."""
+    steps = list(functions)
+    length = len(steps) // segments
+
+    def run(part: list[Callable[[Any], Any]], start: Any) -> Any:
+        return reduce(lambda value, step: step(value), part, start)
+
+    for segment in range(segments - 1):
+        input = checkpoint(run, steps[segment * length : (segment + 1) * length], input, **kwargs)
+    return run(steps[(segments - 1) * length :], input)
