@@ -59,6 +59,8 @@ function mergeProgram(old: ProgramArtifact | undefined, part: ProgramArtifact): 
   if (!old) return part;
   return {
     ...old,
+    // A training step adds the optimizer's calls.
+    calls: part.calls.length > old.calls.length ? part.calls : old.calls,
     graphs: [...old.graphs, ...part.graphs],
     kernels: [...old.kernels, ...part.kernels],
     compileMilliseconds: old.compileMilliseconds + part.compileMilliseconds,

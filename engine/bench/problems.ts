@@ -82,7 +82,7 @@ export function uniform(
 }
 
 function gptInputs({ config: { layers, width, block, vocabulary, bias, tied }, batch }: GptProblem): Inputs {
-  invariant(tied && !bias, "the GPT workloads have a tied head and no biases");
+  invariant(tied, "the GPT workloads have a tied head");
   const layer = {
     ln_1: [width],
     c_attn: [3 * width, width],
@@ -102,7 +102,10 @@ function gptInputs({ config: { layers, width, block, vocabulary, bias, tied }, b
     `${name}.weight`,
     uniform(shape, i + 3, shape.length === 1 ? { centre: 1, spread: 0.125 } : { spread: 0.0625 }),
   ]);
-  return { tokens: ids(1), targets: ids(2), ...Object.fromEntries(weights) };
+  const biases = Object.entries(shapes).flatMap(([name, [rows]], i) =>
+    bias && i >= 2 ? [[`${name}.bias`, uniform([rows], i + 1000, { spread: 0.0625 })]] : [],
+  );
+  return { tokens: ids(1), targets: ids(2), ...Object.fromEntries([...weights, ...biases]) };
 }
 
 function inputShapes(problem: Exclude<Problem, GptProblem>): Record<string, readonly number[]> {

@@ -119,6 +119,15 @@ export const WORKLOADS: readonly Workload[] = [
       config: { ...CHARACTER_GPT, layers: 2, heads: 4, width: 64, block: 64 },
     }),
   ),
+  // The playground's default example, at its sizes for a GPU and for the CPU.
+  problemWorkload("gpt-step-default", ["full"], {
+    ...gpt,
+    config: { ...CHARACTER_GPT, layers: 4, heads: 4, width: 128, block: 128, bias: true },
+  }),
+  problemWorkload("gpt-step-default", ["small"], {
+    ...gpt,
+    config: { ...CHARACTER_GPT, layers: 2, heads: 4, width: 64, block: 32, bias: true },
+  }),
   // The operators of gpt-step on next to no data: what is left is capture, autograd and dispatch.
   problemWorkload("gpt-step-overhead", ["full", "small"], {
     ...gpt,

@@ -1,6 +1,6 @@
 import { ArgumentError } from "../core/errors.ts";
 import type { Place, Plan, PlanStep } from "../ir/plan.ts";
-import type { Graph } from "../ops/prims/index.ts";
+import type { Graph, Value } from "../ops/prims/index.ts";
 import type { Target } from "../backend/runtime/backend.ts";
 import { lower, type OutputSpec } from "./lower.ts";
 import { isView } from "./materialize.ts";
@@ -12,6 +12,7 @@ export interface PlanRequest {
   readonly outputs: readonly OutputSpec[];
   readonly target: Target;
   readonly fuse: boolean;
+  readonly stored?: ReadonlySet<Value>;
   /** Whether kernels take all sizes at run time, as eager ones do. */
   readonly generic: boolean;
 }
@@ -28,11 +29,11 @@ function nameOf(graph: Graph, nodes: readonly number[], kind: string): string {
 }
 
 /** Lowers a graph of primitives, fuses it, and gives each buffer the shortest life that the order allows. */
-export function buildPlan(graph: Graph, { inputs, outputs, target, fuse, generic }: PlanRequest): Plan {
+export function buildPlan(graph: Graph, { inputs, outputs, target, fuse, stored, generic }: PlanRequest): Plan {
   if (!target.hasFloat64 && graph.nodes.some((node) => node.outputs[0].dtype === "float64" && !node.outputs[0].weak)) {
     throw new ArgumentError("float64 is not available on a GPU: use float32, or the cpu device");
   }
-  const lowered = lower(graph, { inputs, outputs, maxBuffers: target.maxBuffers, fuse, prologues: !generic });
+  const lowered = lower(graph, { inputs, outputs, maxBuffers: target.maxBuffers, fuse, stored, prologues: !generic });
   const { steps, refusals } = schedule(lowered, graph, target, fuse);
   const kernels = generic
     ? steps.map((stages) => sealKernel(stages, lowered.buffers, "all"))

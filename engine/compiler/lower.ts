@@ -1,18 +1,22 @@
 /** Turns a graph of primitives into stages over buffers. */
 import { invariant } from "../core/errors.ts";
-import { denseLayout, isDense, memoryOrder, range } from "../core/layout.ts";
+import { denseLayout, isDense, type Layout, memoryOrder, range } from "../core/layout.ts";
+import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import type { Computation, Operand } from "../ir/kernel.ts";
 import { type AxisRole, SCALAR_TYPES } from "../ir/loop.ts";
 import type { Place, PlanBuffer } from "../ir/plan.ts";
 import {
+  catPrimitive,
   type Coordinate,
   emptyPrimitive,
   type Graph,
   isNodeOf,
   type Lowering,
   type Node,
+  permutePrimitive,
   primitiveNamed,
+  reshapePrimitive,
   scalarPrimitive,
   type Value,
 } from "../ops/prims/index.ts";
@@ -39,10 +43,11 @@ export interface LowerRequest {
   readonly maxBuffers: number;
   readonly fuse: boolean;
   readonly prologues: boolean;
+  readonly stored?: ReadonlySet<Value>;
 }
 
 export interface Lowered {
-  readonly buffers: readonly PlanBuffer[];
+  readonly buffers: PlanBuffer[];
   readonly stages: readonly Stage[];
   readonly outputs: readonly (Place | null)[];
 }
@@ -53,7 +58,7 @@ class GraphLowering implements Lowering, Memory {
   /** The values that have been computed, or are being written. */
   readonly places = new Map<Value, Place>();
   readonly orders = new Map<Value, readonly number[] | undefined>();
-  /** Values that are built in the place of the input that they end up in. */
+  /** Values that are built where they end up: in an input, or in a concatenation. */
   readonly inherited = new Map<Value, Place>();
   node!: Node;
   private readonly afterTemplate: (() => void)[] = [];
@@ -172,6 +177,38 @@ function updatesInPlace(
   return value === graph.inputs[input] ? chain : [];
 }
 
+/** Where a value must lie for this view of it to lie in `layout`. */
+function behindView(view: Node, layout: Layout): Layout | undefined {
+  const [{ sizes }] = view.inputs;
+  if (isNodeOf(view, reshapePrimitive)) return reshapePrimitive.restride?.(layout, { sizes }) ?? undefined;
+  if (!isNodeOf(view, permutePrimitive)) return undefined;
+  return { ...layout, sizes, strides: sizes.map((_, axis) => layout.strides[view.attrs.order.indexOf(axis)]) };
+}
+
+/**
+ * Has attention's backward pass write its gradients straight into the concatenation of them. A loop needs no such
+ * help, since it fuses with its copy.
+ */
+function placePieces(lowering: GraphLowering, node: Node, owners: ReadonlyMap<Value, number>): boolean {
+  if (!isNodeOf(node, catPrimitive)) return false;
+  const [{ dim }, [output]] = [node.attrs, node.outputs];
+  const { strides } = denseLayout(output.sizes, lowering.orders.get(output));
+  const layouts = new Map<Value, Layout>();
+  let start: Size = 0;
+  for (let value of node.inputs) {
+    let layout: Layout | undefined = { sizes: value.sizes, strides, offset: S.mul(start, strides[dim]) };
+    start = S.add(start, value.sizes[dim]);
+    for (; layout && isView(value.node); [value] = value.node.inputs) layout = behindView(value.node, layout);
+    const [first = value] = layouts.keys();
+    const isFree = !owners.has(value) && !lowering.inherited.has(value) && !layouts.has(value);
+    if (!layout || !isFree || value.node.op !== "attention_backward" || value.node !== first.node) return false;
+    layouts.set(value, layout);
+  }
+  const { buffer } = lowering.reserve(output);
+  for (const [value, layout] of layouts) lowering.inherited.set(value, { buffer, layout });
+  return true;
+}
+
 export function lower(graph: Graph, request: LowerRequest): Lowered {
   const lowering = new GraphLowering();
   graph.inputs.forEach((input, index) => {
@@ -201,10 +238,15 @@ export function lower(graph: Graph, request: LowerRequest): Lowered {
     return undefined;
   });
 
-  const stored = chooseStored(graph, { ...request, outputs: computed, maxLoads: request.maxBuffers - 1 });
+  const stored = chooseStored(graph, {
+    ...request,
+    outputs: [...computed, ...(request.stored ?? [])],
+    maxLoads: request.maxBuffers - 1,
+  });
+  const joined = new Set(graph.nodes.filter((node) => request.fuse && placePieces(lowering, node, owners)));
   for (const node of graph.nodes) {
     const [output] = node.outputs;
-    if (node.op === "input" || !stored.has(output)) continue;
+    if (node.op === "input" || !stored.has(output) || joined.has(node)) continue;
     lowering.node = node;
     const primitive = primitiveNamed(node.op);
     if (!primitive.lower) {

@@ -56,7 +56,7 @@ interface Expression {
 }
 
 export interface MaterializeOptions {
-  /** The outputs that are computed. */
+  /** The outputs that are computed, and any other values that must be stored. */
   readonly outputs: readonly Value[];
   readonly maxLoads: number;
   /** Without it, every node but a view or a constant has a kernel of its own. */

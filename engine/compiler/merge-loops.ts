@@ -3,7 +3,18 @@ import { ELEMENT_BYTES } from "../core/dtype.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { type Axis, AXIS_ROLES, type Index, mapInstruction, type Ref, SCALAR_TYPES, type Store } from "../ir/loop.ts";
+import {
+  type Axis,
+  AXIS_ROLES,
+  axisMasks,
+  type Index,
+  mapInstruction,
+  operandsOf,
+  type Ref,
+  roleMask,
+  SCALAR_TYPES,
+  type Store,
+} from "../ir/loop.ts";
 import type { PlanBuffer } from "../ir/plan.ts";
 import { indexKey, InstructionList, pruneBody } from "./instruction-list.ts";
 import { type Access, accessesOf, type LoopStage, loopStage, scatters } from "./stage.ts";
@@ -95,6 +106,17 @@ function assignRoles(
   );
 }
 
+/** Whether a buffer is read only once the reducing is over, by the one point that then writes there. */
+function isReadLast(stage: LoopStage, buffer: number): boolean {
+  const [masks, reduced] = [axisMasks(stage), roleMask(stage, "reduce")];
+  const follows: boolean[] = [];
+  return stage.body.every((instruction, ref) => {
+    const touches = "buffer" in instruction && instruction.buffer === buffer;
+    follows[ref] = touches || operandsOf(instruction).some((operand) => follows[operand]);
+    return !follows[ref] || ((masks[ref] & reduced) === 0 && instruction.op !== "reduce" && instruction.op !== "dot");
+  });
+}
+
 export interface MergeRequest {
   /** The buffer by which the loops are matched: one that the first writes, or that both read. */
   readonly through: number;
@@ -163,7 +185,8 @@ export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRe
   );
   for (const store of accessesOf(stage.body, "store")) {
     if (!stage.reads.has(store.buffer)) continue;
-    if (stage.kind !== "pointwise") return "it would overwrite a tensor that it is still reading";
+    if (stage.kind !== "pointwise" && !isReadLast(stage, store.buffer))
+      return "it would overwrite a tensor that it is still reading";
     const loads = accessesOf(stage.body, "load").filter(({ buffer }) => buffer === store.buffer);
     if (loads.some(({ index }) => indexKey(index) !== indexKey(store.index))) return DIFFERENT_ELEMENTS;
   }

@@ -6,7 +6,7 @@ import { denseLayout, isDense, type Layout, memoryOrder, range } from "../core/l
 import { type Size, SizeScope } from "../core/size.ts";
 import { verifyGraph } from "../ir/graph.ts";
 import { type Plan, verifyPlan } from "../ir/plan.ts";
-import type { Graph } from "../ops/prims/index.ts";
+import type { Graph, Value } from "../ops/prims/index.ts";
 import { buildPlan } from "./build-plan.ts";
 import { activeValues, differentiate, type Joint, withoutCotangents } from "./differentiate.ts";
 import type { OutputSpec } from "./lower.ts";
@@ -23,8 +23,12 @@ export interface ProgramOptions {
   readonly fuse: boolean;
   /** How its graph came about, ending with that graph. */
   readonly earlier?: readonly GraphStage[];
-  /** Present for a half of a partition, whose graph is primitives already. */
+  /** Present where its graph has been through the passes already. It ends with that graph. */
   readonly history?: readonly GraphStage[];
+  /** Values that get a buffer, whatever they cost. */
+  readonly stored?: ReadonlySet<Value>;
+  /** Where the backward pass starts, in a graph that has both. */
+  readonly firstBackwardNode?: number;
 }
 
 /** How an input lies in memory. Inputs with the same `storage` number share one. */
@@ -65,10 +69,7 @@ export class Program {
   /** The graph after each pass. The last one is lowered. */
   get history(): readonly GraphStage[] {
     const { history, phase } = this.options;
-    this.passes ??= history
-      ? [...history, { stage: "partitioned", phase, graph: this.graph }]
-      : this.optimize(this.graph, phase);
-    return this.passes;
+    return (this.passes ??= history ?? this.optimize(this.graph, phase));
   }
 
   get lowered(): Graph {
@@ -106,13 +107,14 @@ export class Program {
           const layout: Layout = { sizes, strides, offset: offset === 0 ? 0 : symbol(-1, offset) };
           return { buffer: storage, layout };
         });
-        const { fuse, mode } = this.options;
+        const { fuse, mode, stored } = this.options;
         verifyGraph(this.lowered);
         const plan = buildPlan(this.lowered, {
           inputs,
           outputs: this.outputs,
           target,
           fuse,
+          stored,
           generic: mode === "eager",
         });
         verifyPlan(plan);
@@ -153,6 +155,8 @@ export interface DifferentiableBackward {
   readonly reached: readonly number[];
 }
 
+const partitioned = (graph: Graph, phase: Phase): GraphStage => ({ stage: "partitioned", phase, graph });
+
 interface Halves {
   readonly forward: Program;
   readonly saved: readonly SavedSource[];
@@ -187,7 +191,7 @@ export class Gradient {
     const { forward, backward, saved } = partition(history[history.length - 1].graph, request);
     const specs = forward.outputs.map((_, index): OutputSpec => outputs[index] ?? { kind: "fresh" });
     this.builtHalves = {
-      forward: new Program(forward, specs, { ...options, history }),
+      forward: new Program(forward, specs, { ...options, history: [...history, partitioned(forward, options.phase)] }),
       saved,
       backward,
       sources: this.findSources(),
@@ -200,7 +204,11 @@ export class Gradient {
     return memoize(this.backwards, maskKey(arrived), () => {
       const { graph, kept } = withoutCotangents(this.halves.backward, arrived);
       const specs = kept.map((): OutputSpec => ({ kind: "any" }));
-      const program = new Program(graph, specs, { ...this.program.options, phase: "backward", history: [] });
+      const program = new Program(graph, specs, {
+        ...this.program.options,
+        phase: "backward",
+        history: [partitioned(graph, "backward")],
+      });
       return { program, reached: kept.map((index) => this.joint.reached[index]) };
     });
   }

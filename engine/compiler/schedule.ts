@@ -6,6 +6,7 @@ import type { Target } from "../backend/runtime/backend.ts";
 import { objectionTo } from "./fusion-profit.ts";
 import type { Lowered } from "./lower.ts";
 import { mergeLoops, type Refusal } from "./merge-loops.ts";
+import { packNumbers } from "./pack-numbers.ts";
 import { shareDispatches } from "./share-dispatches.ts";
 import { accessesOf, type LoopStage, type Stage } from "./stage.ts";
 
@@ -40,7 +41,7 @@ class Scheduler {
   /** Merging leaves holes. */
   readonly order: (Group | undefined)[];
   private readonly readers = new Map<number, Set<Group>>();
-  private readonly outputs: Set<number>;
+  readonly outputs: Set<number>;
 
   constructor(
     private readonly lowered: Lowered,
@@ -123,8 +124,11 @@ class Scheduler {
     const refusal = typeof merged === "string" ? merged : objectionTo(merged, this.target);
     if (refusal !== undefined || typeof merged === "string") return refusal;
 
+    // A product that moved down would keep both its operands alive.
     const sinks =
-      second.position - first.position > FAR && [...first.after].every(({ position }) => position >= second.position);
+      first.stage.kind === "pointwise" &&
+      second.position - first.position > FAR &&
+      [...first.after].every(({ position }) => position >= second.position);
     const between = new Set<Group>([second]);
     for (const group of sinks ? [] : between) {
       for (const earlier of group.before) {
@@ -172,6 +176,10 @@ export function schedule(lowered: Lowered, graph: Graph, target: Target, fuse: b
   const scheduler = new Scheduler(lowered, graph, target);
   if (fuse) scheduler.fuse();
   const groups = scheduler.order.filter((group) => group !== undefined);
+  if (fuse && target.kind === "gpu") {
+    const stages = groups.map(({ stage }) => stage);
+    packNumbers(stages, lowered.buffers, scheduler.outputs).forEach((stage, index) => (groups[index].stage = stage));
+  }
   const runs =
     fuse && target.kind === "gpu"
       ? shareDispatches(groups, lowered.buffers, target)

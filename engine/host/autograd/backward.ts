@@ -6,7 +6,7 @@ import { identical, show } from "../../core/size.ts";
 import { call } from "../dispatch/dispatcher.ts";
 import { callGraph } from "../dispatch/graph-operator.ts";
 import { gradientEdge } from "../dispatch/history.ts";
-import { enterModes, leaveModes, modes } from "../tensor/modes.ts";
+import { enterModes, leaveModes, modes, withModes } from "../tensor/modes.ts";
 import type { Steps } from "../tensor/steps.ts";
 import {
   AccumulateGrad,
@@ -41,6 +41,9 @@ export interface BackwardRequest {
   /** Whether gradients are added to `.grad`, or only returned. */
   readonly accumulate: boolean;
 }
+
+/** For the engine's own work on gradients, which a compiled backward pass takes in. */
+const inStep = (name: string, ...args: unknown[]): Tensor => withModes({ step: "joins" }, () => call(name, ...args));
 
 /** Makes a gradient fit its tensor, as PyTorch does with what user code returns. A new tensor is the caller's. */
 function conform(grad: unknown, { shape, dtype, device }: GradientType, source: string): Tensor {
@@ -85,7 +88,7 @@ export class BackwardPass {
   send({ node, output }: Edge, grad: Tensor): void {
     const slots = memoize(this.waiting, node, () => new Array<Tensor | null>(node.outputs.length).fill(null));
     const earlier = slots[output];
-    slots[output] = earlier ? call("add", earlier, grad) : grad;
+    slots[output] = earlier ? inStep("add", earlier, grad) : grad;
     if (earlier) [earlier, grad].forEach((term) => this.drop(term));
   }
 
@@ -103,10 +106,10 @@ export class BackwardPass {
     if (tensor.holders < 0) return;
     const old = tensor.accumulated;
     aboutToChange(tensor);
-    if (old && !this.request.createGraph) return void call("add_", old, grad);
+    if (old && !this.request.createGraph) return void inStep("add_", old, grad);
     const isWhole = grad.geometry.contiguous && grad.offset === 0 && grad.storage.references === 1;
     if (!old && isLastUse && isWhole && grad.handles === 1 && !this.request.createGraph) return setGrad(tensor, grad);
-    const sum = old ? call("add", old, grad) : call("clone", grad, "contiguous_format");
+    const sum = old ? inStep("add", old, grad) : inStep("clone", grad, "contiguous_format");
     setGrad(tensor, sum);
     release(sum);
   }
@@ -194,7 +197,7 @@ function seedOf(pass: BackwardPass, root: Tensor, given: Tensor | null | undefin
   const { sizes, numel } = root.geometry;
   if (!given && numel !== 1)
     throw new StateError(`grad can be implicitly created only for scalar outputs, but got shape ${show(sizes)}`);
-  if (!given) return call("new_ones", root, sizes);
+  if (!given) return inStep("new_ones", root, sizes);
   if (given instanceof Tensor) {
     check(
       identical(given.geometry.sizes, sizes),
@@ -219,7 +222,7 @@ export function* backward(request: BackwardRequest): Steps<(Tensor | null)[]> {
   capture?.flush("backward() was called");
   const pass = new BackwardPass(request);
   const { site } = position;
-  const outer = enterModes({ capture: undefined, grad: request.createGraph, settings: {} });
+  const outer = enterModes({ capture: undefined, grad: request.createGraph, settings: {}, step: undefined });
   for (const { node } of roots) node.retain();
   try {
     request.roots.forEach((root, index) => pass.send(roots[index], seedOf(pass, root, request.grads[index])));

@@ -12,11 +12,12 @@ import { modes } from "../tensor/modes.ts";
 import type { Storage } from "../tensor/storage.ts";
 import { type Edge, gradientTypeOf } from "../tensor/tape.ts";
 import { blankTensor, countWrite, setOrigin, store, Tensor } from "../tensor/tensor.ts";
-import { execute, type Invocation } from "./executor.ts";
+import type { Invocation } from "./executor.ts";
 import { gradientEdge, rebaseHistory, setHistory } from "./history.ts";
 import { ProgramNode } from "./program-node.ts";
 import { SavedTensor } from "./saved-tensor.ts";
 import { copyStorage } from "./snapshot.ts";
+import { executeInStep } from "./step-graph.ts";
 
 function makeOutputs({ id, outputs }: Signature, inputs: readonly Tensor[], device: Device, grad: boolean): Tensor[] {
   return outputs.map((type, index) => {
@@ -128,7 +129,7 @@ export function runProgram(
   const originals = gradient && program.overwritten.size > 0 ? copyOverwritten(gradient, inputs) : undefined;
   const results = forward.outputs.every(({ kind }) => kind === "view")
     ? []
-    : execute(forward, inputs, invocation, outputs);
+    : executeInStep(forward, inputs, invocation, outputs);
   written.forEach(countWrite);
   if (!gradient || !next) return;
 

@@ -106,7 +106,7 @@ function execute(application: Application): void {
   const { signature, device, scalars, gradient } = application;
   const targets = signature.mutates ? targetsOf(application) : NONE;
   targets.forEach(beforeWrite);
-  const invocation = { device, scalars, symbols: NONE, report: eagerReport(signature) };
+  const invocation = { device, scalars, symbols: NONE, report: eagerReport(signature), step: modes().step };
   runProgram(
     gradient ? labelOf(signature) : "",
     { program: signature.program, gradient, mayBeWritten: gradient ? writableOf(signature) : undefined },

@@ -10,7 +10,7 @@ import type { ScalarType } from "../../ir/loop.ts";
 import type { Plan, PlanStep } from "../../ir/plan.ts";
 import type { ScalarValue } from "../tensor/call.ts";
 import { type Device, inBackground } from "../tensor/devices.ts";
-import { frontEnd } from "../tensor/modes.ts";
+import { frontEnd, type StepRole } from "../tensor/modes.ts";
 import { type Located, Storage } from "../tensor/storage.ts";
 import type { Numbers } from "../tensor/tape.ts";
 import { autotune } from "./autotune.ts";
@@ -32,6 +32,8 @@ export interface BoundPlan {
   readonly milliseconds: number;
   /** The storages that its temporaries keep between runs, by buffer. */
   temporaries?: readonly (Storage | undefined)[];
+  /** The most bytes that were in use when it was last found to fit. */
+  fitsBeside?: number;
 }
 
 /** What one run needs beside its tensors. A backward pass reuses that of its forward pass. */
@@ -40,6 +42,9 @@ export interface Invocation extends Numbers {
   /** Whether temporaries stay allocated, so that each run binds the same buffers. */
   readonly keepsTemporaries?: boolean;
   readonly autotunes?: boolean;
+  readonly step?: StepRole;
+  /** Whether a lack of memory must be found before anything is overwritten. */
+  readonly isAllOrNothing?: boolean;
 }
 
 const MAX_BINDINGS = 256;
@@ -122,6 +127,28 @@ function reserveTemporaries({ plan, counts, device }: BoundPlan): (Storage | und
   return storages;
 }
 
+/** Takes and frees the plan's memory as a run would, so that it throws if a run would. */
+function checkRoom(bound: BoundPlan, present: readonly (DeviceBuffer | undefined)[]): void {
+  const { plan, counts, device } = bound;
+  const { runtime } = device.backend;
+  const inUse = runtime.stats.bytes_allocated;
+  if (inUse <= (bound.fitsBeside ?? -1)) return;
+  const taken = new Map<number, DeviceBuffer>();
+  try {
+    for (const { allocateBefore, releaseAfter } of plan.steps) {
+      for (const id of allocateBefore)
+        if (!present[id]) taken.set(id, runtime.allocate(counts[id], plan.buffers[id].dtype));
+      for (const id of releaseAfter) {
+        if (taken.has(id)) runtime.release(taken.get(id) as DeviceBuffer);
+        taken.delete(id);
+      }
+    }
+    bound.fitsBeside = inUse;
+  } finally {
+    for (const buffer of taken.values()) runtime.release(buffer);
+  }
+}
+
 function convertScalar(value: ScalarValue, type: ScalarType): ScalarValue {
   if (type === "f32" || type === "f64") return Number(value);
   if (type === "bool") return value === 0 ? 0 : 1;
@@ -157,6 +184,7 @@ export function execute(
   invocation: Invocation,
   targets: readonly (Located | undefined)[] = [],
 ): (Located | null)[] {
+  if (invocation.device.step) for (const input of program.overwritten) inputs[input].storage.postponed?.step.flush();
   const bound = prepare(program, inputs, invocation);
   const { plan, launches, counts } = bound;
   const { device } = invocation;
@@ -178,6 +206,7 @@ export function execute(
   });
   const allocate = (id: number): DeviceBuffer => (buffers[id] = runtime.allocate(counts[id], plan.buffers[id].dtype));
   try {
+    if (invocation.isAllOrNothing && program.overwritten.size > 0) checkRoom(bound, buffers);
     for (let index = 0; index < plan.steps.length; index++) {
       const step = plan.steps[index];
       for (const id of step.allocateBefore) if (!storages[id]) allocate(id);

@@ -8,6 +8,7 @@ import { aliasOf, release, type Tensor } from "../tensor/tensor.ts";
 import { execute, type Invocation } from "./executor.ts";
 import { inputsRead, untouchedOutputs } from "./graph-parts.ts";
 import type { SavedTensor } from "./saved-tensor.ts";
+import { executeInStep } from "./step-graph.ts";
 
 /** The backward pass of an eager operator or of a compiled segment. */
 export class ProgramNode extends GradNode {
@@ -56,7 +57,11 @@ export class ProgramNode extends GradNode {
     // What only the other outputs need may have changed, or be gone.
     const isRead = inputsRead(program.graph);
     const inputs = [...this.saved.map((saved, index) => (isRead[index] ? saved.verify(this) : saved)), ...cotangents];
-    return { reached, results: execute(program, inputs, this.invocation).map((output) => aliasOf(output as Located)) };
+    const outputs =
+      program.options.mode === "compiled"
+        ? executeInStep(program, inputs, { ...this.invocation, step: "starts" })
+        : execute(program, inputs, this.invocation);
+    return { reached, results: outputs.map((output) => aliasOf(output as Located)) };
   }
 
   private runDifferentiably(

@@ -19,13 +19,15 @@ let kernels = 1;
 let profiles = 0;
 const resized = new Map<BoundPlan, { readonly announced: number; readonly tag: number }>();
 
-export function startProfile({ backend }: Device): void {
+export function startProfile({ backend, step }: Device): void {
+  step?.flush();
   backend.runtime.startProfile();
   profiles++;
 }
 
 /** A launch of a compiled kernel comes with its own bytes and FLOPs. */
-export async function stopProfile({ backend }: Device): ReturnType<Runtime["stopProfile"]> {
+export async function stopProfile({ backend, step }: Device): ReturnType<Runtime["stopProfile"]> {
+  step?.flush();
   const stopped = backend.runtime.stopProfile();
   const launches = new Map<number, Partial<KernelTiming>>();
   for (const [{ plan, values }, { announced, tag }] of resized)
@@ -50,12 +52,24 @@ export class Report {
   private readonly number = programs++;
   private readonly firstKernels = new WeakMap<Plan, number>();
 
+  private readonly firstCalls = new Map<Report, number>([[this, 0]]);
+
   constructor(
     private readonly name: string,
-    private readonly calls: readonly CallArtifact[],
+    private calls: readonly CallArtifact[],
     /** For a compiled segment: the operator calls as a graph, and the time that tracing them took. */
     private readonly capture?: { readonly graph: GraphArtifact; readonly milliseconds: number },
   ) {}
+
+  /** Takes in the calls of a program that has joined its own, and gives the number of the first. */
+  include(other: Report | undefined): number | undefined {
+    if (!other) return undefined;
+    return memoize(
+      this.firstCalls,
+      other,
+      () => (this.calls = [...this.calls, ...other.calls]).length - other.calls.length,
+    );
+  }
 
   /** The id of the plan's first kernel, or 0 while nobody observes. */
   announce(program: Program, bound: BoundPlan): number {
@@ -77,7 +91,7 @@ export class Report {
   }
 
   describe(program: Program, bound: BoundPlan, first: number): ProgramArtifact {
-    const { mode, phase, scope } = program.options;
+    const { mode, phase, scope, firstBackwardNode = Infinity } = program.options;
     const { plan, launches, values, device } = bound;
     const capture = phase === "forward" ? this.capture : undefined;
     return {
@@ -93,7 +107,7 @@ export class Report {
       kernels: plan.steps.map((step, index) =>
         describeKernel(program.lowered, step, {
           id: first + index,
-          phase,
+          phase: step.nodes[0] >= firstBackwardNode ? "backward" : phase,
           device: device.name,
           sizes: step.sizes.map((size) => evaluate(size, values)),
           listings: launches[index]?.listings() ?? [],

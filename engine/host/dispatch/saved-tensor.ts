@@ -62,7 +62,7 @@ export class SavedTensor implements Located {
   /** Throws unless the elements are still there, and unchanged. */
   verify(node: GradNode): this {
     // FSDP frees gathered parameters after the forward pass, and gathers them again on demand.
-    if (!this.released && !this.storage.buffer) this.storage.provider?.materialize(this.storage, "it was saved");
+    if (!this.released && !this.storage.hasElements) this.storage.provider?.materialize(this.storage, "it was saved");
     const copy = this.guard?.snapshot.copy;
     if (copy && this.guard?.applies()) {
       copy.retain();

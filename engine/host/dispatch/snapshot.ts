@@ -56,7 +56,7 @@ export class Snapshot {
     const snapshot = latest.get(storage);
     if (!snapshot) return;
     latest.delete(storage);
-    if (storage.buffer && [...snapshot.needs].some((isNeeded) => isNeeded())) snapshot.copy = copyStorage(storage);
+    if (storage.hasElements && [...snapshot.needs].some((isNeeded) => isNeeded())) snapshot.copy = copyStorage(storage);
   }
 
   release(): void {

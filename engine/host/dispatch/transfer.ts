@@ -49,7 +49,7 @@ function download<T>(
   read: (runtime: Runtime, ...range: Parameters<Runtime["download"]>) => T,
 ): T {
   const { capture } = modes();
-  if (!tensor.storage.buffer && capture?.shapesOnly) capture.flush(reason);
+  if (!tensor.storage.hasElements && capture?.shapesOnly) capture.flush(reason);
   checkAlive(tensor);
   const plain = tensor.storage.provider?.plain?.(tensor, reason);
   if (!plain) realize(tensor, reason);
@@ -87,6 +87,7 @@ export function readNow(tensor: Tensor, reason: string): HostArray | undefined {
 /** Waits until the device has done all the work that it was given. */
 export function waitFor(device: Device): Promise<void> {
   modes().capture?.flush("synchronize() was called");
+  device.step?.flush();
   const synchronize = (): Promise<void> => device.backend.runtime.synchronize();
   return (allArrived()?.then(synchronize) ?? synchronize()).then(() => reportFault(device));
 }

@@ -4,8 +4,9 @@ import { currentOrigin, locatingByStack, nameOfSite } from "../../core/events.ts
 import type { CallTemplate } from "../../ops/call.ts";
 import { targetsOf } from "../dispatch/apply.ts";
 import { Snapshot } from "../dispatch/snapshot.ts";
+import { endStep } from "../dispatch/step-graph.ts";
 import type { Application, Capture, Provider } from "../tensor/call.ts";
-import { withModes } from "../tensor/modes.ts";
+import { type StepRole, withModes } from "../tensor/modes.ts";
 import type { Storage } from "../tensor/storage.ts";
 import { realize, type Tensor } from "../tensor/tensor.ts";
 import type { GraphCache, GraphRun } from "./graph-cache.ts";
@@ -20,6 +21,8 @@ export class CompiledCall implements Capture, Provider {
   private hasBroken = false;
   private readonly observers: (() => void)[] = [];
   private segments = 0;
+  /** Whether it has called `backward()`, so that what it records next belongs to that training step. */
+  private isInStep = false;
   /**
    * The recipes of segments that have run for the first time. Nothing is known yet of which of their tensors the rest
    * of the call needs, so what they were computed from is copied before it is overwritten.
@@ -74,7 +77,8 @@ export class CompiledCall implements Capture, Provider {
   }
 
   endForward(): void {
-    this.runSegment();
+    this.runSegment("starts");
+    this.isInStep = true;
   }
 
   observeBackward(observer: () => void): void {
@@ -104,7 +108,9 @@ export class CompiledCall implements Capture, Provider {
   finish(): void {
     this.finished = true;
     try {
+      const device = this.segment?.device;
       this.runSegment();
+      if (device && this.isInStep) endStep(device);
     } finally {
       // The copies stay until the next call runs a graph: by then it has touched the state that this one left for it.
       this.cache.protectedRecipes.push(...this.firstRuns.splice(0));
@@ -133,7 +139,7 @@ export class CompiledCall implements Capture, Provider {
   }
 
   /** False if there was nothing to run. */
-  private runSegment(): boolean {
+  private runSegment(step: StepRole | undefined = this.isInStep ? "joins" : undefined): boolean {
     const { segment, cache } = this;
     this.segment = undefined;
     if (!segment || segment.calls.length === 0) return false;
@@ -158,11 +164,13 @@ export class CompiledCall implements Capture, Provider {
         for (const storage of segment.overwritten) Snapshot.beforeWrite(storage);
       }
       if (results.length > 0) {
-        const run = withModes({ capture: undefined }, () => cache.run(segment, results, this.segments));
+        const run = withModes({ capture: undefined, step: undefined }, () =>
+          cache.run(segment, results, this.segments, step),
+        );
         this.only = this.segments++ === 0 && this.finished && !this.hasBroken ? run : undefined;
       }
     } catch (error) {
-      for (const storage of stored) if (!storage.buffer) recipe.defer(storage);
+      for (const storage of stored) if (!storage.hasElements) recipe.defer(storage);
       throw error;
     } finally {
       segment.close();

@@ -5,7 +5,9 @@ import { OutOfMemoryError } from "../../core/errors.ts";
 import { currentOrigin, emit, siteOnStack } from "../../core/events.ts";
 import { runProgram } from "../dispatch/apply.ts";
 import { autotune } from "../dispatch/autotune.ts";
-import { type Invocation, prepare } from "../dispatch/executor.ts";
+import { type BoundPlan, type Invocation, prepare } from "../dispatch/executor.ts";
+import { stepPlansOf } from "../dispatch/step-graph.ts";
+import type { StepRole } from "../tensor/modes.ts";
 import { type Located, Storage } from "../tensor/storage.ts";
 import type { Recipe } from "./recipe.ts";
 import { explainRecompile, type Precedent, precedentOf } from "./recompiles.ts";
@@ -90,7 +92,7 @@ export class GraphCache {
   }
 
   /** Computes `results` of the segment, which is number `ordinal` of its call. Undefined unless a plan did that. */
-  run(segment: Segment, results: readonly number[], ordinal: number): GraphRun | undefined {
+  run(segment: Segment, results: readonly number[], ordinal: number, step?: StepRole): GraphRun | undefined {
     const { backend } = this.options;
     const obstacle = segment.isExposed
       ? "the gradient of an intermediate tensor is watched"
@@ -108,13 +110,17 @@ export class GraphCache {
       const wanted = outputs.map(({ storage }) => storage).filter((storage) => segment.made.has(storage));
       return void replayCalls(segment, segment.calls, { wanted });
     }
-    runProgram(COMPILED_NODE, found.variant, { inputs: segment.inputs, outputs }, found.invocation);
+    runProgram(COMPILED_NODE, found.variant, { inputs: segment.inputs, outputs }, { ...found.invocation, step });
     return { segment, results, ...found };
   }
 
   /** Waits for the kernels of every graph and of its likeliest backward pass, and tunes them if the mode asks. */
   async ready(): Promise<void> {
-    for (const { bound } of this.graphs.flatMap((graph) => graph.halves())) {
+    const plansOf = (graph: CompiledGraph): BoundPlan[] => [
+      ...graph.halves().map(({ bound }) => bound),
+      ...stepPlansOf(graph.variant.report).values(),
+    ];
+    for (const bound of this.graphs.flatMap(plansOf)) {
       await Promise.all(bound.launches.map((launch) => launch?.ready));
       if (this.options.mode.startsWith("max-autotune")) await autotune(bound);
     }

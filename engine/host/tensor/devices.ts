@@ -9,6 +9,8 @@ import { modes } from "./modes.ts";
 export type DeviceLike = DeviceName | "cuda" | `${DeviceName | "cuda"}:0`;
 
 export interface Device {
+  /** The training step that is waiting for the rest of its calls. */
+  step?: { flush(): void };
   /** Tells apart two back ends that had one name in turn. */
   readonly id: number;
   readonly name: DeviceName;
@@ -100,4 +102,8 @@ export function startDevices(options?: InitOptions): Promise<DeviceName[]> {
 }
 
 /** Counters since the device was started. */
-export const stats = (device?: DeviceLike): DeviceStats => ({ ...deviceNamed(device).backend.runtime.stats });
+export function stats(name?: DeviceLike): DeviceStats {
+  const device = deviceNamed(name);
+  device.step?.flush();
+  return { ...device.backend.runtime.stats };
+}

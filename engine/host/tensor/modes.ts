@@ -7,6 +7,9 @@ import type { Allocation } from "./storage.ts";
 import type { Tensor } from "./tensor.ts";
 import type { Transaction } from "./transaction.ts";
 
+/** Work that "starts" a step waits for more. Work that "joins" one runs at once if none is waiting. */
+export type StepRole = "starts" | "joins";
+
 export interface Modes {
   readonly grad: boolean;
   /** Overrides the default device. */
@@ -21,6 +24,8 @@ export interface Modes {
   /** Records operator calls that run all the same. */
   readonly region?: { record(application: Application): void };
   readonly transaction?: Transaction;
+  /** Lets calls that follow a backward pass, such as an optimizer's, be one graph with it. End that with `endStep`. */
+  readonly step?: StepRole;
   /** Collects each new tensor, for a front end that has no reference counts. */
   readonly scope?: Set<Tensor>;
   /** Collects instead those that a transform makes for itself. */

@@ -11,6 +11,12 @@ export interface Allocation {
   free(): void;
 }
 
+/** A storage's part in a training step that has not run yet. */
+export interface Postponed {
+  readonly step: { flush(): void };
+  readonly isWritten: boolean;
+}
+
 /** Counted, versioned device memory that tensors share. */
 export class Storage {
   static count = 0;
@@ -24,6 +30,7 @@ export class Storage {
   /** How many elements its buffer holds. */
   count = 0;
   provider: Provider | undefined = undefined;
+  postponed: Postponed | undefined = undefined;
   /** Scratch for the executor, which numbers the storages of a call. */
   stamp = 0;
   number = 0;
@@ -34,8 +41,15 @@ export class Storage {
     readonly dtype: DType,
   ) {}
 
+  /** Up to date with all calls so far. */
   get buffer(): DeviceBuffer | undefined {
+    if (this.postponed?.isWritten) this.postponed.step.flush();
     return this.allocation?.buffer;
+  }
+
+  /** The same as having a buffer, but it runs nothing. */
+  get hasElements(): boolean {
+    return this.allocation !== undefined || this.postponed !== undefined;
   }
 
   /** Takes ownership. */
@@ -55,6 +69,7 @@ export class Storage {
 
   /** Moves another storage's buffer here. */
   takeOver(other: Storage): void {
+    other.postponed?.step.flush();
     [this.allocation, this.count] = [other.allocation, other.count];
     this.allocation?.moveTo(this);
     other.allocation = undefined;
@@ -62,6 +77,7 @@ export class Storage {
 
   /** Frees the buffer, which `provider` must bring back when it is needed. */
   evict(provider: Provider | undefined): void {
+    if (this.references > 0) this.postponed?.step.flush();
     this.allocation?.free();
     this.allocation = undefined;
     this.provider = provider;

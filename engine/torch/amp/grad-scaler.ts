@@ -2,16 +2,16 @@
 import { mathType } from "../../core/dtype.ts";
 import { check, StateError } from "../../core/errors.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
-import { aboutToChange } from "../../host/index.ts";
+import { aboutToChange, endStep, modes } from "../../host/index.ts";
 import { mutate } from "../../ops/context.ts";
 import { defineOp } from "../../ops/define.ts";
 import { where } from "../../ops/prims/index.ts";
 import { reduceList } from "../../ops/reduce-list.ts";
 import { FusedOptimizer } from "../optim/fused-optimizer.ts";
-import { handOut } from "../tensor/blocks.ts";
+import { handOut, withModes } from "../tensor/blocks.ts";
 import { gradOf } from "../tensor/composite.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
-import { describeValue, isTensor, keep, no_grad, operator, type Tensor, tensor } from "../tensor/index.ts";
+import { describeValue, isTensor, keep, operator, type Tensor, tensor } from "../tensor/index.ts";
 import * as p from "../../ops/parameters.ts";
 
 defineOp({
@@ -20,13 +20,13 @@ defineOp({
   params: { grads: p.tensors, scale: p.tensor },
   only: "internal",
   decompose: ({ grads, scale }) => {
-    const wide = grads.map((grad) => grad.to(mathType(grad.dtype)));
+    const unscaled = grads.map((grad) => grad.to(mathType(grad.dtype)).mul(scale.rdiv(1)));
     // Times 0, only an infinity or a NaN leaves anything.
     const residue = reduceList(
-      wide.map((grad) => grad.mul(0).to("float32")),
+      unscaled.map((grad) => grad.mul(0).to("float32")),
       "sum",
     );
-    wide.forEach((grad, index) => mutate(grads[index], grad.mul(scale.rdiv(1))));
+    unscaled.forEach((grad, index) => mutate(grads[index], grad));
     return residue.isnan().to("float32");
   },
 });
@@ -145,7 +145,8 @@ export class GradScaler {
       grads.every(({ dtype }) => dtype !== "float16"),
       "GradScaler cannot unscale float16 gradients, which would underflow: keep the parameters in float32, and use autocast",
     );
-    const found = grads.length > 0 ? keep(no_grad(() => unscale(grads, this.scaleFor(grads[0])))) : null;
+    const scale = grads.length > 0 ? this.scaleFor(grads[0]) : null;
+    const found = scale && keep(withModes({ grad: false, step: "starts" }, () => unscale(grads, scale)));
     aboutToChange(this.checks);
     this.checks.set(optimizer, { found, stepped: false });
   }
@@ -175,17 +176,16 @@ export class GradScaler {
     if (typeof new_scale === "number") state.scale = new_scale;
     else if (new_scale) state.scale = keep(new_scale.detach().reshape([]).clone());
     else if (found.length === 0) throw new StateError("update() was called before step()");
-    else
-      updateScale(
-        this.scaleFor(found[0]),
-        state._growth_tracker,
-        found,
-        state.growth_factor,
-        state.backoff_factor,
-        state.growth_interval,
+    else {
+      const scale = this.scaleFor(found[0]);
+      const { _growth_tracker: tracker, growth_factor, backoff_factor, growth_interval } = state;
+      withModes({ step: "joins" }, () =>
+        updateScale(scale, tracker, found, growth_factor, backoff_factor, growth_interval),
       );
+    }
     for (const flag of found) flag.dispose();
     this.checks.clear();
+    if (found.length > 0 && !modes().capture) endStep(found[0].storage.device);
   }
 
   get_scale(): Promise<number> {

@@ -65,7 +65,10 @@ function measure(tensors: Tensor[], order: Order, strict: boolean, limit: number
   check(!strict, "error_if_nonfinite would need a read from the device: check `await norm.item()` on the result");
   const filled = tensors.filter((tensor) => tensor.numel() > 0);
   if (filled.length === 0) return torch.zeros([]);
-  return withModes({ grad: false }, () => clipNorm(filled, order === "inf" ? Infinity : order, limit) as Tensor);
+  return withModes(
+    { grad: false, step: "joins" },
+    () => clipNorm(filled, order === "inf" ? Infinity : order, limit) as Tensor,
+  );
 }
 
 /** Scales the gradients so that their joint norm is at most `max_norm`, and returns the norm that they had. */
@@ -99,6 +102,6 @@ export const clip_grad_value_ = withSignature(
   (parameters: Tensors, clip_value: number, foreach: boolean | null = null) => ({ parameters, clip_value, foreach }),
   ({ parameters, clip_value }): void => {
     const grads = gradsOf(parameters);
-    if (grads.length > 0) withModes({ grad: false }, () => clipValues(grads, clip_value));
+    if (grads.length > 0) withModes({ grad: false, step: "joins" }, () => clipValues(grads, clip_value));
   },
 );

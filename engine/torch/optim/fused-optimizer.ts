@@ -2,7 +2,7 @@ import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { bindCall, type Call, type Signature } from "../../core/signature.ts";
 import { isThenable } from "../../core/tasks.ts";
-import { aboutToChange, modes } from "../../host/index.ts";
+import { aboutToChange, endStep, modes } from "../../host/index.ts";
 import { withModes } from "../tensor/blocks.ts";
 import { compositeOf, gradOf } from "../tensor/composite.ts";
 import { hostNumbers, isOnHost } from "../tensor/host-numbers.ts";
@@ -166,8 +166,12 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
         if (batch) batch.push(param);
         else batches.set(key, [param]);
       }
-      for (const params of batches.values()) withModes({ grad: false }, () => this.update(params, group, sharers));
+      for (const params of batches.values())
+        withModes({ grad: false, step: "joins" }, () => this.update(params, group, sharers));
     }
+    // A scaler's update is yet to come.
+    if (!this.skip && !modes().capture)
+      for (const { params } of this.param_groups) if (params[0]) endStep(params[0].storage.device);
     return loss as T;
   }
 
@@ -193,7 +197,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
       const value = step.slots[slot];
       const fill = (): Tensor =>
         compositeOf(param) ? torch.full_like(param, value) : torch.full(shape, value, { dtype, device });
-      return keep(withModes({ capture: undefined }, fill));
+      return keep(withModes({ capture: undefined, step: undefined }, fill));
     };
     const state = params.flatMap((param, index) =>
       slots.map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor),

@@ -74,7 +74,9 @@ export function defineRule<const N extends string, const F extends string = neve
           scale && PROPORTIONAL.has(name) ? settings[name].to(dtype).mul(scale.to(dtype)) : settings[name].to(dtype);
         const numbers = Object.fromEntries(rule.numbers.map((name) => [name, numberOf(name)]));
         const value = param.to(dtype);
-        const slope = maximize ? grads[index].to(dtype).neg() : grads[index].to(dtype);
+        // With `skip` at the start of the arithmetic, no part of that is computed and stored before `skip` is known.
+        const grad = (skip ? where(skip, 0, grads[index]) : grads[index]).to(dtype);
+        const slope = maximize ? grad.neg() : grad;
         const tensors = { param: value, grad: decays ? slope.add(value.mul(weight_decay.to(dtype))) : slope, slots };
         write(param, rule.update(tensors, numbers as Record<N, Value>, settings));
         names.forEach((name, slot) => write(own[slot], slots[name]));

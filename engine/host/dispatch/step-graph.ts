@@ -1,0 +1,225 @@
+/**
+ * A training step as one graph. A compiled backward pass waits here for what follows it, such as clipping and the
+ * optimizer, and all of it runs as one plan. Touching the elements of a tensor that it writes runs it at once.
+ */
+import { joinPrograms, type Part } from "../../compiler/join.ts";
+import type { OutputSpec } from "../../compiler/lower.ts";
+import type { Program } from "../../compiler/program.ts";
+import { memoize } from "../../core/cache.ts";
+import { denseGeometry } from "../../core/geometry.ts";
+import { range } from "../../core/layout.ts";
+import type { ScalarValue } from "../tensor/call.ts";
+import { type Device, inBackground } from "../tensor/devices.ts";
+import { type Located, type Postponed, Storage } from "../tensor/storage.ts";
+import { type BoundPlan, execute, type Invocation, prepare } from "./executor.ts";
+import { Report } from "./report.ts";
+
+/** Past this many graphs that begin with one program, a step ends where it leaves the known ones. */
+const MOST_GRAPHS = 16;
+
+/** A tensor of the step. */
+interface Cell extends Located, Postponed {
+  readonly id: number;
+  /** Absent for one from outside. */
+  readonly spec?: OutputSpec;
+  isWritten: boolean;
+  /** Whether the step also reads its storage in another layout. */
+  isAliased: boolean;
+}
+
+interface Joined {
+  readonly program: Program;
+  readonly report: Report | undefined;
+}
+
+/** A sequence of runs. `inputs` has the cell of each of the last run's inputs. */
+interface Sequence {
+  readonly previous: Sequence | undefined;
+  readonly program: Program;
+  readonly report: Report | undefined;
+  readonly inputs: readonly number[];
+  readonly next: Sequence[];
+  /** By the cells that are stored. */
+  readonly graphs: Map<string, Joined>;
+}
+
+const beginnings = new WeakMap<Program, { readonly sequences: Sequence[]; graphs: number }>();
+const beginningOf = (program: Program): NonNullable<ReturnType<typeof beginnings.get>> =>
+  memoize(beginnings, program, () => ({ sequences: [], graphs: 0 }));
+
+const plans = new WeakMap<Report, Map<Program, BoundPlan>>();
+
+/** The plans of the steps that a compiled graph has begun. */
+export const stepPlansOf = (report: Report): ReadonlyMap<Program, BoundPlan> => plans.get(report) ?? new Map();
+
+const cellOf = ({ postponed }: Storage): Cell | undefined => postponed as Cell | undefined;
+const liesAs = (cell: Cell, { geometry, offset }: Located): boolean =>
+  cell.geometry === geometry && cell.offset === offset;
+
+class StepGraph {
+  hasBackward = false;
+  private readonly cells: Cell[] = [];
+  private readonly parts: Omit<Part, "firstCall">[] = [];
+  private readonly scalars: ScalarValue[] = [];
+  private sequence: Sequence | undefined;
+
+  constructor(
+    readonly first: Program,
+    private readonly invocation: Invocation,
+  ) {
+    const { device } = invocation;
+    device.step = this;
+    // No work may be left waiting when the program yields.
+    inBackground(
+      device,
+      Promise.resolve().then(() => this.flush()),
+    );
+  }
+
+  /** A graph has no aliasing, so a storage that it writes must be seen in one layout only. */
+  admits(program: Program, inputs: readonly Located[]): boolean {
+    const { length } = this.sequence?.next ?? [];
+    const isKnown = length > 0 && this.sequence?.next.some((next) => next.program === program);
+    if (!isKnown && beginningOf(this.first).graphs >= MOST_GRAPHS) return false;
+    return inputs.every((input, index) => {
+      const cell = cellOf(input.storage);
+      if (!cell) return true;
+      const writes = program.overwritten.has(index);
+      return liesAs(cell, input) ? !(writes && cell.isAliased) : !(writes || cell.isWritten);
+    });
+  }
+
+  add(
+    program: Program,
+    inputs: readonly Located[],
+    { scalars, report }: Invocation,
+    targets: readonly (Located | undefined)[],
+  ): (Located | null)[] {
+    const ids = inputs.map((input) => this.cellFor(input).id);
+    const cells = program.outputs.map((spec, index): Cell | null => {
+      if (spec.kind === "view") return null;
+      if (spec.kind === "write") return Object.assign(this.cells[ids[spec.input]], { isWritten: true });
+      const { dtype, shape } = program.graph.outputs[index];
+      const order = (spec.kind === "fresh" && spec.order) || range(shape.length);
+      const storage = targets[index]?.storage ?? new Storage(this.invocation.device, dtype);
+      const geometry = targets[index]?.geometry ?? denseGeometry(shape, order);
+      storage.count = geometry.numel;
+      return (storage.postponed = this.addCell({ storage, geometry, offset: 0 }, { kind: "fresh", order }));
+    });
+    this.parts.push({
+      program,
+      inputs: ids,
+      outputs: cells.map((cell) => cell?.id ?? -1),
+      firstSlot: this.scalars.length,
+    });
+    for (const scalar of scalars) this.scalars.push(scalar);
+    this.hasBackward ||= program.options.phase === "backward";
+    this.follow(program, report, ids);
+    return cells.map((cell, index) => (program.outputs[index].kind === "write" ? null : cell));
+  }
+
+  flush(): void {
+    const { device, keepsTemporaries, autotunes } = this.invocation;
+    if (device.step !== this) return;
+    device.step = undefined;
+    const externals = this.cells.filter(({ spec }) => !spec);
+    const results = this.cells.filter(({ isWritten, storage }) => isWritten && storage.references > 0);
+    for (const { storage } of this.cells) storage.postponed = undefined;
+    try {
+      const sequence = this.sequence as Sequence;
+      const isNew = sequence.graphs.size;
+      const key = results.map(({ id }) => id).join();
+      const { program, report } = memoize(sequence.graphs, key, () => this.join(externals, results));
+      const invocation = { device, scalars: this.scalars, symbols: [], report, keepsTemporaries, autotunes };
+      if (report && sequence.graphs.size > isNew)
+        memoize(plans, report, () => new Map()).set(program, prepare(program, externals, invocation));
+      execute(program, externals, { ...invocation, isAllOrNothing: true }, results);
+    } finally {
+      for (const { storage } of externals) storage.release();
+    }
+  }
+
+  private addCell({ storage, geometry, offset }: Located, spec?: OutputSpec): Cell {
+    const { cells } = this;
+    const isWritten = spec !== undefined;
+    const cell = { storage, geometry, offset, id: cells.length, spec, isWritten, isAliased: false, step: this };
+    cells.push(cell);
+    return cell;
+  }
+
+  private cellFor(input: Located): Cell {
+    const known = cellOf(input.storage);
+    if (known && liesAs(known, input)) return known;
+    const cell = this.addCell(input);
+    input.storage.retain();
+    if (known) known.isAliased = true;
+    else input.storage.postponed = cell;
+    return cell;
+  }
+
+  private follow(program: Program, report: Report | undefined, inputs: readonly number[]): void {
+    const previous = this.sequence;
+    const known = previous?.next ?? beginningOf(program).sequences;
+    const isSame = (next: Sequence): boolean =>
+      next.program === program && next.report === report && next.inputs.every((id, index) => id === inputs[index]);
+    this.sequence = known.find(isSame);
+    if (!this.sequence)
+      known.push((this.sequence = { previous, program, report, inputs, next: [], graphs: new Map() }));
+  }
+
+  private join(externals: readonly Cell[], results: readonly Cell[]): Joined {
+    beginningOf(this.first).graphs++;
+    const reports: (Report | undefined)[] = [];
+    for (let run = this.sequence; run; run = run.previous) reports.unshift(run.report);
+    const report =
+      this.first.options.mode === "compiled" ? reports[0] : reports[0] && new Report("GradScaler.step", []);
+    const program = joinPrograms({
+      parts: this.parts.map((part, index) => ({ ...part, firstCall: report?.include(reports[index]) ?? -1 })),
+      externals: externals.map(({ id, storage, geometry }) => ({ id, dtype: storage.dtype, sizes: geometry.sizes })),
+      results: results.map((cell) => ({
+        id: cell.id,
+        spec: cell.spec ?? { kind: "write", input: externals.indexOf(cell) },
+      })),
+    });
+    return { program, report };
+  }
+}
+
+/** Whether a storage that the program writes is among its inputs twice. */
+function writesAlias({ overwritten }: Program, inputs: readonly Located[]): boolean {
+  if (overwritten.size === 0) return false;
+  const seen = new Set<Storage>();
+  const repeated = new Set(inputs.flatMap(({ storage }) => (seen.has(storage) ? [storage] : (seen.add(storage), []))));
+  return repeated.size > 0 && [...overwritten].some((index) => repeated.has(inputs[index].storage));
+}
+
+/** Runs a program as `execute` does, or adds it to the device's step if `invocation.step` allows. */
+export function executeInStep(
+  program: Program,
+  inputs: readonly Located[],
+  invocation: Invocation,
+  targets: readonly (Located | undefined)[] = [],
+): (Located | null)[] {
+  const { device, step: role } = invocation;
+  const { scope, fuse, phase } = program.options;
+  const mayWait =
+    role &&
+    (role === "starts" || device.step) &&
+    // A step's graph has its sizes built in.
+    !scope &&
+    fuse &&
+    inputs.every(({ storage }) => storage.hasElements) &&
+    !writesAlias(program, inputs);
+  if (!mayWait) return execute(program, inputs, invocation, targets);
+
+  const open = device.step as StepGraph | undefined;
+  const isItsBackward = phase === "backward" && open?.first.options.mode === "compiled" && !open.hasBackward;
+  const joins = role === "joins" || isItsBackward || program.options.mode === "eager";
+  if (joins && open?.admits(program, inputs)) return open.add(program, inputs, invocation, targets);
+  open?.flush();
+  if (role === "joins") return execute(program, inputs, invocation, targets);
+  return new StepGraph(program, invocation).add(program, inputs, invocation, targets);
+}
+
+/** Runs the step that is waiting, if there is one. */
+export const endStep = (device: Device): void => device.step?.flush();
