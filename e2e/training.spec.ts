@@ -1,17 +1,21 @@
 import { expect, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 
-async function trainTinyGpt(ide: Ide, machineCode: RegExp): Promise<void> {
+async function trainTinyGpt(ide: Ide, machineCode: RegExp, rungs: readonly string[]): Promise<void> {
   const { page } = ide;
   await ide.button("Settings").click();
   await ide.button("Tiny").click();
   await page.keyboard.press("Escape");
   await ide.run();
-  await expect(ide.console).toContainText(/step 11: train \d\.\d+, val \d\.\d+/);
+  await expect(ide.console).toContainText(/step \d+: train \d\.\d+, val \d\.\d+/);
   const charts = ide.panel("charts");
-  await expect(charts.locator("[data-series=train]")).toHaveAttribute("data-points", "12");
-  await expect(charts.locator("[data-series=eager]")).toHaveAttribute("data-points", "3");
-  await expect(charts.locator("[data-series=compiled]")).toHaveAttribute("data-points", "3");
+  await expect(charts.locator("[data-series=train]")).toHaveAttribute("data-points", /^(9|1[0-2])$/);
+  await expect(charts.locator("[data-rung]")).toHaveCount(rungs.length + 1);
+  await expect(charts.locator("[data-rung='by hand']")).toContainText(/\d [mµ]?s.*baseline/);
+  for (const name of rungs) {
+    await expect(charts.locator(`[data-series='${name}']`)).toHaveAttribute("data-points", "5");
+    await expect(charts.locator(`[data-rung='${name}']`)).toContainText(/\d [mµ]?s.*\d× ± \d.*agree (to|exactly)/);
+  }
 
   await ide.source.click();
   await page.keyboard.press("ControlOrMeta+f");
@@ -23,7 +27,7 @@ async function trainTinyGpt(ide: Ide, machineCode: RegExp): Promise<void> {
   await page.getByTestId("listing").click();
   await page.keyboard.press("ControlOrMeta+Home");
   await expect(page.getByTestId("listing")).toContainText(machineCode);
-  await expect(await ide.show("Benchmarks")).toContainText(/compiled.*×/);
+  await expect(await ide.show("Benchmarks")).toContainText(/compile.*×/);
   await expect((await ide.show("Profile")).getByRole("img", { name: /^Memory/ })).toBeVisible();
 }
 
@@ -32,7 +36,7 @@ test("nanoGPT trains on WebGPU, whose software adapter is labelled and is not th
   await expect(page.getByRole("contentinfo")).toContainText("software adapter, so scripts run on the CPU");
   await page.getByLabel("Device").selectOption({ label: "WebGPU (software)" });
   await expect(page.getByTestId("device")).toContainText(/^webgpu: .*\(software adapter\)/);
-  await trainTinyGpt(ide, /@group|struct|enable|fn /);
+  await trainTinyGpt(ide, /@group|struct|enable|fn /, ["+ SDPA", "+ compile", "+ float16"]);
   await expect(await ide.show("Benchmarks")).toContainText("software adapter");
 });
 
@@ -41,7 +45,7 @@ test("without WebGPU it says so, and nanoGPT trains on the CPU", async ({ playwr
   const ide = new Ide(await browser.newPage(), site.url);
   await ide.visit();
   await expect(ide.page.getByRole("contentinfo")).toContainText("WebGPU is not available in this browser");
-  await trainTinyGpt(ide, /\(module|\(func/);
+  await trainTinyGpt(ide, /\(module|\(func/, ["+ SDPA", "+ compile"]);
   await browser.close();
 });
 

@@ -1,22 +1,31 @@
 import type { ReactNode } from "react";
 import type { Agreement, Spread } from "../../engine/protocol/index.ts";
+import type { Speedup } from "../analysis/speedup.ts";
 import { formatNumber, formatTime } from "./format.ts";
 
+export const AGREEMENT_HINT =
+  "The largest difference of an element, as a share of its own size plus the typical size. Integers must be equal";
+export const SPEEDUP_HINT = "The ratio of the medians, ± the spread that their quartiles give it";
+
+export function describeAgreement({ agrees, error }: Agreement): string {
+  const verdict = agrees ? "agree" : "differ";
+  if (error === null) return `${verdict} in shape or in NaNs`;
+  return `${verdict} ${error === 0 ? "exactly" : `${agrees ? "to" : "by"} ${formatNumber(Number(error.toPrecision(1)))}`}`;
+}
+
 export function AgreementBadge({ agreement }: { agreement: Agreement }): ReactNode {
-  const { agrees, error, trial } = agreement;
-  const detail =
-    error === null
-      ? "in shape or in NaNs"
-      : error === 0
-        ? "exactly"
-        : `${agrees ? "to" : "by"} ${formatNumber(Number(error.toPrecision(1)))}`;
   return (
-    <span
-      className={`badge ${agrees ? "good" : "bad"}`}
-      title="The largest difference of an element, as a share of its own size plus the typical size. Integers must be equal"
-    >
-      {agrees ? "agree" : "differ"} {detail}
-      {trial && ` on ${trial}`}
+    <span className={`badge ${agreement.agrees ? "good" : "bad"}`} title={AGREEMENT_HINT}>
+      {describeAgreement(agreement)}
+      {agreement.trial && ` on ${agreement.trial}`}
+    </span>
+  );
+}
+
+export function SpeedupFigure({ speedup }: { speedup: Speedup }): ReactNode {
+  return (
+    <span title={SPEEDUP_HINT}>
+      <strong>{speedup.ratio.toFixed(2)}×</strong> <span className="muted">± {speedup.spread.toFixed(2)}</span>
     </span>
   );
 }

@@ -23,9 +23,14 @@ interface Props {
   readonly traces: readonly Trace[];
   readonly options: ChartOptions;
   readonly fromZero?: boolean;
+  /** Stands above the plot, in place of the legend. */
+  readonly heading?: (width: number) => { readonly height: number; readonly content: ReactNode; readonly text: string };
 }
 
 export const seriesColor = (index: number): string => `var(--series-${index % 8})`;
+
+/** The baseline is blue and the first contender orange, as eager and compiled are everywhere. */
+export const variantColor = (place: number): number => [1, 0][place] ?? place;
 
 /** One series gets another colour for each person. There are eight colours, so a step of four would soon come round. */
 export const personalColor = (color: number, person: number, series: number): number =>
@@ -115,11 +120,13 @@ function Marks({ trace, x, y, limit }: { trace: Trace; x: Scale; y: Scale; limit
 }
 
 /** The app's one chart. It is plain SVG, legend included, so what is exported is what is seen. */
-export function LineChart({ title, traces, options, fromZero }: Props): ReactNode {
+export function LineChart({ title, traces, options, fromZero, heading }: Props): ReactNode {
   const [attach, { width, height }] = useSize<HTMLDivElement>();
   const [hover, setHover] = useState<number | null>(null);
   const legend = useMemo(() => placeLegend(traces, width), [traces, width]);
-  const [top, bottom, right] = [(legend.at(-1)?.top ?? 0) + 15, height - MARGIN.bottom, width - MARGIN.right];
+  const head = heading?.(width);
+  const top = head ? head.height + 10 : (legend.at(-1)?.top ?? 0) + 15;
+  const [bottom, right] = [height - MARGIN.bottom, width - MARGIN.right];
   const { x, y, xTicks, yDigits, left } = useMemo(() => {
     const xs = traces.flatMap((trace) => trace.x);
     const ys = traces.flatMap((trace) => [...trace.y.map((value) => value ?? NaN), ...(trace.band?.flat() ?? [])]);
@@ -144,7 +151,7 @@ export function LineChart({ title, traces, options, fromZero }: Props): ReactNod
     const pixel = event.clientX - event.currentTarget.getBoundingClientRect().left;
     setHover(pixel >= left && pixel <= right ? pixel : null);
   };
-  const summary = traces.map((trace) => `${trace.name} ${valueOf(trace)}`).join(", ");
+  const summary = head?.text ?? traces.map((trace) => `${trace.name} ${valueOf(trace)}`).join(", ");
 
   return (
     <div ref={attach} className="chart">
@@ -188,22 +195,23 @@ export function LineChart({ title, traces, options, fromZero }: Props): ReactNod
           {traces.map((trace, index) => (
             <Marks key={index} trace={trace} x={x} y={y} limit={trace.scatter ? 2000 : width} />
           ))}
-          {traces.map((trace, index) => (
-            <g key={index} transform={`translate(${legend[index].left} ${legend[index].top})`}>
-              <line
-                x2={trace.scatter ? 6 : 14}
-                stroke={seriesColor(trace.color)}
-                strokeWidth={trace.scatter ? 6 : 2.5}
-                strokeDasharray={trace.dashed ? "4 2" : undefined}
-              />
-              <text x={trace.scatter ? 10 : 19} dy={4} fill="var(--muted)">
-                {clip(trace.name, 40)}{" "}
-                <tspan fill="var(--text)" fontWeight={600}>
-                  {valueOf(trace)}
-                </tspan>
-              </text>
-            </g>
-          ))}
+          {head?.content ??
+            traces.map((trace, index) => (
+              <g key={index} transform={`translate(${legend[index].left} ${legend[index].top})`}>
+                <line
+                  x2={trace.scatter ? 6 : 14}
+                  stroke={seriesColor(trace.color)}
+                  strokeWidth={trace.scatter ? 6 : 2.5}
+                  strokeDasharray={trace.dashed ? "4 2" : undefined}
+                />
+                <text x={trace.scatter ? 10 : 19} dy={4} fill="var(--muted)">
+                  {clip(trace.name, 40)}{" "}
+                  <tspan fill="var(--text)" fontWeight={600}>
+                    {valueOf(trace)}
+                  </tspan>
+                </text>
+              </g>
+            ))}
         </svg>
       )}
     </div>

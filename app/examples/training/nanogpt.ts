@@ -1,7 +1,8 @@
 // nanoGPT
 //
-// Train a character-level GPT on Shakespeare, eager and compiled in
-// turns, then let it write. After Andrej Karpathy's nanoGPT.
+// Speed up a character-level GPT as PyTorch 2.0 did, a rung at a time:
+// attention by hand, SDPA, compiled, mixed precision. Then train it on
+// Shakespeare and let it write. After Andrej Karpathy's nanoGPT.
 //
 // Press Run. Then click any line of a forward() method: its graph
 // nodes and its kernels light up in the Graph and Kernels panels.
@@ -10,7 +11,7 @@ import { nn, type Tensor } from "brazier";
 import * as play from "brazier/playground";
 
 const F = nn.functional;
-torch.manual_seed(1337);
+const started = performance.now();
 
 // The model is sized to the device: large on a GPU, small on a CPU.
 const { n_layer, n_head, n_embd, block_size } = play.bySize({
@@ -19,7 +20,6 @@ const { n_layer, n_head, n_embd, block_size } = play.bySize({
   large: { n_layer: 4, n_head: 4, n_embd: 128, block_size: 128 },
 });
 const batch_size = play.bySize({ tiny: 4, small: 16, large: 16 });
-const max_iters = play.bySize({ tiny: 12, small: 300, large: 1000 });
 
 // ---- The model ----
 
@@ -27,6 +27,11 @@ class CausalSelfAttention extends nn.Module {
   // Fields register themselves, as attributes do in PyTorch.
   c_attn = new nn.Linear(n_embd, 3 * n_embd);
   c_proj = new nn.Linear(n_embd, n_embd);
+  future = this.register_buffer(
+    "future",
+    torch.ones(block_size, block_size, { dtype: torch.bool }).triu(1),
+  );
+  flash = false;
 
   forward(x: Tensor): Tensor {
     const [B, T, C] = x.shape;
@@ -34,10 +39,18 @@ class CausalSelfAttention extends nn.Module {
     const [q, k, v] = this.c_attn(x)
       .split(n_embd, 2)
       .map((t) => t.view(B, T, n_head, C / n_head).transpose(1, 2));
-    // Flash attention: the T × T scores never reach memory.
-    const y = F.scaled_dot_product_attention(q, k, v, {
-      is_causal: true,
-    });
+    let y: Tensor;
+    if (this.flash) {
+      // One kernel, in which the T × T scores never reach memory.
+      y = F.scaled_dot_product_attention(q, k, v, { is_causal: true });
+    } else {
+      // By hand, each line is a kernel that writes them all out.
+      let att = q.matmul(k.transpose(-2, -1));
+      att = att.div(Math.sqrt(C / n_head));
+      att = att.masked_fill(this.future.get(`:${T}`, `:${T}`), -Infinity);
+      att = F.softmax(att, -1);
+      y = att.matmul(v);
+    }
     return this.c_proj(y.transpose(1, 2).contiguous().view(B, T, C));
   }
 }
@@ -101,6 +114,7 @@ const [train_data, val_data] = [data.slice(0, split), data.slice(split)];
 if (val_data.length <= block_size) {
   throw new Error(`${source} is too short: ${data.length} characters.`);
 }
+console.log(`${data.length} characters of text, of ${vocab_size} kinds`);
 
 // Random windows of the text, and the same windows one step later.
 async function get_batch(tokens: number[]): Promise<Tensor[]> {
@@ -116,45 +130,89 @@ async function get_batch(tokens: number[]): Promise<Tensor[]> {
   );
 }
 
-// ---- Training ----
+// ---- The ladder ----
 
-const model = new GPT();
-const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 3e-3 });
-const count = [...model.parameters()].reduce((n, p) => n + p.numel(), 0);
-console.log(`${count} parameters, ${data.length} characters of text`);
-
-function gpt_loss(x: Tensor, y: Tensor): Tensor {
+function gpt_loss(model: GPT, x: Tensor, y: Tensor): Tensor {
   return F.cross_entropy(model(x).view(-1, vocab_size), y.view(-1));
 }
 
-// Both share one set of weights, so they can take turns.
-const modes = { eager: gpt_loss, compiled: torch.compile(gpt_loss) };
+// Each rung trains a model of its own, from the same weights.
+function rung({ flash = false, compile = false, amp = false }) {
+  torch.manual_seed(1337);
+  const model = new GPT();
+  for (const block of model.h) block.attn.flash = flash;
+  const optimizer = new torch.optim.AdamW(model.parameters(), { lr: 3e-3 });
+  // Scaling the loss keeps small float16 gradients from vanishing.
+  const scaler = new torch.amp.GradScaler({ enabled: amp });
 
-for (let iter = 0; iter < max_iters; iter++) {
-  const mode = iter % 2 === 0 ? "eager" : "compiled";
-  const [x, y] = await get_batch(train_data);
-
-  function step(): Tensor {
-    const loss = modes[mode](x, y);
+  function step(x: Tensor, y: Tensor): Tensor {
+    const loss = torch.autocast({ dtype: torch.float16, enabled: amp }, () =>
+      gpt_loss(model, x, y),
+    );
     optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
+    scaler.scale(loss).backward();
+    scaler.step(optimizer);
+    scaler.update();
     return loss;
   }
 
-  // timed() waits for the device and draws the chart of step times.
-  // The scope is optional. It frees the step's tensors at once, so
-  // that no garbage collection falls into the next one's time.
-  const loss = await play.timed("Step time", mode, () => torch.scope(step));
+  // The whole step is compiled: forward, backward and the optimizer.
+  return { model, amp, step: compile ? torch.compile(step) : step };
+}
 
+const rungs: Record<string, ReturnType<typeof rung>> = {
+  "by hand": rung({}),
+  "+ SDPA": rung({ flash: true }),
+  "+ compile": rung({ flash: true, compile: true }),
+};
+// WebAssembly has no float16 arithmetic, so only a GPU can gain by it.
+if (play.currentDevice().name !== "cpu") {
+  rungs["+ float16"] = rung({ flash: true, compile: true, amp: true });
+}
+
+// They take turns on the same batches, so that a busy moment slows all
+// alike. timed() waits for the device, and compares each loss with the
+// first rung's. A wrong gradient or update would show in the next one.
+const turns = play.bySize({ tiny: 8, small: 40, large: 60 });
+const max_iters = play.bySize({ tiny: 12, small: 300, large: 1000 });
+
+for (let iter = 0; iter < turns; iter++) {
+  const [x, y] = await get_batch(train_data);
+  for (const [name, { step, amp }] of Object.entries(rungs)) {
+    // The scope is optional. It frees the step's tensors at once, so
+    // that no garbage collection falls into the next one's time.
+    const loss = await play.timed(
+      "Step time",
+      name,
+      () => torch.scope(() => step(x, y)),
+      { compare: true, tolerance: amp ? 1e-2 : 1e-3 },
+    );
+    if (name !== "by hand") continue;
+    play.plot("Loss", iter, { train: loss }, { xLabel: "step" });
+  }
+  play.progress(iter + 1, max_iters, "climbing the ladder");
+}
+
+// ---- Training ----
+
+// Small models do not gain from every rung, so the measurement chooses.
+const winner = play.fastest("Step time");
+const { model, step } = rungs[winner];
+console.log(`Training goes on with the fastest rung: ${winner}`);
+
+// Raise max_iters and these seconds for better verse.
+const deadline = started + 11_000;
+for (let iter = turns, last = false; !last; iter++) {
+  const [x, y] = await get_batch(train_data);
   // Only reading a value needs an await.
-  const train = await loss.item();
-  play.plot("Loss", iter, { train }, { xLabel: "step" });
+  const train = await torch.scope(() => step(x, y)).item();
+  play.plot("Loss", iter, { train });
   play.progress(iter + 1, max_iters, `step ${iter + 1}`);
 
-  if (iter % 25 === 0 || iter === max_iters - 1) {
+  last = iter === max_iters - 1 || performance.now() > deadline;
+  if (iter % 50 === 0 || last) {
     const [x, y] = await get_batch(val_data);
-    const val = await torch.no_grad(() => gpt_loss(x, y)).item();
+    const val = await torch.no_grad(() => gpt_loss(model, x, y)).item();
     play.plot("Loss", iter, { val });
     console.log(
       `step ${iter}: train ${train.toFixed(3)}, val ${val.toFixed(3)}`,

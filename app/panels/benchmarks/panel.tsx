@@ -1,17 +1,18 @@
 import { Gauge } from "lucide-react";
 import { type ReactNode, useMemo } from "react";
 import { groupBy, unique } from "../../analysis/collections.ts";
+import { speedupOf } from "../../analysis/speedup.ts";
 import { describeDevice } from "../../store/devices.ts";
 import { useResults } from "../../store/results.ts";
-import { AgreementBadge, Timing } from "../../ui/agreement.tsx";
+import { AgreementBadge, SpeedupFigure, Timing } from "../../ui/agreement.tsx";
 import { Attribution } from "../../ui/attribution.tsx";
 import { Empty, Scroller } from "../../ui/controls.tsx";
 import { Figure } from "../../ui/figure.tsx";
 import { formatTime } from "../../ui/format.ts";
-import { LineChart, personalColor, type Trace } from "../../ui/line-chart.tsx";
+import { LineChart, personalColor, type Trace, variantColor } from "../../ui/line-chart.tsx";
 import { ScriptTables } from "../../ui/script-tables.tsx";
 import { BarChart } from "./bar-chart.tsx";
-import { benchmarkRows, compileTimeOf, csvRows, isBaseline, type Row, speedupOf } from "./rows.ts";
+import { benchmarkRows, compileTimeOf, csvRows, isBaseline, type Row } from "./rows.ts";
 
 interface Props {
   readonly title: string;
@@ -25,9 +26,8 @@ const nameOf = (row: Row, labelled: boolean): string => (labelled ? `${row.who}:
 function Picture({ title, rows, labelled }: Props): ReactNode {
   const variants = unique(rows.map(({ variant }) => variant));
   const timed = rows.flatMap((row) => (row.time ? [{ ...row, time: row.time }] : []));
-  // The baseline is blue and the first contender orange, as eager and compiled are everywhere.
   const people = unique(rows.toSorted((a, b) => Number(b.own) - Number(a.own)).map(({ who }) => who));
-  const colorOf = ({ variant }: Row): number => [1, 0][variants.indexOf(variant)] ?? variants.indexOf(variant);
+  const colorOf = ({ variant }: Row): number => variantColor(variants.indexOf(variant));
   if (unique(rows.map(({ size }) => size)).length < 2) {
     const bars = timed.map((row) => ({
       name: nameOf(row, labelled),
@@ -77,7 +77,8 @@ function Table({ title, rows, labelled }: Props): ReactNode {
         </thead>
         <tbody>
           {rows.map((row, index) => {
-            const [speedup, compile] = [speedupOf(row), compileTimeOf(row)];
+            const speedup = speedupOf(row.time, row.baseline.time);
+            const compile = compileTimeOf(row);
             return (
               <tr key={index} className={isBaseline(row) ? "group-start" : undefined}>
                 {swept && <td className="number">{isBaseline(row) && row.size}</td>}
@@ -86,9 +87,7 @@ function Table({ title, rows, labelled }: Props): ReactNode {
                   {mixed && row.device.software && <span className="badge warn">software</span>}
                 </td>
                 <td className="number">{row.time && <Timing time={row.time} />}</td>
-                <td className="number">
-                  <strong>{speedup !== undefined && !isBaseline(row) && `${speedup.toFixed(2)}×`}</strong>
-                </td>
+                <td className="number">{speedup && !isBaseline(row) && <SpeedupFigure speedup={speedup} />}</td>
                 <td className="number">{compile !== undefined && formatTime(compile)}</td>
                 <td className="wrap">
                   <Outputs row={row} />

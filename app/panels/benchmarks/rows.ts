@@ -1,5 +1,6 @@
 import type { Measurement } from "../../../engine/protocol/index.ts";
 import { groupBy } from "../../analysis/collections.ts";
+import { speedupOf } from "../../analysis/speedup.ts";
 import type { Cell } from "../../share/csv.ts";
 import { describeDevice } from "../../store/devices.ts";
 import { type AttributedResults, titleAtSize } from "../../store/results.ts";
@@ -29,10 +30,6 @@ export function benchmarkRows(all: readonly AttributedResults[]): Map<string, Ro
 
 export const isBaseline = (row: Row): boolean => row.variant === row.baseline.variant;
 
-export function speedupOf({ time, baseline }: Row): number | undefined {
-  return time?.median && baseline.time ? baseline.time.median / time.median : undefined;
-}
-
 /** What the first call took beyond a later one. */
 export function compileTimeOf({ firstCall, time }: Measurement): number | undefined {
   return firstCall !== null && time ? Math.max(0, firstCall - time.median) : undefined;
@@ -49,7 +46,8 @@ const COLUMNS: Readonly<Record<string, (row: Row) => Cell>> = {
   upper_quartile_ms: (row) => row.time?.high,
   samples: (row) => row.time?.samples,
   baseline_ms: (row) => row.baseline.time?.median,
-  speedup: speedupOf,
+  speedup: (row) => speedupOf(row.time, row.baseline.time)?.ratio,
+  speedup_spread: (row) => speedupOf(row.time, row.baseline.time)?.spread,
   compile_ms: compileTimeOf,
   outputs_agree: (row) => row.agreement?.agrees,
   relative_error: (row) => row.agreement?.error,

@@ -1,5 +1,6 @@
 import { ChartLine } from "lucide-react";
 import { type ReactNode, useMemo } from "react";
+import type { Measurement } from "../../../engine/protocol/index.ts";
 import { groupBy, sum, unique } from "../../analysis/collections.ts";
 import type { Cell } from "../../share/csv.ts";
 import type { Chart } from "../../share/document.ts";
@@ -8,13 +9,18 @@ import { type AttributedResults, titleAtSize, useOwnPictures, useResults } from 
 import { Attribution } from "../../ui/attribution.tsx";
 import { Empty, Scroller } from "../../ui/controls.tsx";
 import { Figure } from "../../ui/figure.tsx";
-import { LineChart, personalColor, type Trace } from "../../ui/line-chart.tsx";
+import { LineChart, personalColor, type Trace, variantColor } from "../../ui/line-chart.tsx";
+import { ladderHeading, type Rung } from "./ladder.tsx";
 import { PictureView } from "./picture.tsx";
 
 interface Part {
   readonly chart: Chart;
   readonly results: AttributedResults;
 }
+
+/** `timed` reports each variant's median under the title of its chart. */
+const timingsOf = ({ chart, results }: Part): Measurement[] =>
+  results.measurements.filter(({ benchmark, size }) => benchmark === chart.title && size === null);
 
 function JointChart({
   title,
@@ -26,19 +32,40 @@ function JointChart({
   labelled: boolean;
 }): ReactNode {
   const { options } = parts[0].chart;
-  const traces = useMemo(() => {
-    const names = unique(parts.flatMap(({ chart }) => chart.series.map(({ name }) => name))).sort();
+  const { traces, rungs } = useMemo(() => {
+    const variants = unique(parts.flatMap((part) => timingsOf(part).map(({ variant }) => variant)));
+    const plotted = unique(parts.flatMap(({ chart }) => chart.series.map(({ name }) => name))).sort();
+    const names = unique([...variants, ...plotted]);
     // The user's own keep their usual colours, and each other person gets the next ones.
     const people = parts.toSorted((a, b) => Number(b.results.own) - Number(a.results.own));
-    return parts.flatMap(({ chart, results }, part) =>
-      chart.series.map((series): Trace => ({
-        ...series,
-        name: labelled ? `${results.who}: ${series.name}` : series.name,
-        color: personalColor(names.indexOf(series.name), people.indexOf(parts[part]), names.length),
-        dashed: !results.own,
-        scatter: chart.options.scatter,
-      })),
-    );
+    const styleOf = (name: string, part: Part): { name: string; color: number; dashed: boolean } => {
+      const color = variants.length > 0 ? variantColor(names.indexOf(name)) : names.indexOf(name);
+      return {
+        name: labelled ? `${part.results.who}: ${name}` : name,
+        color: personalColor(color, people.indexOf(part), names.length),
+        dashed: !part.results.own,
+      };
+    };
+    return {
+      traces: parts.flatMap((part) =>
+        part.chart.series.map((series): Trace => ({
+          ...series,
+          ...styleOf(series.name, part),
+          scatter: part.chart.options.scatter,
+        })),
+      ),
+      // A series that `plot` added to the chart has no rung, and needs the legend.
+      rungs:
+        names.length > variants.length
+          ? []
+          : parts.flatMap((part) =>
+              timingsOf(part).map((measurement, _, [baseline]): Rung => ({
+                ...styleOf(measurement.variant, part),
+                measurement,
+                baseline,
+              })),
+            ),
+    };
   }, [parts, labelled]);
   const rows = (): Cell[][] => [
     ["who", "device", "series", options.xLabel ?? "x", options.yLabel ?? "y"],
@@ -54,8 +81,19 @@ function JointChart({
     held < plotted && `${held.toLocaleString("en")} of ${plotted.toLocaleString("en")} points`,
   ];
   return (
-    <Figure title={title} note={notes.filter(Boolean).join(" · ")} rows={rows}>
-      <LineChart title={title} traces={traces} options={options} fromZero={options.yLabel === "ms" && !options.logY} />
+    <Figure
+      title={title}
+      className={rungs.length > 0 ? "ladder" : undefined}
+      note={notes.filter(Boolean).join(" · ")}
+      rows={rows}
+    >
+      <LineChart
+        title={title}
+        traces={traces}
+        options={options}
+        fromZero={options.yLabel === "ms" && !options.logY}
+        heading={rungs.length > 0 ? (width) => ladderHeading(rungs, width) : undefined}
+      />
     </Figure>
   );
 }

@@ -1,6 +1,5 @@
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { spreadOf } from "../../core/timing.ts";
 import { scope, synchronize } from "../../index.ts";
 import type { DeviceName, Measurement } from "../../protocol/index.ts";
 import { withBlock } from "../../torch/tensor/blocks.ts";
@@ -10,7 +9,6 @@ import { describeDevice, discarding, sampleAlternately, timeCall } from "../meas
 import { MAX_REPEATS, profiled, undisturbed, unobserved } from "../observer.ts";
 import { session } from "../session.ts";
 import { noteStarted } from "../unfinished.ts";
-import { plot } from "./output.ts";
 import {
   copyInputs,
   judge,
@@ -30,47 +28,9 @@ export function profile<T>(label: string, work: () => T | Promise<T>): Promise<T
   return noteStarted(profiled(String(label), session.device, underCurrentModes(work)));
 }
 
-function blank(benchmark: string, variant: string, device: DeviceName): Measurement {
+export function blank(benchmark: string, variant: string, device: DeviceName): Measurement {
   const unknown = { size: null, time: null, firstCall: null, agreement: null, failure: null };
   return { benchmark: String(benchmark), variant, device: describeDevice(device), sizeLabel: "", ...unknown };
-}
-
-const stopwatches = new Map<string, { calls: number; firstCall: number; samples: number[] }>();
-const chartCalls = new Map<string, number>();
-/** The first calls compile, and the next is the first of the steady state. */
-const WARM_CALLS = 2;
-const PROFILE_EVERY = 10;
-const RECENT_SAMPLES = 200;
-
-/**
- * Runs one step of a loop, waits for the device, and adds its time to a live chart and to the Benchmarks panel. Each
- * variant's first two calls count as warming up, and one in ten of its first 200 is profiled instead of timed.
- *
- * ```ts
- * const loss = await timed("Step time", "compiled", () => trainStep(x, y));
- * ```
- */
-export async function timed<T>(chart: string, variant: string, step: () => T | Promise<T>): Promise<T> {
-  check(typeof step === "function", "timed(chart, variant, step) takes two names and a function");
-  const key = `${chart}: ${variant}`;
-  const watch = stopwatches.get(key) ?? { calls: 0, firstCall: 0, samples: [] };
-  stopwatches.set(key, watch);
-  const x = chartCalls.get(chart) ?? 0;
-  chartCalls.set(chart, x + 1);
-  const call = watch.calls++;
-  if (call % PROFILE_EVERY === WARM_CALLS && call < PROFILE_EVERY * MAX_REPEATS) return profile(key, step);
-
-  const run = underCurrentModes(step);
-  let result: T | undefined;
-  const milliseconds = await undisturbed(() => timeCall(async () => (result = await run()), session.device));
-  if (call === 0) watch.firstCall = milliseconds;
-  if (call > WARM_CALLS) {
-    watch.samples = [...watch.samples.slice(1 - RECENT_SAMPLES), milliseconds];
-    plot(chart, x, { [variant]: milliseconds }, { xLabel: "step", yLabel: "ms" });
-    const measured = { time: spreadOf(watch.samples), firstCall: watch.firstCall };
-    report({ type: "measurement", measurement: { ...blank(chart, String(variant), session.device), ...measured } });
-  }
-  return result as T;
 }
 
 /** A function of the inputs, or one with a device and a float dtype to which the inputs are first converted. */

@@ -100,16 +100,18 @@ export function poisonFreeMemory(like: Outcome | undefined, device: DeviceName):
   });
 }
 
+export function compareOutcomes(expected: Outcome, actual: Outcome | undefined, tolerance?: number): Agreement {
+  if (expected.shapes !== actual?.shapes) return { agrees: false, error: null };
+  const dtypes = [...expected.outputs, ...actual.outputs].map(({ dtype }) => dtype);
+  return compareOutputs(expected.outputs, actual.outputs, tolerance ?? toleranceFor(dtypes));
+}
+
 /** The first call, a second on the same arguments, and one on perturbed inputs, which the baseline may refuse. */
 export type Outcomes = readonly [Outcome, Outcome, Outcome | undefined];
 
 export function judge(baseline: Outcomes, outcomes: Outcomes, tolerance: number | undefined): Agreement | null {
   if (baseline[0].outputs.length === 0) return null;
-  const compare = (expected: Outcome, actual: Outcome | undefined): Agreement => {
-    if (expected.shapes !== actual?.shapes) return { agrees: false, error: null };
-    const dtypes = [...expected.outputs, ...actual.outputs].map(({ dtype }) => dtype);
-    return compareOutputs(expected.outputs, actual.outputs, tolerance ?? toleranceFor(dtypes));
-  };
+  const compare = (expected: Outcome, actual?: Outcome): Agreement => compareOutcomes(expected, actual, tolerance);
   const twice = withTrial(compare(baseline[0], outcomes[0]), "a later call", compare(baseline[1], outcomes[1]));
   return baseline[2] ? withTrial(twice, "perturbed inputs", compare(baseline[2], outcomes[2])) : twice;
 }
