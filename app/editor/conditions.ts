@@ -8,6 +8,7 @@ export interface Warning {
 
 const MESSAGES: Readonly<Record<string, string>> = {
   Tensor: "A tensor is an object, so this condition is always true. Read its value: await tensor.item().",
+  Block: "A block is an object, so this condition is always true. Use tl.when, tl.where, a.and(b) or a.not().",
   Promise: "A promise is an object, so this condition is always true. An await is missing.",
 };
 
@@ -26,6 +27,8 @@ export function findObjectConditions(ts: typeof TypeScript, program: TypeScript.
     // The types say that an index always finds something, but it need not.
     if (ts.isElementAccessExpression(node)) return;
     const name = checker.getTypeAtLocation(node).getSymbol()?.name ?? "";
+    // Models have classes of that name too.
+    if (name === "Block" && !checker.getTypeAtLocation(node).getProperty("xor")) return;
     if (!Object.hasOwn(MESSAGES, name)) return;
     warnings.set(node, { start: node.getStart(), length: node.getWidth(), messageText: MESSAGES[name] });
   };

@@ -19,6 +19,7 @@ async function trace(source: string) {
     keepEach: (value: unknown) => value,
     thrown: (_: number, value: unknown) => value,
     due: () => true,
+    holdsUpOutput: () => false,
     turn: () => counts.turns++,
   };
   const f = (callback?: unknown) => {

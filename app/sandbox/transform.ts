@@ -121,8 +121,9 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
     const condition = conditions.get(node);
     if (condition)
       wrap(node, ` ${HOOKS}.tested(${siteAt(lineOf(node))},(`, `),"${condition.callee}",${condition.isDirect})`);
-    if (loopsWithCalls.has(node) && "body" in node && mayAwait(ancestors)) {
-      wrap(node.body as AnyNode, `{if(${HOOKS}.due())await ${HOOKS}.turn();`, "}");
+    if (LOOPS.has(node.type) && "body" in node && mayAwait(ancestors)) {
+      const test = loopsWithCalls.has(node) ? "due" : "holdsUpOutput";
+      wrap(node.body as AnyNode, `{if(${HOOKS}.${test}())await ${HOOKS}.turn();`, "}");
     }
     // A library module that calls the script's own, as Sequential does, goes on under its caller's line.
     if (node.type === "MethodDefinition" && node.key.type === "Identifier" && node.key.name === "forward") {

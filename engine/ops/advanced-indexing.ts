@@ -6,7 +6,6 @@ import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import { type Addressing, requiring, gather, iota, pad, scatter, sizeValue, type Value, where } from "./prims/index.ts";
 import { mutate } from "./context.ts";
-import { fitTo } from "./copies.ts";
 import { defineOp } from "./define.ts";
 import { stack } from "./joins.ts";
 import * as p from "./parameters.ts";
@@ -97,11 +96,11 @@ function selectOne(x: Value, indices: Indices, scalarsSelect: boolean): Selectio
 
 function fitValues(values: Value, sizes: readonly Size[]): Value {
   const fits = values.sizes.every((size, axis) => {
-    const wanted = sizes[axis - values.ndim + sizes.length] ?? 1;
-    return size === wanted || S.equal(size, 1) || S.equal(size, wanted);
+    const wanted = sizes[axis - values.ndim + sizes.length];
+    return wanted !== undefined && (size === wanted || S.equal(size, 1) || S.equal(size, wanted));
   });
   check(fits, () => `values of shape ${S.show(values.sizes)} do not fit a selection of shape ${S.show(sizes)}`);
-  return fitTo(values, sizes);
+  return values.expand(sizes);
 }
 
 /** Writing through masks never reads them on the host: their length follows from the other shapes, or is left open. */
@@ -159,6 +158,12 @@ defineOp({
   },
 });
 
+/** An assignment, unlike `copy_` and `index_put`, takes a value that has further leading axes of size 1. */
+function withoutLeadingOnes(values: Value, rank: number): Value {
+  const extra = range(Math.max(values.ndim - rank, 0));
+  return extra.every((axis) => S.equal(values.sizes[axis], 1)) ? values.squeeze(extra) : values;
+}
+
 defineOp({
   name: "index_assign_",
   doc: "Assigns through index tensors and masks.",
@@ -166,6 +171,7 @@ defineOp({
   only: "internal",
   decompose: ({ input, indices, values }) => {
     if (values.ndim > 0) checkSameType(input, values, "the assigned value");
-    return mutate(input, indexPut(input, indices, values.to(input.dtype), false, true));
+    const rank = selectOne(input, indices, true).sizes.length;
+    return mutate(input, indexPut(input, indices, withoutLeadingOnes(values, rank).to(input.dtype), false, true));
   },
 });

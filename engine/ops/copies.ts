@@ -1,10 +1,8 @@
 /** Conversions, copies and fills. Moving between devices is the tensor layer's work. */
 import type { DType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import type { Size } from "../core/size.ts";
-import { bind, constant, replacePrimitive, type Value } from "./prims/index.ts";
+import { bind, constant, replacePrimitive } from "./prims/index.ts";
 import { mutate } from "./context.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
@@ -66,19 +64,12 @@ defineOp({
   decompose: ({ input }) => input.detach(),
 });
 
-/** Broadcasts as an assignment does, which also drops leading axes of size 1. */
-export function fitTo(source: Value, sizes: readonly Size[]): Value {
-  const extra = range(Math.max(source.ndim - sizes.length, 0));
-  const droppable = extra.every((axis) => S.equal(source.sizes[axis], 1));
-  return (droppable ? source.squeeze(extra) : source).expand(sizes);
-}
-
 defineOp({
   name: "copy_",
   doc: "Overwrites the elements with those of `src`, broadcast and converted.",
   params: { input: p.tensor, src: p.operand, non_blocking: p.flag(false) },
   only: "internal",
-  decompose: ({ input, src }) => mutate(input, fitTo(src.to(input.dtype), input.sizes)),
+  decompose: ({ input, src }) => mutate(input, src.to(input.dtype).expand(input.sizes)),
 });
 
 defineOp({

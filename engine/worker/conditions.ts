@@ -1,4 +1,6 @@
-/** A tensor and a promise are objects, and so always true. A script that tests one has a fault. */
+/** A tensor, a promise and a kernel's block are objects, and so always true. A script that tests one has a fault. */
+import * as lang from "../backend/lang/index.ts";
+import { CANNOT_TEST } from "../backend/lang/trace.ts";
 import { operatorTable, Tensor } from "../host/index.ts";
 
 /** These find something or nothing, so to test their result is fair. */
@@ -13,5 +15,6 @@ export function faultOfCondition(value: unknown, callee: string, isDirect: boole
     return "A promise is always true as a condition. An await is missing.";
   if (value instanceof Tensor && (isOperator(callee) || (callee === "get" && value.ndim === 0 && value.origin)))
     return "A tensor is always true as a condition. Read its value: await tensor.item().";
+  if (value instanceof lang.Block && (callee in lang || callee in lang.Block.prototype)) return CANNOT_TEST;
   return undefined;
 }

@@ -4,6 +4,7 @@ import { HOOKS, type Site } from "../protocol/index.ts";
 import { yieldToHost } from "../torch/api/inspect.ts";
 import { noteHeld } from "../torch/compile/stored.ts";
 import { bindContext, context, resumeInContext } from "../torch/tensor/context.ts";
+import { isHeldUp } from "./channel.ts";
 import { faultOfCondition } from "./conditions.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
@@ -27,6 +28,9 @@ function keepEach<T>(source: AsyncIterable<T> | Iterable<T>): AsyncIterable<T> {
 /** A loop of plain arithmetic must not pay for a promise on every turn, but one that waits on a device must yield. */
 const TURN_MILLISECONDS = 1;
 let lastTurn = 0;
+/** A loop with no calls yields only after this many turns, and only for output that waits on a device. */
+const SPINS = 2 ** 16;
+let spins = 0;
 
 async function turn(): Promise<void> {
   await tick();
@@ -58,6 +62,7 @@ export function installHooks(sites: readonly Site[], libraries: Libraries): void
     keepEach,
     chained: (value: unknown) => (value instanceof Promise ? noteStarted(value) : value),
     due: () => performance.now() - lastTurn >= TURN_MILLISECONDS,
+    holdsUpOutput: () => (spins = (spins + 1) % SPINS) === 0 && isHeldUp(),
     turn: () => keep(turn()),
   };
   Object.defineProperty(globalThis, HOOKS, { value: hooks });

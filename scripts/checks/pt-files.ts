@@ -22,6 +22,8 @@ const SCHEDULERS: Record<string, unknown[]> = {
   PolynomialLR: [8],
   CosineAnnealingLR: [8],
   CosineAnnealingWarmRestarts: [4],
+  OneCycleLR: [0.1, 12],
+  CyclicLR: [0.01, 0.1, 2, 3],
 };
 
 async function write(name: string, value: unknown): Promise<void> {

@@ -157,7 +157,7 @@ function rung({ flash = false, compile = false, amp = false }) {
   }
 
   // The whole step is compiled: forward, backward and the optimizer.
-  return { model, amp, step: compile ? torch.compile(step) : step };
+  return { model, step: compile ? torch.compile(step) : step };
 }
 
 const rungs: Record<string, ReturnType<typeof rung>> = {
@@ -178,14 +178,14 @@ const max_iters = play.bySize({ tiny: 12, small: 300, large: 1000 });
 
 for (let iter = 0; iter < turns; iter++) {
   const [x, y] = await get_batch(train_data);
-  for (const [name, { step, amp }] of Object.entries(rungs)) {
+  for (const [name, { step }] of Object.entries(rungs)) {
     // The scope is optional. It frees the step's tensors at once, so
     // that no garbage collection falls into the next one's time.
     const loss = await play.timed(
       "Step time",
       name,
       () => torch.scope(() => step(x, y)),
-      { compare: true, tolerance: amp ? 1e-2 : 1e-3 },
+      { compare: true },
     );
     if (name !== "by hand") continue;
     play.plot("Loss", iter, { train: loss }, { xLabel: "step" });

@@ -3,7 +3,8 @@ import { check } from "../../core/errors.ts";
 import { type BlockInstruction, type BlockProgram, isPowerOfTwo } from "../../ir/block.ts";
 import { SCALAR_TYPES } from "../../ir/loop.ts";
 import { Block, Pointer } from "./block.ts";
-import { Trace, demand, describe, runTrace } from "./trace.ts";
+import { findTestedBlock } from "./tested-blocks.ts";
+import { CANNOT_TEST, Trace, demand, describe, runTrace } from "./trace.ts";
 
 /** A tensor argument. */
 export const pointer = "pointer";
@@ -100,6 +101,8 @@ export class Definition<S extends Signature = Signature> {
       demand(result === undefined, () => "the body returns a value: write results with tl.store");
       demand(builder.depth === 0, () => "a tl.range loop was not run to its end: use it in a for...of statement");
       for (const error of trace.unusedConditions.values()) throw error;
+      const tested = findTestedBlock(String(this.body), [...sizes, ...this.names.scalars]);
+      demand(tested === undefined, () => `${tested} is used as a condition. ${CANNOT_TEST}`);
       const { body } = builder;
       const buffers = pointers.map((each, buffer) => ({
         name: each,

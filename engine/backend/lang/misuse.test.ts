@@ -113,3 +113,29 @@ it("rejects blocks outside a kernel, and those of another", () => {
   trace(({ x, n }) => tl.store(x, (kept = n)));
   expect(() => trace(({ x }) => tl.store(x, kept))).toThrow("another run");
 });
+
+const fromSource = (source: string): Body => new Function("tl", `return ${source}`)(tl);
+
+it.each([
+  "({ x, n }) => { const c = n.gt(0); if (c) tl.store(x, 1); tl.store(x, tl.where(c, 1, 2)); }",
+  "({ x, n }) => { const a = n.gt(0), b = n.lt(9); tl.store(x, 1, { mask: a && b }); tl.store(x, a); }",
+  "({ x, n }) => { const a = n.gt(0), b = n.lt(9); tl.store(x, b, { mask: a || b }); }",
+  "({ x }) => { const pid = tl.program_id(0); tl.store(x.add(pid), !pid ? 1 : 2); }",
+  "({ x }) => { const odd = tl.program_id(0).rem(2); if (1 < 2 && odd) { tl.store(x, 1); } }",
+  "({ x, n }) => tl.store(x, n ? 1 : 2)",
+  "function({x:e,n:t}){let o=t.gt(0);o&&tl.store(e,o)}",
+])("rejects a block that is tested and also used: %s", (source) => {
+  expect(() => trace(fromSource(source))).toThrow("is used as a condition");
+});
+
+it.each([
+  "({ x, n }) => { const mask = 1 < 2 ? n.gt(0) : null; if (mask) tl.store(x, 1, { mask }); }",
+  "({ x, n }) => { const m = n.gt(0); const put = (m) => tl.store(x, m ? m : 1); put(m); put(null); }",
+  "({ x, n }) => { let m = n.gt(0); tl.store(x, m); m = null; if (!m) tl.store(x, 1); }",
+  "({ x, n }) => { let a, m; a = 1, m = n.gt(0); if (m) tl.store(x, m); }",
+  "({ x, n }) => { const c = n.gt(0); /* if (c) */ tl.store(x, { c: true }.c ? c : 'c ? 1' && 2); }",
+  "({ x, n }) => { const size = Math.max(0, 1); if (size && n.type === 'i32' && !n.shape.length) tl.store(x, n); }",
+  "({ x, n }) => { for (const [n] of [[0]]) if (!n) tl.store(x, 1); }",
+])("allows a test of what may be no block: %s", (source) => {
+  expect(trace(fromSource(source)).body.length).toBeGreaterThan(0);
+});

@@ -2,6 +2,10 @@ import { ArgumentError } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { BlockBuilder } from "../../ir/block-builder.ts";
 
+export const CANNOT_TEST =
+  "JavaScript's if, ?:, &&, || and ! cannot test a block: " +
+  "write tl.when(condition, () => ...), tl.where, a.and(b), a.or(b) or a.not()";
+
 /** One run of a kernel's body, which records its block program. */
 export class Trace {
   readonly builder = new BlockBuilder();
@@ -12,11 +16,9 @@ export class Trace {
 
   constructor(readonly name: string) {}
 
-  /** To JavaScript a block is always true, so a test of one shows only in that the kernel never uses it. */
+  /** To JavaScript a block is always true, so a test of one may show only in that the kernel never uses it. */
   expectUse(condition: object): void {
-    const message =
-      `In kernel ${this.name}: a condition is computed and never used. JavaScript's if, ?:, &&, || and ! cannot ` +
-      "test a block: write tl.when(condition, () => ...), tl.where, a.and(b), a.or(b) or a.not()";
+    const message = `In kernel ${this.name}: a condition is computed and never used. ${CANNOT_TEST}`;
     this.unusedConditions.set(condition, new ArgumentError(message));
   }
 }

@@ -15,3 +15,4 @@ export const stopProfile = (device?: DeviceLike): ReturnType<Runtime["stopProfil
 
 /** Await it in a long loop: it gives the event loop a turn when one is due, so that unused tensors can be freed. */
 export const yieldToHost = (): Promise<void> => handOut(yieldIfDue());
+export { elementsNow } from "../tensor/host-numbers.ts";

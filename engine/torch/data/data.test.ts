@@ -78,10 +78,40 @@ describe("labels that are not all whole", () => {
     expect(nested.flatMap(({ y }) => dtypes(y))).toEqual(["float32", "int64", "float32", "int64"]);
   });
 
-  test("keep their dtype or throw, where the samples cannot be seen ahead", () => {
-    expect(dtypes(new DataLoader<number>(lazily(labels.toReversed()), 2))).toEqual(["float32", "float32"]);
-    expect(() => [...new DataLoader(lazily(labels), 2)]).toThrow(/were int64, but is now 0.5/);
+  test("have one dtype where a dataset of one's own holds them, with no call of get ahead", () => {
+    let calls = 0;
+    class Soft extends torch.utils.data.Dataset {
+      length = 4;
+      targets = Float32Array.from(labels);
+      rows = [3, 4, 5, 6].map((hard, index) => ({ hard, soft: labels[index] }));
+      get(index: number) {
+        calls++;
+        return [this.targets[index], { ...this.rows[index] }];
+      }
+    }
+    for (const data of [new Soft(), new torch.utils.data.Subset(new Soft(), [3, 1, 2, 0])]) {
+      const batches = [...new DataLoader(data, 2)].map(([target, { hard, soft }]) => dtypes([target, hard, soft]));
+      expect(batches).toEqual([0, 1].map(() => ["float32", "int64", "float32"]));
+    }
+    expect(calls).toBe(8);
   });
+
+  test("keep their values, and are floats from the first fraction on, where they cannot be seen ahead", async () => {
+    expect(dtypes(new DataLoader<number>(lazily(labels.toReversed()), 2))).toEqual(["float32", "float32"]);
+    const loader = new DataLoader<number>(lazily(labels), 2);
+    expect(await torch.cat([...loader]).tolist()).toEqual(labels);
+    expect(dtypes(loader)).toEqual(["float32", "float32"]);
+  });
+});
+
+test("a dataset may give promises, for `for await`", async () => {
+  const dataset = { length: 3, get: async (index: number) => [await torch.full([1], index).cpu(), index] };
+  const loader = new DataLoader(dataset as never, 2);
+  const seen = [];
+  for await (const [x, y] of loader) seen.push([await x.tolist(), await y.tolist()]);
+  expect(JSON.stringify(seen)).toBe("[[[[0],[1]],[0,1]],[[[2]],[2]]]");
+  expect(() => [...loader]).toThrow("for await");
+  for await (const [x] of new DataLoader(pairs(2), 2)) expect(await x.tolist()).toEqual([0, 1]);
 });
 
 test("a stream is batched in its own order", () => {

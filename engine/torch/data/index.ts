@@ -1,6 +1,7 @@
 /** `torch.utils.data`. */
 export { ConcatDataset, Dataset, IterableDataset, random_split, Subset, TensorDataset } from "./datasets.ts";
-export { DataLoader, default_collate } from "./loader.ts";
+export { default_collate } from "./collate.ts";
+export { DataLoader } from "./loader.ts";
 export {
   BatchSampler,
   RandomSampler,

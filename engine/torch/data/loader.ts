@@ -1,79 +1,11 @@
-import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
-import { isPlainObject } from "../../core/tree.ts";
+import { isThenable } from "../../core/tasks.ts";
 import type { Generator } from "../../host/index.ts";
-import { ConcatDataset, type Dataset, type Indexed, IterableDataset, lengthOf, sampleOf, Subset } from "./datasets.ts";
+import { handOut, saveModes } from "../tensor/blocks.ts";
+import { type Collated, default_collate, steadyCollator } from "./collate.ts";
+import { type Dataset, type Indexed, IterableDataset, lengthOf, sampleOf } from "./datasets.ts";
 import { BatchSampler, RandomSampler, SequentialSampler } from "./samplers.ts";
-import * as torch from "../tensor/generated/torch.ts";
-import { tensor as fromData, Tensor } from "../tensor/index.ts";
-
-/** A batch of samples of type `T`. */
-export type Collated<T> = T extends Tensor | number | bigint | boolean | ArrayBufferView
-  ? Tensor
-  : T extends string
-    ? string[]
-    : { [K in keyof T]: Collated<T[K]> };
-
-/** The dtype for the numbers of a batch that lie at `path` in each sample. */
-type Chooser = (numbers: readonly unknown[], path: readonly (string | number)[]) => "int64" | "float32";
-
-const byValue: Chooser = (numbers) => (numbers.every(Number.isInteger) ? "int64" : "float32");
-
-/** The samples that can be seen without a call of `get`, which may be slow or random. */
-function storedIn(dataset: unknown): readonly unknown[] {
-  if (dataset instanceof Subset) return storedIn(dataset.dataset);
-  if (dataset instanceof ConcatDataset) return dataset.datasets.flatMap(storedIn);
-  return Array.isArray(dataset) ? dataset : [];
-}
-
-/** Gives each field one dtype for a whole pass, since JavaScript cannot tell a label of 1.0 from one of 1. */
-function steadyFor(dataset: unknown): Chooser {
-  const chosen = new Map<string, "int64" | "float32">();
-  return (numbers, path) => {
-    const own = byValue(numbers, path);
-    const isFraction = (sample: unknown): boolean => {
-      const value = path.reduce((holder, key) => Reflect.get(Object(holder), key), sample);
-      return typeof value === "number" && !Number.isInteger(value);
-    };
-    const field = `sample${path.map((key) => `[${JSON.stringify(key)}]`).join("")}`;
-    const dtype = memoize(chosen, field, () => (storedIn(dataset).some(isFraction) ? "float32" : own));
-    check(
-      dtype === "float32" || own === "int64",
-      () =>
-        `DataLoader: ${field} was whole in earlier batches, which were int64, but is now ${numbers.find((x) => !Number.isInteger(x))}: have the dataset give it as torch.tensor(value), or pass a collate_fn`,
-    );
-    return dtype;
-  };
-}
-
-/**
- * Stacks tensors, and does the same inside lists and objects. Numbers become int64 if all are whole, as class labels
- * are, and float32 otherwise.
- */
-export function default_collate<T>(batch: readonly T[]): Collated<T> {
-  return collate(batch, byValue) as Collated<T>;
-}
-
-function collate(batch: readonly unknown[], choose: Chooser, path: readonly (string | number)[] = []): unknown {
-  const [first] = batch;
-  const column = (key: string | number): unknown => {
-    const values = batch.map((sample) => Reflect.get(Object(sample), key));
-    return collate(values, choose, [...path, key]);
-  };
-  if (first instanceof Tensor) return torch.stack(batch as Tensor[]);
-  if (ArrayBuffer.isView(first)) return torch.stack(batch.map((array) => fromData(array as Float32Array)));
-  if (typeof first === "string") return batch;
-  if (typeof first === "boolean" || typeof first === "bigint") return fromData(batch as boolean[]);
-  if (typeof first === "number") return fromData(batch as number[], { dtype: choose(batch, path) });
-  if (isPlainObject(first)) return Object.fromEntries(Object.keys(first).map((key) => [key, column(key)]));
-  check(Array.isArray(first), () => `default_collate cannot batch ${String(first)}: pass a collate_fn`);
-  check(
-    batch.every((sample) => lengthOf(Object(sample)) === first.length),
-    "default_collate: the samples differ in length",
-  );
-  return first.map((_, index) => column(index));
-}
 
 /** Accepted by name, with no effect. */
 const WORKER_SETTINGS: Record<"persistent_workers" | "prefetch_factor" | "worker_init_fn" | "timeout", unknown> = {
@@ -97,23 +29,24 @@ const loading = defineSignature(
   ) => ({ batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory, drop_last, generator }),
 );
 
-/** Batches of a dataset, for `for…of`. It loads in the caller's thread, whatever `num_workers` says. */
-export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
+/** Batches of a dataset, for `for…of`, or for `for await…of` if its samples are promises. It loads in the caller's thread, whatever `num_workers` says. */
+export class DataLoader<T, B = Collated<Awaited<T>>> implements Iterable<B>, AsyncIterable<B> {
   readonly batch_size: number | null;
   readonly drop_last: boolean;
   /** Gives indices, or the samples themselves for an IterableDataset. */
   readonly sampler: Iterable<unknown>;
   /** Null where `batch_size` is, and then samples come one by one, as they are. */
   readonly batch_sampler: Iterable<readonly unknown[]> | null;
-  readonly collate_fn: ((samples: T[]) => B) | null;
+  readonly collate_fn: ((samples: Awaited<T>[]) => B) | null;
+  private readonly collate: ReturnType<typeof steadyCollator>;
 
   constructor(
     readonly dataset: Indexed<T> | IterableDataset<T>,
-    ...args: Call<typeof loading<T, B>, typeof WORKER_SETTINGS>
+    ...args: Call<typeof loading<Awaited<T>, B>, typeof WORKER_SETTINGS>
   ) {
     const { batch_size, shuffle, sampler, batch_sampler, collate_fn, drop_last, generator } = bindCall(
       "DataLoader",
-      loading<T, B>,
+      loading<Awaited<T>, B>,
       args,
       WORKER_SETTINGS,
     );
@@ -139,6 +72,7 @@ export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
     this.batch_size = batch_sampler ? null : batch_size;
     this.drop_last = drop_last;
     this.collate_fn = collate_fn;
+    this.collate = steadyCollator(dataset);
   }
 
   /** The number of batches. */
@@ -156,17 +90,55 @@ export class DataLoader<T, B = Collated<T>> implements Iterable<B> {
     return isStream(this.dataset) ? (key as T) : sampleOf(this.dataset as Indexed<T>, key as number);
   }
 
+  /** Without a `batch_sampler`, each batch is one sample. */
+  private *keyLists(): IterableIterator<readonly unknown[]> {
+    if (this.batch_sampler) yield* this.batch_sampler;
+    else for (const key of this.sampler) yield [key];
+  }
+
+  private get hasOwnCollation(): boolean {
+    return this.collate_fn !== null && !Object.is(this.collate_fn, default_collate);
+  }
+
+  /** Undefined unless the dataset can make the whole batch at once. */
+  private readyBatch(keys: readonly unknown[]): B | undefined {
+    if (!this.batch_sampler || this.hasOwnCollation) return undefined;
+    return (this.dataset as Partial<Dataset>).getBatch?.(keys as number[]) as B | undefined;
+  }
+
+  private batchOf(samples: Awaited<T>[], keys: readonly unknown[]): B {
+    if (!this.batch_sampler) return (this.collate_fn?.(samples[0] as Awaited<T>[]) ?? samples[0]) as B;
+    if (this.collate_fn && this.hasOwnCollation) return this.collate_fn(samples);
+    return this.collate(samples, isStream(this.dataset) ? undefined : (keys as number[])) as B;
+  }
+
   *[Symbol.iterator](): Iterator<B> {
-    if (!this.batch_sampler) {
-      for (const key of this.sampler) yield (this.collate_fn?.(this.sample(key) as T[]) ?? this.sample(key)) as B;
-      return;
+    for (const keys of this.keyLists()) {
+      const load = (): B => {
+        const samples = keys.map((key) => this.sample(key));
+        check(
+          this.hasOwnCollation || !this.batch_sampler || !samples.some(isThenable),
+          "DataLoader: the samples are promises, so write for await (const batch of loader)",
+        );
+        return this.batchOf(samples as Awaited<T>[], keys);
+      };
+      yield this.readyBatch(keys) ?? load();
     }
-    const choose = steadyFor(this.dataset);
-    for (const keys of this.batch_sampler) {
-      const samples = (): T[] => keys.map((key) => this.sample(key));
-      if (this.collate_fn && !Object.is(this.collate_fn, default_collate)) yield this.collate_fn(samples());
-      else yield ((this.dataset as Partial<Dataset>).getBatch?.(keys as number[]) ?? collate(samples(), choose)) as B;
-    }
+  }
+
+  /** The samples of a batch are awaited together. */
+  [Symbol.asyncIterator](): AsyncIterator<B> {
+    const lists = this.keyLists();
+    const next = async (): Promise<IteratorResult<B>> => {
+      const asCaller = saveModes();
+      const { done, value: keys } = lists.next() as IteratorResult<unknown[], undefined>;
+      if (done) return { done, value: undefined };
+      const ready = this.readyBatch(keys);
+      if (ready) return { value: await ready };
+      const samples = await Promise.all(keys.map((key) => this.sample(key)));
+      return { value: await asCaller(() => this.batchOf(samples, keys)) };
+    };
+    return { next: () => handOut(next()), return: () => handOut(lists.return?.() as IteratorResult<B>) };
   }
 }
 

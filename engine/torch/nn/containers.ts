@@ -52,6 +52,11 @@ abstract class Container<T> extends Module {
     return item;
   }
 
+  /** @internal A tensor that is assigned to a list or a dictionary of parameters becomes one. */
+  override converted(_name: string, value: unknown): unknown {
+    return this.isItem(value) ? this.accept(value as T) : value;
+  }
+
   protected holds(field: string): boolean {
     return Object.hasOwn(this, field) && this.isItem(Reflect.get(this, field));
   }
@@ -88,24 +93,38 @@ abstract class Container<T> extends Module {
   }
 }
 
-const MAX_INDEX = 128;
 const numbered = <T>(items: Iterable<T>): [string, T][] => [...items].map((item, index) => [String(index), item]);
 
 abstract class List<T> extends Container<T> implements Iterable<T> {
   [index: number]: T;
 
-  // Where no item has the index as its name. Otherwise `layers[-1] = head` would make a field, and replace nothing.
+  /** Brackets work from `-reach` to `reach`, which stays well ahead of the longest list. */
+  private static reach = 0;
+
   static {
-    for (const index of range(2 * MAX_INDEX, -MAX_INDEX)) {
-      Object.defineProperty(this.prototype, index, {
-        get(this: List<unknown>) {
-          return index >= -this.length && index < this.length ? this.at(index) : undefined;
-        },
-        set(this: List<unknown>, item: unknown) {
-          this.put(this._keys[this.place(index)], item);
-        },
-      });
+    this.extendReach(128);
+  }
+
+  /** For where no item has the index as its name. Otherwise `layers[-1] = head` would make a field, and replace nothing. */
+  private static extendReach(reach: number): void {
+    for (const distance of range(reach - this.reach, this.reach)) {
+      for (const index of [distance, -1 - distance]) {
+        Object.defineProperty(this.prototype, index, {
+          get(this: List<unknown>) {
+            return index >= -this.length && index < this.length ? this.at(index) : undefined;
+          },
+          set(this: List<unknown>, item: unknown) {
+            this.put(this._keys[this.place(index)], item);
+          },
+        });
+      }
     }
+    this.reach = reach;
+  }
+
+  protected override put(key: string, item: T): void {
+    super.put(key, item);
+    if (2 * this.length > List.reach) List.extendReach(2 * List.reach);
   }
 
   [Symbol.iterator](): Iterator<T> {

@@ -69,7 +69,7 @@ export abstract class _ConvNd extends family(convolution, `${PRINTED} groups? bi
   override stride = expandPerAxis("stride", this.given.stride, this.rank, 1);
   override dilation = expandPerAxis("dilation", this.given.dilation, this.rank, 1);
   weight = this.newParameter(this.out_channels, share(this.in_channels, this.given), ...this.kernel_size);
-  bias = this.given.bias ? this.newParameter(this.out_channels) : null;
+  bias = this.optionalParameter("bias", this.given.bias, this.out_channels);
 
   constructor(...args: LayerArguments<typeof convolution>) {
     super(...args);
@@ -111,7 +111,7 @@ export abstract class _ConvTransposeNd extends family(transposed, `${PRINTED} ou
   override output_padding = expandPerAxis("output_padding", this.given.output_padding, this.rank, 0);
   override dilation = expandPerAxis("dilation", this.given.dilation, this.rank, 1);
   weight = this.newParameter(this.in_channels, share(this.out_channels, this.given), ...this.kernel_size);
-  bias = this.given.bias ? this.newParameter(this.out_channels) : null;
+  bias = this.optionalParameter("bias", this.given.bias, this.out_channels);
 
   constructor(...args: LayerArguments<typeof transposed>) {
     super(...args);

@@ -3,7 +3,7 @@ import { check } from "../../core/errors.ts";
 import { mapLeaves } from "../../core/tree.ts";
 import { Tensor } from "../tensor/index.ts";
 import { copySettings } from "./layer.ts";
-import { Module } from "./module.ts";
+import { BOOKS, Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 import { copyReparametrizations } from "./reparametrize.ts";
 
@@ -47,6 +47,8 @@ export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknow
         );
         Object.defineProperty(blank, name, { ...FIELD, value: mapLeaves(field, copy) });
       }
+      for (const name of value[BOOKS].parameters)
+        if (Reflect.get(blank, name) === null) blank.register_parameter(name, null);
       copyReparametrizations(value, blank);
       const saved = value.state_dict({ keep_vars: true });
       for (const [name, buffer] of value.named_buffers({ recurse: false, remove_duplicate: false })) {

@@ -34,8 +34,9 @@ export const memberOf = (holder: object, name: string): unknown =>
 
 /** Puts any value in a field, even in a parameter's. */
 export function overwrite(holder: object, field: string, value: unknown): void {
-  Reflect.set(holder, field, null);
-  Reflect.set(holder, field, value);
+  const module = holder as { substitute?(field: string, value: unknown): void };
+  if (module.substitute) module.substitute(field, value);
+  else Reflect.set(holder, field, value);
 }
 
 export const joinPath = (prefix: string, name: string): string =>

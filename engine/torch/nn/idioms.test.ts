@@ -131,7 +131,6 @@ describe("a parameter's field", () => {
     ["a user's module", () => new Scale()],
     ["a copy", () => nn.utils.deepcopy(new Scale())],
     ["a compiled module", () => torch.compile(new nn.PReLU())],
-    ["a ParameterDict", () => new nn.ParameterDict({ weight: torch.ones(1) })],
     ["a layer whose norm was removed", () => nn.utils.remove_weight_norm(nn.utils.weight_norm(new nn.Linear(1, 1)))],
   ])("of %s takes only a parameter or null", (_, create) => {
     const module = create() as torch.nn.Module & { weight: torch.Tensor };
@@ -141,6 +140,47 @@ describe("a parameter's field", () => {
     module.weight = new nn.Parameter(weight.mul(0.5));
     expect("weight" in module.state_dict()).toBe(true);
     expect("weight" in Object.assign(module, { weight: null }).state_dict()).toBe(false);
+    expect(() => (module.weight = weight.mul(0.5))).toThrow(/cannot assign .* as parameter "weight"/);
+  });
+
+  test.each([
+    ["bias", () => new nn.Linear(1, 1, false)],
+    ["bias", () => nn.utils.deepcopy(new nn.Conv2d(1, 1, 1, { bias: false }))],
+    ["weight", () => new nn.LayerNorm(1, { elementwise_affine: false })],
+    ["weight", () => new nn.BatchNorm1d(1, { affine: false })],
+    ["bias_ih", () => new nn.GRUCell(1, 1, false)],
+    ["q_proj_weight", () => new nn.MultiheadAttention(2, 1)],
+    ["gain", () => ((module) => (module.register_parameter("gain", null), module))(new nn.Module())],
+  ])("%s refuses a plain tensor while it is null", (name, create) => {
+    const module = create();
+    expect(() => Reflect.set(module, name, torch.ones(1))).toThrow(`as parameter "${name}"`);
+    Reflect.set(module, name, new nn.Parameter(torch.ones(1)));
+    expect(name in module.state_dict()).toBe(true);
+    Reflect.deleteProperty(module, name);
+    Reflect.set(module, name, torch.ones(1));
+    expect(name in module.state_dict()).toBe(false);
+  });
+
+  test("of a list or a dictionary makes a parameter of a plain tensor", async () => {
+    const list = new nn.ParameterList(torch.zeros(300, 1).unbind());
+    const dictionary = new nn.ParameterDict({ gain: torch.zeros(1) });
+    list[0] = list[-299] = dictionary.gain = torch.ones(1) as torch.nn.Parameter;
+    const held = [...list.parameters().slice(0, 3), ...dictionary.parameters()];
+    expect([list.length, await torch.cat(held).tolist()]).toEqual([300, [1, 1, 0, 1]]);
+    expect(held.every(({ requires_grad }) => requires_grad)).toBe(true);
+  });
+
+  test("that is a buffer takes only tensors, and nn.Buffer makes one", () => {
+    class Counter extends nn.Module {
+      saved = new nn.Buffer(torch.ones(1));
+      scratch = new nn.Buffer(torch.ones(1), { persistent: false });
+    }
+    const module = new Counter();
+    expect([module.buffers().length, Object.keys(module.state_dict())]).toEqual([2, ["saved"]]);
+    expect(() => Reflect.set(module, "saved", 3)).toThrow('as buffer "saved"');
+    Reflect.set(module, "saved", torch.zeros(1));
+    Reflect.set(module, "scratch", new nn.Parameter(torch.ones(1)));
+    expect([module.buffers().length, Object.keys(module.state_dict())]).toEqual([1, ["scratch", "saved"]]);
   });
 
   test("is still guarded after functional_call, and after a load that assigns", () => {

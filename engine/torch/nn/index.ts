@@ -15,7 +15,7 @@ export const modules = { utils: { consume_prefix_in_state_dict_if_present } };
 export { MultiheadAttention } from "./multihead-attention.ts";
 export * from "./normalization.ts";
 export * from "./padding.ts";
-export { Parameter } from "./parameter.ts";
+export { Buffer, Parameter } from "./parameter.ts";
 export * from "./pooling.ts";
 export * from "./recurrent.ts";
 export * from "./reshaping.ts";

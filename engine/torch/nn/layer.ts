@@ -82,6 +82,11 @@ export abstract class Layer<A> extends Module {
     );
     return new Parameter(torch.empty(sizes, this.factory));
   }
+
+  /** The same for the field `name`, or null, which only a parameter may replace. */
+  protected optionalParameter(name: string, isWanted: boolean, ...sizes: number[]): Parameter | null {
+    return this.register_parameter(name, isWanted ? this.newParameter(...sizes) : null);
+  }
 }
 
 /** Lets a copy of a layer know the arguments that the original was made with. */

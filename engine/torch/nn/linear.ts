@@ -31,7 +31,7 @@ const linear = defineSignature((in_features: number, out_features: number, bias 
 /** `input · weightᵀ + bias`. */
 export class Linear extends layer(linear, "in_features out_features bias") {
   weight = this.newParameter(this.out_features, this.in_features);
-  bias = this.given.bias ? this.newParameter(this.out_features) : null;
+  bias = this.optionalParameter("bias", this.given.bias, this.out_features);
 
   constructor(...args: LayerArguments<typeof linear>) {
     super(...args);
@@ -57,7 +57,7 @@ const bilinear = defineSignature((in1_features: number, in2_features: number, ou
 /** `input1ᵀ · weight · input2 + bias`, for each output feature. */
 export class Bilinear extends layer(bilinear, "in1_features in2_features out_features bias") {
   weight = this.newParameter(this.out_features, this.in1_features, this.in2_features);
-  bias = this.given.bias ? this.newParameter(this.out_features) : null;
+  bias = this.optionalParameter("bias", this.given.bias, this.out_features);
 
   constructor(...args: LayerArguments<typeof bilinear>) {
     super(...args);

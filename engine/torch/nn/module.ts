@@ -17,12 +17,16 @@ import {
 import { asUserCode, isBuiltIn, isLibraryScope } from "../tensor/scope.ts";
 import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
 import { fieldsOf, joinPath, type Named, withoutRepeats } from "./fields.ts";
-import { Parameter } from "./parameter.ts";
+import { Buffer, Parameter } from "./parameter.ts";
 import { type IncompatibleKeys, type LoadOptions, loadState, type StateDict } from "./state-dict.ts";
 
 interface Bookkeeping {
   /** The fields that are buffers, and whether each is saved. */
   readonly buffers: Map<string, boolean>;
+  /** The fields that are parameters, also while they hold null. */
+  readonly parameters: Set<string>;
+  /** Set while the library puts a stand-in in a field. */
+  isUnguarded: boolean;
   readonly hooks: Hooks;
   /** The module without its proxy, which is faster to read. */
   readonly bare: Module;
@@ -49,16 +53,37 @@ const isParameter = (value: unknown): value is Parameter => value instanceof Par
 
 const kindOf = (value: unknown): unknown => (isModule(value) ? Module : value instanceof Tensor && Tensor);
 
+/** Registers what is assigned to a field, and refuses what would silently leave the `state_dict`. Gives what to hold. */
+function admit(module: Module, name: string, given: unknown): unknown {
+  const { parameters, buffers } = module[BOOKS];
+  const value = module.converted(name, given);
+  if (isParameter(value)) {
+    parameters.add(name);
+    buffers.delete(name);
+  } else if (value !== null && value !== undefined) {
+    const refusal = (role: string, remedy: string) => (): string =>
+      `${module.constructor.name}: cannot assign ${describeValue(value)} as ${role} "${name}", which ${remedy}`;
+    check(
+      !parameters.has(name),
+      refusal(
+        "parameter",
+        "would not be trained or saved: assign new nn.Parameter(…) or null, or write to it in place under no_grad",
+      ),
+      "TypeError",
+    );
+    check(!buffers.has(name) || value instanceof Tensor, refusal("buffer", "takes a tensor or null"), "TypeError");
+    if (value instanceof Buffer) buffers.set(name, value.persistent);
+  }
+  return value;
+}
+
 /** Only a proxy can see an assignment, since the fields of a class are defined over any setter. */
 const WATCHER: ProxyHandler<Module> = {
   defineProperty(module, name, descriptor) {
-    const [old, value]: unknown[] = [Reflect.getOwnPropertyDescriptor(module, name)?.value, descriptor.value];
-    check(
-      !isParameter(old) || isParameter(value ?? old),
-      () =>
-        `${module.constructor.name}: cannot assign ${describeValue(value)} as parameter "${String(name)}", which would no longer be trained or saved: assign new nn.Parameter(…) or null, or write to it in place under no_grad`,
-      "TypeError",
-    );
+    const old: unknown = Reflect.getOwnPropertyDescriptor(module, name)?.value;
+    if (typeof name === "string" && "value" in descriptor && !module[BOOKS].isUnguarded)
+      descriptor.value = admit(module, name, descriptor.value);
+    const { value }: { value?: unknown } = descriptor;
     if (value instanceof Tensor) modes().holders?.add(module);
     else if (typeof value === "object" && value !== null && typeof Reflect.get(value, 0) !== "number") {
       module[BOOKS].hasCollections = true;
@@ -69,6 +94,8 @@ const WATCHER: ProxyHandler<Module> = {
   },
   deleteProperty(module, name) {
     module[BOOKS].items = undefined;
+    module[BOOKS].parameters.delete(name as string);
+    module[BOOKS].buffers.delete(name as string);
     return Reflect.deleteProperty(module, name);
   },
 };
@@ -148,6 +175,8 @@ export class Module {
     Object.setPrototypeOf(bare, new.target.prototype);
     const books: Bookkeeping = {
       buffers: new Map(),
+      parameters: new Set(),
+      isUnguarded: false,
       hooks: new Hooks(),
       bare,
       items: undefined,
@@ -178,6 +207,7 @@ export class Module {
       param === null || param instanceof Parameter,
       () => `register_parameter: "${name}" must be a Parameter or null`,
     );
+    this[BOOKS].parameters.add(name);
     return this.setField(name, param);
   }
 
@@ -195,6 +225,21 @@ export class Module {
     check(name !== "" && !name.includes("."), () => `a name must not be empty or contain ".", but got "${name}"`);
     Object.defineProperty(this, name, { value, writable: true, enumerable: true, configurable: true });
     return value;
+  }
+
+  /** @internal What a field holds when `value` is assigned to it. */
+  converted(_name: string, value: unknown): unknown {
+    return value;
+  }
+
+  /** @internal Puts any value in a field, which stays a parameter or a buffer if it was one. */
+  substitute(name: string, value: unknown): void {
+    this[BOOKS].isUnguarded = true;
+    try {
+      Reflect.set(this, name, value);
+    } finally {
+      this[BOOKS].isUnguarded = false;
+    }
   }
 
   /** @internal In the order in which they were set, as far as that is known. */

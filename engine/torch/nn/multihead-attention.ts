@@ -4,7 +4,6 @@ import { operator, type Tensor } from "../tensor/index.ts";
 import { xavier_normal_, xavier_uniform_, zeros_ } from "./init.ts";
 import { layer, type LayerArguments } from "./layer.ts";
 import { Linear } from "./linear.ts";
-import type { Parameter } from "./parameter.ts";
 
 const attend = operator("multi_head_attention");
 
@@ -46,14 +45,19 @@ export class MultiheadAttention extends layer(settings) {
   override vdim = this.given.vdim ?? this.embed_dim;
   head_dim = this.embed_dim / this.num_heads;
   _qkv_same_embed_dim = this.kdim === this.embed_dim && this.vdim === this.embed_dim;
-  in_proj_weight = this._qkv_same_embed_dim ? this.newParameter(3 * this.embed_dim, this.embed_dim) : null;
-  q_proj_weight = this.separateWeight(this.embed_dim);
-  k_proj_weight = this.separateWeight(this.kdim);
-  v_proj_weight = this.separateWeight(this.vdim);
-  in_proj_bias = this.given.bias ? this.newParameter(3 * this.embed_dim) : null;
+  in_proj_weight = this.optionalParameter(
+    "in_proj_weight",
+    this._qkv_same_embed_dim,
+    3 * this.embed_dim,
+    this.embed_dim,
+  );
+  q_proj_weight = this.optionalParameter("q_proj_weight", !this._qkv_same_embed_dim, this.embed_dim, this.embed_dim);
+  k_proj_weight = this.optionalParameter("k_proj_weight", !this._qkv_same_embed_dim, this.embed_dim, this.kdim);
+  v_proj_weight = this.optionalParameter("v_proj_weight", !this._qkv_same_embed_dim, this.embed_dim, this.vdim);
+  in_proj_bias = this.optionalParameter("in_proj_bias", this.given.bias, 3 * this.embed_dim);
   out_proj: Linear = new NonDynamicallyQuantizableLinear(this.embed_dim, this.embed_dim, this.given.bias, this.factory);
-  bias_k = this.add_bias_kv ? this.newParameter(1, 1, this.embed_dim) : null;
-  bias_v = this.add_bias_kv ? this.newParameter(1, 1, this.embed_dim) : null;
+  bias_k = this.optionalParameter("bias_k", this.add_bias_kv, 1, 1, this.embed_dim);
+  bias_v = this.optionalParameter("bias_v", this.add_bias_kv, 1, 1, this.embed_dim);
 
   constructor(...args: LayerArguments<typeof settings>) {
     super(...args);
@@ -62,10 +66,6 @@ export class MultiheadAttention extends layer(settings) {
       () => `MultiheadAttention: embed_dim ${this.embed_dim} does not split into ${this.num_heads} heads`,
     );
     this._reset_parameters();
-  }
-
-  private separateWeight(width: number): Parameter | null {
-    return this._qkv_same_embed_dim ? null : this.newParameter(this.embed_dim, width);
   }
 
   _reset_parameters(): void {

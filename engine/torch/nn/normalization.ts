@@ -21,8 +21,8 @@ const layerNorm = defineSignature((normalized_shape: PerAxis, eps = 1e-5, elemen
 /** Gives the last dimensions zero mean and unit variance, then scales and shifts them. */
 export class LayerNorm extends layer(layerNorm, "=normalized_shape eps elementwise_affine bias") {
   override normalized_shape = tuple(this.given.normalized_shape, 1);
-  weight = this.elementwise_affine ? this.newParameter(...this.normalized_shape) : null;
-  bias = this.elementwise_affine && this.given.bias ? this.newParameter(...this.normalized_shape) : null;
+  weight = this.optionalParameter("weight", this.elementwise_affine, ...this.normalized_shape);
+  bias = this.optionalParameter("bias", this.elementwise_affine && this.given.bias, ...this.normalized_shape);
 
   constructor(...args: LayerArguments<typeof layerNorm>) {
     super(...args);
@@ -47,7 +47,7 @@ const rmsNorm = defineSignature((normalized_shape: PerAxis, eps: number | null =
 /** Divides the last dimensions by their root mean square, then scales them. */
 export class RMSNorm extends layer(rmsNorm, "=normalized_shape eps elementwise_affine") {
   override normalized_shape = tuple(this.given.normalized_shape, 1);
-  weight = this.elementwise_affine ? this.newParameter(...this.normalized_shape) : null;
+  weight = this.optionalParameter("weight", this.elementwise_affine, ...this.normalized_shape);
 
   constructor(...args: LayerArguments<typeof rmsNorm>) {
     super(...args);
@@ -75,8 +75,8 @@ const groupNorm = defineSignature(
 
 /** Normalizes each group of channels of each sample. */
 export class GroupNorm extends layer(groupNorm, "=num_groups =num_channels eps affine bias") {
-  weight = this.affine ? this.newParameter(this.num_channels) : null;
-  bias = this.affine && this.given.bias ? this.newParameter(this.num_channels) : null;
+  weight = this.optionalParameter("weight", this.affine, this.num_channels);
+  bias = this.optionalParameter("bias", this.affine && this.given.bias, this.num_channels);
 
   constructor(...args: LayerArguments<typeof groupNorm>) {
     super(...args);
@@ -115,8 +115,8 @@ const channelNorm = defineSignature(
 abstract class ChannelNorm extends family(channelNorm, "=num_features eps momentum affine bias track_running_stats") {
   override affine: boolean = this.given.affine ?? this instanceof _BatchNorm;
   override track_running_stats: boolean = this.given.track_running_stats ?? this instanceof _BatchNorm;
-  weight = this.affine ? this.newParameter(this.num_features) : null;
-  bias = this.affine && this.given.bias ? this.newParameter(this.num_features) : null;
+  weight = this.optionalParameter("weight", this.affine, this.num_features);
+  bias = this.optionalParameter("bias", this.affine && this.given.bias, this.num_features);
   declare running_mean: Tensor | null;
   declare running_var: Tensor | null;
   declare num_batches_tracked: Tensor | null;

@@ -1,15 +1,22 @@
 import { check } from "../../core/errors.ts";
+import { keywords } from "../../core/signature.ts";
 import { realize } from "../../host/index.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import { describeValue, keep, Tensor } from "../tensor/index.ts";
 
+/** What has the elements to share. A DTensor's shards have its history, so a new leaf needs shards of its own. */
+function sourceOf(kind: string, data: Tensor): Tensor {
+  check(data instanceof Tensor, () => `${kind}: data must be a tensor, but got ${describeValue(data)}`);
+  if (compositeOf(data)?.behavior) return data.detach();
+  realize(data, `a ${kind} was made`);
+  return data;
+}
+
 /** A tensor that a module trains. It shares its elements with `data`. */
 export class Parameter extends Tensor {
   constructor(data: Tensor, requires_grad: boolean | { requires_grad?: boolean } = true) {
-    check(data instanceof Tensor, () => `Parameter: data must be a tensor, but got ${describeValue(data)}`);
     const wanted = typeof requires_grad === "object" ? requires_grad.requires_grad : requires_grad;
-    // A DTensor's shards have its history, so the parameter needs shards of its own.
-    const source = compositeOf(data)?.behavior ? data.detach() : (realize(data, "a Parameter was made"), data);
+    const source = sourceOf("Parameter", data);
     super(source.storage, source.geometry, source.offset);
     if (source !== data) source.dispose();
     keep(this).requires_grad_(wanted);
@@ -17,5 +24,19 @@ export class Parameter extends Tensor {
 
   override toString(): string {
     return `Parameter containing:\n${super.toString()}`;
+  }
+}
+
+/** A tensor that becomes a buffer of the module whose field it is assigned to. It shares its elements with `data`. */
+export class Buffer extends Tensor {
+  readonly persistent: boolean;
+
+  constructor(data: Tensor, options: { persistent?: boolean } = {}) {
+    const { persistent = true } = keywords<typeof options>("Buffer", ["persistent"], [options]);
+    const source = sourceOf("Buffer", data);
+    super(source.storage, source.geometry, source.offset);
+    if (source !== data) source.dispose();
+    this.persistent = persistent;
+    keep(this).requires_grad_(data.requires_grad);
   }
 }

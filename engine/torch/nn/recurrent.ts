@@ -78,8 +78,8 @@ const cell = defineSignature(
 export abstract class RNNCellBase extends layer(cell, "=input_size =hidden_size bias? nonlinearity?") {
   weight_ih = this.newParameter(GATE_COUNTS[this.mode] * this.hidden_size, this.input_size);
   weight_hh = this.newParameter(this.weight_ih.size(0), this.hidden_size);
-  bias_ih = this.given.bias ? this.newParameter(this.weight_ih.size(0)) : null;
-  bias_hh = this.given.bias ? this.newParameter(this.weight_ih.size(0)) : null;
+  bias_ih = this.optionalParameter("bias_ih", this.given.bias, this.weight_ih.size(0));
+  bias_hh = this.optionalParameter("bias_hh", this.given.bias, this.weight_ih.size(0));
   bias = this.given.bias;
 
   constructor(...args: LayerArguments<typeof cell>) {

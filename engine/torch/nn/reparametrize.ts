@@ -6,8 +6,7 @@ import { normalize } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { no_grad, type Tensor } from "../tensor/index.ts";
 import { ConvTranspose1d, ConvTranspose2d, ConvTranspose3d } from "./convolution.ts";
-import { overwrite } from "./fields.ts";
-import type { Module } from "./module.ts";
+import { BOOKS, type Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
 
 const field = (module: Module, name: string): Tensor => Reflect.get(module, name) as Tensor;
@@ -16,6 +15,12 @@ function parameterOf(caller: string, module: Module, name: string): Parameter {
   const parameter = field(module, name);
   check(parameter instanceof Parameter, () => `${caller}: ${module.constructor.name} has no parameter "${name}"`);
   return parameter;
+}
+
+/** The field keeps its place, which is the parameter's again if the norm is removed. */
+function makePlain(module: Module, name: string, value: Tensor): void {
+  module[BOOKS].parameters.delete(name);
+  Reflect.set(module, name, value);
 }
 
 type Weight = (module: Module) => Tensor;
@@ -73,7 +78,7 @@ export const weight_norm = withSignature(
     };
     module.register_parameter(`${name}_g`, new Parameter(lengthOf(start)));
     module.register_parameter(`${name}_v`, new Parameter(start));
-    overwrite(module, name, weight(module));
+    makePlain(module, name, weight(module));
     install(module, name, weight);
     return module;
   },
@@ -105,7 +110,7 @@ export const spectral_norm = withSignature(
     module.register_parameter(`${name}_orig`, original);
     module.register_buffer(`${name}_u`, unit(torch.randn([shape[0]], { dtype, device })));
     module.register_buffer(`${name}_v`, unit(torch.randn([shape[1]], { dtype, device })));
-    overwrite(module, name, original.detach());
+    makePlain(module, name, original.detach());
     install(module, name, (self) => {
       const [weight, u, v] = ["orig", "u", "v"].map((suffix) => field(self, `${name}_${suffix}`));
       const matrix = matrixOf(weight);

@@ -3,7 +3,7 @@ import { check } from "../../core/errors.ts";
 import { aboutToChange } from "../../host/index.ts";
 import type { ParameterGroup } from "./optimizer.ts";
 import { setRate } from "./rate.ts";
-import { scheduled } from "./scheduler.ts";
+import { scheduled, type SchedulerState } from "./scheduler.ts";
 
 type PerGroup = number | readonly number[];
 
@@ -16,6 +16,20 @@ function setMomentum(group: ParameterGroup, momentum: number): void {
   check("momentum" in group || "betas" in group, "cycle_momentum needs an optimizer that has momentum or betas");
   if (Array.isArray(group.betas)) group.betas = [momentum, group.betas[1]];
   else group.momentum = momentum;
+}
+
+/** PyTorch keeps these in the optimizer's groups. A state that Brazier 0.1 saved lacks them, and gets them anew. */
+function keepInGroups(groups: ParameterGroup[], name: string, values: readonly number[], replaces: boolean): void {
+  groups.forEach((group, index) => (replaces || group[name] === undefined) && (group[name] = values[index]));
+}
+
+/** A stretch of OneCycleLR, between settings of a group. */
+interface Phase {
+  end_step: number;
+  start_lr: string;
+  end_lr: string;
+  start_momentum: string;
+  end_momentum: string;
 }
 
 /** Cosine annealing that starts again after `T_0` epochs, with each run `T_mult` times as long as the last. */
@@ -83,6 +97,9 @@ export class OneCycleLR extends scheduled(
     last_epoch,
   }),
 ) {
+  declare _schedule_phases: Phase[];
+  declare _anneal_func_type: "cos" | "linear";
+
   protected override prepare(): void {
     const total = (this.total_steps ??= (this.epochs ?? 0) * (this.steps_per_epoch ?? 0));
     check(
@@ -91,34 +108,68 @@ export class OneCycleLR extends scheduled(
     );
     check(this.pct_start >= 0 && this.pct_start <= 1, "OneCycleLR: pct_start must be between 0 and 1");
     check(["cos", "linear"].includes(this.anneal_strategy), 'OneCycleLR: anneal_strategy must be "cos" or "linear"');
+    this.derivePhases();
     if (this.last_epoch !== -1) return;
     this.perGroup("max_lr", this.max_lr).forEach((peak, i) => (this.groups[i].initial_lr = peak / this.div_factor));
+    this.fillGroups(true);
   }
 
-  /** Where a quantity stands that goes from `first` to `peak`, perhaps back to `first`, and on to `last`. */
-  private along(first: number, peak: number, last: number): number {
-    const [total, step] = [this.total_steps ?? 0, this.last_epoch];
+  private derivePhases(): void {
+    const total = this.total_steps ?? 0;
     const rise = this.pct_start * total - 1;
-    const steps = this.three_phase ? [0, rise, 2 * rise, total - 1] : [0, rise, total - 1];
-    const levels = this.three_phase ? [first, peak, first, last] : [first, peak, last];
-    const end = steps.findIndex((bound, i) => i > 0 && (step <= bound || i === steps.length - 1));
-    const share = (step - steps[end - 1]) / (steps[end] - steps[end - 1]);
-    return (this.anneal_strategy === "cos" ? cosine : line)(levels[end - 1], levels[end], share);
+    const phase = (
+      end_step: number,
+      [start_lr, end_lr]: string[],
+      [start_momentum, end_momentum]: string[],
+    ): Phase => ({ end_step, start_lr, end_lr, start_momentum, end_momentum });
+    const [high, low] = ["max_momentum", "base_momentum"];
+    const up = phase(rise, ["initial_lr", "max_lr"], [high, low]);
+    this._anneal_func_type = this.anneal_strategy;
+    this._schedule_phases = this.three_phase
+      ? [
+          up,
+          phase(2 * rise, ["max_lr", "initial_lr"], [low, high]),
+          phase(total - 1, ["initial_lr", "min_lr"], [high, high]),
+        ]
+      : [up, phase(total - 1, ["max_lr", "min_lr"], [low, high])];
+  }
+
+  private fillGroups(replaces: boolean): void {
+    const { groups } = this;
+    for (const name of this.cycle_momentum
+      ? (["max_lr", "max_momentum", "base_momentum"] as const)
+      : (["max_lr"] as const))
+      keepInGroups(groups, name, this.perGroup(name, this[name]), replaces);
+    keepInGroups(
+      groups,
+      "min_lr",
+      groups.map(({ initial_lr }) => Number(initial_lr) / this.final_div_factor),
+      replaces,
+    );
   }
 
   get_lr(): number[] {
-    check(
-      this.last_epoch <= (this.total_steps ?? 0),
-      () => `OneCycleLR was stepped more than ${this.total_steps} times`,
-    );
-    const [low, high] = [
-      this.perGroup("base_momentum", this.base_momentum),
-      this.perGroup("max_momentum", this.max_momentum),
-    ];
-    return this.perGroup("max_lr", this.max_lr).map((peak, i) => {
-      if (this.cycle_momentum) setMomentum(this.groups[i], this.along(high[i], low[i], high[i]));
-      return this.along(this.base_lrs[i], peak, this.base_lrs[i] / this.final_div_factor);
+    const { last_epoch: step, _schedule_phases: phases } = this;
+    check(step <= (this.total_steps ?? 0), () => `OneCycleLR was stepped more than ${this.total_steps} times`);
+    this.fillGroups(false);
+    const at = phases.findIndex(({ end_step }, index) => step <= end_step || index === phases.length - 1);
+    const [phase, start] = [phases[at], phases[at - 1]?.end_step ?? 0];
+    const share = (step - start) / (phase.end_step - start);
+    const anneal = this._anneal_func_type === "cos" ? cosine : line;
+    return this.groups.map((group) => {
+      const between = (from: string, to: string): number => anneal(Number(group[from]), Number(group[to]), share);
+      if (this.cycle_momentum) setMomentum(group, between(phase.start_momentum, phase.end_momentum));
+      return between(phase.start_lr, phase.end_lr);
     });
+  }
+
+  override state_dict(): SchedulerState {
+    return { ...super.state_dict(), _schedule_phases: structuredClone(this._schedule_phases) };
+  }
+
+  override load_state_dict(state_dict: SchedulerState): void {
+    super.load_state_dict(state_dict);
+    if (!("_schedule_phases" in state_dict)) this.derivePhases();
   }
 }
 
@@ -152,10 +203,25 @@ export class CyclicLR extends scheduled(
     last_epoch,
   }),
 ) {
+  declare max_lrs: number[];
+  declare base_momentums: number[];
+  declare max_momentums: number[];
+  declare total_size: number;
+  declare step_ratio: number;
+
   protected override prepare(): void {
     check(["triangular", "triangular2", "exp_range"].includes(this.mode), () => `CyclicLR has no mode "${this.mode}"`);
     if (this.last_epoch === -1)
       this.perGroup("base_lr", this.base_lr).forEach((rate, i) => setRate(this.groups[i], rate));
+    this.deriveCycle();
+  }
+
+  private deriveCycle(): void {
+    this.max_lrs = this.perGroup("max_lr", this.max_lr);
+    this.base_momentums = this.perGroup("base_momentum", this.base_momentum);
+    this.max_momentums = this.perGroup("max_momentum", this.max_momentum);
+    this.total_size = this.step_size_up + (this.step_size_down ?? this.step_size_up);
+    this.step_ratio = this.step_size_up / this.total_size;
   }
 
   private amplitude(cycle: number): number {
@@ -168,18 +234,25 @@ export class CyclicLR extends scheduled(
   }
 
   get_lr(): number[] {
-    const [up, down] = [this.step_size_up, this.step_size_down ?? this.step_size_up];
-    const step = this.last_epoch % (up + down);
+    const { last_epoch, total_size, step_ratio } = this;
+    const share = (last_epoch % total_size) / total_size;
     const height =
-      (step <= up ? step / up : (up + down - step) / down) *
-      this.amplitude(Math.floor(1 + this.last_epoch / (up + down)));
-    const [low, high] = [
-      this.perGroup("base_momentum", this.base_momentum),
-      this.perGroup("max_momentum", this.max_momentum),
-    ];
-    return this.perGroup("max_lr", this.max_lr).map((peak, i) => {
-      if (this.cycle_momentum) setMomentum(this.groups[i], line(high[i], low[i], height));
+      (share <= step_ratio ? share / step_ratio : (1 - share) / (1 - step_ratio)) *
+      this.amplitude(Math.floor(1 + last_epoch / total_size));
+    return this.max_lrs.map((peak, i) => {
+      if (this.cycle_momentum) setMomentum(this.groups[i], line(this.max_momentums[i], this.base_momentums[i], height));
       return line(this.base_lrs[i], peak, height);
     });
+  }
+
+  /** PyTorch looks for the state of its scaling function, and a plain function has none. */
+  override state_dict(): SchedulerState {
+    const { scale_fn: _function, ...state } = super.state_dict();
+    return { ...state, _scale_fn_custom: null };
+  }
+
+  override load_state_dict(state_dict: SchedulerState): void {
+    super.load_state_dict(state_dict);
+    if (!("total_size" in state_dict)) this.deriveCycle();
   }
 }

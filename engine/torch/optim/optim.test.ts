@@ -165,6 +165,27 @@ describe("schedulers", () => {
     });
   });
 
+  test.each([
+    ["OneCycleLR", [0.5, 12, { pct_start: 0.5 }], ["_schedule_phases", "_anneal_func_type"], [0.1, 99]],
+    ["CyclicLR", [0.1, 0.5, 2, 5], ["max_lrs", "total_size", "step_ratio", "_scale_fn_custom"], [0.1, 0.2]],
+  ])("%s goes on from its state, with PyTorch's keys or without", (name, args, keys, otherArgs) => {
+    for (const dropped of [[], keys]) {
+      const [first, second] = [args, otherArgs].map((given) =>
+        Reflect.construct(optim.lr_scheduler[name], [sgd(), ...given]),
+      );
+      first.step();
+      const [state, optimizerState] = [first.state_dict(), first.optimizer.state_dict()];
+      expect(Object.keys(state)).toEqual(expect.arrayContaining(keys));
+      for (const key of dropped) delete state[key];
+      for (const key of dropped.length > 0 ? ["max_lr", "min_lr", "max_momentum", "base_momentum"] : [])
+        delete optimizerState.param_groups[0][key];
+      second.optimizer.load_state_dict(optimizerState);
+      second.load_state_dict(state);
+      const rates = (scheduler) => Array.from({ length: 8 }, () => (scheduler.step(), scheduler.get_last_lr()[0]));
+      expect(rates(second)).toEqual(rates(first));
+    }
+  });
+
   test("combinations give the rates in PyTorch's documentation", () => {
     const { ChainedScheduler, ConstantLR, ExponentialLR, SequentialLR } = optim.lr_scheduler;
     const rates = (

@@ -5,6 +5,12 @@ import { readNow, type Tensor, uploadedElement } from "../../host/index.ts";
 /** Whether `hostNumbers` can read it. */
 export const isOnHost = (tensor: Tensor): boolean => tensor.device === "cpu" || uploadedElement(tensor) !== undefined;
 
+/** What `array()` gives, if that needs no wait. */
+export function elementsNow(tensor: Tensor): ReturnType<typeof decodeElements> | undefined {
+  const elements = tensor.storage.provider?.shard ? undefined : readNow(tensor, "a tensor was drawn");
+  return elements && decodeElements(elements, tensor.dtype);
+}
+
 /** The elements of a CPU tensor, with no wait: for lengths, counts and orders that library code needs as numbers. */
 export function hostNumbers(tensor: Tensor, what = "the tensor"): number[] {
   const elements = readNow(tensor, `${what} is read as numbers`) ?? uploadedElement(tensor);

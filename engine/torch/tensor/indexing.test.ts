@@ -145,3 +145,13 @@ describe.each(SETUPS)("hard cases on $device, $mode", ({ device, wrap }) => {
     }
   });
 });
+
+it("drops leading axes of size 1 only in an assignment, as PyTorch does", async () => {
+  const [x, rows] = [torch.zeros(2, 3), torch.tensor([1n])];
+  expect(() => x.get(0).copy_(torch.ones(1, 3))).toThrow(/cannot be broadcast/);
+  expect(() => torch.zeros([]).copy_(torch.ones(1))).toThrow(/cannot be broadcast/);
+  expect(() => x.index_put_([rows], torch.ones(1, 1, 3))).toThrow(/do not fit/);
+  x.set([0], torch.ones(1, 1, 3));
+  x.set([rows], torch.full([1, 1, 1, 3], 2));
+  expect(await x.sum(1).tolist()).toEqual([3, 6]);
+});

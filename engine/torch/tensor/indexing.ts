@@ -59,6 +59,12 @@ class Selection {
     return tensor;
   }
 
+  /** An assignment, unlike `copy_`, takes a value that has further leading axes of size 1. */
+  fit(value: Tensor): Tensor {
+    const extra = value.shape.slice(0, Math.max(value.ndim - this.view.ndim, 0));
+    return extra.length > 0 && extra.every((size) => size === 1) ? this.own(value.squeeze([...extra.keys()])) : value;
+  }
+
   release(result?: Tensor): void {
     // A compiled function may need them again, to compute a result that it did not store.
     if (this.isCaptured) return;
@@ -137,6 +143,7 @@ export function setItem(target: Tensor, given: readonly TensorIndex[], value: Te
   try {
     const { view, indices } = selection.apply(given);
     if (indices.length > 0) assign(view, indices, value);
+    else if (value instanceof Tensor) view.copy_(selection.fit(value));
     else view.copy_(typeof value === "boolean" ? Number(value) : value);
   } finally {
     selection.release();

@@ -398,19 +398,26 @@ define(Symbol.toPrimitive, function (this: Tensor, hint: string): string {
       "or read a number with `await x.item()`",
   );
 });
-function refuse(name: string, message: string): void {
-  const fail = (): never => {
-    throw new ArgumentError(message);
-  };
-  Object.defineProperty(Tensor.prototype, name, { get: fail, set: fail });
+function refuseBrackets(key: string | symbol): void {
+  check(key !== "length", "a tensor has no length: use t.size(0) for Python's len(t), or t.numel()");
+  if (typeof key === "string" && /^(-?\d|:|\.\.\.)/.test(key)) {
+    const index = /^-?\d+(,-?\d+)*$/.test(key) ? key : JSON.stringify(key);
+    throw new ArgumentError(
+      `JavaScript cannot index a tensor with brackets: use t.get(${index}) and t.set([${index}], value)`,
+    );
+  }
 }
-// Without these, `t[0]` would be undefined, and `t[0] = 1` would make a field. A Proxy would slow every tensor.
-for (const index of range(136, -8))
-  refuse(
-    `${index}`,
-    `JavaScript cannot index a tensor with brackets: use t.get(${index}) and t.set([${index}], value)`,
-  );
-refuse("length", "a tensor has no length: use t.size(0) for Python's len(t), or t.numel()");
+// Otherwise `t[0]` would be undefined, and `t[0] = 1` would make a field. Only names that a tensor lacks get this far.
+Object.setPrototypeOf(
+  Tensor.prototype,
+  new Proxy(
+    {},
+    {
+      get: (root, key, tensor) => (refuseBrackets(key), Reflect.get(root, key, tensor)),
+      set: (root, key, value, tensor) => (refuseBrackets(key), Reflect.set(root, key, value, tensor)),
+    },
+  ),
+);
 // Otherwise JSON.stringify would walk into the device.
 define("toJSON", Tensor.prototype.toString);
 define(Symbol.iterator, function (this: Tensor): Iterator<Tensor> {

@@ -40,7 +40,10 @@ describe.each(SETUPS)("whole numbers, $device $mode", ({ device, wrap }) => {
 });
 
 it("brackets and length throw with the right spelling", () => {
-  expect(() => torch.ones(2)[0]).toThrow(/get\(/);
+  for (const index of [0, -9, 128, 1e6, ":", "1:3", [0, 1]]) {
+    expect(() => torch.ones(2)[index]).toThrow(/get\(/);
+    expect(() => (torch.ones(2)[index] = 1)).toThrow(/set\(/);
+  }
   expect(() => torch.ones(2).length).toThrow(/size\(0\)/);
 });
 

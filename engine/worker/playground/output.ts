@@ -1,6 +1,7 @@
 import { check } from "../../core/errors.ts";
 import { Tensor } from "../../index.ts";
 import { type Cell, type ChartOptions, LIMITS, type Report } from "../../protocol/index.ts";
+import { elementsNow } from "../../torch/api/inspect.ts";
 import { report, reportLater } from "../channel.ts";
 import { print } from "../console.ts";
 
@@ -18,6 +19,15 @@ function isNumbers(value: unknown): value is Numbers {
 
 const toList = (value: Exclude<Numbers, Tensor>): number[] =>
   isScalar(value) ? [Number(value)] : Array.from(value, (item) => Number(item ?? NaN));
+
+type Values = ArrayLike<number | bigint>;
+
+/** What is on the CPU is reported at once, since a script that goes on to hang never lets a read finish. */
+function reportOnceRead(tensors: readonly Tensor[], describe: (values: readonly Values[]) => Report[]): void {
+  const reads = tensors.map((tensor) => elementsNow(tensor) ?? tensor.array());
+  if (reads.some((read) => read instanceof Promise)) reportLater(Promise.all(reads).then(describe));
+  else report(...describe(reads as Values[]));
+}
 
 /**
  * Adds a point, or many, to a live chart. `y` may name several series. Tensors are read without holding up the script.
@@ -52,9 +62,11 @@ export function plot(chart: string, x: Numbers, y: Numbers | Record<string, Numb
       options: Object.fromEntries(Object.entries(style).filter(([, value]) => value !== undefined)),
     }));
   };
-  const lists = columns.map((column) => (column instanceof Tensor ? column.array().then(toList) : toList(column)));
-  if (lists.every((list) => Array.isArray(list))) report(...points(lists));
-  else reportLater(Promise.all(lists).then(points));
+  const lists = columns.map((column) => (column instanceof Tensor ? column : toList(column)));
+  const tensors = lists.filter((list) => list instanceof Tensor);
+  reportOnceRead(tensors, (values) =>
+    points(lists.map((list) => (list instanceof Tensor ? toList(values[tensors.indexOf(list)]) : list))),
+  );
 }
 
 function checkPixels(name: string, height: number, width: number): void {
@@ -78,7 +90,7 @@ export function image(title: string, pixels: Tensor): void {
   const [width, height] = [across * (columns + 1) - 1, Math.ceil(count / across) * (rows + 1) - 1];
   checkPixels("image", pixels.numel() > 0 ? height : 0, width);
   const scale = dtype.includes("int") ? 1 : 255;
-  const draw = (values: ArrayLike<number | bigint>): Report[] => {
+  const draw = ([values]: readonly Values[]): Report[] => {
     const rgba = new Uint8ClampedArray(4 * width * height);
     for (let tile = 0; tile < count; tile++) {
       const corner = Math.floor(tile / across) * (rows + 1) * width + (tile % across) * (columns + 1);
@@ -93,7 +105,7 @@ export function image(title: string, pixels: Tensor): void {
     }
     return [{ type: "picture", picture: { kind: "image", title: String(title), width, height, rgba } }];
   };
-  reportLater(pixels.array().then(draw));
+  reportOnceRead([pixels], draw);
 }
 
 export interface HeatmapOptions {
@@ -109,13 +121,13 @@ export function heatmap(title: string, matrix: Tensor, options: HeatmapOptions =
   const [height, width] = matrix.shape;
   checkPixels("heatmap", height, width);
   const [rows, columns] = [options.rows, options.columns].map((names) => names && Array.from(names, String));
-  const draw = (data: ArrayLike<number | bigint>): Report[] => {
+  const draw = ([data]: readonly Values[]): Report[] => {
     const values = Float32Array.from(data, Number);
     return [
       { type: "picture", picture: { kind: "heatmap", title: String(title), width, height, values, rows, columns } },
     ];
   };
-  reportLater(matrix.array().then(draw));
+  reportOnceRead([matrix], draw);
 }
 
 function cellOf(value: unknown, column: string): Cell {
