@@ -136,8 +136,10 @@ function gpt_loss(model: GPT, x: Tensor, y: Tensor): Tensor {
   return F.cross_entropy(model(x).view(-1, vocab_size), y.view(-1));
 }
 
+type Rung = { model: GPT; step(x: Tensor, y: Tensor): Tensor };
+
 // Each rung trains a model of its own, from the same weights.
-function rung({ flash = false, compile = false, amp = false }) {
+function rung({ flash = false, compile = false, amp = false }): Rung {
   torch.manual_seed(1337);
   const model = new GPT();
   for (const block of model.h) block.attn.flash = flash;
