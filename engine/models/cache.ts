@@ -4,6 +4,10 @@ import type { Tensor } from "../index.ts";
 
 type KeysAndValues = [keys: Tensor, values: Tensor];
 
+/** The room for `count` tokens. There are few such lengths, so that calls share kernels and graphs. */
+export const roomFor = (count: number): number =>
+  count > 1024 ? 1024 * Math.ceil(count / 1024) : Math.max(64, 2 ** Math.ceil(Math.log2(count)));
+
 /**
  * The keys and values of the tokens so far, in tensors of a fixed length. The place to write at is a tensor too, so
  * every step of decoding has the same shapes and arguments: it builds no kernel, and compiles once.
@@ -37,6 +41,11 @@ export class StaticCache {
     const places = torch.arange(count, { device }).add(this.#next);
     this.#next.add_(count);
     return places;
+  }
+
+  /** @internal Counts tokens that a recording has added, which moves only the tensors. */
+  countReplayed(count: number): void {
+    this.#length += count;
   }
 
   /** Writes a layer's new [batch, heads, tokens, width] keys and values at `places`, and gives all that it holds. */

@@ -44,6 +44,8 @@ export interface GenerationConfig {
   eos_token_id: number | readonly number[] | null;
   pad_token_id: number | null;
   decoder_start_token_id: number | null;
+  /** Runs each step eagerly. */
+  disable_compile: boolean;
   /** For Whisper: a code or a name, such as "fr" or "french", or one for each recording. It is detected unless given. */
   language: string | readonly string[] | null;
   /** For Whisper. */
@@ -100,6 +102,7 @@ const DEFAULTS: GenerationConfig = {
   eos_token_id: null,
   pad_token_id: null,
   decoder_start_token_id: null,
+  disable_compile: false,
   language: null,
   task: null,
 };
@@ -181,7 +184,7 @@ function checkSettings(settings: GenerationConfig, vocabulary: number): void {
     expect(name, isCount(settings[name] ?? 1, 1), "a positive whole number");
   for (const name of ["min_new_tokens", "min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"] as const)
     expect(name, isCount(settings[name]), "a whole number");
-  for (const name of ["do_sample", "remove_invalid_values"] as const)
+  for (const name of ["do_sample", "remove_invalid_values", "disable_compile"] as const)
     expect(name, typeof settings[name] === "boolean", "true or false");
   for (const name of ["repetition_penalty", "encoder_repetition_penalty"] as const)
     expect(name, settings[name] > 0, "above 0");

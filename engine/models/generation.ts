@@ -5,7 +5,8 @@ import { handOut, saveModes } from "../torch/tensor/blocks.ts";
 import { bindContext } from "../torch/tensor/context.ts";
 import { temporaries } from "../torch/tensor/index.ts";
 import { asUserCode, isBuiltIn, isLibraryScope, type RunStep, withSteps } from "../torch/tensor/scope.ts";
-import { StaticCache } from "./cache.ts";
+import { roomFor, StaticCache } from "./cache.ts";
+import { DecodingStep } from "./decoding-step.ts";
 import { endTokens, type GenerateOptions, type GenerationConfig, resolveSettings } from "./generation-config.ts";
 import type { ModelInputs, ModelOutput } from "./inputs.ts";
 import { Sampler } from "./sampling.ts";
@@ -14,8 +15,6 @@ import * as torch from "../index.ts";
 
 /** How many steps a GPU is given before the oldest one's token is awaited. Those past the end are thrown away. */
 const STEPS_AHEAD = 4;
-/** Caches have few lengths, so that calls share kernels and graphs. */
-const CACHE_STEP = 64;
 const USUAL_NEW_TOKENS = 20;
 
 type Inputs = { [Name in keyof ModelInputs]?: ModelInputs[Name] | null };
@@ -154,11 +153,10 @@ async function write(model: Writer, options: GenerateOptions, step: RunStep): Pr
   const show = bindContext((rows: number[][]) => streamer?.put(rows));
   const close = bindContext(() => streamer?.end?.());
   const settings = resolveSettings(config, model.generation_config, options);
-  // The prompt runs once, so only the steps after it are worth compiling.
   const eager = model._orig_mod ?? model;
   const { prompt, inputs } = await (model.encode ? startEncoder : startDecoder)(eager, options, settings, step);
   const steps = countSteps(model, settings, prompt[0].length);
-  const cache = new StaticCache({ max_cache_len: CACHE_STEP * Math.ceil((prompt[0].length + steps - 1) / CACHE_STEP) });
+  const cache = new StaticCache({ max_cache_len: roomFor(prompt[0].length + steps - 1) });
   let tokens = step(() => idsOn(device, prompt));
   const source = options.input_features ?? options.input_ids;
   const sampler = step(() => new Sampler(settings, tokens, { vocabulary: Number(config.vocab_size), steps, source }));
@@ -168,16 +166,16 @@ async function write(model: Writer, options: GenerateOptions, step: RunStep): Pr
   const hasEnded = prompt.map(() => false);
   const reads: Promise<unknown>[] = [];
 
+  const choose = (last: Tensor): Tensor[] => {
+    const { logits } = eager({ ...inputs(last, cache), past_key_values: cache, logits_to_keep: 1 });
+    return [sampler.next(logits.select(1, 0))];
+  };
+  const decoding = new DecodingStep(model as unknown as torch.nn.Module, cache, choose, !settings.disable_compile);
+
   const queueStep = (index: number): void => {
     const previous = tokens;
-    tokens = temporaries(() => {
-      const { logits } = (index === 0 ? eager : model)({
-        ...inputs(previous, cache),
-        past_key_values: cache,
-        logits_to_keep: 1,
-      });
-      return sampler.next(logits.select(1, 0), index);
-    });
+    // The prompt runs once, so only the steps after it are worth compiling.
+    [tokens] = index === 0 ? temporaries(() => choose(previous)) : decoding.run(previous);
     // A hook may have kept it.
     if (isLibraryScope(previous.scope)) previous.dispose();
     const read = tokens.tolist();

@@ -10,8 +10,8 @@ export abstract class GenerativeModel<Settings extends object = object> extends 
   generation_config: Record<string, unknown> = initialSettings(this.config);
 
   /**
-   * Continues the prompts, with a cache of keys and values, and gives [batch, tokens]. Called on a compiled model, it
-   * runs each step compiled.
+   * Continues the prompts, with a cache of keys and values, and gives [batch, tokens]. Each step runs compiled, unless
+   * the model has hooks or code of yours: for that, call this on `torch.compile(model)`.
    */
   generate(inputs?: Tensor | GenerateOptions | null, options: GenerateOptions = {}): Promise<Tensor> {
     const given = isPlainObject(inputs) ? inputs : inputs ? { input_ids: inputs as Tensor } : {};

@@ -18,8 +18,8 @@ export interface Writing {
   readonly source: Tensor | null;
 }
 
-/** From logits of [batch, vocabulary] to new ones. */
-export type Processor = (logits: Tensor, step: number) => Tensor;
+/** From logits of [batch, vocabulary] to new ones. The count of steps is a tensor, so that one recording serves them all. */
+export type Processor = (logits: Tensor, step: Tensor) => Tensor;
 
 const lastOf = (history: Tensor, count: number): Tensor => history.narrow(1, history.shape[1] - count, count);
 
@@ -57,10 +57,7 @@ function biasSequences(writing: Writing, given: GenerationConfig["sequence_bias"
       .logical_or(starts.eq(NO_TOKEN))
       .all(-1);
     // transformers passes over a sequence that is longer than the text so far.
-    const fits = sequences
-      .ne(NO_TOKEN)
-      .sum(1)
-      .le(promptLength + step);
+    const fits = sequences.ne(NO_TOKEN).sum(1).le(step.add(promptLength));
     return logits.index_add(1, sequences.select(1, width - 1), biases.where(follows.logical_and(fits), 0));
   };
 }
@@ -86,16 +83,16 @@ function banRepeats(writing: Writing, text: Tensor | null, size: number): Proces
   };
 }
 
-function ban(writing: Writing, tokens: readonly number[], when: (step: number) => boolean): Processor | null {
+function ban(writing: Writing, tokens: readonly number[], when?: (step: Tensor) => Tensor): Processor | null {
   if (tokens.length === 0) return null;
   const flags = flagsOf(writing, tokens);
-  return (logits, step) => (when(step) ? logits.masked_fill(flags, -Infinity) : logits);
+  return (logits, step) => logits.masked_fill(when ? flags.logical_and(when(step)) : flags, -Infinity);
 }
 
 function force(writing: Writing, tokens: number | readonly number[] | null, at: number): Processor | null {
   if (tokens === null) return null;
   const flags = flagsOf(writing, [tokens].flat());
-  return (logits, step) => (step === at ? torch.zeros_like(logits).where(flags, -Infinity) : logits);
+  return (logits, step) => torch.zeros_like(logits).where(flags, -Infinity).where(step.eq(at), logits);
 }
 
 function hastenEnd(writing: Writing): Processor | null {
@@ -104,8 +101,8 @@ function hastenEnd(writing: Writing): Processor | null {
   const [start, factor] = settings.exponential_decay_length_penalty;
   const ends = flagsOf(writing, endTokens(settings));
   return (logits, step) => {
-    if (step <= start) return logits;
-    const raised = logits.add(logits.abs().mul(factor ** (step - start) - 1));
+    const gain = step.sub(start).clamp_min(0).float().mul(Math.log(factor)).expm1();
+    const raised = logits.add(logits.abs().mul(gain));
     return raised.where(ends.logical_and(logits.isfinite()), logits);
   };
 }
@@ -126,13 +123,13 @@ export function processorsFor(writing: Writing): Processor[] {
       writing,
       badWords.map((word) => [word, -Infinity]),
     ),
-    ban(writing, fewest > 0 ? ends : [], (step) => step < fewest),
+    ban(writing, fewest > 0 ? ends : [], (step) => step.lt(fewest)),
     force(writing, settings.forced_bos_token_id, 1 - promptLength),
     force(writing, settings.forced_eos_token_id, steps - 1),
     settings.remove_invalid_values ? (logits) => logits.nan_to_num(0, LARGEST, -LARGEST) : null,
     hastenEnd(writing),
-    ban(writing, settings.suppress_tokens, () => true),
-    ban(writing, settings.begin_suppress_tokens, (step) => step === firstFree),
+    ban(writing, settings.suppress_tokens),
+    ban(writing, settings.begin_suppress_tokens, (step) => step.eq(firstFree)),
   ];
   return processors.filter((processor) => processor !== null);
 }

@@ -1,12 +1,11 @@
 /** From logits to the next token, with no read: all of it stays on the device. */
 import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
+import { roomFor } from "./cache.ts";
 import type { GenerationConfig } from "./generation-config.ts";
 import { NO_TOKEN, type Processor, processorsFor } from "./logits-processors.ts";
 
 const F = torch.nn.functional;
-/** Histories have few lengths, so that calls share kernels. */
-const HISTORY_STEP = 64;
 
 const drop = (logits: Tensor, unwanted: Tensor): Tensor => logits.masked_fill(unwanted, -Infinity);
 const entropyOf = (chances: Tensor): Tensor => chances.xlogy(chances).sum(-1, true).neg();
@@ -75,27 +74,30 @@ export class Sampler {
   readonly #processors: readonly Processor[];
   /** Null where no setting looks back. */
   readonly #history: Tensor | null;
+  readonly #step: Tensor;
 
   constructor(settings: GenerationConfig, prompt: Tensor, { vocabulary, steps, source = prompt }: SamplerInputs) {
     const [batch, promptLength] = prompt.shape;
-    const room = HISTORY_STEP * Math.ceil((promptLength + steps) / HISTORY_STEP) - promptLength;
+    const room = roomFor(promptLength + steps) - promptLength;
     const history = F.pad(prompt, [room, 0], { value: NO_TOKEN });
     const ids = source.ndim === 2 ? source.long().repeat_interleave(batch / source.shape[0], 0) : null;
     const { repetition_penalty, no_repeat_ngram_size, encoder_no_repeat_ngram_size, sequence_bias } = settings;
     const runs =
       no_repeat_ngram_size + encoder_no_repeat_ngram_size + sequence_bias.length + settings.bad_words_ids.length;
     this.#settings = settings;
+    this.#step = prompt.new_zeros([]);
     this.#processors = processorsFor({ settings, vocabulary, promptLength, steps, history, source: ids });
     this.#history = repetition_penalty !== 1 || runs > 0 ? history : null;
   }
 
   /** From [batch, vocabulary] to [batch, 1]. */
-  next(given: Tensor, step: number): Tensor {
-    const logits = this.#processors.reduce((scores, process) => process(scores, step), given.float());
+  next(given: Tensor): Tensor {
+    const logits = this.#processors.reduce((scores, process) => process(scores, this.#step), given.float());
     const tokens = this.#settings.do_sample
       ? chancesOf(logits, this.#settings).multinomial(1)
       : logits.argmax(-1, true);
     this.#history?.copy_(torch.cat([this.#history.get(":", "1:"), tokens], 1));
+    if (this.#processors.length > 0) this.#step.add_(1);
     return tokens;
   }
 }
