@@ -1,7 +1,7 @@
 /** Decides which values get a buffer. All others are computed again inside each loop that reads them. */
 import { ELEMENT_BYTES, isHalf } from "../core/dtype.ts";
 import { hint } from "../core/size.ts";
-import { type Graph, type Node, primitiveNamed, type Value } from "../ops/prims/index.ts";
+import { type Graph, isUnpacked, type Node, primitiveNamed, type Value } from "../ops/prims/index.ts";
 import { usersOf } from "./rewrite.ts";
 
 /** Costs, where an addition is 1, past which a value is stored: if read twice, if broadcast, and in any case. */
@@ -121,6 +121,7 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse, prologues 
     for (const input of node.inputs) {
       let source = behind(input, reads === "loader" ? isLoaderWork : isView);
       if (reads === "loader" && isRoundedOnLoad(source, node)) source = behind(source.node.inputs[0], isView);
+      if (reads !== "memory" && isUnpacked(source.node)) continue;
       const { cost, loads } = expressionOf(source);
       if (reads === "memory" && source.node.op !== "scalar") stored.add(source);
       else if (reads === "loader" && (loads.size > 0 || cost > 1) && !isPrologue(source, node)) stored.add(source);
@@ -140,6 +141,7 @@ export function chooseStored(graph: Graph, { outputs, maxLoads, fuse, prologues 
       continue;
     }
     expressions.set(output, expression);
+    if (isUnpacked(node)) continue;
     const largeLoads = [...expression.loads].filter((load) => hint(load.numel) >= hint(output.numel)).length;
     const isShared = (readCounts.get(output) ?? 0) > 1 && !passesThrough(node) && hint(output.numel) > 1;
     const expands =

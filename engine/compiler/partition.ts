@@ -1,7 +1,7 @@
 /** Splits a joint graph in two, choosing by a minimum cut what the forward pass saves and what is recomputed. */
 import { ELEMENT_BYTES } from "../core/dtype.ts";
 import { hint } from "../core/size.ts";
-import { type Graph, type Node, primitiveNamed, type Value } from "../ops/prims/index.ts";
+import { type Graph, isUnpacked, type Node, primitiveNamed, type Value } from "../ops/prims/index.ts";
 import { isLoaderWork, needsMemory } from "./materialize.ts";
 import { FlowNetwork } from "./min-cut.ts";
 import { ancestors, extract, usersOf } from "./rewrite.ts";
@@ -64,6 +64,7 @@ function chooseSaved(joint: Graph, request: PartitionRequest): Value[] {
       inForward.has(node) &&
       node.inputs.length > 0 &&
       !isLoaderWork(node) &&
+      !isUnpacked(node) &&
       readers(backwardUsers, value).some(needsMemory)
     );
   };

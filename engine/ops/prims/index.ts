@@ -11,5 +11,6 @@ export * from "./reductions.ts";
 export * from "./requirement.ts";
 export * from "./sources.ts";
 export * from "./spmm.ts";
+export * from "./unpacked.ts";
 export * from "./value.ts";
 export * from "./views.ts";
