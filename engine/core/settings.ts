@@ -1,6 +1,6 @@
 import type { DType } from "./dtype.ts";
 
-export type DeviceName = "cpu" | "webgpu" | "mps";
+export type DeviceName = "cpu" | "webgpu" | "mps" | "meta";
 
 /** The modes that change what an operator computes. They are part of every cache key, so keep them small. */
 export interface Settings {

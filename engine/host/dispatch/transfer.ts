@@ -128,6 +128,7 @@ function moveWithoutWaiting(tensor: Tensor, device: Device): Tensor {
 
 export function moveNow(tensor: Tensor, device: Device): Tensor {
   if (tensor.storage.device === device) return tensor;
+  if (device.name === "meta") return beginMove(tensor, device)(new Uint8Array());
   check(
     tensor.storage.device.backend.runtime.downloadNow,
     () => `a tensor cannot move from ${tensor.device} to ${device.name} without waiting: use await t.cpu()`,

@@ -3,6 +3,7 @@ import { createWebGpuBackend, type WebGpuOptions } from "../../../kernels/webgpu
 import type { Backend, DeviceStats } from "../../backend/runtime/backend.ts";
 import { ArgumentError, DeviceError } from "../../core/errors.ts";
 import type { DeviceName } from "../../core/settings.ts";
+import { createMetaBackend } from "./meta.ts";
 import { modes } from "./modes.ts";
 
 /** `cuda` is another name for `webgpu`, and so is `mps` on an Apple GPU. */
@@ -46,18 +47,24 @@ const NAMES = new Map<string, DeviceName>([
   ["webgpu", "webgpu"],
   ["cuda", "webgpu"],
   ["mps", "mps"],
+  ["meta", "meta"],
 ]);
+
+/** The back ends that need no `init`. */
+const ALWAYS_THERE: Partial<Record<DeviceName, () => Backend>> = { cpu: createWasmBackend, meta: createMetaBackend };
 
 export const parseDeviceName = (name: unknown): DeviceName | undefined =>
   typeof name === "string" ? NAMES.get(name.endsWith(":0") ? name.slice(0, -2) : name) : undefined;
 
 export const defaultDeviceName = (): DeviceName => modes().device ?? defaultName;
-export const isAvailable = (name: DeviceName): boolean => name === "cpu" || devices.has(NAMES.get(name) as DeviceName);
+export const isAvailable = (name: DeviceName): boolean =>
+  name in ALWAYS_THERE || devices.has(NAMES.get(name) as DeviceName);
 
 export function deviceNamed(given: string = defaultDeviceName()): Device {
   const name = parseDeviceName(given);
   if (!name) throw new ArgumentError(`unknown device ${JSON.stringify(given)}: use "cpu", "webgpu" or "mps"`);
-  const device = devices.get(name) ?? (name === "cpu" ? installBackend(name, createWasmBackend()) : undefined);
+  const create = ALWAYS_THERE[name];
+  const device = devices.get(name) ?? (create && installBackend(name, create()));
   if (device) return device;
   const remedy = !started
     ? "call `await torch.init()` first"

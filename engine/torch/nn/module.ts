@@ -374,6 +374,16 @@ export class Module {
     );
   }
 
+  /** Gives parameters and buffers new memory on a device, and copies nothing: the way out of the "meta" device. */
+  to_empty(options: { device: DeviceLike | null }): this {
+    const { device } = keywords<typeof options>("to_empty", ["device"], [options]);
+    const tensors = this.heldTensors();
+    return this.replaceTensors(
+      tensors,
+      no_grad(() => tensors.map((tensor) => tensor.new_empty(tensor.shape, { device }))),
+    );
+  }
+
   cpu(): Promise<this> {
     const tensors = this.heldTensors();
     const moving = Promise.all(no_grad(() => tensors.map((tensor) => tensor.cpu())));

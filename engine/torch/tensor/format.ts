@@ -111,7 +111,7 @@ function suffixesOf(tensor: Tensor): string[] {
     : requiresGrad(tensor) && "requires_grad=True";
   return [
     device !== "cpu" && `device='${device}'`,
-    isEmpty && ndim !== 1 && `size=(${shape.join(", ")})`,
+    (device === "meta" || (isEmpty && ndim !== 1)) && `size=(${shape.join(", ")}${ndim === 1 ? "," : ""})`,
     !isImplied && `dtype=torch.${dtype}`,
     history,
   ].filter((suffix) => suffix !== false);
@@ -155,7 +155,7 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
 
 /** The values that the tensor has at the time of the call. */
 export const formatTensor = (tensor: Tensor): Promise<string> =>
-  compositeOf(tensor) || tracedState(tensor)?.isExample
+  compositeOf(tensor) || tracedState(tensor)?.isExample || tensor.device === "meta"
     ? Promise.resolve(tensor.toString())
     : format(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
 
@@ -169,6 +169,7 @@ export function formatTensorNow(tensor: Tensor): string {
     ]);
   if (tensor.disposed) return summary("disposed");
   if (tracedState(tensor)?.isExample) return summary("one example of a batch");
+  if (tensor.device === "meta") return withSuffixes("...", suffixesOf(tensor));
   if (isLate(tensor.storage.buffer) || !tensor.storage.device.backend.runtime.downloadNow)
     return summary("await t.cpu() for the values");
   return format(tensor, (shown, finish) => finish(readNow(shown, "a tensor was printed") as HostArray));

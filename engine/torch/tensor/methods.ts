@@ -72,6 +72,7 @@ export interface Members extends Iterable<Tensor>, Disposable {
   readonly is_cuda: boolean;
   readonly is_cpu: boolean;
   readonly is_mps: boolean;
+  readonly is_meta: boolean;
   readonly itemsize: number;
   readonly nbytes: number;
   size(): number[];
@@ -232,6 +233,9 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
   },
   get is_mps() {
     return this.device === "webgpu" && isAvailable("mps");
+  },
+  get is_meta() {
+    return this.device === "meta";
   },
   get itemsize() {
     return this.element_size();
