@@ -35,6 +35,7 @@ import "./margin-losses.ts";
 import "./matmul.ts";
 import "./multi-head-attention.ts";
 import "./normalization.ts";
+import "./packed.ts";
 import "./packed-encoder.ts";
 import "./padding.ts";
 import "./patches.ts";

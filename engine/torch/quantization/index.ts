@@ -8,6 +8,7 @@ export {
   PerChannelMinMaxObserver,
   PlaceholderObserver,
 } from "./observers.ts";
+export { int4_weight_only, Int4WeightOnlyConfig } from "./packed.ts";
 export type { ObservedGraphModule } from "./prepare.ts";
 export {
   default_dynamic_qconfig,

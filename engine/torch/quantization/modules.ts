@@ -2,6 +2,7 @@
 import type { DType } from "../../core/dtype.ts";
 import { Module } from "../nn/module.ts";
 import { operator, temporaries, type Tensor } from "../tensor/index.ts";
+import { builtIn } from "../tensor/scope.ts";
 import { reducesRange } from "./engine.ts";
 import { dequantizeAffine } from "./schemes.ts";
 import { QuantizedTensor } from "./tensors.ts";
@@ -84,12 +85,12 @@ export class WeightOnlyLinear extends QuantizedLinear {
 export class QuantizedEmbedding extends QuantizedLayer {
   readonly num_embeddings = this.qweight.size(0);
   readonly embedding_dim = this.qweight.size(1);
+  /** Has no elements. Its dtype is the result's, and follows `module.to(dtype)`. */
+  declare like: Tensor;
 
-  constructor(
-    weight: QuantizedWeight,
-    private readonly resultDType: DType,
-  ) {
+  constructor(weight: QuantizedWeight, dtype: DType) {
     super(weight);
+    this.register_buffer("like", weight.weight.new_empty([0], { dtype }), { persistent: false });
   }
 
   /** A float32 copy. */
@@ -98,10 +99,12 @@ export class QuantizedEmbedding extends QuantizedLayer {
   }
 
   override forward(input: Tensor): Tensor {
-    return embedding(input, { ...this.table, dtype: this.resultDType });
+    return embedding(input, { ...this.table, dtype: this.like.dtype });
   }
 
   override extra_repr(): string {
     return `${this.num_embeddings}, ${this.embedding_dim}, dtype=torch.${this.qweight.dtype}`;
   }
 }
+
+builtIn(WeightOnlyLinear, QuantizedEmbedding);

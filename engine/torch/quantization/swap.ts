@@ -10,6 +10,7 @@ import { checkModule, type Module } from "../nn/module.ts";
 import { GRU, GRUCell, LSTM, LSTMCell, RNNBase, RNNCell, RNNCellBase } from "../nn/recurrent.ts";
 import { isTensor, keywords, temporaries, type Tensor } from "../tensor/index.ts";
 import { DynamicQuantizedLinear, QuantizedEmbedding, WeightOnlyLinear } from "./modules.ts";
+import { Int4WeightOnlyConfig, PackedEmbedding, PackedLinear, type PackedWeight, packInt4 } from "./packed.ts";
 import { lineageOf, modulesByPath } from "./paths.ts";
 import {
   checkQConfig,
@@ -61,7 +62,29 @@ function replacementsFor(caller: string, chosen: Iterable<readonly [Module, QCon
   return replacements;
 }
 
-function swapInPlace(caller: string, model: Module, replacements: ReadonlyMap<unknown, unknown>): void {
+function packedReplacements(modules: readonly Module[], config: Int4WeightOnlyConfig): Map<unknown, unknown> {
+  const replacements = new Map<Module, Module>();
+  const known = new Map<Tensor, PackedWeight>();
+  const packed = (weight: Tensor): PackedWeight => memoize(known, weight, () => packInt4(weight, config));
+  for (const module of modules) {
+    if (module instanceof Linear && isExactly(module, Linear))
+      replacements.set(module, new PackedLinear(packed(module.weight), module.bias));
+    else if (isTransposedLinear(module))
+      replacements.set(module, new PackedLinear(packed(module.weight.t()), module.bias));
+    else if (module instanceof Embedding && isExactly(module, Embedding)) {
+      check(
+        module.max_norm === null,
+        "quantize_: an Embedding with max_norm changes its rows, so it cannot be quantized",
+      );
+      replacements.set(module, new PackedEmbedding(packed(module.weight), module.weight.dtype));
+    }
+    replacements.get(module)?.takeHooksOf(module);
+  }
+  check(replacements.size > 0, "quantize_: found no Linear or Embedding to quantize");
+  return replacements;
+}
+
+export function swapInPlace(caller: string, model: Module, replacements: ReadonlyMap<unknown, unknown>): void {
   check(!replacements.has(model), `${caller}: a layer cannot replace itself; put it in an nn.Sequential`);
   const replace = (leaf: unknown): unknown => (replacements.has(leaf) ? replacements.get(leaf) : leaf);
   for (const module of model.modules()) {
@@ -136,13 +159,21 @@ export function quantize_dynamic<M extends Module>(
 /** Swaps the `Linear` layers of a model, or the layers that `filter_fn` picks. The name is torchao's. */
 export function quantize_(
   model: Module,
-  config: QConfig,
+  config: QConfig | Int4WeightOnlyConfig,
   filter_fn: (module: Module, name: string) => boolean = (module) =>
     module instanceof Linear || isTransposedLinear(module),
 ): void {
   checkModule("quantize_", model);
   check(typeof filter_fn === "function", "quantize_: filter_fn must be a function of a module and its name");
-  const picked = model.named_modules().filter(([name, module]) => filter_fn(module, name));
-  const chosen = picked.map(([, module]) => [module, checkQConfig("quantize_", config)] as const);
-  temporaries(() => swapInPlace("quantize_", model, replacementsFor("quantize_", chosen)));
+  const picked = model.named_modules().flatMap(([name, module]) => (filter_fn(module, name) ? [module] : []));
+  temporaries(() => {
+    const replacements =
+      config instanceof Int4WeightOnlyConfig
+        ? packedReplacements(picked, config)
+        : replacementsFor(
+            "quantize_",
+            picked.map((module) => [module, checkQConfig("quantize_", config)]),
+          );
+    swapInPlace("quantize_", model, replacements);
+  });
 }
