@@ -4,6 +4,7 @@ import { variantsOf } from "./contenders.ts";
 import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
 import { compileTime } from "./compile-time.ts";
+import { llamaWorkloads } from "./llama.ts";
 import { smallOperator } from "./overhead.ts";
 import { largePlan } from "./planning.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
@@ -131,6 +132,8 @@ export const WORKLOADS: readonly Workload[] = [
   compileTime(10_000),
   spmm,
   ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
+  ...llamaWorkloads("full"),
+  ...llamaWorkloads("small"),
   ...quantizedWorkloads("full"),
   ...quantizedWorkloads("small"),
   threadScaling(problemWorkload("matmul", [], matmul(1024))),
