@@ -72,7 +72,7 @@ function decoding(scale: Scale, kind: Kind, count: number, compiled: boolean): C
         return logits
           .amax(1, true)
           .sub(logits.gather(1, text.get(0, `${-count}:`, null)))
-          .array();
+          .array() as Promise<Float32Array>;
       }),
     dispose: () => free(model),
   };
@@ -89,7 +89,8 @@ function reading(scale: Scale, kind: Kind, count: number, compiled: boolean): Co
       logits = torch.scope(() => torch.no_grad(() => call({ input_ids, logits_to_keep: 1 }).logits));
     },
     finish: () => torch.synchronize(),
-    result: () => torch.scope(() => expectedLogits(scale, model, input_ids, 1).sub(logits).abs().array()),
+    result: () =>
+      torch.scope(() => expectedLogits(scale, model, input_ids, 1).sub(logits).abs().array()) as Promise<Float32Array>,
     dispose: () => free(model),
   };
 }

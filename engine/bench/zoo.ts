@@ -148,7 +148,7 @@ function decode(scale: Scale): Workload {
     return {
       async run() {
         text.dispose();
-        text = await model.generate(prompt, { max_new_tokens: count, disable_compile: !compiled });
+        text = await model.generate(prompt, { max_new_tokens: count, disable_compile: !compile });
       },
       finish: () => torch.synchronize(),
       // How far each token's logit lies below the best one, when the whole text runs without a cache.
