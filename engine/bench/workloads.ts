@@ -4,6 +4,7 @@ import { variantsOf } from "./contenders.ts";
 import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
 import { compileTime } from "./compile-time.ts";
+import { llamaWorkloads } from "./llama.ts";
 import { smallOperator } from "./overhead.ts";
 import { largePlan } from "./planning.ts";
 import { type ConvProblem, costOf, inputsOf, type MatmulProblem, type Problem } from "./problems.ts";
@@ -119,6 +120,15 @@ export const WORKLOADS: readonly Workload[] = [
       config: { ...CHARACTER_GPT, layers: 2, heads: 4, width: 64, block: 64 },
     }),
   ),
+  // The playground's default example, at its sizes for a GPU and for the CPU.
+  problemWorkload("gpt-step-default", ["full"], {
+    ...gpt,
+    config: { ...CHARACTER_GPT, layers: 4, heads: 4, width: 128, block: 128, bias: true },
+  }),
+  problemWorkload("gpt-step-default", ["small"], {
+    ...gpt,
+    config: { ...CHARACTER_GPT, layers: 2, heads: 4, width: 64, block: 32, bias: true },
+  }),
   // The operators of gpt-step on next to no data: what is left is capture, autograd and dispatch.
   problemWorkload("gpt-step-overhead", ["full", "small"], {
     ...gpt,
@@ -131,6 +141,8 @@ export const WORKLOADS: readonly Workload[] = [
   compileTime(10_000),
   spmm,
   ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
+  ...llamaWorkloads("full"),
+  ...llamaWorkloads("small"),
   ...quantizedWorkloads("full"),
   ...quantizedWorkloads("small"),
   threadScaling(problemWorkload("matmul", [], matmul(1024))),

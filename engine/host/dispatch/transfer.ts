@@ -49,7 +49,7 @@ function download<T>(
   read: (runtime: Runtime, ...range: Parameters<Runtime["download"]>) => T,
 ): T {
   const { capture } = modes();
-  if (!tensor.storage.buffer && capture?.shapesOnly) capture.flush(reason);
+  if (!tensor.storage.hasElements && capture?.shapesOnly) capture.flush(reason);
   checkAlive(tensor);
   const plain = tensor.storage.provider?.plain?.(tensor, reason);
   if (!plain) realize(tensor, reason);
@@ -87,6 +87,7 @@ export function readNow(tensor: Tensor, reason: string): HostArray | undefined {
 /** Waits until the device has done all the work that it was given. */
 export function waitFor(device: Device): Promise<void> {
   modes().capture?.flush("synchronize() was called");
+  device.step?.flush();
   const synchronize = (): Promise<void> => device.backend.runtime.synchronize();
   return (allArrived()?.then(synchronize) ?? synchronize()).then(() => reportFault(device));
 }
@@ -128,6 +129,7 @@ function moveWithoutWaiting(tensor: Tensor, device: Device): Tensor {
 
 export function moveNow(tensor: Tensor, device: Device): Tensor {
   if (tensor.storage.device === device) return tensor;
+  if (device.name === "meta") return beginMove(tensor, device)(new Uint8Array());
   check(
     tensor.storage.device.backend.runtime.downloadNow,
     () => `a tensor cannot move from ${tensor.device} to ${device.name} without waiting: use await t.cpu()`,
