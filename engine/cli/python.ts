@@ -4,6 +4,7 @@ import { constants } from "node:os";
 import { basename } from "node:path";
 import type { Duplex } from "node:stream";
 import { setSiteNamer } from "../core/events.ts";
+import { frontEnd } from "../host/index.ts";
 import { Bridge, type Embedder, type PythonSite, type Reply } from "../python/index.ts";
 
 const HEADER_BYTES = 8;
@@ -57,6 +58,8 @@ export interface PythonJob extends Pick<Embedder, "hasGpu" | "helpers"> {
 export function runPython({ packages, argv, hasGpu, helpers }: PythonJob): Promise<number> {
   const sites: PythonSite[] = [];
   setSiteNamer((site) => `${basename(sites[site - 1].file)}:${sites[site - 1].line}`);
+  // Python goes on between two messages, so a training step that waits for its optimizer may stay open.
+  frontEnd.yielded = () => new Promise(() => undefined);
   const bridge = new Bridge({ hasGpu, helpers, siteOf: (site) => sites.push(site) });
   const python = process.env.BRAZIER_PYTHON || "python3";
   const child = spawn(python, ["-c", START, packages, ...argv], { stdio: ["inherit", "inherit", "inherit", "pipe"] });

@@ -1,5 +1,5 @@
 /** Matches a call's arguments to an operator's parameters. */
-import { type DType, isDType, isInteger } from "../../core/dtype.ts";
+import { type DType, isDType, isFloat, isInteger } from "../../core/dtype.ts";
 import { ArgumentError, check, type ErrorKind, invariant } from "../../core/errors.ts";
 import { type Arguments, placeArguments } from "../../core/signature.ts";
 import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
@@ -129,7 +129,9 @@ function takeNumber(call: BoundCall, parameter: Parameter, value: unknown): unkn
   const dtype = SCALAR_DTYPES[typeof value];
   if (!dtype) return REJECTED;
   const number = Number(value);
-  if (dtype !== "bool" && parameter.constants?.includes(number)) {
+  // A constant has no dtype, so it would not make floats of integers as Python's 2.0 does.
+  const promotes = dtype === "float64" && Number.isInteger(number) && call.tensors[0] && !isFloat(call.tensors[0].dtype);
+  if (dtype !== "bool" && !promotes && parameter.constants?.includes(number)) {
     if (number !== 1 || !isExpectedAtRunTime(call, parameter)) return ((call.key += number), number);
   }
   const isWide = dtype === "int64" && !Number.isSafeInteger(number);

@@ -10,6 +10,7 @@ import { denseGeometry } from "../../core/geometry.ts";
 import { range } from "../../core/layout.ts";
 import type { ScalarValue } from "../tensor/call.ts";
 import { type Device, inBackground } from "../tensor/devices.ts";
+import { frontEnd } from "../tensor/modes.ts";
 import { type Located, type Postponed, Storage } from "../tensor/storage.ts";
 import { type BoundPlan, execute, type Invocation, prepare } from "./executor.ts";
 import { Report } from "./report.ts";
@@ -72,7 +73,7 @@ class StepGraph {
     // No work may be left waiting when the program yields.
     inBackground(
       device,
-      Promise.resolve().then(() => this.flush()),
+      frontEnd.yielded().then(() => this.flush()),
     );
   }
 

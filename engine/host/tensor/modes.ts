@@ -42,12 +42,15 @@ export interface FrontEnd {
   track(owner: object, runtime: Runtime, buffer: DeviceBuffer): Allocation;
   /** May add to the error of a failed allocation. */
   explainShortage(error: unknown): unknown;
+  /** Settles when the program has yielded. */
+  yielded(): Promise<void>;
 }
 
 export const frontEnd: FrontEnd = {
   taskModes: () => DEFAULT_MODES,
   track: (_, runtime, buffer) => ({ buffer, moveTo: () => undefined, free: () => releaseInTurn(runtime, buffer) }),
   explainShortage: (error) => error,
+  yielded: () => Promise.resolve(),
 };
 
 let entered: Modes | undefined;

@@ -1,6 +1,6 @@
 /** Random numbers on the CPU, which in Python are those that PyTorch gives for the same seed. */
-import { type DType, ELEMENT_BYTES, isFloat } from "../../core/dtype.ts";
-import { encodeElements, type HostArray } from "../../core/host-array.ts";
+import { type DType, ELEMENT_BYTES, isFloat, isHalf } from "../../core/dtype.ts";
+import { decodeElements, encodeElements, type HostArray } from "../../core/host-array.ts";
 import type { Geometry } from "../../core/geometry.ts";
 import { range } from "../../core/layout.ts";
 import {
@@ -55,9 +55,13 @@ function uniform(draw: Draw): Values {
   const { twister, dtype } = draw;
   const round = dtype === "float64" ? Number : Math.fround;
   const [low, high] = [draw.number("from") ?? 0, draw.number("to") ?? 1].map((bound) => round(Number(bound)));
-  const [values, span, bits] = [floatsFor(draw), round(high - low), BITS[dtype] as number];
+  const [values, span, bits] = [floatsFor(draw), round(high - low), dtype === "float64" ? 53 : 24];
   for (let at = 0; at < values.length; at++) values[at] = twister.uniform(bits) * span + low;
-  return values;
+  if (!isHalf(dtype)) return values;
+  // One that is rounded up to the end of the range goes to its start.
+  const rounded = (numbers: Values): Float32Array => decodeElements(encodeElements(numbers, dtype), dtype) as Float32Array;
+  const [end] = rounded([high]);
+  return rounded(values).map((value) => (value === end ? low : value));
 }
 
 function normal(draw: Draw): Values {
@@ -65,7 +69,7 @@ function normal(draw: Draw): Values {
   const [mean, std] = [Number(draw.number("mean") ?? 0), Number(draw.number("std") ?? 1)];
   const values = floatsFor(draw);
   if (values.length < 16 || !geometry.contiguous) return values.map(() => twister.normal() * std + mean);
-  twister.fillNormal(values, dtype === "float64" ? 53 : 24);
+  twister.fillNormal(values, dtype === "float64" ? 53 : 24, isHalf(dtype));
   if (mean !== 0 || std !== 1) for (let at = 0; at < values.length; at++) values[at] = values[at] * std + mean;
   return values;
 }

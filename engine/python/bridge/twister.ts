@@ -62,7 +62,7 @@ export class Twister {
   }
 
   /** Standard normal values, made sixteen at a time. The last sixteen are drawn again if the count leaves a rest. */
-  fillNormal(values: Float32Array | Float64Array, bits: number): void {
+  fillNormal(values: Float32Array | Float64Array, bits: number, isHalf: boolean): void {
     const draw = (start: number, end: number): void => {
       for (let at = start; at < end; at++) values[at] = this.uniform(bits);
     };
@@ -74,7 +74,7 @@ export class Twister {
       }
     };
     const { length } = values;
-    draw(0, length);
+    draw(0, isHalf ? length - (length % 16) : length);
     for (let start = 0; start + 16 <= length; start += 16) transform(start);
     if (length % 16 === 0) return;
     draw(length - 16, length);

@@ -1,4 +1,5 @@
 /** The first call of its kind, which Python waits for. */
+import { isInteger } from "../../core/dtype.ts";
 import { decodeElements } from "../../core/host-array.ts";
 import type { Arguments } from "../../core/signature.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
@@ -50,14 +51,21 @@ function* withNumbers(args: Arguments, tensor: Tensor): Work<Arguments> {
   return mapLeaves(args, replace) as Arguments;
 }
 
+/** A count that is a tensor, given to an operator that takes no tensors, such as `zeros` or `randint`. */
+function sizeAmong(forms: readonly Form[], args: Arguments): Tensor | undefined {
+  if (forms.some(({ parameters }) => parameters.some(({ kind }) => /^(tensor|operand)/.test(kind)))) return undefined;
+  return leavesOf(args).find((leaf): leaf is Tensor => leaf instanceof Tensor && isInteger(leaf.dtype) && leaf.ndim <= 1);
+}
+
 /** Gives the result, its fields' names, which argument each of its tensors is or views, and a template. */
 function* call(context: Context, forms: readonly Form[], args: Arguments, given: Tensor[], learns: boolean): Work {
   let bound;
   try {
     bound = bindOperator(forms, args);
   } catch (error) {
-    if (!(error instanceof BindingError && error.readable)) throw error;
-    return yield* call(context, forms, yield* withNumbers(args, error.readable), given, false);
+    const readable = error instanceof BindingError && (error.readable ?? sizeAmong(forms, args));
+    if (!readable) throw error;
+    return yield* call(context, forms, yield* withNumbers(args, readable), given, false);
   }
   const { name, readsResult, returns } = bound.form.record;
   let result = runBound(bound);

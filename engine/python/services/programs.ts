@@ -4,7 +4,7 @@
  */
 import { StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
-import { aliasOf, blankTensor, modes, moveToScope, release, requiresGrad, retain, setRequiresGrad, type Tensor } from "../../host/index.ts";
+import { aliasOf, blankTensor, modes, moveToScope, release, requiresGrad, retain, setRequiresGrad, type Tensor, type Trace } from "../../host/index.ts";
 import * as jit from "../../torch/api/jit.ts";
 import { exportProgram } from "../../torch/graph/export.ts";
 import { Dim, type ExportedProgram, PROGRAM } from "../../torch/graph/exported-program.ts";
@@ -15,6 +15,7 @@ import { Module } from "../../torch/nn/module.ts";
 import * as quantization from "../../torch/quantization/index.ts";
 import { DynamicQuantizedLinear, WeightOnlyLinear } from "../../torch/quantization/modules.ts";
 import { modeOf, quantizeWeight } from "../../torch/quantization/weights.ts";
+import { sizesToCheck } from "../../torch/serialization/program-file.ts";
 import type { DeviceLike } from "../../torch/tensor/index.ts";
 import { temporaries } from "../../torch/tensor/scope.ts";
 import type { PythonFunction } from "../bridge/values.ts";
@@ -31,6 +32,9 @@ class Source {
   readonly module: Module & Runnable;
   /** By the inputs' types: the graph, or what the function raised. */
   private readonly recordings = new Map<string, Graph | Error>();
+  /** The elements of the constants that it made on the host, by which those of two recordings are compared. */
+  private readonly uploads = new Map<Graph, Trace["uploads"]>();
+  private readonly modes = modes();
   private missing: Tensor[] | undefined;
   private readonly held: Tensor[];
 
@@ -63,7 +67,10 @@ class Source {
   private replay(inputs: Tensor[]): unknown {
     const found = this.recordings.get(keyOf(inputs));
     if (found instanceof Error) throw found;
-    if (found) return interpret(found, { inputs, symbols: [] });
+    if (found) {
+      for (const [storage, elements] of this.uploads.get(found) ?? []) modes().capture?.noteUpload?.(storage, elements);
+      return interpret(found, { inputs, symbols: [] });
+    }
     this.missing ??= inputs;
     throw new Error(`${this.name} has not been recorded for ${keyOf(inputs)}`);
   }
@@ -76,19 +83,22 @@ class Source {
       return blank;
     });
     const trace = new GraphTrace(false, `${this.name} cannot be traced as one graph`);
-    const { capture, transaction } = modes();
+    const { capture, transaction, grad, settings } = modes();
     capture?.flush(`${this.name} was traced`);
-    setModes(trace.modes);
+    setModes({ ...trace.modes, grad: this.modes.grad, settings: this.modes.settings });
     try {
       const graph = graphOf(this.module, trace, inputs, yield* callPython(this.callee, ...inputs));
       // A constant that Python has dropped comes as a new tensor, and any other is borrowed.
       for (const tensor of constantsOf(graph))
         this.held.push(trace.segment?.inputs.includes(tensor) === false ? tensor : retain(tensor));
+      this.uploads.set(graph, trace.uploads);
       return graph;
     } catch (error) {
+      // What it raises for the example is the caller's to see.
+      if (this.recordings.size === 0) throw error;
       return new StateError((error as Error).message);
     } finally {
-      setModes({ capture, transaction });
+      setModes({ capture, transaction, grad, settings });
       trace.end(this.name);
       inputs.forEach(release);
     }
@@ -164,7 +174,10 @@ export const programServices = {
     state: program.state_dict,
     ranges: program.range_constraints,
   }),
-  saveProgram: ({ run }: HeldProgram) => waitOn(jit.save(run)),
+  *saveProgram({ run, source, program: { face } }: HeldProgram) {
+    if (source) for (const sizes of sizesToCheck(face)) yield* source.attempt(() => face.verify?.(sizes));
+    return yield* waitOn(jit.save(run));
+  },
   loadProgram: (bytes: Uint8Array, device: DeviceLike) => new HeldProgram(jit.load(bytes, device)),
 
   prepareFx(source: Source, examples: Tensor[], given: [Observing, Observing][], places: [string, number | null][]) {

@@ -12,6 +12,7 @@ import {
   deviceNamed,
   fromHost,
   isLeaf,
+  moveNow,
   operatorNamed,
   realize,
   release,
@@ -39,6 +40,7 @@ export const tensorServices = {
   },
   read: (tensor: Tensor, reason: string) => elementsOf(tensor, reason),
   *move(tensor: Tensor, device: string) {
+    if (device === "meta") return new Owned(moveNow(tensor, deviceNamed(device)));
     const arrive = beginMove(tensor, deviceNamed(device));
     return new Owned(arrive(yield* elementsOf(tensor, "a tensor was moved to another device")));
   },

@@ -2,6 +2,7 @@
 import { OutputSlot } from "../../compiler/signature.ts";
 import type { Origin } from "../../core/artifacts.ts";
 import { memoize } from "../../core/cache.ts";
+import { isFloat } from "../../core/dtype.ts";
 import type { DeviceName, Settings } from "../../core/settings.ts";
 import type { Size } from "../../core/size.ts";
 import { leavesOf } from "../../core/tree.ts";
@@ -82,6 +83,8 @@ export interface CallNode extends NodeBase {
   readonly grad?: boolean;
   readonly settings: Settings;
   readonly origin: Origin;
+  /** @internal Whether its numbers are floats even where they are whole, as Python's `2.0` beside integers. */
+  readonly hasFloats?: boolean;
   /** @internal What data-dependent shapes were read as. */
   readonly measured?: readonly number[] | null;
   /** @internal For a call that the operator table does not have, such as one that `vmap` made. */
@@ -183,6 +186,9 @@ export function callNodes(segment: Segment, conversion: Conversion): CallNode[] 
       grad: grad === conversion.grad ? undefined : grad,
       settings,
       origin,
+      hasFloats:
+        !signature.inputs.some(({ dtype }) => isFloat(dtype)) &&
+        signature.call.args.some((arg) => arg instanceof ScalarSlot && arg.dtype === "float64"),
       measured: record.measure ? measured : undefined,
       form: isListed ? undefined : memoize(unlistedForms, record, () => formOf(record)),
     };

@@ -1,6 +1,7 @@
 /** Runs a public graph, one operator call for each node. */
 import { check } from "../../core/errors.ts";
 import { position } from "../../core/events.ts";
+import type { Arguments } from "../../core/signature.ts";
 import { evaluate, SymbolicSize } from "../../core/size.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import { bindOperator, dispatch, modes, operatorTable, type ScalarValue } from "../../host/index.ts";
@@ -18,12 +19,13 @@ export interface Environment {
   readonly observe?: (node: Node, tensors: readonly Tensor[]) => void;
 }
 
-export function callNode({ target, grad, settings, measured, form }: CallNode, args: unknown): Tensor[] {
+export function callNode({ target, grad, settings, measured, form, hasFloats }: CallNode, args: unknown): Tensor[] {
   const forms = form?.record.name === target ? [form] : operatorTable().all.get(target);
   check(forms, () => `the graph calls an unknown operator, ${target}`);
   const change = { grad: grad ?? modes().grad, settings: { ...modes().settings, ...settings } };
+  const given: Arguments = [[], args as Record<string, unknown>];
   const run = (): unknown =>
-    dispatch(Object.assign(bindOperator(forms, tagArguments([[], args as Record<string, unknown>])), { measured }));
+    dispatch(Object.assign(bindOperator(forms, hasFloats ? given : tagArguments(given)), { measured }));
   return leavesOf(withModes(change, run)).filter(isTensor);
 }
 

@@ -47,14 +47,24 @@ function recordOf(node: Node): object {
   if (op === "placeholder") return { op, name, types };
   if (op === "get_attr")
     return { op, name, types, target: node.target, tensor: node.tensor.detach(), local: node.local };
-  const { target, args, returnsList, writes, aliases, random, grad, settings, measured } = node;
+  const { target, args, returnsList, writes, aliases, random, grad, settings, measured, hasFloats } = node;
   // A kernel is passed by a number that means nothing to another process.
   check(
     !node.form && target !== "_block_kernel",
     `jit.save: ${target} runs code of your own (a kernel, a backward pass or a torch.func transform), which a file does not hold`,
   );
   check(Object.values(args).every(isPlainArgument), `jit.save: ${target} has an argument that cannot be saved`);
-  return { op, name, types, target, args, returnsList, writes, aliases, random, grad, settings, measured };
+  const call = { target, args, returnsList, writes, aliases, random, grad, settings, measured };
+  return { op, name, types, ...call, ...(hasFloats && { hasFloats }) };
+}
+
+export function sizesToCheck({ symbols }: ExportedProgram["face"]): number[][] {
+  const example = symbols.map((symbol) => symbol.example);
+  return symbols
+    .slice(0, 2)
+    .flatMap(({ dim: { min, max } }, at) =>
+      USUAL_SIZES.filter((size) => size >= min && size <= max).map((size) => example.with(at, size)),
+    );
 }
 
 export function saveProgram({
@@ -62,10 +72,7 @@ export function saveProgram({
   face,
 }: Pick<ExportedProgram, "graph" | "face">): Promise<Uint8Array<ArrayBuffer>> {
   const nodes = encode(graph.nodes.map(recordOf));
-  const example = face.symbols.map((symbol) => symbol.example);
-  face.symbols.slice(0, 2).forEach(({ dim }, at) => {
-    for (const size of USUAL_SIZES) if (size >= dim.min && size <= dim.max) holdsAt(face, example.with(at, size));
-  });
+  for (const sizes of sizesToCheck(face)) holdsAt(face, sizes);
   return save({
     format: FORMAT,
     version: VERSION,

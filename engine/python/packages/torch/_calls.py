@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
+from itertools import count
 from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +31,7 @@ from ._link import (
     wrap,
 )
 from ._sharing import share_with
-from ._types import Size, TensorType, device, dtype, memory_format, strided, tensor_type
+from ._types import Size, TensorType, defaults, device, dtype, float32, memory_format, strided, tensor_type
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -154,6 +155,19 @@ def _remember(key: tuple[Any, ...], floats: list[float], template: Template) -> 
         post("forgetTemplates")
 
 
+def _is_promoted(path: str, kwargs: dict[str, Any], args: tuple[Any, ...], tensors: list[Any], result: Any) -> bool:
+    """Whether the engine has made floats of integers. It makes float32, which need not be the default."""
+    if defaults.dtype is float32 or getattr(result, "dtype", None) is not float32 or path == ".float":
+        return False
+    names_dtype = any(type(arg) is dtype for arg in (*args, *kwargs.values()))
+    has_floats = any(tensor.dtype.is_floating_point for tensor in tensors)
+    return not names_dtype and not has_floats and any(map(partial(_is_promotable, path), count(), args))
+
+
+def _is_promotable(path: str, place: int, arg: Any) -> bool:
+    return isinstance(arg, TensorBase) and (path, place) not in (("where", 0), (".where", 1))
+
+
 def _first_call(
     path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
 ) -> Any:
@@ -165,6 +179,9 @@ def _first_call(
     except TypeError as error:
         name = path.rpartition(".")[2]
         raise TypeError(str(error) if name in str(error) else f"{name}(): {error}") from None
+    if _is_promoted(path, kwargs, args, tensors, result):
+        widened = (arg.to(defaults.dtype) if _is_promotable(path, place, arg) else arg for place, arg in enumerate(args))
+        return operator(path)(*widened, **kwargs)
     places: Iterator[list[int]] = iter(sources)
 
     def adopt(value: Any) -> Any:

@@ -8,7 +8,7 @@ from . import _sharing, _types
 from ._calls import operator
 from ._from_data import as_dtype, legacy_tensor
 from ._link import TensorBase, engine_device, request
-from ._types import CPU, GPU, defaults
+from ._types import CPU, DEVICES, GPU, defaults
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -86,7 +86,7 @@ def to(
     """Converts the dtype, or moves to another device. With nothing to do, it gives the tensor itself."""
     device, kind, copies = parse_to(args, device, dtype)
     place = None if device is None else engine_device(device)
-    moves = place is not None and (place == "cpu") != (self._type.device is CPU)
+    moves = place is not None and DEVICES[place] is not self._type.device
     result = self
     # A GPU cannot hold float64, so the dtype changes on the CPU.
     if moves and place == "cpu":
@@ -115,14 +115,16 @@ def cast(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
 
 
 def printed(tensor: Tensor) -> str:
-    suffixes = ["device='cuda:0'"] if tensor.is_cuda else []
-    if tensor.numel() == 0 and tensor.ndim != 1:
+    suffixes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
+    if tensor.is_meta or (tensor.numel() == 0 and tensor.ndim != 1):
         suffixes.append(f"size={tuple(tensor.shape)}")
     if tensor.dtype not in ((defaults.dtype, _types.int64, _types.bool_) if tensor.numel() else (defaults.dtype,)):
         suffixes.append(f"dtype={tensor.dtype}")
     if tensor.requires_grad:
         node = tensor.grad_fn
         suffixes.append(f"grad_fn=<{node.name()}>" if node else "requires_grad=True")
+    if tensor.is_meta:
+        return f"tensor({', '.join(['...', *suffixes])})"
     _sharing.before_use([tensor])
     return str(request("format", tensor, suffixes))
 

@@ -90,7 +90,7 @@ def where(condition: Tensor, input: Any = None, other: Any = None, **kwargs: Any
     return ops.where(condition, input, other, **kwargs)
 
 
-def _draws_on_host(like: Tensor) -> bool:
+def draws_on_host(like: Tensor) -> bool:
     """On the CPU, these draws are made of those whose values are PyTorch's."""
     return like.is_cpu and not (state.mode.settings.transforms or state.mode.settings.traces)
 
@@ -99,7 +99,7 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
     """Draws `num_samples` positions from each row, with chances in proportion to its elements."""
     count = input.shape[-1] if input.ndim else 0
     fits = input.ndim in (1, 2) and input.is_floating_point() and (1 if replacement else num_samples) <= count
-    if not (_draws_on_host(input) and fits and num_samples > 0):
+    if not (draws_on_host(input) and fits and num_samples > 0):
         return ops.multinomial(input, num_samples, replacement, generator=generator)
     weights = input.detach()
     if not state.is_capturing and not ((weights >= 0) & weights.isfinite()).all():
@@ -116,7 +116,7 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
 
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Any = None) -> Tensor:
     """Draws 1 with the probability in each element, or with `p`, and 0 otherwise."""
-    if p is not None or not _draws_on_host(input) or not input.is_floating_point():
+    if p is not None or not draws_on_host(input) or not input.is_floating_point():
         return ops.bernoulli(input, p, generator=generator)
     if not state.is_capturing and not ((input >= 0) & (input <= 1)).all():
         raise RuntimeError("Expected p_in >= 0 && p_in <= 1 to be true, but got false.")
@@ -130,7 +130,7 @@ def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Any 
         kwargs["dtype"] = kwargs.get("dtype") or defaults.dtype
         return ops.normal(_number(mean), _number(std), size, generator=generator, **kwargs)
     given = [each for each in (mean, std) if isinstance(each, Tensor)]
-    if not given or kwargs or not all(map(_draws_on_host, given)):
+    if not given or kwargs or not all(map(draws_on_host, given)):
         return ops.normal(mean, std, generator=generator, **kwargs)
     if not state.is_capturing and not (std.ge(0).all() if isinstance(std, Tensor) else std >= 0):
         raise RuntimeError("normal expects all elements of std >= 0.0")

@@ -93,6 +93,7 @@ class Settings(NamedTuple):
     autocast: tuple[tuple[str, str], ...] = ()
     attention: tuple[str, ...] | None = None
     device: str = "cpu"
+    dtype: str = "float32"
     # Whether any tensor shares its elements with an array, and whether a transform of torch.func is running.
     shares: bool = False
     transforms: bool = False
@@ -152,8 +153,8 @@ def has_gpu() -> bool:
 def engine_device(given: device | str | int) -> str:
     """The engine's name for a device, which must exist."""
     place = given if isinstance(given, device) else device(given)
-    if place.type == "cpu":
-        return "cpu"
+    if place.type in ("cpu", "meta"):
+        return place.type
     if place.type != "cuda":
         raise RuntimeError(f'Brazier has no device "{place.type}": use "cpu", or "cuda" for the GPU')
     if not has_gpu():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Self
 
 from ._link import change_mode, engine_device, state
-from ._types import CPU, GPU, defaults, device, dtype
+from ._types import DEVICES, defaults, device, dtype
 
 
 class Block:
@@ -128,13 +128,14 @@ def set_default_device(device: device | str | int | None) -> None:
 
 
 def get_default_device() -> device:
-    return CPU if state.mode.settings.device == "cpu" else GPU
+    return DEVICES[state.mode.settings.device]
 
 
 def set_default_dtype(d: dtype) -> None:
     if not d.is_floating_point:
         raise TypeError("only floating-point types are supported as the default type")
     defaults.dtype = d
+    change_mode(dtype=d._name)
 
 
 def get_default_dtype() -> dtype:

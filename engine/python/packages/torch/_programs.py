@@ -37,7 +37,7 @@ class Source:
         args, kwargs = tree_unflatten((next(given) if leaf is Tensor else leaf for leaf in self.leaves), self.arguments)
         flags = {module: module.training for module in self._flags}
         was_capturing, state.is_capturing = state.is_capturing, True
-        outer = change_mode(traces=True, grad=self._settings.grad, autocast=self._settings.autocast)
+        outer = change_mode(traces=True, autocast=self._settings.autocast)
         try:
             for module, flag in self._flags.items():
                 module.training = flag

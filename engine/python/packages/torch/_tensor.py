@@ -45,7 +45,7 @@ class Tensor(OperatorMethods):
     # The gradient as it was last handed out, so that it is the same object each time.
     _known_grad: Tensor | None = None
     layout = _types.strided
-    is_sparse = is_sparse_csr = is_nested = is_meta = is_mps = is_xpu = is_quantized = is_mkldnn = False
+    is_sparse = is_sparse_csr = is_nested = is_mps = is_xpu = is_quantized = is_mkldnn = False
 
     def __new__(cls, *args: Any, device: Any = None) -> Self:
         return _from_data.legacy_tensor(args, _types.defaults.dtype, device)._become(cls)
@@ -87,6 +87,10 @@ class Tensor(OperatorMethods):
     @property
     def is_cpu(self) -> bool:
         return self._type.device is CPU
+
+    @property
+    def is_meta(self) -> bool:
+        return self._type.device is _types.META
 
     @property
     def itemsize(self) -> int:

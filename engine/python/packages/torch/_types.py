@@ -129,6 +129,9 @@ class device:
 
 CPU = device("cpu")
 GPU = device("cuda", 0)
+META = device("meta")
+# By the engine's names.
+DEVICES = {"cpu": CPU, "webgpu": GPU, "meta": META}
 
 
 class Size(tuple[int, ...]):
@@ -172,7 +175,7 @@ class TensorType:
 
     def __init__(self, name: str, place: str, sizes: Iterable[int], strides: Iterable[int], composite: bool) -> None:
         self.dtype = DTYPES[name]
-        self.device = CPU if place == "cpu" else GPU
+        self.device = DEVICES[place]
         self.shape = Size(sizes)
         self.strides = tuple(strides)
         self.numel = math.prod(self.shape)

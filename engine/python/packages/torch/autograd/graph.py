@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from .._link import Function, Remote, post, request
@@ -24,6 +25,7 @@ class Node:
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
         self._label, self._sequence = request("describeNode", remote)
+        self.__class__ = _class_named(self.name())
 
     def name(self) -> str:
         stem = self._label.removesuffix("Backward")
@@ -50,6 +52,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
+
+
+@cache
+def _class_named(name: str) -> type[Node]:
+    return type(name, (Node,), {})
 
 
 class _TensorHook(RemovableHandle):

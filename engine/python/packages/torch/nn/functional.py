@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._absent import absent
+from .._functions import draws_on_host
 from .._tensor import Tensor
 from ..generated import functional as _ops
 from ..generated.functional import *
@@ -25,6 +26,16 @@ def _with_usual_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 softmax = _with_usual_dim(_ops.softmax)  # type: ignore[assignment]
 softmin = _with_usual_dim(_ops.softmin)  # type: ignore[assignment]
 log_softmax = _with_usual_dim(_ops.log_softmax)  # type: ignore[assignment]
+
+
+def gumbel_softmax(  # type: ignore[no-redef]
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable sample of categories. With `hard` it is one-hot, and keeps the soft sample's gradient."""
+    if not draws_on_host(logits):
+        return _ops.gumbel_softmax(logits, tau, hard, eps, dim)
+    soft = ((logits - logits.new_empty(logits.shape).exponential_().log()) / tau).softmax(dim)
+    return soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft
 
 
 def triplet_margin_with_distance_loss(

@@ -52,9 +52,25 @@ def trunc_normal_(
 ) -> Tensor:
     """Normal values that lie between `a` and `b`."""
     low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
+    peak = (min(max(mean, a), b) - mean) / std
+
+    def propose() -> tuple[Tensor, Tensor]:
+        """Values, and which of them are rejected. As in PyTorch, they are normal where enough of those fit."""
+        values = tensor.new_empty(tensor.shape)
+        if (high - low) / 2 > 0.3:
+            values.normal_(mean, std, generator=generator)
+            return values, (values < a) | (values > b)
+        log_chance = (peak**2 - ((values.uniform_(a, b, generator=generator) - mean) / std) ** 2) / 2
+        return values, values.new_empty(values.shape).uniform_(generator=generator).log() > log_chance
+
+    if tensor.is_meta:
+        return tensor
     with no_grad():
-        tensor.uniform_(low, high, generator=generator).erfinv_()
-        return tensor.mul_(std * math.sqrt(2)).add_(mean).clamp_(a, b)
+        result, pending = propose()
+        while pending.any():
+            values, rejected = propose()
+            result, pending = values.where(pending, result), pending & rejected
+        return tensor.copy_(result)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from sys import getrefcount
 from typing import Any
 
 from .. import _sharing
@@ -29,7 +30,7 @@ class BuiltInOptimizer(Optimizer):
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if defaults["differentiable"]:
             raise RuntimeError("Brazier's optimizers are not differentiable")
-        super().__init__(params, defaults)
+        super().__init__(params, defaults | ({"decoupled_weight_decay": True} if self._rule == "AdamW" else {}))
         try:
             self._engine()
         except RuntimeError as error:
@@ -45,43 +46,48 @@ class BuiltInOptimizer(Optimizer):
             self._remote = request("optimizer", self._rule, [self._described(group) for group in self.param_groups])
         return self._remote
 
+    def _show(self, shown: defaultdict[Any, Any]) -> None:
+        params = [param for group in self.param_groups for param in group["params"]]
+        for param, own in zip(params, request("optimizerState", self._engine(), Handles(params)), strict=True):
+            for name, value in sorted((own or {}).items(), key=lambda item: item[0] != "step"):
+                if name in _COUNTERS:
+                    # On a device, one count serves many parameters.
+                    shown[param][name] = tensor(float(value), float32, "cpu")
+                elif name not in shown[param]:
+                    shown[param][name] = value
+        self._shown = shown
+
     @property
-    def state(self) -> defaultdict[Any, Any]:
+    def state(self) -> Any:
         if self._shown is None:
-            params = [param for group in self.param_groups for param in group["params"]]
-            found = request("optimizerState", self._engine(), Handles(params))
-            self._shown = defaultdict(dict)
-            for param, own in zip(params, found, strict=True):
-                for name, value in (own or {}).items():
-                    if name in _COUNTERS:
-                        # On a device, one count serves many parameters.
-                        value = tensor(float(value), float32, "cpu")
-                    self._shown[param][name] = value
+            self._show(defaultdict(dict))
         return self._shown
 
     @state.setter
     def state(self, value: defaultdict[Any, Any]) -> None:
         self._shown = value
 
-    def _hand_back(self) -> None:
+    def _hand_back(self, shown: defaultdict[Any, Any]) -> None:
         def entries(own: dict[str, Any]) -> dict[str, Any]:
             kept = {name: each for name, each in own.items() if isinstance(each, (Tensor, int, float))}
             return kept | {name: float(kept[name]) for name in _COUNTERS if name in kept}
 
-        shown = self._shown or {}
         request("setOptimizerState", self._engine(), [[param, entries(own)] for param, own in shown.items() if own])
-        self._shown = None
 
     def _update(self) -> None:
-        if self._shown is not None:
-            self._hand_back()
-        groups = [self._described(group) for group in self.param_groups]
-        if not state.mode.settings.shares:
-            return post("stepOptimizer", self._engine(), groups, *self._check)
-        shared = _sharing.before_use(param for group in self.param_groups for param in group["params"])
-        _sharing.before_backward()
-        post("stepOptimizer", self._engine(), groups, *self._check)
+        # A script that has held on to the state, or to one parameter's, expects it to follow the steps.
+        is_held = self._shown is not None and max([getrefcount(self._shown), *map(getrefcount, self._shown.values())]) > 2
+        shown, self._shown = self._shown, None
+        if shown is not None:
+            self._hand_back(shown)
+        shared = []
+        if state.mode.settings.shares:
+            shared = _sharing.before_use(param for group in self.param_groups for param in group["params"])
+            _sharing.before_backward()
+        post("stepOptimizer", self._engine(), [self._described(group) for group in self.param_groups], *self._check)
         _sharing.after_call(shared)
+        if shown is not None and is_held:
+            self._show(shown)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Moves the parameters by their gradients. `closure` computes the loss and the gradients first."""

@@ -16,6 +16,6 @@ from .loss import CosineEmbeddingLoss, CosineSimilarity, CTCLoss, GaussianNLLLos
 from .normalization import GroupNorm, LayerNorm, RMSNorm
 from .padding import *
 from .pooling import *
-from .reshaping import Flatten, Unflatten, UpsamplingBilinear2d, UpsamplingNearest2d
+from .reshaping import Flatten, Unflatten, Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 from .rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
 from .transformer import Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer

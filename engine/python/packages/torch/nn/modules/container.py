@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from itertools import groupby
 from typing import Any, Self
 
@@ -122,9 +122,9 @@ def _as_parameter(value: Any) -> Any:
     return Parameter(value) if isinstance(value, Tensor) and not isinstance(value, Parameter) else value
 
 
-def _describe_parameters(params: dict[str, Any]) -> str:
+def _describe_parameters(params: dict[str, Any], type_of: Callable[[Tensor], Any]) -> str:
     lines = (
-        f"  ({name}): Parameter containing: [{each.dtype} of size {'x'.join(map(str, each.shape))}]"
+        f"  ({name}): Parameter containing: [{type_of(each)} of size {'x'.join(map(str, each.shape))}]"
         for name, each in params.items()
     )
     return "\n".join(lines)
@@ -148,7 +148,7 @@ class ParameterList(_List):
         super().__setitem__(index, _as_parameter(member))
 
     def extra_repr(self) -> str:
-        return _describe_parameters(self._parameters)
+        return _describe_parameters(self._parameters, lambda each: each.dtype)
 
 
 class ModuleDict(Module):
@@ -222,4 +222,4 @@ class ParameterDict(ModuleDict):
         super().update(sorted(modules.items()) if type(modules) is dict else modules)
 
     def extra_repr(self) -> str:
-        return _describe_parameters(self._parameters)
+        return _describe_parameters(self._parameters, Tensor.type)

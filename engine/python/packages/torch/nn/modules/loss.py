@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..._tensor import Tensor
 from ...generated import layers
 from ...generated.layers import *  # noqa: F403
@@ -47,6 +49,9 @@ class TripletMarginLoss(layers.TripletMarginLoss):
 
 
 class TripletMarginWithDistanceLoss(layers.TripletMarginWithDistanceLoss):
+    def _build(self, given: dict[str, Any]) -> None:
+        self.distance_function = given["distance_function"] or PairwiseDistance()
+
     def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         settings = {name: getattr(self, name) for name in ("distance_function", "margin", "swap", "reduction")}
         return F.triplet_margin_with_distance_loss(anchor, positive, negative, **settings)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..._tensor import Tensor
 from ...generated import layers
-from .. import functional as F
 
 
 class Flatten(layers.Flatten):
@@ -17,11 +18,17 @@ class Unflatten(layers.Unflatten):
         return input.unflatten(self.dim, self.unflattened_size)
 
 
-class UpsamplingNearest2d(layers.UpsamplingNearest2d):
-    def forward(self, input: Tensor) -> Tensor:
-        return F.interpolate(input, self.size, self.scale_factor, "nearest")
+class Upsample(layers.Upsample):
+    def _build(self, given: dict[str, Any]) -> None:
+        factor = given["scale_factor"]
+        self.scale_factor = tuple(map(float, factor)) if isinstance(factor, (tuple, list)) else factor and float(factor)
 
 
-class UpsamplingBilinear2d(layers.UpsamplingBilinear2d):
-    def forward(self, input: Tensor) -> Tensor:
-        return F.interpolate(input, self.size, self.scale_factor, "bilinear", True)
+class UpsamplingNearest2d(Upsample):
+    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)

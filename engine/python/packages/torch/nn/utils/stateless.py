@@ -1,0 +1,3 @@
+"""The older place of `torch.func.functional_call`."""
+
+from ...func import functional_call as functional_call

@@ -1,0 +1,31 @@
+"""Other packages, unchanged."""
+
+import einops
+import matplotlib.pyplot as plt
+import torch
+from einops.layers.torch import EinMix, Rearrange, Reduce
+from torch import nn
+
+
+def test_einops(device, maybe_compile, like_pytorch):
+    mix = EinMix("b t c -> b t d", "c d", "d", c=12, d=4)
+    model = nn.Sequential(Rearrange("b c (h p) (w q) -> b (h w) (p q c)", p=2, q=2), mix, Reduce("b t d -> b d", "max"))
+
+    def run(x):
+        packed, shapes = einops.pack([model(x), einops.reduce(x, "b c h w -> b c", "mean")], "b *")
+        first = einops.repeat(einops.unpack(packed, shapes, "b *")[0], "b d -> b (d 2)")
+        return einops.einsum(first, first, "a d, b d -> a b")
+
+    model.to(device)
+    like_pytorch(maybe_compile(run)(torch.randn(2, 3, 4, 4).to(device)))
+
+
+def test_matplotlib(like_pytorch):
+    x = torch.linspace(0, 1, 5)
+    figure, axes = plt.subplots()
+    (line,) = axes.plot(x, x**2)
+    (listed,) = axes.plot(list(x))
+    image, (counts, _, _) = axes.imshow(torch.rand(3, 4, 4).permute(1, 2, 0)), axes.hist(x, 2)
+    axes.scatter(x, x, c=x > 0.5)
+    figure.savefig("figure.png", dpi=20)
+    like_pytorch(line.get_xydata(), listed.get_xydata(), image.get_array().data, counts)
