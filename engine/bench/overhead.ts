@@ -2,10 +2,12 @@ import * as torch from "../index.ts";
 import { timedCall, upload } from "./contenders.ts";
 import { checkSamples, sample } from "./expected.ts";
 import { uniform } from "./problems.ts";
-import type { Contender, Workload } from "./workload.ts";
+import type { Contender, HostTensor, Workload } from "./workload.ts";
 
-const OPERATIONS = 500;
+export const OPERATIONS = 500;
 const ELEMENTS = 16;
+
+export const smallOperands = (): HostTensor[] => [1, 2].map((seed) => uniform([ELEMENTS], seed, { bits: 11 }));
 
 /** The cost of one small operator on a warm cache. Its `host` time is the figure that matters. */
 export const smallOperator: Workload = {
@@ -13,7 +15,7 @@ export const smallOperator: Workload = {
   detail: `one add of ${ELEMENTS} elements`,
   scales: ["full", "small"],
   prepare() {
-    const [start, step] = [1, 2].map((seed) => uniform([ELEMENTS], seed, { bits: 11 }));
+    const [start, step] = smallOperands();
     const contender = (recording: boolean, compile: boolean): Contender => {
       const [x, y] = [upload(start), upload(step).requires_grad_(recording)];
       const chain = (total: torch.Tensor): torch.Tensor => {

@@ -8,6 +8,7 @@ import { offerSoftwareAdapter } from "../support/chromium.ts";
 import { runCommand, saveBundle, UsageError, wholeNumber } from "../support/cli.ts";
 import { DEVICE_OPTIONS, deviceChoice } from "../support/device.ts";
 import { browserFlags, runInBrowser } from "./browser.ts";
+import { bundlePython, startPython } from "./python.ts";
 import { type Progress, type Request, runSession } from "./session.ts";
 import { buildSite } from "./site.ts";
 import { HEADING, workloadLines, zooLines } from "./table.ts";
@@ -21,6 +22,7 @@ Checks each workload's result, then times it. A name may end in *.
   --threads N       CPU threads, for us and for the peers (1 in the browser unless given)
   --browser         run in Chromium, with the flags in $CHROMIUM_GPU_FLAGS. In Node, Dawn takes $BRAZIER_DAWN_FLAGS
   --peers           also onnxruntime-web, jax-js and TensorFlow.js, in Chromium. They are installed into .cache/peers
+  --python          also small-op and the gpt-step workloads from Python, in Pyodide under Node
   --scale S         full (the default on a GPU) or small
   --variant V       only one of our variants, such as eager or compiled
   --batches N       timed batches for each figure (7)
@@ -56,6 +58,7 @@ await runCommand(USAGE, async () => {
       ...DEVICE_OPTIONS,
       browser: flag,
       peers: flag,
+      python: flag,
       profile: flag,
       verbose: flag,
       scale: text,
@@ -65,9 +68,10 @@ await runCommand(USAGE, async () => {
       bundle: text,
     },
   });
-  const { peers, profile, scale, variant, json, bundle } = values;
+  const { peers, python, profile, scale, variant, json, bundle } = values;
   if (bundle) {
     await buildSite(join(bundle, SITE), peers);
+    if (python) bundlePython(bundle);
     saveBundle(bundle, "bench.mjs");
     return 0;
   }
@@ -78,6 +82,7 @@ await runCommand(USAGE, async () => {
   selectWorkloads("full", names);
 
   const inBrowser = values.browser || peers;
+  if (inBrowser && python) throw new UsageError("--python runs in Node, so it goes with neither --browser nor --peers.");
   const flags = inBrowser
     ? browserFlags()
     : [...process.execArgv, process.env.BRAZIER_DAWN_FLAGS ?? ""].filter(Boolean);
@@ -105,7 +110,10 @@ await runCommand(USAGE, async () => {
 
   if (inBrowser)
     await runWithSite(request, (folder) => runInBrowser(folder, request, (name) => (setting.runtime = name), report));
-  else await offerSoftwareAdapter().then(() => runSession(request, report));
+  else {
+    await offerSoftwareAdapter();
+    await runSession(request, report, undefined, python ? await startPython() : undefined);
+  }
   for (const line of zooLines(measurements)) console.log(line);
   return measurements.some(({ peer, failure }) => !peer && failure) ? 1 : 0;
 });

@@ -7,6 +7,7 @@ import {
   type Scale,
   selectWorkloads,
 } from "../../engine/bench/index.ts";
+import type { Workload } from "../../engine/bench/workload.ts";
 import { type DeviceChoice, useDevice } from "../support/use-device.ts";
 
 /** What to measure. It is plain data, since it may be posted to a browser. */
@@ -25,6 +26,7 @@ export async function runSession(
   request: Request,
   report: (progress: Progress) => void,
   loadPeers: () => Promise<Peer[]> = async () => [],
+  extend = (workload: Workload): Workload => workload,
 ): Promise<void> {
   const device = await useDevice(request);
   const { description, software } = deviceInfo(device);
@@ -33,5 +35,5 @@ export async function runSession(
   report({ type: "device", description, scale });
   const peers = await loadPeers();
   for (const workload of workloads)
-    report({ type: "workload", measurements: await measure(workload, { ...request, peers }) });
+    report({ type: "workload", measurements: await measure(extend(workload), { ...request, peers }) });
 }

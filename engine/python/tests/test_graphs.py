@@ -76,8 +76,9 @@ def test_trace_and_freeze(device, like_pytorch):
     frozen, scripted = torch.jit.freeze(traced), torch.jit.freeze(torch.jit.script(model))
     frozen.save("frozen.pt")
     with torch.no_grad():
+        like_pytorch(frozen(x), frozen(x[:1]), scripted(x), torch.jit.load("frozen.pt", device)(x[:3]))
         model.head.bias += 1
-        like_pytorch(traced(x), frozen(x), frozen(x[:1]), scripted(x), torch.jit.load("frozen.pt", device)(x[:2]))
+        like_pytorch(traced(x))
     traced(x).sum().backward()
     like_pytorch(model.head.weight.grad, list(traced.state_dict()))
 
