@@ -39,11 +39,16 @@ interface Scope {
   readonly named: Map<string, Expr>;
 }
 
-export interface SharedArray extends WorkgroupArray {
+export interface SharedView {
   /** An element, to read or to assign to. */
   at(index: Term): Expr;
   /** The whole array, for `addressOf`. */
   readonly whole: Expr;
+}
+
+export interface SharedArray extends WorkgroupArray, SharedView {
+  /** One of the arrays of an array that has `parts`. */
+  part(index: Term): SharedView;
 }
 
 const NON_NEGATIVE: Facts = { multipleOf: 1, nonNegative: true };
@@ -121,14 +126,14 @@ export class ThreadBuilder {
     return this.uniform(name, { kind: "parameter", name }, facts);
   }
 
-  shared(hint: string, type: ThreadType, count: number): SharedArray {
-    const array = { name: this.uniqueName(hint), type, count };
-    this.arrays.push(array);
-    return {
-      ...array,
-      at: (index) => ({ op: "element", type, array: array.name, index: toExpr(index) }),
-      whole: { op: "name", type, name: array.name, mutable: true },
-    };
+  shared(hint: string, type: ThreadType, count: number, parts?: number): SharedArray {
+    const name = this.uniqueName(hint);
+    this.arrays.push({ name, type, count, parts });
+    const view = (part?: Expr): SharedView => ({
+      at: (index) => ({ op: "element", type, array: name, part, index: toExpr(index) }),
+      whole: { op: "element", type, array: name, part },
+    });
+    return { name, type, count, parts, ...view(), part: (index) => view(toExpr(index)) };
   }
 
   /** Lengthens a workgroup array that several users share, if it has fewer than `count` elements. */

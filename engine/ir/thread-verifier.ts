@@ -27,7 +27,8 @@ export function verifyThreadProgram(program: ThreadProgram): void {
     } else if (expr.op === "load") {
       invariant(expr.buffer in program.buffers, `there is no buffer ${expr.buffer}`);
     }
-    if ("index" in expr) invariant(!isVectorType(expr.index.type), `an index has the type ${expr.index.type}`);
+    if ("index" in expr && expr.index)
+      invariant(!isVectorType(expr.index.type), `an index has the type ${expr.index.type}`);
   }
 
   function verifyBody(body: readonly Statement[], outer: Iterable<string>, inLoop: boolean): void {

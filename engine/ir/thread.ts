@@ -58,7 +58,7 @@ export type Expr = { readonly type: ThreadType } & (
   /** The `i32`s of `x` as int64s. */
   | { readonly op: "widen"; readonly x: Expr }
   | { readonly op: "lane"; readonly x: Expr; readonly index: Expr }
-  | { readonly op: "element"; readonly array: string; readonly index: Expr }
+  | { readonly op: "element"; readonly array: string; readonly part?: Expr; readonly index?: Expr }
   /** Widens. `index` counts elements; with a vector type it is a multiple of 4, and four elements are read. */
   | { readonly op: "load"; readonly buffer: number; readonly index: Expr }
 );
@@ -124,6 +124,8 @@ export interface WorkgroupArray {
   readonly name: string;
   readonly type: ThreadType;
   readonly count: number;
+  /** Makes it an array of this many arrays, each of `count` elements. */
+  readonly parts?: number;
 }
 
 /** Names that need no declaration, with the WGSL built-in value behind each. */
@@ -153,7 +155,8 @@ export function childrenOf(expr: Expr): readonly Expr[] {
   const children: Expr[] = [];
   if ("x" in expr) children.push(expr.x);
   if ("y" in expr) children.push(expr.y);
-  if ("index" in expr) children.push(expr.index);
+  if ("part" in expr && expr.part) children.push(expr.part);
+  if ("index" in expr && expr.index) children.push(expr.index);
   return children;
 }
 

@@ -12,8 +12,8 @@ export interface AttentionOptions {
   readonly keyHeads?: number;
   readonly valueWidth?: number;
   readonly causal?: boolean;
-  /** Either kind hides the whole of the second row. */
-  readonly bias?: "float" | "bool";
+  /** Each kind hides the whole of the second row. A rising one moves a row's maximum again and again. */
+  readonly bias?: "float" | "bool" | "rising";
   readonly dropout?: number;
   readonly dtype?: DType;
   /** Query, key and value are slices of one [B, L, 3, H, E] buffer, as in GPT. */
@@ -42,7 +42,11 @@ export function attentionCase(options: AttentionOptions, backward: boolean): Ker
   const scores = [batch, heads, queries, keys];
   const biasFill: Fill = (i, random) => {
     const hidden = Math.floor(i / keys) === 1 || random.chance(0.2);
-    return options.bias === "bool" ? Number(!hidden) : hidden ? -Infinity : random.next();
+    return options.bias === "bool"
+      ? Number(!hidden)
+      : hidden
+        ? -Infinity
+        : random.next() + (options.bias === "rising" ? (i % keys) / 8 : 0);
   };
   const results = backward ? "read" : "write";
   const slot = (word: number): number => kernel.scalarSlot("i32", word);
@@ -91,6 +95,7 @@ const ATTENTION: readonly AttentionOptions[] = [
   { shape: [1, 2, 70, 70, 64], causal: true, packed: true, slots: true },
   { shape: [2, 3, 5, 7, 3], slots: true },
   { shape: [1, 2, 37, 131, 8], valueWidth: 20, slots: true },
+  { shape: [1, 1, 9, 203, 6], bias: "float", slots: true },
   { shape: [1, 1, 45, 19, 32], causal: true },
   { shape: [1, 1, 19, 45, 32], causal: true, slots: true },
   { shape: [1, 4, 1, 300, 64], keyHeads: 2, slots: true },
@@ -100,6 +105,8 @@ const ATTENTION: readonly AttentionOptions[] = [
   { shape: [2, 2, 33, 20, 8], bias: "bool", causal: true },
   { shape: [2, 2, 17, 23, 8], dropout: 0.25, causal: true, slots: true },
   { shape: [1, 2, 24, 24, 16], dtype: "float16", causal: true },
+  { shape: [1, 2, 40, 72, 16], dtype: "float16", dropout: 0.25 },
+  { shape: [1, 1, 20, 200, 16], dtype: "float16", bias: "rising" },
   { shape: [1, 2, 7, 9, 5], dtype: "bfloat16" },
   { shape: [1, 2, 7, 9, 6], dtype: "float64" },
 ];

@@ -52,7 +52,7 @@ describe("every tile, on ragged sizes", () => {
 
   it("unrolled", () => {
     const [{ tile }] = PROFILES.software.matmul;
-    const tuning = { matmul: [{ tile: { ...tile, depth: 8, rolled: false }, rate: 1 }] };
+    const tuning = { matmul: [{ tile: { ...tile, depth: 8, rolled: false }, rate: 1, resident: 1 }] };
     return compareWithReference(retuned(backend, tuning), productCase(37, 44, 28, { layout: "nt" }));
   });
 });

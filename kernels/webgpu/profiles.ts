@@ -6,10 +6,12 @@ import type { Tile } from "./tile.ts";
 
 export interface Rated<T> {
   readonly tile: T;
-  /** An estimate of its speed on a large product, where that of the family's best float32 tile is 1. */
+  /** An estimate of its speed if it never waited, where that of the family's usual float32 tile is about 1. */
   readonly rate: number;
-  /** A tile that leaves room for few workgroups runs its epilogue slowly, and needs this depth to make up for it. */
-  readonly leastDepth?: number;
+  /** How many of its workgroups a unit runs at once. On an H100 under Vulkan they share just 48 KiB of memory. */
+  readonly resident: number;
+  /** It has no registers left for operands that are read one element at a time. */
+  readonly isCrowded?: boolean;
 }
 
 /** Tuning for one family of GPUs. Every table has entries that fit WebGPU's default limits. */
@@ -32,6 +34,7 @@ export interface Profile {
   readonly attention: readonly AttentionTile[];
   readonly attentionBackward: readonly AttentionTile[];
   readonly matrixAttention: readonly MatrixAttentionTile[];
+  readonly matrixAttentionBackward: readonly MatrixAttentionTile[];
 }
 
 type Block = readonly [rows: number, columns: number, depth: number];
@@ -56,9 +59,9 @@ export const attentionTile = (
   buffering: AttentionTile["buffering"] = "none",
 ): AttentionTile => ({ ...registerTile(block, part, buffering), width });
 
-/** 64 sums a thread, in about 128 registers. */
-const LARGE = registerTile([128, 128, 8], [8, 8], "double");
-const TALL = registerTile([128, 64, 16], [8, 8], "prefetch");
+/** 64 and 96 sums a thread. */
+const TALL: Tile = { ...registerTile([128, 64, 16], [8, 8], "prefetch"), transposes: true };
+const WIDE: Tile = { ...registerTile([128, 96, 16], [8, 12], "prefetch"), transposes: true };
 /** 32 sums a thread. */
 const MEDIUM = registerTile([64, 64, 16], [4, 8], "prefetch");
 /** 16 sums a thread. */
@@ -70,28 +73,42 @@ const ATTENTION = attentionTile([64, 64, 16], [4, 8], 128, "prefetch");
 const ATTENTION_BACKWARD = attentionTile([64, 64, 16], [4, 8], 64, "prefetch");
 const SMALL_ATTENTION = attentionTile([32, 32, 16], [4, 4], 64);
 
-const rated = <T>(...entries: (readonly [tile: T, rate: number, leastDepth?: number])[]): Rated<T>[] =>
-  entries.map(([tile, rate, leastDepth]) => ({ tile, rate, leastDepth }));
+const rated = <T>(
+  ...entries: (readonly [tile: T, rate: number, resident?: number, isCrowded?: boolean])[]
+): Rated<T>[] => entries.map(([tile, rate, resident = 4, isCrowded]) => ({ tile, rate, resident, isCrowded }));
 
 const NVIDIA: Profile = {
   units: 132,
   threadsPerUnit: 384,
-  dispatchCost: 700_000,
-  storeCost: 54,
-  latency: 3400,
+  dispatchCost: 670_000,
+  storeCost: 48,
+  latency: 1650,
   threads: 256,
   loadsInFlight: 4,
-  matmul: rated<Tile>([TALL, 1], [LARGE, 0.85], [MEDIUM, 0.92], [SMALL, 0.83], [FLAT, 0.6]),
+  matmul: rated<Tile>(
+    [TALL, 1.35, 3],
+    [WIDE, 1.28, 2, true],
+    [MEDIUM, 1.12],
+    [registerTile([32, 64, 32], [4, 4], "prefetch"), 0.94, 3],
+    [SMALL, 0.92, 10],
+    [FLAT, 0.65, 8],
+  ),
   matrixMatmul: rated(
-    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 7, 2048],
-    [matrixTile([128, 64, 32], [64, 32], "prefetch"), 4.9],
-    [matrixTile([128, 64, 32], [32, 32], "prefetch"), 3.6],
-    [matrixTile([64, 64, 32], [32, 32], "prefetch"), 3.9],
-    [matrixTile([64, 32, 64], [16, 16], "prefetch"), 2.4],
+    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 9.1, 1, true],
+    [matrixTile([128, 128, 32], [64, 64], "prefetch"), 5.7, 2, true],
+    [matrixTile([128, 128, 64], [64, 32], "prefetch"), 4.75, 1],
+    [matrixTile([128, 64, 32], [64, 32], "prefetch"), 4.86, 3],
+    [matrixTile([64, 64, 32], [32, 32], "prefetch"), 4.24],
+    [matrixTile([64, 32, 64], [16, 16], "prefetch"), 2.4, 2],
   ),
   attention: [ATTENTION, SMALL_ATTENTION],
   attentionBackward: [ATTENTION_BACKWARD, SMALL_ATTENTION],
-  matrixAttention: [{ rows: 64, columns: 32, buffering: "prefetch" }],
+  matrixAttention: [
+    { rows: 96, columns: 32, leastPerUnit: 5 },
+    { rows: 64, columns: 16, leastPerUnit: 2 },
+    { rows: 64, columns: 32, leastPerUnit: 0 },
+  ],
+  matrixAttentionBackward: [{ rows: 64, columns: 16, leastPerUnit: 0 }],
 };
 
 /** 256 registers a thread, as on NVIDIA. Every workgroup is whole subgroups of 32 or of 64. */
@@ -107,6 +124,7 @@ const APPLE: Profile = {
   attention: [SMALL_ATTENTION],
   attentionBackward: [SMALL_ATTENTION],
   matrixAttention: [],
+  matrixAttentionBackward: [],
 };
 
 /** At a width of 16 a thread has 64 registers. */
@@ -138,11 +156,12 @@ const SOFTWARE: Profile = {
   latency: 0,
   threads: 64,
   loadsInFlight: 1,
-  matmul: [{ tile: { ...registerTile([32, 32, 8], [4, 4], "none"), rolled: true }, rate: 1 }],
+  matmul: [{ tile: { ...registerTile([32, 32, 8], [4, 4], "none"), rolled: true }, rate: 1, resident: 1 }],
   matrixMatmul: [],
   attention: [SOFTWARE_ATTENTION],
   attentionBackward: [SOFTWARE_ATTENTION],
   matrixAttention: [],
+  matrixAttentionBackward: [],
 };
 
 export const PROFILES: Readonly<Record<GpuFamily, Profile>> = {

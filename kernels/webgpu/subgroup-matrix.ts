@@ -1,8 +1,8 @@
 import type { Expr, ThreadType } from "../../engine/ir/thread.ts";
-import type { SharedArray, ThreadBuilder } from "../../engine/ir/thread-builder.ts";
+import type { SharedView, ThreadBuilder } from "../../engine/ir/thread-builder.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
 import type { GpuCapabilities } from "../../engine/backend/runtime/webgpu/shader.ts";
-import { range } from "./template.ts";
+import { divide, NATURAL, range } from "./template.ts";
 import { type Direction, type Move, type Source, dealCells } from "./tile.ts";
 
 /** The device's square float16 matrices, and the subgroups that hold them. */
@@ -27,49 +27,68 @@ export function packHalves(builder: ThreadBuilder, low: Expr, high: Expr): Expr 
   return e.vector(words);
 }
 
-/** An `outer` × `depth` block of float16 in workgroup memory, as lines of `vec4u` that run along `direction`. */
+/**
+ * An `outer` × `depth` block of float16 in workgroup memory, as lines of `vec4u` that run along `direction`. Each `band`
+ * of outer positions lies in an array of its own, from `base` on.
+ */
 export class HalfSlab {
   /** One vector of padding a line spreads the lines over the banks. */
   readonly stride: number;
+  /** Of one band. */
   readonly size: number;
-  private readonly lines: number;
 
   constructor(
-    outer: number,
-    depth: number,
+    private readonly outer: number,
+    private readonly depth: number,
     readonly direction: Direction,
     readonly base: number,
+    private readonly band = outer,
   ) {
-    this.lines = direction === "depth" ? outer : depth;
-    this.stride = (direction === "depth" ? depth : outer) / 8 + 1;
-    this.size = this.lines * this.stride;
+    this.stride = (direction === "depth" ? depth : band) / 8 + 1;
+    this.size = (direction === "depth" ? band : depth) * this.stride;
   }
 
   /** If it is `packed`, the source takes the first of eight positions and gives their words. */
-  moves(builder: ThreadBuilder, source: Source, packed: boolean): Move[] {
-    return dealCells(builder, this.lines, this.stride - 1).map(({ slow, fast, enabled }) => {
+  moves(
+    builder: ThreadBuilder,
+    source: Source,
+    packed: boolean,
+    arrayOf: (band: Expr, shift: Expr) => SharedView,
+  ): Move[] {
+    const { outer, depth, band, stride } = this;
+    const alongDepth = this.direction === "depth";
+    const cells = alongDepth ? dealCells(builder, outer, depth / 8) : dealCells(builder, depth, outer / 8);
+    return cells.map(({ slow, fast, enabled }) => {
       const first = e.mul(fast, 8);
       const reads = (packed ? [first] : [e.ramp(first), e.ramp(e.add(first, 4))]).map((along) => {
-        const [outer, depth] = this.direction === "depth" ? [slow, along] : [along, slow];
-        const read = source(outer);
-        return (start: Expr): Expr => read(e.add(start, depth));
+        const read = source(alongDepth ? slow : along);
+        return (start: Expr): Expr => read(e.add(start, alongDepth ? along : slow));
       });
       const fetch = (start: Expr): Expr => {
         const [low, high] = reads.map((read) => read(start));
         return packed ? low : packHalves(builder, low, high);
       };
-      return { target: e.add(e.mul(slow, this.stride), fast, this.base), enabled, fetch };
+      const [own, length] = alongDepth ? [slow, band] : [fast, band / 8];
+      const [part, within] = band === outer ? [e.int(0), own] : divide(builder, own, length);
+      const index = builder.let(
+        "target",
+        e.add(alongDepth ? e.add(e.mul(within, stride), fast) : e.add(e.mul(slow, stride), within), this.base),
+      );
+      return { target: (shift) => arrayOf(part, shift).at(index), enabled, fetch };
     });
   }
 
-  /** Both are multiples of 8. */
-  offsetOf(outer: e.Term, depth: e.Term): Expr {
+  /** Within a band. Both are multiples of 8. */
+  offsetOf(outer: number, depth: number): number {
     const [line, along] = this.direction === "depth" ? [outer, depth] : [depth, outer];
-    return e.add(e.mul(line, this.stride), e.div(along, 8));
+    return this.base + line * this.stride + along / 8;
   }
 }
 
-/** Subgroup matrix operations on a workgroup array of `vec4u`. */
+/**
+ * Subgroup matrix operations on workgroup arrays of `vec4u`. WebGPU puts a branch around each access whose offset is not
+ * a constant, so subgroups differ only in which of several arrays they name.
+ */
 export class Matrices {
   /** The number of this thread's subgroup. */
   readonly subgroup: Expr;
@@ -77,16 +96,11 @@ export class Matrices {
   constructor(
     private readonly builder: ThreadBuilder,
     private readonly unit: MatrixUnit,
-    readonly memory: SharedArray,
   ) {
-    // Offsets differ among subgroups but not within one, which the uniformity analysis cannot tell.
-    builder.directives.push("diagnostic(off, chromium.subgroup_matrix_uniformity);");
-    // The clamp is there for the compiler, which then drops its own from every access.
-    const last = builder.threads / unit.subgroupSize - 1;
-    this.subgroup = builder.let("subgroup", e.convert(e.min(builder.builtin("subgroup_index"), last), "i32"), {
-      multipleOf: 1,
-      nonNegative: true,
-    });
+    // Arrays differ among subgroups but not within one, which the uniformity analysis cannot tell.
+    const directive = "diagnostic(off, chromium.subgroup_matrix_uniformity);";
+    if (!builder.directives.includes(directive)) builder.directives.push(directive);
+    this.subgroup = builder.let("subgroup", e.convert(builder.builtin("subgroup_index"), "i32"), NATURAL);
   }
 
   zeros(hint: string, rows: number, columns: number): Expr[][] {
@@ -95,13 +109,12 @@ export class Matrices {
     return range(rows / side).map(() => range(columns / side).map(() => this.builder.var(hint, zero)));
   }
 
-  /** The matrix at `corner`, an offset into the slab, and from there `outer` and `depth` further on. */
-  load(role: "left" | "right", slab: HalfSlab, corner: Expr, outer: number, depth: number): Expr {
-    const type = this.type(role, "f16");
+  load(role: "left" | "right", array: SharedView, slab: HalfSlab, outer: number, depth: number): Expr {
     const order = (slab.direction === "depth") === (role === "left") ? "row_major" : "col_major";
-    const offset = e.add(corner, e.add(slab.offsetOf(outer, depth), slab.base));
-    const args = [e.addressOf(this.memory.whole), e.convert(offset, "u32"), e.literal("u32", slab.stride)];
-    return this.builder.let(role, e.call(`subgroupMatrixLoad<${type}, ${order}>`, type, ...args));
+    return this.builder.let(
+      role,
+      this.read(this.type(role, "f16"), order, array, slab.offsetOf(outer, depth), slab.stride),
+    );
   }
 
   multiply(sums: readonly (readonly Expr[])[], lefts: readonly Expr[], rights: readonly Expr[]): void {
@@ -112,13 +125,24 @@ export class Matrices {
     );
   }
 
-  /** Writes a row of float32 results side by side. `stride` counts vectors. */
-  store(results: readonly Expr[], corner: Expr, stride: number): void {
+  /** Writes a row of float32 results side by side. `base` and `stride` count vectors. */
+  store(results: readonly Expr[], array: SharedView, base: number, stride: number): void {
     results.forEach((result, j) => {
-      const offset = e.convert(e.add(corner, (j * this.unit.side) / 4), "u32");
-      const target = e.addressOf(this.memory.whole);
-      this.builder.call("subgroupMatrixStore<row_major>", target, offset, result, e.literal("u32", stride));
+      const [offset, step] = [base + (j * this.unit.side) / 4, stride].map((count) => e.literal("u32", count));
+      this.builder.call("subgroupMatrixStore<row_major>", e.addressOf(array.whole), offset, result, step);
     });
+  }
+
+  /** The reverse of `store`. */
+  reload(results: readonly Expr[], array: SharedView, base: number, stride: number): void {
+    results.forEach((result, j) =>
+      this.builder.assign(result, this.read(result.type, "row_major", array, base + (j * this.unit.side) / 4, stride)),
+    );
+  }
+
+  private read(type: ThreadType, order: string, array: SharedView, offset: number, stride: number): Expr {
+    const place = [offset, stride].map((count) => e.literal("u32", count));
+    return e.call(`subgroupMatrixLoad<${type}, ${order}>`, type, e.addressOf(array.whole), ...place);
   }
 
   private type(role: string, element: string): ThreadType {

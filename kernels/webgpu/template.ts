@@ -6,6 +6,8 @@ import {
 } from "../../engine/backend/codegen/gpu/dispatch.ts";
 import { KernelBuilder, bufferName } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
 import { type SizeClass, classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
+import { memoize } from "../../engine/core/cache.ts";
+import type { SharedArray, ThreadBuilder } from "../../engine/ir/thread-builder.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import {
   type Kernel,
@@ -28,7 +30,7 @@ export const nextPowerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log
 /** How many words of scratch memory a value takes. */
 export const wordsOf = (dtype: DType): number => (dtype === "int64" ? 2 : 1);
 
-const NATURAL: Facts = { multipleOf: 1, nonNegative: true };
+export const NATURAL: Facts = { multipleOf: 1, nonNegative: true };
 export const ALIGNED: Facts = { multipleOf: 4, nonNegative: true };
 
 /** Binds a buffer when it is first used, so that each shader of a kernel stays within the limit on bindings. */
@@ -36,6 +38,7 @@ export class TemplateBuilder extends KernelBuilder {
   /** For each binding, its buffer among the kernel's, or the name of a scratch buffer. */
   readonly sources: (number | string)[] = [];
   private readonly bindings = new Map<string, number>();
+  private readonly declared = new Map<string, SharedArray>();
 
   /** Loop bodies name buffers by their position, so a kernel that has one binds them all, in order. */
   constructor(
@@ -65,6 +68,21 @@ export class TemplateBuilder extends KernelBuilder {
   readWords(buffer: number, index: Expr, mask: Expr): Expr {
     const words = this.load(this.bind(buffer, "int32"), e.select(mask, e.shr(index, 1), 0), 4);
     return e.bitcast(e.select(mask, words, 0), "u32");
+  }
+
+  /** The same from any element. Those past the first `count` are 0, and are not reached. */
+  readShiftedWords(buffer: number, index: Expr, count: Expr, mask: Expr): Expr {
+    const first = this.let("first", e.select(mask, index, 0));
+    const kept = this.let("kept", e.select(mask, e.min(count, 8), 0));
+    const [low, high] = [first, e.add(first, e.max(e.sub(kept, 1), 0))].map((element) =>
+      e.bitcast(this.load(this.bind(buffer, "int32"), e.mul(e.shr(element, 3), 4), 4), "u32"),
+    );
+    return e.call("shifted_halves", "vec4u", low, high, e.and(first, 7), kept);
+  }
+
+  /** A workgroup array that is declared once, however many parts of the shader ask for it. */
+  sharedOnce(...declaration: Parameters<TemplateBuilder["shared"]>): SharedArray {
+    return memoize(this.declared, declaration.join(), () => this.shared(...declaration));
   }
 
   write(operand: Operand, coordinates: readonly Expr[], value: Expr, mask?: Expr): void {
@@ -98,9 +116,9 @@ export class TemplateBuilder extends KernelBuilder {
   }
 
   /** This workgroup's coordinates in a grid of work. Those past its end return. */
-  locate(extents: readonly Expr[]): Expr[] {
-    this.if(e.ge(this.linearGroup, e.mul(1, ...extents)), () => this.jump("return"));
-    return this.unravel(this.linearGroup, extents);
+  locate(extents: readonly Expr[], group = this.linearGroup): Expr[] {
+    this.if(e.ge(group, e.mul(1, ...extents)), () => this.jump("return"));
+    return this.unravel(group, extents);
   }
 
   private bindOnce(source: number | string, name: string, dtype: DType, writable: boolean): number {
@@ -197,4 +215,13 @@ export function clampBelow(position: Expr, extent: Expr): Expr {
 /** Whether a position in a tile is inside `extent`. It needs no test if the tiles are known to fit exactly. */
 export function isInside(position: Expr, extent: Expr, tile: number): Expr {
   return extent.op === "literal" && extent.value % tile === 0 ? e.TRUE : e.lt(position, extent);
+}
+
+/** The quotient and the remainder of a number that is not negative. */
+export function divide(builder: ThreadBuilder, x: Expr, by: number): [Expr, Expr] {
+  const unsigned = e.convert(x, "u32");
+  const [quotient, rest] = [e.div, e.rem].map((operate) =>
+    builder.let("place", e.convert(operate(unsigned, by), "i32"), NATURAL),
+  );
+  return [quotient, rest];
 }

@@ -79,7 +79,7 @@ it("chooses a method by the shape", () => {
 it("gives the same product after autotuning", async () => {
   const { runtime } = backend;
   const [{ tile }] = PROFILES.software.matmul;
-  const matmul = [tile, { ...tile, rows: 16 }].map((each) => ({ tile: each, rate: 1 }));
+  const matmul = [tile, { ...tile, rows: 16 }].map((each) => ({ tile: each, resident: 1, rate: 1 }));
   const testCase = productCase(60, 52, 44);
   if (testCase.kernel.kind !== "matmul") throw new Error("not a product");
   const tuner = new MatmulTuner(runtime, { ...PROFILES.software, matmul, dispatchCost: 1000 });

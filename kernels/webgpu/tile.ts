@@ -18,6 +18,8 @@ export interface Tile {
   readonly buffering: "none" | "prefetch" | "double";
   /** Keeps the steps through a slab as a loop, for drivers that compile slowly. */
   readonly rolled?: boolean;
+  /** Stores an operand that lies along the depth as vectors along its outer axis, which take fewer registers to multiply. */
+  readonly transposes?: boolean;
 }
 
 export const threadsOf = (tile: Tile): number => (tile.rows / tile.threadRows) * (tile.columns / tile.threadColumns);
@@ -33,6 +35,8 @@ export interface Staging {
   readonly threads: Direction;
   /** A thread's four outer positions are a quarter of the tile apart, so that scalar accesses coalesce. */
   readonly interleaved: boolean;
+  /** A thread reads four vectors along the depth, and stores them as four along the outer axis. */
+  readonly transposes?: boolean;
 }
 
 export const OUTER_VECTORS: Staging = { packing: "outer", threads: "outer", interleaved: false };
@@ -87,7 +91,8 @@ export interface Slab {
 
 /** One vector that a thread moves from a source to a slab. */
 export interface Move {
-  readonly target: Expr;
+  /** Its element of workgroup memory. `shift` is where the copy of the slabs starts. */
+  target(shift: Expr): Expr;
   readonly enabled: Expr;
   fetch(start: Expr): Expr;
 }
@@ -112,14 +117,26 @@ export function dealCells(
   });
 }
 
-function movesOf(builder: ThreadBuilder, { layout, base, source }: Slab): Move[] {
+function movesOf(builder: ThreadBuilder, memory: SharedArray, { layout, base, source }: Slab): Move[] {
   if (!source) return [];
   const { outer, depth, staging } = layout;
+  const to = (index: Expr) => (shift: Expr) => memory.at(e.add(shift, e.add(index, base)));
   if (staging.packing === "depth") {
     return dealCells(builder, outer, depth / 4).map(({ slow, fast, enabled }) => {
       const read = source(staging.interleaved ? slow : layout.position(e.rem(slow, outer / 4), e.div(slow, outer / 4)));
-      const target = e.add(layout.depthVector(slow, 0, fast), base);
+      const target = to(layout.depthVector(slow, 0, fast));
       return { target, enabled, fetch: (start) => read(e.ramp(e.add(start, e.mul(fast, 4)))) };
+    });
+  }
+  if (staging.transposes) {
+    return dealCells(builder, outer / 4, depth / 4).flatMap(({ slow, fast, enabled }) => {
+      const reads = e.LANES.map((lane) => source(layout.position(slow, lane)));
+      return e.LANES.map((step): Move => {
+        const own = (read: ReturnType<Source>, start: Expr): Expr =>
+          e.lane(read(e.ramp(e.add(start, e.mul(fast, 4)))), step);
+        const target = to(layout.outerVector(slow, e.add(e.mul(fast, 4), step)));
+        return { target, enabled, fetch: (start) => e.vector(reads.map((read) => own(read, start))) };
+      });
     });
   }
   const alongDepth = staging.threads === "depth";
@@ -127,13 +144,11 @@ function movesOf(builder: ThreadBuilder, { layout, base, source }: Slab): Move[]
   return cells.map(({ slow, fast, enabled }) => {
     const [group, step] = alongDepth ? [slow, fast] : [fast, slow];
     const read = source(layout.positions(group));
-    const target = e.add(layout.outerVector(group, step), base);
-    return { target, enabled, fetch: (start) => read(e.add(start, step)) };
+    return { target: to(layout.outerVector(group, step)), enabled, fetch: (start) => read(e.add(start, step)) };
   });
 }
 
 export interface SlabStream {
-  readonly memory: SharedArray;
   readonly moves: readonly Move[];
   readonly tile: Pick<Tile, "depth" | "buffering">;
   /** How far the second copy of the slabs lies from the first, when there are two. */
@@ -146,7 +161,7 @@ export interface SlabStream {
 /** Passes slab after slab through workgroup memory. Unless the buffering is `double`, it ends in a barrier. */
 export function streamSlabs(
   builder: ThreadBuilder,
-  { memory, moves, tile, span, start, end }: SlabStream,
+  { moves, tile, span, start, end }: SlabStream,
   consume: (depth: Expr, shift: Expr) => void,
 ): void {
   const fetch = (at: Expr): Expr[] => moves.map((move) => builder.let("fetched", e.splat(move.fetch(at))));
@@ -156,7 +171,7 @@ export function streamSlabs(
     const parity = e.min(e.max(e.and(e.div(k, tile.depth), 1), 0), 1);
     const shift = tile.buffering === "double" ? builder.let("shift", e.mul(parity, span)) : e.int(0);
     (held ?? fetch(k)).forEach((value, i) => {
-      builder.if(moves[i].enabled, () => builder.assign(memory.at(e.add(shift, moves[i].target)), value));
+      builder.if(moves[i].enabled, () => builder.assign(moves[i].target(shift), value));
     });
     builder.barrier();
     if (held) {
@@ -213,8 +228,8 @@ export class TileProduct {
     const span = left.layout.size + right.layout.size;
     const top = Math.max(...[left, right].map(({ base, layout }) => base + layout.size));
     builder.reserve(memory, top + (tile.buffering === "double" ? span : 0));
-    const moves = [left, right].flatMap((slab) => movesOf(builder, slab));
-    streamSlabs(builder, { memory, moves, tile, span, start: e.toExpr(start), end: e.toExpr(end) }, (k, shift) => {
+    const moves = [left, right].flatMap((slab) => movesOf(builder, memory, slab));
+    streamSlabs(builder, { moves, tile, span, start: e.toExpr(start), end: e.toExpr(end) }, (k, shift) => {
       const corner = ({ layout, base, source }: Slab, group: Expr): Expr => {
         const lines = layout.staging.packing === "depth" ? e.div(k, 4) : k;
         return e.add(builder.let("corner", e.add(group, source ? shift : e.mul(lines, layout.stride))), base);

@@ -50,7 +50,6 @@ function statisticOf(head: Head, query: Expr, which: "log-sum-exp" | "mean"): Ex
 /** Four recomputed elements of the attention matrix, through which gradients are taken. */
 export class Cell {
   private readonly probability: Expr;
-  private readonly drop: (x: Expr) => Expr;
 
   constructor(
     private readonly head: Head,
@@ -58,9 +57,9 @@ export class Cell {
     private readonly query: Expr,
     private readonly key: Expr,
     private readonly inside: Expr,
+    private readonly drop = head.dropoutAt(query, key),
   ) {
     this.probability = head.probability(head.score(dot, query, key, inside), statisticOf(head, query, "log-sum-exp"));
-    this.drop = head.dropoutAt(query, key);
   }
 
   weight(): Expr {
@@ -119,12 +118,16 @@ export function buildQueryGradient(
   kernel: BackwardKernel,
   tile: AttentionTile,
   widths: Widths,
+  group: Expr,
 ): void {
-  const { head, firstQuery, sliceIndex } = locateQueries(builder, kernel, tile.rows, sliceCount(tile, widths.key));
+  const { head, firstQuery, sliceIndex } = locateQueries(builder, kernel, tile.rows, {
+    slices: sliceCount(tile, widths.key),
+    group,
+  });
   const blocks = new Blocks(head, tile);
   const slice = blocks.slice(sliceIndex, widths.key);
   const sums = blocks.grid.zeros("grad_query", tile.rows, slice.count);
-  builder.for("first_key", 0, head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
+  builder.for("first_key", ...head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
     const block = new ScoreBlock(head, kernel, blocks, { query: firstQuery, key: firstKey }, widths);
     blocks.addWeighted(
       sums,
@@ -146,8 +149,12 @@ export function buildKeyGradients(
   kernel: BackwardKernel,
   tile: AttentionTile,
   widths: Widths,
+  group: Expr,
 ): void {
-  const { head, firstKey, sliceIndex } = locateKeys(builder, kernel, tile.columns, keySliceCount(tile, widths));
+  const { head, firstKey, sliceIndex } = locateKeys(builder, kernel, tile.columns, {
+    slices: keySliceCount(tile, widths),
+    group,
+  });
   const blocks = new Blocks(head, tile);
   const [keySlice, valueSlice] = [widths.key, widths.value].map((width) => blocks.slice(sliceIndex, width));
   const gradKeys = blocks.grid.zeros("grad_key", tile.columns, keySlice.count);

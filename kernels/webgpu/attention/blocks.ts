@@ -56,7 +56,7 @@ export class Blocks {
     private readonly head: Head,
     private readonly tile: AttentionTile,
   ) {
-    this.grid = new TileProduct(head.builder, tile, head.builder.shared("slabs", "vec4f", 1));
+    this.grid = new TileProduct(head.builder, tile, head.builder.sharedOnce("slabs", "vec4f", 1));
   }
 
   slice(index: Expr, width: number): Slice {

@@ -1,11 +1,8 @@
 import type { Expr } from "../../../engine/ir/thread.ts";
 import type { SharedArray } from "../../../engine/ir/thread-builder.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
-import { type TemplateBuilder, clampBelow, isInside, nextPowerOfTwo, range, roundUp } from "../template.ts";
-import { type AttentionKernel, Head, LOWEST, type Widths, exp, headCount } from "./head.ts";
-
-/** A split leaves its weighted values, then its maximum and its sum. */
-export const partWords = (widths: Widths): number => roundUp(widths.value, 4) + 4;
+import { type TemplateBuilder, clampBelow, isInside, nextPowerOfTwo, range } from "../template.ts";
+import { type AttentionKernel, Head, LOWEST, type Widths, exp, headCount, partWords } from "./head.ts";
 
 const sumOf = (x: Expr, y: Expr): Expr => e.add(x, y);
 

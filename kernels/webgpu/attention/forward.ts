@@ -18,8 +18,12 @@ export function buildForward(
   kernel: AttentionKernel,
   tile: AttentionTile,
   widths: Widths,
+  split: boolean,
 ): void {
-  const { head, firstQuery, sliceIndex } = locateQueries(builder, kernel, tile.rows, sliceCount(tile, widths.value));
+  const { head, firstQuery, sliceIndex } = locateQueries(builder, kernel, tile.rows, {
+    slices: sliceCount(tile, widths.value),
+    splitWidths: split ? widths : undefined,
+  });
   const blocks = new Blocks(head, tile);
   const { grid } = blocks;
   const slice = blocks.slice(sliceIndex, widths.value);
@@ -40,7 +44,7 @@ export function buildForward(
     return parts.map((all) => builder.let("shared_value", all.reduce(combine)));
   };
 
-  builder.for("first_key", 0, head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
+  builder.for("first_key", ...head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
     const queries = { operand: kernel.query, first: firstQuery };
     const dots = blocks.dots("dot", queries, { operand: kernel.key, first: firstKey }, widths.key);
     const cells = dots.map((vectors, own) =>

@@ -1,9 +1,10 @@
 import { randomOperation, unaryOperation } from "../../../engine/backend/codegen/gpu/operations.ts";
+import { storeLanes } from "../../../engine/backend/codegen/gpu/memory.ts";
 import { rangeOf } from "../../../engine/core/dtype.ts";
 import type { KernelOfKind, Operand } from "../../../engine/ir/kernel.ts";
 import { type Expr, laneTypeOf } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
-import { type TemplateBuilder, clampBelow, isInside } from "../template.ts";
+import { ALIGNED, type TemplateBuilder, clampBelow, isInside, roundUp } from "../template.ts";
 import type { Source } from "../tile.ts";
 
 export type BackwardKernel = KernelOfKind<"attention_backward">;
@@ -26,6 +27,15 @@ export interface Score {
   readonly visible: Expr;
 }
 
+/** A split leaves its weighted values, then its maximum and its sum. */
+export const partWords = (widths: Widths): number => roundUp(widths.value, 4) + 4;
+
+/** One of the workgroups that share a query's keys. A second dispatch merges what they leave in scratch memory. */
+export interface Split {
+  readonly index: Expr;
+  readonly words: number;
+}
+
 /** The number of heads over the whole batch. */
 export const headCount = (builder: TemplateBuilder, { query }: AttentionKernel): Expr =>
   e.mul(builder.extent(query.sizes[0]), builder.extent(query.sizes[1]));
@@ -46,6 +56,7 @@ export class Head {
     readonly builder: TemplateBuilder,
     readonly kernel: AttentionKernel,
     private readonly position: Expr,
+    private readonly split?: Split,
   ) {
     const [batches, heads, queries] = kernel.query.sizes.map((size) => builder.extent(size));
     const [, keyHeads, keys] = kernel.key.sizes.map((size) => builder.extent(size));
@@ -68,7 +79,15 @@ export class Head {
   }
 
   write(operand: Operand, coordinates: readonly Expr[], value: Expr, mask?: Expr): void {
+    if (this.split && operand === this.kernel.output) return this.writePart(coordinates, value, mask);
     this.builder.write(operand, [this.batch, this.head, ...coordinates], value, mask);
+  }
+
+  private writePart([query, column]: readonly Expr[], value: Expr, mask?: Expr): void {
+    const { builder } = this;
+    const { index, words } = this.split as Split;
+    const base = e.mul(e.add(e.mul(this.flatRow(query), builder.parameter("splits")), index), words);
+    storeLanes(builder, builder.scratch("parts", "float32", "write"), e.add(base, column), value, { mask });
   }
 
   /** The position of a query among those of all heads. */
@@ -76,12 +95,16 @@ export class Head {
     return e.add(e.mul(this.position, this.queries), query);
   }
 
-  /** Where a block of queries may stop. Keys that it cannot see are visited only to write their bias's gradient. */
-  keysSeenBy(firstQuery: Expr, count: number): Expr {
-    const { kernel } = this;
+  /** The keys of a block of queries. Those that it cannot see are visited only to write their bias's gradient. */
+  keysSeenBy(firstQuery: Expr, count: number): [start: Expr, end: Expr] {
+    const { builder, kernel, split } = this;
     const skips = kernel.causal && !(kernel.kind === "attention_backward" && kernel.gradBias);
     const keys = this.length ?? this.keys;
-    return skips ? this.builder.let("end", e.min(keys, e.add(firstQuery, count))) : keys;
+    const end = skips ? builder.let("end", e.min(keys, e.add(firstQuery, count))) : keys;
+    if (!split) return [e.int(0), end];
+    const share = builder.parameter("share", ALIGNED);
+    const start = builder.let("start", e.mul(split.index, share));
+    return [start, builder.let("end", e.min(end, e.add(start, share)))];
   }
 
   /** The start of the first block of `count` queries that sees a key. */
@@ -127,21 +150,53 @@ export class Head {
 
   /** Gives the function that applies dropout at these positions. */
   dropoutAt(query: Expr, key: Expr): (x: Expr) => Expr {
+    return this.dropping(() => this.isKept(query, key));
+  }
+
+  /**
+   * The same for four queries, where each four threads of a subgroup have four keys in a row. The generator gives four
+   * keys' numbers at once, so each thread draws for one query, and they exchange what they drew.
+   */
+  dropoutAcross(queries: Expr, key: Expr): (x: Expr) => Expr {
     const { builder } = this;
+    if (!e.isMultipleOfFour(this.keys)) return this.dropoutAt(queries, key);
+    return this.dropping(() => {
+      const own = builder.let("own", e.and(key, 3));
+      const firstKey = builder.let("first_key", e.sub(key, own), ALIGNED);
+      const flags = e.vector(e.LANES.map((lane) => e.int(1 << (4 * lane))));
+      const drawn = builder.let("drawn", e.select(this.isKept(e.lane(queries, own), e.ramp(firstKey)), flags, 0));
+      let bits = builder.let("bits", e.shl(e.or(0, ...e.LANES.map((lane) => e.lane(drawn, lane))), own));
+      for (const distance of [1, 2])
+        bits = builder.let("bits", e.or(bits, e.call("subgroupShuffleXor", "i32", bits, e.literal("u32", distance))));
+      return e.ne(e.and(e.shr(bits, e.mul(own, 4)), e.vector(e.LANES.map((lane) => e.int(1 << lane)))), 0);
+    });
+  }
+
+  private dropping(isKept: () => Expr): (x: Expr) => Expr {
     const { dropout } = this.kernel;
     if (!dropout) return (x) => x;
+    const kept = this.builder.let("kept", isKept());
+    const gain = dropout.rate < 1 ? 1 / (1 - dropout.rate) : 0;
+    return (x) => e.select(kept, e.mul(x, gain), 0);
+  }
+
+  private isKept(query: Expr, key: Expr): Expr {
+    const { builder } = this;
+    const dropout = this.kernel.dropout as NonNullable<AttentionKernel["dropout"]>;
     const [seedLow, seedHigh, offset] = [dropout.seedLow, dropout.seedHigh, dropout.offset].map((slot) =>
       builder.scalar(slot),
     );
     const position = e.add(e.mul(this.flatRow(query), this.keys), key);
     const bits = e.bitcast(randomOperation(builder, position, { seedLow, seedHigh, offset }), "u32");
-    const kept = builder.let("kept", e.ge(e.shr(bits, 8), Math.ceil(dropout.rate * 2 ** 24)));
-    const gain = dropout.rate < 1 ? 1 / (1 - dropout.rate) : 0;
-    return (x) => e.select(kept, e.mul(x, gain), 0);
+    return e.ge(e.shr(bits, 8), Math.ceil(dropout.rate * 2 ** 24));
   }
 
   /** Writes a row's log-sum-exp where `mask` holds, and gives what its weighted values must be multiplied by. */
   finishRow(query: Expr, top: Expr, total: Expr, mask: Expr): Expr {
+    if (this.split) {
+      this.writePart([query, e.ramp(this.split.words - 4)], e.vector([top, total, top, total]), mask);
+      return e.float(1);
+    }
     const hidden = this.builder.let("hidden", e.eq(e.bitcast(total, "u32"), 0));
     const logSumExp = e.select(hidden, Infinity, e.add(top, unaryOperation("log", total)));
     this.write(this.kernel.logSumExp, [query], logSumExp, mask);
@@ -149,17 +204,29 @@ export class Head {
   }
 }
 
+export interface Grid {
+  /** Among how many workgroups the width of a head is shared. */
+  readonly slices?: number;
+  readonly group?: Expr;
+  /** Given where the keys are shared among the parameter `splits` of them. */
+  readonly splitWidths?: Widths;
+}
+
 /** Blocks of late queries see the most keys under a causal mask, so they start first. */
 export function locateQueries(
   builder: TemplateBuilder,
   kernel: AttentionKernel,
   rows: number,
-  slices: number,
+  { slices = 1, group, splitWidths }: Grid,
 ): { head: Head; firstQuery: Expr; sliceIndex: Expr } {
   const blocks = builder.let("blocks", e.ceilDiv(builder.extent(kernel.query.sizes[2]), rows));
-  const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)]);
+  const splits = splitWidths ? builder.parameter("splits") : e.int(1);
+  const [turn, position, sliceIndex, index] = builder.locate(
+    [blocks, headCount(builder, kernel), e.int(slices), splits],
+    group,
+  );
   const firstQuery = builder.let("first_query", e.mul(e.sub(blocks, 1, turn), rows));
-  const head = new Head(builder, kernel, position);
+  const head = new Head(builder, kernel, position, splitWidths && { index, words: partWords(splitWidths) });
   if (head.length) builder.if(e.ge(firstQuery, head.length), () => builder.jump("return"));
   return { head, firstQuery, sliceIndex };
 }
@@ -168,10 +235,10 @@ export function locateKeys(
   builder: TemplateBuilder,
   kernel: AttentionKernel,
   rows: number,
-  slices: number,
+  { slices = 1, group }: Grid,
 ): { head: Head; firstKey: Expr; sliceIndex: Expr } {
   const blocks = builder.let("blocks", e.ceilDiv(builder.extent(kernel.key.sizes[2]), rows));
-  const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)]);
+  const [turn, position, sliceIndex] = builder.locate([blocks, headCount(builder, kernel), e.int(slices)], group);
   return {
     head: new Head(builder, kernel, position),
     firstKey: builder.let("first_key", e.mul(turn, rows)),

@@ -33,7 +33,11 @@ export function addPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Pr
   const { capabilities } = recipe;
   const { form } = problem;
   const { tile, threads, splits } = plan;
-  const slicing = { split: splits > 1, ragged: problem.depth % tile.depth !== 0 };
+  const slicing = {
+    split: splits > 1,
+    ragged: problem.depth % tile.depth !== 0,
+    rowsFirst: problem.columns > 8 * problem.rows,
+  };
   const unit = matrixUnitOf(capabilities);
   // Two views of the operands come on top of the partial sums and the error record.
   const spareBindings = kernel.buffers.length + 4 <= capabilities.maxStorageBuffers;
@@ -59,11 +63,11 @@ export function addThinPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem
   );
   addProduct(recipe, kernel, problem, splits, {
     label: "thin matmul",
-    variant: [form, block, axes, splits > 1],
+    variant: [form, block, lanes, axes, splits > 1],
     threads,
     workgroups: Math.ceil((tileCount(problem, block) * lanes) / threads) * splits,
-    parameters: { share, lanes, rounds: Math.log2(lanes) },
-    build: (builder) => buildThin(new Product(builder, { ...kernel.loop, axes }, form), block, splits > 1),
+    parameters: { share },
+    build: (builder) => buildThin(new Product(builder, { ...kernel.loop, axes }, form), plan),
   });
 }
 

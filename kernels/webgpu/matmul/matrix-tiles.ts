@@ -1,8 +1,10 @@
+import { invariant } from "../../../engine/core/errors.ts";
+import type { SharedView } from "../../../engine/ir/thread-builder.ts";
 import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { HalfSlab, Matrices, type MatrixUnit } from "../subgroup-matrix.ts";
-import { range } from "../template.ts";
-import { type Move, type Tile, dealCells, streamSlabs } from "../tile.ts";
+import { divide, range } from "../template.ts";
+import { type Source, type Tile, streamSlabs } from "../tile.ts";
 import type { Factor, Form } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
 
@@ -15,30 +17,46 @@ export interface MatrixTile extends Pick<Tile, "rows" | "columns" | "depth" | "b
 export const subgroupsOf = (tile: MatrixTile): number =>
   (tile.rows / tile.subgroupRows) * (tile.columns / tile.subgroupColumns);
 
-function memoryOf(form: Form, tile: MatrixTile, unit: MatrixUnit): { left: HalfSlab; right: HalfSlab; size: number } {
-  const left = new HalfSlab(tile.rows, tile.depth, form.left.direction, 0);
-  const right = new HalfSlab(tile.columns, tile.depth, form.right.direction, left.size);
-  const slabs = (left.size + right.size) * (tile.buffering === "double" ? 2 : 1);
-  const results = (tile.rows / tile.subgroupRows) * unit.side * resultStride(tile);
-  return { left, right, size: Math.max(slabs, results) };
+/** Workgroup memory is `parts` arrays of `size` vectors. Each holds a band of one operand, and later of the results. */
+interface Memory {
+  readonly left: HalfSlab;
+  readonly right: HalfSlab;
+  readonly band: number;
+  readonly parts: number;
+  readonly size: number;
 }
 
-const resultStride = (tile: MatrixTile): number => tile.columns / 4 + 2;
+const resultStride = (band: number): number => band / 4 + 1;
 
-export const matrixTileBytes = (form: Form, tile: MatrixTile, unit: MatrixUnit): number =>
-  16 * memoryOf(form, tile, unit).size;
+function memoryOf(form: Form, tile: MatrixTile, unit: MatrixUnit): Memory {
+  const band = Math.min(tile.subgroupRows, tile.subgroupColumns);
+  const left = new HalfSlab(tile.rows, tile.depth, form.left.direction, 0, band);
+  const right = new HalfSlab(tile.columns, tile.depth, form.right.direction, 0, band);
+  const slabs = ((tile.rows + tile.columns) / band) * (tile.buffering === "double" ? 2 : 1);
+  const results = ((tile.rows / tile.subgroupRows) * tile.columns) / band;
+  const size = Math.max(left.size, right.size, unit.side * resultStride(band));
+  return { left, right, band, parts: Math.max(slabs, results), size };
+}
 
-/** An operand that is a plain aligned load is copied as words, if there is a binding to spare for that view of it. */
-function movesOf(product: Product, part: ProductTile, factor: Factor, slab: HalfSlab, spare: boolean): Move[] {
-  const { builder, loop } = product;
+export function matrixTileBytes(form: Form, tile: MatrixTile, unit: MatrixUnit): number {
+  const { parts, size } = memoryOf(form, tile, unit);
+  return 16 * parts * size;
+}
+
+/** An operand that is a plain load along its memory is copied as words. That takes a binding for another view of it. */
+function wordSource(product: Product, part: ProductTile, factor: Factor): Source | undefined {
+  const { builder, loop, form } = product;
   const load = loop.body[factor.ref];
-  const packed = spare && factor.run === 8 && load.op === "load" && !builder.buffers[load.buffer].writable;
-  if (!packed) return slab.moves(builder, part.source(factor), false);
-  const readWords = (coordinates: (Expr | undefined)[], inside: Expr): Expr => {
+  if (load.op !== "load" || builder.buffers[load.buffer].writable || !(factor.run === 8 || factor.adjacent))
+    return undefined;
+  return part.source(factor, (coordinates, inside) => {
     const own = load.mask === undefined ? e.TRUE : builder.point(loop, coordinates, { mask: inside }).value(load.mask);
-    return builder.readWords(load.buffer, builder.address(load.index, coordinates), e.and(inside, own));
-  };
-  return slab.moves(builder, part.source(factor, readWords), true);
+    const [index, mask] = [builder.address(load.index, coordinates), e.and(inside, own)];
+    if (factor.run === 8) return builder.readWords(load.buffer, index, mask);
+    const [axis] = factor.direction === "depth" ? form.depthAxes : factor.axes;
+    const count = e.sub(builder.extent(loop.axes[axis].extent), coordinates[axis] as Expr);
+    return builder.readShiftedWords(load.buffer, index, count, mask);
+  });
 }
 
 export interface MatrixVariant {
@@ -51,50 +69,59 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
   const { builder, form } = product;
   const { tile, unit } = variant;
   const part = ProductTile.ofWorkgroup(product, tile, slicing);
-  const { left, right, size } = memoryOf(form, tile, unit);
-  const memory = builder.shared("slabs", "vec4u", size);
-  const matrices = new Matrices(builder, unit, memory);
-  const across = tile.columns / tile.subgroupColumns;
-  const y = builder.let("y", e.div(matrices.subgroup, across));
-  const firstColumn = builder.let("x", e.mul(e.rem(matrices.subgroup, across), tile.subgroupColumns));
+  const { left, right, band, parts, size } = memoryOf(form, tile, unit);
+  const memory = builder.shared("slabs", "vec4u", size, parts);
+  const matrices = new Matrices(builder, unit);
+  const [y, x] = divide(builder, matrices.subgroup, tile.columns / tile.subgroupColumns);
   const sums = matrices.zeros("sum", tile.subgroupRows, tile.subgroupColumns);
+  const [rowBands, columnBands] = [tile.rows / band, tile.columns / band];
 
   builder.withOrigin(form.dot, () => {
-    const moves = [
-      ...movesOf(product, part, form.left, left, variant.spareBindings),
-      ...movesOf(product, part, form.right, right, variant.spareBindings),
-    ];
+    const moves = [left, right].flatMap((slab, side) => {
+      const factor = [form.left, form.right][side];
+      const words = variant.spareBindings ? wordSource(product, part, factor) : undefined;
+      const arrayOf = (own: Expr, shift: Expr): SharedView => memory.part(e.add(shift, own, side * rowBands));
+      return slab.moves(builder, words ?? part.source(factor), words !== undefined, arrayOf);
+    });
     const { start, end } = part;
-    streamSlabs(builder, { memory, moves, tile, span: left.size + right.size, start, end }, (_, shift) => {
-      const top = builder.let("corner", e.add(shift, left.offsetOf(e.mul(y, tile.subgroupRows), 0)));
-      const side = builder.let("corner", e.add(shift, right.offsetOf(firstColumn, 0)));
+    streamSlabs(builder, { moves, tile, span: rowBands + columnBands, start, end }, (_, shift) => {
+      const top = builder.let("band", e.add(shift, e.mul(y, tile.subgroupRows / band)));
+      const side = builder.let("band", e.add(shift, e.mul(x, tile.subgroupColumns / band), rowBands));
+      const load = (role: "left" | "right", outer: number, depth: number): Expr => {
+        const [first, slab] = role === "left" ? [top, left] : [side, right];
+        return matrices.load(role, memory.part(e.add(first, Math.floor(outer / band))), slab, outer % band, depth);
+      };
       for (const depth of range(tile.depth / unit.side).map((step) => step * unit.side)) {
-        const lefts = sums.map((_, i) => matrices.load("left", left, top, i * unit.side, depth));
-        const rights = sums[0].map((_, j) => matrices.load("right", right, side, j * unit.side, depth));
+        const lefts = sums.map((_, i) => load("left", i * unit.side, depth));
+        const rights = sums[0].map((_, j) => load("right", j * unit.side, depth));
         matrices.multiply(sums, lefts, rights);
       }
     });
   });
 
   builder.comment("The elements of a matrix are reached only through memory: a row of matrices goes there at a time.");
-  const stride = resultStride(tile);
+  const stride = resultStride(band);
   const lines = (tile.rows / tile.subgroupRows) * unit.side;
   const vectors = tile.columns / 4;
-  const perRound = Math.floor(builder.threads / vectors);
-  const cells = dealCells(builder, Math.max(1, perRound), vectors);
-  const sinks = cells.map(({ fast }) => part.sink(e.ramp(e.mul(fast, 4))));
-  builder.for("band", 0, sums.length, 1, (band) => {
+  const perRound = builder.threads / vectors;
+  invariant(Number.isInteger(perRound), "the threads do not cover whole rows of the tile");
+  const [firstLine, vector] = divide(builder, builder.thread, vectors);
+  const [ownBand, cell] = divide(builder, vector, band / 4);
+  const sink = part.sink(e.ramp(e.mul(vector, 4)));
+  const perBand = band / unit.side;
+  builder.for("step", 0, sums.length, 1, (step) => {
     builder.barrier();
-    matrices.store(sums[0], e.add(e.mul(y, unit.side * stride), e.div(firstColumn, 4)), stride);
+    for (const own of range(tile.subgroupColumns / band)) {
+      const array = memory.part(e.add(e.mul(y, columnBands), e.mul(x, tile.subgroupColumns / band), own));
+      matrices.store(sums[0].slice(own * perBand, (own + 1) * perBand), array, 0, stride);
+    }
     builder.barrier();
-    cells.forEach(({ slow, fast, enabled }, i) =>
-      builder.if(enabled, () =>
-        builder.for("line", slow, lines, Math.max(1, perRound), (line) => {
-          const top = e.add(e.mul(e.div(line, unit.side), tile.subgroupRows), e.mul(band, unit.side));
-          sinks[i](e.add(top, e.rem(line, unit.side)), e.bitcast(memory.at(e.add(e.mul(line, stride), fast)), "f32"));
-        }),
-      ),
-    );
+    builder.for("result_line", firstLine, lines, perRound, (own) => {
+      const [down, line] = divide(builder, own, unit.side);
+      const finish = sink(e.add(e.mul(down, tile.subgroupRows), e.mul(step, unit.side), line));
+      const array = memory.part(e.add(e.mul(down, columnBands), ownBand));
+      finish(e.bitcast(array.at(e.add(e.mul(line, stride), cell)), "f32"));
+    });
     sums.slice(1).forEach((row, i) => row.forEach((sum, j) => builder.assign(sums[i][j], sum)));
   });
 }

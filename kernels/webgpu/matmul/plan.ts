@@ -4,7 +4,7 @@ import { matrixUnitOf } from "../subgroup-matrix.ts";
 import { roundUp } from "../template.ts";
 import { type Tile, threadsOf } from "../tile.ts";
 import { type MatrixTile, matrixTileBytes, subgroupsOf } from "./matrix-tiles.ts";
-import type { Problem } from "./problem.ts";
+import type { Factor, Problem } from "./problem.ts";
 import { registerTileBytes } from "./register-tiles.ts";
 
 export interface TileChoice {
@@ -29,24 +29,25 @@ export const shareOf = (problem: Problem, { tile, splits }: Pick<TileChoice, "ti
 export const partialSumCount = ({ batch, rows, columns }: Problem, splits: number): number =>
   splits * batch * rows * roundUp(columns, 4);
 
-/** The terms and their weights are fitted to timings of some fifty shapes on an H100. */
-function costOf(
-  problem: Problem,
-  profile: Profile,
-  { tile, threads, splits }: Omit<TileChoice, "cost">,
-  rate: number,
-): number {
+/** Operands that are read one element at a time, such as a convolution's windows. */
+const isGathered = ({ run, adjacent, half }: Factor): boolean => run === 1 && !(adjacent && half);
+
+/** The terms and their weights are fitted to some 900 timings of 100 shapes on an H100. */
+function costOf(problem: Problem, profile: Profile, plan: Omit<TileChoice, "cost">, rated: Rated<unknown>): number {
+  const { tile, threads, splits } = plan;
   const { storeCost, latency } = profile;
   const { left, right } = problem.form;
+  const { rate, resident } = rated;
+  const [area, share] = [tile.rows * tile.columns, shareOf(problem, plan)];
+  const gathered = (isGathered(left) ? tile.rows : 0) + (isGathered(right) ? tile.columns : 0);
+  const work = area * (share / rate + storeCost) + 0.8 * share * gathered * storeCost;
+  // A workgroup also waits: for each element that a thread moves, and at each slab.
+  const moved = share * (tile.rows + tile.columns + 3.2 * gathered) + 4.6 * area;
+  const waiting = (moved / threads + (40 * share) / tile.depth) * latency;
+  const wave = (workgroups: number): number => (workgroups > 0 ? Math.hypot(workgroups * work, waiting) : 0);
   const rounds = Math.ceil((tileCount(problem, tile) * splits) / profile.units);
-  const [area, share] = [tile.rows * tile.columns, shareOf(problem, { tile, splits })];
-  // Operands that are read one element at a time, such as a convolution's windows.
-  const gathered = (left.run === 1 ? tile.rows : 0) + (right.run === 1 ? tile.columns : 0);
-  const work = rounds * (area * (share / rate + storeCost) + 0.6 * share * gathered * storeCost);
-  // With too few workgroups to fill the device, what counts is how much each thread does in sequence.
-  const serial = ((share * (tile.rows + tile.columns + 4 * gathered) + 2 * area) * latency) / threads;
-  const summing = profile.dispatchCost + (0.25 * partialSumCount(problem, splits) * storeCost) / profile.units;
-  return Math.hypot(work, serial) + (splits > 1 ? summing : 0);
+  const summing = profile.dispatchCost + (0.05 * partialSumCount(problem, splits) * storeCost) / profile.units;
+  return Math.floor(rounds / resident) * wave(resident) + wave(rounds % resident) + (splits > 1 ? summing : 0);
 }
 
 /** The ways in which the device can run a product, the most promising first. */
@@ -66,15 +67,16 @@ export function plansFor(problem: Problem, capabilities: GpuCapabilities, profil
     })),
   ];
   const plans: TileChoice[] = [];
-  for (const { tile, rate, threads, bytes, leastDepth = 0 } of choices) {
+  for (const rated of choices) {
+    const { tile, threads, bytes } = rated;
+    if (rated.isCrowded && (isGathered(form.left) || isGathered(form.right))) continue;
     if (threads > capabilities.maxThreads || bytes > capabilities.maxWorkgroupBytes) continue;
     for (const splits of SPLITS) {
       const share = shareOf(problem, { tile, splits });
-      if (share < leastDepth) break;
       if (splits > 1 && (share < LEAST_SHARE || partialSumCount(problem, splits) > MOST_PARTIAL_SUMS)) break;
       // Rounding the share up must leave the last workgroup something to do.
       if ((splits - 1) * share >= problem.depth) continue;
-      plans.push({ tile, threads, splits, cost: costOf(problem, profile, { tile, threads, splits }, rate) });
+      plans.push({ tile, threads, splits, cost: costOf(problem, profile, { tile, threads, splits }, rated) });
     }
   }
   return plans.sort((a, b) => a.cost - b.cost);

@@ -15,6 +15,10 @@ export interface Factor {
   readonly direction: Direction;
   /** How many elements along `direction` are one aligned access. */
   readonly run: 1 | 4 | 8;
+  /** They lie side by side along the operand's one axis in that direction, though maybe not aligned. */
+  readonly adjacent: boolean;
+  /** For packed weights: the extents of the last axes of depth, all of whose values come from one vector in memory. */
+  readonly packet: readonly number[];
   /** Every value is exact in float16. */
   readonly half: boolean;
 }
@@ -38,6 +42,8 @@ export interface Problem {
   readonly columns: number;
   readonly depth: number;
 }
+
+const LONGEST_PACKET = 64;
 
 interface Access {
   readonly index: Index;
@@ -81,22 +87,42 @@ export function problemOf(kernel: MatmulKernel, sizes: readonly number[]): Probl
     const stride = access && axis !== undefined ? Math.abs(resolve(access.index.strides[axis])) : 0;
     return stride === 0 ? 0 : Math.min(extents[axis!], 32) / stride;
   };
-  const runOf = (access: Access | undefined, axes: readonly number[]): Factor["run"] => {
-    const axis = axes.at(-1);
-    if (!access || axis === undefined) return 1;
+  const isAdjacent = (access: Access | undefined, axis: number | undefined): boolean => {
+    if (!access || axis === undefined) return false;
     const { index, mask } = access;
-    if (index.dynamic !== undefined || resolve(index.strides[axis]) !== 1) return 1;
-    if (mask !== undefined && (masks[mask] >> axis) & 1) return 1;
+    if (index.dynamic !== undefined || resolve(index.strides[axis]) !== 1) return false;
+    return mask === undefined || !((masks[mask] >> axis) & 1);
+  };
+  const runOf = (access: Access | undefined, axes: readonly number[]): Factor["run"] => {
+    const axis = axes[axes.length - 1];
+    if (!access || !isAdjacent(access, axis)) return 1;
+    const { index } = access;
     const steps = [index.offset, extents[axis], ...index.strides.filter((_, other) => other !== axis)].map(resolve);
     return ([8, 4] as const).find((run) => steps.every((step) => step >= 0 && step % run === 0)) ?? 1;
   };
 
   const depthAxes = axesOf("reduce");
+  const packetOf = (access: Access | undefined): number[] => {
+    const repeats = (axis: number, at: number): boolean =>
+      access?.index.strides[axis] === 0 && count(depthAxes.slice(at)) <= LONGEST_PACKET;
+    const start = depthAxes.findIndex((axis, at) => at > 0 && repeats(axis, at));
+    const own = depthAxes.slice(start).map((axis) => extents[axis]);
+    return start > 0 && own.length > 1 && own.at(-1) === 4 ? own : [];
+  };
   const factorOf = (ref: Ref, axes: readonly number[]): Factor => {
     const load = mainLoad(loop, masks, ref);
     const direction = nearness(load, depthAxes) > nearness(load, axes) ? "depth" : "outer";
-    const run = runOf(load, direction === "depth" ? depthAxes : axes);
-    return { ref, axes, direction, run, half: isExactHalf(kernel, ref) };
+    const along = direction === "depth" ? depthAxes : axes;
+    const adjacent = along.length === 1 && isAdjacent(load, along[0]);
+    return {
+      ref,
+      axes,
+      direction,
+      run: runOf(load, along),
+      adjacent,
+      packet: packetOf(load),
+      half: isExactHalf(kernel, ref),
+    };
   };
 
   const dot = loop.body.findIndex(({ op }) => op === "dot");

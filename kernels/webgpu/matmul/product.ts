@@ -1,14 +1,16 @@
-import { storeLanes } from "../../../engine/backend/codegen/gpu/memory.ts";
+import { loadLanes, storeLanes } from "../../../engine/backend/codegen/gpu/memory.ts";
 import type { DType } from "../../../engine/core/dtype.ts";
 import { type Loop, skipMask } from "../../../engine/ir/loop.ts";
 import { type Expr, LANE_TYPE_OF, type LaneType, typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
-import { ALIGNED, type TemplateBuilder, clampBelow, isInside } from "../template.ts";
+import { ALIGNED, type TemplateBuilder, clampBelow, isInside, range } from "../template.ts";
 import type { Source, Tile } from "../tile.ts";
 import type { Factor, Form } from "./problem.ts";
 
 type Block = Pick<Tile, "rows" | "columns">;
 type Coordinates = (Expr | undefined)[];
+
+const SPLITS_IN_FLIGHT = 4;
 
 /** A loop seen as a batch of plain matrix products: it turns flat positions into the loop's coordinates. */
 export class Product {
@@ -52,9 +54,14 @@ export class Product {
     return coordinates;
   }
 
-  runEpilogue(coordinates: Coordinates, sum: Expr, mask: Expr): void {
-    const values = new Map([[this.form.dot, this.builder.let("product", sum)]]);
-    this.builder.point(this.loop, coordinates, { mask, values }).runStores();
+  /** Starts the epilogue's loads. The result takes the sum, and runs the rest. */
+  epilogueAt(coordinates: Coordinates, mask: Expr): (sum: Expr) => void {
+    const point = this.builder.point(this.loop, coordinates, { mask });
+    point.loadAhead(this.form.dot);
+    return (sum) => {
+      point.give(this.form.dot, this.builder.let("product", sum));
+      point.runStores();
+    };
   }
 
   /** The partial sums of a split product are [split, batch, row, column], with rows padded to whole vectors. */
@@ -77,6 +84,8 @@ export interface Slicing {
   readonly split: boolean;
   /** The last slab is not full. */
   readonly ragged: boolean;
+  /** Workgroups that follow each other go down the rows, so that a wide right operand passes through the cache once. */
+  readonly rowsFirst?: boolean;
 }
 
 /** One block of a product's results, over one split of its depth. */
@@ -90,8 +99,10 @@ export class ProductTile {
   private readonly batch: Coordinates;
 
   static ofWorkgroup(product: Product, tile: Block, slicing: Slicing): ProductTile {
-    const place = product.builder.locate([product.splitCount(slicing), ...product.tileCounts(tile)]);
-    const part = new ProductTile(product, tile, slicing, place);
+    const inOrder = ([split, batch, row, column]: readonly Expr[]): Expr[] =>
+      slicing.rowsFirst ? [split, batch, column, row] : [split, batch, row, column];
+    const place = product.builder.locate(inOrder([product.splitCount(slicing), ...product.tileCounts(tile)]));
+    const part = new ProductTile(product, tile, slicing, inOrder(place));
     part.returnIfUnused(product.form.left, part.firstRow);
     part.returnIfUnused(product.form.right, part.firstColumn);
     return part;
@@ -125,9 +136,8 @@ export class ProductTile {
   source(factor: Factor, read?: (coordinates: Coordinates, mask: Expr) => Expr): Source {
     const { product } = this;
     const { builder, form } = product;
-    const [first, extent] = factor === form.left ? [this.firstRow, product.rows] : [this.firstColumn, product.columns];
     return (outer) => {
-      const known = product.place(this.batch, factor.axes, clampBelow(e.add(first, outer), extent));
+      const known = this.placeOuter(factor, outer);
       return (depth) => {
         const coordinates = product.place(known, form.depthAxes, depth);
         const mask = this.slicing.ragged ? e.lt(depth, product.depth) : e.TRUE;
@@ -136,19 +146,43 @@ export class ProductTile {
     };
   }
 
-  /** Takes one column of the tile, or four. The result runs the epilogue on their sums in one row. */
-  sink(columnsInTile: Expr): (rowInTile: Expr, sums: Expr) => void {
+  /** As `source`, for a depth that is the number of a packet and coordinates within that. */
+  packetSource(
+    factor: Factor,
+    outer: Expr,
+    packet: readonly number[],
+  ): (number: Expr, within: readonly Expr[]) => Expr {
+    const { product } = this;
+    const { builder, form } = product;
+    const known = this.placeOuter(factor, outer);
+    const [leading, last] = [form.depthAxes.slice(0, -packet.length), form.depthAxes.slice(-packet.length)];
+    return (number, within) => {
+      const coordinates = product.place(known, leading, number);
+      last.forEach((axis, i) => (coordinates[axis] = within[i]));
+      return builder.point(product.loop, coordinates).value(factor.ref);
+    };
+  }
+
+  private placeOuter(factor: Factor, outer: Expr): Coordinates {
+    const { product } = this;
+    const isLeft = factor === product.form.left;
+    const [first, extent] = isLeft ? [this.firstRow, product.rows] : [this.firstColumn, product.columns];
+    return product.place(this.batch, factor.axes, clampBelow(e.add(first, outer), extent));
+  }
+
+  /** Takes one column of the tile, or four. The result starts the epilogue in one row. */
+  sink(columnsInTile: Expr): (rowInTile: Expr, enabled?: Expr) => (sums: Expr) => void {
     const { product, tile } = this;
     const { builder, form } = product;
     const column = builder.let("column", e.add(this.firstColumn, columnsInTile));
     const known = this.slicing.split ? [] : product.place(this.batch, form.right.axes, column);
-    return (rowInTile, sums) => {
+    return (rowInTile, enabled = e.TRUE) => {
       const row = builder.let("row", e.add(this.firstRow, rowInTile));
       const width = this.slicing.split ? product.paddedColumns : product.columns;
-      const mask = e.and(isInside(row, product.rows, tile.rows), isInside(column, width, tile.columns));
-      if (!this.slicing.split) return product.runEpilogue(product.place(known, form.left.axes, row), sums, mask);
+      const mask = e.and(enabled, isInside(row, product.rows, tile.rows), isInside(column, width, tile.columns));
+      if (!this.slicing.split) return product.epilogueAt(product.place(known, form.left.axes, row), mask);
       const index = e.add(e.mul(e.add(e.mul(this.layer, product.rows), row), width), column);
-      storeLanes(builder, product.partialSums("write"), index, sums, { mask });
+      return (sums) => storeLanes(builder, product.partialSums("write"), index, sums, { mask });
     };
   }
 }
@@ -159,14 +193,23 @@ export function buildSplitSum(product: Product): void {
   const total = builder.let("total", e.mul(batches, rows, paddedColumns));
   const first = builder.let("first", e.mul(e.add(e.mul(builder.linearGroup, builder.threads), builder.thread), 4));
   builder.if(e.ge(first, total), () => builder.jump("return"));
-  const sum = builder.var("sum", e.zero(typeWithLanes(product.type, true)));
-  builder.withOrigin(form.dot, () =>
-    builder.for("split", 0, builder.parameter("splits"), 1, (split) => {
-      const partial = builder.load(product.partialSums("read"), e.add(e.mul(split, total), first), 4);
-      builder.assign(sum, e.add(sum, partial));
-    }),
-  );
   const [batch, row, column] = builder.unravel(e.ramp(first), [batches, rows, paddedColumns]);
   const outer = product.place(product.place([], form.batchAxes, batch), form.left.axes, row);
-  product.runEpilogue(product.place(outer, form.right.axes, column), sum, e.lt(column, product.columns));
+  const finish = product.epilogueAt(product.place(outer, form.right.axes, column), e.lt(column, product.columns));
+  const sum = builder.var("sum", e.zero(typeWithLanes(product.type, true)));
+  const splits = builder.parameter("splits");
+  builder.withOrigin(form.dot, () =>
+    builder.for("first_split", 0, splits, SPLITS_IN_FLIGHT, (start) => {
+      const partials = range(SPLITS_IN_FLIGHT).map((step) => {
+        const split = e.add(start, step);
+        const index = e.ramp(e.add(e.mul(split, total), first));
+        return builder.let(
+          "partial",
+          loadLanes(builder, product.partialSums("read"), index, step === 0 ? e.TRUE : e.lt(split, splits)),
+        );
+      });
+      builder.assign(sum, e.add(sum, ...partials));
+    }),
+  );
+  finish(sum);
 }

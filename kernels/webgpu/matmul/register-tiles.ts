@@ -5,15 +5,17 @@ import type { Factor, Form } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
 
 /** Where the operand leaves the choice free, its positions are `interleaved` or not as the stores prefer. */
-function stagingOf({ direction, run }: Factor, interleaved: boolean): Staging {
-  if (direction === "depth") return { packing: run > 1 ? "depth" : "outer", threads: "depth", interleaved };
-  return { ...OUTER_VECTORS, interleaved: run === 1 };
+function stagingOf({ direction, run }: Factor, interleaved: boolean, transposes: boolean): Staging {
+  if (direction === "outer") return { ...OUTER_VECTORS, interleaved: run === 1 };
+  if (run > 1 && transposes) return { packing: "outer", threads: "depth", interleaved, transposes };
+  return { packing: run > 1 ? "depth" : "outer", threads: "depth", interleaved };
 }
 
 export function layoutsOf(form: Form, tile: Tile): [SlabLayout, SlabLayout] {
+  const { rows, columns, depth, transposes = false } = tile;
   return [
-    new SlabLayout(tile.rows, tile.depth, stagingOf(form.left, true)),
-    new SlabLayout(tile.columns, tile.depth, stagingOf(form.right, !form.vectorStores)),
+    new SlabLayout(rows, depth, stagingOf(form.left, true, transposes)),
+    new SlabLayout(columns, depth, stagingOf(form.right, !form.vectorStores, transposes)),
   ];
 }
 
@@ -50,6 +52,6 @@ export function storeSums(
   const sinks = sums[0].map((_, vector) => part.sink(right.positions(grid.columnGroup(vector))));
   grid.forEachRow(sums, (own, vectors) => {
     const row = left.position(grid.rowGroup(own), e.rem(own, 4));
-    sinks.forEach((sink, vector) => sink(row, vectors[vector]));
+    sinks.map((sink) => sink(row)).forEach((finish, vector) => finish(vectors[vector]));
   });
 }

@@ -1,7 +1,8 @@
 import { type Expr, typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import type { Profile } from "../profiles.ts";
-import { clampBelow, nextPowerOfTwo, range, roundUp } from "../template.ts";
+import type { ThreadBuilder } from "../../../engine/ir/thread-builder.ts";
+import { clampBelow, divide, nextPowerOfTwo, range, roundUp } from "../template.ts";
 import { tileCount } from "./plan.ts";
 import type { Problem } from "./problem.ts";
 import { type Product, ProductTile } from "./product.ts";
@@ -14,6 +15,8 @@ export interface ThinBlock {
   readonly alongDepth: boolean;
   /** Four depths, or else the block's four columns, are one vector. */
   readonly wide: boolean;
+  /** Where it is not empty, a step is one whole packet of the long operand. */
+  readonly packet: readonly number[];
   /** Steps of depth in one round of the loop, whose loads are in flight together. */
   readonly steps: number;
   /** One thread takes the whole depth in one round. */
@@ -33,6 +36,7 @@ export interface ThinPlan {
 
 const THIN = 4;
 const MOST_SUMS = 16;
+const PAIRED_LENGTH = 1024;
 const LONGEST_ALONE = 27;
 /** Steps of one thread beyond which a second dispatch pays. */
 const LONG_RUN = 48;
@@ -52,8 +56,23 @@ function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): Th
   const shape = { rows: sideOf(rows, columns), columns: wide && !alongDepth ? 4 : sideOf(columns, rows) };
   const loads = shape.rows + (wide && !alongDepth ? 1 : shape.columns);
   const steps = alone ? depth : Math.min(profile.loadsInFlight, loads > 4 ? 2 : 4);
-  return { ...shape, alongDepth, wide, steps, alone, fixedAxes };
+  const packet = alongDepth && wide && !form.int64 ? long.packet : [];
+  // Against one vector, two results share each of its loads.
+  const pairs = alongDepth && Math.min(rows, columns) === 1 && Math.max(rows, columns) >= PAIRED_LENGTH;
+  const paired = pairs ? { rows: Math.min(rows, 2), columns: Math.min(columns, 2) } : shape;
+  return {
+    ...paired,
+    alongDepth,
+    wide,
+    packet,
+    steps: packet.length > 0 ? 1 : pairs ? Math.min(steps, 2) : steps,
+    alone,
+    fixedAxes,
+  };
 }
+
+const stepLength = ({ alongDepth, wide, packet }: ThinBlock): number =>
+  packet.length > 0 ? packet.reduce((length, extent) => length * extent) : alongDepth && wide ? 4 : 1;
 
 export function thinPlanFor(problem: Problem, profile: Profile, block = blockFor(problem, profile)): ThinPlan {
   // The sums pass through workgroup memory.
@@ -61,31 +80,48 @@ export function thinPlanFor(problem: Problem, profile: Profile, block = blockFor
   const { depth } = problem;
   if (block.alone) return { block, threads, lanes: 1, splits: 1, share: depth };
   const blocks = tileCount(problem, block);
-  const steps = Math.ceil(depth / (block.alongDepth && block.wide ? 4 : 1));
+  const steps = Math.ceil(depth / stepLength(block));
   const wanted = (2 * profile.units * profile.threadsPerUnit) / blocks;
+  // Where that gives most units a workgroup, narrow ones save a second dispatch.
+  const across = blocks < profile.units ? Math.min(4, nextPowerOfTwo(blocks)) : blocks < 2 * profile.units ? 1 : 2;
   // Neighbours must cover a run of memory: along the depth, or else across blocks.
-  const [fewest, most] = block.alongDepth ? [32, threads] : [1, threads / Math.min(4, nextPowerOfTwo(blocks))];
+  const [fewest, most] = block.alongDepth ? [16, threads] : [1, threads / across];
   const lanes = Math.min(Math.max(fewest, nextPowerOfTwo(wanted)), most, nextPowerOfTwo(steps / block.steps));
   const run = steps / lanes;
   const parts = run > LONG_RUN ? Math.ceil(Math.min(wanted / lanes, run / 16)) : 1;
-  const share = roundUp(Math.ceil(depth / parts), 4 * lanes * block.steps);
+  const share = roundUp(Math.ceil(depth / parts), Math.max(4, stepLength(block)) * lanes * block.steps);
   return { block, threads, lanes, splits: Math.ceil(depth / share), share };
 }
 
+/** The coordinates within a packet are constants, so its words and scales are loaded once. */
+function addPacket(part: ProductTile, product: Product, block: ThinBlock, sums: readonly Expr[][], number: Expr): void {
+  const { builder, form } = product;
+  const { packet } = block;
+  const [lefts, rights] = [form.left, form.right].map((factor, side) =>
+    range(side === 0 ? block.rows : block.columns).map((outer) => part.packetSource(factor, e.int(outer), packet)),
+  );
+  const places = packet
+    .slice(0, -1)
+    .reduce<Expr[][]>((all, extent) => all.flatMap((place) => range(extent).map((i) => [...place, e.int(i)])), [[]]);
+  for (const place of places) {
+    const [xs, ys] = [lefts, rights].map((reads) => reads.map((read) => e.splat(read(number, [...place, e.ramp(0)]))));
+    sums.forEach((row, i) =>
+      row.forEach((sum, j) => builder.assign(sum, e.add(sum, e.call("dot", sum.type, xs[i], ys[j])))),
+    );
+  }
+}
+
 /** Matrix-vector products, depthwise convolutions and batches of tiny matrices. */
-export function buildThin(product: Product, block: ThinBlock, split: boolean): void {
+export function buildThin(product: Product, { block, lanes, splits }: ThinPlan): void {
   const { builder, form } = product;
   const { thread, threads } = builder;
-  const slicing = { split, ragged: !block.alone };
-  const lanes = block.alone ? e.int(1) : builder.parameter("lanes");
-  const across = builder.let("across", e.div(threads, lanes));
+  const slicing = { split: splits > 1, ragged: !block.alone };
+  const across = threads / lanes;
   const counts = product.tileCounts(block);
   const blocks = builder.let("blocks", e.mul(1, ...counts));
   const [splitIndex, group] = builder.locate([product.splitCount(slicing), e.ceilDiv(blocks, across)]);
   const [own, lane] =
-    block.alongDepth || block.alone
-      ? builder.unravel(thread, [across, lanes])
-      : builder.unravel(thread, [lanes, across]).reverse();
+    block.alongDepth || block.alone ? divide(builder, thread, lanes) : divide(builder, thread, across).reverse();
   const index = builder.let("block", e.add(e.mul(group, across), own));
   const live = e.lt(index, blocks);
   const part = new ProductTile(product, block, slicing, [
@@ -99,6 +135,14 @@ export function buildThin(product: Product, block: ThinBlock, split: boolean): v
   const rights = columns.map(part.source(form.right));
   const type = typeWithLanes(product.type, wideColumns);
   const sums = lefts.map(() => rights.map(() => builder.var("sum", e.zero(type))));
+  const flat = sums.flat();
+  // The first threads of a block take a result each. Their epilogues' loads are in flight during the product.
+  const finishers = range(block.alone ? 0 : Math.ceil(flat.length / lanes)).map((round) => {
+    const result = builder.let("result", e.add(lane, round * lanes));
+    const [row, column] = divide(builder, result, columns.length);
+    const isOwn = builder.let("is_own", e.and(live, e.lt(result, flat.length)));
+    return { result, isOwn, finish: part.sink(wideColumns ? columns[0] : column)(row, isOwn) };
+  });
   const wideDepth = block.wide && block.alongDepth;
   const addStep = (depth: Expr): void => {
     const at = builder.let("k", wideDepth ? e.ramp(depth) : depth);
@@ -112,7 +156,13 @@ export function buildThin(product: Product, block: ThinBlock, split: boolean): v
   };
   builder.withOrigin(form.dot, () => {
     if (block.alone) return range(block.steps).map(e.int).forEach(addStep);
-    const width = wideDepth ? 4 : 1;
+    const width = stepLength(block);
+    if (block.packet.length > 0) {
+      const [first, end] = [part.start, part.end].map((depth) => builder.let("packets", e.div(depth, width)));
+      return builder.for("packet", e.add(first, lane), end, lanes, (number) =>
+        addPacket(part, product, block, sums, number),
+      );
+    }
     const stride = builder.let("stride", e.mul(lanes, width));
     builder.for("first", e.add(part.start, e.mul(lane, width)), part.end, e.mul(stride, block.steps), (first) => {
       for (const step of range(block.steps)) addStep(e.add(first, e.mul(stride, step)));
@@ -123,29 +173,39 @@ export function buildThin(product: Product, block: ThinBlock, split: boolean): v
     return builder.if(live, () =>
       columns.forEach((column, j) => {
         const sink = part.sink(column);
-        sums.forEach((row, i) => sink(e.int(i), row[j]));
+        sums.forEach((row, i) => sink(e.int(i))(row[j]));
       }),
     );
   }
-  const flat = sums.flat();
-  const shared = builder.shared("sums", type, flat.length * threads);
-  const spacing = block.alongDepth ? e.int(1) : across;
-  const publish = (): void => flat.forEach((sum, i) => builder.assign(shared.at(e.add(thread, i * threads)), sum));
-  publish();
+  const totalOf = addAcrossLanes(builder, flat, { own, lane, lanes, spacing: block.alongDepth ? 1 : across });
+  for (const { result, isOwn, finish } of finishers) builder.if(isOwn, () => finish(totalOf(result)));
+}
+
+interface Team {
+  /** The number of the block among the workgroup's, and of this thread among the block's `lanes`. */
+  readonly own: Expr;
+  readonly lane: Expr;
+  readonly lanes: number;
+  /** How many threads apart the lanes are. */
+  readonly spacing: number;
+}
+
+/** Adds up each of `sums` over the lanes, in two stages. The result gives the total of the sum with some number. */
+function addAcrossLanes(builder: ThreadBuilder, sums: readonly Expr[], team: Team): (number: Expr) => Expr {
+  const { thread, threads } = builder;
+  const { own, lane, lanes, spacing } = team;
+  const shared = builder.shared("sums", sums[0].type, sums.length * threads);
+  sums.forEach((sum, i) => builder.assign(shared.at(e.add(thread, i * threads)), sum));
   builder.barrier();
-  builder.for("round", 0, builder.parameter("rounds"), 1, (round) => {
-    const half = builder.let("half", e.shr(lanes, e.add(round, 1)));
-    builder.if(e.lt(lane, half), () => {
-      const partner = builder.let("partner", e.add(thread, e.mul(half, spacing)));
-      flat.forEach((sum, i) => builder.assign(sum, e.add(sum, shared.at(e.add(partner, i * threads)))));
-      publish();
-    });
-    builder.barrier();
+  const first = builder.let("first_lane", e.mul(own, spacing === 1 ? lanes : 1));
+  const cell = (number: Expr, of: e.Term): Expr => shared.at(e.add(first, e.mul(number, threads), e.mul(of, spacing)));
+  const total = (cells: Expr[]): Expr => cells.reduce((x, y) => e.add(x, y));
+  if (lanes <= MOST_SUMS) return (number) => total(range(lanes).map((of) => cell(number, of)));
+  const parts = lanes / MOST_SUMS;
+  builder.if(e.lt(lane, sums.length * parts), () => {
+    const [number, part] = divide(builder, lane, parts);
+    builder.assign(cell(number, part), total(range(MOST_SUMS).map((step) => cell(number, e.add(part, step * parts)))));
   });
-  builder.if(live, () =>
-    builder.for("result", lane, flat.length, lanes, (result) => {
-      const total = shared.at(e.add(e.sub(thread, e.mul(lane, spacing)), e.mul(result, threads)));
-      part.sink(wideColumns ? columns[0] : e.rem(result, columns.length))(e.div(result, columns.length), total);
-    }),
-  );
+  builder.barrier();
+  return (number) => total(range(parts).map((of) => cell(number, of)));
 }

@@ -45,7 +45,7 @@ export function registerTileCases(seed: number, rolled: boolean): TileCase[] {
   return [
     ...distinct(({ matmul }) => matmul.map(({ tile }) => tile)).map((tile) => ({
       name: `matmul ${nameOf(tile)}`,
-      tuning: { matmul: [{ tile: shaped(tile), rate: 1 }] },
+      tuning: { matmul: [{ tile: shaped(tile), rate: 1, resident: 1 }] },
       testCase: productFor(tile, "float32", random),
     })),
     ...(["attention", "attentionBackward"] as const).flatMap((pass) =>
@@ -64,14 +64,14 @@ export function matrixTileCases(seed: number): TileCase[] {
   return [
     ...distinct(({ matrixMatmul }) => matrixMatmul.map(({ tile }) => tile)).map((tile) => ({
       name: `matmul ${nameOf(tile)}`,
-      tuning: { matmul: [], matrixMatmul: [{ tile, rate: 1 }] },
+      tuning: { matmul: [], matrixMatmul: [{ tile, rate: 1, resident: 1 }] },
       testCase: productFor(tile, "float16", random),
     })),
-    ...distinct(({ matrixAttention }) => matrixAttention).flatMap((tile) =>
-      [false, true].map((backward) => ({
-        name: `attention${backward ? " backward" : ""} ${nameOf(tile)}`,
-        tuning: { matrixAttention: [tile] },
-        testCase: attentionFor(tile, "float16", backward, random),
+    ...(["matrixAttention", "matrixAttentionBackward"] as const).flatMap((pass) =>
+      distinct((profile) => profile[pass]).map((tile) => ({
+        name: `${pass} ${nameOf(tile)}`,
+        tuning: { [pass]: [tile] },
+        testCase: attentionFor(tile, "float16", pass === "matrixAttentionBackward", random),
       })),
     ),
   ];

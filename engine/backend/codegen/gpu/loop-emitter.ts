@@ -98,6 +98,23 @@ export class LoopPoint {
     return this.loop.body[ref].op === "load" ? value : e.select(this.mask, value, 0);
   }
 
+  /** Emits the loads that the stores need beside `pending`, so that they are in flight while that is computed. */
+  loadAhead(pending: Ref): void {
+    const { body } = this.loop;
+    const waits: boolean[] = [];
+    body.forEach((instruction, ref) => (waits[ref] = ref === pending || operandsOf(instruction).some((x) => waits[x])));
+    const needed = new Set<Ref>();
+    for (let ref = body.length - 1; ref >= 0; ref--) {
+      if (ref === pending || !(needed.has(ref) || body[ref].op === "store")) continue;
+      for (const operand of operandsOf(body[ref])) needed.add(operand);
+    }
+    body.forEach(({ op }, ref) => op === "load" && needed.has(ref) && !waits[ref] && this.value(ref));
+  }
+
+  give(ref: Ref, value: Expr): void {
+    this.values.set(ref, value);
+  }
+
   /** Emits every store of the body, after all that they read. */
   runStores(): void {
     const stores = [...this.loop.body.entries()].filter(([, instruction]) => instruction.op === "store");

@@ -253,6 +253,17 @@ fn round_to_float16(x: f32) -> f32 { return unpack2x16float(float16_bits(x)).x; 
 
 fn round_to_bfloat16$4(x: $F) -> $F { return bitcast<$F>(bfloat16_bits$4(x) << $U(16u)); }
 
+// Of sixteen float16 values, up to eight from any one on.
+fn shifted_halves(low: vec4u, high: vec4u, skipped: i32, kept: i32) -> vec4u {
+  let near = select(low, vec4u(low.zw, high.xy), (skipped & 4) != 0);
+  let far = select(high.xy, high.zw, (skipped & 4) != 0);
+  let words = select(near, vec4u(near.yzw, far.x), (skipped & 2) != 0);
+  let after = select(far.x, far.y, (skipped & 2) != 0);
+  let halves = select(words, (words >> vec4u(16u)) | (vec4u(words.yzw, after) << vec4u(16u)), (skipped & 1) != 0);
+  let left = vec4i(kept) - vec4i(0, 2, 4, 6);
+  return select(select(vec4u(0u), halves & vec4u(0xffffu), left > vec4i(0)), halves, left > vec4i(1));
+}
+
 // Philox4x32-10.
 fn philox(counter: i32, offset: i32, seed_low: i32, seed_high: i32) -> vec4i {
   var state = bitcast<vec4u>(vec4i(counter, 0, offset, 0));

@@ -4,6 +4,7 @@ import {
   type Operator,
   type Statement,
   type ThreadProgram,
+  childrenOf,
   expressionsOf,
   isVectorType,
   laneTypeOf,
@@ -243,7 +244,7 @@ class BodyPrinter {
         );
       }
       case "element":
-        return `${expr.array}[${this.expression(expr.index)}]`;
+        return childrenOf(expr).reduce((text, index) => `${text}[${this.expression(index)}]`, expr.array);
       case "load":
         return (this.bindings.get(expr.buffer) as Accessors).load(this.operand(expr.index), isVectorType(expr.type));
     }
@@ -278,7 +279,10 @@ export function printWgsl(program: ThreadProgram): WgslModule {
   if (reportsErrors) {
     resources.push(`@group(0) @binding(${next + 1}) var<storage, read_write> errors: array<atomic<i32>, 4>;`);
   }
-  resources.push(...program.arrays.map(({ name, type, count }) => `var<workgroup> ${name}: array<${type}, ${count}>;`));
+  for (const { name, type, count, parts } of program.arrays) {
+    const array = `array<${type}, ${count}>`;
+    resources.push(`var<workgroup> ${name}: ${parts ? `array<${array}, ${parts}>` : array};`);
+  }
 
   const parameters = Object.entries(BUILTINS)
     .filter(([name]) => printer.builtins.has(name))
