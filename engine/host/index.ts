@@ -19,6 +19,7 @@ export { position } from "../core/events.ts";
 // Operators.
 export { BindingError, bindOperator, formOf } from "./dispatch/bind.ts";
 export { operatorTable } from "./dispatch/operators.ts";
+export { sliceOf } from "./dispatch/slicing.ts";
 export { UnfinishedCall } from "./dispatch/apply.ts";
 export type { Form, Scalar, ScalarValue } from "./tensor/call.ts";
 

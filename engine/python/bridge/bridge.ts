@@ -1,7 +1,7 @@
 /** The engine's end of Python's queue. `packages/torch/_link.py` is the other. */
 import { BrazierError } from "../../core/errors.ts";
 import { nameOfSite, position } from "../../core/events.ts";
-import { DEFAULT_MODES, enterModes, leaveModes, type Modes, modes } from "../../host/index.ts";
+import { DEFAULT_MODES, enterModes, leaveModes, type Modes, modes, sliceOf, type Tensor } from "../../host/index.ts";
 import { SERVICES } from "../services/index.ts";
 import type { Embedder } from "./embedder.ts";
 import { FIRST_TEMPLATE, Templates } from "./templates.ts";
@@ -9,7 +9,7 @@ import { decode, Encoder, Handles, type PythonFunction } from "./values.ts";
 import { type Context, PythonError, setModes, type Work } from "./work.ts";
 
 /** A negative number releases a handle, and one from `FIRST_TEMPLATE` on repeats a call. */
-const COMMANDS = { modes: 1, module: 2, post: 3, request: 4 };
+const COMMANDS = { modes: 1, module: 2, post: 3, request: 4, slice: 5 };
 
 /** Services that end a block, and so must run even after a failure. */
 const ENDINGS = /^end[A-Z]/;
@@ -83,6 +83,10 @@ export class Bridge implements Context {
           at += templates.lengthOf(command);
           position.site = defined.sites[numbers[start]];
           templates.run(command, numbers, start + 1);
+        } else if (command === COMMANDS.slice) {
+          const [site, handle, source, dim, first, count, step] = numbers.subarray(start, (at += 7));
+          position.site = defined.sites[site];
+          handles.put(handle, sliceOf(handles.get(source) as Tensor, dim, first, count < 0 ? null : count, step));
         } else if (command === COMMANDS.modes) {
           setModes(defined.modes[numbers[at++]]);
         } else if (command === COMMANDS.module) {

@@ -44,11 +44,12 @@ const withTensors = (args: Arguments, tensors: readonly Tensor[]): Arguments => 
   return mapLeaves(args, (leaf) => (leaf instanceof Tensor ? tensors[next++] : leaf)) as Arguments;
 };
 
-/** The scalar that each float becomes, if other values would make the same call. */
-function floatSlots(forms: readonly Form[], args: Arguments, bound: BoundCall): number[] | undefined {
+/** The scalar that each float becomes, and `withInts` each int, if other values would make the same call. */
+function floatSlots(forms: readonly Form[], args: Arguments, bound: BoundCall, withInts: boolean): number[] | undefined {
   const probes: number[] = [];
+  const next = (start: number): number => probes[probes.push(start + probes.length) - 1];
   const probe = (leaf: unknown): unknown =>
-    typeof leaf === "number" ? probes[probes.push(0.123456 + probes.length / 1024) - 1] : leaf;
+    typeof leaf === "number" ? next(0.123456) : withInts && typeof leaf === "bigint" ? BigInt(next(77)) : leaf;
   const probing = mapLeaves(args, probe) as Arguments;
   if (probes.length === 0) return [];
   if (bound.form.parameters.some(({ constants }) => constants?.some((value) => value !== 1))) return undefined;
@@ -86,7 +87,7 @@ export class Templates {
   }
 
   /** Remembers a call that has just given `result`, and describes it to Python. Null if it may give another next time. */
-  learn(forms: readonly Form[], args: Arguments, result: unknown): unknown[] | null {
+  learn(forms: readonly Form[], args: Arguments, result: unknown, withInts: boolean): unknown[] | null {
     const given = leavesOf(args).filter((leaf) => leaf instanceof Tensor);
     const results: unknown[] = result === null ? [] : Array.isArray(result) ? result : [result];
     if (!results.every((each) => each instanceof Tensor) || results.length + given.length === 0) return null;
@@ -99,7 +100,7 @@ export class Templates {
     const bound = bindOperator(forms, withTensors(args, standIns));
     const { device } = (results[0] ?? given[0]).storage;
     const places = new Map(standIns.map((standIn, place) => [standIn, place]));
-    const slots = floatSlots(forms, args, bound);
+    const slots = floatSlots(forms, args, bound, withInts);
     const hasOne = bound.args.some((arg, at) => arg === 1 && bound.form.parameters[at].constants);
     const outline = hasOne && withTensors(args, given.map(() => Object.create(Tensor.prototype) as Tensor));
     const draws = drawsOnHost(bound);

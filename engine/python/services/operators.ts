@@ -19,6 +19,9 @@ import { Owned } from "../bridge/values.ts";
 import { type Context, elementsOf, type Services, waitOn, type Work } from "../bridge/work.ts";
 import { holdForTransforms } from "./transforms.ts";
 
+/** Which arguments may differ in the calls that repeat this one, if it is to get a template. */
+type Learning = "floats" | "numbers" | null;
+
 /** A method's path starts with a dot. */
 const formsAt = (path: string): readonly Form[] =>
   (path.startsWith(".") ? operatorTable().methods.get(path.slice(1)) : operatorTable().functions.get(path)) ??
@@ -58,14 +61,14 @@ function sizeAmong(forms: readonly Form[], args: Arguments): Tensor | undefined 
 }
 
 /** Gives the result, its fields' names, which argument each of its tensors is or views, and a template. */
-function* call(context: Context, forms: readonly Form[], args: Arguments, given: Tensor[], learns: boolean): Work {
+function* call(context: Context, forms: readonly Form[], args: Arguments, given: Tensor[], learns: Learning): Work {
   let bound;
   try {
     bound = bindOperator(forms, args);
   } catch (error) {
     const readable = error instanceof BindingError && (error.readable ?? sizeAmong(forms, args));
     if (!readable) throw error;
-    return yield* call(context, forms, yield* withNumbers(args, readable), given, false);
+    return yield* call(context, forms, yield* withNumbers(args, readable), given, null);
   }
   const { name, readsResult, returns } = bound.form.record;
   let result = runBound(bound);
@@ -78,7 +81,7 @@ function* call(context: Context, forms: readonly Form[], args: Arguments, given:
     result = isBool ? value !== 0 : value;
   }
   result = yield* waitOn(result);
-  const template = repeats ? context.templates.learn(forms, args, result) : null;
+  const template = repeats ? context.templates.learn(forms, args, result, learns === "numbers") : null;
   const seen = new Set(given);
   const sources = leavesOf(result).flatMap((leaf) => {
     if (!(leaf instanceof Tensor)) return [];
@@ -91,7 +94,7 @@ function* call(context: Context, forms: readonly Form[], args: Arguments, given:
 }
 
 export const operatorServices = {
-  call(path: string, args: Arguments, learns: boolean) {
+  call(path: string, args: Arguments, learns: Learning) {
     const given = leavesOf(args).filter((leaf) => leaf instanceof Tensor);
     holdForTransforms(given);
     return call(this, formsAt(path), args, given, learns);

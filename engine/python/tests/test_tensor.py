@@ -19,6 +19,7 @@ i += 2; i *= 3; i //= 2; i %= 5; i -= 1; i
 x /= 2; x **= 2; x += i; x
 i += 0.5; i  # fails
 i /= 2; i  # fails
+[(i + n, i * n, x - n, n - x, i % n, i ** abs(n), x ** n, i == n, i.byte() + n, b * n) for n in (1, 2, 3, -4, 2**30)]
 x + torch.ones(5)  # fails
 x + "a"  # fails
 x @ x  # fails
@@ -180,6 +181,16 @@ def test_load_runs_no_code_unless_asked(like_pytorch):
     like_pytorch(torch.load(io.BytesIO(file.getvalue()), weights_only=False)(torch.ones(2)))
     with pytest.raises(RuntimeError):
         torch.load(io.BytesIO(file.getvalue()[:-40]))
+
+
+@pytest.mark.brazier
+def test_load_takes_arrays_of_numbers():
+    torch.save([np.eye(2, dtype="float32"), np.float64(1.5)], "numbers.pt")
+    array, number = torch.load("numbers.pt")
+    assert (torch.from_numpy(array).tolist(), array.sum(), number) == ([[1, 0], [0, 1]], 2, 1.5)
+    torch.save(np.array([None]), "objects.pt")
+    with pytest.raises(pickle.UnpicklingError, match="holds object"):
+        torch.load("objects.pt")
 
 
 def test_assert_close():

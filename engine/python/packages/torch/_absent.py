@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 
@@ -19,3 +21,27 @@ def absent(module: str) -> Callable[[str], Any]:
         raise AttributeError(f"Brazier does not have {module}.{name}", name=name, obj=sys.modules[module])
 
     return find
+
+
+class _PassingImports:
+    """Parts of PyTorch that scripts import and then seldom use. Each is empty, so any use of one names it."""
+
+    NAMES = frozenset(
+        f"torch.{name}"
+        for name in (
+            *("fx", "hub", "library", "nested", "onnx", "overrides", "sparse", "utils.cpp_extension", "utils.model_zoo"),
+            *("distributed.checkpoint", "distributed.device_mesh", "distributed.fsdp", "distributed.tensor"),
+        )
+    )
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self, is_package=True) if fullname in self.NAMES else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = absent(module.__name__)
+
+
+sys.meta_path.append(_PassingImports())

@@ -10,6 +10,7 @@ from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import count
+from operator import attrgetter
 from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from ._link import (
     Remote,
     Tagged,
     TensorBase,
+    Whole,
     engine_device,
     flush,
     next_handle,
@@ -28,6 +30,7 @@ from ._link import (
     request,
     site_of,
     state,
+    tensor_classes,
     wrap,
 )
 from ._sharing import share_with
@@ -41,13 +44,15 @@ Operator = Callable[..., Any]
 MOST_TEMPLATES = 20_000
 # Arguments that stand for themselves in a key. A bool or a float would be taken for the int that it equals.
 _PLAIN = frozenset((int, str, type(None), dtype, device, memory_format, type))
-_TRUE, _FALSE, _FLOAT, _OPEN, _CLOSE, _NAME, _UNKNOWN = (object() for _ in range(7))
+_TRUE, _FALSE, _FLOAT, _WHOLE, _OPEN, _CLOSE, _NAME, _UNKNOWN = (object() for _ in range(8))
+_NO_SITE = (None, 0)
 _new = object.__new__
 _extend = queue.extend
+_handle_of = attrgetter("_handle")
 
 
 class Template:
-    __slots__ = ("number", "only", "pack", "results", "takes_floats", "waits")
+    __slots__ = ("number", "only", "pack", "results", "takes_floats", "viewed", "waits")
 
     def __init__(
         self, number: int, waits: bool, takes_floats: bool, results: list[Any], pack: Callable[[list[Any]], Any]
@@ -60,8 +65,8 @@ class Template:
             (kind and tensor_type(*kind), source) for kind, source in results
         ]
         self.pack = pack
-        # The type of the result, if that is one new tensor that need not be waited for.
-        self.only = self.results[0][0] if pack is _alone and not waits and results[0][1] < 0 else None
+        # The same for the result, if that is one new tensor that need not be waited for.
+        self.only, self.viewed = self.results[0] if pack is _alone and not waits else (None, -1)
 
 
 # The templates of calls whose floats are part of the call are in a dict of their own, by those floats.
@@ -95,15 +100,15 @@ def _describe(values: Iterable[Any], key: list[Any], tensors: list[Any], floats:
         kind = type(value)
         if kind in _PLAIN:
             key.append(value)
-        elif isinstance(value, TensorBase):
+        elif kind in tensor_classes:
             key.append(value._type)
             tensors.append(value)
-        elif kind is float:
-            key.append(_FLOAT)
+        elif kind is float or kind is Whole:
+            key.append(_FLOAT if kind is float else _WHOLE)
             floats.append(value)
         elif kind is bool:
             key.append(_TRUE if value else _FALSE)
-        elif kind is Size:
+        elif kind is Size or (kind is tuple and _PLAIN.issuperset(map(type, value))):
             key += (_OPEN, *value, _CLOSE)
         elif isinstance(value, (tuple, list, range)):
             key.append(_OPEN)
@@ -172,7 +177,8 @@ def _first_call(
     path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
 ) -> Any:
     out = kwargs.get("out")
-    learns = out is None and not state.mode.settings.transforms and _UNKNOWN not in key
+    repeats = out is None and not state.mode.settings.transforms and _UNKNOWN not in key
+    learns = None if not repeats else "numbers" if _WHOLE in key else "floats"
     try:
         arguments = Tagged([_with_lists(args), _for_engine(path, kwargs)])
         result, fields, sources, template = request("call", path, arguments, learns)
@@ -224,6 +230,16 @@ def _repeat(template: Template, site: int, tensors: list[Any], floats: list[floa
     return template.pack(results)
 
 
+def _site_in_graph(template: Template, sites: list[tuple[Any, int]]) -> int:
+    """Finding a site is slow, and a compiled call that goes as the one before it has the same ones."""
+    entry = next(state.known_sites, _NO_SITE)
+    if entry[0] is not template:
+        state.known_sites = iter(())
+        entry = template, site_of(_getframe(2))
+    sites.append(entry)
+    return entry[1]
+
+
 def operator(path: str) -> Operator:
     """The operator at a path, such as `nn.functional.gelu`. A method's path starts with a dot."""
 
@@ -232,7 +248,14 @@ def operator(path: str) -> Operator:
         key: list[Any] = [path, mode]
         tensors: list[Any] = []
         floats: list[float] = []
-        _describe(args, key, tensors, floats)
+        for arg in args:
+            if type(arg) in tensor_classes:
+                key.append(arg._type)
+                tensors.append(arg)
+            elif type(arg) in _PLAIN:
+                key.append(arg)
+            else:
+                _describe((arg,), key, tensors, floats)
         if kwargs:
             key += (_NAME, *kwargs)
             _describe(kwargs.values(), key, tensors, floats)
@@ -244,15 +267,19 @@ def operator(path: str) -> Operator:
             sent = []
         if template is None:
             result = _first_call(path, args, kwargs, frozen, tensors, floats)
-        elif template.only is None:
-            result = _repeat(template, site_of(_getframe(1)), tensors, sent)
         else:
-            result = _new(state.tensor_class)
-            result._handle = handle = next_handle()
-            result._type = template.only
-            _extend((template.number, site_of(_getframe(1)), handle, *[tensor._handle for tensor in tensors], *sent))
-            if len(queue) > BATCH_NUMBERS:
-                flush()
+            site = site_of(_getframe(1)) if state.sites is None else _site_in_graph(template, state.sites)
+            if template.only is None:
+                result = _repeat(template, site, tensors, sent)
+            else:
+                result = _new(state.tensor_class)
+                result._handle = handle = next_handle()
+                result._type = template.only
+                if template.viewed >= 0:
+                    share_with(result, tensors[template.viewed])
+                _extend([template.number, site, handle, *map(_handle_of, tensors), *sent])
+                if len(queue) > BATCH_NUMBERS:
+                    flush()
         if shared:
             _sharing.after_call(shared)
         return result
@@ -270,23 +297,23 @@ def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
 
     def call(self: Tensor, other: Any) -> Any:
         mode = state.mode
-        if isinstance(other, TensorBase):
+        kind = type(other)
+        if kind in tensor_classes:
             template = _known.get((path, mode, self._type, other._type))
             last: float = other._handle
-        elif type(other) is float:
-            template = _known.get((path, mode, self._type, _FLOAT))
+        elif kind is float or (kind is int and -(2**31) <= other < 2**31):
+            template = _known.get((path, mode, self._type, _FLOAT if kind is float else _WHOLE))
             last = other
-        elif type(other) is int:
-            return general(self, other)
         else:
             other = as_operand(other, self)
             return NotImplemented if other is None else general(self, other)
         if type(template) is not Template or template.only is None or mode.is_careful:
-            return general(self, other)
+            return general(self, Whole(other) if kind is int else other)
+        site = site_of(_getframe(1)) if state.sites is None else _site_in_graph(template, state.sites)
         result = _new(state.tensor_class)
         result._handle = handle = next_handle()
         result._type = template.only
-        _extend((template.number, site_of(_getframe(1)), handle, self._handle, last))
+        _extend((template.number, site, handle, self._handle, last))
         if len(queue) > BATCH_NUMBERS:
             flush()
         return result

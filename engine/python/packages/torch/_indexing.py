@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import index as to_int
+from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 from ._calls import operator
 from ._from_data import tensor
-from ._link import TensorBase, plain_number, state
-from ._types import bool_, int64, uint8
+from ._link import BATCH_NUMBERS, SLICE, TensorBase, flush, next_handle, plain_number, queue, site_of, state, wrap
+from ._sharing import share_with
+from ._types import TensorType, bool_, int64, tensor_type, uint8
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
 _select, _slice, _unsqueeze = operator(".select"), operator(".slice"), operator(".unsqueeze")
 _read, _assign = operator("index"), operator("index_assign_")
-_FAR = 2**31 - 1
 
 
 def _is_mask(index: Tensor) -> bool:
@@ -64,18 +66,32 @@ def _reach(entry: Any) -> int:
     return 0 if entry is None or entry is ... or type(entry) is bool else 1
 
 
-def _bound(value: Any) -> int | None:
-    return None if value is None else max(-_FAR, min(to_int(value), _FAR))
+@lru_cache(4096)
+def _type_of_part(whole: TensorType, dim: int, count: int, step: int) -> TensorType:
+    sizes, strides = list(whole.shape), list(whole.strides)
+    sizes[dim : dim + 1], strides[dim : dim + 1] = ([], []) if count < 0 else ([count], [strides[dim] * step])
+    return tensor_type(whole.dtype._name, whole.place, sizes, strides, False)
 
 
-def _sliced(source: Tensor, dim: int, part: slice) -> Tensor:
-    step = 1 if part.step is None else to_int(part.step)
-    if step <= 0:
-        raise ValueError("step must be greater than zero" if step else "slice step cannot be zero")
-    if part.start is None and part.stop is None and step == 1:
-        return source
-    view: Tensor = _slice(source, dim, _bound(part.start), _bound(part.stop), step)
+def _part(source: Tensor, dim: int, start: int, count: int = -1, step: int = 1) -> Any:
+    """A range of a dimension, or without a count one position. It needs no template, since positions seldom repeat."""
+    if state.mode.settings.transforms or source._type.is_composite or count == 0:
+        return _select(source, dim, start) if count < 0 else _slice(source, dim, start, start + count * step, step)
+    view = wrap(next_handle(), _type_of_part(source._type, dim, count, step))
+    share_with(view, source)
+    queue.extend((SLICE, site_of(_getframe(2)), view._handle, source._handle, dim, start, count, step))
+    if len(queue) > BATCH_NUMBERS:
+        flush()
     return view
+
+
+def _sliced(source: Tensor, dim: int, part: slice) -> Any:
+    if part.start is None and part.stop is None and part.step is None:
+        return source
+    chosen = range(source._type.shape[dim])[part]
+    if chosen.step < 0:
+        raise ValueError("step must be greater than zero")
+    return _part(source, dim, chosen.start, len(chosen), chosen.step)
 
 
 def _apply(source: Tensor, given: Any) -> tuple[Tensor, list[Tensor | None]]:
@@ -95,7 +111,7 @@ def _apply(source: Tensor, given: Any) -> tuple[Tensor, list[Tensor | None]]:
             if not -size <= entry < size:
                 shown = sum(map(_reach, entries[:place])) + (ndim - used) * any(e is ... for e in entries[:place])
                 raise IndexError(f"index {entry} is out of bounds for dimension {shown} with size {size}")
-            view = _select(view, dim, entry)
+            view = _part(view, dim, entry % size)
         elif type(entry) is slice:
             view = _sliced(view, dim, entry)
             dim += 1
@@ -119,7 +135,10 @@ def _apply(source: Tensor, given: Any) -> tuple[Tensor, list[Tensor | None]]:
     return view, indices
 
 
-def get_item(source: Tensor, given: Any) -> Tensor:
+def get_item(source: Tensor, given: Any) -> Any:
+    sizes = source._type.shape
+    if sizes and type(given) is int and 0 <= given < next(iter(sizes)):
+        return _part(source, 0, given)
     view, indices = _apply(source, given)
     result: Tensor = _read(view, indices) if indices else source.expand(source.shape) if view is source else view
     return result

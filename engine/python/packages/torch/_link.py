@@ -7,11 +7,13 @@ import json
 import math
 import operator
 import re
+import sys
 import threading
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import count
+from json.encoder import encode_basestring_ascii as quoted
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 # A negative number releases a handle, and a larger one than these repeats a call.
-MODES, MODULE, POST, REQUEST = 1, 2, 3, 4
+MODES, MODULE, POST, REQUEST, SLICE = 1, 2, 3, 4, 5
 # The engine starts on a queue of this many numbers, or of this many bytes.
 BATCH_NUMBERS, BATCH_BYTES = 400, 1 << 16
 
@@ -31,6 +33,7 @@ queue: list[float] = []
 next_handle = count(2, 2).__next__
 _data = array("B")
 _lock = threading.RLock()
+_getframe = sys._getframe
 
 
 class OutOfMemoryError(RuntimeError):
@@ -51,10 +54,17 @@ class Remote:
             release(-self._handle)
 
 
+# The classes of tensors, since a look-up here is quicker than `isinstance`.
+tensor_classes: set[type] = set()
+
+
 class TensorBase(Remote):
     _type: TensorType
     # What a tensor and its views have in common. It is made when there is a view, or a NumPy array.
     _share: Share | None = None
+
+    def __init_subclass__(cls) -> None:
+        tensor_classes.add(cls)
 
 
 class Function:
@@ -79,6 +89,10 @@ class Tagged(NamedTuple):
     """An operator's arguments, among which the engine must tell an int from a float."""
 
     value: Any
+
+
+class Whole(int):
+    """An int that an operator takes as it takes a float: other values make the same call."""
 
 
 class Handles(NamedTuple):
@@ -108,14 +122,18 @@ class Mode:
         self.settings = settings
         self.number = number
         self.is_careful = settings.shares or settings.transforms
+        self.after: dict[tuple[Any, ...], Mode] = {}
 
 
 class State:
-    __slots__ = ("is_capturing", "mode", "tensor_class", "transport")
+    __slots__ = ("is_capturing", "known_sites", "mode", "sites", "tensor_class", "transport")
 
     def __init__(self) -> None:
         self.mode = Mode(Settings(), -1)
         self.is_capturing = False
+        # In a compiled call: the template and the site of each operator so far, and those of the call before.
+        self.sites: list[tuple[Any, int]] | None = None
+        self.known_sites: Iterator[tuple[Any, int]] = iter(())
         self.transport: _transport.Transport | None = None
         self.tensor_class: type[Tensor]
 
@@ -126,23 +144,23 @@ _modes: dict[Settings, Mode] = {}
 
 def change_mode(**change: Any) -> Settings:
     """Gives the settings as they were."""
-    old = state.mode.settings
-    new = old._replace(**change)
+    old = state.mode
+    mode = old.after.get(key := tuple(change.items()))
+    if mode is None:
+        mode = old.after[key] = _mode_for(old.settings._replace(**change))
+    state.mode = mode
+    queue.extend((MODES, mode.number))
+    return old.settings
+
+
+def _mode_for(new: Settings) -> Mode:
     mode = _modes.get(new)
     if mode is None:
         mode = _modes[new] = Mode(new, len(_modes))
         given = {"autocast": dict(new.autocast), "attention": new.attention}
         settings = {name: value for name, value in given.items() if value is not None and value != {}}
         _enqueue(-1, _message("defineModes", [{"grad": new.grad, "device": new.device, "settings": settings}]))
-    state.mode = mode
-    queue.extend((MODES, mode.number))
-    return old
-
-
-@cache
-def is_observed() -> bool:
-    """Whether anything wants to know which module an operator belongs to."""
-    return bool(request("isObserved"))
+    return mode
 
 
 @cache
@@ -175,68 +193,77 @@ def plain_number(value: Any) -> Any:
     return value
 
 
-def _encode(value: Any, blobs: list[memoryview]) -> Any:
+def _encode(value: Any, blobs: list[memoryview]) -> str:
+    """As JSON, in which an object has one key that tags it."""
     kind = type(value)
-    if kind is str or kind is bool or value is None:
-        return value
+    if kind in tensor_classes or kind is Remote:
+        return f'{{"handle":{value._handle}}}'
+    if kind is str:
+        return quoted(value)
+    if kind is bool or value is None:
+        return "null" if value is None else "true" if value else "false"
     if kind is int:
-        return value if abs(value) < 2**53 else {"int": str(value)}
+        return str(value) if abs(value) < 2**53 else f'{{"int":"{value}"}}'
     if kind is float:
-        return {"float": value if math.isfinite(value) else repr(value)}
-    if isinstance(value, Remote):
-        return {"handle": value._handle}
+        return f'{{"float":{value!r}}}' if math.isfinite(value) else f'{{"float":"{value}"}}'
     if kind is Tagged:
-        return {"tagged": _encode(value.value, blobs)}
+        return f'{{"tagged":{_encode(value.value, blobs)}}}'
     if kind is Handles:
-        return {"handles": [tensor._handle for tensor in value.tensors]}
+        return f'{{"handles":{[tensor._handle for tensor in value.tensors]}}}'
     if isinstance(value, (list, tuple, range)):
-        return [_encode(entry, blobs) for entry in value]
+        return f"[{','.join([_encode(entry, blobs) for entry in value])}]"
     if isinstance(value, dict):
-        return {"dict": {str(name): _encode(entry, blobs) for name, entry in value.items()}}
+        entries = ",".join([f"{quoted(str(name))}:{_encode(entry, blobs)}" for name, entry in value.items()])
+        return f'{{"dict":{{{entries}}}}}'
+    if isinstance(value, (bytes, bytearray, memoryview, array)):
+        start = sum(map(len, blobs))
+        blobs.append(memoryview(value).cast("B") if len(value) else memoryview(b""))
+        return f'{{"bytes":[{start},{start + len(blobs[-1])}]}}'
+    if isinstance(value, Remote):
+        return f'{{"handle":{value._handle}}}'
+    return f'{{"function":{value.number}}}' if kind is Function else _encode(_plain(value), blobs)
+
+
+def _plain(value: Any) -> str | float:
+    kind = type(value)
     if isinstance(value, Named):
         return value._name
     if kind is device:
         return engine_device(value)
-    if kind is Function:
-        return {"function": value.number}
-    if isinstance(value, (bytes, bytearray, memoryview, array)):
-        start = sum(len(blob) for blob in blobs)
-        blobs.append(memoryview(value).cast("B") if len(value) else memoryview(b""))
-        return {"bytes": [start, start + len(blobs[-1])]}
     if kind is type and value in PYTHON_DTYPES:
         return PYTHON_DTYPES[value]._name
     if isinstance(value, str):
-        return str.__str__(value)
-    number = plain_number(value)
+        return "".join(value)
+    number: float = plain_number(value)
     if type(number) in (bool, int, float):
-        return _encode(number, blobs)
+        return number
     if hasattr(value, "__index__") and not hasattr(value, "shape"):
         return operator.index(value)
     raise TypeError(f"expected a tensor, a number or a list of them, but got {kind.__module__}.{kind.__qualname__}")
 
 
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+Message = tuple[bytes, list[memoryview]]
 
 
-def _message(service: str, args: Iterable[Any]) -> list[memoryview]:
+def _message(service: str, args: Iterable[Any]) -> Message:
     blobs: list[memoryview] = []
-    text = _to_json([service, *[_encode(arg, blobs) for arg in args]])
-    return [memoryview(text.encode()), *blobs]
+    return ",".join([f'["{service}"', *[_encode(arg, blobs) for arg in args]]).encode() + b"]", blobs
 
 
-def _append(message: list[memoryview]) -> tuple[int, int]:
+def _append(message: Message) -> tuple[int, int]:
     start = len(_data)
-    for part in message:
-        _data.frombytes(part)
+    _data.frombytes(message[0])
+    for blob in message[1]:
+        _data.frombytes(blob)
     return start, start + len(message[0])
 
 
-def _enqueue(site: int, message: list[memoryview]) -> None:
+def _enqueue(site: int, message: Message) -> None:
     with _lock:
         queue.extend((POST, site, *_append(message)))
 
 
-def _send(site: int = 0, message: list[memoryview] | None = None) -> _transport.Reply | None:
+def _send(site: int = 0, message: Message | None = None) -> _transport.Reply | None:
     with _lock:
         if state.transport is None:
             state.transport = _transport.connect()
@@ -261,7 +288,7 @@ site_of = _origins.site_finder(lambda *site: _enqueue(-1, _message("defineSite",
 
 def post(service: str, *args: Any) -> None:
     """Queues a service. An error comes out at the next request."""
-    _enqueue(site_of(_origins.caller(1)), _message(service, args))
+    _enqueue(site_of(_getframe(1)), _message(service, args))
     if len(queue) > BATCH_NUMBERS or len(_data) > BATCH_BYTES:
         _send()
 
@@ -273,25 +300,32 @@ def wrap(handle: int, kind: TensorType) -> Tensor:
     return tensor
 
 
-def _decode(reply: _transport.Reply | None) -> Any:
-    assert reply is not None
-    text, data = reply
-    if "{" not in text:
-        return json.loads(text)
+def _untag(tagged: dict[str, Any]) -> Any:
+    ((tag, content),) = tagged.items()
+    if tag == "tensor":
+        return wrap(content[0], tensor_type(*content[1:]))
+    if tag == "bytes":
+        return _received[-1][content[0] : content[1]]
+    if tag == "handle":
+        remote = Remote()
+        remote._handle = content
+        return remote
+    return {"float": float, "int": int, "dict": dict}[tag](content)
 
-    def untag(tagged: dict[str, Any]) -> Any:
-        ((tag, content),) = tagged.items()
-        if tag == "tensor":
-            return wrap(content[0], tensor_type(*content[1:]))
-        if tag == "bytes":
-            return data[content[0] : content[1]]
-        if tag == "handle":
-            remote = Remote()
-            remote._handle = content
-            return remote
-        return {"float": float, "int": int, "dict": dict}[tag](content)
 
-    return json.loads(text, object_hook=untag)
+_received: list[memoryview] = []
+_parse = json.JSONDecoder(object_hook=_untag).raw_decode
+
+
+def _exchange(site: int, message: Message) -> Any:
+    with _lock:
+        reply = _send(site, message)
+        assert reply is not None
+        _received.append(reply[1])
+        try:
+            return _parse(reply[0])[0]
+        finally:
+            _received.pop()
 
 
 # The engine words its advice for TypeScript.
@@ -333,11 +367,10 @@ def _call_back(number: int, args: list[Any], grad: bool, without_autocast: bool)
 
 def request(service: str, *args: Any) -> Any:
     """Runs the queue and then a service, and calls the functions that it asks for on the way."""
-    site = site_of(_origins.caller(1))
-    reply = _send(site, _message(service, args))
+    site = site_of(_getframe(1))
+    kind, value, dropped = _exchange(site, _message(service, args))
     raised: BaseException | None = None
     while True:
-        kind, value, dropped = _decode(reply)
         for number in dropped:
             _kept.pop(number, None)
         if kind == "value":
@@ -356,4 +389,4 @@ def request(service: str, *args: Any) -> Any:
         except BaseException as error:
             raised = error
             answer = _message("raise", [f"{type(error).__name__}: {error}"])
-        reply = _send(site, answer)
+        kind, value, dropped = _exchange(site, answer)

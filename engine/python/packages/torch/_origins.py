@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from itertools import count, islice
 from types import CodeType, FrameType
@@ -43,6 +42,3 @@ def site_finder(define: Callable[[str, int, int], None]) -> Callable[[FrameType 
         return 0
 
     return site_of
-
-
-caller = sys._getframe

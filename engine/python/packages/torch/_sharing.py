@@ -85,7 +85,7 @@ class Mirror:
             return
         self.seen[part] = now
         values = upload(now.data, [end - first], self.row.dtype, "cpu")
-        request("call", "copy_", Tagged([[request("rowOf", self.row, self.start + first, end - first), values]]), False)
+        request("call", "copy_", Tagged([[request("rowOf", self.row, self.start + first, end - first), values]]), None)
         self.version = self._version_now()
 
     def pull(self, first: int, end: int) -> None:

@@ -171,11 +171,11 @@ def _joined(sizes: tuple[Any, ...]) -> tuple[Any, ...]:
 class TensorType:
     """All that Python knows of a tensor without asking. Equal ones are one object, which stands for them in keys."""
 
-    __slots__ = ("device", "dtype", "is_composite", "numel", "shape", "strides")
+    __slots__ = ("device", "dtype", "is_composite", "numel", "place", "shape", "strides")
 
     def __init__(self, name: str, place: str, sizes: Iterable[int], strides: Iterable[int], composite: bool) -> None:
         self.dtype = DTYPES[name]
-        self.device = DEVICES[place]
+        self.place, self.device = place, DEVICES[place]
         self.shape = Size(sizes)
         self.strides = tuple(strides)
         self.numel = math.prod(self.shape)

@@ -10,6 +10,7 @@ from typing import Any
 from ._absent import absent
 from ._link import Remote, post, request, state
 from ._tensor import Tensor
+from .nn.modules._calling import call_with_hooks
 from .nn.modules.module import Module
 from .utils._pytree import tree_leaves
 
@@ -33,6 +34,7 @@ class _Graphs:
     def __init__(self, *settings: Any) -> None:
         self._settings = settings
         self._generation = -1
+        self.sites: list[tuple[Any, int]] = []
 
     @property
     def cache(self) -> Remote:
@@ -68,11 +70,11 @@ def compile_function(
             if isinstance(leaf, Tensor):
                 post("markDynamic", leaf, None)
         post("beginCapture", graphs.cache, fullgraph)
-        state.is_capturing = True
+        state.is_capturing, state.known_sites, state.sites = True, iter(graphs.sites), []
         try:
             return function(*args, **kwargs)
         finally:
-            state.is_capturing = False
+            state.is_capturing, graphs.sites, state.sites = False, state.sites or [], None
             request("endCapture")
 
     call.__dict__.update(_graphs=graphs, _torchdynamo_orig_callable=function)
@@ -93,7 +95,8 @@ class OptimizedModule(Module):
         self.__dict__["forward"] = compile_function(module.__call__, module._get_name(), **self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call_impl(*args, **kwargs)
+        # It has no part in the paths of its modules.
+        return call_with_hooks(self, args, kwargs) if self._forward_hooks or self._forward_pre_hooks else self.forward(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_modules" not in self.__dict__:
@@ -136,11 +139,12 @@ def outside_graph(reason: str) -> Iterator[None]:
         yield
         return
     paused = request("pauseCapture", reason)
-    state.is_capturing = False
+    outer = state.known_sites, state.sites
+    state.is_capturing, state.sites = False, None
     try:
         yield
     finally:
-        state.is_capturing = True
+        state.is_capturing, (state.known_sites, state.sites) = True, outer
         request("endPause", paused)
 
 

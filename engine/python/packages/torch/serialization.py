@@ -88,6 +88,11 @@ class _Unpickler(pickle.Unpickler):
         path = f"{module}.{name}".replace("__builtin__", "builtins")
         if path in _allowed:
             return _allowed[path]
+        if self._weights_only and module.startswith("numpy"):
+            from ._numpy_pickles import STAND_INS
+
+            if name in STAND_INS:
+                return STAND_INS[name]
         if self._weights_only and path not in _SAFE:
             raise pickle.UnpicklingError(
                 f"Weights only load failed: {path} is not allowed by default. If you trust the file, load it with "

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from ..._link import MODULE, post, queue, state
+from ..._link import MODULE, post, queue, request, state
 from ..._tensor import Tensor
 from ...autograd.function import Function, as_tuple
 
@@ -106,27 +107,40 @@ class Paths:
     """Tells the engine which module is running, by its path from the outermost one."""
 
     def __init__(self) -> None:
+        # Until the engine has been asked whether anything shows them.
+        self.are_wanted = True
         self._numbers = {"": 0}
-        self._names: dict[int, str] = {}
+        # By the ids of the modules beneath the outermost.
+        self._running: dict[int, int] = {}
         self._current = 0
 
-    def _number(self, path: str) -> int:
+    def _add(self, module: Module, path: str) -> None:
         if path not in self._numbers:
             self._numbers[path] = len(self._numbers)
             post("defineModule", path)
-        return self._numbers[path]
+        self._running[id(module)] = self._numbers[path]
+        for name, child in module._modules.items():
+            if child is not None and id(child) not in self._running:
+                self._add(child, f"{path}.{name}" if path else name)
 
-    def run(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outer, names = self._current, self._names
-        self._names = names or {id(each): path for path, each in module.named_modules()}
-        if id(module) in self._names:
-            self._current = self._number(self._names[id(module)])
+    def enter(self, module: Module) -> int:
+        """Gives what `leave` takes."""
+        if not self._running:
+            self.are_wanted = _is_observed()
+            self._add(module, "")
+            return -1
+        outer = self._current
+        self._current = self._running.get(id(module), outer)
         queue.extend((MODULE, self._current))
-        try:
-            return module._call_impl(*args, **kwargs)
-        finally:
-            self._current, self._names = outer, names
+        return outer
+
+    def leave(self, outer: int) -> None:
+        if outer < 0:
+            self._running.clear()
+        else:
+            self._current = outer
             queue.extend((MODULE, outer))
 
 
+_is_observed = cache(lambda: bool(request("isObserved")))
 paths = Paths()

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ... import _types
 from ..._convert import parse_to
-from ..._link import Handles, is_observed, post
+from ..._link import Handles, post
 from ..._modes import no_grad
 from ..._tensor import Tensor
 from ...utils.hooks import RemovableHandle, add_hook
@@ -51,7 +51,7 @@ class Module(Stateful):
 
     training: bool
     _version = 1
-    _compiled_call_impl: Hook | None = None
+    _compiled_call_impl: Hook | None
     _forward_hooks: dict[int, Hook]
     _forward_pre_hooks: dict[int, Hook]
     _backward_hooks: dict[int, Hook]
@@ -59,7 +59,7 @@ class Module(Stateful):
     _hooks_with_kwargs: set[int]
 
     def __init__(self) -> None:
-        self.__dict__.update(training=True, _parameters={}, _buffers={}, _modules={})
+        self.__dict__.update(training=True, _parameters={}, _buffers={}, _modules={}, _compiled_call_impl=None)
         self.__dict__.update(_non_persistent_buffers_set=set(), _hooks_with_kwargs=set())
         self.__dict__.update((name, OrderedDict()) for name in _HOOK_TABLES)
 
@@ -73,25 +73,33 @@ class Module(Stateful):
     def forward(self, *input: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
 
-    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        has_hooks = self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks
-        if has_hooks or global_forward_hooks or global_forward_pre_hooks:
-            return call_with_hooks(self, args, kwargs)
-        return self.forward(*args, **kwargs)
-
-    def _call_eagerly(self, *args: Any, **kwargs: Any) -> Any:
-        return paths.run(self, args, kwargs) if is_observed() else self._call_impl(*args, **kwargs)
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._compiled_call_impl is not None:
             return self._compiled_call_impl(*args, **kwargs)
-        return paths.run(self, args, kwargs) if is_observed() else self._call_impl(*args, **kwargs)
+        outer = paths.enter(self) if paths.are_wanted else None
+        try:
+            has_hooks = self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks
+            if has_hooks or global_forward_hooks or global_forward_pre_hooks:
+                return call_with_hooks(self, args, kwargs)
+            return self.forward(*args, **kwargs)
+        finally:
+            if outer is not None:
+                paths.leave(outer)
+
+    _call_impl = __call__
 
     def compile(self, **options: Any) -> None:
         """Compiles its calls from now on, with the options of `torch.compile`."""
         from ...compiler import compile_function
 
-        self._compiled_call_impl = compile_function(self._call_eagerly, self._get_name(), **options)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            compiled, self._compiled_call_impl = self._compiled_call_impl, None
+            try:
+                return self._call_impl(*args, **kwargs)
+            finally:
+                self._compiled_call_impl = compiled
+
+        self._compiled_call_impl = compile_function(call, self._get_name(), **options)
 
     def _add_forward_hook(self, hooks: dict[int, Hook], hook: Hook, prepend: bool, named: bool) -> RemovableHandle:
         handle = add_hook(hooks, hook, prepend)
