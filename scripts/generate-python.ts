@@ -122,7 +122,11 @@ function writeOperators(): void {
       all,
       ...members.map(([path]) => `${nameOf(path)} = operator("${path}")`),
     ]);
-    write(`${file}.pyi`, [...STUB_HEADER, all, ...members.flatMap(([path, forms]) => stubsOf(nameOf(path), forms, false))]);
+    write(`${file}.pyi`, [
+      ...STUB_HEADER,
+      all,
+      ...members.flatMap(([path, forms]) => stubsOf(nameOf(path), forms, false)),
+    ]);
   }
 }
 
@@ -133,11 +137,18 @@ function constructorOf(defaults: object): [parameters: string[], passed: string]
     const type = typeof usual === "boolean" ? "bool" : "Any";
     return `${name}: ${type}${usual === undefined ? "" : ` = ${literal(usual, isFloat)}`}`;
   });
-  return [parameters, Object.keys(defaults).map((name) => `${name}=${name}, `).join("")];
+  return [
+    parameters,
+    Object.keys(defaults)
+      .map((name) => `${name}=${name}, `)
+      .join(""),
+  ];
 }
 
 function definitionOf(Class: unknown): Partial<LayerDefinition> {
-  return typeof Class === "function" ? { ...definitionOf(Object.getPrototypeOf(Class)), ...definitions.get(Class) } : {};
+  return typeof Class === "function"
+    ? { ...definitionOf(Object.getPrototypeOf(Class)), ...definitions.get(Class) }
+    : {};
 }
 
 /** A layer that is one call of a function is whole. For any other, the package adds the parameters and `forward`. */

@@ -11,9 +11,7 @@ const operators = readdirSync("engine/ops", { recursive: true, encoding: "utf8" 
   join("engine/ops", file),
 );
 const generators = ["scripts/generate-api.ts", "scripts/generate-python.ts", "scripts/operator-types.ts"];
-const sources = [...operators, ...generators].filter(
-  (file) => !file.includes(".test."),
-);
+const sources = [...operators, ...generators].filter((file) => !file.includes(".test."));
 /** @type {(file: string) => number} */
 const changedAt = (file) => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 if (sources.some((file) => changedAt(file) > changedAt(STAMP))) {

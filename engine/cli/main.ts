@@ -21,7 +21,8 @@ async function main([command, ...argv]: readonly string[]): Promise<number> {
   if (command !== "run") return refuse(`${command ? `unknown command "${command}"` : "no command"}\n\n${USAGE}`);
   if (argv.length < (file === "-m" ? 2 : 1)) return refuse(`nothing to run\n\n${USAGE}`);
   if (file !== "-m" && !statSync(file, { throwIfNoEntry: false })?.isFile()) return refuse(`there is no file ${file}`);
-  if (file.endsWith(".ipynb")) return refuse("a notebook runs in the playground, or after `jupyter nbconvert --to script`");
+  if (file.endsWith(".ipynb"))
+    return refuse("a notebook runs in the playground, or after `jupyter nbconvert --to script`");
   const helpers = openTerminal();
   if (/\.m?[jt]s$/.test(file)) return runTypeScript(argv, import.meta.url);
   const status = await runPython({ packages: `${import.meta.dirname}/python`, argv, helpers, hasGpu: startDevices });

@@ -20,7 +20,10 @@ function send(pipe: Duplex, { text, bytes }: Reply): void {
   const header = Buffer.allocUnsafe(HEADER_BYTES);
   const encoded = Buffer.from(text);
   header.writeUInt32LE(encoded.length, 0);
-  header.writeUInt32LE(bytes.reduce((total, { length }) => total + length, 0), 4);
+  header.writeUInt32LE(
+    bytes.reduce((total, { length }) => total + length, 0),
+    4,
+  );
   pipe.write(Buffer.concat([header, encoded, ...bytes]));
 }
 
@@ -37,7 +40,10 @@ function serve(pipe: Duplex, bridge: Bridge): void {
       if (rest.length < (needed = numbersEnd + rest.readUInt32LE(4))) break;
       // A copy, for its alignment.
       const numbers = new Float64Array(new Uint8Array(rest.subarray(HEADER_BYTES, numbersEnd)).buffer);
-      const answer = bridge.receive(numbers, new Uint8Array(rest.buffer, rest.byteOffset + numbersEnd, needed - numbersEnd));
+      const answer = bridge.receive(
+        numbers,
+        new Uint8Array(rest.buffer, rest.byteOffset + numbersEnd, needed - numbersEnd),
+      );
       if (answer instanceof Promise) void answer.then((reply) => reply && send(pipe, reply));
       else if (answer) send(pipe, answer);
       rest = rest.subarray(needed);
@@ -69,7 +75,9 @@ export function runPython({ packages, argv, hasGpu, helpers }: PythonJob): Promi
   for (const signal of ["SIGTERM", "SIGHUP"] as const) process.on(signal, () => child.kill(signal));
   return new Promise((resolve) => {
     child.on("error", (error) => {
-      console.error(`brazier: cannot start ${python} (${error.message}). Name a Python 3.11 or later in BRAZIER_PYTHON.`);
+      console.error(
+        `brazier: cannot start ${python} (${error.message}). Name a Python 3.11 or later in BRAZIER_PYTHON.`,
+      );
       resolve(127);
     });
     child.on("exit", (status, signal) => resolve(status ?? 128 + constants.signals[signal ?? "SIGKILL"]));

@@ -51,7 +51,8 @@ function show(report: Report): void {
   if (report.type === "table")
     return print(1, tableText(report.table.title, [report.table.columns, ...report.table.rows]));
   if (report.type === "measurement") return print(1, measurementText(report.measurement));
-  if (report.type === "picture") return print(2, `${report.picture.title}: a picture, which only the playground shows\n`);
+  if (report.type === "picture")
+    return print(2, `${report.picture.title}: a picture, which only the playground shows\n`);
   if (report.type === "profile") {
     const { label, timings } = report.profile;
     const total = timings.reduce((sum, { duration }) => sum + duration, 0);
@@ -73,7 +74,8 @@ async function answer(request: HostRequest): Promise<ArrayBuffer> {
   }
   if (request.type !== "fetch") throw new ArgumentError(`Only the playground has "${request.type}".`);
   const response = await fetch(request.url);
-  if (!response.ok) throw Object.assign(new Error(`${request.url}: ${response.statusText}`), { status: response.status });
+  if (!response.ok)
+    throw Object.assign(new Error(`${request.url}: ${response.statusText}`), { status: response.status });
   return response.arrayBuffer();
 }
 

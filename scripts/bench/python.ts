@@ -1,8 +1,4 @@
 /** The same workloads from Python, in Pyodide as the playground has it. Python queues the work, and this file waits. */
-import { cpSync, existsSync } from "node:fs";
-import { join } from "node:path";
-import { pathToFileURL } from "node:url";
-import type { PyodideAPI } from "pyodide";
 import type { PyCallable } from "pyodide/ffi";
 import { recordedSteps, upload } from "../../engine/bench/contenders.ts";
 import { OPERATIONS, smallOperands, smallOperator } from "../../engine/bench/overhead.ts";
@@ -11,35 +7,33 @@ import type { Contender, Job, Workload } from "../../engine/bench/workload.ts";
 import * as torch from "../../engine/index.ts";
 import { Bridge, connectPyodide, type Pyodide } from "../../engine/python/index.ts";
 
-const FOLDERS = { pyodide: "node_modules/pyodide", packages: "engine/python/packages", workloads: "scripts/bench" };
-const BUNDLED = "bench-python";
-
-export function bundlePython(folder: string): void {
-  for (const [name, from] of Object.entries(FOLDERS))
-    cpSync(from, join(folder, BUNDLED, name), { recursive: true, dereference: true });
-}
-
-function folderOf(name: keyof typeof FOLDERS): string {
-  const bundled = join(import.meta.dirname, BUNDLED, name);
-  return existsSync(bundled) ? bundled : join(process.cwd(), FOLDERS[name]);
-}
-
-/** Gives the function that adds Python's variants to a workload that has any. */
-export async function startPython(): Promise<(workload: Workload) => Workload> {
-  const loader = (await import(pathToFileURL(join(folderOf("pyodide"), "pyodide.mjs")).href)) as typeof import("pyodide");
-  const pyodide: PyodideAPI = await loader.loadPyodide({
-    env: { PYTHONPATH: "/packages:/workloads", PYTHONDONTWRITEBYTECODE: "1" },
-  });
-  for (const name of ["packages", "workloads"] as const) pyodide.mountNodeFS(`/${name}`, folderOf(name));
+/** Gives what adds Python's variants to a workload that has any. `folder` has Pyodide, and `sources` are by path. */
+export async function startPython(
+  folder: string,
+  sources: Record<string, string>,
+): Promise<(workload: Workload) => Workload> {
+  const { loadPyodide } = (await import(`${folder}/pyodide.mjs`)) as typeof import("pyodide");
+  const pyodide = await loadPyodide({ env: { PYTHONPATH: "/sources", PYTHONDONTWRITEBYTECODE: "1" } });
+  for (const [path, text] of Object.entries(sources)) {
+    pyodide.FS.mkdirTree(`/sources/${path}`.replace(/\/[^/]*$/, ""));
+    pyodide.FS.writeFile(`/sources/${path}`, text);
+  }
   pyodide.runPython("import importlib; importlib.invalidate_caches()");
   let job: () => unknown;
   let last: torch.Tensor | undefined;
-  const helpers = { job: () => job(), take: (result: torch.Tensor) => void (last?.dispose(), (last = result.detach())) };
+  const helpers = {
+    job: () => job(),
+    take: (result: torch.Tensor) => void (last?.dispose(), (last = result.detach())),
+  };
   const hasGpu = (): boolean => torch.get_default_device() !== "cpu";
   connectPyodide(pyodide as unknown as Pyodide, new Bridge({ helpers, hasGpu, siteOf: ({ line }) => line }));
   const workloads = pyodide.pyimport("workloads") as Record<"gpt_step" | "small_op", PyCallable>;
 
-  function variants(make: PyCallable, given: typeof job, time: (run: () => void) => Pick<Contender, "run" | "result">): Job["variants"] {
+  function variants(
+    make: PyCallable,
+    given: typeof job,
+    time: (run: () => void) => Pick<Contender, "run" | "result">,
+  ): Job["variants"] {
     const contender = (compiled: boolean): Contender => {
       job = given;
       const run = make(compiled) as PyCallable;
@@ -56,7 +50,8 @@ export async function startPython(): Promise<(workload: Workload) => Workload> {
     }
     if (shared?.problem.kind !== "gpt" || !shared.problem.train) return {};
     const { config, dtype } = shared.problem;
-    const tensors = (): object => Object.fromEntries(Object.entries(shared.inputs).map(([name, each]) => [name, upload(each)]));
+    const tensors = (): object =>
+      Object.fromEntries(Object.entries(shared.inputs).map(([name, each]) => [name, upload(each)]));
     return variants(
       workloads.gpt_step,
       () => [config, tensors(), LEARNING_RATE, dtype === "float16"],

@@ -15,6 +15,7 @@ export interface Request extends DeviceChoice, Omit<MeasureOptions, "peers"> {
   readonly names: readonly string[];
   readonly scale?: Scale;
   readonly peers: boolean;
+  readonly python: boolean;
 }
 
 export type Progress =

@@ -1,7 +1,8 @@
 import { execSync } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { gzipSync } from "node:zlib";
+import type { Request } from "./session.ts";
 
 const PEERS = {
   "onnxruntime-web": "1.31.1",
@@ -55,8 +56,19 @@ async function preparePeers(): Promise<string> {
   return served;
 }
 
-/** Writes what the browser loads into `folder`: the worker, and on request the peers. */
-export async function buildSite(folder: string, withPeers: boolean): Promise<void> {
+function writePython(folder: string): void {
+  const root = "engine/python/packages";
+  const files = readdirSync(root, { recursive: true, encoding: "utf8" }).filter((path) => path.endsWith(".py"));
+  const sources = Object.fromEntries(
+    files.map((path) => [path.replaceAll("\\", "/"), readFileSync(join(root, path), "utf8")]),
+  );
+  sources["workloads.py"] = readFileSync("scripts/bench/workloads.py", "utf8");
+  cpSync("node_modules/pyodide", folder, { recursive: true, dereference: true });
+  writeFileSync(join(folder, "sources.json"), JSON.stringify(sources));
+}
+
+/** Writes what the browser loads into `folder`: the worker, and on request the peers and Python. */
+export async function buildSite(folder: string, { peers, python }: Pick<Request, "peers" | "python">): Promise<void> {
   const { buildSync } = await import("esbuild");
   const { outputFiles } = buildSync({
     ...BUNDLE,
@@ -65,5 +77,6 @@ export async function buildSite(folder: string, withPeers: boolean): Promise<voi
   });
   mkdirSync(folder, { recursive: true });
   writeFileSync(join(folder, "worker.js"), outputFiles[0].contents);
-  if (withPeers) cpSync(await preparePeers(), join(folder, "peers"), { recursive: true });
+  if (peers) cpSync(await preparePeers(), join(folder, "peers"), { recursive: true });
+  if (python) writePython(join(folder, "python"));
 }

@@ -67,11 +67,12 @@ def gpt_step(compiled: bool) -> Callable[[], None]:
 def small_op(compiled: bool) -> Callable[[], None]:
     start, addend, count = call_helper("job", owns_result=True)
 
-    @torch.compile(disable=not compiled)
-    def chain(total: Tensor) -> Tensor:
+    def add_all(total: Tensor) -> Tensor:
         for _ in range(count):
             total = total + addend
         return total
+
+    chain = torch.compile(add_all, disable=not compiled)
 
     def run() -> None:
         call_helper("take", chain(start))

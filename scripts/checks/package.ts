@@ -14,7 +14,7 @@ import { libraryEntries } from "../support/library.ts";
 const USAGE = `Usage: npm run check:package
 
 Installs the package outside the checkout, from npm pack and from the last commit's git URL. Each copy must train
-the character GPT in Node and in a Vite app, with its types.`;
+the character GPT in Node and in a Vite app, with its types, and \`brazier run\` must work.`;
 
 const MOST_GZIPPED_BYTES = 450_000;
 
@@ -49,6 +49,15 @@ const typed: 0 extends 1 & ReturnType<typeof x.add> ? never : true = true;
 void typed;
 `;
 
+const PYTHON_PROGRAM = `import torch
+torch.manual_seed(0)
+model = torch.compile(torch.nn.Linear(2, 1))
+model(torch.ones(2)).backward()
+# PyTorch's own values for this seed.
+assert f"{model.bias.item():.4f} {model.weight.grad}" == "-0.5820 tensor([[1., 1.]])"
+print("ran torch", torch.__version__)
+`;
+
 function run(command: string, cwd: string): string {
   const { status, stdout, stderr } = spawnSync(command, { cwd, shell: true, encoding: "utf8" });
   if (status !== 0) throw new Error(`${command} failed:\n${stdout}${stderr}`);
@@ -64,6 +73,7 @@ function makeProject(folder: string, source: string): void {
     "tsconfig.json": JSON.stringify({ compilerOptions }),
     "index.html": '<link rel="icon" href="data:,"><script type="module" src="/main.js"></script>',
     "main.ts": PROGRAM,
+    "script.py": PYTHON_PROGRAM,
     "entries.ts": imports.join("\n"),
     "gpt.ts": readFileSync("engine/bench/gpt.ts", "utf8").replace('"../index.ts"', '"brazier"'),
   };
@@ -134,6 +144,8 @@ await runCommand(USAGE, async () => {
       run(`node "${join(checkout, "node_modules/typescript/bin/tsc")}"`, root);
       run("node entries.js", root);
       console.log(`From ${name}, in Node: ${run("node main.js", root)}`);
+      for (const file of ["script.py", "main.ts"])
+        console.log(`From ${name}, by brazier run ${file}: ${run(`npx --no-install brazier run ${file}`, root)}`);
       const config = { root, configFile: false, logLevel: "warn" } as const;
       const development = await (await createServer({ ...config, server: { port: 0 } })).listen();
       console.log(`From ${name}, in Vite's development server: ${await runInBrowser(development)}`);

@@ -77,14 +77,18 @@ def replay(op: str, case: Case, compiles: bool) -> None:
     result = run(*args, **kwargs)
     compare("out", result, case.get("out"), case)
     if "grads" in case:
-        pairs = [(leaf, decode(seed, [])) for leaf, seed in zip(leaves_of(result), case["cotangents"], strict=True) if seed]
+        pairs = [
+            (leaf, decode(seed, [])) for leaf, seed in zip(leaves_of(result), case["cotangents"], strict=True) if seed
+        ]
         torch.autograd.backward([leaf for leaf, _ in pairs], [seed for _, seed in pairs])
         compare("grads", [each.grad for each in inputs], case["grads"], case)
 
 
 def cases_of(folder: Path, tier: int, only: str, shard: str) -> Iterator[tuple[str, Case]]:
     index = folder / "INDEX.tsv"
-    tiers = {row[0]: int(row[1]) for row in list(csv.reader(index.open(), delimiter="\t"))[1:]} if index.exists() else {}
+    tiers = (
+        {row[0]: int(row[1]) for row in list(csv.reader(index.open(), delimiter="\t"))[1:]} if index.exists() else {}
+    )
     part, parts = map(int, shard.split("/"))
     for file in sorted(folder.glob("*.json.gz")):
         name = file.name.removesuffix(".json.gz")
@@ -110,7 +114,7 @@ def main() -> int:
             # A call that has been seen before takes another way to the engine.
             replay(op, case, options.compile)
             replay(op, case, options.compile)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             failures += 1
             print(f"{case['id']}: {type(error).__name__}: {error}", flush=True)
     print(f"{count - failures} of {count} cases pass on {options.device}, {'compiled' if options.compile else 'eager'}")

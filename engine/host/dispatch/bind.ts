@@ -130,7 +130,8 @@ function takeNumber(call: BoundCall, parameter: Parameter, value: unknown): unkn
   if (!dtype) return REJECTED;
   const number = Number(value);
   // A constant has no dtype, so it would not make floats of integers as Python's 2.0 does.
-  const promotes = dtype === "float64" && Number.isInteger(number) && call.tensors[0] && !isFloat(call.tensors[0].dtype);
+  const promotes =
+    dtype === "float64" && Number.isInteger(number) && call.tensors[0] && !isFloat(call.tensors[0].dtype);
   if (dtype !== "bool" && !promotes && parameter.constants?.includes(number)) {
     if (number !== 1 || !isExpectedAtRunTime(call, parameter)) return ((call.key += number), number);
   }

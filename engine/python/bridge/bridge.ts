@@ -74,7 +74,7 @@ export class Bridge implements Context {
 
   private runBatch(numbers: Float64Array, bytes: Uint8Array): Answer {
     const { handles, templates, defined } = this;
-    for (let at = 0; at < numbers.length; ) {
+    for (let at = 0; at < numbers.length;) {
       const [command, start] = [numbers[at], ++at];
       try {
         if (command < 0) {

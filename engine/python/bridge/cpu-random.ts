@@ -59,7 +59,8 @@ function uniform(draw: Draw): Values {
   for (let at = 0; at < values.length; at++) values[at] = twister.uniform(bits) * span + low;
   if (!isHalf(dtype)) return values;
   // One that is rounded up to the end of the range goes to its start.
-  const rounded = (numbers: Values): Float32Array => decodeElements(encodeElements(numbers, dtype), dtype) as Float32Array;
+  const rounded = (numbers: Values): Float32Array =>
+    decodeElements(encodeElements(numbers, dtype), dtype) as Float32Array;
   const [end] = rounded([high]);
   return rounded(values).map((value) => (value === end ? low : value));
 }
@@ -123,7 +124,9 @@ const LAWS: Readonly<Record<string, (draw: Draw) => Values>> = {
     ({ twister, number }) =>
       Number(number("median") ?? 0) + Number(number("sigma") ?? 1) * Math.tan(Math.PI * (twister.uniform(53) - 0.5)),
   ),
-  geometric_: each(({ twister, number }) => Math.ceil(Math.log(twister.uniform(53)) / Math.log1p(-Number(number("p"))))),
+  geometric_: each(({ twister, number }) =>
+    Math.ceil(Math.log(twister.uniform(53)) / Math.log1p(-Number(number("p")))),
+  ),
 };
 
 /** `vmap` and a trace must see the draw itself, so there it is the engine's. */
@@ -161,11 +164,16 @@ export function drawOnHost(bound: BoundCall): unknown {
   // The values go in the order of memory.
   const { sizes, strides } = geometry;
   const order = geometry.contiguous ? range(sizes.length) : range(sizes.length).sort((a, b) => strides[b] - strides[a]);
-  const dense = fromHost(stored(values, dtype), order.map((axis) => sizes[axis]), dtype, cpu);
+  const dense = fromHost(
+    stored(values, dtype),
+    order.map((axis) => sizes[axis]),
+    dtype,
+    cpu,
+  );
   const places = range(sizes.length).map((axis) => order.indexOf(axis));
   const drawn = geometry.contiguous ? dense : withModes({ grad: false }, () => call("permute", dense, places));
   if (drawn !== dense) release(dense);
-  if (!isInplace) return bound.requiresGrad && setRequiresGrad(drawn, true), drawn;
+  if (!isInplace) return (bound.requiresGrad && setRequiresGrad(drawn, true), drawn);
   try {
     return call("copy_", tensors[0], drawn);
   } finally {

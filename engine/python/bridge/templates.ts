@@ -4,15 +4,7 @@
  */
 import type { Arguments } from "../../core/signature.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import {
-  bindOperator,
-  type BoundCall,
-  dispatch,
-  type Form,
-  modes,
-  signatureOf,
-  Tensor,
-} from "../../host/index.ts";
+import { bindOperator, type BoundCall, dispatch, type Form, modes, signatureOf, Tensor } from "../../host/index.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { drawOnHost, drawsOnHost } from "./cpu-random.ts";
 import { type Handles, typeOf } from "./values.ts";
@@ -45,7 +37,12 @@ const withTensors = (args: Arguments, tensors: readonly Tensor[]): Arguments => 
 };
 
 /** The scalar that each float becomes, and `withInts` each int, if other values would make the same call. */
-function floatSlots(forms: readonly Form[], args: Arguments, bound: BoundCall, withInts: boolean): number[] | undefined {
+function floatSlots(
+  forms: readonly Form[],
+  args: Arguments,
+  bound: BoundCall,
+  withInts: boolean,
+): number[] | undefined {
   const probes: number[] = [];
   const next = (start: number): number => probes[probes.push(start + probes.length) - 1];
   const probe = (leaf: unknown): unknown =>
@@ -71,9 +68,7 @@ function needsWaiting(bound: BoundCall, results: readonly Tensor[]): boolean {
   if (device.name !== "cpu" || capture) return false;
   if ([...tensors, ...results].some(({ geometry }) => geometry.numel >= TIMEABLE_ELEMENTS) && signature.computes)
     return true;
-  return signature.program.graph.nodes.some(
-    ({ op }) => CHECKING_PRIMITIVES.has(op)
-  );
+  return signature.program.graph.nodes.some(({ op }) => CHECKING_PRIMITIVES.has(op));
 }
 
 export class Templates {
@@ -102,7 +97,12 @@ export class Templates {
     const places = new Map(standIns.map((standIn, place) => [standIn, place]));
     const slots = floatSlots(forms, args, bound, withInts);
     const hasOne = bound.args.some((arg, at) => arg === 1 && bound.form.parameters[at].constants);
-    const outline = hasOne && withTensors(args, given.map(() => Object.create(Tensor.prototype) as Tensor));
+    const outline =
+      hasOne &&
+      withTensors(
+        args,
+        given.map(() => Object.create(Tensor.prototype) as Tensor),
+      );
     const draws = drawsOnHost(bound);
     const waits =
       draws || given.some(({ storage }) => storage.device !== device) || needsWaiting(bound, results as Tensor[]);

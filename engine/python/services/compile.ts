@@ -8,7 +8,13 @@ const dynamicDims = new WeakMap<Tensor, readonly number[]>();
 export const compileServices = {
   graphCache(name: string, backend: string, mode: string, isStatic: boolean) {
     const dimsOf = (tensor: Tensor): readonly number[] => dynamicDims.get(tensor) ?? [];
-    return new GraphCache({ name, backend, mode, fuse: backend !== "aot_eager", dynamicDims: isStatic ? null : dimsOf });
+    return new GraphCache({
+      name,
+      backend,
+      mode,
+      fuse: backend !== "aot_eager",
+      dynamicDims: isStatic ? null : dimsOf,
+    });
   },
   markDynamic(tensor: Tensor, dims: number[] | null) {
     dynamicDims.set(tensor, dims ? [...(dynamicDims.get(tensor) ?? []), ...dims] : range(tensor.ndim));
@@ -33,6 +39,9 @@ export const compileServices = {
     return capture;
   },
   endPause: (capture: CompiledCall | null) => setModes({ capture: capture ?? undefined }),
-  describeGraphs: ({ graphs, notices }: GraphCache) => [graphs.length, notices.map(({ kind, reason }) => [kind, reason])],
+  describeGraphs: ({ graphs, notices }: GraphCache) => [
+    graphs.length,
+    notices.map(({ kind, reason }) => [kind, reason]),
+  ],
   setCompileLimits: (limits: Partial<typeof config>) => void Object.assign(config, limits),
 } satisfies Services;

@@ -57,7 +57,9 @@ function* withNumbers(args: Arguments, tensor: Tensor): Work<Arguments> {
 /** A count that is a tensor, given to an operator that takes no tensors, such as `zeros` or `randint`. */
 function sizeAmong(forms: readonly Form[], args: Arguments): Tensor | undefined {
   if (forms.some(({ parameters }) => parameters.some(({ kind }) => /^(tensor|operand)/.test(kind)))) return undefined;
-  return leavesOf(args).find((leaf): leaf is Tensor => leaf instanceof Tensor && isInteger(leaf.dtype) && leaf.ndim <= 1);
+  return leavesOf(args).find(
+    (leaf): leaf is Tensor => leaf instanceof Tensor && isInteger(leaf.dtype) && leaf.ndim <= 1,
+  );
 }
 
 /** Gives the result, its fields' names, which argument each of its tensors is or views, and a template. */

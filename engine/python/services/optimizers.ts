@@ -64,7 +64,8 @@ export const optimizerServices = {
   optimizerState: ({ optimizer }: HeldOptimizer, params: Tensor[]) => params.map((param) => optimizer.state.get(param)),
   setOptimizerState: (held: HeldOptimizer, entries: [Tensor, ParameterState][]) => held.setState(entries),
 
-  clipNorm: (params: Tensor[], limit: number, order: number) => fromLibrary(() => clip_grad_norm_(params, limit, order)),
+  clipNorm: (params: Tensor[], limit: number, order: number) =>
+    fromLibrary(() => clip_grad_norm_(params, limit, order)),
   clipValues: (params: Tensor[], limit: number) => fromLibrary(() => clip_grad_value_(params, limit)),
   totalNorm: (tensors: Tensor[], order: number) => fromLibrary(() => get_total_norm(tensors, order)),
 

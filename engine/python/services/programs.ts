@@ -4,7 +4,18 @@
  */
 import { StateError } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
-import { aliasOf, blankTensor, modes, moveToScope, release, requiresGrad, retain, setRequiresGrad, type Tensor, type Trace } from "../../host/index.ts";
+import {
+  aliasOf,
+  blankTensor,
+  modes,
+  moveToScope,
+  release,
+  requiresGrad,
+  retain,
+  setRequiresGrad,
+  type Tensor,
+  type Trace,
+} from "../../host/index.ts";
 import * as jit from "../../torch/api/jit.ts";
 import { exportProgram } from "../../torch/graph/export.ts";
 import { Dim, type ExportedProgram, PROGRAM } from "../../torch/graph/exported-program.ts";
@@ -25,7 +36,8 @@ type Named = [name: string, tensor: Tensor][];
 type Runnable = (...inputs: Tensor[]) => unknown;
 
 const keyOf = (inputs: readonly Tensor[]): string => inputs.map(({ dtype, shape }) => `${dtype}[${shape}]`).join();
-const constantsOf = ({ nodes }: Graph): Tensor[] => nodes.flatMap((node) => (node.op === "get_attr" ? node.tensor : []));
+const constantsOf = ({ nodes }: Graph): Tensor[] =>
+  nodes.flatMap((node) => (node.op === "get_attr" ? node.tensor : []));
 
 /** A Python function, with as much of its module's outline as names the layers. */
 class Source {
@@ -183,7 +195,8 @@ export const programServices = {
   prepareFx(source: Source, examples: Tensor[], given: [Observing, Observing][], places: [string, number | null][]) {
     const [mapping, qconfigs] = [new quantization.QConfigMapping(), given.map(qconfigOf)];
     const paths = new Set(source.module.named_modules().map(([path]) => path));
-    for (const [path, at] of places) if (paths.has(path)) mapping.set_module_name(path, at === null ? null : qconfigs[at]);
+    for (const [path, at] of places)
+      if (paths.has(path)) mapping.set_module_name(path, at === null ? null : qconfigs[at]);
     return derive(source, (module) => quantization.prepare_fx<Tensor[], unknown>(module, mapping, examples));
   },
   convertFx: ({ run, source }: HeldProgram) =>
@@ -191,7 +204,9 @@ export const programServices = {
   quantizeLinear(weight: Tensor, bias: Tensor | null, observers: [Observing, Observing]) {
     const qconfig = qconfigOf(observers);
     const Linear = modeOf(qconfig) === "dynamic" ? DynamicQuantizedLinear : WeightOnlyLinear;
-    const module = temporaries(() => new Linear(quantizeWeight(weight, qconfig), bias && moveToScope(aliasOf(bias), undefined)));
+    const module = temporaries(
+      () => new Linear(quantizeWeight(weight, qconfig), bias && moveToScope(aliasOf(bias), undefined)),
+    );
     return [new HeldModule(module), new Map(module.named_buffers())];
   },
   runModule: ({ module }: HeldModule, input: Tensor) => fromLibrary(() => module(input)),

@@ -90,5 +90,8 @@ export const tensorServices = {
     if (!isSame) assignData(tensor, source);
   },
   detachInPlace,
-  reshapeInPlace: (tensor: Tensor, name: string, args: unknown[]) => (reshapeInPlace(tensor, name, args), typeOf(tensor)),
+  reshapeInPlace: (tensor: Tensor, name: string, args: unknown[]) => (
+    reshapeInPlace(tensor, name, args),
+    typeOf(tensor)
+  ),
 } satisfies Services;

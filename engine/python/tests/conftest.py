@@ -1,7 +1,7 @@
 """The tests run under both packages. Under PyTorch they record what they see, and under Brazier they compare with that.
 
-    python -m pytest engine/python/tests      with PyTorch and torchvision installed, to record
-    npm run check:python                      to check
+python -m pytest engine/python/tests      with PyTorch and torchvision installed, to record
+npm run check:python                      to check
 """
 
 import gzip

@@ -97,7 +97,10 @@ def test_mnist(like_pytorch):
     folder = Path("MNIST/raw")
     folder.mkdir(parents=True)
     for split in ("train", "t10k"):
-        for name, values in (("images-idx3", torch.randint(256, (6, 28, 28))), ("labels-idx1", torch.randint(10, (6,)))):
+        for name, values in (
+            ("images-idx3", torch.randint(256, (6, 28, 28))),
+            ("labels-idx1", torch.randint(10, (6,))),
+        ):
             header = struct.pack(f">I{values.ndim}I", 0x800 + values.ndim, *values.shape)
             (folder / f"{split}-{name}-ubyte").write_bytes(header + values.byte().numpy().tobytes())
     steps = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.1307,), (0.3081,))])

@@ -49,7 +49,9 @@ def test_compiled_training(device, maybe_compile, like_pytorch):
         optimizer.step()
         return loss.detach()
 
-    losses = [step(torch.randn(size, 1, 6, 6).to(device), torch.randint(3, (size,)).to(device)) for size in (4, 4, 5, 6)]
+    losses = [
+        step(torch.randn(size, 1, 6, 6).to(device), torch.randint(3, (size,)).to(device)) for size in (4, 4, 5, 6)
+    ]
     like_pytorch(losses, model.head.weight, model.features[1].running_var, tolerance=1e-3)
 
 

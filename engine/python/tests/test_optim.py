@@ -119,7 +119,7 @@ def test_state_can_be_changed(like_pytorch):
 
 
 def test_bad_settings():
-    with pytest.raises(ValueError, match="lr|learning rate"):
+    with pytest.raises(ValueError, match=r"lr|learning rate"):
         optim.Adam([torch.zeros(1, requires_grad=True)], lr=-1)
     with pytest.raises(ValueError, match="empty parameter list"):
         optim.SGD([], 0.1)

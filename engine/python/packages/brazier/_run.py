@@ -77,7 +77,7 @@ def run_in_terminal(descriptor: int, argv: list[str]) -> None:
             catch_up()
             raise
         catch_up()
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001
         trim_traceback(error)
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)

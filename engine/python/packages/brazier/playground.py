@@ -49,7 +49,9 @@ def plot(
     scatter: bool | None = None,
 ) -> None:
     """Adds a point, or many, to a live chart. `y` may be a dict of series. A tensor is read without a wait."""
-    call_helper("plot", chart, x, y, _options(x_label=x_label, y_label=y_label, log_x=log_x, log_y=log_y, scatter=scatter))
+    call_helper(
+        "plot", chart, x, y, _options(x_label=x_label, y_label=y_label, log_x=log_x, log_y=log_y, scatter=scatter)
+    )
 
 
 def image(title: str, pixels: Any) -> None:
@@ -57,7 +59,9 @@ def image(title: str, pixels: Any) -> None:
     call_helper("image", title, torch.as_tensor(pixels))
 
 
-def heatmap(title: str, matrix: Any, *, rows: Sequence[str] | None = None, columns: Sequence[str] | None = None) -> None:
+def heatmap(
+    title: str, matrix: Any, *, rows: Sequence[str] | None = None, columns: Sequence[str] | None = None
+) -> None:
     """Shows a matrix in colours, with a scale."""
     call_helper("heatmap", title, torch.as_tensor(matrix), _options(rows=rows, columns=columns))
 
@@ -163,12 +167,12 @@ def read_text(source: str, encoding: str = "utf-8") -> str:
 
 def read_image(source: str, size: Sequence[int] | None = None) -> Tensor:
     """Gives float32 [3, H, W] from 0 to 1, resized if `size` gives (H, W)."""
-    return call_helper("readImage", source, _options(size=size), owns_result=True).cpu()  # type: ignore[no-any-return]
+    return call_helper("readImage", source, _options(size=size), owns_result=True).cpu()
 
 
 def read_audio(source: str, sample_rate: int = 16_000) -> Tensor:
     """Gives the mono waveform as float32 [samples]."""
-    return call_helper("readAudio", source, {"sampleRate": sample_rate}, owns_result=True).cpu()  # type: ignore[no-any-return]
+    return call_helper("readAudio", source, {"sampleRate": sample_rate}, owns_result=True).cpu()
 
 
 def sonnets() -> str:

@@ -1,56 +1,38 @@
 """PyTorch's API, on Brazier's engine."""
 
-# ruff: noqa: A001, A004, F401, F403
+# ruff: noqa: F401
 from __future__ import annotations
 
 import importlib as _importlib
 from math import e, inf, nan, pi
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 from typing import Any as _Any
 
 from ._tensor import Tensor
 from .generated.functions import *
 
-# These take the places of operators.
 # isort: split
 from . import _convert, _functions, random
 from ._absent import absent as _absent
 from ._convert import set_printoptions
 from ._from_data import as_tensor, asarray, frombuffer, promote_types, tensor
-from ._functions import (  # type: ignore[assignment]
+from ._functions import (
     _assert,
-    arange,
-    bernoulli,
     broadcast_shapes,
     can_cast,
-    empty,
     empty_strided,
-    eye,
-    full,
-    hamming_window,
-    hann_window,
     is_complex,
     is_floating_point,
     is_nonzero,
     is_same_size,
     is_tensor,
-    linspace,
-    logspace,
-    multinomial,
-    normal,
     numel,
-    ones,
     poisson,
     qr,
-    rand,
-    randn,
     result_type,
-    scalar_tensor,
     set_default_tensor_type,
     svd,
     typename,
-    where,
-    zeros,
 )
 from ._link import OutOfMemoryError
 from ._modes import (
@@ -124,12 +106,48 @@ _MEMBERS = {
     "serialization": "load save",
 }
 
-if _TYPE_CHECKING:
-    from . import amp, autograd, backends, compiler, cuda, distributions, fft, func, jit, linalg, nn, optim, special, utils
+if TYPE_CHECKING:
+    from . import (
+        amp,
+        autograd,
+        backends,
+        compiler,
+        cuda,
+        distributions,
+        fft,
+        func,
+        jit,
+        linalg,
+        nn,
+        optim,
+        special,
+        utils,
+    )
     from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from .compiler import compile
     from .func import vmap
     from .serialization import load, save
+else:
+    # These take the places of operators, whose signatures they have.
+    from ._functions import (
+        arange,
+        bernoulli,
+        empty,
+        eye,
+        full,
+        hamming_window,
+        hann_window,
+        linspace,
+        logspace,
+        multinomial,
+        normal,
+        ones,
+        rand,
+        randn,
+        scalar_tensor,
+        where,
+        zeros,
+    )
 
 
 def _find(name: str) -> _Any:

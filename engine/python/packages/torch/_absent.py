@@ -29,7 +29,17 @@ class _PassingImports:
     NAMES = frozenset(
         f"torch.{name}"
         for name in (
-            *("fx", "hub", "library", "nested", "onnx", "overrides", "sparse", "utils.cpp_extension", "utils.model_zoo"),
+            *(
+                "fx",
+                "hub",
+                "library",
+                "nested",
+                "onnx",
+                "overrides",
+                "sparse",
+                "utils.cpp_extension",
+                "utils.model_zoo",
+            ),
             *("distributed.checkpoint", "distributed.device_mesh", "distributed.fsdp", "distributed.tensor"),
         )
     )

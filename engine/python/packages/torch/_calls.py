@@ -134,7 +134,9 @@ def _write_into(path: str, out: Any, result: Any) -> Any:
 
 
 def _for_engine(path: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-    named = {name: value for name, value in kwargs.items() if name not in ("out", "pin_memory", "layout", "_stacklevel")}
+    named = {
+        name: value for name, value in kwargs.items() if name not in ("out", "pin_memory", "layout", "_stacklevel")
+    }
     if kwargs.get("layout") not in (None, strided):
         raise RuntimeError(f"{path}(): Brazier's Python has only the strided layout")
     if named.get("device") is not None:
@@ -173,6 +175,18 @@ def _is_promotable(path: str, place: int, arg: Any) -> bool:
     return isinstance(arg, TensorBase) and (path, place) not in (("where", 0), (".where", 1))
 
 
+def _adopt(value: Any, sources: Iterator[list[int]], given: list[Any]) -> Any:
+    """For each tensor of a result, `sources` has the argument that it is, and the one that it views."""
+    if isinstance(value, list):
+        return tuple(_adopt(entry, sources, given) for entry in value)
+    if not isinstance(value, TensorBase):
+        return value
+    same, viewed = next(sources)
+    if same < 0 and viewed >= 0:
+        share_with(value, given[viewed])
+    return value if same < 0 else given[same]
+
+
 def _first_call(
     path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
 ) -> Any:
@@ -186,27 +200,18 @@ def _first_call(
         name = path.rpartition(".")[2]
         raise TypeError(str(error) if name in str(error) else f"{name}(): {error}") from None
     if _is_promoted(path, kwargs, args, tensors, result):
-        widened = (arg.to(defaults.dtype) if _is_promotable(path, place, arg) else arg for place, arg in enumerate(args))
+        widened = (
+            arg.to(defaults.dtype) if _is_promotable(path, place, arg) else arg for place, arg in enumerate(args)
+        )
         return operator(path)(*widened, **kwargs)
-    places: Iterator[list[int]] = iter(sources)
-
-    def adopt(value: Any) -> Any:
-        if isinstance(value, list):
-            return tuple(adopt(entry) for entry in value)
-        if not isinstance(value, TensorBase):
-            return value
-        same, viewed = next(places)
-        if same < 0 and viewed >= 0:
-            share_with(value, tensors[viewed])
-        return value if same < 0 else tensors[same]
-
     pack: Callable[[list[Any]], Any] = _nothing if result is None else tuple if isinstance(result, list) else _alone
     if fields:
         pack = _named_tuple(path.lstrip(".").replace(".", "_"), tuple(fields))._make
     if template:
         number, waits, takes_floats, results = template
         _remember(key, floats, Template(number, waits, takes_floats, results, pack))
-    result = pack(adopt(result)) if fields else adopt(result)
+    result = _adopt(result, iter(sources), tensors)
+    result = pack(result) if fields else result
     return result if out is None else _write_into(path, out, result)
 
 

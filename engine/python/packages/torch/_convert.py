@@ -111,7 +111,9 @@ def cast(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         if dtype not in LEGACY_TYPES:
             raise ValueError(f"invalid type: '{dtype}'")
         dtype = LEGACY_TYPES[dtype]
-    return self.to(GPU if dtype.is_cuda else CPU, dtype.dtype) if isinstance(dtype, LegacyType) else self.to(dtype=dtype)
+    return (
+        self.to(GPU if dtype.is_cuda else CPU, dtype.dtype) if isinstance(dtype, LegacyType) else self.to(dtype=dtype)
+    )
 
 
 def printed(tensor: Tensor) -> str:

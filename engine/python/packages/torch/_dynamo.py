@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 
 from ._absent import absent
 from ._link import post, request
-from .compiler import OptimizedModule, allow_in_graph, compile_function, disable, is_compiling, list_backends, mark_dynamic, outside_graph, reset
+from .compiler import (
+    OptimizedModule,
+    allow_in_graph,
+    compile_function,
+    disable,
+    is_compiling,
+    list_backends,
+    mark_dynamic,
+    outside_graph,
+    reset,
+)
 
 __path__: list[str] = []
 __getattr__ = absent(__name__)

@@ -48,7 +48,7 @@ def pack(values: Sequence[Any], kind: dtype) -> bytes | array[Any]:
     if kind is bfloat16:
         words = array("I", array("f", values).tobytes())
         rounded = ((word + 0x7FFF + (word >> 16 & 1)) >> 16 & 0xFFFF for word in words)
-        return array("H", (0x7FC0 if value != value else word for value, word in zip(values, rounded, strict=True)))
+        return array("H", (0x7FC0 if math.isnan(value) else word for value, word in zip(values, rounded, strict=True)))
     if not kind._code:
         raise RuntimeError(f"Brazier has no tensors of {kind}")
     try:

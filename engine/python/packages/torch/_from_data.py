@@ -150,7 +150,9 @@ def frombuffer(buffer: Any, *, dtype: _types.dtype, count: int = -1, offset: int
     count = len(data) // dtype.itemsize if count < 0 else count
     if count * dtype.itemsize > len(data):
         raise ValueError(f"requested buffer length ({count} * {dtype.itemsize} bytes) is greater than the buffer's")
-    return upload(data[: count * dtype.itemsize], [count], dtype, "cpu").requires_grad_(rest.get("requires_grad", False))
+    return upload(data[: count * dtype.itemsize], [count], dtype, "cpu").requires_grad_(
+        rest.get("requires_grad", False)
+    )
 
 
 def legacy_tensor(args: Sequence[Any], kind: _types.dtype, device: Any) -> Tensor:

@@ -61,6 +61,9 @@ def _dtype_of(*values: Any) -> _types.dtype:
     return bool_ if all(isinstance(value, bool) for value in values) else int64
 
 
+_arange: Factory = ops.arange
+
+
 @_with_numbers
 def arange(*bounds: Any, dtype: Any = None, **kwargs: Any) -> Tensor:
     """Counts from `start` up to, but not including, `end`."""
@@ -71,7 +74,7 @@ def arange(*bounds: Any, dtype: Any = None, **kwargs: Any) -> Tensor:
     numbers = [*bounds, *(kwargs[name] for name in ("start", "end", "step") if name in kwargs)]
     if dtype is None and kwargs.get("out") is not None:
         dtype = kwargs["out"].dtype
-    return ops.arange(*bounds, dtype=dtype or _dtype_of(0, *numbers), **kwargs)
+    return _arange(*bounds, dtype=dtype or _dtype_of(0, *numbers), **kwargs)
 
 
 def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **kwargs: Any) -> Tensor:
@@ -161,7 +164,10 @@ def can_cast(from_: _types.dtype, to: _types.dtype) -> bool:
 def result_type(tensor1: Any, tensor2: Any) -> _types.dtype:
     """Tensors outrank 0-dim tensors, which outrank numbers, unless of a lower category."""
     (rank, strong), (other_rank, weak) = sorted(
-        ((int(each.ndim == 0), each.dtype) if isinstance(each, Tensor) else (2, _dtype_of(each)) for each in (tensor1, tensor2)),
+        (
+            (int(each.ndim == 0), each.dtype) if isinstance(each, Tensor) else (2, _dtype_of(each))
+            for each in (tensor1, tensor2)
+        ),
         key=lambda pair: pair[0],
     )
     if rank == other_rank:
@@ -170,8 +176,7 @@ def result_type(tensor1: Any, tensor2: Any) -> _types.dtype:
 
 
 def set_default_tensor_type(t: LegacyType | str | type[Tensor]) -> None:
-    chosen = LEGACY_TYPES["torch.FloatTensor"] if t is Tensor else LEGACY_TYPES[t] if isinstance(t, str) else t
-    assert isinstance(chosen, LegacyType)
+    chosen: Any = LEGACY_TYPES["torch.FloatTensor"] if t is Tensor else LEGACY_TYPES[t] if isinstance(t, str) else t
     set_default_dtype(chosen.dtype)
     set_default_device("cuda" if chosen.is_cuda else "cpu")
 

@@ -27,9 +27,12 @@ def _is_mask(index: Tensor) -> bool:
 
 def _is_several(index: Any) -> bool:
     """As in NumPy of old, a short list with a slice, a list or the like in it stands for a tuple."""
-    return type(index) is list and len(index) < 32 and any(
-        entry is None or entry is ... or isinstance(entry, (slice, list, tuple, TensorBase)) for entry in index
-    ) and not all(isinstance(entry, TensorBase) and not entry._type.shape for entry in index)
+    return (
+        type(index) is list
+        and len(index) < 32
+        and any(entry is None or entry is ... or isinstance(entry, (slice, list, tuple, TensorBase)) for entry in index)
+        and not all(isinstance(entry, TensorBase) and not entry._type.shape for entry in index)
+    )
 
 
 def _parse(index: Any) -> Any:

@@ -386,7 +386,7 @@ def request(service: str, *args: Any) -> Any:
             # The engine borrows what is returned, so it is held until the next reply.
             returned = _call_back(*value)
             answer = _message("return", [returned])
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001
             raised = error
             answer = _message("raise", [f"{type(error).__name__}: {error}"])
         kind, value, dropped = _exchange(site, answer)

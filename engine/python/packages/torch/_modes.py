@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast, overload
 
 from ._link import change_mode, engine_device, state
 from ._types import DEVICES, defaults, device, dtype
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Block:
@@ -26,7 +28,7 @@ class Block:
         copy.__dict__.update(self.__dict__)
         return copy
 
-    def __call__(self, function: Callable[..., Any]) -> Any:
+    def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
             with self.clone():
                 return function(*args, **kwargs)
@@ -42,14 +44,20 @@ class Block:
                     return stop.value
                 try:
                     resume, sent = steps.send, (yield value)
-                except BaseException as error:
+                except BaseException as error:  # noqa: BLE001
                     resume, sent = steps.throw, error
 
-        return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+        return cast(F, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
 
 
 class _GradBlock(Block):
     mode = False
+
+    @overload
+    def __new__(cls, mode: bool = True) -> Self: ...
+
+    @overload
+    def __new__(cls, function: F, /) -> F: ...  # type: ignore[misc]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # As a decorator, it needs no parentheses.
@@ -99,7 +107,7 @@ class set_grad_enabled(_GradBlock):
     def __enter__(self) -> None:
         change_mode(grad=self.mode)
 
-    def __call__(self, function: Callable[..., Any]) -> Any:
+    def __call__(self, function: F) -> F:
         change_mode(grad=self.prev)
         return (enable_grad if self.mode else no_grad)()(function)
 

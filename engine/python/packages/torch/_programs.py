@@ -49,7 +49,9 @@ class Source:
                 module.training = flag
         for leaf in leaves:
             if not isinstance(leaf, (Tensor, int, float, str, type(None))):
-                raise RuntimeError(f"{self.name} returns a {type(leaf).__name__}: only tensors and numbers can be traced")
+                raise RuntimeError(
+                    f"{self.name} returns a {type(leaf).__name__}: only tensors and numbers can be traced"
+                )
         return leaves
 
     def tensors_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
@@ -98,7 +100,9 @@ class Program(Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         for tensor in request("describeProgram", self._remote)["state"].values():
             if fn(tensor) is not tensor:
-                raise RuntimeError("a traced graph keeps its device and dtype: move the model first, or use map_location")
+                raise RuntimeError(
+                    "a traced graph keeps its device and dtype: move the model first, or use map_location"
+                )
         return self
 
     def save(self, f: Any) -> None:

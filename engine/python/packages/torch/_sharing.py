@@ -118,7 +118,9 @@ def before_use(tensors: Iterable[TensorBase]) -> Watched:
         if state.mode.settings.shares:
             change_mode(shares=False)
         return []
-    return [each for tensor in tensors if tensor._share and tensor._share.mirrors for each in _push(tensor._share, tensor)]
+    return [
+        each for tensor in tensors if tensor._share and tensor._share.mirrors for each in _push(tensor._share, tensor)
+    ]
 
 
 def before_call(path: str, tensors: list[TensorBase]) -> Watched:
@@ -169,7 +171,9 @@ def from_numpy(ndarray: Any) -> Tensor:
     while isinstance(owner.base, numpy.ndarray):
         owner = owner.base
     is_regular = all(step % kind.itemsize == 0 for step in ndarray.strides) and not owner.dtype.hasobject
-    if not (ndarray.size and ndarray.flags.writeable and is_regular and numpy.may_share_memory(owner.ravel("K"), owner)):
+    if not (
+        ndarray.size and ndarray.flags.writeable and is_regular and numpy.may_share_memory(owner.ravel("K"), owner)
+    ):
         return copy_array(ndarray)
     first_byte = ndarray.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
     strides = [abs(step) // kind.itemsize for step in ndarray.strides]
@@ -208,4 +212,6 @@ def to_numpy(tensor: Tensor) -> Any:
         start, count = (0, request("storageOf", tensor)[1]) if mirrors else (first, kind.span)
         mirror = Mirror(tensor, start, _read_array(request("rowOf", tensor, start, count)), 0, count)
     offset = (first - mirror.start) * size
-    return numpy.ndarray(kind.shape, tensor.dtype._name, mirror.memory(), offset, [step * size for step in kind.strides])
+    return numpy.ndarray(
+        kind.shape, tensor.dtype._name, mirror.memory(), offset, [step * size for step in kind.strides]
+    )

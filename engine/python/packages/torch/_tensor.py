@@ -55,8 +55,8 @@ class Tensor(OperatorMethods):
         return self
 
     @staticmethod
-    def _make_subclass(cls: type[Any], data: Tensor, require_grad: bool = False) -> Any:
-        made = data.detach()._become(cls)
+    def _make_subclass(kind: type[Any], data: Tensor, require_grad: bool = False) -> Any:
+        made = data.detach()._become(kind)
         return made.requires_grad_() if require_grad else made
 
     def as_subclass(self, cls: type[Any]) -> Any:
@@ -145,7 +145,7 @@ class Tensor(OperatorMethods):
 
     def data_ptr(self) -> int:
         """No address, but equal exactly where two tensors start at the same element."""
-        return ((request("storageOf", self)[0] + 1) << 36) + self.storage_offset() * self.itemsize  # type: ignore[no-any-return]
+        return ((request("storageOf", self)[0] + 1) << 36) + self.storage_offset() * self.itemsize
 
     def untyped_storage(self) -> _convert.Storage:
         return _convert.Storage(self)
@@ -299,7 +299,7 @@ class Tensor(OperatorMethods):
         _copy(self, src)
         return self
 
-    def view(self, *shape: Any, **named: Any) -> Tensor:  # type: ignore[override]
+    def view(self, *shape: Any, **named: Any) -> Tensor:
         kind = shape[0] if shape else named.get("dtype")
         if type(kind) is not _types.dtype:
             viewed: Tensor = _view(self, *shape, **named)
@@ -330,7 +330,7 @@ class Tensor(OperatorMethods):
     H, mH = T, mT
 
     @property
-    def real(self) -> Tensor:  # type: ignore[override]
+    def real(self) -> Tensor:
         return self
 
     # Changes of shape in place.
@@ -430,7 +430,7 @@ class Tensor(OperatorMethods):
         from .autograd.graph import Node
 
         found: Remote | None = request("nodeOf", self)
-        return found and Node(found)
+        return None if found is None else Node(found)
 
     @property
     def data(self) -> Tensor:
@@ -513,7 +513,7 @@ class Tensor(OperatorMethods):
         return reduce_tensor(self)
 
     # This comes last, since it hides Python's `type` from what follows.
-    type = _convert.cast  # type: ignore[assignment]
+    type = _convert.cast
 
 
 state.tensor_class = Tensor

@@ -7,7 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 
 class Named:
@@ -87,9 +87,9 @@ class device:
 
     def __init__(self, type: str | int | device, index: int | None = None) -> None:
         if isinstance(type, device):
-            type, index = type.type, type.index
+            index, type = type.index, type.type
         elif isinstance(type, int):
-            type, index = "cuda", type
+            index, type = type, "cuda"
         elif not isinstance(type, str):
             raise TypeError(f"a device is a string, an int or a torch.device, not {builtins.type(type).__name__}")
         match = re.fullmatch(r"([a-z]+)(?::(\d+))?", type.replace("webgpu", "cuda"))
@@ -115,7 +115,7 @@ class device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (self.type,) if self.index is None else (self.type, self.index)
 
-    def __enter__(self) -> device:
+    def __enter__(self) -> Self:
         from . import _modes
 
         _modes.enter_device(self)
@@ -138,7 +138,7 @@ class Size(tuple[int, ...]):
     __module__ = "torch"
     __slots__ = ()
 
-    def __new__(cls, sizes: Iterable[Any] = ()) -> Size:
+    def __new__(cls, sizes: Iterable[Any] = ()) -> Self:
         return super().__new__(cls, map(operator.index, sizes))
 
     def __getitem__(self, key: Any) -> Any:

@@ -5,7 +5,18 @@ from __future__ import annotations
 
 from . import _types, cuda
 from ._absent import absent
-from .cuda import current_stream, device_count, empty_cache, is_available, max_memory_allocated, max_memory_reserved, memory_allocated, memory_reserved, reset_peak_memory_stats, synchronize
+from .cuda import (
+    current_stream,
+    device_count,
+    empty_cache,
+    is_available,
+    max_memory_allocated,
+    max_memory_reserved,
+    memory_allocated,
+    memory_reserved,
+    reset_peak_memory_stats,
+    synchronize,
+)
 
 current_device_index, set_device_index = cuda.current_device, cuda.set_device
 __getattr__ = absent(__name__)

@@ -31,7 +31,9 @@ def _allowed() -> tuple[str, ...]:
 
 
 def _allow(name: str, enabled: bool) -> None:
-    change_mode(attention=tuple(each for each in _ATTENTION.values() if (enabled if each == name else each in _allowed())))
+    change_mode(
+        attention=tuple(each for each in _ATTENTION.values() if (enabled if each == name else each in _allowed()))
+    )
 
 
 def _sdp_kernel(

@@ -96,7 +96,11 @@ class OptimizedModule(Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # It has no part in the paths of its modules.
-        return call_with_hooks(self, args, kwargs) if self._forward_hooks or self._forward_pre_hooks else self.forward(*args, **kwargs)
+        return (
+            call_with_hooks(self, args, kwargs)
+            if self._forward_hooks or self._forward_pre_hooks
+            else self.forward(*args, **kwargs)
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_modules" not in self.__dict__:

@@ -66,7 +66,12 @@ def _axes_of(spec: Any, value: Any) -> list[Any]:
 
 
 def export(
-    mod: Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None, *, dynamic_shapes: Any = None, **options: Any
+    mod: Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    **options: Any,
 ) -> ExportedProgram:
     """Runs the module's code now, with no work on the device, and gives a graph that runs without it."""
     if not isinstance(args, tuple):
@@ -76,7 +81,9 @@ def export(
     if isinstance(dynamic_shapes, dict):
         names = [*list(inspect.signature(source.root.forward).parameters)[: len(args)], *(kwargs or {})]
         dynamic_shapes = [dynamic_shapes.get(name) for name in names]
-    program = Program(request("exportProgram", source.remote, source.examples, _axes_of(dynamic_shapes, values)), source)
+    program = Program(
+        request("exportProgram", source.remote, source.examples, _axes_of(dynamic_shapes, values)), source
+    )
     program._share_state(source.root)
     return ExportedProgram(program)
 

@@ -2,6 +2,6 @@
 
 from ._absent import absent
 from ._link import LinAlgError as LinAlgError
-from .generated.linalg import *  # noqa: F403
+from .generated.linalg import *
 
 __getattr__ = absent(__name__)

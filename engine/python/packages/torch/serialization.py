@@ -77,7 +77,7 @@ def save(obj: object, f: File, pickle_module: Any = pickle, pickle_protocol: int
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes], weights_only: bool, storage: Callable[..., Any], **options: Any) -> None:
-        super().__init__(file, **{"encoding": "utf-8"} | options)
+        super().__init__(file, encoding=options.pop("encoding", "utf-8"), **options)
         self._weights_only, self._storage = weights_only, storage
 
     def persistent_load(self, pid: Any) -> Any:
@@ -144,7 +144,9 @@ def _load_zip(file: IO[bytes], map_location: Any, weights_only: bool, options: d
             if key not in storages:
                 data = archive.read(f"{root}/data/{key}")
                 if len(data) != count * kind.itemsize:
-                    raise RuntimeError(f"the file is damaged: storage {key} has {len(data)} bytes for {count} of {kind}")
+                    raise RuntimeError(
+                        f"the file is damaged: storage {key} has {len(data)} bytes for {count} of {kind}"
+                    )
                 storages[key] = TypedStorage(upload(data, [count], kind, _place(location, map_location)))
             return storages[key]
 
@@ -157,7 +159,9 @@ def _load_old(file: IO[bytes], map_location: Any, weights_only: bool, options: d
 
     def storage(kind: _types.dtype, key: str, location: str, count: int) -> TypedStorage:
         if key not in storages:
-            storages[key] = TypedStorage(upload(bytes(count * kind.itemsize), [count], kind, _place(location, map_location)))
+            storages[key] = TypedStorage(
+                upload(bytes(count * kind.itemsize), [count], kind, _place(location, map_location))
+            )
         return storages[key]
 
     def next_value() -> Any:

@@ -1,7 +1,6 @@
 """The operators of `torch.special`."""
 
 from ._absent import absent
-
-from .generated.special import *  # noqa: F403
+from .generated.special import *
 
 __getattr__ = absent(__name__)

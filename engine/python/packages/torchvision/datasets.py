@@ -57,7 +57,9 @@ class VisionDataset(Dataset[Any]):
 
     def __repr__(self) -> str:
         lines = [f"Dataset {type(self).__name__}", f"Number of datapoints: {len(self)}", f"Root location: {self.root}"]
-        return "\n    ".join(lines + [f"Split: {'Train' if self.train else 'Test'}"] if hasattr(self, "train") else lines)
+        if hasattr(self, "train"):
+            lines.append(f"Split: {'Train' if self.train else 'Test'}")
+        return "\n    ".join(lines)
 
 
 class _InMemory(VisionDataset):
@@ -138,7 +140,12 @@ class FashionMNIST(MNIST):
 
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.split(".")[0] not in ("numpy", "_codecs") or name not in ("ndarray", "dtype", "_reconstruct", "encode"):
+        if module.split(".")[0] not in ("numpy", "_codecs") or name not in (
+            "ndarray",
+            "dtype",
+            "_reconstruct",
+            "encode",
+        ):
             raise pickle.UnpicklingError(f"a file of CIFAR holds only arrays, but this one names {module}.{name}")
         return super().find_class(module, name)
 
@@ -216,7 +223,9 @@ class ImageFolder(VisionDataset):
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         path, target = self.samples[index]
         image = self.loader(path)
-        return self.transform(image) if self.transform else image, self.target_transform(target) if self.target_transform else target
+        return self.transform(image) if self.transform else image, self.target_transform(
+            target
+        ) if self.target_transform else target
 
     def __len__(self) -> int:
         return len(self.samples)

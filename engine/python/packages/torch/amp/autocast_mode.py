@@ -42,7 +42,11 @@ class autocast(Block):
     """Runs products, convolutions and attention in half precision, and sums, norms and losses in float32."""
 
     def __init__(
-        self, device_type: str, dtype: _types.dtype | None = None, enabled: bool = True, cache_enabled: bool | None = None
+        self,
+        device_type: str,
+        dtype: _types.dtype | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
     ) -> None:
         self.device = _engine_name(device_type)
         self.fast_dtype = dtype or get_autocast_dtype(device_type)

@@ -42,7 +42,9 @@ class GradScaler:
         if not self._enabled:
             return
         if optimizer in self._stepped:
-            raise RuntimeError("unscale_() or step() has already been called on this optimizer since the last update().")
+            raise RuntimeError(
+                "unscale_() or step() has already been called on this optimizer since the last update()."
+            )
         params = [param for group in optimizer.param_groups for param in group["params"]]
         request("unscale", self._remote, len(self._stepped), Handles(params))
         self._stepped[optimizer] = False
@@ -77,7 +79,9 @@ class GradScaler:
         if not self._enabled:
             return {}
         whole = ("growth_interval", "_growth_tracker")
-        return {name: (int if name in whole else float)(each) for name, each in request("scalerState", self._remote).items()}
+        return {
+            name: (int if name in whole else float)(each) for name, each in request("scalerState", self._remote).items()
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._enabled:
@@ -92,4 +96,6 @@ class GradScaler:
         if verb not in ("get", "set") or setting not in ("growth_factor", "backoff_factor", "growth_interval"):
             raise AttributeError(f"'GradScaler' object has no attribute '{name}'")
         state = request("scalerState", self._remote)
-        return (lambda: state[setting]) if verb == "get" else lambda value: self.load_state_dict(state | {setting: value})
+        return (
+            (lambda: state[setting]) if verb == "get" else lambda value: self.load_state_dict(state | {setting: value})
+        )

@@ -54,10 +54,14 @@ def gradcheck(
         outputs = flat()
         analytical = numerical.new_zeros(numerical.shape)
         if outputs.requires_grad:
-            analytical = stack([grad(y, x, retain_graph=True, materialize_grads=True)[0].reshape(-1) for y in outputs], 1)
+            analytical = stack(
+                [grad(y, x, retain_graph=True, materialize_grads=True)[0].reshape(-1) for y in outputs], 1
+            )
         if not analytical.to(numerical).allclose(numerical, rtol, atol):
             if raise_exception:
-                raise GradcheckError(f"Jacobian mismatch for input {number},\nnumerical:{numerical}\nanalytical:{analytical}")
+                raise GradcheckError(
+                    f"Jacobian mismatch for input {number},\nnumerical:{numerical}\nanalytical:{analytical}"
+                )
             return False
     return True
 
@@ -66,7 +70,11 @@ def gradcheck(
 def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any) -> bool:
     """The same for the backward pass of `func`."""
     args = tuple(inputs) if isinstance(inputs, list) else as_tuple(inputs)
-    seeds = [rand_like(y).requires_grad_() for y in _wanted(func(*args))] if grad_outputs is None else as_tuple(grad_outputs)
+    seeds = (
+        [rand_like(y).requires_grad_() for y in _wanted(func(*args))]
+        if grad_outputs is None
+        else as_tuple(grad_outputs)
+    )
 
     def backward(*given: Any) -> Any:
         own = given[: len(args)]

@@ -40,7 +40,11 @@ class _Plain(Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return None, None, *request("runRule", ctx.rules["backward"], [ctx.saved_tensors, grads, ctx.needs_input_grad[2:]])
+        return (
+            None,
+            None,
+            *request("runRule", ctx.rules["backward"], [ctx.saved_tensors, grads, ctx.needs_input_grad[2:]]),
+        )
 
 
 class _Call:
@@ -92,8 +96,12 @@ class _Call:
     def backward(self, values: Sequence[Tensor], grads: Grads, wanted: Sequence[bool]) -> Grads:
         ctx = self._context(values, wanted)
         given = _refill(as_tuple(self.returned), self._or_zeros(ctx, grads, values[len(wanted) :]), None)
-        found = (g for g, arg in zip(self.cls._run_backward(ctx, given), self.args, strict=True) if isinstance(arg, Tensor))
-        return _held([None if g is None else g.sum_to_size(x.shape).to(x.dtype) for g, x in zip(found, values, strict=False)])
+        found = (
+            g for g, arg in zip(self.cls._run_backward(ctx, given), self.args, strict=True) if isinstance(arg, Tensor)
+        )
+        return _held(
+            [None if g is None else g.sum_to_size(x.shape).to(x.dtype) for g, x in zip(found, values, strict=False)]
+        )
 
     def jvp(self, values: Sequence[Tensor], tangents: Grads) -> Grads:
         ctx = self._context(values, [each is not None for each in tangents])
@@ -107,7 +115,7 @@ class _Call:
         return _held(list(_Plain._apply_plain((rules | {"kept": self.functions}, self.varying, *inputs))))
 
     def run(self) -> Any:
-        rules = {"forward": self.forward, "backward": self.backward, "applyPlain": self.plain}
+        rules: dict[str, Any] = {"forward": self.forward, "backward": self.backward, "applyPlain": self.plain}
         rules |= {"jvp": self.jvp} if hasattr(self.cls, "jvp") else {}
         rules |= {"batchedForward": self.batched} if hasattr(self.cls, "vmap") else {}
         self.functions = {name: _link.Function(rule).keep() for name, rule in rules.items()}

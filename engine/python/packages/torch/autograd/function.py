@@ -167,7 +167,7 @@ class Function:
 
         def backward(*grads: Tensor | None) -> Sequence[Any]:
             given = iter(grads)
-            filled = [kind and next(given) for kind in types]
+            filled: list[Any] = [kind and next(given) for kind in types]
             for place, kind in enumerate(types):
                 if kind and filled[place] is None and ctx.materialize_grads:
                     filled[place] = zeros(kind.shape, dtype=kind.dtype, device=kind.device)

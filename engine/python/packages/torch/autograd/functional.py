@@ -15,7 +15,9 @@ Function = Callable[..., Any]
 
 
 def _tracked(inputs: Any, create_graph: bool) -> tuple[Tensor, ...]:
-    return tuple(x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_() for x in as_tuple(inputs))
+    return tuple(
+        x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_() for x in as_tuple(inputs)
+    )
 
 
 def _pull(outputs: Sequence[Tensor], inputs: Sequence[Tensor], grads: Sequence[Any], create_graph: bool) -> Any:

@@ -72,7 +72,9 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 def get_device_properties(device: Any = None) -> SimpleNamespace:
     """WebGPU does not tell the size of the memory, so `total_memory` is the 4 GiB that one buffer may have."""
     major, minor = get_device_capability(device)
-    return SimpleNamespace(name=get_device_name(device), total_memory=2**32, major=major, minor=minor, multi_processor_count=1)
+    return SimpleNamespace(
+        name=get_device_name(device), total_memory=2**32, major=major, minor=minor, multi_processor_count=1
+    )
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
@@ -110,7 +112,10 @@ def mem_get_info(device: Any = None) -> tuple[int, int]:
 
 
 def memory_stats(device: Any = None) -> dict[str, int]:
-    figures = {"allocated": (memory_allocated, max_memory_allocated), "reserved": (memory_reserved, max_memory_reserved)}
+    figures = {
+        "allocated": (memory_allocated, max_memory_allocated),
+        "reserved": (memory_reserved, max_memory_reserved),
+    }
     return {
         f"{name}_bytes.all.{when}": figure()
         for name, pair in figures.items()

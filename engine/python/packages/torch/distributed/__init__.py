@@ -58,7 +58,7 @@ is_gloo_available = is_available
 def init_process_group(
     backend: str | None = None, init_method: Any = None, timeout: Any = None, world_size: int = -1, **options: Any
 ) -> None:
-    size = int(os.environ.get("WORLD_SIZE", 1)) if world_size == -1 else world_size
+    size = int(os.environ.get("WORLD_SIZE", "1")) if world_size == -1 else world_size
     if size != 1:
         raise RuntimeError(f"Brazier's torch.distributed has one process, but the world size is {size}")
     if is_initialized():

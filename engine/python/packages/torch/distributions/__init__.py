@@ -14,14 +14,37 @@ from ._continuous import Beta, Dirichlet, Exponential, Gamma, Laplace, LogNormal
 from ._discrete import Bernoulli, Categorical, Multinomial, OneHotCategorical, Poisson
 from .distribution import Distribution, Shape, broadcast_all
 
-__all__ = ["Bernoulli", "Beta", "Categorical", "Dirichlet", "Distribution", "Exponential", "Gamma", "Independent", "Laplace", "LogNormal", "MixtureSameFamily", "Multinomial", "MultivariateNormal", "Normal", "OneHotCategorical", "Poisson", "Uniform", "broadcast_all", "kl_divergence", "register_kl"]
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "Categorical",
+    "Dirichlet",
+    "Distribution",
+    "Exponential",
+    "Gamma",
+    "Independent",
+    "Laplace",
+    "LogNormal",
+    "MixtureSameFamily",
+    "Multinomial",
+    "MultivariateNormal",
+    "Normal",
+    "OneHotCategorical",
+    "Poisson",
+    "Uniform",
+    "broadcast_all",
+    "kl_divergence",
+    "register_kl",
+]
 __getattr__ = absent(__name__)
 
 
 class Independent(Distribution):
     """Takes the last dimensions of a batch for one event."""
 
-    def __init__(self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: Any = None) -> None:
+    def __init__(
+        self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: Any = None
+    ) -> None:
         self.base_dist, self.reinterpreted_batch_ndims = base_distribution, reinterpreted_batch_ndims
         self.has_rsample = base_distribution.has_rsample
         shape, cut = base_distribution._extended_shape(), len(base_distribution.batch_shape) - reinterpreted_batch_ndims
@@ -118,7 +141,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[Any], Any]:
 
 def kl_divergence(p: Distribution, q: Distribution) -> Any:
     pairs = ((first, second) for first in type(p).__mro__ for second in type(q).__mro__)
-    found = next(filter(None, map(_DIVERGENCES.get, pairs)), None)  # type: ignore[arg-type]
+    found = next(filter(None, map(_DIVERGENCES.get, pairs)), None)
     if found is None or isinstance(p, Multinomial):
         raise NotImplementedError(f"Brazier has no KL(p || q) for {type(p).__name__} and {type(q).__name__}")
     return found(p, q)

@@ -270,7 +270,9 @@ class MultivariateNormal(Distribution):
         if sum(each is not None for each in (covariance_matrix, precision_matrix, scale_tril)) != 1:
             raise ValueError("Exactly one of covariance_matrix or precision_matrix or scale_tril may be specified.")
         if scale_tril is None:
-            scale_tril = linalg.cholesky(linalg.inv(precision_matrix) if covariance_matrix is None else covariance_matrix)
+            scale_tril = linalg.cholesky(
+                linalg.inv(precision_matrix) if covariance_matrix is None else covariance_matrix
+            )
         column, self.scale_tril = broadcast_all(loc.unsqueeze(-1), scale_tril)
         self.loc = column[..., 0]
         super().__init__(self.loc.shape[:-1], loc.shape[-1:], validate_args)

@@ -116,7 +116,9 @@ class OneHotCategorical(Categorical):
 
 
 class Multinomial(OneHotCategorical):
-    def __init__(self, total_count: int = 1, probs: Any = None, logits: Any = None, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, total_count: int = 1, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
         super().__init__(probs, logits, validate_args)
         self.total_count = total_count
 

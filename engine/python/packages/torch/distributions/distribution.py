@@ -66,7 +66,9 @@ class Distribution:
             return value.expand((*batch_shape, *own[len(self.batch_shape) :]))
 
         made = object.__new__(type(self))
-        made.__dict__.update({name: expanded(value) for name, value in self.__dict__.items()}, batch_shape=Size(batch_shape))
+        made.__dict__.update(
+            {name: expanded(value) for name, value in self.__dict__.items()}, batch_shape=Size(batch_shape)
+        )
         return made
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:

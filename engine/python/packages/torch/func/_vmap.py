@@ -28,7 +28,9 @@ def _batch_first(leaf: Any, dim: int) -> Tensor:
     if not isinstance(leaf, Tensor):
         raise ValueError(f"vmap: got in_dim={dim} for an input of type {type(leaf)}: please use None as its in_dim")
     if not -leaf.ndim <= dim < leaf.ndim:
-        raise ValueError(f"vmap: got in_dim={dim} for some input, but that input is a Tensor of dimensionality {leaf.ndim}")
+        raise ValueError(
+            f"vmap: got in_dim={dim} for some input, but that input is a Tensor of dimensionality {leaf.ndim}"
+        )
     return leaf.movedim(dim, 0) if dim else leaf
 
 
@@ -57,7 +59,9 @@ def vmap(
         def run(parts: list[Tensor]) -> tuple[list[Any], Any, list[int | None]]:
             with level("vmap", "batch", size=len(parts[0]), randomness=randomness) as batch:
                 examples = dict(zip(batches, batch.wrap(parts), strict=True))
-                output = func(*tree_unflatten((examples.get(at, leaf) for at, leaf in enumerate(leaves)), spec), **kwargs)
+                output = func(
+                    *tree_unflatten((examples.get(at, leaf) for at, leaf in enumerate(leaves)), spec), **kwargs
+                )
                 is_single = isinstance(output, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1
                 places = _dims_of_leaves("out_dims", out_dims[0] if is_single else out_dims, output)
                 results, outline = tree_flatten(output)
@@ -67,7 +71,11 @@ def vmap(
                     if dim is None and isinstance(result, Tensor) and batch.has(result):
                         raise ValueError("vmap: a result with the out_dim None must be the same for all examples")
                     results[at] = batch.unwrap(result) if dim is None else batch.take("unbatch", [result])[0]
-            return [each.movedim(0, dim) if dim else each for each, dim in zip(results, places, strict=True)], outline, places
+            return (
+                [each.movedim(0, dim) if dim else each for each, dim in zip(results, places, strict=True)],
+                outline,
+                places,
+            )
 
         if chunk_size is None or chunk_size >= sizes[0]:
             return tree_unflatten(*run(list(batches.values()))[:2])

@@ -49,7 +49,9 @@ class _FrozenAtFirstCall(Module):
 def freeze(mod: Module, preserved_attrs: Any = None, optimize_numerics: bool = True) -> Any:
     """For inference: copies the weights, folds batch norms, and computes ahead what depends on weights alone."""
     if mod.training:
-        raise RuntimeError("Freezing is currently only implemented for modules in eval mode. Please call .eval() first.")
+        raise RuntimeError(
+            "Freezing is currently only implemented for modules in eval mode. Please call .eval() first."
+        )
     if isinstance(mod, Program):
         return Program(request("freezeProgram", mod._remote), mod._source)
     return mod if isinstance(mod, _FrozenAtFirstCall) else _FrozenAtFirstCall(mod)

@@ -1,6 +1,6 @@
 """Layers, losses and the tools around them."""
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F401
 from .._absent import absent as _absent
 from . import functional, init, utils
 from .modules import *

@@ -1,6 +1,5 @@
 """The layers as functions."""
 
-# ruff: noqa: F403
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -23,9 +22,9 @@ def _with_usual_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return call
 
 
-softmax = _with_usual_dim(_ops.softmax)  # type: ignore[assignment]
-softmin = _with_usual_dim(_ops.softmin)  # type: ignore[assignment]
-log_softmax = _with_usual_dim(_ops.log_softmax)  # type: ignore[assignment]
+softmax = _with_usual_dim(_ops.softmax)
+softmin = _with_usual_dim(_ops.softmin)
+log_softmax = _with_usual_dim(_ops.log_softmax)
 
 
 def gumbel_softmax(  # type: ignore[no-redef]
@@ -35,7 +34,9 @@ def gumbel_softmax(  # type: ignore[no-redef]
     if not draws_on_host(logits):
         return _ops.gumbel_softmax(logits, tau, hard, eps, dim)
     soft = ((logits - logits.new_empty(logits.shape).exponential_().log()) / tau).softmax(dim)
-    return soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft
+    return (
+        soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft
+    )
 
 
 def triplet_margin_with_distance_loss(

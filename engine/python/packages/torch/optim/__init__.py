@@ -1,6 +1,6 @@
 """Optimizers, and schedules for their learning rates."""
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F401
 from .._absent import absent as _absent
 from ..generated.optimizers import *
 from . import lr_scheduler

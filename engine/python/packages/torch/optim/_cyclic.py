@@ -95,7 +95,9 @@ class CyclicLR(LRScheduler):
         height = done / self.step_ratio if done <= self.step_ratio else (1 - done) / (1 - self.step_ratio)
         height *= self.scale_fn(cycle + 1 if self.scale_mode == "cycle" else self.last_epoch)
         if self.cycle_momentum:
-            for group, low, high in zip(self.optimizer.param_groups, self.base_momentums, self.max_momentums, strict=True):
+            for group, low, high in zip(
+                self.optimizer.param_groups, self.base_momentums, self.max_momentums, strict=True
+            ):
                 _set_momentum(group, high - (high - low) * height)
         return [low + (high - low) * height for low, high in zip(self.base_lrs, self.max_lrs, strict=True)]
 

@@ -76,7 +76,9 @@ class BuiltInOptimizer(Optimizer):
 
     def _update(self) -> None:
         # A script that has held on to the state, or to one parameter's, expects it to follow the steps.
-        is_held = self._shown is not None and max([getrefcount(self._shown), *map(getrefcount, self._shown.values())]) > 2
+        is_held = (
+            self._shown is not None and max([getrefcount(self._shown), *map(getrefcount, self._shown.values())]) > 2
+        )
         shown, self._shown = self._shown, None
         if shown is not None:
             self._hand_back(shown)

@@ -86,7 +86,9 @@ class ExponentialLR(StepLR):
 class MultiStepLR(_ByFactor):
     """Scales the rate by `gamma` at each milestone."""
 
-    def __init__(self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1) -> None:
+    def __init__(
+        self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
         self.milestones, self.gamma = Counter(milestones), gamma
         super().__init__(optimizer, last_epoch)
 
@@ -127,7 +129,9 @@ class LinearLR(_ByFactor):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: float) -> float:
-        return self.start_factor + (self.end_factor - self.start_factor) * min(epoch / (self.total_iters or math.inf), 1)
+        return self.start_factor + (self.end_factor - self.start_factor) * min(
+            epoch / (self.total_iters or math.inf), 1
+        )
 
 
 class PolynomialLR(_ByFactor):
@@ -200,7 +204,9 @@ class SequentialLR(_Several):
     ) -> None:
         super().__init__(optimizer, schedulers)
         if len(milestones) != len(schedulers) - 1:
-            raise ValueError(f"expected one milestone less than the {len(schedulers)} schedulers, not {len(milestones)}")
+            raise ValueError(
+                f"expected one milestone less than the {len(schedulers)} schedulers, not {len(milestones)}"
+            )
         self._milestones, self.last_epoch = list(milestones), last_epoch + 1
         # Each has taken its first step already.
         self._set_rates([group["initial_lr"] for group in optimizer.param_groups])

@@ -139,10 +139,12 @@ class Optimizer:
         groups = copy.deepcopy(state_dict["param_groups"])
         if len(groups) != len(self.param_groups):
             raise ValueError("loaded state dict has a different number of parameter groups")
-        params = {}
+        params: dict[Any, Tensor] = {}
         for group, own in zip(groups, self.param_groups, strict=True):
             if len(group["params"]) != len(own["params"]):
-                raise ValueError("loaded state dict contains a parameter group that doesn't match the size of optimizer's")
+                raise ValueError(
+                    "loaded state dict contains a parameter group that doesn't match the size of optimizer's"
+                )
             params.update(zip(group["params"], own["params"], strict=True))
             group.update((name, usual) for name, usual in self.defaults.items() if name not in group)
             group["params"] = own["params"]

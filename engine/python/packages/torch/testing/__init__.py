@@ -24,7 +24,10 @@ _TOLERANCES = {
 
 def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
     common = promote_types(actual.dtype, expected.dtype)
-    a, b = (each.detach().cpu().to(_types.float64 if common.is_floating_point else _types.int64) for each in (actual, expected))
+    a, b = (
+        each.detach().cpu().to(_types.float64 if common.is_floating_point else _types.int64)
+        for each in (actual, expected)
+    )
     wrong = ~a.isclose(b, rtol, atol, equal_nan) if rtol or atol or equal_nan else a != b
     if not (count := int(wrong.sum())):
         return None

@@ -15,22 +15,19 @@ class TreeSpec(NamedTuple):
     children: tuple[TreeSpec, ...] = ()
 
 
+def _visit(node: Any, leaves: list[Any]) -> TreeSpec:
+    kind = type(node)
+    if kind in (dict, OrderedDict):
+        return TreeSpec(kind, tuple(node), tuple(_visit(child, leaves) for child in node.values()))
+    if kind in (list, tuple) or (isinstance(node, tuple) and hasattr(node, "_fields")):
+        return TreeSpec(kind, None, tuple(_visit(child, leaves) for child in node))
+    leaves.append(node)
+    return TreeSpec(None)
+
+
 def tree_flatten(tree: Any) -> tuple[list[Any], TreeSpec]:
     leaves: list[Any] = []
-
-    def visit(node: Any) -> TreeSpec:
-        kind = type(node)
-        if kind in (dict, OrderedDict):
-            return TreeSpec(kind, tuple(node), tuple(map(visit, node.values())))
-        if kind in (list, tuple) or (isinstance(node, tuple) and hasattr(node, "_fields")):
-            return TreeSpec(kind, None, tuple(map(visit, node)))
-        leaves.append(node)
-        return TreeSpec(None)
-
-    spec = visit(tree)
-    # The function refers to itself, and would keep the leaves until the next collection.
-    del visit
-    return leaves, spec
+    return leaves, _visit(tree, leaves)
 
 
 def _build(spec: TreeSpec, leaves: Iterator[Any]) -> Any:

@@ -56,7 +56,11 @@ class Measurement:
     def __repr__(self) -> str:
         (unit, scale), count = _unit(self.median), len(self.raw_times)
         title = ": ".join(filter(None, (self.label or self.stmt, self.sub_label)))
-        lines = [title, *filter(None, [self.description]), f"  {'Median: ' * (count > 1)}{self.median / scale:.2f} {unit}"]
+        lines = [
+            title,
+            *filter(None, [self.description]),
+            f"  {'Median: ' * (count > 1)}{self.median / scale:.2f} {unit}",
+        ]
         lines += [f"  IQR:    {self.iqr / scale:.2f} {unit}"] * (count > 3)
         return "\n".join([*lines, f"  {count} measurement{'s' * (count > 1)}, {self.number_per_run} runs each"])
 

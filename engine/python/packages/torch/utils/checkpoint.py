@@ -54,7 +54,11 @@ def checkpoint(
 
 
 def checkpoint_sequential(
-    functions: Iterable[Callable[[Any], Any]], segments: int, input: Any, use_reentrant: bool | None = None, **kwargs: Any
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    **kwargs: Any,
 ) -> Any:
     """Runs the functions in turn, in `segments` runs of which all but the last are checkpointed."""
     steps = list(functions)

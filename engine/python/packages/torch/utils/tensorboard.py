@@ -26,7 +26,9 @@ class SummaryWriter:
         chart, _, series = tag.rpartition("/")
         self.add_scalars(chart or tag, {series: scalar_value}, global_step)
 
-    def add_scalars(self, main_tag: str, tag_scalar_dict: dict[str, Any], global_step: Any = None, **options: Any) -> None:
+    def add_scalars(
+        self, main_tag: str, tag_scalar_dict: dict[str, Any], global_step: Any = None, **options: Any
+    ) -> None:
         playground.plot(main_tag, global_step or 0, tag_scalar_dict, x_label="step")
 
     def add_image(

@@ -77,7 +77,9 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Any:
     if values.is_floating_point() and mode != "F":
         values = (values * 255).long().byte()
     mode = mode or ("I" if values.dtype is torch.int32 else _MODES[len(values)])
-    return Image.frombytes(mode, height_and_width(values)[::-1], bytes(values.permute(1, 2, 0)._read("an image was made")))
+    return Image.frombytes(
+        mode, height_and_width(values)[::-1], bytes(values.permute(1, 2, 0)._read("an image was made"))
+    )
 
 
 def convert_image_dtype(image: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -98,7 +100,9 @@ def _column(values: tuple[float, ...], dtype: torch.dtype, device: torch.device)
 def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Tensor:
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
         raise TypeError(f"img should be a float Tensor Image. Got {getattr(tensor, 'dtype', type(tensor))}")
-    means, spreads = (tuple(map(float, x)) if getattr(x, "ndim", isinstance(x, Sequence)) else (float(x),) for x in (mean, std))
+    means, spreads = (
+        tuple(map(float, x)) if getattr(x, "ndim", isinstance(x, Sequence)) else (float(x),) for x in (mean, std)
+    )
     if 0 in spreads:
         raise ValueError("std evaluated to zero, leading to division by zero.")
     centred = (tensor if inplace else tensor.clone()).sub_(_column(means, tensor.dtype, tensor.device))
@@ -117,7 +121,11 @@ def _on_floats(img: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def resize(
-    img: Any, size: Any, interpolation: Any = InterpolationMode.BILINEAR, max_size: int | None = None, antialias: Any = True
+    img: Any,
+    size: Any,
+    interpolation: Any = InterpolationMode.BILINEAR,
+    max_size: int | None = None,
+    antialias: Any = True,
 ) -> Any:
     """One size is that of the shorter edge."""
     old, new = height_and_width(img), pair(size)
@@ -139,9 +147,13 @@ def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -
     left, top, right, bottom = (([padding] if isinstance(padding, int) else list(padding)) * 4)[:4]
     pads = (left, right, top, bottom)
     if padding_mode != "constant":
-        return _on_pixels(img, lambda x: _on_floats(x, lambda y: F.pad(y, pads, padding_mode.replace("edge", "replicate"))))
+        return _on_pixels(
+            img, lambda x: _on_floats(x, lambda y: F.pad(y, pads, padding_mode.replace("edge", "replicate")))
+        )
     if isinstance(fill, Sequence):
-        return _on_pixels(img, lambda x: torch.stack([F.pad(x[..., at, :, :], pads, value=v) for at, v in enumerate(fill)], -3))
+        return _on_pixels(
+            img, lambda x: torch.stack([F.pad(x[..., at, :, :], pads, value=v) for at, v in enumerate(fill)], -3)
+        )
     return _on_pixels(img, lambda x: F.pad(x, pads, value=fill))
 
 
@@ -199,7 +211,9 @@ def affine(
     x, y = (middle + shift for middle, shift in zip(centre, translate, strict=True))
     inverse = [[p, q, middle - p * x - q * y] for (p, q), middle in zip(rows, centre, strict=True)]
     if not isinstance(img, Tensor):
-        return img.transform(img.size, 0, [*inverse[0], *inverse[1]], _resampling(interpolation), fillcolor=_fill_for(img, fill))
+        return img.transform(
+            img.size, 0, [*inverse[0], *inverse[1]], _resampling(interpolation), fillcolor=_fill_for(img, fill)
+        )
     halves = torch.tensor([width / 2, height / 2, 1], device=img.device)
     theta = torch.tensor(inverse, device=img.device) * halves / halves[:2, None]
 
@@ -264,6 +278,8 @@ def adjust_hue(img: Any, hue_factor: float) -> Any:
     colours = convert_image_dtype(img, img.dtype if img.is_floating_point() else torch.float32)
     (red, green, blue), top = colours.split(1, -3), colours.amax(-3, True)
     chroma = top - colours.amin(-3, True)
-    rise = torch.where(top == red, green - blue, torch.where(top == green, blue - red + 2 * chroma, red - green + 4 * chroma))
+    rise = torch.where(
+        top == red, green - blue, torch.where(top == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    )
     sectors = (rise / chroma.clamp_min(1e-12) + 6 * hue_factor + _column((5, 3, 1), top.dtype, top.device)) % 6
     return convert_image_dtype(top - chroma * sectors.minimum(4 - sectors).clamp(0, 1), img.dtype)

@@ -1,6 +1,5 @@
 """Quantization to int8."""
 
-# ruff: noqa: F403
 from __future__ import annotations
 
 import copy

@@ -23,7 +23,9 @@ class SDPBackend(Enum):
 @contextmanager
 def sdpa_kernel(backends: SDPBackend | Iterable[SDPBackend], set_priority: bool = False) -> Iterator[None]:
     """Lets `scaled_dot_product_attention` use only these implementations."""
-    names = {each.name.replace("CUDNN", "FLASH") for each in ([backends] if isinstance(backends, SDPBackend) else backends)}
+    names = {
+        each.name.replace("CUDNN", "FLASH") for each in ([backends] if isinstance(backends, SDPBackend) else backends)
+    }
     allowed = tuple(name for name in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH") if name in names)
     outer = change_mode(attention=allowed).attention
     try:

@@ -88,7 +88,7 @@ class Members:
         if not isinstance(name, str):
             raise TypeError(f"{what} name should be a string. Got {type(name).__name__}")
         if "." in name or not name:
-            raise KeyError(f"{what} name can't be empty or contain \".\", got: {name}")
+            raise KeyError(f'{what} name can\'t be empty or contain ".", got: {name}')
         if name not in self.__dict__[table] and hasattr(self, name):
             raise KeyError(f"attribute '{name}' already exists")
         if value is not None and not isinstance(value, kind):

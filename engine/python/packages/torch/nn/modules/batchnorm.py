@@ -54,7 +54,9 @@ class _BatchNorm(_NormBase, layers._BatchNorm):
         if self.training and self.track_running_stats and self.num_batches_tracked is not None:
             self.num_batches_tracked.add_(1)
             momentum = 1 / float(self.num_batches_tracked) if momentum is None else momentum
-        mean, var = (self.running_mean, self.running_var) if self.track_running_stats or not self.training else (None, None)
+        mean, var = (
+            (self.running_mean, self.running_var) if self.track_running_stats or not self.training else (None, None)
+        )
         uses_batch = self.training or mean is None
         return F.batch_norm(input, mean, var, self.weight, self.bias, uses_batch, momentum or 0.0, self.eps)
 

@@ -30,7 +30,9 @@ class _Lazy(Layer):
         (args, kwargs), plain = self._arguments, self._plain
         axis = -1 if plain is linear.Linear else 1 if issubclass(plain, batchnorm._NormBase) else -self._rank - 1
         size = inputs[0].shape[axis]
-        setattr(self, next(name for name in ("in_features", "in_channels", "num_features") if hasattr(self, name)), size)
+        setattr(
+            self, next(name for name in ("in_features", "in_channels", "num_features") if hasattr(self, name)), size
+        )
         self._first_call.remove()
         del self._arguments, self._first_call
         self.__class__ = plain

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Self
+from typing import Any
 
 from ..._tensor import Tensor
 from ...generated import layers
@@ -89,9 +89,8 @@ class _Table(Layer):
             self.weight.data[self.padding_idx].zero_()
 
     @classmethod
-    def from_pretrained(cls: Any, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
-        made: Self = cls(*embeddings.shape, *args, _weight=embeddings, **kwargs)
-        return made.requires_grad_(not freeze)
+    def from_pretrained(cls: Any, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Any:
+        return cls(*embeddings.shape, *args, _weight=embeddings, **kwargs).requires_grad_(not freeze)
 
 
 class Embedding(_Table, layers.Embedding):
@@ -105,6 +104,6 @@ class EmbeddingBag(_Table, layers.EmbeddingBag):
     """Sums, averages or takes the maximum of each bag of rows."""
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
-        norm = (self.max_norm, self.norm_type, self.scale_grad_by_freq)
-        rest = (self.mode, False, per_sample_weights, self.include_last_offset, self.padding_idx)
+        norm: tuple[Any, Any, Any] = (self.max_norm, self.norm_type, self.scale_grad_by_freq)
+        rest: tuple[Any, ...] = (self.mode, False, per_sample_weights, self.include_last_offset, self.padding_idx)
         return F.embedding_bag(input, self.weight, offsets, *norm, *rest)

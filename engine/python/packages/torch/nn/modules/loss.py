@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._tensor import Tensor
 from ...generated import layers
-from ...generated.layers import *  # noqa: F403
+from ...generated.layers import *
 from .. import functional as F
 from .layer import _Loss, _WeightedLoss  # noqa: F401
 

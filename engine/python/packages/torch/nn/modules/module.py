@@ -78,7 +78,9 @@ class Module(Stateful):
             return self._compiled_call_impl(*args, **kwargs)
         outer = paths.enter(self) if paths.are_wanted else None
         try:
-            has_hooks = self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks
+            has_hooks = (
+                self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks
+            )
             if has_hooks or global_forward_hooks or global_forward_pre_hooks:
                 return call_with_hooks(self, args, kwargs)
             return self.forward(*args, **kwargs)

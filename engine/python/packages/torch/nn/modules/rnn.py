@@ -90,6 +90,8 @@ class LSTMCell(RNNCellBase):
 
 
 class RNNBase(_Recurrent, layers.RNNBase):
+    dropout: float
+
     def _build(self, given: dict[str, Any]) -> None:
         hidden, projection = self.hidden_size, self.proj_size
         if hidden <= 0 or self.num_layers <= 0:
@@ -188,7 +190,13 @@ class RNN(RNNBase):
     """Layers of Elman cells over a sequence."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *args: Any, **kwargs: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         self.mode, self.nonlinearity = _plain_mode(nonlinearity), nonlinearity
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)

@@ -81,7 +81,9 @@ class TransformerEncoderLayer(_Block):
 class TransformerDecoderLayer(_Block):
     _attentions = ("self_attn", "multihead_attn")
 
-    def _mha_block(self, x: Tensor, mem: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False) -> Any:
+    def _mha_block(
+        self, x: Tensor, mem: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False
+    ) -> Any:
         attended, _ = self.multihead_attn(x, mem, mem, key_padding_mask, False, attn_mask, is_causal=is_causal)
         return self.dropout2(attended)
 
@@ -97,7 +99,9 @@ class TransformerDecoderLayer(_Block):
         memory_is_causal: bool = False,
     ) -> Any:
         x = self._residual(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        x = self._residual(x, self.norm2, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal)
+        x = self._residual(
+            x, self.norm2, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal
+        )
         return self._residual(x, self.norm3, self._ff_block)
 
 

@@ -32,7 +32,11 @@ class ParametrizationList(ModuleList):
         originals = self._inverse(tensor)
         if isinstance(originals, Tensor):
             tensor.data = originals
-        parts = {"original": tensor} if isinstance(originals, Tensor) else {f"original{at}": x for at, x in enumerate(originals)}
+        parts = (
+            {"original": tensor}
+            if isinstance(originals, Tensor)
+            else {f"original{at}": x for at, x in enumerate(originals)}
+        )
         for name, part in parts.items():
             if isinstance(tensor, Parameter):
                 self.register_parameter(name, part if part is tensor else Parameter(part, tensor.requires_grad))
@@ -84,7 +88,9 @@ def register_parametrization(module: Any, tensor_name: str, parametrization: Mod
             known[own] = own()
         return known[own]
 
-    setattr(type(module), tensor_name, property(read, lambda self, x: self.parametrizations[tensor_name].right_inverse(x)))
+    setattr(
+        type(module), tensor_name, property(read, lambda self, x: self.parametrizations[tensor_name].right_inverse(x))
+    )
     return module
 
 

@@ -89,7 +89,9 @@ class SubsetRandomSampler(Sampler[int]):
 
 
 class WeightedRandomSampler(Sampler[int]):
-    def __init__(self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None) -> None:
+    def __init__(
+        self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None
+    ) -> None:
         self.weights = as_tensor(weights, float64, "cpu")
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
 
