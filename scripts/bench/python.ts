@@ -1,4 +1,5 @@
 /** The same workloads from Python, in Pyodide as the playground has it. Python queues the work, and this file waits. */
+import type { loadPyodide as load } from "pyodide";
 import type { PyCallable } from "pyodide/ffi";
 import { recordedSteps, upload } from "../../engine/bench/contenders.ts";
 import { OPERATIONS, smallOperands, smallOperator } from "../../engine/bench/overhead.ts";
@@ -12,7 +13,7 @@ export async function startPython(
   folder: string,
   sources: Record<string, string>,
 ): Promise<(workload: Workload) => Workload> {
-  const { loadPyodide } = (await import(`${folder}/pyodide.mjs`)) as typeof import("pyodide");
+  const { loadPyodide } = (await import(`${folder}/pyodide.mjs`)) as { loadPyodide: typeof load };
   const pyodide = await loadPyodide({ env: { PYTHONPATH: "/sources", PYTHONDONTWRITEBYTECODE: "1" } });
   for (const [path, text] of Object.entries(sources)) {
     pyodide.FS.mkdirTree(`/sources/${path}`.replace(/\/[^/]*$/, ""));

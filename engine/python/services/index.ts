@@ -8,6 +8,7 @@ import { helperServices } from "./helpers.ts";
 import { operatorServices } from "./operators.ts";
 import { optimizerServices } from "./optimizers.ts";
 import { programServices } from "./programs.ts";
+import { sparseServices } from "./sparse.ts";
 import { tensorServices } from "./tensors.ts";
 import { transformServices } from "./transforms.ts";
 
@@ -19,6 +20,7 @@ export const SERVICES: Services = {
   ...operatorServices,
   ...optimizerServices,
   ...programServices,
+  ...sparseServices,
   ...tensorServices,
   ...transformServices,
 };

@@ -144,8 +144,11 @@ def test_a_loop_holds_flat_memory(device, maybe_compile):
     gc.collect()
     gc.disable()
     try:
-        early, blocks = after(20), sys.getallocatedblocks()
+        early = after(20)
+        gc.collect()
+        blocks = sys.getallocatedblocks()
         assert after(100) == early
+        assert gc.collect() == 0
         assert sys.getallocatedblocks() < blocks + 100
     finally:
         gc.enable()

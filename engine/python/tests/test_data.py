@@ -131,6 +131,17 @@ def test_images(like_pytorch):
     like_pytorch(np.array(Image.open("b/grid.png")), folder[0], folder.class_to_idx, fake[2])
 
 
+def test_transformed_distribution(like_pytorch):
+    steps = [
+        distributions.TanhTransform(cache_size=1),
+        distributions.ExpTransform(),
+        distributions.AffineTransform(1, -2),
+    ]
+    base = distributions.Independent(distributions.Normal(torch.randn(2, 3), 0.5), 1)
+    squashed = distributions.TransformedDistribution(base, steps)
+    like_pytorch(drawn := squashed.rsample(), squashed.log_prob(drawn), tolerance=1e-3)
+
+
 @pytest.mark.parametrize("source", DISTRIBUTIONS.strip().splitlines())
 def test_distribution(source, like_pytorch):
     p, q = (eval(source, vars(distributions) | {"x": torch.randn(2, 3), "torch": torch}) for _ in range(2))

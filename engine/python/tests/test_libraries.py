@@ -1,4 +1,6 @@
-"""Other packages, unchanged."""
+"""Other packages, and the README's script, unchanged."""
+
+from pathlib import Path
 
 import einops
 import matplotlib.pyplot as plt
@@ -18,6 +20,11 @@ def test_einops(device, maybe_compile, like_pytorch):
 
     model.to(device)
     like_pytorch(maybe_compile(run)(torch.randn(2, 3, 4, 4).to(device)))
+
+
+def test_the_readmes_sample(capsys, like_pytorch):
+    exec((Path(__file__).parents[3] / "README.md").read_text().split("```python\n")[1].partition("```")[0], {})
+    like_pytorch([float(line) for line in capsys.readouterr().out.split()], tolerance=2e-4)
 
 
 def test_matplotlib(like_pytorch):

@@ -62,6 +62,7 @@ F.embedding(i, torch.zeros(3, 2))  # fails
 F.cross_entropy(x, torch.tensor([0, 1, 9]))  # fails
 copy.deepcopy(x), copy.copy(x), pickle.loads(pickle.dumps([x.T, b, nn.Parameter(x)])), {x: 1}[x]
 torch.ones(2, 3, device="meta") @ torch.ones(3, device="meta") is None, str(torch.ones(2, device="meta")), x.to("meta").is_meta
+torch.range(1, 2, 0.5), torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), torch.signal.windows.hann(4), torch.get_device(x)
 torch._foreach_mul([x, x], 2), torch.relu_(x), torch.numel(x), torch.is_tensor(x), torch.broadcast_shapes((2, 1), (3,))
 """
 
@@ -179,6 +180,9 @@ def test_load_runs_no_code_unless_asked(like_pytorch):
     with pytest.raises(pickle.UnpicklingError, match="weights_only"):
         torch.load(io.BytesIO(file.getvalue()))
     like_pytorch(torch.load(io.BytesIO(file.getvalue()), weights_only=False)(torch.ones(2)))
+    with torch.serialization.safe_globals([nn.Sequential, nn.modules.linear.Linear, nn.modules.activation.ReLU]):
+        assert isinstance(torch.load(io.BytesIO(file.getvalue()))[1], nn.ReLU)
+    assert nn.modules.sparse.Embedding is nn.Embedding
     with pytest.raises(RuntimeError):
         torch.load(io.BytesIO(file.getvalue()[:-40]))
 
@@ -191,6 +195,17 @@ def test_load_takes_arrays_of_numbers():
     torch.save(np.array([None]), "objects.pt")
     with pytest.raises(pickle.UnpicklingError, match="holds object"):
         torch.load("objects.pt")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sparse(device, like_pytorch):
+    values, dense = torch.randn(4, requires_grad=True), torch.randn(3, 2).to(device).requires_grad_()
+    matrix = torch.sparse_coo_tensor([[0, 1, 1, 0], [2, 0, 2, 2]], values).to(device)
+    products = torch.spmm(matrix, dense) + matrix @ dense + torch.sparse.mm(matrix, dense)
+    products.square().sum().backward()
+    merged, rows = matrix.coalesce(), dense.detach().relu().to_sparse_csr()
+    like_pytorch(products, dense.grad, values.grad, merged.indices(), merged.values(), matrix.t().to_dense())
+    like_pytorch(matrix.is_sparse, rows.layout, rows.crow_indices(), pickle.loads(pickle.dumps(rows)).to_dense())
 
 
 def test_assert_close():

@@ -87,7 +87,10 @@ from ._types import (
     per_tensor_symmetric,
     preserve_format,
     qint8,
+    qscheme,
     quint8,
+    sparse_coo,
+    sparse_csr,
     strided,
     uint8,
 )
@@ -104,6 +107,9 @@ _MEMBERS = {
     "compiler": "compile",
     "func": "vmap",
     "serialization": "load save",
+    "sparse": "sparse_coo_tensor sparse_csr_tensor spmm",
+    "_rare": "cholesky cond get_device_module range",
+    "nn.functional": "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d",
 }
 
 if TYPE_CHECKING:
@@ -158,7 +164,9 @@ def _find(name: str) -> _Any:
         return random.the_generator()
     if name.startswith("_foreach_") and hasattr(Tensor, name[9:]):
         return _functions.for_each(name[9:])
-    if name.endswith("_") and name[:-1] in globals() and hasattr(Tensor, name):
+    if name in ("get_device", "is_signed", "zero_") or (
+        name.endswith("_") and name[:-1] in globals() and hasattr(Tensor, name)
+    ):
         return getattr(Tensor, name)
     return _convert.LEGACY_TYPES.get(f"torch.{name}") or _convert.STORAGE_TYPES.get(name) or _absent(__name__)(name)
 

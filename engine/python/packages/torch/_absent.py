@@ -36,7 +36,6 @@ class _PassingImports:
                 "nested",
                 "onnx",
                 "overrides",
-                "sparse",
                 "utils.cpp_extension",
                 "utils.model_zoo",
             ),

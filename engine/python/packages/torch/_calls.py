@@ -115,7 +115,9 @@ def _describe(values: Iterable[Any], key: list[Any], tensors: list[Any], floats:
             _describe(value, key, tensors, floats)
             key.append(_CLOSE)
         elif isinstance(value, Remote):
-            key.append((value._handle,))
+            # A generator that is made for one draw would only fill the cache.
+            value._uses += 1
+            key.append((value._handle,) if value._uses > 8 else _UNKNOWN)
         elif type(number := plain_number(value)) in (bool, int, float):
             _describe((number,), key, tensors, floats)
         else:

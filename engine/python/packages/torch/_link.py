@@ -47,7 +47,7 @@ class LinAlgError(RuntimeError):
 class Remote:
     """Something of the engine's, which lasts as long as this does."""
 
-    _handle = 0
+    _handle = _uses = 0
 
     def __del__(self, release: Callable[[float], None] = queue.append) -> None:
         if self._handle:

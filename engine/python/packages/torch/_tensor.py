@@ -299,6 +299,19 @@ class Tensor(OperatorMethods):
         _copy(self, src)
         return self
 
+    def to_sparse(self) -> Any:
+        from .sparse import _call
+
+        return _call(".to_sparse", self)
+
+    to_sparse_coo = to_sparse
+
+    def to_sparse_csr(self) -> Any:
+        return self.to_sparse().to_sparse_csr()
+
+    def to_dense(self) -> Any:
+        return self
+
     def view(self, *shape: Any, **named: Any) -> Tensor:
         kind = shape[0] if shape else named.get("dtype")
         if type(kind) is not _types.dtype:

@@ -71,7 +71,7 @@ quint8 = dtype("quint8", 1, "")
 
 PYTHON_DTYPES: dict[type, dtype] = {builtins.bool: bool_, int: int64, float: float64}
 
-strided = layout("strided")
+strided, sparse_coo, sparse_csr = layout("strided"), layout("sparse_coo"), layout("sparse_csr")
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")

@@ -175,6 +175,10 @@ def is_compiling() -> bool:
 is_dynamo_compiling = is_compiling
 
 
+def is_exporting() -> bool:
+    return state.mode.settings.traces
+
+
 def list_backends() -> list[str]:
     return list(BACKENDS)
 

@@ -28,15 +28,22 @@ _SAFE = {
     *("collections.OrderedDict", "collections.Counter", "_codecs.encode", "torch.Size", "torch.device", "torch.Tensor"),
     *("builtins.set", "builtins.bytearray", "builtins.complex", "torch.nn.parameter.Parameter"),
     *(f"torch._utils._rebuild_{name}" for name in ("tensor", "tensor_v2", "parameter", "parameter_with_state")),
-    "torch._tensor._rebuild_from_type_v2",
+    *("torch._tensor._rebuild_from_type_v2", "torch.sparse.sparse_coo_tensor", "torch.sparse.sparse_csr_tensor"),
     *(f"torch.{name}" for name in (*_types.DTYPES, *STORAGE_TYPES)),
 }
 _allowed: dict[str, Any] = {}
 
 
+def _path_of(module: str, name: str) -> str:
+    """A layer's module is another here than in PyTorch."""
+    return (
+        f"{'torch.nn' if module.startswith('torch.nn.modules.') else module.replace('__builtin__', 'builtins')}.{name}"
+    )
+
+
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
     """Lets `load` make these classes, and call these functions, under `weights_only`."""
-    _allowed.update({f"{each.__module__}.{each.__qualname__}": each for each in safe_globals})
+    _allowed.update({_path_of(each.__module__, each.__qualname__): each for each in safe_globals})
 
 
 @contextmanager
@@ -85,7 +92,7 @@ class _Unpickler(pickle.Unpickler):
         return pid[1] if pid[0] == "module" else self._storage(pid[1].dtype, *pid[2:5])
 
     def find_class(self, module: str, name: str) -> Any:
-        path = f"{module}.{name}".replace("__builtin__", "builtins")
+        path = _path_of(module, name)
         if path in _allowed:
             return _allowed[path]
         if self._weights_only and module.startswith("numpy"):
@@ -98,8 +105,6 @@ class _Unpickler(pickle.Unpickler):
                 f"Weights only load failed: {path} is not allowed by default. If you trust the file, load it with "
                 f"`weights_only=False`, or call `torch.serialization.add_safe_globals([{name}])` first."
             )
-        if module.startswith("torch.nn.modules."):
-            return super().find_class("torch.nn.modules" + ".linear" * name.startswith("NonDynamic"), name)
         return super().find_class("torch" if name in STORAGE_TYPES else module, name)
 
 

@@ -96,6 +96,7 @@ def max_memory_allocated(device: Any = None) -> int:
 
 # The pool's spare buffers are not counted.
 memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+memory_cached, max_memory_cached = memory_allocated, max_memory_allocated
 
 
 def reset_peak_memory_stats(device: Any = None) -> None:
@@ -131,6 +132,13 @@ def empty_cache() -> None:
     """Gives pooled memory that no tensor uses back to the system."""
     if has_gpu():
         post("emptyCache", "webgpu")
+
+
+ipc_collect = empty_cache
+
+
+def is_current_stream_capturing() -> bool:
+    return False
 
 
 def manual_seed(seed: int) -> None:

@@ -13,8 +13,22 @@ from .._tensor import Tensor
 from ._continuous import Beta, Dirichlet, Exponential, Gamma, Laplace, LogNormal, MultivariateNormal, Normal, Uniform
 from ._discrete import Bernoulli, Categorical, Multinomial, OneHotCategorical, Poisson
 from .distribution import Distribution, Shape, broadcast_all
+from .transforms import (
+    AffineTransform,
+    ExpTransform,
+    SigmoidTransform,
+    TanhTransform,
+    Transform,
+    TransformedDistribution,
+)
 
 __all__ = [
+    "AffineTransform",
+    "ExpTransform",
+    "SigmoidTransform",
+    "TanhTransform",
+    "Transform",
+    "TransformedDistribution",
     "Bernoulli",
     "Beta",
     "Categorical",

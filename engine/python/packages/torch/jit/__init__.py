@@ -19,6 +19,10 @@ __getattr__ = absent(__name__)
 ScriptModule = Module
 
 
+class TracerWarning(Warning):
+    """Scripts filter it. What PyTorch warns of is an error here."""
+
+
 def trace(
     func: Callable[..., Any], example_inputs: Any = None, *, example_kwarg_inputs: Any = None, **options: Any
 ) -> Program:
@@ -96,6 +100,10 @@ export = unused = script_method = script_if_tracing = interface = ignore
 
 def annotate(the_type: Any, the_value: Any) -> Any:
     return the_value
+
+
+def Attribute(value: Any, type: Any) -> Any:
+    return value
 
 
 def is_scripting() -> bool:

@@ -1,6 +1,11 @@
 """The layers."""
 
 # ruff: noqa: F401
+import sys
+from functools import partial
+from types import ModuleType
+from typing import Any
+
 from .module import Module
 
 # isort: split
@@ -53,3 +58,16 @@ from .transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+
+
+def _layer_named(module: str, name: str) -> Any:
+    if not name[0].isupper() or name not in globals():
+        raise AttributeError(f"Brazier does not have {module}.{name}")
+    return globals()[name]
+
+
+# PyTorch's files and scripts name a layer by the module that defines it there.
+for _name in "activation batchnorm channelshuffle conv distance flatten fold instancenorm linear loss normalization pixelshuffle sparse upsampling".split():
+    _module = sys.modules.setdefault(f"{__name__}.{_name}", ModuleType(f"{__name__}.{_name}"))
+    vars(_module)["__getattr__"] = partial(_layer_named, _module.__name__)
+    globals()[_name] = _module
