@@ -55,19 +55,26 @@ export function recordedSteps(step: () => Promise<number>): Pick<Contender, "run
 }
 
 /** Times forward, backward, AdamW and the read of the loss. */
-export function timedTraining(parameters: torch.Tensor[], lossOf: () => torch.Tensor, amp: boolean): Contender {
+export function timedTraining(
+  parameters: torch.Tensor[],
+  lossOf: () => torch.Tensor,
+  amp: boolean,
+  compilesAll = false,
+): Contender {
   const optimizer = new torch.optim.AdamW(parameters, { lr: LEARNING_RATE });
   const scaler = amp ? new torch.amp.GradScaler() : undefined;
+  const body = (): torch.Tensor => {
+    const value = scaler ? torch.autocast({ dtype: torch.float16 }, lossOf) : lossOf();
+    optimizer.zero_grad();
+    (scaler?.scale(value) ?? value).backward();
+    if (scaler) scaler.step(optimizer);
+    else optimizer.step();
+    scaler?.update();
+    return value.detach();
+  };
+  const train = compilesAll ? torch.compile(body) : body;
   const step = (): Promise<number> => {
-    const loss = torch.scope(() => {
-      const value = scaler ? torch.autocast({ dtype: torch.float16 }, lossOf) : lossOf();
-      optimizer.zero_grad();
-      (scaler?.scale(value) ?? value).backward();
-      if (scaler) scaler.step(optimizer);
-      else optimizer.step();
-      scaler?.update();
-      return value.detach();
-    });
+    const loss = torch.scope(train);
     return (loss.item() as Promise<number>).finally(() => loss.dispose());
   };
   return { ...recordedSteps(step), finish, dispose: () => disposeAll(parameters.flatMap((p) => [p.grad, p])) };
@@ -79,6 +86,7 @@ const FOR_TRAINING: Record<string, Preparation> = {
   eager: (module) => module,
   compiled: (module) => torch.compile(module),
 };
+const WHOLE = "compiled, whole step";
 const exported = (module: Gpt, tokens: torch.Tensor): ReturnType<Preparation> => torch.export(module, [tokens]);
 const FOR_INFERENCE: Record<string, Preparation> = {
   ...FOR_TRAINING,
@@ -86,7 +94,7 @@ const FOR_INFERENCE: Record<string, Preparation> = {
   frozen: (module, tokens) => torch.jit.freeze(exported(module, tokens)),
 };
 
-function gptContender(problem: GptProblem, inputs: Inputs, prepare: Preparation): Contender {
+function gptContender(problem: GptProblem, inputs: Inputs, prepare: Preparation, compilesAll: boolean): Contender {
   const { tokens, targets, ...weights } = Object.fromEntries(
     Object.entries(inputs).map(([name, input]) => [name, upload(input)]),
   );
@@ -95,7 +103,8 @@ function gptContender(problem: GptProblem, inputs: Inputs, prepare: Preparation)
   disposeAll(Object.values(weights));
   const model = prepare(module, tokens);
   const parameters = [...module.parameters()];
-  if (problem.train) return timedTraining(parameters, () => model(tokens, targets), problem.dtype === "float16");
+  if (problem.train)
+    return timedTraining(parameters, () => model(tokens, targets), problem.dtype === "float16", compilesAll);
   return timedCall(() => torch.no_grad(() => model(tokens)), parameters);
 }
 
@@ -131,9 +140,11 @@ function callOf(problem: Exclude<Problem, GptProblem>, tensors: Tensors): () => 
 /** One operator is the same kernel in both modes, so only models are also timed compiled. */
 export function variantsOf(problem: Problem, inputs: Inputs): Variants {
   if (problem.kind === "gpt") {
-    const preparations = Object.entries(problem.train ? FOR_TRAINING : FOR_INFERENCE);
+    const preparations = Object.entries(
+      problem.train ? { ...FOR_TRAINING, [WHOLE]: FOR_TRAINING.eager } : FOR_INFERENCE,
+    );
     return Object.fromEntries(
-      preparations.map(([name, prepare]) => [name, () => gptContender(problem, inputs, prepare)]),
+      preparations.map(([name, prepare]) => [name, () => gptContender(problem, inputs, prepare, name === WHOLE)]),
     );
   }
   const eager = (): Contender => {

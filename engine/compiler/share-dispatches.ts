@@ -3,7 +3,7 @@ import { hint, product } from "../core/size.ts";
 import type { PlanBuffer } from "../ir/plan.ts";
 import type { Target } from "../backend/runtime/backend.ts";
 import { patternOf, stackLoops } from "./stack-loops.ts";
-import { type LoopStage, scatters, type Stage } from "./stage.ts";
+import { accessesOf, type LoopStage, scatters, type Stage } from "./stage.ts";
 
 interface Task {
   readonly stage: Stage;
@@ -20,6 +20,8 @@ const BUNDLE = "bundle";
 const MOST_MEMBERS = { bundle: 12, stack: 4 };
 /** How many dispatches early a stage may run. Its result is alive for that much longer. */
 const REACH = 32;
+/** How many dispatches late a bundle may run, which keeps its inputs alive. */
+const WAIT = 2;
 /** Past these many points, a loop is worth a dispatch of its own, and stacking would only add to its loads. */
 const SMALL = { pointwise: 2 ** 22, reduction: 2 ** 21, matmul: 2 ** 28 };
 
@@ -28,7 +30,11 @@ function classOf(stage: Stage, buffers: readonly PlanBuffer[]): { name: string; 
   if (stage.kind === "template") return undefined;
   const points = product(stage.axes.map(({ extent }) => extent));
   const isSmall = hint(points) <= SMALL[stage.kind];
-  if (stage.kind === "pointwise" && !scatters(stage))
+  // Combining, and writing int64 where threads may meet, take dispatches of their own.
+  const isPlain = accessesOf(stage.body, "store").every(
+    (store) => !("combiner" in store && store.combiner) && buffers[store.buffer].dtype !== "int64",
+  );
+  if (stage.kind === "pointwise" && (!scatters(stage) || (isPlain && isSmall)))
     return typeof points === "number" ? { name: BUNDLE, reach: isSmall ? REACH : 1 } : undefined;
   // On a GPU, each product that is scattered into int64 binds a scratch buffer.
   if (!isSmall || stage.body.some((store) => store.op === "store" && store.combiner === "prod")) return undefined;
@@ -45,24 +51,38 @@ export function shareDispatches<T extends Task>(
   const runs: { members: T[]; isBundle: boolean }[] = [];
   const runOf = new Map<Task, number>();
   const latest = new Map<string, number>();
-  const admits = (run: number, task: T, reach: number): boolean => {
+  const needed = new Set<Task>();
+  const hasRoom = (run: number, task: T, reach: number): boolean => {
     const { members, isBundle } = runs[run];
     if (runs.length - run > reach || members.length >= MOST_MEMBERS[isBundle ? "bundle" : "stack"]) return false;
-    const named = new Set([...members, task].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
-    return named.size <= target.maxBuffers && [...task.before].every((earlier) => (runOf.get(earlier) as number) < run);
+    return (
+      new Set([...members, task].flatMap(({ stage }) => [...stage.reads, ...stage.writes])).size <= target.maxBuffers
+    );
   };
   for (const task of tasks) {
+    for (const earlier of task.before) needed.add(earlier);
     const kind = classOf(task.stage, buffers);
-    let run = kind && latest.get(kind.name);
-    if (!kind || run === undefined || !admits(run, task, kind.reach)) {
+    const last = kind && latest.get(kind.name);
+    let run = last !== undefined && hasRoom(last, task, kind?.reach ?? 0) ? last : undefined;
+    let joining = [task];
+    if (run !== undefined && [...task.before].some((earlier) => (runOf.get(earlier) as number) >= (run as number))) {
+      // The task cannot run that early, but a bundle that nothing has needed yet can wait for it.
+      const { members, isBundle } = runs[run];
+      if (isBundle && runs.length - run <= WAIT && !members.some((member) => needed.has(member)))
+        joining = [...members.splice(0), task];
+      run = undefined;
+    }
+    if (run === undefined) {
       run = runs.push({ members: [], isBundle: kind?.name === BUNDLE }) - 1;
       if (kind) latest.set(kind.name, run);
     }
-    runs[run].members.push(task);
-    runOf.set(task, run);
+    runs[run].members.push(...joining);
+    for (const member of joining) runOf.set(member, run);
   }
-  return runs.map(({ members, isBundle }) => {
-    const stages = members.map(({ stage }) => stage);
-    return { members, stages: isBundle || stages.length === 1 ? stages : [stackLoops(stages as LoopStage[])] };
-  });
+  return runs
+    .filter(({ members }) => members.length > 0)
+    .map(({ members, isBundle }) => {
+      const stages = members.map(({ stage }) => stage);
+      return { members, stages: isBundle || stages.length === 1 ? stages : [stackLoops(stages as LoopStage[])] };
+    });
 }

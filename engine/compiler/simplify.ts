@@ -9,6 +9,7 @@ import {
   catPrimitive,
   constant,
   type Graph,
+  iota,
   isNodeOf,
   type Node,
   padPrimitive,
@@ -16,8 +17,10 @@ import {
   reshapePrimitive,
   sizePrimitive,
   type Value,
+  where,
 } from "../ops/prims/index.ts";
-import { copyNode, rewrite } from "./rewrite.ts";
+import { isView } from "./materialize.ts";
+import { copyNode, rewrite, usersOf } from "./rewrite.ts";
 
 type Rule = (node: Node, inputs: readonly Value[]) => Value | undefined;
 
@@ -92,7 +95,35 @@ export function simplify(graph: Graph, fixSizes: boolean): Graph {
     }
     return undefined;
   };
-  return mergeEqualNodes(rewrite(graph, applyRules));
+  const simple = mergeEqualNodes(rewrite(graph, applyRules));
+  return fixSizes ? chooseBetweenHalves(simple) : simple;
+}
+
+const isArithmetic = ({ op }: Node): boolean => op === "mul" || op === "add" || op === "cast";
+
+/**
+ * A concatenation is stored, piece by piece. Where it only rearranges the halves of one tensor for more arithmetic, as a
+ * rotary embedding does, each element picks its half instead, and so all of that is one loop.
+ */
+function chooseBetweenHalves(graph: Graph): Graph {
+  const users = usersOf(graph.nodes);
+  const sourceOf = (x: Value): Value =>
+    isView(x.node) || x.node.op === "neg" || x.node.op === "cast" ? sourceOf(x.node.inputs[0]) : x;
+  const fits = (node: Node): boolean => {
+    if (!isNodeOf(node, catPrimitive) || node.inputs.length !== 2 || graph.outputs.includes(node.outputs[0]))
+      return false;
+    const [x, y] = node.inputs;
+    return S.identical(x.sizes, y.sizes) && sourceOf(x) === sourceOf(y) && users(node.outputs[0]).every(isArithmetic);
+  };
+  if (!graph.nodes.some(fits)) return graph;
+  return rewrite(graph, (node, [x, y]) => {
+    if (!fits(node) || !isNodeOf(node, catPrimitive)) return undefined;
+    const { dim } = node.attrs;
+    const isFirst = iota(2)
+      .eq(0)
+      .reshape([2, ...x.sizes.slice(dim).map(() => 1)]);
+    return [where(isFirst, x.unsqueeze(dim), y.unsqueeze(dim)).reshape(node.outputs[0].sizes)];
+  });
 }
 
 /** Common subexpressions. Random nodes merge too: their state is an input, so equal ones give equal bits. */

@@ -12,7 +12,7 @@ export { CompiledCall } from "./graph/compiled-call.ts";
 export { GraphCache } from "./graph/graph-cache.ts";
 export { backward, type BackwardRequest } from "./autograd/backward.ts";
 export type { Callback, Steps } from "./tensor/steps.ts";
-export { endStep } from "./dispatch/step-graph.ts";
+export { endStep, stepPlansOf } from "./dispatch/step-graph.ts";
 export { fromHost, read } from "./dispatch/transfer.ts";
 export { position } from "../core/events.ts";
 

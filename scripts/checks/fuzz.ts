@@ -1,7 +1,8 @@
 /**
- * Usage: fuzz.ts [--from SEED] [--count N] [--devices cpu,webgpu] [--write FILE | --against FILE]
+ * Usage: fuzz.ts [--from SEED] [--count N] [--devices cpu,webgpu] [--write FILE | --against FILE | --training]
  * Compares random programs, compiled, with the reference interpreter. `--write` saves programs for
  * scripts/record/programs.py, and `--against` compares eager and compiled results with what that recorded.
+ * `--training` compares random training loops, compiled, with eager ones.
  */
 import { readFileSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
@@ -14,12 +15,13 @@ import {
   type RandomProgram,
   runProgram,
 } from "../../engine/torch/compile/testing/programs.ts";
+import { compareTraining } from "../../engine/torch/compile/testing/training.ts";
 import * as torch from "../../engine/index.ts";
 import "../../engine/backend/runtime/webgpu/testing/software-adapter.ts";
 
 const text = { type: "string" } as const;
 const { values: options } = parseArgs({
-  options: { from: text, count: text, devices: text, write: text, against: text },
+  options: { from: text, count: text, devices: text, write: text, against: text, training: { type: "boolean" } },
 });
 const seeds = Array.from({ length: Number(options.count ?? 200) }, (_, index) => Number(options.from ?? 0) + index);
 const devices =
@@ -54,6 +56,12 @@ if (options.write) {
       }
     }
     report(faults);
+  }
+} else if (options.training) {
+  for (const device of devices) {
+    torch.set_default_device(device);
+    for (const seed of seeds)
+      report([(await compareTraining(seed).catch((error) => `seed ${seed}: ${error.stack}`)) ?? []].flat());
   }
 } else for (const seed of seeds) report(await fuzz(seed, devices));
 

@@ -171,8 +171,8 @@ export class BackwardPass {
           const type = edge.node.outputs[edge.output];
           this.send(edge, node.isPrivate ? result : this.accept(result, type, `gradient ${input} of ${node.name()}`));
         });
-        // After a warm-up the graph must be there for the real call.
-        if (!retainGraph && !modes().transaction) node.dropSaved?.(false);
+        // After a warm-up, the graph from before it must be there for the real call.
+        if (!retainGraph && !modes().transaction?.isLaterThan(node)) node.dropSaved?.(false);
       }
       this.waiting.delete(node);
       for (const grad of grads) this.drop(grad);

@@ -130,16 +130,21 @@ function takeNumber(call: BoundCall, parameter: Parameter, value: unknown): unkn
   if (!dtype) return REJECTED;
   const number = Number(value);
   if (dtype !== "bool" && parameter.constants?.includes(number)) {
+    call.numbers?.push(null);
+    if (number === 1) call.numbers = undefined;
     if (number !== 1 || !isExpectedAtRunTime(call, parameter)) return ((call.key += number), number);
   }
   const isWide = dtype === "int64" && !Number.isSafeInteger(number);
   if (isWide) check(BigInt.asIntN(64, value as bigint) === value, () => `the integer ${value} does not fit in 64 bits`);
+  if (dtype === "bool") call.numbers = undefined;
+  call.numbers?.push(parameter);
   call.key += dtype[0];
   return new ScalarSlot(call.scalars.push(isWide ? (value as bigint) : number) - 1, dtype);
 }
 
 function takeStatic(call: BoundCall, value: unknown, fits: boolean): unknown {
   if (!fits) return REJECTED;
+  if (typeof value === "number") call.numbers?.push(null);
   call.key += literalKey(value);
   return value;
 }
@@ -169,6 +174,8 @@ function take(call: BoundCall, parameter: Parameter, kind: ParameterKind, given:
       return takeStatic(call, untagged(value), isLiteral(untagged(value)));
     case "device":
       call.device = parseDeviceName(value);
+      // What this name stands for is known only once the GPU is open.
+      if (call.device === "mps") call.numbers = undefined;
       return call.device ? undefined : REJECTED;
     case "generator":
       return value instanceof Generator ? void (call.generator = value) : REJECTED;
@@ -233,6 +240,7 @@ function bindForm(form: Form, [positional, named]: Arguments): BoundCall | Misma
   const args = placeArguments(names, [gatherSpread(form, positional), named], positions, SYNONYMS);
   if (typeof args === "string") return { progress: -1, message: () => args };
   const call: BoundCall = { form, args, tensors: [], scalars: [], key: `${form.id}`, inplace: form.inplace };
+  call.numbers = [];
   for (let index = 0; index < names.length; index++) {
     const [parameter, value] = [parameters[index], args[index]];
     call.key += ",";

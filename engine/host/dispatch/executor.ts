@@ -159,6 +159,8 @@ function convertScalar(value: ScalarValue, type: ScalarType): ScalarValue {
   return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? Math.trunc(value) : BigInt(value);
 }
 
+const NO_NUMBERS: readonly ScalarValue[] = [];
+
 function runStep(
   launch: Launch,
   step: PlanStep,
@@ -166,13 +168,14 @@ function runStep(
   { device, scalars }: Invocation,
   tag: number,
 ): void {
-  const named: DeviceBuffer[] = [];
-  const numbers: ScalarValue[] = [];
-  for (const id of step.buffers) named.push(buffers[id] as DeviceBuffer);
-  for (const source of step.scalars)
-    numbers.push(
-      convertScalar("slot" in source ? scalars[source.slot] : source.value, step.kernel.scalars[numbers.length]),
-    );
+  const named = step.buffers.map((id) => buffers[id] as DeviceBuffer);
+  const types = step.kernel.scalars;
+  const numbers =
+    types.length === 0
+      ? NO_NUMBERS
+      : step.scalars.map((source, at) =>
+          convertScalar("slot" in source ? scalars[source.slot] : source.value, types[at]),
+        );
   if (!anyLate(named)) return launch.run(named, numbers, tag);
   inBackground(device, later(named, launch.run.bind(launch, named, numbers, tag)));
 }
@@ -196,7 +199,7 @@ export function execute(
   // A buffer that has a storage belongs to it; the others are this run's.
   const storages = invocation.keepsTemporaries
     ? [...(bound.temporaries ??= reserveTemporaries(bound))]
-    : new Array<Storage | undefined>(plan.buffers.length);
+    : new Array<Storage | undefined>(plan.buffers.length).fill(undefined);
   const buffers = storages.map((storage) => storage?.buffer);
   inputs.forEach(({ storage }, input) => {
     if (!storage.buffer && plan.steps.some((step) => step.buffers.includes(plan.inputs[input])))

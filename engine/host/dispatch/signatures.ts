@@ -42,13 +42,26 @@ function withIntsAsFloats(signature: Signature): Signature {
   return other.outputs.every(({ dtype }, index) => dtype === outputs[index].dtype) ? other : signature;
 }
 
+/** The layers above may have put other tensors in a call. */
+function suits({ call: template, inputs }: Signature, { tensors, inplace }: BoundCall, device: Device): boolean {
+  if (template.device !== device.name || template.inplace !== inplace || inputs.length !== tensors.length) return false;
+  for (let i = 0; i < tensors.length; i++)
+    if (inputs[i].geometry !== tensors[i].geometry || inputs[i].dtype !== tensors[i].storage.dtype) return false;
+  return true;
+}
+
 /** Autocast and the other settings take effect here: they are part of the signature. */
 export function signatureOf(call: BoundCall, device: Device, measured: readonly number[] | null): Signature {
   const { form, args, tensors, scalars, inplace } = call;
   const { settings } = modes();
-  let key = `${call.key}|${device.name}${settingsKey(settings)}${measured?.length === 0 ? "" : (measured?.join() ?? "?")}`;
+  const memo = measured?.length === 0 ? call.memo : undefined;
+  const within = settingsKey(settings);
+  if (memo?.signature && memo.key === call.key && memo.settings === within && suits(memo.signature, call, device))
+    return memo.signature;
+  let key = `${call.key}|${device.name}${within}${measured?.length === 0 ? "" : (measured?.join() ?? "?")}`;
   for (const { storage, geometry } of tensors) key += `|${storage.dtype}${geometry.id}`;
   const cached = signatures.get(key);
+  if (cached && memo) Object.assign(memo, { signature: cached, key: call.key, settings: within });
   if (cached) return cached;
   const { record } = form;
   const template = { record, args, scalarCount: scalars.length, inplace, device: device.name, settings, measured };

@@ -8,7 +8,8 @@ import type { Program } from "../../compiler/program.ts";
 import { memoize } from "../../core/cache.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import { range } from "../../core/layout.ts";
-import type { ScalarValue } from "../tensor/call.ts";
+import { nextTask } from "../../core/tasks.ts";
+import { interrupted, type ScalarValue } from "../tensor/call.ts";
 import { type Device, inBackground } from "../tensor/devices.ts";
 import { type Located, type Postponed, Storage } from "../tensor/storage.ts";
 import { type BoundPlan, execute, type Invocation, prepare } from "./executor.ts";
@@ -69,10 +70,10 @@ class StepGraph {
   ) {
     const { device } = invocation;
     device.step = this;
-    // No work may be left waiting when the program yields.
+    // No work may be left waiting when the program yields. An async function may still add to it, until the next task.
     inBackground(
       device,
-      Promise.resolve().then(() => this.flush()),
+      Promise.resolve().then(() => (interrupted.size > 0 ? nextTask().then(() => this.flush()) : this.flush())),
     );
   }
 
@@ -127,11 +128,11 @@ class StepGraph {
     for (const { storage } of this.cells) storage.postponed = undefined;
     try {
       const sequence = this.sequence as Sequence;
-      const isNew = sequence.graphs.size;
+      const known = sequence.graphs.size;
       const key = results.map(({ id }) => id).join();
       const { program, report } = memoize(sequence.graphs, key, () => this.join(externals, results));
       const invocation = { device, scalars: this.scalars, symbols: [], report, keepsTemporaries, autotunes };
-      if (report && sequence.graphs.size > isNew)
+      if (report && sequence.graphs.size > known)
         memoize(plans, report, () => new Map()).set(program, prepare(program, externals, invocation));
       execute(program, externals, { ...invocation, isAllOrNothing: true }, results);
     } finally {

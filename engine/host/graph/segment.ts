@@ -2,7 +2,6 @@
 import type { SegmentCall } from "../../compiler/functionalize.ts";
 import type { Signature } from "../../compiler/signature.ts";
 import type { Origin } from "../../core/artifacts.ts";
-import { memoize } from "../../core/cache.ts";
 import { currentOrigin } from "../../core/events.ts";
 import { MAX_CALLS } from "../../core/limits.ts";
 import type { Application, ScalarValue } from "../tensor/call.ts";
@@ -52,7 +51,6 @@ export class Segment {
   /** Whether its calls drew the streams that follow `randomState`, as running them anew would. */
   drawsInOrder = true;
   private draws = 0;
-  private readonly externalIds = new Map<Tensor, number>();
 
   constructor(
     readonly device: Device,
@@ -67,6 +65,7 @@ export class Segment {
     if (this.overwritten.size > 0 && inputs.some((input) => this.overwritten.has(input.storage) && !this.knows(input)))
       return ALIASED;
     if (!signature.mutates) return undefined;
+    let newcomers: Map<Storage, number> | undefined;
     for (const [index, { kind }] of signature.outputs.entries()) {
       if (kind !== "write") continue;
       const target = outputs[index];
@@ -77,14 +76,25 @@ export class Segment {
       ) {
         return "autograd must see a change in place to a tensor from outside the graph";
       }
-      const newcomers = new Set(inputs.filter((input) => input.storage === target.storage && !this.knows(input)));
-      if (owner === undefined && newcomers.size + (this.borrowed.get(target.storage)?.length ?? 0) > 1) return ALIASED;
+      if (owner !== undefined) continue;
+      newcomers ??= this.countNewcomers(inputs);
+      if ((newcomers.get(target.storage) ?? 0) + (this.borrowed.get(target.storage)?.length ?? 0) > 1) return ALIASED;
     }
     return undefined;
   }
 
+  /** How many tensors that are new to the segment lie in each storage. */
+  private countNewcomers(inputs: readonly Tensor[]): Map<Storage, number> {
+    const counts = new Map<Storage, number>();
+    for (const input of new Set(inputs))
+      if (!this.knows(input)) counts.set(input.storage, (counts.get(input.storage) ?? 0) + 1);
+    return counts;
+  }
+
   private idOf(tensor: Tensor): number | undefined {
-    return this.tensors[tensor.recordedAs] === tensor ? tensor.recordedAs : this.externalIds.get(tensor);
+    const { tensors } = this;
+    if (tensor.recordedAs < tensors.length && tensors[tensor.recordedAs] === tensor) return tensor.recordedAs;
+    return this.borrowed.get(tensor.storage)?.find((id) => tensors[id] === tensor);
   }
 
   private knows(tensor: Tensor): boolean {
@@ -98,11 +108,13 @@ export class Segment {
       firstInteger: this.integers.length,
     };
     this.externals.push(external);
-    this.externalIds.set(tensor, external.id);
-    this.integers.push(...tensor.geometry.sizes);
+    const { sizes } = tensor.geometry;
+    for (let axis = 0; axis < sizes.length; axis++) this.integers.push(sizes[axis]);
     hold(tensor, 1);
     // The caller may release it before the graph runs.
-    memoize(this.borrowed, tensor.storage, (): number[] => (tensor.storage.retain(), [])).push(external.id);
+    const sharers = this.borrowed.get(tensor.storage);
+    if (sharers) sharers.push(external.id);
+    else this.borrowed.set(tensor.storage.retain(), [external.id]);
     return external;
   }
 

@@ -41,6 +41,13 @@ export interface BoundCall {
   /** Tells calls of the form apart, but for the types of their tensors. */
   key: string;
   inplace: boolean;
+  /**
+   * For each number that was taken, its parameter if it is passed at run time. Absent where a call with the same
+   * arguments might be bound otherwise.
+   */
+  numbers?: (Parameter | null)[];
+  /** Shared by calls that were bound alike, to hold the signature of the last one. */
+  memo?: { signature?: Signature; key?: string; settings?: string };
   /** The tensors that may follow the others from the CPU. */
   movable?: number[];
   device?: DeviceName;

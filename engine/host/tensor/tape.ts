@@ -46,6 +46,8 @@ export const gradientTypeOf = ({ storage, geometry }: Located): GradientType => 
 
 let sequence = 0;
 
+export const nextSequence = (): number => sequence;
+
 export abstract class GradNode {
   /** Later nodes run first. */
   readonly sequence = sequence++;

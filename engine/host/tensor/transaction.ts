@@ -1,10 +1,12 @@
 /** Takes back what code did to tensors, to generators and to the state of the libraries. */
 import { modes } from "./modes.ts";
 import { Storage } from "./storage.ts";
+import { type GradNode, nextSequence } from "./tape.ts";
 import { hold, release, retain, setEdge, setGrad, setOrigin, Tensor } from "./tensor.ts";
 
 export class Transaction {
   private readonly firstSerial = Storage.count;
+  private readonly firstNode = nextSequence();
   private readonly undos = new Map<object, () => void>();
 
   /** Without `restoresElements` only versions are put back: for writes that were recorded, and never ran. */
@@ -18,6 +20,10 @@ export class Transaction {
   /** Whether the storage was there when it began. */
   covers({ serial }: Storage): boolean {
     return serial < this.firstSerial;
+  }
+
+  isLaterThan({ sequence }: GradNode): boolean {
+    return sequence < this.firstNode;
   }
 
   undo(): void {

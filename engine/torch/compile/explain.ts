@@ -1,7 +1,7 @@
 /** `compiler.explain`: what `compile` made of a function, and why. */
 import type { NoticeArtifact, ProgramArtifact } from "../../core/artifacts.ts";
 import { locatingByStack, nameOfSite } from "../../core/events.ts";
-import type { CompiledGraph } from "../../host/index.ts";
+import { type CompiledGraph, stepPlansOf } from "../../host/index.ts";
 import { printGraph } from "../../ir/graph.ts";
 import { printPlan } from "../../ir/plan.ts";
 import { cacheOf, type Callable, compile } from "./compile.ts";
@@ -15,6 +15,8 @@ export interface Reason {
 export interface ExplainedGraph extends Pick<ProgramArtifact, "calls" | "kernels" | "guards"> {
   /** The printed graph after each pass, by names such as `forward: simplified`, and the plans. */
   readonly passes: Readonly<Record<string, string>>;
+  /** If it has begun a training step: the kernels of the latest, which ran in place of those of all the step's parts. */
+  readonly step_kernels: ProgramArtifact["kernels"] | null;
   readonly refused_fusions: readonly (Reason & { readonly kernels: readonly [string, string] })[];
 }
 
@@ -50,7 +52,10 @@ function explainGraph({ variant, halves }: CompiledGraph): ExplainedGraph {
     reason,
     line: lineOf(calls[kernels[second].calls[0]]?.origin.site ?? 0),
   }));
-  return { calls, guards, kernels, passes: Object.fromEntries(passes), refused_fusions };
+  const step = [...stepPlansOf(variant.report)].at(-1);
+  if (step) passes.push(["step: joined", printGraph(step[0].graph)], ["step: plan", printPlan(step[1].plan)]);
+  const step_kernels = step ? variant.report.describe(...step, 0).kernels : null;
+  return { calls, guards, kernels, step_kernels, passes: Object.fromEntries(passes), refused_fusions };
 }
 
 function summarize({
@@ -66,8 +71,9 @@ function summarize({
   ];
   return [
     `Graphs: ${graphs.length}`,
-    ...graphs.flatMap(({ calls, kernels, guards, refused_fusions }, index) => [
+    ...graphs.flatMap(({ calls, kernels, step_kernels, guards, refused_fusions }, index) => [
       `Graph ${index}: ${calls.length} operator calls in ${kernels.length} kernels`,
+      ...(step_kernels ? [`  begins a training step of ${step_kernels.length} kernels`] : []),
       ...guards.map((guard) => `  guard: ${guard}`),
       ...refused_fusions.map((refusal) => item(refusal, `${refusal.kernels.join(" and ")} were not fused: `)),
     ]),

@@ -14,7 +14,7 @@ function entriesIn(value: unknown): Named<unknown>[] {
 
 /** The fields that `accepts` takes, also from inside arrays, Maps, Sets and plain objects, so that none goes unregistered. */
 export function fieldsOf<T>(
-  holder: { fieldEntries(): Named<unknown>[] },
+  holder: { fieldEntries(): readonly Named<unknown>[] },
   accepts: (value: unknown) => value is T,
 ): Named<T>[] {
   const found: Named<T>[] = [];

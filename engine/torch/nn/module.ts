@@ -34,6 +34,8 @@ interface Bookkeeping {
   items?: string[];
   /** Whether a field has held a list or the like, which a tensor can join with no assignment. */
   hasCollections: boolean;
+  /** Its fields, until one is assigned or deleted. Listing those of a function is slow. */
+  fields: readonly Named<unknown>[] | undefined;
 }
 
 export const BOOKS = Symbol("bookkeeping");
@@ -90,15 +92,24 @@ const WATCHER: ProxyHandler<Module> = {
       modes().holders?.add(module);
     }
     if (kindOf(old) !== kindOf(value)) module[BOOKS].items = undefined;
+    module[BOOKS].fields = undefined;
     return Reflect.defineProperty(module, name, descriptor);
   },
   deleteProperty(module, name) {
-    module[BOOKS].items = undefined;
+    module[BOOKS].items = module[BOOKS].fields = undefined;
     module[BOOKS].parameters.delete(name as string);
     module[BOOKS].buffers.delete(name as string);
     return Reflect.deleteProperty(module, name);
   },
 };
+
+/** A getter may give another value each time, so the fields of a module that has one are never kept. */
+function fieldsIn(books: Bookkeeping): readonly Named<unknown>[] {
+  if (books.fields) return books.fields;
+  const fields = Object.entries(books.bare);
+  if (fields.every(([name]) => !Reflect.getOwnPropertyDescriptor(books.bare, name)?.get)) books.fields = fields;
+  return fields;
+}
 
 /** Every path to every module; a module that holds its own ancestor is not followed. */
 function walk(module: Module, prefix: string, above: readonly Module[] = []): Named<Module>[] {
@@ -119,14 +130,15 @@ declare module "../../host/index.ts" {
 }
 
 /** Whether a call runs only the library's code, as far as the module's children. */
-function isPristine(module: Module): boolean {
-  if (!isBuiltIn(module.constructor) || !isBuiltIn(module.forward) || module.hasHooks()) return false;
-  return Object.values(module).every((field) => typeof field !== "function" || isModule(field) || isBuiltIn(field));
+function isPristine(books: Bookkeeping): boolean {
+  const { bare, hooks } = books;
+  if (!isBuiltIn(bare.constructor) || !isBuiltIn(bare.forward) || hooks.count > 0) return false;
+  return fieldsIn(books).every(([, field]) => typeof field !== "function" || isModule(field) || isBuiltIn(field));
 }
 
 function invoke(module: Module, books: Bookkeeping, args: unknown[]): unknown {
   const { observer, scope } = modes();
-  if (isLibraryScope(scope) && !isPristine(books.bare)) return asUserCode(args, () => invoke(module, books, args));
+  if (isLibraryScope(scope) && !isPristine(books)) return asUserCode(args, () => invoke(module, books, args));
   const result = observer
     ? observer.callModule(module, args, () => run(module, books, args))
     : run(module, books, args);
@@ -181,6 +193,7 @@ export class Module {
       bare,
       items: undefined,
       hasCollections: false,
+      fields: undefined,
     };
     const self: this = new Proxy<this>(Object.assign(bare, { training: true, [BOOKS]: books }), WATCHER);
     return self;
@@ -243,8 +256,8 @@ export class Module {
   }
 
   /** @internal In the order in which they were set, as far as that is known. */
-  fieldEntries(): Named<unknown>[] {
-    return Object.entries(this[BOOKS].bare);
+  fieldEntries(): readonly Named<unknown>[] {
+    return fieldsIn(this[BOOKS]);
   }
 
   /** @internal The field that holds what has this name in a path. */

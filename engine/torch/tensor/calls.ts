@@ -23,13 +23,14 @@ import {
   UnfinishedCall,
 } from "../../host/index.ts";
 import { handOut, saveModes, withModes } from "./blocks.ts";
+import { isWhole, recall, remember } from "./known-calls.ts";
 import { readElements } from "./reads.ts";
 import { asUserCode, builtIn, Scope } from "./scope.ts";
 import { dispatchGuessing } from "./whole-numbers.ts";
 
 /** JavaScript cannot tell 2 from 2.0, so a whole number is taken for an int. */
 function tag(value: unknown): unknown {
-  if (typeof value === "number") return Number.isSafeInteger(value) && !Object.is(value, -0) ? BigInt(value) : value;
+  if (typeof value === "number") return isWhole(value) ? BigInt(value) : value;
   return Array.isArray(value) ? value.map(tag) : value;
 }
 
@@ -85,12 +86,18 @@ function callInto(
   return out;
 }
 
+function bind(forms: readonly Form[], args: readonly unknown[]): BoundCall {
+  const given = splitArguments(args);
+  const bound = bindOperator(forms, tagArguments(given));
+  remember(forms, args, given, bound);
+  return bound;
+}
+
 /** Calls an operator. Only what needs a value on the host gives a promise. */
 export function callForms(forms: readonly Form[], args: readonly unknown[]): unknown {
-  const given = splitArguments(args);
-  let bound: BoundCall;
+  let bound = recall(forms, args);
   try {
-    bound = bindOperator(forms, tagArguments(given));
+    bound ??= bind(forms, args);
   } catch (error) {
     if (!(error instanceof BindingError)) throw error;
     const options = args.at(-1);
@@ -99,7 +106,7 @@ export function callForms(forms: readonly Form[], args: readonly unknown[]): unk
     throw error;
   }
   const first = bound.tensors[0]?.storage.dtype;
-  const result = first && isFloat(first) ? dispatch(bound) : dispatchGuessing(bound, given);
+  const result = first && isFloat(first) ? dispatch(bound) : dispatchGuessing(bound, splitArguments(args));
   if (result instanceof UnfinishedCall) {
     const [call, step] = [result, saveModes()];
     const reading = readAndFree(call.measure, `the shape of ${call.name}'s result depends on data`);

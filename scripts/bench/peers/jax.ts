@@ -186,6 +186,7 @@ function contender(jax: Jax, problem: Problem, inputs: Inputs, gpu: boolean): Co
 
 function supports(problem: Problem, gpu: boolean): boolean {
   if (precisionOf(problem) === "float16" && (!gpu || problem.kind === "gpt")) return false;
+  if (problem.kind === "gpt" && problem.config.bias) return false;
   return problem.kind !== "copy" && !("gradient" in problem) && !("backward" in problem);
 }
 

@@ -11,6 +11,7 @@ export class Faults {
   /** Work of unknown extent was lost: every read from now on fails. */
   fatal: Error | undefined;
   private passing: Error | undefined;
+  private checked: Promise<void> | undefined;
 
   constructor(private readonly device: GPUDevice) {
     this.open();
@@ -24,19 +25,25 @@ export class Faults {
     this.passing ??= error;
   }
 
-  /** Rejects with what went wrong in the work that has been submitted so far. */
-  async collect(): Promise<void> {
+  /** Rejects with what went wrong in the work that has been submitted so far, or before `checked` was asked for. */
+  async collect(checked = this.check()): Promise<void> {
     const { passing } = this;
     this.passing = undefined;
+    await checked;
+    const error = this.fatal ?? passing;
+    if (error) throw error;
+  }
+
+  /** Settles when `fatal` tells of all the work that has been submitted so far. */
+  check(): Promise<unknown> {
     // A lost device may reject these; `fatal` then has the reason.
     const scopes = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     this.open();
-    const [memory, ...others] = await Promise.all(scopes);
-    const other = others.find((error) => error !== null);
-    if (memory) this.fatal ??= new OutOfMemoryError(`The GPU ran out of memory: ${memory.message}\n${LOST_WORK}`);
-    if (other) this.fatal ??= new DeviceError(`The GPU refused a command: ${other.message}\n${LOST_WORK}`);
-    const error = this.fatal ?? passing;
-    if (error) throw error;
+    return (this.checked = Promise.all([this.checked, ...scopes]).then(([, memory, ...others]) => {
+      const other = others.find((error) => error !== null);
+      if (memory) this.fatal ??= new OutOfMemoryError(`The GPU ran out of memory: ${memory.message}\n${LOST_WORK}`);
+      if (other) this.fatal ??= new DeviceError(`The GPU refused a command: ${other.message}\n${LOST_WORK}`);
+    }));
   }
 
   private open(): void {

@@ -37,13 +37,13 @@ export interface Write {
   readonly result: Result;
   readonly launch: number;
   /** The buffer's content, and whether the work before it met a bad index. */
-  readonly fetched?: Promise<readonly [bytes: ArrayBuffer, hasIndexError: boolean]>;
+  readonly fetched?: Promise<readonly [bytes: ArrayBuffer, hasIndexError: boolean, checked: unknown]>;
 }
 
 /** Eight sizes to each power of two, which wastes at most an eighth. */
 function sizeClass(bytes: number): number {
   if (bytes <= 256) return 256;
-  const step = Math.max(256, 2 ** (28 - Math.clz32(bytes - 1)));
+  const step = Math.max(256, 1 << (28 - Math.clz32(bytes - 1)));
   return Math.ceil(bytes / step) * step;
 }
 

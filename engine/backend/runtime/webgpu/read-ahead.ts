@@ -3,6 +3,7 @@
  * result that was read late last time, such as a loss, is fetched as soon as it is computed.
  */
 import type { Batch } from "./batch.ts";
+import type { Faults } from "./faults.ts";
 import type { GpuBuffer, Result, Write } from "./pool.ts";
 import type { Reader } from "./reader.ts";
 
@@ -17,6 +18,7 @@ export class ReadAhead {
   constructor(
     private readonly batch: Batch,
     private readonly reader: Reader,
+    private readonly faults: Faults,
   ) {}
 
   /** Call it after each launch has been encoded. */
@@ -44,7 +46,7 @@ export class ReadAhead {
       ? reader.stage(batch.errorRecord, 0, 4, (mapped) => new Int32Array(mapped)[0] !== 0)
       : undefined;
     batch.submit();
-    const fetched = Promise.all([read(), readError?.() ?? false]);
+    const fetched = Promise.all([read(), readError?.() ?? false, this.faults.check()]);
     // Nobody may come to read it.
     fetched.catch(() => undefined);
     return fetched;

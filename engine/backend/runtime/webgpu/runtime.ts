@@ -84,7 +84,7 @@ export class WebGpuRuntime implements Runtime {
     this.pool = new BufferPool(device, this.stats, limit, (buffers) => this.retire(buffers));
     this.pipelines = new PipelineCache(device, this.stats);
     this.reader = new Reader(device, this.batch, this.faults);
-    this.readAhead = new ReadAhead(this.batch, this.reader);
+    this.readAhead = new ReadAhead(this.batch, this.reader, this.faults);
   }
 
   allocate(count: number, dtype: DType): DeviceBuffer {
@@ -275,10 +275,11 @@ export class WebGpuRuntime implements Runtime {
     return this.reader.wait(this.device.queue.onSubmittedWorkDone());
   }
 
-  /** Waits only for the work that came before the fetch, unless that has an error to report. */
+  /** Waits only for the work that came before the fetch, unless that has an error to report. So does the check for errors. */
   private async whenChecked(fetched: NonNullable<Write["fetched"]>): Promise<ArrayBuffer> {
     this.batch.submit();
-    const [[bytes, hasIndexError]] = await Promise.all([fetched, this.faults.collect()]);
+    await this.faults.collect(fetched);
+    const [bytes, hasIndexError] = await fetched;
     if (hasIndexError) await this.synchronize();
     return bytes;
   }

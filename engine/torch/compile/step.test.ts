@@ -1,0 +1,58 @@
+import { describe, expect, it } from "vitest";
+import * as torch from "../../index.ts";
+import { countDispatches, DEVICES } from "../../testing/index.ts";
+import { compareTraining } from "./testing/training.ts";
+
+const { nn } = torch;
+
+describe("a training step as one graph", () => {
+  it.each([0, 1, 2])("gives what eager mode gives on random loops, part %i", async (part) => {
+    for (let seed = 8 * part; seed < 8 * part + 8; seed++) expect(await compareTraining(seed)).toBeUndefined();
+  });
+
+  describe.each(DEVICES)("on %s", (device) => {
+    const setUp = () => {
+      const layer = new nn.Linear(8, 6, { bias: false }).to(device);
+      const [x, optimizer] = [torch.randn(5, 8, { device }), new torch.optim.SGD(layer.parameters(), { lr: 0.5 })];
+      return { layer, x, optimizer, loss: () => layer(x).sum() };
+    };
+    const learn = (optimizer, loss) => {
+      optimizer.zero_grad();
+      loss.backward();
+      optimizer.step();
+    };
+
+    it("updates a weight in the product that makes its gradient, though only the model is compiled", async () => {
+      const { layer, x, optimizer, loss } = setUp();
+      const compiled = torch.compile(loss);
+      learn(optimizer, compiled());
+      const [before, value] = [await layer.weight.tolist(), compiled()];
+      const seed = torch.ones([], { device });
+      optimizer.zero_grad();
+      const count = await countDispatches(device, () => (value.backward(seed), optimizer.step()));
+      expect(count).toBe(1);
+      const [rows, after] = [await x.tolist(), await layer.weight.tolist()];
+      for (let column = 0; column < 8; column++) {
+        const gradient = rows.reduce((sum, row) => sum + row[column], 0);
+        expect(after[3][column]).toBeCloseTo(before[3][column] - 0.5 * gradient, 4);
+      }
+    });
+
+    it("joins the optimizer of an async function too, and explains the step", async () => {
+      const { optimizer, loss } = setUp();
+      const { graphs } = await torch.compiler.explain(async () => {
+        await null;
+        learn(optimizer, loss());
+      });
+      expect(graphs[0].passes["step: joined"]).toMatch(/sub|add/);
+      expect(graphs[0].step_kernels.filter(({ kind }) => kind === "pointwise")).toEqual([]);
+    });
+
+    it("runs a backward pass that nothing follows", async () => {
+      const { layer, x, loss } = setUp();
+      torch.compile(loss)().backward();
+      const expected = await x.sum(0).tolist();
+      (await layer.weight.grad.tolist())[0].forEach((value, at) => expect(value).toBeCloseTo(expected[at], 4));
+    });
+  });
+});
