@@ -1,8 +1,9 @@
 /** What the models' attention layers share. */
 import { check } from "../core/errors.ts";
 import type { Tensor } from "../index.ts";
-import { asUserCode } from "../torch/tensor/scope.ts";
-import { StaticCache } from "./cache.ts";
+import { asUserCode, isBuiltIn } from "../torch/tensor/scope.ts";
+import type { StaticCache } from "./cache.ts";
+import type { Collector } from "./layer-outputs.ts";
 import * as torch from "../index.ts";
 
 const F = torch.nn.functional;
@@ -14,6 +15,8 @@ export interface AttentionContext {
   readonly cache?: StaticCache | null;
   /** In causal self-attention, the places of the new tokens in their sequence. */
   readonly places?: Tensor;
+  /** Gets each layer's weights. */
+  readonly collector?: Collector;
 }
 
 function checkMask(mask: Tensor, batch: number, lengths: readonly number[]): void {
@@ -43,6 +46,7 @@ export function causal_context(
   const { device, shape } = tokens;
   const total = shape[1] + (cache?.get_seq_length() ?? 0);
   check(total <= limit, () => `The sequence has ${total} tokens, but the model has positions for only ${limit}`);
+  cache?.reserve(total);
   const keys = cache?.max_cache_len ?? total;
   if (mask) checkMask(mask, shape[0], [total, keys]);
   const places = cache?.advance(shape[1], device) ?? torch.arange(total, { device });
@@ -51,6 +55,33 @@ export function causal_context(
   if (!mask) return { places, cache, attn_mask: earlier };
   const whole = mask.shape[1] === keys ? mask : F.pad(mask, [0, keys - total]);
   return { places, cache, attn_mask: earlier.logical_and(whole.ne(0).get(":", null, null)) };
+}
+
+/** The same, where a token sees only the last `window` of those, its own included. */
+export function within_window<Context extends AttentionContext & { readonly places: Tensor }>(
+  context: Context,
+  window: number | null,
+): Context {
+  const { places, cache, attn_mask } = context;
+  const keys = cache?.max_cache_len ?? places.size(0);
+  if (window === null || keys <= window) return context;
+  const behind = places.unsqueeze(1).sub(torch.arange(keys, { device: places.device }));
+  return { ...context, is_causal: false, attn_mask: behind.lt(window).logical_and(attn_mask ?? behind.ge(0)) };
+}
+
+/** [batch, heads, queries, keys]. A row that the mask hides altogether is zeros, as in the kernels. */
+function weightsOf(
+  query: Tensor,
+  key: Tensor,
+  { attn_mask, is_causal }: AttentionContext,
+  scale: number | null,
+): Tensor {
+  const products = query.matmul(key.repeat_interleave(query.size(1) / key.size(1), 1).mT);
+  const scores = products.float().mul(scale ?? query.size(-1) ** -0.5);
+  const mask = is_causal ? scores.new_ones(scores.shape.slice(-2), { dtype: torch.bool }).tril() : attn_mask;
+  const masked = !mask ? scores : mask.dtype === torch.bool ? scores.where(mask, -Infinity) : scores.add(mask);
+  const isHidden = masked.amax(-1, true).eq(-Infinity);
+  return masked.masked_fill(isHidden, 0).softmax(-1).masked_fill(isHidden, 0).to(query.dtype);
 }
 
 /** [batch, tokens, heads × width] as [batch, heads, tokens, width]. */
@@ -64,16 +95,25 @@ export function attend(
   layer: torch.nn.Module,
   query: Tensor,
   project: () => [keys: Tensor, values: Tensor],
-  { attn_mask = null, is_causal = false, cache, places }: AttentionContext = {},
+  { attn_mask = null, is_causal = false, cache, places, collector }: AttentionContext = {},
   { dropout = 0, scale = null }: { dropout?: number; scale?: number | null } = {},
 ): Tensor {
   const recall = (from: StaticCache): [Tensor, Tensor] =>
     places ? from.update(layer, ...project(), places) : from.once(layer, project);
   const [key, value] = !cache
     ? project()
-    : cache.constructor === StaticCache
+    : isBuiltIn(cache.constructor)
       ? recall(cache)
       : asUserCode(null, () => recall(cache));
+  if (collector) {
+    const filled = cache && places ? cache.get_seq_length() : key.size(2);
+    const all = F.dropout(weightsOf(query, key, { attn_mask, is_causal }, scale), dropout, layer.training);
+    collector.addAttention(all.narrow(3, 0, filled));
+    return all
+      .matmul(value.repeat_interleave(query.size(1) / value.size(1), 1))
+      .transpose(1, 2)
+      .flatten(2);
+  }
   const enable_gqa = key.shape[1] !== query.shape[1];
   const options = { attn_mask, is_causal, scale, enable_gqa, dropout_p: layer.training ? dropout : 0 };
   return F.scaled_dot_product_attention(query, key, value, options).transpose(1, 2).flatten(2);

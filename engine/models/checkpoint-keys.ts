@@ -11,6 +11,8 @@ export interface PublishedKeys {
   readonly renamed?: readonly (readonly [published: RegExp, own: string])[];
   /** Entries that the model has no use for. */
   readonly ignored?: RegExp;
+  /** Weights of a head that a checkpoint for another task lacks. They stay as initialised, with a warning. */
+  readonly optional?: RegExp;
 }
 
 const OLD_NORMS = [
@@ -18,15 +20,16 @@ const OLD_NORMS = [
   [/LayerNorm\.beta$/, "LayerNorm.bias"],
 ] as const;
 
+export const isHead = (name: string): boolean => /^(lm_head|proj_out)\./.test(name);
+
 /** The names of each parameter that has several. That of an output head, which checkpoints leave out, is not first. */
 export function tiedNames(model: nn.Module): string[][] {
   const names = new Map<Tensor, string[]>();
   for (const [name, parameter] of model.named_parameters({ remove_duplicate: false }))
     names.set(parameter, [...(names.get(parameter) ?? []), name]);
-  const isHead = (name: string): number => Number(name.startsWith("lm_head."));
   return [...names.values()]
     .filter((group) => group.length > 1)
-    .map((group) => group.sort((a, b) => isHead(a) - isHead(b)));
+    .map((group) => group.sort((a, b) => Number(isHead(a)) - Number(isHead(b))));
 }
 
 /** Takes the part for `model` from the state of a module that held it in a field, as Lightning's do. */

@@ -5,6 +5,9 @@ import { isPlainObject } from "../core/tree.ts";
 /** What a constructor takes: any of the settings, and whatever else the library wrote into its config.json. */
 export type ConfigOf<Settings> = Partial<Settings> & Readonly<Record<string, unknown>>;
 
+/** The values that a model implements, for settings of which it does not implement all. */
+export type Supported = Readonly<Record<string, readonly unknown[] | undefined>>;
+
 const show = (value: unknown): string => (typeof value === "number" ? String(value) : JSON.stringify(value));
 const kindOf = (value: unknown): string => (Array.isArray(value) ? "list" : value === null ? "null" : typeof value);
 
@@ -28,6 +31,8 @@ export function head_width(width: number, heads: number): number {
 /** A setting that names special tokens, for which null means that there are none. */
 export const namesTokens = (name: string): boolean => /_token_id$|suppress_tokens$/.test(name);
 
+const MAY_BE_NULL = /^(sliding_window|num_key_value_heads|head_dim|rope_theta)$/;
+
 function checkKind(model: string, name: string, value: unknown, usual: unknown): void {
   const isNumeric = (x: unknown): boolean => [x].flat().every((item) => typeof item === "number");
   // Some sizes are one number, or one for each block.
@@ -35,7 +40,7 @@ function checkKind(model: string, name: string, value: unknown, usual: unknown):
     usual === null ||
     kindOf(value) === kindOf(usual) ||
     (typeof usual === "number" && isNumeric(value)) ||
-    (value === null && namesTokens(name));
+    (value === null && (namesTokens(name) || MAY_BE_NULL.test(name)));
   check(fits, () => `${model}: the setting ${name} must be a ${kindOf(usual)}, but is ${show(value)}`);
   check(
     typeof value !== "number" || (Number.isFinite(value) && (value >= 0 || name.endsWith("_token_id"))),
@@ -45,9 +50,9 @@ function checkKind(model: string, name: string, value: unknown, usual: unknown):
 
 /** transformers takes these common names for the settings that some models name otherwise. */
 const OWN_NAMES = new Map([
-  ["hidden_size", ["n_embd", "d_model"]],
-  ["num_attention_heads", ["n_head", "num_heads", "encoder_attention_heads"]],
-  ["num_hidden_layers", ["n_layer", "num_layers", "encoder_layers"]],
+  ["hidden_size", ["n_embd", "d_model", "dim"]],
+  ["num_attention_heads", ["n_head", "num_heads", "encoder_attention_heads", "n_heads"]],
+  ["num_hidden_layers", ["n_layer", "num_layers", "encoder_layers", "n_layers"]],
   ["max_position_embeddings", ["n_positions"]],
   ["head_dim", ["d_kv"]],
 ]);
@@ -56,7 +61,7 @@ export function readConfig<Settings extends object>(
   model: string,
   given: unknown,
   defaults: Settings,
-  supported: Readonly<Record<string, readonly unknown[]>>,
+  supported: Supported,
 ): Settings & Record<string, unknown> {
   check(isPlainObject(given), `${model} takes the contents of a config.json, as an object`);
   const ownName = (name: string): string =>
@@ -65,7 +70,7 @@ export function readConfig<Settings extends object>(
     value === undefined ? [] : [[ownName(name), value] as const],
   );
   for (const [name, value] of entries) {
-    if (Object.hasOwn(supported, name)) check_setting(name, value, supported[name]);
+    if (Object.hasOwn(supported, name) && supported[name]) check_setting(name, value, supported[name]);
     else if (Object.hasOwn(defaults, name)) checkKind(model, name, value, Reflect.get(defaults, name));
   }
   return { ...structuredClone(defaults), ...Object.fromEntries(entries) };

@@ -6,7 +6,7 @@ import { nn, Tensor } from "../index.ts";
 import { cacheOf, compileWithShortcut, optionsOf, originalOf, compile } from "../torch/compile/compile.ts";
 import { temporaries } from "../torch/tensor/index.ts";
 import { isBuiltIn } from "../torch/tensor/scope.ts";
-import { StaticCache } from "./cache.ts";
+import type { StaticCache } from "./cache.ts";
 
 /** From the last tokens to the step's results. All else that changes from step to step is in tensors that it writes. */
 export type StepBody = (tokens: Tensor) => Tensor[];
@@ -109,7 +109,7 @@ export class DecodingStep {
     }
     const kind = `${tokens.device} ${tokens.shape[0]} ${cache.max_cache_len}`;
     const { observer, batching, capture } = modes();
-    if (!this.#state.isVouchedFor || cache.constructor !== StaticCache || (observer ?? batching ?? capture))
+    if (!this.#state.isVouchedFor || !isBuiltIn(cache.constructor) || (observer ?? batching ?? capture))
       // The user's code may keep any tensor, so it is compiled only at their wish.
       return original === model ? bare(tokens) : runnerFor(model, kind, false)(tokens, bare);
 

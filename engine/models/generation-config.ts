@@ -1,6 +1,7 @@
 /** The settings of `generate`, under transformers' names. Each one that changes the tokens is honoured or refused. */
 import { check } from "../core/errors.ts";
 import type { Tensor } from "../index.ts";
+import type { StaticCache } from "./cache.ts";
 import { check_setting } from "./config.ts";
 
 type Tokens = readonly number[];
@@ -35,6 +36,21 @@ export interface GenerationConfig {
   exponential_decay_length_penalty: readonly [start: number, factor: number] | null;
   remove_invalid_values: boolean;
   num_return_sequences: number;
+  /** Above 1, beam search. */
+  num_beams: number;
+  /** A beam's score is divided by its length to this power. */
+  length_penalty: number;
+  /** True ends the search with the first `num_beams` finished texts, and "never" only when none can be beaten. */
+  early_stopping: boolean | "never";
+  renormalize_logits: boolean;
+  /** A sequence ends with the token that completes one of these. They need the `tokenizer`. */
+  stop_strings: string | readonly string[];
+  /** In seconds. */
+  max_time: number | null;
+  /** Gives a `GenerateOutput`, and not the tokens alone. */
+  return_dict_in_generate: boolean;
+  output_scores: boolean;
+  output_logits: boolean;
   suppress_tokens: readonly number[];
   /** These are suppressed only as the first new token. */
   begin_suppress_tokens: readonly number[];
@@ -48,6 +64,13 @@ export interface GenerationConfig {
   disable_compile: boolean;
   /** For Whisper: a code or a name, such as "fr" or "french", or one for each recording. It is detected unless given. */
   language: string | readonly string[] | null;
+  /** For Whisper, which also writes timestamps for any recording past its window. */
+  return_timestamps: boolean;
+  /** For Whisper: gives `{ sequences, segments }`. */
+  return_segments: boolean;
+  /** For Whisper: the token before the first timestamp's, and how late a window's first timestamp may be. */
+  no_timestamps_token_id: number | null;
+  max_initial_timestamp_index: number | null;
   /** For Whisper. */
   task: "transcribe" | "translate" | null;
 }
@@ -57,6 +80,13 @@ export interface Streamer {
   put(tokens: number[][]): unknown;
   end?(): unknown;
 }
+
+/** Gets the [batch, tokens] so far and the next token's [batch, vocabulary] scores, and gives new scores. */
+export type LogitsProcessor = (input_ids: Tensor, scores: Tensor) => Tensor | Promise<Tensor>;
+
+type Verdict = boolean | readonly boolean[] | Tensor;
+/** Says whether all the sequences have ended, or which. */
+export type StoppingCriteria = (input_ids: Tensor) => Verdict | Promise<Verdict>;
 
 export type GenerateOptions = { [Name in keyof GenerationConfig]?: GenerationConfig[Name] | null } & {
   input_ids?: Tensor;
@@ -68,8 +98,12 @@ export type GenerateOptions = { [Name in keyof GenerationConfig]?: GenerationCon
   signal?: AbortSignal | null;
   /** Has no effect: the cache is always used, and changes no token. */
   use_cache?: boolean;
-  /** There is no beam search. This turns off one that the model's generation_config.json asks for. */
-  num_beams?: 1;
+  /** Is filled, and spares the next call the tokens that the prompts share with these. */
+  past_key_values?: StaticCache | null;
+  logits_processor?: readonly LogitsProcessor[] | null;
+  stopping_criteria?: readonly StoppingCriteria[] | null;
+  /** For `stop_strings`. */
+  tokenizer?: { decode(ids: readonly number[], options: { clean_up_tokenization_spaces: boolean }): string } | null;
 };
 
 const DEFAULTS: GenerationConfig = {
@@ -94,6 +128,15 @@ const DEFAULTS: GenerationConfig = {
   exponential_decay_length_penalty: null,
   remove_invalid_values: false,
   num_return_sequences: 1,
+  num_beams: 1,
+  length_penalty: 1,
+  early_stopping: false,
+  renormalize_logits: false,
+  stop_strings: [],
+  max_time: null,
+  return_dict_in_generate: false,
+  output_scores: false,
+  output_logits: false,
   suppress_tokens: [],
   begin_suppress_tokens: [],
   forced_bos_token_id: null,
@@ -104,12 +147,16 @@ const DEFAULTS: GenerationConfig = {
   decoder_start_token_id: null,
   disable_compile: false,
   language: null,
+  return_timestamps: false,
+  return_segments: false,
+  no_timestamps_token_id: null,
+  max_initial_timestamp_index: null,
   task: null,
 };
 
 /** transformers' other ways to choose tokens, with the value that turns each off. */
 const NOT_IMPLEMENTED: Record<string, unknown> = {
-  num_beams: 1,
+  num_beam_groups: 1,
   penalty_alpha: 0,
   top_h: null,
   guidance_scale: 1,
@@ -118,16 +165,25 @@ const NOT_IMPLEMENTED: Record<string, unknown> = {
   force_words_ids: null,
   watermarking_config: null,
   token_healing: false,
-  stop_strings: null,
-  max_time: null,
-  return_timestamps: false,
+  condition_on_prev_tokens: false,
+  return_token_timestamps: false,
   no_speech_threshold: null,
   logprob_threshold: null,
   compression_ratio_threshold: null,
 };
-/** These change no token without beam search. */
-const WITHOUT_EFFECT = ["use_cache", "length_penalty", "early_stopping", "renormalize_logits"];
-const INPUTS = ["input_ids", "input_features", "attention_mask", "decoder_input_ids", "streamer", "signal"];
+const WITHOUT_EFFECT = ["use_cache"];
+const INPUTS = [
+  "input_ids",
+  "input_features",
+  "attention_mask",
+  "decoder_input_ids",
+  "streamer",
+  "signal",
+  "past_key_values",
+  "logits_processor",
+  "stopping_criteria",
+  "tokenizer",
+];
 const TOKEN_IDS = ["bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"];
 /** transformers drops the older settings from a config that it is given, and takes these from it. */
 const KEPT_IN_CONFIG =
@@ -180,12 +236,19 @@ function checkSettings(settings: GenerationConfig, vocabulary: number): void {
     if (typeof DEFAULTS[name] === "number") expect(name, typeof settings[name] === "number", "a number");
   for (const name of ["bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"] as const)
     expect(name, isList([settings[name] ?? []].flat(), Number.isInteger), "a token id");
-  for (const name of ["max_new_tokens", "max_length", "num_return_sequences"] as const)
+  for (const name of ["max_new_tokens", "max_length", "num_return_sequences", "num_beams"] as const)
     expect(name, isCount(settings[name] ?? 1, 1), "a positive whole number");
   for (const name of ["min_new_tokens", "min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"] as const)
     expect(name, isCount(settings[name]), "a whole number");
-  for (const name of ["do_sample", "remove_invalid_values", "disable_compile"] as const)
-    expect(name, typeof settings[name] === "boolean", "true or false");
+  for (const name of Object.keys(DEFAULTS) as (keyof GenerationConfig)[])
+    if (typeof DEFAULTS[name] === "boolean" && !(name === "early_stopping" && settings[name] === "never"))
+      expect(name, typeof settings[name] === "boolean", "true or false");
+  expect(
+    "stop_strings",
+    isList([settings.stop_strings].flat(), (text) => typeof text === "string" && text !== ""),
+    "texts",
+  );
+  expect("max_time", typeof (settings.max_time ?? 0) === "number", "a number of seconds");
   for (const name of ["repetition_penalty", "encoder_repetition_penalty"] as const)
     expect(name, settings[name] > 0, "above 0");
   for (const name of ["suppress_tokens", "begin_suppress_tokens"] as const)
@@ -197,7 +260,12 @@ function checkSettings(settings: GenerationConfig, vocabulary: number): void {
   expect("bad_words_ids", isList(settings.bad_words_ids, isSequence), `a list of lists of ${tokens}`);
   const decay = settings.exponential_decay_length_penalty ?? [0, 1];
   expect("exponential_decay_length_penalty", isList(decay, Number.isFinite) && decay.length === 2, "[start, factor]");
-  expect("num_return_sequences", settings.do_sample || settings.num_return_sequences === 1, "1 without do_sample");
+  const { num_beams, do_sample, num_return_sequences } = settings;
+  expect(
+    "num_return_sequences",
+    (do_sample && num_beams === 1) || num_return_sequences <= num_beams,
+    num_beams > 1 ? "at most num_beams" : "1 without do_sample",
+  );
   if (!settings.do_sample) return;
   expect("temperature", settings.temperature > 0, "above 0 (for the likeliest token, use do_sample: false)");
   expect("top_k", isCount(settings.top_k), "a whole number");
@@ -212,6 +280,13 @@ export function resolveSettings(config: Loose, stored: Loose, options: Loose): G
     check(
       names.includes(name) || Object.hasOwn(NOT_IMPLEMENTED, name) || WITHOUT_EFFECT.includes(name),
       () => `generate: unknown option "${name}"; its options are ${names.join(", ")}`,
+    );
+  }
+  for (const name of ["logits_processor", "stopping_criteria"]) {
+    const list = options[name] ?? [];
+    check(
+      Array.isArray(list) && list.every((item) => typeof item === "function"),
+      `generate: ${name} must be a list of functions`,
     );
   }
   // Null turns off what a later source says.

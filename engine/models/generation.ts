@@ -1,220 +1,224 @@
 /** The loop that writes tokens. */
 import { check } from "../core/errors.ts";
+import * as torch from "../index.ts";
 import type { Tensor } from "../index.ts";
 import { handOut, saveModes } from "../torch/tensor/blocks.ts";
-import { bindContext } from "../torch/tensor/context.ts";
 import { temporaries } from "../torch/tensor/index.ts";
-import { asUserCode, isBuiltIn, isLibraryScope, type RunStep, withSteps } from "../torch/tensor/scope.ts";
-import { roomFor, StaticCache } from "./cache.ts";
-import { DecodingStep } from "./decoding-step.ts";
-import { endTokens, type GenerateOptions, type GenerationConfig, resolveSettings } from "./generation-config.ts";
-import type { ModelInputs, ModelOutput } from "./inputs.ts";
-import { Sampler } from "./sampling.ts";
-import { whisperPrompts } from "./whisper-prompt.ts";
-import * as torch from "../index.ts";
+import { isLibraryScope, withSteps } from "../torch/tensor/scope.ts";
+import { searchBeams } from "./beam-search.ts";
+import type { StaticCache } from "./cache.ts";
+import { endTokens, type GenerateOptions, resolveSettings } from "./generation-config.ts";
+import { idsOn, startDecoder, startEncoder, type Writer } from "./generation-start.ts";
+import { type Segment, transcribe, windowOf } from "./whisper-segments.ts";
+import { type Call, Writing } from "./writing.ts";
+
+export interface GenerateOutput {
+  readonly sequences: Tensor;
+  /** With `output_scores`: each step's [batch, vocabulary], as they were chosen from. */
+  readonly scores?: Tensor[];
+  /** With `output_logits`: the same as the model gave them. */
+  readonly logits?: Tensor[];
+  /** Of beam search: each sequence's score, and for each of its new tokens the row of `scores` that it came from, or -1. */
+  readonly sequences_scores?: Tensor;
+  readonly beam_indices?: Tensor;
+  /** Holds all but the last token, for the next call. Beam search and models with an encoder give none. */
+  readonly past_key_values?: StaticCache;
+  /** Of Whisper with timestamps: a list for each recording. */
+  readonly segments?: Segment[][];
+}
 
 /** How many steps a GPU is given before the oldest one's token is awaited. Those past the end are thrown away. */
 const STEPS_AHEAD = 4;
-const USUAL_NEW_TOKENS = 20;
 
-type Inputs = { [Name in keyof ModelInputs]?: ModelInputs[Name] | null };
-
-export interface Writer {
-  (inputs: Inputs): ModelOutput;
-  readonly config: Readonly<Record<string, unknown>>;
-  readonly generation_config: Readonly<Record<string, unknown>>;
-  readonly device: Tensor["device"];
-  /** Only a model with an encoder has it. */
-  encode?(source: Tensor, attention_mask: Tensor | null): Tensor;
-  /** What `torch.compile` wraps. */
-  readonly _orig_mod?: Writer;
-}
-
-interface Start {
-  readonly prompt: number[][];
-  /** The model's inputs for the prompt, or for one new token in each sequence. */
-  inputs(tokens: Tensor, cache: StaticCache): Inputs;
-}
-
-const repeatRows = <T>(rows: T[], times: number): T[] => rows.flatMap((row) => Array<T>(times).fill(row));
-const idsOn = (device: Tensor["device"], rows: number[][]): Tensor =>
-  torch.tensor(rows, { dtype: torch.int64, device });
-
-async function rowsOf(name: string, tensor: Tensor): Promise<number[][]> {
-  check(
-    tensor instanceof torch.Tensor && tensor.ndim === 2 && tensor.numel() > 0,
-    `generate: ${name} must be a tensor of shape [batch, tokens], with at least one token`,
-  );
-  check(name === "attention_mask" || !tensor.is_floating_point(), `generate: ${name} needs { dtype: torch.int64 }`);
-  return ((await tensor.tolist()) as number[][]).map((row) => row.map(Number));
-}
-
-/** With no mask given, the padding token is padding, unless it also ends a text. */
-function inferMask(ids: number[][], settings: GenerationConfig): number[][] {
-  const padding = endTokens(settings).includes(settings.pad_token_id ?? NaN) ? null : settings.pad_token_id;
-  return ids.map((row) => row.map((token) => Number(token !== padding)));
-}
-
-async function startDecoder(
-  model: Writer,
-  options: GenerateOptions,
-  settings: GenerationConfig,
-  step: RunStep,
-): Promise<Start> {
-  const { input_ids, attention_mask } = options;
-  const { bos_token_id: start, num_return_sequences: times } = settings;
-  check(!options.input_features && !options.decoder_input_ids, "generate: this model takes only input_ids");
-  check(input_ids ?? start !== null, "generate needs input_ids, or a bos_token_id to start from");
-  const ids = input_ids ? await rowsOf("input_ids", input_ids) : [[Number(start)]];
-  const mask = attention_mask
-    ? await rowsOf("attention_mask", attention_mask)
-    : input_ids
-      ? inferMask(ids, settings)
-      : [[1]];
-  check(
-    mask.length === ids.length && mask[0].length === ids[0].length,
-    "generate: attention_mask and input_ids differ in shape",
-  );
-  check(
-    mask.every((row) => row.at(-1) !== 0),
-    'generate: pad the prompts on the left ({ padding_side: "left" }), since new tokens follow the last one',
-  );
-  const prompt = repeatRows(ids, times);
-  if (!mask.flat().includes(0)) return { prompt, inputs: (tokens) => ({ input_ids: tokens }) };
-
-  // Padding takes no position, so each sequence counts its own.
-  const { device } = model;
-  const given = step(() => idsOn(device, repeatRows(mask, times)));
-  const [positions, last] = step(() => [given.cumsum(1).sub(1).clamp_min(0), given.sum(1, true).sub(1)]);
-  return {
-    prompt,
-    inputs: (tokens, cache) => ({
-      input_ids: tokens,
-      attention_mask: torch.nn.functional.pad(given, [0, cache.max_cache_len - given.shape[1]], { value: 1 }),
-      position_ids: cache.get_seq_length() === 0 ? positions : last.add_(1),
-    }),
-  };
-}
-
-async function startEncoder(
-  model: Writer,
-  options: GenerateOptions,
-  settings: GenerationConfig,
-  step: RunStep,
-): Promise<Start> {
-  const { device, generation_config, config } = model;
-  const { decoder_start_token_id: start, num_return_sequences: times } = settings;
-  const source = options.input_features ?? options.input_ids;
-  check(source instanceof torch.Tensor, "generate needs the encoder's input, as a tensor");
-  check(start !== null, "generate needs a decoder_start_token_id");
-  const isAudio = config.model_type === "whisper";
-  const ids = isAudio || options.attention_mask ? null : await rowsOf("input_ids", source);
-  const mask = isAudio ? null : (options.attention_mask ?? step(() => idsOn(device, inferMask(ids ?? [], settings))));
-  const encode = (): Tensor | undefined => model.encode?.(source, mask);
-  const encoded = step(() =>
-    temporaries(() => (model.encode && isBuiltIn(model.encode) ? encode() : asUserCode(mask, encode))),
-  ) as Tensor;
-  const starts = Array.from({ length: source.shape[0] }, () => [start]);
-  const firstLogits = (): Tensor =>
-    step(() => model({ encoder_outputs: encoded, decoder_input_ids: idsOn(device, starts) }).logits.get(":", 0));
-  let rows: number[][] = starts;
-  if (options.decoder_input_ids) rows = await rowsOf("decoder_input_ids", options.decoder_input_ids);
-  else if (isAudio)
-    rows = await whisperPrompts({ ...config, ...generation_config }, settings, starts.length, firstLogits);
-  if (!rows.some((row) => row[0] === start)) rows = rows.map((row) => [start, ...row]);
-  const [encoder_outputs, attention_mask] = [encoded, mask].map((x) =>
-    times > 1 ? step(() => x?.repeat_interleave(times, 0)) : x,
-  );
-  return {
-    prompt: repeatRows(rows, times),
-    inputs: (tokens) => ({ decoder_input_ids: tokens, encoder_outputs, attention_mask }),
-  };
-}
-
-function countSteps({ config }: Writer, { max_new_tokens, max_length }: GenerationConfig, length: number): number {
-  const limit = Number((config.model_type === "gpt2" ? config.n_positions : config.max_target_positions) ?? Infinity);
-  const steps = max_new_tokens ?? (max_length ?? Math.min(length + USUAL_NEW_TOKENS, limit)) - length;
-  check(
-    steps > 0,
-    () => `generate: the prompt of ${length} tokens leaves no room within a length of ${max_length ?? limit}`,
-  );
-  check(
-    length + steps - 1 <= limit,
-    () => `generate: the model has ${limit} positions, too few for a prompt of ${length} tokens and ${steps} new ones`,
-  );
-  return steps;
-}
-
-/** Gives the rows of the result. */
-async function write(model: Writer, options: GenerateOptions, step: RunStep): Promise<number[][]> {
-  const { device, config } = model;
+/** One token at a time, for each sequence alone. `rows` start as the prompts and grow, and so do the device's `own`. */
+async function decode(writing: Writing, rows: number[][], own: number[][]): Promise<void> {
+  const { call, steps, sampler } = writing;
+  const { model, options, settings, step, asCaller } = call;
   const { streamer, signal } = options;
-  // The streamer is the caller's code, and runs in the caller's blocks.
-  const show = bindContext((rows: number[][]) => streamer?.put(rows));
-  const close = bindContext(() => streamer?.end?.());
-  const settings = resolveSettings(config, model.generation_config, options);
-  const eager = model._orig_mod ?? model;
-  const { prompt, inputs } = await (model.encode ? startEncoder : startDecoder)(eager, options, settings, step);
-  const steps = countSteps(model, settings, prompt[0].length);
-  const cache = new StaticCache({ max_cache_len: roomFor(prompt[0].length + steps - 1) });
-  let tokens = step(() => idsOn(device, prompt));
-  const source = options.input_features ?? options.input_ids;
-  const sampler = step(() => new Sampler(settings, tokens, { vocabulary: Number(config.vocab_size), steps, source }));
-  const ends = endTokens(settings);
-  const padding = settings.pad_token_id ?? ends[0];
-  const written = prompt.map((): number[] => []);
-  const hasEnded = prompt.map(() => false);
-  const reads: Promise<unknown>[] = [];
-
-  const choose = (last: Tensor): Tensor[] => {
-    const { logits } = eager({ ...inputs(last, cache), past_key_values: cache, logits_to_keep: 1 });
-    return [sampler.next(logits.select(1, 0))];
+  const { output_scores, output_logits } = settings;
+  // The user's processors come between the model and the choice, and see each token before the next is made.
+  const isOpen = Boolean(options.logits_processor?.length);
+  const choose = (processed: Tensor): Tensor[] => {
+    const scores = sampler.narrow(processed);
+    return [sampler.choose(scores), ...(output_scores ? [scores.clone()] : [])];
   };
-  const decoding = new DecodingStep(model as unknown as torch.nn.Module, cache, choose, !settings.disable_compile);
-
-  const queueStep = (index: number): void => {
-    const previous = tokens;
-    // The prompt runs once, so only the steps after it are worth compiling.
-    [tokens] = index === 0 ? temporaries(() => choose(previous)) : decoding.run(previous);
-    // A hook may have kept it.
-    if (isLibraryScope(previous.scope)) previous.dispose();
-    const read = tokens.tolist();
+  const run = writing.stepper((logits) => {
+    const wide = logits.float();
+    const processed = sampler.process(wide);
+    return [...(isOpen ? [processed] : choose(processed)), ...(output_logits ? [wide.clone()] : [])];
+  });
+  // A hook may have kept it.
+  const free = (tensor?: Tensor): unknown => isLibraryScope(tensor?.scope) && tensor?.dispose();
+  const reads: Promise<number[][]>[] = [];
+  let tokens: Tensor | undefined;
+  const note = (results: Tensor[]): void => {
+    free(tokens);
+    [tokens] = results;
+    if (output_scores) writing.scores.push(results[1]);
+    if (output_logits) writing.logits.push(results[results.length - 1]);
+    const read = step(() => results[0].tolist<number[][]>());
     // A failure is thrown when its turn comes, and not at all if the text ends first.
     read.catch(() => undefined);
     reads.push(read);
   };
-  try {
-    await show(prompt.map((row) => [...row]));
-    for (let index = 0; index < steps && hasEnded.includes(false); index++) {
-      signal?.throwIfAborted();
-      while (reads.length < Math.min(steps, index + (device === "cpu" ? 1 : STEPS_AHEAD)))
-        step(() => queueStep(reads.length));
-      // The device knows nothing of endings: a sequence that has ended runs on there, and is padded here.
-      const chosen = ((await reads[index]) as number[][]).map(([token], row) => (hasEnded[row] ? padding : token));
-      chosen.forEach((token, row) => {
-        written[row].push(token);
-        hasEnded[row] ||= ends.includes(token);
-      });
-      if (streamer) await show(chosen.map((token) => [token]));
+  const ahead = model.device === "cpu" || isOpen ? 1 : STEPS_AHEAD;
+  const padding = settings.pad_token_id ?? endTokens(settings).at(0);
+  let hasEnded = rows.map(() => false);
+
+  await asCaller(() => streamer?.put(rows.map((row) => [...row])));
+  for (let index = 0; index < steps && hasEnded.includes(false); index++) {
+    signal?.throwIfAborted();
+    while (reads.length < Math.min(steps, index + ahead)) {
+      const results = step(() => run(tokens));
+      if (!isOpen) note(results);
+      else {
+        const changed = await writing.userProcessed(rows, results[0]);
+        note([...step(() => temporaries(() => choose(changed))), ...results.slice(1)]);
+        free(results[0]);
+      }
     }
-  } finally {
-    cache.reset();
+    // The device knows nothing of endings: a sequence that has ended runs on there, and is padded here.
+    const made = (await reads[index]).flat();
+    const chosen = made.map((token, row) => (hasEnded[row] ? (padding ?? token) : token));
+    made.forEach((token, row) => own[row].push(token));
+    chosen.forEach((token, row) => rows[row].push(token));
+    if (streamer) await asCaller(() => streamer.put(chosen.map((token) => [token])));
+    const verdicts = await writing.haveEnded(rows);
+    hasEnded = hasEnded.map((had, row) => had || verdicts[row]);
   }
-  await close();
-  if (config.model_type !== "whisper") return prompt.map((row, index) => [...row, ...written[index]]);
-  // transformers' Whisper gives the text alone, without the prompt and the end token.
-  const texts = written.map((row) =>
-    row.slice(
-      0,
-      [...row, ends[0]].findIndex((token) => ends.includes(token)),
-    ),
-  );
-  const longest = Math.max(...texts.map((row) => row.length));
-  return texts.map((row) => [...row, ...Array<number>(longest - row.length).fill(padding)]);
+  await asCaller(() => streamer?.end?.());
 }
 
-export function generate(model: Writer, options: GenerateOptions): Promise<Tensor> {
+function padded(rows: readonly (readonly number[])[], padding: number): number[][] {
+  const longest = Math.max(...rows.map((row) => row.length));
+  return rows.map((row) => [...row, ...Array<number>(longest - row.length).fill(padding)]);
+}
+
+interface Written extends Omit<GenerateOutput, "sequences"> {
+  readonly prompt: number[][];
+  /** The prompts' tokens too. */
+  readonly rows: readonly (readonly number[])[];
+}
+
+async function write(call: Call): Promise<Written> {
+  const { model, options, settings, step, asCaller } = call;
+  const { num_beams, return_dict_in_generate: isDetailed } = settings;
+  for (const name of ["streamer", "past_key_values"] as const)
+    check(num_beams === 1 || !options[name], `generate: beam search takes no ${name}`);
+  const start = await (model.encode ? startEncoder : startDecoder)(model._orig_mod ?? model, options, settings, step);
+  const writing = new Writing(call, start);
+  const { prompt, cache } = writing;
+  const details = (count: number): Pick<Written, "scores" | "logits"> => {
+    const handed = (all: Tensor[]): Tensor[] => all.slice(0, count).map((tensor) => asCaller(() => tensor.clone()));
+    return {
+      ...(settings.output_scores && { scores: handed(writing.scores) }),
+      ...(settings.output_logits && { logits: handed(writing.logits) }),
+    };
+  };
+  const [rows, own] = [0, 1].map(() => prompt.map((row) => [...row]));
+  const shared = cache.get_seq_length();
+  let keepsCache = Boolean(options.past_key_values);
+  try {
+    if (num_beams > 1) {
+      const beams = await searchBeams(writing);
+      const more = isDetailed && {
+        ...details(Infinity),
+        sequences_scores: asCaller(() =>
+          torch.tensor(
+            Float32Array.from(beams, ({ score }) => score),
+            { device: model.device },
+          ),
+        ),
+        beam_indices: asCaller(() =>
+          idsOn(
+            model.device,
+            padded(
+              beams.map(({ parents }) => parents),
+              -1,
+            ),
+          ),
+        ),
+      };
+      return { prompt, rows: beams.map(({ tokens }) => tokens), ...more };
+    }
+    await decode(writing, rows, own);
+    keepsCache ||= isDetailed && !model.encode;
+    return {
+      prompt,
+      rows,
+      ...details(rows[0].length - prompt[0].length),
+      ...(keepsCache && { past_key_values: cache }),
+    };
+  } finally {
+    if (!keepsCache) cache.reset();
+    else {
+      // It has taken steps past the end too. Before the first token, nothing says that every layer has run.
+      cache.tokens = own;
+      step(() => cache.crop(own[0].length > prompt[0].length ? own[0].length - 1 : shared));
+    }
+  }
+}
+
+/** transformers' Whisper gives the text alone, without the prompt and the end token. */
+function textsOf({ prompt, rows }: Written, { settings }: Call): number[][] {
+  const ends = endTokens(settings);
+  return rows.map((row) => {
+    const text = row.slice(prompt[0].length);
+    const end = text.findIndex((token) => ends.includes(token));
+    return end < 0 ? text : text.slice(0, end);
+  });
+}
+
+async function respond(call: Call): Promise<Tensor | GenerateOutput> {
+  const { model, options, settings, asCaller } = call;
+  const features = options.input_features ?? options.input_ids;
+  const isAudio = model.config.model_type === "whisper";
+  const isLong = isAudio && features instanceof torch.Tensor && features.size(-1) > windowOf(call);
+  check(!isLong || options.return_timestamps !== false, "generate: a recording past Whisper's window needs timestamps");
+  check(isAudio || !settings.return_timestamps, "generate: only Whisper has return_timestamps");
+  settings.return_timestamps ||= isLong || (isAudio && settings.return_segments && options.return_timestamps !== false);
+  const finish = (rows: Written["rows"], more: Omit<GenerateOutput, "sequences">): Tensor | GenerateOutput => {
+    const padding = settings.pad_token_id ?? endTokens(settings).at(0) ?? -1;
+    const sequences = asCaller(() => idsOn(model.device, padded(rows, padding)));
+    return settings.return_dict_in_generate || settings.return_segments ? { sequences, ...more } : sequences;
+  };
+  if (!settings.return_timestamps) {
+    const written = await write(call);
+    const { prompt: _, rows, ...more } = written;
+    return finish(isAudio && !settings.return_dict_in_generate ? textsOf(written, call) : rows, more);
+  }
+  check(
+    features instanceof torch.Tensor && features.ndim === 3,
+    "generate needs input_features of [recordings, mels, frames]",
+  );
+  check(!settings.output_scores && !settings.output_logits, "generate: with timestamps there are no scores or logits");
+  const segments = await transcribe(call, features, (input_features, prompts) =>
+    // What each window makes is freed before the next.
+    asCaller(() =>
+      withSteps({ grad: false }, async (step) => {
+        const decoder_input_ids = prompts ? step(() => idsOn(model.device, prompts)) : options.decoder_input_ids;
+        const written = await write({ ...call, step, options: { ...options, input_features, decoder_input_ids } });
+        return {
+          prompts: written.prompt.filter((_, row) => row % settings.num_beams === 0),
+          texts: textsOf(written, call),
+        };
+      }),
+    ),
+  );
+  return finish(
+    segments.map((own) => own.flatMap(({ tokens }) => tokens)),
+    { segments },
+  );
+}
+
+export function generate(model: Writer, options: GenerateOptions): Promise<Tensor | GenerateOutput> {
   const asCaller = saveModes();
-  const writing = withSteps({ grad: false }, (step) => write(model, options, step));
-  return handOut(writing.then((rows) => asCaller(() => idsOn(model.device, rows))));
+  return handOut(
+    withSteps({ grad: false }, async (step) => {
+      const settings = resolveSettings(model.config, model.generation_config, options);
+      // Without the dictionary nobody would see them.
+      if (!settings.return_dict_in_generate) settings.output_scores = settings.output_logits = false;
+      return respond({ model, options, settings, step, asCaller });
+    }),
+  );
 }

@@ -4,6 +4,7 @@ import { bindCall } from "../core/signature.ts";
 import { Tensor } from "../index.ts";
 import { describeValue } from "../torch/tensor/index.ts";
 import { StaticCache } from "./cache.ts";
+import type { LayerOutputs, PairedOutputs } from "./layer-outputs.ts";
 
 export interface ModelInputs {
   input_ids: Tensor;
@@ -27,7 +28,16 @@ export interface ModelInputs {
   /** Gives the logits of only so many last positions. */
   logits_to_keep: number;
   interpolate_pos_encoding: boolean;
+  /** Of an answer in a text. With both, the model also gives its loss. */
+  start_positions: Tensor;
+  end_positions: Tensor;
+  output_hidden_states: boolean;
+  /** Attention then makes all its scores, as the math back end does. */
+  output_attentions: boolean;
 }
+
+/** The inputs with which any stack of layers gives more than its result. */
+export const OUTPUT_OPTIONS = ["output_hidden_states", "output_attentions"] as const;
 
 type Name = keyof ModelInputs;
 type Some<Names extends Name> = { [N in Names]?: ModelInputs[N] | null };
@@ -36,7 +46,19 @@ type Some<Names extends Name> = { [N in Names]?: ModelInputs[N] | null };
 export type ForwardArguments<Names extends readonly Name[]> =
   (ModelInputs[Names[number]] | null)[] | [...(ModelInputs[Names[number]] | null)[], Some<Names[number]>];
 
-export interface ModelOutput {
+export interface BaseModelOutput extends LayerOutputs {
+  readonly last_hidden_state: Tensor;
+  /** One vector for each text or image, where the model has a pooler. */
+  readonly pooler_output?: Tensor;
+}
+
+export interface SpanOutput extends LayerOutputs {
+  readonly start_logits: Tensor;
+  readonly end_logits: Tensor;
+  readonly loss: Tensor | null;
+}
+
+export interface ModelOutput extends LayerOutputs, PairedOutputs {
   readonly logits: Tensor;
   /** Null without `labels`. */
   readonly loss: Tensor | null;
@@ -57,9 +79,10 @@ const RANKS: Partial<Record<Name, number>> = {
 function checkInput(model: string, name: Name, value: unknown): void {
   const expect = (holds: boolean, kind: string): void =>
     check(holds, () => `${model}: ${name} must be ${kind}, but got ${describeValue(value)}`);
-  if (name === "past_key_values") return expect(value instanceof StaticCache, "a StaticCache");
+  if (name === "past_key_values") return expect(value instanceof StaticCache, "a DynamicCache or a StaticCache");
   if (name === "logits_to_keep") return expect(Number.isInteger(value) && Number(value) >= 0, "a count");
-  if (name === "interpolate_pos_encoding") return expect(typeof value === "boolean", "true or false");
+  if (name === "interpolate_pos_encoding" || name.startsWith("output_"))
+    return expect(typeof value === "boolean", "true or false");
   expect(value instanceof Tensor || (name === "timestep" && typeof value === "number"), "a tensor");
   if (!(value instanceof Tensor)) return;
   check(

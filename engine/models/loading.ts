@@ -1,16 +1,25 @@
-/** `from_pretrained` and `save_pretrained`. */
-import { type DType, isFloat } from "../core/dtype.ts";
+/** `from_pretrained`: builds a model with no memory for its weights, and streams a checkpoint into it. */
+import { type DType, isDType, isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import type { nn, Tensor } from "../index.ts";
-import { skippingInit } from "../torch/nn/skip-init.ts";
+import { isPlainObject } from "../core/tree.ts";
+import type { nn } from "../index.ts";
+import { checkState } from "../torch/nn/state-dict.ts";
 import { handOut } from "../torch/tensor/blocks.ts";
 import { asUserCode, isBuiltIn, type RunStep, withSteps } from "../torch/tensor/scope.ts";
-import { adaptKeys, type PublishedKeys, tiedNames, withoutHolder } from "./checkpoint-keys.ts";
-import { namesTokens } from "./config.ts";
-import { loadedSettings, savedSettings } from "./generation-config.ts";
+import type { PublishedKeys } from "./checkpoint-keys.ts";
+import { check_setting } from "./config.ts";
+import { loadedSettings } from "./generation-config.ts";
+import { findGguf, openGguf } from "./gguf/file.ts";
+import { modelIn } from "./gguf/model.ts";
 import type { DownloadOptions, ModelSource } from "./hub/options.ts";
-import { type Json, missingFile, openRepository, readJson, writeFiles } from "./hub/repository.ts";
-import { readWeights } from "./hub/weights.ts";
+import { type Json, missingFile, openRepository, readJson, type Repository } from "./hub/repository.ts";
+import { QUANTIZATION_FORMAT, stemsOf } from "./saving.ts";
+import type { Checkpoint } from "./weights/checkpoint.ts";
+import { constructHollow, freeModel, withInitialValues } from "./weights/construct.ts";
+import { differingTies, entriesFor, type Entry } from "./weights/entries.ts";
+import { openWeights } from "./weights/files.ts";
+import type { Quantization } from "./weights/layers.ts";
+import { checkRoom, fill, placementsOf, type Wishes } from "./weights/placement.ts";
 import * as torch from "../index.ts";
 
 export interface FromPretrainedOptions extends DownloadOptions {
@@ -18,8 +27,12 @@ export interface FromPretrainedOptions extends DownloadOptions {
   readonly config?: Json;
   /** The default device unless given. */
   readonly device?: torch.device;
-  /** float32 unless given, whatever the checkpoint holds. "auto" keeps the checkpoint's. */
+  /** float32 unless given, whatever the checkpoint holds. "auto" keeps the checkpoint's. Quantized weights stay as they are. */
   readonly dtype?: DType | "auto";
+  /** A GGUF file among the source's, which then gives the config too. */
+  readonly gguf_file?: string;
+  /** Quantizes the float matrices as they arrive. */
+  readonly quantization?: Quantization | null;
   /** Reads model.fp16.safetensors for "fp16". */
   readonly variant?: string;
   /** False lets the checkpoint lack weights, which then stay as initialised, and have others. */
@@ -28,132 +41,163 @@ export interface FromPretrainedOptions extends DownloadOptions {
   readonly ignore_mismatched_sizes?: boolean;
 }
 
-const OWN_OPTIONS = ["config", "device", "dtype", "variant", "strict", "ignore_mismatched_sizes"];
+export const LOADING_OPTIONS = [
+  "config",
+  "device",
+  "dtype",
+  "gguf_file",
+  "quantization",
+  "variant",
+  "strict",
+  "ignore_mismatched_sizes",
+];
 
-type Model = nn.Module & { readonly config: Json; generation_config?: Json };
-type State = Record<string, Tensor>;
+type Model = nn.Module & { readonly config: Json; generation_config?: Json; name_or_path: string };
 export type ModelClass<M> = (new (config: never) => M) & {
   readonly published_keys: PublishedKeys;
   readonly kept_in_float32?: RegExp;
 };
-export type SavedFiles = Record<string, Uint8Array<ArrayBuffer>>;
 
-/** diffusers marks its configs with `_class_name`. */
-const stemsOf = (config: Json): string[] =>
-  "_class_name" in config ? ["diffusion_pytorch_model", "diffusion_pytorch_model"] : ["model", "pytorch_model"];
-
-/** As in transformers, a checkpoint that holds two different values for a tied weight unties it. */
-async function untieDiffering(model: Model, state: State, step: RunStep): Promise<void> {
-  const ownerOf = (name: string): nn.Module => model.get_submodule(name.slice(0, name.lastIndexOf(".")));
-  for (const [first, ...others] of tiedNames(model)) {
-    for (const name of others) {
-      if (state[name] === state[first] || (await state[name].equal(state[first]))) continue;
-      check(
-        ownerOf(name) !== ownerOf(first),
-        `The checkpoint's ${name} and ${first} differ, but the model shares them`,
-      );
-      const field = name.slice(name.lastIndexOf(".") + 1);
-      ownerOf(name).register_parameter(
-        field,
-        step(() => new torch.nn.Parameter(model.get_parameter(name).detach().clone())),
-      );
-      if (field === "weight") model.config.tie_word_embeddings = false;
-    }
-  }
+interface Description {
+  readonly config: Json;
+  /** Where the config came with the weights. */
+  readonly checkpoint?: Checkpoint;
 }
 
-async function load<M extends Model>(
-  Class: ModelClass<M>,
-  source: ModelSource,
-  options: FromPretrainedOptions,
-  step: RunStep,
-): Promise<M> {
-  const { strict = true, ignore_mismatched_sizes: lenient = false, dtype = "float32" } = options;
-  const repository = openRepository(source, options, OWN_OPTIONS);
-  const device = torch.device(options.device ?? torch.get_default_device());
-  const stored = await readJson(repository, "config.json");
+export async function describeModel(repository: Repository, options: FromPretrainedOptions): Promise<Description> {
+  const name = findGguf(repository, options.gguf_file, "config.json");
+  const packed = name === undefined ? undefined : await modelIn(await openGguf(repository, name));
+  const stored = packed?.config ?? (await readJson(repository, "config.json"));
   if (!stored && !options.config) throw missingFile(repository, "config.json");
   const config = {
     ...stored,
     ...(options.config?.num_labels !== undefined && { id2label: null, label2id: null }),
     ...options.config,
   };
-  // The model comes first, so that a setting which it refuses costs no download.
-  const construct = (): M => torch.device(device, () => new Class(config as never));
-  const create = (): M => (isBuiltIn(Class) ? construct() : asUserCode(null, construct));
-  const model = step(() => (strict && !lenient ? skippingInit(create) : create()));
+  return { config, checkpoint: packed?.checkpoint };
+}
+
+/** The layers of a saved quantized model whose input is quantized too. */
+function dynamicLayers({ quantization_config: given }: Json): string[] {
+  if (!isPlainObject(given)) return [];
+  check(
+    given.quant_method === QUANTIZATION_FORMAT.quant_method,
+    `The checkpoint is quantized with ${String(given.quant_method ?? "bitsandbytes")}, which cannot be read. Load its GGUF file, or the float model with { quantization: "int4" }`,
+  );
+  check(
+    given.version === QUANTIZATION_FORMAT.version,
+    `The quantized weights have format version ${String(given.version)}, and this release reads version ${QUANTIZATION_FORMAT.version}. Update Brazier`,
+  );
+  return Array.isArray(given.dynamic_layers) ? given.dynamic_layers.map(String) : [];
+}
+
+/** Leaves the entries that will be loaded, or throws as `load_state_dict` would. */
+function reconcile(
+  model: Model,
+  entries: Map<string, Entry>,
+  keys: PublishedKeys,
+  options: FromPretrainedOptions,
+): void {
+  const { strict = true, ignore_mismatched_sizes: lenient = false } = options;
+  const own = model.state_dict({ keep_vars: true });
+  const shapes = new Map([...entries].map(([name, { weight }]) => [name, weight?.shape ?? own[name]?.shape ?? []]));
+  for (const [name, { shape }] of Object.entries(own)) {
+    const isNew = shapes.has(name) ? lenient && shapes.get(name)?.join() !== shape.join() : keys.optional?.test(name);
+    if (!isNew) continue;
+    shapes.set(name, shape);
+    entries.delete(name);
+  }
+  const fresh = [...shapes.keys()].filter((name) => !entries.has(name) && keys.optional?.test(name));
+  const standIns = [...shapes].map(([name, shape]) => [name, torch.empty(shape, { device: "meta" })] as const);
+  checkState(model.constructor.name, new Map(Object.entries(own)), new Map(standIns), { strict, assign: true });
+  if (fresh.length > 0 && !lenient)
+    console.warn(
+      `${model.constructor.name}: ${fresh.join(", ")} are not in the checkpoint, and are newly initialised.`,
+    );
+}
+
+function convert(model: Model, dtype: DType | undefined, spared: RegExp | undefined): void {
+  if (dtype) model.to(dtype);
+  for (const [name, module] of model.named_modules()) if (spared?.test(name)) module.to("float32");
+}
+
+/** As in transformers, a checkpoint that holds two different values for a tied weight unties it. */
+function untie(model: Model, name: string): void {
+  const dot = name.lastIndexOf(".");
+  const blank = torch.empty_like(model.get_parameter(name), { device: "meta" });
+  model.get_submodule(name.slice(0, dot)).register_parameter(name.slice(dot + 1), new torch.nn.Parameter(blank));
+  if (name.endsWith(".weight")) model.config.tie_word_embeddings = false;
+}
+
+async function load<M extends Model>(
+  classFor: (config: Json) => ModelClass<M>,
+  source: ModelSource,
+  options: FromPretrainedOptions,
+  step: RunStep,
+): Promise<M> {
+  const { dtype = "float32", quantization = null, signal } = options;
+  const repository = openRepository(source, options, LOADING_OPTIONS);
+  const device = torch.device(options.device ?? torch.get_default_device());
+  check(
+    dtype === "auto" || (isDType(dtype) && isFloat(dtype)),
+    `dtype must be a floating point dtype or "auto", not ${dtype}`,
+  );
+  check_setting("quantization", quantization, [null, "int8", "int4"]);
+  const { config, checkpoint: described } = await describeModel(repository, options);
+  let [checkpoint, model]: [Checkpoint?, M?] = [described];
   try {
-    if (model.generation_config) {
-      const file = await readJson(repository, "generation_config.json");
-      model.generation_config = loadedSettings(config, file);
+    const [Class, dynamic] = [classFor(config), dynamicLayers(config)];
+    const construct = (): M => torch.device(device, () => new Class(config as never));
+    const create = (): M => (isBuiltIn(Class) ? construct() : asUserCode(null, construct));
+    const wishesFor = (wanted?: DType): Wishes => ({
+      device,
+      quantization,
+      dynamic,
+      spared: wanted === "float16" ? Class.kept_in_float32 : undefined,
+    });
+    // The model comes first, so that a setting which it refuses, or a size that cannot fit, costs no download.
+    const hollow = step(() => constructHollow(create));
+    const blank = (model = hollow.model);
+    const isSizeKnown = dtype !== "auto" && !checkpoint && !config.quantization_config;
+    if (isSizeKnown) {
+      step(() => convert(blank, dtype, wishesFor(dtype).spared));
+      await checkRoom(Class.name, placementsOf(blank, null, wishesFor(dtype)), wishesFor(dtype), step);
     }
-    const read = await readWeights(repository, stemsOf(model.config), options.variant, (bytes) =>
-      step(() => torch.load(bytes, { map_location: device, weights_only: false })),
-    );
-    const state = step(() => ({ ...adaptKeys(model, withoutHolder(model, read), Class.published_keys) }));
-    const own = step(() => model.state_dict());
-    check(
-      model.named_parameters().some(([name]) => name in state),
-      () =>
-        `The checkpoint has none of ${Class.name}'s weights, such as ${Object.keys(own)[0]}. It starts with ${Object.keys(read)[0]}`,
-    );
+    const generation =
+      blank.generation_config && !checkpoint ? await readJson(repository, "generation_config.json") : null;
+    const opened = (checkpoint ??= await openWeights(repository, stemsOf(blank.config), options.variant));
+    const entries = step(() => entriesFor(blank, opened, Class.published_keys));
+    step(() => reconcile(blank, entries, Class.published_keys, options));
+    const differing = await differingTies(blank, entries);
+
+    const built = (model = step(() => withInitialValues(hollow, create, new Set(entries.keys()))));
     // In the model's order, since a file may begin with the weights that were kept in float32.
-    const storedTypes = Object.keys(own).flatMap((name) => state[name]?.dtype ?? []);
+    const storedTypes = Object.keys(built.state_dict({ keep_vars: true })).flatMap(
+      (name) => entries.get(name)?.weight?.dtype ?? [],
+    );
     const wanted = dtype === "auto" ? storedTypes.find(isFloat) : dtype;
-    if (wanted) model.to(wanted);
-    if (wanted === "float16")
-      for (const [name, module] of model.named_modules()) if (Class.kept_in_float32?.test(name)) module.to("float32");
-    await untieDiffering(model, state, step);
-    for (const [name, tensor] of Object.entries(state))
-      if (lenient && name in own && tensor.shape.join() !== own[name].shape.join()) state[name] = own[name];
-    step(() => model.load_state_dict(state, strict));
-    return model.eval();
+    const wishes = wishesFor(wanted);
+    step(() => {
+      for (const name of differing) untie(built, name);
+      convert(built, wanted, wishes.spared);
+    });
+    const placements = placementsOf(built, entries, wishes);
+    if (!isSizeKnown) await checkRoom(Class.name, placements, wishes, step);
+    if (device !== "meta") await fill(built, opened, placements, { ...wishes, signal }, step);
+    if (built.generation_config) built.generation_config = loadedSettings(config, generation);
+    if (typeof source === "string" || source instanceof URL) built.name_or_path = String(source);
+    return built.eval();
   } catch (error) {
-    for (const tensor of [...model.parameters(), ...model.buffers()]) tensor.dispose();
+    if (model) freeModel(model);
     throw error;
+  } finally {
+    checkpoint?.close();
   }
 }
 
+/** `classFor` chooses the class from the config. */
 export const fromPretrained = <M extends Model>(
-  Class: ModelClass<M>,
+  classFor: (config: Json) => ModelClass<M>,
   source: ModelSource,
   options: FromPretrainedOptions,
-): Promise<M> => handOut(withSteps({}, (step) => load(Class, source, options, step)));
-
-/** transformers refuses 1 where it expects 1.0, and JavaScript writes both as 1. */
-const WHOLE_FLOATS =
-  /^( *"\w*(?:factor|range|std|eps|epsilon|drop|dropout|prob|theta|temperature|penalty|(?:top|min|typical)_p|cutoff)": \d+)(,?)$/gm;
-
-function json(value: Json): Uint8Array<ArrayBuffer> {
-  // A bias is a float too, and may be infinite, which Python writes bare.
-  const float = (bias: number): string =>
-    `float:${Number.isInteger(bias) && Math.abs(bias) < 1e21 ? `${bias}.0` : bias}`;
-  const biases = (value.sequence_bias as [number[], number][] | null)?.map(([tokens, bias]) => [tokens, float(bias)]);
-  const text = JSON.stringify({ ...value, sequence_bias: biases }, null, 2).replace(/"float:([-+.\w]+)"/g, "$1");
-  return new TextEncoder().encode(`${text.replace(WHOLE_FLOATS, "$1.0$2")}\n`);
-}
-
-export function savePretrained(model: Model, folder: string | undefined): Promise<SavedFiles> {
-  const repeated = new Set(tiedNames(model).flatMap((names) => names.slice(1)));
-  const state = Object.entries(model.state_dict({ keep_vars: true })).filter(([name]) => !repeated.has(name));
-  // Null means "work it out" here, and the libraries refuse it for some of these settings.
-  const settings = Object.entries(model.config).filter(([name, value]) => value !== null || namesTokens(name));
-  const about = "model_type" in model.config && {
-    architectures: [model.constructor.name],
-    dtype: model.parameters()[0].dtype,
-  };
-  const files: SavedFiles = {
-    "config.json": json({ ...Object.fromEntries(settings), torch_dtype: undefined, ...about }),
-  };
-  const generation = model.generation_config && savedSettings(model.config, model.generation_config);
-  if (generation) files["generation_config.json"] = json(generation);
-  return handOut(
-    torch
-      .scope(() => torch.save(Object.fromEntries(state.map(([name, tensor]) => [name, tensor.detach()]))))
-      .then(async (weights) => {
-        files[`${stemsOf(model.config)[0]}.safetensors`] = weights;
-        if (folder !== undefined) await writeFiles(folder, files);
-        return files;
-      }),
-  );
-}
+): Promise<M> => handOut(withSteps({}, (step) => load(classFor, source, options, step)));

@@ -107,6 +107,33 @@ function hastenEnd(writing: Writing): Processor | null {
   };
 }
 
+/** Whisper's timestamps come first, in pairs, in order, and wherever together they are likelier than any text. */
+function ruleTimestamps({ settings, history, vocabulary }: Writing): Processor | null {
+  const { return_timestamps, no_timestamps_token_id: plain, max_initial_timestamp_index: latestStart } = settings;
+  if (!return_timestamps || plain === null) return null;
+  return (logits, step) => {
+    const token = torch.arange(vocabulary, { device: history.device });
+    const isTime = token.gt(plain);
+    const [before, last] = lastOf(history, 2).gt(plain).split(1, 1);
+    const isPaired = last.logical_and(before.logical_or(step.lt(2)));
+    const isOpen = last.logical_and(isPaired.logical_not());
+    // A segment may start where the last one ended, but must not be empty.
+    const earliest = history.amax(1, true).add(isOpen.logical_not());
+    const isBadStart = isTime.logical_not().logical_or(token.gt(plain + 1 + (latestStart ?? vocabulary)));
+    const banned = [
+      isTime.logical_and(isPaired.logical_or(token.lt(earliest))),
+      isOpen.logical_and(token.lt(endTokens(settings)[0] ?? 0)),
+      isBadStart.logical_and(step.eq(0)),
+    ].reduce((a, b) => a.logical_or(b), token.eq(plain));
+    const scores = logits.masked_fill(banned, -Infinity);
+    const [text, times] = scores.split([plain + 1, vocabulary - plain - 1], 1);
+    return scores.masked_fill(
+      times.logsumexp(1, true).gt(text.amax(1, true)).logical_and(isTime.logical_not()),
+      -Infinity,
+    );
+  };
+}
+
 export function processorsFor(writing: Writing): Processor[] {
   const { settings, history, source, promptLength, steps } = writing;
   const ends = endTokens(settings);
@@ -130,6 +157,7 @@ export function processorsFor(writing: Writing): Processor[] {
     hastenEnd(writing),
     ban(writing, settings.suppress_tokens),
     ban(writing, settings.begin_suppress_tokens, (step) => step.eq(firstFree)),
+    ruleTimestamps(writing),
   ];
   return processors.filter((processor) => processor !== null);
 }

@@ -60,6 +60,14 @@ export function init_normal(model: torch.nn.Module, std: number): void {
 export const last_positions = (x: Tensor, count: number | null): Tensor =>
   count && count < x.shape[1] ? x.narrow(1, -count, count) : x;
 
+/** Of each sequence, the state at its last token that is not padding. */
+export function last_tokens(x: Tensor, ids: Tensor | null, padding: number | null): Tensor {
+  check(padding !== null || x.size(0) === 1, "To classify several texts at once, the config needs a pad_token_id");
+  if (padding === null || !ids) return x.get(":", -1);
+  const last = torch.arange(x.size(1), { device: x.device }).mul(ids.ne(padding)).amax(1);
+  return x.get(torch.arange(x.size(0), { device: x.device }), last);
+}
+
 /** The mean cross-entropy of the positions whose label is not -100. */
 export function token_loss(logits: Tensor, labels: Tensor): Tensor {
   check(
@@ -89,9 +97,10 @@ export function shift_right(
 }
 
 export interface ClassifierSettings {
-  readonly num_labels: number | null;
-  readonly id2label: Readonly<Record<string, string>> | null;
-  readonly problem_type: string | null;
+  readonly num_labels?: number | null;
+  readonly id2label?: Readonly<Record<string, string>> | null;
+  readonly problem_type?: string | null;
+  readonly [other: string]: unknown;
 }
 
 export const count_labels = ({ num_labels, id2label }: ClassifierSettings): number =>

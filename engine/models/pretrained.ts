@@ -1,19 +1,21 @@
 import { nn, type Tensor } from "../index.ts";
 import { adaptKeys, type PublishedKeys } from "./checkpoint-keys.ts";
-import { readConfig } from "./config.ts";
+import { readConfig, type Supported } from "./config.ts";
 import type { ModelSource } from "./hub/options.ts";
-import {
-  fromPretrained,
-  type FromPretrainedOptions,
-  type ModelClass,
-  type SavedFiles,
-  savePretrained,
-} from "./loading.ts";
+import { fromPretrained, type FromPretrainedOptions, type ModelClass } from "./loading.ts";
+import { type SavedFiles, savePretrained } from "./saving.ts";
 
 type Loading = Parameters<nn.Module["load_state_dict"]>;
 
+function setCheckpointing(model: nn.Module, gradient_checkpointing: boolean): void {
+  for (const module of model.modules())
+    if ("gradient_checkpointing" in module) Object.assign(module, { gradient_checkpointing });
+}
+
 /** A model that is built from its library's config.json, and loads that library's checkpoints. */
 export abstract class PreTrainedModel<Settings extends object = object> extends nn.Module {
+  /** What `from_pretrained` was given, if that was a name, a URL or a folder. */
+  name_or_path = "";
   readonly config: Settings & Record<string, unknown>;
   /** How published checkpoints differ from `state_dict()`. */
   static readonly published_keys: PublishedKeys = {};
@@ -21,7 +23,7 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
   static readonly kept_in_float32?: RegExp;
 
   /** `supported` lists the values that the model implements, for settings of which it does not implement all. */
-  constructor(config: object, defaults: Settings, supported: Readonly<Record<string, readonly unknown[]>> = {}) {
+  constructor(config: object, defaults: Settings, supported: Supported = {}) {
     super();
     this.config = readConfig(new.target.name, config, defaults, supported);
   }
@@ -32,7 +34,18 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
     source: ModelSource,
     options: FromPretrainedOptions = {},
   ): Promise<M> {
-    return fromPretrained(this, source, options);
+    return fromPretrained(() => this, source, options);
+  }
+
+  /** Whether the layers keep only their inputs in training, and run again in the backward pass. */
+  gradient_checkpointing = false;
+
+  gradient_checkpointing_enable(): void {
+    setCheckpointing(this, true);
+  }
+
+  gradient_checkpointing_disable(): void {
+    setCheckpointing(this, false);
   }
 
   /** Gives the files that the library would write. With a folder ("." in the playground), it also writes them there. */
@@ -43,6 +56,22 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
   /** The device of its parameters. */
   get device(): Tensor["device"] {
     return this.parameters()[0].device;
+  }
+
+  /** The model without its head. */
+  get base_model(): nn.Module {
+    const { base } = (this.constructor as typeof PreTrainedModel).published_keys;
+    return base ? (Reflect.get(this, base) as nn.Module) : this;
+  }
+
+  /** The dtype of its first parameter. */
+  get dtype(): Tensor["dtype"] {
+    return this.parameters()[0].dtype;
+  }
+
+  /** The bytes of its parameters and buffers. */
+  get_memory_footprint(): number {
+    return [...this.parameters(), ...this.buffers()].reduce((sum, tensor) => sum + tensor.nbytes, 0);
   }
 
   /** Makes `follower` share the weight of `leader`. */

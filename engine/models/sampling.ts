@@ -48,8 +48,8 @@ function dropUnlikely(logits: Tensor, floor: (chances: Tensor) => Tensor): Tenso
   return drop(logits, chances.lt(floor(chances).minimum(chances.amax(-1, true))));
 }
 
-/** The chance of each token to be drawn. */
-export function chancesOf(given: Tensor, settings: GenerationConfig): Tensor {
+/** The logits that a token is drawn from. */
+function narrowed(given: Tensor, settings: GenerationConfig): Tensor {
   const { temperature, min_p, typical_p, epsilon_cutoff: epsilon, eta_cutoff: eta } = settings;
   let logits = keepLikeliest(given.div(temperature), settings);
   if (min_p > 0) logits = dropUnlikely(logits, (chances) => chances.amax(-1, true).mul(min_p));
@@ -57,8 +57,11 @@ export function chancesOf(given: Tensor, settings: GenerationConfig): Tensor {
   if (epsilon > 0 && epsilon < 1) logits = dropUnlikely(logits, (chances) => chances.new_full([], epsilon));
   if (eta > 0 && eta < 1)
     logits = dropUnlikely(logits, (chances) => entropyOf(chances).neg().exp().mul(Math.sqrt(eta)).clamp_max(eta));
-  return logits.softmax(-1);
+  return logits;
 }
+
+/** The chance of each token to be drawn. */
+export const chancesOf = (logits: Tensor, settings: GenerationConfig): Tensor => narrowed(logits, settings).softmax(-1);
 
 export interface SamplerInputs {
   readonly vocabulary: number;
@@ -87,17 +90,31 @@ export class Sampler {
     this.#settings = settings;
     this.#step = prompt.new_zeros([]);
     this.#processors = processorsFor({ settings, vocabulary, promptLength, steps, history, source: ids });
-    this.#history = repetition_penalty !== 1 || runs > 0 ? history : null;
+    this.#history = repetition_penalty !== 1 || runs > 0 || settings.return_timestamps ? history : null;
   }
 
-  /** From [batch, vocabulary] to [batch, 1]. */
-  next(given: Tensor): Tensor {
-    const logits = this.#processors.reduce((scores, process) => process(scores, this.#step), given.float());
-    const tokens = this.#settings.do_sample
-      ? chancesOf(logits, this.#settings).multinomial(1)
-      : logits.argmax(-1, true);
-    this.#history?.copy_(torch.cat([this.#history.get(":", "1:"), tokens], 1));
-    if (this.#processors.length > 0) this.#step.add_(1);
+  /** The scores after the settings' processors, from [batch, vocabulary] logits. */
+  process(logits: Tensor): Tensor {
+    return this.#processors.reduce((scores, process) => process(scores, this.#step), logits.float());
+  }
+
+  /** What is left of them to choose from. */
+  narrow(given: Tensor): Tensor {
+    const scores = this.#settings.do_sample ? narrowed(given, this.#settings) : given;
+    return this.#settings.renormalize_logits ? scores.log_softmax(-1) : scores;
+  }
+
+  /** Chooses [batch, 1] tokens, and goes on to the next step. */
+  choose(scores: Tensor): Tensor {
+    const tokens = this.#settings.do_sample ? scores.softmax(-1).multinomial(1) : scores.argmax(-1, true);
+    this.advance(tokens);
     return tokens;
+  }
+
+  /** In beam search, each new token follows the row that `parents` names. */
+  advance(tokens: Tensor, parents?: Tensor): void {
+    const earlier = this.#history?.get(":", "1:");
+    if (earlier) this.#history?.copy_(torch.cat([parents ? earlier.index_select(0, parents) : earlier, tokens], 1));
+    if (this.#processors.length > 0) this.#step.add_(1);
   }
 }

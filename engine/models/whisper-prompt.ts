@@ -1,4 +1,4 @@
-/** The tokens that tell Whisper what to do: the language, the task, and to write no timestamps. */
+/** The tokens that tell Whisper what to do: the language, the task, and whether to write timestamps. */
 import { check } from "../core/errors.ts";
 import type { Tensor } from "../index.ts";
 import { check_setting } from "./config.ts";
@@ -35,7 +35,7 @@ function languageTokens(
 /** What follows the start token, for each recording. `firstLogits` gives the logits after the start token alone. */
 export async function whisperPrompts(
   { lang_to_id, task_to_id = {}, no_timestamps_token_id: plain, forced_decoder_ids }: Markers,
-  { language, task }: GenerationConfig,
+  { language, task, return_timestamps }: GenerationConfig,
   batch: number,
   firstLogits: () => Tensor,
 ): Promise<number[][]> {
@@ -51,6 +51,7 @@ export async function whisperPrompts(
   }
   const [first = null, ...rest] = tokens;
   if (plain !== undefined && tokens.at(-1) !== plain) rest.push(plain);
+  if (return_timestamps && rest.at(-1) === plain) rest.pop();
   let languages: number[] = [];
   if (lang_to_id && language !== null) languages = languageTokens(lang_to_id, language, batch);
   else if (lang_to_id && first === null) languages = await likeliest(firstLogits(), Object.values(lang_to_id));

@@ -88,7 +88,7 @@ describe("models", () => {
     [() => new models.GPT2LMHeadModel({ model_type: "llama" }), /model_type = "llama"/],
     [() => new models.GPT2LMHeadModel({ n_embd: "768" }), /n_embd must be a number/],
     [() => new models.GPT2LMHeadModel({ vocab_size: 2, n_embd: 10, n_head: 3 }), /10 cannot be divided among 3/],
-    [() => new models.LlamaForCausalLM({ rope_scaling: { rope_type: "yarn" } }), /rope_type = "yarn"/],
+    [() => new models.LlamaForCausalLM({ rope_scaling: { rope_type: "dynamic" } }), /rope_type = "dynamic"/],
     [() => new models.UNet2DConditionModel({ class_embed_type: "timestep" }), /class_embed_type/],
     [() => build("gpt2")({ input_id: ids([[1]]) }), /unknown argument "input_id"/],
     [() => build("gpt2")(ids([[1]]).get(0)), /input_ids must have 2 dimensions/],
@@ -218,7 +218,7 @@ describe("generate", () => {
     expect((await models.GPT2LMHeadModel.from_pretrained(files)).generation_config).toMatchObject(generation_config);
   });
 
-  test.each([{ guidance_scale: 2 }, { stop_strings: ["."] }, { do_sample: true, top_h: 0.4 }, { penalty_alpha: 0.6 }])(
+  test.each([{ guidance_scale: 2 }, { num_beam_groups: 2 }, { do_sample: true, top_h: 0.4 }, { penalty_alpha: 0.6 }])(
     "a stored %j is refused by name",
     (generation_config) =>
       expect(Object.assign(build("gpt2"), { generation_config }).generate(ids([[5]]))).rejects.toThrow(
@@ -238,7 +238,9 @@ describe("generate", () => {
   });
 
   test.each([
-    [{ num_beams: 4 }, /num_beams = 4/],
+    [{ num_beams: 2, num_return_sequences: 3 }, /at most num_beams/],
+    [{ stop_strings: "." }, /need the \{ tokenizer/],
+    [{ logits_processor: [(ids) => ids] }, /must give scores of shape \[1,23\]/],
     [{ max_tokens: 4 }, /unknown option "max_tokens"/],
     [{ do_sample: true, temperature: 0 }, /temperature must be above 0/],
     [{ sequence_bias: [[[23], 1]] }, /sequence_bias must be a list of \[token ids below 23, bias\]/],

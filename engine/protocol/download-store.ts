@@ -10,11 +10,16 @@ export interface DownloadStore {
   put(url: string, download: KeptDownload): Promise<void>;
 }
 
+/** The key of a block of a file is its URL with this in the query, since Cache Storage ignores a fragment. */
+export const BLOCK_MARK = "brazier-block=";
+
 /** Even an empty answer takes room. */
 const LEAST_BYTES = 2 ** 22;
 
 /** Keeps downloads in a browser's Cache Storage. Past `maxBytes`, the oldest go. */
 export function cacheStore(name: string, maxBytes?: number): DownloadStore {
+  /** What the cache holds, as far as this page knows. Counting it for each block of a large file would be slow. */
+  let total = Infinity;
   return {
     async get(url) {
       const response = await (await caches.open(name)).match(url);
@@ -26,11 +31,13 @@ export function cacheStore(name: string, maxBytes?: number): DownloadStore {
       const cache = await caches.open(name);
       const headers = { etag: tag, "x-size": String(bytes?.length ?? 0) };
       await cache.put(url, new Response(bytes, { status: bytes ? 200 : 404, headers }));
-      if (maxBytes === undefined) return;
-      let total = 0;
+      total += Math.max(LEAST_BYTES, bytes?.length ?? 0);
+      if (maxBytes === undefined || (total <= maxBytes && url.includes(BLOCK_MARK))) return;
+      let counted = 0;
       for (const request of (await cache.keys()).toReversed()) {
-        total += Math.max(LEAST_BYTES, Number((await cache.match(request))?.headers.get("x-size")));
-        if (total > maxBytes) await cache.delete(request);
+        counted += Math.max(LEAST_BYTES, Number((await cache.match(request))?.headers.get("x-size")));
+        if (counted > maxBytes) await cache.delete(request);
+        else total = counted;
       }
     },
   };

@@ -1,6 +1,6 @@
 /** The one downloader, of `brazier/models` and of the app on a script's behalf. Every failure names its cause. */
 import { BrazierError } from "../core/errors.ts";
-import type { DownloadStore } from "./download-store.ts";
+import type { DownloadStore, KeptDownload } from "./download-store.ts";
 
 type Bytes = Uint8Array<ArrayBuffer>;
 const STALL_SECONDS = 20;
@@ -24,7 +24,7 @@ export class StatusError extends DownloadError {
 }
 
 export interface DownloadRules {
-  readonly init?: Pick<RequestInit, "headers" | "credentials" | "referrerPolicy">;
+  readonly init?: Pick<RequestInit, "credentials" | "referrerPolicy"> & { headers?: Record<string, string> };
   readonly signal?: AbortSignal;
   /** A store that fails only costs a download. */
   readonly store?: DownloadStore;
@@ -43,36 +43,132 @@ export interface DownloadRules {
   progress?(loaded: number, total: number | null): void;
 }
 
+/** The tag of an entry that stands for a file which is kept in blocks starts with this. */
+export const IN_BLOCKS = "blocks ";
+
 const isBusy = (status: number): boolean => status === 429 || status >= 500;
 
-function showSize(bytes: number): string {
+export function showSize(bytes: number): string {
   const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 3);
   return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
-/** Waits for the network, for as long as a download may stall. */
-type Wait = <T>(work: Promise<T>, failure: string) => Promise<T>;
+/** One request. Close it when its body is no longer wanted. */
+export class Connection {
+  readonly #stop = new AbortController();
+  #reader: ReadableStreamDefaultReader<Bytes> | undefined;
+  /** False if the host has no such file. */
+  exists = false;
+  /** What the host calls this version of the file. */
+  tag = "";
+  /** Whether the answer may go into the store. */
+  mayKeep = true;
+  /** What the host says of the body's length, and whether that is also the count of the bytes that it gives. */
+  stated = 0;
+  isExact = false;
+  /** Whether the body starts where it was asked to, and not at the start of the file. */
+  isPartial = false;
 
-async function readBody(url: string, response: Response, wait: Wait, rules: DownloadRules): Promise<Bytes> {
-  const { maxBytes = Infinity } = rules;
-  const stated = Number(response.headers.get("content-length")) || 0;
-  // The length of a compressed answer is not the file's.
-  const total = response.headers.has("content-encoding") ? 0 : stated;
-  const reader = response.body?.getReader();
-  const chunks: Uint8Array[] = [];
-  let loaded = 0;
-  while (reader) {
-    if (Math.max(stated, loaded) > maxBytes)
-      throw new DownloadError(`${url} is larger than the limit of ${showSize(maxBytes)} for one file.`);
-    const failure = `was cut off after ${showSize(loaded)}${total ? ` of ${showSize(total)}` : ""}`;
-    const { value } = await wait(reader.read(), failure);
-    if (!value) break;
-    chunks.push(value);
-    loaded += value.length;
-    rules.progress?.(loaded, total ? Math.max(total, loaded) : null);
+  constructor(
+    private readonly url: string,
+    private readonly rules: DownloadRules,
+  ) {}
+
+  /** Waits for the network, for as long as a download may stall. */
+  async #wait<T>(work: Promise<T>, failure: string): Promise<T> {
+    const { signal, timeout = STALL_SECONDS, remedy = "Try again" } = this.rules;
+    const timer = setTimeout(() => this.close(), timeout * 1000);
+    try {
+      return await work;
+    } catch (cause) {
+      signal?.throwIfAborted();
+      const what = this.#stop.signal.aborted ? `stalled for ${timeout} s` : failure;
+      throw new DownloadError(`The download of ${this.url} ${what}. ${remedy}.`, { cause });
+    } finally {
+      clearTimeout(timer);
+    }
   }
-  const bytes = new Uint8Array(loaded);
-  chunks.reduce((offset, chunk) => (bytes.set(chunk, offset), offset + chunk.length), 0);
+
+  /** With `hasCopy`, gives false for a host that is out of reach or busy, which is otherwise an error. */
+  async open(hasCopy: boolean, from = 0): Promise<boolean> {
+    const { url, rules } = this;
+    const { signal, init } = rules;
+    const request = fetch(url, {
+      ...init,
+      ...(from > 0 && { headers: { ...init?.headers, Range: `bytes=${from}-` } }),
+      signal: AbortSignal.any([this.#stop.signal, ...(signal ? [signal] : [])]),
+    });
+    const failure = "failed: you are offline, or the host does not let other sites read it";
+    const response = await this.#wait(request, failure).catch((error: unknown) => {
+      if (!hasCopy || signal?.aborted) throw error;
+    });
+    if (!response || (hasCopy && isBusy(response.status))) return false;
+    // A page cannot see where a redirect leads before following it, but it can withhold the answer.
+    const target = new URL(response.url || url);
+    this.mayKeep = target.origin === new URL(url).origin || ((await rules.redirected?.(target)) ?? true);
+
+    const { ok, status, headers } = response;
+    const code = headers.get("x-error-code");
+    if (!ok && (status !== 404 || (code ?? "EntryNotFound") !== "EntryNotFound"))
+      throw new StatusError(url, status, code);
+    this.exists = ok && !(rules.pageIsMissing && headers.get("content-type")?.startsWith("text/html"));
+    // Comparing tags here, and not by If-None-Match, spares a browser the preflight that other hosts would refuse.
+    this.tag = headers.get("etag") ?? headers.get("last-modified") ?? "";
+    this.stated = Number(headers.get("content-length")) || 0;
+    this.isExact = this.stated > 0 && !headers.has("content-encoding");
+    this.isPartial = status === 206;
+    this.#reader = response.body?.getReader();
+    return true;
+  }
+
+  /** The next bytes of the body, or undefined at its end. The counts are for the error. */
+  async next(loaded: number, total: number): Promise<Bytes | undefined> {
+    const failure = `was cut off after ${showSize(loaded)}${total ? ` of ${showSize(total)}` : ""}`;
+    return this.#reader && (await this.#wait(this.#reader.read(), failure)).value;
+  }
+
+  async readWhole(): Promise<Bytes> {
+    const { maxBytes = Infinity } = this.rules;
+    const total = this.isExact ? this.stated : 0;
+    const chunks: Uint8Array[] = [];
+    let loaded = 0;
+    for (;;) {
+      if (Math.max(this.stated, loaded) > maxBytes)
+        throw new DownloadError(`${this.url} is larger than the limit of ${showSize(maxBytes)} for one file.`);
+      const chunk = await this.next(loaded, total);
+      if (!chunk) break;
+      chunks.push(chunk);
+      loaded += chunk.length;
+      this.rules.progress?.(loaded, total ? Math.max(total, loaded) : null);
+    }
+    const bytes = new Uint8Array(loaded);
+    chunks.reduce((offset, chunk) => (bytes.set(chunk, offset), offset + chunk.length), 0);
+    return bytes;
+  }
+
+  close(): void {
+    this.#stop.abort();
+  }
+}
+
+export const notCached = (url: string): DownloadError =>
+  new DownloadError(`${url} is not in the cache, and local_files_only forbids downloading it`);
+
+/** What the store has for `key`, if the rules let it be used. */
+export const recall = async (key: string, { kept, store }: DownloadRules): Promise<KeptDownload | undefined> =>
+  kept === "never" ? undefined : store?.get(key).catch(() => undefined);
+
+/** All that an open connection gives, unless `kept` is the same. */
+export async function finishDownload(
+  url: string,
+  connection: Connection,
+  kept: KeptDownload | undefined,
+  { store }: DownloadRules,
+): Promise<Bytes | null> {
+  const { exists, tag, mayKeep } = connection;
+  if (exists && kept?.bytes && tag && tag === kept.tag) return kept.bytes;
+  const bytes = exists ? await connection.readWhole() : null;
+  if (mayKeep) await store?.put(url, { tag, bytes }).catch(() => undefined);
   return bytes;
 }
 
@@ -81,51 +177,15 @@ async function readBody(url: string, response: Response, wait: Wait, rules: Down
  * out of reach or busy.
  */
 export async function download(url: string, rules: DownloadRules): Promise<Bytes | null> {
-  const { signal, store, timeout = STALL_SECONDS, remedy = "Try again" } = rules;
-  signal?.throwIfAborted();
-  const kept = rules.kept === "never" ? undefined : await store?.get(url).catch(() => undefined);
-  if (rules.kept === "only") {
-    if (kept) return kept.bytes;
-    throw new DownloadError(`${url} is not in the cache, and local_files_only forbids downloading it`);
-  }
-
-  const stop = new AbortController();
-  const wait: Wait = async (work, failure) => {
-    const timer = setTimeout(() => stop.abort(), timeout * 1000);
-    try {
-      return await work;
-    } catch (cause) {
-      signal?.throwIfAborted();
-      const what = stop.signal.aborted ? `stalled for ${timeout} s` : failure;
-      throw new DownloadError(`The download of ${url} ${what}. ${remedy}.`, { cause });
-    } finally {
-      clearTimeout(timer);
-    }
-  };
+  rules.signal?.throwIfAborted();
+  const found = await recall(url, rules);
+  const kept = found?.tag.startsWith(IN_BLOCKS) ? undefined : found;
+  if (rules.kept === "only") return kept ? kept.bytes : Promise.reject(notCached(url));
+  const connection = new Connection(url, rules);
   try {
-    const request = fetch(url, { ...rules.init, signal: AbortSignal.any([stop.signal, ...(signal ? [signal] : [])]) });
-    const response = await wait(request, "failed: you are offline, or the host does not let other sites read it").catch(
-      (error: unknown) => {
-        if (!kept || signal?.aborted) throw error;
-      },
-    );
-    if (!response || (kept && isBusy(response.status))) return kept?.bytes ?? null;
-    // A page cannot see where a redirect leads before following it, but it can withhold the answer.
-    const target = new URL(response.url || url);
-    const mayKeep = target.origin === new URL(url).origin || ((await rules.redirected?.(target)) ?? true);
-
-    const { ok, status, headers } = response;
-    const code = headers.get("x-error-code");
-    if (!ok && (status !== 404 || (code ?? "EntryNotFound") !== "EntryNotFound"))
-      throw new StatusError(url, status, code);
-    const exists = ok && !(rules.pageIsMissing && headers.get("content-type")?.startsWith("text/html"));
-    // Comparing here, and not by If-None-Match, spares a browser the preflight that other hosts would refuse.
-    const tag = headers.get("etag") ?? headers.get("last-modified") ?? "";
-    if (exists && kept?.bytes && tag && tag === kept.tag) return kept.bytes;
-    const bytes = exists ? await readBody(url, response, wait, rules) : null;
-    if (mayKeep) await store?.put(url, { tag, bytes }).catch(() => undefined);
-    return bytes;
+    if (!(await connection.open(kept !== undefined))) return kept?.bytes ?? null;
+    return await finishDownload(url, connection, kept, rules);
   } finally {
-    stop.abort();
+    connection.close();
   }
 }

@@ -29,7 +29,10 @@ export const LIMITS = {
   planEntries: 100_000,
   profileLaunches: 50_000,
   tuningCharacters: 200_000,
+  /** Of what is read or written at once. */
   fileBytes: 2 ** 30,
+  /** Of a dropped file or a download that is read by ranges. */
+  streamedBytes: 2 ** 34,
 } as const;
 
 /** The global through which transformed scripts reach the worker's hooks. */
@@ -101,6 +104,11 @@ export type Job = RunJob | { readonly type: "ceilings"; readonly device: DeviceN
 export type HostRequest =
   | { readonly type: "read"; readonly name: string }
   | { readonly type: "fetch"; readonly url: string }
+  /** `source` is a file of the project, or a URL. The reply holds one float64. */
+  | { readonly type: "size"; readonly source: string }
+  | { readonly type: "range"; readonly source: string; readonly start: number; readonly length: number }
+  /** The reply holds the UTF-8 of a line that the user types. */
+  | { readonly type: "ask"; readonly prompt: string }
   | { readonly type: "save"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
   /** The reply holds mono float32 samples. */
   | { readonly type: "decode-audio"; readonly bytes: Uint8Array<ArrayBuffer>; readonly sampleRate: number }

@@ -13,7 +13,7 @@ import { installHooks } from "./hooks.ts";
 import { describeFailure, type Libraries, link, linkByDataUrls } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
-import { listFiles, readBytes, saveFile } from "./playground/files.ts";
+import { listFiles, openFile, readBytes, saveFile } from "./playground/files.ts";
 import { raceKernel } from "./race.ts";
 import { session } from "./session.ts";
 import { restoreTuning } from "./tuning.ts";
@@ -92,7 +92,7 @@ export async function serve(
   if (options.dataModules) linkByDataUrls();
   Error.stackTraceLimit = 100;
   installConsole();
-  provideFileHost({ list: listFiles, read: readBytes, write: saveFile });
+  provideFileHost({ list: listFiles, read: readBytes, open: openFile, write: saveFile });
   connect(port, (job) => void perform(job, libraries));
   const names = await init(options.appleProfile ? { profile: "apple" } : {});
   post({ type: "ready", devices: names.map((name) => describeDevice(name as DeviceName)) });

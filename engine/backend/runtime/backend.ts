@@ -35,6 +35,8 @@ export interface Runtime {
   readonly target: Target;
   readonly info: DeviceInfo;
   readonly stats: DeviceStats;
+  /** The size of the largest buffer, where that is less than all of memory. */
+  readonly maxBufferBytes?: number;
   /** Room for `count` elements (maybe none), with any content. Throws an `OutOfMemoryError` or a `DeviceError`. */
   allocate(count: number, dtype: DType): DeviceBuffer;
   /** The buffer may be handed out again at once: queued work still sees it as it was. */

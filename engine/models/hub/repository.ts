@@ -1,19 +1,21 @@
 /** One interface to a model's files, wherever they are. */
+import type * as NodeFs from "node:fs";
 import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { DownloadError } from "../../protocol/download.ts";
+import { bytesAsFile, type RangedFile } from "../../protocol/ranged-file.ts";
 import { handOut } from "../../torch/tensor/blocks.ts";
 import { describeValue } from "../../torch/tensor/index.ts";
 import { fileHost, fileSystem } from "./host.ts";
 import { DOWNLOAD_OPTIONS, type DownloadOptions, type FileContent, type ModelSource } from "./options.ts";
-import { readRemoteFile } from "./remote-file.ts";
+import { openRemoteFile, readRemoteFile } from "./remote-file.ts";
 
 type Bytes = Uint8Array<ArrayBuffer>;
 export type Json = Record<string, unknown>;
 
 const HUB = "https://huggingface.co";
-export const WEIGHTS_FILE = /\.(safetensors|bin|pth?|ckpt|npz)$/i;
+export const WEIGHTS_FILE = /\.(safetensors|bin|pth?|ckpt|npz|gguf)$/i;
 
 export interface Repository {
   readonly label: string;
@@ -23,25 +25,62 @@ export interface Repository {
   readonly weights?: string;
   /** Null if there is no such file. */
   read(name: string): Promise<Bytes | null>;
+  /** The same, for a file that may be too large to hold. */
+  open(name: string): Promise<RangedFile | null>;
 }
 
 const encodePath = (path: string): string => path.split("/").map(encodeURIComponent).join("/");
-const asBytes = async (content: FileContent): Promise<Bytes> =>
-  new Uint8Array(await new Blob([content as BlobPart]).arrayBuffer());
 
-function listed(label: string, names: readonly string[], read: (name: string) => Promise<Bytes>): Repository {
+function asFile(content: FileContent): RangedFile {
+  if (ArrayBuffer.isView(content))
+    return bytesAsFile(new Uint8Array(content.buffer as ArrayBuffer, content.byteOffset, content.byteLength));
+  if (content instanceof ArrayBuffer) return bytesAsFile(new Uint8Array(content));
+  const blob = content instanceof Blob ? content : new Blob([content]);
+  return {
+    size: blob.size,
+    read: async (start, length) => new Uint8Array(await blob.slice(start, start + length).arrayBuffer()),
+  };
+}
+
+async function openOnDisk(fs: typeof NodeFs, path: string): Promise<RangedFile> {
+  return {
+    size: (await fs.promises.stat(path)).size,
+    async read(start, length) {
+      const [bytes, handle] = [new Uint8Array(length), await fs.promises.open(path)];
+      try {
+        for (let done = 0; done < length;) {
+          const { bytesRead } = await handle.read(bytes, done, Math.min(length - done, 2 ** 30), start + done);
+          if (bytesRead === 0) throw new DownloadError(`${path} became shorter while it was read`);
+          done += bytesRead;
+        }
+      } finally {
+        await handle.close();
+      }
+      return bytes;
+    },
+  };
+}
+
+/** `hasNested` tells of files in folders, which `names` leaves out. */
+function listed(
+  label: string,
+  names: readonly string[],
+  openNamed: (name: string) => Promise<RangedFile>,
+  hasNested: (name: string) => boolean = () => false,
+): Repository {
   // A browser saves a second download of a file as "config (1).json".
   const find = (name: string): string | undefined =>
     names.find((own) => own === name) ??
     names.find((own) => own.replace(/ ?\(\d+\)(?=\.)/, "").toLowerCase() === name.toLowerCase());
-  return {
-    label,
-    names,
-    async read(name) {
-      const found = find(name);
-      return found === undefined ? null : read(found);
-    },
+  const open = async (name: string): Promise<RangedFile | null> => {
+    const found = find(name) ?? (name.includes("/") && hasNested(name) ? name : undefined);
+    return found === undefined ? null : openNamed(found);
   };
+  const read = async (name: string): Promise<Bytes | null> => {
+    const file = await open(name);
+    return file && file.read(0, file.size);
+  };
+  return { label, names, open, read };
 }
 
 function given(source: Exclude<ModelSource, string | URL>): Repository {
@@ -63,22 +102,27 @@ function given(source: Exclude<ModelSource, string | URL>): Repository {
     );
   }
   const files = new Map(entries as [string, FileContent][]);
-  return listed("the given files", [...files.keys()], (name) => asBytes(files.get(name) ?? ""));
+  return listed("the given files", [...files.keys()], (name) => Promise.resolve(asFile(files.get(name) ?? "")));
 }
 
 function local(path: string, { subfolder }: DownloadOptions): Repository {
   const [host, fs] = [fileHost(), fileSystem()];
   if (host) {
     check(/^\.\/?$/.test(path), `A project has no folder ${path}: "." stands for its files`);
-    return listed("the project's files", host.list(), host.read);
+    return listed("the project's files", host.list(), host.open);
   }
+  // The path may be that of the weights themselves.
+  const [, parent, file] = /^(?:(.*)[/\\])?([^/\\]*)$/.exec(path) ?? [];
+  if (WEIGHTS_FILE.test(file) && fs?.statSync(path, { throwIfNoEntry: false })?.isFile())
+    return { ...local(parent === "" ? "/" : (parent ?? "."), {}), weights: file };
   const folder = subfolder ? `${path}/${subfolder}` : path;
   if (!fs?.statSync(folder, { throwIfNoEntry: false })?.isDirectory())
     throw new DownloadError(`There is no folder ${folder}`);
   return listed(
     folder,
     fs.readdirSync(folder),
-    async (name) => new Uint8Array(await fs.promises.readFile(`${folder}/${name}`)),
+    (name) => openOnDisk(fs, `${folder}/${name}`),
+    (name) => !name.split("/").includes("..") && fs.existsSync(`${folder}/${name}`),
   );
 }
 
@@ -96,10 +140,12 @@ function remote(address: URL, options: DownloadOptions): Repository {
   const weights = WEIGHTS_FILE.test(parts.at(-1) ?? "") ? decodeURIComponent(parts.pop() ?? "") : undefined;
   const base = [address.origin, ...parts, ...(subfolder ? [encodePath(subfolder)] : [])].join("/");
   const own = isHub ? options : { ...options, token: undefined };
+  const urlOf = (name: string): string => `${base}/${encodePath(name)}${isHub ? "" : address.search}`;
   return {
     label: base,
     weights,
-    read: (name) => readRemoteFile(`${base}/${encodePath(name)}${isHub ? "" : address.search}`, own),
+    read: (name) => readRemoteFile(urlOf(name), own),
+    open: (name) => openRemoteFile(urlOf(name), own),
   };
 }
 

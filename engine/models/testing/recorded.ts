@@ -32,7 +32,7 @@ export function wave(shape: readonly number[], seed: number, scale = 1, shift = 
 
 export function build(kind: string, more: Json = {}): Model {
   const [name, config] = recorded.models[kind];
-  const own = name.replace(/^MT5/, "T5").replace(/^(XLM)?Roberta/, "Camembert");
+  const own = name.replace(/^MT5/, "T5").replace(/^XLM/, "");
   const model = new (Reflect.get(models, own) as new (config: Json) => Model)({ ...config, ...more });
   const named = model.named_parameters({ remove_duplicate: false });
   for (const [key, parameter] of named) {

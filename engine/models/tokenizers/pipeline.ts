@@ -64,6 +64,10 @@ export class Pipeline {
     return this.#added.get(text)?.id ?? this.#model.vocabulary.ids.get(text);
   }
 
+  textOf(id: number): string | undefined {
+    return this.#addedById.get(id)?.content ?? this.#model.vocabulary.textOf(id);
+  }
+
   #makeFinders(): Record<"raw" | "normalized", TokenFinder> {
     const [raw, normalized] = [new TokenFinder(this.#splitsSpecial), new TokenFinder(this.#splitsSpecial)];
     const specialFirst = [...this.#added.values()].sort((a, b) => Number(!a.special) - Number(!b.special));

@@ -1,4 +1,5 @@
 /** What transformers adds to a tokenizer.json from tokenizer_config.json and the files beside it. */
+import { decodeText } from "../../core/decode-text.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { type Json, readJson, type Repository } from "../hub/repository.ts";
 import type { AddedToken } from "./added-tokens.ts";
@@ -17,6 +18,8 @@ const USUAL_TOKENS: readonly (readonly [family: RegExp, tokens: Partial<Record<R
   ],
   [/^((distil|mobile)?bert|electra)$/, { unk: "[UNK]", sep: "[SEP]", pad: "[PAD]", cls: "[CLS]", mask: "[MASK]" }],
   [/^(gpt2|gptneo|gptj|whisper)$/, { bos: END_OF_TEXT, eos: END_OF_TEXT, unk: END_OF_TEXT }],
+  [/^qwen[23]$/, { eos: END_OF_TEXT, unk: END_OF_TEXT, pad: END_OF_TEXT }],
+  [/^gemma(3|3text)?$/, { bos: "<bos>", eos: "<eos>", unk: "<unk>", pad: "<pad>" }],
   [/^u?m?t5$/, { eos: "</s>", unk: "<unk>", pad: "<pad>" }],
   [/^(llama|mistral)$/, { bos: "<s>", eos: "</s>", unk: "<unk>" }],
 ];
@@ -89,6 +92,8 @@ export function configure(file: TokenizerFile & { padding?: Json | null }, confi
 /** tokenizer_config.json, with what older models keep in two other files. */
 export async function readTokenizerConfig(repository: Repository, file: TokenizerFile): Promise<Json> {
   const own = (await readJson(repository, "tokenizer_config.json")) ?? {};
+  const template = await repository.read("chat_template.jinja");
+  if (template) own.chat_template = decodeText(template, "chat_template.jinja");
   if (own.added_tokens_decoder) return own;
   const config = { ...own, ...(await readJson(repository, "special_tokens_map.json")) };
   const specials = [...Object.values(config), ...extraTokens(config)].map((value) => asToken(value)?.content);

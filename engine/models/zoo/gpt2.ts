@@ -113,29 +113,8 @@ export class GPT2Block extends nn.Module {
   }
 }
 
-export class GPT2Model extends nn.Module {
-  wte: nn.Embedding;
-  wpe: nn.Embedding;
-  drop: nn.Dropout;
-  h: nn.ModuleList<GPT2Block>;
-  ln_f: nn.LayerNorm;
-
-  constructor(config: GPT2Config) {
-    super();
-    this.wte = new nn.Embedding(config.vocab_size, config.n_embd);
-    this.wpe = new nn.Embedding(config.n_positions, config.n_embd);
-    this.drop = new nn.Dropout(config.embd_pdrop);
-    this.h = modeling.repeat_layers(config.n_layer, (depth) => new GPT2Block(config, depth));
-    this.ln_f = new nn.LayerNorm(config.n_embd, config.layer_norm_epsilon);
-  }
-
-  override forward(embedded: Tensor, positions: Tensor, context: modeling.AttentionContext): Tensor {
-    let x = this.drop(embedded.add(this.wpe(positions)));
-    for (const block of this.h) x = modeling.temporaries(() => block(x, context));
-    return this.ln_f(x);
-  }
-}
-
+const SUPPORTED = { model_type: ["gpt2"], add_cross_attention: [false] };
+const UNUSED_KEYS = /\.attn\.(masked_)?bias$|^(lm_head|score)\./;
 const INPUTS = [
   "input_ids",
   "past_key_values",
@@ -143,28 +122,73 @@ const INPUTS = [
   "token_type_ids",
   "position_ids",
   "inputs_embeds",
-  "labels",
-  "logits_to_keep",
 ] as const;
+const BARE_INPUTS = [...INPUTS, ...modeling.OUTPUT_OPTIONS] as const;
+
+export class GPT2Model extends modeling.PreTrainedModel<GPT2Config> {
+  static override readonly published_keys = { renamed: [[/^transformer\./, ""]], ignored: UNUSED_KEYS } as const;
+  wte = new nn.Embedding(this.config.vocab_size, this.config.n_embd);
+  wpe = new nn.Embedding(this.config.n_positions, this.config.n_embd);
+  drop = new nn.Dropout(this.config.embd_pdrop);
+  h = modeling.repeat_layers(this.config.n_layer, (depth) => new GPT2Block(this.config, depth));
+  ln_f = new nn.LayerNorm(this.config.n_embd, this.config.layer_norm_epsilon);
+
+  constructor(config: modeling.ConfigOf<GPT2Config> = {}) {
+    super(config, DEFAULTS, SUPPORTED);
+    modeling.init_normal(this, this.config.initializer_range);
+  }
+
+  override forward(...args: modeling.ForwardArguments<typeof BARE_INPUTS>): modeling.BaseModelOutput {
+    const { need, attention_mask, past_key_values, ...inputs } = modeling.bind_inputs(this, BARE_INPUTS, args);
+    let x = inputs.inputs_embeds ?? this.wte(need("input_ids"));
+    if (inputs.token_type_ids) x = x.add(this.wte(inputs.token_type_ids));
+    const collector = new modeling.Collector(inputs, this.config);
+    const context = collector.watching(
+      modeling.causal_context(x, attention_mask, past_key_values, this.config.n_positions),
+    );
+    x = this.drop(x.add(this.wpe(inputs.position_ids ?? context.places)));
+    return collector.outputs(this.ln_f(collector.run(this, this.h, x, () => [context])));
+  }
+}
+
+const WRITER_INPUTS = [...INPUTS, "labels", "logits_to_keep", ...modeling.OUTPUT_OPTIONS] as const;
 
 export class GPT2LMHeadModel extends modeling.GenerativeModel<GPT2Config> {
-  static override readonly published_keys = { base: "transformer", ignored: /\.attn\.(masked_)?bias$/ };
+  static override readonly published_keys = { base: "transformer", ignored: UNUSED_KEYS };
   transformer = new GPT2Model(this.config);
   lm_head = new nn.Linear(this.config.n_embd, this.config.vocab_size, { bias: false });
 
   constructor(config: modeling.ConfigOf<GPT2Config> = {}) {
-    super(config, DEFAULTS, { model_type: ["gpt2"], add_cross_attention: [false] });
+    super(config, DEFAULTS, SUPPORTED);
     if (this.config.tie_word_embeddings) this.tie(this.lm_head, this.transformer.wte);
-    modeling.init_normal(this, this.config.initializer_range);
+    else modeling.init_normal(this.lm_head, this.config.initializer_range);
   }
 
-  override forward(...args: modeling.ForwardArguments<typeof INPUTS>): modeling.ModelOutput {
-    const { need, labels, ...inputs } = modeling.bind_inputs(this, INPUTS, args);
-    let x = inputs.inputs_embeds ?? this.transformer.wte(need("input_ids"));
-    if (inputs.token_type_ids) x = x.add(this.transformer.wte(inputs.token_type_ids));
-    const context = modeling.causal_context(x, inputs.attention_mask, inputs.past_key_values, this.config.n_positions);
-    x = this.transformer(x, inputs.position_ids ?? context.places, context);
-    const logits = this.lm_head(modeling.last_positions(x, inputs.logits_to_keep));
-    return { logits, loss: labels && modeling.causal_loss(logits, labels) };
+  override forward(...args: modeling.ForwardArguments<typeof WRITER_INPUTS>): modeling.ModelOutput {
+    const { need: _, labels, logits_to_keep, ...inputs } = modeling.bind_inputs(this, WRITER_INPUTS, args);
+    const { last_hidden_state, ...more } = this.transformer(inputs);
+    const logits = this.lm_head(modeling.last_positions(last_hidden_state, logits_to_keep));
+    return { logits, loss: labels && modeling.causal_loss(logits, labels), ...more };
+  }
+}
+
+const CLASSIFIER_INPUTS = [...INPUTS, "labels", ...modeling.OUTPUT_OPTIONS] as const;
+
+export class GPT2ForSequenceClassification extends modeling.PreTrainedModel<GPT2Config> {
+  static override readonly published_keys = { base: "transformer", ignored: UNUSED_KEYS, optional: /^score\./ };
+  transformer = new GPT2Model(this.config);
+  score = new nn.Linear(this.config.n_embd, modeling.count_labels(this.config), { bias: false });
+
+  constructor(config: modeling.ConfigOf<GPT2Config> = {}) {
+    super(config, DEFAULTS, SUPPORTED);
+    modeling.init_normal(this.score, this.config.initializer_range);
+  }
+
+  override forward(...args: modeling.ForwardArguments<typeof CLASSIFIER_INPUTS>): modeling.ModelOutput {
+    const { need: _, labels, ...inputs } = modeling.bind_inputs(this, CLASSIFIER_INPUTS, args);
+    const { last_hidden_state, ...more } = this.transformer(inputs);
+    const padding = (this.config.pad_token_id ?? null) as number | null;
+    const logits = this.score(modeling.last_tokens(last_hidden_state, inputs.input_ids, padding));
+    return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config), ...more };
   }
 }

@@ -64,12 +64,17 @@ export class ResNetLayer extends nn.Module {
   }
 }
 
-export class ResNetModel extends nn.Module {
+const SUPPORTED = { model_type: ["resnet"], layer_type: ["basic", "bottleneck"] };
+const BARE_INPUTS = ["pixel_values", "output_hidden_states"] as const;
+
+export class ResNetModel extends modeling.PreTrainedModel<ResNetConfig> {
+  static override readonly published_keys = { renamed: [[/^resnet\./, ""]], ignored: /^classifier\./ } as const;
   embedder: nn.Sequential;
   encoder: nn.Module & { stages: nn.ModuleList<nn.Module & { layers: nn.ModuleList<ResNetLayer> }> };
 
-  constructor(config: ResNetConfig) {
-    super();
+  constructor(given: modeling.ConfigOf<ResNetConfig> = {}) {
+    super(given, DEFAULTS, SUPPORTED);
+    const { config } = this;
     const widths = [config.embedding_size, ...config.hidden_sizes];
     modeling.check_setting("depths.length", config.depths.length, [config.hidden_sizes.length]);
     this.embedder = new nn.Sequential({
@@ -94,14 +99,18 @@ export class ResNetModel extends nn.Module {
     this.encoder = new nn.ModuleDict({ stages });
   }
 
-  override forward(images: Tensor): Tensor {
-    let x = this.embedder(images);
-    for (const { layers } of this.encoder.stages) for (const layer of layers) x = modeling.temporaries(() => layer(x));
-    return x;
+  override forward(...args: modeling.ForwardArguments<typeof BARE_INPUTS>): modeling.BaseModelOutput {
+    const { need, output_hidden_states } = modeling.bind_inputs(this, BARE_INPUTS, args);
+    let x = this.embedder(need("pixel_values"));
+    const hidden_states = [x];
+    for (const { layers } of this.encoder.stages)
+      hidden_states.push((x = new modeling.Collector().run(this, layers, x)));
+    const isAsked = output_hidden_states ?? this.config.output_hidden_states;
+    return { last_hidden_state: x, pooler_output: x.mean([2, 3], true), ...(isAsked ? { hidden_states } : {}) };
   }
 }
 
-const INPUTS = ["pixel_values", "labels"] as const;
+const INPUTS = ["pixel_values", "labels", "output_hidden_states"] as const;
 
 export class ResNetForImageClassification extends modeling.PreTrainedModel<ResNetConfig> {
   static override readonly published_keys = { base: "resnet" };
@@ -112,12 +121,14 @@ export class ResNetForImageClassification extends modeling.PreTrainedModel<ResNe
   );
 
   constructor(config: modeling.ConfigOf<ResNetConfig> = {}) {
-    super(config, DEFAULTS, { model_type: ["resnet"], layer_type: ["basic", "bottleneck"] });
+    super(config, DEFAULTS, SUPPORTED);
   }
 
   override forward(...args: modeling.ForwardArguments<typeof INPUTS>): modeling.ModelOutput {
-    const { need, labels } = modeling.bind_inputs(this, INPUTS, args);
-    const logits = this.classifier(this.resnet(need("pixel_values")).mean([2, 3]));
-    return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config) };
+    const { need: _, labels, ...inputs } = modeling.bind_inputs(this, INPUTS, args);
+    const { pooler_output, hidden_states } = this.resnet(inputs);
+    const logits = this.classifier(pooler_output as Tensor);
+    const loss = labels && modeling.classification_loss(logits, labels, this.config);
+    return { logits, loss, ...(hidden_states && { hidden_states }) };
   }
 }

@@ -173,6 +173,7 @@ export class T5Block extends nn.Module {
 }
 
 export class T5Stack extends nn.Module {
+  gradient_checkpointing = false;
   embed_tokens: nn.Embedding;
   block: nn.ModuleList<T5Block>;
   final_layer_norm: nn.RMSNorm;
@@ -202,11 +203,16 @@ export class T5Stack extends nn.Module {
     return { ...context, attn_mask: context.attn_mask ? bias.where(context.attn_mask, -Infinity) : bias };
   }
 
-  override forward(ids: Tensor, context: modeling.AttentionContext, memory?: Memory): Tensor {
-    const biased = this.withBias(ids.shape[1], context);
-    let x = this.dropout(this.embed_tokens(ids));
-    for (const block of this.block) x = modeling.temporaries(() => block(x, biased, memory));
-    return this.dropout(this.final_layer_norm(x));
+  override forward(
+    ids: Tensor,
+    context: modeling.AttentionContext,
+    memory?: Memory,
+    collector = new modeling.Collector(),
+  ): modeling.BaseModelOutput {
+    const biased = collector.watching(this.withBias(ids.shape[1], context));
+    const source = memory && { ...memory, context: collector.watching(memory.context) };
+    const x = collector.run(this, this.block, this.dropout(this.embed_tokens(ids)), () => [biased, source]);
+    return collector.outputs(this.dropout(this.final_layer_norm(x)));
   }
 }
 
@@ -217,12 +223,55 @@ const INPUTS = [
   "decoder_attention_mask",
   "encoder_outputs",
   "past_key_values",
-  "labels",
-  "logits_to_keep",
 ] as const;
+const BARE_INPUTS = [...INPUTS, ...modeling.OUTPUT_OPTIONS] as const;
+const WRITER_INPUTS = [...INPUTS, "labels", "logits_to_keep", ...modeling.OUTPUT_OPTIONS] as const;
+const UNUSED_KEYS = /EncDecAttention\.relative_attention_bias\.weight$|^lm_head\./;
+
+const settingsFor = (config: modeling.ConfigOf<T5Config>): [T5Config, modeling.Supported] => [
+  { ...DEFAULTS, ...(config?.model_type === "mt5" && MT5_DEFAULTS) },
+  { model_type: ["t5", "mt5"] },
+];
+
+type Outputs = modeling.PairedOutputs & Record<"last_hidden_state" | "encoder_last_hidden_state", Tensor>;
+
+function runBoth(model: Pick<T5Model, "encoder" | "decoder" | "config">, args: readonly unknown[]): Outputs {
+  const { need, attention_mask, past_key_values: cache, ...inputs } = modeling.bind_inputs(model, BARE_INPUTS, args);
+  const collector = (): modeling.Collector => new modeling.Collector(inputs, model.config);
+  const encode = (ids: Tensor): modeling.BaseModelOutput =>
+    model.encoder(ids, modeling.padding_context(ids, attention_mask), undefined, collector());
+  const encoded = inputs.encoder_outputs ? { last_hidden_state: inputs.encoder_outputs } : encode(need("input_ids"));
+  const [ids, states] = [need("decoder_input_ids"), encoded.last_hidden_state];
+  const memory = { states, context: modeling.padding_context(states, attention_mask, cache) };
+  const decoded = model.decoder(
+    ids,
+    modeling.causal_context(ids, inputs.decoder_attention_mask, cache),
+    memory,
+    collector(),
+  );
+  const { last_hidden_state } = decoded;
+  return { last_hidden_state, encoder_last_hidden_state: states, ...modeling.paired_outputs(encoded, decoded) };
+}
+
+export class T5Model extends modeling.PreTrainedModel<T5Config> {
+  static override readonly published_keys = { ignored: UNUSED_KEYS };
+  static override readonly kept_in_float32 = /\.wo$/;
+  shared = new nn.Embedding(this.config.vocab_size, this.config.d_model);
+  encoder = new T5Stack(this.config, this.shared, false);
+  decoder = new T5Stack(this.config, this.shared, true);
+
+  constructor(config: modeling.ConfigOf<T5Config> = {}) {
+    super(config, ...settingsFor(config));
+    nn.init.normal_(this.shared.weight, 0, this.config.initializer_factor);
+  }
+
+  override forward(...args: modeling.ForwardArguments<typeof BARE_INPUTS>): Outputs {
+    return runBoth(this, args);
+  }
+}
 
 export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Config> {
-  static override readonly published_keys = { ignored: /EncDecAttention\.relative_attention_bias\.weight$/ };
+  static override readonly published_keys = { ignored: UNUSED_KEYS };
   static override readonly kept_in_float32 = /\.wo$/;
   shared = new nn.Embedding(this.config.vocab_size, this.config.d_model);
   encoder = new T5Stack(this.config, this.shared, false);
@@ -230,7 +279,7 @@ export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Confi
   lm_head = projection(this.config, this.config.d_model, this.config.vocab_size, 1);
 
   constructor(config: modeling.ConfigOf<T5Config> = {}) {
-    super(config, { ...DEFAULTS, ...(config?.model_type === "mt5" && MT5_DEFAULTS) }, { model_type: ["t5", "mt5"] });
+    super(config, ...settingsFor(config));
     nn.init.normal_(this.shared.weight, 0, this.config.initializer_factor);
     if (this.config.model_type === "mt5") this.config.scale_decoder_outputs = false;
     this.config.scale_decoder_outputs ??= this.config.tie_word_embeddings;
@@ -238,24 +287,16 @@ export class T5ForConditionalGeneration extends modeling.GenerativeModel<T5Confi
   }
 
   encode(input_ids: Tensor, attention_mask: Tensor | null = null): Tensor {
-    return this.encoder(input_ids, modeling.padding_context(input_ids, attention_mask));
+    return this.encoder(input_ids, modeling.padding_context(input_ids, attention_mask)).last_hidden_state;
   }
 
-  override forward(...args: modeling.ForwardArguments<typeof INPUTS>): modeling.ModelOutput {
-    const {
-      need,
-      attention_mask,
-      past_key_values: cache,
-      labels,
-      ...inputs
-    } = modeling.bind_inputs(this, INPUTS, args);
+  override forward(...args: modeling.ForwardArguments<typeof WRITER_INPUTS>): modeling.ModelOutput {
+    const { need: _, labels, logits_to_keep, ...inputs } = modeling.bind_inputs(this, WRITER_INPUTS, args);
     const { config } = this;
-    const states = inputs.encoder_outputs ?? this.encode(need("input_ids"), attention_mask);
-    const ids = inputs.decoder_input_ids ?? (labels ? modeling.shift_right(labels, config) : need("decoder_input_ids"));
-    const memory = { states, context: modeling.padding_context(states, attention_mask, cache) };
-    let x = this.decoder(ids, modeling.causal_context(ids, inputs.decoder_attention_mask, cache), memory);
-    if (config.scale_decoder_outputs) x = x.mul(config.d_model ** -0.5);
-    const logits = this.lm_head(modeling.last_positions(x, inputs.logits_to_keep));
-    return { logits, loss: labels && modeling.token_loss(logits, labels) };
+    inputs.decoder_input_ids ??= labels && modeling.shift_right(labels, config);
+    const { last_hidden_state, encoder_last_hidden_state: __, ...more } = runBoth(this, [inputs]);
+    const x = config.scale_decoder_outputs ? last_hidden_state.mul(config.d_model ** -0.5) : last_hidden_state;
+    const logits = this.lm_head(modeling.last_positions(x, logits_to_keep));
+    return { logits, loss: labels && modeling.token_loss(logits, labels), ...more };
   }
 }

@@ -89,11 +89,11 @@ export class ViTAttention extends nn.Module {
     this.dropout = config.attention_probs_dropout_prob;
   }
 
-  override forward(x: Tensor): Tensor {
+  override forward(x: Tensor, context: modeling.AttentionContext = {}): Tensor {
     const [q, k, v] = [this.q_proj, this.k_proj, this.v_proj].map((layer) =>
       modeling.split_heads(layer(x), this.heads),
     );
-    return this.o_proj(modeling.attend(this, q, () => [k, v], {}, { dropout: this.dropout }));
+    return this.o_proj(modeling.attend(this, q, () => [k, v], context, { dropout: this.dropout }));
   }
 }
 
@@ -116,56 +116,69 @@ export class ViTLayer extends nn.Module {
     this.dropout = new nn.Dropout(config.hidden_dropout_prob);
   }
 
-  override forward(x: Tensor): Tensor {
-    x = x.add(this.dropout(this.attention(this.layernorm_before(x))));
+  override forward(x: Tensor, context: modeling.AttentionContext = {}): Tensor {
+    x = x.add(this.dropout(this.attention(this.layernorm_before(x), context)));
     return x.add(this.dropout(this.mlp.fc2(this.act(this.mlp.fc1(this.layernorm_after(x))))));
   }
 }
 
-export class ViTModel extends nn.Module {
-  embeddings: ViTEmbeddings;
-  layers: nn.ModuleList<ViTLayer>;
-  layernorm: nn.LayerNorm;
+const RENAMED = [
+  [/encoder\.layer\./, "layers."],
+  [/attention\.attention\.([qkv])(uery|ey|alue)/, "attention.$1_proj"],
+  [/attention\.output\.dense/, "attention.o_proj"],
+  [/intermediate\.dense/, "mlp.fc1"],
+  [/output\.dense/, "mlp.fc2"],
+] as const;
+const HEADS = /\bpooler\.|^classifier\./;
+const BARE_INPUTS = ["pixel_values", "interpolate_pos_encoding", ...modeling.OUTPUT_OPTIONS] as const;
 
-  constructor(config: ViTConfig) {
-    super();
-    this.embeddings = new ViTEmbeddings(config);
-    this.layers = modeling.repeat_layers(config.num_hidden_layers, () => new ViTLayer(config));
-    this.layernorm = new nn.LayerNorm(config.hidden_size, config.layer_norm_eps);
+export class ViTModel extends modeling.PreTrainedModel<ViTConfig> {
+  static override readonly published_keys = {
+    renamed: [...RENAMED, [/^vit\./, ""]],
+    ignored: HEADS,
+    optional: HEADS,
+  } as const;
+  embeddings = new ViTEmbeddings(this.config);
+  layers = modeling.repeat_layers(this.config.num_hidden_layers, () => new ViTLayer(this.config));
+  layernorm = new nn.LayerNorm(this.config.hidden_size, this.config.layer_norm_eps);
+  pooler: (nn.Module & { dense: nn.Linear }) | null;
+
+  constructor(config: modeling.ConfigOf<ViTConfig> = {}, { add_pooling_layer = true } = {}) {
+    super(config, DEFAULTS, { model_type: ["vit"], ...(add_pooling_layer && { pooler_act: ["tanh"] }) });
+    const { hidden_size, pooler_output_size } = this.config;
+    const outputs = Number(pooler_output_size ?? hidden_size);
+    this.pooler = add_pooling_layer ? new nn.ModuleDict({ dense: new nn.Linear(hidden_size, outputs) }) : null;
+    modeling.init_normal(this, this.config.initializer_range);
   }
 
-  override forward(images: Tensor, interpolate = false): Tensor {
-    let x = this.embeddings(images, interpolate);
-    for (const layer of this.layers) x = modeling.temporaries(() => layer(x));
-    return this.layernorm(x);
+  override forward(...args: modeling.ForwardArguments<typeof BARE_INPUTS>): modeling.BaseModelOutput {
+    const { need, ...inputs } = modeling.bind_inputs(this, BARE_INPUTS, args);
+    const collector = new modeling.Collector(inputs, this.config);
+    const embedded = this.embeddings(need("pixel_values"), inputs.interpolate_pos_encoding ?? false);
+    const last = collector.run(this, this.layers, embedded, () => [collector.watching({})]);
+    const x = this.layernorm(last);
+    // As in transformers, the last of the hidden states comes before the norm.
+    const outputs = { ...collector.outputs(last), last_hidden_state: x };
+    return { ...outputs, ...(this.pooler && { pooler_output: this.pooler.dense(x.get(":", 0)).tanh() }) };
   }
 }
 
-const INPUTS = ["pixel_values", "labels", "interpolate_pos_encoding"] as const;
+const INPUTS = ["pixel_values", "labels", "interpolate_pos_encoding", ...modeling.OUTPUT_OPTIONS] as const;
 
 export class ViTForImageClassification extends modeling.PreTrainedModel<ViTConfig> {
-  static override readonly published_keys = {
-    base: "vit",
-    ignored: /\bpooler\./,
-    renamed: [
-      [/encoder\.layer\./, "layers."],
-      [/attention\.attention\.([qkv])(uery|ey|alue)/, "attention.$1_proj"],
-      [/attention\.output\.dense/, "attention.o_proj"],
-      [/intermediate\.dense/, "mlp.fc1"],
-      [/output\.dense/, "mlp.fc2"],
-    ],
-  } as const;
-  vit = new ViTModel(this.config);
+  static override readonly published_keys = { base: "vit", renamed: RENAMED, ignored: HEADS, optional: HEADS };
+  vit = new ViTModel(this.config, { add_pooling_layer: false });
   classifier = new nn.Linear(this.config.hidden_size, modeling.count_labels(this.config));
 
   constructor(config: modeling.ConfigOf<ViTConfig> = {}) {
     super(config, DEFAULTS, { model_type: ["vit"] });
-    modeling.init_normal(this, this.config.initializer_range);
+    modeling.init_normal(this.classifier, this.config.initializer_range);
   }
 
   override forward(...args: modeling.ForwardArguments<typeof INPUTS>): modeling.ModelOutput {
-    const { need, labels, interpolate_pos_encoding } = modeling.bind_inputs(this, INPUTS, args);
-    const logits = this.classifier(this.vit(need("pixel_values"), interpolate_pos_encoding ?? false).get(":", 0));
-    return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config) };
+    const { need: _, labels, ...inputs } = modeling.bind_inputs(this, INPUTS, args);
+    const { last_hidden_state, ...more } = this.vit(inputs);
+    const logits = this.classifier(last_hidden_state.get(":", 0));
+    return { logits, loss: labels && modeling.classification_loss(logits, labels, this.config), ...more };
   }
 }

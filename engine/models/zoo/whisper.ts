@@ -98,10 +98,11 @@ export class WhisperLayer extends nn.Module {
   }
 
   override forward(x: Tensor, context: modeling.AttentionContext = {}, audio?: Tensor): Tensor {
+    const { cache, collector } = context;
     const normed = this.self_attn_layer_norm(x);
     x = x.add(this.dropout(this.self_attn(normed, normed, context)));
     if (audio && this.encoder_attn && this.encoder_attn_layer_norm)
-      x = x.add(this.dropout(this.encoder_attn(this.encoder_attn_layer_norm(x), audio, { cache: context.cache })));
+      x = x.add(this.dropout(this.encoder_attn(this.encoder_attn_layer_norm(x), audio, { cache, collector })));
     const inner = this.activation_dropout(this.activation_fn(this.fc1(this.final_layer_norm(x))));
     return x.add(this.dropout(this.fc2(inner)));
   }
@@ -118,6 +119,7 @@ function sinusoids(length: number, width: number): Tensor {
 }
 
 export class WhisperEncoder extends nn.Module {
+  gradient_checkpointing = false;
   conv1: nn.Conv1d;
   conv2: nn.Conv1d;
   embed_positions: nn.Embedding;
@@ -135,20 +137,20 @@ export class WhisperEncoder extends nn.Module {
     this.dropout = new nn.Dropout(config.dropout);
   }
 
-  override forward(features: Tensor): Tensor {
+  override forward(features: Tensor, collector = new modeling.Collector()): modeling.BaseModelOutput {
     const frames = 2 * this.embed_positions.num_embeddings;
     if (features.shape[2] !== frames)
       throw new torch.ArgumentError(
         `Whisper takes ${frames} frames, but got ${features.shape[2]}: pad or trim the audio`,
       );
     const convolved = F.gelu(this.conv2(F.gelu(this.conv1(features))));
-    let x = this.dropout(convolved.transpose(1, 2).add(this.embed_positions.weight));
-    for (const layer of this.layers) x = modeling.temporaries(() => layer(x));
-    return this.layer_norm(x);
+    const x = this.dropout(convolved.transpose(1, 2).add(this.embed_positions.weight));
+    return collector.outputs(this.layer_norm(collector.run(this, this.layers, x, () => [collector.watching({})])));
   }
 }
 
 export class WhisperDecoder extends nn.Module {
+  gradient_checkpointing = false;
   embed_tokens: nn.Embedding;
   embed_positions: nn.Embedding;
   layers: nn.ModuleList<WhisperLayer>;
@@ -164,10 +166,15 @@ export class WhisperDecoder extends nn.Module {
     this.dropout = new nn.Dropout(config.dropout);
   }
 
-  override forward(ids: Tensor, context: modeling.AttentionContext & { places: Tensor }, audio: Tensor): Tensor {
-    let x = this.dropout(this.embed_tokens(ids).add(this.embed_positions(context.places)));
-    for (const layer of this.layers) x = modeling.temporaries(() => layer(x, context, audio));
-    return this.layer_norm(x);
+  override forward(
+    ids: Tensor,
+    context: modeling.AttentionContext & { places: Tensor },
+    audio: Tensor,
+    collector = new modeling.Collector(),
+  ): modeling.BaseModelOutput {
+    const x = this.dropout(this.embed_tokens(ids).add(this.embed_positions(context.places)));
+    const args = [collector.watching(context), audio];
+    return collector.outputs(this.layer_norm(collector.run(this, this.layers, x, () => args)));
   }
 }
 
@@ -207,45 +214,62 @@ const INPUTS = [
   "decoder_attention_mask",
   "encoder_outputs",
   "past_key_values",
-  "labels",
-  "logits_to_keep",
 ] as const;
+const BARE_INPUTS = [...INPUTS, ...modeling.OUTPUT_OPTIONS] as const;
+
+type Outputs = modeling.PairedOutputs & Record<"last_hidden_state" | "encoder_last_hidden_state", Tensor>;
+
+export class WhisperModel extends modeling.PreTrainedModel<WhisperConfig> {
+  static override readonly published_keys = { renamed: [[/^model\./, ""]], ignored: /^proj_out\./ } as const;
+  encoder = new WhisperEncoder(this.config);
+  decoder = new WhisperDecoder(this.config);
+
+  constructor(config: modeling.ConfigOf<WhisperConfig> = {}) {
+    super(config, DEFAULTS, SUPPORTED);
+    const { init_std, max_source_positions, d_model } = this.config;
+    modeling.init_normal(this, init_std);
+    modeling.temporaries(() => this.encoder.embed_positions.weight.copy_(sinusoids(max_source_positions, d_model)));
+  }
+
+  override forward(...args: modeling.ForwardArguments<typeof BARE_INPUTS>): Outputs {
+    const { need, encoder_outputs, past_key_values: cache, ...inputs } = modeling.bind_inputs(this, BARE_INPUTS, args);
+    const { config } = this;
+    const collector = (): modeling.Collector => new modeling.Collector(inputs, config);
+    const augmented = (features: Tensor): Tensor =>
+      config.apply_spec_augment && this.training ? specAugment(config, features, inputs.attention_mask) : features;
+    const encoded = encoder_outputs
+      ? { last_hidden_state: encoder_outputs }
+      : this.encoder(augmented(need("input_features")), collector());
+    const [ids, audio] = [need("decoder_input_ids"), encoded.last_hidden_state];
+    const context = modeling.causal_context(ids, inputs.decoder_attention_mask, cache, config.max_target_positions);
+    const decoded = this.decoder(ids, context, audio, collector());
+    const { last_hidden_state } = decoded;
+    return { last_hidden_state, encoder_last_hidden_state: audio, ...modeling.paired_outputs(encoded, decoded) };
+  }
+}
+
+const WRITER_INPUTS = [...INPUTS, "labels", "logits_to_keep", ...modeling.OUTPUT_OPTIONS] as const;
 
 export class WhisperForConditionalGeneration extends modeling.GenerativeModel<WhisperConfig> {
   static override readonly published_keys = { base: "model" };
-  model: nn.ModuleDict<WhisperEncoder | WhisperDecoder> & { encoder: WhisperEncoder; decoder: WhisperDecoder } =
-    new nn.ModuleDict({ encoder: new WhisperEncoder(this.config), decoder: new WhisperDecoder(this.config) });
+  model = new WhisperModel(this.config);
   proj_out = new nn.Linear(this.config.d_model, this.config.vocab_size, { bias: false });
 
   constructor(config: modeling.ConfigOf<WhisperConfig> = {}) {
     super(config, DEFAULTS, SUPPORTED);
-    const { tie_word_embeddings, init_std, max_source_positions, d_model } = this.config;
-    if (tie_word_embeddings) this.tie(this.proj_out, this.model.decoder.embed_tokens);
-    modeling.init_normal(this, init_std);
-    modeling.temporaries(() =>
-      this.model.encoder.embed_positions.weight.copy_(sinusoids(max_source_positions, d_model)),
-    );
+    if (this.config.tie_word_embeddings) this.tie(this.proj_out, this.model.decoder.embed_tokens);
+    else modeling.init_normal(this.proj_out, this.config.init_std);
   }
 
   encode(input_features: Tensor): Tensor {
-    return this.model.encoder(input_features);
+    return this.model.encoder(input_features).last_hidden_state;
   }
 
-  override forward(...args: modeling.ForwardArguments<typeof INPUTS>): modeling.ModelOutput {
-    const { need, labels, ...inputs } = modeling.bind_inputs(this, INPUTS, args);
-    const { config } = this;
-    const augmented = (features: Tensor): Tensor =>
-      config.apply_spec_augment && this.training ? specAugment(config, features, inputs.attention_mask) : features;
-    const audio = inputs.encoder_outputs ?? this.encode(augmented(need("input_features")));
-    const ids = inputs.decoder_input_ids ?? (labels ? modeling.shift_right(labels, config) : need("decoder_input_ids"));
-    const context = modeling.causal_context(
-      ids,
-      inputs.decoder_attention_mask,
-      inputs.past_key_values,
-      config.max_target_positions,
-    );
-    const x = this.model.decoder(ids, context, audio);
-    const logits = this.proj_out(modeling.last_positions(x, inputs.logits_to_keep));
-    return { logits, loss: labels && modeling.token_loss(logits, labels) };
+  override forward(...args: modeling.ForwardArguments<typeof WRITER_INPUTS>): modeling.ModelOutput {
+    const { need: _, labels, logits_to_keep, ...inputs } = modeling.bind_inputs(this, WRITER_INPUTS, args);
+    inputs.decoder_input_ids ??= labels && modeling.shift_right(labels, this.config);
+    const { last_hidden_state, encoder_last_hidden_state: __, ...more } = this.model(inputs);
+    const logits = this.proj_out(modeling.last_positions(last_hidden_state, logits_to_keep));
+    return { logits, loss: labels && modeling.token_loss(logits, labels), ...more };
   }
 }

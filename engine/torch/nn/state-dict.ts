@@ -46,13 +46,13 @@ function advise(given: ReadonlyMap<string, unknown>, { missing_keys, unexpected_
     : [];
 }
 
-/** Checks everything before it copies anything, so that a failure leaves the model as it was. */
-export function loadState(
+/** Throws unless `source` can be loaded into `targets`. Gives the pairs to copy. */
+export function checkState(
   owner: string,
   targets: ReadonlyMap<string, Tensor>,
   source: unknown,
   { strict = true, assign = false }: LoadOptions,
-): IncompatibleKeys {
+): { keys: IncompatibleKeys; pairs: { target: Tensor; value: unknown }[] } {
   if (typeof source !== "object" || source === null || source instanceof Tensor || source instanceof Promise) {
     throw new ArgumentError(`load_state_dict: expected an object of tensors, but got ${describeValue(source)}`);
   }
@@ -84,6 +84,12 @@ export function loadState(
   }
   if (faults.length > 0)
     throw new ArgumentError(`Error(s) in loading state_dict for ${owner}:\n\t${faults.join("\n\t")}`);
+  return { keys, pairs };
+}
+
+/** Checks everything before it copies anything, so that a failure leaves the model as it was. */
+export function loadState(...args: Parameters<typeof checkState>): IncompatibleKeys {
+  const [{ keys, pairs }, { assign }] = [checkState(...args), args[3]];
   no_grad(() =>
     pairs.forEach(({ target, value }) => (assign ? (target.data = value as Tensor) : target.copy_(value as Tensor))),
   );

@@ -2,7 +2,7 @@ import { decodeText, showBytes, startsWith } from "./bytes.ts";
 
 const SIGNATURES: readonly (readonly [prefix: string, what: string])[] = [
   ["\x1f\x8b", "gzip-compressed. Decompress it first"],
-  ["GGUF", "a GGUF model. Use the model's .safetensors file"],
+  ["GGUF", "a GGUF model. Load it with from_pretrained(source, { gguf_file }) of brazier/models"],
   ["\x89HDF", "an HDF5 file, as Keras saves. Use the model's PyTorch or .safetensors file"],
   ["\x89PNG", "a PNG image"],
   ["\xff\xd8\xff", "a JPEG image"],

@@ -6,7 +6,7 @@ import { describeForeign } from "./foreign.ts";
 import { NPY_MAGIC, readNpy } from "./npy.ts";
 import { PythonName, Stranger } from "./pickle.ts";
 import { NumpyArray } from "./python-objects.ts";
-import { readSafetensors } from "./safetensors.ts";
+import { isSafetensors, readSafetensors } from "./safetensors.ts";
 import { StoredTensor } from "./stored-tensor.ts";
 import { readTorchLegacy, readTorchZip } from "./torch-file.ts";
 import { readZip } from "./zip.ts";
@@ -28,8 +28,7 @@ function readArchive(bytes: Uint8Array, lenient: boolean): unknown {
 }
 
 function readByContent(bytes: Uint8Array, lenient: boolean): unknown {
-  // A safetensors file has no magic number, and its length field can look like one. Text never has these zeros.
-  if (bytes[8] === 0x7b && bytes[7] === 0 && bytes[6] === 0 && !startsWith(bytes, "PK\x03\x04")) {
+  if (isSafetensors(bytes)) {
     const { tensors, metadata } = readSafetensors(bytes);
     const structure = metadata[CHECKPOINT_KEY];
     return typeof structure === "string" ? decodeCheckpoint(structure, tensors) : tensors;

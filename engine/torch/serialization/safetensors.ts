@@ -1,6 +1,6 @@
 import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { ByteReader, checkSize, decodeText, refuse, refuseTruncated, setOwn, wellFormed } from "./bytes.ts";
+import { ByteReader, checkSize, decodeText, refuse, refuseTruncated, setOwn, startsWith, wellFormed } from "./bytes.ts";
 import { asCounts, byteCountOf, denseTensor, type StoredTensor, type StoredType, WIDTHS } from "./stored-tensor.ts";
 
 /** The format's own limit. */
@@ -42,12 +42,27 @@ export interface SafetensorsFile {
   readonly metadata: Record<string, unknown>;
 }
 
-export function readSafetensors(bytes: Uint8Array): SafetensorsFile {
-  const reader = new ByteReader(bytes, "the safetensors header");
-  const headerBytes = reader.unsigned(8);
+/** A safetensors file has no magic number, and its length field can look like one. Text never has these zeros. */
+export const isSafetensors = (bytes: Uint8Array): boolean =>
+  bytes[8] === 0x7b && bytes[7] === 0 && bytes[6] === 0 && !startsWith(bytes, "PK\x03\x04");
+
+/** Where the tensors start, from the first eight bytes. */
+export function endOfHeader(bytes: Uint8Array): number {
+  const headerBytes = new ByteReader(bytes, "the safetensors header").unsigned(8);
   checkSize("the safetensors header", headerBytes, MAX_HEADER_BYTES);
-  const header = parseJson(decodeText(reader.take(headerBytes)), "the safetensors header");
-  const start = reader.position;
+  return 8 + headerBytes;
+}
+
+export interface SafetensorsHeader {
+  readonly entries: readonly { name: string; type: StoredType; shape: number[]; begin: number; end: number }[];
+  readonly metadata: Record<string, unknown>;
+}
+
+/** `bytes` are the start of a file of `size` bytes. */
+export function readSafetensorsHeader(bytes: Uint8Array, size: number): SafetensorsHeader {
+  const start = endOfHeader(bytes);
+  const text = decodeText(new ByteReader(bytes, "the safetensors header", 8).take(start - 8));
+  const header = parseJson(text, "the safetensors header");
 
   const entries = Object.entries(header)
     .filter(([name]) => name !== METADATA_KEY)
@@ -67,13 +82,17 @@ export function readSafetensors(bytes: Uint8Array): SafetensorsFile {
     wellFormed(begin >= covered || begin === end, `the tensor "${name}" overlaps another`);
     covered = Math.max(covered, end);
   }
-  if (covered > bytes.length) refuseTruncated("its safetensors data", covered, bytes.length);
+  if (covered > size) refuseTruncated("its safetensors data", covered, size);
+  const metadata = header[METADATA_KEY];
+  return { entries, metadata: isPlainObject(metadata) ? metadata : {} };
+}
 
+export function readSafetensors(bytes: Uint8Array): SafetensorsFile {
+  const { entries, metadata } = readSafetensorsHeader(bytes, bytes.length);
   const tensors: Record<string, StoredTensor> = {};
   for (const { name, type, shape, begin, end } of entries)
     setOwn(tensors, name, denseTensor(type, shape, bytes.subarray(begin, end)));
-  const metadata = header[METADATA_KEY];
-  return { tensors, metadata: isPlainObject(metadata) ? metadata : {} };
+  return { tensors, metadata };
 }
 
 export interface TensorToWrite {

@@ -72,7 +72,7 @@ export type StoredType = DType | "uint16" | "uint32" | "uint64";
 
 export const WIDTHS: Readonly<Record<StoredType, number>> = { ...ELEMENT_BYTES, uint16: 2, uint32: 4, uint64: 8 };
 
-const widened = (type: StoredType): DType =>
+export const widened = (type: StoredType): DType =>
   type === "uint16" ? "int32" : type === "uint32" || type === "uint64" ? "int64" : type;
 
 export function storageOf(type: StoredType, bytes: Uint8Array): StoredStorage {

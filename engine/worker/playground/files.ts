@@ -3,6 +3,7 @@ import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { arange, load, save, Tensor, tensor } from "../../index.ts";
 import { LIMITS } from "../../protocol/index.ts";
+import type { RangedFile } from "../../protocol/ranged-file.ts";
 import { request, track } from "../channel.ts";
 import { session } from "../session.ts";
 
@@ -14,6 +15,19 @@ export async function readBytes(source: string): Promise<Uint8Array<ArrayBuffer>
   check(source.length <= 4096, "A URL may have at most 4,096 characters");
   const remote = source.includes("://");
   return new Uint8Array(await request(remote ? { type: "fetch", url: source } : { type: "read", name: source }));
+}
+
+/** For `from_pretrained`, whose files may be too large to read whole. */
+export async function openFile(source: string): Promise<RangedFile> {
+  const [size] = new Float64Array(await request({ type: "size", source }));
+  const read = async (start: number, length: number): Promise<Uint8Array<ArrayBuffer>> => {
+    check(
+      length <= LIMITS.fileBytes,
+      `${source} must be read whole, and is past 1 GiB. Use its safetensors or GGUF form`,
+    );
+    return new Uint8Array(await request({ type: "range", source, start, length }));
+  };
+  return { size, read };
 }
 
 /** Downloads through the app: GET only, with no credentials, from a public model host or one that the user allows. */

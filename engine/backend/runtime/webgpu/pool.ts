@@ -53,7 +53,7 @@ const mebibytes = (bytes: number): string => `${Math.ceil(bytes / MEBIBYTE)} MiB
 export class BufferPool {
   /** Each list falls in id. Always taking the oldest makes a loop meet the same buffers, and so the same bind groups. */
   private readonly idle = new Map<number, GpuBuffer[]>();
-  private readonly maxBytes: number;
+  readonly maxBytes: number;
   private idleBytes = 0;
   private created = 0;
   private releases = 0;

@@ -87,6 +87,10 @@ export class WebGpuRuntime implements Runtime {
     this.readAhead = new ReadAhead(this.batch, this.reader);
   }
 
+  get maxBufferBytes(): number {
+    return this.pool.maxBytes;
+  }
+
   allocate(count: number, dtype: DType): DeviceBuffer {
     if (count >= 2 ** 31) throw new DeviceError(`A GPU tensor has fewer than 2^31 elements, but got ${count}`);
     return this.take(count * storedBytes(dtype));
