@@ -2,15 +2,23 @@
 import { check } from "../core/errors.ts";
 import * as torch from "../index.ts";
 import { LlamaForCausalLM } from "../models/index.ts";
-import type { Contender, Scale, Workload } from "./workload.ts";
+import { randomGguf } from "./random-gguf.ts";
+import type { Contender, Job, Scale, TextProblem, Workload } from "./workload.ts";
 
 const { nn } = torch;
 const { int4_weight_only, int8_weight_only, quantize_ } = torch.ao.quantization;
 
-const CONFIGS = {
-  full: { vocab_size: 128256, hidden_size: 2048, intermediate_size: 8192, num_hidden_layers: 16 },
-  small: { vocab_size: 8192, hidden_size: 512, intermediate_size: 2048, num_hidden_layers: 4 },
-};
+const sizes = (vocab_size: number, hidden_size: number, num_hidden_layers: number): TextProblem["config"] => ({
+  vocab_size,
+  hidden_size,
+  num_hidden_layers,
+  intermediate_size: 4 * hidden_size,
+  num_attention_heads: hidden_size / 64,
+  num_key_value_heads: hidden_size / 256,
+});
+const CONFIGS = { full: sizes(128256, 2048, 16), small: sizes(8192, 512, 4) };
+const PROMPT = 16;
+const FILE_TYPES = { f16: "F16", int8: "Q8_0", int4: "Q4_0" } as const;
 const KINDS = { f16: null, int8: int8_weight_only(), int4: int4_weight_only() };
 type Kind = keyof typeof KINDS;
 /** Of logits whose spread is about 1, after many layers in half precision. */
@@ -20,9 +28,7 @@ const isMatrix = (module: torch.nn.Module): module is torch.nn.Linear | torch.nn
   module instanceof nn.Linear || module instanceof nn.Embedding;
 
 function randomModel(scale: Scale): LlamaForCausalLM {
-  const heads = CONFIGS[scale].hidden_size / 64;
-  const shared = { tie_word_embeddings: true, rope_theta: 500000, eos_token_id: null };
-  const config = { ...CONFIGS[scale], ...shared, num_attention_heads: heads, num_key_value_heads: heads / 4 };
+  const config = { ...CONFIGS[scale], tie_word_embeddings: true, rope_theta: 500000, eos_token_id: null };
   const model = torch.device("meta", () => new LlamaForCausalLM(config));
   model.to(scale === "full" ? torch.float16 : torch.float32).to_empty({ device: torch.get_default_device() });
   torch.manual_seed(1);
@@ -55,9 +61,14 @@ function expectedLogits(scale: Scale, model: LlamaForCausalLM, input_ids: torch.
   });
 }
 
-function decoding(scale: Scale, kind: Kind, count: number, compiled: boolean): Contender {
-  const model = modelOf(scale, kind);
-  const prompt = torch.randint(0, model.config.vocab_size, [1, 16]);
+/** `expected` gives the logits that the last `count` tokens were chosen from. */
+function writer(
+  model: LlamaForCausalLM,
+  count: number,
+  compiled: boolean,
+  expected: (input_ids: torch.Tensor) => torch.Tensor,
+): Contender {
+  const prompt = torch.randint(0, model.config.vocab_size, [1, PROMPT]);
   let text = prompt.clone();
   return {
     async run() {
@@ -68,14 +79,26 @@ function decoding(scale: Scale, kind: Kind, count: number, compiled: boolean): C
     // How far each token's logit lies below the best one.
     result: () =>
       torch.scope(() => {
-        const logits = expectedLogits(scale, model, text.get(":", ":-1"), count);
-        return logits
-          .amax(1, true)
-          .sub(logits.gather(1, text.get(0, `${-count}:`, null)))
-          .array() as Promise<Float32Array>;
+        const logits = expected(text.get(":", ":-1"));
+        const chosen = logits.gather(1, text.get(0, `${-count}:`, null));
+        return logits.amax(1, true).sub(chosen).array() as Promise<Float32Array>;
       }),
     dispose: () => free(model),
   };
+}
+
+function decoding(scale: Scale, kind: Kind, count: number, compiled: boolean): Contender {
+  const model = modelOf(scale, kind);
+  return writer(model, count, compiled, (input_ids) => expectedLogits(scale, model, input_ids, count));
+}
+
+/** A CPU has no room for a float copy of the full model, so the check is the same model's pass over the whole text. */
+async function decodingFile(problem: TextProblem, compiled: boolean): Promise<Contender> {
+  const dtype = torch.get_default_device() === "cpu" ? "float32" : "float16";
+  const model = await LlamaForCausalLM.from_pretrained({ "random.gguf": randomGguf(problem) }, { dtype });
+  const whole = (input_ids: torch.Tensor): torch.Tensor =>
+    torch.no_grad(() => model({ input_ids, logits_to_keep: problem.written }).logits.get(0).float());
+  return writer(model, problem.written, compiled, whole);
 }
 
 function reading(scale: Scale, kind: Kind, count: number, compiled: boolean): Contender {
@@ -95,30 +118,42 @@ function reading(scale: Scale, kind: Kind, count: number, compiled: boolean): Co
   };
 }
 
+const jobOf = (text: TextProblem, count: number, make: (compiled: boolean) => Contender | Promise<Contender>): Job => ({
+  operations: count,
+  unit: "tokens",
+  text,
+  check: (gaps) =>
+    check(
+      gaps.length >= count && Array.from(gaps).every((gap) => gap < TOLERANCE),
+      "the logits are not those of a plain pass over the same weights",
+    ),
+  variants: { eager: () => make(false), compiled: () => make(true) },
+});
+
 export function llamaWorkloads(scale: Scale): Workload[] {
-  const jobs = [
-    ["decode", decoding, scale === "full" ? 128 : 32, "new after a prompt of 16"],
-    ["prompt", reading, scale === "full" ? 512 : 64, "in one prompt"],
-  ] as const;
+  const [written, read] = scale === "full" ? [128, 512] : [32, 64];
   const shape = scale === "full" ? "Llama 3.2 1B's shape" : "a Llama of 19M parameters with float32 activations";
-  return jobs.flatMap(([job, contender, count, what]) =>
-    (Object.keys(KINDS) as Kind[]).map((kind) => ({
-      name: `llama-${job}-${kind === "f16" && scale === "small" ? "f32" : kind}`,
-      detail: `${shape}, batch 1, each of ${count} tokens ${what}`,
-      scales: [scale],
-      prepare: () => ({
-        operations: count,
-        unit: "tokens",
-        check: (gaps) =>
-          check(
-            gaps.length >= count && Array.from(gaps).every((gap) => gap < TOLERANCE),
-            "the logits are not those of plain layers with the same weights",
-          ),
-        variants: {
-          eager: () => contender(scale, kind, count, false),
-          compiled: () => contender(scale, kind, count, true),
-        },
-      }),
+  const problem = (kind: Kind): TextProblem => ({ config: CONFIGS[scale], type: FILE_TYPES[kind], prompt: PROMPT, written });
+  const nameOf = (kind: Kind): string => (kind === "f16" && scale === "small" ? "f32" : kind);
+  const common = { scales: [scale], detail: `${shape}, batch 1, each of ${written} tokens new after a prompt of ${PROMPT}` };
+  const kinds = Object.keys(KINDS) as Kind[];
+  return [
+    ...kinds.map((kind) => ({
+      ...common,
+      name: `llama-decode-${nameOf(kind)}`,
+      prepare: () => jobOf(problem(kind), written, (compiled) => decoding(scale, kind, written, compiled)),
     })),
-  );
+    {
+      ...common,
+      name: "llama-decode-gguf",
+      prepare: () => jobOf(problem("int4"), written, (compiled) => decodingFile(problem("int4"), compiled)),
+    },
+    ...kinds.map((kind) => ({
+      ...common,
+      name: `llama-prompt-${nameOf(kind)}`,
+      detail: `${shape}, batch 1, each of ${read} tokens in one prompt`,
+      prepare: () =>
+        jobOf({ ...problem(kind), prompt: read, written: 1 }, read, (compiled) => reading(scale, kind, read, compiled)),
+    })),
+  ];
 }

@@ -60,9 +60,9 @@ async function warmUp(entry: Entry, make: Variants[string], job: Job, batchMilli
     prepare: () => new Promise((resume) => setTimeout(resume)),
   };
   measurement.firstCall = await timeBatch(work, 1);
-  const result = await contender.result();
+  const result = await contender.result?.();
   try {
-    await job.check(result);
+    if (result) await job.check(result);
   } catch (error) {
     measurement.failure = `wrong result: ${(error as Error).message}`;
     if (!measurement.peer) return;
@@ -98,9 +98,11 @@ export async function measure(workload: Workload, options: MeasureOptions = {}):
   const { peers = [], variant = "", batches = 7, batchMilliseconds = 150 } = options;
   const { name, detail, plain } = workload;
   const job = await workload.prepare();
-  const { shared, flops, bytes } = job;
+  const { shared, text, flops, bytes } = job;
   const ours = Object.entries(job.variants).filter(([label]) => label.startsWith(variant));
-  const theirs = shared ? peers.flatMap((peer) => Object.entries(peer.variants(shared.problem, shared.inputs))) : [];
+  const theirs = peers.flatMap((peer) =>
+    Object.entries({ ...(shared && peer.variants?.(shared.problem, shared.inputs)), ...(text && peer.writers?.(text)) }),
+  );
 
   const entries: Entry[] = [];
   for (const [label, make] of [...ours, ...theirs]) {

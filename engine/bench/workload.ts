@@ -9,14 +9,24 @@ export interface HostTensor {
 }
 export type Inputs = Readonly<Record<string, HostTensor>>;
 
+type LlamaSize = `${"vocab" | "hidden" | "intermediate"}_size` | `num_${"hidden_layers" | `${"attention" | "key_value"}_heads`}`;
+
+/** A Llama with random weights reads `prompt` tokens, and writes `written` more. */
+export interface TextProblem {
+  readonly config: Readonly<Record<LlamaSize, number>>;
+  readonly type: "F16" | "Q8_0" | "Q4_0";
+  readonly prompt: number;
+  readonly written: number;
+}
+
 /** One way of doing a job: ours, eager or compiled, or a peer's. Its inputs are already on the device. */
 export interface Contender {
   /** Queues one call. It returns a promise only if the call itself must wait, as a step that reads its loss does. */
   run(): void | Promise<void>;
   /** Waits for the device to finish all calls so far. */
   finish(): Promise<void>;
-  /** What `check` is given. It is asked for once, just after the first call. */
-  result(): Promise<ArrayLike<number>>;
+  /** What `check` is given. It is asked for once, just after the first call. A peer with weights of its own has none. */
+  result?(): Promise<ArrayLike<number>>;
   /** Something to print beside its time. It is asked for after the last call. */
   note?(): string;
   dispose(): void | Promise<void>;
@@ -38,6 +48,7 @@ export interface Job {
   readonly unit?: string;
   /** The same job in terms that a peer can take. */
   readonly shared?: { readonly problem: Problem; readonly inputs: Inputs };
+  readonly text?: TextProblem;
 }
 
 export interface Workload {
@@ -53,5 +64,6 @@ export interface Workload {
 
 export interface Peer {
   /** Empty where the peer cannot do the problem. */
-  variants(problem: Problem, inputs: Inputs): Variants;
+  variants?(problem: Problem, inputs: Inputs): Variants;
+  writers?(problem: TextProblem): Variants;
 }

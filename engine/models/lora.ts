@@ -65,7 +65,7 @@ const TASK_HEADS: Readonly<Record<string, string[] | undefined>> = {
 /** Of any kind of linear layer: plain, transposed, quantized or split. */
 function featuresOf(layer: nn.Module): [inputs: number, outputs: number] | undefined {
   if (isTransposedLinear(layer)) return [layer.weight.size(0), layer.weight.size(1)];
-  const { in_features: inputs, out_features: outputs } = layer as Partial<nn.Linear>;
+  const { in_features: inputs, out_features: outputs } = layer as { in_features?: number; out_features?: number };
   return inputs === undefined || outputs === undefined ? undefined : [inputs, outputs];
 }
 
@@ -84,7 +84,7 @@ export class LoraLinear extends nn.Module {
     const [inputs, outputs] = featuresOf(base_layer) as [number, number];
     // As in peft, the adapter is in float32 beside a layer in half precision.
     const [like] = [...base_layer.parameters(), ...base_layer.buffers()];
-    const settings = { bias: false, device: like.device, dtype: like.dtype === "float64" ? like.dtype : torch.float32 };
+    const settings = { bias: false, device: like.device, dtype: like.dtype === "float64" ? "float64" : "float32" } as const;
     this.lora_dropout = new nn.Dropout(lora_dropout);
     this.lora_A = new nn.ModuleDict({ default: new nn.Linear(inputs, r, settings) });
     this.lora_B = new nn.ModuleDict({ default: new nn.Linear(r, outputs, settings) });

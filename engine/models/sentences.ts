@@ -143,7 +143,8 @@ export class SentenceTransformer extends nn.Module {
     const order = [...texts.keys()].sort((a, b) => texts[b].length - texts[a].length);
     const embed = (indices: number[]): Tensor => {
       const batch = indices.map((index) => (prompt + texts[index]).trim());
-      return this(this.#tokenizer(batch, { padding: true, truncation: true, max_length: this.max_seq_length, device }));
+      const features = this.#tokenizer(batch, { padding: true, truncation: true, max_length: this.max_seq_length, device });
+      return (this as SentenceTransformer)(features);
     };
     const all = (): Tensor => {
       const parts: Tensor[] = [];

@@ -26,7 +26,7 @@ test.each(pipelines.map(({ stages, results }) => [JSON.stringify(stages).slice(0
       // Null where the Rust library panics.
       if (!results[index]) return;
       const tokens = pipeline.tokenize(text);
-      const ids = pipeline.addSpecialTokens(tokens.map(({ id }) => id));
+      const ids = pipeline.addSpecialTokens([{ ids: tokens.map(({ id }) => id), type: 0 }]).flatMap((part) => part.ids);
       const own = [
         ids,
         tokens.map((token) => token.text),

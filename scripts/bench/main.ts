@@ -20,7 +20,7 @@ Checks each workload's result, then times it. A name may end in *.
   --default-limits  keep WebGPU's default limits
   --threads N       CPU threads, for us and for the peers (1 in the browser unless given)
   --browser         run in Chromium, with the flags in $CHROMIUM_GPU_FLAGS. In Node, Dawn takes $BRAZIER_DAWN_FLAGS
-  --peers           also onnxruntime-web, jax-js and TensorFlow.js, in Chromium. They are installed into .cache/peers
+  --peers           also onnxruntime-web, jax-js, TensorFlow.js and wllama, in Chromium. They are installed into .cache/peers
   --scale S         full (the default on a GPU) or small
   --variant V       only one of our variants, such as eager or compiled
   --batches N       timed batches for each figure (7)

@@ -9,10 +9,12 @@ const PEERS = {
   "@tensorflow/tfjs-core": "4.22.0",
   "@tensorflow/tfjs-backend-webgpu": "4.22.0",
   "@tensorflow/tfjs-backend-wasm": "4.22.0",
+  "@wllama/wllama": "3.13.0",
 };
 
 const PEER_MODULES = {
   "jax.js": `export * from "@jax-js/jax"; export const version = "${PEERS["@jax-js/jax"]}";`,
+  "wllama.js": `export { Wllama } from "@wllama/wllama/esm/index.js"; export const version = "${PEERS["@wllama/wllama"]}";`,
   "onnx.js": 'export { onnx } from "./node_modules/onnxruntime-web/lib/onnxjs/ort-schema/protobuf/onnx.js";',
   "tensorflow.js": `export * from "@tensorflow/tfjs-core"; import "@tensorflow/tfjs-backend-webgpu";
     export { setThreadsCount, setWasmPaths } from "@tensorflow/tfjs-backend-wasm";`,
@@ -24,6 +26,7 @@ const PEER_FILES = [
     (end) => `onnxruntime-web/dist/ort-wasm-simd-threaded.${end}`,
   ),
   ...["", "-simd", "-threaded-simd"].map((kind) => `@tensorflow/tfjs-backend-wasm/dist/tfjs-backend-wasm${kind}.wasm`),
+  "@wllama/wllama/esm/wasm/wllama.wasm",
 ];
 
 const BUNDLE = { bundle: true, format: "esm", target: "es2022", write: false, logLevel: "error" } as const;

@@ -20,6 +20,11 @@ function diverting<M>(create: () => M, isReal: (call: number) => boolean): Hollo
   const empties: Hollow<M>["empties"][number][] = [];
   const observer: Observer = {
     callModule: (_module, _args, run) => run(),
+    callBackward: (_roots, _grads, run) => run(),
+    noteOptimizer() {},
+    noteStep() {},
+    noteScheduler() {},
+    notePlan() {},
     callOperator(call, next) {
       if (call.form.record.name !== "empty") return next(call);
       const made = next(isReal(empties.length) ? call : { ...call, device: "meta" }) as Tensor;
@@ -66,5 +71,10 @@ export function withInitialValues<M extends nn.Module>(
   const isDerived = others.some((x) => x.is_meta && !empties.some(({ storage }) => storage === x.storage));
   if (!isMissing && !isDerived && !needed.includes(true)) return model;
   freeModel(model);
-  return isDerived || empties.length === 0 ? create() : diverting(create, (call) => needed[call]).model;
+  if (isDerived || empties.length === 0) return create();
+  const again = diverting(create, (call) => needed[call]);
+  if (again.empties.length === empties.length) return again.model;
+  // A constructor whose calls differ from one time to the next cannot be followed.
+  freeModel(again.model);
+  return create();
 }

@@ -72,8 +72,8 @@ export const trunc_normal_ = filler(
         .erf(),
     );
     const inside = 1 - 2 ** -24;
-    const drawn = torch
-      .empty(tensor.shape, { device: tensor.device })
+    const drawn = tensor
+      .new_empty(tensor.shape, { dtype: torch.get_default_dtype() })
       .uniform_(low, high, { generator })
       .clamp_(-inside, inside);
     tensor.copy_(

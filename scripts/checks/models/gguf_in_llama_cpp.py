@@ -1,0 +1,49 @@
+"""Makes GGUF files with llama.cpp's tools, and measures them. Usage: python gguf_in_llama_cpp.py MODEL TEXT FOLDER TYPE..."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import zlib
+
+import gguf
+import numpy as np
+from huggingface_hub import snapshot_download
+
+CONTEXT, CHUNKS = 256, 4
+
+
+def run(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
+        sys.exit(done.stderr[-2000:])
+    return done.stdout + done.stderr
+
+
+def checksums(path: str) -> dict[str, object]:
+    """Of each dequantized tensor's rows, sorted, since the file has the rows of some in another order. -0 counts as 0."""
+    tensors = gguf.GGUFReader(path).tensors
+    sums = []
+    for tensor in tensors:
+        rows = np.atleast_2d(gguf.dequantize(tensor.data, tensor.tensor_type)) + np.float32(0)
+        sums.append(zlib.crc32(np.array(sorted(zlib.crc32(row.tobytes()) for row in rows), np.uint32).tobytes()))
+    return {"checksums": sorted(sums), "types": sorted({tensor.tensor_type.name for tensor in tensors})}
+
+
+def main(name: str, text: str, folder: str, *kinds: str) -> object:
+    source = snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns=["*/*"])
+    whole = f"{folder}/whole.gguf"
+    run(sys.executable, f"{os.environ['LLAMA_CPP']}/convert_hf_to_gguf.py", source, "--outtype", "f32", "--outfile", whole)
+    files = []
+    for kind in kinds:
+        path = f"{folder}/{kind}.gguf"
+        run("llama-quantize", whole, path, kind)
+        sizes = ["-c", str(CONTEXT), "-b", str(CONTEXT), "--chunks", str(CHUNKS)]
+        found = re.findall(r"PPL = ([\d.]+)", run("llama-perplexity", "-m", path, "-f", text, *sizes))
+        files.append({"kind": kind, "path": path, "perplexity": float(found[-1]), **checksums(path)})
+    return {"context": CONTEXT, "chunks": CHUNKS, "files": files}
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*sys.argv[1:])))
