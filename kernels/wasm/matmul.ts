@@ -3,6 +3,7 @@ import type { KernelOfKind } from "../../engine/ir/kernel.ts";
 import { type Loop, mapInstruction, type Ref } from "../../engine/ir/loop.ts";
 import { planBlocked } from "./blocked-product.ts";
 import { type LoopPlanner, loopPlanner } from "./loops.ts";
+import { planPackedVectorProduct } from "./packed-vector-product.ts";
 import type { Dot } from "./panels.ts";
 import { analyseProduct, SizedProduct } from "./product.ts";
 import type { Schedule, Planner } from "./template.ts";
@@ -40,7 +41,8 @@ export function matmulPlanner(kernel: KernelOfKind<"matmul">, { byteDot }: Featu
   }
 
   return (sizes, threads) => {
-    const tuned = planTuned(new SizedProduct(product, sizes), threads);
+    const sized = new SizedProduct(product, sizes);
+    const tuned = planPackedVectorProduct(sized, sizes) ?? planTuned(sized, threads);
     if (tuned) return tuned;
     planReduction ??= loopPlanner(asReduction(loop, dot), "matmul as a reduction", (ref) =>
       ref > dot ? ref - 1 : ref,

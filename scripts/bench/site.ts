@@ -2,6 +2,7 @@ import { execSync } from "node:child_process";
 import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { gzipSync } from "node:zlib";
+import { FOR_BROWSER } from "../support/browser-bundle.ts";
 
 const PEERS = {
   "onnxruntime-web": "1.31.1",
@@ -64,7 +65,7 @@ export async function buildSite(folder: string, withPeers: boolean): Promise<voi
   const { outputFiles } = buildSync({
     ...BUNDLE,
     entryPoints: ["scripts/bench/worker.ts"],
-    external: ["webgpu", "node:*"],
+    ...FOR_BROWSER,
   });
   mkdirSync(folder, { recursive: true });
   writeFileSync(join(folder, "worker.js"), outputFiles[0].contents);

@@ -7,6 +7,7 @@ import { parseArgs } from "node:util";
 import { build } from "esbuild";
 import { chromium } from "playwright-core";
 import { browserFlags, serve } from "../bench/browser.ts";
+import { FOR_BROWSER } from "../support/browser-bundle.ts";
 import { ensureChromium } from "../support/chromium.ts";
 import { runCommand } from "../support/cli.ts";
 import type { Outcome } from "./distilgpt2-page.ts";
@@ -25,7 +26,7 @@ async function inChromium(folder: string, device: string): Promise<Outcome> {
     outfile: join(folder, "page.js"),
     bundle: true,
     format: "esm",
-    external: ["webgpu", "node:*"],
+    ...FOR_BROWSER,
   });
   const browser = await chromium.launch({ executablePath: await ensureChromium(), args: browserFlags() });
   const server = await serve(folder, false);

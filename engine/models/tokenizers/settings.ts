@@ -24,10 +24,9 @@ const USUAL_TOKENS: readonly (readonly [family: RegExp, tokens: Partial<Record<R
   [/^(llama|mistral)$/, { bos: "<s>", eos: "</s>", unk: "<unk>" }],
 ];
 
-function usualTokens(file: TokenizerFile, config: Json): Partial<Record<Role, string>> | undefined {
+function familyOf(file: TokenizerFile, config: Json): string {
   const name = String(config.tokenizer_class ?? config.model_type ?? file.post_processor?.type);
-  const family = name.toLowerCase().replace(/tokenizer(fast)?$|processing$|[-_]/g, "");
-  return USUAL_TOKENS.find(([pattern]) => pattern.test(family))?.[1];
+  return name.toLowerCase().replace(/tokenizer(fast)?$|processing$|[-_]/g, "");
 }
 
 const asToken = (value: unknown): AddedToken | undefined =>
@@ -57,6 +56,9 @@ function withOptions(file: TokenizerFile, config: Json): TokenizerFile {
   }
   if (pre_tokenizer?.type === "ByteLevel")
     pre_tokenizer = { ...pre_tokenizer, ...flags({ add_prefix_space: "add_prefix_space" }) };
+  // As SentencePiece does, these drop the spaces at the end of a text, which some of their files keep.
+  if (pre_tokenizer?.type === "Metaspace" && /^(u?m?t5|xlmroberta)$/.test(familyOf(file, config)))
+    pre_tokenizer = { type: "Sequence", pretokenizers: [{ type: "WhitespaceSplit" }, pre_tokenizer] };
   return { ...file, normalizer, pre_tokenizer };
 }
 
@@ -66,7 +68,7 @@ export interface Configured {
 }
 
 export function configure(file: TokenizerFile & { padding?: Json | null }, config: Json): Configured {
-  const usual = usualTokens(file, config);
+  const usual = USUAL_TOKENS.find(([pattern]) => pattern.test(familyOf(file, config)))?.[1];
   const pipeline = new Pipeline(usual ? withOptions(file, config) : file, config.split_special_tokens === true);
   const named = (role: Role): AddedToken | undefined => {
     const given = config[`${role}_token`];

@@ -73,7 +73,7 @@ export const trunc_normal_ = filler(
     );
     const inside = 1 - 2 ** -24;
     const drawn = tensor
-      .new_empty(tensor.shape, { dtype: torch.get_default_dtype() })
+      .new_empty(tensor.shape, { dtype: "float32" })
       .uniform_(low, high, { generator })
       .clamp_(-inside, inside);
     tensor.copy_(
