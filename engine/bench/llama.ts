@@ -96,6 +96,7 @@ function decoding(scale: Scale, kind: Kind, count: number, compiled: boolean): C
 async function decodingFile(problem: TextProblem, compiled: boolean): Promise<Contender> {
   const dtype = torch.get_default_device() === "cpu" ? "float32" : "float16";
   const model = await LlamaForCausalLM.from_pretrained({ "random.gguf": randomGguf(problem) }, { dtype });
+  model.generation_config.eos_token_id = null;
   const whole = (input_ids: torch.Tensor): torch.Tensor =>
     torch.no_grad(() => model({ input_ids, logits_to_keep: problem.written }).logits.get(0).float());
   return writer(model, problem.written, compiled, whole);

@@ -78,8 +78,10 @@ function weightsOf(
 ): Tensor {
   const products = query.matmul(key.repeat_interleave(query.size(1) / key.size(1), 1).mT);
   const scores = products.float().mul(scale ?? query.size(-1) ** -0.5);
-  const mask = is_causal ? scores.new_ones(scores.shape.slice(-2), { dtype: torch.bool }).tril() : attn_mask;
-  const masked = !mask ? scores : mask.dtype === torch.bool ? scores.where(mask, -Infinity) : scores.add(mask);
+  const earlier = is_causal ? scores.new_ones(scores.shape.slice(-2), { dtype: torch.bool }).tril() : null;
+  const apply = (x: Tensor, mask?: Tensor | null): Tensor =>
+    !mask ? x : mask.dtype === torch.bool ? x.where(mask, -Infinity) : x.add(mask);
+  const masked = apply(apply(scores, attn_mask), earlier);
   const isHidden = masked.amax(-1, true).eq(-Infinity);
   return masked.masked_fill(isHidden, 0).softmax(-1).masked_fill(isHidden, 0).to(query.dtype);
 }

@@ -178,7 +178,9 @@ async function respond(call: Call): Promise<Tensor | GenerateOutput> {
   check(isAudio || !settings.return_timestamps, "generate: only Whisper has return_timestamps");
   settings.return_timestamps ||= isLong || (isAudio && settings.return_segments && options.return_timestamps !== false);
   const finish = (rows: Written["rows"], more: Omit<GenerateOutput, "sequences">): Tensor | GenerateOutput => {
-    const padding = settings.pad_token_id ?? endTokens(settings).at(0) ?? -1;
+    // transformers' beam search takes a padding token of 0 for none.
+    const given = settings.num_beams > 1 ? settings.pad_token_id || null : settings.pad_token_id;
+    const padding = given ?? endTokens(settings).at(0) ?? -1;
     const sequences = asCaller(() => idsOn(model.device, padded(rows, padding)));
     return settings.return_dict_in_generate || settings.return_segments ? { sequences, ...more } : sequences;
   };

@@ -33,6 +33,8 @@ export interface LoraConfig {
   /** With "SEQ_CLS", "TOKEN_CLS" or "QUESTION_ANS", the head is among the `modules_to_save`. */
   task_type?: string | null;
   bias?: "none";
+  /** Has no effect: each layer's orientation is known. */
+  fan_in_fan_out?: boolean;
 }
 
 const DEFAULTS: Required<LoraConfig> = {
@@ -44,6 +46,7 @@ const DEFAULTS: Required<LoraConfig> = {
   modules_to_save: null,
   task_type: null,
   bias: "none",
+  fan_in_fan_out: false,
 };
 /** Settings of an adapter_config.json that would change what it computes, or which layers it has. */
 const NOT_IMPLEMENTED =

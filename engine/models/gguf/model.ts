@@ -6,7 +6,7 @@ import type { Json } from "../hub/repository.ts";
 import type { Checkpoint, Stretch } from "../weights/checkpoint.ts";
 import { partsOf, repack } from "./blocks.ts";
 import type { GgufFile, GgufTensor } from "./file.ts";
-import { endTokensIn } from "./tokenizer.ts";
+import { endTokensIn, tokenIdIn } from "./tokenizer.ts";
 
 type Names = Readonly<Record<string, string | undefined>>;
 
@@ -120,14 +120,13 @@ async function configOf(header: Header): Promise<Json> {
   const heads = header.count("attention.head_count", width);
   const layers = header.count("block_count", file.tensors.length);
   const [inner, positions] = [header.count("feed_forward_length"), header.count("context_length", 2 ** 31)];
-  const token = (role: string): unknown => file.metadata[`tokenizer.ggml.${role}_token_id`] ?? null;
   const common = {
     model_type: architecture,
     vocab_size: embedding.shape[0],
     tie_word_embeddings: !header.tensor("output.weight"),
-    bos_token_id: token("bos"),
+    bos_token_id: tokenIdIn(file, "bos"),
     eos_token_id: endTokensIn(file),
-    pad_token_id: token("padding"),
+    pad_token_id: tokenIdIn(file, "padding"),
   };
   if (architecture === "gpt2") {
     const layer_norm_epsilon = header.number("attention.layer_norm_epsilon");

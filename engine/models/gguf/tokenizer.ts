@@ -41,9 +41,18 @@ function listIn<T>({ metadata, label }: GgufFile, key: string, kind: string): T[
   return list as T[];
 }
 
-export function endTokensIn({ metadata }: GgufFile): number | number[] | null {
+/** What llama.cpp assumes of a SentencePiece vocabulary. */
+const USUAL_IDS: Readonly<Record<string, number | undefined>> = { unknown: 0, bos: 1, eos: 2 };
+
+export function tokenIdIn({ metadata }: GgufFile, role: string): number | null {
+  const id = metadata[`tokenizer.ggml.${role}_token_id`] ?? (metadata["tokenizer.ggml.model"] === "llama" && USUAL_IDS[role]);
+  return typeof id === "number" ? id : null;
+}
+
+export function endTokensIn(file: GgufFile): number | number[] | null {
+  const { metadata } = file;
   const tokens = metadata["tokenizer.ggml.tokens"];
-  const named = ["eos", "eot", "eom"].map((role) => metadata[`tokenizer.ggml.${role}_token_id`]);
+  const named = ["eos", "eot", "eom"].map((role) => tokenIdIn(file, role));
   const found = Array.isArray(tokens) && metadata["tokenizer.chat_template"] ? TURN_ENDS.map((end) => tokens.indexOf(end)) : [];
   const ends = [...new Set([...named, ...found])].filter((id): id is number => typeof id === "number" && id >= 0);
   return ends.length > 1 ? ends : (ends[0] ?? null);
@@ -69,7 +78,7 @@ export function tokenizerIn(file: GgufFile): [tokenizer: Json, config: Json] {
   const ids = new Map<string, number>();
   tokens.forEach((token, id) => ids.has(token) || ids.set(token, id));
   const vocab = Object.fromEntries(ids);
-  const named = (role: string): string | null => tokens[setting(`${role}_token_id`) as number] ?? null;
+  const named = (role: string): string | null => tokens[tokenIdIn(file, role) ?? -1] ?? null;
   const [model, pre] = [setting("model"), String(setting("pre") ?? "gpt-2")];
   check(model === "gpt2" || model === "llama", `${file.label} has a tokenizer of the kind "${String(model)}", which cannot be read`);
 
@@ -100,7 +109,7 @@ export function tokenizerIn(file: GgufFile): [tokenizer: Json, config: Json] {
   const post_processor = {
     type: "TemplateProcessing",
     single: [...mark("bos"), { Sequence: { id: "A" } }, ...mark("eos")],
-    special_tokens: { bos: { ids: [setting("bos_token_id")] }, eos: { ids: [setting("eos_token_id")] } },
+    special_tokens: { bos: { ids: [tokenIdIn(file, "bos")] }, eos: { ids: [tokenIdIn(file, "eos")] } },
   };
   const added_tokens = tokens.flatMap((content, id) =>
     kinds[id] >= UNKNOWN && kinds[id] <= USER_DEFINED

@@ -8,8 +8,8 @@ export interface HubRepository {
   readonly files: Record<string, Uint8Array>;
   /** The token that a gated one asks for. */
   readonly token?: string;
-  /** What happens halfway through a large file. */
-  fault?: "cut" | "stall";
+  /** What happens halfway through a large file, or through the next range of one. */
+  fault?: "cut" | "stall" | "cut once";
   /** Answers every request with this status. */
   status?: number;
 }
@@ -19,6 +19,8 @@ export interface Hub {
   readonly repositories: Record<string, HubRepository>;
   /** The Authorization headers that reached the store of large files. */
   readonly leaked: string[];
+  /** Where each range that was asked for starts. */
+  readonly starts: number[];
   close(): void;
 }
 
@@ -33,12 +35,17 @@ async function listen(listener: RequestListener): Promise<[Server, string]> {
 
 export async function serveHub(repositories: Record<string, HubRepository>): Promise<Hub> {
   const leaked: string[] = [];
+  const starts: number[] = [];
   const sendFile: RequestListener = (request, response) => {
     const query = new URL(request.url ?? "", "http://localhost").searchParams;
-    const [{ files, fault }, file] = [repositories[query.get("name") ?? ""], query.get("file") ?? ""];
-    const bytes = files[file];
-    const etag = `"${createHash("sha1").update(bytes).digest("hex")}"`;
-    response.writeHead(200, { ...CORS, ETag: etag, "Content-Length": bytes.length });
+    const [repository, file] = [repositories[query.get("name") ?? ""], query.get("file") ?? ""];
+    const start = Number(/^bytes=(\d+)-$/.exec(request.headers.range ?? "")?.[1] ?? 0);
+    const fault = repository.fault === "cut once" ? start > 0 && "cut" : repository.fault;
+    if (start > 0) starts.push(start);
+    if (start > 0 && repository.fault === "cut once") repository.fault = undefined;
+    const bytes = repository.files[file].subarray(start);
+    const etag = `"${createHash("sha1").update(repository.files[file]).digest("hex")}"`;
+    response.writeHead(start > 0 ? 206 : 200, { ...CORS, ETag: etag, "Content-Length": bytes.length });
     if (!fault || file.endsWith(".json")) response.end(bytes);
     else
       response.write(
@@ -74,5 +81,5 @@ export async function serveHub(repositories: Record<string, HubRepository>): Pro
       .end();
   });
   const close = (): void => [hub, store].forEach((server) => server.close().closeAllConnections());
-  return { endpoint, repositories, leaked, close };
+  return { endpoint, repositories, leaked, starts, close };
 }

@@ -1,0 +1,93 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
+import { deviceNamed } from "../../host/index.ts";
+import * as torch from "../../index.ts";
+import { BLOCK_BYTES } from "../../protocol/ranged-file.ts";
+import { DEVICES, expectClose } from "../../testing/index.ts";
+import { AutoModelForCausalLM, GPT2LMHeadModel, LlamaForCausalLM } from "../index.ts";
+import { serveHub } from "../testing/hub.ts";
+
+const SIZES = { hidden_size: 32, intermediate_size: 64, num_attention_heads: 2, num_hidden_layers: 1 };
+const llama = (more = {}) => new LlamaForCausalLM({ vocab_size: 300, ...SIZES, initializer_range: 0.1, ...more }).eval();
+const input_ids = torch.tensor([[0, 149, 150, 299, 7]], { dtype: torch.int64 });
+const logitsOf = (model) => torch.no_grad(() => model(input_ids.to(model.device)).logits);
+
+afterEach(() => vi.restoreAllMocks());
+
+describe.each(["int8", "int4"])("%s while loading", (quantization) => {
+  const gpt2 = () => new GPT2LMHeadModel({ vocab_size: 300, n_embd: 32, n_head: 2, n_layer: 1, n_positions: 8 }).eval();
+
+  test.each([llama, gpt2])("is near the float model, and is saved and loaded as it is (%#)", async (make) => {
+    const original = make();
+    const model = await AutoModelForCausalLM.from_pretrained(await original.save_pretrained(), { quantization });
+    const [own, expected] = [model, original].map(logitsOf);
+    expect(await own.sub(expected).norm().div(expected.norm()).item()).toBeLessThan(quantization === "int8" ? 0.02 : 0.2);
+    expect(model.get_memory_footprint()).toBeLessThan(0.33 * original.get_memory_footprint());
+    const again = await AutoModelForCausalLM.from_pretrained(await model.save_pretrained());
+    expect([await logitsOf(again).equal(own), again.get_memory_footprint()]).toEqual([true, model.get_memory_footprint()]);
+  });
+});
+
+test.each(["int8_weight_only", "int4_weight_only", "quantize_dynamic"])(
+  "a model after %s is saved and loaded",
+  async (kind) => {
+    const model = llama({ tie_word_embeddings: true });
+    const { quantization } = torch.ao;
+    if (kind === "quantize_dynamic") quantization.quantize_dynamic(model, { inplace: true });
+    else quantization.quantize_(model, quantization[kind]());
+    const again = await AutoModelForCausalLM.from_pretrained(await model.save_pretrained());
+    expect(await logitsOf(again).equal(logitsOf(model))).toBe(true);
+  },
+);
+
+test.each(DEVICES.slice(1).flatMap((device) => [null, "int4"].map((quantization) => ({ device, quantization }))))(
+  "a matrix past the limit of a buffer is split, and saved whole: %j",
+  async ({ device, quantization }) => {
+    const files = await llama({ tie_word_embeddings: true }).save_pretrained();
+    const expected = await logitsOf(await LlamaForCausalLM.from_pretrained(files, { device, quantization })).tolist();
+    vi.spyOn(deviceNamed(device).backend.runtime, "maxBufferBytes", "get").mockReturnValue(9000);
+    const model = await LlamaForCausalLM.from_pretrained(files, { device, quantization });
+    expect(Math.max(...Object.values(model.state_dict()).map(({ nbytes }) => nbytes))).toBeLessThanOrEqual(9000);
+    await expectClose(logitsOf(model), expected, { atol: 1e-4 });
+    await expectClose(logitsOf(await LlamaForCausalLM.from_pretrained(await model.save_pretrained())), expected, { atol: 1e-4 });
+  },
+);
+
+describe("a large file on the Hub", async () => {
+  const original = llama({ vocab_size: 1_300_000, tie_word_embeddings: true }).to("bfloat16");
+  const files = await original.save_pretrained();
+  const size = files["model.safetensors"].length;
+  const huge = JSON.stringify({ model_type: "llama" });
+  const hub = await serveHub({ "a/large": { files }, "a/huge": { files: { ...files, "config.json": Buffer.from(huge) } } });
+  const folder = mkdtempSync(join(tmpdir(), "brazier-streaming-"));
+  const options = { endpoint: hub.endpoint, cache_dir: folder, dtype: "auto" };
+  afterAll(() => {
+    hub.close();
+    rmSync(folder, { recursive: true });
+  });
+
+  test("goes on where it broke off, and takes little more memory than its weights", async () => {
+    const stop = new AbortController();
+    const on_progress = ({ loaded }) => loaded > 2.5 * BLOCK_BYTES && stop.abort(new Error("enough"));
+    await expect(LlamaForCausalLM.from_pretrained("a/large", { ...options, on_progress, signal: stop.signal })).rejects.toThrow("enough");
+    hub.repositories["a/large"].fault = "cut once";
+    hub.starts.length = 0;
+    torch.reset_peak_memory_stats();
+    const before = torch.stats().bytes_allocated;
+    const model = await LlamaForCausalLM.from_pretrained("a/large", options);
+    expect(torch.stats().peak_bytes_allocated - before).toBeLessThan(size + BLOCK_BYTES);
+    expect(await model.lm_head.weight.equal(original.lm_head.weight)).toBe(true);
+    expect(hub.starts).toEqual([2 * BLOCK_BYTES, expect.toSatisfy((start) => start > 2 * BLOCK_BYTES)]);
+    const offline = await LlamaForCausalLM.from_pretrained("a/large", { ...options, local_files_only: true });
+    expect(await offline.lm_head.weight.equal(original.lm_head.weight)).toBe(true);
+  });
+
+  test("is not asked for if the model cannot fit", async () => {
+    const seen = new Set();
+    const loading = LlamaForCausalLM.from_pretrained("a/huge", { ...options, dtype: "float32", on_progress: ({ file }) => seen.add(file) });
+    await expect(loading).rejects.toThrow(/needs 25.1 GiB for its weights, which do not fit on "cpu"/);
+    expect([...seen]).toEqual(["config.json"]);
+  });
+});
