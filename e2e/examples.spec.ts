@@ -1,12 +1,11 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "./support/fixtures.ts";
 
 const FOLDER = "app/examples";
-/** models.spec.ts runs these. */
-const ZOO = [...readdirSync("engine/models/zoo"), "stories.ts"].map((name) => join("models", name));
+/** models.spec.ts runs the zoo's, and checks/hub-models.check.ts those that download their weights. */
+const ELSEWHERE = /^(models[/\\](?!gcn)|pretrained)/;
 const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
-  (path) => /^[^/\\]+[/\\][^/\\]+\.ts$/.test(path) && !ZOO.includes(path),
+  (path) => /^[^/\\]+[/\\][^/\\]+\.ts$/.test(path) && !ELSEWHERE.test(path),
 );
 
 test("every example runs offline at its smallest size", async ({ ide }) => {

@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { randomGguf } from "../engine/bench/random-gguf.ts";
 import { expect, test } from "./support/fixtures.ts";
 
 const HUB = "https://huggingface.co/";
@@ -33,13 +34,13 @@ console.log("ids", tokenizer.encode("Café!").join());`);
 });
 
 test("each model of the zoo opens with its source, and runs from it", async ({ ide, page }) => {
-  const names = readdirSync("engine/models/zoo");
+  const names = readdirSync("app/examples/models").filter((name) => !/^(shared|gcn|stories)\b/.test(name));
   test.setTimeout(60_000 * names.length);
   await ide.open("");
   for (const name of names) {
     await ide.button("Examples").click();
     await page.locator(`[data-example="${name.replace(".ts", "")}"]`).click();
-    await expect(ide.source).toContainText(`"./${name}"`);
+    await expect(ide.source).toContainText(`"./${name.replace("camembert", "roberta")}"`);
     await expect(ide.status).not.toHaveAttribute("data-status", "finished");
     await ide.run();
   }
@@ -88,4 +89,33 @@ test("from_pretrained reads what the project saved, and names a model that the H
     for (const name of ["some/gated", "some/empty"]) await GPT2.from_pretrained(name).catch((e) => console.log(e.message));`);
   await ide.run();
   await expect(ide.console).toContainText(/same: true.*private or gated.*drop them.*There is no config.json/s);
+});
+
+test("the chat reads a dropped GGUF file, asks for lines, and lights a kernel of the model's source", async ({
+  ide,
+  page,
+}) => {
+  const sizes = { vocab_size: 272, hidden_size: 32, intermediate_size: 64, num_hidden_layers: 1 };
+  const config = { ...sizes, num_attention_heads: 2, num_key_value_heads: 1 };
+  const file = randomGguf({ config, type: "Q4_0" }, "{% for message in messages %}{{ message.content }}{% endfor %}");
+  await ide.open("");
+  await ide.button("Examples").click();
+  await page.locator('[data-example="1-chat"]').click();
+  await ide.drop("mine.gguf", new Uint8Array(await file.arrayBuffer()));
+  await expect(await ide.show("Files")).toContainText("mine.gguf");
+  await ide.start();
+  await ide.answer("Où ?");
+  await expect(ide.console).toContainText(/You: Où \?.* a second/s);
+  await page.getByRole("tab", { name: "llama.ts" }).click();
+  await ide.line("import * as modeling").or(ide.line("import { modeling")).click();
+  await page.keyboard.press("ControlOrMeta+f");
+  await page.keyboard.type("return this.down_proj");
+  await page.keyboard.press("Escape");
+  await ide.line("this.down_proj(this.act_fn").click();
+  await expect((await ide.show("Kernels")).locator("tr.related, tr[aria-selected=true]").first()).toContainText(
+    "matmul",
+  );
+  await expect(ide.status).toHaveAttribute("data-status", "running");
+  await ide.answer("");
+  await ide.ended();
 });

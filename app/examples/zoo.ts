@@ -1,7 +1,8 @@
-/** An example named after a model of the zoo opens with that model's source and its helpers beside it, to edit. */
+/** An example that says "The model's source is in NAME.ts" opens with that file of the zoo and its helpers beside it. */
 import type { Example } from "./index.ts";
 
-const sources = import.meta.glob<string>("../../engine/models/zoo/*.ts", {
+const sources = import.meta.glob<string>("./*.ts", {
+  base: "../../engine/models/zoo",
   query: "?raw",
   import: "default",
   eager: true,
@@ -14,17 +15,22 @@ const helpers = import.meta.glob<string>("./*.ts", {
   eager: true,
 });
 
-export function withModelSource(example: Example): Example {
-  const name = `${example.id}.ts`;
-  const model = sources[`../../engine/models/zoo/${name}`] as string | undefined;
-  if (example.topic !== "models" || !model) return example;
-  const editable = model
+/** With the files of the zoo that it imports. */
+function editable(name: string): Record<string, string> {
+  const text = sources[`./${name}`]
     .replaceAll('"../../index.ts"', '"brazier"')
     .replace('* as modeling from "../modeling.ts"', '{ modeling } from "brazier/models"');
+  const imported = [...text.matchAll(/from "\.\/(.*)"/g)].flatMap(([, other]) => Object.entries(editable(other)));
+  return { [name]: text, ...Object.fromEntries(imported) };
+}
+
+export function withModelSource(example: Example): Example {
+  const name = /The model's source is in (\w+\.ts)/.exec(example.source)?.[1];
+  if (!name) return example;
+  const files = editable(name);
   const source = example.source.replace(/import \{ (\w+) \} from "brazier\/models"/g, (line, imported: string) =>
-    model.includes(`export class ${imported} `) ? `import { ${imported} } from "./${name}"` : line,
+    files[name].includes(`export class ${imported} `) ? `import { ${imported} } from "./${name}"` : line,
   );
-  const files = { [name]: editable };
   // A project has no folders.
   const flat = source.replace(/"\.\/shared\/(.*)"/g, (_, helper: string) => {
     files[helper] = helpers[`./${helper}`];

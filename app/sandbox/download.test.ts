@@ -59,8 +59,8 @@ test("another host needs consent, also at the end of a redirect, and nothing fro
   expect([await read(), await read()]).toEqual(["mirrored", "mirrored"]);
 });
 
-test("the oldest downloads give way past 4 GiB, and a cache that fails is skipped", async () => {
-  for (const name of ["old", "new"]) kept.set(name, new Response("", { headers: { "x-size": String(2 ** 31) } }));
+test("the oldest downloads give way past 16 GiB, and a cache that fails is skipped", async () => {
+  for (const name of ["old", "new"]) kept.set(name, new Response("", { headers: { "x-size": String(2 ** 33) } }));
   answer("data");
   await read();
   expect([...kept.keys()]).toEqual(["new", FILE]);

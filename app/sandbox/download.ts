@@ -1,12 +1,13 @@
 /** What a script may download, and what is kept of it. */
 import { cacheStore } from "../../engine/protocol/download-store.ts";
-import { download, type DownloadRules, StatusError } from "../../engine/protocol/download.ts";
+import { download, type DownloadRules, showSize, StatusError } from "../../engine/protocol/download.ts";
 import { LIMITS } from "../../engine/protocol/index.ts";
+import { openDownload, type RangedFile } from "../../engine/protocol/ranged-file.ts";
 
 /** Public hosts of models and data, which a script may read with no question asked. */
 const PUBLIC_HOSTS = ["huggingface.co", "raw.githubusercontent.com"];
 /** A model is downloaded once, but a script may not fill the disk. */
-const store = cacheStore("brazier-script-downloads-1", 4 * 2 ** 30);
+const store = cacheStore("brazier-script-downloads-1", LIMITS.streamedBytes);
 
 export interface ScriptDownloadOptions extends Pick<DownloadRules, "signal" | "progress"> {
   consent(url: URL): Promise<boolean>;
@@ -22,14 +23,18 @@ function parseAddress(address: string): URL {
   return url;
 }
 
-export async function downloadForScript(address: string, options: ScriptDownloadOptions): Promise<ArrayBuffer> {
+async function get<T>(
+  how: (url: string, rules: DownloadRules) => Promise<T | null>,
+  address: string,
+  options: ScriptDownloadOptions,
+): Promise<T> {
   const url = parseAddress(address);
   const permit = async (target: URL): Promise<void> => {
     if (isPublic(target) || (await options.consent(target))) return;
     throw new Error(`You did not allow downloads from ${target.host}. Run again to be asked again.`);
   };
   await permit(url);
-  const bytes = await download(url.href, {
+  const found = await how(url.href, {
     init: { credentials: "omit", referrerPolicy: "no-referrer" },
     signal: options.signal,
     store: isPublic(url) ? store : undefined,
@@ -42,6 +47,16 @@ export async function downloadForScript(address: string, options: ScriptDownload
       return false;
     },
   });
-  if (!bytes) throw new StatusError(url.href, 404);
-  return bytes.buffer;
+  if (!found) throw new StatusError(url.href, 404);
+  return found;
+}
+
+export const downloadForScript = async (address: string, options: ScriptDownloadOptions): Promise<ArrayBuffer> =>
+  (await get(download, address, options)).buffer;
+
+export async function openForScript(address: string, options: ScriptDownloadOptions): Promise<RangedFile> {
+  const file = await get(openDownload, address, options);
+  if (file.size <= LIMITS.streamedBytes) return file;
+  file.pause?.();
+  throw new Error(`${address} is larger than the limit of ${showSize(LIMITS.streamedBytes)} for one file.`);
 }

@@ -240,6 +240,14 @@ const report = z.discriminatedUnion("type", [
 const request = z.discriminatedUnion("type", [
   z.object({ type: z.literal("read"), name: label }),
   z.object({ type: z.literal("fetch"), url: z.string().max(4096) }),
+  z.object({ type: z.literal("size"), source: z.string().max(4096) }),
+  z.object({
+    type: z.literal("range"),
+    source: z.string().max(4096),
+    start: index.nonnegative(),
+    length: index.nonnegative().max(LIMITS.fileBytes),
+  }),
+  z.object({ type: z.literal("ask"), prompt: label }),
   z.object({ type: z.literal("save"), name: label, bytes }),
   z.object({ type: z.literal("decode-audio"), bytes, sampleRate: z.number() }),
   z.object({ type: z.literal("mnist") }),

@@ -2,12 +2,14 @@
 import { gunzipSync } from "fflate";
 import { mnistUrl } from "virtual:brazier/mnist";
 import { recordingsUrl } from "virtual:brazier/recordings";
-import type { HostRequest } from "../../engine/protocol/index.ts";
+import { type HostRequest, LIMITS } from "../../engine/protocol/index.ts";
 import { askConsent } from "../store/consent.ts";
 import { readDataFile, saveDataFile } from "../store/data-files.ts";
+import { askForLine } from "../store/input.ts";
 import { useRun } from "../store/run.ts";
 import { formatBytes } from "../ui/format.ts";
 import { downloadForScript } from "./download.ts";
+import { rangedFilesOf } from "./ranged-files.ts";
 
 /** Data that comes with the site, gzipped and in base64. */
 async function loadPacked(url: string, what: string): Promise<ArrayBuffer> {
@@ -43,15 +45,27 @@ async function fetchForScript(url: string, signal: AbortSignal): Promise<ArrayBu
   }
 }
 
+async function readWhole(name: string): Promise<ArrayBuffer> {
+  const blob = await readDataFile(name);
+  if (blob.size <= LIMITS.fileBytes) return blob.arrayBuffer();
+  throw new Error(`${name} is past ${formatBytes(LIMITS.fileBytes)}, so only from_pretrained can read it.`);
+}
+
 export async function serve(request: HostRequest, signal: AbortSignal): Promise<ArrayBuffer> {
   switch (request.type) {
     case "read":
-      return (await readDataFile(request.name)).arrayBuffer();
+      return readWhole(request.name);
     case "fetch":
       return fetchForScript(request.url, signal);
     case "save":
       await saveDataFile(request.name, new Blob([request.bytes]), "script");
       return new ArrayBuffer(0);
+    case "size":
+      return rangedFilesOf(signal).open(request.source);
+    case "range":
+      return rangedFilesOf(signal).read(request.source, request.start, request.length);
+    case "ask":
+      return new Blob([await askForLine(request.prompt, signal)]).arrayBuffer();
     case "decode-audio":
       return decodeAudio(request.bytes, request.sampleRate);
     case "mnist":

@@ -47,8 +47,8 @@ async function listProject(zip: Blob): Promise<Map<string, FileEntry> | undefine
 export const isArchive = async (zip: Blob): Promise<boolean> => (await listProject(zip)) !== undefined;
 
 async function extract(entry: FileEntry): Promise<Blob> {
-  if (entry.uncompressedSize > LIMITS.fileBytes) {
-    throw new Error(`${entry.filename} is larger than the limit of ${formatBytes(LIMITS.fileBytes)} for one file.`);
+  if (entry.uncompressedSize > LIMITS.streamedBytes) {
+    throw new Error(`${entry.filename} is larger than the limit of ${formatBytes(LIMITS.streamedBytes)} for one file.`);
   }
   return entry.getData(new BlobWriter()).catch((cause: unknown) => {
     throw new Error(`This project file is damaged: ${entry.filename} is not as it was packed. Get a new copy.`, {

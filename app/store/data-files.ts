@@ -4,7 +4,7 @@ import { create } from "zustand";
 import { LIMITS } from "../../engine/protocol/index.ts";
 import type { DataFile } from "../share/document.ts";
 import { formatBytes } from "../ui/format.ts";
-import { offerUndo } from "./notices.ts";
+import { notify, offerUndo } from "./notices.ts";
 import { keepProject, useProject } from "./project.ts";
 import { noteAllSaved, warnUnsaved, withRoom } from "./storage.ts";
 
@@ -60,14 +60,18 @@ export async function readDataFile(name: string): Promise<Blob> {
   throw new Error(`The project has no data file named "${name}". ${known}`);
 }
 
+/** A model's file goes from disk to disk, and never through memory. */
+const isLarge = (blob: Blob): boolean => blob.size > 2 ** 27;
+
 /** A dropped file is only a reference to the disk, and a stored one to its record. Both break when that changes. */
-const copyOf = async (blob: Blob): Promise<Blob> => new Blob([await blob.arrayBuffer()]);
+const copyOf = async (blob: Blob): Promise<Blob> => (isLarge(blob) ? blob : new Blob([await blob.arrayBuffer()]));
 
 async function store(file: ProjectFile): Promise<void> {
   const write = (): Promise<void> =>
-    set(keyOf(file), file, open()).catch(async () =>
-      set(keyOf(file), { ...file, blob: await file.blob.arrayBuffer() }, open()),
-    );
+    set(keyOf(file), file, open()).catch(async (error: unknown) => {
+      if (file.blob.size > LIMITS.fileBytes) throw error;
+      return set(keyOf(file), { ...file, blob: await file.blob.arrayBuffer() }, open());
+    });
   try {
     await withRoom(write);
     unsaved.delete(keyOf(file));
@@ -82,8 +86,8 @@ export function checkDataFiles(files: readonly Omit<DataFile, "author">[]): void
   if (files.length > MAX_FILES) throw new Error(`A project holds at most ${MAX_FILES} data files.`);
   for (const { name, blob } of files) {
     if (!/^[^/\\\p{Cc}]{1,200}$/u.test(name) || /^\.+$/.test(name)) throw new Error(`"${name}" is not a file name.`);
-    if (blob.size > LIMITS.fileBytes) {
-      throw new Error(`${name} is larger than the limit of ${formatBytes(LIMITS.fileBytes)} for one file.`);
+    if (blob.size > LIMITS.streamedBytes) {
+      throw new Error(`${name} is larger than the limit of ${formatBytes(LIMITS.streamedBytes)} for one file.`);
     }
   }
 }
@@ -107,9 +111,12 @@ export async function saveDataFile(
     await saveDataFile(beside, content, author);
     throw new Error(`A script may not overwrite ${name}, which you added. What it saved is in ${beside}.`);
   }
-  if (author === "script" && others.reduce((sum, file) => sum + file.blob.size, content.size) > MAX_SCRIPT_BYTES) {
+  const saved = others.filter((file) => file.author !== "user");
+  if (author === "script" && saved.reduce((sum, file) => sum + file.blob.size, content.size) > MAX_SCRIPT_BYTES) {
     throw new Error(`A script may fill a project only to ${formatBytes(MAX_SCRIPT_BYTES)}. Delete some files.`);
   }
+  if (author === "user" && isLarge(content))
+    notify("info", `Copying ${name} (${formatBytes(content.size)}) into the project…`);
   const replaced = old && author === "user" ? { ...old, blob: await copyOf(old.blob) } : undefined;
   await store({ project, name: old?.name ?? name, author, blob: await copyOf(content) });
   return replaced;

@@ -1,4 +1,5 @@
 import { readFile } from "node:fs/promises";
+import { basename } from "node:path";
 import { expect, type Locator, type Page } from "@playwright/test";
 import { type ProjectDocument, projectDocument } from "../../app/share/document.ts";
 import { encodeLink } from "../../app/share/link.ts";
@@ -137,6 +138,24 @@ export class Ide {
   async download(control: Locator): Promise<Buffer> {
     const [download] = await Promise.all([this.page.waitForEvent("download"), control.click()]);
     return readFile(await download.path());
+  }
+
+  /** Sends a line to a script that asks for one. */
+  async answer(line: string, patience?: { timeout: number }): Promise<void> {
+    const field = this.page.getByRole("textbox", { name: "Text for the script" });
+    await field.fill(line, patience);
+    await field.press("Enter");
+  }
+
+  /** Adds a file from the disk, which may be large. */
+  async pick(path: string): Promise<void> {
+    const panel = await this.show("Files");
+    const [chooser] = await Promise.all([
+      this.page.waitForEvent("filechooser"),
+      panel.getByRole("button", { name: /Add/ }).click(),
+    ]);
+    await chooser.setFiles(path);
+    await expect(panel).toContainText(basename(path));
   }
 
   async drop(name: string, content: string | Uint8Array): Promise<void> {

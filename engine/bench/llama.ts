@@ -134,9 +134,17 @@ const jobOf = (text: TextProblem, count: number, make: (compiled: boolean) => Co
 export function llamaWorkloads(scale: Scale): Workload[] {
   const [written, read] = scale === "full" ? [128, 512] : [32, 64];
   const shape = scale === "full" ? "Llama 3.2 1B's shape" : "a Llama of 19M parameters with float32 activations";
-  const problem = (kind: Kind): TextProblem => ({ config: CONFIGS[scale], type: FILE_TYPES[kind], prompt: PROMPT, written });
+  const problem = (kind: Kind): TextProblem => ({
+    config: CONFIGS[scale],
+    type: FILE_TYPES[kind],
+    prompt: PROMPT,
+    written,
+  });
   const nameOf = (kind: Kind): string => (kind === "f16" && scale === "small" ? "f32" : kind);
-  const common = { scales: [scale], detail: `${shape}, batch 1, each of ${written} tokens new after a prompt of ${PROMPT}` };
+  const common = {
+    scales: [scale],
+    detail: `${shape}, batch 1, each of ${written} tokens new after a prompt of ${PROMPT}`,
+  };
   const kinds = Object.keys(KINDS) as Kind[];
   return [
     ...kinds.map((kind) => ({

@@ -101,7 +101,10 @@ export async function measure(workload: Workload, options: MeasureOptions = {}):
   const { shared, text, flops, bytes } = job;
   const ours = Object.entries(job.variants).filter(([label]) => label.startsWith(variant));
   const theirs = peers.flatMap((peer) =>
-    Object.entries({ ...(shared && peer.variants?.(shared.problem, shared.inputs)), ...(text && peer.writers?.(text)) }),
+    Object.entries({
+      ...(shared && peer.variants?.(shared.problem, shared.inputs)),
+      ...(text && peer.writers?.(text)),
+    }),
   );
 
   const entries: Entry[] = [];

@@ -3,6 +3,7 @@ import { encodeElements } from "../core/host-array.ts";
 import { joinBytes } from "../torch/serialization/bytes.ts";
 import type { TextProblem } from "./workload.ts";
 
+type Model = Pick<TextProblem, "config" | "type">;
 type Part = Uint8Array<ArrayBuffer>;
 
 const [UINT32, INT32, FLOAT32, STRING, ARRAY] = [4, 5, 6, 8, 9];
@@ -32,7 +33,7 @@ function randomWeights(type: TextProblem["type"], count: number): Part {
   return new Uint8Array(data.buffer);
 }
 
-function metadataOf({ config }: TextProblem): Record<string, Part[]> {
+function metadataOf({ config }: Model, template: string): Record<string, Part[]> {
   const { vocab_size: count, hidden_size, num_attention_heads } = config;
   const whole = (value: number): Part[] => [words(UINT32, value)];
   const string = (value: string): Part[] => [words(STRING), ...text(value)];
@@ -55,10 +56,11 @@ function metadataOf({ config }: TextProblem): Record<string, Part[]> {
     "tokenizer.ggml.tokens": list(STRING, tokens.flatMap(text)),
     "tokenizer.ggml.scores": list(FLOAT32, [new Uint8Array(4 * count)]),
     "tokenizer.ggml.token_type": list(INT32, [new Uint8Array(kinds.buffer)]),
+    ...(template && { "tokenizer.chat_template": string(template) }),
   };
 }
 
-function shapesOf({ config }: TextProblem): [name: string, shape: number[]][] {
+function shapesOf({ config }: Model): [name: string, shape: number[]][] {
   const { hidden_size: width, intermediate_size: inner } = config;
   const shared = (width / config.num_attention_heads) * config.num_key_value_heads;
   const layer = Object.entries({
@@ -79,8 +81,8 @@ function shapesOf({ config }: TextProblem): [name: string, shape: number[]][] {
 }
 
 /** The head is tied to the embedding. A text's bytes are a token each. */
-export function randomGguf(problem: TextProblem): Blob {
-  const [metadata, shapes] = [Object.entries(metadataOf(problem)), shapesOf(problem)];
+export function randomGguf(problem: Model, template = ""): Blob {
+  const [metadata, shapes] = [Object.entries(metadataOf(problem, template)), shapesOf(problem)];
   const padding = (size: number): Part => new Uint8Array((ALIGNMENT - (size % ALIGNMENT)) % ALIGNMENT);
   const blobs: Blob[] = [];
   let offset = 0;
@@ -88,7 +90,13 @@ export function randomGguf(problem: TextProblem): Blob {
     const isMatrix = shape.length === 2;
     const data = isMatrix ? randomWeights(problem.type, shape[0] * shape[1]) : new Float32Array(shape[0]).fill(1);
     const type = isMatrix ? TYPES[problem.type].code : 0;
-    const info = [...text(`${name}.weight`), words(shape.length), longs(...shape.toReversed()), words(type), longs(offset)];
+    const info = [
+      ...text(`${name}.weight`),
+      words(shape.length),
+      longs(...shape.toReversed()),
+      words(type),
+      longs(offset),
+    ];
     offset += blobs[blobs.push(new Blob([data, padding(data.byteLength)])) - 1].size;
     return info;
   });

@@ -9,7 +9,8 @@ export interface HostTensor {
 }
 export type Inputs = Readonly<Record<string, HostTensor>>;
 
-type LlamaSize = `${"vocab" | "hidden" | "intermediate"}_size` | `num_${"hidden_layers" | `${"attention" | "key_value"}_heads`}`;
+type LlamaSize =
+  `${"vocab" | "hidden" | "intermediate"}_size` | `num_${"hidden_layers" | `${"attention" | "key_value"}_heads`}`;
 
 /** A Llama with random weights reads `prompt` tokens, and writes `written` more. */
 export interface TextProblem {

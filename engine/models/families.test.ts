@@ -47,6 +47,8 @@ describe("the Auto classes", () => {
   test("fill in a config's defaults, and name the types that they have", async () => {
     const files = { "config.json": '{ "model_type": "qwen3", "num_hidden_layers": 2 }' };
     expect(await models.AutoConfig.from_pretrained(files)).toMatchObject({ head_dim: 128, num_hidden_layers: 2 });
-    await expect(models.AutoModelForMaskedLM.from_pretrained(files)).rejects.toThrow(/"qwen3". It has bert, distilbert/);
+    await expect(models.AutoModelForMaskedLM.from_pretrained(files)).rejects.toThrow(
+      /"qwen3". It has bert, distilbert/,
+    );
   });
 });

@@ -8,16 +8,23 @@ import { build, recorded, tensors } from "./testing/recorded.ts";
 const ids = (rows: number[][]) => torch.tensor(rows, { dtype: torch.int64 });
 const EXACTLY = (count: number) => ({ max_new_tokens: count, min_new_tokens: count });
 
-test.each(families.searches)("$model with $options gives transformers' result", async ({ model, inputs, options, outputs }) => {
-  const result = await build(model).generate({ ...tensors(inputs), ...options });
-  for (const [key, expected] of Object.entries(outputs))
-    await expectClose(Array.isArray(result[key]) ? torch.stack(result[key]) : result[key], expected, { atol: 1e-4 });
-});
+test.each(families.searches)(
+  "$model with $options gives transformers' result",
+  async ({ model, inputs, options, outputs }) => {
+    const result = await build(model).generate({ ...tensors(inputs), ...options });
+    for (const [key, expected] of Object.entries(outputs))
+      await expectClose(Array.isArray(result[key]) ? torch.stack(result[key]) : result[key], expected, { atol: 1e-4 });
+  },
+);
 
 test("Whisper cuts long recordings into transformers' segments", async () => {
   const { more, stored, inputs, options, segments } = families.transcript;
   const model = Object.assign(build("whisper", more), { generation_config: stored });
-  const rounded = ({ start, end, tokens }) => ({ start: Number(start.toFixed(6)), end: Number(end.toFixed(6)), tokens });
+  const rounded = ({ start, end, tokens }) => ({
+    start: Number(start.toFixed(6)),
+    end: Number(end.toFixed(6)),
+    tokens,
+  });
   const result = await model.generate({ ...tensors(inputs), ...options });
   expect(result.segments.map((own) => own.map(rounded))).toEqual(segments);
 });
@@ -33,7 +40,9 @@ describe("a cache that is kept", () => {
     ]) {
       const expected = await (await model.generate(ids([prompt]), EXACTLY(count))).tolist();
       const streamer = { put: () => lengths.push(past_key_values.get_seq_length()) };
-      expect(await (await model.generate(ids([prompt]), { ...EXACTLY(count), past_key_values, streamer })).tolist()).toEqual(expected);
+      expect(
+        await (await model.generate(ids([prompt]), { ...EXACTLY(count), past_key_values, streamer })).tolist(),
+      ).toEqual(expected);
     }
     expect([lengths[0], lengths[61]]).toEqual([8, 2]);
   });
@@ -42,7 +51,9 @@ describe("a cache that is kept", () => {
     const [model, past_key_values] = [build("llama").requires_grad_(false), new DynamicCache()];
     model({ input_ids: ids([[5, 9, 14, 7, 20]]), past_key_values });
     past_key_values.crop(-3);
-    const expected = await model(ids([[5, 9, 11]])).logits.get(0, -1).tolist();
+    const expected = await model(ids([[5, 9, 11]]))
+      .logits.get(0, -1)
+      .tolist();
     await expectClose(model({ input_ids: ids([[11]]), past_key_values }).logits, expected, { atol: 1e-5 });
   });
 });

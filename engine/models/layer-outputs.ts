@@ -58,7 +58,9 @@ export class Collector {
       const hasEffects = this.#attentions ?? args.some((arg) => (arg as { cache?: unknown } | null)?.cache);
       const call = (...given: unknown[]): Tensor => layer(...given) as Tensor;
       const isRepeated = owner.gradient_checkpointing && owner.training && !hasEffects;
-      return temporaries(() => (isRepeated ? torch.utils.checkpoint.checkpoint(call, input, ...args) : call(input, ...args)));
+      return temporaries(() =>
+        isRepeated ? torch.utils.checkpoint.checkpoint(call, input, ...args) : call(input, ...args),
+      );
     }, x);
   }
 

@@ -6,7 +6,10 @@ import { families } from "./testing/families.ts";
 import { build, tensors } from "./testing/recorded.ts";
 
 async function train(model, inputs, steps: number): Promise<number[]> {
-  const optimizer = new torch.optim.SGD(model.parameters().filter(({ requires_grad }) => requires_grad), { lr: 0.1 });
+  const optimizer = new torch.optim.SGD(
+    model.parameters().filter(({ requires_grad }) => requires_grad),
+    { lr: 0.1 },
+  );
   const losses = [];
   for (let step = 0; step < steps; step++) {
     const { loss } = model(inputs);
@@ -18,28 +21,47 @@ async function train(model, inputs, steps: number): Promise<number[]> {
   return losses;
 }
 
-describe.each(families.adapters)("$model with $settings", ({ model: kind, settings, files, inputs, losses, counts }) => {
-  const peftFiles = Object.fromEntries(Object.entries(files).map(([name, text]) => [name, Buffer.from(text, "base64")]));
-  const shapesIn = (bytes) => Object.entries(torch.load(bytes)).map(([name, x]) => `${name} ${x.shape}`).sort();
+describe.each(families.adapters)(
+  "$model with $settings",
+  ({ model: kind, settings, files, inputs, losses, counts }) => {
+    const peftFiles = Object.fromEntries(
+      Object.entries(files).map(([name, text]) => [name, Buffer.from(text, "base64")]),
+    );
+    const shapesIn = (bytes) =>
+      Object.entries(torch.load(bytes))
+        .map(([name, x]) => `${name} ${x.shape}`)
+        .sort();
 
-  test("trains as in peft, and gives the same when saved or merged", async () => {
-    const model = await PeftModel.from_pretrained(build(kind), peftFiles, { is_trainable: true });
-    await expectClose(torch.tensor(await train(model, tensors(inputs), 4)), losses.slice(0, 4), { atol: 1e-4 });
-    const again = await PeftModel.from_pretrained(build(kind), await model.save_pretrained());
-    if (!settings.modules_to_save) await expectClose(model.disable_adapter(() => model(tensors(inputs)).loss), losses[0]);
-    for (const same of [again, model.merge_and_unload()]) await expectClose(same(tensors(inputs)).loss, losses[4], { atol: 1e-4 });
-  });
+    test("trains as in peft, and gives the same when saved or merged", async () => {
+      const model = await PeftModel.from_pretrained(build(kind), peftFiles, { is_trainable: true });
+      await expectClose(torch.tensor(await train(model, tensors(inputs), 4)), losses.slice(0, 4), { atol: 1e-4 });
+      const again = await PeftModel.from_pretrained(build(kind), await model.save_pretrained());
+      if (!settings.modules_to_save)
+        await expectClose(
+          model.disable_adapter(() => model(tensors(inputs)).loss),
+          losses[0],
+        );
+      for (const same of [again, model.merge_and_unload()])
+        await expectClose(same(tensors(inputs)).loss, losses[4], { atol: 1e-4 });
+    });
 
-  test("get_peft_model adapts the layers that peft does", async () => {
-    const model = get_peft_model(build(kind), settings);
-    const saved = (await model.save_pretrained())["adapter_model.safetensors"];
-    expect(shapesIn(saved)).toEqual(shapesIn(peftFiles["adapter_model.safetensors"]));
-    expect(model.get_nb_trainable_parameters()[0]).toBe(counts[0]);
-  });
-});
+    test("get_peft_model adapts the layers that peft does", async () => {
+      const model = get_peft_model(build(kind), settings);
+      const saved = (await model.save_pretrained())["adapter_model.safetensors"];
+      expect(shapesIn(saved)).toEqual(shapesIn(peftFiles["adapter_model.safetensors"]));
+      expect(model.get_nb_trainable_parameters()[0]).toBe(counts[0]);
+    });
+  },
+);
 
 test.each(DEVICES)("a 4-bit base with checkpointing learns as its float values do, on %s", async (device) => {
-  const sizes = { vocab_size: 23, hidden_size: 32, intermediate_size: 32, num_attention_heads: 2, num_hidden_layers: 1 };
+  const sizes = {
+    vocab_size: 23,
+    hidden_size: 32,
+    intermediate_size: 32,
+    num_attention_heads: 2,
+    num_hidden_layers: 1,
+  };
   const files = await new LlamaForCausalLM({ ...sizes, initializer_range: 0.2 }).save_pretrained();
   const packed = await LlamaForCausalLM.from_pretrained(files, { quantization: "int4", device });
   const plain = await LlamaForCausalLM.from_pretrained(files);
@@ -51,7 +73,11 @@ test.each(DEVICES)("a 4-bit base with checkpointing learns as its float values d
   const model = await PeftModel.from_pretrained(packed, await expected.save_pretrained(), { is_trainable: true });
   model.train().gradient_checkpointing_enable();
   const { inputs } = families.adapters[0];
-  const losses = await train(model, torch.device(device, () => tensors(inputs)), 3);
+  const losses = await train(
+    model,
+    torch.device(device, () => tensors(inputs)),
+    3,
+  );
   await expectClose(torch.tensor(losses), await train(expected, tensors(inputs), 3), { atol: 1e-4 });
   expect(losses[2]).toBeLessThan(losses[0]);
 });

@@ -87,7 +87,11 @@ export class LoraLinear extends nn.Module {
     const [inputs, outputs] = featuresOf(base_layer) as [number, number];
     // As in peft, the adapter is in float32 beside a layer in half precision.
     const [like] = [...base_layer.parameters(), ...base_layer.buffers()];
-    const settings = { bias: false, device: like.device, dtype: like.dtype === "float64" ? "float64" : "float32" } as const;
+    const settings = {
+      bias: false,
+      device: like.device,
+      dtype: like.dtype === "float64" ? "float64" : "float32",
+    } as const;
     this.lora_dropout = new nn.Dropout(lora_dropout);
     this.lora_A = new nn.ModuleDict({ default: new nn.Linear(inputs, r, settings) });
     this.lora_B = new nn.ModuleDict({ default: new nn.Linear(r, outputs, settings) });
@@ -115,7 +119,9 @@ export class LoraLinear extends nn.Module {
     const change = this.lora_B.default.weight.matmul(this.lora_A.default.weight).mul(this.scaling);
     const isPlain = base.parameters().length > 0;
     const { device } = change;
-    const layer = isPlain ? base : skippingInit(() => new nn.Linear(change.size(1), change.size(0), { bias: false, device: "meta" }));
+    const layer = isPlain
+      ? base
+      : skippingInit(() => new nn.Linear(change.size(1), change.size(0), { bias: false, device: "meta" }));
     const sum = base.weight.add(isTransposedLinear(base) ? change.t() : change);
     // A new parameter, since the old one may be tied to an embedding.
     layer.weight = new nn.Parameter(sum.to(device, isPlain ? base.weight.dtype : dtype), false);
@@ -124,18 +130,27 @@ export class LoraLinear extends nn.Module {
   }
 }
 
-const endsIn = (name: string, ends: readonly string[]): boolean => ends.some((end) => name === end || name.endsWith(`.${end}`));
+const endsIn = (name: string, ends: readonly string[]): boolean =>
+  ends.some((end) => name === end || name.endsWith(`.${end}`));
 
-function targetsIn(model: nn.Module, { target_modules: wanted, modules_to_save: whole }: Required<LoraConfig>): [string, nn.Module][] {
+function targetsIn(
+  model: nn.Module,
+  { target_modules: wanted, modules_to_save: whole }: Required<LoraConfig>,
+): [string, nn.Module][] {
   const isTrainedWhole = (name: string): boolean => (whole ?? []).some((part) => `.${name}.`.includes(`.${part}.`));
   const modules = model.named_modules().filter(([name]) => name !== "" && !isTrainedWhole(name));
   const linears = modules.filter(([name, module]) => featuresOf(module) && !/\.parts\.\d+$/.test(name));
   const found =
     wanted === "all-linear"
       ? linears.filter(([name]) => !isHead(`${name}.`))
-      : modules.filter(([name]) => (typeof wanted === "string" ? new RegExp(`^(${wanted})$`).test(name) : endsIn(name, wanted ?? [])));
+      : modules.filter(([name]) =>
+          typeof wanted === "string" ? new RegExp(`^(${wanted})$`).test(name) : endsIn(name, wanted ?? []),
+        );
   const known = [...new Set(linears.map(([name]) => name.split(".").at(-1)))].join(", ");
-  check(found.length > 0, `LoRA: no layer matches the target_modules ${JSON.stringify(wanted)}. The linear layers are ${known}`);
+  check(
+    found.length > 0,
+    `LoRA: no layer matches the target_modules ${JSON.stringify(wanted)}. The linear layers are ${known}`,
+  );
   for (const [name, module] of found)
     check(featuresOf(module), `LoRA takes linear layers, but ${name} is a ${module.constructor.name}`);
   return found;
@@ -145,14 +160,20 @@ function settingsFor(model: nn.Module, given: LoraConfig): Required<LoraConfig> 
   check(isPlainObject(given), "get_peft_model takes its settings as an object, such as { r: 8, lora_alpha: 16 }");
   for (const name of Object.keys(given))
     check(name in DEFAULTS, `LoRA: unknown setting "${name}"; its settings are ${Object.keys(DEFAULTS).join(", ")}`);
-  const config = { ...DEFAULTS, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) };
+  const config = {
+    ...DEFAULTS,
+    ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)),
+  };
   check(Number.isInteger(config.r) && config.r > 0, `LoRA: r must be a positive whole number, not ${config.r}`);
   check(Number.isFinite(config.lora_alpha), `LoRA: lora_alpha must be a number, not ${config.lora_alpha}`);
   check_setting("bias", config.bias, ["none"]);
   const type = String((Reflect.get(model, "config") as Json | undefined)?.model_type);
   config.target_modules ??= USUAL_TARGETS.find(([types]) => types.test(type))?.[1] ?? null;
   const heads = TASK_HEADS[config.task_type ?? ""];
-  return { ...config, modules_to_save: heads ? [...new Set([...(config.modules_to_save ?? []), ...heads])] : config.modules_to_save };
+  return {
+    ...config,
+    modules_to_save: heads ? [...new Set([...(config.modules_to_save ?? []), ...heads])] : config.modules_to_save,
+  };
 }
 
 export interface PeftModel<Model extends nn.Module = nn.Module> {
@@ -167,14 +188,18 @@ export class PeftModel<Model extends nn.Module = nn.Module> extends nn.Module {
   constructor(model: Model, given: LoraConfig = {}) {
     checkModule("get_peft_model", model);
     super();
-    check(!model.modules().some((module) => module instanceof LoraLinear), "This model has adapters already: call merge_and_unload() first");
+    check(
+      !model.modules().some((module) => module instanceof LoraLinear),
+      "This model has adapters already: call merge_and_unload() first",
+    );
     const config = (this.peft_config = settingsFor(model, given));
     const adapters = new Map(targetsIn(model, config).map(([, layer]) => [layer, new LoraLinear(layer, config)]));
     this.base_model = new nn.ModuleDict({ model });
     this.training = model.training;
     model.requires_grad_(false);
     swapInPlace("get_peft_model", model, adapters);
-    for (const tensor of Object.values(this.adapter_state())) if (tensor instanceof nn.Parameter) tensor.requires_grad_(true);
+    for (const tensor of Object.values(this.adapter_state()))
+      if (tensor instanceof nn.Parameter) tensor.requires_grad_(true);
   }
 
   /** Adds the adapters that peft or `save_pretrained` wrote. They are frozen unless `is_trainable`. */
@@ -191,11 +216,15 @@ export class PeftModel<Model extends nn.Module = nn.Module> extends nn.Module {
         check_setting("peft_type", file.peft_type, ["LORA"]);
         for (const [name, value] of Object.entries(file))
           if (NOT_IMPLEMENTED.test(name)) check_setting(name, value, [null, false, {}, []]);
-        const bytes = (await repository.read("adapter_model.safetensors")) ?? (await repository.read("adapter_model.bin"));
+        const bytes =
+          (await repository.read("adapter_model.safetensors")) ?? (await repository.read("adapter_model.bin"));
         if (!bytes) throw missingFile(repository, "adapter_model.safetensors");
         return step(() => {
           const state = torch.load(bytes);
-          const adapted = new PeftModel(model, Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, file[name]])));
+          const adapted = new PeftModel(
+            model,
+            Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, file[name]])),
+          );
           try {
             loadState("the adapter", new Map(Object.entries(adapted.adapter_state())), state, {});
           } catch (error) {
@@ -253,7 +282,9 @@ export class PeftModel<Model extends nn.Module = nn.Module> extends nn.Module {
   print_trainable_parameters(): void {
     const [trainable, all] = this.get_nb_trainable_parameters();
     const [few, many] = [trainable, all].map((count) => count.toLocaleString("en-US"));
-    console.log(`trainable params: ${few} || all params: ${many} || trainable%: ${((100 * trainable) / all).toFixed(4)}`);
+    console.log(
+      `trainable params: ${few} || all params: ${many} || trainable%: ${((100 * trainable) / all).toFixed(4)}`,
+    );
   }
 
   private get adapters(): LoraLinear[] {

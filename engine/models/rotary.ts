@@ -43,7 +43,10 @@ export function rope_of(rope: RopeParameters, head_dim: number, positions: numbe
   const kind = rope.rope_type ?? rope.type ?? "default";
   check_setting("rope_type", kind, ["default", "linear", "llama3", "yarn", "longrope"]);
   const width = Math.floor(head_dim * (rope.partial_rotary_factor ?? 1));
-  check(width > 0 && width <= head_dim && width % 2 === 0, `Rotary positions cannot turn ${width} of ${head_dim} channels`);
+  check(
+    width > 0 && width <= head_dim && width % 2 === 0,
+    `Rotary positions cannot turn ${width} of ${head_dim} channels`,
+  );
   const { rope_theta: theta = 10000, original_max_position_embeddings: trained = positions } = rope;
   const factor = rope.factor ?? (kind === "yarn" || kind === "longrope" ? positions / trained : 1);
   const plain = Array.from({ length: width / 2 }, (_, pair) => theta ** ((-2 * pair) / width));
@@ -57,22 +60,33 @@ export function rope_of(rope: RopeParameters, head_dim: number, positions: numbe
     return { inv_freq: slowed((turn) => ((trained * turn) / (2 * Math.PI) - low) / (high - low)), scaling: 1 };
   }
   if (kind === "yarn") {
-    const pairWith = (turns: number): number => (width * Math.log(trained / (turns * 2 * Math.PI))) / (2 * Math.log(theta));
+    const pairWith = (turns: number): number =>
+      (width * Math.log(trained / (turns * 2 * Math.PI))) / (2 * Math.log(theta));
     const [fast, slow] = [pairWith(rope.beta_fast || 32), pairWith(rope.beta_slow || 1)];
     const low = Math.max(rope.truncate === false ? fast : Math.floor(fast), 0);
     const high = Math.min(rope.truncate === false ? slow : Math.ceil(slow), width - 1);
     const gain = (weight: number): number => (factor <= 1 ? 1 : 0.1 * weight * Math.log(factor) + 1);
     const usual = rope.mscale && rope.mscale_all_dim ? gain(rope.mscale) / gain(rope.mscale_all_dim) : gain(1);
-    return { inv_freq: slowed((_, pair) => 1 - (pair - low) / (high - low || 0.001)), scaling: rope.attention_factor ?? usual };
+    return {
+      inv_freq: slowed((_, pair) => 1 - (pair - low) / (high - low || 0.001)),
+      scaling: rope.attention_factor ?? usual,
+    };
   }
   if (kind === "longrope") {
     const [short, long] = [rope.short_factor, rope.long_factor].map((factors) => {
-      check(factors?.length === plain.length, `longrope needs ${plain.length} numbers in short_factor and in long_factor`);
+      check(
+        factors?.length === plain.length,
+        `longrope needs ${plain.length} numbers in short_factor and in long_factor`,
+      );
       return plain.map((turn, pair) => turn / factors[pair]);
     });
     const usual = factor <= 1 ? 1 : Math.sqrt(1 + Math.log(factor) / Math.log(trained));
     const differs = long.some((turn, pair) => turn !== short[pair]);
-    return { inv_freq: short, ...(differs && { long: { inv_freq: long, after: trained } }), scaling: rope.attention_factor ?? usual };
+    return {
+      inv_freq: short,
+      ...(differs && { long: { inv_freq: long, after: trained } }),
+      scaling: rope.attention_factor ?? usual,
+    };
   }
   return { inv_freq: kind === "linear" ? plain.map((turn) => turn / factor) : plain, scaling: 1 };
 }

@@ -75,7 +75,9 @@ async function weightFiles(stem: string, tensors: ReadonlyMap<string, Tensor[]>)
   if (shards.length === 1) return { [`${stem}.safetensors`]: fileOf(shards[0]) };
   const numbered = (number: number): string => String(number).padStart(5, "0");
   const names = shards.map((_, index) => `${stem}-${numbered(index + 1)}-of-${numbered(shards.length)}.safetensors`);
-  const weight_map = Object.fromEntries(shards.flatMap((shard, index) => shard.map(({ name }) => [name, names[index]])));
+  const weight_map = Object.fromEntries(
+    shards.flatMap((shard, index) => shard.map(({ name }) => [name, names[index]])),
+  );
   return {
     ...Object.fromEntries(shards.map((shard, index) => [names[index], fileOf(shard)])),
     [`${stem}.safetensors.index.json`]: jsonFile({ metadata: { total_size }, weight_map }),
@@ -90,7 +92,9 @@ export function savePretrained(model: Model, folder: string | undefined): Promis
     architectures: [model.constructor.name],
     dtype: model.parameters()[0].dtype,
   };
-  const dynamic_layers = model.named_modules().flatMap(([name, x]) => (x instanceof DynamicQuantizedLinear ? [name] : []));
+  const dynamic_layers = model
+    .named_modules()
+    .flatMap(([name, x]) => (x instanceof DynamicQuantizedLinear ? [name] : []));
   const isQuantized = [...tensors.keys()].some((name) => name.endsWith(".qweight"));
   const quantization_config = isQuantized ? { ...QUANTIZATION_FORMAT, dynamic_layers } : undefined;
   const files: SavedFiles = {

@@ -58,14 +58,20 @@ async function poolingIn(repository: Repository, folder: string): Promise<Poolin
   return (Object.keys(POOLINGS) as Pooling[]).filter(isOn);
 }
 
-async function settingsIn(repository: Repository, given?: SentenceSettings["pooling_mode"]): Promise<Partial<SentenceSettings>> {
+async function settingsIn(
+  repository: Repository,
+  given?: SentenceSettings["pooling_mode"],
+): Promise<Partial<SentenceSettings>> {
   const list = await repository.read("modules.json");
   const stages = list ? (JSON.parse(decodeText(list, "modules.json")) as { type: string; path: string }[]) : [];
   const kinds = stages.map(({ type }) => type.split(".").at(-1));
   for (const kind of kinds) check_setting("the type of a module", kind, ["Transformer", "Pooling", "Normalize"]);
   const pooling = stages[kinds.indexOf("Pooling")]?.path;
   const [limits, about] = list
-    ? [await readJson(repository, "sentence_bert_config.json"), await readJson(repository, "config_sentence_transformers.json")]
+    ? [
+        await readJson(repository, "sentence_bert_config.json"),
+        await readJson(repository, "config_sentence_transformers.json"),
+      ]
     : [];
   check_setting("do_lower_case", limits?.do_lower_case ?? false, [false]);
   return {
@@ -125,25 +131,43 @@ export class SentenceTransformer extends nn.Module {
   override forward(features: BatchEncoding): Tensor {
     const x = this.auto_model(features).last_hidden_state.float();
     const mask = features.attention_mask.unsqueeze(-1).float();
-    const pooled = torch.cat(this.pooling_mode.map((mode) => POOLINGS[mode](x, mask)), 1);
+    const pooled = torch.cat(
+      this.pooling_mode.map((mode) => POOLINGS[mode](x, mask)),
+      1,
+    );
     return this.normalize ? F.normalize(pooled) : pooled;
   }
 
   /** [texts, width] in float32, or [width] for one text. */
   encode(sentences: string | readonly string[], given: EncodeOptions = {}): Tensor {
-    const options = keywords<EncodeOptions>("encode", ["batch_size", "normalize_embeddings", "prompt", "prompt_name"], [given]);
+    const options = keywords<EncodeOptions>(
+      "encode",
+      ["batch_size", "normalize_embeddings", "prompt", "prompt_name"],
+      [given],
+    );
     const { batch_size = 32, prompt_name: name = this.default_prompt_name } = options;
-    check(Number.isInteger(batch_size) && batch_size > 0, `encode: batch_size must be a positive whole number, not ${batch_size}`);
+    check(
+      Number.isInteger(batch_size) && batch_size > 0,
+      `encode: batch_size must be a positive whole number, not ${batch_size}`,
+    );
     if (name !== null) check_setting("prompt_name", name, Object.keys(this.prompts));
     const texts = [sentences].flat();
-    check(texts.length > 0 && texts.every((text) => typeof text === "string"), "encode takes a text, or a list of at least one");
+    check(
+      texts.length > 0 && texts.every((text) => typeof text === "string"),
+      "encode takes a text, or a list of at least one",
+    );
     const prompt = options.prompt ?? (name === null ? "" : this.prompts[name]);
     const { device } = this.auto_model;
     // Texts of like lengths share a batch, so that little of it is padding.
     const order = [...texts.keys()].sort((a, b) => texts[b].length - texts[a].length);
     const embed = (indices: number[]): Tensor => {
       const batch = indices.map((index) => (prompt + texts[index]).trim());
-      const features = this.#tokenizer(batch, { padding: true, truncation: true, max_length: this.max_seq_length, device });
+      const features = this.#tokenizer(batch, {
+        padding: true,
+        truncation: true,
+        max_length: this.max_seq_length,
+        device,
+      });
       return (this as SentenceTransformer)(features);
     };
     const all = (): Tensor => {

@@ -16,7 +16,8 @@ export interface Segment {
 /** A timestamp counts the encoder's positions, each of two frames. */
 const [FRAMES_IN_TICK, SECONDS_IN_TICK] = [2, 0.02];
 
-export const windowOf = ({ model }: Pick<Call, "model">): number => FRAMES_IN_TICK * Number(model.config.max_source_positions);
+export const windowOf = ({ model }: Pick<Call, "model">): number =>
+  FRAMES_IN_TICK * Number(model.config.max_source_positions);
 
 /** The segments of a window of `frames` that starts at `seek`, and how many frames they account for. */
 function segmentsOf(tokens: number[], zero: number, seek: number, frames: number): [Segment[], number] {
@@ -33,7 +34,11 @@ function segmentsOf(tokens: number[], zero: number, seek: number, frames: number
   const segments = ends.map((end, index) => {
     const begin = ends[index - 1] ?? 0;
     const more = !isWhole && index === ends.length - 1 ? 1 : 0;
-    return { start: timeAt(tokens[begin] - zero), end: timeAt(tokens[end - 1] - zero), tokens: tokens.slice(begin, end + more) };
+    return {
+      start: timeAt(tokens[begin] - zero),
+      end: timeAt(tokens[end - 1] - zero),
+      tokens: tokens.slice(begin, end + more),
+    };
   });
   const heard = isWhole ? frames : (tokens[cuts[cuts.length - 1] - 1] - zero) * FRAMES_IN_TICK;
   return [segments, heard || frames];
@@ -54,7 +59,13 @@ export async function transcribe(call: Call, features: Tensor, hear: Hear): Prom
     "generate: several long recordings need an attention_mask of [recordings, frames] that marks their padding",
   );
   const lengths = mask ? await step(() => mask.sum(1)).tolist<number[]>() : Array<number>(batch).fill(total);
-  const recordings = lengths.map((length, row) => ({ row, length, seek: 0, segments: [] as Segment[], prompt: [] as number[] }));
+  const recordings = lengths.map((length, row) => ({
+    row,
+    length,
+    seek: 0,
+    segments: [] as Segment[],
+    prompt: [] as number[],
+  }));
   for (let isFirst = true; ; isFirst = false) {
     const open = recordings.filter(({ seek, length }) => seek < length);
     if (open.length === 0) return recordings.map(({ segments }) => segments);

@@ -51,7 +51,10 @@ export class Writing {
     const { prompt } = (this.#start = start);
     const steps = (this.steps = countSteps(model, settings, prompt[0].length));
     const cache = (this.cache = options.past_key_values ?? new DynamicCache());
-    check(cache instanceof StaticCache, () => `generate: past_key_values must be a DynamicCache, not ${describeValue(cache)}`);
+    check(
+      cache instanceof StaticCache,
+      () => `generate: past_key_values must be a DynamicCache, not ${describeValue(cache)}`,
+    );
     this.prompt = prompt;
     this.#stops = [settings.stop_strings].flat();
     this.#deadline = performance.now() + 1000 * (settings.max_time ?? Infinity);
@@ -92,7 +95,8 @@ export class Writing {
       result = await asCaller(() => process(ids, result));
       check(
         result instanceof torch.Tensor && result.shape.join() === scores.shape.join(),
-        () => `generate: a logits_processor must give scores of shape [${scores.shape}], but gave ${describeValue(result)}`,
+        () =>
+          `generate: a logits_processor must give scores of shape [${scores.shape}], but gave ${describeValue(result)}`,
       );
     }
     return result;
@@ -121,7 +125,8 @@ export class Writing {
       const list = [given instanceof torch.Tensor ? await given.tolist() : given].flat();
       check(
         (list.length === 1 || list.length === rows.length) && list.every((verdict) => typeof verdict === "boolean"),
-        () => `generate: a stopping criterion must give a boolean, or one for each sequence, but gave ${describeValue(given)}`,
+        () =>
+          `generate: a stopping criterion must give a boolean, or one for each sequence, but gave ${describeValue(given)}`,
       );
       rows.forEach((_, row) => (verdicts[row] ||= list[row % list.length]));
     }

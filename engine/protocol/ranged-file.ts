@@ -26,6 +26,11 @@ export const bytesAsFile = (bytes: Bytes): RangedFile => ({
   read: (start, length) => Promise.resolve(bytes.subarray(start, start + length)),
 });
 
+export const blobAsFile = (blob: Blob): RangedFile => ({
+  size: blob.size,
+  read: async (start, length) => new Uint8Array(await blob.slice(start, start + length).arrayBuffer()),
+});
+
 export const BLOCK_BYTES = 2 ** 24;
 /** How many connections in a row may break off with no new byte. */
 const ATTEMPTS = 3;
@@ -54,7 +59,7 @@ class BlockDownload implements RangedFile {
 
   async read(start: number, length: number): Promise<Bytes> {
     const bytes = new Uint8Array(length);
-    for (let done = 0; done < length; ) {
+    for (let done = 0; done < length;) {
       const [index, offset] = [Math.floor((start + done) / BLOCK_BYTES), (start + done) % BLOCK_BYTES];
       if (this.#latest?.index !== index) this.#latest = { index, bytes: await this.#block(index) };
       const part = this.#latest.bytes.subarray(offset, offset + length - done);
@@ -86,7 +91,7 @@ class BlockDownload implements RangedFile {
 
     const bytes = new Uint8Array(length);
     let mayKeep = true;
-    for (let [filled, failures] = [0, 0]; filled < length; ) {
+    for (let [filled, failures] = [0, 0]; filled < length;) {
       const stream = await this.#streamAt(start + filled);
       mayKeep &&= stream.connection.mayKeep;
       try {

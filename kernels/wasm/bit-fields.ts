@@ -61,7 +61,10 @@ export function positionOf({ body }: Loop<number>, field: BitField, point: reado
     const instruction = body[ref];
     if (instruction.op === "constant") return instruction.value;
     if (instruction.op === "index" && instruction.index.dynamic === undefined)
-      return instruction.index.strides.reduce((sum, stride, axis) => sum + stride * point[axis], instruction.index.offset);
+      return instruction.index.strides.reduce(
+        (sum, stride, axis) => sum + stride * point[axis],
+        instruction.index.offset,
+      );
     if (instruction.op !== "binary") return NaN;
     const { fn, x, y } = instruction;
     return fn === "add" ? at(x) + at(y) : fn === "sub" ? at(x) - at(y) : fn === "mul" ? at(x) * at(y) : NaN;

@@ -61,7 +61,17 @@ const tableBytes = ([runs]: Packed["groups"]): number => VECTOR_BYTES * (runs.fl
 /** The sum of each vector's lanes, as the lanes of one. */
 function sumLanes(f: FunctionBuilder, [a, b, c, d]: readonly Expr[]): Expr {
   const fold = (x: Expr, y: Expr, lanes: number[]): Expr =>
-    f.let(op("f32x4.add", shuffle(x, y, lanes), shuffle(x, y, lanes.map((lane) => lane + 2))));
+    f.let(
+      op(
+        "f32x4.add",
+        shuffle(x, y, lanes),
+        shuffle(
+          x,
+          y,
+          lanes.map((lane) => lane + 2),
+        ),
+      ),
+    );
   return fold(fold(a, b, [0, 4, 1, 5]), fold(c, d, [0, 4, 1, 5]), [0, 1, 4, 5]);
 }
 
@@ -182,7 +192,8 @@ function runsOf(loop: Loop<number>, field: BitField, points: readonly number[][]
   const runs: (Run & { points: number[][] })[] = [];
   for (const point of points) {
     const [last, position] = [runs.at(-1), positionOf(loop, field, point)];
-    const follows = last && wordAt(last.points[0]) === wordAt(point) && position === last.position + last.points.length * field.width;
+    const follows =
+      last && wordAt(last.points[0]) === wordAt(point) && position === last.position + last.points.length * field.width;
     if (follows) last.points.push(point);
     else runs.push({ field, position, points: [point] });
   }
@@ -199,7 +210,8 @@ function analyse(product: Product, sizes: readonly number[], vector: Side, matri
     axes: product.loop.axes.map(({ extent, role }) => ({ extent: size(extent), role })),
     body: product.loop.body.map((instruction) => mapInstruction(instruction, (ref) => ref, sized)),
   };
-  const maskOf = (refs: (number | undefined)[]): number => refs.reduce<number>((mask, ref) => mask | masks[ref ?? -1], 0);
+  const maskOf = (refs: (number | undefined)[]): number =>
+    refs.reduce<number>((mask, ref) => mask | masks[ref ?? -1], 0);
   const [shifts, factors] = [maskOf(found.fields.map(({ shift }) => shift)), maskOf([found.factor, found.offset])];
   const [lanes, outer] = [depthAxes.at(-1)!, depthAxes.slice(0, -1)];
   const start = outer.findIndex((axis) => shifts & (1 << axis));
@@ -207,7 +219,8 @@ function analyse(product: Product, sizes: readonly number[], vector: Side, matri
   const count = unrolled.reduce((all, axis) => all * loop.axes[axis].extent, 1);
   const isReadable = (field: BitField): boolean =>
     stridesOf(loop, field)[lanes] === 1 && stridesOf(loop, field).every((stride) => stride >= 0);
-  if (start < 0 || count > MOST_STEPS || loop.axes[lanes].extent !== LANES || !found.fields.every(isReadable)) return undefined;
+  if (start < 0 || count > MOST_STEPS || loop.axes[lanes].extent !== LANES || !found.fields.every(isReadable))
+    return undefined;
   if (factors & (1 << lanes) || shifts & ((1 << lanes) | (1 << matrix.axes[0]))) return undefined;
 
   const along = (points: number[][], axis: number): number[][] =>
@@ -217,7 +230,8 @@ function analyse(product: Product, sizes: readonly number[], vector: Side, matri
     .slice(0, split)
     .reduce(along, [loop.axes.map(() => 0)])
     .map((first) => found.fields.flatMap((field) => runsOf(loop, field, unrolled.slice(split).reduce(along, [first]))));
-  const fits = ({ field, position, points }: Run): boolean => position >= 0 && position + points.length * field.width <= 32;
+  const fits = ({ field, position, points }: Run): boolean =>
+    position >= 0 && position + points.length * field.width <= 32;
   return groups.flat().every(fits) ? { ...found, product, loop, vector, matrix, looped, unrolled, groups } : undefined;
 }
 
@@ -242,7 +256,15 @@ export function planPackedVectorProduct(sized: SizedProduct, sizes: readonly num
   return {
     workspace: { bytes: rows * rowBytes },
     dispatches: [
-      { tasks: rows, chunk: rows, parallel: false, scratchBytes: 0, title: "scale the vector", variant, build: buildTables },
+      {
+        tasks: rows,
+        chunk: rows,
+        parallel: false,
+        scratchBytes: 0,
+        title: "scale the vector",
+        variant,
+        build: buildTables,
+      },
       {
         ...work,
         title: "vector times packed matrix",

@@ -15,7 +15,20 @@ import peft
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from zoo import IDS, LABELS, LEFT, MODELS, MULTILINGUAL, RIGHT, SOUND, WORDS, Json, build, tensors, wave
+from zoo import (
+    IDS,
+    LABELS,
+    LEFT,
+    MODELS,
+    MULTILINGUAL,
+    RIGHT,
+    SOUND,
+    WORDS,
+    Json,
+    build,
+    tensors,
+    wave,
+)
 
 OUTPUT = Path(__file__).parents[2] / "engine/models/testing/families.json.gz"
 

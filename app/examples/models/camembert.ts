@@ -3,7 +3,8 @@
 // Train a small encoder to fill in the letters that were hidden in
 // lines of the sonnets.
 //
-// The model's source is in camembert.ts: edit it, and run again.
+// The model's source is in roberta.ts, with the layers of bert.ts: edit
+// them, and run again.
 import * as torch from "brazier";
 import { CamembertForMaskedLM } from "brazier/models";
 import * as play from "brazier/playground";

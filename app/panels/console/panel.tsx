@@ -3,12 +3,14 @@ import { type ReactNode, useLayoutEffect, useMemo, useRef } from "react";
 import type { Failure } from "../../../engine/protocol/index.ts";
 import { describeSite } from "../../analysis/catalog.ts";
 import { withPreviews } from "../../store/console-lines.ts";
+import { useInput } from "../../store/input.ts";
 import { notify, notifyFailure } from "../../store/notices.ts";
 import { useRun } from "../../store/run.ts";
 import { Empty } from "../../ui/controls.tsx";
 import { useRowWindow } from "../../ui/hooks.ts";
 import { offerFile } from "../../ui/offer-file.ts";
 import { SiteLink } from "../../ui/site-link.tsx";
+import { InputLine } from "./input-line.tsx";
 
 const ROW_HEIGHT = 18;
 
@@ -99,7 +101,8 @@ export default function ConsolePanel(): ReactNode {
   const failure = useRun((run) => run.failure);
   const started = useRun((run) => run.started);
   const silent = useRun((run) => run.lines.length + run.previews.length === 0);
-  if (silent && !failure) {
+  const isAsking = useInput(({ wanted }) => wanted.length > 0);
+  if (silent && !failure && !isAsking) {
     return (
       <Empty icon={Terminal} title="No output yet">
         <code>console.log</code> prints tensors as PyTorch does.
@@ -109,6 +112,7 @@ export default function ConsolePanel(): ReactNode {
   return (
     <>
       {!silent && <Lines key={started} />}
+      <InputLine />
       {failure && <FailureView failure={failure} />}
     </>
   );

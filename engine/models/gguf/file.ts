@@ -36,7 +36,11 @@ const truncated = (what: string, size: number): ArgumentError =>
   new ArgumentError(`It is truncated: ${what} does not end within its ${showBytes(size)}. Fetch it again`);
 
 /** The GGUF file to read: the one that was named, or the only one among files that lack `instead`. */
-export function findGguf({ weights, names = [] }: Repository, given: string | undefined, instead: string): string | undefined {
+export function findGguf(
+  { weights, names = [] }: Repository,
+  given: string | undefined,
+  instead: string,
+): string | undefined {
   check(given === undefined || typeof given === "string", "gguf_file must be a file's name");
   const isGguf = (name: string): boolean => /\.gguf$/i.test(name);
   if (given ?? weights) return given ?? (isGguf(weights ?? "") ? weights : undefined);
@@ -49,14 +53,19 @@ export function findGguf({ weights, names = [] }: Repository, given: string | un
 async function parseHeader(file: RangedFile): ReturnType<typeof gguf> {
   const start = await file.read(0, Math.min(file.size, 2048));
   if (!startsWith(start, "GGUF")) {
-    const kind = isSafetensors(start) ? "a safetensors file" : describeForeign(start).replace(/^in none .*/, "of another kind");
+    const kind = isSafetensors(start)
+      ? "a safetensors file"
+      : describeForeign(start).replace(/^in none .*/, "of another kind");
     throw new ArgumentError(`It is not a GGUF file, but ${kind}`);
   }
   if (start.length < 24) throw truncated("its header", file.size);
   const view = new DataView(start.buffer, start.byteOffset);
   const version = view.getUint32(4, true);
   check(version === 2 || version === 3, `It has version ${version}, and only little-endian versions 2 and 3 are read`);
-  check([8, 16].every((at) => view.getBigUint64(at, true) <= MAX_ENTRIES), "It is damaged: it lists too many entries");
+  check(
+    [8, 16].every((at) => view.getBigUint64(at, true) <= MAX_ENTRIES),
+    "It is damaged: it lists too many entries",
+  );
   // The parser reads by HTTP ranges alone, which are answered from the file. The address is never visited.
   const fetch: typeof globalThis.fetch = async (_, init) => {
     const [first, last] = (new Headers(init?.headers).get("range")?.match(/\d+/g) ?? []).map(Number);
@@ -102,7 +111,10 @@ async function readPart(file: RangedFile): Promise<Pick<GgufFile, "metadata" | "
 function shardsOf(name: string): string[] {
   const { prefix, total } = parseGgufShardFilename(name) ?? {};
   if (total === undefined) return [name];
-  return Array.from({ length: Number(total) }, (_, index) => `${prefix}-${String(index + 1).padStart(5, "0")}-of-${total}.gguf`);
+  return Array.from(
+    { length: Number(total) },
+    (_, index) => `${prefix}-${String(index + 1).padStart(5, "0")}-of-${total}.gguf`,
+  );
 }
 
 export async function openGguf(repository: Repository, name: string): Promise<GgufFile> {

@@ -16,10 +16,14 @@ describe.each(families.blocks)("$type in rows of $length", ({ type, length, byte
 
   /** Its rows are the two recorded ones, in the order of `picks`. */
   function layerOf(picks: number[], device): PackedLinear {
-    const data = Buffer.concat(picks.map((row) => rows.subarray((row * rows.length) / 2, ((row + 1) * rows.length) / 2)));
+    const data = Buffer.concat(
+      picks.map((row) => rows.subarray((row * rows.length) / 2, ((row + 1) * rows.length) / 2)),
+    );
     const arrays = repack(BLOCK_TYPES[type], data, length);
     const parts = Object.entries(partsOf(BLOCK_TYPES[type], [picks.length, length]));
-    const held = Object.fromEntries(parts.map(([name, { dtype, shape }]) => [name, fromHost(arrays[name], shape, dtype, deviceNamed(device))]));
+    const held = Object.fromEntries(
+      parts.map(([name, { dtype, shape }]) => [name, fromHost(arrays[name], shape, dtype, deviceNamed(device))]),
+    );
     return new PackedLinear({ super_scales: null, ...held, bits: (32 * held.qweight.size(1)) / length }, null);
   }
 
@@ -28,7 +32,10 @@ describe.each(families.blocks)("$type in rows of $length", ({ type, length, byte
   });
 
   test.each(DEVICES)("multiplies by them on %s", async (device) => {
-    const layer = layerOf(Array.from({ length: 35 }, (_, row) => (row % 3) % 2), device);
+    const layer = layerOf(
+      Array.from({ length: 35 }, (_, row) => (row % 3) % 2),
+      device,
+    );
     const weight = (await layer.weight.cpu()).double();
     for (const count of device === "cpu" ? [1, 3, 6] : [1]) {
       const x = wave([count, length], count);
@@ -42,7 +49,7 @@ describe.each(families.blocks)("$type in rows of $length", ({ type, length, byte
 describe("a file", async () => {
   const sizes = { vocab_size: 272, hidden_size: 32, intermediate_size: 64, num_hidden_layers: 1 };
   const config = { ...sizes, num_attention_heads: 2, num_key_value_heads: 1 };
-  const file = new Uint8Array(await randomGguf({ config, type: "Q4_0", prompt: 0, written: 0 }).arrayBuffer());
+  const file = new Uint8Array(await randomGguf({ config, type: "Q4_0" }).arrayBuffer());
   const headerBytes = Buffer.from(file).lastIndexOf("ffn_down") + 48;
   const load = (bytes) => AutoModelForCausalLM.from_pretrained({ "model.gguf": bytes });
 
@@ -51,16 +58,19 @@ describe("a file", async () => {
     expect(tokenizer.encode("é")).toEqual([1, ...[0xe2, 0x96, 0x81, 0xc3, 0xa9].map((byte) => byte + 3)]);
     expect(model.config).toMatchObject({ ...config, tie_word_embeddings: true });
     const again = await AutoModelForCausalLM.from_pretrained(await model.save_pretrained());
-    for (const each of [model, again]) expect(each.get_memory_footprint()).toBeLessThanOrEqual(file.length - headerBytes);
+    for (const each of [model, again])
+      expect(each.get_memory_footprint()).toBeLessThanOrEqual(file.length - headerBytes);
     const { input_ids } = tokenizer("é");
     expect(await again(input_ids).logits.equal(model(input_ids).logits)).toBe(true);
   });
 
   test("that is cut off anywhere says so", () =>
     fc.assert(
-      fc.asyncProperty(fc.oneof(fc.integer({ min: 4, max: headerBytes }), fc.integer({ min: 4, max: file.length - 1 })), async (size) => {
-        await expect(load(file.subarray(0, size))).rejects.toThrow(/model.gguf .* It is (truncated|damaged)/);
-      }
+      fc.asyncProperty(
+        fc.oneof(fc.integer({ min: 4, max: headerBytes }), fc.integer({ min: 4, max: file.length - 1 })),
+        async (size) => {
+          await expect(load(file.subarray(0, size))).rejects.toThrow(/model.gguf .* It is (truncated|damaged)/);
+        },
       ),
       { seed: 1, numRuns: 60 },
     ));
@@ -72,10 +82,15 @@ describe("a file", async () => {
       const bytes = file.slice();
       for (const [place, value] of changes) bytes[place] = value;
       for (const read of [load, (own) => AutoTokenizer.from_pretrained({ "model.gguf": own })])
-        await torch.scope(async () => void (await read(bytes))).catch((error) => expect(error).toBeInstanceOf(torch.BrazierError));
+        await torch
+          .scope(async () => void (await read(bytes)))
+          .catch((error) => expect(error).toBeInstanceOf(torch.BrazierError));
     };
     const damage = fc.array(fc.tuple(near, fc.nat(255)), { minLength: 1, maxLength: 3 });
-    await fc.assert(fc.asyncProperty(damage, attempt), { seed: 1, numRuns: Number(process.env.BRAZIER_GGUF_CASES ?? 150) });
+    await fc.assert(fc.asyncProperty(damage, attempt), {
+      seed: 1,
+      numRuns: Number(process.env.BRAZIER_GGUF_CASES ?? 150),
+    });
     expect(torch.stats().bytes_allocated).toBeLessThanOrEqual(before);
   });
 

@@ -107,7 +107,11 @@ async function ropeOf(header: Header): Promise<Json> {
     rope_theta: header.number("rope.freq_base") ?? 10000,
     factor: header.number("rope.scaling.factor"),
     original_max_position_embeddings: header.number("rope.scaling.original_context_length"),
-    ...(short_factor && { short_factor, long_factor, attention_factor: header.number("rope.scaling.attn_factor") ?? 1 }),
+    ...(short_factor && {
+      short_factor,
+      long_factor,
+      attention_factor: header.number("rope.scaling.attn_factor") ?? 1,
+    }),
   };
   return Object.fromEntries(Object.entries(rope).filter(([, value]) => value !== undefined));
 }
@@ -188,10 +192,16 @@ function stretchOf(tensor: GgufTensor, { architecture, file }: Header, head: num
   const { shape, type } = tensor;
   const names = NAMES[architecture];
   const [, layer, part = "", field] = /^(?:blk\.(\d+)\.)?(\w+)\.(weight|bias)$/.exec(tensor.name) ?? [];
-  check(Object.hasOwn(names, part), `${file.label} has a tensor ${tensor.name}, which no ${architecture} model here has`);
+  check(
+    Object.hasOwn(names, part),
+    `${file.label} has a tensor ${tensor.name}, which no ${architecture} model here has`,
+  );
   const owner = layer === undefined ? names[part] : `${names.blk}.${layer}.${names[part]}`;
   const isRotated = /^(llama|smollm3)$/.test(architecture) && /^attn_[qk]$/.test(part);
-  check(!isRotated || (head % 2 === 0 && shape[0] % head === 0), `${file.label} is damaged: ${tensor.name} has no whole heads`);
+  check(
+    !isRotated || (head % 2 === 0 && shape[0] % head === 0),
+    `${file.label} is damaged: ${tensor.name} has no whole heads`,
+  );
   const rowStep = isRotated ? head : 1;
   const rowsAt = async (first: number, count: number): Promise<Uint8Array> =>
     isRotated ? withHalvesApart(await tensor.read(first, count), count, head) : tensor.read(first, count);

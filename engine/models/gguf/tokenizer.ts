@@ -45,7 +45,8 @@ function listIn<T>({ metadata, label }: GgufFile, key: string, kind: string): T[
 const USUAL_IDS: Readonly<Record<string, number | undefined>> = { unknown: 0, bos: 1, eos: 2 };
 
 export function tokenIdIn({ metadata }: GgufFile, role: string): number | null {
-  const id = metadata[`tokenizer.ggml.${role}_token_id`] ?? (metadata["tokenizer.ggml.model"] === "llama" && USUAL_IDS[role]);
+  const id =
+    metadata[`tokenizer.ggml.${role}_token_id`] ?? (metadata["tokenizer.ggml.model"] === "llama" && USUAL_IDS[role]);
   return typeof id === "number" ? id : null;
 }
 
@@ -53,7 +54,8 @@ export function endTokensIn(file: GgufFile): number | number[] | null {
   const { metadata } = file;
   const tokens = metadata["tokenizer.ggml.tokens"];
   const named = ["eos", "eot", "eom"].map((role) => tokenIdIn(file, role));
-  const found = Array.isArray(tokens) && metadata["tokenizer.chat_template"] ? TURN_ENDS.map((end) => tokens.indexOf(end)) : [];
+  const found =
+    Array.isArray(tokens) && metadata["tokenizer.chat_template"] ? TURN_ENDS.map((end) => tokens.indexOf(end)) : [];
   const ends = [...new Set([...named, ...found])].filter((id): id is number => typeof id === "number" && id >= 0);
   return ends.length > 1 ? ends : (ends[0] ?? null);
 }
@@ -80,16 +82,27 @@ export function tokenizerIn(file: GgufFile): [tokenizer: Json, config: Json] {
   const vocab = Object.fromEntries(ids);
   const named = (role: string): string | null => tokens[tokenIdIn(file, role) ?? -1] ?? null;
   const [model, pre] = [setting("model"), String(setting("pre") ?? "gpt-2")];
-  check(model === "gpt2" || model === "llama", `${file.label} has a tokenizer of the kind "${String(model)}", which cannot be read`);
+  check(
+    model === "gpt2" || model === "llama",
+    `${file.label} has a tokenizer of the kind "${String(model)}", which cannot be read`,
+  );
 
   let stages: Json;
   if (model === "gpt2") {
     const pretokenizers = PRE_TOKENIZERS.find(([names]) => names.test(pre))?.[1];
-    check(pretokenizers, `${file.label} has the pre-tokenizer "${pre}", which is not known. Use the model's tokenizer.json`);
+    check(
+      pretokenizers,
+      `${file.label} has the pre-tokenizer "${pre}", which is not known. Use the model's tokenizer.json`,
+    );
     stages = {
       normalizer: pre.includes("qwen") ? { type: "NFC" } : null,
       pre_tokenizer: { type: "Sequence", pretokenizers },
-      model: { type: "BPE", vocab, merges: listIn(file, "merges", "string"), ignore_merges: TAKES_WHOLE_WORDS.test(pre) },
+      model: {
+        type: "BPE",
+        vocab,
+        merges: listIn(file, "merges", "string"),
+        ignore_merges: TAKES_WHOLE_WORDS.test(pre),
+      },
       decoder: bytes(true),
     };
   } else {
@@ -98,13 +111,29 @@ export function tokenizerIn(file: GgufFile): [tokenizer: Json, config: Json] {
     const replace = (from: string, content: string): Json => ({ type: "Replace", pattern: { String: from }, content });
     const strip = ifPrefixed({ type: "Strip", content: " ", start: 1, stop: 0 });
     stages = {
-      normalizer: { type: "Sequence", normalizers: [...ifPrefixed({ type: "Prepend", prepend: SPACE }), replace(" ", SPACE)] },
-      model: { type: "BPE", vocab, merges, byte_fallback: true, fuse_unk: true, unk_token: tokens[kinds.indexOf(UNKNOWN)] },
-      decoder: { type: "Sequence", decoders: [replace(SPACE, " "), { type: "ByteFallback" }, { type: "Fuse" }, ...strip] },
+      normalizer: {
+        type: "Sequence",
+        normalizers: [...ifPrefixed({ type: "Prepend", prepend: SPACE }), replace(" ", SPACE)],
+      },
+      model: {
+        type: "BPE",
+        vocab,
+        merges,
+        byte_fallback: true,
+        fuse_unk: true,
+        unk_token: tokens[kinds.indexOf(UNKNOWN)],
+      },
+      decoder: {
+        type: "Sequence",
+        decoders: [replace(SPACE, " "), { type: "ByteFallback" }, { type: "Fuse" }, ...strip],
+      },
     };
   }
 
-  const adds = { bos: setting("add_bos_token") ?? (model === "llama" || /^(llama|tekken)/.test(pre)), eos: setting("add_eos_token") };
+  const adds = {
+    bos: setting("add_bos_token") ?? (model === "llama" || /^(llama|tekken)/.test(pre)),
+    eos: setting("add_eos_token"),
+  };
   const mark = (role: "bos" | "eos"): Json[] => (adds[role] && named(role) ? [{ SpecialToken: { id: role } }] : []);
   const post_processor = {
     type: "TemplateProcessing",

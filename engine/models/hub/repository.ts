@@ -4,7 +4,7 @@ import { decodeText } from "../../core/decode-text.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { DownloadError } from "../../protocol/download.ts";
-import { bytesAsFile, type RangedFile } from "../../protocol/ranged-file.ts";
+import { blobAsFile, bytesAsFile, type RangedFile } from "../../protocol/ranged-file.ts";
 import { handOut } from "../../torch/tensor/blocks.ts";
 import { describeValue } from "../../torch/tensor/index.ts";
 import { fileHost, fileSystem } from "./host.ts";
@@ -35,11 +35,7 @@ function asFile(content: FileContent): RangedFile {
   if (ArrayBuffer.isView(content))
     return bytesAsFile(new Uint8Array(content.buffer as ArrayBuffer, content.byteOffset, content.byteLength));
   if (content instanceof ArrayBuffer) return bytesAsFile(new Uint8Array(content));
-  const blob = content instanceof Blob ? content : new Blob([content]);
-  return {
-    size: blob.size,
-    read: async (start, length) => new Uint8Array(await blob.slice(start, start + length).arrayBuffer()),
-  };
+  return blobAsFile(content instanceof Blob ? content : new Blob([content]));
 }
 
 async function openOnDisk(fs: typeof NodeFs, path: string): Promise<RangedFile> {

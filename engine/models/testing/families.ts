@@ -8,11 +8,29 @@ import { wave } from "./recorded.ts";
 type Json = Record<string, unknown>;
 type Shapes = Record<string, number[]>;
 
-export const families = JSON.parse(gunzipSync(readFileSync(new URL("families.json.gz", import.meta.url))).toString()) as {
-  forward: { name: string; auto: string; class: string; shapes: Shapes; configs: Json[]; inputs: Json; outputs: Json; written?: number[][] }[];
+export const families = JSON.parse(
+  gunzipSync(readFileSync(new URL("families.json.gz", import.meta.url))).toString(),
+) as {
+  forward: {
+    name: string;
+    auto: string;
+    class: string;
+    shapes: Shapes;
+    configs: Json[];
+    inputs: Json;
+    outputs: Json;
+    written?: number[][];
+  }[];
   searches: { model: string; inputs: Json; options: Json; outputs: Json }[];
   transcript: Record<"more" | "stored" | "inputs" | "options", Json> & { segments: Json[][] };
-  adapters: { model: string; settings: Json; files: Record<string, string>; inputs: Json; losses: number[]; counts: number[] }[];
+  adapters: {
+    model: string;
+    settings: Json;
+    files: Record<string, string>;
+    inputs: Json;
+    losses: number[];
+    counts: number[];
+  }[];
   blocks: { type: string; length: number; bytes: string; checksum: number }[];
   chats: { template: string; messages: ChatMessage[]; options: Json; text: string }[];
 };

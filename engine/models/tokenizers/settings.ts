@@ -3,6 +3,7 @@ import { decodeText } from "../../core/decode-text.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { type Json, readJson, type Repository } from "../hub/repository.ts";
 import type { AddedToken } from "./added-tokens.ts";
+import type { Description } from "./parts.ts";
 import { Pipeline, type TokenizerFile } from "./pipeline.ts";
 
 export const ROLES = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"] as const;
@@ -58,7 +59,7 @@ function withOptions(file: TokenizerFile, config: Json): TokenizerFile {
     pre_tokenizer = { ...pre_tokenizer, ...flags({ add_prefix_space: "add_prefix_space" }) };
   // As SentencePiece does, these drop the spaces at the end of a text, which some of their files keep.
   if (pre_tokenizer?.type === "Metaspace" && /^(u?m?t5|xlmroberta)$/.test(familyOf(file, config)))
-    pre_tokenizer = { type: "Sequence", pretokenizers: [{ type: "WhitespaceSplit" }, pre_tokenizer] };
+    pre_tokenizer = { type: "Sequence", pretokenizers: [{ type: "WhitespaceSplit" }, pre_tokenizer] } as Description;
   return { ...file, normalizer, pre_tokenizer };
 }
 

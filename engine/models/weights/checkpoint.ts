@@ -33,5 +33,8 @@ export function chunksOf(stretch: Stretch, step = stretch.rowStep ?? 1): [first:
   const types = Object.values(stretch.tensors);
   const rows = rowsOf(types[0]);
   const count = step * Math.max(1, Math.floor(CHUNK_ELEMENTS / (step * Math.max(1, ...types.map(rowLengthOf)))));
-  return Array.from({ length: Math.ceil(rows / count) || 0 }, (_, at) => [at * count, Math.min(count, rows - at * count)]);
+  return Array.from({ length: Math.ceil(rows / count) || 0 }, (_, at) => [
+    at * count,
+    Math.min(count, rows - at * count),
+  ]);
 }

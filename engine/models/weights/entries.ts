@@ -73,7 +73,10 @@ export async function differingTies(model: nn.Module, entries: Map<string, Entry
       const entry = entries.get(name) as Entry;
       if (entry === leader || (await areEqual(leader as Entry, entry))) entries.set(name, leader as Entry);
       else {
-        check(ownerOf(name) !== ownerOf(first), `The checkpoint's ${name} and ${first} differ, but the model shares them`);
+        check(
+          ownerOf(name) !== ownerOf(first),
+          `The checkpoint's ${name} and ${first} differ, but the model shares them`,
+        );
         differing.push(name);
       }
     }

@@ -85,7 +85,14 @@ function plainLayer(original: MatrixLayer, weight: nn.Parameter, first: number):
 }
 
 function quantizedLayer(original: MatrixLayer, parts: Parts, bias: Tensor | null, settings: LayerSettings): nn.Module {
-  const { qweight, scales, super_scales = null, weight_scale = null, weight_zero_point = null, weight_sum = null } = parts;
+  const {
+    qweight,
+    scales,
+    super_scales = null,
+    weight_scale = null,
+    weight_zero_point = null,
+    weight_sum = null,
+  } = parts;
   const isTable = original instanceof nn.Embedding;
   if (scales) {
     const packed = { qweight, scales, super_scales, bits: (32 * qweight.size(1)) / matrixShape(original)[1] };

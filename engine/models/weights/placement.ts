@@ -41,7 +41,8 @@ export interface Placement {
 const FEWEST_QUANTIZED_ROWS = 16;
 
 function quantizationOf(owners: Placement["owners"], vocabulary: unknown, wishes: Wishes): Quantization | undefined {
-  if (!wishes.quantization || owners.length === 0 || owners.some(([name]) => wishes.spared?.test(name))) return undefined;
+  if (!wishes.quantization || owners.length === 0 || owners.some(([name]) => wishes.spared?.test(name)))
+    return undefined;
   const [rows, length] = layers.matrixShape(owners[0][1]);
   // Tables of positions are small, and models read them whole.
   if (rows < FEWEST_QUANTIZED_ROWS || (owners[0][1] instanceof nn.Embedding && rows !== vocabulary)) return undefined;
@@ -84,9 +85,16 @@ const PROBE_BYTES = 2 ** 27;
 const PROBES_AT_ONCE = 8;
 
 /** Throws unless the device has room. WebGPU does not tell how much it has, so the memory is taken and given back. */
-export async function checkRoom(name: string, placements: readonly Placement[], wishes: Wishes, step: RunStep): Promise<void> {
+export async function checkRoom(
+  name: string,
+  placements: readonly Placement[],
+  wishes: Wishes,
+  step: RunStep,
+): Promise<void> {
   const { device } = wishes;
-  const bytes = placements.flatMap(({ types }) => Object.values(types)).reduce((sum, type) => sum + layers.bytesOf(type), 0);
+  const bytes = placements
+    .flatMap(({ types }) => Object.values(types))
+    .reduce((sum, type) => sum + layers.bytesOf(type), 0);
   const probes: Tensor[] = [];
   try {
     for (let left = bytes; left > 0 && (bytes > PROBE_BYTES || device !== "cpu"); left -= PROBE_BYTES) {
@@ -99,7 +107,8 @@ export async function checkRoom(name: string, placements: readonly Placement[], 
     }
   } catch (cause) {
     if (!(cause instanceof OutOfMemoryError)) throw cause;
-    const remedy = wishes.quantization === "int4" ? "" : ' A smaller { dtype }, or { quantization: "int4" }, needs less.';
+    const remedy =
+      wishes.quantization === "int4" ? "" : ' A smaller { dtype }, or { quantization: "int4" }, needs less.';
     throw new OutOfMemoryError(
       `${name} needs ${showSize(bytes)} for its weights, which do not fit on "${device}".${remedy} ${cause.message}`,
       { cause },
@@ -198,7 +207,12 @@ export async function fill(
   step(() => install(model, placements, held, dynamic));
 }
 
-function install(model: nn.Module, placements: readonly Placement[], held: Parts[][], dynamic: readonly string[]): void {
+function install(
+  model: nn.Module,
+  placements: readonly Placement[],
+  held: Parts[][],
+  dynamic: readonly string[],
+): void {
   const isPlain = (shards: readonly Parts[]): boolean => shards.length === 1 && "weight" in shards[0];
   // Biases come first, since the new layers take them over.
   placements.forEach(({ tensor }, index) => isPlain(held[index]) && (tensor.data = held[index][0].weight));

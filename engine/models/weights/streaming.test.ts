@@ -10,7 +10,8 @@ import { AutoModelForCausalLM, GPT2LMHeadModel, LlamaForCausalLM } from "../inde
 import { serveHub } from "../testing/hub.ts";
 
 const SIZES = { hidden_size: 32, intermediate_size: 64, num_attention_heads: 2, num_hidden_layers: 1 };
-const llama = (more = {}) => new LlamaForCausalLM({ vocab_size: 300, ...SIZES, initializer_range: 0.1, ...more }).eval();
+const llama = (more = {}) =>
+  new LlamaForCausalLM({ vocab_size: 300, ...SIZES, initializer_range: 0.1, ...more }).eval();
 const input_ids = torch.tensor([[0, 149, 150, 299, 7]], { dtype: torch.int64 });
 const logitsOf = (model) => torch.no_grad(() => model(input_ids.to(model.device)).logits);
 
@@ -23,10 +24,15 @@ describe.each(["int8", "int4"])("%s while loading", (quantization) => {
     const original = make();
     const model = await AutoModelForCausalLM.from_pretrained(await original.save_pretrained(), { quantization });
     const [own, expected] = [model, original].map(logitsOf);
-    expect(await own.sub(expected).norm().div(expected.norm()).item()).toBeLessThan(quantization === "int8" ? 0.02 : 0.2);
+    expect(await own.sub(expected).norm().div(expected.norm()).item()).toBeLessThan(
+      quantization === "int8" ? 0.02 : 0.2,
+    );
     expect(model.get_memory_footprint()).toBeLessThan(0.33 * original.get_memory_footprint());
     const again = await AutoModelForCausalLM.from_pretrained(await model.save_pretrained());
-    expect([await logitsOf(again).equal(own), again.get_memory_footprint()]).toEqual([true, model.get_memory_footprint()]);
+    expect([await logitsOf(again).equal(own), again.get_memory_footprint()]).toEqual([
+      true,
+      model.get_memory_footprint(),
+    ]);
   });
 });
 
@@ -51,7 +57,9 @@ test.each(DEVICES.slice(1).flatMap((device) => [null, "int4"].map((quantization)
     const model = await LlamaForCausalLM.from_pretrained(files, { device, quantization });
     expect(Math.max(...Object.values(model.state_dict()).map(({ nbytes }) => nbytes))).toBeLessThanOrEqual(9000);
     await expectClose(logitsOf(model), expected, { atol: 1e-4 });
-    await expectClose(logitsOf(await LlamaForCausalLM.from_pretrained(await model.save_pretrained())), expected, { atol: 1e-4 });
+    await expectClose(logitsOf(await LlamaForCausalLM.from_pretrained(await model.save_pretrained())), expected, {
+      atol: 1e-4,
+    });
   },
 );
 
@@ -60,7 +68,10 @@ describe("a large file on the Hub", async () => {
   const files = await original.save_pretrained();
   const size = files["model.safetensors"].length;
   const huge = JSON.stringify({ model_type: "llama" });
-  const hub = await serveHub({ "a/large": { files }, "a/huge": { files: { ...files, "config.json": Buffer.from(huge) } } });
+  const hub = await serveHub({
+    "a/large": { files },
+    "a/huge": { files: { ...files, "config.json": Buffer.from(huge) } },
+  });
   const folder = mkdtempSync(join(tmpdir(), "brazier-streaming-"));
   const options = { endpoint: hub.endpoint, cache_dir: folder, dtype: "auto" };
   afterAll(() => {
@@ -71,7 +82,9 @@ describe("a large file on the Hub", async () => {
   test("goes on where it broke off, and takes little more memory than its weights", async () => {
     const stop = new AbortController();
     const on_progress = ({ loaded }) => loaded > 2.5 * BLOCK_BYTES && stop.abort(new Error("enough"));
-    await expect(LlamaForCausalLM.from_pretrained("a/large", { ...options, on_progress, signal: stop.signal })).rejects.toThrow("enough");
+    await expect(
+      LlamaForCausalLM.from_pretrained("a/large", { ...options, on_progress, signal: stop.signal }),
+    ).rejects.toThrow("enough");
     hub.repositories["a/large"].fault = "cut once";
     hub.starts.length = 0;
     torch.reset_peak_memory_stats();
@@ -86,7 +99,11 @@ describe("a large file on the Hub", async () => {
 
   test("is not asked for if the model cannot fit", async () => {
     const seen = new Set();
-    const loading = LlamaForCausalLM.from_pretrained("a/huge", { ...options, dtype: "float32", on_progress: ({ file }) => seen.add(file) });
+    const loading = LlamaForCausalLM.from_pretrained("a/huge", {
+      ...options,
+      dtype: "float32",
+      on_progress: ({ file }) => seen.add(file),
+    });
     await expect(loading).rejects.toThrow(/needs 25.1 GiB for its weights, which do not fit on "cpu"/);
     expect([...seen]).toEqual(["config.json"]);
   });

@@ -65,7 +65,9 @@ export class Gemma3DecoderLayer extends nn.Module {
 }
 
 const slides = (config: Gemma3Config, layer: number): boolean =>
-  config.layer_types ? config.layer_types[layer] === "sliding_attention" : (layer + 1) % config.sliding_window_pattern > 0;
+  config.layer_types
+    ? config.layer_types[layer] === "sliding_attention"
+    : (layer + 1) % config.sliding_window_pattern > 0;
 
 /** The larger models also see images. Their text model's config lies inside theirs. */
 function textConfig(config: modeling.ConfigOf<Gemma3Config>): modeling.ConfigOf<Gemma3Config> {
@@ -80,7 +82,10 @@ const INNER_NAMES = [
 const UNUSED_KEYS = /^(model\.)?(vision_tower|multi_modal_projector)\.|^(lm_head|score)\./;
 
 export class Gemma3TextModel extends llama.LlamaModel {
-  static override readonly published_keys = { renamed: [...INNER_NAMES, [/^model\./, ""]], ignored: UNUSED_KEYS } as const;
+  static override readonly published_keys = {
+    renamed: [...INNER_NAMES, [/^model\./, ""]],
+    ignored: UNUSED_KEYS,
+  } as const;
   static override readonly family: llama.Family<Gemma3Config> = {
     defaults: DEFAULTS,
     supported: { attn_logit_softcapping: [null], use_bidirectional_attention: [false, null] },

@@ -17,7 +17,9 @@ const DEFAULTS = {
 export type QwenConfig = llama.LlamaConfig & typeof DEFAULTS;
 
 function window(config: QwenConfig, layer: number): number | null {
-  const slides = config.layer_types ? config.layer_types[layer] === "sliding_attention" : layer >= config.max_window_layers;
+  const slides = config.layer_types
+    ? config.layer_types[layer] === "sliding_attention"
+    : layer >= config.max_window_layers;
   return slides && config.use_sliding_window ? config.sliding_window : null;
 }
 
@@ -40,7 +42,8 @@ export class Qwen2ForSequenceClassification extends llama.LlamaForSequenceClassi
 export class Qwen3Model extends llama.LlamaModel {
   static override readonly family: llama.Family<QwenConfig> = {
     defaults: { ...DEFAULTS, model_type: "qwen3", head_dim: 128 },
-    layer: (config) => new llama.LlamaDecoderLayer(config, { norm: (width) => new nn.RMSNorm(width, config.rms_norm_eps) }),
+    layer: (config) =>
+      new llama.LlamaDecoderLayer(config, { norm: (width) => new nn.RMSNorm(width, config.rms_norm_eps) }),
     window,
   };
 }

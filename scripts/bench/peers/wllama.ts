@@ -5,6 +5,7 @@ import { importPeer, PEER_FOLDER, type PeerSettings } from "./peer.ts";
 interface Wllama {
   loadModel(files: Blob[], settings: object): Promise<void>;
   createCompletion(request: object): Promise<{ timings: { prompt_n: number; predicted_n: number } }>;
+  setCompat(build: null): void;
   exit(): Promise<void>;
 }
 
@@ -19,8 +20,13 @@ const ADDED_TOKENS = 4;
 async function contender({ Wllama }: Library, problem: TextProblem, settings: object): Promise<Contender> {
   const quiet = { debug() {}, log() {}, warn() {}, error() {} };
   const model = new Wllama({ default: `${PEER_FOLDER}wllama.wasm` }, { logger: quiet });
+  // Otherwise a browser that lacks a feature would fetch another build from a CDN.
+  model.setCompat(null);
   await model.loadModel([randomGguf(problem)], { n_ctx: 1024, n_parallel: 1, ...settings });
-  const letters = Array.from({ length: problem.prompt - ADDED_TOKENS }, () => "abcdefgh"[Math.floor(8 * Math.random())]);
+  const letters = Array.from(
+    { length: problem.prompt - ADDED_TOKENS },
+    () => "abcdefgh"[Math.floor(8 * Math.random())],
+  );
   const request = { prompt: letters.join(""), temperature: 0, ignore_eos: true, cache_prompt: false };
   return {
     async run() {

@@ -45,7 +45,9 @@ class Findings {
 
 function caseIn(file: Uint8Array): Case {
   const length = new DataView(file.buffer, file.byteOffset).getUint32(0, true);
-  const header = JSON.parse(new TextDecoder().decode(file.subarray(8, 8 + length))) as { __metadata__: { case: string } };
+  const header = JSON.parse(new TextDecoder().decode(file.subarray(8, 8 + length))) as {
+    __metadata__: { case: string };
+  };
   return JSON.parse(header.__metadata__.case) as Case;
 }
 
@@ -90,7 +92,7 @@ export async function compare(file: Uint8Array<ArrayBuffer>): Promise<{ summary:
     const encoder = await models.SentenceTransformer.from_pretrained(name);
     await found.close("vectors", encoder.encode(expected.texts ?? [], { batch_size: 3 }), tensors.vectors);
   }
-  if ("generate" in model) {
+  if (model instanceof models.modeling.GenerativeModel) {
     for (const { options, tokens } of generations) {
       const written = await model.generate({ ...inputs, ...options, ...(options.stop_strings && { tokenizer }) });
       found.equal(`the tokens with ${JSON.stringify(options)}`, await written.tolist(), tokens);

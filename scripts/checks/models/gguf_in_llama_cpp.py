@@ -15,7 +15,7 @@ CONTEXT, CHUNKS = 256, 4
 
 
 def run(*command: str) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         sys.exit(done.stderr[-2000:])
     return done.stdout + done.stderr
