@@ -106,13 +106,13 @@ test("the chat reads a dropped GGUF file, asks for lines, and lights a kernel of
   await ide.start();
   await ide.answer("Où ?");
   await expect(ide.console).toContainText(/You: Où \?.* a second/s);
-  await page.getByRole("tab", { name: "llama.ts" }).click();
-  await ide.line("import * as modeling").or(ide.line("import { modeling")).click();
+  await page.locator(".file-tab", { hasText: "llama.ts" }).click();
+  await ide.line("brazier/models").click();
   await page.keyboard.press("ControlOrMeta+f");
   await page.keyboard.type("return this.down_proj");
   await page.keyboard.press("Escape");
   await ide.line("this.down_proj(this.act_fn").click();
-  await expect((await ide.show("Kernels")).locator("tr.related, tr[aria-selected=true]").first()).toContainText(
+  await expect((await ide.show("Kernels")).locator("tr.linked").first()).toContainText(
     "matmul",
   );
   await expect(ide.status).toHaveAttribute("data-status", "running");

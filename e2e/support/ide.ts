@@ -152,7 +152,7 @@ export class Ide {
     const panel = await this.show("Files");
     const [chooser] = await Promise.all([
       this.page.waitForEvent("filechooser"),
-      panel.getByRole("button", { name: /Add/ }).click(),
+      panel.getByRole("button", { name: "Add files" }).click(),
     ]);
     await chooser.setFiles(path);
     await expect(panel).toContainText(basename(path));

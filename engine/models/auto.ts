@@ -48,12 +48,12 @@ export class AutoClass<Model extends PreTrainedModel> {
   constructor(name: string, classes: Classes) {
     this.#name = name;
     for (const [types, Class] of Object.entries(classes))
-      for (const type of types.split(" ")) this.register(type, Class as ModelClass<Model>);
+      for (const type of types.split(" ")) this.register(type, Class);
   }
 
   /** Adds a class of your own, or puts it in the place of the zoo's. */
-  register(model_type: string, Class: ModelClass<Model>): void {
-    this.#classes.set(model_type, Class);
+  register(model_type: string, Class: ModelClass<PreTrainedModel>): void {
+    this.#classes.set(model_type, Class as ModelClass<Model>);
   }
 
   /** @internal */

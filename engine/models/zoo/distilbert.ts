@@ -85,15 +85,18 @@ function sinusoids(length: number, width: number): Tensor {
   return torch.stack([angles.sin(), angles.cos()], 2).flatten(1).narrow(1, 0, width);
 }
 
+type Embeddings = nn.Module &
+  Record<"word_embeddings" | "position_embeddings", nn.Embedding> & { LayerNorm: nn.LayerNorm; dropout: nn.Dropout };
+
 export class DistilBertModel extends modeling.PreTrainedModel<DistilBertConfig> {
   static override readonly published_keys = bert.keys_of(null);
-  embeddings = new nn.ModuleDict({
+  embeddings: Embeddings = new nn.ModuleDict({
     word_embeddings: new nn.Embedding(this.config.vocab_size, this.config.dim, this.config.pad_token_id),
     position_embeddings: new nn.Embedding(this.config.max_position_embeddings, this.config.dim),
     LayerNorm: new nn.LayerNorm(this.config.dim, EPSILON),
     dropout: new nn.Dropout(this.config.dropout),
   });
-  transformer = new nn.ModuleDict({
+  transformer: nn.Module & { layer: nn.ModuleList<TransformerBlock> } = new nn.ModuleDict({
     layer: modeling.repeat_layers(this.config.n_layers, () => new TransformerBlock(this.config)),
   });
 

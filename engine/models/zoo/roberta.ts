@@ -71,7 +71,7 @@ export class RobertaForSequenceClassification extends bert.EncoderWithHead {
   protected readonly labels_tokens = false;
   roberta = new RobertaModel(this.config, { add_pooling_layer: false });
   dropout = bert.head_dropout(this.config);
-  classifier = new nn.ModuleDict({
+  classifier: nn.Module & Record<"dense" | "out_proj", nn.Linear> = new nn.ModuleDict({
     dense: bert.head_layer(this.config, this.config.hidden_size, this.config.hidden_size),
     out_proj: bert.head_layer(this.config, this.config.hidden_size, modeling.count_labels(this.config)),
   });
