@@ -112,9 +112,7 @@ test("the chat reads a dropped GGUF file, asks for lines, and lights a kernel of
   await page.keyboard.type("return this.down_proj");
   await page.keyboard.press("Escape");
   await ide.line("this.down_proj(this.act_fn").click();
-  await expect((await ide.show("Kernels")).locator("tr.linked").first()).toContainText(
-    "matmul",
-  );
+  await expect((await ide.show("Kernels")).locator("tr.linked").first()).toContainText("matmul");
   await expect(ide.status).toHaveAttribute("data-status", "running");
   await ide.answer("");
   await ide.ended();

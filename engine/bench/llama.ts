@@ -32,7 +32,10 @@ function randomModel(scale: Scale): LlamaForCausalLM {
   const model = torch.device("meta", () => new LlamaForCausalLM(config));
   model.to(scale === "full" ? torch.float16 : torch.float32).to_empty({ device: torch.get_default_device() });
   torch.manual_seed(1);
-  for (const weight of model.parameters()) weight.ndim === 2 ? nn.init.normal_(weight, 0, 0.02) : nn.init.ones_(weight);
+  for (const weight of model.parameters()) {
+    if (weight.ndim === 2) nn.init.normal_(weight, 0, 0.02);
+    else nn.init.ones_(weight);
+  }
   return model.eval();
 }
 

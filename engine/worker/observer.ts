@@ -4,7 +4,7 @@ import { subscribe } from "../core/events.ts";
 import { stats } from "../index.ts";
 import { type DeviceName, type KernelTiming, LIMITS, type Profile, type ProgramArtifact } from "../protocol/index.ts";
 import { planListeners } from "../torch/distributed/plan.ts";
-import { flush, report, reportLater } from "./channel.ts";
+import { flush, report, reportLater, track } from "./channel.ts";
 import { print } from "./console.ts";
 import { programReports } from "./program-reports.ts";
 import { session } from "./session.ts";
@@ -76,6 +76,17 @@ export async function tick(): Promise<void> {
   if (long || dispatches > OPENING.launches) await closeOpeningProfile();
 }
 
+const startTimer = setTimeout.bind(globalThis);
+
+/** A script may stay in one call for long, as in `generate`, and its programs are wanted meanwhile. */
+function publishSoon(): void {
+  startTimer(() => {
+    if (undescribed.length === 0) return;
+    track(tick());
+    publishSoon();
+  }, 5 * TICK_MILLISECONDS);
+}
+
 export function startObserving(): void {
   started = performance.now();
   planListeners.add((plan) => report({ type: "sharding", plan }));
@@ -83,8 +94,10 @@ export function startObserving(): void {
     if (event.type === "notice") report({ type: "notice", notice: event.notice });
     else if (event.type === "autotune") reportTuning(event);
     else if (blind > 0) return;
-    else if (++programs <= LIMITS.programs) undescribed.push(() => event.describe());
-    else if (programs === LIMITS.programs + 1) print("warn", [`Only the first ${LIMITS.programs} programs are shown.`]);
+    else if (++programs <= LIMITS.programs) {
+      if (undescribed.push(() => event.describe()) === 1) publishSoon();
+    } else if (programs === LIMITS.programs + 1)
+      print("warn", [`Only the first ${LIMITS.programs} programs are shown.`]);
   });
   publish();
   startProfile(session.device);

@@ -28,6 +28,11 @@ const loaded = await models.AutoModelForCausalLM.from_pretrained(source, {
 });
 const isCopy = loaded instanceof LlamaForCausalLM;
 const model = isCopy ? torch.compile(loaded) : loaded;
+
+// This builds the kernels, and times them for the panels.
+await play.profile("Four tokens", () =>
+  model.generate({ ...tokenizer("Hello"), max_new_tokens: 4 }),
+);
 const megabytes = Math.round(loaded.get_memory_footprint() / 1e6);
 console.log(`Ready, in ${megabytes} MB. An empty line ends the chat.`);
 

@@ -30,7 +30,8 @@ export interface BlockType {
 
 const EACH_BYTE = 0x01010101;
 const NEGATED = 0x8000;
-const field = (word: number, shift: number, width: number): number => (word >>> shift) & (EACH_BYTE * ((1 << width) - 1));
+const field = (word: number, shift: number, width: number): number =>
+  (word >>> shift) & (EACH_BYTE * ((1 << width) - 1));
 
 /** 32 nibbles: the low ones of 16 bytes, and then the high ones. */
 const nibbles = (block: Block, start: number, index: number): number =>
@@ -143,7 +144,8 @@ function writePlane(quads: Int32Array, shift: number, width: number, target: Int
     const c = bytes();
     const d = bytes();
     for (let lane = 0; lane < 32; lane += 8)
-      target[at++] = ((a >>> lane) & 255) | (((b >>> lane) & 255) << 8) | (((c >>> lane) & 255) << 16) | ((d >>> lane) << 24);
+      target[at++] =
+        ((a >>> lane) & 255) | (((b >>> lane) & 255) << 8) | (((c >>> lane) & 255) << 16) | ((d >>> lane) << 24);
   }
   return at;
 }

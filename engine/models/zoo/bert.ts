@@ -258,7 +258,9 @@ export class BertForMaskedLM extends EncoderWithHead {
   static override readonly published_keys = keys_of("bert");
   protected readonly labels_tokens = true;
   bert = new BertModel(this.config, { add_pooling_layer: false });
-  cls: nn.Module & { predictions: BertLMPredictionHead } = new nn.ModuleDict({ predictions: new BertLMPredictionHead(this.config) });
+  cls: nn.Module & { predictions: BertLMPredictionHead } = new nn.ModuleDict({
+    predictions: new BertLMPredictionHead(this.config),
+  });
 
   constructor(config: modeling.ConfigOf<BertConfig> = {}) {
     super(config, ...BertModel.settings);

@@ -1,6 +1,6 @@
 /** Gemma 3's text model: norms around each branch, and five layers with a short window to each one that sees all. */
 import { nn, type Tensor } from "../../index.ts";
-import * as modeling from "../modeling.ts";
+import type * as modeling from "../modeling.ts";
 import * as llama from "./llama.ts";
 
 const DEFAULTS = {
