@@ -1,6 +1,7 @@
 import { loadJax } from "./peers/jax.ts";
 import { loadOnnxRuntime } from "./peers/onnxruntime.ts";
 import { loadTensorFlow } from "./peers/tensorflow.ts";
+import { loadWllama } from "./peers/wllama.ts";
 import { startPython } from "./python.ts";
 import { type Progress, type Request, runSession } from "./session.ts";
 
@@ -9,7 +10,7 @@ export type WorkerMessage = Progress | { readonly type: "end"; readonly error?: 
 const post = (message: WorkerMessage): void => postMessage(message);
 
 addEventListener("message", ({ data: request }: MessageEvent<Request>) => {
-  const loaders = request.peers ? [loadOnnxRuntime, loadJax, loadTensorFlow] : [];
+  const loaders = request.peers ? [loadOnnxRuntime, loadJax, loadTensorFlow, loadWllama] : [];
   const settings = { gpu: request.device !== "cpu", threads: request.threads ?? 1 };
   const run = async (): Promise<void> => {
     const extend = request.python
