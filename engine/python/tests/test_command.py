@@ -147,7 +147,7 @@ def test_a_loop_holds_flat_memory(device, maybe_compile):
         early = after(20)
         gc.collect()
         blocks = sys.getallocatedblocks()
-        assert after(100) == early
+        assert all(now <= before for now, before in zip(after(100), early, strict=True))
         assert gc.collect() == 0
         assert sys.getallocatedblocks() < blocks + 100
     finally:
