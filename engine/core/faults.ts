@@ -25,6 +25,9 @@ export const REQUIREMENTS = {
   wholeNumber:
     "a plain whole number was taken for an int, and as a float it would give another result: for the float meaning " +
     "call .float() on the tensor first, and for the integer meaning write a bigint, such as 2n",
+  degree: "the degree of a polynomial can be at most 128",
+  rate: "a rate, a count or a concentration cannot be negative or NaN",
+  pivots: "each pivot must be the number of a row, counted from 1",
   windowGap: "istft: the windows leave a sample uncovered: use a smaller hop_length",
 } as const;
 

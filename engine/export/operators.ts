@@ -40,7 +40,6 @@ const INFIX: Readonly<Record<string, string>> = {
 const SPREAD = new Set(["reshape", "permute", "expand", "repeat"]);
 /** In PyTorch these have no keywords, or other ones. */
 const POSITIONAL = new Set(["arange", "uniform_", "random_", "randint", "randint_like", "normal", "eye"]);
-const COMPLEX = /^(fft\.(?!.*(shift|freq)$)|i?stft$)/;
 
 /** Functions that `model.py` defines, where it needs them. */
 export const HELPERS: Readonly<Record<string, string>> = {
@@ -144,12 +143,10 @@ export function printOperation(operation: Operation, printer: Printer): string {
   const print = (value: unknown): string => literal(value, printer.leaf);
   const special = Object.hasOwn(SPECIALS, record.name) ? SPECIALS[record.name](args, print, operation) : undefined;
   if (special) return special;
+  if (record.name.startsWith("_complex."))
+    throw cannotExport(`${record.name.slice(9)}, which is called ${place}, works on complex tensors`);
   if (record.only === "internal")
     throw cannotExport(`PyTorch has nothing like ${describeInternal(operation)}, which is called ${place}`);
-  if (COMPLEX.test(record.name))
-    throw cannotExport(
-      `${record.name}, which is called ${place}, uses complex tensors in PyTorch and pairs of numbers here`,
-    );
   if (Object.hasOwn(INFIX, record.name) && !inplace && Object.keys(args).length === 2 && valuesIn(args).length > 0)
     return `${atom(print(args.input))} ${INFIX[record.name]} ${atom(print(args.other))}`;
 

@@ -52,6 +52,9 @@ export {
 } from "./autograd/leaves.ts";
 export type { GradNode, Hooks } from "./tensor/tape.ts";
 
+// Complex tensors. Autograd, transforms and transfers take their pairs.
+export { asReal, complexOf, complexViewOf, ofKind, pairsOf, refreshComplex } from "./tensor/complex.ts";
+
 // A user's own derivatives, checkpointing, and the transforms.
 export { FunctionNode } from "./autograd/function.ts";
 export { BackwardTrace, NotRecordable, notTwiceDifferentiable } from "./graph/custom-backward.ts";

@@ -1,10 +1,12 @@
 /** Losses over scores for classes. */
-import { isFloat, isInteger } from "../core/dtype.ts";
+import { isFloat, isInteger, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import { along, defineComposite, gather, positions, sizeValue, type Value, where } from "./prims/index.ts";
+import { callContext } from "./context.ts";
 import { defineOp } from "./define.ts";
 import { legacyFlag, loss, reduceLoss, type Reducing, reduction } from "./loss-reduction.ts";
+import { linear } from "./matmul.ts";
 import * as p from "./parameters.ts";
 import { logSoftmaxOf } from "./softmax.ts";
 
@@ -113,7 +115,7 @@ defineOp({
   decompose: (args) => labelLoss(args, labelScore),
 });
 
-defineOp({
+const crossEntropy = defineOp({
   name: "nn.functional.cross_entropy",
   doc: "The cross entropy between the softmax of `input` and class labels or class probabilities.",
   params: { ...labelled, label_smoothing: p.withDefault(p.float, 0) },
@@ -136,5 +138,33 @@ defineOp({
         .neg(),
       args,
     );
+  },
+});
+
+defineOp({
+  name: "nn.functional.linear_cross_entropy",
+  doc: "The cross entropy of `linear(input, linear_weight, linear_bias)`.",
+  params: {
+    input: p.tensor,
+    linear_weight: p.tensor,
+    target: p.rawTensor,
+    linear_bias: p.optional(p.tensor),
+    weight: p.optional(p.rawTensor),
+    reduction: p.withDefault(p.choice("none", "mean", "sum"), "mean"),
+    ignore_index: p.optional(p.int),
+    label_smoothing: p.withDefault(p.float, 0),
+  },
+  autocast: "low",
+  decompose: ({ input, linear_weight, linear_bias, ignore_index, ...rest }) => {
+    const classes = linear_weight.sizes.slice(0, -1);
+    check(input.ndim === 1 || input.ndim === 2, () => `input must have 1 or 2 dimensions, not shape ${S.show(input.sizes)}`);
+    check(classes.length > 0, () => `linear_weight must have at least 2 dimensions, not shape ${S.show(linear_weight.sizes)}`);
+    check(!linear_bias || S.allEqual(linear_bias.sizes, classes), () => `linear_bias must have shape ${S.show(classes)}`);
+    check(ignore_index === null || !isFloat(rest.target.dtype), "ignore_index needs a target of class numbers");
+    const rows = S.product(classes);
+    const flatLogits = linear({ input, weight: linear_weight.reshape([rows, ...linear_weight.sizes.slice(-1)]), bias: linear_bias?.reshape([rows]) });
+    const logits = flatLogits.reshape([...input.sizes.slice(0, -1), ...classes]).to(mathType(input.dtype));
+    const loss = crossEntropy({ ...rest, input: logits, weight: rest.weight?.to(logits.dtype), ignore_index: ignore_index ?? undefined });
+    return callContext().settings.autocast ? loss : loss.to(input.dtype);
   },
 });

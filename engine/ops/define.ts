@@ -56,6 +56,8 @@ export interface OperatorRecord<P extends Parameters = Parameters, R extends Res
    * call return a promise. Null means that these arguments need no read.
    */
   measure?(args: Arguments<P>): Value | null;
+  /** Whether it may make a complex tensor of real ones, and so always runs in its complex form. */
+  readonly complex?: boolean;
   /** An optional parameter that spares that read when it is given. */
   readonly sizedBy?: string;
   decompose(args: Arguments<P>, measured: readonly number[]): R;

@@ -1,11 +1,13 @@
-/** `torch.fft`, and the short-time transforms. There is no complex dtype: a last axis of size 2 stands for one. */
+/** `torch.fft`, and the short-time transforms. */
 import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range, wrapDim, wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import { requiring, full, iota, pad, scatter, type Value, where } from "./prims/index.ts";
-import { beforePromotion } from "./context.ts";
-import { type Arguments, defineOp } from "./define.ts";
+import { type ComplexArguments, defineComplexOp, defineRule } from "./complex/define.ts";
+import { commonPartType, Complex, converted, type Numeric, realPart } from "./complex/number.ts";
+import { partwise } from "./complex/structure.ts";
+import { defineOp } from "./define.ts";
 import { asComplex, fromHalfSpectrum, resized, transform } from "./fourier.ts";
 import { padOperator } from "./padding.ts";
 import * as p from "./parameters.ts";
@@ -40,41 +42,15 @@ interface Request {
   readonly sizes: number[] | null;
   readonly dims: number[] | null;
   readonly norm: Norm | null;
-  /** Whether the input is complex, if the caller says. */
-  readonly complex?: boolean | null;
 }
 
-/** In floats, a last size of 2 can stand for complex numbers, unless the dimensions to transform need that axis. */
-function isComplex({ inverse, real }: Kind, x: Value, { sizes, dims, complex = null }: Request): boolean {
-  if (real === "input" || complex === false) return false;
-  const rank = x.ndim - 1;
-  const isPairs = rank >= ((dims ?? sizes)?.length ?? 1) && x.size(-1) === 2;
-  if (complex) {
-    check(
-      isPairs,
-      () => `a complex input has a last axis of size 2 after those to transform, but got ${S.show(x.sizes)}`,
-    );
-    return true;
-  }
-  const hasRoom = isPairs && (dims ?? []).every((dim) => -rank <= dim && dim < rank);
-  // Half a spectrum of one number stands for no signal, unless a length is given.
-  const isTooShort = (): boolean =>
-    real === "output" && (sizes?.at(-1) ?? -1) === -1 && x.size(wrapDim(dims?.at(-1) ?? -1, rank)) === 1;
-  const mayBe = hasRoom && isFloat(beforePromotion(x).dtype) && !isTooShort();
-  // An inverse transform takes what a transform gave, but the others take signals of either kind.
-  check(
-    !mayBe || inverse,
-    () =>
-      `an input of shape ${S.show(x.sizes)} may be real, or hold complex numbers along its last axis: ` +
-      "pass { complex: false } or { complex: true }",
-  );
-  return mayBe;
-}
+/** As `fourier.ts` takes it: in floats, with a last axis of size 2. */
+const pairsOf = (x: Numeric): Value => (x instanceof Complex ? x.pairs : asComplex(x.to(commonPartType([x]))));
 
-function fourier(kind: Kind, x: Value, request: Request): Value {
-  const [{ inverse, real }, { sizes, dims, norm }] = [kind, request];
-  check(x.ndim > 0, "cannot be applied to a 0-dim tensor");
-  let z = isComplex(kind, x, request) ? x : asComplex(x);
+function fourier({ inverse, real }: Kind, x: Numeric, { sizes, dims, norm }: Request): Numeric {
+  check(real !== "input" || !(x instanceof Complex), "expected a real tensor, but got a complex one");
+  check(x.sizes.length > 0, "cannot be applied to a 0-dim tensor");
+  let z = pairsOf(x);
   const count = sizes?.length ?? z.ndim - 1;
   const axes = wrapDims(dims ?? range(count, -count), z.ndim - 1);
   check(
@@ -94,45 +70,36 @@ function fourier(kind: Kind, x: Value, request: Request): Value {
   if (real === "input") z = z.slice(axes[last], 0, (lengths[last] >> 1) + 1);
   for (const position of range(last)) z = along(position);
   if (real === "output") z = fromHalfSpectrum(z, axes[last], lengths[last], inverse);
-  return z.mul(scaleOf(norm, inverse, S.hint(S.product(lengths))));
+  z = z.mul(scaleOf(norm, inverse, S.hint(S.product(lengths))));
+  return real === "output" ? z : Complex.ofPairs(z);
 }
 
-const spectral = { promotion: "float", autocast: "float32" } as const;
 const norm = p.optional(norms);
-const complex = p.optional(p.bool);
-
-function layoutDoc({ inverse, real }: Kind): string {
-  const pairs = "Complex numbers are a last axis of size 2.";
-  if (real === "input") return pairs;
-  return inverse
-    ? `${pairs} For a real input with such an axis, pass \`complex: false\`.`
-    : `${pairs} For an input with such an axis, \`complex\` must say whether it is one.`;
-}
 
 for (const [name, kind] of Object.entries(KINDS)) {
-  // A real input needs no `complex`, which `Request` lets be absent.
-  const closing = (kind.real === "input" ? { norm } : { norm, complex }) as { norm: typeof norm };
-  defineOp({
-    name: `fft.${name}`,
-    doc: `${kind.doc}. ${layoutDoc(kind)}`,
-    params: { input: p.tensor, n: p.optional(p.int), dim: p.withDefault(p.int, -1), ...closing },
-    ...spectral,
-    decompose: ({ input, n, dim, ...rest }) => {
-      check(n === null || n >= 1, () => `cannot transform ${n} points`);
-      return fourier(kind, input, { sizes: n === null ? null : [n], dims: [dim], ...rest });
+  defineComplexOp(
+    {
+      name: `fft.${name}`,
+      doc: `${kind.doc}.`,
+      params: { input: p.tensor, n: p.optional(p.int), dim: p.withDefault(p.int, -1), norm },
     },
-  });
+    ({ input, n, dim, norm }) => {
+      check(n === null || n >= 1, () => `cannot transform ${n} points`);
+      return fourier(kind, input, { sizes: n === null ? null : [n], dims: [dim], norm });
+    },
+  );
   for (const [suffix, dim] of [
     ["2", p.withDefault(p.ints, [-2, -1])],
     ["n", p.optional(p.ints)],
   ] as const) {
-    defineOp({
-      name: `fft.${name}${suffix}`,
-      doc: `${kind.doc}, over ${suffix === "2" ? "two" : "any"} dimensions. ${layoutDoc(kind)}`,
-      params: { input: p.tensor, s: p.optional(p.ints), dim, ...closing },
-      ...spectral,
-      decompose: ({ input, s, dim, ...rest }) => fourier(kind, input, { sizes: s, dims: dim, ...rest }),
-    });
+    defineComplexOp(
+      {
+        name: `fft.${name}${suffix}`,
+        doc: `${kind.doc}, over ${suffix === "2" ? "two" : "any"} dimensions.`,
+        params: { input: p.tensor, s: p.optional(p.ints), dim, norm },
+      },
+      ({ input, s, dim, norm }) => fourier(kind, input, { sizes: s, dims: dim, norm }),
+    );
   }
 }
 
@@ -142,7 +109,7 @@ for (const [name, doc, half] of [
 ] as const) {
   defineOp({
     name: `fft.${name}`,
-    doc: `${doc} For a complex tensor, name the dimensions.`,
+    doc,
     params: { input: p.tensor, dim: p.optional(p.ints) },
     decompose: ({ input, dim }) =>
       (dim && input.ndim > 0 ? wrapDims(dim, input.ndim) : range(input.ndim)).reduce(
@@ -150,6 +117,7 @@ for (const [name, doc, half] of [
         input,
       ),
   });
+  defineRule(`fft.${name}`, partwise);
 }
 
 for (const name of ["fftfreq", "rfftfreq"]) {
@@ -176,60 +144,96 @@ const framing = {
 };
 
 /** The hop, and the window centred in a frame. */
-function frameOf({ input, n_fft, hop_length, win_length, window }: Arguments<typeof framing>): [number, Value] {
+function frameOf({
+  input,
+  n_fft,
+  hop_length,
+  win_length,
+  window,
+}: ComplexArguments<typeof framing>): [number, Numeric] {
   const [hop, length] = [hop_length ?? n_fft >> 2, win_length ?? n_fft];
   check(hop > 0, () => `hop_length must be positive, but is ${hop}`);
   check(length > 0 && length <= n_fft, () => `win_length must lie in [1, ${n_fft}], but is ${length}`);
-  const weights = window ?? full([length], 1, input.dtype);
+  const dtype = commonPartType(window ? [input, window] : [input]);
+  const weights = window ? converted(window, dtype) : full([length], 1, dtype);
   check(S.allEqual(weights.sizes, [length]), () => `window must have shape [${length}], not ${S.show(weights.sizes)}`);
-  return [hop, pad(weights, 0, (n_fft - length) >> 1, (n_fft - length + 1) >> 1)];
+  return [hop, eachPart(weights, (part) => pad(part, 0, (n_fft - length) >> 1, (n_fft - length + 1) >> 1))];
 }
 
-defineOp({
-  name: "stft",
-  doc: "The spectra of overlapping frames, as [..., frequencies, frames, 2].",
-  params: {
-    ...framing,
-    pad_mode: p.withDefault(p.choice("reflect", "constant", "replicate", "circular"), "reflect"),
-    normalized: p.flag(false),
-    onesided: p.optional(p.bool),
-    return_complex: p.optional(p.bool),
-  },
-  promotion: "floatOnly",
-  autocast: "float32",
-  decompose: (args) => {
-    const { input, n_fft, center, pad_mode, normalized, onesided } = args;
-    check(input.ndim === 1 || input.ndim === 2, () => `expected 1 or 2 dimensions, not shape ${S.show(input.sizes)}`);
-    const [[hop, weights], time, margin] = [frameOf(args), input.ndim - 1, n_fft >> 1];
-    const signal = center
-      ? padOperator({ input: input.unsqueeze(0), pad: [margin, margin], mode: pad_mode }).squeeze([0])
-      : input;
-    check(
-      S.atMost(n_fft, signal.sizes[time]),
-      () => `n_fft ${n_fft} is longer than the signal, ${S.show(signal.sizes)}`,
-    );
-    const spectra = transform(asComplex(slide(signal, time, n_fft, hop).mul(weights)), time + 1, false);
-    const kept = onesided === false ? spectra : spectra.slice(time + 1, 0, margin + 1);
-    return kept.transpose(time, time + 1).mul(normalized ? 1 / Math.sqrt(n_fft) : 1);
-  },
-});
+const eachPart = (x: Numeric, change: (part: Value) => Value): Numeric =>
+  x instanceof Complex ? x.map(change) : change(x);
+const weighted = (x: Numeric, weights: Numeric): Numeric =>
+  x instanceof Complex ? x.mul(weights) : weights instanceof Complex ? weights.mul(x) : x.mul(weights);
 
-defineOp({
-  name: "istft",
-  doc: "The real signal whose `stft` is `input`.",
-  params: { ...framing, normalized: p.flag(false), onesided: p.optional(p.bool), length: p.optional(p.int) },
-  promotion: "floatOnly",
-  autocast: "float32",
-  decompose: (args) => {
-    const { input, n_fft, center, normalized, onesided, length } = args;
-    const [[hop, weights], time, margin] = [frameOf(args), input.ndim - 3, center ? n_fft >> 1 : 0];
-    const bins = (onesided ?? input.size(time) !== n_fft) ? (n_fft >> 1) + 1 : n_fft;
+defineComplexOp(
+  {
+    name: "stft",
+    doc: "The spectra of overlapping frames, as [..., frequencies, frames].",
+    params: {
+      ...framing,
+      pad_mode: p.withDefault(p.choice("reflect", "constant", "replicate", "circular"), "reflect"),
+      normalized: p.flag(false),
+      onesided: p.optional(p.bool),
+      return_complex: p.optional(p.bool),
+    },
+  },
+  (args) => {
+    const { input, window, n_fft, center, pad_mode, normalized, onesided, return_complex } = args;
+    const { ndim, sizes, dtype } = realPart(input);
+    const isReal = !(input instanceof Complex || window instanceof Complex);
+    check(isFloat(dtype), () => `expected a floating point tensor, but got ${dtype}`);
+    check(ndim === 1 || ndim === 2, () => `expected 1 or 2 dimensions, not shape ${S.show(sizes)}`);
+    check(return_complex !== null || !isReal, "pass { return_complex: true }, or false for a last axis of size 2");
+    check(isReal || !onesided, "the spectrum of a complex signal cannot be onesided");
+    const [[hop, weights], time, margin] = [frameOf(args), ndim - 1, n_fft >> 1];
+    const frames = eachPart(input, (part) => {
+      const signal = center
+        ? padOperator({ input: part.unsqueeze(0), pad: [margin, margin], mode: pad_mode }).squeeze([0])
+        : part;
+      check(
+        S.atMost(n_fft, signal.sizes[time]),
+        () => `n_fft ${n_fft} is longer than the signal, ${S.show(signal.sizes)}`,
+      );
+      return slide(signal, time, n_fft, hop);
+    });
+    const spectra = transform(pairsOf(weighted(frames, weights)), time + 1, false);
+    const kept = (onesided ?? isReal) ? spectra.slice(time + 1, 0, margin + 1) : spectra;
+    const result = kept.transpose(time, time + 1).mul(normalized ? 1 / Math.sqrt(n_fft) : 1);
+    return return_complex === false ? result : Complex.ofPairs(result);
+  },
+);
+
+defineComplexOp(
+  {
+    name: "istft",
+    doc: "The signal whose `stft` is `input`.",
+    params: {
+      ...framing,
+      normalized: p.flag(false),
+      onesided: p.optional(p.bool),
+      length: p.optional(p.int),
+      return_complex: p.flag(false),
+    },
+  },
+  (args) => {
+    const { input, n_fft, center, normalized, onesided, length, return_complex } = args;
+    check(input instanceof Complex, "expected a complex tensor: for a last axis of size 2, use view_as_complex");
+    const [[hop, weights], time, margin] = [frameOf(args), input.re.ndim - 2, center ? n_fft >> 1 : 0];
+    const isHalf = onesided ?? input.re.size(time) !== n_fft;
+    const bins = isHalf ? (n_fft >> 1) + 1 : n_fft;
     check(
-      (time === 0 || time === 1) && input.size(-1) === 2 && input.size(time) === bins && !input.isEmpty,
-      () => `expected shape [${bins}, frames, 2], with or without a batch, but got ${S.show(input.sizes)}`,
+      (time === 0 || time === 1) && input.re.size(time) === bins && !input.re.isEmpty,
+      () => `expected shape [${bins}, frames], with or without a batch, but got ${S.show(input.sizes)}`,
     );
-    const frames = fromHalfSpectrum(input.transpose(time, time + 1), time + 1, n_fft, true);
-    const [count, scale] = [frames.size(time), normalized ? 1 / Math.sqrt(n_fft) : 1 / n_fft];
+    check(
+      return_complex ? !isHalf : !(weights instanceof Complex),
+      "a complex signal or window needs return_complex and a full spectrum",
+    );
+    const spectra = input.pairs.transpose(time, time + 1);
+    const frames = return_complex
+      ? Complex.ofPairs(transform(spectra, time + 1, true))
+      : fromHalfSpectrum(spectra, time + 1, n_fft, true);
+    const [count, scale] = [spectra.size(time), normalized ? 1 / Math.sqrt(n_fft) : 1 / n_fft];
     const [total, samples] = [n_fft + hop * (count - 1), iota(count).mul(hop).unsqueeze(1).add(iota(n_fft))];
     const end = length === null ? total - margin : Math.min(margin + length, total);
     const overlapped = (x: Value): Value => {
@@ -237,8 +241,11 @@ defineOp({
       const summed = scatter(full([...batch, total], 0, x.dtype), [...range(batch.length), samples], x, "sum");
       return summed.slice(batch.length, margin, end - margin);
     };
-    const envelope = overlapped(weights.square().expand([count, n_fft]));
-    const signal = overlapped(frames.mul(weights).mul(scale)).div(requiring(envelope, envelope.gt(1e-11), "windowGap"));
-    return resized(signal, time, length ?? signal.size(time));
+    const envelope = eachPart(weighted(weights, weights), (part) => overlapped(part.expand([count, n_fft])));
+    const isCovered = envelope.abs().gt(1e-11);
+    const divisor = eachPart(envelope, (part) => requiring(part, isCovered, "windowGap"));
+    const sum = eachPart(weighted(frames, weights), (part) => overlapped(part.mul(scale)));
+    const signal = sum instanceof Complex ? sum.div(divisor) : sum.div(divisor as Value);
+    return eachPart(signal, (part) => resized(part, time, length ?? part.size(time)));
   },
-});
+);

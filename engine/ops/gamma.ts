@@ -32,15 +32,18 @@ const logGammaCore = approximate(
   Math.log(START),
 );
 
+/** What Stirling's formula leaves of `lgamma`, for `x` from `STIRLING_START` on. */
+export const stirlingRest = (x: Value): Value => polynomial(x.square().rdiv(1), STIRLING.slice(0, termsFor(x))).div(x);
+export { START as STIRLING_START };
+
 function positiveLogGamma(x: Value): Value {
   const [small, log] = [x.lt(1), x.log()];
   const core = logGammaCore(where(small, x.log1p(), log)).mul(x.sub(1));
-  const series = polynomial(x.square().rdiv(1), STIRLING.slice(0, termsFor(x))).div(x);
   const large = x
     .sub(0.5)
     .mul(log.sub(1))
     .add(HALF_LOG_TAU - 0.5)
-    .add(series);
+    .add(stirlingRest(x));
   return where(small, core.mul(x).sub(log), where(x.lt(START), core.mul(x.sub(2)), large));
 }
 
@@ -112,7 +115,7 @@ const polygammaComposite = defineComposite<{ order: number }>({
   vjp: ({ inputs: [x], attrs: { order }, grad }) => [grad.mul(polygamma(order + 1, x))],
 });
 
-function polygamma(order: number, x: Value): Value {
+export function polygamma(order: number, x: Value): Value {
   return polygammaComposite([x], { order });
 }
 

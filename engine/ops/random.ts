@@ -35,7 +35,7 @@ export const unitExponential = (sizes: Sizes, dtype: DType): Value =>
     .neg();
 
 /** By Box and Muller's transform. The angle stays in [-π, π], where a GPU's cosine is accurate. */
-function unitNormal(sizes: Sizes, dtype: DType): Value {
+export function unitNormal(sizes: Sizes, dtype: DType): Value {
   const radius = unitExponential(sizes, dtype).mul(2).sqrt();
   return radius.mul(
     unitUniform(sizes, dtype)

@@ -75,7 +75,7 @@ defineOp({
 
 defineOp({
   name: "adjoint",
-  doc: "Swaps the last two dimensions.",
+  doc: "Swaps the last two dimensions, and conjugates.",
   params: { input: p.tensor },
   ...view,
   decompose: ({ input }) => {

@@ -244,7 +244,12 @@ defineOp({
 for (const name of ["real", "conj", "conj_physical", "resolve_conj", "resolve_neg", "positive"]) {
   defineOp({
     name,
-    doc: name === "positive" ? "Returns the tensor itself." : "Returns the tensor itself, since every dtype is real.",
+    doc:
+      name === "real"
+        ? "A view of the real parts."
+        : name.startsWith("conj")
+          ? "The complex conjugate. A real tensor is its own."
+          : "Returns the tensor itself.",
     params: { input: p.tensor },
     only: name === "real" ? "function" : undefined,
     aliasing: "self",

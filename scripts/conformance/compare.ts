@@ -41,7 +41,7 @@ export function compareElements(label: string, got: Elements, want: Elements, to
 export async function compareTensor(label: string, got: unknown, want: Expected, tolerance: Tolerance): Promise<void> {
   const type = `${want.dtype}[${want.shape.join(", ")}]`;
   demand(got instanceof torch.Tensor && describe(got) === type, `${label} is ${describe(got)}, not ${type}`);
-  compareElements(label, await got.array(), want.values, want.dtype.includes("float") ? tolerance : EXACT);
+  compareElements(label, await got.array(), want.values, /float|complex/.test(want.dtype) ? tolerance : EXACT);
 }
 
 export const expectedFrom = async (tensor: torch.Tensor): Promise<Expected> => ({

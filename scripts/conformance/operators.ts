@@ -6,7 +6,12 @@ import { decode, elementsOf, isRecordedTensor } from "./recorded.ts";
 import { demand, Mismatch, type Settings, type Suite } from "./suite.ts";
 
 export function makeTensor(recorded: RecordedTensor): torch.Tensor {
-  const tensor = torch.tensor(elementsOf(recorded), { dtype: recorded.tensor }).reshape(recorded.shape).detach();
+  const [elements, { tensor: dtype, shape }] = [elementsOf(recorded), recorded];
+  const tensor = (
+    dtype === "complex64"
+      ? torch.view_as_complex(torch.tensor(elements).reshape(...shape, 2))
+      : torch.tensor(elements, { dtype }).reshape(shape)
+  ).detach();
   return recorded.requires_grad ? tensor.requires_grad_() : tensor;
 }
 

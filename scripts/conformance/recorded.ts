@@ -1,8 +1,8 @@
 /** The format of an operator's recording. Nothing here needs Node. */
 export interface RecordedTensor {
-  readonly tensor: "float32" | "int32" | "int64" | "bool";
+  readonly tensor: "float32" | "int32" | "int64" | "bool" | "complex64";
   readonly shape: number[];
-  /** Base64 of the little-endian, row-major elements. */
+  /** Base64 of the little-endian, row-major elements. A complex one is two floats. */
   readonly data: string;
   readonly requires_grad?: boolean;
 }
@@ -38,7 +38,13 @@ export interface OperatorFile {
   readonly cases: RecordedCase[];
 }
 
-const ARRAYS = { float32: Float32Array, int32: Int32Array, int64: BigInt64Array, bool: Uint8Array };
+const ARRAYS = {
+  float32: Float32Array,
+  complex64: Float32Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  bool: Uint8Array,
+};
 
 function bytesOf(base64: string): Uint8Array<ArrayBuffer> {
   const binary = atob(base64);

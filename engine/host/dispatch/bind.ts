@@ -1,5 +1,5 @@
 /** Matches a call's arguments to an operator's parameters. */
-import { type DType, isDType, isInteger } from "../../core/dtype.ts";
+import { type DType, isComplex, isDType, isInteger } from "../../core/dtype.ts";
 import { ArgumentError, check, type ErrorKind, invariant } from "../../core/errors.ts";
 import { type Arguments, placeArguments } from "../../core/signature.ts";
 import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
@@ -114,6 +114,7 @@ const literalKey = (value: unknown): string =>
 function takeTensor(call: BoundCall, parameter: Parameter, value: Tensor): unknown {
   if (parameter.integral && !isInteger(value.dtype)) return REJECTED;
   if (parameter.movable) (call.movable ??= []).push(call.tensors.length);
+  if (isComplex(value.dtype)) call.isComplex = true;
   call.key += "t";
   return new TensorSlot(call.tensors.push(value) - 1);
 }
@@ -164,7 +165,8 @@ function take(call: BoundCall, parameter: Parameter, kind: ParameterKind, given:
     case "choice":
       return takeStatic(call, value, parameter.choices?.includes(value as string) === true);
     case "dtype":
-      return takeStatic(call, value, isDType(value));
+      if (isComplex(value)) call.isComplex = true;
+      return takeStatic(call, value, isDType(value) || isComplex(value));
     case "literal":
       return takeStatic(call, untagged(value), isLiteral(untagged(value)));
     case "device":
@@ -232,7 +234,15 @@ function bindForm(form: Form, [positional, named]: Arguments): BoundCall | Misma
   const { names, parameters, positions } = form;
   const args = placeArguments(names, [gatherSpread(form, positional), named], positions, SYNONYMS);
   if (typeof args === "string") return { progress: -1, message: () => args };
-  const call: BoundCall = { form, args, tensors: [], scalars: [], key: `${form.id}`, inplace: form.inplace };
+  const call: BoundCall = {
+    form,
+    args,
+    tensors: [],
+    scalars: [],
+    key: `${form.id}`,
+    inplace: form.inplace,
+    isComplex: form.record.complex,
+  };
   for (let index = 0; index < names.length; index++) {
     const [parameter, value] = [parameters[index], args[index]];
     call.key += ",";

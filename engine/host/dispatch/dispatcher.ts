@@ -11,6 +11,7 @@ import { modes, withModes } from "../tensor/modes.ts";
 import { checkAlive, countWrite, realize, release, requiresGrad, type Tensor } from "../tensor/tensor.ts";
 import { applicationOf, labelOf, resultOf, runProgram, targetsOf, UnfinishedCall } from "./apply.ts";
 import { bindOperator } from "./bind.ts";
+import { callComplex } from "./complex.ts";
 import { checkWritable, setHistory, setRequiresGrad } from "./history.ts";
 import { operatorNamed } from "./operators.ts";
 import { eagerReport } from "./report.ts";
@@ -26,8 +27,9 @@ const observe: Layer<BoundCall> = (next) => (call) => {
   return observer ? observer.callOperator(call, next) : next(call);
 };
 
-/** Distributed, sparse and quantized tensors turn a call into calls on the tensors that they are made of. */
+/** Complex, distributed, sparse and quantized tensors turn a call into calls on the tensors that they are made of. */
 const shard: Layer<BoundCall> = (next) => (call) => {
+  if (call.isComplex) return callComplex(call, next);
   for (const { storage } of call.tensors) if (storage.provider?.shard) return storage.provider.shard(call, next);
   return next(call);
 };

@@ -46,6 +46,8 @@ export interface BoundCall {
   device?: DeviceName;
   generator?: Generator;
   requiresGrad?: boolean;
+  /** Whether a tensor or the dtype is complex, or the result may be. */
+  isComplex?: boolean;
   /** For a shape that depends on data: what was read, or null for the half of the call that makes what is read. */
   measured?: readonly number[] | null;
 }

@@ -85,6 +85,7 @@ export function mel_spectrogram(...args: Call<typeof mel>): Tensor {
       hop_length ?? span >> 1,
       span,
       torch.hann_window(span),
+      { return_complex: false },
     );
     const energy = spectra.square().sum(-1);
     const filters = melscale_fbanks({ ...bank, n_freqs: (n_fft >> 1) + 1, f_max: f_max ?? bank.sample_rate >> 1 });

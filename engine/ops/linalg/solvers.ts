@@ -5,7 +5,7 @@ import { range, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import { constant, defineComposite, fullLike, sign, type Value, where } from "../prims/index.ts";
 import { defineOp } from "../define.ts";
-import { checkMatrices, diagonalOf, triangle } from "../diagonals.ts";
+import { checkMatrices, diagonalOf } from "../diagonals.ts";
 import * as p from "../parameters.ts";
 import { flat, trailing } from "../positions.ts";
 import {
@@ -248,41 +248,6 @@ defineOp({
   decompose: ({ L, upper }) => {
     checkSquare(L);
     return solveWithCholesky(L, identityLike(L), upper);
-  },
-});
-
-function pivoted(a: Value, pivot: boolean): LuFactors {
-  checkMatrices(a);
-  check(pivot, "LU without pivoting is not supported");
-  return luFactors(a);
-}
-
-const pivoting = { A: p.tensor, pivot: p.flag(true) };
-
-defineOp({
-  name: "linalg.lu",
-  doc: "Factors each matrix into a permutation, a lower and an upper triangle.",
-  params: pivoting,
-  ...numerical,
-  returns: ["P", "L", "U"],
-  decompose: ({ A, pivot }) => {
-    const { packed, order, pivots } = pivoted(A, pivot);
-    const [rows, steps] = [A.size(-2), pivots.size(-1)];
-    const permutation = transposed(order.eq(columnNumbers(transposed(A))).to(A.dtype));
-    const lower = triangle(packed.slice(A.ndim - 1, 0, steps), "lower", -1).add(identityLike(A, rows, steps));
-    return [permutation, lower, triangle(packed.slice(A.ndim - 2, 0, steps), "upper")];
-  },
-});
-
-defineOp({
-  name: "linalg.lu_factor",
-  doc: "Both triangles of the LU factorisation in one matrix, and the rows swapped, counted from 1.",
-  params: pivoting,
-  ...numerical,
-  returns: ["LU", "pivots"],
-  decompose: ({ A, pivot }) => {
-    const { packed, pivots } = pivoted(A, pivot);
-    return [unlessFailed(packed, singularity(A), "singular"), pivots.add(1)];
   },
 });
 

@@ -1,11 +1,15 @@
 /** The operators that rest on singular values and eigenvalues. */
-import { cat, constant, defineComposite, type Value, where } from "../prims/index.ts";
+import { check } from "../../core/errors.ts";
+import { broadcastSizes } from "../../core/layout.ts";
+import * as S from "../../core/size.ts";
+import { cat, constant, defineComposite, full, type Value, where } from "../prims/index.ts";
 import { defineOp } from "../define.ts";
 import { checkMatrices, diagonalNumbers } from "../diagonals.ts";
 import * as p from "../parameters.ts";
 import { trailing } from "../positions.ts";
-import { qrFactors } from "./elimination.ts";
+import { qrFactors, solveTriangular } from "./elimination.ts";
 import {
+  batchOf,
   checkSquare,
   columnAt,
   epsilonOf,
@@ -14,6 +18,7 @@ import {
   nonzero,
   numerical,
   rowAt,
+  symmetrised,
   times,
   transposed,
 } from "./matrices.ts";
@@ -116,7 +121,7 @@ function resolveTolerances(a: Value, atol: Value | null, rtol: Value | null): Va
 const isSignificant = (s: Value, absolute: Value, relative: Value): Value =>
   s.gt(absolute.maximum(relative.mul(columnAt(s, 0))));
 
-defineOp({
+const matrixRank = defineOp({
   name: "linalg.matrix_rank",
   doc: "How many singular values of each matrix pass the tolerance.",
   params: tolerances,
@@ -162,4 +167,95 @@ defineOp({
   ...pseudo,
   params: { input: p.tensor, rcond: p.withDefault(p.scalar, 1e-15) },
   decompose: ({ input, rcond }) => pinv(input, null, rcond, false),
+});
+
+/** For a matrix of full rank, by QR, which has no limit on the size. */
+function leastSquares(a: Value, b: Value): Value {
+  const isTall = a.size(-2) >= a.size(-1);
+  const [q, r] = qrFactors(isTall ? a : transposed(a), Math.min(a.size(-2), a.size(-1)));
+  if (isTall) return solveTriangular([r, times(transposed(q), b)], { upper: true, unit: false });
+  return times(q, solveTriangular([transposed(r), b], { upper: false, unit: false }));
+}
+
+defineOp({
+  name: "linalg.lstsq",
+  doc: "The shortest `X` that brings `A · X` nearest to `B`. The driver `gels` assumes a full rank.",
+  params: { A: p.tensor, B: p.tensor, rcond: tolerance, driver: p.withDefault(p.choice("gels", "gelsy", "gelsd", "gelss"), "gelsy") },
+  ...numerical,
+  returns: ["solution", "residuals", "rank", "singular_values"],
+  decompose: ({ A, B, rcond, driver }) => {
+    checkMatrices(A);
+    const isVector = B.ndim === 1 || S.allEqual(B.sizes, A.sizes.slice(0, -1));
+    const right = isVector ? B.unsqueeze(-1) : B;
+    check(
+      right.ndim === A.ndim && S.equal(right.sizes[A.ndim - 2], A.sizes[A.ndim - 2]),
+      () => `shapes ${S.show(A.sizes)} and ${S.show(B.sizes)} do not make a system of equations`,
+    );
+    const batch = broadcastSizes(batchOf(A), batchOf(right));
+    const [a, b] = [A, right].map((x) => x.expand([...batch, ...x.sizes.slice(-2)]));
+    const x = driver === "gels" ? leastSquares(a, b) : times(pinv(a, null, rcond, false), b);
+    const [none, hasResiduals] = [full([0], 0, A.dtype), driver !== "gelsy" && a.size(-2) > a.size(-1)];
+    return [
+      isVector ? x.squeeze([x.ndim - 1]) : x,
+      hasResiduals ? times(a, x).sub(b).square().sum([a.ndim - 2]) : none,
+      driver === "gels" ? none.to("int64") : matrixRank({ A: a, rtol: rcond ?? undefined }),
+      driver === "gelsd" || driver === "gelss" ? singularValues(a.detach()) : none,
+    ];
+  },
+});
+
+/** Each element over the sum of the values of its row and its column. Unlike differences, the sums stay apart from zero. */
+const overSums = (x: Value, values: Value): Value => quotientOrZero(x, values.add(transposed(values)));
+
+function rootsAndVectors(a: Value): [roots: Value, vectors: Value] {
+  const [values, vectors] = eigen(a, "L");
+  return [values.maximum(0).sqrt().unsqueeze(-2), vectors];
+}
+
+const squareRoot = defineComposite({
+  name: "matrix_sqrth",
+  forward: ([a]) => {
+    const [roots, vectors] = rootsAndVectors(a);
+    return times(vectors.mul(roots), transposed(vectors));
+  },
+  vjp: ({ inputs: [a], grad }) => {
+    const [roots, vectors] = rootsAndVectors(a);
+    return [times(vectors, overSums(times(transposed(vectors), symmetrised(grad), vectors), roots), transposed(vectors))];
+  },
+});
+
+defineOp({
+  name: "linalg.matrix_sqrth",
+  doc: "The square root of each symmetric positive-definite matrix.",
+  params: { A: p.tensor },
+  ...numerical,
+  decompose: ({ A }) => (checkSquare(A), A.isEmpty ? A : squareRoot([A])),
+});
+
+const nearestOrthonormal = defineComposite({
+  name: "polar",
+  forward: ([a]) => {
+    const { u, v } = svd(a);
+    return times(u, transposed(v));
+  },
+  vjp: ({ inputs: [a], grad }) => {
+    const { u, s, v } = svd(a);
+    const turned = times(grad, v);
+    const inside = times(transposed(u), turned);
+    return [times(times(u, overSums(skew(inside), s)).add(quotientOrZero(turned.sub(times(u, inside)), s)), transposed(v))];
+  },
+});
+
+defineOp({
+  name: "linalg.polar",
+  doc: "Factors each matrix into one with orthonormal columns and a symmetric positive-semidefinite one.",
+  params: { A: p.tensor },
+  ...numerical,
+  returns: ["U", "H"],
+  decompose: ({ A }) => {
+    checkMatrices(A);
+    check(A.size(-2) >= A.size(-1), () => `expected no more columns than rows, but got shape ${S.show(A.sizes)}`);
+    const u = A.isEmpty ? A : nearestOrthonormal([A]);
+    return [u, symmetrised(times(transposed(u), A))];
+  },
 });

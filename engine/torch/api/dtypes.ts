@@ -1,10 +1,13 @@
 /** Dtypes and memory formats are strings, so they compare with `===` and survive JSON. */
 import {
   canCast,
+  complex128,
+  complex64,
   type DType,
   ELEMENT_BYTES,
   isFloat,
   isInteger,
+  partType,
   promoteTypes,
   rangeOf,
   resultType,
@@ -24,8 +27,10 @@ export const int16 = "int16";
 export const int8 = "int8";
 export const uint8 = "uint8";
 export const bool = "bool";
+export { complex64, complex128, complex64 as cfloat, complex128 as cdouble };
 export { float32 as float, float16 as half, float64 as double, int64 as long, int32 as int, int16 as short };
 export type { DType as dtype };
+export type { ComplexNumber } from "../tensor/complex.ts";
 
 export const contiguous_format = "contiguous_format";
 export const preserve_format = "preserve_format";
@@ -84,7 +89,8 @@ const FORMATS: Partial<Record<DType, readonly [number, number]>> = {
   float64: [52, -1022],
 };
 
-export function finfo(dtype: DType = float32): FloatInfo {
+export function finfo(type: DType = float32): FloatInfo {
+  const dtype = partType(type);
   const format = FORMATS[dtype];
   check(isFloat(dtype) && format, () => `finfo: ${dtype} is not a floating point dtype; use iinfo`);
   return { ...limitsOf(dtype), eps: 2 ** -format[0], tiny: 2 ** format[1], smallest_normal: 2 ** format[1] };

@@ -1,7 +1,7 @@
 /** `torch.autograd`'s entry points, and the grad modes. */
 import { check, StateError } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
-import { type BackwardRequest, modes } from "../../host/index.ts";
+import { asReal, type BackwardRequest, modes, ofKind, pairsOf } from "../../host/index.ts";
 import { setModes, withBlock } from "../tensor/blocks.ts";
 import { drive } from "../tensor/calls.ts";
 import { compositeOf } from "../tensor/composite.ts";
@@ -19,8 +19,28 @@ declare module "../../host/index.ts" {
   }
 }
 
+function backwardOfPairs(request: BackwardRequest): (Tensor | null)[] {
+  const { roots, grads, inputs } = request;
+  roots.forEach((root, index) => {
+    if (pairsOf(root) && !grads[index])
+      throw new StateError("grad can be implicitly created only for real scalar outputs");
+    check(
+      !grads[index] || !pairsOf(root) === !pairsOf(grads[index]),
+      `output ${index} and its gradient must both be complex, or neither`,
+    );
+  });
+  const found = runBackward({
+    ...request,
+    roots: roots.map(asReal),
+    grads: grads.map(asReal),
+    inputs: inputs?.map(asReal),
+  });
+  return found.map((grad, index) => grad && ofKind(inputs?.[index], grad));
+}
+
 export function runBackward(request: BackwardRequest): (Tensor | null)[] {
   const ends = [...request.roots, ...request.grads, ...(request.inputs ?? [])];
+  if (ends.some(pairsOf)) return backwardOfPairs(request);
   const own = ends.map((tensor) => compositeOf(tensor)?.behavior?.backward).find(Boolean);
   return own ? own(request) : drive(hostBackward(request));
 }

@@ -119,8 +119,8 @@ export function checkpoint(fn: (...args: unknown[]) => unknown, ...given: unknow
   if (capture?.checkpoint) return capture.checkpoint(args, () => fn(...args));
   const all = leavesOf(args).filter(isTensor);
   all.forEach(store);
-  // A DTensor is passed again as it is.
-  const tensors = all.filter((tensor) => !compositeOf(tensor));
+  // A DTensor or a complex tensor is passed again as it is.
+  const tensors = all.filter((tensor) => !compositeOf(tensor) && !tensor.is_complex());
 
   return withoutCapture("checkpoint runs its function a second time", () => {
     for (const tensor of tensors) realize(tensor, "it was passed to checkpoint");

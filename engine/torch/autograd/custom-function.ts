@@ -1,8 +1,21 @@
 /** A function with a backward pass that is written in tensor code, in eager mode and under a capture. */
-import { isFloat } from "../../core/dtype.ts";
+import { type DType, isComplex, isFloat } from "../../core/dtype.ts";
 import { check, StateError } from "../../core/errors.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { BackwardTrace, FunctionNode, modes, NotRecordable, realize, requiresGrad, store } from "../../host/index.ts";
+import {
+  asReal,
+  BackwardTrace,
+  complexOf,
+  complexViewOf,
+  FunctionNode,
+  modes,
+  NotRecordable,
+  ofKind,
+  pairsOf,
+  realize,
+  requiresGrad,
+  store,
+} from "../../host/index.ts";
 import { withModes, withoutCapture } from "../tensor/blocks.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import { isTensor, Tensor } from "../tensor/index.ts";
@@ -19,6 +32,8 @@ export class FunctionCtx {
     constant: [] as Tensor[],
     materialize: true,
     node: undefined as FunctionNode | undefined,
+    /** For each tensor that the node has saved, whether it stands for a complex one. */
+    arePairs: [] as boolean[],
   };
   /** @internal */
   unpack: (() => (Tensor | null)[]) | undefined;
@@ -39,7 +54,9 @@ export class FunctionCtx {
   }
 
   get saved_tensors(): Tensor[] {
-    return (this.marks.node?.unpack() ?? this.unpack?.() ?? this.marks.toSave) as Tensor[];
+    const { node, arePairs, toSave } = this.marks;
+    const saved = node?.unpack().map((tensor, at) => (tensor && arePairs[at] ? complexOf(tensor) : tensor));
+    return (saved ?? this.unpack?.() ?? toSave) as Tensor[];
   }
 
   /** Names the inputs that `forward` overwrote. They must be returned. */
@@ -123,7 +140,8 @@ function joinCapture(
   const { dirty, constant } = ctx.marks;
   if (!(result instanceof Tensor) || !isFloat(result.dtype) || dirty.length + constant.length > 0) return undefined;
   const { capture } = modes();
-  if (unrecordable.has(definition) || capture?.shapesOnly || capture instanceof BackwardTrace) return undefined;
+  if (args.some(pairsOf) || unrecordable.has(definition) || capture?.shapesOnly || capture instanceof BackwardTrace)
+    return undefined;
   const places = args.flatMap((_, place) => (ctx.needs_input_grad[place] ? [place] : []));
   const tensors = places.map((place) => args[place] as Tensor);
   // Only the function's own backward pass leads from its result to its arguments.
@@ -142,18 +160,31 @@ function joinCapture(
   return joined;
 }
 
-/** Outside `connect`, so that the closure holds none of the call's tensors. `layout` marks the results that are tensors. */
-function backwardOf(definition: FunctionDefinition, ctx: FunctionCtx, layout: readonly boolean[]): unknown {
+/** Outside `connect`, so that the closure holds none of the call's tensors. `layout` has the dtypes of the results that are tensors. */
+function backwardOf(
+  definition: FunctionDefinition,
+  ctx: FunctionCtx,
+  layout: readonly (DType | null)[],
+  areComplex: readonly boolean[],
+): unknown {
   return (...grads: (Tensor | null)[]): (Tensor | null)[] => {
     const { outputs, next } = ctx.marks.node as FunctionNode;
     const some = grads.find((grad) => grad !== null) as Tensor;
     let output = 0;
-    const filled = layout.map((isTensor) => {
-      if (!isTensor) return null;
+    const filled = layout.map((kind) => {
+      if (!kind) return null;
       const [{ shape, dtype }, grad] = [outputs[output], grads[output++]];
-      return grad ? own(grad) : ctx.marks.materialize ? some.new_zeros([...shape], { dtype }) : null;
+      const real = grad ? own(grad) : ctx.marks.materialize ? some.new_zeros([...shape], { dtype }) : null;
+      return real && isComplex(kind) ? complexViewOf(real) : real;
     });
-    return callBackward(definition, ctx, filled, next.length);
+    return callBackward(definition, ctx, filled, next.length).map((grad, at) => {
+      const isMismatched = grad instanceof Tensor && next[at] && grad.is_complex() !== areComplex[at];
+      check(
+        !isMismatched,
+        `gradient ${at} of ${definition.name}Backward must be ${areComplex[at] ? "complex" : "real"}, as its input is`,
+      );
+      return asReal(grad);
+    });
   };
 }
 
@@ -163,20 +194,29 @@ function connect(
   args: readonly unknown[],
   results: readonly unknown[],
 ): unknown[] {
-  for (const arg of args) if (arg instanceof Tensor) realize(arg, `it was passed to ${definition.name}`);
+  for (const arg of args) if (arg instanceof Tensor) realize(asReal(arg), `it was passed to ${definition.name}`);
   const { toSave: saved, dirty, constant } = ctx.marks;
   const [node, connected] = FunctionNode.attach({
     name: definition.name,
-    backward: backwardOf(definition, ctx, results.map(isTensor)),
-    inputs: args.map((arg, index) => (ctx.needs_input_grad[index] ? (arg as Tensor) : null)),
-    outputs: results.filter(isTensor),
-    saved,
-    dirty,
-    constant,
+    backward: backwardOf(
+      definition,
+      ctx,
+      results.map((result) => (isTensor(result) ? result.dtype : null)),
+      args.map((arg) => pairsOf(arg) !== undefined),
+    ),
+    inputs: args.map((arg, index) => (ctx.needs_input_grad[index] ? asReal(arg as Tensor) : null)),
+    outputs: results.filter(isTensor).map(asReal),
+    saved: saved.map(asReal),
+    dirty: dirty.map(asReal),
+    constant: constant.map(asReal),
   });
-  Object.assign(ctx.marks, { toSave: [], forForward: undefined, dirty: [], constant: [], node });
+  const arePairs = saved.map((tensor) => pairsOf(tensor) !== undefined);
+  Object.assign(ctx.marks, { toSave: [], forForward: undefined, dirty: [], constant: [], node, arePairs });
   ctx.unpack = undefined;
-  return results.map((result) => (result instanceof Tensor ? connected.shift() : result));
+  return results.map((result) => {
+    const real = result instanceof Tensor ? connected.shift() : undefined;
+    return real && real !== asReal(result) ? ofKind(result, real) : result;
+  });
 }
 
 /** What a function with a backward pass of its own gives, where `args` do not require grad now but may later. */
@@ -185,7 +225,7 @@ export const withoutBackward = <T>(name: string, args: readonly unknown[], retur
 
 /** For tensors from outside any transform. */
 export function applyPlainFunction(definition: FunctionDefinition, args: readonly unknown[]): unknown {
-  const needs = args.map((arg) => modes().grad && arg instanceof Tensor && requiresGrad(arg));
+  const needs = args.map((arg) => modes().grad && arg instanceof Tensor && requiresGrad(asReal(arg)));
   const ctx = new FunctionCtx(needs);
   const forward = (): unknown =>
     withModes({ grad: false }, () => {

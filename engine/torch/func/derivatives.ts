@@ -1,7 +1,7 @@
 /** `grad`, `vjp` and `jvp`. */
 import { check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import type { Transform } from "../../host/index.ts";
+import { asReal, type Transform } from "../../host/index.ts";
 import { drive } from "../tensor/calls.ts";
 import { describeValue, keywords, Tensor } from "../tensor/index.ts";
 import {
@@ -10,6 +10,7 @@ import {
   checkFunction,
   freeingTemporaries,
   keepingTemporaries,
+  likeKind,
   runTransform,
   splitAux,
   tensorLeaves,
@@ -30,7 +31,10 @@ export function floatLeaves(name: string, role: string, tree: unknown): Tensor[]
   const leaves = tensorLeaves(name, role, tree);
   check(leaves.length > 0, () => `${name}: ${role} must hold at least one tensor`);
   for (const leaf of leaves)
-    check(leaf.is_floating_point(), () => `${name}: ${role} must be floating point, but got ${describeValue(leaf)}`);
+    check(
+      leaf.is_floating_point() || (leaf.is_complex() && !/^(jac|hess)/.test(name)),
+      () => `${name}: ${role} must be floating point, but got ${describeValue(leaf)}`,
+    );
   return leaves;
 }
 
@@ -81,11 +85,13 @@ export function recordCall(
     );
   return runTransform({ name, kind: "reverse" }, run, (result, transform) => {
     const [output, aux] = splitAux(name, result, hasAux);
-    const pullback = transform.pullback(floatLeaves(name, "the results", output));
+    const pullback = transform.pullback(floatLeaves(name, "the results", output).map(asReal));
     const pull = (grads: readonly Tensor[]): unknown =>
       withLeaves(
         primals,
-        drive(pullback(grads)).map((found, index) => found ?? sources[index].new_zeros(sources[index].shape)),
+        drive(pullback(grads.map(asReal))).map((found, index) =>
+          found ? likeKind(sources[index], found) : sources[index].new_zeros(sources[index].shape),
+        ),
       );
     return { output: unwrapAll(output, transform), aux: unwrapAll(aux, transform), pull };
   });
@@ -152,8 +158,9 @@ function differentiate(
       const [primals, call] = chooseArguments(name, fn, args, argnums);
       const { output, aux, pull } = recordCall(name, call, primals, has_aux);
       check(
-        output instanceof Tensor && output.ndim === 0,
-        () => `${name}: the function must return a 0-dim tensor, not ${describeValue(output)}: use vjp or jacrev`,
+        output instanceof Tensor && output.ndim === 0 && !output.is_complex(),
+        () =>
+          `${name}: the function must return a 0-dim tensor of a real number, not ${describeValue(output)}: use vjp or jacrev`,
       );
       return pack(pull([asTemporaries(() => output.new_ones([]))]), output, has_aux ? [aux] : []);
     });

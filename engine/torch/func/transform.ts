@@ -2,9 +2,9 @@
 import { check } from "../../core/errors.ts";
 import { isThenable } from "../../core/tasks.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import { isTransforming, modes, Transform, type TransformOptions } from "../../host/index.ts";
+import { asReal, isTransforming, modes, pairsOf, Transform, type TransformOptions } from "../../host/index.ts";
 import { withModes } from "../tensor/blocks.ts";
-import { describeValue, Tensor } from "../tensor/index.ts";
+import { describeValue, operator, Tensor } from "../tensor/index.ts";
 import { Scope } from "../tensor/scope.ts";
 
 /** Tensors, alone or in arrays, Maps and plain objects. */
@@ -28,6 +28,31 @@ export function withLeaves(tree: unknown, leaves: readonly unknown[]): unknown {
   return mapLeaves(tree, () => leaves[next++]);
 }
 
+/** `real` as the same kind of tensor as `model`. The transform keeps its own handle on it. */
+export const likeKind = (model: Tensor, real: Tensor): Tensor => (pairsOf(model) ? viewAsComplex(real) : real);
+
+const viewAsComplex = operator<(pairs: Tensor) => Tensor>("view_as_complex");
+
+/** The host's transforms work on the pairs of complex tensors. */
+class PairsTransform extends Transform {
+  override wrap(source: Tensor, tangent?: Tensor): Tensor {
+    return likeKind(source, super.wrap(asReal(source), asReal(tangent)));
+  }
+  override has(tensor: Tensor): boolean {
+    return super.has(asReal(tensor));
+  }
+  override unwrap(tensor: Tensor): Tensor {
+    return likeKind(tensor, super.unwrap(asReal(tensor)));
+  }
+  override unbatch(tensor: Tensor): Tensor {
+    return likeKind(tensor, super.unbatch(asReal(tensor)));
+  }
+  override tangentOf(tensor: Tensor): Tensor | null {
+    const tangent = super.tangentOf(asReal(tensor));
+    return tangent && likeKind(tensor, tangent);
+  }
+}
+
 /**
  * Runs `body`, which wraps the arguments and calls the user's function, and then `leave` on its output. What the
  * function wrote into its arguments reaches the caller's tensors.
@@ -37,7 +62,7 @@ export function runTransform<T>(
   body: (transform: Transform) => unknown,
   leave: (output: unknown, transform: Transform) => T,
 ): T {
-  const transform = new Transform(options);
+  const transform = new PairsTransform(options);
   let result: T;
   try {
     const output = body(transform);

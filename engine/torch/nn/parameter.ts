@@ -4,10 +4,10 @@ import { realize } from "../../host/index.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import { describeValue, keep, Tensor } from "../tensor/index.ts";
 
-/** What has the elements to share. A DTensor's shards have its history, so a new leaf needs shards of its own. */
+/** What has the elements to share. A DTensor's shards and a complex tensor's pairs have its history, so a new leaf needs its own. */
 function sourceOf(kind: string, data: Tensor): Tensor {
   check(data instanceof Tensor, () => `${kind}: data must be a tensor, but got ${describeValue(data)}`);
-  if (compositeOf(data)?.behavior) return data.detach();
+  if (compositeOf(data)?.behavior || data.is_complex()) return data.detach();
   realize(data, `a ${kind} was made`);
   return data;
 }

@@ -76,7 +76,7 @@ export function loadState(
       faults.push(
         `size mismatch for ${key}: the checkpoint has shape [${value.shape.join(", ")}], the model [${target.shape.join(", ")}].`,
       );
-    } else if (assign && target.requires_grad && !value.is_floating_point()) {
+    } else if (assign && target.requires_grad && !value.is_floating_point() && !value.is_complex()) {
       faults.push(`"${key}" requires grad, and cannot hold ${value.dtype}.`);
     } else if (!assign && value.device !== target.device && value.device !== "cpu") {
       faults.push(`"${key}" is on ${value.device} and the model on ${target.device}: use await t.cpu().`);

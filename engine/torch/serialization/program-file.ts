@@ -79,6 +79,20 @@ export function saveProgram({
   });
 }
 
+const SPECTRAL = /^(fft\.i?[rh]?fft[2n]?|i?stft)$/;
+
+/** Files from before the complex dtypes call the transforms themselves, on pairs wherever the ranks show it. */
+function upgradeTransform(node: CallNode): void {
+  const { complex: _said, ...args } = node.args;
+  const { input } = args;
+  wellFormed(input instanceof NodeValue && node.types.length === 1, "its program has a malformed call");
+  const gained = node.types[0].sizes.length - input.node.types[input.index].sizes.length;
+  const givesReal = /^fft\.(irfft|hfft)/.test(node.target);
+  const takesPairs = node.target === "istft" || (node.target !== "stft" && gained === (givesReal ? -1 : 0));
+  const form = { pairs: takesPairs ? [0] : [], ...(node.target === "stft" && { return_complex: true }) };
+  Object.assign(node, { target: `_complex.${node.target}`, args: { ...args, ...form } });
+}
+
 export function loadProgram<A extends unknown[], R>(file: FileBytes, location: DeviceLike): ExportedProgram<A, R> {
   const content = load<unknown>(file, location);
   check(
@@ -134,6 +148,7 @@ export function loadProgram<A extends unknown[], R>(file: FileBytes, location: D
         refuse(`the program calls ${node.target}, which this release does not have. Update Brazier`);
       const isCall = isPlainObject(node.args) && Object.values(node.args).every(isPlainArgument);
       wellFormed(isCall && Array.isArray(node.writes), "its program has a malformed call");
+      if (SPECTRAL.test(node.target)) upgradeTransform(node);
       Object.assign(node, { origin: { site: 0, module: "" } } satisfies Partial<CallNode>);
     } else wellFormed(node.op === "placeholder" || isTensor(node.tensor), "its program has a malformed node");
     nodes.set(node.name, node);

@@ -4,7 +4,9 @@ import type { Geometry } from "../../core/geometry.ts";
 import {
   type BackwardRequest,
   type BoundCall,
+  complexViewOf,
   type GradNode,
+  pairsOf,
   type Provider,
   release,
   retain,
@@ -66,8 +68,10 @@ export function composed(provider: Composite, like: Tensor, geometry: Geometry):
   return [Object.assign(new Storage(like.storage.device, like.dtype), { provider }), geometry];
 }
 
-export const gradOf = (tensor: Tensor): Tensor | null =>
-  compositeOf(tensor)?.behavior?.grad(tensor) ?? tensor.accumulated;
+export function gradOf(tensor: Tensor): Tensor | null {
+  const ofPairs = pairsOf(tensor)?.accumulated;
+  return ofPairs ? complexViewOf(ofPairs) : (compositeOf(tensor)?.behavior?.grad(tensor) ?? tensor.accumulated);
+}
 
 /** What `compose` makes of copies of the parts on the CPU. It takes its own handles on them. */
 export function withPartsOnCpu<T>(parts: readonly (Tensor | undefined)[], compose: (moved: Tensor[]) => T): Promise<T> {

@@ -1,9 +1,18 @@
 /** `Tensor.to`. */
-import { type DType, isDType } from "../../core/dtype.ts";
+import { type DType, isComplex, isDType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue, type DeviceLike, deviceNamed, moveNow, parseDeviceName, Tensor } from "../../host/index.ts";
+import {
+  asReal,
+  describeValue,
+  type DeviceLike,
+  deviceNamed,
+  moveNow,
+  ofKind,
+  parseDeviceName,
+  Tensor,
+} from "../../host/index.ts";
 
 export type MemoryFormat = "preserve_format" | "contiguous_format" | "channels_last" | "channels_last_3d";
 
@@ -21,7 +30,7 @@ export function parseTo(args: readonly unknown[]): ToOptions {
   const target: ToOptions = { copy };
   for (const arg of args) {
     if (arg instanceof Tensor) Object.assign(target, { device: arg.device, dtype: arg.dtype });
-    else if (isDType(arg)) target.dtype = arg;
+    else if (isDType(arg) || isComplex(arg)) target.dtype = arg as DType;
     else if (parseDeviceName(arg)) target.device = deviceNamed(arg as string).name;
     else if (isPlainObject(arg))
       Object.assign(
@@ -40,12 +49,13 @@ export function parseTo(args: readonly unknown[]): ToOptions {
 
 export function convert(tensor: Tensor, { device, dtype, copy, memory_format }: ToOptions): Tensor {
   check(
-    !dtype || isDType(dtype),
+    !dtype || isComplex(dtype) || isDType(dtype),
     () => `to: dtype must be a dtype, such as torch.float32, but got ${describeValue(dtype)}`,
   );
   // The dtype changes first, since a GPU cannot hold float64.
   const cast = tensor.type(dtype ?? tensor.dtype);
-  const moved = device ? moveNow(cast, deviceNamed(device)) : cast;
+  const isThere = !device || deviceNamed(device) === cast.storage.device;
+  const moved = isThere ? cast : ofKind(cast, moveNow(asReal(cast), deviceNamed(device)));
   if (cast !== tensor && cast !== moved) cast.dispose();
   if (copy && moved === tensor) return tensor.clone({ memory_format });
   return memory_format && memory_format !== "preserve_format" ? moved.contiguous({ memory_format }) : moved;

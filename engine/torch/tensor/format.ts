@@ -1,11 +1,12 @@
 /** Prints tensors as PyTorch does. */
 import { isLate } from "../../backend/runtime/late.ts";
-import { type DType, isFloat } from "../../core/dtype.ts";
+import { complex64, type DType, isComplex, isFloat, partType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
 import { range } from "../../core/layout.ts";
 import { keywords } from "../../core/signature.ts";
 import {
+  asReal,
   gradientEdge,
   isLeaf,
   readNow,
@@ -71,6 +72,16 @@ function floatPrinter(values: readonly number[]): (value: number) => string {
 }
 
 function printElements(elements: HostArray, dtype: DType): { texts: string[]; width: number } {
+  if (isComplex(dtype)) {
+    const [real, imaginary] = [0, 1].map((part) =>
+      printElements(
+        (elements as Float64Array).filter((_, at) => at % 2 === part),
+        partType(dtype),
+      ),
+    );
+    const texts = imaginary.texts.map((text, at) => `${real.texts[at]}${text.trim().replace(/^(?!-)/, "+")}j`);
+    return { texts, width: real.width + imaginary.width + 1 };
+  }
   const values = Array.from<number | bigint>(decodeElements(elements, dtype));
   const print = isFloat(dtype)
     ? floatPrinter(values as number[])
@@ -105,10 +116,11 @@ function printNested(elements: HostArray, dtype: DType, shape: readonly number[]
 function suffixesOf(tensor: Tensor): string[] {
   const { dtype, device, ndim, shape } = tensor;
   const isEmpty = tensor.geometry.numel === 0;
-  const isImplied = dtype === "float32" || (!isEmpty && (dtype === "int64" || dtype === "bool"));
-  const history = !isLeaf(tensor)
-    ? `grad_fn=<${gradientEdge(tensor)?.node.name()}>`
-    : requiresGrad(tensor) && "requires_grad=True";
+  const isImplied = dtype === "float32" || (!isEmpty && (dtype === "int64" || dtype === "bool" || dtype === complex64));
+  const real = asReal(tensor);
+  const history = !isLeaf(real)
+    ? `grad_fn=<${gradientEdge(real)?.node.name()}>`
+    : requiresGrad(real) && "requires_grad=True";
   return [
     device !== "cpu" && `device='${device}'`,
     isEmpty && ndim !== 1 && `size=(${shape.join(", ")})`,
@@ -133,7 +145,7 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
   const plain = tensor.storage.provider?.plain?.(tensor, "a tensor was printed");
   // The transform has a handle too.
   if (plain) return (release(plain), format(plain, read));
-  realize(tensor, "a tensor was printed");
+  if (!asReal(tensor).storage.provider?.plain) realize(asReal(tensor), "a tensor was printed");
   const { dtype, geometry } = tensor;
   const [suffixes, { edgeitems }] = [suffixesOf(tensor), options];
   const cut = geometry.sizes.map((size) => geometry.numel > options.threshold && size > 2 * edgeitems);
@@ -155,7 +167,7 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
 
 /** The values that the tensor has at the time of the call. */
 export const formatTensor = (tensor: Tensor): Promise<string> =>
-  compositeOf(tensor) || tracedState(tensor)?.isExample
+  compositeOf(tensor) || tracedState(asReal(tensor))?.isExample
     ? Promise.resolve(tensor.toString())
     : format(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
 
@@ -168,8 +180,8 @@ export function formatTensorNow(tensor: Tensor): string {
       `dtype=torch.${tensor.dtype}`,
     ]);
   if (tensor.disposed) return summary("disposed");
-  if (tracedState(tensor)?.isExample) return summary("one example of a batch");
-  if (isLate(tensor.storage.buffer) || !tensor.storage.device.backend.runtime.downloadNow)
+  if (tracedState(asReal(tensor))?.isExample) return summary("one example of a batch");
+  if (isLate(asReal(tensor).storage.buffer) || !tensor.storage.device.backend.runtime.downloadNow)
     return summary("await t.cpu() for the values");
-  return format(tensor, (shown, finish) => finish(readNow(shown, "a tensor was printed") as HostArray));
+  return format(tensor, (shown, finish) => finish(readNow(asReal(shown), "a tensor was printed") as HostArray));
 }

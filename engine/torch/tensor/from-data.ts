@@ -1,13 +1,15 @@
 /** `torch.tensor`: from numbers, nested arrays and typed arrays. */
-import { type DType, isDType, isInteger, rangeOf } from "../../core/dtype.ts";
+import { type DType, isComplex, isDType, isInteger, partType, rangeOf } from "../../core/dtype.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { encodeElements, HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import { keywords } from "../../core/signature.ts";
-import { describeValue, type DeviceLike, deviceNamed, fromHost, Tensor } from "../../host/index.ts";
+import { isPlainObject } from "../../core/tree.ts";
+import { complexOf, describeValue, type DeviceLike, deviceNamed, fromHost, Tensor } from "../../host/index.ts";
 
 type Element = number | boolean | bigint;
 type TypedArray = HostArray | Uint32Array | Uint8ClampedArray;
-export type TensorData = Element | TypedArray | readonly TensorData[];
+export type TensorData =
+  Element | { readonly real: number; readonly imag: number } | TypedArray | readonly TensorData[];
 
 export interface TensorOptions {
   dtype?: DType | null;
@@ -56,7 +58,12 @@ function flatten(data: unknown): { shape: number[]; elements: ArrayLike<Element>
       kinds.add(typeof level);
       elements.push(level);
     } else {
-      const remedy = level instanceof Tensor ? "; join tensors with torch.stack" : "";
+      const remedy =
+        level instanceof Tensor
+          ? "; join tensors with torch.stack"
+          : startsComplex(level)
+            ? "; pass { dtype: torch.complex64 }"
+            : "";
       throw new ArgumentError(`torch.tensor: expected a number or a boolean, but got ${describeValue(level)}${remedy}`);
     }
   };
@@ -78,6 +85,15 @@ function checkRange(elements: ArrayLike<Element>, dtype: DType): void {
   }
 }
 
+/** Only the first element is looked at, so that real data costs no second pass. */
+const startsComplex = (data: unknown, depth = 0): boolean =>
+  Array.isArray(data) ? depth < 64 && startsComplex(data[0], depth + 1) : isPlainObject(data) && "imag" in data;
+
+function inPairs(data: unknown): unknown {
+  if (isSequence(data)) return Array.from(data, inPairs);
+  return isPlainObject(data) ? [data.real, data.imag] : [data, 0];
+}
+
 /** Copies data into a new tensor. Plain numbers give float32, and a typed array gives its own dtype. */
 export function tensor(data: TensorData | Tensor, options?: TensorOptions): Tensor;
 export function tensor(
@@ -89,19 +105,22 @@ export function tensor(
 export function tensor(data: TensorData | Tensor, ...rest: unknown[]): Tensor {
   const options = keywords<TensorOptions>("torch.tensor", ["dtype", "device", "requires_grad"], rest);
   check(
-    !options.dtype || isDType(options.dtype),
+    !options.dtype || isComplex(options.dtype) || isDType(options.dtype),
     () => `torch.tensor: dtype must be a dtype, such as torch.float32, but got ${describeValue(options.dtype)}`,
   );
   const requiresGrad = options.requires_grad ?? false;
   if (data instanceof Tensor) {
     return data.detach().to({ dtype: options.dtype, device: options.device, copy: true }).requires_grad_(requiresGrad);
   }
-  const { shape, elements, dtype: natural } = flatten(data);
-  const dtype = options.dtype ?? natural;
+  const isPairs = options.dtype ? isComplex(options.dtype) : startsComplex(data);
+  const { shape, elements, dtype: natural } = flatten(isPairs ? inPairs(data) : data);
+  if (isPairs && elements.length === 0) shape.push(2);
+  const dtype = options.dtype ? partType(options.dtype) : natural;
   const isStoredForm = dtype === natural && elements instanceof HOST_ARRAYS[dtype];
   if (!isStoredForm && isInteger(dtype)) checkRange(elements, dtype);
   const stored = isStoredForm ? (elements as HostArray) : encodeElements(elements, dtype);
-  return fromHost(stored, shape, dtype, deviceNamed(options.device ?? undefined)).requires_grad_(requiresGrad);
+  const made = fromHost(stored, shape, dtype, deviceNamed(options.device ?? undefined));
+  return (isPairs ? complexOf(made) : made).requires_grad_(requiresGrad);
 }
 
 /** Like `torch.tensor`, but a tensor that needs no conversion is returned as it is, with its history. */

@@ -1,13 +1,13 @@
 import { check } from "../../core/errors.ts";
 import { decodeElements } from "../../core/host-array.ts";
-import { readNow, type Tensor, uploadedElement } from "../../host/index.ts";
+import { asReal, readNow, type Tensor, uploadedElement } from "../../host/index.ts";
 
 /** Whether `hostNumbers` can read it. */
 export const isOnHost = (tensor: Tensor): boolean => tensor.device === "cpu" || uploadedElement(tensor) !== undefined;
 
 /** What `array()` gives, if that needs no wait. */
 export function elementsNow(tensor: Tensor): ReturnType<typeof decodeElements> | undefined {
-  const elements = tensor.storage.provider?.shard ? undefined : readNow(tensor, "a tensor was drawn");
+  const elements = tensor.storage.provider?.shard ? undefined : readNow(asReal(tensor), "a tensor was drawn");
   return elements && decodeElements(elements, tensor.dtype);
 }
 

@@ -1,6 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 /** The members of Tensor that are not operators, and the installing of both kinds. */
-import { type DType, ELEMENT_BYTES, isFloat } from "../../core/dtype.ts";
+import { complex128, complex64, type DType, ELEMENT_BYTES, isComplex, isFloat, partType } from "../../core/dtype.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
 import { isDense, range, wrapDim } from "../../core/layout.ts";
@@ -8,9 +8,11 @@ import { MAX_LISTED, MAX_RANK } from "../../core/limits.ts";
 import { keywords } from "../../core/signature.ts";
 import {
   accumulationHooks,
+  asReal,
   assignData,
   assignGrad,
   checkAlive,
+  complexViewOf,
   describeValue,
   detachInPlace,
   type DeviceLike,
@@ -22,7 +24,9 @@ import {
   isLeaf,
   moveToScope,
   operatorTable,
+  pairsOf,
   realize,
+  refreshComplex,
   release,
   requiresGrad,
   reshapeInPlace,
@@ -33,6 +37,7 @@ import {
 } from "../../host/index.ts";
 import { backward, type GraphOptions } from "../autograd/autograd.ts";
 import { callForms, operator } from "./calls.ts";
+import { complexBehavior, type ComplexNumber } from "./complex.ts";
 import { type Behavior, compositeOf } from "./composite.ts";
 import { convert, type MemoryFormat, parseTo, type ToOptions } from "./convert.ts";
 import { formatTensorNow } from "./format.ts";
@@ -49,7 +54,7 @@ declare module "../../host/index.ts" {
 
 export type TensorHook = (grad: Tensor) => Tensor | null | undefined | void;
 
-export type NestedList = number | boolean | NestedList[];
+export type NestedList = number | boolean | ComplexNumber | NestedList[];
 export interface Members extends Iterable<Tensor>, Disposable {
   /** The sizes. As in Python, `shape[-1]` is the last. */
   readonly shape: number[];
@@ -69,6 +74,12 @@ export interface Members extends Iterable<Tensor>, Disposable {
   readonly T: Tensor;
   /** The last two dimensions swapped. */
   readonly mT: Tensor;
+  /** The same two, conjugated. */
+  readonly H: Tensor;
+  readonly mH: Tensor;
+  /** Views of the parts of complex numbers. Assigning to one copies into it. */
+  real: Tensor;
+  imag: Tensor;
   readonly is_cuda: boolean;
   readonly is_cpu: boolean;
   readonly is_mps: boolean;
@@ -87,12 +98,16 @@ export interface Members extends Iterable<Tensor>, Disposable {
   is_contiguous(options?: { memory_format?: MemoryFormat }): boolean;
   is_floating_point(): boolean;
   is_complex(): boolean;
+  /** Always false: `conj` computes its result at once. */
+  is_conj(): boolean;
   is_signed(): boolean;
-  /** Reads the one element. It is a boolean for a bool tensor. */
-  item<T extends number | boolean = number>(): Promise<T>;
+  cfloat(): Tensor;
+  cdouble(): Tensor;
+  /** Reads the one element. It is a boolean for a bool tensor, and `{ real, imag }` for a complex one. */
+  item<T extends number | boolean | ComplexNumber = number>(): Promise<T>;
   /** Reads the elements as nested arrays. */
   tolist<T extends NestedList = number[]>(): Promise<T>;
-  /** Reads the elements in row-major order: BigInt64Array for int64, Uint8Array for bool, Float32Array for half floats. */
+  /** Reads the elements in row-major order: BigInt64Array for int64, Uint8Array for bool, Float32Array for half floats. Complex parts take turns. */
   array<T extends Exclude<HostArray, Uint16Array> = Float32Array>(): Promise<T>;
   /** Converts the dtype, or moves from the CPU to a GPU. For the way back, use `await t.cpu()`. */
   to(target: DeviceLike | DType | Tensor | ToOptions, options?: ToOptions): Tensor;
@@ -136,6 +151,7 @@ function nest(elements: HostArray, dtype: DType, shape: readonly number[]): Nest
   const build = (depth: number): NestedList => {
     if (depth < shape.length) return Array.from({ length: shape[depth] }, () => build(depth + 1));
     const value = values[next++];
+    if (isComplex(dtype)) return { real: Number(value), imag: Number(values[next++]) };
     if (typeof value === "bigint" && !Number.isSafeInteger(Number(value)) && BigInt(Number(value)) !== value) {
       throw new ArgumentError(`the int64 value ${value} is not exact as a JavaScript number: read it with array()`);
     }
@@ -166,14 +182,23 @@ const PLAIN: Behavior = {
   cpu: (tensor) => move(tensor, deviceNamed("cpu")),
   format: formatTensorNow,
 };
-const behaviorOf = (tensor: Tensor): Behavior => compositeOf(tensor)?.behavior ?? PLAIN;
+const COMPLEX = complexBehavior(PLAIN);
+const behaviorOf = (tensor: Tensor): Behavior => (pairsOf(tensor) ? COMPLEX : (compositeOf(tensor)?.behavior ?? PLAIN));
 
 function reshaped(tensor: Tensor, name: string, ...args: unknown[]): Tensor {
-  reshapeInPlace(tensor, name, args);
+  const pairs = pairsOf(tensor);
+  if (pairs) {
+    // The same view of the pairs, whose last axis stays.
+    const dims = (args[0] === undefined ? (name === "t" ? [0, -1] : range(tensor.ndim)) : args.flat()) as number[];
+    const wrapped = dims.map((dim) => wrapDim(dim, tensor.ndim + Number(name === "unsqueeze")));
+    reshapeInPlace(pairs, name === "t" ? "transpose" : name, name === "squeeze" ? [wrapped] : wrapped);
+    refreshComplex(tensor);
+  } else reshapeInPlace(tensor, name, args);
   return tensor;
 }
 
 const copyInto = operator<(target: Tensor, source: Tensor | number) => Tensor>("copy_");
+const [realPart, imaginaryPart] = ["real", "imag"].map(operator<(input: Tensor) => Tensor>);
 const along = (values: readonly number[], given?: number | { dim?: number } | null): number | number[] => {
   const dim = typeof given === "object" ? given?.dim : given;
   if (dim === undefined) return values.slice();
@@ -192,7 +217,8 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     release(moveToScope(this, undefined));
   },
   get requires_grad() {
-    return (this.storage.provider && tracedState(this)?.requiresGrad) ?? requiresGrad(this);
+    const real = asReal(this);
+    return (real.storage.provider && tracedState(real)?.requiresGrad) ?? requiresGrad(real);
   },
   set requires_grad(wanted: boolean) {
     behaviorOf(this).setRequiresGrad(this, wanted);
@@ -209,10 +235,12 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     return behaviorOf(this).gradFn(this);
   },
   get is_leaf() {
-    return isLeaf(this);
+    return isLeaf(asReal(this));
   },
   get data() {
-    return Object.assign(this.detach(), { hidesWrites: true });
+    const data = this.detach();
+    asReal(data).hidesWrites = true;
+    return data;
   },
   set data(source: Tensor) {
     check(source instanceof Tensor, () => `data must be a tensor, but got ${describeValue(source)}`);
@@ -223,6 +251,25 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
   },
   get mT() {
     return this.transpose(-2, -1);
+  },
+  get H() {
+    check(this.ndim === 0 || this.ndim === 2, "H needs a matrix: use mH for a batch of them");
+    return this.adjoint();
+  },
+  get mH() {
+    return this.adjoint();
+  },
+  get real() {
+    return realPart(this);
+  },
+  set real(source: Tensor) {
+    this.real.copy_(source);
+  },
+  get imag() {
+    return imaginaryPart(this);
+  },
+  set imag(source: Tensor) {
+    this.imag.copy_(source);
   },
   get is_cuda() {
     return this.device === "webgpu";
@@ -245,7 +292,16 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
   nelement() {
     return this.numel();
   },
-  is_complex: () => false,
+  is_complex() {
+    return isComplex(this.dtype);
+  },
+  is_conj: () => false,
+  cfloat() {
+    return this.to(complex64);
+  },
+  cdouble() {
+    return this.to(complex128);
+  },
   is_signed() {
     return this.dtype !== "uint8" && this.dtype !== "bool";
   },
@@ -268,7 +324,7 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     return this.geometry.numel;
   },
   element_size() {
-    return ELEMENT_BYTES[this.dtype];
+    return ELEMENT_BYTES[partType(this.dtype)] * (isComplex(this.dtype) ? 2 : 1);
   },
   is_contiguous({ memory_format }: { memory_format?: MemoryFormat } = {}) {
     if (!memory_format?.startsWith("channels_last")) return this.geometry.contiguous;
@@ -333,7 +389,7 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     return this;
   },
   detach_() {
-    detachInPlace(this);
+    detachInPlace(asReal(this));
     return this;
   },
   squeeze_(dim?: number) {
@@ -358,14 +414,16 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     backward(this, gradient ?? null, options);
   },
   register_hook(hook: TensorHook) {
+    const isPairs = this.is_complex();
     const callee = (grad: Tensor): unknown => {
-      const returned: unknown = hook(own(grad));
-      return isReplacement(returned, grad) ? returned : null;
+      const shown = isPairs ? complexViewOf(own(grad)) : own(grad);
+      const returned: unknown = hook(shown);
+      return isReplacement(returned, shown) ? asReal(returned) : null;
     };
-    return addHook(gradientHooks(this), hook, { callee });
+    return addHook(gradientHooks(asReal(this)), hook, { callee });
   },
   register_post_accumulate_grad_hook(hook: (tensor: Tensor) => unknown) {
-    return addHook(accumulationHooks(this), hook, { callee: hook });
+    return addHook(accumulationHooks(asReal(this)), hook, { callee: this.is_complex() ? () => hook(this) : hook });
   },
   retain_grad() {
     behaviorOf(this).retainGrad(this);

@@ -13,6 +13,7 @@ import {
   type Form,
   modes,
   operatorNamed,
+  pairsOf,
   release,
   retain,
   type ScalarValue,
@@ -48,7 +49,8 @@ const WRITERS = new Set(["copy_", "index_assign_"]);
 const call = (name: string, ...args: unknown[]): Tensor => callOperator(operatorNamed(name), [args]) as Tensor;
 
 /** Whether the tensors' values may be looked at by further operators. */
-const canCompare = (tensors: readonly Tensor[]): boolean => !modes().capture?.shapesOnly && !tensors.some(compositeOf);
+const canCompare = (tensors: readonly Tensor[]): boolean =>
+  !modes().capture?.shapesOnly && !tensors.some(compositeOf) && !tensors.some(pairsOf);
 
 /** A guessed tensor must not cut off a fraction that is written into it. Gives the source to write instead, if any. */
 function checkFractions(bound: BoundCall): Tensor | undefined {
