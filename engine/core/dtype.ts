@@ -49,6 +49,18 @@ export const isHalf = (dtype: DType): boolean => dtype === "float16" || dtype ==
 export const isFloat = (dtype: DType): boolean => dtype === "float32" || dtype === "float64" || isHalf(dtype);
 export const isInteger = (dtype: DType): boolean => dtype !== "bool" && !isFloat(dtype) && !isComplex(dtype);
 
+let chosenFloat: DType = "float32";
+
+/** What a float is where nothing says which. */
+export const defaultFloat = (): DType => chosenFloat;
+
+/** Gives the one that it replaces. */
+export function setDefaultFloat(dtype: DType): DType {
+  const old = chosenFloat;
+  chosenFloat = dtype;
+  return old;
+}
+
 /** The dtype that arithmetic runs in: half floats are widened. */
 export const mathType = (dtype: DType): DType => (isHalf(dtype) ? "float32" : dtype);
 
@@ -97,7 +109,7 @@ export function resultType(operands: readonly PromotionOperand[]): DType {
   const ranks: (DType | undefined)[] = [undefined, undefined, undefined];
   for (const { dtype, ndim, weak } of operands) {
     const rank = weak ? 2 : ndim === 0 ? 1 : 0;
-    const own = weak && isFloat(dtype) ? "float32" : dtype;
+    const own = weak && isFloat(dtype) ? chosenFloat : dtype;
     ranks[rank] = promoteTypes(ranks[rank] ?? own, own);
   }
   const present = ranks.filter((dtype) => dtype !== undefined);

@@ -1,5 +1,5 @@
 /** What PyTorch raises in the same case. */
-export type ErrorKind = "RuntimeError" | "TypeError" | "IndexError" | "OutOfMemoryError";
+export type ErrorKind = "RuntimeError" | "TypeError" | "ValueError" | "IndexError" | "NotImplementedError" | "OutOfMemoryError";
 
 /** Every error that the engine raises on purpose. Anything else that it throws is a bug. */
 export class BrazierError extends Error {

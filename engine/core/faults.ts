@@ -1,5 +1,5 @@
 /** Errors that a kernel finds in the values of tensors. A GPU reports them at the next read. */
-import { ArgumentError, IndexError } from "./errors.ts";
+import { ArgumentError, type ErrorKind, IndexError } from "./errors.ts";
 
 /** A kernel names one of these by its position, and can give one integer to stand for `{}`. */
 export const REQUIREMENTS = {
@@ -29,12 +29,28 @@ export const REQUIREMENTS = {
   rate: "a rate, a count or a concentration cannot be negative or NaN",
   pivots: "each pivot must be the number of a row, counted from 1",
   windowGap: "istft: the windows leave a sample uncovered: use a smaller hop_length",
+  /** Its integer is the number of a message. */
+  described: "",
 } as const;
 
 export type Requirement = keyof typeof REQUIREMENTS;
 
+const messages: { readonly message: string; readonly kind: ErrorKind }[] = [];
+const numbers = new Map<string, number>();
+
+/** For a message that a program or a library has composed. */
+export function numberOfMessage(message: string, kind: ErrorKind = "RuntimeError"): number {
+  if (!numbers.has(kind + message)) numbers.set(kind + message, messages.push({ message, kind }) - 1);
+  return numbers.get(kind + message) as number;
+}
+
+/** The limit with which a `bound` reports this requirement. */
+export const limitOf = (requirement: Requirement): number => -1 - Object.keys(REQUIREMENTS).indexOf(requirement);
+
 /** The error for a `bound` that failed. No index has a negative limit, so that stands for a broken requirement. */
 export function faultError(index: number | bigint, limit: number | bigint, remark = ""): ArgumentError {
+  const described = Number(limit) === limitOf("described") ? messages[Number(index)] : undefined;
+  if (described) return Object.assign(new ArgumentError(described.message + remark), { kind: described.kind });
   const broken = limit < 0 ? Object.values(REQUIREMENTS)[-1 - Number(limit)] : undefined;
   if (broken) return new ArgumentError(broken.replace("{}", String(index)) + remark);
   return new IndexError(`index ${index} is out of bounds for a dimension of size ${limit}${remark}`);

@@ -6,6 +6,8 @@ export type DeviceName = "cpu" | "webgpu" | "mps";
 export interface Settings {
   /** The dtype that matrix products run in, for each device that is under autocast. */
   readonly autocast?: Partial<Readonly<Record<DeviceName, DType>>>;
+  /** The default dtype, unless it is float32. */
+  readonly float?: DType;
   /** The attention implementations that are allowed; all of them if absent. */
   readonly attention?: readonly string[];
 }

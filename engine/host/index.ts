@@ -18,6 +18,7 @@ export { position } from "../core/events.ts";
 // Operators.
 export { BindingError, bindOperator, formOf } from "./dispatch/bind.ts";
 export { operatorTable } from "./dispatch/operators.ts";
+export { assertAll } from "./dispatch/assertions.ts";
 export { UnfinishedCall } from "./dispatch/apply.ts";
 export type { Form, Scalar, ScalarValue } from "./tensor/call.ts";
 
@@ -50,7 +51,7 @@ export {
   reshapeInPlace,
   retainGrad,
 } from "./autograd/leaves.ts";
-export type { GradNode, Hooks } from "./tensor/tape.ts";
+export { anomalies, type GradNode, type Hooks } from "./tensor/tape.ts";
 
 // Complex tensors. Autograd, transforms and transfers take their pairs.
 export { asReal, complexOf, complexViewOf, ofKind, pairsOf, refreshComplex } from "./tensor/complex.ts";

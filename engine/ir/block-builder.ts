@@ -9,7 +9,7 @@ import {
   broadcastBlocks,
   sameShape,
 } from "./block.ts";
-import type { BinaryOp, Combiner, Ref, ScalarType, UnaryOp } from "./loop.ts";
+import { type BinaryOp, type Combiner, type Ref, type ScalarType, type UnaryOp, unaryResult } from "./loop.ts";
 
 const COMPARISONS: readonly BinaryOp[] = ["eq", "ne", "lt", "le"];
 /** Their value depends on when they run. */
@@ -90,7 +90,7 @@ export class BlockBuilder {
   }
 
   unary(fn: UnaryOp, x: Ref): Ref {
-    return this.value({ op: "unary", fn, x }, fn === "signbit" ? "bool" : this.typeOf(x));
+    return this.value({ op: "unary", fn, x }, unaryResult(fn, this.typeOf(x)));
   }
 
   binary(fn: BinaryOp, x: Ref, y: Ref): Ref {

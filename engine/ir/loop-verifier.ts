@@ -3,7 +3,7 @@ import { invariant } from "../core/errors.ts";
 import { type Kernel, type KernelOfKind, loopsOf, type Operand, operandsByName, resolveExtent } from "./kernel.ts";
 import { printKernel } from "./loop-printer.ts";
 import type { BinaryOp, Extent, Instruction, Loop, Ref, ScalarType, UnaryOp } from "./loop.ts";
-import { AXIS_ROLES, axisMasks, operandsOf, roleMask, SCALAR_TYPES, sweepsBefore } from "./loop.ts";
+import { AXIS_ROLES, axisMasks, operandsOf, roleMask, SCALAR_TYPES, sweepsBefore, unaryResult } from "./loop.ts";
 
 const FLOATS: readonly ScalarType[] = ["f32", "f64"];
 const INTEGERS: readonly ScalarType[] = ["i32", "i64"];
@@ -68,7 +68,8 @@ function verifyTypes(context: Context, loop: Loop, instruction: Instruction): vo
     case "binary":
       expect(instruction.x, ...operandTypes(instruction.fn));
       if (instruction.op === "binary") expect(instruction.y, typeOf(instruction.x));
-      return gives(["signbit", "eq", "ne", "lt", "le"].includes(instruction.fn) ? "bool" : typeOf(instruction.x));
+      if (instruction.op === "unary") return gives(unaryResult(instruction.fn, typeOf(instruction.x)));
+      return gives(["eq", "ne", "lt", "le"].includes(instruction.fn) ? "bool" : typeOf(instruction.x));
     case "select":
       expect(instruction.condition, "bool");
       expect(instruction.x, instruction.type);

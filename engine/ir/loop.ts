@@ -63,8 +63,16 @@ export const FLOAT_UNARY_OPS = [
   "round",
 ] as const;
 
-/** `neg` and `abs` take any number; `not` is logical on bool and bitwise on integers; `signbit` takes a float. */
-export type UnaryOp = (typeof FLOAT_UNARY_OPS)[number] | "neg" | "abs" | "not" | "signbit";
+/**
+ * `neg` and `abs` take any number; `not` is logical on bool and bitwise on integers; `signbit` takes a float.
+ * `reinterpret` keeps the bits, and turns a float into the integer of its width, or back.
+ */
+export type UnaryOp = (typeof FLOAT_UNARY_OPS)[number] | "neg" | "abs" | "not" | "signbit" | "reinterpret";
+
+const TWINS = { bool: "bool", i32: "f32", f32: "i32", i64: "f64", f64: "i64" } as const;
+
+export const unaryResult = (fn: UnaryOp, operand: ScalarType): ScalarType =>
+  fn === "signbit" ? "bool" : fn === "reinterpret" ? TWINS[operand] : operand;
 
 /**
  * Both operands have one type. Integers wrap. Integer `div` and every `rem` truncate toward zero; by an integer

@@ -15,6 +15,7 @@ export { type WhisperConfig, WhisperForConditionalGeneration } from "./zoo/whisp
 export { Detector, type DetectorConfig } from "./zoo/yolov5.ts";
 export type { GenerateOptions, GenerationConfig, Streamer } from "./generation-config.ts";
 export * as audio from "./companions/audio.ts";
+export * as einops from "./companions/einops.ts";
 export * as text from "./companions/text.ts";
 export * as vision from "./companions/vision.ts";
 export { DownloadError } from "../protocol/download.ts";

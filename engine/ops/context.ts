@@ -1,5 +1,5 @@
 /** What a decomposition may ask of the call that is being traced. */
-import { canCast } from "../core/dtype.ts";
+import { canCast, setDefaultFloat } from "../core/dtype.ts";
 import { check, invariant } from "../core/errors.ts";
 import type { DeviceName, Settings } from "../core/settings.ts";
 import { bind, scalarPrimitive, type Value } from "./prims/index.ts";
@@ -32,11 +32,13 @@ export function callContext(): CallContext {
 
 export function withCallContext<T>(context: CallContext, body: () => T): T {
   const outer = active;
+  const outerFloat = setDefaultFloat(context.settings.float ?? "float32");
   active = context;
   try {
     return body();
   } finally {
     active = outer;
+    setDefaultFloat(outerFloat);
   }
 }
 

@@ -1,4 +1,4 @@
-import { type DType, isFloat, mathType } from "../core/dtype.ts";
+import { type DType, isFloat, mathType, defaultFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
@@ -31,7 +31,7 @@ for (const [name, value, content] of [
     name,
     doc: `Makes a tensor of ${content}.`,
     params: { size: p.sizes, ...p.factory },
-    decompose: ({ size, dtype }) => make(size, dtype ?? "float32"),
+    decompose: ({ size, dtype }) => make(size, dtype ?? defaultFloat()),
   });
   defineOp({
     name: `${name}_like`,
@@ -55,7 +55,7 @@ defineOp({
   doc: "Makes a tensor that holds one value everywhere.",
   params: { size: p.sizes, fill_value: p.scalar, ...p.factory },
   decompose: ({ size, fill_value, dtype }) =>
-    filled(size, fill_value, dtype ?? (fill_value.dtype === "bool" ? "bool" : "float32")),
+    filled(size, fill_value, dtype ?? (fill_value.dtype === "bool" ? "bool" : defaultFloat())),
 });
 
 defineOp({
@@ -99,11 +99,11 @@ function fractionalRange(start: number, end: number, step: number, dtype: DType 
   checkRange(end - start, step);
   // As in PyTorch, the fractions decide only the length of a range of integers.
   const isWhole = dtype !== null && !isFloat(dtype);
-  const math = isWhole ? "int64" : dtype === "float64" ? dtype : "float32";
+  const math = isWhole ? "int64" : mathType(dtype ?? defaultFloat());
   return iota(Math.ceil((end - start) / step), math)
     .mul(constant(step, math))
     .add(constant(start, math))
-    .to(dtype ?? "float32");
+    .to(dtype ?? defaultFloat());
 }
 
 const arange = { name: "arange", doc: "Counts from `start` up to, but not including, `end`." };

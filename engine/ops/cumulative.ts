@@ -22,7 +22,7 @@ import { existingDim } from "./views.ts";
 
 const sumOfLater = (x: Value, dim: number): Value => scan(x.flip([dim]), dim, "sum").flip([dim]);
 
-const cumprod: (inputs: readonly Value[], attrs: { dim: number }) => Value = defineComposite<{ dim: number }>({
+export const cumprod: (inputs: readonly Value[], attrs: { dim: number }) => Value = defineComposite<{ dim: number }>({
   name: "cumprod",
   forward: ([x], { dim }) => scan(x, dim, "prod"),
   vjp: ({ inputs: [x], attrs: { dim }, output, grad }) => {

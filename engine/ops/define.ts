@@ -43,6 +43,8 @@ export interface OperatorRecord<P extends Parameters = Parameters, R extends Res
    * `view` demands it; `viewOrCopy` copies otherwise; `self` returns the tensor itself if nothing was done to it.
    */
   readonly aliasing?: "view" | "viewOrCopy" | "self";
+  /** Why its result cannot be written to: PyTorch gives a view, and a write to this copy would be lost. */
+  readonly readOnly?: string;
   /** Whether a result keeps the memory order of the first tensor of its rank, as pointwise results do. */
   readonly keepsOrder?: boolean;
   /** The public result: a TypeScript type, or the field names of a tuple of tensors. `Tensor` by default. */

@@ -1,5 +1,5 @@
 /** Triangles and diagonals of matrices. */
-import { isFloat, mathType } from "../core/dtype.ts";
+import { isFloat, mathType, defaultFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range, wrapDim } from "../core/layout.ts";
 import { checkShapeLimits } from "../core/limits.ts";
@@ -198,6 +198,6 @@ defineOp({
     const [rows, columns] = checkSizes([n, m ?? n]);
     return diagonalNumbers(rows, columns)
       .eq(0)
-      .to(dtype ?? "float32");
+      .to(dtype ?? defaultFloat());
   },
 });

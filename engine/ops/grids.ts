@@ -1,5 +1,5 @@
 /** Evenly spaced values, and grids of coordinates. */
-import { type DType, isFloat, mathType } from "../core/dtype.ts";
+import { type DType, isFloat, mathType, defaultFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import { gather, iota, scan, sizeValue, type Value, where } from "./prims/index.ts";
@@ -45,7 +45,7 @@ defineOp({
   params: { ...spacing, ...p.factory },
   only: "function",
   decompose: ({ start, end, steps, dtype }) => {
-    const type = dtype ?? "float32";
+    const type = dtype ?? defaultFloat();
     return (isFloat(type) ? evenlySpaced : wholeSpaced)(...endsOf(start, end, steps, type), steps).to(type);
   },
 });
@@ -56,7 +56,7 @@ defineOp({
   params: { ...spacing, base: p.withDefault(p.scalar, 10), ...p.factory },
   only: "function",
   decompose: ({ start, end, steps, base, dtype }) => {
-    const type = dtype ?? "float32";
+    const type = dtype ?? defaultFloat();
     const math = type === "float64" || (!isFloat(type) && callContext().device === "cpu") ? "float64" : "float32";
     const [first, last] = endsOf(start, end, steps, type);
     const [radix, exponents] = [base.to(math), evenlySpaced(first.to(math), last.to(math), steps)];
@@ -75,7 +75,7 @@ defineOp({
   name: "scalar_tensor",
   doc: "Makes a 0-dim tensor.",
   params: { s: p.scalar, ...p.factory },
-  decompose: ({ s, dtype }) => s.to(dtype ?? "float32"),
+  decompose: ({ s, dtype }) => s.to(dtype ?? defaultFloat()),
 });
 
 function grid(tensors: readonly Value[]): Value[] {

@@ -1,5 +1,4 @@
 /** The regularized incomplete gamma functions. A graph has no loops, so a quadrature does the work of a continued fraction. */
-import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import { defineComposite, iota, type Value, where } from "./prims/index.ts";
 import { defineBinary } from "./binary.ts";
@@ -68,9 +67,9 @@ const incompleteGamma = defineComposite<{ isUpper: boolean }>({
     return where(a.ge(0).and(x.ge(0)).not().or(isNone.and(isAll)), NaN, where(isNone.or(isAll), limit, usual));
   },
   vjp: ({ inputs: [a, x], attrs, grad, needs }) => {
-    check(!needs[0], "the incomplete gamma function has no derivative in its first argument");
     const density = where(x.eq(0), x.pow(a.sub(1)), logGammaKernel(a, x).exp().div(x));
-    return [null, grad.mul(attrs.isUpper ? density.neg() : density)];
+    const inX = grad.mul(attrs.isUpper ? density.neg() : density);
+    return [needs[0] ? inX.mul(gammaQuantileSlope(...(alike(a, x) as [Value, Value]))).neg() : null, inX];
   },
 });
 

@@ -3,6 +3,7 @@ import "./activations.ts";
 import "./adaptive-pooling.ts";
 import "./advanced-indexing.ts";
 import "./arithmetic.ts";
+import "./assertions.ts";
 import "./attention.ts";
 import "./bessel.ts";
 import "./binary.ts";
@@ -63,6 +64,8 @@ import "./unique.ts";
 import "./unrecorded-backward.ts";
 import "./views.ts";
 import "./windows.ts";
+// An overload of `view`, which is tried after the one above.
+import "./bits.ts";
 // These give complex forms to operators of the families above.
 import "./complex/products.ts";
 import "./fft.ts";

@@ -1,7 +1,8 @@
 /** Orthogonal polynomials, and matrices of powers. */
+import { cumprod } from "./cumulative.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
-import { fullLike, iota, requiring, scan, type Value, where } from "./prims/index.ts";
+import { fullLike, iota, requiring, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import * as p from "./parameters.ts";
 import { atLeast1d } from "./positions.ts";
@@ -77,7 +78,7 @@ for (const [name, family] of Object.entries(FAMILIES)) {
 /** Powers 0 to `count - 1` of each element, along a new last axis. */
 function powers(x: Value, count: number): Value {
   const factors = where(iota(count).eq(0), 1, x.unsqueeze(-1));
-  return factors.isEmpty ? factors : scan(factors, x.ndim, "prod");
+  return factors.isEmpty ? factors : cumprod([factors], { dim: x.ndim });
 }
 
 defineOp({

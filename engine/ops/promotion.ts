@@ -1,4 +1,4 @@
-import { type DType, isFloat, isHalf, mathType, resultType } from "../core/dtype.ts";
+import { type DType, isFloat, isHalf, mathType, resultType, defaultFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { mapLeaves } from "../core/tree.ts";
 import { Value } from "./prims/index.ts";
@@ -54,7 +54,7 @@ function promotedType(rule: Promotion, values: readonly Value[], requested: DTyp
   const dtype = requested ?? resultType(values);
   if (rule === "floatOnly") check(isFloat(dtype), () => `expected a floating point tensor, but got ${dtype}`);
   if (isFloat(dtype) || requested) return dtype;
-  return rule === "float" ? "float32" : rule === "accumulate" ? "int64" : dtype;
+  return rule === "float" ? defaultFloat() : rule === "accumulate" ? "int64" : dtype;
 }
 
 export function withPromotion<R>(

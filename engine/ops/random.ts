@@ -1,5 +1,5 @@
 /** Random tensors. A seed gives the same numbers on every device, in eager mode and compiled. */
-import { type DType, ELEMENT_BYTES, isFloat, isInteger, mathType, resultType } from "../core/dtype.ts";
+import { type DType, ELEMENT_BYTES, isFloat, isInteger, mathType, resultType, defaultFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { broadcastSizes } from "../core/layout.ts";
 import type { Size } from "../core/size.ts";
@@ -122,7 +122,7 @@ for (const [name, law, draw] of [
     name,
     doc: `Makes a tensor of ${law}.`,
     params: { size: p.sizes, ...making },
-    decompose: ({ size, dtype }) => draw(checkSizes(size), dtype ?? "float32"),
+    decompose: ({ size, dtype }) => draw(checkSizes(size), dtype ?? defaultFloat()),
   });
   defineOp({
     name: `${name}_like`,
@@ -180,7 +180,7 @@ const gaussian = {
 defineOp({
   ...gaussian,
   params: { mean: p.scalar, std: p.scalar, size: p.sizes, ...making },
-  decompose: ({ mean, std, size, dtype }) => normal(checkSizes(size), dtype ?? "float32", mean, std),
+  decompose: ({ mean, std, size, dtype }) => normal(checkSizes(size), dtype ?? defaultFloat(), mean, std),
 });
 defineOp({
   ...gaussian,

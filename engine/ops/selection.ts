@@ -1,5 +1,5 @@
 /** Operators that pick each element from one of their operands. */
-import { isFloat, rangeOf, resultType } from "../core/dtype.ts";
+import { isFloat, rangeOf, resultType, defaultFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import * as S from "../core/size.ts";
 import { bind, defineComposite, type Operand, overwritePrimitive, unify, type Value, where } from "./prims/index.ts";
@@ -20,7 +20,7 @@ defineOp({
   decompose: ({ condition, input, other }) => {
     checkMask("the condition", condition);
     const common = resultType([input, other]);
-    const dtype = input.weak && other.weak && common !== "bool" ? "float32" : common;
+    const dtype = input.weak && other.weak && common !== "bool" ? defaultFloat() : common;
     return where(condition, input.to(dtype), other.to(dtype));
   },
 });

@@ -1,5 +1,5 @@
 /** Windows for signal processing. */
-import { type DType, isFloat, mathType } from "../core/dtype.ts";
+import { type DType, isFloat, mathType, defaultFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { full, fullLike, iota, type Value } from "./prims/index.ts";
 import { type Arguments, defineOp, type Parameters } from "./define.ts";
@@ -9,7 +9,7 @@ import * as p from "./parameters.ts";
 type Shape = (offset: Value, span: number) => Value;
 
 function sample(shape: Shape, length: number, symmetric: boolean, requested: DType | null): Value {
-  const dtype = requested ?? "float32";
+  const dtype = requested ?? defaultFloat();
   check(length >= 0, () => `the length cannot be negative, but is ${length}`);
   check(isFloat(dtype), () => `expected a floating point dtype, but got ${dtype}`);
   if (length <= 1) return full([length], 1, dtype);

@@ -94,7 +94,7 @@ function isClose(got: number, want: number, tolerance: number): boolean {
 async function matches(got: unknown, want: unknown, tolerance: number): Promise<boolean> {
   if (got instanceof Snapshot) {
     const { tensor, values } = Object(want) as { tensor?: string; values: unknown[] };
-    const limit = /float16/.test(got.kind) ? HALF_TOLERANCE : /float/.test(got.kind) ? tolerance : 0;
+    const limit = /float16/.test(got.kind) ? HALF_TOLERANCE : /float|complex/.test(got.kind) ? tolerance : 0;
     const elements = [...(await got.copy.array())];
     return got.kind === tensor && elements.every((each, at) => isClose(Number(each), Number(values[at]), limit));
   }

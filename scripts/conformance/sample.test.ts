@@ -24,6 +24,11 @@ test("the sample of tiers 1 and 2 passes on the CPU", { timeout: 300_000 }, asyn
   expect(await surprises(findSuites(SAMPLE), "cpu", false)).toEqual([]);
 });
 
+// Recorded by scripts/record/complex_ops.py.
+test("OpInfo's samples pass in complex64", { timeout: 300_000 }, async () => {
+  expect(await surprises(findSuites(`${SAMPLE}-complex`), "cpu", false)).toEqual([]);
+});
+
 test("a case of each file passes compiled", { timeout: 300_000 }, async () => {
   expect(await surprises(firstCases(findSuites(SAMPLE)), "cpu", true)).toEqual([]);
 });

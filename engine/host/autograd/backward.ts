@@ -3,6 +3,7 @@ import { memoize } from "../../core/cache.ts";
 import { check, StateError } from "../../core/errors.ts";
 import { position } from "../../core/events.ts";
 import { identical, show } from "../../core/size.ts";
+import { assertAll } from "../dispatch/assertions.ts";
 import { call } from "../dispatch/dispatcher.ts";
 import { callGraph } from "../dispatch/graph-operator.ts";
 import { gradientEdge } from "../dispatch/history.ts";
@@ -10,6 +11,7 @@ import { enterModes, leaveModes, modes } from "../tensor/modes.ts";
 import type { Steps } from "../tensor/steps.ts";
 import {
   AccumulateGrad,
+  anomalies,
   type Edge,
   type GradientType,
   gradientTypeOf,
@@ -72,6 +74,16 @@ function checkWatched(node: GradNode, grads: readonly (Tensor | null)[], targets
   const hooked = [...(node.hooks ?? [])].flatMap(([output, hooks]) => (hooks.size > 0 ? [output] : []));
   for (const output of [...asked, ...hooked, ...(node.retains?.keys() ?? [])]) {
     if (node.dependentsOf?.(output).some((other) => grads[other])) throw hiddenGradient();
+  }
+}
+
+function checkForNan(node: GradNode, input: number, grad: Tensor): void {
+  const place = node.madeAt ? `. Its forward call was ${node.madeAt}` : "";
+  const isNumber = call("eq", grad, grad);
+  try {
+    assertAll(isNumber, `Function '${node.name()}' returned nan values in its ${input}th output${place}`);
+  } finally {
+    release(isNumber);
   }
 }
 
@@ -166,7 +178,9 @@ export class BackwardPass {
           const edge = node.next[input] ?? null;
           if (!result || !isNeeded(edge)) return node.isPrivate && this.drop(result);
           const type = edge.node.outputs[edge.output];
-          this.send(edge, node.isPrivate ? result : this.accept(result, type, `gradient ${input} of ${node.name()}`));
+          const grad = node.isPrivate ? result : this.accept(result, type, `gradient ${input} of ${node.name()}`);
+          if (anomalies.whereFrom && anomalies.checksNan) checkForNan(node, input, grad);
+          this.send(edge, grad);
         });
         // After a warm-up the graph must be there for the real call.
         if (!retainGraph && !modes().transaction) node.dropSaved?.(false);

@@ -43,6 +43,7 @@ const autocast: Layer<BoundCall, Application> = (next) => {
     const application = applicationOf(signature, call.tensors, scalars, device);
     next(application);
     if (call.requiresGrad && measured) setRequiresGrad(application.outputs[0], true);
+    if (call.form.record.readOnly) application.outputs[0].storage.readOnly = call.form.record.readOnly;
     return resultOf(application);
   }
   function start(call: BoundCall, device: Device): unknown {

@@ -2,7 +2,7 @@
 import { ancestors } from "../../compiler/rewrite.ts";
 import { buildSignature, type Signature } from "../../compiler/signature.ts";
 import { BoundedCache } from "../../core/cache.ts";
-import { isFloat } from "../../core/dtype.ts";
+import { defaultFloat, isFloat } from "../../core/dtype.ts";
 import { ArgumentError } from "../../core/errors.ts";
 import type { Settings } from "../../core/settings.ts";
 import { mapLeaves } from "../../core/tree.ts";
@@ -45,7 +45,8 @@ function withIntsAsFloats(signature: Signature): Signature {
 /** Autocast and the other settings take effect here: they are part of the signature. */
 export function signatureOf(call: BoundCall, device: Device, measured: readonly number[] | null): Signature {
   const { form, args, tensors, scalars, inplace } = call;
-  const { settings } = modes();
+  const float = defaultFloat();
+  const settings = float === "float32" ? modes().settings : { ...modes().settings, float };
   let key = `${call.key}|${device.name}${settingsKey(settings)}${measured?.length === 0 ? "" : (measured?.join() ?? "?")}`;
   for (const { storage, geometry } of tensors) key += `|${storage.dtype}${geometry.id}`;
   const cached = signatures.get(key);

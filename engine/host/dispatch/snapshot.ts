@@ -1,4 +1,5 @@
 /** Keeps one version of a storage for those that still need it, by a copy just before it is overwritten. */
+import { check } from "../../core/errors.ts";
 import { memoize } from "../../core/cache.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import { flushInterrupted } from "../tensor/call.ts";
@@ -71,6 +72,7 @@ export class Snapshot {
 export function beforeWrite(tensor: Tensor): void {
   const { storage } = tensor;
   const { transaction } = modes();
+  check(!storage.readOnly, () => storage.readOnly as string);
   flushInterrupted(storage);
   if (transaction?.covers(storage)) {
     aboutToChange(tensor.origin?.base ?? tensor);

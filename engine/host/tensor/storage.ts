@@ -24,6 +24,8 @@ export class Storage {
   /** How many elements its buffer holds. */
   count = 0;
   provider: Provider | undefined = undefined;
+  /** Why nothing may write to it. */
+  declare readOnly?: string;
   /** Scratch for the executor, which numbers the storages of a call. */
   stamp = 0;
   number = 0;

@@ -46,10 +46,15 @@ export const gradientTypeOf = ({ storage, geometry }: Located): GradientType => 
 
 let sequence = 0;
 
+/** While `whereFrom` is set, each node notes the place that it gives, and backward passes look for NaN. */
+export const anomalies: { whereFrom?: () => string; checksNan: boolean } = { checksNan: true };
+
 export abstract class GradNode {
   /** Later nodes run first. */
   readonly sequence = sequence++;
   readonly site = position.site;
+  /** @internal */
+  readonly madeAt = anomalies.whereFrom?.();
   /** @internal */
   hooks?: Map<number, Hooks>;
   /** Called just before its backward pass. */

@@ -1,13 +1,13 @@
 /** Products and linear algebra of complex tensors, from those of real ones. */
 import { check } from "../../core/errors.ts";
-import { range } from "../../core/layout.ts";
+import { range, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import { checkMatrices } from "../diagonals.ts";
 import { cat, fullLike, type Value } from "../prims/index.ts";
 import { onMagnitudes } from "./arithmetic.ts";
 import { defineRule, type Given, isNumeric, type Rule } from "./define.ts";
-import { Complex, type Numeric, realPart } from "./number.ts";
+import { Complex, converted, type Numeric, realPart } from "./number.ts";
 
 /** For an operator that is linear in each of its tensors, and adds the one named `addend`. */
 const multilinear =
@@ -46,7 +46,16 @@ defineRule(
   `matmul mm bmm mv dot inner tensordot cross linalg.cross linalg.multi_dot nn.functional.linear ${convolutions.join(" ")}`,
   multilinear(),
 );
-defineRule("addmm baddbmm addbmm addmv", multilinear("input"));
+/** `beta · input + alpha · product`, where the two factors may be complex themselves. */
+const scaledSum: Rule = (args, context) => {
+  const { input, alpha, beta } = args as Record<string, Numeric>;
+  if (!(alpha instanceof Complex || beta instanceof Complex)) return multilinear("input")(args, context);
+  const product = multilinear("input")({ ...args, alpha: 1, beta: 0 }, context) as Complex;
+  const [a, b] = [alpha, beta].map((factor) => converted(factor, product.re.dtype));
+  return product.mul(a).add(Complex.of(input).mul(b));
+};
+
+defineRule("addmm baddbmm addbmm addmv", scaledSum);
 
 /** These promote, so a real factor counts as a complex one. */
 const promoted = (args: Given, ...names: string[]): Given => ({
@@ -57,7 +66,7 @@ const promoted = (args: Given, ...names: string[]): Given => ({
 defineRule("outer", (args, context) => multilinear()(promoted(args, "input", "vec2"), context));
 defineRule("kron", (args, context) => multilinear()(promoted(args, "input", "other"), context));
 defineRule("einsum", (args, context) => multilinear()(promoted(args, "operands"), context));
-defineRule("addr", (args, context) => multilinear("input")(promoted(args, "vec1", "vec2"), context));
+defineRule("addr", (args, context) => scaledSum(promoted(args, "vec1", "vec2"), context));
 
 defineRule("vdot linalg.vecdot", (args, context) => {
   const [[name, first]] = Object.entries(args);
@@ -102,9 +111,12 @@ defineRule("norm linalg.norm linalg.matrix_norm", (args, context) => {
   const { ndim } = realPart((args.A ?? args.input) as Numeric);
   const isOfMatrices = context.record.name !== "norm" && ((args.dim as number[] | null)?.length ?? ndim) === 2;
   const order = args.ord ?? args.p;
-  check(
-    order !== "nuc" && !(isOfMatrices && Math.abs(order as number) === 2),
-    `a complex matrix has no norm of order ${order} here: take it from linalg.svdvals`,
-  );
-  return onMagnitudes(args, context);
+  if (order !== "nuc" && !(isOfMatrices && Math.abs(order as number) === 2)) return onMagnitudes(args, context);
+  const dims = wrapDims((args.dim as number[] | null) ?? [0, 1], ndim);
+  const others = range(ndim).filter((dim) => !dims.includes(dim));
+  const name = args.A ? "A" : "input";
+  const matrices = (args[name] as Complex).map((part) => part.permute([...others, ...dims]));
+  const norm = context.real({ ...args, [name]: embedded(matrices), dim: [-2, -1], keepdim: false }) as Value;
+  const sizes = (args[name] as Complex).sizes.map((size, dim) => (dims.includes(dim) ? 1 : size));
+  return (args.keepdim ? norm.reshape(sizes) : norm).mul(order === "nuc" ? 0.5 : 1);
 });

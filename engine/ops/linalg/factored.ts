@@ -2,7 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
-import { constant, full, requiring, type Value, where } from "../prims/index.ts";
+import { constant, full, requiring, type Value, where, cat, iota } from "../prims/index.ts";
 import { defineOp } from "../define.ts";
 import { checkMatrices, diagonalNumbers, diagonalOf, triangle } from "../diagonals.ts";
 import * as p from "../parameters.ts";
@@ -213,5 +213,33 @@ defineOp({
     );
     const product = applyReflections(input, tau, x, transpose === left);
     return left ? product : transposed(product);
+  },
+});
+
+defineOp({
+  name: "geqrf",
+  doc: "The QR decomposition as LAPACK packs it: R, with the Householder vectors below it, and their scales.",
+  params: { input: p.tensor },
+  ...numerical,
+  returns: ["a", "tau"],
+  decompose: ({ input }) => {
+    checkMatrices(input);
+    const [down, across] = [input.ndim - 2, input.ndim - 1];
+    const [rows, columns] = [iota(input.size(down)).unsqueeze(1), iota(input.size(across))];
+    let packed = input.detach();
+    const scales = range(Math.min(input.size(down), input.size(across))).map((k) => {
+      const column = packed.slice(across, k, 1);
+      const [head, tail] = [column.slice(down, k, 1), where(rows.gt(k), column, 0)];
+      const rest = tail.square().sum([down], true);
+      const length = rest.add(head.square()).sqrt();
+      const beta = where(rest.eq(0), head, where(head.signbit(), length, length.neg()));
+      const tau = where(rest.eq(0), 0, beta.sub(head).div(beta));
+      const vector = where(rows.eq(k), 1, where(rest.eq(0), 0, tail.div(head.sub(beta))));
+      const reflected = packed.sub(vector.mul(tau).mul(vector.mul(packed).sum([down], true)));
+      const own = where(rows.gt(k), vector, where(rows.eq(k), beta, column));
+      packed = where(columns.gt(k), reflected, where(columns.eq(k), own, packed));
+      return tau.squeeze([across]);
+    });
+    return [packed, scales.length > 0 ? cat(scales, down) : full([...input.sizes.slice(0, -2), 0], 0, input.dtype)];
   },
 });

@@ -197,7 +197,7 @@ defineOp({
     const [none, hasResiduals] = [full([0], 0, A.dtype), driver !== "gelsy" && a.size(-2) > a.size(-1)];
     return [
       isVector ? x.squeeze([x.ndim - 1]) : x,
-      hasResiduals ? times(a, x).sub(b).square().sum([a.ndim - 2]) : none,
+      hasResiduals ? times(a, x).sub(b).square().sum([a.ndim - 2]) : x.reshape([x.numel]).slice(0, 0, 0),
       driver === "gels" ? none.to("int64") : matrixRank({ A: a, rtol: rcond ?? undefined }),
       driver === "gelsd" || driver === "gelss" ? singularValues(a.detach()) : none,
     ];

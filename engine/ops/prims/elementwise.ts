@@ -2,7 +2,7 @@ import { type DType, ELEMENT_BYTES, isFloat, isHalf, isInteger } from "../../cor
 import { check } from "../../core/errors.ts";
 import { broadcastSizes } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
-import { type BinaryOp, FLOAT_UNARY_OPS, type Ref, SCALAR_TYPES, type UnaryOp } from "../../ir/loop.ts";
+import { type BinaryOp, FLOAT_UNARY_OPS, type Ref, SCALAR_TYPES, type UnaryOp, DTYPE_OF_TYPE, unaryResult } from "../../ir/loop.ts";
 import { batchAlike, batchPointwise } from "./batching.ts";
 import { type Body, definePrimitive, type Node, type Point, type VjpContext } from "./primitive.ts";
 import { fullLike } from "./sources.ts";
@@ -65,6 +65,7 @@ const UNARY: Record<UnaryOp, Derivative | null> = {
   abs: (grad, x) => grad.mul(sign(x)),
   not: null,
   signbit: null,
+  reinterpret: null,
   exp: (grad, _, y) => grad.mul(y),
   expm1: (grad, _, y) => grad.mul(y.add(1)),
   log: (grad, x) => grad.div(x),
@@ -93,7 +94,10 @@ const costOf = (fn: string): number => (COSTLY.has(fn) ? 8 : 1);
 
 for (const [fn, derivative] of Object.entries(UNARY) as [UnaryOp, Derivative | null][]) {
   const needsFloat = fn === "signbit" || (FLOAT_UNARY_OPS as readonly string[]).includes(fn);
-  const resultOf = (x: Value): DType => (fn === "signbit" ? "bool" : x.dtype);
+  const resultOf = (x: Value): DType => {
+ const type = unaryResult(fn, SCALAR_TYPES[x.dtype]);
+ return type === SCALAR_TYPES[x.dtype] ? x.dtype : DTYPE_OF_TYPE[type];
+};
   definePrimitive({
     name: fn,
     batch: batchPointwise,

@@ -1,4 +1,4 @@
-import { type Requirement, REQUIREMENTS } from "../../core/faults.ts";
+import { type Requirement, limitOf } from "../../core/faults.ts";
 import { broadcastSizes } from "../../core/layout.ts";
 import { type Ref, SCALAR_TYPES } from "../../ir/loop.ts";
 import { batchPointwise } from "./batching.ts";
@@ -14,7 +14,7 @@ const requirePrimitive = definePrimitive<{ requirement: Requirement }>({
   element: (body, { inputs, attrs, outputs: [output] }, at) => {
     const [x, holds, culprit] = inputs.map((input) => readBroadcast(body, input, output, at));
     const integer = (value: number): Ref => body.emit({ op: "constant", type: "i32", value });
-    const limit = integer(-1 - Object.keys(REQUIREMENTS).indexOf(attrs.requirement));
+    const limit = integer(limitOf(attrs.requirement));
     let mask = body.emit({ op: "unary", type: "bool", fn: "not", x: holds });
     if (at.mask !== undefined) mask = body.emit({ op: "binary", type: "bool", fn: "and", x: mask, y: at.mask });
     const zero = body.emit({ op: "bound", type: "i32", x: culprit, limit, mask });

@@ -74,6 +74,10 @@ export class Value implements GraphValue {
   signbit(): Value {
     return bindNamed("signbit", [this]);
   }
+  /** The same bits: between float32 and int32, or float64 and int64. */
+  reinterpret(): Value {
+    return bindNamed("reinterpret", [this]);
+  }
   exp(): Value {
     return bindNamed("exp", [this]);
   }

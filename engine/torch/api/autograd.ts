@@ -3,3 +3,4 @@ export { FunctionCtx } from "../autograd/custom-function.ts";
 export { AutogradFunction as Function } from "../autograd/function.ts";
 export * as functional from "./autograd-functional.ts";
 export { gradcheck, GradcheckError, gradgradcheck } from "../autograd/gradcheck.ts";
+export { detect_anomaly, set_detect_anomaly } from "../autograd/anomalies.ts";

@@ -10,8 +10,7 @@ import {
   partType,
   promoteTypes,
   rangeOf,
-  resultType,
-} from "../../core/dtype.ts";
+  resultType, defaultFloat, setDefaultFloat } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import type { Scalar } from "../../host/index.ts";
 import { dtypeOfNumber } from "../../ops/define.ts";
@@ -37,7 +36,6 @@ export const preserve_format = "preserve_format";
 export const channels_last = "channels_last";
 export const channels_last_3d = "channels_last_3d";
 
-export const get_default_dtype = (): DType => float32;
 export const is_floating_point = (input: Tensor): boolean => input.is_floating_point();
 export const is_complex = (input: Tensor): boolean => input.is_complex();
 
@@ -51,6 +49,14 @@ export function set_float32_matmul_precision(precision: typeof matmulPrecision):
 }
 
 export const get_float32_matmul_precision = (): typeof matmulPrecision => matmulPrecision;
+
+/** Chooses the dtype of floats for which nothing else says one: of factories, of data, and of a quotient of integers. */
+export function set_default_dtype(dtype: DType): void {
+  check(isFloat(dtype), () => `set_default_dtype takes a floating point dtype, but got ${dtype}`, "TypeError");
+  setDefaultFloat(dtype);
+}
+
+export const get_default_dtype = (): DType => defaultFloat();
 
 export const promote_types = (type1: DType, type2: DType): DType => promoteTypes(type1, type2);
 export const can_cast = (from: DType, to: DType): boolean => canCast(from, to);
@@ -89,7 +95,7 @@ const FORMATS: Partial<Record<DType, readonly [number, number]>> = {
   float64: [52, -1022],
 };
 
-export function finfo(type: DType = float32): FloatInfo {
+export function finfo(type: DType = defaultFloat()): FloatInfo {
   const dtype = partType(type);
   const format = FORMATS[dtype];
   check(isFloat(dtype) && format, () => `finfo: ${dtype} is not a floating point dtype; use iinfo`);

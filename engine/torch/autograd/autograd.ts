@@ -1,9 +1,10 @@
 /** `torch.autograd`'s entry points, and the grad modes. */
 import { check, StateError } from "../../core/errors.ts";
+import { range } from "../../core/layout.ts";
 import { keywords } from "../../core/signature.ts";
 import { asReal, type BackwardRequest, modes, ofKind, pairsOf } from "../../host/index.ts";
-import { setModes, withBlock } from "../tensor/blocks.ts";
-import { drive } from "../tensor/calls.ts";
+import { setModes, withBlock, withModes } from "../tensor/blocks.ts";
+import { drive, operator } from "../tensor/calls.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { backward as hostBackward } from "../../host/index.ts";
@@ -96,7 +97,26 @@ export interface GradOptions extends GraphOptions {
   materialize_grads?: boolean;
   /** Has no effect, as in PyTorch. */
   only_inputs?: boolean;
+  /** Each of `grad_outputs` has one more dimension in front, and so has each result. */
+  is_grads_batched?: boolean;
 }
+
+/** One pass for each row of the gradients. */
+function runBatched(request: BackwardRequest): (Tensor | null)[] {
+  const counts = request.roots.map((_, at) => request.grads[at]?.shape[0] ?? 0);
+  check(
+    counts.every((count) => count > 0 && count === counts[0]),
+    "grad: with is_grads_batched, each output needs a gradient, and all of those one first size",
+  );
+  const rows = range(counts[0]).map((row) => {
+    const grads = request.grads.map((grad) => grad?.select(0, row));
+    return runBackward({ ...request, grads, retainGraph: request.retainGraph || row < counts[0] - 1 });
+  });
+  const join = (at: number): Tensor => stack(rows.map((row) => row[at] as Tensor));
+  return rows[0].map((first, at) => first && withModes({ grad: request.createGraph }, () => join(at)));
+}
+
+const stack = operator<(tensors: Tensor[]) => Tensor>("stack");
 
 interface Ends {
   outputs: Tensors;
@@ -131,6 +151,7 @@ export function grad(...given: unknown[]): (Tensor | null)[] {
       "create_graph",
       "only_inputs",
       "allow_unused",
+      "is_grads_batched",
       "materialize_grads",
     ],
     given,
@@ -144,9 +165,11 @@ export function grad(...given: unknown[]): (Tensor | null)[] {
     retainGraph: args.retain_graph ?? createGraph,
     createGraph,
   };
-  return runBackward({ ...request, inputs: targets, accumulate: false }).map((result, index) => {
+  const run = args.is_grads_batched ? runBatched : runBackward;
+  const batch = args.is_grads_batched ? (request.grads[0]?.shape.slice(0, 1) ?? []) : [];
+  return run({ ...request, inputs: targets, accumulate: false }).map((result, index) => {
     if (result) return result;
-    if (args.materialize_grads) return targets[index].new_zeros(targets[index].shape);
+    if (args.materialize_grads) return targets[index].new_zeros([...batch, ...targets[index].shape]);
     if (args.allow_unused) return null;
     throw new StateError(
       `grad: input ${index} was not used to compute the outputs; pass { allow_unused: true } if that is intended`,

@@ -5,6 +5,7 @@ import { Tensor } from "../tensor/index.ts";
 import { copySettings } from "./layer.ts";
 import { BOOKS, Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
+import { exposeParametrized } from "./parametrize.ts";
 import { copyReparametrizations } from "./reparametrize.ts";
 
 const FIELD = { writable: true, enumerable: true, configurable: true };
@@ -50,6 +51,7 @@ export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknow
       for (const name of value[BOOKS].parameters)
         if (Reflect.get(blank, name) === null) blank.register_parameter(name, null);
       copyReparametrizations(value, blank);
+      exposeParametrized(blank);
       const saved = value.state_dict({ keep_vars: true });
       for (const [name, buffer] of value.named_buffers({ recurse: false, remove_duplicate: false })) {
         blank.register_buffer(name, copy(buffer) as Tensor, name in saved);

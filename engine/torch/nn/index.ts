@@ -8,6 +8,7 @@ export * from "./convolution.ts";
 export * from "./dropout.ts";
 export * from "./embedding.ts";
 export * as init from "./init.ts";
+export * from "./lazy.ts";
 export { Bilinear, Identity, Linear } from "./linear.ts";
 export * from "./losses.ts";
 export { Module } from "./module.ts";

@@ -347,12 +347,17 @@ export class Module {
     );
   }
 
+  /** @internal For a module that takes its sizes from what is loaded into it. */
+  beforeLoad?(saved: (name: string) => unknown): void;
+
   /** Copies the tensors in. If it throws, the module is unchanged. */
   load_state_dict(
     state_dict: Readonly<StateDict> | ReadonlyMap<string, Tensor>,
     ...rest: [strict?: boolean | LoadOptions, assign?: boolean]
   ): IncompatibleKeys {
     const options = keywords<LoadOptions>("load_state_dict", ["strict", "assign"], rest);
+    for (const [path, module] of walk(this, ""))
+      module.beforeLoad?.((name) => (state_dict instanceof Map ? state_dict.get(joinPath(path, name)) : Object(state_dict)[joinPath(path, name)]));
     return loadState(this.constructor.name, this.savedTensors(), state_dict, options);
   }
 

@@ -112,9 +112,12 @@ const channelNorm = defineSignature(
   ) => ({ num_features, eps, momentum, affine, track_running_stats, bias }),
 );
 
+/** As in PyTorch, a lazy instance norm has the defaults of a batch norm. */
+const learnsByDefault = (norm: object): boolean => norm instanceof _BatchNorm || "has_uninitialized_params" in norm;
+
 abstract class ChannelNorm extends family(channelNorm, "=num_features eps momentum affine bias track_running_stats") {
-  override affine: boolean = this.given.affine ?? this instanceof _BatchNorm;
-  override track_running_stats: boolean = this.given.track_running_stats ?? this instanceof _BatchNorm;
+  override affine: boolean = this.given.affine ?? learnsByDefault(this);
+  override track_running_stats: boolean = this.given.track_running_stats ?? learnsByDefault(this);
   weight = this.optionalParameter("weight", this.affine, this.num_features);
   bias = this.optionalParameter("bias", this.affine && this.given.bias, this.num_features);
   declare running_mean: Tensor | null;

@@ -5,6 +5,8 @@ import type { Tensor } from "../tensor/index.ts";
 
 export * from "./clipping.ts";
 export { deepcopy } from "./deepcopy.ts";
+export * as parametrizations from "./parametrizations.ts";
+export * as parametrize from "./parametrize-api.ts";
 export { remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm } from "./reparametrize.ts";
 export * as rnn from "./sequences.ts";
 

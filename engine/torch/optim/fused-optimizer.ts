@@ -46,6 +46,8 @@ export interface Algorithm<S extends Signature, N extends string, F extends stri
   readonly rule: Rule<N, F>;
   /** `state` is that of one of the parameters, and is empty before its first step. */
   plan(settings: Planned<S>, state: Readonly<ParameterState>): Step<N, F>;
+  /** For a rule whose slots do not all have their parameter's shape. Null where such a parameter has no such slot. */
+  slotShape?(slot: string, shape: readonly number[]): readonly number[] | null;
   /** What of the plan depends on the counters, where only the device knows them. `step` counts this step too. */
   onDevice?(settings: Planned<S>, counters: DeviceCounters): DeviceStep;
 }
@@ -81,7 +83,7 @@ function checkSettings(name: string, defaults: object, group: object): void {
       keep(value);
     } else if (setting === "lr" || typeof Reflect.get(defaults, setting) === "number") {
       check(
-        typeof value === "number" && value >= 0,
+        typeof value === "number" && (value >= 0 || Reflect.get(defaults, setting) < 0),
         () => `${name}: ${setting} must be a number of at least 0, but is ${value}`,
       );
     }
@@ -105,6 +107,10 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     } finally {
       this.skip = undefined;
     }
+  }
+
+  private shapeOf(slot: string, { shape }: Tensor): readonly number[] | null {
+    return this.algorithm.slotShape ? this.algorithm.slotShape(slot, shape) : shape;
   }
 
   /** A batch's counters as tensors, which its parameters share with no others. */
@@ -161,7 +167,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
         if (!gradOf(param)) continue;
         const state = this.state.get(param);
         const count = state?.step instanceof Tensor ? `#${state.step.storage.serial}` : state?.step;
-        const key = `${param.device} ${state ? (count ?? "") : "new"}`;
+        const key = `${param.device} ${this.algorithm.slotShape && param.ndim} ${state ? (count ?? "") : "new"}`;
         const batch = batches.get(key);
         if (batch) batch.push(param);
         else batches.set(key, [param]);
@@ -184,12 +190,14 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     // The host cannot know which steps were skipped, so from the first that may be, the device does the counting.
     const countsOnDevice = skip !== undefined || states[0].step instanceof Tensor;
     const step = algorithm.plan(settings, countsOnDevice ? { step: 0 } : states[0]);
-    const [slots, names] = [Object.keys(step.slots), Object.keys(step.counters ?? {})];
+    const slots = Object.keys(step.slots).filter((slot) => this.shapeOf(slot, params[0]));
+    const names = Object.keys(step.counters ?? {});
     const counters =
       countsOnDevice && names.length > 0 ? this.countersOf(names, states, params[0], sharers) : undefined;
     // Made outside any capture, so that the first step is the same graph as the rest.
     const start = (param: Tensor, slot: string): Tensor => {
-      const { shape, dtype, device } = param;
+      const { dtype, device } = param;
+      const shape = [...(this.shapeOf(slot, param) ?? [])];
       const value = step.slots[slot];
       const fill = (): Tensor =>
         compositeOf(param) ? torch.full_like(param, value) : torch.full(shape, value, { dtype, device });
@@ -202,7 +210,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     temporaries(() => {
       const late = counters && this.advance(settings, counters);
       const given = { ...step.numbers, ...late?.numbers, ...step.flags, ...late?.flags };
-      const { maximize, weight_decay } = settings;
+      const { maximize, weight_decay = 0 } = settings;
       const decays = weight_decay !== 0 && !step.flags?.shrinks;
       const { device } = params[0];
       const scale = isTensor(lr) ? lr.reshape([]).to(device, device === "cpu" ? lr.dtype : "float32") : undefined;
@@ -232,7 +240,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
       return memoize(this.restored, value, () => keep(value.to({ device: param.device, copy: true })));
     }
     check(
-      value.shape.join() === param.shape.join(),
+      value.shape.join() === this.shapeOf(name, param)?.join(),
       () => `the state's ${name} has shape [${value.shape}], but its parameter has [${param.shape}]`,
     );
     return super.restore(name, value, param);

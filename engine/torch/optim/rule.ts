@@ -22,6 +22,10 @@ interface Definition<N extends string, F extends string> {
   readonly name: string;
   readonly numbers: readonly N[];
   readonly flags?: readonly F[];
+  /** Further settings that decide the graph, as flags do. */
+  readonly counts?: readonly string[];
+  /** Whether a slot may have another shape than its parameter. */
+  readonly hasOwnShapes?: boolean;
   readonly update: Update<N, F>;
 }
 
@@ -57,6 +61,7 @@ export function defineRule<const N extends string, const F extends string = neve
       scale: p.optional(p.tensor),
       ...Object.fromEntries(rule.numbers.map((name) => [name, p.scalar])),
       ...Object.fromEntries((rule.flags ?? []).map((name) => [name, p.bool])),
+      ...Object.fromEntries((rule.counts ?? []).map((name) => [name, p.int])),
     },
     only: "internal",
     decompose: ({ params, grads, state, slots: names, maximize, weight_decay, decays, skip, scale, ...rest }) => {
@@ -66,7 +71,7 @@ export function defineRule<const N extends string, const F extends string = neve
         const dtype = mathType(param.dtype);
         const own = state.slice(index * names.length, (index + 1) * names.length);
         check(
-          own.every((tensor) => S.allEqual(tensor.sizes, param.sizes)),
+          rule.hasOwnShapes || own.every((tensor) => S.allEqual(tensor.sizes, param.sizes)),
           () => `the optimizer's state does not fit a parameter of shape ${S.show(param.sizes)}`,
         );
         const slots = Object.fromEntries(names.map((name, slot) => [name, own[slot].to(dtype)]));

@@ -1,6 +1,6 @@
 /** Prints tensors as PyTorch does. */
 import { isLate } from "../../backend/runtime/late.ts";
-import { complex64, type DType, isComplex, isFloat, partType } from "../../core/dtype.ts";
+import { complexType, defaultFloat, type DType, isComplex, isFloat, partType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
 import { range } from "../../core/layout.ts";
@@ -116,7 +116,7 @@ function printNested(elements: HostArray, dtype: DType, shape: readonly number[]
 function suffixesOf(tensor: Tensor): string[] {
   const { dtype, device, ndim, shape } = tensor;
   const isEmpty = tensor.geometry.numel === 0;
-  const isImplied = dtype === "float32" || (!isEmpty && (dtype === "int64" || dtype === "bool" || dtype === complex64));
+  const isImplied = dtype === defaultFloat() || (!isEmpty && (dtype === "int64" || dtype === "bool" || dtype === complexType(defaultFloat())));
   const real = asReal(tensor);
   const history = !isLeaf(real)
     ? `grad_fn=<${gradientEdge(real)?.node.name()}>`

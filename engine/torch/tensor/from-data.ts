@@ -1,5 +1,5 @@
 /** `torch.tensor`: from numbers, nested arrays and typed arrays. */
-import { type DType, isComplex, isDType, isInteger, partType, rangeOf } from "../../core/dtype.ts";
+import { type DType, isComplex, isDType, isInteger, partType, rangeOf, defaultFloat } from "../../core/dtype.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { encodeElements, HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import { keywords } from "../../core/signature.ts";
@@ -71,7 +71,7 @@ function flatten(data: unknown): { shape: number[]; elements: ArrayLike<Element>
   return {
     shape,
     elements,
-    dtype: own ?? (kinds.has("number") || kinds.size === 0 ? "float32" : kinds.has("bigint") ? "int64" : "bool"),
+    dtype: own ?? (kinds.has("number") || kinds.size === 0 ? defaultFloat() : kinds.has("bigint") ? "int64" : "bool"),
   };
 }
 

@@ -14,7 +14,7 @@ OUTPUT = Path(__file__).parents[3] / "engine/torch/api/fixtures/ported.json.gz"
 
 warnings.simplefilter("ignore")
 programs = []
-for topic in ["tensors", "gradients", "training", "precision"]:
+for topic in ["tensors", "gradients", "training", "precision", "probability", "libraries"]:
     for name, program in list(vars(importlib.import_module(topic)).items()):
         if inspect.isfunction(program) and program.__module__ == topic:
             shown.clear()

@@ -43,8 +43,9 @@ def compiled(function: Any) -> Any:
 
 def encode(value: Json) -> Json:
     if isinstance(value, Tensor):
+        parts = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
         values = [
-            number if math.isfinite(number) else json_name(number) for number in value.double().flatten().tolist()
+            number if math.isfinite(number) else json_name(number) for number in parts.double().flatten().tolist()
         ]
         rounded = [float(f"{x:.7g}") if isinstance(x, float) and not x.is_integer() else x for x in values]
         kind = f"{encode(value.dtype)}[{','.join(map(str, value.shape))}]{' grad' * value.requires_grad}"
@@ -67,7 +68,7 @@ def show(value: Json) -> None:
 def refuses(action: Callable[[], object]) -> None:
     try:
         action()
-    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError, KeyError):
+    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError, KeyError, NotImplementedError):
         shown.append("refused")
     else:
         raise AssertionError("PyTorch allows it")

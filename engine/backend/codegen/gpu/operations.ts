@@ -28,10 +28,17 @@ const GUARDED_UNARY: Partial<Record<UnaryOp, string>> = {
   erf: "error_function",
 };
 
+function reinterpreted(x: Expr): Expr {
+  if (laneTypeOf(x.type) === "f32") return e.bitcast(x, "i32");
+  // WGSL refuses a constant that is NaN or infinite, unless it is written as the printer writes those.
+  return x.op === "literal" ? e.float(new Float32Array(Int32Array.of(x.value).buffer)[0]) : e.bitcast(x, "f32");
+}
+
 export function unaryOperation(fn: UnaryOp, x: Expr): Expr {
   if (fn === "neg") return e.neg(x);
   if (fn === "not") return e.not(x);
   if (fn === "signbit") return e.lanewise("sign_bit", [x], "bool");
+  if (fn === "reinterpret") return reinterpreted(x);
   if (laneTypeOf(x.type) === "int64") return e.lanewise(`int64_${fn}`, [x]);
   if (fn === "abs" && x.op === "literal") return e.toExpr(Math.abs(x.value), x.type);
   if (fn === "abs" && laneTypeOf(x.type) === "i32") return e.lanewise("int_abs", [x]);

@@ -15,7 +15,7 @@ export function coneOf<S>(loop: Loop<S>, roots: readonly Ref[], stop?: (ref: Ref
   return cone;
 }
 
-const CHEAP_FUNCTIONS = new Set(["neg", "abs", "not", "signbit", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt"]);
+const CHEAP_FUNCTIONS = new Set(["neg", "abs", "not", "signbit", "reinterpret", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt"]);
 export const EXPENSIVE = 20;
 
 /** Roughly how many machine instructions it takes. */

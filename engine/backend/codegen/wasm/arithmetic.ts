@@ -1,4 +1,4 @@
-import type { BinaryOp, Combiner, ScalarType, UnaryOp } from "../../../ir/loop.ts";
+import { type BinaryOp, type Combiner, type ScalarType, type UnaryOp, unaryResult } from "../../../ir/loop.ts";
 import type { FunctionBuilder } from "./builder.ts";
 import { constant, type Expr, op, select } from "./expression.ts";
 import { errorFunction, floatRemainder, hostMath, power } from "./scalar-math.ts";
@@ -43,6 +43,10 @@ export function unary(f: FunctionBuilder, fn: UnaryOp, x: Value): Value {
         scalar: (a) => op(`${integer}.lt_s`, op(`${integer}.reinterpret_${owner}`, a), constant(integer, 0)),
         vector: (a) => op("i32x4.shr_s", a, 31),
       });
+    }
+    case "reinterpret": {
+      const result = unaryResult(fn, type);
+      return apply(f, result, [x], { scalar: (a) => op(`${result}.reinterpret_${owner}`, a), vector: (a) => a });
     }
     case "sqrt":
     case "floor":

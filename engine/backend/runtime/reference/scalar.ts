@@ -16,7 +16,7 @@ function erf(x: number): number {
   return (2 / Math.sqrt(Math.PI)) * Math.exp(-x * x) * sum;
 }
 
-const FLOAT_UNARY: Record<Exclude<UnaryOp, "not" | "signbit">, (x: number) => number> = {
+const FLOAT_UNARY: Record<Exclude<UnaryOp, "not" | "signbit" | "reinterpret">, (x: number) => number> = {
   exp: Math.exp,
   expm1: Math.expm1,
   log: Math.log,
@@ -78,8 +78,16 @@ export const rounded = (type: ScalarType, x: Value): Value => (type === "f32" ? 
 const wrapped = (type: ScalarType, x: bigint): Value =>
   type === "i64" ? BigInt.asIntN(64, x) : Number(BigInt.asIntN(32, x));
 
+function reinterpreted(type: ScalarType, x: Value): Value {
+  if (type === "i64") return new Float64Array(BigInt64Array.of(BigInt(x)).buffer)[0];
+  if (type === "f64") return new BigInt64Array(Float64Array.of(Number(x)).buffer)[0];
+  const [From, To] = type === "f32" ? [Float32Array, Int32Array] : [Int32Array, Float32Array];
+  return new To(new From([Number(x)]).buffer)[0];
+}
+
 /** `type` is the operand's. */
 export function applyUnary(fn: UnaryOp, type: ScalarType, x: Value): Value {
+  if (fn === "reinterpret") return reinterpreted(type, x);
   if (fn === "signbit") return Number(x < 0 || Object.is(x, -0));
   if (fn === "not") return type === "bool" ? 1 - Number(x) : wrapped(type, ~BigInt(x));
   if (isFloatType(type)) return rounded(type, FLOAT_UNARY[fn](Number(x)));
