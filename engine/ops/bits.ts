@@ -11,7 +11,11 @@ function bitsOf(x: Value): Value {
   const bits = (x.dtype === "float64" ? x : x.to("float32")).reinterpret();
   if (x.dtype !== "float16") return x.dtype === "bfloat16" ? bits.shr(16) : bits;
   const magnitude = bits.and(0x7fffffff);
-  const subnormal = x.to("float32").abs().mul(2 ** 24).to("int32");
+  const subnormal = x
+    .to("float32")
+    .abs()
+    .mul(2 ** 24)
+    .to("int32");
   const special = magnitude.shr(13).and(0x3ff).or(0x7c00);
   const finite = where(magnitude.lt(113 << 23), subnormal, magnitude.shr(13).sub(112 << 10));
   return where(magnitude.ge(255 << 23), special, finite).or(bits.shr(16).and(0x8000));
@@ -22,7 +26,10 @@ function fromBits(bits: Value, dtype: DType): Value {
   const word = dtype === "float64" ? bits : bits.to("int32");
   if (dtype !== "float16") return (dtype === "bfloat16" ? word.shl(16) : word).reinterpret().to(dtype);
   const magnitude = word.and(0x7fff);
-  const subnormal = magnitude.to("float32").mul(2 ** -24).reinterpret();
+  const subnormal = magnitude
+    .to("float32")
+    .mul(2 ** -24)
+    .reinterpret();
   const normal = magnitude.shl(13).add(where(magnitude.ge(0x7c00), magnitude.mul(0).add(224 << 23), 112 << 23));
   return where(magnitude.lt(0x400), subnormal, normal).or(word.and(0x8000).shl(16)).reinterpret().to(dtype);
 }
@@ -32,7 +39,8 @@ defineOp({
   doc: "The same bytes as another dtype, whose width decides the last size. It is a copy, which cannot be written to.",
   params: { input: p.tensor, dtype: p.dtype },
   only: "method",
-  readOnly: "view(dtype) gave a copy, so a write to it would not reach the original: clone() it, and view the result back",
+  readOnly:
+    "view(dtype) gave a copy, so a write to it would not reach the original: clone() it, and view the result back",
   decompose({ input, dtype }) {
     const [from, to] = [input.dtype, dtype].map((each) => 8 * ELEMENT_BYTES[each]);
     const bits = bitsOf(input.detach());
@@ -41,9 +49,22 @@ defineOp({
     const [leading, last] = [input.sizes.slice(0, -1), input.size(-1)];
     const wide = Math.max(from, to) === 64 ? "int64" : "int32";
     const shifts = iota(Math.max(from / to, to / from), wide).mul(Math.min(from, to));
-    if (from > to) return fromBits(bits.unsqueeze(-1).shr(shifts).reshape([...leading, (last * from) / to]), dtype);
-    check((last * from) % to === 0, `the last size must be divisible by ${to / from} to view ${input.dtype} as ${dtype}`);
-    const parts = bits.to(wide).and(2 ** from - 1).reshape([...leading, (last * from) / to, to / from]);
+    if (from > to)
+      return fromBits(
+        bits
+          .unsqueeze(-1)
+          .shr(shifts)
+          .reshape([...leading, (last * from) / to]),
+        dtype,
+      );
+    check(
+      (last * from) % to === 0,
+      `the last size must be divisible by ${to / from} to view ${input.dtype} as ${dtype}`,
+    );
+    const parts = bits
+      .to(wide)
+      .and(2 ** from - 1)
+      .reshape([...leading, (last * from) / to, to / from]);
     return fromBits(parts.shl(shifts).sum([input.ndim]), dtype);
   },
 });

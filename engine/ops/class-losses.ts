@@ -157,14 +157,32 @@ defineOp({
   autocast: "low",
   decompose: ({ input, linear_weight, linear_bias, ignore_index, ...rest }) => {
     const classes = linear_weight.sizes.slice(0, -1);
-    check(input.ndim === 1 || input.ndim === 2, () => `input must have 1 or 2 dimensions, not shape ${S.show(input.sizes)}`);
-    check(classes.length > 0, () => `linear_weight must have at least 2 dimensions, not shape ${S.show(linear_weight.sizes)}`);
-    check(!linear_bias || S.allEqual(linear_bias.sizes, classes), () => `linear_bias must have shape ${S.show(classes)}`);
+    check(
+      input.ndim === 1 || input.ndim === 2,
+      () => `input must have 1 or 2 dimensions, not shape ${S.show(input.sizes)}`,
+    );
+    check(
+      classes.length > 0,
+      () => `linear_weight must have at least 2 dimensions, not shape ${S.show(linear_weight.sizes)}`,
+    );
+    check(
+      !linear_bias || S.allEqual(linear_bias.sizes, classes),
+      () => `linear_bias must have shape ${S.show(classes)}`,
+    );
     check(ignore_index === null || !isFloat(rest.target.dtype), "ignore_index needs a target of class numbers");
     const rows = S.product(classes);
-    const flatLogits = linear({ input, weight: linear_weight.reshape([rows, ...linear_weight.sizes.slice(-1)]), bias: linear_bias?.reshape([rows]) });
+    const flatLogits = linear({
+      input,
+      weight: linear_weight.reshape([rows, ...linear_weight.sizes.slice(-1)]),
+      bias: linear_bias?.reshape([rows]),
+    });
     const logits = flatLogits.reshape([...input.sizes.slice(0, -1), ...classes]).to(mathType(input.dtype));
-    const loss = crossEntropy({ ...rest, input: logits, weight: rest.weight?.to(logits.dtype), ignore_index: ignore_index ?? undefined });
+    const loss = crossEntropy({
+      ...rest,
+      input: logits,
+      weight: rest.weight?.to(logits.dtype),
+      ignore_index: ignore_index ?? undefined,
+    });
     return callContext().settings.autocast ? loss : loss.to(input.dtype);
   },
 });

@@ -8,7 +8,15 @@ import { lgamma, polygamma, STIRLING_START, stirlingRest } from "./gamma.ts";
 export function logGammaKernel(a: Value, x: Value): Value {
   const gap = x.sub(a).div(a);
   const logRatio = where(gap.abs().lt(0.5), gap.log1p(), x.div(a).log());
-  const large = a.mul(logRatio.sub(gap)).add(a.div(2 * Math.PI).log().mul(0.5)).sub(stirlingRest(a));
+  const large = a
+    .mul(logRatio.sub(gap))
+    .add(
+      a
+        .div(2 * Math.PI)
+        .log()
+        .mul(0.5),
+    )
+    .sub(stirlingRest(a));
   return where(a.lt(STIRLING_START), a.mul(x.log()).sub(x).sub(lgamma(a)), large);
 }
 
@@ -36,11 +44,18 @@ function tailOf(a: Value, x: Value): Tail {
 
   // The integral over t = x·eᵛ, away from the mode, by the trapezoid rule after a double exponential substitution.
   const step = isDouble ? 1 / 16 : 1 / 6;
-  const node = iota(8 / step, a.dtype).mul(step).sub(3.8);
+  const node = iota(8 / step, a.dtype)
+    .mul(step)
+    .sub(3.8);
   const stretch = node.sub(node.neg().exp()).exp();
   const width = a.sub(x).abs().add(x.sqrt()).rdiv(1);
   const v = where(isLower, width.neg(), width).unsqueeze(-1).mul(stretch);
-  const height = a.sub(x).unsqueeze(-1).mul(v).sub(x.unsqueeze(-1).mul(v.expm1().sub(v))).exp();
+  const height = a
+    .sub(x)
+    .unsqueeze(-1)
+    .mul(v)
+    .sub(x.unsqueeze(-1).mul(v.expm1().sub(v)))
+    .exp();
   const masses = height.mul(stretch.mul(node.neg().exp().add(1)).mul(step));
   const [integral, moment] = [masses, masses.mul(v)].map((terms) => terms.sum([a.ndim]).mul(width));
   const integralSlope = integral.mul(logX.sub(polygamma(0, a))).add(moment);

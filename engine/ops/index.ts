@@ -37,6 +37,7 @@ import "./margin-losses.ts";
 import "./matmul.ts";
 import "./multi-head-attention.ts";
 import "./normalization.ts";
+import "./packed.ts";
 import "./packed-encoder.ts";
 import "./padding.ts";
 import "./patches.ts";

@@ -32,7 +32,11 @@ const FAMILIES: Record<string, Family> = {
   hermite_polynomial_h: {
     title: "The physicist's Hermite polynomial",
     first: (x) => x.mul(2),
-    next: (x, current, previous, k) => x.add(x).mul(current).sub(previous.mul(2 * k)),
+    next: (x, current, previous, k) =>
+      x
+        .add(x)
+        .mul(current)
+        .sub(previous.mul(2 * k)),
   },
   hermite_polynomial_he: {
     title: "The probabilist's Hermite polynomial",
@@ -42,12 +46,22 @@ const FAMILIES: Record<string, Family> = {
   laguerre_polynomial_l: {
     title: "Laguerre's polynomial",
     first: (x) => x.rsub(1),
-    next: (x, current, previous, k) => x.rsub(2 * k + 1).mul(current).sub(previous.mul(k)).div(k + 1),
+    next: (x, current, previous, k) =>
+      x
+        .rsub(2 * k + 1)
+        .mul(current)
+        .sub(previous.mul(k))
+        .div(k + 1),
   },
   legendre_polynomial_p: {
     title: "Legendre's polynomial",
     first: (x) => x,
-    next: (x, current, previous, k) => x.mul(2 * k + 1).mul(current).sub(previous.mul(k)).div(k + 1),
+    next: (x, current, previous, k) =>
+      x
+        .mul(2 * k + 1)
+        .mul(current)
+        .sub(previous.mul(k))
+        .div(k + 1),
   },
 };
 

@@ -24,7 +24,10 @@ function gamma(shape: Value): Value {
   const [d, normal] = [base.unsqueeze(-1), unitNormal(sizes, dtype)];
   const t = normal.div(d.mul(9).sqrt());
   const growth = t.mul(t.mul(t.add(3)).add(3));
-  const logRatio = normal.square().mul(0.5).add(d.mul(t.log1p().mul(3).sub(growth)));
+  const logRatio = normal
+    .square()
+    .mul(0.5)
+    .add(d.mul(t.log1p().mul(3).sub(growth)));
   const isGood = t.gt(-1).and(unitExponential(sizes, dtype).neg().lt(logRatio));
   const sample = firstAccepted(d.mul(t.add(1).square().mul(t.add(1))), isGood, base);
   const scale = where(shape.lt(1), unitExponential(shape.sizes, dtype).div(shape).neg().exp(), 1);
@@ -96,17 +99,29 @@ defineOp({
   ...drawing,
   decompose: ({ count, prob }) => {
     const sizes = broadcastSizes(count.sizes, prob.sizes);
-    const [n, given] = [notNegative(count), checkedProbability(prob)].map((x) => x.detach().expand(sizes).unsqueeze(-1));
+    const [n, given] = [notNegative(count), checkedProbability(prob)].map((x) =>
+      x.detach().expand(sizes).unsqueeze(-1),
+    );
     const chance = given.minimum(given.rsub(1));
     const [mean, rest] = [n.mul(chance), n.mul(chance.rsub(1))];
     const k = iota(SMALL_COUNTS, n.dtype);
-    const ratios = n.sub(k).add(1).maximum(0).div(k).mul(chance.div(chance.rsub(1)));
+    const ratios = n
+      .sub(k)
+      .add(1)
+      .maximum(0)
+      .div(k)
+      .mul(chance.div(chance.rsub(1)));
     const small = byInversion(where(k.eq(0).or(mean.ge(SMALL_MEAN)), 1, ratios));
 
     const spread = mean.mul(chance.rsub(1)).sqrt();
     const b = spread.mul(2.53).add(1.15);
     const logWeight = (hits: Value): Value => logPoisson(hits, mean).add(logPoisson(n.sub(hits), rest));
-    const logScale = b.rdiv(5.1).add(2.83).mul(spread).log().add(logWeight(n.add(1).mul(chance).floor()));
+    const logScale = b
+      .rdiv(5.1)
+      .add(2.83)
+      .mul(spread)
+      .log()
+      .add(logWeight(n.add(1).mul(chance).floor()));
     const a = b.mul(0.0248).add(chance.mul(0.01)).sub(0.0873);
     const large = byHat(mean.add(0.5), a, b, (hits) => where(hits.le(n), logWeight(hits).sub(logScale), -Infinity));
 

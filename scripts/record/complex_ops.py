@@ -73,25 +73,41 @@ def run(
     def fresh(value: object) -> object:
         if not isinstance(value, torch.Tensor):
             return value
-        copy = value.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
+        copy = (
+            value.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
+        )
         if wide and is_inexact(copy):
             copy = copy.to(torch.promote_types(copy.dtype, torch.float64))
         return copy.requires_grad_(value.requires_grad)
 
     args, kwargs = tree_map(fresh, given)
-    function = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)
-    out = (function if callable(function) else getattr(torch.Tensor, name))(*args, **kwargs)
+    function = functools.reduce(
+        lambda owner, part: getattr(owner, part, None), name.split("."), torch
+    )
+    out = (function if callable(function) else getattr(torch.Tensor, name))(
+        *args, **kwargs
+    )
     seeded = torch.Generator().manual_seed(0)
     cotangents = [
-        torch.randn(leaf.shape, dtype=torch.complex64 if leaf.is_complex() else torch.float32, generator=seeded)
+        torch.randn(
+            leaf.shape,
+            dtype=torch.complex64 if leaf.is_complex() else torch.float32,
+            generator=seeded,
+        )
         if is_inexact(leaf) and leaf.requires_grad
         else None
         for leaf in tree_leaves(out)
     ]
-    pairs = [(y, c.to(y.dtype)) for y, c in zip(tree_leaves(out), cotangents) if c is not None]
+    pairs = [
+        (y, c.to(y.dtype))
+        for y, c in zip(tree_leaves(out), cotangents)
+        if c is not None
+    ]
     if pairs:
         torch.autograd.backward(*zip(*pairs))
-    inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, (torch.Tensor, complex))]
+    inputs = [
+        x for x in tree_leaves((args, kwargs)) if isinstance(x, (torch.Tensor, complex))
+    ]
     grads = [getattr(x, "grad", None) for x in inputs]
     out = tree_map(lambda y: y.detach() if isinstance(y, torch.Tensor) else y, out)
     return out, cotangents, grads, callable(function)
@@ -99,7 +115,7 @@ def run(
 
 def is_stable(narrow: object, wide: object) -> bool:
     """Whether PyTorch's own rounding stays well within the tolerance."""
-    parts = lambda x: torch.view_as_real(x.to(torch.complex128).resolve_conj())  # noqa: E731
+    parts = lambda x: torch.view_as_real(x.to(torch.complex128).resolve_conj())
     return all(
         torch.allclose(parts(a), parts(b), RTOL / 4, ATOL / 4)
         for a, b in zip(tree_leaves(narrow), tree_leaves(wide))
@@ -123,7 +139,9 @@ def record(name: str, args: list[Any], kwargs: Case, most: int) -> Case:
 def cases_of(name: str, count: int, most: int) -> list[Case]:
     cases: list[Case] = []
     for info in (info for info in op_db if info.name == name):
-        dtype = next((d for d in (torch.complex64, torch.float32) if d in info.dtypes), None)
+        dtype = next(
+            (d for d in (torch.complex64, torch.float32) if d in info.dtypes), None
+        )
         torch.manual_seed(0)
         samples = info.sample_inputs("cpu", dtype, requires_grad=info.supports_autograd)
         for number, sample in enumerate(samples):
@@ -135,7 +153,7 @@ def cases_of(name: str, count: int, most: int) -> list[Case]:
             if "complex64" in json.dumps(case):
                 cases.append({"id": f"{info.full_name}/complex64/s{number}"} | case)
     # The later samples use more of the parameters.
-    return cases[::-max(1, len(cases) // count)][:count]
+    return cases[:: -max(1, len(cases) // count)][:count]
 
 
 def main() -> None:
@@ -150,7 +168,9 @@ def main() -> None:
     for name in options.operators.read_text().split():
         if cases := cases_of(name, options.per_op, options.elements):
             text = json.dumps({"op": name, "cases": cases}, separators=(",", ":"))
-            (options.folder / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+            (options.folder / f"{name}.json.gz").write_bytes(
+                gzip.compress(text.encode(), mtime=0)
+            )
 
 
 if __name__ == "__main__":

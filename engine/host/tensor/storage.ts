@@ -11,6 +11,12 @@ export interface Allocation {
   free(): void;
 }
 
+/** A storage's part in a training step that has not run yet. */
+export interface Postponed {
+  readonly step: { flush(): void };
+  readonly isWritten: boolean;
+}
+
 /** Counted, versioned device memory that tensors share. */
 export class Storage {
   static count = 0;
@@ -26,6 +32,7 @@ export class Storage {
   provider: Provider | undefined = undefined;
   /** Why nothing may write to it. */
   declare readOnly?: string;
+  postponed: Postponed | undefined = undefined;
   /** Scratch for the executor, which numbers the storages of a call. */
   stamp = 0;
   number = 0;
@@ -36,8 +43,15 @@ export class Storage {
     readonly dtype: DType,
   ) {}
 
+  /** Up to date with all calls so far. */
   get buffer(): DeviceBuffer | undefined {
+    if (this.postponed?.isWritten) this.postponed.step.flush();
     return this.allocation?.buffer;
+  }
+
+  /** The same as having a buffer, but it runs nothing. */
+  get hasElements(): boolean {
+    return this.allocation !== undefined || this.postponed !== undefined;
   }
 
   /** Takes ownership. */
@@ -57,6 +71,7 @@ export class Storage {
 
   /** Moves another storage's buffer here. */
   takeOver(other: Storage): void {
+    other.postponed?.step.flush();
     [this.allocation, this.count] = [other.allocation, other.count];
     this.allocation?.moveTo(this);
     other.allocation = undefined;
@@ -64,6 +79,7 @@ export class Storage {
 
   /** Frees the buffer, which `provider` must bring back when it is needed. */
   evict(provider: Provider | undefined): void {
+    if (this.references > 0) this.postponed?.step.flush();
     this.allocation?.free();
     this.allocation = undefined;
     this.provider = provider;

@@ -4,7 +4,15 @@ import { ArgumentError, Tensor } from "../../index.ts";
 
 export type AxisLengths = Readonly<Record<string, number>>;
 
-const REDUCTIONS = { sum: "sum", mean: "mean", min: "amin", max: "amax", prod: "prod", any: "any", all: "all" } as const;
+const REDUCTIONS = {
+  sum: "sum",
+  mean: "mean",
+  min: "amin",
+  max: "amax",
+  prod: "prod",
+  any: "any",
+  all: "all",
+} as const;
 export type Reduction = keyof typeof REDUCTIONS | ((tensor: Tensor, dims: number[]) => Tensor);
 
 type Demand = (condition: unknown, reason: string) => asserts condition;
@@ -31,10 +39,17 @@ function parse(side: string, ellipsis: readonly string[], lengths: Map<string, n
 
 const product = (sizes: readonly number[]): number => sizes.reduce((total, size) => total * size, 1);
 
-function apply(kind: string, given: Tensor | readonly Tensor[], pattern: string, known: AxisLengths, reduction?: Reduction): Tensor {
+function apply(
+  kind: string,
+  given: Tensor | readonly Tensor[],
+  pattern: string,
+  known: AxisLengths,
+  reduction?: Reduction,
+): Tensor {
   const tensor = given instanceof Tensor ? given : torch.stack([...given]);
   const demand: Demand = (condition, reason) => {
-    if (!condition) throw new ArgumentError(`${kind} "${pattern}", of the shape [${tensor.shape.join(", ")}]: ${reason}`);
+    if (!condition)
+      throw new ArgumentError(`${kind} "${pattern}", of the shape [${tensor.shape.join(", ")}]: ${reason}`);
   };
   const sides = pattern.replaceAll("…", "...").split("->");
   demand(sides.length === 2, 'a pattern has one "->"');
@@ -65,21 +80,39 @@ function apply(kind: string, given: Tensor | readonly Tensor[], pattern: string,
   const kept = to.filter((axis) => from.includes(axis));
   let result = tensor.reshape(from.map(lengthOf)).permute([...kept, ...dropped].map((axis) => from.indexOf(axis)));
   if (reduction && dropped.length > 0) {
-    demand(typeof reduction === "function" || Object.hasOwn(REDUCTIONS, reduction), `there is no reduction ${reduction}`);
-    if (typeof reduction === "function") result = reduction(result, dropped.map((_, at) => kept.length + at));
-    else result = (result.flatten(kept.length) as unknown as Record<string, (dim: number) => Tensor>)[REDUCTIONS[reduction]](-1);
+    demand(
+      typeof reduction === "function" || Object.hasOwn(REDUCTIONS, reduction),
+      `there is no reduction ${reduction}`,
+    );
+    if (typeof reduction === "function")
+      result = reduction(
+        result,
+        dropped.map((_, at) => kept.length + at),
+      );
+    else
+      result = (result.flatten(kept.length) as unknown as Record<string, (dim: number) => Tensor>)[
+        REDUCTIONS[reduction]
+      ](-1);
   }
-  if (added.length > 0) result = result.reshape(to.map((axis) => (added.includes(axis) ? 1 : lengthOf(axis)))).expand(to.map(lengthOf));
+  if (added.length > 0)
+    result = result.reshape(to.map((axis) => (added.includes(axis) ? 1 : lengthOf(axis)))).expand(to.map(lengthOf));
   return result.reshape(right.map((group) => product(group.map(lengthOf))));
 }
 
 /** Splits, reorders and joins axes. A list of tensors is stacked first. */
-export const rearrange = (tensor: Tensor | readonly Tensor[], pattern: string, axes_lengths: AxisLengths = {}): Tensor =>
-  apply("rearrange", tensor, pattern, axes_lengths);
+export const rearrange = (
+  tensor: Tensor | readonly Tensor[],
+  pattern: string,
+  axes_lengths: AxisLengths = {},
+): Tensor => apply("rearrange", tensor, pattern, axes_lengths);
 
 /** The same, and reduces the axes that are only on the left. */
-export const reduce = (tensor: Tensor | readonly Tensor[], pattern: string, reduction: Reduction, axes_lengths: AxisLengths = {}): Tensor =>
-  apply("reduce", tensor, pattern, axes_lengths, reduction);
+export const reduce = (
+  tensor: Tensor | readonly Tensor[],
+  pattern: string,
+  reduction: Reduction,
+  axes_lengths: AxisLengths = {},
+): Tensor => apply("reduce", tensor, pattern, axes_lengths, reduction);
 
 /** The same, and repeats along the axes that are only on the right. */
 export const repeat = (tensor: Tensor | readonly Tensor[], pattern: string, axes_lengths: AxisLengths = {}): Tensor =>
@@ -106,7 +139,9 @@ function aroundStar(pattern: string): number[] {
 export function pack(tensors: readonly Tensor[], pattern: string): [packed: Tensor, shapes: number[][]] {
   const [before, after] = aroundStar(pattern);
   const shapes = tensors.map(({ shape }) => shape.slice(before, shape.length - after));
-  const flat = tensors.map((tensor, at) => tensor.reshape(tensor.shape.toSpliced(before, shapes[at].length, product(shapes[at]))));
+  const flat = tensors.map((tensor, at) =>
+    tensor.reshape(tensor.shape.toSpliced(before, shapes[at].length, product(shapes[at]))),
+  );
   return [torch.cat(flat, before), shapes];
 }
 
@@ -115,7 +150,10 @@ export function unpack(tensor: Tensor, packed_shapes: readonly (readonly number[
   const [dim] = aroundStar(pattern);
   const counts = packed_shapes.map(product);
   const rest = counts.reduce((left, count) => left - Math.max(count, 0), tensor.size(dim));
-  const parts = tensor.split(counts.map((count) => (count < 0 ? rest : count)), dim);
+  const parts = tensor.split(
+    counts.map((count) => (count < 0 ? rest : count)),
+    dim,
+  );
   return parts.map((part, at) => part.reshape(part.shape.toSpliced(dim, 1, ...packed_shapes[at])));
 }
 

@@ -64,8 +64,14 @@ defineOp({
 function checkedPivots(packed: Value, pivots: Value): Value {
   checkMatrices(packed);
   const expected = [...batchOf(packed), Math.min(packed.size(-2), packed.size(-1))];
-  check(S.allEqual(pivots.sizes, expected), () => `the pivots must have shape ${S.show(expected)}, not ${S.show(pivots.sizes)}`);
-  return requiring(pivots, pivots.ge(1).and(pivots.le(packed.size(-2))), "pivots").to("int32").sub(1).unsqueeze(-2);
+  check(
+    S.allEqual(pivots.sizes, expected),
+    () => `the pivots must have shape ${S.show(expected)}, not ${S.show(pivots.sizes)}`,
+  );
+  return requiring(pivots, pivots.ge(1).and(pivots.le(packed.size(-2))), "pivots")
+    .to("int32")
+    .sub(1)
+    .unsqueeze(-2);
 }
 
 function swapRows(x: Value, one: Value, other: Value): Value {
@@ -77,13 +83,18 @@ function swapRows(x: Value, one: Value, other: Value): Value {
 function permutationOf(packed: Value, pivots: Value): Value {
   const targets = checkedPivots(packed, pivots);
   const start = rowNumbers(packed).expand(packed.sizes.with(-1, 1));
-  const order = range(targets.size(-1)).reduce((x, step) => swapRows(x, stepNumber(step), columnAt(targets, step)), start);
+  const order = range(targets.size(-1)).reduce(
+    (x, step) => swapRows(x, stepNumber(step), columnAt(targets, step)),
+    start,
+  );
   return transposed(order.eq(columnNumbers(transposed(packed))).to(packed.dtype));
 }
 
 function unpack(packed: Value, pivots: Value): Value[] {
   const [permutation, steps] = [permutationOf(packed, pivots), pivots.size(-1)];
-  const lower = triangle(packed.slice(packed.ndim - 1, 0, steps), "lower", -1).add(identityLike(packed, packed.size(-2), steps));
+  const lower = triangle(packed.slice(packed.ndim - 1, 0, steps), "lower", -1).add(
+    identityLike(packed, packed.size(-2), steps),
+  );
   return [permutation, lower, triangle(packed.slice(packed.ndim - 2, 0, steps), "upper")];
 }
 
@@ -107,14 +118,19 @@ defineOp({
   ...numerical,
   returns: ["P", "L", "U"],
   decompose: ({ LU_data, LU_pivots, unpack_data, unpack_pivots }) =>
-    unpack(LU_data, LU_pivots).map((part, at) => ((at === 0 ? unpack_pivots : unpack_data) ? part : full([0], 0, part.dtype))),
+    unpack(LU_data, LU_pivots).map((part, at) =>
+      (at === 0 ? unpack_pivots : unpack_data) ? part : full([0], 0, part.dtype),
+    ),
 });
 
 function solveWithLu(packed: Value, pivots: Value, b: Value, isTransposed: boolean): Value {
   checkSquare(packed);
   const permutation = permutationOf(packed, pivots);
   const [a, right] = system(isTransposed ? transposed(packed) : packed, b);
-  const halfway = solveTriangular([a, isTransposed ? right : times(transposed(permutation), right)], { upper: false, unit: !isTransposed });
+  const halfway = solveTriangular([a, isTransposed ? right : times(transposed(permutation), right)], {
+    upper: false,
+    unit: !isTransposed,
+  });
   const x = solveTriangular([a, halfway], { upper: true, unit: isTransposed });
   return isTransposed ? times(permutation, x) : x;
 }
@@ -160,7 +176,12 @@ defineOp({
     const [targets, rows, side] = [checkedPivots(LD, pivots.abs()), rowNumbers(LD), LD.size(-1)];
     // Two negative pivots in a row mark a block of two on the diagonal.
     const opens: Value[] = [];
-    for (const step of range(side)) opens.push(columnAt(pivots.unsqueeze(-2), step).lt(0).and(opens.at(-1)?.not() ?? constant(1, "bool")));
+    for (const step of range(side))
+      opens.push(
+        columnAt(pivots.unsqueeze(-2), step)
+          .lt(0)
+          .and(opens.at(-1)?.not() ?? constant(1, "bool")),
+      );
     let [lower, blocks] = [identityLike(LD), where(diagonalNumbers(side, side).eq(0), LD, 0)];
     for (const step of range(side).reverse()) {
       const last = opens[step].to("int32").add(stepNumber(step));
@@ -176,7 +197,9 @@ defineOp({
 /** `x` after the reflections whose vectors lie beneath the diagonal of `packed`: `Q · x`, or `Qᵀ · x`. */
 function applyReflections(packed: Value, tau: Value, x: Value, isTransposed: boolean): Value {
   check(
-    S.allEqual(tau.sizes.slice(0, -1), batchOf(packed)) && tau.ndim > 0 && tau.size(-1) <= Math.min(packed.size(-2), packed.size(-1)),
+    S.allEqual(tau.sizes.slice(0, -1), batchOf(packed)) &&
+      tau.ndim > 0 &&
+      tau.size(-1) <= Math.min(packed.size(-2), packed.size(-1)),
     () => `tau of shape ${S.show(tau.sizes)} does not fit reflections of shape ${S.show(packed.sizes)}`,
   );
   const [rows, steps] = [rowNumbers(packed), range(tau.size(-1))];

@@ -180,7 +180,12 @@ function leastSquares(a: Value, b: Value): Value {
 defineOp({
   name: "linalg.lstsq",
   doc: "The shortest `X` that brings `A · X` nearest to `B`. The driver `gels` assumes a full rank.",
-  params: { A: p.tensor, B: p.tensor, rcond: tolerance, driver: p.withDefault(p.choice("gels", "gelsy", "gelsd", "gelss"), "gelsy") },
+  params: {
+    A: p.tensor,
+    B: p.tensor,
+    rcond: tolerance,
+    driver: p.withDefault(p.choice("gels", "gelsy", "gelsd", "gelss"), "gelsy"),
+  },
   ...numerical,
   returns: ["solution", "residuals", "rank", "singular_values"],
   decompose: ({ A, B, rcond, driver }) => {
@@ -197,7 +202,12 @@ defineOp({
     const [none, hasResiduals] = [full([0], 0, A.dtype), driver !== "gelsy" && a.size(-2) > a.size(-1)];
     return [
       isVector ? x.squeeze([x.ndim - 1]) : x,
-      hasResiduals ? times(a, x).sub(b).square().sum([a.ndim - 2]) : x.reshape([x.numel]).slice(0, 0, 0),
+      hasResiduals
+        ? times(a, x)
+            .sub(b)
+            .square()
+            .sum([a.ndim - 2])
+        : x.reshape([x.numel]).slice(0, 0, 0),
       driver === "gels" ? none.to("int64") : matrixRank({ A: a, rtol: rcond ?? undefined }),
       driver === "gelsd" || driver === "gelss" ? singularValues(a.detach()) : none,
     ];
@@ -220,7 +230,9 @@ const squareRoot = defineComposite({
   },
   vjp: ({ inputs: [a], grad }) => {
     const [roots, vectors] = rootsAndVectors(a);
-    return [times(vectors, overSums(times(transposed(vectors), symmetrised(grad), vectors), roots), transposed(vectors))];
+    return [
+      times(vectors, overSums(times(transposed(vectors), symmetrised(grad), vectors), roots), transposed(vectors)),
+    ];
   },
 });
 
@@ -242,7 +254,9 @@ const nearestOrthonormal = defineComposite({
     const { u, s, v } = svd(a);
     const turned = times(grad, v);
     const inside = times(transposed(u), turned);
-    return [times(times(u, overSums(skew(inside), s)).add(quotientOrZero(turned.sub(times(u, inside)), s)), transposed(v))];
+    return [
+      times(times(u, overSums(skew(inside), s)).add(quotientOrZero(turned.sub(times(u, inside)), s)), transposed(v)),
+    ];
   },
 });
 

@@ -2,7 +2,15 @@ import { type DType, ELEMENT_BYTES, isFloat, isHalf, isInteger } from "../../cor
 import { check } from "../../core/errors.ts";
 import { broadcastSizes } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
-import { type BinaryOp, FLOAT_UNARY_OPS, type Ref, SCALAR_TYPES, type UnaryOp, DTYPE_OF_TYPE, unaryResult } from "../../ir/loop.ts";
+import {
+  type BinaryOp,
+  FLOAT_UNARY_OPS,
+  type Ref,
+  SCALAR_TYPES,
+  type UnaryOp,
+  DTYPE_OF_TYPE,
+  unaryResult,
+} from "../../ir/loop.ts";
 import { batchAlike, batchPointwise } from "./batching.ts";
 import { type Body, definePrimitive, type Node, type Point, type VjpContext } from "./primitive.ts";
 import { fullLike } from "./sources.ts";
@@ -95,9 +103,9 @@ const costOf = (fn: string): number => (COSTLY.has(fn) ? 8 : 1);
 for (const [fn, derivative] of Object.entries(UNARY) as [UnaryOp, Derivative | null][]) {
   const needsFloat = fn === "signbit" || (FLOAT_UNARY_OPS as readonly string[]).includes(fn);
   const resultOf = (x: Value): DType => {
- const type = unaryResult(fn, SCALAR_TYPES[x.dtype]);
- return type === SCALAR_TYPES[x.dtype] ? x.dtype : DTYPE_OF_TYPE[type];
-};
+    const type = unaryResult(fn, SCALAR_TYPES[x.dtype]);
+    return type === SCALAR_TYPES[x.dtype] ? x.dtype : DTYPE_OF_TYPE[type];
+  };
   definePrimitive({
     name: fn,
     batch: batchPointwise,

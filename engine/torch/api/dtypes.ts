@@ -10,7 +10,10 @@ import {
   partType,
   promoteTypes,
   rangeOf,
-  resultType, defaultFloat, setDefaultFloat } from "../../core/dtype.ts";
+  resultType,
+  defaultFloat,
+  setDefaultFloat,
+} from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import type { Scalar } from "../../host/index.ts";
 import { dtypeOfNumber } from "../../ops/define.ts";

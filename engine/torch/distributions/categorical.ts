@@ -79,7 +79,11 @@ abstract class Weighted extends Distribution {
   }
 
   protected entropyOfOne(): Tensor {
-    return this.logits.clamp({ min: finfo(this.weights.dtype).min }).mul(this.probs).sum(-1).neg();
+    return this.logits
+      .clamp({ min: finfo(this.weights.dtype).min })
+      .mul(this.probs)
+      .sum(-1)
+      .neg();
   }
 }
 
@@ -179,7 +183,11 @@ export class Multinomial extends Weighted {
   override log_prob(given: TensorLike): Tensor {
     const value = this._validate_sample(given).to(this.weights.dtype);
     const logits = torch.where(value.eq(0).logical_and(this.logits.isneginf()), 0, this.logits);
-    return value.sum(-1).add(1).lgamma().add(logits.mul(value).sub(value.add(1).lgamma()).sum(-1));
+    return value
+      .sum(-1)
+      .add(1)
+      .lgamma()
+      .add(logits.mul(value).sub(value.add(1).lgamma()).sum(-1));
   }
   override entropy(): Tensor {
     const { total_count: trials, probs } = this;
@@ -188,7 +196,10 @@ export class Multinomial extends Weighted {
     const [misses, logFactorial] = [torch.rsub(hits, trials), probs.new_full([], trials + 1).lgamma()];
     const ways = logFactorial.sub(hits.add(1).lgamma()).sub(misses.add(1).lgamma());
     const chances = ways.add(hits.xlogy(probs)).add(torch.special.xlog1py(misses, probs.neg())).exp();
-    return this.entropyOfOne().mul(trials).sub(logFactorial).add(chances.mul(hits.add(1).lgamma()).sum([0, -1]));
+    return this.entropyOfOne()
+      .mul(trials)
+      .sub(logFactorial)
+      .add(chances.mul(hits.add(1).lgamma()).sum([0, -1]));
   }
 }
 
@@ -215,7 +226,10 @@ export class ExpRelaxedCategorical extends Weighted {
   }
   protected logDensity(logs: Tensor): Tensor {
     const { temperature, count } = this;
-    const scale = torch.full_like(temperature, count).lgamma().add(temperature.log().mul(count - 1));
+    const scale = torch
+      .full_like(temperature, count)
+      .lgamma()
+      .add(temperature.log().mul(count - 1));
     return this.logits.sub(logs.mul(temperature)).log_softmax(-1).sum(-1).add(scale);
   }
 }
@@ -238,7 +252,11 @@ export class Dirichlet extends Distribution {
   readonly concentration: Tensor;
 
   constructor(...args: Given<[concentration: Tensor], { concentration: Tensor }>) {
-    const { concentration, validate_args } = bindArguments<{ concentration: Tensor }>("Dirichlet", ["concentration"], args);
+    const { concentration, validate_args } = bindArguments<{ concentration: Tensor }>(
+      "Dirichlet",
+      ["concentration"],
+      args,
+    );
     checkVector("Dirichlet", "concentration", concentration);
     super(concentration.shape.slice(0, -1), concentration.shape.slice(-1), validate_args);
     this.concentration = this._validate("concentration", concentration, this.arg_constraints.concentration);

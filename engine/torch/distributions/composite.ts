@@ -48,7 +48,10 @@ export class Independent extends Distribution {
     return this.base_dist.variance;
   }
   override expand(batch_shape: Shape): this {
-    const base_dist = this.base_dist.expand([...batch_shape, ...this.event_shape.slice(0, this.reinterpreted_batch_ndims)]);
+    const base_dist = this.base_dist.expand([
+      ...batch_shape,
+      ...this.event_shape.slice(0, this.reinterpreted_batch_ndims),
+    ]);
     return Object.assign(this.expanded(batch_shape, []), { base_dist });
   }
   override sample(sample_shape: Shape = []): Tensor {
@@ -78,7 +81,11 @@ export class TransformedDistribution extends Distribution {
     let base = given.base_distribution;
     checkDistribution(callee, base);
     const parts = [given.transforms].flat() as Transform[];
-    check(parts.every((part) => part instanceof Transform), `${callee} takes a transform, or a list of them`, "ValueError");
+    check(
+      parts.every((part) => part instanceof Transform),
+      `${callee} takes a transform, or a list of them`,
+      "ValueError",
+    );
     const [whole, rank] = [new ComposeTransform(parts), base.event_shape.length];
     const shape = whole.forward_shape([...base.batch_shape, ...base.event_shape]);
     check(
@@ -142,7 +149,11 @@ export class TransformedDistribution extends Distribution {
 export class LogisticNormal extends TransformedDistribution {
   constructor(...args: ConstructorParameters<typeof Normal>) {
     const normal = new Normal(...args);
-    const { validate_args = null } = bindArguments<{ loc: never; scale: never }>("LogisticNormal", ["loc", "scale"], args);
+    const { validate_args = null } = bindArguments<{ loc: never; scale: never }>(
+      "LogisticNormal",
+      ["loc", "scale"],
+      args,
+    );
     super(normal.batch_shape.length > 0 ? normal : normal.expand([1]), new StickBreakingTransform(), validate_args);
   }
   get loc(): Tensor {

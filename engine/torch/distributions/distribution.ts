@@ -5,7 +5,15 @@ import { broadcast_shapes } from "../api/shapes.ts";
 import { describeValue, no_grad, temporaries, Tensor, tensor } from "../tensor/index.ts";
 import * as constraints from "./constraints.ts";
 import type { Constraint } from "./constraints.ts";
-import { broadcast_all, logits_to_probs, probs_to_logits, type Shape, type TensorLike, trailing, notImplemented } from "./support.ts";
+import {
+  broadcast_all,
+  logits_to_probs,
+  probs_to_logits,
+  type Shape,
+  type TensorLike,
+  trailing,
+  notImplemented,
+} from "./support.ts";
 
 let validatesByDefault = true;
 
@@ -131,7 +139,9 @@ export abstract class Distribution {
 
   /** A copy for a larger batch, in which each of `fields` is expanded. Their dimensions after the batch's stay. */
   protected expanded(batch_shape: Shape, fields: readonly string[]): this {
-    const copy: this = Object.assign(Object.create(Object.getPrototypeOf(this)), this, { batch_shape: [...batch_shape] });
+    const copy: this = Object.assign(Object.create(Object.getPrototypeOf(this)), this, {
+      batch_shape: [...batch_shape],
+    });
     for (const name of fields) {
       const field = Reflect.get(this, name) as Tensor;
       Reflect.set(copy, name, field.expand([...batch_shape, ...field.shape.slice(this.batch_shape.length)]));

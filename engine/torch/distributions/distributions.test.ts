@@ -22,11 +22,31 @@ async function integrated(d, samples) {
 }
 
 const WITH_CDF = {
-  Normal: [1, 2], LogNormal: [0.5, 0.7], Laplace: [1, 2], Cauchy: [1, 2], Gumbel: [1, 2], HalfNormal: [2], HalfCauchy: [2],
-  Uniform: [-1, 3], Pareto: [2, 3], GeneralizedPareto: [1, 2, -0.3], Exponential: [3], Weibull: [2, 1.5], Kumaraswamy: [2, 3],
-  ContinuousBernoulli: [0.8], Gamma: [0.3, 2], Chi2: [40], InverseGamma: [3, 2],
+  Normal: [1, 2],
+  LogNormal: [0.5, 0.7],
+  Laplace: [1, 2],
+  Cauchy: [1, 2],
+  Gumbel: [1, 2],
+  HalfNormal: [2],
+  HalfCauchy: [2],
+  Uniform: [-1, 3],
+  Pareto: [2, 3],
+  GeneralizedPareto: [1, 2, -0.3],
+  Exponential: [3],
+  Weibull: [2, 1.5],
+  Kumaraswamy: [2, 3],
+  ContinuousBernoulli: [0.8],
+  Gamma: [0.3, 2],
+  Chi2: [40],
+  InverseGamma: [3, 2],
 };
-const WITH_DENSITY = { Beta: [2, 3.5], StudentT: [6], FisherSnedecor: [8, 12], VonMises: [1, 3], RelaxedBernoulli: [2, 0.3] };
+const WITH_DENSITY = {
+  Beta: [2, 3.5],
+  StudentT: [6],
+  FisherSnedecor: [8, 12],
+  VonMises: [1, 3],
+  RelaxedBernoulli: [2, 0.3],
+};
 
 describe("samples", () => {
   test.each(Object.entries({ ...WITH_CDF, ...WITH_DENSITY }))("of %s follow its distribution", async (name, args) => {
@@ -38,8 +58,14 @@ describe("samples", () => {
   });
 
   test.each([
-    ["Bernoulli", [0.3]], ["Binomial", [12, 0.3]], ["Binomial", [200, 0.8]], ["Geometric", [0.2]], ["Poisson", [3]],
-    ["Poisson", [70]], ["NegativeBinomial", [4.5, 0.6]], ["Categorical", [t([1, 2, 0, 5])]],
+    ["Bernoulli", [0.3]],
+    ["Binomial", [12, 0.3]],
+    ["Binomial", [200, 0.8]],
+    ["Geometric", [0.2]],
+    ["Poisson", [3]],
+    ["Poisson", [70]],
+    ["NegativeBinomial", [4.5, 0.6]],
+    ["Categorical", [t([1, 2, 0, 5])]],
   ])("of %s %j have its probabilities", async (name, args) => {
     torch.manual_seed(2);
     const d = new D[name](...args);
@@ -51,16 +77,36 @@ describe("samples", () => {
     expect(chiSquare).toBeLessThan(bins + 5 * Math.sqrt(2 * bins));
   });
 
-  const covariance = () => t([[2, -0.6], [-0.6, 1]]);
-  test.each(Object.entries({
-    Dirichlet: () => new D.Dirichlet(t([0.4, 2, 5])),
-    Multinomial: () => new D.Multinomial(7, t([[1, 2, 5], [3, 1, 1]])),
-    OneHotCategorical: () => new D.OneHotCategorical(t([[1, 2, 5], [3, 1, 1]])),
-    MultivariateNormal: () => new D.MultivariateNormal(t([1, -1]), covariance()),
-    LowRankMultivariateNormal: () => new D.LowRankMultivariateNormal(t([1, -1]), t([[1], [2]]), t([0.5, 1])),
-    Wishart: () => new D.Wishart(4, covariance()),
-    MixtureSameFamily: () => new D.MixtureSameFamily(new D.Categorical(t([1, 3])), new D.Normal(covariance().mul(3), 1)),
-  }))("of %s have its mean and variance", async (_, make) => {
+  const covariance = () =>
+    t([
+      [2, -0.6],
+      [-0.6, 1],
+    ]);
+  test.each(
+    Object.entries({
+      Dirichlet: () => new D.Dirichlet(t([0.4, 2, 5])),
+      Multinomial: () =>
+        new D.Multinomial(
+          7,
+          t([
+            [1, 2, 5],
+            [3, 1, 1],
+          ]),
+        ),
+      OneHotCategorical: () =>
+        new D.OneHotCategorical(
+          t([
+            [1, 2, 5],
+            [3, 1, 1],
+          ]),
+        ),
+      MultivariateNormal: () => new D.MultivariateNormal(t([1, -1]), covariance()),
+      LowRankMultivariateNormal: () => new D.LowRankMultivariateNormal(t([1, -1]), t([[1], [2]]), t([0.5, 1])),
+      Wishart: () => new D.Wishart(4, covariance()),
+      MixtureSameFamily: () =>
+        new D.MixtureSameFamily(new D.Categorical(t([1, 3])), new D.Normal(covariance().mul(3), 1)),
+    }),
+  )("of %s have its mean and variance", async (_, make) => {
     torch.manual_seed(3);
     const d = make();
     const samples = d.sample([COUNT]);
@@ -93,7 +139,9 @@ describe.each(SETUPS)("on $device, $mode", ({ device, wrap }) => {
 });
 
 test("a value outside the support, and a shape that is no list, are errors", () => {
-  expect(() => new D.Poisson(2).log_prob(1.5)).toThrow("Poisson: the value must satisfy the constraint nonnegative_integer");
+  expect(() => new D.Poisson(2).log_prob(1.5)).toThrow(
+    "Poisson: the value must satisfy the constraint nonnegative_integer",
+  );
   expect(() => new D.Normal(0, 1).sample(5)).toThrow("sample_shape must be a list of sizes");
   expect(() => new D.Normal(0)).toThrow("the argument scale is missing");
   expect(() => new D.Poisson(2).rsample()).toThrow("Poisson has no rsample");

@@ -7,7 +7,17 @@ import { Categorical, Dirichlet, OneHotCategorical } from "./categorical.ts";
 import { Independent, TransformedDistribution } from "./composite.ts";
 import { Bernoulli, Binomial, Geometric, Poisson } from "./counts.ts";
 import type { Distribution } from "./distribution.ts";
-import { Cauchy, Gumbel, HalfCauchy, HalfNormal, Laplace, LogNormal, Normal, Pareto, Uniform } from "./location-scale.ts";
+import {
+  Cauchy,
+  Gumbel,
+  HalfCauchy,
+  HalfNormal,
+  Laplace,
+  LogNormal,
+  Normal,
+  Pareto,
+  Uniform,
+} from "./location-scale.ts";
 import { LowRankMultivariateNormal, mahalanobis, MultivariateNormal, solveLower } from "./multivariate.ts";
 import { Beta, ContinuousBernoulli, Exponential, Gamma, InverseGamma } from "./positive.ts";
 import { halfLogDet, LOG_TWO_PI, logBeta, oneMinus, sumRightmost, type TensorLike } from "./support.ts";
@@ -122,25 +132,48 @@ function against<Q extends Distribution>(
   }
 }
 
-const [WHOLE, POSITIVE, UNIT] = [[-Infinity, Infinity], [0, Infinity], [0, 1]].map((ends) => () => ends as [number, number]);
+const [WHOLE, POSITIVE, UNIT] = [
+  [-Infinity, Infinity],
+  [0, Infinity],
+  [0, 1],
+].map((ends) => () => ends as [number, number]);
 
 against(Normal, WHOLE, ({ loc, scale }, p) =>
   p.variance.add(p.mean.sub(loc).square()).div(scale.square()).add(LOG_TWO_PI).mul(-0.5).sub(scale.log()),
 );
 against(Gumbel, WHOLE, ({ loc, scale }, p, under) =>
-  under.logLaplace?.(scale.reciprocal()).add(loc.div(scale)).exp().add(p.mean.sub(loc).div(scale)).add(scale.log()).neg(),
+  under
+    .logLaplace?.(scale.reciprocal())
+    .add(loc.div(scale))
+    .exp()
+    .add(p.mean.sub(loc).div(scale))
+    .add(scale.log())
+    .neg(),
 );
 against(Exponential, POSITIVE, ({ rate }, p) => rate.log().sub(rate.mul(p.mean)));
 against(Gamma, POSITIVE, ({ concentration: a, rate }, p, under) =>
   under.log?.().mul(a.sub(1)).add(a.mul(rate.log())).sub(rate.mul(p.mean)).sub(a.lgamma()),
 );
-against(Beta, UNIT, ({ concentration1: a, concentration0: b }, _, { log, logRest }) =>
-  logRest && log?.().mul(a.sub(1)).add(logRest().mul(b.sub(1))).sub(logBeta(a, b)),
+against(
+  Beta,
+  UNIT,
+  ({ concentration1: a, concentration0: b }, _, { log, logRest }) =>
+    logRest &&
+    log?.()
+      .mul(a.sub(1))
+      .add(logRest().mul(b.sub(1)))
+      .sub(logBeta(a, b)),
 );
 against(ContinuousBernoulli, UNIT, (q, p) => q.logits.mul(p.mean).sub(q.logNormalizer));
-against(Uniform, (q) => [q.low, q.high], (q) => q.entropy().neg());
-against(Pareto, (q) => [q.scale, Infinity], ({ scale, alpha }, _, under) =>
-  under.log?.().mul(alpha.add(1)).neg().add(alpha.log()).add(alpha.mul(scale.log())),
+against(
+  Uniform,
+  (q) => [q.low, q.high],
+  (q) => q.entropy().neg(),
+);
+against(
+  Pareto,
+  (q) => [q.scale, Infinity],
+  ({ scale, alpha }, _, under) => under.log?.().mul(alpha.add(1)).neg().add(alpha.log()).add(alpha.mul(scale.log())),
 );
 
 // Within a family, these forms do not cancel where the two are close.
@@ -152,7 +185,12 @@ function betweenNormals(p: Record<"loc" | "scale", Tensor>, q: Record<"loc" | "s
 
 function betweenGammas(p: Gamma | InverseGamma, q: Gamma | InverseGamma): Tensor {
   const [a, b, ratio] = [p.concentration, q.concentration, q.rate.div(p.rate)];
-  return a.sub(b).mul(a.digamma()).add(b.lgamma().sub(a.lgamma())).sub(b.mul(ratio.log())).add(a.mul(ratio.sub(1)));
+  return a
+    .sub(b)
+    .mul(a.digamma())
+    .add(b.lgamma().sub(a.lgamma()))
+    .sub(b.mul(ratio.log()))
+    .add(a.mul(ratio.sub(1)));
 }
 
 function betweenCauchys(p: Cauchy, q: Cauchy): Tensor {
@@ -167,7 +205,9 @@ function termOf(p: Tensor, q: Tensor, logP: Tensor, logQ: Tensor): Tensor {
 
 function betweenChances(p: Bernoulli | Binomial | Geometric, q: Bernoulli | Binomial | Geometric): Tensor {
   const hit = termOf(p.probs, q.probs, F.logsigmoid(p.logits), F.logsigmoid(q.logits));
-  return hit.add(termOf(oneMinus(p.probs), oneMinus(q.probs), F.logsigmoid(p.logits.neg()), F.logsigmoid(q.logits.neg())));
+  return hit.add(
+    termOf(oneMinus(p.probs), oneMinus(q.probs), F.logsigmoid(p.logits.neg()), F.logsigmoid(q.logits.neg())),
+  );
 }
 
 const betweenCategories = (p: Categorical | OneHotCategorical, q: Categorical | OneHotCategorical): Tensor =>
@@ -186,7 +226,9 @@ alike(Categorical, betweenCategories);
 alike(OneHotCategorical, betweenCategories);
 alike(Poisson, (p, q) => p.rate.mul(p.rate.log().sub(q.rate.log())).sub(p.rate.sub(q.rate)));
 alike(Exponential, (p, q) => q.rate.div(p.rate).sub(1).sub(q.rate.div(p.rate).log()));
-alike(Dirichlet, (p, q) => p.concentration.sub(q.concentration).mul(p.meanLog).sum(-1).sub(p.logNormalizer).add(q.logNormalizer));
+alike(Dirichlet, (p, q) =>
+  p.concentration.sub(q.concentration).mul(p.meanLog).sum(-1).sub(p.logNormalizer).add(q.logNormalizer),
+);
 
 alike(Binomial, (p, q) => {
   // With fewer trials in p there is no closed form.
@@ -201,13 +243,21 @@ alike(Laplace, (p, q) => {
 
 register_kl(Normal, Laplace, (p, q) => {
   const [gap, z] = [p.loc.sub(q.loc), p.loc.sub(q.loc).div(p.scale).mul(Math.SQRT1_2)];
-  const distance = z.square().neg().exp().mul(p.scale).mul(Math.sqrt(2 / Math.PI)).add(gap.mul(z.erf()));
+  const distance = z
+    .square()
+    .neg()
+    .exp()
+    .mul(p.scale)
+    .mul(Math.sqrt(2 / Math.PI))
+    .add(gap.mul(z.erf()));
   return distance.div(q.scale).add(q.scale.mul(2).log()).sub(p.entropy());
 });
 
 register_kl(Bernoulli, Poisson, (p, q) => q.rate.sub(p.probs.mul(q.rate.log())).sub(p.entropy()));
 for (const bounded of [Bernoulli, Binomial])
-  register_kl<Poisson, Bernoulli | Binomial>(Poisson, bounded, (p, q) => torch.full_like(p.rate.add(q.probs), Infinity));
+  register_kl<Poisson, Bernoulli | Binomial>(Poisson, bounded, (p, q) =>
+    torch.full_like(p.rate.add(q.probs), Infinity),
+  );
 
 type Gaussian = MultivariateNormal | LowRankMultivariateNormal;
 
@@ -217,8 +267,14 @@ for (const first of [MultivariateNormal, LowRankMultivariateNormal])
       const [size] = p.event_shape;
       check(size === q.event_shape[0], "kl_divergence: the events have different sizes", "ValueError");
       const [own, other] = [p.factor, q.factor];
-      const spread = solveLower(other, own).square().sum([-2, -1]).add(mahalanobis(other, q.loc.sub(p.loc)));
-      return spread.sub(size).div(2).add(halfLogDet(other).sub(halfLogDet(own)));
+      const spread = solveLower(other, own)
+        .square()
+        .sum([-2, -1])
+        .add(mahalanobis(other, q.loc.sub(p.loc)));
+      return spread
+        .sub(size)
+        .div(2)
+        .add(halfLogDet(other).sub(halfLogDet(own)));
     });
 
 alike(Independent, (p, q) => {
@@ -231,7 +287,9 @@ alike(TransformedDistribution, (p, q) => {
   // Transforms with no parameters of their own are equal if their classes are.
   const settings = (transform: object): unknown[] => [
     transform.constructor,
-    ...Object.entries(transform).flatMap(([name, value]) => (/^(cached|inverse|(co)?domain)$/.test(name) ? [] : [value])),
+    ...Object.entries(transform).flatMap(([name, value]) =>
+      /^(cached|inverse|(co)?domain)$/.test(name) ? [] : [value],
+    ),
   ];
   const [own, other] = [p, q].map(({ transforms }) => transforms.flatMap(settings));
   const areEqual = own.length === other.length && own.every((value, at) => value === other[at]);

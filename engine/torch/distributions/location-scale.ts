@@ -29,12 +29,7 @@ abstract class Shifted extends family({ loc: real, scale: positive }) {
   }
 }
 
-const logNormal = (z: Tensor, scale: Tensor): Tensor =>
-  z
-    .square()
-    .add(LOG_TWO_PI)
-    .mul(-0.5)
-    .sub(scale.log());
+const logNormal = (z: Tensor, scale: Tensor): Tensor => z.square().add(LOG_TWO_PI).mul(-0.5).sub(scale.log());
 const normalCdf = (z: Tensor): Tensor => z.mul(Math.SQRT1_2).erf().add(1).mul(0.5);
 const normalIcdf = (p: Tensor): Tensor => p.mul(2).sub(1).erfinv().mul(Math.SQRT2);
 const normalEntropy = (scale: Tensor): Tensor => scale.log().add(0.5 + LOG_TWO_PI / 2);
@@ -223,7 +218,10 @@ export class StudentT extends family({ df: positive, loc: real, scale: positive 
   }
   override get variance(): Tensor {
     const { df, scale } = this;
-    const finite = scale.square().mul(df).div(torch.where(df.gt(2), df.sub(2), 1));
+    const finite = scale
+      .square()
+      .mul(df)
+      .div(torch.where(df.gt(2), df.sub(2), 1));
     return torch.where(df.gt(1), torch.where(df.gt(2), finite, Infinity), NaN);
   }
   override rsample(sample_shape: Shape = []): Tensor {
@@ -234,7 +232,10 @@ export class StudentT extends family({ df: positive, loc: real, scale: positive 
   }
   private get logNormalizer(): Tensor {
     const half = this.df.div(2);
-    return this.scale.mul(this.df.sqrt()).log().add(logBeta(half, torch.full_like(half, 0.5)));
+    return this.scale
+      .mul(this.df.sqrt())
+      .log()
+      .add(logBeta(half, torch.full_like(half, 0.5)));
   }
   override log_prob(value: TensorLike): Tensor {
     const z = this._validate_sample(value).sub(this.loc).div(this.scale);
@@ -293,7 +294,11 @@ export class GeneralizedPareto extends family({ loc: real, scale: positive, conc
   }
   override get mean(): Tensor {
     const isFinite = this.concentration.lt(1);
-    return torch.where(isFinite, this.loc.add(this.scale.div(torch.where(isFinite, oneMinus(this.concentration), 1))), NaN);
+    return torch.where(
+      isFinite,
+      this.loc.add(this.scale.div(torch.where(isFinite, oneMinus(this.concentration), 1))),
+      NaN,
+    );
   }
   override get mode(): Tensor {
     return this.loc;
@@ -301,7 +306,14 @@ export class GeneralizedPareto extends family({ loc: real, scale: positive, conc
   override get variance(): Tensor {
     const isFinite = this.concentration.lt(0.5);
     const shape = torch.where(isFinite, this.concentration, 0);
-    return torch.where(isFinite, this.scale.div(oneMinus(shape)).square().div(oneMinus(shape.mul(2))), NaN);
+    return torch.where(
+      isFinite,
+      this.scale
+        .div(oneMinus(shape))
+        .square()
+        .div(oneMinus(shape.mul(2))),
+      NaN,
+    );
   }
   /** `bend(c · x) / c`, which tends to `x` with the concentration `c`. */
   private bent(x: Tensor, bend: (y: Tensor) => Tensor): Tensor {
@@ -392,10 +404,18 @@ export class VonMises extends family({ loc: real, concentration: positive }) {
     const rho = kappa.mul(2).div(tau.add(tau.mul(2).sqrt()));
     const slope = openUniform(shape, kappa).sub(0.5).mul(Math.PI).tan();
     const half = slope.mul(oneMinus(rho).div(rho.add(1))).atan();
-    const c = half.sin().square().mul(2).add(oneMinus(rho).square().mul(over(0.5, rho))).mul(kappa);
+    const c = half
+      .sin()
+      .square()
+      .mul(2)
+      .add(oneMinus(rho).square().mul(over(0.5, rho)))
+      .mul(kappa);
     const first = c.div(openUniform(shape, kappa)).log().add(1).ge(c).int().argmax(0, true);
     const angle = half.gather(0, first).squeeze(0).mul(2).add(this.loc.detach());
-    return angle.add(Math.PI).remainder(2 * Math.PI).sub(Math.PI);
+    return angle
+      .add(Math.PI)
+      .remainder(2 * Math.PI)
+      .sub(Math.PI);
   }
   override log_prob(value: TensorLike): Tensor {
     const bend = this._validate_sample(value).sub(this.loc).cos().sub(1);

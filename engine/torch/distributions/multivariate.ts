@@ -33,7 +33,11 @@ interface Spread {
   scale_tril: Tensor | null;
 }
 type SpreadList = [covariance_matrix: Tensor | null, precision_matrix: Tensor | null, scale_tril: Tensor | null];
-const SPREADS = { covariance_matrix: positive_definite, precision_matrix: positive_definite, scale_tril: lower_cholesky };
+const SPREADS = {
+  covariance_matrix: positive_definite,
+  precision_matrix: positive_definite,
+  scale_tril: lower_cholesky,
+};
 const SPREAD_NAMES = Object.keys(SPREADS) as (keyof Spread)[];
 
 function spreadOf(callee: string, given: Partial<Spread>): [name: keyof Spread, matrix: Tensor] {
@@ -87,10 +91,16 @@ abstract class Gaussian extends Factored {
   }
   override log_prob(value: TensorLike): Tensor {
     const distance = this.distance(this._validate_sample(value).sub(this.loc));
-    return distance.add(this.logDet).add(this.event_shape[0] * LOG_TWO_PI).mul(-0.5);
+    return distance
+      .add(this.logDet)
+      .add(this.event_shape[0] * LOG_TWO_PI)
+      .mul(-0.5);
   }
   override entropy(): Tensor {
-    return this.logDet.add(this.event_shape[0] * (1 + LOG_TWO_PI)).mul(0.5).expand(this.batch_shape);
+    return this.logDet
+      .add(this.event_shape[0] * (1 + LOG_TWO_PI))
+      .mul(0.5)
+      .expand(this.batch_shape);
   }
 }
 
@@ -137,7 +147,11 @@ export class LowRankMultivariateNormal extends Gaussian {
 
   constructor(...args: Given<[loc: Tensor, cov_factor: Tensor, cov_diag: Tensor], LowRank>) {
     const callee = "LowRankMultivariateNormal";
-    const { loc, cov_factor, cov_diag, validate_args } = bindArguments<LowRank>(callee, ["loc", "cov_factor", "cov_diag"], args);
+    const { loc, cov_factor, cov_diag, validate_args } = bindArguments<LowRank>(
+      callee,
+      ["loc", "cov_factor", "cov_diag"],
+      args,
+    );
     checkRank(callee, "loc", loc, 1);
     checkRank(callee, "cov_factor", cov_factor, 2);
     checkRank(callee, "cov_diag", cov_diag, 1);
@@ -150,14 +164,22 @@ export class LowRankMultivariateNormal extends Gaussian {
   /** The Cholesky factor of `I + Wᵀ D⁻¹ W`, for Woodbury's identity. */
   private get capacitance(): Tensor {
     const { cov_factor: wide, cov_diag } = this;
-    return cholesky(wide.div(cov_diag.unsqueeze(-1)).mT.matmul(wide).add(identityLike(wide, wide.size(-1))));
+    return cholesky(
+      wide
+        .div(cov_diag.unsqueeze(-1))
+        .mT.matmul(wide)
+        .add(identityLike(wide, wide.size(-1))),
+    );
   }
   protected get logDet(): Tensor {
     return halfLogDet(this.capacitance).mul(2).add(this.cov_diag.log().sum(-1));
   }
   protected distance(gap: Tensor): Tensor {
     const scaled = gap.div(this.cov_diag);
-    return scaled.mul(gap).sum(-1).sub(mahalanobis(this.capacitance, times(this.cov_factor.mT, scaled)));
+    return scaled
+      .mul(gap)
+      .sum(-1)
+      .sub(mahalanobis(this.capacitance, times(this.cov_factor.mT, scaled)));
   }
   /** @internal */
   get factor(): Tensor {
@@ -207,7 +229,10 @@ export class Wishart extends Factored {
     return this.df.unsqueeze(-1).sub(countUp(this.df, this.size)).div(2);
   }
   private get logGamma(): Tensor {
-    return this.halves.lgamma().sum(-1).add((this.size * (this.size - 1) * Math.log(Math.PI)) / 4);
+    return this.halves
+      .lgamma()
+      .sum(-1)
+      .add((this.size * (this.size - 1) * Math.log(Math.PI)) / 4);
   }
   private get logScale(): Tensor {
     return halfLogDet(this.factor).add((this.size * Math.LN2) / 2);
@@ -227,14 +252,19 @@ export class Wishart extends Factored {
   }
   override get variance(): Tensor {
     const matrix = this.covariance_matrix;
-    return this.dfMatrix.mul(matrix.square().add(diagonalOf(matrix).unsqueeze(-1).mul(diagonalOf(matrix).unsqueeze(-2))));
+    return this.dfMatrix.mul(
+      matrix.square().add(diagonalOf(matrix).unsqueeze(-1).mul(diagonalOf(matrix).unsqueeze(-2))),
+    );
   }
   override expand(batch_shape: Shape): this {
     return this.expanded(batch_shape, ["df"]);
   }
   override rsample(sample_shape: Shape = []): Tensor {
     const shape = this._extended_shape(sample_shape);
-    const diagonal = torch._standard_gamma(this.halves.expand(shape.slice(0, -1))).mul(2).sqrt();
+    const diagonal = torch
+      ._standard_gamma(this.halves.expand(shape.slice(0, -1)))
+      .mul(2)
+      .sqrt();
     const root = this.factor.matmul(standardNormal(shape, this.df).tril(-1).add(diagonal.diag_embed()));
     return root.matmul(root.mT);
   }
@@ -247,7 +277,10 @@ export class Wishart extends Factored {
   override entropy(): Tensor {
     const { df, size } = this;
     const slope = df.sub(size + 1).mul(this.halves.digamma().sum(-1));
-    return this.logScale.mul(size + 1).add(this.logGamma).add(df.mul(size).sub(slope).div(2));
+    return this.logScale
+      .mul(size + 1)
+      .add(this.logGamma)
+      .add(df.mul(size).sub(slope).div(2));
   }
 }
 
@@ -292,7 +325,9 @@ export class LKJCholesky extends Distribution {
   }
   override log_prob(value: TensorLike): Tensor {
     const [counts, tails] = this.rows;
-    const logs = diagonalOf(this._validate_sample(value)).narrow(-1, 1, this.dim - 1).log();
+    const logs = diagonalOf(this._validate_sample(value))
+      .narrow(-1, 1, this.dim - 1)
+      .log();
     const half = counts.div(2);
     const normalizer = half.mul(Math.log(Math.PI)).add(tails.lgamma()).sub(tails.add(half).lgamma());
     return tails.sub(1).mul(2).mul(logs).sub(normalizer).sum(-1);

@@ -8,7 +8,8 @@ import { asTensors, clamp_probs, EULER, insideUnit, logBeta, oneMinus, openUnifo
 import type { Shape, TensorLike } from "./support.ts";
 
 const aboveZero = (x: Tensor): Tensor => x.clamp({ min: finfo(x.dtype).tiny });
-const drawGamma = (concentration: Tensor, shape: number[]): Tensor => torch._standard_gamma(concentration.expand(shape));
+const drawGamma = (concentration: Tensor, shape: number[]): Tensor =>
+  torch._standard_gamma(concentration.expand(shape));
 
 export class Exponential extends family({ rate: positive }) {
   override get support(): Constraint {
@@ -58,7 +59,11 @@ export class Gamma extends family({ concentration: positive, rate: positive }) {
   }
   override log_prob(given: TensorLike): Tensor {
     const [value, { concentration, rate }] = [this._validate_sample(given), this];
-    return concentration.xlogy(rate).add(concentration.sub(1).xlogy(value)).sub(rate.mul(value)).sub(concentration.lgamma());
+    return concentration
+      .xlogy(rate)
+      .add(concentration.sub(1).xlogy(value))
+      .sub(rate.mul(value))
+      .sub(concentration.lgamma());
   }
   override cdf(value: TensorLike): Tensor {
     return torch.special.gammainc(this.concentration, this.rate.mul(this._validate_sample(value)));
@@ -129,7 +134,11 @@ export class FisherSnedecor extends family({ df1: positive, df2: positive }) {
     return torch.where(df1.gt(2), df1.sub(2).div(df1).mul(df2).div(df2.add(2)), NaN);
   }
   override get variance(): Tensor {
-    const spread = this.df1.add(this.df2).sub(2).mul(2).div(this.df1.mul(this.above(4).sub(4)));
+    const spread = this.df1
+      .add(this.df2)
+      .sub(2)
+      .mul(2)
+      .div(this.df1.mul(this.above(4).sub(4)));
     return this.mean.square().mul(spread);
   }
   override rsample(sample_shape: Shape = []): Tensor {
@@ -205,7 +214,11 @@ export class Beta extends family({ concentration1: positive, concentration0: pos
   }
   override log_prob(given: TensorLike): Tensor {
     const [value, { concentration1: a, concentration0: b }] = [this._validate_sample(given), this];
-    return a.sub(1).xlogy(value).add(b.sub(1).xlogy(oneMinus(value))).sub(logBeta(a, b));
+    return a
+      .sub(1)
+      .xlogy(value)
+      .add(b.sub(1).xlogy(oneMinus(value)))
+      .sub(logBeta(a, b));
   }
   override entropy(): Tensor {
     const { concentration1: a, concentration0: b, total } = this;
@@ -236,7 +249,11 @@ export class Kumaraswamy extends family({ concentration1: positive, concentratio
   }
   override log_prob(given: TensorLike): Tensor {
     const [value, { concentration1: a, concentration0: b }] = [this._validate_sample(given), this];
-    return a.mul(b).log().add(a.sub(1).xlogy(value)).add(torch.special.xlog1py(b.sub(1), value.pow(a).neg()));
+    return a
+      .mul(b)
+      .log()
+      .add(a.sub(1).xlogy(value))
+      .add(torch.special.xlog1py(b.sub(1), value.pow(a).neg()));
   }
   override cdf(value: TensorLike): Tensor {
     return this._validate_sample(value).pow(this.concentration1).neg().log1p().mul(this.concentration0).expm1().neg();
@@ -262,7 +279,15 @@ export class ContinuousBernoulli extends family({ probs: unit_interval, logits: 
   }
   /** @internal The log of the integral of `exp(logits · x)`. */
   get logNormalizer(): Tensor {
-    const exact = (x: Tensor): Tensor => x.abs().neg().expm1().neg().div(x.abs()).log().add(x.clamp({ min: 0 }));
+    const exact = (x: Tensor): Tensor =>
+      x
+        .abs()
+        .neg()
+        .expm1()
+        .neg()
+        .div(x.abs())
+        .log()
+        .add(x.clamp({ min: 0 }));
     return this.ofLogits(exact, [0, 1 / 2, 1 / 24, 0, -1 / 2880, 0, 1 / 181440, 0, -1 / 9676800]);
   }
   override get support(): Constraint {

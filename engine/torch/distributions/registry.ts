@@ -12,8 +12,13 @@ export interface ConstraintRegistry extends Factory {
 }
 
 function registry(own: Readonly<Record<string, Factory>>): ConstraintRegistry {
-  const beyond = (sign: number): Factory => (bounded) =>
-    new t.ComposeTransform([new t.ExpTransform(), new t.AffineTransform(bounded.lower_bound ?? bounded.upper_bound, sign)]);
+  const beyond =
+    (sign: number): Factory =>
+    (bounded) =>
+      new t.ComposeTransform([
+        new t.ExpTransform(),
+        new t.AffineTransform(bounded.lower_bound ?? bounded.upper_bound, sign),
+      ]);
   const between: Factory = ({ lower_bound: low, upper_bound: high }) => {
     if (low === 0 && high === 1) return new t.SigmoidTransform();
     const width = typeof low === "number" && typeof high === "number" ? high - low : torch.sub(high, low);
@@ -38,7 +43,9 @@ function registry(own: Readonly<Record<string, Factory>>): ConstraintRegistry {
     check(Object.hasOwn(factories, constraint.kind), `no transform leads into ${constraint}`, "NotImplementedError");
     return factories[constraint.kind](constraint);
   }
-  return Object.assign(find, { register: ({ kind }: Constraint, factory: Factory) => void (factories[kind] = factory) });
+  return Object.assign(find, {
+    register: ({ kind }: Constraint, factory: Factory) => void (factories[kind] = factory),
+  });
 }
 
 /** Its transforms are one to one, and have a Jacobian. */

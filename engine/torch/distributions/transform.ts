@@ -221,16 +221,26 @@ export class CatTransform extends Transform {
     this.lengths = [...(lengths ?? transforms.map(() => 1))];
     this.bijective = transforms.every((each) => each.bijective);
     for (const side of ["domain", "codomain"] as const)
-      this[side] = constraints.cat(transforms.map((each) => each[side]), dim, this.lengths);
+      this[side] = constraints.cat(
+        transforms.map((each) => each[side]),
+        dim,
+        this.lengths,
+      );
   }
   private each(x: Tensor, apply: (transform: Transform, part: Tensor, at: number) => Tensor): Tensor[] {
     return x.split(this.lengths, this.dim).map((part, at) => apply(this.transforms[at], part, at));
   }
   _call(x: Tensor): Tensor {
-    return torch.cat(this.each(x, (transform, part) => transform(part)), this.dim);
+    return torch.cat(
+      this.each(x, (transform, part) => transform(part)),
+      this.dim,
+    );
   }
   _inverse(y: Tensor): Tensor {
-    return torch.cat(this.each(y, (transform, part) => transform.inv(part)), this.dim);
+    return torch.cat(
+      this.each(y, (transform, part) => transform.inv(part)),
+      this.dim,
+    );
   }
   override log_abs_det_jacobian(x: Tensor, y: Tensor): Tensor {
     const [outputs, rank] = [y.split(this.lengths, this.dim), this.event_dim];
@@ -252,11 +262,17 @@ export class StackTransform extends Transform {
     super(cache_size);
     this.bijective = transforms.every((each) => each.bijective);
     for (const side of ["domain", "codomain"] as const)
-      this[side] = constraints.stack(transforms.map((each) => each[side]), dim);
+      this[side] = constraints.stack(
+        transforms.map((each) => each[side]),
+        dim,
+      );
   }
   private each(x: Tensor, apply: (transform: Transform, part: Tensor, at: number) => Tensor): Tensor {
     check(x.size(this.dim) === this.transforms.length, "StackTransform: expected one slice for each transform");
-    return torch.stack(x.unbind(this.dim).map((part, at) => apply(this.transforms[at], part, at)), this.dim);
+    return torch.stack(
+      x.unbind(this.dim).map((part, at) => apply(this.transforms[at], part, at)),
+      this.dim,
+    );
   }
   _call(x: Tensor): Tensor {
     return this.each(x, (transform, part) => transform(part));

@@ -209,7 +209,10 @@ export class StickBreakingTransform extends Transform {
   }
   _call(x: Tensor): Tensor {
     const logits = x.sub(this.offsets(x, x.size(-1)));
-    return torch.constant_pad_nd(F.logsigmoid(logits), [0, 1]).add(totalsBefore(F.logsigmoid(logits.neg()))).exp();
+    return torch
+      .constant_pad_nd(F.logsigmoid(logits), [0, 1])
+      .add(totalsBefore(F.logsigmoid(logits.neg())))
+      .exp();
   }
   _inverse(y: Tensor): Tensor {
     const count = y.size(-1) - 1;
@@ -217,7 +220,9 @@ export class StickBreakingTransform extends Transform {
     return butLast(y).log().sub(rest.log()).add(this.offsets(y, count));
   }
   override log_abs_det_jacobian(x: Tensor, y: Tensor): Tensor {
-    return F.logsigmoid(this.offsets(x, x.size(-1)).sub(x)).add(butLast(y).log()).sum(-1);
+    return F.logsigmoid(this.offsets(x, x.size(-1)).sub(x))
+      .add(butLast(y).log())
+      .sum(-1);
   }
   override forward_shape(shape: Shape): number[] {
     return shape.with(-1, shape[shape.length - 1] + 1);
@@ -273,8 +278,13 @@ export class CorrCholeskyTransform extends Transform {
     const size = shape[shape.length - 1];
     const flat = x.new_zeros([...shape.slice(0, -2), size * size]);
     const matrix = flat.index_copy(-1, placesBelow(x, size), x).reshape(shape);
-    const left = butLast(totalsBefore(logTanhSlope(matrix))).div(2).exp();
-    return matrix.tanh().add(matrix.new_ones([size]).diag()).mul(left);
+    const left = butLast(totalsBefore(logTanhSlope(matrix)))
+      .div(2)
+      .exp();
+    return matrix
+      .tanh()
+      .add(matrix.new_ones([size]).diag())
+      .mul(left);
   }
   _inverse(y: Tensor): Tensor {
     return this.below(y).div(this.remainders(y).sqrt()).atanh();

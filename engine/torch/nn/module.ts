@@ -357,7 +357,9 @@ export class Module {
   ): IncompatibleKeys {
     const options = keywords<LoadOptions>("load_state_dict", ["strict", "assign"], rest);
     for (const [path, module] of walk(this, ""))
-      module.beforeLoad?.((name) => (state_dict instanceof Map ? state_dict.get(joinPath(path, name)) : Object(state_dict)[joinPath(path, name)]));
+      module.beforeLoad?.((name) =>
+        state_dict instanceof Map ? state_dict.get(joinPath(path, name)) : Object(state_dict)[joinPath(path, name)],
+      );
     return loadState(this.constructor.name, this.savedTensors(), state_dict, options);
   }
 
@@ -421,6 +423,16 @@ export class Module {
     return this.replaceTensors(
       tensors,
       no_grad(() => tensors.map(convert)),
+    );
+  }
+
+  /** Gives parameters and buffers new memory on a device, and copies nothing: the way out of the "meta" device. */
+  to_empty(options: { device: DeviceLike | null }): this {
+    const { device } = keywords<typeof options>("to_empty", ["device"], [options]);
+    const tensors = this.heldTensors();
+    return this.replaceTensors(
+      tensors,
+      no_grad(() => tensors.map((tensor) => tensor.new_empty(tensor.shape, { device }))),
     );
   }
 

@@ -11,7 +11,11 @@ import { register_parametrization } from "./parametrize.ts";
 
 function weightOf(callee: string, module: Module, name: string): Tensor {
   const weight: unknown = Reflect.get(module, name);
-  check(weight instanceof Tensor, `${callee}: ${module.constructor.name} has no parameter or buffer "${name}"`, "ValueError");
+  check(
+    weight instanceof Tensor,
+    `${callee}: ${module.constructor.name} has no parameter or buffer "${name}"`,
+    "ValueError",
+  );
   return weight;
 }
 
@@ -56,7 +60,9 @@ class _SpectralNorm extends Module {
     super();
     if (weight.ndim === 1) return;
     const matrix = this.matrixOf(weight.detach());
-    ["_u", "_v"].forEach((name, axis) => this.register_buffer(name, this.unit(matrix.new_empty([matrix.size(axis)]).normal_())));
+    ["_u", "_v"].forEach((name, axis) =>
+      this.register_buffer(name, this.unit(matrix.new_empty([matrix.size(axis)]).normal_())),
+    );
     this.iterate(matrix, FIRST_ITERATIONS);
   }
   private unit(vector: Tensor): Tensor {
@@ -81,18 +87,24 @@ class _SpectralNorm extends Module {
   }
 }
 
-const spectralNorm = defineSignature((name = "weight", n_power_iterations = 1, eps = 1e-12, dim: number | null = null) => ({
-  name,
-  n_power_iterations,
-  eps,
-  dim,
-}));
+const spectralNorm = defineSignature(
+  (name = "weight", n_power_iterations = 1, eps = 1e-12, dim: number | null = null) => ({
+    name,
+    n_power_iterations,
+    eps,
+    dim,
+  }),
+);
 
 /** Divides a weight by its largest singular value, which each read in training mode estimates better. */
 export function spectral_norm<M extends Module>(module: M, ...args: Call<typeof spectralNorm>): M {
   const { name, n_power_iterations: iterations, eps, dim } = bindCall("spectral_norm", spectralNorm, args);
   const weight = weightOf("spectral_norm", module, name);
-  check(Number.isInteger(iterations) && iterations > 0, "spectral_norm: n_power_iterations must be at least 1", "ValueError");
+  check(
+    Number.isInteger(iterations) && iterations > 0,
+    "spectral_norm: n_power_iterations must be at least 1",
+    "ValueError",
+  );
   const axis = wrapDim(dim ?? Number(module instanceof _ConvTransposeNd), weight.ndim);
   return register_parametrization(module, name, new _SpectralNorm(weight, iterations, axis, eps));
 }
@@ -100,11 +112,13 @@ export function spectral_norm<M extends Module>(module: M, ...args: Call<typeof 
 const MAPS = ["matrix_exp", "cayley", "householder"] as const;
 type OrthogonalMap = (typeof MAPS)[number];
 
-const identityLike = (x: Tensor, ...sizes: [number, number]): Tensor => torch.eye(...sizes, { dtype: x.dtype, device: x.device });
+const identityLike = (x: Tensor, ...sizes: [number, number]): Tensor =>
+  torch.eye(...sizes, { dtype: x.dtype, device: x.device });
 const diagonalOf = (x: Tensor): Tensor => x.diagonal(0, -2, -1);
 
 /** Runs `apply` on the matrix as a tall one. */
-const asTall = (x: Tensor, apply: (tall: Tensor) => Tensor): Tensor => (x.size(-2) < x.size(-1) ? apply(x.mT).mT : apply(x));
+const asTall = (x: Tensor, apply: (tall: Tensor) => Tensor): Tensor =>
+  x.size(-2) < x.size(-1) ? apply(x.mT).mT : apply(x);
 
 class _Orthogonal extends Module {
   declare base: Tensor | null | undefined;
@@ -144,7 +158,9 @@ class _Orthogonal extends Module {
       if (this.base === undefined) {
         if (this.orthogonal_map !== "householder") return tall;
         const [reflectors, scales] = torch.geqrf(tall);
-        diagonalOf(reflectors).sign_().mul_(torch.where(scales.eq(0), -1, 1));
+        diagonalOf(reflectors)
+          .sign_()
+          .mul_(torch.where(scales.eq(0), -1, 1));
         return reflectors;
       }
       // The value becomes the base, completed to a square, and the parameter one that maps to the identity.
@@ -157,7 +173,11 @@ class _Orthogonal extends Module {
 }
 
 const orthogonality = defineSignature(
-  (name = "weight", orthogonal_map: OrthogonalMap | null = null, use_trivialization = true) => ({ name, orthogonal_map, use_trivialization }),
+  (name = "weight", orthogonal_map: OrthogonalMap | null = null, use_trivialization = true) => ({
+    name,
+    orthogonal_map,
+    use_trivialization,
+  }),
 );
 
 /** Keeps a matrix's rows or columns, whichever are fewer, orthonormal. */

@@ -44,7 +44,8 @@ export class ParametrizationList extends ModuleList<Parametrization> {
   }
 
   private inverted(value: Tensor): Tensor | readonly Tensor[] {
-    const undo = (x: Tensor | readonly Tensor[], each: Parametrization): typeof x => each.right_inverse?.(x as Tensor) ?? x;
+    const undo = (x: Tensor | readonly Tensor[], each: Parametrization): typeof x =>
+      each.right_inverse?.(x as Tensor) ?? x;
     return no_grad(() => [...this].reduceRight(undo, value));
   }
 
@@ -109,7 +110,11 @@ export function register_parametrization<M extends Module>(
   checkModule(callee, parametrization);
   const [known, before] = [listOf(module, tensor_name), Reflect.get(module, tensor_name) as unknown];
   const isHeld = known || before instanceof Parameter || module[BOOKS].buffers.has(tensor_name);
-  check(isHeld && before instanceof Tensor, `${callee}: ${module.constructor.name} has no parameter or buffer "${tensor_name}"`, "ValueError");
+  check(
+    isHeld && before instanceof Tensor,
+    `${callee}: ${module.constructor.name} has no parameter or buffer "${tensor_name}"`,
+    "ValueError",
+  );
   parametrization.train(module.training);
   const [type, kept] = [describeValue(before), before.detach()];
   const list = known ?? new ParametrizationList([parametrization], before);
@@ -118,7 +123,10 @@ export function register_parametrization<M extends Module>(
   check(after === type, `${callee}: it turns ${type} into ${after}, which needs { unsafe: true }`, "ValueError");
   if (known) return (known.append(parametrization), module);
   Reflect.deleteProperty(module, tensor_name);
-  (listsOf(module) ?? module.add_module("parametrizations", new ModuleDict<ParametrizationList>([]))).set(tensor_name, list);
+  (listsOf(module) ?? module.add_module("parametrizations", new ModuleDict<ParametrizationList>([]))).set(
+    tensor_name,
+    list,
+  );
   exposeParametrized(module);
   return module;
 }

@@ -10,7 +10,13 @@ type Pair = readonly number[];
 
 /** Gradient descent with a falling rate. From step `t0` on, the state's `ax` is the mean of the parameter's values. */
 export class ASGD extends fusedOptimizer({
-  signature: (lr: Rate = 1e-2, lambd = 1e-4, alpha = 0.75, t0 = 1e6, weight_decay = 0) => ({ lr, lambd, alpha, t0, weight_decay }),
+  signature: (lr: Rate = 1e-2, lambd = 1e-4, alpha = 0.75, t0 = 1e6, weight_decay = 0) => ({
+    lr,
+    lambd,
+    alpha,
+    t0,
+    weight_decay,
+  }),
   rule: defineRule({
     name: "asgd_step",
     numbers: ["lr", "lambd", "alpha", "t0", "step"],
@@ -48,7 +54,11 @@ export class Rprop extends fusedOptimizer({
     },
   }),
   plan: ({ lr, etas: [down, up], step_sizes: [least, most] }, state) => {
-    check(0 < down && down < 1 && 1 < up, `Rprop: etas must lie on either side of 1, but are ${down} and ${up}`, "ValueError");
+    check(
+      0 < down && down < 1 && 1 < up,
+      `Rprop: etas must lie on either side of 1, but are ${down} and ${up}`,
+      "ValueError",
+    );
     const step = nextStep(state);
     return { slots: { prev: 0, step_size: 0 }, counters: { step }, numbers: { lr, down, up, least, most, step } };
   },

@@ -65,12 +65,19 @@ export class LBFGS extends Optimizer<Settings> {
     const settings = bindCall("LBFGS", signature, args);
     super(params, { ...settings, max_eval: settings.max_eval ?? Math.floor((settings.max_iter * 5) / 4) });
     check(this.param_groups.length === 1, "LBFGS takes only one group of parameters", "ValueError");
-    check([null, "strong_wolfe"].includes(settings.line_search_fn), 'LBFGS: line_search_fn must be "strong_wolfe" or null');
+    check(
+      [null, "strong_wolfe"].includes(settings.line_search_fn),
+      'LBFGS: line_search_fn must be "strong_wolfe" or null',
+    );
   }
 
   /** `closure` clears the gradients, computes the loss, calls `backward()` and returns the loss. Gives its first result. */
   override step<T extends Tensor | number = Tensor>(closure?: () => T | Promise<T>): Promise<T> {
-    check(typeof closure === "function", "LBFGS: step needs a closure that computes the loss and its gradients", "TypeError");
+    check(
+      typeof closure === "function",
+      "LBFGS: step needs a closure that computes the loss and its gradients",
+      "TypeError",
+    );
     const asCaller = saveModes();
     const evaluate = (): T | Promise<T> => asCaller(() => withModes({ grad: true }, closure));
     return handOut(withSteps({ grad: false }, (run) => this.iterate(evaluate, run)));
@@ -85,7 +92,9 @@ export class LBFGS extends Optimizer<Settings> {
 
   /** Puts the parameters at `origin + t · direction`. */
   private move(origin: Tensor, direction: Tensor, t: number): void {
-    const targets = this.param_groups[0].params.map((param) => (param.is_complex() ? torch.view_as_real(param) : param));
+    const targets = this.param_groups[0].params.map((param) =>
+      param.is_complex() ? torch.view_as_real(param) : param,
+    );
     const parts = origin.add(direction, { alpha: t }).split(targets.map((target) => target.numel()));
     targets.forEach((target, at) => target.copy_(parts[at].view(target.shape)));
   }
@@ -108,11 +117,15 @@ export class LBFGS extends Optimizer<Settings> {
   private async iterate<T extends Tensor | number>(closure: () => T | Promise<T>, run: RunStep): Promise<T> {
     const [{ params, lr, max_iter, max_eval, tolerance_grad, tolerance_change, line_search_fn }] = this.param_groups;
     const { history } = this;
-    const read = (compute: () => Tensor[]): Promise<number[]> => run(() => temporaries(() => torch.stack(compute()))).tolist();
+    const read = (compute: () => Tensor[]): Promise<number[]> =>
+      run(() => temporaries(() => torch.stack(compute()))).tolist();
     const results: T[] = [];
     const evaluate = async (t: number, direction?: Tensor): Promise<Evaluation> => {
       const result = await closure();
-      check(result instanceof Tensor || typeof result === "number", () => `LBFGS: the closure must return the loss, but gave ${describeValue(result)}`);
+      check(
+        result instanceof Tensor || typeof result === "number",
+        () => `LBFGS: the closure must return the loss, but gave ${describeValue(result)}`,
+      );
       results.push(result);
       history.func_evals++;
       const gradient = run(() => torch.cat(params.map((param) => flatten(param.grad ?? torch.zeros_like(param)))));
@@ -128,7 +141,11 @@ export class LBFGS extends Optimizer<Settings> {
       const { gradient, loss } = here;
       await this.remember(history, gradient, run);
       const direction = run(() => temporaries(() => descend(history, gradient)));
-      const [slope, longest, total] = await read(() => [gradient.dot(direction), direction.abs().amax(), gradient.abs().sum()]);
+      const [slope, longest, total] = await read(() => [
+        gradient.dot(direction),
+        direction.abs().amax(),
+        gradient.abs().sum(),
+      ]);
       let t = rateOf(lr) * (++history.n_iter === 1 ? Math.min(1, 1 / total) : 1);
       Object.assign(history, { d: keep(direction), t, prev_flat_grad: keep(gradient), prev_loss: loss });
       if (slope > -tolerance_change) break;

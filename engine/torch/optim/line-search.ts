@@ -51,7 +51,8 @@ export async function strongWolfe<P extends Probe>(
     if (moves) t = high - t < t - low ? high - margin : low + margin;
     wasNearEnd = isNearEnd && !moves;
     const tried = await probe(t);
-    if (isTooHigh(tried) || tried.loss >= best.loss) [best, other] = tried.loss < best.loss ? [tried, best] : [best, tried];
+    if (isTooHigh(tried) || tried.loss >= best.loss)
+      [best, other] = tried.loss < best.loss ? [tried, best] : [best, tried];
     else if (isFlat(tried)) return tried;
     else [best, other] = [tried, tried.slope * (other.t - best.t) >= 0 ? best : other];
   }

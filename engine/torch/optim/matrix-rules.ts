@@ -13,7 +13,13 @@ const rootMeanSquare = (x: Value): Value => x.square().mean().sqrt();
 
 /** Keeps a matrix's mean squared gradient only by rows and by columns, and scales its steps by the weight's size. */
 export class Adafactor extends fusedOptimizer({
-  signature: (lr: Rate = 1e-2, beta2_decay = -0.8, eps: readonly (number | null)[] = [null, 1e-3], d = 1, weight_decay = 0) => ({
+  signature: (
+    lr: Rate = 1e-2,
+    beta2_decay = -0.8,
+    eps: readonly (number | null)[] = [null, 1e-3],
+    d = 1,
+    weight_decay = 0,
+  ) => ({
     lr,
     beta2_decay,
     eps,
@@ -93,7 +99,9 @@ export class Muon extends fusedOptimizer({
       const buffer = (slots.momentum_buffer = average(slots.momentum_buffer, grad, numbers.momentum.rsub(1)));
       const direction = flags.nesterov ? average(grad, buffer, numbers.momentum) : buffer;
       const [rows, columns] = param.sizes.map(S.concrete);
-      const gain = flags.matchesAdam ? 0.2 * Math.sqrt(Math.max(rows, columns)) : Math.sqrt(Math.max(1, rows / columns));
+      const gain = flags.matchesAdam
+        ? 0.2 * Math.sqrt(Math.max(rows, columns))
+        : Math.sqrt(Math.max(1, rows / columns));
       const change = orthogonalized(direction, Reflect.get(flags, "steps") as number, numbers);
       return param.mul(numbers.shrink.rsub(1)).sub(change.mul(numbers.lr.mul(gain)));
     },

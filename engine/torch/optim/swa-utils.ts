@@ -23,14 +23,21 @@ export function get_ema_avg_fn(decay = 0.999): Average {
   return (averaged, current) => averaged.mul(decay).add(current.mul(1 - decay));
 }
 
-const forLists = (average: Average): MultiAverage => (averaged, current, count) =>
-  no_grad(() => averaged.forEach((each, at) => each.copy_(average(each, current[at], count))));
+const forLists =
+  (average: Average): MultiAverage =>
+  (averaged, current, count) =>
+    no_grad(() => averaged.forEach((each, at) => each.copy_(average(each, current[at], count))));
 
 export const get_swa_multi_avg_fn = (): MultiAverage => forLists(get_swa_avg_fn());
 export const get_ema_multi_avg_fn = (decay = 0.999): MultiAverage => forLists(get_ema_avg_fn(decay));
 
 const averaging = defineSignature(
-  (device: DeviceLike | null = null, avg_fn: Average | null = null, multi_avg_fn: MultiAverage | null = null, use_buffers = false) => ({
+  (
+    device: DeviceLike | null = null,
+    avg_fn: Average | null = null,
+    multi_avg_fn: MultiAverage | null = null,
+    use_buffers = false,
+  ) => ({
     device,
     avg_fn,
     multi_avg_fn,
@@ -61,7 +68,10 @@ export class AveragedModel<M extends Module = Module> extends Module {
   }
 
   update_parameters(model: M): void {
-    const tensorsOf = (module: Module): Tensor[] => [...module.parameters(), ...(this.use_buffers ? module.buffers() : [])];
+    const tensorsOf = (module: Module): Tensor[] => [
+      ...module.parameters(),
+      ...(this.use_buffers ? module.buffers() : []),
+    ];
     const update = (): void => {
       const averaged = tensorsOf(this.module).map((tensor) => tensor.detach());
       const current = tensorsOf(model).map((tensor, at) => tensor.detach().to(averaged[at].device));
@@ -99,7 +109,12 @@ export function update_bn(loader: Iterable<unknown>, model: Module, device: Devi
 }
 
 const annealing = defineSignature(
-  (swa_lr: number | readonly number[], anneal_epochs = 10, anneal_strategy: "cos" | "linear" = "cos", last_epoch = -1) => ({
+  (
+    swa_lr: number | readonly number[],
+    anneal_epochs = 10,
+    anneal_strategy: "cos" | "linear" = "cos",
+    last_epoch = -1,
+  ) => ({
     swa_lr,
     anneal_epochs,
     anneal_strategy,
@@ -114,8 +129,16 @@ export class SWALR extends LRScheduler {
 
   constructor(optimizer: Optimizer, ...args: Call<typeof annealing>) {
     const { swa_lr, anneal_epochs, anneal_strategy, last_epoch } = bindCall("SWALR", annealing, args);
-    check(["cos", "linear"].includes(anneal_strategy), 'SWALR: anneal_strategy must be "cos" or "linear"', "ValueError");
-    check(Number.isInteger(anneal_epochs) && anneal_epochs >= 0, "SWALR: anneal_epochs must be a whole number", "ValueError");
+    check(
+      ["cos", "linear"].includes(anneal_strategy),
+      'SWALR: anneal_strategy must be "cos" or "linear"',
+      "ValueError",
+    );
+    check(
+      Number.isInteger(anneal_epochs) && anneal_epochs >= 0,
+      "SWALR: anneal_epochs must be a whole number",
+      "ValueError",
+    );
     const rates = optimizer.param_groups.map((_, at) => (typeof swa_lr === "number" ? swa_lr : swa_lr[at]));
     check(rates.every(Number.isFinite), "SWALR: swa_lr must be one rate, or one for each group", "ValueError");
     optimizer.param_groups.forEach((group, at) => (group.swa_lr = rates[at]));

@@ -116,14 +116,16 @@ function printNested(elements: HostArray, dtype: DType, shape: readonly number[]
 function suffixesOf(tensor: Tensor): string[] {
   const { dtype, device, ndim, shape } = tensor;
   const isEmpty = tensor.geometry.numel === 0;
-  const isImplied = dtype === defaultFloat() || (!isEmpty && (dtype === "int64" || dtype === "bool" || dtype === complexType(defaultFloat())));
+  const isImplied =
+    dtype === defaultFloat() ||
+    (!isEmpty && (dtype === "int64" || dtype === "bool" || dtype === complexType(defaultFloat())));
   const real = asReal(tensor);
   const history = !isLeaf(real)
     ? `grad_fn=<${gradientEdge(real)?.node.name()}>`
     : requiresGrad(real) && "requires_grad=True";
   return [
     device !== "cpu" && `device='${device}'`,
-    isEmpty && ndim !== 1 && `size=(${shape.join(", ")})`,
+    (device === "meta" || (isEmpty && ndim !== 1)) && `size=(${shape.join(", ")}${ndim === 1 ? "," : ""})`,
     !isImplied && `dtype=torch.${dtype}`,
     history,
   ].filter((suffix) => suffix !== false);
@@ -167,7 +169,7 @@ function format<T>(tensor: Tensor, read: (shown: Tensor, finish: (elements: Host
 
 /** The values that the tensor has at the time of the call. */
 export const formatTensor = (tensor: Tensor): Promise<string> =>
-  compositeOf(tensor) || tracedState(asReal(tensor))?.isExample
+  compositeOf(tensor) || tracedState(asReal(tensor))?.isExample || tensor.device === "meta"
     ? Promise.resolve(tensor.toString())
     : format(tensor, (shown, finish) => readElements(shown, "a tensor was printed", finish));
 
@@ -181,6 +183,7 @@ export function formatTensorNow(tensor: Tensor): string {
     ]);
   if (tensor.disposed) return summary("disposed");
   if (tracedState(asReal(tensor))?.isExample) return summary("one example of a batch");
+  if (tensor.device === "meta") return withSuffixes("...", suffixesOf(tensor));
   if (isLate(asReal(tensor).storage.buffer) || !tensor.storage.device.backend.runtime.downloadNow)
     return summary("await t.cpu() for the values");
   return format(tensor, (shown, finish) => finish(readNow(asReal(shown), "a tensor was printed") as HostArray));

@@ -13,7 +13,17 @@ def rotary_embeddings_in_complex_numbers() -> None:
     pairs = torch.view_as_complex(x.reshape(2, 3, 2, 2))
     rotated = torch.view_as_real(pairs * turns).flatten(2)
     (rotated * data(2, 3, 4)).sum().backward()
-    show([turns, rotated, x.grad, turns.real, turns.imag, turns.conj() @ turns.T, turns.dtype])
+    show(
+        [
+            turns,
+            rotated,
+            x.grad,
+            turns.real,
+            turns.imag,
+            turns.conj() @ turns.T,
+            turns.dtype,
+        ]
+    )
 
 
 def spectral_layer_with_complex_weights() -> None:
@@ -34,7 +44,13 @@ def spectral_layer_with_complex_weights() -> None:
     for _ in range(3):
         show([step(data(2, 8)), weight, weight.grad])
     frames = torch.stft(data(40), 8, window=torch.hann_window(8), return_complex=True)
-    show([frames, torch.istft(frames, 8, window=torch.hann_window(8)), torch.fft.fft2(data(2, 2))])
+    show(
+        [
+            frames,
+            torch.istft(frames, 8, window=torch.hann_window(8)),
+            torch.fft.fft2(data(2, 2)),
+        ]
+    )
 
 
 def views_as_other_dtypes() -> None:
@@ -48,9 +64,26 @@ def views_as_other_dtypes() -> None:
 
 def default_dtype() -> None:
     torch.set_default_dtype(torch.float64)
-    made = [torch.zeros(1), torch.tensor([0.1]), ints([1]) / 3, ints([2]).sqrt(), ints([1]) * 0.1]
-    made.append([torch.linspace(0, 1, 3), torch.arange(0, 1, 0.4), torch.eye(1), torch.full([1], 0.1)])
-    kinds = [torch.get_default_dtype(), nn.Linear(2, 2).weight.dtype, torch.randn(1).dtype]
+    made = [
+        torch.zeros(1),
+        torch.tensor([0.1]),
+        ints([1]) / 3,
+        ints([2]).sqrt(),
+        ints([1]) * 0.1,
+    ]
+    made.append(
+        [
+            torch.linspace(0, 1, 3),
+            torch.arange(0, 1, 0.4),
+            torch.eye(1),
+            torch.full([1], 0.1),
+        ]
+    )
+    kinds = [
+        torch.get_default_dtype(),
+        nn.Linear(2, 2).weight.dtype,
+        torch.randn(1).dtype,
+    ]
     torch.set_default_dtype(torch.float32)
     show([made, kinds, ints([1]) / 3])
     refuses(lambda: torch.set_default_dtype(torch.int32))
@@ -59,7 +92,9 @@ def default_dtype() -> None:
 def batched_gradients() -> None:
     x = leaf(3)
     y = (x * x.sum()).sin()
-    rows = torch.autograd.grad(y, x, torch.eye(3), is_grads_batched=True, create_graph=True)[0]
+    rows = torch.autograd.grad(
+        y, x, torch.eye(3), is_grads_batched=True, create_graph=True
+    )[0]
     show([rows, torch.autograd.grad(rows.square().sum(), x)])
 
 
@@ -78,7 +113,11 @@ def rarer_optimizers() -> None:
             step()
         show(model.state_dict())
 
-    train(lambda params: torch.optim.ASGD(params, lr=0.2, lambd=0.1, t0=2, weight_decay=0.1))
+    train(
+        lambda params: torch.optim.ASGD(
+            params, lr=0.2, lambd=0.1, t0=2, weight_decay=0.1
+        )
+    )
     train(lambda params: torch.optim.Rprop(params, lr=0.1))
     train(lambda params: torch.optim.Adafactor(params, lr=0.6, weight_decay=0.1))
     table = filled(nn.Embedding(4, 2, sparse=True))
@@ -91,7 +130,15 @@ def rarer_optimizers() -> None:
 
 
 def muon_rounds_as_under_autocast() -> None:
-    for settings in [{"lr": 0.02}, {"lr": 0.02, "nesterov": False, "adjust_lr_fn": "match_rms_adamw", "ns_steps": 3}]:
+    for settings in [
+        {"lr": 0.02},
+        {
+            "lr": 0.02,
+            "nesterov": False,
+            "adjust_lr_fn": "match_rms_adamw",
+            "ns_steps": 3,
+        },
+    ]:
         tall, wide = leaf(5, 3), leaf(3, 4)
         optimizer = torch.optim.Muon([tall, wide], **settings)
         for _ in range(3):
@@ -103,7 +150,7 @@ def muon_rounds_as_under_autocast() -> None:
 
 
 def lbfgs() -> None:
-    for settings in [{"lr": 0.3, "max_iter": 4, "history_size": 3}, {"max_iter": 5, "line_search_fn": "strong_wolfe"}]:
+    def minimize(settings: Any) -> None:
         x = (data(4) * 0.5).double().requires_grad_()
         optimizer = torch.optim.LBFGS([x], **settings)
 
@@ -115,7 +162,19 @@ def lbfgs() -> None:
 
         closure = compiled(rosenbrock)
         for _ in range(3):
-            show([wait(optimizer.step(closure)), x, optimizer.state_dict()["state"][0]["func_evals"]])
+            show(
+                [
+                    wait(optimizer.step(closure)),
+                    x,
+                    optimizer.state_dict()["state"][0]["func_evals"],
+                ]
+            )
+
+    for settings in [
+        {"lr": 0.3, "max_iter": 4, "history_size": 3},
+        {"max_iter": 5, "line_search_fn": "strong_wolfe"},
+    ]:
+        wait(minimize(settings))
 
 
 def weight_averages() -> None:
@@ -123,7 +182,10 @@ def weight_averages() -> None:
     model = filled(nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.3)
     scheduler = swa.SWALR(optimizer, swa_lr=0.05, anneal_epochs=3)
-    plain, moving = swa.AveragedModel(model), swa.AveragedModel(model, multi_avg_fn=swa.get_ema_multi_avg_fn(0.7))
+    plain, moving = (
+        swa.AveragedModel(model),
+        swa.AveragedModel(model, multi_avg_fn=swa.get_ema_multi_avg_fn(0.7)),
+    )
     for _ in range(5):
         optimizer.zero_grad()
         (model(data(4, 3)) - data(4, 2)).square().mean().backward()
@@ -149,9 +211,22 @@ def parametrizations() -> None:
     with P.cached():
         layer(data(2, 3)).square().sum().backward()
         show(layer.weight is layer.weight)
-    show([layer.state_dict(), layer.weight, layer.parametrizations.weight.original.grad, P.is_parametrized(layer)])
+    show(
+        [
+            layer.state_dict(),
+            layer.weight,
+            layer.parametrizations.weight.original.grad,
+            P.is_parametrized(layer),
+        ]
+    )
     layer.weight = data(3, 3)
-    show([layer.weight, P.remove_parametrizations(layer, "weight").state_dict(), P.is_parametrized(layer)])
+    show(
+        [
+            layer.weight,
+            P.remove_parametrizations(layer, "weight").state_dict(),
+            P.is_parametrized(layer),
+        ]
+    )
     refuses(lambda: P.register_parametrization(layer, "weight", nn.Flatten(0)))
 
     built_in = nn.utils.parametrizations
@@ -180,7 +255,14 @@ def lazy_modules() -> None:
     model, other = make(), make()
     before = list(model.parameters())
     model(data(2, 2, 3, 3))
-    show([filled(model)(data(2, 2, 3, 3)), before[0] is model[0].weight, model[4].in_features, list(model.state_dict())])
+    show(
+        [
+            filled(model)(data(2, 2, 3, 3)),
+            before[0] is model[0].weight,
+            model[4].in_features,
+            list(model.state_dict()),
+        ]
+    )
     norm = nn.LazyInstanceNorm1d()
     show([norm(data(2, 3, 4)), norm.state_dict()])
     other.load_state_dict(model.state_dict())
