@@ -14,6 +14,7 @@ export * as quantization from "./torch/quantization/index.ts";
 export * as autograd from "./torch/api/autograd.ts";
 export * as backends from "./torch/api/backends.ts";
 export * as utils from "./torch/api/utils.ts";
+export * as _higher_order_ops from "./torch/func/associative-scan.ts";
 export * as func from "./torch/func/index.ts";
 export { vmap } from "./torch/func/index.ts";
 export * from "./torch/api/export.ts";

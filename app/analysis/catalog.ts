@@ -16,8 +16,11 @@ export interface Catalog {
   readonly kernelsAtSite: ReadonlyMap<number, readonly number[]>;
 }
 
+export const siteOf = (program: ProgramArtifact, call: number): number =>
+  call < 0 ? -call : (program.calls[call]?.origin.site ?? 0);
+
 export function sitesOf(program: ProgramArtifact, calls: readonly number[]): number[] {
-  return unique(calls.map((call) => program.calls[call]?.origin.site ?? 0)).filter((site) => site > 0);
+  return unique(calls.map((call) => siteOf(program, call))).filter((site) => site > 0);
 }
 
 export function buildCatalog(programs: readonly ProgramArtifact[], sites: readonly CallSite[]): Catalog {

@@ -1,6 +1,6 @@
 import type { NodeArtifact, ProgramArtifact } from "../../engine/protocol/index.ts";
 import type { Selection } from "../share/document.ts";
-import { type Catalog, sitesOf } from "./catalog.ts";
+import { type Catalog, siteOf, sitesOf } from "./catalog.ts";
 
 /** What a selection stands for in each view. */
 export interface Focus {
@@ -29,11 +29,15 @@ export function focusOf(catalog: Catalog, selection: Selection | null): Focus {
   if (selection?.kind === "line") {
     const site = catalog.sites.findIndex(({ file, line }) => file === selection.file && line === selection.line);
     if (site <= 0) return NOTHING;
-    const hasCalls: Focus["hasCalls"] = (program, calls) =>
-      calls.some((call) => program.calls[call]?.origin.site === site);
+    const hasCalls: Focus["hasCalls"] = (program, calls) => calls.some((call) => siteOf(program, call) === site);
+    // A line of a user's kernel has no time of its own, and so is known only to the listings.
+    const written = [...catalog.kernels.values()].filter(
+      ({ kernel, program }) =>
+        kernel.kind === "block" && kernel.listings.some(({ lineCalls }) => hasCalls(program, lineCalls.flat())),
+    );
     return {
       sites: new Set([site]),
-      kernels: new Set(catalog.kernelsAtSite.get(site)),
+      kernels: new Set([...(catalog.kernelsAtSite.get(site) ?? []), ...written.map(({ kernel }) => kernel.id)]),
       hasCalls,
       hasNode: (program, _graph, node) => hasCalls(program, node.calls),
     };

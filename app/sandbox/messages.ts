@@ -68,7 +68,7 @@ const graph = z.object({
 });
 
 const listing = z.object({
-  language: z.enum(["loop", "block", "wgsl", "wat"]),
+  language: z.enum(["loop", "block", "triton", "wgsl", "wat"]),
   title: label,
   text: z.string(),
   lineCalls: z.array(indices),

@@ -12,6 +12,7 @@ export type Language = KernelLanguage | "metal";
 export const LANGUAGES: Readonly<Record<Language, { title: string; syntax: string }>> = {
   loop: { title: "Loops", syntax: "ir" },
   block: { title: "Block", syntax: "block" },
+  triton: { title: "Triton", syntax: "python" },
   wgsl: { title: "WGSL", syntax: "wgsl" },
   metal: { title: "Metal", syntax: "cpp" },
   wat: { title: "WASM", syntax: "ir" },

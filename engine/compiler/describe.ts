@@ -129,9 +129,10 @@ export function describeKernel(
     ...measure(step.kernel, sizes),
     listings: all.map(({ lineInstructions, ...listing }) => ({
       ...listing,
-      lineCalls: lineInstructions.map((ref) =>
-        isTemplate ? calls : ref in step.instructionNodes ? callsOf(step.instructionNodes[ref]) : [],
-      ),
+      lineCalls: lineInstructions.map((ref) => {
+        if (step.kernel.kind === "block" && ref > 0) return [-ref];
+        return isTemplate ? calls : ref in step.instructionNodes ? callsOf(step.instructionNodes[ref]) : [];
+      }),
     })),
   };
 }

@@ -40,14 +40,14 @@ export interface GraphArtifact {
   readonly refusals?: readonly RefusalArtifact[];
 }
 
-export type KernelLanguage = "loop" | "block" | "wgsl" | "wat";
+export type KernelLanguage = "loop" | "block" | "triton" | "wgsl" | "wat";
 
 export interface ListingArtifact {
   readonly language: KernelLanguage;
   /** Tells apart the dispatches of a kernel that takes several. */
   readonly title: string;
   readonly text: string;
-  /** For each line of `text`, indices into the program's `calls`; empty for scaffolding. */
+  /** For each line of `text`, indices into the program's `calls`; empty for scaffolding. A negative one is minus the site of a line in a user's kernel. */
   readonly lineCalls: readonly (readonly number[])[];
 }
 

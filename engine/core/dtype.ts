@@ -39,6 +39,8 @@ export const isComplex = (dtype: unknown): boolean => dtype === complex64 || dty
 export const partType = (dtype: DType): DType =>
   dtype === complex64 ? "float32" : dtype === complex128 ? "float64" : dtype;
 
+export const bytesPerElement = (dtype: DType): number => ELEMENT_BYTES[partType(dtype)] * (isComplex(dtype) ? 2 : 1);
+
 /** The narrowest complex dtype that holds the values of `dtype`. */
 export const complexType = (dtype: DType): DType => (partType(dtype) === "float64" ? complex128 : complex64);
 

@@ -68,7 +68,7 @@ export { tracedState } from "./transforms/cells.ts";
 export { isTransforming, type Randomness } from "./transforms/levels.ts";
 
 // Recordings, and what is made of them.
-export type { RecordedCall, Segment } from "./graph/segment.ts";
+export { type RecordedCall, Segment } from "./graph/segment.ts";
 export { Trace } from "./graph/trace.ts";
 export { Executable } from "./graph/executable.ts";
 export { type CompiledGraph, config, type SegmentRunner } from "./graph/graph-cache.ts";

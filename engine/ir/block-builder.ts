@@ -13,7 +13,7 @@ import { type BinaryOp, type Combiner, type Ref, type ScalarType, type UnaryOp, 
 
 const COMPARISONS: readonly BinaryOp[] = ["eq", "ne", "lt", "le"];
 /** Their value depends on when they run. */
-const IMPURE: readonly BlockValue["op"][] = ["load", "variable", "read", "for"];
+const IMPURE: readonly BlockValue["op"][] = ["load", "atomic", "variable", "read", "for"];
 
 /** A number is a `Ref`; an `i32` constant is written `builder.int(n)`. Equal pure values get one `Ref`. */
 export class BlockBuilder {
@@ -29,6 +29,11 @@ export class BlockBuilder {
   /** How many bodies are open. */
   get depth(): number {
     return this.scopes.length - 1;
+  }
+
+  /** Whether the innermost open body is a loop's. */
+  get isInLoop(): boolean {
+    return this.body[this.scopes[this.depth].start]?.op === "for";
   }
 
   isInScope(ref: Ref): boolean {

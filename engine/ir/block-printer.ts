@@ -1,4 +1,4 @@
-import { type BlockInstruction, type BlockProgram, blockOperands } from "./block.ts";
+import { type BlockInstruction, type BlockProgram, blockOperands, isEffect } from "./block.ts";
 import type { Listing } from "./kernel.ts";
 import { type BinaryOp, DTYPE_OF_TYPE, type Ref, type ScalarType, type UnaryOp } from "./loop.ts";
 
@@ -6,7 +6,17 @@ const dtypeName = (type: ScalarType): string => `tl.${DTYPE_OF_TYPE[type]}`;
 const BINARY_FUNCTIONS: Partial<Record<BinaryOp, string>> = { min: "minimum", max: "maximum", atan2: "atan2" };
 const UNARY_METHODS: readonly UnaryOp[] = ["neg", "not"];
 const ATOMICS = { sum: "atomic_add", prod: "atomic_mul", min: "atomic_min", max: "atomic_max" } as const;
-const ORDERED: readonly BlockInstruction["op"][] = ["store", "assign", "for", "if", "else", "end"];
+const ORDERED: readonly BlockInstruction["op"][] = [
+  "store",
+  "atomic",
+  "assign",
+  "break",
+  "report",
+  "for",
+  "if",
+  "else",
+  "end",
+];
 const ALWAYS_INLINE: readonly BlockInstruction["op"][] = ["constant", "scalar", "size"];
 const LONGEST_INLINE = 60;
 const LONGEST_LINE = 100;
@@ -48,7 +58,7 @@ class Printer {
       line(op === "for" ? `for (const ${this.declare(ref)} of ${text}) {` : text);
       if (op !== "else") closers.push(op === "for" ? "}" : "});");
       this.indent += "  ";
-    } else if (op === "store" || op === "assign") {
+    } else if (isEffect(instruction)) {
       line(`${text};`);
     } else if (this.canInline(ref, text)) {
       this.texts[ref] = text;
@@ -63,14 +73,14 @@ class Printer {
     const { op, name, origin } = body[ref];
     if (ALWAYS_INLINE.includes(op)) return true;
     const [user, ...others] = this.users[ref];
-    if (op === "load" || op === "variable" || name !== undefined || others.length > 0) return false;
+    if (op === "load" || op === "atomic" || op === "variable" || name !== undefined || others.length > 0) return false;
     if (body.slice(ref, user).some((between) => ORDERED.includes(between.op))) return false;
     return text.length <= LONGEST_INLINE && (origin === -1 || origin === body[user].origin);
   }
 
   private declare(ref: Ref): string {
     const { name, origin } = this.program.body[ref];
-    const hint = name ?? (origin < 0 ? "t" : `v${origin}`);
+    const hint = name ?? (origin < 0 || this.program.checked ? "t" : `v${origin}`);
     let unique = hint;
     for (let count = 1; this.taken.has(unique); count++) unique = `${hint}_${count}`;
     this.taken.add(unique);
@@ -87,7 +97,7 @@ class Printer {
   private expression(instruction: BlockInstruction): string {
     const { program, texts } = this;
     const { type, shape } = instruction;
-    const x = "x" in instruction ? texts[instruction.x] : "";
+    const x = "x" in instruction && instruction.x !== undefined ? texts[instruction.x] : "";
     const mask =
       "mask" in instruction && instruction.mask !== undefined ? `, { mask: ${texts[instruction.mask]} }` : "";
     const pointer = ({ buffer, index }: { buffer: number; index: Ref }): string =>
@@ -119,6 +129,16 @@ class Printer {
         return `${x}.to(tl.${instruction.dtype})`;
       case "load":
         return `tl.load(${pointer(instruction)}${mask})`;
+      case "take":
+        return `tl.take(${x}, ${texts[instruction.index]})`;
+      case "atomic":
+        return `tl.atomic_${instruction.fn}(${pointer(instruction)}, ${instruction.y === undefined ? "" : `${texts[instruction.y]}, `}${x}${mask})`;
+      case "break":
+        return `tl.break_if(${texts[instruction.condition]})`;
+      case "report":
+        return instruction.condition === undefined
+          ? `tl.device_print(${JSON.stringify(instruction.text)}${x && `, ${x}`})`
+          : `tl.device_assert(${texts[instruction.condition]}, ${JSON.stringify(instruction.text)})`;
       case "unary":
         return UNARY_METHODS.includes(instruction.fn) ? `${x}.${instruction.fn}()` : `tl.${instruction.fn}(${x})`;
       case "binary": {
@@ -160,11 +180,13 @@ function wrap(entries: readonly string[]): string[] {
   return line.length <= LONGEST_LINE ? [line] : ["  {", ...entries.map((entry) => `    ${entry},`), "  },"];
 }
 
+export interface Launch {
+  readonly grid: readonly number[];
+  readonly sizes: readonly number[];
+}
+
 /** The program in the kernel language: a module that runs as it is. `launch` adds the grid and sizes of one launch. */
-export function printBlockProgram(
-  program: BlockProgram,
-  launch?: { readonly grid: readonly number[]; readonly sizes: readonly number[] },
-): Listing {
+export function printBlockProgram(program: BlockProgram, launch?: Launch): Listing {
   const parameters = [
     ...program.buffers.map(({ name }) => [name, "tl.pointer"]),
     ...program.sizes.map((name) => [name, "tl.int32"]),

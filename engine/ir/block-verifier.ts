@@ -5,6 +5,7 @@ import {
   type BlockShape,
   blockOperands,
   broadcastBlocks,
+  isEffect,
   isPowerOfTwo,
   sameShape,
 } from "./block.ts";
@@ -26,6 +27,10 @@ function expectedShape(program: BlockProgram, instruction: BlockInstruction, dem
       return fits(instruction.shape) ? instruction.shape : undefined;
     case "transpose":
       return shapeOf(instruction.x).toReversed();
+    case "take":
+      return shapeOf(instruction.index);
+    case "report":
+      return [];
     case "reduce":
       return shapeOf(instruction.x).toSpliced(instruction.axis, 1);
     case "dot": {
@@ -37,6 +42,7 @@ function expectedShape(program: BlockProgram, instruction: BlockInstruction, dem
     case "assign":
       return fits(shapeOf(instruction.op === "store" ? instruction.index : instruction.variable)) ? [] : undefined;
     case "if":
+    case "break":
     case "for":
       return together?.length === 0 ? [] : undefined;
     default:
@@ -50,10 +56,10 @@ function verifyTypes(program: BlockProgram, instruction: BlockInstruction, deman
   if ("mask" in instruction) expect(instruction.mask, "bool");
   if ("condition" in instruction) expect(instruction.condition, "bool");
   if ("index" in instruction) expect(instruction.index, "i32");
-  if ("y" in instruction) expect(instruction.y, program.body[instruction.x].type);
+  if ("y" in instruction && instruction.y !== undefined) expect(instruction.y, program.body[instruction.x].type);
   if (instruction.op === "assign") expect(instruction.x, program.body[instruction.variable].type);
   if (instruction.op === "for") for (const ref of blockOperands(instruction)) expect(ref, "i32");
-  if (instruction.op === "load" || instruction.op === "store") {
+  if ("buffer" in instruction) {
     const { dtype, access } = program.buffers[instruction.buffer];
     demand(access !== (instruction.op === "load" ? "write" : "read"), `the buffer's access is ${access}`);
     const { type } = instruction.op === "load" ? instruction : program.body[instruction.x];
@@ -77,13 +83,13 @@ export function verifyBlockProgram(program: BlockProgram): void {
       const namesVariable = "variable" in instruction && instruction.variable === operand;
       demand(namesVariable === (program.body[operand].op === "variable"), "a variable is confused with a value");
     }
-    demand(shape.length <= 2 && shape.every(isPowerOfTwo), `[${shape}] is not the shape of a block`);
+    demand(shape.every(isPowerOfTwo), `[${shape}] is not the shape of a block`);
     demand(sameShape(expectedShape(program, instruction, demand) ?? [0], shape), "its operands' shapes do not fit");
     verifyTypes(program, instruction, demand);
 
     if (op === "else" || op === "end") demand(scopes.pop() && scopes.length > 0, "no body is open");
     if (op === "for" || op === "if" || op === "else") scopes.push(new Set());
-    if (!["store", "assign", "if", "else", "end"].includes(op)) scopes[scopes.length - 1].add(ref);
+    if (!isEffect(instruction)) scopes[scopes.length - 1].add(ref);
   });
   invariant(scopes.length === 1, `in ${program.name}, a body is not closed`);
 }

@@ -8,13 +8,15 @@ import type { BinaryOp, Combiner, Ref, ScalarType, UnaryOp } from "./loop.ts";
  * broadcast as in NumPy. A program sees its own stores in later loads; programs of a grid run in any order.
  */
 
-/** A scalar, or a block of rank 1 or 2. Each size is a power of two. */
+/** A scalar, or a block of any rank. Each size is a power of two. */
 export type BlockShape = readonly number[];
 
 export interface BlockType {
   readonly type: ScalarType;
   readonly shape: BlockShape;
 }
+
+export type AtomicOp = "add" | "min" | "max" | "and" | "or" | "xor" | "xchg" | "cas";
 
 export type BlockValue =
   | { readonly op: "constant"; readonly value: number }
@@ -26,7 +28,23 @@ export type BlockValue =
   | { readonly op: "arange" }
   /** Inserts an axis of size 1. */
   | { readonly op: "expand"; readonly x: Ref; readonly axis: number }
+  /** Only a block of two axes is transposed. */
   | { readonly op: "broadcast" | "transpose" | "cast"; readonly x: Ref }
+  /** The elements of `x` at the row-major positions that `index` holds, all of which are inside it. */
+  | { readonly op: "take"; readonly x: Ref; readonly index: Ref }
+  /**
+   * Updates each element in one step, and gives what it held, or 0 where `mask` is false. `index` has the result's
+   * shape. "cas" writes `x` if the element has the bits of `y`.
+   */
+  | {
+      readonly op: "atomic";
+      readonly fn: AtomicOp;
+      readonly buffer: number;
+      readonly index: Ref;
+      readonly x: Ref;
+      readonly y?: Ref;
+      readonly mask?: Ref;
+    }
   /** Gives 0 where `mask` is false. */
   | { readonly op: "load"; readonly buffer: number; readonly index: Ref; readonly mask?: Ref }
   | { readonly op: "unary"; readonly fn: UnaryOp; readonly x: Ref }
@@ -59,13 +77,17 @@ export type BlockEffect =
   | { readonly op: "assign"; readonly variable: Ref; readonly x: Ref }
   /** Opens a body. The condition is a scalar. */
   | { readonly op: "if"; readonly condition: Ref }
+  /** Leaves the loop whose own body it stands in, if the scalar holds. */
+  | { readonly op: "break"; readonly condition: Ref }
+  /** Only a checked run acts on it. It prints `text` and `x`, or with a `condition` fails where that is false. */
+  | { readonly op: "report"; readonly text: string; readonly x?: Ref; readonly condition?: Ref }
   /** `end` closes the innermost body. A value is in scope until its own body is closed. */
   | { readonly op: "else" | "end" };
 
 /** An effect is a scalar `bool` that nothing uses. */
 export type BlockInstruction = (BlockValue | BlockEffect) &
   BlockType & {
-    /** The loop instruction that it came from, or -1. */
+    /** The loop instruction that it came from, or in a user's program its site. Otherwise -1. */
     readonly origin: number;
     /** What to call it in listings. */
     readonly name?: string;
@@ -114,6 +136,19 @@ export function blockOperands(instruction: BlockValue | BlockEffect): Ref[] {
   const fields = instruction as Partial<Record<(typeof REF_FIELDS)[number], Ref>>;
   return REF_FIELDS.map((field) => fields[field]).filter((ref) => ref !== undefined);
 }
+
+export function mapBlockOperands<I extends BlockValue | BlockEffect>(instruction: I, map: (ref: Ref) => Ref): I {
+  const copy = { ...instruction } as Partial<Record<(typeof REF_FIELDS)[number], Ref>>;
+  for (const field of REF_FIELDS) if (copy[field] !== undefined) copy[field] = map(copy[field]);
+  return copy as I;
+}
+
+export const isEffect = ({ op }: BlockInstruction): boolean =>
+  ["store", "assign", "break", "report", "if", "else", "end"].includes(op);
+
+/** Whether programs may wait for each other, and pass each other data. */
+export const usesLocks = (body: readonly BlockInstruction[]): boolean =>
+  body.some((instruction) => instruction.op === "atomic" && (instruction.fn === "cas" || instruction.fn === "xchg"));
 
 export const isPowerOfTwo = (value: number): boolean =>
   Number.isInteger(value) && value > 0 && value <= 2 ** 30 && (value & (value - 1)) === 0;

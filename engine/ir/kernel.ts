@@ -172,7 +172,7 @@ export function kernelKey(kernel: Kernel): string {
 
 /** Generated code, with the instruction that each line came from. */
 export interface Listing {
-  readonly language: "loop" | "block" | "wgsl" | "wat";
+  readonly language: "loop" | "block" | "triton" | "wgsl" | "wat";
   readonly title: string;
   readonly text: string;
   /** For each line of `text`, a `Ref` into the kernel's loop, or -1 for scaffolding. */

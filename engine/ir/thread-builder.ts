@@ -53,7 +53,8 @@ const EFFECTFUL_CALL = /^(subgroup|workgroup|atomic)/;
 function structureOf(expr: Expr, buffers: readonly ThreadBuffer[]): string | undefined {
   if (expr.op === "literal") return `${Object.is(expr.value, -0) ? "-0" : expr.value}${expr.type}`;
   if (expr.op === "name") return expr.mutable ? undefined : expr.name;
-  if (expr.op === "element" || (expr.op === "call" && EFFECTFUL_CALL.test(expr.fn))) return undefined;
+  if (expr.op === "element" || expr.op === "atomic" || (expr.op === "call" && EFFECTFUL_CALL.test(expr.fn)))
+    return undefined;
   if (expr.op === "load" && buffers[expr.buffer].writable) return undefined;
   const label = "operator" in expr ? expr.operator : "fn" in expr ? expr.fn : "buffer" in expr ? expr.buffer : expr.op;
   let key = `${label}${expr.type}(`;
@@ -100,8 +101,8 @@ export class ThreadBuilder {
   }
 
   /** Declares the next binding and gives its number. */
-  buffer(name: string, dtype: DType, writable: boolean): number {
-    return this.buffers.push({ name: this.uniqueName(name), dtype, writable }) - 1;
+  buffer(name: string, dtype: DType, writable: boolean, coherent?: boolean): number {
+    return this.buffers.push({ name: this.uniqueName(name), dtype, writable, coherent }) - 1;
   }
 
   uniform(name: string, source: UniformSource, facts: Facts = NO_FACTS): Expr {

@@ -1,4 +1,5 @@
 import type { DType } from "../core/dtype.ts";
+import type { AtomicOp } from "./block.ts";
 import type { Combiner, ScalarType } from "./loop.ts";
 
 /**
@@ -61,6 +62,15 @@ export type Expr = { readonly type: ThreadType } & (
   | { readonly op: "element"; readonly array: string; readonly index: Expr }
   /** Widens. `index` counts elements; with a vector type it is a multiple of 4, and four elements are read. */
   | { readonly op: "load"; readonly buffer: number; readonly index: Expr }
+  /** The block IR's `atomic`, on one element of 32 bits. `y` matters only to "cas". */
+  | {
+      readonly op: "atomic";
+      readonly fn: AtomicOp;
+      readonly buffer: number;
+      readonly index: Expr;
+      readonly x: Expr;
+      readonly y: Expr;
+    }
 );
 
 export type Statement = {
@@ -104,6 +114,8 @@ export interface ThreadBuffer {
   readonly name: string;
   readonly dtype: DType;
   readonly writable: boolean;
+  /** Workgroups read what others have written, so no access may stay in a cache of theirs. */
+  readonly coherent?: boolean;
 }
 
 /** Where the value of a uniform comes from: the kernel's sizes, its scalars, or whoever plans the dispatch. */

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { type DType, isFloat } from "../core/dtype.ts";
+import { type DType, isComplex, isFloat } from "../core/dtype.ts";
 import * as torch from "../index.ts";
 import { expectClose, SETUPS } from "../testing/index.ts";
 
@@ -30,6 +30,7 @@ function decode(value: unknown): unknown {
   if (typeof value !== "object" || value === null || !("elements" in value)) return value;
   const { dtype, shape } = value as Recorded;
   const texts = textsOf(value as Recorded);
+  if (isComplex(dtype)) return torch.view_as_complex(torch.tensor(texts.map(Number)).view(...shape, 2));
   return torch
     .tensor(dtype === "int64" ? texts.map(BigInt) : texts.map(Number), { dtype })
     .view(shape)
@@ -38,7 +39,7 @@ function decode(value: unknown): unknown {
 
 async function expectRecorded(actual: torch.Tensor, expected: Recorded): Promise<void> {
   expect([actual.dtype, actual.shape]).toEqual([expected.dtype, expected.shape]);
-  if (isFloat(actual.dtype)) return expectClose(actual, textsOf(expected).map(Number));
+  if (isFloat(actual.dtype) || actual.is_complex()) return expectClose(actual, textsOf(expected).map(Number));
   expect((await actual.array()).join()).toBe(expected.elements);
 }
 
@@ -88,13 +89,4 @@ describe.each(SETUPS)("on $device, $mode, as PyTorch", ({ device, wrap }) => {
     const reading = async () => pick(torch.ones(3), torch.tensor([-(2n ** 62n) + 1n])).array();
     await expect(reading()).rejects.toThrow("index -4611686018427387903 is out of bounds for a dimension of size 3");
   });
-});
-
-it("does not guess whether a signal is complex, and takes what a transform gave for a spectrum", async () => {
-  const { fft, fftn, hfftn, ifft, irfft, rfft } = torch.fft;
-  for (const transform of [fft, fftn, hfftn]) expect(() => transform(torch.ones(4, 2))).toThrow("{ complex: false }");
-  expect(() => fft(torch.ones(4, 3), { complex: true })).toThrow("last axis of size 2");
-  const signal = torch.tensor([1, 2, 4, 8]);
-  await expectClose(irfft(rfft(signal)), [1, 2, 4, 8]);
-  await expectClose(ifft(fft(signal)), [1, 0, 2, 0, 4, 0, 8, 0]);
 });

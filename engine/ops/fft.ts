@@ -1,7 +1,7 @@
 /** `torch.fft`, and the short-time transforms. */
 import { isFloat } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
-import { range, wrapDim, wrapDims } from "../core/layout.ts";
+import { range, wrapDims } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import { requiring, full, iota, pad, scatter, type Value, where } from "./prims/index.ts";
 import { type ComplexArguments, defineComplexOp, defineRule } from "./complex/define.ts";

@@ -60,6 +60,8 @@ import "./sorting.ts";
 import "./sparse.ts";
 import "./special.ts";
 import "./statistics.ts";
+import "./templates/associative-scan.ts";
+import "./templates/flex-attention.ts";
 import "./unary.ts";
 import "./unique.ts";
 import "./unrecorded-backward.ts";

@@ -3,7 +3,7 @@ import type { HostArray } from "../../engine/core/host-array.ts";
 import type { AttentionProblem, Operand } from "../../engine/ir/kernel.ts";
 import type { Combiner } from "../../engine/ir/loop.ts";
 import { runAttention } from "../../engine/backend/runtime/reference/attention.ts";
-import { Memory } from "../../engine/backend/runtime/reference/memory.ts";
+import { Memory } from "../../engine/backend/runtime/interpreter/memory.ts";
 import { type Fill, integers, KernelBuilder, type KernelCase, stridesOf, uniform } from "./builder.ts";
 
 export interface AttentionOptions {

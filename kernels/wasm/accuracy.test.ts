@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { decodeElements, encodeElements } from "../../engine/core/host-array.ts";
-import { applyUnary, binaryFunction } from "../../engine/backend/runtime/reference/scalar.ts";
+import { applyUnary, binaryFunction } from "../../engine/backend/runtime/interpreter/scalar.ts";
 import { loopCase, runCase } from "../testing/index.ts";
 import { createWasmBackend } from "./index.ts";
 

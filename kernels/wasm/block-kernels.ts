@@ -29,6 +29,8 @@ function scheduleOf({ axes, body }: Loop): Schedule {
   return { vector: across ? "parallel" : "reduce", unroll: 1, blocked, keepRows: false };
 }
 
+type Label = Parameters<FunctionBuilder["branch"]>[0];
+
 class StageEmitter implements Bindings {
   constructor(
     private readonly f: FunctionBuilder,
@@ -51,13 +53,16 @@ class StageEmitter implements Bindings {
     this.f.do(access("i32.store", this.buffer(cell).address, 0, value));
   }
 
-  emit(stages: readonly Stage[]): void {
+  /** `exit` leaves the loop whose body this is. */
+  emit(stages: readonly Stage[], exit?: Label): void {
     const { f } = this;
     for (const stage of stages) {
       if (stage.kind === "loop") {
         emitLoop(new BodyEmitter(f, bindSizes(stage.loop, this.args), this, () => -1), scheduleOf(stage.loop));
       } else if (stage.kind === "product") {
         this.product(stage);
+      } else if (stage.kind === "break") {
+        f.branch(exit as Label, access("i32.load8_u", this.buffer(stage.cell).address));
       } else if (stage.kind === "if") {
         const condition = access("i32.load8_u", this.buffer(stage.cell).address);
         f.if(
@@ -69,12 +74,13 @@ class StageEmitter implements Bindings {
         const [start, end, step] = stage.cells
           .slice(1)
           .map((cell) => f.let(access("i32.load", this.buffer(cell).address)));
-        f.if(op("i32.gt_s", step, 0), () =>
+        f.block((label) => {
+          f.branch(label, op("i32.le_s", step, 0));
           f.for(start, end, step, (counter) => {
             this.setCell(stage.cells[0], counter);
-            this.emit(stage.body);
-          }),
-        );
+            this.emit(stage.body, label);
+          });
+        });
       }
     }
   }
@@ -99,8 +105,8 @@ export function blockPlanner(kernel: KernelOfKind<"block">): Planner {
   const staged = stageBlockProgram(program, { sizes: kernel.sizes, grid, windows });
   const loops = program.body.some((instruction) => instruction.op === "for");
   const cost = program.body.reduce((sum, { shape }) => sum + elementCount(shape), 0) * (loops ? TYPICAL_ITERATIONS : 1);
-  // Combining stores are not atomic on the CPU, so programs that have them take turns.
-  const combines = program.body.some((instruction) => instruction.op === "store" && instruction.combiner);
+  // Updates are not atomic on the CPU, so programs that have them take turns.
+  const combines = program.body.some((each) => each.op === "atomic" || (each.op === "store" && each.combiner));
 
   return (sizes) => {
     const tasks = productOf(grid, sizes);

@@ -18,6 +18,11 @@ function checkLimits({ name, buffers, body }: BlockProgram, { maxStorageBuffers 
         "(maxStorageBuffersPerShaderStage)",
     );
   }
+  if (body.some(({ op, type }) => op === "atomic" && type === "i64")) {
+    throw new DeviceError(
+      `The kernel ${name} uses what an atomic found in an int64 tensor, which a GPU cannot give: use int32`,
+    );
+  }
   if (body.some(({ type }) => type === "f64")) {
     throw new DeviceError(`The kernel ${name} computes in float64, which is not available on a GPU`);
   }

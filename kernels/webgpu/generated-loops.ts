@@ -22,7 +22,7 @@ import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import { invariant } from "../../engine/core/errors.ts";
 import type { BlockInstruction, BlockProgram } from "../../engine/ir/block.ts";
-import { printBlockProgram } from "../../engine/ir/block-printer.ts";
+import { listBlockProgram } from "../../engine/ir/triton-printer.ts";
 import {
   type KernelOfKind,
   type Listing,
@@ -182,7 +182,7 @@ class Planner implements Workspace {
     const sizes = [...this.sizes];
     if (this.onlyLists) {
       const { program } = this.assemble(name, tiling, grid.length, write());
-      return void this.listings.push(() => [printBlockProgram(program, { grid, sizes })]);
+      return void this.listings.push(() => [...listBlockProgram(program, { grid, sizes })]);
     }
     const classes = classesOfSizes(sizes);
     const variants = variantsOf(this.kernel, capabilities);
@@ -196,7 +196,7 @@ class Planner implements Workspace {
     const { program, compiled, buffers } = variant;
     const temporary = (size: Temporary): number => this.temporary(size);
     this.dispatches.push(...dispatchBlocks(compiled, { grid, sizes, buffers, temporary }, capabilities));
-    this.listings.push(() => [printBlockProgram(program, { grid, sizes }), compiled.listing]);
+    this.listings.push(() => [...listBlockProgram(program, { grid, sizes }), compiled.listing]);
   }
 
   /** A program names only the buffers that it uses: each one counts against the device's limit. */

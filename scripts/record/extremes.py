@@ -55,8 +55,8 @@ def describe(value: object) -> object:
         real = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
         elements = (real.int() if real.dtype == torch.bool else real).flatten().tolist()
         return {
-            "dtype": str(real.dtype)[6:],
-            "shape": list(real.shape),
+            "dtype": str(value.dtype)[6:],
+            "shape": list(value.shape),
             "elements": json.dumps(elements, separators=(",", ":"))[1:-1],
         }
     if isinstance(value, (list, tuple)):
@@ -66,10 +66,9 @@ def describe(value: object) -> object:
     return str(value)[6:] if isinstance(value, torch.dtype) else value
 
 
-def record(op: str, *args: object, ours: Case | None = None, **options: object) -> Case:
-    """A name with a leading dot is a method. `ours` are options that PyTorch does not have."""
-    named = options | (ours or {})
-    case: Case = {"op": op, "args": describe([*args, named] if named else args)}
+def record(op: str, *args: object, **options: object) -> Case:
+    """A name with a leading dot is a method."""
+    case: Case = {"op": op, "args": describe([*args, options] if options else args)}
     function: Callable[..., Any] = (
         getattr(torch.Tensor, op[1:])
         if op.startswith(".")
@@ -222,21 +221,18 @@ def non_finite() -> Iterator[Case]:
 
 def fourier() -> Iterator[Case]:
     for name in ["fft", "ifft", "fft2", "fftn", "irfft", "hfft"]:
-        yield record(f"fft.{name}", floats(3, 4, 2), ours={"complex": False})
+        yield record(f"fft.{name}", floats(3, 4, 2))
     yield record("fft.fft", floats(2))
     yield record("fft.fft", floats(4, 2), dim=1)
-    yield record(
-        "fft.fft", torch.complex(floats(4, 2), floats(4, 2)), ours={"complex": True}
-    )
-    pairs: Case = {"complex": True}
+    yield record("fft.fft", torch.complex(floats(4, 2), floats(4, 2)))
     for name in ["irfft", "hfft"]:
         for bins in [1, 3]:
             z = torch.complex(floats(3, bins), floats(3, bins))
             for n in [None, -1, 0, 1, 2]:
-                yield record(f"fft.{name}", z, n, ours=pairs)
+                yield record(f"fft.{name}", z, n)
             for s in [None, [3, 1], [1, 1], [3, -1]]:
-                yield record(f"fft.{name}2", z, s, ours=pairs)
-                yield record(f"fft.{name}n", z, s, norm="ortho", ours=pairs)
+                yield record(f"fft.{name}2", z, s)
+                yield record(f"fft.{name}n", z, s, norm="ortho")
         yield record(f"fft.{name}", floats(1), 1)
         yield record(f"fft.{name}", floats(1, 2))
         yield record(f"fft.{name}n", floats(3, 1, 2))

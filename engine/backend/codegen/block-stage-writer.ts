@@ -5,7 +5,17 @@ import {
   blockOperands,
   elementCount,
 } from "../../ir/block.ts";
-import type { Axis, BinaryOp, Extent, Index, Instruction, Loop, Ref, ScalarType } from "../../ir/loop.ts";
+import {
+  type Axis,
+  type BinaryOp,
+  type Extent,
+  type Index,
+  type Instruction,
+  type Loop,
+  type Ref,
+  type ScalarType,
+  unaryResult,
+} from "../../ir/loop.ts";
 
 /** The values of the program's sizes and of its grid, and where each of its buffers begins and how long it is. */
 export interface BlockExtents {
@@ -89,13 +99,48 @@ export class StageWriter {
     if (this.trusted.includes(access)) return { buffer: access.buffer, index };
     const position = this.add({ op: "index", type: "i32", index: { offset: 0, strides, dynamic: rest } });
     const wanted = access.mask === undefined ? undefined : this.operand(access.mask, at);
+    return { buffer: access.buffer, index, mask: this.guard(position, length, wanted, access.op === "store") };
+  }
+
+  /** In a loop of no axes: the update of the element that the cell `counter` names. The other cells hold whole blocks. */
+  update(
+    { fn, buffer, type }: BlockInstructionOf<"atomic">,
+    cells: Record<"index" | "x" | "y" | "counter" | "result", number> & { mask?: number },
+  ): void {
+    const scalar = { offset: 0, strides: [] };
+    const own = { ...scalar, dynamic: this.add({ op: "load", type: "i32", buffer: cells.counter, index: scalar }) };
+    const read = (cell: number, as: ScalarType): Ref => this.add({ op: "load", type: as, buffer: cell, index: own });
+    const [position, x] = [read(cells.index, "i32"), read(cells.x, type)];
+    const { offset, length } = this.context.extents.windows[buffer];
+    const mask = this.guard(position, length, cells.mask === undefined ? undefined : read(cells.mask, "bool"), true);
+    const index = { offset, strides: [], dynamic: position };
+    const old = this.add({ op: "load", type, buffer, index, mask });
+    const bits = (value: Ref): Ref =>
+      type[0] === "f"
+        ? this.add({ op: "unary", type: unaryResult("reinterpret", type), fn: "reinterpret", x: value })
+        : value;
+    let next = fn === "xchg" || fn === "cas" ? x : this.binary(fn, old, x);
+    if (fn === "cas")
+      next = this.add({
+        op: "select",
+        type,
+        condition: this.binary("eq", bits(old), bits(read(cells.y, type))),
+        x,
+        y: old,
+      });
+    this.add({ op: "store", buffer: cells.result, index: own, x: old });
+    this.add({ op: "store", buffer, index, x: next, mask });
+  }
+
+  /** Whether an access that is `wanted` is inside its tensor. If not, that is reported. */
+  private guard(position: Ref, length: Extent, wanted: Ref | undefined, writes: boolean): Ref {
     const limit = this.extent(length);
     const checked = this.add({ op: "bound", type: "i32", x: position, limit, mask: wanted });
     const conditions = [this.binary("eq", checked, position)];
     if (wanted !== undefined) conditions.push(wanted);
     // A bad index becomes 0, which is outside an empty tensor too.
-    if (access.op === "store") conditions.push(this.add({ op: "cast", type: "bool", x: limit }));
-    return { buffer: access.buffer, index, mask: this.all(conditions) };
+    if (writes) conditions.push(this.add({ op: "cast", type: "bool", x: limit }));
+    return this.all(conditions);
   }
 
   compute(ref: Ref, at: Placement): Ref {
@@ -119,6 +164,11 @@ export class StageWriter {
         return this.operand(instruction.x, at.toReversed());
       case "load":
         return this.add({ op: "load", type, ...this.access(instruction, at) });
+      case "take": {
+        const { strides, rest } = this.affine(instruction.index, at);
+        const buffer = this.context.homes.get(instruction.x) as number;
+        return this.add({ op: "load", type, buffer, index: { offset: 0, strides, dynamic: rest } });
+      }
       case "unary":
         return this.add({ op: "unary", type, fn: instruction.fn, x: get(instruction.x) });
       case "binary":

@@ -23,6 +23,7 @@ export type Stage =
       readonly cells: readonly [left: number, right: number, result: number];
       readonly sizes: readonly [rows: number, columns: number, depth: number];
     }
+  | { readonly kind: "break"; readonly cell: number }
   /** The cells are scalars. */
   | {
       readonly kind: "for";
@@ -90,6 +91,10 @@ class Stager implements StageContext {
           body,
           otherwise: this.run(middle + 1, (ref = this.ends.get(middle) ?? middle)),
         });
+      } else if (instruction.op === "break") {
+        stages.push({ kind: "break", cell: cellOf(instruction.condition) });
+      } else if (instruction.op === "atomic") {
+        this.atomic(stages, instruction, ref);
       } else if (instruction.op === "dot") {
         const cells = [
           cellOf(instruction.x),
@@ -135,9 +140,10 @@ class Stager implements StageContext {
   private needsCell(ref: Ref): boolean {
     const instruction = this.body[ref];
     const users = this.users[ref].map((user) => this.body[user]);
-    if (["variable", "reduce", "dot"].includes(instruction.op)) return true;
+    if (["variable", "reduce", "dot", "atomic"].includes(instruction.op)) return true;
     if (instruction.op === "load" && this.program.buffers[instruction.buffer].access !== "read") return true;
     if (users.some((user) => user.op === "dot" && (user.x === ref || user.y === ref))) return true;
+    if (users.some((user) => user.op === "take" && user.x === ref)) return true;
     return "fn" in instruction && COSTLY.has(instruction.fn) && users.length > 1;
   }
 
@@ -146,7 +152,7 @@ class Stager implements StageContext {
     const derived = new Set([read]);
     let last = read;
     for (const ref of derived) {
-      if (this.body[ref].op === "transpose") return true;
+      if (this.body[ref].op === "transpose" || this.body[ref].op === "take") return true;
       for (const user of this.users[ref]) {
         last = Math.max(last, user);
         if (!this.needsCell(user) && this.body[user].op !== "for") derived.add(user);
@@ -159,11 +165,40 @@ class Stager implements StageContext {
   private reduction(stages: Stage[], { x, axis, combiner, type, shape }: BlockInstructionOf<"reduce">, ref: Ref): void {
     const sizes = this.body[x].shape;
     const rows = shape.filter((size) => size > 1).map((extent): Axis<number> => ({ extent, role: "parallel" }));
-    const at = sizes.map((size, each) => (each === axis ? rows.length : size > 1 ? 0 : -1));
+    let next = 0;
+    const at = sizes.map((size, each) => (each === axis ? rows.length : size > 1 ? next++ : -1));
     const buffer = this.home(ref);
     this.loop(stages, [...rows, { extent: sizes[axis], role: "reduce" }], (writer) => {
       const total = writer.add({ op: "reduce", type, combiner, x: writer.operand(x, at) });
       writer.add({ op: "store", buffer, index: writer.cellIndex(shape, at.toSpliced(axis, 1)), x: total });
+    });
+  }
+
+  /** One element after another, since several may be one in memory. */
+  private atomic(stages: Stage[], atomic: BlockInstructionOf<"atomic">, ref: Ref): void {
+    const { shape, index, x, y = x, mask } = atomic;
+    const spread = (operand: Ref): number => {
+      const cell = this.allocate(DTYPE_OF_TYPE[this.body[operand].type], shape);
+      this.fill(stages, cell, shape, (writer, at) => writer.operand(operand, at));
+      return cell;
+    };
+    const [counter, ...bounds] = [0, 0, elementCount(shape), 1].map((value) => {
+      const cell = this.allocate("int32", []);
+      this.fill(stages, cell, [], (writer) => writer.add({ op: "constant", type: "i32", value }));
+      return cell;
+    });
+    const operands = {
+      index: spread(index),
+      x: spread(x),
+      y: spread(y),
+      mask: mask === undefined ? mask : spread(mask),
+    };
+    const writer = new StageWriter(this, []);
+    writer.update(atomic, { ...operands, counter, result: this.home(ref) });
+    stages.push({
+      kind: "for",
+      cells: [counter, bounds[0], bounds[1], bounds[2]],
+      body: [{ kind: "loop", loop: writer.loop }],
     });
   }
 

@@ -112,7 +112,7 @@ export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
   return new Block(currentBuilder().binary(fn, x, y));
 }
 
-/** A scalar, or a block of rank 1 or 2, inside a kernel's body. Its methods record operations and compute nothing. */
+/** A scalar or a block, inside a kernel's body. Its methods record operations and compute nothing. */
 export class Block {
   /** Sizes are powers of two, and known while the body runs. */
   readonly shape: BlockShape;
@@ -234,7 +234,6 @@ export class Block {
   /** Inserts an axis of size 1: `unsqueeze(1)` is Triton's `x[:, None]`, and `unsqueeze(0)` its `x[None, :]`. */
   unsqueeze(axis: number): Block {
     const rank = this.shape.length;
-    demand(rank < 2, () => `a block has at most two axes, and this one has the shape ${printShape(this.shape)}`);
     return new Block(currentBuilder().expand(this.ref, axisOf("unsqueeze", axis, rank + 1)));
   }
 

@@ -21,6 +21,9 @@ function scalarRef(what: string, ref: Ref, remedy = ""): Ref {
   return ref;
 }
 
+const conditionRef = (fn: string, condition: BlockLike): Ref =>
+  scalarRef(`${fn}'s condition`, boolRef(`${fn}'s condition`, condition), ": use tl.where or a mask");
+
 /** Gives the loop's counter to the body once, and leaves the loop open. */
 function* iteration(open: () => Block): Generator<Block> {
   let finished = false;
@@ -29,9 +32,15 @@ function* iteration(open: () => Block): Generator<Block> {
     finished = true;
   } finally {
     // If the body threw, JavaScript passes that error on and drops this one.
-    demand(finished, () => "break and return cannot leave a tl.range loop: guard the rest of it with tl.when");
+    demand(
+      finished,
+      () => "break and return cannot leave a tl.range loop: use tl.break_if, or guard the rest of it with tl.when",
+    );
   }
 }
+
+const textOf = (body: readonly object[]): string =>
+  JSON.stringify(body, (key, value: unknown) => (key === "origin" ? 0 : value));
 
 /** Runs the body twice, so that what JavaScript carries from one iteration to the next is an error, and is not lost. */
 function* loop(open: () => Block): Generator<Block> {
@@ -42,12 +51,12 @@ function* loop(open: () => Block): Generator<Block> {
     trace.isTrial = true;
     yield* iteration(open);
     trace.isTrial = false;
-    first = JSON.stringify(builder.abandon());
+    first = textOf(builder.abandon());
   }
   const start = builder.body.length;
   yield* iteration(open);
   demand(
-    isTrial || first === JSON.stringify(builder.body.slice(start)),
+    isTrial || first === textOf(builder.body.slice(start)),
     () => "a JavaScript value changes from one iteration of tl.range to the next: keep it in a tl.variable",
   );
   builder.close();
@@ -58,13 +67,17 @@ function* loop(open: () => Block): Generator<Block> {
  * values from one iteration to the next in a `variable`. A plain JavaScript loop over numbers is unrolled instead.
  */
 export function range(start: BlockLike, end?: BlockLike, step: BlockLike = 1): Iterable<Block> {
-  const bounds = end === undefined ? [0, start, step] : [start, end, step];
+  const open = loopOpener(end === undefined ? [0, start, step] : [start, end, step]);
+  return { [Symbol.iterator]: () => loop(open) };
+}
+
+/** Gives what opens the loop, and gives its counter. */
+export function loopOpener(bounds: readonly BlockLike[]): () => Block {
   const [from, to, by] = bounds.map((bound) => scalarRef("a bound of range", integerRef("a bound of range", bound)));
   const builder = currentBuilder();
   const stride = builder.valueOf(by);
   demand(stride !== 0, () => "range's step must not be zero");
-  if (stride !== undefined && stride > 0)
-    return { [Symbol.iterator]: () => loop(() => new Block(builder.openLoop(from, to, by))) };
+  if (stride !== undefined && stride > 0) return () => new Block(builder.openLoop(from, to, by));
   // The IR's loops only count up, so one that may count down counts its iterations.
   const [origin, limit, delta] = [from, to, by].map((ref) => new Block(ref));
   const count = limit
@@ -73,12 +86,39 @@ export function range(start: BlockLike, end?: BlockLike, step: BlockLike = 1): I
     .sub(where(delta.lt(0), -1, 1))
     .div(delta).ref;
   const [zero, one] = [builder.int(0), builder.int(1)];
-  return { [Symbol.iterator]: () => loop(() => new Block(builder.openLoop(zero, count, one)).mul(delta).add(origin)) };
+  return () => new Block(builder.openLoop(zero, count, one)).mul(delta).add(origin);
+}
+
+/** Leaves the `range` loop in whose own body it stands, if the scalar holds. */
+export function break_if(condition: BlockLike): void {
+  const builder = currentBuilder();
+  demand(builder.isInLoop, () => "break_if must stand directly in a tl.range loop, and not in a branch");
+  builder.effect({ op: "break", condition: conditionRef("break_if", condition) });
+}
+
+/** A loop that runs as long as `condition` gives a true scalar. */
+export function while_loop(condition: () => BlockLike, body: () => void): void {
+  for (const _round of range(0, 2 ** 31 - 1)) {
+    break_if(blockOf("while_loop", condition()).not());
+    body();
+  }
+}
+
+/** In a checked run, prints each element with its program and its place in the block. */
+export function device_print(text: string, ...values: BlockLike[]): void {
+  demand(typeof text === "string", () => `device_print takes a text first, but got ${describe(text)}`);
+  if (values.length === 0) currentBuilder().effect({ op: "report", text });
+  for (const value of values) currentBuilder().effect({ op: "report", text, x: blockOf("device_print", value).ref });
+}
+
+/** In a checked run, fails where the condition is false. Other runs ignore it, as Triton's do. */
+export function device_assert(condition: BlockLike, message = ""): void {
+  currentBuilder().effect({ op: "report", text: message, condition: boolRef("device_assert's condition", condition) });
 }
 
 /** A branch of the kernel, on a scalar. A JavaScript `if` can only test what is known while the body runs. */
 export function when(condition: BlockLike, body: () => void, otherwise?: () => void): void {
-  const test = scalarRef("when's condition", boolRef("when's condition", condition), ": use tl.where or a mask");
+  const test = conditionRef("when", condition);
   const areFunctions = typeof body === "function" && (otherwise === undefined || typeof otherwise === "function");
   demand(areFunctions, () => "when takes a function for each branch");
   const builder = currentBuilder();

@@ -1,6 +1,8 @@
+import { position, siteOnStack } from "../../core/events.ts";
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { type BlockInstruction, type BlockProgram, isPowerOfTwo } from "../../ir/block.ts";
+import { simplifyBlocks } from "../../ir/block-passes.ts";
 import { SCALAR_TYPES } from "../../ir/loop.ts";
 import { Block, Pointer } from "./block.ts";
 import { findTestedBlock } from "./tested-blocks.ts";
@@ -26,6 +28,9 @@ export type BodyArguments<S extends Signature> = {
 
 export type Constant = number | boolean;
 
+/** A user's JavaScript can misuse a block in ways that the others cannot, and the library's own lines are not shown. */
+type Author = "JavaScript" | "Python" | "library";
+
 /** All that the body's result depends on. */
 export interface Specialization {
   /** One for each pointer, and one value for each constant, in the signature's order. */
@@ -33,6 +38,8 @@ export interface Specialization {
   readonly constants: readonly Constant[];
   readonly gridRank: number;
   readonly threads: number;
+  /** Whether to find each instruction's line on the stack, where nothing else names it. That is slow. */
+  readonly locates?: boolean;
 }
 
 export function checkThreads(threads: unknown): void {
@@ -42,16 +49,20 @@ export function checkThreads(threads: unknown): void {
   );
 }
 
+const areSame = (a: readonly unknown[], b: readonly unknown[]): boolean => a.every((x, at) => Object.is(x, b[at]));
+
 /** A kernel's body with its signature. It gives a block program for each specialization. */
 export class Definition<S extends Signature = Signature> {
   /** The parameters by kind. Scalars are passed at each launch, and code is not specialised for them. */
   readonly names: Readonly<Record<"all" | "pointers" | "constants" | "sizes" | "scalars", readonly string[]>>;
+  private latest: [Specialization, BlockProgram] | undefined;
   private readonly programs = new Map<string, BlockProgram>();
 
   constructor(
     readonly name: string,
     readonly signature: S,
     private readonly body: (args: BodyArguments<S>) => void,
+    private readonly author: Author = "JavaScript",
   ) {
     check(typeof name === "string" && typeof body === "function", "tl.kernel takes a name, a signature and a function");
     check(typeof signature === "object" && signature !== null, `the signature of kernel ${name} must be an object`);
@@ -71,16 +82,27 @@ export class Definition<S extends Signature = Signature> {
 
   /** The body runs once for each specialization, so it must depend on nothing but its arguments. */
   program(specialization: Specialization): BlockProgram {
-    const { dtypes, constants, gridRank, threads } = specialization;
-    const key = `${dtypes.join()} ${constants.map((value) => (Object.is(value, -0) ? "-0" : value))} ${gridRank} ${threads}`;
+    const { dtypes, constants, gridRank, threads, locates } = specialization;
+    // Nearly every launch repeats the last one, and comparing is cheaper than hashing text.
+    const [last, known] = this.latest ?? [];
+    if (last && known && last.gridRank === gridRank && last.threads === threads && last.locates === locates)
+      if (areSame(last.dtypes, dtypes) && areSame(last.constants, constants)) return known;
+    const key = `${dtypes.join()} ${constants.map((value) => (Object.is(value, -0) ? "-0" : value))} ${gridRank} ${threads} ${locates}`;
     let program = this.programs.get(key);
     if (!program) this.programs.set(key, (program = this.trace(specialization)));
+    this.latest = [specialization, program];
     return program;
   }
 
-  private trace({ dtypes, constants, gridRank, threads }: Specialization): BlockProgram {
-    const { name, signature } = this;
-    const trace = new Trace(name);
+  private trace({ dtypes, constants, gridRank, threads, locates }: Specialization): BlockProgram {
+    const { name, signature, author } = this;
+    const isJavaScript = author === "JavaScript";
+    const trace = new Trace(
+      name,
+      () => (author === "library" ? 0 : position.site || (locates ? siteOnStack() : 0)),
+      isJavaScript,
+    );
+    const { site } = position;
     const { builder } = trace;
     const { pointers, sizes } = this.names;
     const scalars = this.names.scalars.map((each) => ({ name: each, type: SCALAR_TYPES[signature[each] as DType] }));
@@ -88,7 +110,7 @@ export class Definition<S extends Signature = Signature> {
       const args = Object.fromEntries([
         ...pointers.map((each, buffer) => [each, new Pointer(buffer, dtypes[buffer], new Block(builder.int(0)))]),
         ...sizes.map((each, slot) => [each, new Block(builder.value({ op: "size", slot }, "i32"))]),
-        ...this.names.constants.map((each, position) => [each, constants[position]]),
+        ...this.names.constants.map((each, at) => [each, constants[at]]),
       ]);
       // A flag that the body never asks for is no unused condition.
       scalars.forEach(({ name: each, type }, slot) => {
@@ -98,19 +120,21 @@ export class Definition<S extends Signature = Signature> {
       });
       const result: unknown = this.body(args as BodyArguments<S>);
       demand(!(result instanceof Promise), () => "the body cannot be async");
-      demand(result === undefined, () => "the body returns a value: write results with tl.store");
+      position.site = site;
+      const isUpdate = result instanceof Block && builder.body[result.ref].op === "atomic";
+      demand(result === undefined || isUpdate, () => "the body returns a value: write results with tl.store");
       demand(builder.depth === 0, () => "a tl.range loop was not run to its end: use it in a for...of statement");
       for (const error of trace.unusedConditions.values()) throw error;
-      const tested = findTestedBlock(String(this.body), [...sizes, ...this.names.scalars]);
+      const tested = isJavaScript ? findTestedBlock(String(this.body), [...sizes, ...this.names.scalars]) : undefined;
       demand(tested === undefined, () => `${tested} is used as a condition. ${CANNOT_TEST}`);
-      const { body } = builder;
+      const body = simplifyBlocks(builder.body);
       const buffers = pointers.map((each, buffer) => ({
         name: each,
         dtype: dtypes[buffer],
         access: accessOf(body, buffer),
       }));
       demand(
-        buffers.some(({ access }) => access !== "read"),
+        !isJavaScript || buffers.some(({ access }) => access !== "read") || body.some(({ op }) => op === "report"),
         () => "the body stores nothing: write results with tl.store",
       );
       return { name, buffers, scalars, sizes, gridRank, threads, checked: true, body };
@@ -121,5 +145,5 @@ export class Definition<S extends Signature = Signature> {
 function accessOf(body: readonly BlockInstruction[], buffer: number): "read" | "write" | "readwrite" {
   const uses = body.filter((instruction) => "buffer" in instruction && instruction.buffer === buffer);
   if (uses.every(({ op }) => op === "load")) return "read";
-  return uses.some(({ op }) => op === "load") ? "readwrite" : "write";
+  return uses.some(({ op }) => op !== "store") ? "readwrite" : "write";
 }

@@ -1,14 +1,14 @@
 import type { DType } from "../../core/dtype.ts";
-import { type BlockShape, isPowerOfTwo, nextPowerOfTwo, sameShape } from "../../ir/block.ts";
+import { type BlockShape, isPowerOfTwo, nextPowerOfTwo } from "../../ir/block.ts";
 import { type Combiner, type Ref, SCALAR_TYPES, type UnaryOp } from "../../ir/loop.ts";
 import { Block, type BlockLike, axisOf, binary, boolRef, checkBroadcast, checkDType } from "./block.ts";
-import { checkElementCount, checkFits, checkOperand, commonType, integerRef, printShape, refOf } from "./block.ts";
+import { checkElementCount, checkFits, checkOperand, commonType, integerRef, refOf } from "./block.ts";
 import { currentBuilder, demand, describe, optionsOf } from "./trace.ts";
 
-function checkShape(fn: string, shape: BlockShape): void {
+export function checkShape(fn: string, shape: BlockShape): void {
   demand(
-    Array.isArray(shape) && shape.length <= 2 && shape.every((size) => typeof size === "number" && isPowerOfTwo(size)),
-    () => `${fn} takes up to two sizes, each a power of two and a tl.constexpr or a number, but got ${describe(shape)}`,
+    Array.isArray(shape) && shape.every((size) => typeof size === "number" && isPowerOfTwo(size)),
+    () => `${fn} takes a list of sizes, each a power of two and a tl.constexpr or a number, but got ${describe(shape)}`,
   );
   checkElementCount(shape);
 }
@@ -48,13 +48,6 @@ export function broadcast_to(x: BlockLike, shape: BlockShape): Block {
 
 export const expand_dims = (x: BlockLike, axis: number): Block => blockOf("expand_dims", x).unsqueeze(axis);
 
-/** Swaps the two axes. */
-export function trans(x: Block): Block {
-  const { ref, type, shape } = blockOf("trans", x);
-  demand(shape.length === 2, () => `trans takes a block of two axes, but got the shape ${printShape(shape)}`);
-  return new Block(currentBuilder().value({ op: "transpose", x: ref }, type, shape.toReversed()));
-}
-
 const unary =
   (fn: UnaryOp) =>
   (x: BlockLike): Block =>
@@ -77,6 +70,14 @@ export const trunc = unary("trunc");
 /** Ties go to the even neighbour. */
 export const round = unary("round");
 export const signbit = unary("signbit");
+/** Keeps the bits: between float32 and int32, or float64 and int64. */
+export const reinterpret = (x: BlockLike): Block =>
+  new Block(currentBuilder().unary("reinterpret", refOf(x, commonType("reinterpret", [x], "i32"))));
+export const exp2 = (x: BlockLike): Block => exp(binary("mul", x, Math.LN2));
+export const log2 = (x: BlockLike): Block => log(x).mul(Math.LOG2E);
+export const fma = (x: BlockLike, y: BlockLike, z: BlockLike): Block => binary("mul", x, y).add(z);
+export const clamp = (x: BlockLike, low: BlockLike, high: BlockLike): Block =>
+  binary("min", binary("max", x, low), high);
 export const sigmoid = (x: BlockLike): Block => binary("div", 1, exp(blockOf("sigmoid", x).neg()).add(1));
 
 export const minimum = (x: BlockLike, y: BlockLike): Block => binary("min", x, y);
@@ -128,26 +129,6 @@ export const prod = reduction("prod");
 export const min = reduction("min");
 export const max = reduction("max");
 
-/** The matrix product in float32, added to `accumulator`. The inner size and the columns are at least 4. */
-export function dot(x: Block, y: Block, accumulator?: Block): Block {
-  const type = commonType("dot", [x, y, accumulator ?? 0]);
-  demand(type === "f32", () => "dot takes float32, float16 or bfloat16 blocks: convert them with to(tl.float32)");
-  const builder = currentBuilder();
-  const [left, right] = [refOf(x, type), refOf(y, type)];
-  const [[rows, depth], [otherDepth, columns]] = [builder.shapeOf(left), builder.shapeOf(right)];
-  const shapes = (): string => `${printShape(builder.shapeOf(left))} and ${printShape(builder.shapeOf(right))}`;
-  demand(columns && depth === otherDepth, () => `dot takes the shapes [M, K] and [K, N], but got ${shapes()}`);
-  demand(depth >= 4 && columns >= 4, () => `dot needs K and N of at least 4, but got the shapes ${shapes()}`);
-  const shape = [rows, columns];
-  checkElementCount(shape);
-  const start = refOf(accumulator ?? zeros(shape), type);
-  demand(
-    sameShape(builder.shapeOf(start), shape),
-    () => `dot's accumulator has the shape ${printShape(builder.shapeOf(start))}, not ${printShape(shape)}`,
-  );
-  return new Block(builder.value({ op: "dot", x: left, y: right, accumulator: start }, type, shape));
-}
-
 const isInt64 = (x: BlockLike): boolean => typeof x === "bigint" || (x instanceof Block && x.type === "i64");
 
 /** An int64 gives its low word. */
@@ -168,4 +149,16 @@ export function rand(seed: BlockLike, indices: BlockLike): Block {
   const high = isInt64(seed) ? binary("add", seed, 2 ** 31).shr(32) : 0;
   const bits = philox(seed, high, 0, indices).shr(8).and(0xffffff);
   return bits.to("float32").mul(2 ** -24);
+}
+
+/** 32 random bits for each index, as an int32. */
+export const randint = (seed: BlockLike, indices: BlockLike): Block =>
+  philox(seed, isInt64(seed) ? binary("shr", seed, 32) : 0, 1, indices);
+
+/** A standard normal number for each index, by Box and Muller's method. */
+export function randn(seed: BlockLike, indices: BlockLike): Block {
+  const angle = randint(seed, indices)
+    .to("float32")
+    .mul(Math.PI * 2 ** -31);
+  return sqrt(log1p(rand(seed, indices).neg()).mul(-2)).mul(cos(angle));
 }

@@ -1,8 +1,10 @@
 import { ELEMENT_BYTES } from "../../core/dtype.ts";
+import type { AtomicOp, BlockShape } from "../../ir/block.ts";
 import { type Combiner, type Ref, SCALAR_TYPES } from "../../ir/loop.ts";
 import { Block, type BlockLike, Pointer, boolRef, checkBroadcast, checkFits, checkOperand } from "./block.ts";
 import { commonType, isFloatType, refOf } from "./block.ts";
 import { where } from "./math.ts";
+import { coordinates } from "./shapes.ts";
 import { currentBuilder, demand, describe, optionsOf } from "./trace.ts";
 
 export interface MaskOptions {
@@ -55,11 +57,68 @@ const writer =
 
 /** Converts the value to the tensor's dtype. Where several lanes write one element, any of them wins. */
 export const store = writer("store");
-/** Programs and lanes may all add to one element. */
-export const atomic_add = writer("atomic_add", "sum");
 export const atomic_mul = writer("atomic_mul", "prod");
-export const atomic_min = writer("atomic_min", "min");
-export const atomic_max = writer("atomic_max", "max");
+
+function update(fn: AtomicOp, pointer: Pointer, values: readonly BlockLike[], options?: MaskOptions): Block {
+  const name = `atomic_${fn}`;
+  checkPointer(name, pointer);
+  const { buffer, dtype, offsets } = pointer;
+  const type = SCALAR_TYPES[dtype];
+  demand(ELEMENT_BYTES[dtype] >= 4, () => `${name} needs a dtype of 32 bits or more, but got ${dtype}`);
+  demand(!["and", "or", "xor"].includes(fn) || !isFloatType(type), () => `${name} needs integers, but got ${dtype}`);
+  const [x, y] = values.map((value) => (checkOperand(name, value), refOf(value, type)));
+  const mask = maskRef(optionsOf(name, options, ["mask"]).mask);
+  for (const value of y === undefined ? [x] : [x, y]) checkFits(`the value of ${name}`, value, offsets.shape);
+  if (mask !== undefined) checkFits(`the mask of ${name}`, mask, offsets.shape);
+  return new Block(currentBuilder().value({ op: "atomic", fn, buffer, index: offsets.ref, x, y, mask }, type));
+}
+
+const updater =
+  (fn: AtomicOp) =>
+  (pointer: Pointer, value: BlockLike, options?: MaskOptions): Block =>
+    update(fn, pointer, [value], options);
+
+/** Programs and lanes may all add to one element. Like the other atomics, it gives what the element held. */
+export const atomic_add = updater("add");
+export const atomic_min = updater("min");
+export const atomic_max = updater("max");
+export const atomic_and = updater("and");
+export const atomic_or = updater("or");
+export const atomic_xor = updater("xor");
+export const atomic_xchg = updater("xchg");
+
+/** Writes `value` where the element is `expected`. */
+export const atomic_cas = (pointer: Pointer, expected: BlockLike, value: BlockLike, options?: MaskOptions): Block =>
+  update("cas", pointer, [value, expected], options);
+
+/** Blocks of a strided tensor, by the coordinates of their first element. Outside `shape`, loads give 0 and stores do nothing. */
+export interface TensorDescriptor {
+  load(offsets: readonly BlockLike[]): Block;
+  store(offsets: readonly BlockLike[], value: BlockLike): void;
+}
+
+export function make_tensor_descriptor(
+  base: Pointer,
+  shape: readonly BlockLike[],
+  strides: readonly BlockLike[],
+  block_shape: BlockShape,
+): TensorDescriptor {
+  checkPointer("make_tensor_descriptor", base);
+  const locate = (offsets: readonly BlockLike[]): [Pointer, MaskOptions] => {
+    const fits = [shape, strides, offsets].every(({ length }) => length === block_shape.length);
+    demand(fits, () => "a descriptor's shape, strides, block shape and offsets must have one length");
+    const places = coordinates(block_shape).map((along, axis) => along.add(offsets[axis]));
+    const mask = places.map((at, axis) => at.ge(0).and(at.lt(shape[axis]))).reduce((all, each) => all.and(each));
+    return [places.reduce((pointer, at, axis) => pointer.add(at.mul(strides[axis])), base), { mask }];
+  };
+  return {
+    load: (offsets) => load(...locate(offsets)),
+    store(offsets, value) {
+      const [pointers, options] = locate(offsets);
+      store(pointers, value, options);
+    },
+  };
+}
 
 /** The index as an int32 if `0 <= index < limit`. Otherwise it is 0 and, unless masked, an `IndexError`. */
 export function check_index(index: BlockLike, limit: BlockLike, options?: MaskOptions): Block {

@@ -14,10 +14,15 @@ export class Trace {
   /** The bool blocks that nothing has used yet, each with an error that points at the line that made it. */
   readonly unusedConditions = new Map<object, ArgumentError>();
 
-  constructor(readonly name: string) {}
+  constructor(
+    readonly name: string,
+    readonly siteNow: () => number,
+    readonly isJavaScript = true,
+  ) {}
 
   /** To JavaScript a block is always true, so a test of one may show only in that the kernel never uses it. */
   expectUse(condition: object): void {
+    if (!this.isJavaScript) return;
     const message = `In kernel ${this.name}: a condition is computed and never used. ${CANNOT_TEST}`;
     this.unusedConditions.set(condition, new ArgumentError(message));
   }
@@ -40,7 +45,12 @@ export function currentTrace(): Trace {
   return active;
 }
 
-export const currentBuilder = (): BlockBuilder => currentTrace().builder;
+/** What it is given next comes from the line that is running. */
+export function currentBuilder(): BlockBuilder {
+  const { builder, siteNow } = currentTrace();
+  builder.origin = siteNow() || -1;
+  return builder;
+}
 
 /** Rejects a misuse of the language. The body is running, so the error points at the user's line. */
 export function demand(condition: unknown, message: () => string): asserts condition {

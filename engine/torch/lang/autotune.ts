@@ -4,10 +4,10 @@ import { check, DeviceError } from "../../core/errors.ts";
 import { leastTimes } from "../../core/timing.ts";
 import { handOut, withModes, withoutCapture } from "../tensor/blocks.ts";
 import { Tensor } from "../tensor/index.ts";
-import { type Grid, Kernel, type KernelOptions, type LaunchArguments, type PreparedLaunch } from "./kernel.ts";
+import { type Grid, Kernel, type LaunchOptions, type LaunchArguments, type PreparedLaunch } from "./kernel.ts";
 
 /** Values for some of a kernel's `tl.constexpr` parameters, and its `threads`. */
-export type Config = KernelOptions & Readonly<Record<string, Constant | undefined>>;
+export type Config = LaunchOptions & Readonly<Record<string, Constant | undefined>>;
 
 export interface AutotuneOptions<S extends Signature, C extends Config> {
   /** The first is used until `tune` has run. */

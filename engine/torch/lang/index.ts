@@ -2,4 +2,11 @@
 export * from "../../backend/lang/index.ts";
 export { type AutotuneOptions, type Config, type Timing, type TunedKernel, autotune } from "./autotune.ts";
 export { type Differentiable, differentiable } from "./differentiable.ts";
-export { type Grid, type Kernel, type KernelOptions, type LaunchArguments, kernel } from "./kernel.ts";
+export {
+  type Grid,
+  type Kernel,
+  type KernelOptions,
+  type LaunchArguments,
+  type LaunchOptions,
+  kernel,
+} from "./kernel.ts";

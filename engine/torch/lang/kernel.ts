@@ -6,12 +6,18 @@ import {
   type Signature,
 } from "../../backend/lang/definition.ts";
 import { optionsOf } from "../../backend/lang/trace.ts";
-import { check } from "../../core/errors.ts";
+import { runChecked } from "../../backend/runtime/interpreter/checked-run.ts";
+import { memoize } from "../../core/cache.ts";
+import { ArgumentError, check } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { tracedState } from "../../host/index.ts";
+import { fromHost, modes, tracedState } from "../../host/index.ts";
 import type { BlockProgram } from "../../ir/block.ts";
 import { numberOfProgram } from "../../ops/prims/index.ts";
-import { describeValue, operator, Tensor } from "../tensor/index.ts";
+import { handOut } from "../tensor/blocks.ts";
+import { describeValue, operator, temporaries, Tensor } from "../tensor/index.ts";
+import { readElements } from "../tensor/reads.ts";
+import { type RunStep, withSteps } from "../tensor/scope.ts";
+import { windowOf } from "./windows.ts";
 
 /** What a launch passes for each parameter. */
 export type LaunchArguments<S extends Signature> = {
@@ -29,9 +35,14 @@ export type Grid<S extends Signature> =
   | readonly number[]
   | ((args: { readonly [Name in keyof S]: S[Name] extends "pointer" ? Tensor : number }) => readonly number[]);
 
-export interface KernelOptions {
+export interface LaunchOptions {
   /** How many GPU threads share one program: a power of two, 128 by default. The CPU ignores it. */
   readonly threads?: number;
+}
+
+export interface KernelOptions extends LaunchOptions {
+  /** Accepts tensors that are not contiguous. Offsets then count in memory, by the strides that you pass. */
+  readonly strided?: boolean;
 }
 
 const DEFAULT_THREADS = 128;
@@ -49,66 +60,124 @@ const ACCEPTED: Readonly<Record<Signature[string], [description: string, test: (
 };
 
 const overlap = (a: Tensor, b: Tensor): boolean =>
-  a.storage === b.storage && a.offset < b.offset + b.numel() && b.offset < a.offset + a.numel();
+  a.storage === b.storage &&
+  a.geometry.contiguous &&
+  b.geometry.contiguous &&
+  a.offset < b.offset + b.numel() &&
+  b.offset < a.offset + a.numel();
+
+const facts = new WeakMap<BlockProgram, { number: number; prints: boolean; writes: boolean }>();
+
+const factsOf = (program: BlockProgram): NonNullable<ReturnType<typeof facts.get>> =>
+  memoize(facts, program, () => ({
+    number: numberOfProgram(program),
+    prints: program.body.some((each) => each.op === "report" && each.condition === undefined),
+    writes: program.buffers.some(({ access }) => access !== "read"),
+  }));
 
 /** A launch whose arguments have been checked. */
 export interface PreparedLaunch {
   readonly program: BlockProgram;
   readonly tensors: readonly Tensor[];
+  readonly grid: readonly number[];
+  readonly sizes: readonly number[];
+  readonly scalars: readonly (number | bigint)[];
   run(tensors: readonly Tensor[]): void;
 }
 
+const isCount = (count: number): boolean => Number.isInteger(count) && count >= 0;
+
 export class Kernel<S extends Signature = Signature> {
+  private readonly tests: readonly ((value: unknown) => boolean)[];
+
   /** @internal */
   constructor(
     /** @internal */
     readonly definition: Definition<S>,
     private readonly threads: number,
-  ) {}
+    private readonly isStrided = false,
+  ) {
+    this.tests = Object.values(definition.signature).map((kind) => ACCEPTED[kind][1]);
+  }
 
   get name(): string {
     return this.definition.name;
   }
 
   /**
-   * Runs one program for each point of the grid, on the tensors' device. Tensors must be contiguous; those that the
-   * kernel stores to are changed in place, unseen by autograd. It returns at once, and works inside `torch.compile`.
+   * Runs one program for each point of the grid, on the tensors' device. Those that the kernel stores to are changed in
+   * place, unseen by autograd. It returns at once, and works inside `torch.compile`.
    */
-  launch(grid: Grid<S>, args: LaunchArguments<S>, options?: KernelOptions): void {
+  launch(grid: Grid<S>, args: LaunchArguments<S>, options?: LaunchOptions): void {
     const { tensors, run } = this.prepare(grid, args, options);
     run(tensors);
   }
 
+  /**
+   * The same, slowly and in JavaScript. It prints what `device_print` is given, checks `device_assert`, and throws at an
+   * access outside a tensor or an element that two programs store to, naming the line, the program and the index.
+   */
+  debug(grid: Grid<S>, args: LaunchArguments<S>, print: (line: string) => void = console.log): Promise<void> {
+    modes().capture?.flush("a kernel is being debugged");
+    const { program, tensors, ...numbers } = this.prepare(grid, args, undefined, true);
+    const isWritten = (at: number): boolean => program.buffers[at].access !== "read";
+    const work = async (step: RunStep): Promise<void> => {
+      const windows = step(() => tensors.map((tensor, at) => windowOf(tensor, isWritten(at))));
+      const read = windows.map(({ window }) =>
+        step(() => readElements(window, "a kernel was debugged", (all) => all.slice())),
+      );
+      const elements = await Promise.all(read);
+      runChecked({ ...numbers, program, elements }, print);
+      windows.forEach(({ window, writeBack }, at) => {
+        if (!isWritten(at)) return;
+        step(() => window.detach().copy_(fromHost(elements[at], window.shape, window.dtype, window.storage.device)));
+        if (writeBack) step(writeBack);
+      });
+    };
+    return handOut(withSteps({ grad: false, capture: undefined }, work));
+  }
+
   /** @internal */
-  prepare(grid: Grid<S>, args: LaunchArguments<S>, options?: KernelOptions): PreparedLaunch {
+  prepare(grid: Grid<S>, args: LaunchArguments<S>, options?: LaunchOptions, debugs = false): PreparedLaunch {
     const { definition, name } = this;
-    const { threads = this.threads } = optionsOf("launch", options, ["threads"]);
+    const threads =
+      options === undefined ? this.threads : (optionsOf("launch", options, ["threads"]).threads ?? this.threads);
     checkThreads(threads);
     this.checkArguments(args);
     const counts = typeof grid === "function" ? grid(args as Parameters<typeof grid>[0]) : grid;
-    const isCount = (count: number): boolean => Number.isInteger(count) && count >= 0;
     check(
       Array.isArray(counts) && counts.length >= 1 && counts.length <= 3 && counts.every(isCount),
       () =>
         `${name}: the grid must be one to three whole numbers, such as [tl.cdiv(n, BLOCK)], but is ${describeValue(counts)}`,
     );
-    const programs = counts.reduce((product, count) => product * count, 1);
+    const programs = counts[0] * (counts[1] ?? 1) * (counts[2] ?? 1);
     check(programs < INT32_LIMIT, () => `${name}: a grid has fewer than 2^31 programs, but this has ${programs}`);
 
-    const valuesOf = <T>(names: readonly string[]): T[] => names.map((each) => args[each] as T);
-    const tensors = valuesOf<Tensor>(definition.names.pointers);
+    const valueOf = (each: string): never => args[each] as never;
+    const { names } = definition;
+    const tensors: Tensor[] = names.pointers.map(valueOf);
     const program = definition.program({
       dtypes: tensors.map(({ dtype }) => dtype),
-      constants: valuesOf(definition.names.constants),
+      constants: names.constants.map(valueOf),
       gridRank: counts.length,
       threads,
+      locates: debugs,
     });
     this.checkTensors(program, tensors);
-    const [sizes, scalars] = [program.sizes, definition.names.scalars].map((names) => valuesOf<number>(names));
+    const { number, prints, writes } = factsOf(program);
+    check(debugs || !prints, () => `${name}: device_print needs a checked run: await kernel.debug(grid, args)`);
+    const [sizes, scalars] = [names.sizes.map(valueOf), names.scalars.map(valueOf)];
+    const launch = (on: readonly Tensor[]): unknown => runBlockKernel(on, number, counts, sizes, scalars);
     const run = (on: readonly Tensor[]): void => {
-      if (programs > 0) runBlockKernel(on, numberOfProgram(program), counts, sizes, scalars);
+      if (programs === 0 || !writes) return;
+      if (on.every(({ geometry }) => geometry.contiguous)) return void launch(on);
+      temporaries(() => {
+        const windows = on.map((tensor, at) => windowOf(tensor, program.buffers[at].access !== "read"));
+        launch(windows.map(({ window }) => window));
+        for (const { writeBack } of windows) writeBack?.();
+      });
     };
-    return { program, tensors, run };
+    return { program, tensors, grid: counts, sizes, scalars, run };
   }
 
   private checkArguments(args: LaunchArguments<S>): void {
@@ -118,38 +187,37 @@ export class Kernel<S extends Signature = Signature> {
       isPlainObject(args),
       () => `${name}: launch takes a grid, then the arguments by name: { ${names.join(", ")} }`,
     );
-    for (const given of Object.keys(args)) {
-      check(given in signature, () => `${name}: unknown argument "${given}"; the parameters are ${names.join(", ")}`);
+    for (const given in args) {
+      if (!(given in signature))
+        throw new ArgumentError(`${name}: unknown argument "${given}"; the parameters are ${names.join(", ")}`);
     }
-    for (const each of names) {
-      const [description, test] = ACCEPTED[signature[each]];
-      check(test(args[each]), () => `${name}: ${each} must be ${description}, but got ${describeValue(args[each])}`);
-    }
+    const bad = names.find((each, at) => !this.tests[at](args[each]));
+    if (bad)
+      throw new ArgumentError(
+        `${name}: ${bad} must be ${ACCEPTED[signature[bad]][0]}, but got ${describeValue(args[bad])}`,
+      );
   }
 
-  private checkTensors({ name, buffers }: BlockProgram, tensors: readonly Tensor[]): void {
-    tensors.forEach((tensor, i) => {
-      const { device } = tensors[0];
-      check(
-        !tracedState(tensor),
-        () =>
-          `${name}: torch.func cannot follow ${buffers[i].name} through a kernel. ` +
-          "For grad and vjp, launch it inside tl.differentiable. For vmap, give the grid an axis for the batch",
-      );
-      check(
-        tensor.device === device,
-        () => `${name}: ${buffers[i].name} is on ${tensor.device}, but ${buffers[0].name} is on ${device}`,
-      );
-      check(
-        tensor.geometry.contiguous,
-        () => `${name}: ${buffers[i].name} is not contiguous: pass ${buffers[i].name}.contiguous()`,
-      );
-      const rival = tensors.findIndex((other, j) => j < i && buffers[j].access !== "read" && overlap(tensor, other));
-      check(
-        buffers[i].access === "read" || rival < 0,
-        () => `${name}: it stores to both ${buffers[rival].name} and ${buffers[i].name}, which share memory`,
-      );
-    });
+  /** What is wrong with one of the tensors, if anything. */
+  private faultOf({ buffers }: BlockProgram, tensors: readonly Tensor[], at: number): string | undefined {
+    const [tensor, { name, access }] = [tensors[at], buffers[at]];
+    if (tensor.storage.provider && tracedState(tensor))
+      return `torch.func cannot follow ${name} through a kernel. For grad and vjp, launch it inside tl.differentiable. For vmap, give the grid an axis for the batch`;
+    if (tensor.storage.device !== tensors[0].storage.device)
+      return `${name} is on ${tensor.device}, but ${buffers[0].name} is on ${tensors[0].device}`;
+    if (!tensor.geometry.contiguous && !this.isStrided)
+      return `${name} is not contiguous: pass ${name}.contiguous(), or give tl.kernel { strided: true }`;
+    for (let other = 0; access !== "read" && other < at; other++)
+      if (buffers[other].access !== "read" && overlap(tensor, tensors[other]))
+        return `it stores to both ${buffers[other].name} and ${name}, which share memory`;
+    return undefined;
+  }
+
+  private checkTensors(program: BlockProgram, tensors: readonly Tensor[]): void {
+    for (let at = 0; at < tensors.length; at++) {
+      const fault = this.faultOf(program, tensors, at);
+      if (fault) throw new ArgumentError(`${program.name}: ${fault}`);
+    }
   }
 }
 
@@ -172,7 +240,7 @@ export function kernel<const S extends Signature>(
   body: (args: BodyArguments<S>) => void,
   options?: KernelOptions,
 ): Kernel<S> {
-  const { threads = DEFAULT_THREADS } = optionsOf("tl.kernel", options, ["threads"]);
+  const { threads = DEFAULT_THREADS, strided } = optionsOf("tl.kernel", options, ["threads", "strided"]);
   checkThreads(threads);
-  return new Kernel(new Definition(name, signature, body), threads);
+  return new Kernel(new Definition(name, signature, body), threads, strided);
 }

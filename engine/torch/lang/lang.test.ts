@@ -176,16 +176,18 @@ describe("a GPU's limits", () => {
   const x = torch.ones([64, 64], { device: "webgpu" });
 
   it("are named", () => {
-    expect(() => square.launch([1], { x, N: 64 })).toThrow(DeviceError);
-    expect(() => square.launch([1], { x, N: 64 })).toThrow("workgroup memory, past this GPU's limit of 16384");
+    expect(() => square.launch([1], { x, N: 4 }, { threads: 512 })).toThrow(DeviceError);
     expect(() => square.launch([1], { x, N: 4 }, { threads: 512 })).toThrow(
       "512 threads, past this GPU's limit of 256",
     );
   });
 
   it("rule a config out", async () => {
-    const timings = await tl.autotune(square, { configs: [{ N: 64 }, { N: 4 }] }).tune([1], { x });
-    expect(timings).toMatchObject([{ config: { N: 4 } }, { milliseconds: Infinity, error: /workgroup memory/ }]);
+    const timings = await tl.autotune(square, { configs: [{ N: 8, threads: 512 }, { N: 4 }] }).tune([1], { x });
+    expect(timings).toMatchObject([
+      { config: { N: 4 } },
+      { milliseconds: Infinity, error: expect.stringContaining("512 threads") },
+    ]);
   });
 });
 

@@ -25,3 +25,5 @@ export function sdpa_kernel<T>(backends: SDPBackend | readonly SDPBackend[], bod
   const attention = ATTENTION_BACKENDS.filter((backend) => wanted.includes(backend));
   return withBlock("sdpa_kernel", ({ settings }) => ({ settings: { ...settings, attention } }), body);
 }
+
+export * as flex_attention from "./flex-attention.ts";

@@ -147,3 +147,15 @@ test("what training scripts save beside their weights loads, or is null on reque
   expect([await weight.tolist(), rest]).toEqual([[0, 1, 2, 3], { date: null, loss: null }]);
   expect(() => torch.load(fixture("whole-model.pt"), { weights_only: false })).toThrow("whole pickled model");
 });
+
+test("complex tensors are read as PyTorch wrote them, and survive both formats", async () => {
+  const partsOf = (tensors) => Promise.all(tensors.map((z) => torch.view_as_real(z).flatten().tolist()));
+  const whole = [1, 2, 3, -4, 0, 5, 6, 0];
+  const expected = [whole, [3, -4, 6, 0], [1, -2, 3, 4, 0, -5, 6, -0], whole];
+  const loaded = torch.load(fixture("complex.pt"));
+  expect(loaded.map(({ dtype }) => dtype)).toEqual(["complex64", "complex64", "complex64", "complex128"]);
+  expect(await partsOf(loaded)).toEqual(expected);
+  expect(await partsOf(torch.load(await torch.save(loaded, { format: "pt" })))).toEqual(expected);
+  expect(await partsOf(torch.load(await torch.save(loaded.slice(0, 3))))).toEqual(expected.slice(0, 3));
+  expect(() => torch.save(loaded)).toThrow(/complex128, which safetensors cannot hold/);
+});

@@ -1,7 +1,8 @@
+import { isComplex, partType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { geometryOf } from "../../core/geometry.ts";
 import { keywords } from "../../core/signature.ts";
-import { aliasOf, deviceNamed, fromHost } from "../../host/index.ts";
+import { aliasOf, complexOf, deviceNamed, fromHost } from "../../host/index.ts";
 import { Parameter } from "../nn/parameter.ts";
 import { describeValue, type DeviceLike, type Tensor } from "../tensor/index.ts";
 import { mapStored, parseFile } from "./parse.ts";
@@ -41,16 +42,24 @@ export function load(file: FileBytes, ...rest: unknown[]): unknown {
   const uploaded = new Map<StoredStorage, Tensor>();
   const made: Tensor[] = [];
 
-  const make = ({ storage, layout, requiresGrad, isParameter, isNegated }: StoredTensor): Tensor => {
-    const whole = uploaded.get(storage) ?? fromHost(storage.elements(), [storage.count], storage.dtype, device);
+  const make = ({ storage, layout, requiresGrad, isParameter, isNegated, isConjugated }: StoredTensor): Tensor => {
+    const width = isComplex(storage.dtype) ? 2 : 1;
+    const whole =
+      uploaded.get(storage) ?? fromHost(storage.elements(), [storage.count * width], partType(storage.dtype), device);
     uploaded.set(storage, whole);
-    let tensor = aliasOf({ storage: whole.storage, geometry: geometryOf(layout), offset: layout.offset });
-    if (isNegated) {
-      made.push(tensor);
-      const stored = tensor;
-      tensor = stored.neg();
+    const { sizes, strides, offset } = layout;
+    const geometry = geometryOf(
+      width === 1 ? layout : { sizes: [...sizes, 2], strides: [...strides.map((stride) => 2 * stride), 1] },
+    );
+    let tensor = aliasOf({ storage: whole.storage, geometry, offset: offset * width });
+    if (width === 2) tensor = complexOf(tensor);
+    const replace = (stored: Tensor, method: "neg" | "conj_physical"): void => {
+      made.push(stored);
+      tensor = stored[method]();
       stored.dispose();
-    }
+    };
+    if (isNegated) replace(tensor, "neg");
+    if (isConjugated) replace(tensor, "conj_physical");
     if (isParameter) {
       const data = tensor;
       tensor = new Parameter(data, false);

@@ -1,6 +1,15 @@
+import { complex64, complex128 } from "../../core/dtype.ts";
 import { denseLayout, range } from "../../core/layout.ts";
 import { ByteReader, checkSize, decodeText, refuse, startsWith, swapBytes, wellFormed } from "./bytes.ts";
-import { asCounts, byteCountOf, denseTensor, type StoredTensor, type StoredType, WIDTHS } from "./stored-tensor.ts";
+import {
+  asCounts,
+  byteCountOf,
+  denseTensor,
+  type StoredTensor,
+  type StoredType,
+  WIDTHS,
+  fromBigEndian,
+} from "./stored-tensor.ts";
 
 export const NPY_MAGIC = "\x93NUMPY";
 const MAX_HEADER_BYTES = 65536;
@@ -19,6 +28,8 @@ const TYPES = new Map<string, StoredType>([
   ["f2", "float16"],
   ["f4", "float32"],
   ["f8", "float64"],
+  ["c8", complex64],
+  ["c16", complex128],
 ]);
 
 /** A tensor, or nested arrays for what no tensor can hold. */
@@ -58,7 +69,7 @@ export function readNumpyData(reader: ByteReader, descriptor: string, shape: num
   if (/^.[US]\d{1,9}$/.test(descriptor)) return readStrings(reader, descriptor, shape, order);
   const type = TYPES.get(descriptor.slice(1)) ?? refuse(`the NumPy dtype ${descriptor} is not supported`);
   const data = reader.take(byteCountOf(shape, WIDTHS[type], "the NumPy array"));
-  return denseTensor(type, shape, descriptor[0] === ">" ? swapBytes(data, WIDTHS[type]) : data, order);
+  return denseTensor(type, shape, descriptor[0] === ">" ? fromBigEndian(data, type) : data, order);
 }
 
 export function readNpy(bytes: Uint8Array): NumpyContent {

@@ -133,7 +133,6 @@ test.each([
   ["whole pickled model", fixture("whole-model.pt")],
   ["needs the Python object posix.getcwd", fixture("command.pt")],
   ["not a dense one", fixture("sparse.pt")],
-  ["ComplexFloatStorage, whose dtype is not supported", fixture("complex.pt")],
   ["a tensor of torch.float8_e4m3fn, which is not supported", fixture("float8.pt")],
   ["plain Python pickle", fixture("plain.pkl")],
   ["pickled Python objects", fixture("objects.npy")],

@@ -64,6 +64,7 @@ function rebuildTensor(args: unknown[], type?: StoredType): StoredTensor {
   const flags = args[type ? 7 : 6];
   tensor.requiresGrad = requiresGrad === true;
   tensor.isNegated = isPlainObject(flags) && flags.neg === true;
+  tensor.isConjugated = isPlainObject(flags) && flags.conj === true;
   return tensor;
 }
 

@@ -1,4 +1,4 @@
-import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
+import { complex64, type DType } from "../../core/dtype.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { ByteReader, checkSize, decodeText, refuse, refuseTruncated, setOwn, wellFormed } from "./bytes.ts";
 import { asCounts, byteCountOf, denseTensor, type StoredTensor, type StoredType, WIDTHS } from "./stored-tensor.ts";
@@ -21,6 +21,7 @@ const TYPE_NAMES: Readonly<Record<StoredType, string>> = {
   bfloat16: "BF16",
   float32: "F32",
   float64: "F64",
+  [complex64]: "C64",
 };
 const TYPES = new Map<unknown, StoredType>(
   Object.entries(TYPE_NAMES).map(([type, name]) => [name, type as StoredType]),
@@ -90,7 +91,7 @@ export function writeSafetensors(
   // With the widest elements first and a padded header, every tensor is aligned.
   const offsets = new Map<TensorToWrite, number>();
   let total = 0;
-  for (const tensor of tensors.toSorted((a, b) => ELEMENT_BYTES[b.dtype] - ELEMENT_BYTES[a.dtype])) {
+  for (const tensor of tensors.toSorted((a, b) => WIDTHS[b.dtype] - WIDTHS[a.dtype])) {
     offsets.set(tensor, total);
     total += tensor.bytes.length;
   }

@@ -1,4 +1,4 @@
-import { ELEMENT_BYTES } from "../../core/dtype.ts";
+import { bytesPerElement, complex128 } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
@@ -19,7 +19,7 @@ export interface SaveOptions {
 }
 
 function readAll(tensors: readonly Tensor[]): Promise<Uint8Array[]> {
-  const total = tensors.reduce((sum, tensor) => sum + tensor.numel() * ELEMENT_BYTES[tensor.dtype], 0);
+  const total = tensors.reduce((sum, tensor) => sum + tensor.numel() * bytesPerElement(tensor.dtype), 0);
   check(
     total < MAX_FILE_BYTES,
     `torch.save: the tensors take ${showBytes(total)}, and a file holds ${showBytes(MAX_FILE_BYTES)}. Save them in parts`,
@@ -30,6 +30,8 @@ function readAll(tensors: readonly Tensor[]): Promise<Uint8Array[]> {
 
 function asSafetensors({ tensors, metadata }: EncodedCheckpoint<Tensor>): Promise<Bytes> {
   const headers = [...tensors].map(([name, { dtype, shape }]) => ({ name, dtype, shape }));
+  const wide = headers.find(({ dtype }) => dtype === complex128);
+  check(!wide, `torch.save: "${wide?.name}" is complex128, which safetensors cannot hold: pass { format: "pt" }`);
   return readAll([...tensors.values()]).then((contents) =>
     writeSafetensors(
       headers.map((header, index) => ({ ...header, bytes: contents[index] })),

@@ -1,5 +1,5 @@
 import { MAX_RANK } from "../../core/limits.ts";
-import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
+import { bytesPerElement, complex64, complex128, type DType, ELEMENT_BYTES, partType } from "../../core/dtype.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import { denseLayout, type Layout } from "../../core/layout.ts";
 import { checkSize, refuse, swapBytes, wellFormed } from "./bytes.ts";
@@ -17,9 +17,10 @@ export class StoredStorage {
     this.bytes = bytes;
   }
 
-  /** May share the file's memory. */
+  /** May share the file's memory. Complex elements are pairs. */
   elements(): HostArray {
-    const { bytes, dtype, count } = this;
+    const [bytes, dtype] = [this.bytes, partType(this.dtype)];
+    const count = (this.count * bytesPerElement(this.dtype)) / ELEMENT_BYTES[dtype];
     if (dtype === "bool") return Uint8Array.from(bytes, (byte) => Math.min(byte, 1));
     const aligned = bytes.byteOffset % ELEMENT_BYTES[dtype] === 0 ? bytes : new Uint8Array(bytes);
     return new HOST_ARRAYS[dtype](aligned.buffer as ArrayBuffer, aligned.byteOffset, count);
@@ -34,6 +35,7 @@ export class StoredTensor {
   isParameter = false;
   /** PyTorch's negative bit: the tensor's values are those of the storage with the other sign. */
   isNegated = false;
+  isConjugated = false;
 
   constructor(storage: StoredStorage, layout: Layout<number>) {
     const { sizes, strides, offset } = layout;
@@ -70,7 +72,17 @@ export function byteCountOf(shape: readonly number[], width: number, what: strin
 /** How a format's element type is held. Unsigned integers wider than a byte have no dtype, and are widened. */
 export type StoredType = DType | "uint16" | "uint32" | "uint64";
 
-export const WIDTHS: Readonly<Record<StoredType, number>> = { ...ELEMENT_BYTES, uint16: 2, uint32: 4, uint64: 8 };
+export const WIDTHS: Readonly<Record<StoredType, number>> = {
+  ...ELEMENT_BYTES,
+  uint16: 2,
+  uint32: 4,
+  uint64: 8,
+  [complex64]: 8,
+  [complex128]: 16,
+};
+
+export const fromBigEndian = (bytes: Uint8Array, type: StoredType): Uint8Array =>
+  swapBytes(bytes, WIDTHS[partType(type as DType)]);
 
 const widened = (type: StoredType): DType =>
   type === "uint16" ? "int32" : type === "uint32" || type === "uint64" ? "int64" : type;
@@ -100,7 +112,7 @@ export class TorchStorage extends StoredStorage {
   constructor(stated: DType, count: number) {
     super(stated, count, new Uint8Array());
     this.stated = stated;
-    this.byteCount = count * ELEMENT_BYTES[stated];
+    this.byteCount = count * WIDTHS[stated];
     this.isFilled = count === 0;
   }
 
@@ -115,7 +127,7 @@ export class TorchStorage extends StoredStorage {
   fill(bytes: Uint8Array, bigEndian = false): void {
     const type = this.#type ?? this.stated;
     this.isFilled = bytes.length === this.byteCount;
-    if (this.isFilled) this.bytes = storageOf(type, bigEndian ? swapBytes(bytes, WIDTHS[type]) : bytes).bytes;
+    if (this.isFilled) this.bytes = storageOf(type, bigEndian ? fromBigEndian(bytes, type) : bytes).bytes;
   }
 }
 

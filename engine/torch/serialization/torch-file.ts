@@ -1,4 +1,4 @@
-import { type DType, DTYPES, ELEMENT_BYTES } from "../../core/dtype.ts";
+import { bytesPerElement, complex64, complex128, type DType } from "../../core/dtype.ts";
 import { ByteReader, checkSize, decodeText, refuse, wellFormed } from "./bytes.ts";
 import { PythonName, readPickle } from "./pickle.ts";
 import { torchRules } from "./python-objects.ts";
@@ -15,6 +15,8 @@ export const STORAGE_CLASSES: Readonly<Record<DType, string>> = {
   bfloat16: "BFloat16Storage",
   float32: "FloatStorage",
   float64: "DoubleStorage",
+  [complex64]: "ComplexFloatStorage",
+  [complex128]: "ComplexDoubleStorage",
 };
 
 type Storages = Map<string, TorchStorage>;
@@ -32,11 +34,14 @@ function readObject(reader: ByteReader, storages: Storages = new Map(), lenient 
     );
     if (view) refuse("the file has views of storages, from before PyTorch 0.4. Load and save it with a newer PyTorch");
     const name = type.path.slice(type.path.lastIndexOf(".") + 1);
-    const dtype = name === "UntypedStorage" ? "uint8" : DTYPES.find((each) => STORAGE_CLASSES[each] === name);
+    const dtype =
+      name === "UntypedStorage"
+        ? "uint8"
+        : (Object.keys(STORAGE_CLASSES) as DType[]).find((each) => STORAGE_CLASSES[each] === name);
     if (!dtype) refuse(`the file holds a ${type.path}, whose dtype is not supported`);
     const storage = storages.get(key) ?? new TorchStorage(dtype, count);
     wellFormed(storage.stated === dtype || count === 0, `the storage ${key} has two dtypes`);
-    checkSize(`the storage ${key}`, count * ELEMENT_BYTES[dtype]);
+    checkSize(`the storage ${key}`, count * bytesPerElement(dtype));
     storages.set(key, storage);
     return storage;
   }, lenient);
@@ -84,7 +89,7 @@ export function readTorchLegacy(bytes: Uint8Array, lenient: boolean): unknown {
   for (const key of keys) {
     const storage = storages.get(key);
     wellFormed(storage, "it lists a storage that no tensor uses");
-    storage.fill(reader.take(reader.unsigned(8) * ELEMENT_BYTES[storage.stated]));
+    storage.fill(reader.take(reader.unsigned(8) * bytesPerElement(storage.stated)));
   }
   checkFilled(storages);
   return value;

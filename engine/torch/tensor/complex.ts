@@ -8,7 +8,6 @@ import {
   describeValue,
   pairsOf,
   refreshComplex,
-  type Tensor,
 } from "../../host/index.ts";
 import { handOut, saveModes } from "./blocks.ts";
 import type { Behavior } from "./composite.ts";

@@ -1,6 +1,15 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 /** The members of Tensor that are not operators, and the installing of both kinds. */
-import { complex128, complex64, type DType, ELEMENT_BYTES, isComplex, isFloat, partType } from "../../core/dtype.ts";
+import {
+  complex128,
+  complex64,
+  type DType,
+  ELEMENT_BYTES,
+  isComplex,
+  isFloat,
+  partType,
+  bytesPerElement,
+} from "../../core/dtype.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
 import { isDense, range, wrapDim } from "../../core/layout.ts";
@@ -328,7 +337,7 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
     return this.geometry.numel;
   },
   element_size() {
-    return ELEMENT_BYTES[partType(this.dtype)] * (isComplex(this.dtype) ? 2 : 1);
+    return bytesPerElement(this.dtype);
   },
   is_contiguous({ memory_format }: { memory_format?: MemoryFormat } = {}) {
     if (!memory_format?.startsWith("channels_last")) return this.geometry.contiguous;

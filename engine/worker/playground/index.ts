@@ -4,4 +4,4 @@ export { fetch, listFiles, readAudio, readBytes, readImage, readTensors, readTex
 export { mnist, saveFile, sonnets } from "./files.ts";
 export { heatmap, type HeatmapOptions, image, plot, type PlotOptions, progress, table, write } from "./output.ts";
 export { bySize, currentDevice } from "./settings.ts";
-export { fastest, timed, type TimedOptions } from "./timed.ts";
+export { addTimes, fastest, timed, type TimedOptions } from "./timed.ts";

@@ -124,3 +124,23 @@ export function fastest(title: string): string {
   );
   return medians.reduce((best, next) => (next.median < best.median ? next : best)).name;
 }
+
+/** Adds times that a script has taken itself, in milliseconds, to the Benchmarks panel. */
+export function addTimes(
+  title: string,
+  variant: string,
+  samples: readonly number[],
+  at?: { size: number; sizeLabel: string },
+): void {
+  check(
+    samples?.length > 0 && samples.every((time) => time >= 0),
+    "addTimes(title, variant, samples) takes a list of milliseconds",
+  );
+  const place = at && { size: Number(at.size), sizeLabel: String(at.sizeLabel) };
+  const measurement = {
+    ...blank(String(title), String(variant), session.device),
+    ...place,
+    time: spreadOf([...samples]),
+  };
+  report({ type: "measurement", measurement });
+}

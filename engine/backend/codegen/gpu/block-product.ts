@@ -21,15 +21,27 @@ export function slabShape(layout: Layout, byRows: boolean): Omit<Slab, "array"> 
   return { transposed, pitch: columns.size / 4 + padding, rows: rows.size };
 }
 
-export function fillSlab(builder: ThreadBuilder, slab: Slab, tile: Tile, layout: Layout): void {
+/** The stretch of a product's inner axis that a slab holds. */
+export interface Stretch {
+  readonly axis: number;
+  readonly first: Expr;
+  readonly length: number;
+}
+
+export function fillSlab(builder: ThreadBuilder, slab: Slab, tile: Tile, layout: Layout, stretch?: Stretch): void {
   builder.if(isOwner(builder, layout), () =>
     mapRegisters(layout, (position, register) => {
       const [down, across] = slab.transposed ? [1, 0] : [0, 1];
-      const row = coordinateOf(builder, layout[down], position[down]);
-      const column = e.add(placeOf(builder, layout[across]), position[across] * layout[across].threads);
+      let row = coordinateOf(builder, layout[down], position[down]);
+      let column = e.add(placeOf(builder, layout[across]), position[across] * layout[across].threads);
+      const inner = stretch && coordinateOf(builder, layout[stretch.axis], position[stretch.axis]);
+      if (stretch?.axis === down) row = e.and(row, stretch.length - 1);
+      else if (stretch) column = e.and(column, stretch.length / 4 - 1);
       // A thread reads four neighbouring rows of a transposed slab. Dealt into quarters, they are in different banks.
       const place = slab.transposed ? e.add(e.mul(e.and(row, 3), slab.rows / 4), e.shr(row, 2)) : row;
-      builder.assign(slab.array.at(e.add(e.mul(place, slab.pitch), column)), tile[register]);
+      builder.if(inner ? e.eq(e.and(inner, -stretch.length), stretch.first) : e.TRUE, () =>
+        builder.assign(slab.array.at(e.add(e.mul(place, slab.pitch), column)), tile[register]),
+      );
     }),
   );
 }

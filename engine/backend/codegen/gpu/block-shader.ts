@@ -1,11 +1,13 @@
 import { DeviceError } from "../../../core/errors.ts";
-import type { BlockProgram } from "../../../ir/block.ts";
+import { type BlockProgram, nextPowerOfTwo } from "../../../ir/block.ts";
 import { verifyBlockProgram } from "../../../ir/block-verifier.ts";
 import { workgroupBytes } from "../../../ir/thread.ts";
 import type { Dispatch, GpuCapabilities } from "../../runtime/webgpu/shader.ts";
 import { lowerBlockProgram } from "./block-to-thread.ts";
 import { type CompiledShader, type DispatchPlan, compileShader, dispatchesOf, foldGrid } from "./dispatch.ts";
 import type { SizeClass } from "./size-classes.ts";
+
+const LEAST_BUDGET = 4096;
 
 export function compileBlockProgram(
   program: BlockProgram,
@@ -18,7 +20,10 @@ export function compileBlockProgram(
   if (threads > maxThreads) {
     throw new DeviceError(`The kernel ${name} asks for ${threads} threads, past this GPU's limit of ${maxThreads}`);
   }
-  const lowered = lowerBlockProgram(program, classes, capabilities);
+  let lowered = lowerBlockProgram(program, classes, capabilities);
+  let budget = nextPowerOfTwo(maxWorkgroupBytes);
+  for (; workgroupBytes(lowered) > maxWorkgroupBytes && budget >= LEAST_BUDGET; budget /= 2)
+    lowered = lowerBlockProgram(program, classes, capabilities, budget);
   const bytes = workgroupBytes(lowered);
   if (bytes > maxWorkgroupBytes) {
     throw new DeviceError(

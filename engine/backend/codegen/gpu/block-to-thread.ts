@@ -4,63 +4,47 @@ import {
   type BlockProgram,
   blockOperands,
   bodyEnds,
+  usesLocks,
 } from "../../../ir/block.ts";
 import type { Ref } from "../../../ir/loop.ts";
-import type { Expr, ThreadProgram } from "../../../ir/thread.ts";
+import { type Expr, LANE_TYPE_OF, type ThreadProgram } from "../../../ir/thread.ts";
 import { ThreadBuilder } from "../../../ir/thread-builder.ts";
 import * as e from "../../../ir/thread-expressions.ts";
 import type { GpuCapabilities } from "../../runtime/webgpu/shader.ts";
-import { type Slab, fillSlab, multiplySlabs, slabShape } from "./block-product.ts";
+import { type DotContext, Dots } from "./block-dots.ts";
 import { BlockValues } from "./block-values.ts";
 import { Exchange } from "./exchange.ts";
-import {
-  type Layout,
-  LayoutPlanner,
-  type Tile,
-  copyBits,
-  hasLanes,
-  isOwner,
-  layoutKey,
-  mapRegisters,
-} from "./layouts.ts";
-import { loadLanes, storeLanes } from "./memory.ts";
+import { type Layout, LayoutPlanner, type Tile, copyBits, hasLanes, isOwner, layoutKey } from "./layouts.ts";
+import { storeLanes } from "./memory.ts";
 import type { SizeClass } from "./size-classes.ts";
 
 type Access = BlockInstructionOf<"load" | "store">;
 
-/** A product's operand that is loaded one iteration early, so that the load overlaps the multiplication. */
-interface Prefetch {
-  readonly load: Ref;
-  readonly layout: Layout;
-  readonly registers: Tile;
-  /** Loads the next iteration's block. */
-  advance(): void;
-}
-
-class Lowering {
+class Lowering implements DotContext {
   readonly builder: ThreadBuilder;
   readonly values: BlockValues;
-  private readonly body: readonly BlockInstruction[];
-  private readonly ends: Map<Ref, Ref>;
-  private readonly layouts: LayoutPlanner;
-  private readonly exchange: Exchange;
+  readonly body: readonly BlockInstruction[];
+  readonly ends: Map<Ref, Ref>;
+  readonly layouts: LayoutPlanner;
+  readonly exchange: Exchange;
   private readonly variables = new Map<Ref, Tile>();
-  private readonly slabs = new Map<string, Slab>();
-  private readonly prefetches = new Map<Ref, Prefetch[]>();
+  private readonly dots: Dots;
   /** Accesses of writable buffers since the last storage barrier. */
   private pending: Access[] = [];
 
   constructor(
     private readonly program: BlockProgram,
     classes: readonly SizeClass[],
-    private readonly capabilities: GpuCapabilities,
+    capabilities: GpuCapabilities,
     lanes: 1 | 4,
+    budget: number,
   ) {
     const builder = (this.builder = new ThreadBuilder(program.threads));
     this.body = program.body;
     this.ends = bodyEnds(program.body);
     this.layouts = new LayoutPlanner(program.body, program.threads, lanes, (instruction) => this.isEager(instruction));
-    this.exchange = new Exchange(builder, capabilities.subgroupSizes?.[0] ?? 1);
+    this.exchange = new Exchange(builder, capabilities.subgroupSizes?.[0] ?? 1, budget / 4);
+    this.dots = new Dots(this, capabilities.family === "software", budget);
     this.values = new BlockValues(builder, program, classes, this.exchange);
     // A user's names might be WGSL's.
     program.buffers.forEach(({ name, dtype, access }, position) =>
@@ -68,6 +52,7 @@ class Lowering {
         program.checked ? `${name.replace(/[^A-Za-z0-9]+|^\d/g, "") || "t"}_ptr${position}` : name,
         dtype,
         access !== "read",
+        access === "readwrite" && usesLocks(program.body),
       ),
     );
     builder.if(e.ge(builder.linearGroup, builder.parameter("programs")), () => builder.jump("return"));
@@ -77,6 +62,10 @@ class Lowering {
   /** A load of a buffer that the program also writes must happen where it stands. */
   private isEager(instruction: BlockInstruction): boolean {
     return instruction.op === "load" && this.program.buffers[instruction.buffer].access !== "read";
+  }
+
+  isPinned(instruction: BlockInstruction): boolean {
+    return ["reduce", "read", "bound", "take", "atomic"].includes(instruction.op) || this.isEager(instruction);
   }
 
   private run(start: Ref, end: Ref): void {
@@ -108,7 +97,18 @@ class Lowering {
         return values.define(ref, layout.toSpliced(axis, 1), totals);
       }
       case "dot":
-        return this.dot(instruction, ref);
+        return this.dots.lower(instruction, ref);
+      case "take": {
+        const { x, index, type } = instruction;
+        const [from, to] = [layouts.preferred(x), layouts.preferred(ref)];
+        const lanesOf = (at: Expr): Expr[] => (e.isVector(at) ? e.LANES.map((lane) => e.lane(at, lane)) : [at]);
+        const [tile, wanted] = [values.tile(x, from), values.tile(index, to).map(lanesOf)];
+        return values.define(ref, to, this.exchange.take(tile, from, wanted, LANE_TYPE_OF[type]));
+      }
+      case "atomic":
+        return this.atomic(instruction, ref);
+      case "break":
+        return builder.if(this.control(instruction.condition), () => builder.jump("break"));
       case "variable": {
         const layout = layouts.preferred(ref);
         const widen = (x: Expr): Expr => (hasLanes(layout) ? e.splat(x) : x);
@@ -147,6 +147,31 @@ class Lowering {
     }
   }
 
+  private atomic(atomic: BlockInstructionOf<"atomic">, ref: Ref): void {
+    const { builder, values } = this;
+    const { fn, buffer, index, x, y = x } = atomic;
+    const [layout, type] = [this.layouts.preferred(ref), LANE_TYPE_OF[atomic.type]];
+    const registers = values.map(blockOperands(atomic), layout, (get) => {
+      const mask = atomic.mask === undefined ? e.TRUE : get(atomic.mask);
+      return [builder.let("at", values.address(buffer, get(index), mask)), get(x), get(y), mask];
+    });
+    // It may take or free a lock, so no other access passes it.
+    builder.call("storageBarrier");
+    const tile = registers.map((operands) => {
+      const olds = (hasLanes(layout) ? e.LANES : [0]).map((lane) => {
+        const [at, value, expected, enabled] = operands.map((operand) => e.lane(operand, lane));
+        const old = builder.var("old", e.zero(type));
+        const update: Expr = { op: "atomic", type, fn, buffer, index: at, x: value, y: expected };
+        builder.if(e.and(enabled, isOwner(builder, layout)), () => builder.assign(old, update));
+        return old;
+      });
+      return builder.let("held", olds.length === 4 ? e.vector(olds) : olds[0]);
+    });
+    builder.call("storageBarrier");
+    const hasCopies = copyBits(layout, this.program.threads) !== 0;
+    values.define(ref, layout, hasCopies ? this.exchange.convert(tile, layout, layout, type) : tile);
+  }
+
   private comesFromMemory(root: Ref): boolean {
     const needed = new Set([root]);
     for (const ref of needed) for (const operand of blockOperands(this.body[ref])) needed.add(operand);
@@ -181,7 +206,7 @@ class Lowering {
   private isUniform(ref: Ref): boolean {
     const instruction = this.body[ref];
     if (instruction.op === "for") return true;
-    if (["reduce", "read", "bound"].includes(instruction.op) || this.isEager(instruction)) return false;
+    if (this.isPinned(instruction)) return false;
     return blockOperands(instruction).every((operand) => this.isUniform(operand));
   }
 
@@ -212,7 +237,7 @@ class Lowering {
       if (inner.op === "store" || (inner.op === "load" && this.isEager(inner))) this.pending.push(inner);
     }
     let counter = start;
-    this.planPrefetches(ref, last, { start, end: limit, next: () => e.add(counter, step) });
+    this.dots.planPrefetches(ref, last, { start, end: limit, next: () => e.add(counter, step) });
     builder.for(loop.name ?? "i", start, limit, step, (current) => {
       counter = current;
       values.depths[ref] = builder.depth;
@@ -221,118 +246,23 @@ class Lowering {
     });
     return last;
   }
-
-  /** Whether a value of a loop's body can be computed from the counter and from values outside the loop. */
-  private isPredictable(ref: Ref, loop: Ref): boolean {
-    if (ref <= loop) return true;
-    const instruction = this.body[ref];
-    if (["reduce", "dot", "read", "bound"].includes(instruction.op) || this.isEager(instruction)) return false;
-    return blockOperands(instruction).every((operand) => this.isPredictable(operand, loop));
-  }
-
-  private planPrefetches(loop: Ref, last: Ref, counts: { start: Expr; end: Expr; next(): Expr }): void {
-    const { builder, values } = this;
-    if (this.capabilities.family === "software") return;
-    for (let ref = loop + 1; ref < last; ref = (this.ends.get(ref) ?? ref + 1) as Ref) {
-      const dot = this.body[ref];
-      if (dot.op !== "dot") continue;
-      const prefetches = [dot.x, dot.y].flatMap((operand, side): Prefetch[] => {
-        const outer = this.body[operand];
-        const load = outer.op === "transpose" ? outer.x : operand;
-        const instruction = this.body[load];
-        if (instruction.op !== "load" || load < loop || !this.isPredictable(load, loop)) return [];
-        const staged = this.stagingLayout(operand, side);
-        const layout = load === operand ? staged : staged.toReversed();
-        const registers = mapRegisters(layout, () => builder.var("ahead", e.zero("vec4f")));
-        // The mask is applied when the block is used: zeroing it here would wait for the load.
-        const fetch = (count: Expr): void =>
-          values.atCount(loop, builder.let("next", count), () =>
-            values.map(blockOperands(instruction), layout, (get, register) => {
-              const mask = instruction.mask === undefined ? e.TRUE : get(instruction.mask);
-              const enabled = e.and(mask, e.lt(count, counts.end));
-              const index = values.address(instruction.buffer, get(instruction.index), enabled);
-              const safe = e.select(enabled, index, index.op === "ramp" && !e.isVector(enabled) ? e.ramp(0) : 0);
-              builder.assign(registers[register], loadLanes(builder, instruction.buffer, safe));
-            }),
-          );
-        fetch(counts.start);
-        return [{ load, layout, registers, advance: () => fetch(counts.next()) }];
-      });
-      this.prefetches.set(ref, prefetches);
-    }
-  }
-
-  /** Only the right operand may be held transposed. */
-  private stagingLayout(operand: Ref, side: number): Layout {
-    const layout = this.layouts.preferred(operand);
-    const usable = layout[1].lanes === 4 || (side === 1 && layout[0].lanes === 4);
-    return usable ? layout : this.layouts.standard(this.body[operand].shape);
-  }
-
-  /** Copies a block that does not change in the current loop to workgroup memory, once. */
-  private keptSlab(operand: Ref, side: number): Slab {
-    const { builder, values } = this;
-    const key = `${operand} ${side}`;
-    const layout = this.stagingLayout(operand, side);
-    const shape = slabShape(layout, side === 0);
-    const fill = (): Slab => {
-      const tile = values.tile(operand, layout);
-      const slab = {
-        ...shape,
-        array: this.exchange.claim(`kept${this.slabs.size}`, "vec4f", shape.rows * shape.pitch),
-      };
-      fillSlab(builder, slab, tile, layout);
-      return slab;
-    };
-    const slab = this.slabs.get(key) ?? builder.atDepth(values.depths[operand], fill);
-    this.slabs.set(key, slab);
-    return slab;
-  }
-
-  private dot(dot: BlockInstructionOf<"dot">, ref: Ref): void {
-    const { builder, values } = this;
-    const prefetches = this.prefetches.get(ref) ?? [];
-    for (const { load, layout, registers } of prefetches) {
-      const { mask } = this.body[load] as BlockInstructionOf<"load">;
-      const tile = values.map(mask === undefined ? [] : [mask], layout, (get, register) =>
-        builder.let("loaded", mask === undefined ? registers[register] : e.select(get(mask), registers[register], 0)),
-      );
-      values.provide(load, layout, tile);
-    }
-    const layout = this.layouts.preferred(ref);
-    const accumulators = values.tile(dot.accumulator, layout).map((x) => builder.var("product", e.splat(x)));
-    // Computing an operand may use workgroup memory itself, so both are ready before a slab is claimed.
-    const operands = [dot.x, dot.y].map((operand, side) => {
-      if (values.depths[operand] < builder.depth) return { slab: this.keptSlab(operand, side) };
-      const staged = this.stagingLayout(operand, side);
-      const tile = values.tile(operand, staged);
-      return { shape: slabShape(staged, side === 0), tile, staged };
-    });
-    const slabs = operands.map(({ slab, shape }, side) => {
-      return (
-        slab ?? { ...shape, array: this.exchange.claim(["lefts", "rights"][side], "vec4f", shape.rows * shape.pitch) }
-      );
-    });
-    operands.forEach(({ tile, staged }, side) => tile && fillSlab(builder, slabs[side], tile, staged));
-    builder.barrier();
-    for (const prefetch of prefetches) prefetch.advance();
-    const depth = this.body[dot.x].shape[1];
-    multiplySlabs(builder, slabs, depth, accumulators, layout, this.capabilities.family !== "software");
-    // Nothing assigns to the accumulators again, so they stand for their values.
-    values.define(ref, layout, accumulators);
-  }
 }
 
-/** Deals a block program's work to the threads of a workgroup. The dispatch gives `programs` and `grid0` to `grid2`. */
+/**
+ * Deals a block program's work to the threads of a workgroup. The dispatch gives `programs` and `grid0` to `grid2`.
+ * What needs more workgroup memory than the `budget`, in bytes and a power of two, is done in parts.
+ */
 export function lowerBlockProgram(
   program: BlockProgram,
   classes: readonly SizeClass[],
   capabilities: GpuCapabilities,
+  budget = Infinity,
 ): ThreadProgram {
   const lanes = program.body.some(({ op }) => op === "dot") ? 4 : program.lanes;
-  const first = new Lowering(program, classes, capabilities, lanes ?? 4);
+  const first = new Lowering(program, classes, capabilities, lanes ?? 4, budget);
   const { aligned, unaligned } = first.values.accesses;
   // Where four neighbours are four accesses, neighbouring threads should take them instead.
-  const chosen = lanes === undefined && unaligned > aligned ? new Lowering(program, classes, capabilities, 1) : first;
+  const chosen =
+    lanes === undefined && unaligned > aligned ? new Lowering(program, classes, capabilities, 1, budget) : first;
   return chosen.builder.finish();
 }

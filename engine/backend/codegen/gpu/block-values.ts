@@ -107,7 +107,10 @@ export class BlockValues {
 
   nameOf(ref: Ref): string {
     const { name, origin, op, type } = this.program.body[ref];
-    return name ?? (op === "load" ? "loaded" : origin >= 0 ? `v${origin}` : type === "bool" ? "mask" : "t");
+    return (
+      name ??
+      (op === "load" ? "loaded" : origin >= 0 && !this.program.checked ? `v${origin}` : type === "bool" ? "mask" : "t")
+    );
   }
 
   compute(ref: Ref, layout: Layout): Tile {

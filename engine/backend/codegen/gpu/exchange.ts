@@ -27,6 +27,7 @@ export class Exchange {
   constructor(
     private readonly builder: ThreadBuilder,
     private readonly subgroupSize: number,
+    private readonly scratchBytes = Infinity,
   ) {}
 
   /** A workgroup array that is free to write: its last user has finished reading. */
@@ -74,27 +75,56 @@ export class Exchange {
 
   /** The same block in another layout. */
   convert(tile: Tile, from: Layout, to: Layout, type: LaneType): Tile {
+    return this.take(tile, from, this.positionsOf(to), type);
+  }
+
+  /** A register for each list of one or four row-major positions. A block too large for the scratch passes in parts. */
+  take(tile: Tile, from: Layout, wanted: readonly (readonly Expr[])[], type: LaneType): Tile {
     const { builder } = this;
     const stored = type === "bool" ? "i32" : type;
-    const array = this.claim("scratch", stored, elementCount(from.map(({ size }) => size)));
-    const elements = (layout: Layout, position: readonly number[]): Expr[] =>
+    const count = elementCount(from.map(({ size }) => size));
+    const part = Math.min(count, this.scratchBytes / bytesOf(stored));
+    const pass = (first: Expr | undefined): ((at: Expr) => [isHere: Expr, element: Expr]) => {
+      const array = this.claim("scratch", stored, part);
+      const find = (at: Expr): [Expr, Expr] =>
+        first ? [e.eq(e.and(at, -part), first), array.at(e.and(at, part - 1))] : [e.TRUE, array.at(at)];
+      builder.if(isOwner(builder, from), () =>
+        this.positionsOf(from).forEach((lanes, register) =>
+          lanes.map(find).forEach(([isHere, element], lane) => {
+            builder.if(isHere, () => builder.assign(element, e.convert(e.lane(tile[register], lane), stored)));
+          }),
+        ),
+      );
+      builder.barrier();
+      return find;
+    };
+    let found: Expr[][];
+    if (part === count) {
+      const find = pass(undefined);
+      found = wanted.map((lanes) => lanes.map((at) => find(at)[1]));
+    } else {
+      const cells = (found = wanted.map((lanes) => lanes.map(() => builder.var("taken", e.zero(stored)))));
+      builder.for("part", 0, count, part, (first) => {
+        const find = pass(first);
+        wanted.forEach((lanes, register) =>
+          lanes.map(find).forEach(([isHere, element], lane) => {
+            builder.if(isHere, () => builder.assign(cells[register][lane], element));
+          }),
+        );
+      });
+    }
+    return found.map((lanes) => builder.let("moved", e.convert(lanes.length === 4 ? e.vector(lanes) : lanes[0], type)));
+  }
+
+  /** The row-major position of each lane of each register. */
+  private positionsOf(layout: Layout): Expr[][] {
+    return mapRegisters(layout, (position) =>
       (hasLanes(layout) ? e.LANES : [0]).map((lane) => {
         const step = (at: Expr, axis: Layout[number], i: number): Expr =>
-          e.add(e.mul(at, axis.size), coordinateOf(builder, axis, position[i]), axis.lanes === 4 ? lane : 0);
-        return array.at(layout.reduce(step, e.int(0)));
-      });
-    builder.if(isOwner(builder, from), () =>
-      mapRegisters(from, (position, register) =>
-        elements(from, position).forEach((element, lane) =>
-          builder.assign(element, e.convert(e.lane(tile[register], lane), stored)),
-        ),
-      ),
+          e.add(e.mul(at, axis.size), coordinateOf(this.builder, axis, position[i]), axis.lanes === 4 ? lane : 0);
+        return layout.reduce(step, e.int(0));
+      }),
     );
-    builder.barrier();
-    return mapRegisters(to, (position) => {
-      const lanes = elements(to, position);
-      return builder.let("moved", e.convert(lanes.length === 4 ? e.vector(lanes) : lanes[0], type));
-    });
   }
 
   /** A scalar that is equal in all threads, in a form that WGSL can tell is so: it may then decide over a barrier. */

@@ -39,7 +39,10 @@ export const layoutKey = (layout: Layout): string =>
 export function mapRegisters<T>(layout: Layout, make: (position: readonly number[], register: number) => T): T[] {
   const counts = layout.map(registersOf);
   return Array.from({ length: elementCount(counts) }, (_, register) =>
-    make(counts.length === 2 ? [Math.floor(register / counts[1]), register % counts[1]] : [register], register),
+    make(
+      counts.map((count, axis) => Math.floor(register / elementCount(counts.slice(axis + 1))) % count),
+      register,
+    ),
   );
 }
 
@@ -101,13 +104,18 @@ export class LayoutPlanner {
   /** Neighbouring threads take neighbouring elements of the last axis; for a product, a thread's share is near square. */
   standard(shape: BlockShape): Layout {
     if (shape.length === 0) return [];
-    const [rows, columns] = shape.length === 2 ? shape : [1, shape[0]];
+    const [rows, columns] = [elementCount(shape.slice(0, -1)), shape[shape.length - 1]];
     const lanes = columns >= 4 ? this.lanes : 1;
     const across = this.productShapes.some((product) => sameShape(product, shape))
       ? this.productWidth
       : Math.min(columns / lanes, this.threads, Math.max(this.threads / rows, COALESCED_THREADS));
-    const layout = [spread(rows, Math.min(rows, this.threads / across), across, 1), spread(columns, across, 1, lanes)];
-    return layout.slice(2 - shape.length);
+    const layout = [spread(columns, across, 1, lanes)];
+    let stride = across;
+    for (const size of shape.slice(0, -1).reverse()) {
+      layout.unshift(spread(size, Math.min(size, this.threads / stride), stride, 1));
+      stride *= layout[0].threads;
+    }
+    return layout;
   }
 
   /** The layout in which the value is at hand with no exchange between threads. */
@@ -117,7 +125,7 @@ export class LayoutPlanner {
 
   /** The layout for writing `sources` to memory or to a variable. */
   destination(shape: BlockShape, sources: readonly Ref[]): Layout {
-    const isMatrix = shape.length === 2 && !shape.includes(1);
+    const isMatrix = shape.length >= 2 && !shape.includes(1);
     return (isMatrix ? undefined : this.firstNatural(shape, sources)) ?? this.standard(shape);
   }
 
@@ -154,7 +162,7 @@ export class LayoutPlanner {
       case "read":
         return this.natural(instruction.variable);
       default:
-        if (instruction.op === "dot") return this.standard(shape);
+        if (["dot", "take", "atomic"].includes(instruction.op)) return this.standard(shape);
         if (this.isEager(instruction)) return this.destination(shape, blockOperands(instruction));
         return this.firstNatural(shape, blockOperands(instruction));
     }

@@ -34,7 +34,7 @@ function accessesOf({ body }: ThreadProgram): { stores: Store[]; loaded: Set<num
   visitStatements(body, (statement) => {
     if (statement.op === "store") stores.push(statement);
     for (const root of expressionsOf(statement)) {
-      visitExpressions(root, (expr) => expr.op === "load" && loaded.add(expr.buffer));
+      visitExpressions(root, (expr) => (expr.op === "load" || expr.op === "atomic") && loaded.add(expr.buffer));
     }
   });
   return { stores, loaded };

@@ -1,4 +1,5 @@
 import type { DType } from "../../../core/dtype.ts";
+import type { AtomicOp } from "../../../ir/block.ts";
 import type { Combiner } from "../../../ir/loop.ts";
 import type { ThreadBuffer } from "../../../ir/thread.ts";
 
@@ -194,6 +195,26 @@ export class Binding implements Accessors {
     }
     if (combiner !== "prod") return `${INTEGER_ATOMICS[combiner]}(&${this.buffer.name}[${unwrap(index)}], ${value})`;
     return this.call(combiner, "(i: i32, value: i32)", swapLoop(pointer, "seen * value"), index, value);
+  }
+
+  /** Gives what the element held. */
+  update(index: string, fn: AtomicOp, value: string, expected: string): string {
+    const type = this.encoding.value;
+    const pointer = `&${this.buffer.name}[i]`;
+    const word = (x: string): string => (this.signedAtomics ? x : cast("u32", x, false));
+    const old = this.signedAtomics ? "seen" : cast("f32", "seen", false);
+    let lines: string[];
+    if (fn === "cas") {
+      // A weak exchange may fail for no reason, and is then tried again.
+      lines = swapLoop(pointer, word("value")).with(1, `while (seen == ${word("expected")}) {`);
+    } else if (fn === "xchg" || this.signedAtomics) {
+      const name = fn === "xchg" ? "Exchange" : fn[0].toUpperCase() + fn.slice(1);
+      lines = [`let seen = atomic${name}(${pointer}, ${word("value")});`];
+    } else {
+      lines = swapLoop(pointer, word(fn === "add" ? `${old} + value` : `${fn}imum(${old}, value)`));
+    }
+    const signature = `(i: i32, value: ${type}, expected: ${type}) -> ${type}`;
+    return this.call(`fetch_${fn}`, signature, [...lines, `return ${old};`], index, `${value}, ${expected}`);
   }
 
   private get signedAtomics(): boolean {

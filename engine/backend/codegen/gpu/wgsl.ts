@@ -90,9 +90,11 @@ function usesOf(program: ThreadProgram): Map<number, BufferUse> {
     for (const root of expressionsOf(statement)) {
       visitExpressions(root, (expr) => {
         if (expr.op === "load") note(expr.buffer, isVectorType(expr.type) ? "vectors" : "scalarLoads");
+        if (expr.op === "atomic") note(expr.buffer, "combines");
       });
     }
   });
+  for (const buffer of uses.keys()) if (program.buffers[buffer].coherent) note(buffer, "combines");
   return uses;
 }
 
@@ -244,6 +246,10 @@ class BodyPrinter {
       }
       case "element":
         return `${expr.array}[${this.expression(expr.index)}]`;
+      case "atomic": {
+        const [x, y] = [this.expression(expr.x), this.expression(expr.y)];
+        return (this.bindings.get(expr.buffer) as Binding).update(this.operand(expr.index), expr.fn, x, y);
+      }
       case "load":
         return (this.bindings.get(expr.buffer) as Accessors).load(this.operand(expr.index), isVectorType(expr.type));
     }

@@ -1,6 +1,6 @@
 import type { AttentionProblem, KernelOfKind } from "../../../ir/kernel.ts";
-import { type Arguments, forEachPoint, type View, viewOf } from "./memory.ts";
-import { randomBits } from "./philox.ts";
+import { type Arguments, forEachPoint, type View, viewOf } from "../interpreter/memory.ts";
+import { randomBits } from "../interpreter/philox.ts";
 
 const rowOf = (view: View, b: number, h: number, i: number): number[] =>
   Array.from({ length: view.shape[3] }, (_, e) => Number(view.load(b, h, i, e)));

@@ -7,9 +7,9 @@ import { printKernel } from "../../../ir/loop-printer.ts";
 import { verifyKernel } from "../../../ir/loop-verifier.ts";
 import type { Backend, DeviceBuffer, DeviceStats, Runtime, Target } from "../backend.ts";
 import { runAttention, runAttentionBackward } from "./attention.ts";
-import { runBlockKernel } from "./block.ts";
+import { runBlockKernel } from "../interpreter/block.ts";
 import { LoopInterpreter } from "./loop.ts";
-import { type Arguments, Memory } from "./memory.ts";
+import { type Arguments, Memory } from "../interpreter/memory.ts";
 import { runScan, runSort } from "./ordering.ts";
 import { runSpmm } from "./spmm.ts";
 

@@ -3,8 +3,8 @@ import { faultError } from "../../../core/faults.ts";
 import { resolveExtent } from "../../../ir/kernel.ts";
 import type { Index, Instruction, Loop, Ref, ScalarType, Store } from "../../../ir/loop.ts";
 import { axisMasks, roleMask, SCALAR_TYPES, sweepsBefore } from "../../../ir/loop.ts";
-import { type Arguments, forEachPoint, type Memory } from "./memory.ts";
-import { randomBits } from "./philox.ts";
+import { type Arguments, forEachPoint, type Memory } from "../interpreter/memory.ts";
+import { randomBits } from "../interpreter/philox.ts";
 import {
   applyUnary,
   binaryFunction,
@@ -14,8 +14,8 @@ import {
   fromScalar,
   narrow,
   rounded,
-} from "./scalar.ts";
-import type { Value } from "./scalar.ts";
+} from "../interpreter/scalar.ts";
+import type { Value } from "../interpreter/scalar.ts";
 
 type Reduction = Extract<Instruction, { op: "reduce" | "dot" }>;
 type Pure = Exclude<Instruction, Reduction | Store>;

@@ -1,7 +1,7 @@
 import type { KernelOfKind } from "../../../ir/kernel.ts";
 import { SCALAR_TYPES } from "../../../ir/loop.ts";
-import { type Arguments, forEachPoint, viewOf } from "./memory.ts";
-import { combinerFunction, type Value } from "./scalar.ts";
+import { type Arguments, forEachPoint, viewOf } from "../interpreter/memory.ts";
+import { combinerFunction, type Value } from "../interpreter/scalar.ts";
 
 export function runScan(kernel: KernelOfKind<"scan">, launch: Arguments): void {
   const [input, output] = [viewOf(kernel.input, launch), viewOf(kernel.output, launch)];

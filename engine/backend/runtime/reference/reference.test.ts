@@ -2,8 +2,8 @@ import { describe, expect, test } from "vitest";
 import { catalogue, compareWithReference, loopCase, randomCases, runCase } from "../../../../kernels/testing/index.ts";
 import { scanCase, sortCase } from "../../../../kernels/testing/index.ts";
 import { createReferenceBackend } from "./index.ts";
-import { philox } from "./philox.ts";
-import { applyUnary, binaryFunction, cast } from "./scalar.ts";
+import { philox } from "../interpreter/philox.ts";
+import { applyUnary, binaryFunction, cast } from "../interpreter/scalar.ts";
 
 const lastBuffer = async (testCase, count) => [
   ...(await runCase(createReferenceBackend(), testCase)).at(-1).slice(0, count),

@@ -1,7 +1,7 @@
 import { type KernelOfKind, SPMM_CHUNK } from "../../../ir/kernel.ts";
 import { SCALAR_TYPES } from "../../../ir/loop.ts";
-import { type Arguments, forEachPoint, viewOf } from "./memory.ts";
-import { combinerFunction, type Value } from "./scalar.ts";
+import { type Arguments, forEachPoint, viewOf } from "../interpreter/memory.ts";
+import { combinerFunction, type Value } from "../interpreter/scalar.ts";
 
 export function runSpmm(kernel: KernelOfKind<"spmm">, launch: Arguments): void {
   const [starts, ends, columns, values, dense, output] = (

@@ -22,8 +22,20 @@ import {
   rounded,
 } from "./scalar.ts";
 
+/** Sees what a program does with memory, before it is done, and its reports. */
+export interface Watcher {
+  begin(id: readonly number[]): void;
+  access(instruction: BlockInstructionOf<"load" | "store" | "atomic">, index: number, lane: readonly number[]): void;
+  /** `element` gives one of the printed block, or of the condition. */
+  report(instruction: BlockInstructionOf<"report">, element: (lane: readonly number[]) => Value): void;
+}
+
 /** Runs the programs of a grid one after another, each on whole blocks held as flat arrays. */
-export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments): void {
+export function runBlockKernel(
+  kernel: Pick<KernelOfKind<"block">, "program" | "pointers" | "grid" | "sizes">,
+  launch: Arguments,
+  watcher?: Watcher,
+): void {
   const { body } = kernel.program;
   const ends = bodyEnds(body);
   const tensors = kernel.pointers.map((pointer) => viewOf(pointer, launch));
@@ -51,6 +63,21 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
     throw new IndexError(`index ${index} is out of bounds for a dimension of size ${limit}`);
   }
 
+  function locate(access: BlockInstructionOf<"load" | "store" | "atomic">, point: readonly number[]): number {
+    const index = Number(at(access.index, point));
+    watcher?.access(access, index, point);
+    return inRange(index, tensors[access.buffer].shape[0]);
+  }
+
+  function update(atomic: BlockInstructionOf<"atomic">, point: readonly number[]): Value {
+    const { fn, buffer, type, x, y = x } = atomic;
+    const position = locate(atomic, point);
+    const [old, value] = [tensors[buffer].load(position), at(x, point)];
+    if (fn !== "cas" || Object.is(old, at(y, point)))
+      tensors[buffer].store([position], fn === "cas" || fn === "xchg" ? value : binaryFunction(fn, type)(old, value));
+    return old;
+  }
+
   function element(instruction: BlockInstruction, point: number[], id: readonly number[]): Value {
     const { type } = instruction;
     const get = (ref: Ref): Value => at(ref, point);
@@ -76,12 +103,14 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
         return get(instruction.x);
       case "read":
         return get(instruction.variable);
-      case "load": {
-        const tensor = tensors[instruction.buffer];
+      case "load":
         return isOn(instruction.mask, point)
-          ? tensor.load(inRange(get(instruction.index), tensor.shape[0]))
+          ? tensors[instruction.buffer].load(locate(instruction, point))
           : fromNumber(type, 0);
-      }
+      case "atomic":
+        return isOn(instruction.mask, point) ? update(instruction, point) : fromNumber(type, 0);
+      case "take":
+        return blocks[instruction.x][Number(get(instruction.index))];
       case "unary":
         return applyUnary(instruction.fn, body[instruction.x].type, get(instruction.x));
       case "binary":
@@ -116,11 +145,12 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
     }
   }
 
-  function store({ buffer, index, x, mask, combiner }: BlockInstructionOf<"store">): void {
+  function store(instruction: BlockInstructionOf<"store">): void {
+    const { buffer, index, x, mask, combiner } = instruction;
     const tensor = tensors[buffer];
     forEachPoint(body[index].shape, (point) => {
       if (!isOn(mask, point)) return;
-      const [position, value] = [inRange(at(index, point), tensor.shape[0]), at(x, point)];
+      const [position, value] = [locate(instruction, point), at(x, point)];
       tensor.store(
         [position],
         combiner ? combinerFunction(combiner, body[x].type)(tensor.load(position), value) : value,
@@ -128,7 +158,8 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
     });
   }
 
-  function run(first: Ref, last: Ref, id: readonly number[]): void {
+  /** False after a break. */
+  function run(first: Ref, last: Ref, id: readonly number[]): boolean {
     for (let ref = first; ref < last; ref++) {
       const instruction = body[ref];
       const close = ends.get(ref) ?? ref;
@@ -138,7 +169,7 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
         );
         for (let counter = start; step > 0 && counter < end; counter += step) {
           blocks[ref] = [counter];
-          run(ref + 1, close, id);
+          if (!run(ref + 1, close, id)) break;
         }
         ref = close;
       } else if (instruction.op === "if") {
@@ -146,6 +177,10 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
         if (at(instruction.condition, [])) run(ref + 1, close, id);
         else run(close + 1, end, id);
         ref = end;
+      } else if (instruction.op === "break") {
+        if (at(instruction.condition, [])) return false;
+      } else if (instruction.op === "report") {
+        watcher?.report(instruction, (lane) => at((instruction.condition ?? instruction.x) as Ref, lane));
       } else if (instruction.op === "store") {
         store(instruction);
       } else if (instruction.op === "assign") {
@@ -154,7 +189,13 @@ export function runBlockKernel(kernel: KernelOfKind<"block">, launch: Arguments)
         blocks[ref] = fill(instruction.shape, (point) => element(instruction, point, id));
       }
     }
+    return true;
   }
 
-  if (elementCount(grid) > 0) forEachPoint(grid, (id) => run(0, body.length, id));
+  if (elementCount(grid) === 0) return;
+  forEachPoint(grid.toReversed(), (reversed) => {
+    const id = reversed.toReversed();
+    watcher?.begin(id);
+    run(0, body.length, id);
+  });
 }

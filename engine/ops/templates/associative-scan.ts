@@ -1,0 +1,158 @@
+/** A scan with a traced function: one kernel each way, in which a thread follows its own column from end to end. */
+import * as tl from "../../backend/lang/index.ts";
+import { isFloat, mathType, promoteTypes } from "../../core/dtype.ts";
+import { check } from "../../core/errors.ts";
+import { wrapDim } from "../../core/layout.ts";
+import * as S from "../../core/size.ts";
+import { DTYPE_OF_TYPE } from "../../ir/loop.ts";
+import { defineOp } from "../define.ts";
+import * as p from "../parameters.ts";
+import { bindAll, cat, definePrimitive, full, type Value } from "../prims/index.ts";
+import { Applied, formulas } from "./formula.ts";
+import { asFinal, blank, launchTemplate } from "./launch.ts";
+
+const THREADS = 64;
+const COLUMNS = 64;
+
+/** The scanned tensors are [outer, length, inner]. What the function has captured follows them. */
+interface Scan {
+  readonly formula: number;
+  readonly count: number;
+}
+
+function partsOf(inputs: readonly Value[], { formula, count }: Scan): Record<"x" | "captured" | "scalars", Value[]> {
+  const end = count + formulas[formula].captured.length;
+  return { x: inputs.slice(0, count), captured: inputs.slice(count, end), scalars: inputs.slice(end) };
+}
+
+/** A program's columns, and the way to their elements at one step. */
+function columnsOf([outer, length, inner]: readonly number[]): { mask: tl.Block; at(step: tl.BlockLike): tl.Block } {
+  const columns = tl.program_id(0).mul(COLUMNS).add(tl.arange(0, COLUMNS));
+  const starts = columns
+    .div(inner)
+    .mul(length * inner)
+    .add(columns.rem(inner));
+  return { mask: columns.lt(outer * inner), at: (step) => starts.add(tl.full([], step, "int32").mul(inner)) };
+}
+
+const gridOf = ([outer, , inner]: readonly number[]): number[] => [Math.ceil((outer * inner) / COLUMNS)];
+
+const scanPrimitive = definePrimitive<Scan>({
+  name: "associative_scan",
+  infer: (inputs, { count }) => inputs.slice(0, count),
+  decompose(inputs, scan) {
+    const { x, captured, scalars } = partsOf(inputs, scan);
+    const { shape } = x[0];
+    return launchTemplate({
+      name: "associative_scan",
+      key: [scan, shape],
+      tensors: { x, captured, y: x.map(({ sizes, dtype }) => blank(sizes, dtype)) },
+      scalars: { scalars },
+      grid: gridOf(shape),
+      threads: THREADS,
+      body(pointers, given) {
+        const { mask, at } = columnsOf(shape);
+        const read = (step: tl.BlockLike): tl.Block[] =>
+          pointers.x.map((each) => tl.load(each.add(at(step)), { mask }));
+        const totals = read(0).map(tl.variable);
+        const write = (step: tl.BlockLike): void =>
+          pointers.y.forEach((each, leaf) => tl.store(each.add(at(step)), totals[leaf], { mask }));
+        write(0);
+        for (const step of tl.range(1, shape[1])) {
+          const args = [...totals.map((total) => total.get()), ...read(step)];
+          const { results } = new Applied(
+            formulas[scan.formula],
+            args,
+            { captured: pointers.captured, ...given },
+            mask,
+          );
+          totals.forEach((total, leaf) => total.set(results[leaf].to(x[leaf].dtype)));
+          write(step);
+        }
+      },
+    }).y;
+  },
+  vjp({ inputs, attrs: scan, outputs, grads, needs }) {
+    const { x, captured, scalars } = partsOf(
+      inputs.map((input) => input.detach()),
+      scan,
+    );
+    const { shape, sizes } = x[0];
+    const [floats, elements] = [[...x.keys()].filter((leaf) => isFloat(x[leaf].dtype)), shape[0] * shape[1] * shape[2]];
+    const math = mathType(floats.map((leaf) => x[leaf].dtype).reduce(promoteTypes));
+    const wanted = captured.map(({ dtype }, at) => needs[scan.count + at] && isFloat(dtype));
+    // A GPU has few bindings, so the gradients of all leaves share a tensor.
+    const stacked = cat(
+      floats.map((leaf) => grads[leaf]?.to(math) ?? full(sizes, 0, math)),
+      0,
+    );
+    const { result, sink } = launchTemplate({
+      name: "associative_scan_backward",
+      key: [scan, shape, wanted],
+      tensors: {
+        x,
+        y: outputs.map((output) => output.detach()),
+        grad: [stacked.detach()],
+        captured,
+        sink: captured.filter((_, at) => wanted[at]).map((each) => full(each.sizes, 0, mathType(each.dtype))),
+        result: [blank(stacked.sizes, math)],
+      },
+      scalars: { scalars },
+      grid: gridOf(shape),
+      threads: THREADS,
+      body(pointers, given) {
+        const { mask, at } = columnsOf(shape);
+        const read = (from: readonly tl.Pointer[], step: tl.BlockLike): tl.Block[] =>
+          from.map((each) => tl.load(each.add(at(step)), { mask }));
+        const [incoming, outgoing] = [pointers.grad, pointers.result].map(([all]) =>
+          floats.map((_, place) => all.add(place * elements)),
+        );
+        const carried = floats.map(() => tl.variable(tl.zeros([COLUMNS], math)));
+        const arriving = (step: tl.BlockLike): tl.Block[] =>
+          read(incoming, step).map((grad, place) => grad.add(carried[place]));
+        for (const step of tl.range(shape[1] - 1, 0, -1)) {
+          const args = [...read(pointers.y, step.sub(1)), ...read(pointers.x, step)];
+          const applied = new Applied(formulas[scan.formula], args, { captured: pointers.captured, ...given }, mask);
+          const sinks = [...pointers.sink];
+          const ofTotals = arriving(step);
+          const found = applied.backward(
+            x.map((_, leaf) => ofTotals[floats.indexOf(leaf)]),
+            wanted.map((isWanted) => (isWanted ? sinks.shift() : undefined)),
+          );
+          floats.forEach((leaf, place) => {
+            tl.store(outgoing[place].add(at(step)), found[scan.count + leaf] ?? 0, { mask });
+            carried[place].set(found[leaf]?.to(math) ?? 0);
+          });
+        }
+        arriving(0).forEach((grad, place) => tl.store(outgoing[place].add(at(0)), grad, { mask }));
+      },
+    });
+    const own = [...floats.map((_, place) => result[0].slice(0, place * shape[0], shape[0])), ...sink];
+    const finals = asFinal("associative_scan", own, [stacked, ...inputs.filter((_, at) => needs[at])]);
+    return inputs.map((_, at) => (floats.includes(at) || wanted[at - scan.count] ? (finals.shift() as Value) : null));
+  },
+});
+
+defineOp({
+  name: "_associative_scan",
+  doc: "Combines each element with all before it along a dimension, by a traced function.",
+  params: { xs: p.tensors, dim: p.int, reverse: p.bool, formula: p.int, tensors: p.tensors, numbers: p.operands },
+  only: "internal",
+  decompose({ xs, dim, reverse, formula, tensors, numbers }) {
+    const [{ sizes, ndim }] = xs;
+    check(
+      xs.every((x) => S.allEqual(x.sizes, sizes)),
+      () => `the tensors must have one shape, but have ${xs.map((x) => S.show(x.sizes)).join(" and ")}`,
+    );
+    const axis = wrapDim(dim, ndim);
+    if (ndim === 0 || xs[0].isEmpty) return xs;
+    const folded = [S.product(sizes.slice(0, axis)), sizes[axis], S.product(sizes.slice(axis + 1))];
+    const turned = (x: Value): Value => (reverse ? x.flip([1]) : x);
+    const given = numbers.map((each, at) => each.to(DTYPE_OF_TYPE[formulas[formula].scalars[at]]));
+    const totals = bindAll(scanPrimitive, [...xs.map((x) => turned(x.reshape(folded))), ...tensors, ...given], {
+      formula,
+      count: xs.length,
+    });
+    return totals.map((total) => turned(total).reshape(sizes));
+  },
+});

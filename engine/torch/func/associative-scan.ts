@@ -1,0 +1,73 @@
+/** `torch._higher_order_ops`. */
+import { check } from "../../core/errors.ts";
+import { keywords } from "../../core/signature.ts";
+import { leavesOf } from "../../core/tree.ts";
+import { stack } from "../tensor/generated/torch.ts";
+import { operator, type Tensor } from "../tensor/index.ts";
+import { FormulaTrace, withFormula } from "./formula-trace.ts";
+import { tensorLeaves, withLeaves } from "./transform.ts";
+
+const scan = operator<(...args: unknown[]) => Tensor[]>("_associative_scan");
+
+export interface ScanOptions {
+  dim?: number;
+  reverse?: boolean;
+  /** "pointwise" makes one kernel of the function. "generic" takes any function, and calls it for each step. */
+  combine_mode?: "pointwise" | "generic";
+}
+
+/** Combines each slice of `xs` along `dim` with all before it. `xs` is a tensor, or a nest of tensors of one shape. */
+export function associative_scan<T>(
+  combine_fn: (earlier: T, later: T) => T,
+  xs: T,
+  dim: number | ScanOptions,
+  options?: ScanOptions,
+): T;
+export function associative_scan(
+  combine_fn: (earlier: unknown, later: unknown) => unknown,
+  xs: unknown,
+  ...rest: unknown[]
+): unknown {
+  const name = "associative_scan";
+  const {
+    dim,
+    reverse = false,
+    combine_mode = "pointwise",
+  } = keywords<ScanOptions>(name, ["dim", "reverse", "combine_mode"], rest);
+  const leaves = tensorLeaves(name, "xs", xs);
+  check(
+    typeof combine_fn === "function" && leaves.length > 0 && dim !== undefined,
+    `${name} takes a function, tensors and a dim`,
+  );
+  const combine = (...both: Tensor[]): Tensor[] => {
+    const results = leavesOf(combine_fn(withLeaves(xs, both), withLeaves(xs, both.slice(leaves.length))));
+    check(results.length === leaves.length, `${name}: combine_fn must return as many tensors as xs has`);
+    return results as Tensor[];
+  };
+  if (combine_mode === "generic") {
+    const slices = leaves.map((leaf) => (reverse ? leaf.unbind(dim).reverse() : leaf.unbind(dim)));
+    const totals: Tensor[][] = [];
+    for (const step of slices[0].keys()) {
+      const own = slices.map((each) => each[step]);
+      totals.push(step === 0 ? own : combine(...totals[step - 1], ...own));
+    }
+    if (reverse) totals.reverse();
+    return withLeaves(
+      xs,
+      leaves.map((_, leaf) =>
+        stack(
+          totals.map((total) => total[leaf]),
+          dim,
+        ),
+      ),
+    );
+  }
+  const trace = new FormulaTrace(
+    "combine_fn",
+    [...leaves, ...leaves].map(({ dtype }) => dtype),
+    leaves[0].storage.device,
+  );
+  return withFormula(trace, combine, ({ formula, tensors, numbers }) =>
+    withLeaves(xs, scan(leaves, dim, reverse, formula, tensors, numbers)),
+  );
+}
