@@ -4,21 +4,25 @@ import { isFloat, mathType, promoteTypes } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { wrapDim } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
-import { DTYPE_OF_TYPE } from "../../ir/loop.ts";
 import { defineOp } from "../define.ts";
 import * as p from "../parameters.ts";
 import { bindAll, cat, definePrimitive, full, type Value } from "../prims/index.ts";
-import { Applied, formulas } from "./formula.ts";
+import { Applied, formulas, numbersFor } from "./formula.ts";
 import { asFinal, blank, launchTemplate } from "./launch.ts";
 
 const THREADS = 64;
 const COLUMNS = 64;
 
-/** The scanned tensors are [outer, length, inner]. What the function has captured follows them. */
+/** The scanned tensors come first, and then what the function has captured. */
 interface Scan {
   readonly formula: number;
   readonly count: number;
+  readonly axis: number;
 }
+
+/** As [outer, length, inner]. */
+const foldedShape = ({ shape }: Value, { axis }: Scan): number[] =>
+  [shape.slice(0, axis), [shape[axis]], shape.slice(axis + 1)].map((part) => part.reduce((a, b) => a * b, 1));
 
 function partsOf(inputs: readonly Value[], { formula, count }: Scan): Record<"x" | "captured" | "scalars", Value[]> {
   const end = count + formulas[formula].captured.length;
@@ -42,7 +46,7 @@ const scanPrimitive = definePrimitive<Scan>({
   infer: (inputs, { count }) => inputs.slice(0, count),
   decompose(inputs, scan) {
     const { x, captured, scalars } = partsOf(inputs, scan);
-    const { shape } = x[0];
+    const shape = foldedShape(x[0], scan);
     return launchTemplate({
       name: "associative_scan",
       key: [scan, shape],
@@ -77,7 +81,7 @@ const scanPrimitive = definePrimitive<Scan>({
       inputs.map((input) => input.detach()),
       scan,
     );
-    const { shape, sizes } = x[0];
+    const [shape, { sizes }, rows] = [foldedShape(x[0], scan), x[0], x[0].size(0)];
     const [floats, elements] = [[...x.keys()].filter((leaf) => isFloat(x[leaf].dtype)), shape[0] * shape[1] * shape[2]];
     const math = mathType(floats.map((leaf) => x[leaf].dtype).reduce(promoteTypes));
     const wanted = captured.map(({ dtype }, at) => needs[scan.count + at] && isFloat(dtype));
@@ -127,7 +131,7 @@ const scanPrimitive = definePrimitive<Scan>({
         arriving(0).forEach((grad, place) => tl.store(outgoing[place].add(at(0)), grad, { mask }));
       },
     });
-    const own = [...floats.map((_, place) => result[0].slice(0, place * shape[0], shape[0])), ...sink];
+    const own = [...floats.map((_, place) => result[0].slice(0, place * rows, rows)), ...sink];
     const finals = asFinal("associative_scan", own, [stacked, ...inputs.filter((_, at) => needs[at])]);
     return inputs.map((_, at) => (floats.includes(at) || wanted[at - scan.count] ? (finals.shift() as Value) : null));
   },
@@ -146,13 +150,13 @@ defineOp({
     );
     const axis = wrapDim(dim, ndim);
     if (ndim === 0 || xs[0].isEmpty) return xs;
-    const folded = [S.product(sizes.slice(0, axis)), sizes[axis], S.product(sizes.slice(axis + 1))];
-    const turned = (x: Value): Value => (reverse ? x.flip([1]) : x);
-    const given = numbers.map((each, at) => each.to(DTYPE_OF_TYPE[formulas[formula].scalars[at]]));
-    const totals = bindAll(scanPrimitive, [...xs.map((x) => turned(x.reshape(folded))), ...tensors, ...given], {
+    const turned = (x: Value): Value => (reverse ? x.flip([axis]) : x);
+    const given = numbersFor(formula, numbers);
+    const totals = bindAll(scanPrimitive, [...xs.map(turned), ...tensors, ...given], {
       formula,
       count: xs.length,
+      axis,
     });
-    return totals.map((total) => turned(total).reshape(sizes));
+    return totals.map(turned);
   },
 });

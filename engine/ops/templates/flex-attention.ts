@@ -4,12 +4,11 @@ import { isFloat, mathType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import * as S from "../../core/size.ts";
 import { nextPowerOfTwo } from "../../ir/block.ts";
-import { DTYPE_OF_TYPE } from "../../ir/loop.ts";
 import { defineOp } from "../define.ts";
 import * as p from "../parameters.ts";
 import { argsort, bindAll, cat, definePrimitive, full, gather, along, pad, type Value } from "../prims/index.ts";
 import { type FlexShape, forEachTile, Rows, type Side, THREADS, tileSize } from "./flex-tiles.ts";
-import { Applied, formulas } from "./formula.ts";
+import { Applied, formulas, numbersFor } from "./formula.ts";
 import { asFinal, blank, launchTemplate } from "./launch.ts";
 
 /** The primitive's inputs: query, key, value and the scale; the two tables of a mask; what each function has captured. */
@@ -195,9 +194,6 @@ const flexPrimitive = definePrimitive<FlexShape>({
   },
 });
 
-const numbersFor = (formula: number, given: readonly Value[]): Value[] =>
-  given.map((each, at) => each.to(DTYPE_OF_TYPE[formulas[formula].scalars[at]]));
-
 defineOp({
   name: "_flex_attention",
   doc: "Attention whose scores pass through a traced function, over the blocks that a mask leaves.",
@@ -205,7 +201,7 @@ defineOp({
     query: p.tensor,
     key: p.tensor,
     value: p.tensor,
-    scale: p.optional(p.scalar),
+    scale: p.optional(p.float),
     enable_gqa: p.bool,
     score_mod: p.int,
     /** What `score_mod` has captured, then the mask's tables, and then what `mask_mod` has captured. */
@@ -271,7 +267,7 @@ defineOp({
       scoreMod,
       maskMod,
     };
-    const factor = (scale ?? full([], width ** -0.5, "float64")).to(mathType(query.dtype));
+    const factor = full([], scale ?? width ** -0.5, mathType(query.dtype));
     const [ownKey, ownValue] = [key, value].map((each) => each.expand(each.sizes.with(0, batch)));
     const forScores = [...tensors.slice(0, captured.length), ...numbersFor(scoreMod, numbers.slice(0, scalars.length))];
     const forMask = [...ofMask, ...numbersFor(maskMod, numbers.slice(scalars.length))];

@@ -3,7 +3,16 @@ import * as tl from "../../backend/lang/index.ts";
 import { currentBuilder } from "../../backend/lang/trace.ts";
 import type { DType } from "../../core/dtype.ts";
 import type { Size } from "../../core/size.ts";
-import { type BinaryOp, type Instruction, operandsOf, type Ref, type ScalarType, type UnaryOp } from "../../ir/loop.ts";
+import {
+  type BinaryOp,
+  type Instruction,
+  operandsOf,
+  type Ref,
+  type ScalarType,
+  type UnaryOp,
+  DTYPE_OF_TYPE,
+} from "../../ir/loop.ts";
+import type { Value } from "../prims/index.ts";
 
 /**
  * The body of a loop with no axes. Its first buffers are the arguments, and the others the tensors that it has captured,
@@ -19,6 +28,10 @@ export interface Formula {
 
 /** Attributes and operator arguments are keys of caches, so they name a formula by its position here. */
 export const formulas: Formula[] = [];
+
+/** A formula's numbers as a kernel's parameters. One of int32 would be a size, which is fixed in the graph. */
+export const numbersFor = (formula: number, given: readonly Value[]): Value[] =>
+  formulas[formula]?.scalars.map((type, at) => given[at].to(type === "i32" ? "int64" : DTYPE_OF_TYPE[type])) ?? [];
 
 /** What a kernel was passed for a formula. */
 export interface Surroundings {
@@ -93,7 +106,7 @@ export class Applied {
       case "constant":
         return new tl.Block(builder.constant(instruction.type, instruction.value));
       case "scalar":
-        return around.scalars[instruction.slot];
+        return around.scalars[instruction.slot].to(DTYPE_OF_TYPE[instruction.type]);
       case "index":
       case "load": {
         if (instruction.op === "load" && instruction.buffer < formula.arity) return this.args[instruction.buffer];

@@ -5,7 +5,6 @@ import { BoundedCache, memoize } from "../../core/cache.ts";
 import type { DType } from "../../core/dtype.ts";
 import { StateError } from "../../core/errors.ts";
 import type { Size } from "../../core/size.ts";
-import { DTYPE_OF_TYPE, SCALAR_TYPES } from "../../ir/loop.ts";
 import {
   bind,
   bindAll,
@@ -49,10 +48,7 @@ export function launchTemplate<T extends Lists<Value>, S extends Lists<Value>>(
     ) as never;
   const [buffers, numbers] = [Object.values(tensors).flat(), Object.values(scalars).flat()];
   const dtypes = buffers.map(({ dtype }) => dtype);
-  // An int32 parameter would be a size, which is fixed in the graph.
-  const kinds = numbers.map(
-    ({ dtype }) => (SCALAR_TYPES[dtype] === "i32" ? "int64" : DTYPE_OF_TYPE[SCALAR_TYPES[dtype]]) as ParameterKind,
-  );
+  const kinds = numbers.map(({ dtype }) => dtype as ParameterKind);
   const program = memoize(programs, JSON.stringify([name, key, namesIn(tensors), dtypes, kinds]), () => {
     const signature = Object.fromEntries([
       ...namesIn(tensors).map((each) => [each, "pointer"]),
@@ -61,7 +57,7 @@ export function launchTemplate<T extends Lists<Value>, S extends Lists<Value>>(
     const run = (args: Record<string, unknown>): void =>
       body(
         regrouped(tensors, (each) => args[each] as Pointer),
-        regrouped(scalars, (each, { dtype }) => (args[each] as Block).to(dtype)),
+        regrouped(scalars, (each) => args[each] as Block),
       );
     return numberOfProgram(
       new Definition(name, signature, run, "library").program({
