@@ -143,8 +143,6 @@ export function printOperation(operation: Operation, printer: Printer): string {
   const print = (value: unknown): string => literal(value, printer.leaf);
   const special = Object.hasOwn(SPECIALS, record.name) ? SPECIALS[record.name](args, print, operation) : undefined;
   if (special) return special;
-  if (record.name.startsWith("_complex."))
-    throw cannotExport(`${record.name.slice(9)}, which is called ${place}, works on complex tensors`);
   if (record.only === "internal")
     throw cannotExport(`PyTorch has nothing like ${describeInternal(operation)}, which is called ${place}`);
   if (Object.hasOwn(INFIX, record.name) && !inplace && Object.keys(args).length === 2 && valuesIn(args).length > 0)

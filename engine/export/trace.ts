@@ -1,4 +1,5 @@
 /** Sorts the operator calls of a recording into a tree: inside the module calls that made them. */
+import { cannotExport } from "./python.ts";
 import { OutputSlot } from "../compiler/signature.ts";
 import { memoize } from "../core/cache.ts";
 import type { DType } from "../core/dtype.ts";
@@ -157,6 +158,7 @@ class Tracer extends FunctionTrace {
   override record(application: Application): boolean {
     const { signature, inputs, outputs, scalars } = application;
     const { record, args, inplace } = signature.call;
+    if (record.name.startsWith("_complex.")) throw cannotExport(`${record.name.slice(9)} works on complex tensors`);
     const resolve = (slot: unknown): unknown => {
       if (slot instanceof ScalarSlot) return slot.dtype === "bool" ? scalars[slot.index] !== 0 : scalars[slot.index];
       return slot instanceof OutputSlot ? outputs[slot.index] : slot instanceof TensorSlot ? inputs[slot.index] : slot;
