@@ -19,6 +19,7 @@ export { position } from "../core/events.ts";
 // Operators.
 export { BindingError, bindOperator, formOf } from "./dispatch/bind.ts";
 export { operatorTable } from "./dispatch/operators.ts";
+export { assertAll } from "./dispatch/assertions.ts";
 export { sliceOf } from "./dispatch/slicing.ts";
 export { UnfinishedCall } from "./dispatch/apply.ts";
 export type { Form, Scalar, ScalarValue } from "./tensor/call.ts";
@@ -52,7 +53,10 @@ export {
   reshapeInPlace,
   retainGrad,
 } from "./autograd/leaves.ts";
-export type { GradNode, Hooks } from "./tensor/tape.ts";
+export { anomalies, type GradNode, type Hooks } from "./tensor/tape.ts";
+
+// Complex tensors. Autograd, transforms and transfers take their pairs.
+export { asReal, complexOf, complexViewOf, ofKind, pairsOf, refreshComplex } from "./tensor/complex.ts";
 
 // A user's own derivatives, checkpointing, and the transforms.
 export { FunctionNode } from "./autograd/function.ts";
@@ -65,7 +69,7 @@ export { tracedState } from "./transforms/cells.ts";
 export { isTransforming, type Randomness } from "./transforms/levels.ts";
 
 // Recordings, and what is made of them.
-export type { RecordedCall, Segment } from "./graph/segment.ts";
+export { type RecordedCall, Segment } from "./graph/segment.ts";
 export { Trace } from "./graph/trace.ts";
 export { Executable } from "./graph/executable.ts";
 export { type CompiledGraph, config, type SegmentRunner } from "./graph/graph-cache.ts";

@@ -1,13 +1,18 @@
 /** Dtypes and memory formats are strings, so they compare with `===` and survive JSON. */
 import {
   canCast,
+  complex128,
+  complex64,
   type DType,
   ELEMENT_BYTES,
   isFloat,
   isInteger,
+  partType,
   promoteTypes,
   rangeOf,
   resultType,
+  defaultFloat,
+  setDefaultFloat,
 } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import type { Scalar } from "../../host/index.ts";
@@ -24,15 +29,16 @@ export const int16 = "int16";
 export const int8 = "int8";
 export const uint8 = "uint8";
 export const bool = "bool";
+export { complex64, complex128, complex64 as cfloat, complex128 as cdouble };
 export { float32 as float, float16 as half, float64 as double, int64 as long, int32 as int, int16 as short };
 export type { DType as dtype };
+export type { ComplexNumber } from "../tensor/complex.ts";
 
 export const contiguous_format = "contiguous_format";
 export const preserve_format = "preserve_format";
 export const channels_last = "channels_last";
 export const channels_last_3d = "channels_last_3d";
 
-export const get_default_dtype = (): DType => float32;
 export const is_floating_point = (input: Tensor): boolean => input.is_floating_point();
 export const is_complex = (input: Tensor): boolean => input.is_complex();
 
@@ -46,6 +52,14 @@ export function set_float32_matmul_precision(precision: typeof matmulPrecision):
 }
 
 export const get_float32_matmul_precision = (): typeof matmulPrecision => matmulPrecision;
+
+/** Chooses the dtype of floats for which nothing else says one: of factories, of data, and of a quotient of integers. */
+export function set_default_dtype(dtype: DType): void {
+  check(isFloat(dtype), () => `set_default_dtype takes a floating point dtype, but got ${dtype}`, "TypeError");
+  setDefaultFloat(dtype);
+}
+
+export const get_default_dtype = (): DType => defaultFloat();
 
 export const promote_types = (type1: DType, type2: DType): DType => promoteTypes(type1, type2);
 export const can_cast = (from: DType, to: DType): boolean => canCast(from, to);
@@ -84,7 +98,8 @@ const FORMATS: Partial<Record<DType, readonly [number, number]>> = {
   float64: [52, -1022],
 };
 
-export function finfo(dtype: DType = float32): FloatInfo {
+export function finfo(type: DType = defaultFloat()): FloatInfo {
+  const dtype = partType(type);
   const format = FORMATS[dtype];
   check(isFloat(dtype) && format, () => `finfo: ${dtype} is not a floating point dtype; use iinfo`);
   return { ...limitsOf(dtype), eps: 2 ** -format[0], tiny: 2 ** format[1], smallest_normal: 2 ** format[1] };

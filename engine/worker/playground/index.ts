@@ -5,4 +5,4 @@ export { mnist, saveFile, sonnets } from "./files.ts";
 export { input } from "./input.ts";
 export { heatmap, type HeatmapOptions, image, plot, type PlotOptions, progress, table, write } from "./output.ts";
 export { bySize, currentDevice } from "./settings.ts";
-export { fastest, timed, type TimedOptions } from "./timed.ts";
+export { addTimes, fastest, timed, type TimedOptions } from "./timed.ts";
