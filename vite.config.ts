@@ -7,6 +7,7 @@ import { leanMonaco } from "./scripts/vite/lean-monaco.ts";
 import { manual } from "./scripts/vite/manual.ts";
 import { ISOLATION_HEADERS, offline } from "./scripts/vite/offline.ts";
 import { preload } from "./scripts/vite/preload.ts";
+import { chunkFileNames, pythonAssets } from "./scripts/vite/python.ts";
 import { recordings } from "./scripts/vite/recordings.ts";
 
 export default defineConfig({
@@ -17,6 +18,7 @@ export default defineConfig({
     react(),
     engineBundle(),
     engineTypes(),
+    pythonAssets(),
     digits(),
     recordings(),
     manual(),
@@ -34,6 +36,6 @@ export default defineConfig({
     target: "es2022",
     chunkSizeWarningLimit: 8000,
     reportCompressedSize: false,
-    rolldownOptions: { checks: { pluginTimings: false } },
+    rolldownOptions: { checks: { pluginTimings: false }, output: { chunkFileNames } },
   },
 });

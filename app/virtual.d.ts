@@ -3,6 +3,17 @@ declare module "virtual:brazier/engine" {
   export const engineVersion: string;
 }
 
+declare module "virtual:brazier/python" {
+  export const engineUrl: string;
+  export const loaderUrl: string;
+  export const interpreterUrl: string;
+  export const lockUrl: string;
+  export const standardLibraryUrl: string;
+  export const libraryUrl: string;
+  export const analyserUrl: string;
+  export const editorSourcesUrl: string;
+}
+
 declare module "virtual:brazier/types" {
   export const typesUrl: string;
 }

@@ -67,7 +67,9 @@ it.each([
 ])("sizes a GPU of %s FLOP/s as %s", (flopsPerSecond, size) => {
   const gpu = { name: "webgpu", description: String(flopsPerSecond), software: false };
   if (flopsPerSecond) recordCeilings(gpu, { flopsPerSecond, bytesPerSecond: 1e11 });
-  expect(chooseDevice([{ ...gpu, name: "cpu" }, gpu], { device: "auto", size: "auto" }).size).toBe(size);
+  expect(
+    chooseDevice([{ ...gpu, name: "cpu" }, gpu], { version: 1, settings: { device: "auto", size: "auto" } }).size,
+  ).toBe(size);
 });
 
 it("runs on the CPU beside a GPU that will not open, and says why there is no GPU", async () => {

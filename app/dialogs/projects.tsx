@@ -63,7 +63,8 @@ export default function Projects(): ReactNode {
         />
       </label>
       <div className="actions start">
-        <Button label="New" icon={Plus} onClick={closing(newProject)} />
+        <Button label="New" icon={Plus} onClick={closing(() => newProject("typescript"))} />
+        <Button label="New in Python" icon={Plus} onClick={closing(() => newProject("python"))} />
         <Button label="Import" icon={Upload} onClick={closing(pickProject)} />
         <Button label="Export" icon={Download} onClick={saveProjectFile} />
       </div>

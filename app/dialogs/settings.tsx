@@ -1,10 +1,11 @@
 import type { ReactNode } from "react";
 import { engineVersion } from "virtual:brazier/engine";
+import { CommandLine } from "../shell/command-line.tsx";
 import { MANUAL } from "../shell/commands.ts";
 import { DevicePicker } from "../shell/device-picker.tsx";
 import { openGpuTest } from "../shell/gpu-test-address.ts";
 import { resetLayout } from "../shell/layout.ts";
-import { updateSettings, useProject } from "../store/project.ts";
+import { updateSettings, useLanguage, useProject } from "../store/project.ts";
 import { forgetTuning } from "../store/tuning.ts";
 import { usePreferences, useView } from "../store/view.ts";
 import { Button, Check, Segments } from "../ui/controls.tsx";
@@ -24,6 +25,7 @@ const THEMES = [
 export default function Settings(): ReactNode {
   const size = useProject((state) => state.document.settings.size);
   const { theme, runOnEdit, inlineMarks } = usePreferences();
+  const isPython = useLanguage() === "python";
   const narrow = useView((state) => state.narrow);
   return (
     <>
@@ -35,11 +37,12 @@ export default function Settings(): ReactNode {
         <span>
           Size{" "}
           <span className="muted">
-            of what <code>bySize</code> picks
+            of what <code>{isPython ? "by_size" : "bySize"}</code> picks
           </span>
         </span>
         <Segments label="Size" value={size} options={SIZES} onChange={(next) => updateSettings({ size: next })} />
       </div>
+      {isPython && <CommandLine />}
       <h3>This browser</h3>
       <div className="setting">
         Theme{" "}

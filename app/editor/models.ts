@@ -1,6 +1,6 @@
 /** Keeps one Monaco model for each file of the open project. */
 import { notify } from "../store/notices.ts";
-import { useProject, writeSourceFile } from "../store/project.ts";
+import { currentLanguage, useProject, writeSourceFile } from "../store/project.ts";
 import { configureTypeScript, recheckAll } from "./language-service.ts";
 import { monaco } from "./monaco.ts";
 
@@ -9,9 +9,12 @@ let syncing = false;
 /** Until checking starts, files are only coloured. */
 let language = "block";
 let checking: Promise<void> | undefined;
+let analysing: Promise<void> | undefined;
 
 function createModel(name: string, text: string): monaco.editor.ITextModel {
-  const model = monaco.editor.createModel(text, language, monaco.Uri.file(name));
+  const isPython = name.endsWith(".py");
+  const model = monaco.editor.createModel(text, isPython ? "python" : language, monaco.Uri.file(name));
+  if (isPython) model.detectIndentation(true, 4);
   model.setEOL(monaco.editor.EndOfLineSequence.LF);
   model.onDidChangeContent(() => {
     if (!syncing) writeSourceFile(name, model.getValue());
@@ -54,12 +57,21 @@ useProject.subscribe(({ id, activeFile, document: { files } }, before) => {
 
 export const modelOf = (name: string): monaco.editor.ITextModel | null => models.get(name) ?? null;
 
-/** The TypeScript compiler is large and slow to start, so it waits until the user turns to the editor. */
+function startAnalysingPython(): void {
+  analysing ??= import("./python/analyser.ts")
+    .then(({ startAnalyser }) => startAnalyser())
+    .catch(() =>
+      notify("error", "Python's analyser did not load, so the editor has no completions. Reload to try again."),
+    );
+}
+
+/** Each language's service is large and slow to start, so it waits until the user turns to the editor. */
 export function startChecking(): void {
+  if (currentLanguage() === "python") return startAnalysingPython();
   checking ??= configureTypeScript().then(
     () => {
       language = "typescript";
-      for (const model of models.values()) monaco.editor.setModelLanguage(model, language);
+      for (const [name, model] of models) if (name.endsWith(".ts")) monaco.editor.setModelLanguage(model, language);
     },
     () =>
       notify("error", "The engine's types did not load, so the editor cannot check your code. Reload to try again."),

@@ -4,6 +4,7 @@ import EditorWorker from "monaco-editor/editor/editor.worker?worker";
 import "monaco-editor/editor/contrib/suggest/browser/suggestController";
 import "monaco-editor/features/register.all";
 import "monaco-editor/languages/definitions/cpp/register";
+import "monaco-editor/languages/definitions/python/register";
 import "monaco-editor/languages/definitions/typescript/register";
 import "monaco-editor/languages/definitions/wgsl/register";
 import { language as typescriptTokens } from "monaco-editor/languages/definitions/typescript/typescript";

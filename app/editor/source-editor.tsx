@@ -1,7 +1,8 @@
-import { type ReactNode, useCallback, useEffect, useMemo, useRef } from "react";
+import { type ClipboardEvent, type ReactNode, useCallback, useEffect, useMemo, useRef } from "react";
 import { flushSync } from "react-dom";
 import { lineMarks } from "../analysis/line-marks.ts";
-import { useProject } from "../store/project.ts";
+import { looksLikePython } from "../python/detect.ts";
+import { currentLanguage, useProject } from "../store/project.ts";
 import { useCatalog, useProfile, useRun } from "../store/run.ts";
 import { select, useFocus, useSelection } from "../store/selection.ts";
 import { usePreferences, useView } from "../store/view.ts";
@@ -60,6 +61,16 @@ function useDefinitions(editor: Editor | null): void {
   }, [editor]);
 }
 
+/** Holds back Python that is pasted into TypeScript, until the user has said where it goes. */
+function offerPython(editor: Editor | null, event: ClipboardEvent): void {
+  const text = event.clipboardData.getData("text/plain");
+  if (!editor?.hasTextFocus() || currentLanguage() === "python" || !looksLikePython(text)) return;
+  event.preventDefault();
+  event.stopPropagation();
+  const insert = (): void => editor.trigger("keyboard", "paste", { text });
+  useView.setState({ pastedPython: { text, insert } });
+}
+
 export function SourceEditor(): ReactNode {
   const [host, editor] = useEditor(OPTIONS);
   const project = useProject((state) => state.id);
@@ -80,6 +91,8 @@ export function SourceEditor(): ReactNode {
   const focus = useFocus();
   useActiveModel(editor, project, file);
   useDefinitions(editor);
+  // The language may change while the editor keeps the focus.
+  useEffect(() => void (editor?.hasTextFocus() && startChecking()), [editor, project]);
   // On a phone nearly every line would wrap, and code reads better scrolled.
   const narrow = useView((state) => state.narrow);
   useEffect(() => editor?.updateOptions({ wordWrap: narrow ? "off" : "on" }), [editor, narrow]);
@@ -140,5 +153,13 @@ export function SourceEditor(): ReactNode {
     );
   }, [editor, shown, failure, selection, source, focused, file, locate]);
 
-  return <div ref={host} className={HOST_CLASS} data-testid="source" onFocus={startChecking} />;
+  return (
+    <div
+      ref={host}
+      className={HOST_CLASS}
+      data-testid="source"
+      onFocus={startChecking}
+      onPasteCapture={(event) => offerPython(editor, event)}
+    />
+  );
 }

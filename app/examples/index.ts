@@ -1,12 +1,15 @@
 /**
  * An example is one file, `<topic>/<name>.ts`, and needs no registration. Its first comment line is its title and the
- * paragraph after that its summary. The browser tests run each one offline with `bySize` giving `tiny`.
+ * paragraph after that its summary. `<topic>/<name>.py` is the same in Python. The browser tests run each one offline
+ * with `bySize` giving `tiny`.
  */
+import { type Language, LANGUAGES } from "../share/document.ts";
 import nanoGpt from "./training/nanogpt.ts?raw";
 
 export interface Example {
   readonly id: string;
   readonly topic: string;
+  readonly language: Language;
   readonly title: string;
   readonly summary: string;
   readonly source: string;
@@ -15,13 +18,24 @@ export interface Example {
 }
 
 export function parseExample(path: string, source: string): Example {
-  const [, topic, id] = path.replace(/\.ts$/, "").split("/");
-  const header = /^(\/\/.*\n)*/.exec(source)?.[0].replace(/^\/\/ ?/gm, "") ?? "";
+  const [, topic, id] = path.replace(/\.\w+$/, "").split("/");
+  const language = path.endsWith(".py") ? "python" : "typescript";
+  const header = /^((\/\/|#).*\n)*/.exec(source)?.[0].replace(/^(\/\/|#) ?/gm, "") ?? "";
   const [title, summary = ""] = header.split("\n\n").map((paragraph) => paragraph.replaceAll("\n", " ").trim());
-  return { id, topic, title: title || id, summary, source };
+  return { id, topic, language, title: title || id, summary, source };
 }
 
-export const nameOf = ({ topic, id }: Example): string => `${topic}/${id}`;
-export const filesOf = ({ source, files }: Example): Record<string, string> => ({ "main.ts": source, ...files });
+/** Folders in the gallery's order. Others follow these. */
+const TOPICS = ["basics", "training", "transforms", "compiler", "kernels", "models", "performance"];
+const rank = ({ topic }: Example): number => (TOPICS.includes(topic) ? TOPICS.indexOf(topic) : TOPICS.length);
+export const inGalleryOrder = (examples: readonly Example[]): Example[] =>
+  examples.toSorted((a, b) => rank(a) - rank(b));
+
+export const nameOf = ({ topic, id, language }: Example): string =>
+  `${topic}/${id}${language === "python" ? ".py" : ""}`;
+export const filesOf = ({ source, files, language }: Example): Record<string, string> => ({
+  [LANGUAGES[language].main]: source,
+  ...files,
+});
 
 export const DEFAULT_EXAMPLE = parseExample("./training/nanogpt.ts", nanoGpt);

@@ -102,7 +102,7 @@ const picture = z
   .discriminatedUnion("kind", [
     z.object({
       ...frame,
-      kind: z.literal("image"),
+      kind: z.enum(["image", "figure"]),
       rgba: z.custom<Uint8ClampedArray<ArrayBuffer>>((value) => value instanceof Uint8ClampedArray),
     }),
     z.object({
@@ -114,7 +114,7 @@ const picture = z
     }),
   ])
   .refine((item) => {
-    const pixels = item.kind === "image" ? item.rgba.length / 4 : item.values.length;
+    const pixels = item.kind === "heatmap" ? item.values.length : item.rgba.length / 4;
     return pixels === item.width * item.height && pixels <= LIMITS.picturePixels;
   });
 
@@ -241,6 +241,9 @@ const request = z.discriminatedUnion("type", [
   z.object({ type: z.literal("read"), name: label }),
   z.object({ type: z.literal("fetch"), url: z.string().max(4096) }),
   z.object({ type: z.literal("save"), name: label, bytes }),
+  z.object({ type: z.literal("remove"), name: label }),
+  z.object({ type: z.literal("wheel"), name: label }),
+  z.object({ type: z.literal("pypi"), url: z.string().max(4096), wanted: label }),
   z.object({ type: z.literal("decode-audio"), bytes, sampleRate: z.number() }),
   z.object({ type: z.literal("mnist") }),
   z.object({ type: z.literal("recordings") }),

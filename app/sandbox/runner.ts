@@ -1,11 +1,21 @@
 /** Gives jobs to sandboxes, one at a time, and brings their reports to the stores. */
-import type { BootOptions, DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol/index.ts";
-import { ENTRY } from "../share/document.ts";
+import type { DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol/index.ts";
+import { PYTHON_CAN_WAIT } from "../python/load.ts";
+import { numberLines } from "../python/script.ts";
+import { type DataFile, entryOf, languageOf, type ProjectDocument } from "../share/document.ts";
+import { keepPythonOffline } from "../shell/offline.ts";
 import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";
-import { chooseDevice, isSizedByMeasure, recallCeilings, recordCeilings, useDevices } from "../store/devices.ts";
+import {
+  chooseDevice,
+  isSizedByMeasure,
+  NO_JSPI,
+  recallCeilings,
+  recordCeilings,
+  useDevices,
+} from "../store/devices.ts";
 import { notify } from "../store/notices.ts";
-import { type ProjectState, useProject } from "../store/project.ts";
+import { argumentsOf, currentLanguage, type ProjectState, useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
 import { keepOwnResults } from "../store/results.ts";
 import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
@@ -16,13 +26,14 @@ import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
-import { Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
-import { serve } from "./services.ts";
+import { Sandbox, type SandboxOptions, takeSandbox, warmSandbox } from "./sandbox.ts";
+import { filesAreSaved, serve } from "./services.ts";
 import type * as Transform from "./transform.ts";
 
 const REDRAW_MILLISECONDS = 120;
 const KEEP_MILLISECONDS = 5000;
 const RUN_ON_EDIT_MILLISECONDS = 900;
+const SPARE_MILLISECONDS = 500;
 /** A run's first result brings its panel to the front. */
 const PANEL_OF: Partial<Record<Report["type"], string>> = {
   points: "charts",
@@ -40,7 +51,10 @@ let rerun: ReturnType<typeof setTimeout> | undefined;
 /** The project that the user has run by hand. Only that one may run on edit. */
 let trusted: string | undefined;
 
-const bootOptions = (): BootOptions => ({ appleProfile: useProject.getState().document.settings.device === "mps" });
+const bootOptions = (language = currentLanguage()): SandboxOptions => ({
+  appleProfile: useProject.getState().document.settings.device === "mps",
+  language,
+});
 
 function flush(): void {
   clearTimeout(redraw);
@@ -80,7 +94,7 @@ let measuring: Promise<void> | undefined;
 function measureGpu(device: DeviceReport): Promise<void> | undefined {
   if (!isSizedByMeasure(device) || recallCeilings(device)) return undefined;
   return (measuring ??= new Promise((resolve) => {
-    const sandbox = new Sandbox(bootOptions());
+    const sandbox = new Sandbox(bootOptions("typescript"));
     const report = (reports: readonly Report[]): void => {
       for (const item of reports) if (item.type === "ceilings") recordCeilings(device, item.ceilings);
       if (reports.some(({ type }) => type === "finished")) resolve(sandbox.dispose());
@@ -95,18 +109,22 @@ function measureGpu(device: DeviceReport): Promise<void> | undefined {
 /** Also how the app learns which devices there are. */
 export function warmUp(): void {
   const { ready } = warmSandbox(bootOptions());
+  const isPython = currentLanguage() === "python";
   // With all that Run needs at hand, a tab outlives a new release even where it has no service worker.
   ready
     .then((devices) => {
       useDevices.setState({ devices });
-      void measureGpu(chooseDevice(devices, useProject.getState().document.settings).device);
+      void measureGpu(chooseDevice(devices, useProject.getState().document).device);
     })
-    .then(loadTransform)
+    .then<unknown>(isPython ? keepPythonOffline : loadTransform)
     .catch(() => undefined);
 }
 
 export function measureCeilings(device: DeviceReport): void {
-  const sandbox = acquire();
+  release();
+  // Python's spare took long to start, and is left for the next run.
+  const isPython = currentLanguage() === "python";
+  const sandbox = (active = isPython ? new Sandbox(bootOptions("typescript")) : takeSandbox(bootOptions()));
   const report = (reports: readonly Report[]): void => {
     for (const item of reports) {
       if (item.type === "ceilings") recordCeilings(device, item.ceilings);
@@ -136,14 +154,28 @@ const loadTransform = (): Promise<typeof Transform> =>
     throw new Error(`A part of the app could not be downloaded: ${why}.`, { cause });
   });
 
+async function scriptOf(document: ProjectDocument, data: readonly DataFile[]): Promise<RunJob["script"]> {
+  const [sources, entry] = [document.files, entryOf(document)];
+  if (languageOf(document) === "typescript") return (await loadTransform()).buildScript(sources, entry);
+  const files = data.map(({ name, blob }) => ({ name, blob }));
+  return { entry, commandLine: argumentsOf(document), sources, data: files, ...numberLines(sources) };
+}
+
+/** Python takes a second or two to start. With a core to spare, the next one starts while this one runs. */
+function warmEarly(sandbox: Sandbox): void {
+  if (sandbox.options.language !== "python" || navigator.hardwareConcurrency <= 2) return;
+  setTimeout(() => active === sandbox && warmSandbox(bootOptions()), SPARE_MILLISECONDS);
+}
+
 async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJob; device: DeviceReport }> {
-  const { files, settings } = useProject.getState().document;
-  const { buildScript } = await loadTransform();
-  const script = buildScript(files, ENTRY);
-  const [devices, data] = await Promise.all([sandbox.ready, refreshDataFiles()]);
+  const { document } = useProject.getState();
+  const { settings } = document;
+  if (needsGpu && languageOf(document) === "python" && !PYTHON_CAN_WAIT) throw new Error(NO_JSPI);
+  const data = await filesAreSaved().then(refreshDataFiles);
+  const [script, devices] = await Promise.all([scriptOf(document, data), sandbox.ready]);
   useDevices.setState({ devices });
   const forced = needsGpu && settings.device !== "mps";
-  const wanted = forced ? { ...settings, device: "webgpu" as const } : settings;
+  const wanted = forced ? { ...document, settings: { ...settings, device: "webgpu" as const } } : document;
   await measureGpu(chooseDevice(devices, wanted).device);
   const { device, size } = chooseDevice(devices, wanted);
   const names = data.map(({ name }) => name);
@@ -161,7 +193,10 @@ function failureOf(error: unknown): Failure {
 export const run = (): Promise<void> => execute(true);
 
 /** Runs the script, and downloads the model that it trained as a PyTorch project. */
-export const exportToPyTorch = (): void => void execute(true, true);
+export function exportToPyTorch(): void {
+  if (currentLanguage() === "typescript") void execute(true, true);
+  else notify("info", "A Python project is PyTorch already. Export the project as a file to get its sources.");
+}
 
 async function execute(byHand: boolean, exports = false): Promise<void> {
   const sandbox = acquire();
@@ -173,7 +208,8 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   // A run that failed lacks the kernels after its fault, which would all read as new.
   if (last.programs.length > 0 && last.status !== "failed")
     usePreviousRun.setState({ ...last, lines: [], pictures: [] });
-  useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files });
+  const progress = languageOf(document) === "python" ? { fraction: 0, label: "Starting Python…" } : null;
+  useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files, progress });
 
   // A phone has room for one panel, and a run on edit must leave it to the editor.
   const { narrow } = useView.getState();
@@ -209,6 +245,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     recallCeilings(device);
     useRun.setState({ device, size: job.size, sites: job.script.sites });
     sandbox.start({ ...job, exports: exports ? { plan: useShownPlan.getState().name } : undefined }, { report, serve });
+    warmEarly(sandbox);
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }

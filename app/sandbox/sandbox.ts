@@ -1,9 +1,16 @@
 import { engineUrl } from "virtual:brazier/engine";
 import type { AppMessage, BootOptions, DeviceReport, HostRequest, Job, Report } from "../../engine/protocol/index.ts";
+import { pythonRuntime } from "../python/load.ts";
+import type { Language } from "../share/document.ts";
 import { messageOf } from "../ui/format.ts";
 import { StatusError } from "../../engine/protocol/download.ts";
 import { FRAME_DOCUMENT } from "./frame.ts";
 import { workerMessage } from "./messages.ts";
+
+export interface SandboxOptions {
+  readonly appleProfile: boolean;
+  readonly language: Language;
+}
 
 export interface Client {
   report(reports: readonly Report[]): void;
@@ -22,9 +29,18 @@ async function loadEngine(): Promise<string> {
   return (engine = await response.text());
 }
 
+async function bootMessage({
+  appleProfile,
+  language,
+}: SandboxOptions): Promise<{ engine: string; options: BootOptions }> {
+  if (language === "typescript") return { engine: await loadEngine(), options: { appleProfile } };
+  const runtime = await (await pythonRuntime()).loadRuntime();
+  return { engine: runtime.engine, options: { appleProfile, python: runtime.files } };
+}
+
 /** A worker with no network and no storage, good for one job. */
 export class Sandbox {
-  readonly options: BootOptions;
+  readonly options: SandboxOptions;
   readonly ready: Promise<readonly DeviceReport[]>;
   private readonly frame = document.createElement("iframe");
   private readonly control = new MessageChannel();
@@ -33,7 +49,7 @@ export class Sandbox {
   private client: Client | undefined;
   private rejectReady: (error: Error) => void = () => undefined;
 
-  constructor(options: BootOptions) {
+  constructor(options: SandboxOptions) {
     this.options = options;
     this.ready = new Promise((resolve, reject) => {
       this.rejectReady = reject;
@@ -69,7 +85,7 @@ export class Sandbox {
   }
 
   private async boot(): Promise<void> {
-    const source = await loadEngine();
+    const message = await bootMessage(this.options);
     if (!this.alive) return;
     this.frame.setAttribute("sandbox", "allow-scripts");
     if (crossOriginIsolated) this.frame.allow = "cross-origin-isolated *";
@@ -82,7 +98,7 @@ export class Sandbox {
     });
     if (!this.alive) return;
     const ports = [this.control.port2, this.channel.port2];
-    this.frame.contentWindow?.postMessage({ engine: source, options: this.options }, "*", ports);
+    this.frame.contentWindow?.postMessage(message, "*", ports);
     this.watch();
   }
 
@@ -136,13 +152,18 @@ export class Sandbox {
 let spare: Sandbox | undefined;
 
 /** Starts the next job's worker ahead of time. */
-export function warmSandbox(options: BootOptions): Sandbox {
-  if (spare?.alive && spare.options.appleProfile === options.appleProfile) return spare;
+export function warmSandbox(options: SandboxOptions): Sandbox {
+  if (
+    spare?.alive &&
+    spare.options.appleProfile === options.appleProfile &&
+    spare.options.language === options.language
+  )
+    return spare;
   spare?.dispose();
   return (spare = new Sandbox(options));
 }
 
-export function takeSandbox(options: BootOptions): Sandbox {
+export function takeSandbox(options: SandboxOptions): Sandbox {
   const sandbox = warmSandbox(options);
   spare = undefined;
   return sandbox;

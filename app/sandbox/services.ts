@@ -2,9 +2,12 @@
 import { gunzipSync } from "fflate";
 import { mnistUrl } from "virtual:brazier/mnist";
 import { recordingsUrl } from "virtual:brazier/recordings";
+import type { DownloadRules } from "../../engine/protocol/download.ts";
 import type { HostRequest } from "../../engine/protocol/index.ts";
+import { pythonRuntime } from "../python/load.ts";
 import { askConsent } from "../store/consent.ts";
-import { readDataFile, saveDataFile } from "../store/data-files.ts";
+import { readDataFile, removeSavedFile, saveDataFile } from "../store/data-files.ts";
+import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
 import { formatBytes } from "../ui/format.ts";
 import { downloadForScript } from "./download.ts";
@@ -28,14 +31,17 @@ async function decodeAudio(bytes: Uint8Array<ArrayBuffer>, sampleRate: number): 
   return mono.buffer;
 }
 
-async function fetchForScript(url: string, signal: AbortSignal): Promise<ArrayBuffer> {
+async function withProgress(
+  what: string,
+  signal: AbortSignal,
+  fetch: (watch: Pick<DownloadRules, "signal" | "progress">) => Promise<ArrayBuffer>,
+): Promise<ArrayBuffer> {
   try {
-    return await downloadForScript(url, {
+    return await fetch({
       signal,
-      consent: (target) => askConsent(target, signal),
       progress: (received, total) =>
         useRun.setState({
-          progress: { fraction: total ? received / total : 0, label: `${formatBytes(received)} read` },
+          progress: { fraction: total ? received / total : 0, label: `${formatBytes(received)} ${what}` },
         }),
     });
   } finally {
@@ -43,15 +49,42 @@ async function fetchForScript(url: string, signal: AbortSignal): Promise<ArrayBu
   }
 }
 
+let lastChange: Promise<unknown> = Promise.resolve();
+
+/** A script need not wait for one change to its files before it asks for the next. */
+async function inTurn(change: () => Promise<unknown>): Promise<ArrayBuffer> {
+  const { id } = useProject.getState();
+  // What is left when another project opens must not go into that one.
+  const done = lastChange.then(() => useProject.getState().id === id && change());
+  lastChange = done.catch(() => undefined);
+  await done;
+  return new ArrayBuffer(0);
+}
+
+/** Settles when all that scripts have saved is stored. */
+export const filesAreSaved = (): Promise<unknown> => lastChange;
+
 export async function serve(request: HostRequest, signal: AbortSignal): Promise<ArrayBuffer> {
   switch (request.type) {
     case "read":
       return (await readDataFile(request.name)).arrayBuffer();
     case "fetch":
-      return fetchForScript(request.url, signal);
+      return withProgress("read", signal, (watch) =>
+        downloadForScript(request.url, { ...watch, consent: (target) => askConsent(target, signal) }),
+      );
+    case "wheel": {
+      const { fetchWheel } = await pythonRuntime();
+      return withProgress(`of ${request.name.split("-")[0]}`, signal, (watch) => fetchWheel(request.name, watch));
+    }
+    case "pypi": {
+      const { fetchFromPypi } = await pythonRuntime();
+      const consent = (url: URL): Promise<boolean> => askConsent(url, signal, request.wanted);
+      return withProgress(`for ${request.wanted}`, signal, (watch) => fetchFromPypi(request.url, consent, watch));
+    }
     case "save":
-      await saveDataFile(request.name, new Blob([request.bytes]), "script");
-      return new ArrayBuffer(0);
+      return inTurn(() => saveDataFile(request.name, new Blob([request.bytes]), "script"));
+    case "remove":
+      return inTurn(() => removeSavedFile(request.name));
     case "decode-audio":
       return decodeAudio(request.bytes, request.sampleRate);
     case "mnist":

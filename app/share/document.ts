@@ -1,12 +1,32 @@
-/** Version 1 of what links, project files and the browser's storage hold. Fields may be added, never changed. */
+/**
+ * What links, project files and the browser's storage hold. Version 1 is a TypeScript project, and version 2 a Python
+ * one, whose files may lie in folders. Fields may be added, never changed.
+ */
 import { z } from "zod";
 import { LIMITS } from "../../engine/protocol/index.ts";
 import { chartOptions, device, deviceName, measurement, table } from "../sandbox/messages.ts";
 
-export const FORMAT_VERSION = 1;
-export const ENTRY = "main.ts";
+export const FORMAT_VERSION = 2;
 export const MAX_SOURCE_FILES = 100;
-export const SOURCE_NAME = /^\w[\w.-]{0,60}\.ts$/;
+export const MAX_ARGUMENTS_LENGTH = 4000;
+
+export const LANGUAGES = {
+  typescript: { title: "TypeScript", version: 1, extension: ".ts", main: "main.ts", fileName: /^\w[\w.-]{0,60}\.ts$/ },
+  python: {
+    title: "Python",
+    version: 2,
+    extension: ".py",
+    main: "main.py",
+    fileName: /^(?=.{4,200}$)([\p{L}\p{N}_][\p{L}\p{N}_ .()+-]*(\/|$))+(?<=\.py)$/u,
+  },
+} as const;
+export type Language = keyof typeof LANGUAGES;
+
+export const languageOf = ({ version }: { version: number }): Language => (version === 1 ? "typescript" : "python");
+
+/** The file at which Run starts. */
+export const entryOf = (document: { version: number; entry?: string }): string =>
+  (document.version > 1 && document.entry) || LANGUAGES[languageOf(document)].main;
 
 const text = z.string().max(300);
 
@@ -52,13 +72,14 @@ const results = z.object({
 
 export const MAX_RESULTS = 16;
 
-export const projectDocument = z.object({
-  version: z.literal(FORMAT_VERSION),
+const fields = z.object({
+  version: z.literal([1, FORMAT_VERSION]),
   engine: text,
   name: text,
-  files: z
-    .record(z.string().regex(SOURCE_NAME), z.string())
-    .refine((files) => Object.hasOwn(files, ENTRY) && Object.keys(files).length <= MAX_SOURCE_FILES),
+  files: z.record(z.string(), z.string()),
+  /** Python's only: the file that Run starts, and the command-line arguments of each file that has some. */
+  entry: text.optional(),
+  arguments: z.record(text, z.string().max(MAX_ARGUMENTS_LENGTH)).optional(),
   settings: settings.default({ device: "auto", size: "auto" }),
   edits: z.array(z.object({ name: text, original: z.string(), edited: z.string() })).default([]),
   selection: selection.nullable().catch(null),
@@ -69,6 +90,16 @@ export const projectDocument = z.object({
   /** The hash of the files as they came from someone else. */
   received: text.optional(),
 });
+
+function hasValidFiles(document: z.infer<typeof fields>): boolean {
+  const names = Object.keys(document.files);
+  const { fileName } = LANGUAGES[languageOf(document)];
+  return (
+    names.includes(entryOf(document)) && names.length <= MAX_SOURCE_FILES && names.every((name) => fileName.test(name))
+  );
+}
+
+export const projectDocument = fields.refine(hasValidFiles, { path: ["files"] });
 
 export type ProjectDocument = z.infer<typeof projectDocument>;
 export type Settings = z.infer<typeof settings>;

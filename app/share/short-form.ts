@@ -1,6 +1,6 @@
 /** A project that began as an example, with its files as their differences from that example's. */
 import { z } from "zod";
-import { hashFiles, type ProjectDocument } from "./document.ts";
+import { hashFiles, languageOf, LANGUAGES, type ProjectDocument } from "./document.ts";
 
 export type Files = ProjectDocument["files"];
 
@@ -9,6 +9,7 @@ const piece = z.union([z.string(), z.tuple([z.number().int().nonnegative(), z.nu
 type Piece = z.infer<typeof piece>;
 
 export const shortForm = z.looseObject({
+  version: z.number(),
   example: z.string(),
   /** The hash of the example's files. */
   base: z.string(),
@@ -42,20 +43,22 @@ export function shorten(document: ProjectDocument, example: Files): object {
   return { ...document, base: hashFiles(example), files: Object.fromEntries(files) };
 }
 
-export const UNPLACED_EDITS = "unplaced-edits.ts";
+export const unplacedEdits = (document: { version: number }): string =>
+  `unplaced-edits${LANGUAGES[languageOf(document)].extension}`;
 
 /** Where the example has changed since, the sender's lines have no known place, and come in a file of their own. */
-function besideExample({ files }: ShortForm, example: Files): Files {
+function besideExample(short: ShortForm, example: Files): Files {
   const whole: Files = {};
   const notes: string[] = [];
-  for (const [name, pieces] of Object.entries(files)) {
+  for (const [name, pieces] of Object.entries(short.files)) {
     const added = pieces.filter((item) => typeof item === "string");
     if (added.length === pieces.length) whole[name] = added.join("\n");
     else if (added.length > 0) notes.push("", `In ${name}:`, ...added);
   }
   const heading = "This example has changed since the link was made. These lines were its sender's edits.";
-  const text = [heading, ...notes].map((line) => `// ${line}\n`).join("");
-  return { ...example, ...whole, ...(notes.length > 0 && { [UNPLACED_EDITS]: text }) };
+  const comment = languageOf(short) === "python" ? "#" : "//";
+  const text = [heading, ...notes].map((line) => `${comment} ${line}\n`).join("");
+  return { ...example, ...whole, ...(notes.length > 0 && { [unplacedEdits(short)]: text }) };
 }
 
 /** Gives a document that has yet to be checked. */

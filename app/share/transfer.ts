@@ -1,21 +1,21 @@
 /** Moves projects in and out of the app, as links and as files. */
 import { engineVersion } from "virtual:brazier/engine";
-import { decodeText, LIMITS } from "../../engine/protocol/index.ts";
 import { thin } from "../analysis/series.ts";
-import { filesOf, nameOf } from "../examples/index.ts";
-import { checkDataFiles, refreshDataFiles, restoreDataFiles, saveDataFile } from "../store/data-files.ts";
+import { findExample } from "../examples/find.ts";
+import { filesOf } from "../examples/index.ts";
+import { checkDataFiles, refreshDataFiles, restoreDataFiles } from "../store/data-files.ts";
 import { keepResults } from "../store/kept-results.ts";
-import { notify, notifyFailure, offerUndo, retract } from "../store/notices.ts";
-import { addSourceFile, keepProject, openDraft, useProject } from "../store/project.ts";
+import { notify, retract } from "../store/notices.ts";
+import { keepProject, openDraft, useProject } from "../store/project.ts";
 import { ownResults } from "../store/results.ts";
 import { select, useSelection } from "../store/selection.ts";
 import { readStored, writeStored } from "../store/storage.ts";
 import { showPanel } from "../store/view.ts";
-import { formatBytes, messageOf } from "../ui/format.ts";
+import { messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
 import {
-  ENTRY,
   hashFiles,
+  languageOf,
   MAX_RESULTS,
   projectDocument,
   type ProjectDocument,
@@ -23,7 +23,7 @@ import {
   titleOf,
 } from "./document.ts";
 import { decodeLink, encodeLink, isLink } from "./link.ts";
-import { type Files, UNPLACED_EDITS } from "./short-form.ts";
+import { type Files, unplacedEdits } from "./short-form.ts";
 
 const SHARED_POINTS = 300;
 const round = (value: number): number => Number(value.toPrecision(5));
@@ -48,8 +48,8 @@ function currentDocument(withResults: boolean): ProjectDocument {
   return { ...document, engine: engineVersion, selection, results: withResults ? results : [] };
 }
 
-async function findExample(name: string | undefined): Promise<Files | undefined> {
-  const example = name && (await import("../examples/all.ts")).EXAMPLES.find((each) => nameOf(each) === name);
+async function exampleFiles(name: string | undefined): Promise<Files | undefined> {
+  const example = name && (await findExample(name));
   return example ? filesOf(example) : undefined;
 }
 
@@ -62,7 +62,7 @@ export interface Links {
 
 export async function currentLinks(withResults: boolean): Promise<Links> {
   const { received: _received, ...document } = currentDocument(withResults);
-  const example = await findExample(document.example).catch(() => undefined);
+  const example = await exampleFiles(document.example).catch(() => undefined);
   const fragments = await Promise.all([encodeLink(document), example ? encodeLink(document, example) : null]);
   const [whole, short] = fragments.map((fragment) => fragment && new URL(fragment, location.href).href);
   return { whole, short: short && short.length < 0.9 * (whole?.length ?? Infinity) ? short : null };
@@ -82,10 +82,10 @@ function openShared(document: ProjectDocument): void {
 export async function openLink(): Promise<void> {
   if (!isLink(location.hash)) return;
   try {
-    const document = await decodeLink(location.hash, findExample);
+    const document = await decodeLink(location.hash, exampleFiles);
     openShared(document);
-    if (UNPLACED_EDITS in document.files) {
-      const text = `The example has changed since this link was made, so its edits are in ${UNPLACED_EDITS}.`;
+    if (unplacedEdits(document) in document.files) {
+      const text = `The example has changed since this link was made, so its edits are in ${unplacedEdits(document)}.`;
       notify("error", text, { topic: "project" });
     }
   } catch (error) {
@@ -115,15 +115,10 @@ export async function exportProject(withResults = true): Promise<void> {
   writeStored(EXPORTS, Object.fromEntries([...pastExports().slice(1 - MAX_EXPORTS), [fingerprint(document), hasOwn]]));
 }
 
-async function bytesOf(file: File): Promise<Uint8Array> {
-  if (file.size <= LIMITS.fileBytes) return new Uint8Array(await file.arrayBuffer());
-  throw new Error(`${file.name} is larger than the limit of ${formatBytes(LIMITS.fileBytes)} for one file.`);
-}
-
 export async function importProject(file: File): Promise<void> {
   const { unpackArchive } = await import("./archive.ts");
   const { document, data } = await unpackArchive(file);
-  checkDataFiles(data);
+  checkDataFiles(data, languageOf(document));
   const hasOwn = new Map(pastExports()).get(fingerprint(document));
   if (hasOwn === undefined) openShared(document);
   else openDraft({ ...document, results: document.results.slice(0, hasOwn ? -1 : undefined) }, "own");
@@ -132,51 +127,4 @@ export async function importProject(file: File): Promise<void> {
   if (hasOwn) keepResults(project, { results: document.results.at(-1), pictures: [] });
   showResults(document.results);
   await restoreDataFiles(project.id, data);
-}
-
-/** A project is known by its content, since files get renamed. One that is cut off is still known by its name. */
-async function isProjectFile(file: File): Promise<boolean> {
-  if (/\.brazier( ?\(\d+\))?\.zip$/i.test(file.name)) return true;
-  return (await file.slice(0, 2).text()) === "PK" && (await import("./archive.ts")).isArchive(file);
-}
-
-async function receiveData(file: File): Promise<void> {
-  const replaced = await saveDataFile(file.name, file, "user");
-  if (replaced) offerUndo(`Replaced ${file.name}.`, () => restoreDataFiles(replaced.project, [replaced]));
-  else notify("info", `Added ${file.name} to the project.`);
-}
-
-/** An import names the file, so its name is made plain: "my modèle.ts" becomes "my-modele.ts". */
-async function receiveSource(file: File): Promise<void> {
-  const stem = file.name
-    .slice(0, -3)
-    .normalize("NFD")
-    .replace(/\p{M}/gu, "")
-    .replace(/[^\w.-]+/g, "-");
-  const wanted = `${stem.replace(/^\W+|-+$/g, "").slice(0, 60) || "module"}.ts`;
-  const bytes = await bytesOf(file);
-  let text: string;
-  try {
-    text = decodeText(bytes, file.name);
-  } catch (cause) {
-    throw new Error(`${file.name} is neither UTF-8 nor UTF-16 text. Save it as UTF-8, and add it again.`, { cause });
-  }
-  const name = addSourceFile(wanted, text);
-  showPanel("editor");
-  if (name !== file.name) notify("info", `Added ${file.name} as ${name}. Run starts at ${ENTRY}, which can import it.`);
-}
-
-/** Takes what the user dropped or picked: a project, source files or data. */
-export async function receiveFiles(files: readonly File[]): Promise<void> {
-  for (const file of files) {
-    try {
-      if (await isProjectFile(file)) await importProject(file);
-      else if (/\.ts$/i.test(file.name)) await receiveSource(file);
-      else await receiveData(file);
-    } catch (error) {
-      // The browser hands over a folder as a file that cannot be read.
-      const unreadable = error instanceof DOMException && /^Not(Found|Readable)Error$/.test(error.name);
-      notifyFailure(unreadable ? `${file.name} could not be read. If it is a folder, drop the files in it.` : error);
-    }
-  }
 }

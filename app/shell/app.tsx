@@ -1,12 +1,12 @@
 import { type DragEvent, lazy, type ReactNode, Suspense, useEffect, useLayoutEffect, useState } from "react";
 import { Dialogs } from "../dialogs/index.tsx";
 import { titleOf } from "../share/document.ts";
-import { receiveFiles } from "../share/transfer.ts";
+import { receiveDrop } from "../share/receive.ts";
 import { useProject } from "../store/project.ts";
 import { useTheme, useView } from "../store/view.ts";
 import { ErrorBoundary } from "../ui/error-boundary.tsx";
 import Dock from "./dock.tsx";
-import { ConsentDialog, Notices, SharedBanner } from "./messages.tsx";
+import { ConsentDialog, Notices, PasteDialog, SharedBanner } from "./messages.tsx";
 import { PhoneLayout } from "./phone-layout.tsx";
 import { StatusBar } from "./status-bar.tsx";
 import { Toolbar } from "./toolbar.tsx";
@@ -33,7 +33,7 @@ export function App(): ReactNode {
   };
   const drop = ({ dataTransfer }: DragEvent): void => {
     setDropping(false);
-    void receiveFiles([...dataTransfer.files]);
+    void receiveDrop(dataTransfer);
   };
 
   return (
@@ -49,6 +49,7 @@ export function App(): ReactNode {
       <Notices />
       <Dialogs />
       <ConsentDialog />
+      <PasteDialog />
       {dropping && (
         <div className="drop-zone" onDragLeave={() => setDropping(false)}>
           Drop to add to the project

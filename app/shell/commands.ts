@@ -1,7 +1,9 @@
 /** Everything that the app can do, for the command list and the keyboard. */
 import { PANELS } from "../panels/index.ts";
 import { exportToPyTorch, run, stop } from "../sandbox/runner.ts";
-import { exportProject, importProject, receiveFiles } from "../share/transfer.ts";
+import type { Language } from "../share/document.ts";
+import { receiveFiles } from "../share/receive.ts";
+import { exportProject, importProject } from "../share/transfer.ts";
 import { notifyFailure } from "../store/notices.ts";
 import { newDocument, openDraft, updateSettings } from "../store/project.ts";
 import { select } from "../store/selection.ts";
@@ -19,14 +21,22 @@ export interface Command {
   perform(): unknown;
 }
 
-const BLANK = `import * as torch from "brazier";
+const BLANK = {
+  typescript: `import * as torch from "brazier";
 
 const x = torch.randn([2, 3]);
 console.log(x.matmul(x.t()));
-`;
+`,
+  python: `import torch
+
+x = torch.randn(2, 3)
+print(x @ x.T)
+`,
+};
 const RESIZE_PIXELS = 80;
 
-export const newProject = (): void => openDraft(newDocument("Untitled", BLANK), "own");
+export const newProject = (language: Language): void =>
+  openDraft(newDocument("Untitled", BLANK[language], language), "own");
 export const pickProject = (): void => pickFiles(([file]) => void importProject(file).catch(notifyFailure), ".zip");
 export const saveProjectFile = (): void => void exportProject().catch(notifyFailure);
 
@@ -41,7 +51,8 @@ export const COMMANDS: readonly Command[] = [
   { title: "Projects", keys: "Mod+KeyO", perform: () => showDialog("projects") },
   { title: "Settings", keys: "Mod+Comma", perform: () => showDialog("settings") },
   { title: "Commands", keys: "Mod+KeyK", perform: () => showDialog("commands") },
-  { title: "New project", perform: newProject },
+  { title: "New project", perform: () => newProject("typescript") },
+  { title: "New Python project", perform: () => newProject("python") },
   { title: "Import a project file", perform: pickProject },
   { title: "Export the project as a file", perform: saveProjectFile },
   { title: "Export to PyTorch", perform: exportToPyTorch },

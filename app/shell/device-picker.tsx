@@ -6,9 +6,11 @@ import { Select } from "../ui/controls.tsx";
 
 export function DevicePicker(): ReactNode {
   const settings = useProject((state) => state.document.settings);
+  const version = useProject((state) => state.document.version);
   const devices = useDevices((state) => state.devices);
   const gpu = devices?.find(({ name }) => name === "webgpu");
-  const automatic = devices && chooseDevice(devices, { ...settings, device: "auto" }).device.name;
+  const automatic =
+    devices && chooseDevice(devices, { version, settings: { ...settings, device: "auto" } }).device.name;
   const state = devices && !gpu ? " (not available)" : gpu?.software ? " (software)" : "";
   const options: [Settings["device"], string][] = [
     ["auto", automatic ? `Auto: ${automatic === "cpu" ? "CPU" : "WebGPU"}` : "Auto"],

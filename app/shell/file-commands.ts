@@ -1,17 +1,18 @@
 /** What can be done to the source files, from the editor's bar and from the command list. */
-import { ENTRY } from "../share/document.ts";
+import { entryOf, LANGUAGES } from "../share/document.ts";
 import { notify, notifyFailure } from "../store/notices.ts";
-import { addSourceFile, deleteSourceFile, useProject } from "../store/project.ts";
+import { addSourceFile, currentLanguage, deleteSourceFile, useProject } from "../store/project.ts";
 import { showPanel, useView } from "../store/view.ts";
 
 function isEntryShown(verb: string): boolean {
-  const shown = useProject.getState().activeFile === ENTRY;
-  if (shown) notify("info", `Run starts at ${ENTRY}, so it cannot be ${verb}.`);
+  const { activeFile, document } = useProject.getState();
+  const shown = activeFile === entryOf(document);
+  if (shown) notify("info", `Run starts at ${activeFile}, so it cannot be ${verb}.`);
   return shown;
 }
 
 export function renameFile(): void {
-  if (isEntryShown("renamed")) return;
+  if (currentLanguage() === "typescript" && isEntryShown("renamed")) return;
   showPanel("editor");
   // A dialog that is closing would take the focus back from the name's field.
   setTimeout(() => useView.setState({ renaming: true }));
@@ -19,7 +20,7 @@ export function renameFile(): void {
 
 export function newFile(): void {
   try {
-    addSourceFile("module.ts", "");
+    addSourceFile(`module${LANGUAGES[currentLanguage()].extension}`, "");
     renameFile();
   } catch (error) {
     notifyFailure(error);

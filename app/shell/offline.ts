@@ -21,6 +21,12 @@ async function register(): Promise<void> {
   });
 }
 
+/** Python is large, so it is kept only for those who use it. */
+export async function keepPythonOffline(): Promise<void> {
+  const { active, waiting, installing } = await navigator.serviceWorker.ready;
+  for (const worker of [active, waiting, installing]) worker?.postMessage("keep Python");
+}
+
 /** Where a browser forbids service workers, the site still works online. */
 export function enableOffline(): void {
   if (import.meta.env.PROD) setTimeout(() => void register().catch(() => undefined), DELAY_MILLISECONDS);

@@ -20,7 +20,7 @@ const SAVING = {
 
 function Progress(): ReactNode {
   const progress = useRun((run) => (run.status === "running" ? run.progress : null));
-  if (!progress) return null;
+  if (!progress?.fraction && !progress?.label) return null;
   return (
     <>
       <progress aria-label="Progress" value={progress.fraction} />
@@ -33,10 +33,11 @@ export function StatusBar(): ReactNode {
   const status = useRun((run) => run.status);
   const duration = useRun((run) => run.ended - run.started);
   const settings = useProject((state) => state.document.settings);
+  const version = useProject((state) => state.document.version);
   const saving = useProject((state) => state.status);
   const devices = useDevices((state) => state.devices);
   const ceilings = useDevices((state) => state.ceilings);
-  const choice = devices && chooseDevice(devices, settings, ceilings);
+  const choice = devices && chooseDevice(devices, { version, settings }, ceilings);
   return (
     <footer className="status-bar">
       <span role="status" aria-label="Run status" data-status={status}>

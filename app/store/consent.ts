@@ -3,18 +3,20 @@ import { useProject } from "./project.ts";
 
 interface Question {
   readonly url: URL;
+  /** The package that is wanted from PyPI. */
+  readonly wanted?: string;
   answer(allowed: boolean): void;
 }
 
 export const useConsent = create<{ questions: readonly Question[] }>(() => ({ questions: [] }));
 
-/** Consent holds for one host and one project, until the tab closes. */
+/** Consent holds for one host, or one package of PyPI's, and one project, until the tab closes. */
 const granted = new Set<string>();
 /** A run gets one question for each host, so that a script cannot nag. */
 const asked = new WeakMap<AbortSignal, Map<string, Promise<boolean>>>();
 
-export function askConsent(url: URL, run: AbortSignal): Promise<boolean> {
-  const key = `${useProject.getState().id} ${url.origin}`;
+export function askConsent(url: URL, run: AbortSignal, wanted?: string): Promise<boolean> {
+  const key = `${useProject.getState().id} ${wanted === undefined ? url.origin : `package ${wanted}`}`;
   if (granted.has(key)) return Promise.resolve(true);
   const answers = asked.get(run) ?? new Map<string, Promise<boolean>>();
   const answer =
@@ -22,6 +24,7 @@ export function askConsent(url: URL, run: AbortSignal): Promise<boolean> {
     new Promise<boolean>((resolve) => {
       const question: Question = {
         url,
+        wanted,
         answer(allowed) {
           if (allowed) granted.add(key);
           useConsent.setState(({ questions }) => ({ questions: questions.filter((item) => item !== question) }));

@@ -2,10 +2,10 @@
 import { createStore, del, entries, set } from "idb-keyval";
 import { create } from "zustand";
 import { LIMITS } from "../../engine/protocol/index.ts";
-import type { DataFile } from "../share/document.ts";
+import type { DataFile, Language } from "../share/document.ts";
 import { formatBytes } from "../ui/format.ts";
 import { offerUndo } from "./notices.ts";
-import { keepProject, useProject } from "./project.ts";
+import { currentLanguage, keepProject, useProject } from "./project.ts";
 import { noteAllSaved, warnUnsaved, withRoom } from "./storage.ts";
 
 export interface ProjectFile extends DataFile {
@@ -78,10 +78,16 @@ async function store(file: ProjectFile): Promise<void> {
   await announce();
 }
 
-export function checkDataFiles(files: readonly Omit<DataFile, "author">[]): void {
+/** Only a Python project has folders. */
+function isFileName(name: string, language: Language): boolean {
+  const parts = language === "python" ? name.split("/") : [name];
+  return [...name].length <= 200 && parts.every((part) => /^[^/\\\p{Cc}]+$/u.test(part) && !/^\.+$/.test(part));
+}
+
+export function checkDataFiles(files: readonly Omit<DataFile, "author">[], language = currentLanguage()): void {
   if (files.length > MAX_FILES) throw new Error(`A project holds at most ${MAX_FILES} data files.`);
   for (const { name, blob } of files) {
-    if (!/^[^/\\\p{Cc}]{1,200}$/u.test(name) || /^\.+$/.test(name)) throw new Error(`"${name}" is not a file name.`);
+    if (!isFileName(name, language)) throw new Error(`"${name}" is not a file name.`);
     if (blob.size > LIMITS.fileBytes) {
       throw new Error(`${name} is larger than the limit of ${formatBytes(LIMITS.fileBytes)} for one file.`);
     }
@@ -103,7 +109,7 @@ export async function saveDataFile(
   checkDataFiles([...others, { name, blob: content }]);
   if (author === "script" && old?.author === "user") {
     // It may be all that there is of a long run.
-    const beside = name.replace(/(\.[^.]*)?$/, " (saved)$&");
+    const beside = name.replace(/(\.[^./]*)?$/, " (saved)$&");
     await saveDataFile(beside, content, author);
     throw new Error(`A script may not overwrite ${name}, which you added. What it saved is in ${beside}.`);
   }
@@ -134,6 +140,22 @@ export async function deleteDataFile(file: ProjectFile): Promise<void> {
   await erase([file]);
   offerUndo(`Deleted ${file.name}.`, () => restoreDataFiles(file.project, [copy]));
   await storeUnsavedFiles();
+}
+
+/** What a script asks for, with `os.remove` or by renaming a file. */
+export async function removeSavedFile(name: string): Promise<void> {
+  const file = (await refreshDataFiles()).find((item) => item.name === name);
+  if (file?.author === "user") throw new Error(`A script may not delete ${name}, which you added. It is still there.`);
+  if (file) await erase([file]);
+}
+
+export async function renameDataFile(file: ProjectFile, name: string): Promise<void> {
+  if (name === file.name) return;
+  checkDataFiles([{ ...file, name }]);
+  const isTaken = (await filesOf(file.project)).some((other) => other.name.normalize() === name.normalize());
+  if (isTaken) throw new Error(`The project already has a file named ${name}.`);
+  await store({ ...file, name, blob: await copyOf(file.blob) });
+  await erase([file]);
 }
 
 export const deleteDataFiles = async (project: string): Promise<void> => erase(await filesOf(project));

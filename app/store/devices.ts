@@ -1,8 +1,9 @@
 import { engineVersion } from "virtual:brazier/engine";
 import { create } from "zustand";
 import type { Ceilings, DeviceReport, Size } from "../../engine/protocol/index.ts";
+import { PYTHON_CAN_WAIT } from "../python/load.ts";
 import { ceilings as ceilingsSchema } from "../sandbox/messages.ts";
-import type { Settings } from "../share/document.ts";
+import { languageOf, type ProjectDocument } from "../share/document.ts";
 import { readStored, writeStored } from "./storage.ts";
 
 interface DeviceState {
@@ -26,17 +27,23 @@ const FAST_GPU_FLOPS = 3e12;
 /** Whether the size of a run on it follows from its measured speed. */
 export const isSizedByMeasure = ({ name, software }: DeviceReport): boolean => name !== "cpu" && !software;
 
+export const NO_JSPI = "Python runs on the CPU here: this browser lacks JSPI, with which Python waits for a GPU.";
+
 export function chooseDevice(
   devices: readonly DeviceReport[],
-  settings: Settings,
+  document: Pick<ProjectDocument, "version" | "settings">,
   ceilings = useDevices.getState().ceilings,
 ): DeviceChoice {
+  const { settings } = document;
   const cpu = devices.find(({ name }) => name === "cpu") ?? devices[0];
   const gpu = devices.find(({ name }) => name === settings.device) ?? devices.find(({ name }) => name === "webgpu");
   let device = gpu ?? cpu;
   let note: string | null = null;
   if (settings.device === "cpu") device = cpu;
-  else if (!gpu)
+  else if (languageOf(document) === "python" && !PYTHON_CAN_WAIT) {
+    device = cpu;
+    note = NO_JSPI;
+  } else if (!gpu)
     note = "WebGPU is not available in this browser, or its GPU would not open, so scripts run on the CPU.";
   else if (gpu.software && settings.device === "auto") {
     device = cpu;

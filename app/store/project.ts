@@ -3,12 +3,13 @@ import { create } from "zustand";
 import type { KernelEdit } from "../../engine/protocol/index.ts";
 import { DEFAULT_EXAMPLE, type Example, filesOf, nameOf } from "../examples/index.ts";
 import {
-  ENTRY,
-  FORMAT_VERSION,
+  entryOf,
+  type Language,
+  languageOf,
+  LANGUAGES,
   MAX_SOURCE_FILES,
   projectDocument,
   type ProjectDocument,
-  SOURCE_NAME,
 } from "../share/document.ts";
 import { notify, offerUndo, retract } from "./notices.ts";
 import { renameImports } from "./rename-imports.ts";
@@ -56,21 +57,22 @@ export function listProjects(): StoredProject[] {
   return projects.sort((a, b) => b.modified - a.modified);
 }
 
-export function newDocument(name: string, source: string): ProjectDocument {
-  return projectDocument.parse({ version: FORMAT_VERSION, engine: engineVersion, name, files: { [ENTRY]: source } });
+export function newDocument(name: string, source: string, language: Language = "typescript"): ProjectDocument {
+  const { version, main } = LANGUAGES[language];
+  return projectDocument.parse({ version, engine: engineVersion, name, files: { [main]: source } });
 }
 
 export function exampleDocument(example: Example): ProjectDocument {
-  return { ...newDocument(example.title, ""), files: filesOf(example), example: nameOf(example) };
+  return { ...newDocument(example.title, "", example.language), files: filesOf(example), example: nameOf(example) };
 }
 
 function draftState(document: ProjectDocument, origin: ProjectState["origin"]): ProjectState {
   const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
-  return { id, document, origin, status: "draft", activeFile: ENTRY };
+  return { id, document, origin, status: "draft", activeFile: entryOf(document) };
 }
 
 function storedState({ id, document }: StoredProject): ProjectState {
-  return { id, document, origin: "own", status: unsaved.has(id) ? "unsaved" : "saved", activeFile: ENTRY };
+  return { id, document, origin: "own", status: unsaved.has(id) ? "unsaved" : "saved", activeFile: entryOf(document) };
 }
 
 function initialState(): ProjectState {
@@ -83,6 +85,8 @@ function initialState(): ProjectState {
 }
 
 export const useProject = create<ProjectState>(initialState);
+export const useLanguage = (): Language => useProject(({ document }) => languageOf(document));
+export const currentLanguage = (): Language => languageOf(useProject.getState().document);
 /** Counts the changes to the list of projects, in any tab. */
 export const useProjectList = create(() => ({ changes: 0 }));
 const noteListChange = (): void => useProjectList.setState(({ changes }) => ({ changes: changes + 1 }));
@@ -199,29 +203,50 @@ export function addSourceFile(wanted: string, text: string): string {
   const { files } = useProject.getState().document;
   if (Object.keys(files).length >= MAX_SOURCE_FILES) throw new Error(`A project holds ${MAX_SOURCE_FILES} files.`);
   let name = wanted;
-  for (let copy = 2; Object.hasOwn(files, name); copy++) name = `${wanted.slice(0, -3).slice(0, 50)}-${copy}.ts`;
+  // Python cannot import a name with a dash.
+  const numbered = (copy: number): string =>
+    wanted.endsWith(".py")
+      ? `${wanted.slice(0, -3).slice(0, 190)}_${copy}.py`
+      : `${wanted.slice(0, -3).slice(0, 50)}-${copy}.ts`;
+  for (let copy = 2; Object.hasOwn(files, name); copy++) name = numbered(copy);
   writeSourceFile(name, text);
   useProject.setState({ activeFile: name });
   return name;
 }
 
 export function renameSourceFile(from: string, to: string): void {
-  const { files } = useProject.getState().document;
+  const { document } = useProject.getState();
+  const { files } = document;
+  const { fileName, extension } = LANGUAGES[languageOf(document)];
   if (from === to) return;
-  if (!SOURCE_NAME.test(to)) throw new Error("A file's name has letters, digits, dots and dashes, and ends in .ts.");
+  if (!fileName.test(to))
+    throw new Error(`A file's name has letters, digits, dots and dashes, and ends in ${extension}.`);
   if (Object.hasOwn(files, to)) throw new Error(`The project already has a file named ${to}.`);
   const entries = Object.entries(files).map(
     ([name, text]) => [name === from ? to : name, renameImports(text, from, to)] as const,
   );
-  updateProject({ files: Object.fromEntries(entries) });
+  const { [from]: given, ...others } = document.arguments ?? {};
+  updateProject({
+    files: Object.fromEntries(entries),
+    ...(from === entryOf(document) && { entry: to }),
+    ...(given && { arguments: { ...others, [to]: given } }),
+  });
   useProject.setState({ activeFile: to });
 }
 
 export function deleteSourceFile(name: string): void {
-  const { [name]: removed, ...files } = useProject.getState().document.files;
-  useProject.setState({ activeFile: ENTRY });
+  const { document } = useProject.getState();
+  const { [name]: removed, ...files } = document.files;
+  useProject.setState({ activeFile: entryOf(document) });
   updateProject({ files });
   offerUndo(`Deleted ${name}.`, () => addSourceFile(name, removed));
+}
+
+export const argumentsOf = (document: ProjectDocument): string => document.arguments?.[entryOf(document)] ?? "";
+
+export function writeArguments(text: string): void {
+  const { document } = useProject.getState();
+  updateProject({ arguments: { ...document.arguments, [entryOf(document)]: text } });
 }
 
 export function writeKernelEdit(edit: KernelEdit): void {
@@ -245,7 +270,7 @@ function followStorage(): void {
   if (status === "deleted") retract("project");
   const document = JSON.stringify(project.document) === JSON.stringify(shown) ? shown : project.document;
   const hasFile = Object.hasOwn(document.files, activeFile);
-  useProject.setState({ document, status: "saved", activeFile: hasFile ? activeFile : ENTRY });
+  useProject.setState({ document, status: "saved", activeFile: hasFile ? activeFile : entryOf(document) });
 }
 
 window.addEventListener("storage", ({ key }) => {

@@ -22,7 +22,7 @@ type Measured = ReturnType<typeof measuredPart>;
 
 const UNFINISHED = { running: "running", stopped: "stopped", failed: "failed", idle: undefined, finished: undefined };
 /** Only these read the Size setting. Other scripts do the same work at any. */
-const READS_SIZE = /\b(bySize|timeWorkload)\b/;
+const READS_SIZE = /\b(bySize|by_size|timeWorkload)\b/;
 
 /** What the last run and the last race measured, or before any run what was kept. A link's reader may only race. */
 function combine(run: Measured, race: RaceState, edits: readonly KernelEdit[], kept?: Results): Results | undefined {

@@ -8,6 +8,7 @@ const preferences = z.object({
   theme: z.enum(["system", "light", "dark"]).catch("system"),
   runOnEdit: z.boolean().catch(false),
   inlineMarks: z.boolean().catch(true),
+  exampleLanguage: z.enum(["typescript", "python"]).catch("typescript"),
 });
 type Preferences = z.infer<typeof preferences>;
 
@@ -24,6 +25,8 @@ interface ViewState {
   readonly gpuTest: string | null;
   /** The name of the active file is being edited. */
   readonly renaming: boolean;
+  /** Text that has not been pasted yet, since it looks like Python. */
+  readonly pastedPython: { readonly text: string; insert(): void } | null;
   readonly systemDark: boolean;
   readonly narrow: boolean;
 }
@@ -40,6 +43,7 @@ export const useView = create<ViewState>(() => ({
   request: null,
   gpuTest: null,
   renaming: false,
+  pastedPython: null,
   ...media(),
 }));
 for (const query of [darkQuery, narrowQuery]) query.addEventListener("change", () => useView.setState(media()));

@@ -75,6 +75,18 @@ export interface Script {
   readonly sites: readonly CallSite[];
 }
 
+/** A Python project. Its paths have `/` between folders. */
+export interface PythonScript {
+  readonly entry: string;
+  /** As they would follow `python entry` in a shell. */
+  readonly commandLine: string;
+  readonly sources: Readonly<Record<string, string>>;
+  readonly data: readonly { readonly name: string; readonly blob: Blob }[];
+  /** Indexed by `Origin.site`. Line `n` of a source has the index `firstSites[name] + n`. */
+  readonly sites: readonly CallSite[];
+  readonly firstSites: Readonly<Record<string, number>>;
+}
+
 /** WGSL that stands in for a generated shader, which is known by its text. */
 export interface KernelEdit {
   readonly name: string;
@@ -82,9 +94,9 @@ export interface KernelEdit {
   readonly edited: string;
 }
 
-export interface RunJob {
+export interface RunJob<S = Script | PythonScript> {
   readonly type: "run";
-  readonly script: Script;
+  readonly script: S;
   readonly device: DeviceName;
   readonly size: Size;
   readonly files: readonly string[];
@@ -102,6 +114,12 @@ export type HostRequest =
   | { readonly type: "read"; readonly name: string }
   | { readonly type: "fetch"; readonly url: string }
   | { readonly type: "save"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
+  /** Only a file that a script saved. */
+  | { readonly type: "remove"; readonly name: string }
+  /** A file that Pyodide's lock file names. */
+  | { readonly type: "wheel"; readonly name: string }
+  /** A page or a file of PyPI, on the way to installing the package `wanted`. */
+  | { readonly type: "pypi"; readonly url: string; readonly wanted: string }
   /** The reply holds mono float32 samples. */
   | { readonly type: "decode-audio"; readonly bytes: Uint8Array<ArrayBuffer>; readonly sampleRate: number }
   /** The reply holds 28 × 28 bytes for each image; image `i` shows the digit `i % 10`. */
@@ -139,15 +157,17 @@ export interface ChartOptions {
   readonly scatter?: boolean;
 }
 
-export type Picture = { readonly title: string; readonly width: number; readonly height: number } & (
-  | { readonly kind: "image"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
-  | {
-      readonly kind: "heatmap";
-      readonly values: Float32Array;
-      readonly rows?: readonly string[];
-      readonly columns?: readonly string[];
-    }
-);
+export type Picture = { readonly title: string; readonly width: number; readonly height: number } &
+  /** A figure is a drawing, which is scaled smoothly. An image shows its pixels. */
+  (
+    | { readonly kind: "image" | "figure"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
+    | {
+        readonly kind: "heatmap";
+        readonly values: Float32Array;
+        readonly rows?: readonly string[];
+        readonly columns?: readonly string[];
+      }
+  );
 
 export type Cell = string | number | boolean | null;
 
@@ -221,6 +241,7 @@ export type Report =
   | { readonly type: "table"; readonly table: Table }
   /** All of `max-autotune`'s choices so far, to be given to later runs. */
   | { readonly type: "tuning"; readonly tuning: string }
+  /** Nothing done and no label take the bar away. */
   | { readonly type: "progress"; readonly fraction: number; readonly label: string }
   | { readonly type: "program"; readonly program: ProgramArtifact }
   | { readonly type: "notice"; readonly notice: NoticeArtifact }
@@ -239,9 +260,24 @@ export type WorkerMessage =
   | { readonly type: "reports"; readonly reports: readonly Report[] }
   | { readonly type: "request"; readonly id: number; readonly request: HostRequest };
 
+/** What Python starts from, since the worker can fetch nothing. */
+export interface PythonFiles {
+  /** Pyodide's `pyodide.asm.mjs`, `pyodide.asm.wasm`, standard library and lock file. */
+  readonly loader: string;
+  readonly interpreter: ArrayBuffer;
+  readonly standardLibrary: ArrayBuffer;
+  readonly lock: string;
+  /** A zip of `torch` and our other packages. */
+  readonly library: ArrayBuffer;
+}
+
+export const PYPI = { index: "https://pypi.org/simple/", files: "https://files.pythonhosted.org/packages/" } as const;
+export const PYPI_JSON = "application/vnd.pypi.simple.v1+json";
+
 export interface BootOptions {
   /** Gives any adapter Apple's limits and tiles, so that `mps` exists. */
   readonly appleProfile: boolean;
   /** The worker may not import `blob:` URLs. */
   readonly dataModules?: boolean;
+  readonly python?: PythonFiles;
 }

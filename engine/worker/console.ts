@@ -26,6 +26,9 @@ function admit(level: ConsoleLevel, whole: string, site: number): Report[] {
   return isFull() ? [line, { type: "console", level: "warn", text: FULL, site: 0 }] : [line];
 }
 
+/** For text that is whole, and that knows its own line. */
+export const printText = (level: ConsoleLevel, text: string, site = 0): void => report(...admit(level, text, site));
+
 let previews = 0;
 let previewed = 0;
 

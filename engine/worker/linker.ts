@@ -14,7 +14,7 @@ let dataModules = false;
 export const linkByDataUrls = (): void => void (dataModules = true);
 
 /** A `data:` URL holds its module and all that this imports, so it gets a short name for stack traces. */
-function urlOf(code: string, name: string): string {
+export function urlOf(code: string, name: string): string {
   if (!dataModules) return URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
   const bytes = new TextEncoder().encode(`${code}\n//# sourceURL=${SHORT_NAME}${name}`);
   return `data:text/javascript;base64,${btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))}`;

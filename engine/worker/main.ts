@@ -1,23 +1,21 @@
 /** The worker that runs one job for the app, inside the sandbox. */
 import { setSiteNamer } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
-import { exportScript } from "../export/script/index.ts";
-import { init, set_default_device, synchronize } from "../index.ts";
-import { provideFileHost } from "../models/hub/host.ts";
+import { init, set_default_device } from "../index.ts";
 import type { BootOptions, DeviceName, Job, RunJob } from "../protocol/index.ts";
 import { provideThreads } from "../backend/runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { connect, flush, post, report, settle } from "./channel.ts";
 import { installConsole } from "./console.ts";
-import { installHooks } from "./hooks.ts";
-import { describeFailure, type Libraries, link, linkByDataUrls } from "./linker.ts";
+import type { Language } from "./language.ts";
+import { linkByDataUrls } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
-import { listFiles, readBytes, saveFile } from "./playground/files.ts";
 import { raceKernel } from "./race.ts";
 import { session } from "./session.ts";
 import { restoreTuning } from "./tuning.ts";
-import { noteTimers, untilFinished } from "./unfinished.ts";
+
+type AnyLanguage = Language<RunJob["script"]>;
 
 /** Rejects with the first error that the script throws where nothing awaits it. */
 function strayErrors(): Promise<never> {
@@ -38,30 +36,22 @@ function strayErrors(): Promise<never> {
   });
 }
 
-async function runScript(job: RunJob, libraries: Libraries): Promise<void> {
+async function runScript(job: RunJob, language: AnyLanguage): Promise<void> {
   const { sites } = job.script;
   Object.assign(session, { size: job.size, files: [...job.files] });
   setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
-  installHooks(sites, libraries);
-  noteTimers();
   restoreTuning(job.tuning);
-  const entry = link(job.script, libraries);
-  const execute = async (): Promise<void> => {
-    await import(/* @vite-ignore */ entry);
-    await untilFinished(settle);
-    await synchronize(job.device);
-  };
+  const execute = await language.load(job);
   if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });
   startObserving();
-  if (job.exports) report({ type: "export", ...(await exportScript(execute, job.exports.plan)) });
-  else await execute();
+  await execute();
 }
 
-async function perform(job: Job, libraries: Libraries): Promise<void> {
+async function perform(job: Job, language: AnyLanguage): Promise<void> {
   const work = async (): Promise<void> => {
     session.device = job.device;
     set_default_device(job.device);
-    if (job.type === "run") await runScript(job, libraries);
+    if (job.type === "run") await runScript(job, language);
     else report({ type: "ceilings", ceilings: await measureCeilings(job.device) });
     await finishObserving();
     await settle();
@@ -72,7 +62,7 @@ async function perform(job: Job, libraries: Libraries): Promise<void> {
   try {
     await Promise.race([work(), strayErrors()]);
   } catch (error) {
-    failure = describeFailure(error, job.type === "run" ? job.script.sites[position.site] : undefined);
+    failure = language.describeFailure(error, job.type === "run" ? job.script.sites[position.site] : undefined);
     // What ran before the error is worth showing, but a broken device must not hide the first cause.
     await Promise.allSettled([finishObserving(), settle()]);
   }
@@ -83,7 +73,7 @@ async function perform(job: Job, libraries: Libraries): Promise<void> {
 export async function serve(
   port: MessagePort,
   options: BootOptions,
-  libraries: Libraries,
+  language: AnyLanguage,
   memory?: WebAssembly.Memory,
 ): Promise<void> {
   // The frame made the memory, and starts the threads too.
@@ -92,8 +82,8 @@ export async function serve(
   if (options.dataModules) linkByDataUrls();
   Error.stackTraceLimit = 100;
   installConsole();
-  provideFileHost({ list: listFiles, read: readBytes, write: saveFile });
-  connect(port, (job) => void perform(job, libraries));
+  connect(port, (job) => void perform(job, language));
   const names = await init(options.appleProfile ? { profile: "apple" } : {});
   post({ type: "ready", devices: names.map((name) => describeDevice(name as DeviceName)) });
+  language.warmUp?.();
 }

@@ -5,14 +5,18 @@ import { scriptLibraries } from "./script-libraries.ts";
 
 const ENTRY = "brazier-worker";
 
-async function bundle(): Promise<string> {
+function typescriptEntry(): string {
   const libraries = scriptLibraries();
   const table = libraries.map(([name], index) => `"${name}": library${index}`).join(", ");
-  const contents = [
+  return [
     ...libraries.map(([, path], index) => `import * as library${index} from "/${path}";`),
     `import { serve } from "/engine/worker/main.ts";`,
-    `export default (port, options, memory) => serve(port, options, { ${table} }, memory);`,
+    `import { typescript } from "/engine/worker/typescript.ts";`,
+    `export default (port, options, memory) => serve(port, options, typescript({ ${table} }), memory);`,
   ].join("\n");
+}
+
+export async function bundleWorker(contents: string): Promise<string> {
   const result = await build({
     configFile: false,
     publicDir: false,
@@ -33,7 +37,7 @@ async function bundle(): Promise<string> {
       rolldownOptions: {
         input: ENTRY,
         preserveEntrySignatures: "strict",
-        external: ["webgpu", /^node:/],
+        external: ["webgpu", "ws", /^node:/],
         // Modules print the names of their classes. esbuild would keep them with a call for each closure made,
         // which costs a third of the host's time.
         output: { keepNames: true, codeSplitting: false },
@@ -51,6 +55,6 @@ export function engineBundle(): Plugin {
     exportName: "engineUrl",
     code: `export const engineVersion = ${JSON.stringify(version)};`,
     fileName: "engine.js",
-    generate: bundle,
+    generate: () => bundleWorker(typescriptEntry()),
   });
 }

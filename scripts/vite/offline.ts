@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { readdirSync } from "node:fs";
 import type { Plugin } from "vite";
+import { PYTHON_FOLDER } from "./python.ts";
 
 /** They let the CPU device share memory between threads. The site works without them, on one thread. */
 export const ISOLATION_HEADERS = {
@@ -14,11 +15,14 @@ const PATIENCE_MILLISECONDS = 3000;
 /**
  * A release's cache lives until its last tab closes, since the next service worker waits till then. So an open tab can
  * still load its panels when the server has moved on. The page itself comes from the network whenever that answers.
+ * Python's files are kept once a page asks for that, and from then on with each release.
  */
 const serviceWorker = (release: string, files: readonly string[]): string => `
 const PREFIX = "brazier " + registration.scope + " ";
 const CACHE = PREFIX + ${JSON.stringify(release)};
-const FILES = ${JSON.stringify(files)};
+const FILES = ${JSON.stringify(files.filter((file) => !file.startsWith(PYTHON_FOLDER)))};
+const PYTHON_FILES = ${JSON.stringify(files.filter((file) => file.startsWith(PYTHON_FOLDER)))};
+const PYTHON_KEPT = "${PYTHON_FOLDER}kept";
 const cached = (request) => caches.match(request, { ignoreVary: true }).catch(() => undefined);
 
 function isolated(response) {
@@ -38,9 +42,23 @@ async function page(request) {
   return response && response.status < 500 && response.status !== 429 ? response : kept;
 }
 
+let keeping;
+function keepPython() {
+  const keep = async () => {
+    const cache = await caches.open(CACHE);
+    if (await cache.match(PYTHON_KEPT)) return;
+    await cache.addAll(PYTHON_FILES);
+    await cache.put(PYTHON_KEPT, new Response());
+  };
+  return (keeping ??= keep().catch(() => (keeping = undefined)));
+}
+
+addEventListener("message", (event) => event.data === "keep Python" && event.waitUntil(keepPython()));
+
 addEventListener("install", (event) => {
   const fresh = FILES.map((file) => new Request(file, { cache: file.startsWith("assets/") ? "default" : "no-cache" }));
   event.waitUntil(caches.open(CACHE).then((cache) => cache.addAll(fresh)));
+  event.waitUntil(cached(PYTHON_KEPT).then((kept) => kept && keepPython()));
 });
 
 addEventListener("activate", (event) => {

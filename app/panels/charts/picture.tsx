@@ -53,7 +53,7 @@ export function PictureView({ picture }: { picture: Picture }): ReactNode {
   const [reading, setReading] = useState("");
   const [low, high] = useMemo(() => extent(picture.kind === "heatmap" ? picture.values : []), [picture]);
   useEffect(() => {
-    const rgba = picture.kind === "image" ? picture.rgba : colorize(picture.values, low, high);
+    const rgba = picture.kind === "heatmap" ? colorize(picture.values, low, high) : picture.rgba;
     canvas.current?.getContext("2d")?.putImageData(new ImageData(rgba, picture.width), 0, 0);
   }, [picture, low, high]);
 
@@ -67,11 +67,11 @@ export function PictureView({ picture }: { picture: Picture }): ReactNode {
   };
 
   return (
-    <Figure title={title} note={reading || `${height} × ${width}`}>
+    <Figure title={title} note={picture.kind === "figure" ? undefined : reading || `${height} × ${width}`}>
       <div className="labelled">
         {picture.kind === "heatmap" && <Labels names={picture.rows} count={height} side="rows" />}
         {picture.kind === "heatmap" && <Labels names={picture.columns} count={width} side="columns" />}
-        <div className={`picture ${picture.kind}`}>
+        <div className="picture" data-kind={picture.kind}>
           <canvas
             ref={canvas}
             width={width}

@@ -4,6 +4,7 @@ import type { Failure } from "../../../engine/protocol/index.ts";
 import { describeSite } from "../../analysis/catalog.ts";
 import { withPreviews } from "../../store/console-lines.ts";
 import { notify, notifyFailure } from "../../store/notices.ts";
+import { useLanguage } from "../../store/project.ts";
 import { useRun } from "../../store/run.ts";
 import { Empty } from "../../ui/controls.tsx";
 import { useRowWindow } from "../../ui/hooks.ts";
@@ -99,10 +100,11 @@ export default function ConsolePanel(): ReactNode {
   const failure = useRun((run) => run.failure);
   const started = useRun((run) => run.started);
   const silent = useRun((run) => run.lines.length + run.previews.length === 0);
+  const isPython = useLanguage() === "python";
   if (silent && !failure) {
     return (
       <Empty icon={Terminal} title="No output yet">
-        <code>console.log</code> prints tensors as PyTorch does.
+        <code>{isPython ? "print" : "console.log"}</code> prints tensors as PyTorch does.
       </Empty>
     );
   }

@@ -2,21 +2,27 @@ import { Pencil, Plus, Trash2 } from "lucide-react";
 import type { ReactNode } from "react";
 import { useShallow } from "zustand/react/shallow";
 import { SourceEditor } from "../../editor/source-editor.tsx";
-import { ENTRY } from "../../share/document.ts";
+import { run } from "../../sandbox/runner.ts";
+import { entryOf, LANGUAGES } from "../../share/document.ts";
+import { CommandLine } from "../../shell/command-line.tsx";
 import { deleteFile, newFile, renameFile } from "../../shell/file-commands.ts";
+import { ExampleLanguage } from "../../shell/language-switch.tsx";
 import { notifyFailure } from "../../store/notices.ts";
-import { renameSourceFile, useProject } from "../../store/project.ts";
+import { renameSourceFile, useLanguage, useProject } from "../../store/project.ts";
 import { showPanel, useView } from "../../store/view.ts";
 import { Button } from "../../ui/controls.tsx";
 
 function FileTabs(): ReactNode {
   const names = useProject(useShallow((state) => Object.keys(state.document.files)));
   const active = useProject((state) => state.activeFile);
+  const isEntry = useProject((state) => entryOf(state.document) === active);
+  const language = useLanguage();
+  const { extension } = LANGUAGES[language];
   const renaming = useView((state) => state.renaming);
   const rename = (name: string): void => {
     useView.setState({ renaming: false });
     try {
-      if (name) renameSourceFile(active, name.endsWith(".ts") ? name : `${name}.ts`);
+      if (name) renameSourceFile(active, name.endsWith(extension) ? name : name + extension);
     } catch (error) {
       notifyFailure(error);
     }
@@ -53,21 +59,22 @@ function FileTabs(): ReactNode {
       )}
       <Button label="New file" icon={Plus} look="icon" onClick={newFile} />
       <span className="spacer" />
-      {active !== ENTRY && (
-        <>
-          <Button label="Rename file" icon={Pencil} look="icon" onClick={renameFile} />
-          <Button label="Delete file" icon={Trash2} look="icon" onClick={deleteFile} />
-        </>
+      {(!isEntry || language === "python") && (
+        <Button label="Rename file" icon={Pencil} look="icon" onClick={renameFile} />
       )}
+      {!isEntry && <Button label="Delete file" icon={Trash2} look="icon" onClick={deleteFile} />}
+      <ExampleLanguage />
     </div>
   );
 }
 
 export default function EditorPanel(): ReactNode {
+  const isPython = useLanguage() === "python";
   return (
     <>
       <FileTabs />
       <SourceEditor />
+      {isPython && <CommandLine onEnter={() => void run()} />}
     </>
   );
 }

@@ -1,0 +1,66 @@
+/** Runs a Python project, in Pyodide. */
+import type { PyodideAPI } from "pyodide";
+import type { PyCallable } from "pyodide/ffi";
+import { synchronize } from "../../index.ts";
+import type { Failure, PythonFiles, PythonScript } from "../../protocol/index.ts";
+import { report, settle } from "../channel.ts";
+import type { Language } from "../language.ts";
+import { startInterpreter } from "./interpreter.ts";
+import { PROJECT, ProjectFolder } from "./project-folder.ts";
+import { services } from "./services.ts";
+
+/** The package `brazier_runner`. Its functions give a `Failure` as JSON, or nothing. */
+interface Runner {
+  prepare(job: string, canWait: boolean): Promise<string | undefined>;
+  run: PyCallable;
+}
+
+/** Only with JSPI can Python wait for a promise. */
+const CAN_WAIT = "Suspending" in WebAssembly;
+
+class ScriptError extends Error {
+  readonly failure: Failure;
+
+  constructor(json: string) {
+    super("The script failed");
+    this.failure = JSON.parse(json) as Failure;
+  }
+}
+
+async function start(files: PythonFiles): Promise<{ pyodide: PyodideAPI; runner: Runner }> {
+  const pyodide = await startInterpreter(files);
+  pyodide.registerJsModule("_brazier_app", services(pyodide));
+  return { pyodide, runner: pyodide.pyimport("brazier_runner") as Runner };
+}
+
+export function python(files: PythonFiles): Language<PythonScript> {
+  let starting: ReturnType<typeof start> | undefined;
+  const started = (): ReturnType<typeof start> => (starting ??= start(files));
+  return {
+    // A failure is told to the job, once there is one.
+    warmUp: () => void started().catch(() => undefined),
+
+    async load({ script, device }) {
+      const { pyodide, runner } = await started();
+      report({ type: "progress", fraction: 0, label: "" });
+      const folder = new ProjectFolder(pyodide, script);
+      const job = JSON.stringify({ root: PROJECT, entry: script.entry, sites: script.firstSites });
+      const unprepared = await runner.prepare(job, CAN_WAIT);
+      if (unprepared) throw new ScriptError(unprepared);
+      return async () => {
+        const { run } = runner;
+        const failure = CAN_WAIT ? await run.callPromising(script.commandLine) : run(script.commandLine);
+        folder.save(true);
+        if (failure) throw new ScriptError(failure);
+        await settle();
+        await synchronize(device);
+      };
+    },
+
+    describeFailure(error, lastSite) {
+      if (error instanceof ScriptError) return error.failure;
+      const { name, message } = error instanceof Error ? error : new Error(String(error));
+      return { name, message, trace: lastSite?.line ? [lastSite] : [] };
+    },
+  };
+}

@@ -1,0 +1,27 @@
+/** Runs a TypeScript project. */
+import { exportScript } from "../export/script/index.ts";
+import { synchronize } from "../index.ts";
+import { provideFileHost } from "../models/hub/host.ts";
+import type { Script } from "../protocol/index.ts";
+import { report, settle } from "./channel.ts";
+import { installHooks } from "./hooks.ts";
+import type { Language } from "./language.ts";
+import { describeFailure, type Libraries, link } from "./linker.ts";
+import { listFiles, readBytes, saveFile } from "./playground/files.ts";
+import { noteTimers, untilFinished } from "./unfinished.ts";
+
+export const typescript = (libraries: Libraries): Language<Script> => ({
+  describeFailure,
+  async load({ script, device, exports }) {
+    provideFileHost({ list: listFiles, read: readBytes, write: saveFile });
+    installHooks(script.sites, libraries);
+    noteTimers();
+    const entry = link(script, libraries);
+    const execute = async (): Promise<void> => {
+      await import(/* @vite-ignore */ entry);
+      await untilFinished(settle);
+      await synchronize(device);
+    };
+    return exports ? async () => report({ type: "export", ...(await exportScript(execute, exports.plan)) }) : execute;
+  },
+});
