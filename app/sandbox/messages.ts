@@ -200,6 +200,7 @@ const report = z.discriminatedUnion("type", [
   z.object({ type: z.literal("table"), table }),
   z.object({ type: z.literal("tuning"), tuning: z.string() }),
   z.object({ type: z.literal("progress"), fraction: amount, label }),
+  z.object({ type: z.literal("device"), device }),
   z.object({ type: z.literal("program"), program }),
   z.object({
     type: z.literal("notice"),

@@ -243,7 +243,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     const { job, device } = await prepare(sandbox, false);
     if (active !== sandbox) return;
     recallCeilings(device);
-    useRun.setState({ device, size: job.size, sites: job.script.sites });
+    useRun.setState({ device, picked: device.name, size: job.size, sites: job.script.sites });
     sandbox.start({ ...job, exports: exports ? { plan: useShownPlan.getState().name } : undefined }, { report, serve });
     warmEarly(sandbox);
   } catch (error) {

@@ -38,6 +38,8 @@ export function StatusBar(): ReactNode {
   const devices = useDevices((state) => state.devices);
   const ceilings = useDevices((state) => state.ceilings);
   const choice = devices && chooseDevice(devices, { version, settings }, ceilings);
+  const stayedOnCpu = useRun((run) => run.device?.name === "cpu" && run.programs.length > 0 && run.picked !== "cpu");
+  const note = choice?.note ?? (stayedOnCpu ? 'The script did not use "cuda", so it ran on the CPU.' : null);
   return (
     <footer className="status-bar">
       <span role="status" aria-label="Run status" data-status={status}>
@@ -47,12 +49,12 @@ export function StatusBar(): ReactNode {
       <Progress />
       <span className="spacer" />
       <span className={saving === "unsaved" || saving === "deleted" ? "error" : "wide-only"}>{SAVING[saving]}</span>
-      {choice?.note && (
-        <span className="device-note" title={choice.note}>
-          {choice.note}
+      {note && (
+        <span className="device-note" title={note}>
+          {note}
         </span>
       )}
-      <span className={choice?.note ? "wide-only" : undefined} data-testid="device">
+      <span className={note ? "wide-only" : undefined} data-testid="device">
         {choice ? describeDevice(choice.device) : "Looking for devices…"}
       </span>
     </footer>

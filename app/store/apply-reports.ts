@@ -90,6 +90,8 @@ function changeFor(run: Run, report: Report): Partial<Run> {
         ),
       };
     }
+    case "device":
+      return { device: report.device };
     case "progress":
       return { progress: { fraction: report.fraction, label: report.label } };
     case "program": {

@@ -1,6 +1,7 @@
 /** The artifacts of a run. Each batch of reports gives a new value. */
 import { create } from "zustand";
 import type {
+  DeviceName,
   DeviceReport,
   Failure,
   Measurement,
@@ -22,6 +23,8 @@ export interface Run {
   readonly started: number;
   readonly ended: number;
   readonly device: DeviceReport | null;
+  /** The device that it was offered. Python uses a GPU only if its code says so. */
+  readonly picked: DeviceName;
   readonly size: Size;
   /** The sources as they ran. */
   readonly files: Readonly<Record<string, string>>;
@@ -49,6 +52,7 @@ export const EMPTY_RUN: Run = {
   started: 0,
   ended: 0,
   device: null,
+  picked: "cpu",
   size: "small",
   files: {},
   sites: [],

@@ -157,9 +157,8 @@ export interface ChartOptions {
   readonly scatter?: boolean;
 }
 
-export type Picture = { readonly title: string; readonly width: number; readonly height: number } &
-  /** A figure is a drawing, which is scaled smoothly. An image shows its pixels. */
-  (
+/** A figure is a drawing, which is scaled smoothly. An image shows its pixels. */
+export type Picture = { readonly title: string; readonly width: number; readonly height: number } & (
     | { readonly kind: "image" | "figure"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
     | {
         readonly kind: "heatmap";
@@ -243,6 +242,8 @@ export type Report =
   | { readonly type: "tuning"; readonly tuning: string }
   /** Nothing done and no label take the bar away. */
   | { readonly type: "progress"; readonly fraction: number; readonly label: string }
+  /** The device that the script uses. Python starts on the CPU, whichever was picked. */
+  | { readonly type: "device"; readonly device: DeviceReport }
   | { readonly type: "program"; readonly program: ProgramArtifact }
   | { readonly type: "notice"; readonly notice: NoticeArtifact }
   | { readonly type: "profile"; readonly profile: Profile }

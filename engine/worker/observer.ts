@@ -6,6 +6,7 @@ import { type DeviceName, type KernelTiming, LIMITS, type Profile, type ProgramA
 import { planListeners } from "../torch/distributed/plan.ts";
 import { flush, report, reportLater } from "./channel.ts";
 import { print } from "./console.ts";
+import { describeDevice } from "./measure.ts";
 import { programReports } from "./program-reports.ts";
 import { session } from "./session.ts";
 import { averageTimings } from "./statistics.ts";
@@ -21,6 +22,10 @@ let programs = 0;
 let started = 0;
 let lastTick = 0;
 let opening = false;
+/** When the script first used the device. */
+let firstWork: number | undefined;
+/** A device that the script may turn to. Its first launches come before anyone knows, so it is profiled from the start. */
+let standby: DeviceName | undefined;
 let profiling = false;
 let quiet = 0;
 let blind = 0;
@@ -52,7 +57,23 @@ function closeProfile(label: string, device: DeviceName): Promise<unknown> {
 async function closeOpeningProfile(label = OPENING.label): Promise<void> {
   if (!opening) return;
   opening = false;
+  if (standby) void stopProfile(standby);
+  standby = undefined;
   await closeProfile(label, session.device);
+}
+
+export const observeAlso = (device: DeviceName): void => void (standby = device === session.device ? undefined : device);
+
+/** From here on, times and memory are those of this device. */
+export function moveObserver(device: DeviceName): void {
+  if (device === session.device) return;
+  if (opening) void stopProfile(session.device);
+  else if (started > 0 && !profiling && quiet === 0) {
+    opening = true;
+    startProfile(device);
+  }
+  [session.device, standby, firstWork] = [device, undefined, undefined];
+  report({ type: "device", device: describeDevice(device) });
 }
 
 function publish(): void {
@@ -72,7 +93,8 @@ export async function tick(): Promise<void> {
   if (!isTickDue()) return;
   publish();
   const { dispatches } = stats(session.device);
-  const long = dispatches > 0 && lastTick - started > OPENING.milliseconds;
+  if (dispatches > 0) firstWork ??= lastTick;
+  const long = lastTick - (firstWork ?? lastTick) > OPENING.milliseconds;
   if (long || dispatches > OPENING.launches) await closeOpeningProfile();
 }
 
@@ -88,6 +110,7 @@ export function startObserving(): void {
   });
   publish();
   startProfile(session.device);
+  if (standby) startProfile(standby);
   opening = true;
 }
 

@@ -6,6 +6,7 @@ import { yieldIfDue } from "../tensor/finalizers.ts";
 import type { DeviceLike } from "../tensor/index.ts";
 
 export { setSiteNamer } from "../../core/events.ts";
+export { yieldIfDue };
 export { formatTensor } from "../tensor/format.ts";
 
 export const deviceInfo = (device?: DeviceLike): DeviceInfo => host.deviceNamed(device).backend.runtime.info;

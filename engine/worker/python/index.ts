@@ -3,20 +3,20 @@ import type { PyodideAPI } from "pyodide";
 import type { PyCallable } from "pyodide/ffi";
 import { synchronize } from "../../index.ts";
 import type { Failure, PythonFiles, PythonScript } from "../../protocol/index.ts";
+import { Bridge, connectPyodide } from "../../python/index.ts";
 import { report, settle } from "../channel.ts";
 import type { Language } from "../language.ts";
+import { describeDevice } from "../measure.ts";
+import { CAN_WAIT, embedderFor } from "./embedder.ts";
 import { startInterpreter } from "./interpreter.ts";
 import { PROJECT, ProjectFolder } from "./project-folder.ts";
 import { services } from "./services.ts";
 
 /** The package `brazier_runner`. Its functions give a `Failure` as JSON, or nothing. */
 interface Runner {
-  prepare(job: string, canWait: boolean): Promise<string | undefined>;
+  prepare(project: string, canWait: boolean): Promise<string | undefined>;
   run: PyCallable;
 }
-
-/** Only with JSPI can Python wait for a promise. */
-const CAN_WAIT = "Suspending" in WebAssembly;
 
 class ScriptError extends Error {
   readonly failure: Failure;
@@ -40,12 +40,14 @@ export function python(files: PythonFiles): Language<PythonScript> {
     // A failure is told to the job, once there is one.
     warmUp: () => void started().catch(() => undefined),
 
-    async load({ script, device }) {
+    async load(job) {
+      const { script, device } = job;
       const { pyodide, runner } = await started();
-      report({ type: "progress", fraction: 0, label: "" });
+      connectPyodide(pyodide, new Bridge(embedderFor(job)));
+      report({ type: "progress", fraction: 0, label: "" }, { type: "device", device: describeDevice("cpu") });
       const folder = new ProjectFolder(pyodide, script);
-      const job = JSON.stringify({ root: PROJECT, entry: script.entry, sites: script.firstSites });
-      const unprepared = await runner.prepare(job, CAN_WAIT);
+      const project = JSON.stringify({ root: PROJECT, entry: script.entry, sites: script.firstSites });
+      const unprepared = await runner.prepare(project, CAN_WAIT);
       if (unprepared) throw new ScriptError(unprepared);
       return async () => {
         const { run } = runner;

@@ -78,21 +78,32 @@ def write(text: str) -> None:
     print(text, end="", flush=True)
 
 
-def _calling(name: str, labels: Sequence[str], work: Callable[[], T]) -> T:
+def _calling(name: str, labels: Sequence[str], work: Callable[[], T], **options: Any) -> T:
     results: list[T] = []
     mode = _link.state.mode.settings
 
-    def run() -> None:
+    def run() -> Any:
         _link.change_mode(grad=mode.grad, autocast=mode.autocast)
         results.append(work())
+        return results[0] if options.get("compare") else None
 
-    call_helper(name, *labels, _link.Function(run))
+    call_helper(name, *labels, _link.Function(run), _options(**options))
     return results[0]
 
 
-def timed(chart: str, variant: str, step: Callable[[], T]) -> T:
-    """Runs one step of a loop, waits for the device, and adds its time to a live chart and to the benchmarks."""
-    return _calling("timed", [chart, variant], step)
+def timed(
+    chart: str, variant: str, step: Callable[[], T], *, compare: bool = False, tolerance: float | None = None
+) -> T:
+    """Runs one step of a loop, waits for the device, and adds its time to a live chart and to the benchmarks.
+
+    With `compare`, what the step returns is checked against the first variant's result of the same step.
+    """
+    return _calling("timed", [chart, variant], step, compare=compare, tolerance=tolerance)
+
+
+def fastest(chart: str) -> str:
+    """The variant of a chart of `timed` whose median is the least, among those whose results do not differ."""
+    return str(call_helper("fastest", chart))
 
 
 def profile(label: str, work: Callable[[], T]) -> T:

@@ -11,6 +11,12 @@ import sys
 import types
 from contextlib import suppress
 
+# Nearly every script wants these, and a spare worker has the time.
+import torch.nn.functional
+import torch.optim
+import torch.utils.data  # noqa: F401
+from brazier import _run
+
 from . import adapters, failures, packages, project, streams
 
 
@@ -36,6 +42,7 @@ def run(command_line: str) -> str | None:
         finally:
             _finish()
     except BaseException as error:
+        _run.trim_traceback(error)
         return failures.describe(error)
     return None
 
@@ -53,7 +60,12 @@ def _execute(command_line: str) -> None:
     main.__file__ = path
     with open(path, "rb") as file:
         code = compile(file.read(), path, "exec", dont_inherit=True)
-    exec(code, main.__dict__)
+    try:
+        exec(code, main.__dict__)
+    except SystemExit:
+        _run.catch_up()
+        raise
+    _run.catch_up()
 
 
 def _finish() -> None:

@@ -19,7 +19,6 @@ def describe(error: BaseException) -> str:
     named = ((project.name_of(path), line) for path, line in reversed(places))
     trace = [{"file": name, "line": line} for name, line in dict.fromkeys(named) if name and line]
     if _needs_traceback(summary):
-        summary.stack[:] = [frame for frame in summary.stack if os.path.dirname(__file__) not in frame.filename]
         sys.stderr.write("".join(summary.format()))
     message = " ".join(filter(None, [_message(error, summary), _remedy(error)]))
     return json.dumps({"name": type(error).__name__, "message": message, "trace": trace[:_MAX_FRAMES]})
