@@ -2,11 +2,15 @@
 import type { CallSite, KernelArtifact, Profile, ProgramArtifact, Site } from "../../engine/protocol/index.ts";
 import { append, unique } from "./collections.ts";
 
+export const HEAVY_OPERATORS = /linear|matmul|mm$|conv|attention|einsum/;
+
 export interface KernelEntry {
   readonly kernel: KernelArtifact;
   readonly program: ProgramArtifact;
   /** The source lines that it computes. */
   readonly sites: readonly number[];
+  /** The module, or else the line, that tells it from kernels of the same name. */
+  readonly place: string;
 }
 
 export interface Catalog {
@@ -20,12 +24,20 @@ export function sitesOf(program: ProgramArtifact, calls: readonly number[]): num
   return unique(calls.map((call) => program.calls[call]?.origin.site ?? 0)).filter((site) => site > 0);
 }
 
+function placeOf(kernel: KernelArtifact, program: ProgramArtifact, sites: readonly CallSite[]): string {
+  const calls = kernel.calls.flatMap((call) => program.calls[call] ?? []);
+  const main = calls.find(({ op }) => HEAVY_OPERATORS.test(op)) ?? calls.findLast(({ origin }) => origin.module);
+  const { origin } = main ?? calls[0] ?? {};
+  return origin ? origin.module || describeSite(sites[origin.site]) : "";
+}
+
 export function buildCatalog(programs: readonly ProgramArtifact[], sites: readonly CallSite[]): Catalog {
   const kernels = new Map<number, KernelEntry>();
   const kernelsAtSite = new Map<number, number[]>();
   for (const program of programs) {
     for (const kernel of program.kernels) {
-      const entry = { kernel, program, sites: sitesOf(program, kernel.calls).filter((site) => site < sites.length) };
+      const own = sitesOf(program, kernel.calls).filter((site) => site < sites.length);
+      const entry = { kernel, program, sites: own, place: placeOf(kernel, program, sites) };
       kernels.set(kernel.id, entry);
       for (const site of entry.sites) append(kernelsAtSite, site, kernel.id);
     }

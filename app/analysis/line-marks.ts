@@ -1,5 +1,5 @@
 import type { Profile } from "../../engine/protocol/index.ts";
-import { type Catalog, usageOf } from "./catalog.ts";
+import { type Catalog, HEAVY_OPERATORS, usageOf } from "./catalog.ts";
 import { sum } from "./collections.ts";
 
 export interface LineMark {
@@ -8,8 +8,6 @@ export interface LineMark {
   /** Of the profile's device time, backward pass included. */
   share?: number;
 }
-
-const HEAVY_OPERATORS = /linear|matmul|mm$|conv|attention|einsum/;
 
 /** By site. A fused kernel's time goes to its matrix product if it has one, and else evenly to its calls. */
 export function lineMarks(catalog: Catalog, profile: Profile | undefined): Map<number, LineMark> {

@@ -9,6 +9,7 @@ import Share from "./share.tsx";
 
 const DIALOGS: Readonly<Record<DialogName, readonly [string, ComponentType]>> = {
   gallery: ["Examples", lazy(() => import("./gallery.tsx"))],
+  manual: ["Manual", lazy(() => import("../manual/manual.tsx"))],
   projects: ["Projects", Projects],
   share: ["Share", Share],
   settings: ["Settings", Settings],

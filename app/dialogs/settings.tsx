@@ -1,13 +1,12 @@
 import type { ReactNode } from "react";
 import { engineVersion } from "virtual:brazier/engine";
 import { CommandLine } from "../shell/command-line.tsx";
-import { MANUAL } from "../shell/commands.ts";
 import { DevicePicker } from "../shell/device-picker.tsx";
 import { openGpuTest } from "../shell/gpu-test-address.ts";
 import { resetLayout } from "../shell/layout.ts";
 import { updateSettings, useLanguage, useProject } from "../store/project.ts";
 import { forgetTuning } from "../store/tuning.ts";
-import { usePreferences, useView } from "../store/view.ts";
+import { showDialog, usePreferences, useView } from "../store/view.ts";
 import { Button, Check, Segments } from "../ui/controls.tsx";
 
 const SIZES = [
@@ -74,9 +73,9 @@ export default function Settings(): ReactNode {
       <div className="actions">
         <span className="spacer muted">
           Brazier {engineVersion} ·{" "}
-          <a className="link inline" href={MANUAL} target="_blank" rel="noopener">
+          <button type="button" className="link inline" onClick={() => showDialog("manual")}>
             Read the manual
-          </a>
+          </button>
         </span>
         {!narrow && <Button label="Reset the layout" onClick={resetLayout} />}
       </div>

@@ -23,7 +23,7 @@ import { carrySelection, select } from "../store/selection.ts";
 import { useShownPlan } from "../store/shown-plan.ts";
 import { leaveRoom } from "../store/storage.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
-import { showPanel, usePreferences, useView } from "../store/view.ts";
+import { bringForward, showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
 import { Sandbox, type SandboxOptions, takeSandbox, warmSandbox } from "./sandbox.ts";
@@ -232,12 +232,17 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     const panel = reports.map(({ type }) => PANEL_OF[type]).find(Boolean);
     if (panel && !shown && mayShow) {
       shown = true;
-      showPanel(panel);
+      bringForward(panel);
     }
     if (!reports.some(({ type }) => type === "finished")) return;
     stop();
-    const { failure, lines } = useRun.getState();
-    if (mayShow && (failure || (narrow && !shown && lines.length > 0))) showPanel("console");
+    const { failure, lines, programs } = useRun.getState();
+    if (!mayShow) return;
+    if (failure) return bringForward("console");
+    if (shown) return;
+    const isCompiled = programs.some(({ mode }) => mode === "compiled");
+    if (lines.length > 0 && (narrow || !isCompiled)) bringForward("console");
+    else if (programs.length > 0 && !narrow) bringForward("kernels");
   };
   try {
     const { job, device } = await prepare(sandbox, false);

@@ -10,7 +10,7 @@ import { keepProject, openDraft, useProject } from "../store/project.ts";
 import { ownResults } from "../store/results.ts";
 import { select, useSelection } from "../store/selection.ts";
 import { readStored, writeStored } from "../store/storage.ts";
-import { showPanel } from "../store/view.ts";
+import { bringForward } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
 import {
@@ -69,7 +69,7 @@ export async function currentLinks(withResults: boolean): Promise<Links> {
 }
 
 function showResults(all: readonly Results[]): void {
-  if (all.length > 0) showPanel(all.some(({ charts }) => charts.length > 0) ? "charts" : "benchmarks");
+  if (all.length > 0) bringForward(all.some(({ charts }) => charts.length > 0) ? "charts" : "benchmarks");
 }
 
 function openShared(document: ProjectDocument): void {

@@ -8,6 +8,7 @@ import { ErrorBoundary } from "../ui/error-boundary.tsx";
 import Dock from "./dock.tsx";
 import { ConsentDialog, Notices, PasteDialog, SharedBanner } from "./messages.tsx";
 import { PhoneLayout } from "./phone-layout.tsx";
+import { Start, useIsFirstVisit } from "./start.tsx";
 import { StatusBar } from "./status-bar.tsx";
 import { Toolbar } from "./toolbar.tsx";
 
@@ -19,7 +20,15 @@ export function App(): ReactNode {
   const name = useProject((state) => titleOf(state.document));
   const id = useProject((state) => state.id);
   const testing = useView((state) => state.gpuTest === id);
-  const panels = narrow ? <PhoneLayout /> : <Dock />;
+  const start = useIsFirstVisit() && <Start />;
+  const panels = narrow ? (
+    start || <PhoneLayout />
+  ) : (
+    <>
+      <Dock />
+      {start}
+    </>
+  );
   const [dropping, setDropping] = useState(false);
   useLayoutEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
   useEffect(() => void (document.title = `${name} · Brazier`), [name]);

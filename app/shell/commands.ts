@@ -12,7 +12,8 @@ import { showDialog, showPanel, usePreferences } from "../store/view.ts";
 import { pickFiles } from "../ui/offer-file.ts";
 import { deleteFile, newFile, renameFile } from "./file-commands.ts";
 import { openGpuTest } from "./gpu-test-address.ts";
-import { moveActivePanel, resetLayout, resizeActivePanel, toggleMaximized } from "./layout.ts";
+import { JOB_NAMES, JOBS } from "./jobs.ts";
+import { moveActivePanel, pickLayout, resetLayout, resizeActivePanel, toggleMaximized } from "./layout.ts";
 
 export interface Command {
   readonly title: string;
@@ -40,7 +41,6 @@ export const newProject = (language: Language): void =>
 export const pickProject = (): void => pickFiles(([file]) => void importProject(file).catch(notifyFailure), ".zip");
 export const saveProjectFile = (): void => void exportProject().catch(notifyFailure);
 
-export const MANUAL = "./manual/index.html";
 const DEVICES = { auto: "Auto", cpu: "CPU", webgpu: "WebGPU", mps: "Apple profile" };
 
 export const COMMANDS: readonly Command[] = [
@@ -72,7 +72,7 @@ export const COMMANDS: readonly Command[] = [
     title: `Theme: ${theme}`,
     perform: () => usePreferences.setState({ theme }),
   })),
-  { title: "Open the manual", perform: () => window.open(MANUAL, "_blank", "noopener") },
+  { title: "Open the manual", perform: () => showDialog("manual") },
   { title: "Toggle run on edit", perform: () => usePreferences.setState((state) => ({ runOnEdit: !state.runOnEdit })) },
   {
     title: "Toggle shapes and times in the editor",
@@ -85,6 +85,11 @@ export const COMMANDS: readonly Command[] = [
     title: `Go to ${title}`,
     keys: index < 10 ? `Alt+Shift+Digit${(index + 1) % 10}` : undefined,
     perform: () => showPanel(id, true),
+  })),
+  ...JOB_NAMES.map((job) => ({
+    title: `Layout: ${JOBS[job].title}`,
+    keys: `Alt+Shift+Key${JOBS[job].title[0]}`,
+    perform: () => pickLayout(job),
   })),
   { title: "Maximize or restore the panel", keys: "Alt+Shift+KeyM", perform: toggleMaximized },
   ...(["left", "right", "top", "bottom"] as const).map((side) => ({

@@ -7,12 +7,16 @@ import {
 } from "dockview-react";
 import "dockview-react/dist/styles/dockview.css";
 import { Maximize2, Minimize2 } from "lucide-react";
-import { type ReactNode, useEffect, useState } from "react";
+import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { PANELS } from "../panels/index.ts";
+import { useRun } from "../store/run.ts";
 import { useTheme, useView } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
-import { attachLayout, revealPanel, toggleMaximized } from "./layout.ts";
+import { useFilled } from "./filled.ts";
+import { attachLayout, revealPanel, showFilled, toggleMaximized } from "./layout.ts";
 import { focusPanel, PanelFrame } from "./panel-frame.tsx";
+
+const Filled = createContext<ReadonlySet<string>>(new Set());
 
 function DockedPanel({ api }: IDockviewPanelProps): ReactNode {
   const [visible, setVisible] = useState(api.isVisible);
@@ -27,7 +31,7 @@ function DockedPanel({ api }: IDockviewPanelProps): ReactNode {
 function Tab({ api }: IDockviewPanelHeaderProps): ReactNode {
   const panel = PANELS.find(({ id }) => id === api.id);
   return (
-    <span className="tab">
+    <span className="tab" data-empty={!use(Filled).has(api.id)}>
       {panel && <panel.icon size={14} aria-hidden />}
       {api.title}
     </span>
@@ -63,13 +67,17 @@ const THEMES = {
 export default function Dock(): ReactNode {
   const [api, setApi] = useState<DockviewApi>();
   const request = useView((state) => state.request);
+  const filled = useFilled();
+  const running = useRun((run) => run.status === "running");
+  useEffect(() => showFilled(filled, !running), [filled, running]);
   useEffect(() => api && attachLayout(api), [api]);
   useEffect(() => {
     if (!api || !request) return;
-    revealPanel(request.panel, request.focus);
+    revealPanel(request);
     if (request.focus) focusPanel(request.panel);
   }, [api, request]);
   return (
+<Filled value={filled}>
     <DockviewReact
       theme={THEMES[useTheme()]}
       components={COMPONENTS}
@@ -77,6 +85,6 @@ export default function Dock(): ReactNode {
       rightHeaderActionsComponent={GroupActions}
       disableFloatingGroups
       onReady={(event) => setApi(event.api)}
-    />
+    /></Filled>
   );
 }

@@ -6,8 +6,9 @@ import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
 import { showDialog, usePreferences, useTheme } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
-import { describeKeys, MANUAL } from "./commands.ts";
+import { describeKeys } from "./commands.ts";
 import { DevicePicker } from "./device-picker.tsx";
+import { LayoutSwitch } from "./layout-switch.tsx";
 
 export function Toolbar(): ReactNode {
   const name = useProject((state) => titleOf(state.document));
@@ -49,6 +50,10 @@ export function Toolbar(): ReactNode {
         <DevicePicker />
       </span>
       <span className="spacer wide-only" />
+      <span className="wide-only">
+        <LayoutSwitch />
+      </span>
+      <span className="divider" />
       <Button label="Share" icon={Share2} look="responsive" onClick={() => showDialog("share")} />
       <span className="wide-only">
         <Button
@@ -58,16 +63,7 @@ export function Toolbar(): ReactNode {
           look="icon"
           onClick={() => showDialog("commands")}
         />
-        <a
-          className="button button-icon"
-          href={MANUAL}
-          target="_blank"
-          rel="noopener"
-          aria-label="Manual"
-          title="Manual"
-        >
-          <CircleHelp size={15} aria-hidden />
-        </a>
+        <Button label="Manual" icon={CircleHelp} look="icon" onClick={() => showDialog("manual")} />
         <Button
           label={`Use the ${other} theme`}
           icon={other === "dark" ? Moon : Sun}

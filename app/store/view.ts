@@ -8,6 +8,8 @@ const preferences = z.object({
   theme: z.enum(["system", "light", "dark"]).catch("system"),
   runOnEdit: z.boolean().catch(false),
   inlineMarks: z.boolean().catch(true),
+  /** The ways to start have been seen. */
+  hasStarted: z.boolean().catch(false),
   exampleLanguage: z.enum(["typescript", "python"]).catch("typescript"),
 });
 type Preferences = z.infer<typeof preferences>;
@@ -15,12 +17,19 @@ type Preferences = z.infer<typeof preferences>;
 export const usePreferences = create<Preferences>(() => preferences.parse({ ...(readStored(KEY) as object) }));
 usePreferences.subscribe((state) => writeStored(KEY, state));
 
-export type DialogName = "gallery" | "projects" | "share" | "commands" | "settings";
+export type DialogName = "gallery" | "projects" | "share" | "commands" | "settings" | "manual";
+
+export interface PanelRequest {
+  readonly panel: string;
+  readonly focus?: boolean;
+  /** A run asks, which must not take the user from a layout that they picked. */
+  readonly byRun?: boolean;
+}
 
 interface ViewState {
   readonly dialog: DialogName | null;
   /** The panel that was last asked for. Each request is a new object. */
-  readonly request: { readonly panel: string; readonly focus: boolean } | null;
+  readonly request: PanelRequest | null;
   /** The draft that is shown as the "test this GPU" page, in place of the panels. */
   readonly gpuTest: string | null;
   /** The name of the active file is being edited. */
@@ -50,6 +59,7 @@ for (const query of [darkQuery, narrowQuery]) query.addEventListener("change", (
 
 export const showDialog = (dialog: DialogName | null): void => useView.setState({ dialog });
 export const showPanel = (panel: string, focus = false): void => useView.setState({ request: { panel, focus } });
+export const bringForward = (panel: string): void => useView.setState({ request: { panel, byRun: true } });
 
 export function useTheme(): "light" | "dark" {
   const theme = usePreferences((state) => state.theme);

@@ -33,6 +33,12 @@ const markdown = new Marked({
     if (token.type === "link" || token.type === "image") token.href = placeOf(String(token.href));
   },
   renderer: {
+    /** A whole program can be opened in the editor. */
+    code({ text, lang = "" }) {
+      const pre = `<pre tabindex="0"><code>${text.replaceAll("&", "&amp;").replaceAll("<", "&lt;")}\n</code></pre>\n`;
+      const isProgram = /^(ts|python)$/.test(lang) && !/from "node:/.test(text);
+      return isProgram ? `<div data-sample="${lang}">${pre}</div>\n` : pre;
+    },
     heading({ tokens, depth }) {
       const text = this.parser.parseInline(tokens);
       return `<h${depth} id="${anchorOf(text)}">${text}</h${depth}>\n`;
@@ -40,13 +46,19 @@ const markdown = new Marked({
   },
 });
 
+function parse(path: string): { title: string; html: string } {
+  const text = readFileSync(path, "utf8");
+  const html = markdown.parse(text, { async: false }).replaceAll("<table>", '<table tabindex="0">');
+  return { title: /^# (.*)/m.exec(text)?.[1].replaceAll("`", "") ?? "Brazier", html };
+}
+
 function render(path: string): string | Buffer {
   if (!path.endsWith(".md")) return readFileSync(path);
-  const text = readFileSync(path, "utf8");
+  const { title, html } = parse(path);
   return `<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>${/^# (.*)/m.exec(text)?.[1] ?? "Brazier"}</title><link rel="icon" href="../icon.svg"><style>${STYLE}</style>
+<title>${title}</title><link rel="icon" href="../icon.svg"><style>${STYLE}</style>
 <nav><a href="index.html">Manual</a> · <a href="../">Playground</a></nav>
-<main>${markdown.parse(text, { async: false })}</main></html>`;
+<main>${html}</main></html>`;
 }
 
 /** The path of each source, by its place in the site. */
@@ -57,15 +69,27 @@ function pages(): Map<string, string> {
   return new Map(paths.map((path) => [`manual/${placeOf(path)}`, path]));
 }
 
+const INDEX = "manual/pages.json";
+
+/** All the pages for the app, in the order in which the README links to them. */
+function index(): string {
+  const readme = readFileSync("README.md", "utf8");
+  const rank = (path: string): number => (path === "README.md" ? 0 : readme.lastIndexOf(`(${path})`) + 1 || Infinity);
+  const paths = [...pages().values()].filter((path) => path.endsWith(".md")).sort((a, b) => rank(a) - rank(b) || 0);
+  return JSON.stringify(paths.map((path) => ({ file: placeOf(path), ...parse(path) })));
+}
+
 /** Puts the manual into the site, so that it matches the release and works offline. */
 export function manual(): Plugin {
   return {
     name: "brazier-manual",
     generateBundle() {
       for (const [fileName, path] of pages()) this.emitFile({ type: "asset", fileName, source: render(path) });
+      this.emitFile({ type: "asset", fileName: INDEX, source: index() });
     },
     configureServer(server) {
       server.middlewares.use((request, response, next) => {
+        if (request.url === `/${INDEX}`) return void response.end(index());
         const path = request.url?.startsWith("/manual/") && pages().get(request.url.slice(1));
         if (!path) return next();
         if (path.endsWith(".md")) response.setHeader("Content-Type", "text/html");

@@ -25,7 +25,7 @@ export interface Diagram {
 
 const MAX_ROWS = 8;
 
-const moduleOf = (program: ProgramArtifact, node: NodeArtifact): string =>
+export const moduleOf = (program: ProgramArtifact, node: NodeArtifact): string =>
   program.calls[node.calls[0]]?.origin.module ?? "";
 export const typeOf = (node: NodeArtifact): string => shortType(node.types.join(", "));
 export const isEnd = (node: NodeArtifact): boolean => node.op === "input" || node.op === "output";
@@ -112,4 +112,21 @@ export function buildDiagram(
   const shown = withEnds ? units : units.filter(({ kind }) => kind !== "input" && kind !== "output");
   const boxes = collapse(graph, shown, isCollapsed);
   return { boxes, inputs: connect(graph, boxes) };
+}
+
+export const isAtDepth = (module: string, depth: number): boolean => depth > 0 && module.split(".").length >= depth;
+
+/** About two screens of boxes. */
+const OVERVIEW_BOXES = 24;
+
+/** The depth at which a graph opens: 0 for a small one, and else the deepest that still gives an overview. */
+export function overviewDepth(program: ProgramArtifact, graph: GraphArtifact): number {
+  const { boxes } = buildDiagram(program, graph, () => false, false);
+  if (boxes.length <= OVERVIEW_BOXES) return 0;
+  const countAt = (depth: number): number =>
+    unique(boxes.map((box) => ancestorsOf(box.module).find((module) => isAtDepth(module, depth)) ?? box)).length;
+  const deepest = boxes.reduce((most, { module }) => Math.max(most, ancestorsOf(module).length), 0);
+  let depth = Math.min(1, deepest);
+  while (depth < deepest && countAt(depth + 1) <= OVERVIEW_BOXES) depth++;
+  return depth;
 }

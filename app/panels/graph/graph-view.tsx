@@ -5,14 +5,14 @@ import { select, useFocus, useSelection } from "../../store/selection.ts";
 import { Check, Search, Select } from "../../ui/controls.tsx";
 import { matches } from "../../ui/format.ts";
 import type { Classify } from "./box-view.tsx";
-import { ancestorsOf, type Box, buildDiagram, isEnd } from "./boxes.ts";
+import { ancestorsOf, type Box, buildDiagram, isAtDepth, isEnd, moduleOf, overviewDepth } from "./boxes.ts";
 import { Canvas } from "./canvas.tsx";
 import { BoxDetails, DiffSummary, GraphSummary, Guards } from "./details.tsx";
 import { diffStage } from "./stage-diff.ts";
 
 interface Folding {
-  /** Modules this deep are collapsed; 0 collapses none. */
-  readonly depth: number;
+  /** Modules this deep are collapsed; 0 collapses none. Until the user picks one, it fits the graph. */
+  readonly depth?: number;
   readonly exceptions: Readonly<Record<string, boolean>>;
 }
 
@@ -26,7 +26,7 @@ function depthOptions(program: ProgramArtifact): [number, string][] {
 
 export function GraphView({ program, index }: { program: ProgramArtifact; index: number }): ReactNode {
   const graph = program.graphs[index];
-  const [folding, setFolding] = useState<Folding>({ depth: 0, exceptions: {} });
+  const [folding, setFolding] = useState<Folding>({ exceptions: {} });
   const [query, setQuery] = useState("");
   const [diffing, setDiffing] = useState(false);
   const [picked, setPicked] = useState<string>();
@@ -35,12 +35,28 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
   const focus = useFocus();
   const { selection, source } = useSelection();
 
+  const fitting = useMemo(() => overviewDepth(program, graph), [program, graph]);
+  const depth = folding.depth ?? (query.trim() ? 0 : fitting);
+  const { exceptions } = folding;
+
+  // What is selected elsewhere must not stay hidden in a module that only the overview has folded.
+  const [followed, setFollowed] = useState<typeof selection>(null);
+  if (followed !== selection) {
+    setFollowed(selection);
+    const hidden = graph.nodes.find((node) => !isEnd(node) && focus.hasNode(program, index, node));
+    if (hidden && folding.depth === undefined && (source !== "graph" || query.trim())) {
+      const modules = graph.nodes
+        .filter((node) => node === hidden || node.kernels?.some((kernel) => hidden.kernels?.includes(kernel)))
+        .flatMap((node) => ancestorsOf(moduleOf(program, node)));
+      setFolding({ exceptions: { ...exceptions, ...Object.fromEntries(modules.map((module) => [module, false])) } });
+    }
+  }
+
   const diagram = useMemo(() => {
-    const { depth, exceptions } = folding;
     const isCollapsed = (module: string): boolean =>
-      Object.hasOwn(exceptions, module) ? exceptions[module] : depth > 0 && module.split(".").length >= depth;
+      Object.hasOwn(exceptions, module) ? exceptions[module] : isAtDepth(module, depth);
     return buildDiagram(program, graph, isCollapsed, withEnds);
-  }, [program, graph, folding, withEnds]);
+  }, [program, graph, depth, exceptions, withEnds]);
   const diff = useMemo(() => (diffing ? diffStage(program.graphs, index) : undefined), [diffing, program, index]);
   const found = useMemo(() => {
     const textOf = ({ title, module, nodes }: Box): string =>
@@ -75,7 +91,7 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
   );
   const onToggle = useCallback(({ module, kind }: Box) => {
     if (module)
-      setFolding(({ depth, exceptions }) => ({ depth, exceptions: { ...exceptions, [module]: kind !== "module" } }));
+      setFolding((old) => ({ ...old, exceptions: { ...old.exceptions, [module]: kind !== "module" } }));
   }, []);
 
   const current = useMemo(() => {
@@ -105,9 +121,9 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
         {depths.length > 1 && (
           <Select
             label="Collapse modules"
-            value={folding.depth}
+            value={depth}
             options={depths}
-            onChange={(depth) => setFolding({ depth, exceptions: {} })}
+            onChange={(next) => setFolding({ depth: next, exceptions: {} })}
           />
         )}
         <Check label="I/O" value={withEnds} onChange={setWantsEnds} />

@@ -22,12 +22,13 @@ export const HOME: View = { x: 0, y: -14, zoom: 0.9 };
 const DRAG_PIXELS = 4;
 const FIRST_SCREEN = 700;
 const READABLE_ZOOM = 0.65;
+const FILLING_ZOOM = 1.15;
 
 /** The top of a diagram, with all its width in view if it can still be read then. */
 export function fitTop(places: readonly Place[], width: number): View {
   const top = places.filter(({ y }) => y < FIRST_SCREEN);
   const [left, right] = extent(top.flatMap((place) => [place.x - place.width / 2, place.x + place.width / 2]));
-  const zoom = Math.min(HOME.zoom, width / (right - left + 24));
+  const zoom = Math.min(FILLING_ZOOM, width / (right - left + 24));
   return zoom >= READABLE_ZOOM ? { ...HOME, x: (left + right) / 2, zoom } : HOME;
 }
 

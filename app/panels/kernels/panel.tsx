@@ -54,8 +54,8 @@ export default function KernelsPanel(): ReactNode {
   const all = useRows(everything);
   const focus = useFocus();
   const rows = useMemo(() => {
-    const found = all.filter(({ kernel, program }) =>
-      matches(query, `${kernel.name} ${kernel.kind} ${kernel.phase} ${program.mode}`),
+    const found = all.filter(({ kernel, program, place }) =>
+      matches(query, `${kernel.name} ${place} ${kernel.kind} ${kernel.phase} ${program.mode}`),
     );
     return sortRows(found, COLUMNS, sorting);
   }, [all, query, sorting]);

@@ -1,0 +1,59 @@
+/** The layouts for each job, as they come. */
+import { Orientation, type SerializedDockview } from "dockview-react";
+import { PANELS } from "../panels/index.ts";
+
+/** The share of the dock's width or height that a panel's group takes while it has a neighbour. */
+export type Shares = Readonly<Record<string, { readonly width?: number; readonly height?: number }>>;
+
+interface Job {
+  readonly title: string;
+  /** Columns of groups of tabs. */
+  readonly columns: readonly (readonly (readonly string[])[])[];
+  /** From the left. */
+  readonly shares: Shares;
+  /** While all of these are empty, choosing the job shows the first, which says how to fill it. */
+  readonly leads: readonly string[];
+}
+
+const OUTPUT = ["console", "files"];
+
+export const JOBS = {
+  train: {
+    title: "Train",
+    columns: [[["editor"]], [["charts", "distributed"], OUTPUT]],
+    shares: { editor: { width: 0.46 }, console: { height: 0.34 } },
+    leads: ["charts", "distributed", "console"],
+  },
+  inspect: {
+    title: "Inspect",
+    columns: [[["editor"], OUTPUT], [["graph", "profile"]], [["kernels", "compare", "race"]]],
+    shares: { editor: { width: 0.38 }, graph: { width: 0.26 }, console: { height: 0.18 } },
+    leads: ["graph"],
+  },
+  benchmark: {
+    title: "Benchmark",
+    columns: [[["editor"], OUTPUT], [["speedup", "benchmarks"]]],
+    shares: { editor: { width: 0.42 }, console: { height: 0.18 } },
+    leads: ["speedup", "benchmarks"],
+  },
+} as const satisfies Record<string, Job>;
+
+export type JobName = keyof typeof JOBS;
+export const JOB_NAMES = Object.keys(JOBS) as JobName[];
+
+export const panelsOf = (job: JobName): readonly string[] => (JOBS[job] as Job).columns.flat(2);
+
+export function defaultDock(job: JobName): SerializedDockview {
+  const size = 100;
+  const leaf = (views: readonly string[]) =>
+    ({ type: "leaf", size, data: { id: views[0], views: [...views], activeView: views[0] } }) as const;
+  const data = (JOBS[job] as Job).columns.map((groups) =>
+    groups.length === 1 ? leaf(groups[0]) : ({ type: "branch", size, data: groups.map(leaf) } as const),
+  );
+  const panels = PANELS.filter(({ id }) => panelsOf(job).includes(id));
+  return {
+    grid: { root: { type: "branch", data }, width: size * data.length, height: size, orientation: Orientation.HORIZONTAL },
+    panels: Object.fromEntries(panels.map(({ id, title }) => [id, { id, title, contentComponent: "panel" }])),
+    activeGroup: "editor",
+  };
+}
