@@ -7,7 +7,8 @@ import { encodeLink } from "../../app/share/link.ts";
 const PRELUDE = `import * as torch from "brazier"; import * as play from "brazier/playground";\n`;
 
 export async function linkTo(source: string, rest: Partial<ProjectDocument> = {}): Promise<string> {
-  const files = { "main.ts": source.startsWith("//") ? source : PRELUDE + source, ...rest.files };
+  const main = rest.version === 2 ? { "main.py": source } : { "main.ts": source.startsWith("//") ? source : PRELUDE + source };
+  const files = { ...main, ...rest.files };
   const settings = { device: "cpu", size: "tiny" };
   const document = projectDocument.parse({ version: 1, engine: "0.1.0", name: "Test", settings, ...rest, files });
   return (await encodeLink(document)) ?? "";
@@ -47,7 +48,7 @@ export class Ide {
 
   async visit(fragment = ""): Promise<void> {
     await this.page.goto(this.url + fragment);
-    await expect(this.source.locator(".view-line").first()).toBeVisible();
+    await expect(this.source.locator(".view-line").first()).toBeVisible({ timeout: 60_000 });
   }
 
   /** Opens a script as a link. Unless it starts with a comment, line 1 imports `torch` and `play`. */
@@ -59,8 +60,15 @@ export class Ide {
     await expect(this.button("Run on my device")).toBeVisible();
   }
 
+  openPython(source: string, rest?: Partial<ProjectDocument>): Promise<void> {
+    return this.open(source, { ...rest, version: 2 });
+  }
+
   async show(title: string): Promise<Locator> {
-    await this.page.getByRole("tab", { name: title }).click();
+    const tab = this.page.getByRole("tab", { name: title });
+    if (await tab.isVisible()) await tab.click();
+    else await this.command(`Go to ${title}`);
+    await expect(this.panel(title.toLowerCase())).toBeVisible();
     return this.panel(title.toLowerCase());
   }
 
