@@ -3,12 +3,14 @@ import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "../core/arti
 import type { Agreement } from "../core/compare.ts";
 import type { Spread } from "../core/timing.ts";
 import type { ShardingPlan } from "./sharding-plan.ts";
+import type { FoundStep, Trial, Watch } from "./steps.ts";
 
 export type * from "../core/artifacts.ts";
 export { decodeText } from "../core/decode-text.ts";
-export type { Agreement } from "../core/compare.ts";
+export { type Agreement, compareOutputs, type Output, toleranceFor } from "../core/compare.ts";
 export { type Spread, steadyMean } from "../core/timing.ts";
 export * from "./sharding-plan.ts";
+export * from "./steps.ts";
 
 export const LIMITS = {
   consoleLines: 200_000,
@@ -104,6 +106,10 @@ export interface RunJob<S = Script | PythonScript> {
   readonly tuning?: string;
   /** Runs the script only as far as this shader's first launch, then races the edit on that launch's inputs. */
   readonly race?: KernelEdit;
+  /** They run in the place of their originals. */
+  readonly kernels?: readonly KernelEdit[];
+  /** Runs the script only until its step is found, profiled or timed. */
+  readonly watch?: Watch;
   /** Runs the script, and then exports to PyTorch the model of the named plan, or else of the first. */
   readonly exports?: { readonly plan: string };
 }
@@ -254,6 +260,10 @@ export type Report =
   /** A zip, for the model of this name. */
   | { readonly type: "export"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
   | { readonly type: "race"; readonly result: RaceResult }
+  /** The shader of this one of the job's `kernels` has been generated. */
+  | { readonly type: "replaced"; readonly index: number }
+  | { readonly type: "step"; readonly step: FoundStep }
+  | { readonly type: "trial"; readonly trial: Trial }
   | { readonly type: "finished"; readonly failure: Failure | null };
 
 export type WorkerMessage =

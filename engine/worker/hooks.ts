@@ -1,5 +1,6 @@
 /** The calls that the app's script transform inserts. */
 import { position } from "../core/events.ts";
+import { modes } from "../host/index.ts";
 import { HOOKS, type Site } from "../protocol/index.ts";
 import { yieldToHost } from "../torch/api/inspect.ts";
 import { noteHeld } from "../torch/compile/stored.ts";
@@ -8,6 +9,7 @@ import { isHeldUp } from "./channel.ts";
 import { faultOfCondition } from "./conditions.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
+import type { Watcher } from "./steps/index.ts";
 import { noteAwaited, noteStarted } from "./unfinished.ts";
 
 const keep = <T>(value: T | Promise<T>): Promise<T> => resumeInContext(noteAwaited(Promise.resolve(value)));
@@ -32,13 +34,18 @@ let lastTurn = 0;
 const SPINS = 2 ** 16;
 let spins = 0;
 
-async function turn(): Promise<void> {
+const wantsPause = (watcher: Watcher | undefined): boolean => watcher?.wantsPause === true && !modes().capture;
+
+async function turn(watcher: Watcher | undefined): Promise<void> {
+  if (wantsPause(watcher)) await watcher?.pause();
+  // The script has been watched for long enough, and goes no further.
+  if (watcher?.isDone) await new Promise(() => undefined);
   await tick();
   await yieldToHost();
   lastTurn = performance.now();
 }
 
-export function installHooks(sites: readonly Site[], libraries: Libraries): void {
+export function installHooks(sites: readonly Site[], libraries: Libraries, watcher?: Watcher): void {
   context.followsAwaits = true;
   const hooks = {
     libraries,
@@ -61,9 +68,9 @@ export function installHooks(sites: readonly Site[], libraries: Libraries): void
     keep,
     keepEach,
     chained: (value: unknown) => (value instanceof Promise ? noteStarted(value) : value),
-    due: () => performance.now() - lastTurn >= TURN_MILLISECONDS,
+    due: () => performance.now() - lastTurn >= TURN_MILLISECONDS || wantsPause(watcher),
     holdsUpOutput: () => (spins = (spins + 1) % SPINS) === 0 && isHeldUp(),
-    turn: () => keep(turn()),
+    turn: () => keep(turn(watcher)),
   };
   Object.defineProperty(globalThis, HOOKS, { value: hooks });
 }

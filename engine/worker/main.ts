@@ -7,12 +7,14 @@ import { provideThreads } from "../backend/runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { connect, flush, post, report, settle } from "./channel.ts";
 import { installConsole } from "./console.ts";
+import { replaceKernels } from "./kept-kernels.ts";
 import type { Language } from "./language.ts";
 import { linkByDataUrls } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
 import { raceKernel } from "./race.ts";
 import { session } from "./session.ts";
+import { Interruption, runWatched, watcherFor } from "./steps/index.ts";
 import { restoreTuning } from "./tuning.ts";
 
 type AnyLanguage = Language<RunJob["script"]>;
@@ -22,7 +24,7 @@ function strayErrors(): Promise<never> {
   return new Promise((_, reject) => {
     const fail = (event: Event, error: unknown): void => {
       event.preventDefault();
-      reject(error);
+      if (!(error instanceof Interruption)) reject(error);
     };
     addEventListener("error", (event) => fail(event, event.error));
     addEventListener("unhandledrejection", (event) => fail(event, event.reason));
@@ -41,10 +43,12 @@ async function runScript(job: RunJob, language: AnyLanguage): Promise<void> {
   Object.assign(session, { size: job.size, files: [...job.files] });
   setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
   restoreTuning(job.tuning);
-  const execute = await language.load(job);
+  if (job.kernels?.length) replaceKernels(job.kernels);
+  const watcher = job.watch && watcherFor(job.watch);
+  const execute = await language.load(job, watcher);
   if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });
-  startObserving();
-  await execute();
+  if (!job.watch || job.watch.task === "profile") startObserving();
+  await (watcher ? runWatched(watcher, execute) : execute());
 }
 
 async function perform(job: Job, language: AnyLanguage): Promise<void> {

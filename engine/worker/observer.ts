@@ -62,6 +62,12 @@ async function closeOpeningProfile(label = OPENING.label): Promise<void> {
   await closeProfile(label, session.device);
 }
 
+/** The caller starts and stops profiles itself from now on, and the script's own are parts of those. */
+export function takeOverProfiles(): void {
+  void closeOpeningProfile();
+  profiling = true;
+}
+
 export const observeAlso = (device: DeviceName): void => void (standby = device === session.device ? undefined : device);
 
 /** From here on, times and memory are those of this device. */

@@ -8,13 +8,15 @@ import { installHooks } from "./hooks.ts";
 import type { Language } from "./language.ts";
 import { describeFailure, type Libraries, link } from "./linker.ts";
 import { listFiles, readBytes, saveFile } from "./playground/files.ts";
+import { watchTypeScript } from "./steps/typescript.ts";
 import { noteTimers, untilFinished } from "./unfinished.ts";
 
 export const typescript = (libraries: Libraries): Language<Script> => ({
   describeFailure,
-  async load({ script, device, exports }) {
+  async load({ script, device, exports }, watcher) {
     provideFileHost({ list: listFiles, read: readBytes, write: saveFile });
-    installHooks(script.sites, libraries);
+    installHooks(script.sites, libraries, watcher);
+    if (watcher) watchTypeScript(watcher);
     noteTimers();
     const entry = link(script, libraries);
     const execute = async (): Promise<void> => {

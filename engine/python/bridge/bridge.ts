@@ -52,7 +52,7 @@ export class Bridge implements Context {
   /** Runs a batch of calls, which it does not keep. Only one that ends in a request has a reply. */
   receive(numbers: Float64Array, bytes: Uint8Array): Answer {
     const answer = this.underModes(() => this.runBatch(numbers, bytes));
-    const pause = answer instanceof Promise ? undefined : this.embedder.pause?.();
+    const pause = answer instanceof Promise ? undefined : this.embedder.pause?.(this.modes.capture !== undefined);
     return pause ? pause.then(() => answer) : answer;
   }
 

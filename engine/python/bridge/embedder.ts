@@ -17,5 +17,5 @@ export interface Embedder {
    */
   readonly helpers: Readonly<Record<string, unknown>>;
   /** Called after each batch of calls. Python waits for a promise, which lets the event loop turn. */
-  pause?(): Promise<unknown> | undefined;
+  pause?(isCapturing: boolean): Promise<unknown> | undefined;
 }

@@ -7,6 +7,7 @@ import { drive } from "../tensor/calls.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { backward as hostBackward } from "../../host/index.ts";
+import { stepListener } from "../tensor/step-listener.ts";
 
 type Tensors = Tensor | readonly Tensor[];
 type Gradients = Tensor | readonly (Tensor | null)[] | null;
@@ -65,6 +66,7 @@ export function backward(tensors: Tensors, ...rest: unknown[]): void {
   };
   const { observer } = modes();
   if (observer) observer.callBackward(request.roots, request.grads, () => runBackward(request));
+  else if (stepListener.backward) stepListener.backward(request.roots, () => runBackward(request));
   else runBackward(request);
 }
 

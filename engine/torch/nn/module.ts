@@ -15,6 +15,7 @@ import {
   Tensor,
 } from "../tensor/index.ts";
 import { asUserCode, isBuiltIn, isLibraryScope } from "../tensor/scope.ts";
+import { stepListener } from "../tensor/step-listener.ts";
 import { type BackwardHook, type BackwardPreHook, type ForwardHook, type ForwardPreHook, Hooks } from "./calling.ts";
 import { fieldsOf, joinPath, type Named, withoutRepeats } from "./fields.ts";
 import { Buffer, Parameter } from "./parameter.ts";
@@ -127,8 +128,9 @@ function isPristine(module: Module): boolean {
 function invoke(module: Module, books: Bookkeeping, args: unknown[]): unknown {
   const { observer, scope } = modes();
   if (isLibraryScope(scope) && !isPristine(books.bare)) return asUserCode(args, () => invoke(module, books, args));
-  const result = observer
-    ? observer.callModule(module, args, () => run(module, books, args))
+  const listener = observer ?? stepListener;
+  const result = listener.callModule
+    ? listener.callModule(module, args, () => run(module, books, args))
     : run(module, books, args);
   // `forward` may have assigned another tensor to a buffer's field.
   for (const name of books.buffers.keys()) {

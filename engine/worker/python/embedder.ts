@@ -7,12 +7,13 @@ import { describeDevice } from "../measure.ts";
 import { moveObserver, observeAlso, tick } from "../observer.ts";
 import * as playground from "../playground/index.ts";
 import { session } from "../session.ts";
+import type { Watcher } from "../steps/index.ts";
 import { PROJECT } from "./project-folder.ts";
 
 /** Only with JSPI can Python wait for a promise. */
 export const CAN_WAIT = "Suspending" in WebAssembly;
 
-export function embedderFor({ script, device }: RunJob<PythonScript>): Embedder {
+export function embedderFor({ script, device }: RunJob<PythonScript>, watcher: Watcher | undefined): Embedder {
   // As in PyTorch, a script is on the CPU until it says otherwise.
   set_default_device((session.device = "cpu"));
   observeAlso(device);
@@ -23,6 +24,11 @@ export function embedderFor({ script, device }: RunJob<PythonScript>): Embedder 
     name,
     (...args: unknown[]) => (followScript(), (helper as (...given: unknown[]) => unknown)(...args)),
   ];
+  /** For `brazier_runner.steps`. */
+  const watch = (event: "beginCall" | "endCall" | "backward", ...args: unknown[]): string => {
+    const again: unknown = watcher && Reflect.apply(watcher[event], watcher, args);
+    return watcher?.isDone ? "end" : again ? "again" : "go on";
+  };
   return {
     hasGpu: () => device !== "cpu",
     siteOf({ file, line }) {
@@ -32,11 +38,12 @@ export function embedderFor({ script, device }: RunJob<PythonScript>): Embedder 
       return Object.hasOwn(script.firstSites, name) ? script.firstSites[name] + line : 0;
     },
     helpers: {
-      ...Object.fromEntries(Object.entries(playground).map(following)),
+      ...Object.fromEntries(Object.entries({ ...playground, watch }).map(following)),
       currentDevice: () => (moveObserver(device), describeDevice(device)),
     },
-    pause() {
+    pause(isCapturing) {
       followScript();
+      if (watcher?.wantsPause && !isCapturing) return watcher.pause();
       void tick();
       return CAN_WAIT ? yieldIfDue() : undefined;
     },

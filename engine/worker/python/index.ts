@@ -15,6 +15,7 @@ import { services } from "./services.ts";
 /** The package `brazier_runner`. Its functions give a `Failure` as JSON, or nothing. */
 interface Runner {
   prepare(project: string, canWait: boolean): Promise<string | undefined>;
+  watch(timesTraining: boolean): void;
   run: PyCallable;
 }
 
@@ -40,15 +41,17 @@ export function python(files: PythonFiles): Language<PythonScript> {
     // A failure is told to the job, once there is one.
     warmUp: () => void started().catch(() => undefined),
 
-    async load(job) {
+    async load(job, watcher) {
       const { script, device } = job;
       const { pyodide, runner } = await started();
-      connectPyodide(pyodide, new Bridge(embedderFor(job)));
+      connectPyodide(pyodide, new Bridge(embedderFor(job, watcher)));
       report({ type: "progress", fraction: 0, label: "" }, { type: "device", device: describeDevice("cpu") });
       const folder = new ProjectFolder(pyodide, script);
       const project = JSON.stringify({ root: PROJECT, entry: script.entry, sites: script.firstSites });
       const unprepared = await runner.prepare(project, CAN_WAIT);
       if (unprepared) throw new ScriptError(unprepared);
+      const { watch } = job;
+      if (watch) runner.watch(watch.task !== "find" && watch.step.kind === "training");
       return async () => {
         const { run } = runner;
         const failure = CAN_WAIT ? await run.callPromising(script.commandLine) : run(script.commandLine);

@@ -26,7 +26,8 @@ export async function startInterpreter(files: PythonFiles): Promise<PyodideAPI> 
     packageBaseUrl: WHEELS,
     lockFileContents: files.lock,
     createPyodideModule: (await import(/* @vite-ignore */ urlOf(files.loader, "pyodide.asm.mjs"))).default,
-    env: { PYTHONPATH: LIBRARY, PYTHONDONTWRITEBYTECODE: "1" },
+    // With one hash seed, a set has one order, and two runs of a script can be compared.
+    env: { PYTHONPATH: LIBRARY, PYTHONDONTWRITEBYTECODE: "1", PYTHONHASHSEED: "0" },
     stdout: (line) => printText("log", `${line}\n`),
     stderr: (line) => printText("warn", `${line}\n`),
   });

@@ -31,6 +31,12 @@ async def prepare(job: str, can_wait: bool) -> str | None:
     return None
 
 
+def watch(times_training: bool) -> None:
+    from . import steps
+
+    steps.install(times_training)
+
+
 def run(command_line: str) -> str | None:
     try:
         try:

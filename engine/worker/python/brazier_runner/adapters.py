@@ -119,12 +119,17 @@ class _Finder:
         return spec
 
 
+def on_import(name: str, adapt: Callable[[Any], None]) -> None:
+    _ADAPTERS[name] = adapt
+    if name in sys.modules:
+        adapt(sys.modules[name])
+
+
 def install() -> None:
     os.environ["MPLBACKEND"] = f"module://{_FIGURES}"
     sys.meta_path.insert(0, _Finder())
     for name, adapt in _ADAPTERS.items():
-        if name in sys.modules:
-            adapt(sys.modules[name])
+        on_import(name, adapt)
 
 
 def show_open_figures() -> None:

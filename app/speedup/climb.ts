@@ -1,0 +1,192 @@
+/** "Speed it up": finds a script's step, profiles it, and times each variant in a sandbox of its own. */
+import {
+  type Agreement,
+  compareOutputs,
+  type DeviceReport,
+  type Failure,
+  type FoundStep,
+  STEP_PROFILE,
+  toleranceFor,
+  type Trial,
+} from "../../engine/protocol/index.ts";
+import { buildCatalog, describeSite } from "../analysis/catalog.ts";
+import { unique } from "../analysis/collections.ts";
+import { PYTHON_CAN_WAIT } from "../python/load.ts";
+import { measureCeilings, run, type Watched, watchScript } from "../sandbox/runner.ts";
+import { entryOf, hashFiles, languageOf, type ProjectDocument } from "../share/document.ts";
+import { ceilingsOf, recallCeilings, useDevices } from "../store/devices.ts";
+import { notify } from "../store/notices.ts";
+import { useProject } from "../store/project.ts";
+import { keepOwnResults } from "../store/results.ts";
+import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
+import { showPanel } from "../store/view.ts";
+import { messageOf } from "../ui/format.ts";
+import { applyEdits } from "./edits.ts";
+import { findingsOf, partsOf } from "./findings.ts";
+import type { Ladder, Rung } from "./ladder.ts";
+import { mask, type Subject } from "./source-text.ts";
+import { type Variant, variantsOf } from "./variants.ts";
+
+/** A variant is given up after this long, or after so many times the first rung's time if that is longer. */
+const PATIENCE = { milliseconds: 60_000, times: 4 };
+const UNMEASURED = { device: null, time: null, firstCall: null, peakBytes: null, agreement: null, failure: null };
+
+/** The user pressed Stop, or Run, or opened another project. */
+class Stopped extends Error {}
+
+const describe = ({ name, message, trace }: Failure): string =>
+  name === "StateError" && trace.length === 0 ? message : `${name}: ${message}`;
+
+function agreementOf(expected: Trial, actual: Trial, tolerance: number | undefined): Agreement | null {
+  const steps = Math.min(expected.outputs.length, actual.outputs.length);
+  const verdicts = expected.outputs.slice(0, steps).flatMap((outputs, step) => {
+    const dtypes = [...outputs, ...actual.outputs[step]].map(({ dtype }) => dtype);
+    return outputs.length > 0 ? [compareOutputs(outputs, actual.outputs[step], tolerance ?? toleranceFor(dtypes))] : [];
+  });
+  if (verdicts.length === 0) return null;
+  const errors = verdicts.map(({ error }) => error ?? Infinity);
+  const error = Math.max(...errors);
+  return { agrees: verdicts.every(({ agrees }) => agrees), error: Number.isFinite(error) ? error : null };
+}
+
+function otherDevice(document: ProjectDocument, used: DeviceReport): DeviceReport | undefined {
+  const devices = useDevices.getState().devices ?? [];
+  if (used.name !== "cpu") return devices.find(({ name }) => name === "cpu");
+  const canWait = languageOf(document) === "typescript" || PYTHON_CAN_WAIT;
+  return canWait ? devices.find(({ name, software }) => name === "webgpu" && !software) : undefined;
+}
+
+class Climb {
+  private ladder: Ladder | undefined;
+
+  constructor(private document: ProjectDocument) {}
+
+  async run(): Promise<void> {
+    const { step, subject } = await this.findStep();
+    const profiled = await this.watch("Profiling the step", { task: "profile", step }, { shown: true });
+    if (!profiled.trial) throw new Error(profiled.failure ? describe(profiled.failure) : "The step did not come again.");
+    const { device, programs, sites, profiles, notices, picked, size, started, files } = useRun.getState();
+    const [catalog, profile] = [buildCatalog(programs, sites), profiles.find(({ label }) => label === STEP_PROFILE)];
+    if (!device || !profile) throw new Error("The step launched no kernel.");
+    // Another device would get another size.
+    this.document = { ...this.document, settings: { ...this.document.settings, size } };
+    const used = unique(profile.timings.flatMap(({ kernel }) => catalog.kernels.get(kernel)?.program ?? []));
+    const variants = variantsOf(subject, {
+      language: languageOf(this.document),
+      calls: used.flatMap(({ calls }) => calls),
+      isCompiled: used.some(({ mode }) => mode === "compiled"),
+      device,
+      other: otherDevice(this.document, device),
+      hadGpu: picked !== "cpu",
+      hasKernels: this.document.edits.some(({ kept }) => kept),
+    });
+    const all: Variant[] = [{ name: "as written", edits: [] }, ...variants];
+    const { file, line } = subject.backwards[0] ?? subject.calls[0];
+    const rungs = all.map(({ name, edits, setting, withKernels }) => ({ name, edits, setting, withKernels, ...UNMEASURED }));
+    useSpeedup.setState({ venue: { device, size, started, files } });
+    const { kind, repeats } = step;
+    this.show({ code: hashFiles(files), kind, repeats, site: { file, line }, rungs, parts: [], findings: [] });
+
+    const start = Date.now();
+    const baseline = await this.time(0, all[0], step, Infinity);
+    if (!baseline) throw new Error(this.ladder?.rungs[0].failure ?? "");
+    const patience = Math.max(PATIENCE.milliseconds, PATIENCE.times * (Date.now() - start));
+    if (!recallCeilings(device)) {
+      useSpeedup.setState({ activity: "Measuring the device's ceilings" });
+      if (!(await measureCeilings(device))) throw new Stopped();
+    }
+    const { profiledSteps: steps, stalls } = profiled.trial;
+    const evidence = { catalog, profile, steps, stalls, notices, milliseconds: baseline.time.median, ceilings: ceilingsOf(device) };
+    this.show({ parts: partsOf(evidence), findings: findingsOf(evidence) });
+
+    const isRepeatable = agreementOf(baseline, profiled.trial, undefined)?.agrees !== false;
+    for (const [index, variant] of variants.entries()) {
+      const trial = await this.time(index + 1, variant, step, patience);
+      if (trial) this.showRung(index + 1, this.judge(baseline, trial, variant, isRepeatable));
+    }
+  }
+
+  private judge(baseline: Trial, trial: Trial, variant: Variant, isRepeatable: boolean): Partial<Rung> {
+    if (!isRepeatable) return { note: "Two runs of the script as written differ, so its results cannot be compared." };
+    const agreement = agreementOf(baseline, trial, variant.tolerance);
+    const mayDraw = variant.setting && languageOf(this.document) === "python" && agreement?.agrees === false;
+    return { agreement, ...(mayDraw && { note: "As in PyTorch, a seed gives other random numbers on each device." }) };
+  }
+
+  private async findStep(): Promise<{ step: FoundStep; subject: Subject }> {
+    const { files } = this.document;
+    const mayTrain = Object.values(files).some((text) => /\bbackward\(/.test(mask(text, languageOf(this.document))));
+    const { step, sites, failure } = await this.watch("Finding the step", { task: "find", mayTrain });
+    if (!step) {
+      const place = describeSite(failure?.trace[0]);
+      throw new Error(`${failure ? describe(failure) : "No step was found."}${place && ` (${place})`}`);
+    }
+    const isKnown = (site: number): boolean => Boolean(sites[site]?.line);
+    const calls = step.calls.filter(({ site }) => isKnown(site)).map(({ site, name }) => ({ ...sites[site], name }));
+    const backwards = step.backwards.filter(isKnown).map((site) => sites[site]);
+    if (calls.length + backwards.length === 0) throw new Error("Its step is not in one of the project's files.");
+    return { step, subject: { files, entry: entryOf(this.document), calls, backwards } };
+  }
+
+  private async time(index: number, variant: Variant, step: FoundStep, patience: number): Promise<Trial | undefined> {
+    const { files, settings, edits } = this.document;
+    const document = {
+      ...this.document,
+      files: applyEdits(files, variant.edits),
+      settings: { ...settings, device: variant.setting ?? settings.device },
+      edits: variant.withKernels ? edits : [],
+    };
+    const onTrial = ({ time, firstCall, peakBytes }: Trial, device: DeviceReport): void =>
+      this.showRung(index, { time, firstCall, peakBytes, device });
+    useSpeedup.setState({ current: index });
+    const task = { task: "time", step, tunes: variant.tunes } as const;
+    const { trial, failure, unfit } = await this.watch(`Timing ${variant.name}`, task, { document, patience, onTrial });
+    const fault = failure ? describe(failure) : unfit.length > 0 && unfit.length === edits.filter(({ kept }) => kept).length && "None of them fits this code.";
+    if (fault || !trial) this.showRung(index, { ...UNMEASURED, failure: (fault || "It gave no time.").slice(0, 1000) });
+    return fault ? undefined : trial;
+  }
+
+  private async watch(
+    activity: string,
+    task: Parameters<typeof watchScript>[1],
+    { document = { ...this.document, edits: [] }, ...options }: Parameters<typeof watchScript>[2] & { document?: ProjectDocument } = {},
+  ): Promise<Watched> {
+    useSpeedup.setState({ activity });
+    const watched = await watchScript(document, task, options);
+    if (!watched) throw new Stopped();
+    return watched;
+  }
+
+  private show(change: Partial<Ladder>): void {
+    this.ladder = { ...this.ladder, ...change } as Ladder;
+    useSpeedup.setState({ ladder: this.ladder });
+  }
+
+  private showRung(index: number, change: Partial<Rung>): void {
+    this.show({ rungs: this.ladder?.rungs.map((rung, at) => (at === index ? { ...rung, ...change } : rung)) });
+  }
+}
+
+let latest: Climb | undefined;
+
+export async function speedUp(): Promise<void> {
+  const { id, document } = useProject.getState();
+  const language = languageOf(document);
+  if (Object.values(document.files).some((text) => /\b(timed|play\.benchmark)\(/.test(mask(text, language)))) {
+    notify("info", "This script times variants of its own, so it runs as it is.");
+    return run();
+  }
+  const climb = (latest = new Climb(document));
+  showPanel("speedup");
+  useSpeedup.setState({ ladder: undefined, problem: null, current: -1 });
+  let problem: string | null = null;
+  try {
+    await climb.run();
+  } catch (error) {
+    if (!(error instanceof Stopped)) problem = messageOf(error);
+  }
+  if (latest !== climb || useProject.getState().id !== id) return;
+  useSpeedup.setState({ activity: null, problem, current: -1 });
+  keepOwnResults(useProject.getState());
+}

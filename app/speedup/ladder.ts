@@ -1,0 +1,60 @@
+/** What "Speed it up" measured. It is kept with a project's results, and travels in links. */
+import { z } from "zod";
+import { agreement, device, deviceName, spread } from "../sandbox/messages.ts";
+
+const text = z.string().max(300);
+const prose = z.string().max(10_000);
+const site = z.object({ file: text, line: z.number().int() });
+
+/** At `start` of the file as it was measured, `old` gives way to `text`. */
+const edit = z.object({ file: text, start: z.number().int().nonnegative(), old: prose, text: prose });
+
+const rung = z.object({
+  name: text,
+  /** What it changes: lines, the device in the settings, or whether the kept kernels run. */
+  edits: z.array(edit).max(500),
+  setting: deviceName.optional(),
+  withKernels: z.boolean().optional(),
+  device: device.nullable(),
+  time: spread.nullable(),
+  firstCall: z.number().nullable(),
+  peakBytes: z.number().nullable(),
+  /** With the first rung's losses or outputs. */
+  agreement: agreement.nullable(),
+  failure: prose.nullable(),
+  note: text.optional(),
+});
+
+const finding = z.object({
+  kind: z.enum(["read", "break", "recompile", "attention", "ceiling", "width"]),
+  site,
+  /** Of each step, or for a recompile of the steps that were watched. */
+  milliseconds: z.number(),
+  text: prose,
+});
+
+export const ladder = z.object({
+  /** The hash of the files that were measured. */
+  code: text,
+  kind: z.enum(["training", "inference"]),
+  site,
+  repeats: z.boolean(),
+  rungs: z.array(rung).min(1).max(32),
+  /** One step of the first rung. */
+  parts: z.array(z.object({ name: text, milliseconds: z.number().nonnegative() })).max(16),
+  findings: z.array(finding).max(16),
+});
+
+export type Edit = z.infer<typeof edit>;
+export type Rung = z.infer<typeof rung>;
+export type Finding = z.infer<typeof finding>;
+export type Ladder = z.infer<typeof ladder>;
+
+/** The fastest rung whose results do not differ. It is the first, unless another beats that by more than the noise. */
+export function bestOf({ rungs }: Ladder): Rung {
+  const [first] = rungs;
+  const better = rungs.filter(
+    ({ time, agreement: verdict }) => time && first.time && verdict?.agrees !== false && time.high < first.time.low,
+  );
+  return better.toSorted((a, b) => (a.time?.median ?? 0) - (b.time?.median ?? 0)).at(0) ?? first;
+}

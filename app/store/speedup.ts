@@ -1,0 +1,17 @@
+import { create } from "zustand";
+import type { Ladder } from "../speedup/ladder.ts";
+import type { RaceState } from "./race.ts";
+
+export interface SpeedupState {
+  /** What "Speed it up" is doing, while it runs. */
+  readonly activity: string | null;
+  /** The rung that is being timed. */
+  readonly current: number;
+  /** Why it could not go on. */
+  readonly problem: string | null;
+  readonly ladder: Ladder | undefined;
+  readonly venue: RaceState["venue"];
+}
+
+export const IDLE_SPEEDUP: SpeedupState = { activity: null, current: -1, problem: null, ladder: undefined, venue: null };
+export const useSpeedup = create<SpeedupState>(() => IDLE_SPEEDUP);
