@@ -1,4 +1,5 @@
 import { createRoot } from "react-dom/client";
+import { IS_EMBEDDED } from "./report/address.ts";
 import { warmUp } from "./sandbox/runner.ts";
 import { openLink } from "./share/transfer.ts";
 import { App } from "./shell/app.tsx";
@@ -14,7 +15,7 @@ import "./styles/panels.css";
 import "./styles/figures.css";
 
 // The editor is the largest part and the first that is needed, so it loads while the rest starts.
-const editorLoaded = import("./panels/editor/panel.tsx");
+const editorLoaded = IS_EMBEDDED ? undefined : import("./panels/editor/panel.tsx");
 
 const openAddress = async (): Promise<void> =>
   location.hash.startsWith(GPU_TEST_ADDRESS) ? openGpuTest() : openLink();
@@ -28,6 +29,7 @@ const whenIdle = (): Promise<unknown> =>
 function start(): void {
   const root = document.getElementById("root");
   if (root) createRoot(root).render(<App />);
+  if (IS_EMBEDDED) return;
   installShortcuts();
   tidyDeletedProjects();
   window.addEventListener("hashchange", () => void openAddress());

@@ -1,13 +1,18 @@
 import { Copy, Download } from "lucide-react";
-import { type ReactNode, useEffect, useState } from "react";
+import { lazy, type ReactNode, Suspense, useEffect, useState } from "react";
+import { MAX_NOTE_LENGTH } from "../share/document.ts";
 import { CHAT_LIMITS, MAX_LINK_LENGTH } from "../share/link.ts";
 import { currentLinks, exportProject, type Links } from "../share/transfer.ts";
 import { useDataFiles } from "../store/data-files.ts";
 import { notifyFailure } from "../store/notices.ts";
+import { updateProject, useProject } from "../store/project.ts";
 import { useOwnPictures, useResults } from "../store/results.ts";
 import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
 import { Button, Check } from "../ui/controls.tsx";
 import { plural } from "../ui/format.ts";
+
+const Copies = lazy(() => import("../report/copies.tsx"));
 
 const STALE_COPY = "The link has changed. Your clipboard still holds the earlier one.";
 const NOT_COPIED = "The browser would not copy it: select the link and copy it yourself.";
@@ -45,12 +50,14 @@ export default function Share(): ReactNode {
   const [links, setLinks] = useState<Links>();
   const [copy, setCopy] = useState<{ link: string; done: boolean }>();
   const status = useRun((run) => run.status);
+  const ladder = useSpeedup((state) => state.ladder);
+  const { name, note } = useProject((state) => state.document);
   const unfinished = useResults().find(({ own }) => own)?.unfinished;
   useEffect(() => {
     let wanted = true;
     currentLinks(withResults).then((made) => wanted && setLinks(made), notifyFailure);
     return () => void (wanted = false);
-  }, [withResults, status]);
+  }, [withResults, status, ladder, name, note]);
   /** Undefined while it is made, and null if the project is too large. */
   const link = (wantsShort && links?.short) || links?.whole;
   const write = async (text: string): Promise<void> => {
@@ -79,6 +86,19 @@ export default function Share(): ReactNode {
           <Length link={link ?? ""} />
         </>
       )}
+      <label className="field">
+        Title
+        <input value={name} maxLength={300} onChange={(event) => updateProject({ name: event.target.value })} />
+      </label>
+      <label className="field">
+        A note for the reader
+        <textarea
+          value={note ?? ""}
+          rows={2}
+          maxLength={MAX_NOTE_LENGTH}
+          onChange={(event) => updateProject({ note: event.target.value || undefined })}
+        />
+      </label>
       {withResults && unfinished && (
         <p className="caution">The run {UNFINISHED[unfinished]}, so its results are marked as incomplete.</p>
       )}
@@ -97,6 +117,7 @@ export default function Share(): ReactNode {
       {wantsShort && (
         <p className="muted">If a later release changes the example, your edits open beside it and not in it.</p>
       )}
+      <Suspense>{withResults && link && <Copies link={async () => link} />}</Suspense>
       <div className="actions">
         <span className="spacer muted" role="status">
           {copy && (!copy.done ? NOT_COPIED : copy.link === link ? "Copied." : STALE_COPY)}

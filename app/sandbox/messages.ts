@@ -1,6 +1,6 @@
 /** A script can take over its worker, so nothing from there is believed until it has passed these schemas. */
 import { z } from "zod";
-import { COLLECTIVE_KINDS, LIMITS, type WorkerMessage } from "../../engine/protocol/index.ts";
+import { COLLECTIVE_KINDS, LIMITS, type Output, type WorkerMessage } from "../../engine/protocol/index.ts";
 
 const label = z.string().transform((text) => text.slice(0, 300));
 const prose = z.string().transform((text) => text.slice(0, 10_000));
@@ -13,8 +13,8 @@ const bytes = z.custom<Uint8Array<ArrayBuffer>>((value) => value instanceof Uint
 
 export const deviceName = z.enum(["cpu", "webgpu", "mps"]);
 export const device = z.object({ name: deviceName, description: label, software: z.boolean() });
-const spread = z.object({ median: z.number(), low: z.number(), high: z.number(), samples: index });
-const agreement = z.object({
+export const spread = z.object({ median: z.number(), low: z.number(), high: z.number(), samples: index });
+export const agreement = z.object({
   agrees: z.boolean(),
   error: z.number().nullable(),
   trial: z.enum(["a later call", "perturbed inputs"]).optional(),
@@ -182,6 +182,24 @@ const plan = z.object({
   ).min(1),
 });
 
+const step = z.object({
+  kind: z.enum(["training", "inference"]),
+  ordinal: index,
+  repeats: z.boolean(),
+  calls: z.array(z.object({ site: index, name: label })).max(1000),
+  backwards: indices.max(1000),
+});
+
+const values = z.custom<Float64Array>((value) => value instanceof Float64Array);
+const trial = z.object({
+  time: spread,
+  firstCall: amount,
+  peakBytes: amount,
+  outputs: z.array(z.array(z.object({ dtype: z.custom<Output["dtype"]>((value) => typeof value === "string"), values }))),
+  profiledSteps: index,
+  stalls: z.array(z.object({ kind: z.enum(["read", "break"]), site: index, count: amount, milliseconds: amount })),
+});
+
 const output = { level: z.enum(["log", "warn", "error"]), text: z.string(), site: index };
 
 const report = z.discriminatedUnion("type", [
@@ -230,6 +248,9 @@ const report = z.discriminatedUnion("type", [
   z.object({ type: z.literal("sharding"), plan }),
   z.object({ type: z.literal("export"), name: label, bytes }),
   z.object({ type: z.literal("race"), result: race }),
+  z.object({ type: z.literal("replaced"), index }),
+  z.object({ type: z.literal("step"), step }),
+  z.object({ type: z.literal("trial"), trial }),
   z.object({
     type: z.literal("finished"),
     failure: z

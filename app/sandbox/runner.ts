@@ -21,6 +21,7 @@ import { keepOwnResults } from "../store/results.ts";
 import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
 import { carrySelection, select } from "../store/selection.ts";
 import { useShownPlan } from "../store/shown-plan.ts";
+import { IDLE_SPEEDUP, useSpeedup } from "../store/speedup.ts";
 import { leaveRoom } from "../store/storage.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
 import { bringForward, showPanel, usePreferences, useView } from "../store/view.ts";
@@ -44,6 +45,8 @@ const PANEL_OF: Partial<Record<Report["type"], string>> = {
 };
 
 let active: Sandbox | undefined;
+/** Tells the job that had the active sandbox that it has lost it. */
+let onRelease: (() => void) | undefined;
 let pending: Report[] = [];
 let redraw: ReturnType<typeof setTimeout> | undefined;
 let lastKept = 0;
@@ -71,11 +74,20 @@ function redrawAndKeep(): void {
   keepOwnResults(useProject.getState());
 }
 
+/** Brings reports to the panels, in batches. */
+export function show(reports: readonly Report[]): void {
+  pending = pending.concat(reports);
+  redraw ??= setTimeout(redrawAndKeep, REDRAW_MILLISECONDS);
+}
+
+export const isActive = (sandbox: Sandbox): boolean => active === sandbox;
+
 /** `owner` is the project that the job was for. */
-function release(owner: ProjectState = useProject.getState()): void {
-  const wasBusy = useRun.getState().status === "running" || useRace.getState().running;
+export function release(owner: ProjectState = useProject.getState()): void {
+  const wasBusy = useRun.getState().status === "running" || useRace.getState().running || useSpeedup.getState().activity !== null;
   active?.dispose();
-  active = undefined;
+  onRelease?.();
+  [active, onRelease] = [undefined, undefined];
   clearTimeout(rerun);
   flush();
   useRace.setState({ running: false });
@@ -83,8 +95,9 @@ function release(owner: ProjectState = useProject.getState()): void {
   if (wasBusy) keepOwnResults(owner);
 }
 
-function acquire(): Sandbox {
+export function acquire(whenReleased?: () => void): Sandbox {
   release();
+  onRelease = whenReleased;
   return (active = takeSandbox(bootOptions()));
 }
 
@@ -120,8 +133,11 @@ export function warmUp(): void {
     .catch(() => undefined);
 }
 
-export function measureCeilings(device: DeviceReport): void {
+/** Gives false if it was stopped. */
+export function measureCeilings(device: DeviceReport): Promise<boolean> {
   release();
+  let isOver = false;
+  const ended = new Promise<boolean>((resolve) => (onRelease = () => resolve(isOver)));
   // Python's spare took long to start, and is left for the next run.
   const isPython = currentLanguage() === "python";
   const sandbox = (active = isPython ? new Sandbox(bootOptions("typescript")) : takeSandbox(bootOptions()));
@@ -130,21 +146,23 @@ export function measureCeilings(device: DeviceReport): void {
       if (item.type === "ceilings") recordCeilings(device, item.ceilings);
       if (item.type !== "finished") continue;
       if (item.failure) notify("info", `The device's ceilings could not be measured. ${item.failure.message}`);
+      isOver = true;
       release();
       warmUp();
     }
   };
   sandbox.ready.then(
     () => sandbox.start({ type: "ceilings", device: device.name }, { report, serve }),
-    () => undefined,
+    () => active === sandbox && release(),
   );
+  return ended;
 }
 
 export function stop(): void {
   release();
   leaveRoom().catch(() => undefined);
   const { device, programs } = useRun.getState();
-  if (device && programs.length > 0 && !recallCeilings(device)) measureCeilings(device);
+  if (device && programs.length > 0 && !recallCeilings(device)) void measureCeilings(device);
   else warmUp();
 }
 
@@ -162,13 +180,16 @@ async function scriptOf(document: ProjectDocument, data: readonly DataFile[]): P
 }
 
 /** Python takes a second or two to start. With a core to spare, the next one starts while this one runs. */
-function warmEarly(sandbox: Sandbox): void {
+export function warmEarly(sandbox: Sandbox): void {
   if (sandbox.options.language !== "python" || navigator.hardwareConcurrency <= 2) return;
   setTimeout(() => active === sandbox && warmSandbox(bootOptions()), SPARE_MILLISECONDS);
 }
 
-async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJob; device: DeviceReport }> {
-  const { document } = useProject.getState();
+export async function prepare(
+  sandbox: Sandbox,
+  needsGpu: boolean,
+  document = useProject.getState().document,
+): Promise<{ job: RunJob; device: DeviceReport }> {
   const { settings } = document;
   if (needsGpu && languageOf(document) === "python" && !PYTHON_CAN_WAIT) throw new Error(NO_JSPI);
   const data = await filesAreSaved().then(refreshDataFiles);
@@ -179,13 +200,14 @@ async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJ
   await measureGpu(chooseDevice(devices, wanted).device);
   const { device, size } = chooseDevice(devices, wanted);
   const names = data.map(({ name }) => name);
+  const kernels = device.name === "cpu" ? [] : document.edits.filter(({ kept }) => kept);
   return {
-    job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device) },
+    job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device), kernels },
     device,
   };
 }
 
-function failureOf(error: unknown): Failure {
+export function failureOf(error: unknown): Failure {
   const { name = "Error", site } = error as { name?: string; site?: Failure["trace"][number] };
   return { name, message: messageOf(error), trace: site ? [site] : [] };
 }
@@ -196,6 +218,14 @@ export const run = (): Promise<void> => execute(true);
 export function exportToPyTorch(): void {
   if (currentLanguage() === "typescript") void execute(true, true);
   else notify("info", "A Python project is PyTorch already. Export the project as a file to get its sources.");
+}
+
+function tellOfUnfitKernels(): void {
+  const { kernels, replaced } = useRun.getState();
+  const names = kernels.filter((_, index) => !replaced.includes(index)).map(({ name }) => name);
+  if (names.length === 0) return;
+  const text = `Your edit of ${names.join(", ")} no longer fits this code, size or device, so generated kernels ran instead.`;
+  notify("info", text, { topic: "project", action: { label: "Show", perform: () => showPanel("race") } });
 }
 
 async function execute(byHand: boolean, exports = false): Promise<void> {
@@ -218,8 +248,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   // A script can send any report, but gets only the one download that the user asked for.
   let downloads = exports;
   const report = (reports: readonly Report[]): void => {
-    pending = pending.concat(reports);
-    redraw ??= setTimeout(redrawAndKeep, REDRAW_MILLISECONDS);
+    show(reports);
     const { device } = useRun.getState();
     // A link's code gets no storage, and what it could write here would reach other projects.
     const tuned = origin === "shared" ? undefined : reports.findLast((item) => item.type === "tuning");
@@ -237,6 +266,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     if (!reports.some(({ type }) => type === "finished")) return;
     stop();
     const { failure, lines, programs } = useRun.getState();
+    if (!failure) tellOfUnfitKernels();
     if (!mayShow) return;
     if (failure) return bringForward("console");
     if (shown) return;
@@ -248,7 +278,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     const { job, device } = await prepare(sandbox, false);
     if (active !== sandbox) return;
     recallCeilings(device);
-    useRun.setState({ device, picked: device.name, size: job.size, sites: job.script.sites });
+    useRun.setState({ device, picked: device.name, size: job.size, sites: job.script.sites, kernels: job.kernels });
     sandbox.start({ ...job, exports: exports ? { plan: useShownPlan.getState().name } : undefined }, { report, serve });
     warmEarly(sandbox);
   } catch (error) {
@@ -273,7 +303,7 @@ export async function race(edit: KernelEdit): Promise<void> {
     useRace.setState({
       venue: { device, size: job.size, started: Date.now(), files: useProject.getState().document.files },
     });
-    sandbox.start({ ...job, race: edit }, { report, serve });
+    sandbox.start({ ...job, kernels: [], race: edit }, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }
@@ -285,6 +315,7 @@ useProject.subscribe((state, before) => {
     useRun.setState(EMPTY_RUN);
     usePreviousRun.setState(EMPTY_RUN);
     useRace.setState(IDLE_RACE);
+    useSpeedup.setState(IDLE_SPEEDUP);
     select(null);
     showPanel("editor");
     // A link opens before the editor has loaded, and the first warm-up waits for that.
@@ -292,7 +323,7 @@ useProject.subscribe((state, before) => {
   } else if (state.document.files !== before.document.files) {
     clearTimeout(rerun);
     // An edit that arrives from another tab runs there.
-    if (!usePreferences.getState().runOnEdit || trusted !== state.id || !document.hasFocus()) return;
+    if (!usePreferences.getState().runOnEdit || useSpeedup.getState().activity || trusted !== state.id || !document.hasFocus()) return;
     rerun = setTimeout(() => void execute(false), RUN_ON_EDIT_MILLISECONDS);
   }
 });

@@ -5,9 +5,11 @@
 import { z } from "zod";
 import { LIMITS } from "../../engine/protocol/index.ts";
 import { chartOptions, device, deviceName, measurement, table } from "../sandbox/messages.ts";
+import { ladder } from "../speedup/ladder.ts";
 
 export const FORMAT_VERSION = 2;
 export const MAX_SOURCE_FILES = 100;
+export const MAX_NOTE_LENGTH = 2000;
 export const MAX_ARGUMENTS_LENGTH = 4000;
 
 export const LANGUAGES = {
@@ -68,6 +70,7 @@ const results = z.object({
   charts: z.array(chart).max(LIMITS.charts),
   measurements: z.array(measurement).max(LIMITS.measurements),
   tables: z.array(table).max(LIMITS.tables).default([]),
+  speedup: ladder.optional(),
 });
 
 export const MAX_RESULTS = 16;
@@ -76,12 +79,15 @@ const fields = z.object({
   version: z.literal([1, FORMAT_VERSION]),
   engine: text,
   name: text,
+  /** What the author has to say of the results. */
+  note: z.string().max(MAX_NOTE_LENGTH).optional(),
   files: z.record(z.string(), z.string()),
   /** Python's only: the file that Run starts, and the command-line arguments of each file that has some. */
   entry: text.optional(),
   arguments: z.record(text, z.string().max(MAX_ARGUMENTS_LENGTH)).optional(),
   settings: settings.default({ device: "auto", size: "auto" }),
-  edits: z.array(z.object({ name: text, original: z.string(), edited: z.string() })).default([]),
+  /** A kept edit runs in the place of its original. */
+  edits: z.array(z.object({ name: text, original: z.string(), edited: z.string(), kept: z.boolean().optional() })).default([]),
   selection: selection.nullable().catch(null),
   /** The author's first, then those of each reader who shared it again. */
   results: z.array(results).max(MAX_RESULTS).default([]),

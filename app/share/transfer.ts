@@ -10,7 +10,7 @@ import { keepProject, openDraft, useProject } from "../store/project.ts";
 import { ownResults } from "../store/results.ts";
 import { select, useSelection } from "../store/selection.ts";
 import { readStored, writeStored } from "../store/storage.ts";
-import { bringForward } from "../store/view.ts";
+import { bringForward, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
 import {
@@ -69,7 +69,8 @@ export async function currentLinks(withResults: boolean): Promise<Links> {
 }
 
 function showResults(all: readonly Results[]): void {
-  if (all.length > 0) bringForward(all.some(({ charts }) => charts.length > 0) ? "charts" : "benchmarks");
+  if (all.some(({ speedup }) => speedup)) bringForward("speedup");
+  else if (all.length > 0) bringForward(all.some(({ charts }) => charts.length > 0) ? "charts" : "benchmarks");
 }
 
 function openShared(document: ProjectDocument): void {
@@ -84,6 +85,7 @@ export async function openLink(): Promise<void> {
   try {
     const document = await decodeLink(location.hash, exampleFiles);
     openShared(document);
+    if (document.results.length > 0 || document.note) useView.setState({ report: useProject.getState().id });
     if (unplacedEdits(document) in document.files) {
       const text = `The example has changed since this link was made, so its edits are in ${unplacedEdits(document)}.`;
       notify("error", text, { topic: "project" });

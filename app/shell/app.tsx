@@ -1,5 +1,6 @@
 import { type DragEvent, lazy, type ReactNode, Suspense, useEffect, useLayoutEffect, useState } from "react";
 import { Dialogs } from "../dialogs/index.tsx";
+import { IS_EMBEDDED } from "../report/address.ts";
 import { titleOf } from "../share/document.ts";
 import { receiveDrop } from "../share/receive.ts";
 import { useProject } from "../store/project.ts";
@@ -8,10 +9,12 @@ import { ErrorBoundary } from "../ui/error-boundary.tsx";
 import Dock from "./dock.tsx";
 import { ConsentDialog, Notices, PasteDialog, SharedBanner } from "./messages.tsx";
 import { PhoneLayout } from "./phone-layout.tsx";
+import { useIsReport } from "./report-view.ts";
 import { Start, useIsFirstVisit } from "./start.tsx";
 import { StatusBar } from "./status-bar.tsx";
 import { Toolbar } from "./toolbar.tsx";
 
+const Report = lazy(() => import("../report/report.tsx"));
 const GpuTest = lazy(() => import("./gpu-test.tsx"));
 
 export function App(): ReactNode {
@@ -20,6 +23,7 @@ export function App(): ReactNode {
   const name = useProject((state) => titleOf(state.document));
   const id = useProject((state) => state.id);
   const testing = useView((state) => state.gpuTest === id);
+  const isReport = useIsReport();
   const start = useIsFirstVisit() && <Start />;
   const panels = narrow ? (
     start || <PhoneLayout />
@@ -45,13 +49,21 @@ export function App(): ReactNode {
     void receiveDrop(dataTransfer);
   };
 
+  if (IS_EMBEDDED) {
+    return (
+      <Suspense>
+        {isReport && <Report />}
+        <Notices />
+      </Suspense>
+    );
+  }
   return (
     <div className="app" onDragOverCapture={withFiles(() => setDropping(true))} onDropCapture={withFiles(drop)}>
       <Toolbar />
-      <SharedBanner />
+      {!isReport && <SharedBanner />}
       <main>
         <ErrorBoundary>
-          <Suspense>{testing ? <GpuTest /> : panels}</Suspense>
+          <Suspense>{testing ? <GpuTest /> : isReport ? <Report /> : panels}</Suspense>
         </ErrorBoundary>
       </main>
       <StatusBar />

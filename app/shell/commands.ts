@@ -4,6 +4,7 @@ import { exportToPyTorch, run, stop } from "../sandbox/runner.ts";
 import type { Language } from "../share/document.ts";
 import { receiveFiles } from "../share/receive.ts";
 import { exportProject, importProject } from "../share/transfer.ts";
+import { speedUp } from "../speedup/start.ts";
 import { notifyFailure } from "../store/notices.ts";
 import { newDocument, openDraft, updateSettings } from "../store/project.ts";
 import { select } from "../store/selection.ts";
@@ -45,6 +46,7 @@ const DEVICES = { auto: "Auto", cpu: "CPU", webgpu: "WebGPU", mps: "Apple profil
 
 export const COMMANDS: readonly Command[] = [
   { title: "Run", keys: "Mod+Enter", perform: run },
+  { title: "Speed it up", keys: "Mod+Alt+Enter", perform: () => speedUp() },
   { title: "Stop", keys: "Mod+Shift+Enter", perform: stop },
   { title: "Share", keys: "Mod+KeyS", perform: () => showDialog("share") },
   { title: "Examples", keys: "Mod+KeyE", perform: () => showDialog("gallery") },

@@ -10,6 +10,7 @@ import { Maximize2, Minimize2 } from "lucide-react";
 import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { PANELS } from "../panels/index.ts";
 import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
 import { useTheme, useView } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
 import { useFilled } from "./filled.ts";
@@ -68,7 +69,8 @@ export default function Dock(): ReactNode {
   const [api, setApi] = useState<DockviewApi>();
   const request = useView((state) => state.request);
   const filled = useFilled();
-  const running = useRun((run) => run.status === "running");
+  const isClimbing = useSpeedup((state) => state.activity !== null);
+  const running = useRun((run) => run.status === "running") || isClimbing;
   useEffect(() => showFilled(filled, !running), [filled, running]);
   useEffect(() => api && attachLayout(api), [api]);
   useEffect(() => {

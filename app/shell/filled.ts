@@ -4,6 +4,7 @@ import { useProject } from "../store/project.ts";
 import { useRace } from "../store/race.ts";
 import { useOwnPictures, useResults } from "../store/results.ts";
 import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
 
 /** The panels that have something to show. */
 export function useFilled(): ReadonlySet<string> {
@@ -22,6 +23,7 @@ export function useFilled(): ReadonlySet<string> {
     profile: useRun(({ profiles }) => profiles.length > 0),
     files: useDataFiles(({ files }) => files.length > 0),
     race: useRace(({ subject }) => subject !== null) || hasEdits,
+    speedup: useSpeedup(({ activity, problem }) => Boolean(activity ?? problem)) || results.some(({ speedup }) => speedup),
     distributed: useRun(({ plans }) => plans.length > 0),
   };
   const names = Object.entries(content).flatMap(([id, has]) => (has ? [id] : []));

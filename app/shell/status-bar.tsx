@@ -2,6 +2,7 @@ import type { ReactNode } from "react";
 import { chooseDevice, describeDevice, useDevices } from "../store/devices.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
 import { formatTime } from "../ui/format.ts";
 
 const STATUS = {
@@ -30,8 +31,9 @@ function Progress(): ReactNode {
 }
 
 export function StatusBar(): ReactNode {
-  const status = useRun((run) => run.status);
-  const duration = useRun((run) => run.ended - run.started);
+  const activity = useSpeedup((state) => state.activity);
+  const status = useRun((run) => (activity ? "running" : run.status));
+  const duration = useRun((run) => (activity ? 0 : run.ended - run.started));
   const settings = useProject((state) => state.document.settings);
   const version = useProject((state) => state.document.version);
   const saving = useProject((state) => state.status);
@@ -46,7 +48,7 @@ export function StatusBar(): ReactNode {
         <i className={`dot ${status}`} />
         {STATUS[status]} {duration > 0 && formatTime(duration)}
       </span>
-      <Progress />
+      {activity ? <span>{activity}…</span> : <Progress />}
       <span className="spacer" />
       <span className={saving === "unsaved" || saving === "deleted" ? "error" : "wide-only"}>{SAVING[saving]}</span>
       {note && (

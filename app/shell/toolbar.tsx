@@ -1,18 +1,23 @@
-import { BookOpen, ChevronDown, CircleHelp, Command, Moon, Play, Settings, Share2, Square, Sun } from "lucide-react";
+import { BookOpen, ChevronDown, CircleHelp, Command, Moon, Play, Settings, Share2, Square, Sun, Zap } from "lucide-react";
 import type { ReactNode } from "react";
 import { run, stop } from "../sandbox/runner.ts";
 import { titleOf } from "../share/document.ts";
+import { speedUp } from "../speedup/start.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
 import { showDialog, usePreferences, useTheme } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
+import { useIsReport } from "./report-view.ts";
 import { describeKeys } from "./commands.ts";
 import { DevicePicker } from "./device-picker.tsx";
 import { LayoutSwitch } from "./layout-switch.tsx";
 
 export function Toolbar(): ReactNode {
   const name = useProject((state) => titleOf(state.document));
-  const running = useRun((state) => state.status === "running");
+  const isClimbing = useSpeedup((state) => state.activity !== null);
+  const running = useRun((state) => state.status === "running") || isClimbing;
+  const isReport = useIsReport();
   const other = useTheme() === "dark" ? "light" : "dark";
   return (
     <header className="toolbar">
@@ -39,6 +44,13 @@ export function Toolbar(): ReactNode {
         onClick={() => void run()}
       />
       <Button
+        label="Speed it up"
+        title={`Time the script's variants (${describeKeys("Mod+Alt+Enter")})`}
+        icon={Zap}
+        look="responsive"
+        onClick={() => void speedUp()}
+      />
+      <Button
         label="Stop"
         title={`Stop (${describeKeys("Mod+Shift+Enter")})`}
         icon={Square}
@@ -50,10 +62,11 @@ export function Toolbar(): ReactNode {
         <DevicePicker />
       </span>
       <span className="spacer wide-only" />
-      <span className="wide-only">
-        <LayoutSwitch />
-      </span>
-      <span className="divider" />
+      {!isReport && (
+        <span className="wide-only">
+          <LayoutSwitch />
+        </span>
+      )}
       <Button label="Share" icon={Share2} look="responsive" onClick={() => showDialog("share")} />
       <span className="wide-only">
         <Button

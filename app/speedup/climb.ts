@@ -8,11 +8,13 @@ import {
   STEP_PROFILE,
   toleranceFor,
   type Trial,
+  type Watch,
 } from "../../engine/protocol/index.ts";
 import { buildCatalog, describeSite } from "../analysis/catalog.ts";
 import { unique } from "../analysis/collections.ts";
 import { PYTHON_CAN_WAIT } from "../python/load.ts";
-import { measureCeilings, run, type Watched, watchScript } from "../sandbox/runner.ts";
+import { measureCeilings, run, warmUp } from "../sandbox/runner.ts";
+import { type Watched, type WatchOptions, watchScript } from "../sandbox/watch.ts";
 import { entryOf, hashFiles, languageOf, type ProjectDocument } from "../share/document.ts";
 import { ceilingsOf, recallCeilings, useDevices } from "../store/devices.ts";
 import { notify } from "../store/notices.ts";
@@ -142,15 +144,17 @@ class Climb {
     useSpeedup.setState({ current: index });
     const task = { task: "time", step, tunes: variant.tunes } as const;
     const { trial, failure, unfit } = await this.watch(`Timing ${variant.name}`, task, { document, patience, onTrial });
-    const fault = failure ? describe(failure) : unfit.length > 0 && unfit.length === edits.filter(({ kept }) => kept).length && "None of them fits this code.";
-    if (fault || !trial) this.showRung(index, { ...UNMEASURED, failure: (fault || "It gave no time.").slice(0, 1000) });
-    return fault ? undefined : trial;
+    const isUnfit = variant.withKernels && unfit.length === edits.filter(({ kept }) => kept).length;
+    if (trial && !failure && !isUnfit) return trial;
+    const fault = failure ? describe(failure).slice(0, 1000) : "None of them fits this code, size and device.";
+    this.showRung(index, { ...UNMEASURED, failure: fault });
+    return undefined;
   }
 
   private async watch(
     activity: string,
-    task: Parameters<typeof watchScript>[1],
-    { document = { ...this.document, edits: [] }, ...options }: Parameters<typeof watchScript>[2] & { document?: ProjectDocument } = {},
+    task: Watch,
+    { document = { ...this.document, edits: [] }, ...options }: WatchOptions & { document?: ProjectDocument } = {},
   ): Promise<Watched> {
     useSpeedup.setState({ activity });
     const watched = await watchScript(document, task, options);
@@ -170,23 +174,25 @@ class Climb {
 
 let latest: Climb | undefined;
 
-export async function speedUp(): Promise<void> {
-  const { id, document } = useProject.getState();
+export async function climb(files = useProject.getState().document.files): Promise<void> {
+  const { id } = useProject.getState();
+  const document = { ...useProject.getState().document, files };
   const language = languageOf(document);
   if (Object.values(document.files).some((text) => /\b(timed|play\.benchmark)\(/.test(mask(text, language)))) {
     notify("info", "This script times variants of its own, so it runs as it is.");
     return run();
   }
-  const climb = (latest = new Climb(document));
+  const own = (latest = new Climb(document));
   showPanel("speedup");
   useSpeedup.setState({ ladder: undefined, problem: null, current: -1 });
   let problem: string | null = null;
   try {
-    await climb.run();
+    await own.run();
   } catch (error) {
     if (!(error instanceof Stopped)) problem = messageOf(error);
   }
-  if (latest !== climb || useProject.getState().id !== id) return;
+  if (latest !== own || useProject.getState().id !== id) return;
   useSpeedup.setState({ activity: null, problem, current: -1 });
   keepOwnResults(useProject.getState());
+  warmUp();
 }

@@ -58,3 +58,14 @@ export function bestOf({ rungs }: Ladder): Rung {
   );
   return better.toSorted((a, b) => (a.time?.median ?? 0) - (b.time?.median ?? 0)).at(0) ?? first;
 }
+
+export function headlineOf(measured: Ladder): string {
+  const [[first], best] = [measured.rungs, bestOf(measured)];
+  if (!first.time || !best.time) return "Nothing was timed";
+  if (best !== first) return `${(first.time.median / best.time.median).toFixed(2)}× as fast: ${best.name}`;
+  const isWhole = measured.rungs.every(({ time, failure }) => time ?? failure);
+  return isWhole ? "No variant beats the script as written" : "Stopped before a faster variant was found";
+}
+
+export const describeStep = ({ kind, repeats }: Ladder): string =>
+  kind === "training" ? "The training step" : repeats ? "The model's call, repeated," : "The loop around the model's call";

@@ -72,6 +72,8 @@ export function recallCeilings(device: DeviceReport): boolean {
   return stored.success;
 }
 
+export const ceilingsOf = (device: DeviceReport): Ceilings | undefined => useDevices.getState().ceilings[keyOf(device)];
+
 export function useCeilings(device: DeviceReport | null): Ceilings | undefined {
   return useDevices((state) => (device ? state.ceilings[keyOf(device)] : undefined));
 }

@@ -1,6 +1,5 @@
 import { engineVersion } from "virtual:brazier/engine";
 import { create } from "zustand";
-import type { KernelEdit } from "../../engine/protocol/index.ts";
 import { DEFAULT_EXAMPLE, type Example, filesOf, nameOf } from "../examples/index.ts";
 import {
   entryOf,
@@ -249,7 +248,7 @@ export function writeArguments(text: string): void {
   updateProject({ arguments: { ...document.arguments, [entryOf(document)]: text } });
 }
 
-export function writeKernelEdit(edit: KernelEdit): void {
+export function writeKernelEdit(edit: ProjectDocument["edits"][number]): void {
   const others = useProject.getState().document.edits.filter(({ original }) => original !== edit.original);
   updateProject({ edits: edit.edited === edit.original ? others : [...others, edit] });
 }

@@ -7,6 +7,7 @@ import { keepResults, useKeptResults } from "./kept-results.ts";
 import { type ProjectState, useProject } from "./project.ts";
 import { raceMeasurements, type RaceState, useRace } from "./race.ts";
 import { type Run, useRun } from "./run.ts";
+import { type SpeedupState, useSpeedup } from "./speedup.ts";
 
 export interface AttributedResults extends Results {
   /** "Author", "Reader 1" or "You". It is never a link's own text. */
@@ -25,31 +26,41 @@ const UNFINISHED = { running: "running", stopped: "stopped", failed: "failed", i
 const READS_SIZE = /\b(bySize|by_size|timeWorkload)\b/;
 
 /** What the last run and the last race measured, or before any run what was kept. A link's reader may only race. */
-function combine(run: Measured, race: RaceState, edits: readonly KernelEdit[], kept?: Results): Results | undefined {
+function combine(
+  run: Measured,
+  race: RaceState,
+  { ladder, venue }: Pick<SpeedupState, "ladder" | "venue">,
+  edits: readonly KernelEdit[],
+  kept?: Results,
+): Results | undefined {
+  // A ladder knows its own code, and outlasts the runs after it.
+  const speedup = ladder ?? kept?.speedup;
   const raced = raceMeasurements(race, edits);
-  const { device, size, started, files } = run.device ? run : (race.venue ?? run);
+  const { device, size, started, files } = run.device ? run : (race.venue ?? venue ?? run);
   const code = hashFiles(files);
   if (kept && run.status === "idle" && (raced.length === 0 || kept.code === code)) {
     const others = kept.measurements.filter(({ benchmark }) => benchmark !== raced[0]?.benchmark);
-    return { ...kept, measurements: [...raced, ...others].slice(0, LIMITS.measurements) };
+    return { ...kept, speedup, measurements: [...raced, ...others].slice(0, LIMITS.measurements) };
   }
   const measurements = [...raced, ...run.measurements].slice(0, LIMITS.measurements);
-  if (!device || run.charts.length + measurements.length + run.tables.length === 0) return undefined;
+  const isEmpty = run.charts.length + measurements.length + run.tables.length === 0;
+  if (!device || (isEmpty && !speedup)) return undefined;
   return {
     device,
     engine: engineVersion,
     date: new Date(started).toISOString().slice(0, 10),
     code,
     size: Object.values(files).some((text) => READS_SIZE.test(text)) ? size : undefined,
-    unfinished: UNFINISHED[run.status] as Results["unfinished"],
+    unfinished: isEmpty ? undefined : (UNFINISHED[run.status] as Results["unfinished"]),
     charts: [...run.charts],
     measurements,
     tables: run.tables,
+    speedup,
   };
 }
 
 export function ownResults({ edits, received }: ProjectDocument): Results | undefined {
-  const own = combine(useRun.getState(), useRace.getState(), edits, useKeptResults.getState().results);
+  const own = combine(useRun.getState(), useRace.getState(), useSpeedup.getState(), edits, useKeptResults.getState().results);
   return own && own.code === received ? { ...own, byReader: true } : own;
 }
 
@@ -78,9 +89,10 @@ export function useResults(): AttributedResults[] {
   const edits = useProject((state) => state.document.edits);
   const kept = useKeptResults((state) => state.results);
   const race = useRace();
+  const speedup = useSpeedup();
   const run = useRun(useShallow(measuredPart));
   return useMemo(() => {
-    const own = combine(run, race, edits, kept);
+    const own = combine(run, race, speedup, edits, kept);
     const firstReader = shared[0]?.byReader ? 0 : 1;
     const others = shared.map((results, index) => ({
       ...results,
@@ -90,7 +102,7 @@ export function useResults(): AttributedResults[] {
     }));
     const outdated = run.status === "idle" && own?.code !== code;
     return own ? [...others, { ...own, who: "You", own: true, outdated }] : others;
-  }, [shared, code, run, race, edits, kept]);
+  }, [shared, code, run, race, speedup, edits, kept]);
 }
 
 /** Results of one title stand together only if they were measured at one Size. Gives the title of each group. */

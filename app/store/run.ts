@@ -4,6 +4,7 @@ import type {
   DeviceName,
   DeviceReport,
   Failure,
+  KernelEdit,
   Measurement,
   NoticeArtifact,
   Picture,
@@ -42,6 +43,9 @@ export interface Run {
   readonly programs: readonly ProgramArtifact[];
   readonly notices: readonly NoticeArtifact[];
   readonly profiles: readonly Profile[];
+  /** The kept kernels that it was given, and the indices of those that took the place of a generated one. */
+  readonly kernels: readonly KernelEdit[];
+  readonly replaced: readonly number[];
   readonly plans: readonly ShardingPlan[];
   /** The label of the profile that the user chose to look at. */
   readonly chosenProfile: string | null;
@@ -68,6 +72,8 @@ export const EMPTY_RUN: Run = {
   programs: [],
   notices: [],
   profiles: [],
+  kernels: [],
+  replaced: [],
   plans: [],
   chosenProfile: null,
 };
@@ -90,3 +96,9 @@ export function useProfile(): Profile | undefined {
     (run) => run.profiles.find(({ label }) => label === run.chosenProfile) ?? cachedDefault(run.profiles, catalog),
   );
 }
+
+/** The user's edit that ran in the place of this code. */
+export const useReplacement = (codes: readonly string[]): KernelEdit | undefined =>
+  useRun(({ kernels, replaced }) =>
+    kernels.find(({ original }, index) => replaced.includes(index) && codes.some((code) => code.trim() === original.trim())),
+  );

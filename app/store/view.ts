@@ -32,6 +32,8 @@ interface ViewState {
   readonly request: PanelRequest | null;
   /** The draft that is shown as the "test this GPU" page, in place of the panels. */
   readonly gpuTest: string | null;
+  /** The project that is shown as a report, in place of the panels. */
+  readonly report: string | null;
   /** The name of the active file is being edited. */
   readonly renaming: boolean;
   /** Text that has not been pasted yet, since it looks like Python. */
@@ -51,6 +53,7 @@ export const useView = create<ViewState>(() => ({
   dialog: null,
   request: null,
   gpuTest: null,
+  report: null,
   renaming: false,
   pastedPython: null,
   ...media(),

@@ -6,7 +6,7 @@ import { useDevices } from "../../store/devices.ts";
 import { useProject, writeKernelEdit } from "../../store/project.ts";
 import { useRace } from "../../store/race.ts";
 import { AgreementBadge, Timing } from "../../ui/agreement.tsx";
-import { Button, Empty, Select } from "../../ui/controls.tsx";
+import { Button, Check, Empty, Select } from "../../ui/controls.tsx";
 import { formatTime } from "../../ui/format.ts";
 import { ShaderEditor } from "./shader-editor.tsx";
 
@@ -14,6 +14,10 @@ const NO_PROBLEMS: readonly ShaderProblem[] = [];
 
 /** A steady device has quartiles closer together than the clock can tell. */
 const LEAST_GAIN = 1.01;
+
+/** It is right, and no slower. */
+const isWin = ({ agreement, edited, original }: Extract<RaceResult, { outcome: "timed" }>): boolean =>
+  agreement.agrees && edited.low <= LEAST_GAIN * original.high;
 
 function Verdict({ result }: { result: RaceResult | string }): ReactNode {
   const software = useDevices(({ devices }) => devices?.some((device) => device.software));
@@ -84,7 +88,7 @@ export default function RacePanel(): ReactNode {
     );
   }
   const { name, original } = subject;
-  const edit = edits.find((item) => item.original === original) ?? { name, original, edited: original };
+  const edit: (typeof edits)[number] = edits.find((item) => item.original === original) ?? { name, original, edited: original };
   const choices = edits.includes(edit) ? edits : [...edits, edit];
   const result = last?.edit.original === original ? last.result : undefined;
   const fresh = last?.edit.edited === edit.edited;
@@ -93,9 +97,12 @@ export default function RacePanel(): ReactNode {
     useRace.setState({ subject });
     writeKernelEdit({ name, original, edited });
   };
+  const hasWon = fresh && typeof result === "object" && result.outcome === "timed" && isWin(result);
   const hint = running
     ? "Running the script up to this kernel…"
-    : "Keep the bindings as they are. The grid stays the same.";
+    : edit.kept
+      ? "It runs in the place of the generated kernel, until you change it."
+      : "Keep the bindings as they are. The grid stays the same.";
   return (
     <>
       <div className="bar">
@@ -106,6 +113,9 @@ export default function RacePanel(): ReactNode {
           onChange={(item) => useRace.setState({ subject: item })}
         />
         <span className="spacer" />
+        {(hasWon || edit.kept) && (
+          <Check label="Use it in runs" value={edit.kept ?? false} onChange={(kept) => writeKernelEdit({ ...edit, kept })} />
+        )}
         <Button label="Revert" icon={Undo2} disabled={edit.edited === original} onClick={() => change(original)} />
         {running ? (
           <Button label="Stop the race" icon={Square} onClick={stop} />
