@@ -39,7 +39,11 @@ export default function Copies({ link }: { link(): Promise<string | null> }): Re
   };
   return (
     <div className="copies" role="group" aria-label="Copy the results">
-      <Button label="Copy as Markdown" icon={FileText} onClick={() => void copy("the Markdown", "text/plain", `${title}.md`, markdown())} />
+      <Button
+        label="Copy as Markdown"
+        icon={FileText}
+        onClick={() => void copy("the Markdown", "text/plain", `${title}.md`, markdown())}
+      />
       {comparison && (
         <Button
           label="Copy as a picture"
@@ -47,7 +51,11 @@ export default function Copies({ link }: { link(): Promise<string | null> }): Re
           onClick={() => void copy("the picture", "image/png", `${title}.png`, drawPicture(title, comparison))}
         />
       )}
-      <Button label="Copy a frame" icon={AppWindow} onClick={() => void copy("the frame's HTML", "text/plain", `${title}.html`, frame())} />
+      <Button
+        label="Copy a frame"
+        icon={AppWindow}
+        onClick={() => void copy("the frame's HTML", "text/plain", `${title}.html`, frame())}
+      />
       <span className="muted" aria-live="polite">
         {said}
       </span>

@@ -29,7 +29,9 @@ export async function drawPicture(title: string, { title: headline, device, rows
 
   const medians = rows.map(({ time }) => time?.median ?? 0);
   const slowest = Math.min(Math.max(...medians), 2 * (medians[0] || Infinity));
-  const fastest = Math.min(...rows.map(({ time, agreement }) => (agreement?.agrees !== false && time?.median) || Infinity));
+  const fastest = Math.min(
+    ...rows.map(({ time, agreement }) => (agreement?.agrees !== false && time?.median) || Infinity),
+  );
   for (const [index, row] of rows.entries()) {
     const y = HEAD + ROW * (index + 0.5);
     const { time, speedup, verdict } = textsOf(row, rows);
@@ -43,6 +45,13 @@ export async function drawPicture(title: string, { title: headline, device, rows
     const color = row.failure || row.agreement?.agrees === false ? "bad" : row.agreement ? "good" : "muted";
     write(verdict, COLUMNS.verdict, y + 5, color, "13px", WIDTH - COLUMNS.verdict - 12);
   }
-  write("Medians ± half the interquartile range, measured in a browser with Brazier", MARGIN, height - 22, "muted", "12px", whole);
+  write(
+    "Medians ± half the interquartile range, measured in a browser with Brazier",
+    MARGIN,
+    height - 22,
+    "muted",
+    "12px",
+    whole,
+  );
   return canvas.convertToBlob();
 }

@@ -70,7 +70,13 @@ export default function Report(): ReactNode {
               <ExternalLink size={14} aria-hidden /> Open in Brazier
             </a>
           </header>
-          {first ? <LadderView ladder={first.speedup} look="brief" /> : hasBenchmarks ? <BenchmarksPanel /> : <ChartsPanel />}
+          {first ? (
+            <LadderView ladder={first.speedup} look="brief" />
+          ) : hasBenchmarks ? (
+            <BenchmarksPanel />
+          ) : (
+            <ChartsPanel />
+          )}
         </article>
       </main>
     );
@@ -81,8 +87,8 @@ export default function Report(): ReactNode {
         <header>
           <h2>{titleOf(document)}</h2>
           <p className="muted">
-            A {language} project that someone shared{all[0] && `, measured on ${all[0].date}`}. Its code runs only if you
-            ask, in a sandbox.
+            A {language} project that someone shared{all[0] && `, measured on ${all[0].date}`}. Its code runs only if
+            you ask, in a sandbox.
           </p>
         </header>
         {document.note && <p className="note">{document.note}</p>}

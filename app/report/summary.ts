@@ -49,7 +49,13 @@ export function textsOf(row: Row, [first]: readonly Row[]): { time: string; spee
   return {
     time: row.time ? `${formatTime(row.time.median)} ± ${formatTime((row.time.high - row.time.low) / 2)}` : "",
     speedup: speedup ? `${speedup.ratio.toFixed(2)}×` : "",
-    verdict: row.failure ? "failed" : row.agreement ? describeAgreement(row.agreement) : row === first ? "baseline" : "",
+    verdict: row.failure
+      ? "failed"
+      : row.agreement
+        ? describeAgreement(row.agreement)
+        : row === first
+          ? "baseline"
+          : "",
   };
 }
 
@@ -69,7 +75,13 @@ export function toMarkdown(document: ProjectDocument, all: readonly AttributedRe
     parts.push(`**${plain(title)}**, on ${plain(device)}`, table(["Variant", "Time", "Speedup", "Results"], cells));
   }
   for (const { title, columns, rows } of all.at(0)?.tables ?? []) {
-    parts.push(`**${plain(title)}**`, table(columns, rows.map((row) => row.map((cell) => String(cell ?? "")))));
+    parts.push(
+      `**${plain(title)}**`,
+      table(
+        columns,
+        rows.map((row) => row.map((cell) => String(cell ?? ""))),
+      ),
+    );
   }
   const ladders = withLadders(all);
   const people = ladders.length > 1 ? comparableTo(ladders[0], ladders) : [];

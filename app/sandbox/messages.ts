@@ -195,7 +195,9 @@ const trial = z.object({
   time: spread,
   firstCall: amount,
   peakBytes: amount,
-  outputs: z.array(z.array(z.object({ dtype: z.custom<Output["dtype"]>((value) => typeof value === "string"), values }))),
+  outputs: z.array(
+    z.array(z.object({ dtype: z.custom<Output["dtype"]>((value) => typeof value === "string"), values })),
+  ),
   profiledSteps: index,
   stalls: z.array(z.object({ kind: z.enum(["read", "break"]), site: index, count: amount, milliseconds: amount })),
 });

@@ -84,7 +84,8 @@ export const isActive = (sandbox: Sandbox): boolean => active === sandbox;
 
 /** `owner` is the project that the job was for. */
 export function release(owner: ProjectState = useProject.getState()): void {
-  const wasBusy = useRun.getState().status === "running" || useRace.getState().running || useSpeedup.getState().activity !== null;
+  const wasBusy =
+    useRun.getState().status === "running" || useRace.getState().running || useSpeedup.getState().activity !== null;
   active?.dispose();
   onRelease?.();
   [active, onRelease] = [undefined, undefined];
@@ -323,7 +324,13 @@ useProject.subscribe((state, before) => {
   } else if (state.document.files !== before.document.files) {
     clearTimeout(rerun);
     // An edit that arrives from another tab runs there.
-    if (!usePreferences.getState().runOnEdit || useSpeedup.getState().activity || trusted !== state.id || !document.hasFocus()) return;
+    if (
+      !usePreferences.getState().runOnEdit ||
+      useSpeedup.getState().activity ||
+      trusted !== state.id ||
+      !document.hasFocus()
+    )
+      return;
     rerun = setTimeout(() => void execute(false), RUN_ON_EDIT_MILLISECONDS);
   }
 });

@@ -1,5 +1,14 @@
 /** Runs a script for "Speed it up": only as far as its step takes, and with no effect on the project. */
-import type { CallSite, DeviceReport, Failure, FoundStep, KernelEdit, Report, Trial, Watch } from "../../engine/protocol/index.ts";
+import type {
+  CallSite,
+  DeviceReport,
+  Failure,
+  FoundStep,
+  KernelEdit,
+  Report,
+  Trial,
+  Watch,
+} from "../../engine/protocol/index.ts";
 import type { ProjectDocument } from "../share/document.ts";
 import { currentLanguage } from "../store/project.ts";
 import { EMPTY_RUN, useRun } from "../store/run.ts";
@@ -26,7 +35,16 @@ export interface WatchOptions {
 }
 
 /** A curve or a benchmark that is cut short would pass for the script's results. */
-const SHOWN = new Set<Report["type"]>(["console", "preview", "previewed", "device", "program", "notice", "profile", "memory"]);
+const SHOWN = new Set<Report["type"]>([
+  "console",
+  "preview",
+  "previewed",
+  "device",
+  "program",
+  "notice",
+  "profile",
+  "memory",
+]);
 
 /** What the script saves it can read again, but the project does not get it. */
 function withoutSaving(): Client["serve"] {
@@ -41,7 +59,11 @@ function withoutSaving(): Client["serve"] {
 }
 
 /** Gives nothing if it was stopped. */
-export function watchScript(document: ProjectDocument, watch: Watch, options: WatchOptions): Promise<Watched | undefined> {
+export function watchScript(
+  document: ProjectDocument,
+  watch: Watch,
+  options: WatchOptions,
+): Promise<Watched | undefined> {
   const { shown, patience = Infinity, onTrial } = options;
   return new Promise((resolve) => {
     const watched: Watched = { sites: [], failure: null, unfit: [] };
@@ -66,7 +88,8 @@ export function watchScript(document: ProjectDocument, watch: Watch, options: Wa
         if (shown) show(reports.filter(({ type }) => SHOWN.has(type)));
         for (const item of reports) {
           if (item.type === "device") ({ device } = item);
-          else if (item.type === "replaced") watched.unfit = watched.unfit.filter((edit) => edit !== kernels[item.index]);
+          else if (item.type === "replaced")
+            watched.unfit = watched.unfit.filter((edit) => edit !== kernels[item.index]);
           else if (item.type === "step") watched.step = item.step;
           else if (item.type === "finished") end(item.failure);
           else if (item.type === "trial") {

@@ -87,7 +87,9 @@ const fields = z.object({
   arguments: z.record(text, z.string().max(MAX_ARGUMENTS_LENGTH)).optional(),
   settings: settings.default({ device: "auto", size: "auto" }),
   /** A kept edit runs in the place of its original. */
-  edits: z.array(z.object({ name: text, original: z.string(), edited: z.string(), kept: z.boolean().optional() })).default([]),
+  edits: z
+    .array(z.object({ name: text, original: z.string(), edited: z.string(), kept: z.boolean().optional() }))
+    .default([]),
   selection: selection.nullable().catch(null),
   /** The author's first, then those of each reader who shared it again. */
   results: z.array(results).max(MAX_RESULTS).default([]),

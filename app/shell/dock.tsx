@@ -79,14 +79,15 @@ export default function Dock(): ReactNode {
     if (request.focus) focusPanel(request.panel);
   }, [api, request]);
   return (
-<Filled value={filled}>
-    <DockviewReact
-      theme={THEMES[useTheme()]}
-      components={COMPONENTS}
-      defaultTabComponent={Tab}
-      rightHeaderActionsComponent={GroupActions}
-      disableFloatingGroups
-      onReady={(event) => setApi(event.api)}
-    /></Filled>
+    <Filled value={filled}>
+      <DockviewReact
+        theme={THEMES[useTheme()]}
+        components={COMPONENTS}
+        defaultTabComponent={Tab}
+        rightHeaderActionsComponent={GroupActions}
+        disableFloatingGroups
+        onReady={(event) => setApi(event.api)}
+      />
+    </Filled>
   );
 }

@@ -23,7 +23,8 @@ export function useFilled(): ReadonlySet<string> {
     profile: useRun(({ profiles }) => profiles.length > 0),
     files: useDataFiles(({ files }) => files.length > 0),
     race: useRace(({ subject }) => subject !== null) || hasEdits,
-    speedup: useSpeedup(({ activity, problem }) => Boolean(activity ?? problem)) || results.some(({ speedup }) => speedup),
+    speedup:
+      useSpeedup(({ activity, problem }) => Boolean(activity ?? problem)) || results.some(({ speedup }) => speedup),
     distributed: useRun(({ plans }) => plans.length > 0),
   };
   const names = Object.entries(content).flatMap(([id, has]) => (has ? [id] : []));

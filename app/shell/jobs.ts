@@ -15,6 +15,8 @@ interface Job {
   readonly leads: readonly string[];
 }
 
+type Grid = SerializedDockview["grid"];
+
 const OUTPUT = ["console", "files"];
 
 export const JOBS = {
@@ -45,14 +47,22 @@ export const panelsOf = (job: JobName): readonly string[] => (JOBS[job] as Job).
 
 export function defaultDock(job: JobName): SerializedDockview {
   const size = 100;
-  const leaf = (views: readonly string[]) =>
-    ({ type: "leaf", size, data: { id: views[0], views: [...views], activeView: views[0] } }) as const;
+  const leaf = (views: readonly string[]): Grid["root"] => ({
+    type: "leaf",
+    size,
+    data: { id: views[0], views: [...views], activeView: views[0] },
+  });
   const data = (JOBS[job] as Job).columns.map((groups) =>
     groups.length === 1 ? leaf(groups[0]) : ({ type: "branch", size, data: groups.map(leaf) } as const),
   );
   const panels = PANELS.filter(({ id }) => panelsOf(job).includes(id));
   return {
-    grid: { root: { type: "branch", data }, width: size * data.length, height: size, orientation: Orientation.HORIZONTAL },
+    grid: {
+      root: { type: "branch", data },
+      width: size * data.length,
+      height: size,
+      orientation: Orientation.HORIZONTAL,
+    },
     panels: Object.fromEntries(panels.map(({ id, title }) => [id, { id, title, contentComponent: "panel" }])),
     activeGroup: "editor",
   };

@@ -8,6 +8,11 @@ const titleOf = (name: LayoutName): string => (name === "saved" ? "Saved" : JOBS
 export function LayoutSwitch(): ReactNode {
   const { current, names } = useLayout();
   return (
-    <Segments label="Layout" value={current} options={names.map((name) => [name, titleOf(name)])} onChange={pickLayout} />
+    <Segments
+      label="Layout"
+      value={current}
+      options={names.map((name) => [name, titleOf(name)])}
+      onChange={pickLayout}
+    />
   );
 }

@@ -1,4 +1,16 @@
-import { BookOpen, ChevronDown, CircleHelp, Command, Moon, Play, Settings, Share2, Square, Sun, Zap } from "lucide-react";
+import {
+  BookOpen,
+  ChevronDown,
+  CircleHelp,
+  Command,
+  Moon,
+  Play,
+  Settings,
+  Share2,
+  Square,
+  Sun,
+  Zap,
+} from "lucide-react";
 import type { ReactNode } from "react";
 import { run, stop } from "../sandbox/runner.ts";
 import { titleOf } from "../share/document.ts";

@@ -67,7 +67,8 @@ class Climb {
   async run(): Promise<void> {
     const { step, subject } = await this.findStep();
     const profiled = await this.watch("Profiling the step", { task: "profile", step }, { shown: true });
-    if (!profiled.trial) throw new Error(profiled.failure ? describe(profiled.failure) : "The step did not come again.");
+    if (!profiled.trial)
+      throw new Error(profiled.failure ? describe(profiled.failure) : "The step did not come again.");
     const { device, programs, sites, profiles, notices, picked, size, started, files } = useRun.getState();
     const [catalog, profile] = [buildCatalog(programs, sites), profiles.find(({ label }) => label === STEP_PROFILE)];
     if (!device || !profile) throw new Error("The step launched no kernel.");
@@ -85,7 +86,13 @@ class Climb {
     });
     const all: Variant[] = [{ name: "as written", edits: [] }, ...variants];
     const { file, line } = subject.backwards[0] ?? subject.calls[0];
-    const rungs = all.map(({ name, edits, setting, withKernels }) => ({ name, edits, setting, withKernels, ...UNMEASURED }));
+    const rungs = all.map(({ name, edits, setting, withKernels }) => ({
+      name,
+      edits,
+      setting,
+      withKernels,
+      ...UNMEASURED,
+    }));
     useSpeedup.setState({ venue: { device, size, started, files } });
     const { kind, repeats } = step;
     this.show({ code: hashFiles(files), kind, repeats, site: { file, line }, rungs, parts: [], findings: [] });
@@ -99,7 +106,15 @@ class Climb {
       if (!(await measureCeilings(device))) throw new Stopped();
     }
     const { profiledSteps: steps, stalls } = profiled.trial;
-    const evidence = { catalog, profile, steps, stalls, notices, milliseconds: baseline.time.median, ceilings: ceilingsOf(device) };
+    const evidence = {
+      catalog,
+      profile,
+      steps,
+      stalls,
+      notices,
+      milliseconds: baseline.time.median,
+      ceilings: ceilingsOf(device),
+    };
     this.show({ parts: partsOf(evidence), findings: findingsOf(evidence) });
 
     const isRepeatable = agreementOf(baseline, profiled.trial, undefined)?.agrees !== false;

@@ -20,7 +20,9 @@ export function cellOf({ rungs }: Ladder, name: string): string {
   const rung = rungs.find((item) => item.name === name);
   if (!rung?.time) return rung?.failure ? "failed" : "–";
   const speedup = rung !== rungs[0] && speedupOf(rung.time, rungs[0].time);
-  const remarks = [speedup && `${speedup.ratio.toFixed(2)}×`, rung.agreement?.agrees === false && "differs"].filter(Boolean);
+  const remarks = [speedup && `${speedup.ratio.toFixed(2)}×`, rung.agreement?.agrees === false && "differs"].filter(
+    Boolean,
+  );
   return formatTime(rung.time.median) + (remarks.length > 0 ? ` (${remarks.join(", ")})` : "");
 }
 

@@ -41,7 +41,8 @@ function kernelTimes({ catalog, profile, steps }: Evidence): [KernelEntry, numbe
 export function partsOf(evidence: Evidence): Ladder["parts"] {
   const { profile, steps, stalls, milliseconds, catalog } = evidence;
   const kindOf = (id: number): string =>
-    Object.entries(KINDS).find(([kind]) => catalog.kernels.get(id)?.kernel.kind.startsWith(kind))?.[1] ?? "other kernels";
+    Object.entries(KINDS).find(([kind]) => catalog.kernels.get(id)?.kernel.kind.startsWith(kind))?.[1] ??
+    "other kernels";
   const kinds = [...groupBy(usageOf(profile), ([id]) => kindOf(id))].map(([name, group]) => ({
     name,
     milliseconds: sum(group.map(([, usage]) => usage.milliseconds)) / steps,
@@ -76,7 +77,9 @@ function stallClues({ stalls, notices }: Evidence): Clue[] {
 function recompileClues({ notices, catalog }: Evidence): Clue[] {
   const recompiles = notices.filter(({ kind }) => kind === "recompile");
   return [...groupBy(recompiles, ({ name }) => name)].flatMap(([name, group]): Clue[] => {
-    const graphs = [...catalog.programs.values()].filter((program) => program.mode === "compiled" && program.name === name);
+    const graphs = [...catalog.programs.values()].filter(
+      (program) => program.mode === "compiled" && program.name === name,
+    );
     const milliseconds = sum(graphs.slice(-group.length).map((program) => program.compileMilliseconds));
     const { origin, reason } = group[group.length - 1];
     const text = `It was compiled again ${plural(group.length, "time")} in the first steps, lastly because ${reason}.`;
@@ -104,7 +107,8 @@ function attentionClues(evidence: Evidence): Clue[] {
   }
   return [...found].map(([site, sites]) => {
     const own = kernelTimes(evidence).filter(([entry]) => entry.sites.some((each) => sites.has(each)));
-    const text = "These lines write every score to memory. F.scaled_dot_product_attention does them in one kernel, as does compiling.";
+    const text =
+      "These lines write every score to memory. F.scaled_dot_product_attention does them in one kernel, as does compiling.";
     return { kind: "attention", site, milliseconds: sum(own.map(([, time]) => time)), text };
   });
 }
@@ -137,10 +141,18 @@ function widthClues(evidence: Evidence): Clue[] {
 }
 
 export function findingsOf(evidence: Evidence): Finding[] {
-  const clues = [stallClues, recompileClues, attentionClues, ceilingClues, widthClues].flatMap((find) => find(evidence));
+  const clues = [stallClues, recompileClues, attentionClues, ceilingClues, widthClues].flatMap((find) =>
+    find(evidence),
+  );
   return clues
-    .filter(({ site, milliseconds }) => evidence.catalog.sites[site]?.line && milliseconds >= LEAST_SHARE * evidence.milliseconds)
+    .filter(
+      ({ site, milliseconds }) =>
+        evidence.catalog.sites[site]?.line && milliseconds >= LEAST_SHARE * evidence.milliseconds,
+    )
     .sort((a, b) => b.milliseconds - a.milliseconds)
     .slice(0, MAX_FINDINGS)
-    .map(({ site, ...rest }) => ({ ...rest, site: { file: evidence.catalog.sites[site].file, line: evidence.catalog.sites[site].line } }));
+    .map(({ site, ...rest }) => ({
+      ...rest,
+      site: { file: evidence.catalog.sites[site].file, line: evidence.catalog.sites[site].line },
+    }));
 }

@@ -25,7 +25,10 @@ export function LadderTable({ ladder, current, chosen, onChoose }: Props): React
   const [first] = rungs;
   const best = bestOf(ladder);
   // One slow rung must not shrink all the others to nothing.
-  const slowest = Math.min(Math.max(...rungs.map(({ time }) => time?.median ?? 0)), 2 * (first.time?.median ?? Infinity));
+  const slowest = Math.min(
+    Math.max(...rungs.map(({ time }) => time?.median ?? 0)),
+    2 * (first.time?.median ?? Infinity),
+  );
   return (
     <table className="table rungs" aria-label="Ladder">
       <thead>

@@ -68,4 +68,8 @@ export function headlineOf(measured: Ladder): string {
 }
 
 export const describeStep = ({ kind, repeats }: Ladder): string =>
-  kind === "training" ? "The training step" : repeats ? "The model's call, repeated," : "The loop around the model's call";
+  kind === "training"
+    ? "The training step"
+    : repeats
+      ? "The model's call, repeated,"
+      : "The loop around the model's call";

@@ -13,7 +13,9 @@ export class PythonRewriter extends Rewriter {
 
   constructor(subject: Subject) {
     super(subject, "python");
-    this.statements = Object.fromEntries(Object.entries(subject.files).map(([file, text]) => [file, statementsOf(text)]));
+    this.statements = Object.fromEntries(
+      Object.entries(subject.files).map(([file, text]) => [file, statementsOf(text)]),
+    );
   }
 
   recompile(mode?: string): Edit[] {
@@ -24,7 +26,12 @@ export class PythonRewriter extends Rewriter {
         if (code[open] !== "(") return insertion(file, open, `(${argument})`);
         const inside = code.slice(open, partnerOf(code, open)).trimEnd();
         const given = new RegExp(`\\b${key} *= *("[^"]*"|[\\w.]+)`).exec(inside);
-        if (!given) return insertion(file, open + inside.length, { "(": "", ",": " " }[inside.slice(-1)]?.concat(argument) ?? `, ${argument}`);
+        if (!given)
+          return insertion(
+            file,
+            open + inside.length,
+            { "(": "", ",": " " }[inside.slice(-1)]?.concat(argument) ?? `, ${argument}`,
+          );
         const start = open + given.index;
         return { file, start, old: this.subject.files[file].slice(start, start + given[0].length), text: argument };
       }),
@@ -35,7 +42,9 @@ export class PythonRewriter extends Rewriter {
     const spans = this.callSpans();
     const line = "from torch.nn.attention import SDPBackend, sdpa_kernel";
     return [
-      ...spans.flatMap(({ file, start }) => (this.codes[file].includes(line) ? [] : [this.afterImports(file, start, line)])),
+      ...spans.flatMap(({ file, start }) =>
+        this.codes[file].includes(line) ? [] : [this.afterImports(file, start, line)],
+      ),
       ...this.within(spans, `sdpa_kernel(SDPBackend.${backend})`),
     ];
   }
@@ -52,7 +61,12 @@ export class PythonRewriter extends Rewriter {
     return Object.entries(this.subject.files).flatMap(([file, source]) =>
       [...source.matchAll(/(["'])cuda(:0)?\1|\.cuda\(\)/g)]
         .filter(({ index }) => this.codes[file][index] !== " " && !/is_available/.test(this.codeAround(file, index)))
-        .map(({ index, 0: old, 1: quote }) => ({ file, start: index, old, text: quote ? `${quote}cpu${quote}` : ".cpu()" })),
+        .map(({ index, 0: old, 1: quote }) => ({
+          file,
+          start: index,
+          old,
+          text: quote ? `${quote}cpu${quote}` : ".cpu()",
+        })),
     );
   }
 
@@ -67,7 +81,9 @@ export class PythonRewriter extends Rewriter {
 
   protected callAt({ file, line }: Subject["calls"][number]): Span | undefined {
     const statement = this.statements[file].findLast(({ first }) => first <= line);
-    return statement && !HEADER.test(statement.outline) ? { file, start: statement.start, end: statement.end } : undefined;
+    return statement && !HEADER.test(statement.outline)
+      ? { file, start: statement.start, end: statement.end }
+      : undefined;
   }
 
   protected codeAt(file: string, line: number): string {
@@ -75,7 +91,10 @@ export class PythonRewriter extends Rewriter {
   }
 
   protected statementAround(file: string, at: number): Span {
-    const { start, end } = this.statements[file].findLast((statement) => statement.start <= at) ?? { start: at, end: at };
+    const { start, end } = this.statements[file].findLast((statement) => statement.start <= at) ?? {
+      start: at,
+      end: at,
+    };
     return { file, start, end };
   }
 
@@ -127,7 +146,9 @@ export class PythonRewriter extends Rewriter {
         const [first, indent, before] = [lineStart(code, start), this.indentAt(file, start), sorted[index - 1]];
         const follows = before && !code.slice(before.end, start).trim() && this.indentAt(file, before.start) === indent;
         const starts = [first, ...[...code.slice(first, end).matchAll(/\n/g)].map(({ index: at }) => first + at + 1)];
-        return starts.map((at) => insertion(file, at, at === first && !follows ? `${indent}with ${manager}:\n${unit}` : unit));
+        return starts.map((at) =>
+          insertion(file, at, at === first && !follows ? `${indent}with ${manager}:\n${unit}` : unit),
+        );
       });
     });
   }

@@ -54,7 +54,9 @@ export abstract class Rewriter {
     return this.models().flatMap((model) => {
       // The weights must be loaded, and on their device.
       const name = model.target.replaceAll(".", "\\.");
-      const setups = this.codes[model.file].matchAll(new RegExp(`(?<![\\w.])${name}\\.(load_state_dict|to|cuda)\\(`, "g"));
+      const setups = this.codes[model.file].matchAll(
+        new RegExp(`(?<![\\w.])${name}\\.(load_state_dict|to|cuda)\\(`, "g"),
+      );
       const last = [...setups].findLast(({ index }) => index > model.end);
       return this.after(last ? this.statementAround(model.file, last.index) : model, this.quantizing(model.target));
     });
@@ -93,7 +95,11 @@ export abstract class Rewriter {
   }
 
   protected lineAfter({ file, start, end }: Span, line: string): Edit {
-    return insertion(file, lineEnd(this.subject.files[file], end), `\n${this.indentAt(file, start)}${line}${this.ending}`);
+    return insertion(
+      file,
+      lineEnd(this.subject.files[file], end),
+      `\n${this.indentAt(file, start)}${line}${this.ending}`,
+    );
   }
 
   private after(span: Span, line: string): Edit[] {

@@ -11,11 +11,15 @@ const DEVICES = { cpu: "CPU", webgpu: "WebGPU", mps: "Apple profile" };
 
 function apply(rung: Rung, measured: Files): void {
   const { files, settings } = useProject.getState().document;
-  updateProject({ files: applyEdits(measured, rung.edits), settings: { ...settings, device: rung.setting ?? settings.device } });
+  updateProject({
+    files: applyEdits(measured, rung.edits),
+    settings: { ...settings, device: rung.setting ?? settings.device },
+  });
   const [edit] = rung.edits.slice(-1);
   if (edit && Object.hasOwn(files, edit.file)) useProject.setState({ activeFile: edit.file });
-  offerUndo(`The script is now ${rung.edits.length > 0 || rung.setting ? `"${rung.name}"` : "as it was written"}.`, () =>
-    updateProject({ files, settings }),
+  offerUndo(
+    `The script is now ${rung.edits.length > 0 || rung.setting ? `"${rung.name}"` : "as it was written"}.`,
+    () => updateProject({ files, settings }),
   );
 }
 

@@ -67,7 +67,9 @@ export function makersOf(
   const builds = assignments.filter(({ value }) => new RegExp(`^(?:await |new |\\()*${construction}`).test(value));
   const outer = builds.filter(({ target }) => !/^(self|this)\./.test(target));
   const isProduct = ({ target, value }: Assignment): boolean =>
-    value.includes("(") && !/=>|\blambda\b|\bfunction\b|compile\(|[lL]oss/.test(value) && !value.startsWith(`${target}.`);
+    value.includes("(") &&
+    !/=>|\blambda\b|\bfunction\b|compile\(|[lL]oss/.test(value) &&
+    !value.startsWith(`${target}.`);
   const choices = [
     builds.filter((item) => isNear(item) && (isCalled(item) || isMentioned(item))),
     outer.filter((item) => item.file === entry),

@@ -14,7 +14,8 @@ function startOf(code: string, at: number): number {
     const bracket = ")]".includes(code[place - 1]) ? partnerOf(code, place - 1) : place - 1;
     if (code[bracket] === "(" && CONDITION.test(code.slice(Math.max(0, bracket - 10), bracket))) break;
     // A line with no semicolon ends a statement too.
-    if (code[place - 1] === "\n" && /[\w)\]"]\s*$/.test(code.slice(0, place)) && /^\s*\w/.test(code.slice(place))) break;
+    if (code[place - 1] === "\n" && /[\w)\]"]\s*$/.test(code.slice(0, place)) && /^\s*\w/.test(code.slice(place)))
+      break;
     place = bracket + 1;
   }
   return place + (/^\s*/.exec(code.slice(place))?.[0].length ?? 0);
@@ -24,7 +25,8 @@ function endOf(code: string, start: number): number {
   let place = start;
   for (; place < code.length && !/[;,)\]}]/.test(code[place]); place++) {
     if ("([{".includes(code[place])) place = partnerOf(code, place);
-    else if (code[place] === "\n" && /[\w)\]}"]\s*$/.test(code.slice(start, place)) && /^\s*\w/.test(code.slice(place))) break;
+    else if (code[place] === "\n" && /[\w)\]}"]\s*$/.test(code.slice(start, place)) && /^\s*\w/.test(code.slice(place)))
+      break;
   }
   return start + code.slice(start, place).trimEnd().length;
 }
@@ -56,13 +58,16 @@ export class TypeScriptRewriter extends Rewriter {
     const spans = this.callSpans();
     const line = "const { sdpa_kernel, SDPBackend } = torch.nn.attention;";
     const names = spans.flatMap(({ file, start }) =>
-      /\bsdpa_kernel\b/.test(this.codes[file]) ? [] : [...this.importTorch(file, start), this.afterImports(file, start, line)],
+      /\bsdpa_kernel\b/.test(this.codes[file])
+        ? []
+        : [...this.importTorch(file, start), this.afterImports(file, start, line)],
     );
     return [...names, ...this.within(spans, `sdpa_kernel(SDPBackend.${backend}`)];
   }
 
   protected assignments(): Assignment[] {
-    const pattern = /(?<=^[ \t]*)(?:(?:export )?(?:const|let|var) (\w+)(?:: [^=]+)?|(this\.\w+|\w+(?= = [\w.]+\()))\s*=(?![=>])\s*/gm;
+    const pattern =
+      /(?<=^[ \t]*)(?:(?:export )?(?:const|let|var) (\w+)(?:: [^=]+)?|(this\.\w+|\w+(?= = [\w.]+\()))\s*=(?![=>])\s*/gm;
     return Object.entries(this.codes).flatMap(([file, code]) =>
       [...code.matchAll(pattern)].map(({ index: start, 0: { length }, 1: declared, 2: assigned }) => {
         const end = endOf(code, start + length);
@@ -75,7 +80,9 @@ export class TypeScriptRewriter extends Rewriter {
     const code = this.codes[file];
     const first = offsetOf(code, line);
     const calls = [...this.codeAt(file, line).matchAll(/[\w.]+\(/g)];
-    const names = this.assignments().flatMap(({ target, value }) => (/^(new|await|torch\.compile)\b/.test(value) ? [`${target}(`] : []));
+    const names = this.assignments().flatMap(({ target, value }) =>
+      /^(new|await|torch\.compile)\b/.test(value) ? [`${target}(`] : [],
+    );
     const call =
       calls.find(([name]) => names.includes(name)) ??
       calls.findLast(([name]) => !/\.|^(if|for|while|async)\(/.test(name.replace(/^this\./, ""))) ??
@@ -124,7 +131,9 @@ export class TypeScriptRewriter extends Rewriter {
   protected afterImports(file: string, before: number, line: string): Edit {
     const code = this.codes[file];
     const last = [...code.slice(0, before).matchAll(/^import\b[^"]*"[^"]*"/gm)].at(-1);
-    return last ? insertion(file, lineEnd(code, last.index + last[0].length), `\n${line}`) : insertion(file, 0, `${line}\n`);
+    return last
+      ? insertion(file, lineEnd(code, last.index + last[0].length), `\n${line}`)
+      : insertion(file, 0, `${line}\n`);
   }
 
   protected importTorch(file: string, before: number): Edit[] {

@@ -63,13 +63,15 @@ export function variantsOf(subject: Subject, facts: Facts): Variant[] {
   const isMixed = calls.some(({ types }) => types.some((type) => type.includes("float16")));
   if (isGpu && !isMixed) addBoth("float16", rewriter.float16(), { tolerance: TOLERANCES.float16 });
   const trains = subject.backwards.length > 0;
-  if (!trains && calls.some(({ op }) => op === "linear")) addBoth("int8 weights", rewriter.int8(), { tolerance: TOLERANCES.int8 });
+  if (!trains && calls.some(({ op }) => op === "linear"))
+    addBoth("int8 weights", rewriter.int8(), { tolerance: TOLERANCES.int8 });
 
   if (!other) return variants;
   const [name, setting] = [isGpu ? "on the CPU" : "on the GPU", other.name];
   const asks = Object.values(subject.files).some((source) => /\bcuda\b|\baccelerator\b|current_device/.test(source));
   let moves: Edit[] = [];
-  if (rewriter instanceof PythonRewriter) moves = isGpu ? rewriter.onCpu() : facts.hadGpu || !asks ? rewriter.onGpu() : [];
+  if (rewriter instanceof PythonRewriter)
+    moves = isGpu ? rewriter.onCpu() : facts.hadGpu || !asks ? rewriter.onGpu() : [];
   const parts = moves.length > 0 ? [moves] : [];
   add(name, parts, { setting });
   if (!isGpu && !isCompiled) add(`${name}, compiled`, [...parts, rewriter.compile()], { setting });

@@ -93,7 +93,9 @@ function changeFor(run: Run, report: Report): Partial<Run> {
       };
     }
     case "replaced":
-      return run.replaced.includes(report.index) || !run.kernels[report.index] ? {} : { replaced: [...run.replaced, report.index] };
+      return run.replaced.includes(report.index) || !run.kernels[report.index]
+        ? {}
+        : { replaced: [...run.replaced, report.index] };
     case "device":
       return { device: report.device };
     case "progress":

@@ -60,7 +60,13 @@ function combine(
 }
 
 export function ownResults({ edits, received }: ProjectDocument): Results | undefined {
-  const own = combine(useRun.getState(), useRace.getState(), useSpeedup.getState(), edits, useKeptResults.getState().results);
+  const own = combine(
+    useRun.getState(),
+    useRace.getState(),
+    useSpeedup.getState(),
+    edits,
+    useKeptResults.getState().results,
+  );
   return own && own.code === received ? { ...own, byReader: true } : own;
 }
 

@@ -100,5 +100,7 @@ export function useProfile(): Profile | undefined {
 /** The user's edit that ran in the place of this code. */
 export const useReplacement = (codes: readonly string[]): KernelEdit | undefined =>
   useRun(({ kernels, replaced }) =>
-    kernels.find(({ original }, index) => replaced.includes(index) && codes.some((code) => code.trim() === original.trim())),
+    kernels.find(
+      ({ original }, index) => replaced.includes(index) && codes.some((code) => code.trim() === original.trim()),
+    ),
   );

@@ -13,5 +13,11 @@ export interface SpeedupState {
   readonly venue: RaceState["venue"];
 }
 
-export const IDLE_SPEEDUP: SpeedupState = { activity: null, current: -1, problem: null, ladder: undefined, venue: null };
+export const IDLE_SPEEDUP: SpeedupState = {
+  activity: null,
+  current: -1,
+  problem: null,
+  ladder: undefined,
+  venue: null,
+};
 export const useSpeedup = create<SpeedupState>(() => IDLE_SPEEDUP);

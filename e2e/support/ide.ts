@@ -7,7 +7,8 @@ import { encodeLink } from "../../app/share/link.ts";
 const PRELUDE = `import * as torch from "brazier"; import * as play from "brazier/playground";\n`;
 
 export async function linkTo(source: string, rest: Partial<ProjectDocument> = {}): Promise<string> {
-  const main = rest.version === 2 ? { "main.py": source } : { "main.ts": source.startsWith("//") ? source : PRELUDE + source };
+  const main =
+    rest.version === 2 ? { "main.py": source } : { "main.ts": source.startsWith("//") ? source : PRELUDE + source };
   const files = { ...main, ...rest.files };
   const settings = { device: "cpu", size: "tiny" };
   const document = projectDocument.parse({ version: 1, engine: "0.1.0", name: "Test", settings, ...rest, files });

@@ -165,14 +165,14 @@ export interface ChartOptions {
 
 /** A figure is a drawing, which is scaled smoothly. An image shows its pixels. */
 export type Picture = { readonly title: string; readonly width: number; readonly height: number } & (
-    | { readonly kind: "image" | "figure"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
-    | {
-        readonly kind: "heatmap";
-        readonly values: Float32Array;
-        readonly rows?: readonly string[];
-        readonly columns?: readonly string[];
-      }
-  );
+  | { readonly kind: "image" | "figure"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
+  | {
+      readonly kind: "heatmap";
+      readonly values: Float32Array;
+      readonly rows?: readonly string[];
+      readonly columns?: readonly string[];
+    }
+);
 
 export type Cell = string | number | boolean | null;
 

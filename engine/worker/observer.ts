@@ -68,7 +68,8 @@ export function takeOverProfiles(): void {
   profiling = true;
 }
 
-export const observeAlso = (device: DeviceName): void => void (standby = device === session.device ? undefined : device);
+export const observeAlso = (device: DeviceName): void =>
+  void (standby = device === session.device ? undefined : device);
 
 /** From here on, times and memory are those of this device. */
 export function moveObserver(device: DeviceName): void {

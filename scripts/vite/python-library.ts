@@ -89,7 +89,7 @@ export function packStandardLibrary(): Promise<Uint8Array> {
   const modules = [...new Set([...imported, ...COMMON_MODULES])].sort();
   return cached("standard-library", modules, async () => {
     const pyodide = await interpreter();
-    const files = unzipSync(readFileSync(createRequire(import.meta.url).resolve("pyodide/python_stdlib.zip")));
+    const files: Files = unzipSync(readFileSync(createRequire(import.meta.url).resolve("pyodide/python_stdlib.zip")));
     for (const path of (pyodide.globals.get("standard_files")(modules).toJs() as string[]).sort()) {
       const name = path.slice(path.indexOf(".zip/") + ".zip/".length);
       if (name in files) files[`${name}c`] = compile(pyodide, files[name], path);

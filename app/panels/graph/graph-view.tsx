@@ -90,8 +90,7 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
     [program.program, index],
   );
   const onToggle = useCallback(({ module, kind }: Box) => {
-    if (module)
-      setFolding((old) => ({ ...old, exceptions: { ...old.exceptions, [module]: kind !== "module" } }));
+    if (module) setFolding((old) => ({ ...old, exceptions: { ...old.exceptions, [module]: kind !== "module" } }));
   }, []);
 
   const current = useMemo(() => {

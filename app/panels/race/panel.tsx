@@ -88,7 +88,11 @@ export default function RacePanel(): ReactNode {
     );
   }
   const { name, original } = subject;
-  const edit: (typeof edits)[number] = edits.find((item) => item.original === original) ?? { name, original, edited: original };
+  const edit: (typeof edits)[number] = edits.find((item) => item.original === original) ?? {
+    name,
+    original,
+    edited: original,
+  };
   const choices = edits.includes(edit) ? edits : [...edits, edit];
   const result = last?.edit.original === original ? last.result : undefined;
   const fresh = last?.edit.edited === edit.edited;
@@ -114,7 +118,11 @@ export default function RacePanel(): ReactNode {
         />
         <span className="spacer" />
         {(hasWon || edit.kept) && (
-          <Check label="Use it in runs" value={edit.kept ?? false} onChange={(kept) => writeKernelEdit({ ...edit, kept })} />
+          <Check
+            label="Use it in runs"
+            value={edit.kept ?? false}
+            onChange={(kept) => writeKernelEdit({ ...edit, kept })}
+          />
         )}
         <Button label="Revert" icon={Undo2} disabled={edit.edited === original} onClick={() => change(original)} />
         {running ? (

@@ -33,7 +33,9 @@ export function embedderFor({ script, device }: RunJob<PythonScript>, watcher: W
     hasGpu: () => device !== "cpu",
     siteOf({ file, line }) {
       // `sys.path.append("..")` gives paths that are not plain.
-      const path = decodeURIComponent(new URL(file.replace(/[%#?]/g, encodeURIComponent), `file://${PROJECT}/`).pathname);
+      const path = decodeURIComponent(
+        new URL(file.replace(/[%#?]/g, encodeURIComponent), `file://${PROJECT}/`).pathname,
+      );
       const name = path.slice(PROJECT.length + 1);
       return Object.hasOwn(script.firstSites, name) ? script.firstSites[name] + line : 0;
     },

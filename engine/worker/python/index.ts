@@ -3,7 +3,7 @@ import type { PyodideAPI } from "pyodide";
 import type { PyCallable } from "pyodide/ffi";
 import { synchronize } from "../../index.ts";
 import type { Failure, PythonFiles, PythonScript } from "../../protocol/index.ts";
-import { Bridge, connectPyodide } from "../../python/index.ts";
+import { Bridge, connectPyodide, type Pyodide } from "../../python/index.ts";
 import { report, settle } from "../channel.ts";
 import type { Language } from "../language.ts";
 import { describeDevice } from "../measure.ts";
@@ -44,7 +44,7 @@ export function python(files: PythonFiles): Language<PythonScript> {
     async load(job, watcher) {
       const { script, device } = job;
       const { pyodide, runner } = await started();
-      connectPyodide(pyodide, new Bridge(embedderFor(job, watcher)));
+      connectPyodide(pyodide as PyodideAPI & Pyodide, new Bridge(embedderFor(job, watcher)));
       report({ type: "progress", fraction: 0, label: "" }, { type: "device", device: describeDevice("cpu") });
       const folder = new ProjectFolder(pyodide, script);
       const project = JSON.stringify({ root: PROJECT, entry: script.entry, sites: script.firstSites });

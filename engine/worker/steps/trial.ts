@@ -34,7 +34,10 @@ async function sampleOf(tensor: Tensor): Promise<Output> {
   release(tensor);
   const all: ArrayLike<number | bigint> = await read;
   const count = Math.min(all.length, SAMPLED_VALUES);
-  return { dtype, values: Float64Array.from({ length: count }, (_, at) => Number(all[Math.floor((at * all.length) / count)])) };
+  return {
+    dtype,
+    values: Float64Array.from({ length: count }, (_, at) => Number(all[Math.floor((at * all.length) / count)])),
+  };
 }
 
 /** Takes the laps that it asks for, by their steps. */
@@ -78,7 +81,8 @@ export class TrialWatcher extends Ending implements Watcher {
   endCall(outputs: readonly Tensor[]): boolean {
     if (!this.isInStep) return false;
     const { repeats } = this.watch.step;
-    if (repeats && modes().capture) this.end(new StateError("It calls its compiled function too seldom. Call it in a loop."));
+    if (repeats && modes().capture)
+      this.end(new StateError("It calls its compiled function too seldom. Call it in a loop."));
     else this.comeRound(outputs);
     return repeats && !this.isDone;
   }
@@ -98,7 +102,8 @@ export class TrialWatcher extends Ending implements Watcher {
   async finish(): Promise<void> {
     this.isDone = true;
     if (this.wantsPause && this.laps.length === 0 && this.lap.steps > this.lap.length) throw new StateError(NO_PAUSE);
-    if (this.laps.length === 0) throw new StateError(`Its loop is too short to time: it takes ${WARM_STEPS + 1} steps.`);
+    if (this.laps.length === 0)
+      throw new StateError(`Its loop is too short to time: it takes ${WARM_STEPS + 1} steps.`);
     this.readOutputs();
     const parts = await Promise.all(this.profiles);
     if (parts.length > 0) {
@@ -109,7 +114,11 @@ export class TrialWatcher extends Ending implements Watcher {
         clock = moved.reduce((end, { start, duration }) => Math.max(end, start + duration), clock);
         return moved;
       });
-      const profile = { label: STEP_PROFILE, method: parts[0].method, timings: timings.slice(0, LIMITS.profileLaunches) };
+      const profile = {
+        label: STEP_PROFILE,
+        method: parts[0].method,
+        timings: timings.slice(0, LIMITS.profileLaunches),
+      };
       report({ type: "profile", profile });
     }
     report({ type: "trial", trial: { ...this.figures(), outputs: await Promise.all(this.outputs) } });
@@ -186,7 +195,8 @@ export class TrialWatcher extends Ending implements Watcher {
   private endLap(): void {
     const [now, built] = [performance.now(), stats(session.device).kernels_built];
     const { steps, start = now } = this.lap;
-    const isTuning = this.tuning.isUnfinished || (this.tuning.time > 0 && now - this.tuning.time < TUNING_QUIET_MILLISECONDS);
+    const isTuning =
+      this.tuning.isUnfinished || (this.tuning.time > 0 && now - this.tuning.time < TUNING_QUIET_MILLISECONDS);
     const next = this.course.next({ steps, milliseconds: now - start, isCold: isTuning || built > this.lap.built });
     if (next.done) this.end();
     else this.lap = { length: next.value, steps: 0, start: performance.now(), built };

@@ -51,7 +51,11 @@ export function watchTypeScript(watcher: Watcher): void {
   stepListener.callModule = (called, args, run) => {
     if (isInside) return run();
     const module = called as Module;
-    if (!sizes.has(module)) sizes.set(module, module.parameters().reduce((sum, each) => sum + each.numel(), 0));
+    if (!sizes.has(module))
+      sizes.set(
+        module,
+        module.parameters().reduce((sum, each) => sum + each.numel(), 0),
+      );
     const { site } = position;
     watcher.beginCall(module.constructor.name, sizes.get(module) ?? 0, modes().grad);
     interruptIfDone();

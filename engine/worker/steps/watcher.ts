@@ -34,7 +34,9 @@ export class Ordinals {
 export class Ending {
   isDone = false;
   private settle: (error?: Error) => void = () => undefined;
-  readonly done = new Promise<void>((resolve, reject) => (this.settle = (error) => (error ? reject(error) : resolve())));
+  readonly done = new Promise<void>(
+    (resolve, reject) => (this.settle = (error) => (error ? reject(error) : resolve())),
+  );
 
   protected end(error?: Error): void {
     this.isDone = true;

@@ -13,7 +13,8 @@ from contextlib import suppress
 
 # Nearly every script wants these, and a spare worker has the time.
 import torch.nn.functional
-import torch.optim  # noqa: F401
+import torch.optim
+import torch.utils.data  # noqa: F401
 from brazier import _run
 
 from . import adapters, failures, packages, project, streams
