@@ -6,7 +6,7 @@ const FOLDER = "app/examples";
 /** models.spec.ts runs these. */
 const ZOO = [...readdirSync("engine/models/zoo"), "stories.ts"].map((name) => join("models", name));
 const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
-  (path) => /^[^/\\]+[/\\][^/\\]+\.ts$/.test(path) && !ZOO.includes(path),
+  (path) => /^[^/\\]+[/\\][^/\\]+\.(ts|py)$/.test(path) && !ZOO.includes(path),
 );
 
 test("every example runs offline at its smallest size", async ({ ide }) => {
@@ -14,8 +14,8 @@ test("every example runs offline at its smallest size", async ({ ide }) => {
   for (const path of paths) {
     await test.step(path, async () => {
       const source = readFileSync(`${FOLDER}/${path}`, "utf8");
-      expect.soft(source, `${path} starts with a title and a summary`).toMatch(/^\/\/ \S.*\n\/\/\n\/\/ \S/);
-      await ide.open(source, { settings: { device: "auto", size: "tiny" } });
+      expect.soft(source, `${path} starts with a title and a summary`).toMatch(/^(\/\/|#) \S.*\n\1\n\1 \S/);
+      await ide.open(source, { version: path.endsWith(".py") ? 2 : 1, settings: { device: "auto", size: "tiny" } });
       await ide.start();
       await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, { timeout: 300_000 });
       expect.soft(await ide.page.locator(".failure").allTextContents(), path).toEqual([]);

@@ -184,7 +184,7 @@ const plan = z.object({
 
 const step = z.object({
   kind: z.enum(["training", "inference"]),
-  ordinal: index,
+  site: index,
   repeats: z.boolean(),
   calls: z.array(z.object({ site: index, name: label })).max(1000),
   backwards: indices.max(1000),

@@ -71,7 +71,8 @@ function arrange(api: DockviewApi, change: () => void): void {
     change();
     for (const [id, { width, height }] of Object.entries(shares)) {
       const group = api.getPanel(id)?.group.api;
-      if (group?.isVisible) group.setSize({ width: width && width * api.width, height: height && height * api.height });
+      if (group?.isVisible && width) group.setSize({ width: width * api.width });
+      if (group?.isVisible && height) group.setSize({ height: height * api.height });
     }
   } finally {
     arranging = false;

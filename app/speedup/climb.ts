@@ -4,7 +4,8 @@ import {
   compareOutputs,
   type DeviceReport,
   type Failure,
-  type FoundStep,
+  type Step,
+  type Spread,
   STEP_PROFILE,
   toleranceFor,
   type Trial,
@@ -23,8 +24,8 @@ import { keepOwnResults } from "../store/results.ts";
 import { useRun } from "../store/run.ts";
 import { useSpeedup } from "../store/speedup.ts";
 import { showPanel } from "../store/view.ts";
-import { messageOf } from "../ui/format.ts";
-import { applyEdits } from "./edits.ts";
+import { formatTime, messageOf } from "../ui/format.ts";
+import { applyEdits, movedLine } from "./edits.ts";
 import { findingsOf, partsOf } from "./findings.ts";
 import type { Ladder, Rung } from "./ladder.ts";
 import { mask, type Subject } from "./source-text.ts";
@@ -32,13 +33,14 @@ import { type Variant, variantsOf } from "./variants.ts";
 
 /** A variant is given up after this long, or after so many times the first rung's time if that is longer. */
 const PATIENCE = { milliseconds: 60_000, times: 4 };
+const MOST_DRIFT = 0.15;
 const UNMEASURED = { device: null, time: null, firstCall: null, peakBytes: null, agreement: null, failure: null };
 
 /** The user pressed Stop, or Run, or opened another project. */
 class Stopped extends Error {}
 
-const describe = ({ name, message, trace }: Failure): string =>
-  name === "StateError" && trace.length === 0 ? message : `${name}: ${message}`;
+const describe = ({ name, message }: Failure): string =>
+  name === "StateError" ? message : `${name}: ${message}`;
 
 function agreementOf(expected: Trial, actual: Trial, tolerance: number | undefined): Agreement | null {
   const steps = Math.min(expected.outputs.length, actual.outputs.length);
@@ -50,6 +52,14 @@ function agreementOf(expected: Trial, actual: Trial, tolerance: number | undefin
   const errors = verdicts.map(({ error }) => error ?? Infinity);
   const error = Math.max(...errors);
   return { agrees: verdicts.every(({ agrees }) => agrees), error: Number.isFinite(error) ? error : null };
+}
+
+function bothOf(first: Spread, last: Spread): Partial<Rung> {
+  const [low, high] = [Math.min(first.low, last.low), Math.max(first.high, last.high)];
+  const time = { median: (first.median + last.median) / 2, low, high, samples: first.samples + last.samples };
+  if (Math.abs(first.median - last.median) < MOST_DRIFT * time.median) return { time };
+  const times = `${formatTime(first.median)} at first and ${formatTime(last.median)} at last`;
+  return { time, note: `As written it took ${times}, so the machine is busy and these figures are rough.` };
 }
 
 function otherDevice(document: ProjectDocument, used: DeviceReport): DeviceReport | undefined {
@@ -85,7 +95,6 @@ class Climb {
       hasKernels: this.document.edits.some(({ kept }) => kept),
     });
     const all: Variant[] = [{ name: "as written", edits: [] }, ...variants];
-    const { file, line } = subject.backwards[0] ?? subject.calls[0];
     const rungs = all.map(({ name, edits, setting, withKernels }) => ({
       name,
       edits,
@@ -94,7 +103,7 @@ class Climb {
       ...UNMEASURED,
     }));
     useSpeedup.setState({ venue: { device, size, started, files } });
-    const { kind, repeats } = step;
+    const { kind, repeats, file, line } = step;
     this.show({ code: hashFiles(files), kind, repeats, site: { file, line }, rungs, parts: [], findings: [] });
 
     const start = Date.now();
@@ -122,6 +131,9 @@ class Climb {
       const trial = await this.time(index + 1, variant, step, patience);
       if (trial) this.showRung(index + 1, this.judge(baseline, trial, variant, isRepeatable));
     }
+    // The variants took turns, so a change in the machine's load would pass for a gain. This shows any.
+    const again = variants.length > 0 && (await this.watch("Timing it as written again", { task: "time", step })).trial;
+    if (again) this.showRung(0, bothOf(baseline.time, again.time));
   }
 
   private judge(baseline: Trial, trial: Trial, variant: Variant, isRepeatable: boolean): Partial<Rung> {
@@ -131,7 +143,7 @@ class Climb {
     return { agreement, ...(mayDraw && { note: "As in PyTorch, a seed gives other random numbers on each device." }) };
   }
 
-  private async findStep(): Promise<{ step: FoundStep; subject: Subject }> {
+  private async findStep(): Promise<{ step: Step; subject: Subject }> {
     const { files } = this.document;
     const mayTrain = Object.values(files).some((text) => /\bbackward\(/.test(mask(text, languageOf(this.document))));
     const { step, sites, failure } = await this.watch("Finding the step", { task: "find", mayTrain });
@@ -142,11 +154,12 @@ class Climb {
     const isKnown = (site: number): boolean => Boolean(sites[site]?.line);
     const calls = step.calls.filter(({ site }) => isKnown(site)).map(({ site, name }) => ({ ...sites[site], name }));
     const backwards = step.backwards.filter(isKnown).map((site) => sites[site]);
-    if (calls.length + backwards.length === 0) throw new Error("Its step is not in one of the project's files.");
-    return { step, subject: { files, entry: entryOf(this.document), calls, backwards } };
+    if (!isKnown(step.site)) throw new Error("Its step is not in one of the project's files.");
+    const { file, line } = sites[step.site];
+    return { step: { kind: step.kind, repeats: step.repeats, file, line }, subject: { files, entry: entryOf(this.document), calls, backwards } };
   }
 
-  private async time(index: number, variant: Variant, step: FoundStep, patience: number): Promise<Trial | undefined> {
+  private async time(index: number, variant: Variant, step: Step, patience: number): Promise<Trial | undefined> {
     const { files, settings, edits } = this.document;
     const document = {
       ...this.document,
@@ -157,7 +170,7 @@ class Climb {
     const onTrial = ({ time, firstCall, peakBytes }: Trial, device: DeviceReport): void =>
       this.showRung(index, { time, firstCall, peakBytes, device });
     useSpeedup.setState({ current: index });
-    const task = { task: "time", step, tunes: variant.tunes } as const;
+    const task = { task: "time", step: { ...step, line: movedLine(files, variant.edits, step) }, tunes: variant.tunes } as const;
     const { trial, failure, unfit } = await this.watch(`Timing ${variant.name}`, task, { document, patience, onTrial });
     const isUnfit = variant.withKernels && unfit.length === edits.filter(({ kept }) => kept).length;
     if (trial && !failure && !isUnfit) return trial;

@@ -1,4 +1,5 @@
 /** A rung's changes to the sources: made, taken back, and shown. */
+import type { Site } from "../../engine/protocol/index.ts";
 import { groupBy } from "../analysis/collections.ts";
 import { hashFiles } from "../share/document.ts";
 import type { Edit, Ladder, Rung } from "./ladder.ts";
@@ -81,4 +82,13 @@ export function hunksOf(files: Files, { edits }: Pick<Rung, "edits">): Hunk[] {
     }
     return { file, line: files[file].slice(0, start).split("\n").length, lines };
   });
+}
+
+/** Where a line's code is once the edits are made. */
+export function movedLine(files: Files, edits: readonly Edit[], { file, line }: Site): number {
+  const lines = files[file].split("\n");
+  const start = lines.slice(0, line - 1).join("\n").length + Number(line > 1);
+  const code = start + Math.max(0, lines[line - 1].search(/\S/));
+  const before = edits.filter((edit) => edit.file === file && edit.start <= code);
+  return line + before.reduce((added, { old, text }) => added + text.split("\n").length - old.split("\n").length, 0);
 }

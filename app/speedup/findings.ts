@@ -1,6 +1,6 @@
 /** Where a step's time goes, and what in it can be mended. All of it comes from one profile and one timing. */
 import type { CallArtifact, Ceilings, NoticeArtifact, Profile, Stall } from "../../engine/protocol/index.ts";
-import { type Catalog, HEAVY_OPERATORS, type KernelEntry, usageOf } from "../analysis/catalog.ts";
+import { type Catalog, HEAVY_OPERATORS, type KernelEntry, usageOf, workOf } from "../analysis/catalog.ts";
 import { groupBy, sum, unique } from "../analysis/collections.ts";
 import { attainment } from "../analysis/roofline.ts";
 import { formatNumber, formatShare, plural } from "../ui/format.ts";
@@ -20,13 +20,14 @@ export interface Evidence {
 
 type Clue = Omit<Finding, "site"> & { readonly site: number };
 
-export const HOST = "host";
-export const IDLE = "idle device";
+const HOST = "host";
+const IDLE = "idle device";
 const KINDS = { matmul: "matrix products", attention: "attention", reduction: "reductions", pointwise: "elementwise" };
 const MAX_FINDINGS = 6;
 /** Less of a step than this is not worth a change. */
 const LEAST_SHARE = 0.02;
-const SLOW_KERNEL = { ofStep: 0.1, ofCeiling: 0.1, launchMilliseconds: 0.05 };
+/** A kernel with little to do is far from any ceiling, and that is no fault of its own. */
+const SLOW_KERNEL = { ofStep: 0.15, ofCeiling: 0.1, bytes: 2 ** 20, flops: 2e7 };
 /** A narrower product, such as a classifier's last, has little to gain. */
 const LEAST_WIDTH = 32;
 
@@ -119,8 +120,9 @@ function ceilingClues(evidence: Evidence): Clue[] {
     const used = usage.get(kernel.id);
     const reached = attainment(kernel, used, evidence.ceilings);
     if (!used || !reached || reached.share >= SLOW_KERNEL.ofCeiling || sites.length === 0) return [];
-    const isLong = used.milliseconds / used.calls >= SLOW_KERNEL.launchMilliseconds;
-    if (!isLong || milliseconds < SLOW_KERNEL.ofStep * evidence.milliseconds) return [];
+    const { bytes, flops } = workOf(kernel, used);
+    const isLarge = bytes >= SLOW_KERNEL.bytes || flops >= SLOW_KERNEL.flops;
+    if (!isLarge || milliseconds < SLOW_KERNEL.ofStep * evidence.milliseconds) return [];
     const text = `${kernel.name}${kernel.phase === "backward" ? ", in the backward pass," : ""} reaches ${formatShare(reached.share)} of this device's ${reached.bound} ceiling.`;
     return [{ kind: "ceiling", site: sites[0], milliseconds, text }];
   });

@@ -20,7 +20,7 @@ interface Props {
 export function LadderView({ ladder, current = -1, look }: Props): ReactNode {
   const [name, setName] = useState<string>();
   const chosen = ladder.rungs.find((rung) => rung.name === name) ?? bestOf(ladder);
-  const [{ device }] = ladder.rungs;
+  const [{ device, note }] = ladder.rungs;
   const link = (site: Site): ReactNode =>
     look === "editor" ? <SiteLink site={site} /> : <code className="place">{describeSite(site)}</code>;
   return (
@@ -29,8 +29,9 @@ export function LadderView({ ladder, current = -1, look }: Props): ReactNode {
         <h3>{current < 0 ? headlineOf(ladder) : "Timing each variant…"}</h3>
         <p className="muted">
           {describeStep(ladder)} at {link(ladder.site)}
-          {device && `on ${describeDevice(device)}`}
+          {device && ` on ${describeDevice(device)}`}
         </p>
+        {note && <p className="caution">{note}</p>}
       </header>
       <LadderTable ladder={ladder} current={current} chosen={chosen} onChoose={(rung) => setName(rung.name)} />
       {look !== "brief" && <RungChanges ladder={ladder} rung={chosen} mayApply={look === "editor" && current < 0} />}

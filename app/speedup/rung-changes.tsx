@@ -46,7 +46,7 @@ export function RungChanges({ ladder, rung, mayApply }: { ladder: Ladder; rung: 
         {isApplied && <span className="badge">the script as it is now</span>}
       </header>
       {rung.failure && <p className="error">{rung.failure}</p>}
-      {rung.note && <p className="caution">{rung.note}</p>}
+      {rung.note && rung !== ladder.rungs[0] && <p className="caution">{rung.note}</p>}
       {rung.withKernels && <p>Your kept kernels run in the place of the generated ones, as in any run.</p>}
       {rung.setting && <p>The device is set to {DEVICES[rung.setting]}.</p>}
       {!measured && <p className="caution">The code has changed since. Speed it up again to see the lines.</p>}

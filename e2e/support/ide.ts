@@ -52,6 +52,13 @@ export class Ide {
     await expect(this.source.locator(".view-line").first()).toBeVisible({ timeout: 60_000 });
   }
 
+  /** A link with results opens on them. This goes on to the code. */
+  async visitReport(fragment: string): Promise<void> {
+    await this.page.goto(this.url + fragment);
+    await this.button("Open the code").click();
+    await expect(this.source.locator(".view-line").first()).toBeVisible();
+  }
+
   /** Opens a script as a link. Unless it starts with a comment, line 1 imports `torch` and `play`. */
   async open(source: string, rest?: Partial<ProjectDocument>): Promise<void> {
     const name = rest?.name ?? `Test ${++opened}`;
@@ -80,6 +87,13 @@ export class Ide {
   async run(outcome = "finished"): Promise<void> {
     await this.start();
     await this.ended(outcome);
+  }
+
+  async speedUp(): Promise<Locator> {
+    await this.button("Speed it up").click();
+    await expect(this.panel("speedup")).not.toContainText(/Loading…|What would make it faster/);
+    await expect(this.status).not.toHaveAttribute("data-status", "running", { timeout: 300_000 });
+    return this.panel("speedup");
   }
 
   async ended(outcome = "finished"): Promise<void> {

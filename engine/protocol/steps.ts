@@ -5,13 +5,14 @@ import type { Spread } from "../core/timing.ts";
 /** Where a script's loop comes round: at a `backward()`, or at a call of its model. */
 export interface Step {
   readonly kind: "training" | "inference";
-  /** Which of the lines that make such calls, in the order of their first. It holds when lines are added. */
-  readonly ordinal: number;
+  readonly file: string;
+  readonly line: number;
   /** The script calls its model too seldom, so the worker repeats that call. */
   readonly repeats: boolean;
 }
 
-export interface FoundStep extends Step {
+export interface FoundStep extends Pick<Step, "kind" | "repeats"> {
+  readonly site: number;
   /** The calls of outermost modules that have parameters, with their classes. */
   readonly calls: readonly { readonly site: number; readonly name: string }[];
   readonly backwards: readonly number[];

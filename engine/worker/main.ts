@@ -44,7 +44,7 @@ async function runScript(job: RunJob, language: AnyLanguage): Promise<void> {
   setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
   restoreTuning(job.tuning);
   if (job.kernels?.length) replaceKernels(job.kernels);
-  const watcher = job.watch && watcherFor(job.watch);
+  const watcher = job.watch && watcherFor(job.watch, sites);
   const execute = await language.load(job, watcher);
   if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });
   if (!job.watch || job.watch.task === "profile") startObserving();

@@ -4,8 +4,8 @@
 // attention by hand, SDPA, compiled, mixed precision. Then train it on
 // Shakespeare and let it write. After Andrej Karpathy's nanoGPT.
 //
-// Press Run. Then click any line of a forward() method: its graph
-// nodes and its kernels light up in the Graph and Kernels panels.
+// Press Run. Then choose Inspect, and click any line of a forward()
+// method: its graph nodes and its kernels light up.
 import * as torch from "brazier";
 import { nn, type Tensor } from "brazier";
 import * as play from "brazier/playground";

@@ -91,13 +91,20 @@ function collapse(graph: GraphArtifact, boxes: readonly Box[], isCollapsed: (mod
     const places = boxes[index].kind === "input" ? unique(readers.get(index) ?? []) : [homes[index]];
     return places.length === 1 ? places[0] : undefined;
   };
-  return [...groupBy(boxes.keys(), (index) => homeOf(index) ?? index)].map(([module, members]) => {
-    if (typeof module === "number") return boxes[module];
+  // A whole step has both passes in one graph. As one box, a module would come both before and after the loss.
+  const hasPhases = unique(boxes.flatMap(({ kernel }) => kernel?.phase ?? [])).length > 1;
+  const titleOf = (index: number): string | number => {
+    const home = homeOf(index);
+    return home === undefined ? index : hasPhases && boxes[index].kernel?.phase === "backward" ? `${home}, backward` : home;
+  };
+  return [...groupBy(boxes.keys(), titleOf)].map(([title, members]) => {
+    if (typeof title === "number") return boxes[title];
+    const module = homeOf(members[0]) as string;
     const inner = members.map((index) => boxes[index]);
     const nodes = unique(inner.flatMap((box) => box.nodes));
     const kernels = inner.filter((box) => box.kernel).length;
     const subtitle = kernels > 0 ? plural(kernels, "kernel") : plural(nodes.length, "node");
-    return { key: `module ${module}`, kind: "module", title: module, subtitle, module, nodes, rows: [] };
+    return { key: `module ${title}`, kind: "module", title, subtitle, module, nodes, rows: [] };
   });
 }
 
@@ -118,15 +125,17 @@ export const isAtDepth = (module: string, depth: number): boolean => depth > 0 &
 
 /** About two screens of boxes. */
 const OVERVIEW_BOXES = 24;
+const OVERVIEW_MODULES = 16;
 
 /** The depth at which a graph opens: 0 for a small one, and else the deepest that still gives an overview. */
 export function overviewDepth(program: ProgramArtifact, graph: GraphArtifact): number {
   const { boxes } = buildDiagram(program, graph, () => false, false);
   if (boxes.length <= OVERVIEW_BOXES) return 0;
+  const forward = boxes.filter(({ module, kernel }) => module && (graph.phase === "backward" || kernel?.phase !== "backward"));
   const countAt = (depth: number): number =>
-    unique(boxes.map((box) => ancestorsOf(box.module).find((module) => isAtDepth(module, depth)) ?? box)).length;
+    unique(forward.map((box) => ancestorsOf(box.module).find((module) => isAtDepth(module, depth)) ?? box)).length;
   const deepest = boxes.reduce((most, { module }) => Math.max(most, ancestorsOf(module).length), 0);
   let depth = Math.min(1, deepest);
-  while (depth < deepest && countAt(depth + 1) <= OVERVIEW_BOXES) depth++;
+  while (depth < deepest && countAt(depth + 1) <= OVERVIEW_MODULES) depth++;
   return depth;
 }

@@ -3,7 +3,7 @@ import { StateError } from "../../core/errors.ts";
 import { position } from "../../core/events.ts";
 import type { FoundStep } from "../../protocol/index.ts";
 import { report } from "../channel.ts";
-import { Ending, Ordinals, type Watcher } from "./watcher.ts";
+import { Ending, type Watcher } from "./watcher.ts";
 
 const TRAINING_ROUNDS = 3;
 /** A shorter loop gives too few times, so its call is repeated. */
@@ -14,7 +14,6 @@ const PATIENCE_MILLISECONDS = 30_000;
 interface Event {
   readonly kind: FoundStep["kind"];
   readonly site: number;
-  readonly ordinal: number;
   readonly name: string;
   readonly parameters: number;
   /** Where its last occurrences are in the order of all. */
@@ -24,7 +23,6 @@ interface Event {
 
 export class Finder extends Ending implements Watcher {
   readonly wantsPause = false;
-  private readonly ordinals = { training: new Ordinals(), inference: new Ordinals() };
   private readonly events = new Map<string, Event>();
   private order: Event[] = [];
   private looping: { readonly since: number; readonly step: FoundStep } | undefined;
@@ -61,9 +59,8 @@ export class Finder extends Ending implements Watcher {
 
   private note(kind: Event["kind"], name: string, parameters: number): Event {
     const { site } = position;
-    const ordinal = this.ordinals[kind].of(site);
     const key = `${kind} ${site} ${name}`;
-    const event = this.events.get(key) ?? { kind, site, ordinal, name, parameters, times: [], count: 0 };
+    const event = this.events.get(key) ?? { kind, site, name, parameters, times: [], count: 0 };
     this.events.set(key, event);
     event.count++;
     if (event.times.push(this.order.push(event)) > TRAINING_ROUNDS) event.times.shift();
@@ -71,19 +68,19 @@ export class Finder extends Ending implements Watcher {
   }
 
   /** A step is what both of the last two rounds had, which leaves out an evaluation now and then. */
-  private stepAt({ kind, ordinal, times: [first, second, third] }: Event): FoundStep {
+  private stepAt({ kind, site, times: [first, second, third] }: Event): FoundStep {
     const earlier = new Set(this.order.slice(first, second));
     const events = [...new Set(this.order.slice(second, third))].filter((event) => earlier.has(event));
     return {
       kind,
-      ordinal,
+      site,
       repeats: false,
-      calls: events.filter(({ parameters }) => parameters > 0).map(({ site, name }) => ({ site, name })),
-      backwards: events.filter((event) => event.kind === "training").map(({ site }) => site),
+      calls: events.filter(({ parameters }) => parameters > 0).map((event) => ({ site: event.site, name: event.name })),
+      backwards: events.filter((event) => event.kind === "training").map((event) => event.site),
     };
   }
 
-  private repeated({ ordinal, site, name }: Event): FoundStep {
-    return { kind: "inference", ordinal, repeats: true, calls: [{ site, name }], backwards: [] };
+  private repeated({ site, name }: Event): FoundStep {
+    return { kind: "inference", site, repeats: true, calls: [{ site, name }], backwards: [] };
   }
 }

@@ -1,13 +1,16 @@
 import { manual_seed } from "../../index.ts";
-import type { Watch } from "../../protocol/index.ts";
+import type { Site, Watch } from "../../protocol/index.ts";
 import { Finder } from "./finder.ts";
 import { TrialWatcher } from "./trial.ts";
 import { Interruption, type Watcher } from "./watcher.ts";
 
 export { Interruption, type Watcher };
 
-export const watcherFor = (watch: Watch): Watcher =>
-  watch.task === "find" ? new Finder(watch.mayTrain) : new TrialWatcher(watch);
+export function watcherFor(watch: Watch, sites: readonly Site[]): Watcher {
+  if (watch.task === "find") return new Finder(watch.mayTrain);
+  const { file, line } = watch.step;
+  return new TrialWatcher(watch, sites.findIndex((site) => site.file === file && site.line === line));
+}
 
 /** Runs the script from a fixed seed until the watcher has seen enough. */
 export async function runWatched(watcher: Watcher, execute: () => Promise<void>): Promise<void> {

@@ -12,7 +12,7 @@ import { takeOverProfiles } from "../observer.ts";
 import { session } from "../session.ts";
 import { isSteady, type Lap, nextLength, timeOf } from "./laps.ts";
 import { Stalls } from "./stalls.ts";
-import { Ending, Ordinals, type Watcher } from "./watcher.ts";
+import { Ending, type Watcher } from "./watcher.ts";
 
 /** The first two compile, and the third is the first of the steady state. */
 const WARM_STEPS = 3;
@@ -45,7 +45,6 @@ type Course = Generator<number, void, Lap>;
 
 export class TrialWatcher extends Ending implements Watcher {
   wantsPause = false;
-  private readonly ordinals = new Ordinals();
   private readonly course: Course;
   private readonly stalls: Stalls | undefined;
   private readonly laps: Lap[] = [];
@@ -59,7 +58,7 @@ export class TrialWatcher extends Ending implements Watcher {
   /** When `max-autotune` last chose, and whether it has more to choose. */
   private readonly tuning = { time: 0, isUnfinished: false };
 
-  constructor(private readonly watch: Extract<Watch, { step: unknown }>) {
+  constructor(private readonly watch: Extract<Watch, { step: unknown }>, private readonly site: number) {
     super();
     this.stalls = watch.task === "profile" ? new Stalls() : undefined;
     this.course = watch.task === "profile" ? this.profile() : this.time();
@@ -73,8 +72,8 @@ export class TrialWatcher extends Ending implements Watcher {
   }
 
   beginCall(_name: string, _parameters: number, grad: boolean): void {
-    const { kind, ordinal } = this.watch.step;
-    this.isInStep = kind === "inference" && this.ordinals.of(position.site) === ordinal;
+    const { kind } = this.watch.step;
+    this.isInStep = kind === "inference" && position.site === this.site;
     if (kind === "training" ? grad : this.isInStep) this.lap.start ??= performance.now();
   }
 
@@ -88,8 +87,7 @@ export class TrialWatcher extends Ending implements Watcher {
   }
 
   backward(loss: Tensor): void {
-    const { kind, ordinal } = this.watch.step;
-    if (kind === "training" && this.ordinals.of(position.site) === ordinal) this.comeRound([loss]);
+    if (this.watch.step.kind === "training" && position.site === this.site) this.comeRound([loss]);
   }
 
   async pause(): Promise<void> {
@@ -103,7 +101,7 @@ export class TrialWatcher extends Ending implements Watcher {
     this.isDone = true;
     if (this.wantsPause && this.laps.length === 0 && this.lap.steps > this.lap.length) throw new StateError(NO_PAUSE);
     if (this.laps.length === 0)
-      throw new StateError(`Its loop is too short to time: it takes ${WARM_STEPS + 1} steps.`);
+      throw new StateError(`Its loop is too short: timing takes ${WARM_STEPS + 1} steps or more.`);
     this.readOutputs();
     const parts = await Promise.all(this.profiles);
     if (parts.length > 0) {

@@ -21,16 +21,6 @@ export interface Watcher {
 /** Ends a script that has been watched for long enough. */
 export class Interruption extends Error {}
 
-/** Numbers lines in the order in which they first come. */
-export class Ordinals {
-  private readonly known = new Map<number, number>();
-
-  of(site: number): number {
-    if (!this.known.has(site)) this.known.set(site, this.known.size);
-    return this.known.get(site) as number;
-  }
-}
-
 export class Ending {
   isDone = false;
   private settle: (error?: Error) => void = () => undefined;

@@ -13,7 +13,7 @@ def absent(module: str) -> Callable[[str], Any]:
     """Gives a module's `__getattr__`, which imports a submodule of that name, or else says that it is missing."""
 
     def find(name: str) -> Any:
-        is_package = hasattr(sys.modules[module], "__path__")
+        is_package = "__path__" in vars(sys.modules[module])
         if is_package and name.isidentifier() and not name.startswith("__") and find_spec(f"{module}.{name}"):
             return importlib.import_module(f"{module}.{name}")
         raise AttributeError(f"Brazier does not have {module}.{name}", name=name, obj=sys.modules[module])
