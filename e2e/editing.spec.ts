@@ -1,5 +1,6 @@
 import { expect, TYPE_CHECKED, FRESH, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
+import { FIRST_LAYOUT } from "./support/first-layout.ts";
 
 test(
   "the editor knows the engine's API, and warns of a tensor or a promise used as a condition",
@@ -114,20 +115,39 @@ test("run on edit waits until the user has run the project by hand", FRESH, asyn
   await expect(ide.console).toContainText("third");
 });
 
-test("panels can be dragged, moved from the keyboard, kept and reset", async ({ ide, page }) => {
-  await ide.visit();
+test("a run brings forward its job's layout, whose panels can be moved, kept and reset", async ({ ide, page }) => {
+  const shown = () => page.locator("[data-panel]:visible").evaluateAll((all) => all.map((item) => item.dataset.panel));
   const groupOf = (title: string) => page.getByRole("tablist").filter({ hasText: title });
-  await page.getByRole("tab", { name: "Graph" }).dragTo(ide.panel("charts"));
-  await expect(groupOf("Charts")).toContainText("Graph");
+  await ide.open("torch.compile((x: torch.Tensor) => x.sin())(torch.ones([2]));");
+  await expect.poll(shown).toEqual(["editor"]);
+  await ide.run();
+  await expect.poll(shown).toEqual(["editor", "graph", "kernels"]);
+  await ide.write('play.plot("Curve", 0, 1); console.log(torch.ones([2]).sin());');
+  await ide.run();
+  await expect.poll(shown).toEqual(["editor", "charts", "console"]);
+  await ide.button("Inspect").click();
+  await ide.run();
+  await expect.poll(shown).toEqual(["editor", "console", "graph", "kernels"]);
+
+  await page.getByRole("tab", { name: "Profile" }).dragTo(ide.panel("kernels"));
+  await expect(groupOf("Kernels")).toContainText("Profile");
   await page.keyboard.press("Alt+Shift+Digit2");
   await ide.command("move the panel to the right");
-  await expect(groupOf("Console")).not.toContainText("Files");
   await expect.poll(async () => (await ide.console.boundingBox())?.x).toBeGreaterThan(700);
   await page.reload();
-  await expect(groupOf("Charts")).toContainText("Graph");
+  await ide.show("Kernels");
+  await expect(groupOf("Kernels")).toContainText("Profile");
   await ide.command("reset the layout");
-  await expect(groupOf("Console")).toContainText("Files");
-  await expect(groupOf("Charts")).not.toContainText("Graph");
+  await ide.show("Kernels");
+  await expect(groupOf("Kernels")).not.toContainText("Profile");
+});
+
+test("the layout that version 1 saved still opens", FRESH, async ({ ide, page }) => {
+  await page.addInitScript((layout) => window === top && localStorage.setItem("brazier.layout.1", layout), FIRST_LAYOUT);
+  await ide.open('play.plot("Curve", 0, 1); torch.ones([2]).sin();');
+  await ide.run();
+  await expect(ide.button("Saved")).toHaveAttribute("aria-pressed", "true");
+  for (const id of ["charts", "graph", "kernels"]) await expect(ide.panel(id)).toBeVisible();
 });
 
 test(
@@ -150,11 +170,11 @@ test(
     await ide.command("device webgpu");
     await expect(page.getByTestId("device")).toContainText("webgpu");
 
-    const [manual] = await Promise.all([
-      context.waitForEvent("page"),
-      page.getByRole("link", { name: "Manual" }).click(),
-    ]);
-    await manual.locator("a[href='playground.html']").first().click();
-    await expect(manual.locator("#projects-and-links")).toBeVisible();
+    await ide.button("Manual").click();
+    await page.getByLabel("Search the manual").fill("whole training step");
+    await page.getByRole("button", { name: /^A whole training step/ }).click();
+    await page.locator("[data-sample]", { hasText: "fullgraph" }).first().getByRole("button").click();
+    await ide.run();
+    await expect(ide.console).toContainText(/\d\.\d/);
   },
 );

@@ -132,12 +132,11 @@ test("a WebGPU kernel is read in each language, edited, checked, raced and share
   await ide.replace(original.replaceAll("floor(", "ceil("), shader);
   await ide.visit(await ide.shareLink());
   await expect(ide.button("Run on my device")).toBeVisible();
-  await ide.show("Kernels");
   await ide.button("See its 1 edited kernel").click();
   await ide.button("Race").click();
   await expect(result).toContainText(/Outputs.?differ/);
 
-  await ide.visit(await ide.shareLink());
+  await page.goto(ide.url + (await ide.shareLink()));
   await expect(
     page.getByRole("figure", { name: /^Race: / }).getByRole("row", { name: "Reader 1: edited" }),
   ).toContainText(/×.*differ/);

@@ -95,7 +95,7 @@ test("results outlast a reload and a visit to the GPU test, and the others' remo
   await ide.command("test this gpu");
   await ide.button("Back to my project").click();
   await expect(curveOf(page, "squares")).toBeVisible();
-  await ide.visit(await ide.shareLink());
+  await ide.visitReport(await ide.shareLink());
   await ide.button("Run on my device").click();
   await ide.ended();
   await ide.button("Remove the others' results").click();

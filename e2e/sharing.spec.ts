@@ -28,8 +28,9 @@ test("benchmarks show times, spread and agreement, export, and travel in links",
   await ide.line("x.sin()").click();
   const link = await ide.shareLink();
   await page.goto("about:blank");
-  await ide.visit(link);
+  await page.goto(ide.url + link);
   await expect(page.locator("[data-series='Author: squares']")).toBeVisible();
+  await ide.button("Open the code").click();
   await expect.poll(() => ide.markedLines("linked-line")).toContain("x.sin()");
   await ide.show("Benchmarks");
   await expect(panel.getByRole("list", { name: "Whose results" })).toContainText(/Author cpu: WASM/);
@@ -39,7 +40,7 @@ test("benchmarks show times, spread and agreement, export, and travel in links",
   await expect(row("Author: compiled")).toBeVisible();
   await expect(row("You: compiled")).toBeVisible();
 
-  await ide.visit(await ide.shareLink());
+  await ide.visitReport(await ide.shareLink());
   await expect(ide.button("Run on my device")).toBeVisible();
   await ide.show("Benchmarks");
   await expect(row("Author: compiled")).toBeVisible();
@@ -54,7 +55,7 @@ test("a link of each version opens and runs, and leaves the reader's work alone"
   await ide.visit();
   await ide.replace("// my own work");
   for (const link of Object.values(LINKS)) {
-    await ide.visit(`${link}).`);
+    await page.goto(`${ide.url}${link}).`);
     await expect(page.locator("[data-series='Author: <b>train</b>']")).toBeVisible();
     await ide.button("Run on my device").click();
     await expect(ide.console).toContainText("tensor([2., 2.])");
@@ -144,6 +145,7 @@ await new Promise((resolve) => n < 100 && resolve());`);
   await page.goto("about:blank");
   await ide.visit();
   await page.goto(await page.evaluate(() => navigator.clipboard.readText()));
+  await ide.button("Open the code").click();
   const whose = ide.panel("charts").getByRole("list", { name: "Whose results" });
   await expect(whose).toContainText(/^Reader 1.*tiny size.*stopped early/);
   await expect(page.getByRole("figure", { name: "Cloud" })).toContainText("300 of 25,000 points");

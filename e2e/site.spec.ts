@@ -1,4 +1,5 @@
 import type { Page } from "@playwright/test";
+import { PANELS } from "../app/panels/index.ts";
 import { expectAccessible } from "./support/accessibility.ts";
 import { expect, FRESH, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
@@ -14,17 +15,18 @@ test("no serious accessibility findings, in light and dark, with every panel and
   await ide.open(`${MLP}\n${SWEEP}`);
   await ide.run();
   await ide.line("hidden.tanh()").click();
-  const groups = await page.getByRole("tablist").all();
-  const titles = await Promise.all(groups.map((group) => group.getByRole("tab").allInnerTexts()));
-  for (let turn = 0; titles.some((group) => turn < group.length); turn++) {
-    const shown = titles.flatMap((group) => group.at(turn)?.trim() ?? []);
-    for (const title of shown) await expect(await ide.show(title)).not.toContainText("Loading…");
-    const within = turn === 0 ? "body" : shown.map((title) => `[data-panel=${title.toLowerCase()}]`).join();
+  for (const { title, id } of PANELS) {
+    await expect(await ide.show(title)).not.toContainText("Loading…");
+    const within = id === "kernels" ? "body" : `[data-panel=${id}]`;
     await expectAccessible(page, within);
     await setScheme(page, "dark");
     await expectAccessible(page, within, ["color-contrast"]);
     await setScheme(page, "light");
   }
+  await ide.button("Manual").click();
+  await expect(page.getByRole("article")).toBeVisible();
+  await expectAccessible(page, "dialog");
+  await page.keyboard.press("Escape");
   for (const key of ["e", "o", "s", ",", "k"]) {
     await page.keyboard.press(`ControlOrMeta+${key}`);
     await expect(page.getByRole("dialog")).toBeVisible();
@@ -81,6 +83,7 @@ test("a first visit loads none of the heavy parts", FRESH, async ({ ide, page })
   page.on("request", (request) => loaded.push(request.url()));
   await ide.visit();
   await expect(page.getByTestId("device")).toContainText("cpu");
+  await expectAccessible(page, "aside");
   expect(
     loaded.filter((url) => /naga|typescript\.worker|engine-types|recordings|mnist|gallery|archive/.test(url)),
   ).toEqual([]);
@@ -98,7 +101,7 @@ test(
     const fetched = page.waitForEvent("requestfinished", (request) => /transform-/.test(request.url()));
     await ide.open("console.log('still here');");
     await fetched;
-    await expect(ide.console).toContainText("No output yet");
+    await expect(await ide.show("Console")).toContainText("No output yet");
     released = true;
     await ide.run();
     await expect(ide.console).toContainText("still here");

@@ -54,7 +54,7 @@ test("a pasted script goes to a ladder, a link, and a second reader", FRESH, asy
   await expect(page.frameLocator("iframe").getByRole("table", { name: "Ladder" })).toContainText("compiled");
 });
 
-test("an inference loop gets attention and int8 rungs, and a script with no step a reason", async ({ ide, page }) => {
+test("an inference loop gets attention and int8 rungs, and a script with no step a reason", async ({ ide }) => {
   await ide.open(INFERENCE);
   const panel = await ide.speedUp();
   for (const name of ["compiled", "math attention", "memory-efficient attention", "int8 weights"]) {
@@ -62,7 +62,7 @@ test("an inference loop gets attention and int8 rungs, and a script with no step
   }
   await ide.open("torch.ones([2]).sum();");
   await ide.speedUp();
-  await expect(page.getByRole("alert")).toContainText("neither calls backward()");
+  await expect(panel.getByRole("alert")).toContainText("neither calls backward()");
 });
 
 test("a kernel that is kept runs and is marked, until it no longer fits", async ({ ide, page }) => {

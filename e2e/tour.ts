@@ -40,7 +40,11 @@ page.on("pageerror", (error) => problems.push(`page error: ${error.stack}`));
 page.on("console", (message) => message.type() === "error" && problems.push(`console error: ${message.text()}`));
 
 const button = (name: string): Locator => page.getByRole("button", { name, exact: true });
-const show = (name: string): Promise<void> => page.getByRole("tab", { name }).click();
+async function show(name: string): Promise<void> {
+  await page.keyboard.press("Control+k");
+  await page.getByLabel("Search commands").fill(`Go to ${name}`);
+  await page.keyboard.press("Enter");
+}
 
 async function print(selector: string, most = 12): Promise<void> {
   const lines = (await page.locator(selector).allInnerTexts()).map((text) => text.replace(/\s+/g, " ").slice(0, 240));
@@ -102,6 +106,7 @@ await step("Train nanoGPT on WebGPU", async () => {
 });
 
 await step("Select a line, and open its kernel", async () => {
+  await button("Inspect").click();
   const source = page.getByTestId("source");
   await source.hover();
   const last = source.locator(".view-line", { hasText: "this.ln_2(x)" });
@@ -150,7 +155,7 @@ await step("Share, and open the link", async () => {
   await page.goto("about:blank");
   await page.goto(link);
   await page.locator("[data-series='Author: train']").waitFor();
-  await print(".banner, .attribution li");
+  await print(".report header, .attribution li");
 });
 
 await step("Run the attention example", async () => {

@@ -17,6 +17,7 @@ async function trainTinyGpt(ide: Ide, machineCode: RegExp, rungs: readonly strin
     await expect(charts.locator(`[data-rung='${name}']`)).toContainText(/\d [mµ]?s.*\d× ± \d.*agree (to|exactly)/);
   }
 
+  await ide.button("Inspect").click();
   await ide.source.click();
   await page.keyboard.press("ControlOrMeta+f");
   await page.keyboard.insertText("this.c_attn(x)");

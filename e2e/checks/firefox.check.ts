@@ -69,6 +69,7 @@ for (const [device, option, code] of [
         `${await browser.version()}: ${await textOf(page, ".status-bar > span:not(:empty)")}`.replaceAll("\n", "; "),
       );
 
+      await page.locator("button::-p-text(Inspect)").click();
       await page.locator(".box.kernel").click();
       await page.waitForSelector("[data-testid=source] .linked-line");
       await page.waitForSelector("[data-panel=kernels] tr.linked");

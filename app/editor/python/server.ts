@@ -59,7 +59,8 @@ export async function startServer(library: Readonly<Record<string, string>>): Pr
     [`${PROJECT}/pyrightconfig.json`]: JSON.stringify(CONFIGURATION),
   };
   const rootUri = `file://${PROJECT}/`;
-  const start = { processId: null, rootUri, capabilities: CAPABILITIES, initializationOptions: { files } };
+  const workspaceFolders = [{ uri: rootUri, name: "project" }];
+  const start = { processId: null, rootUri, workspaceFolders, capabilities: CAPABILITIES, initializationOptions: { files } };
   await Promise.race([server.sendRequest(lsp.InitializeRequest.type, start), failed]);
   await server.sendNotification(lsp.InitializedNotification.type, {});
   return server;

@@ -15,7 +15,6 @@ import { services } from "./services.ts";
 /** The package `brazier_runner`. Its functions give a `Failure` as JSON, or nothing. */
 interface Runner {
   prepare(project: string, canWait: boolean): Promise<string | undefined>;
-  watch(timesTraining: boolean): void;
   run: PyCallable;
 }
 
@@ -51,10 +50,10 @@ export function python(files: PythonFiles): Language<PythonScript> {
       const unprepared = await runner.prepare(project, CAN_WAIT);
       if (unprepared) throw new ScriptError(unprepared);
       const { watch } = job;
-      if (watch) runner.watch(watch.task !== "find" && watch.step.kind === "training");
+      const args = [script.commandLine, watch && (watch.task === "find" ? "find" : watch.step.kind)];
       return async () => {
         const { run } = runner;
-        const failure = CAN_WAIT ? await run.callPromising(script.commandLine) : run(script.commandLine);
+        const failure = CAN_WAIT ? await run.callPromising(...args) : run(...args);
         folder.save(true);
         if (failure) throw new ScriptError(failure);
         await settle();

@@ -56,6 +56,10 @@ function fillLazily(node: Node, blob: Blob): void {
   });
 }
 
+/** A copy. What Python wrote is an Int8Array. */
+const bytesOf = ({ contents, usedBytes }: Node): Uint8Array<ArrayBuffer> =>
+  new Uint8Array((contents as Uint8Array).slice(0, usedBytes).buffer);
+
 export class ProjectFolder {
   private readonly fs: FileSystem;
   private readonly sources: PythonScript["sources"];
@@ -97,7 +101,7 @@ export class ProjectFolder {
       this.note(name, node, now);
       if (Object.hasOwn(this.sources, name)) this.warn(`${name} is a source file, so the script's change is not kept.`);
       else if (node.usedBytes > LIMITS.fileBytes) this.warn(`${name} is larger than 1 GiB, so it is not kept.`);
-      else this.ask({ type: "save", name, bytes: (node.contents as Uint8Array).slice(0, node.usedBytes) });
+      else this.ask({ type: "save", name, bytes: bytesOf(node) });
     }
     for (const name of this.known.keys()) {
       if (files.has(name)) continue;

@@ -17,7 +17,7 @@ import torch.optim
 import torch.utils.data  # noqa: F401
 from brazier import _run
 
-from . import adapters, failures, packages, project, streams
+from . import adapters, failures, packages, project, steps, streams
 
 
 async def prepare(job: str, can_wait: bool) -> str | None:
@@ -32,14 +32,11 @@ async def prepare(job: str, can_wait: bool) -> str | None:
     return None
 
 
-def watch(times_training: bool) -> None:
-    from . import steps
-
-    steps.install(times_training)
-
-
-def run(command_line: str) -> str | None:
+def run(command_line: str, watched: str | None) -> str | None:
+    """`watched` is the kind of step that is timed, or "find"."""
     try:
+        if watched:
+            steps.install(times_training=watched == "training")
         try:
             _execute(command_line)
         except SystemExit as error:

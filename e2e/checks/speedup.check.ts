@@ -1,0 +1,87 @@
+/** "Speed it up" on more kinds of script, and each finding on a script with its fault and on the mended one. */
+import { expect, FRESH, test } from "../support/fixtures.ts";
+import { INFERENCE, RNN, TRAINING, TRANSFORMER } from "../support/loops.ts";
+import { ON_GPU } from "../support/scripts.ts";
+
+const ONE_CALL = `import torch
+model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 8))
+with torch.no_grad():
+    print(model(torch.randn(16, 64)).shape)`;
+const ONE_CALL_TS = `const model = new torch.nn.Linear(64, 8);
+torch.scope(() => torch.no_grad(() => model(torch.randn([16, 64]))).sum());`;
+const SHORT = TRAINING.replace("step < 150", "step < 14").replace("[64, 32]", "[8, 32]");
+
+const SCRIPTS = [
+  ["a transformer", TRANSFORMER, { version: 2 }, "math attention"],
+  ["an RNN", RNN, { version: 2 }, "compiled"],
+  ["one call in Python", ONE_CALL, { version: 2 }, "int8 weights"],
+  ["one call in TypeScript", ONE_CALL_TS, {}, "int8 weights, compiled"],
+  ["a training loop on a GPU", SHORT, ON_GPU, "on the CPU"],
+  ["a Python loop on a GPU", TRANSFORMER.replace("range(60)", "range(6)"), { ...ON_GPU, version: 2 }, "float16, compiled"],
+  ["an inference loop", INFERENCE, {}, "compiled"],
+] as const;
+
+for (const [name, script, options, rung] of SCRIPTS) {
+  test(`${name} gets a ladder whose rungs agree, and a link to it`, async ({ ide, page }) => {
+    await ide.open(script, options);
+    const table = (await ide.speedUp()).getByRole("table", { name: "Ladder" });
+    await expect(table).toContainText(rung);
+    const verdicts = await table.locator("tbody td:last-child").allTextContents();
+    expect(verdicts.filter((verdict) => !/^(baseline|agree)/.test(verdict)), await table.innerText()).toEqual([]);
+    await page.goto(ide.url + (await ide.shareLink()));
+    await expect(page.getByRole("region", { name: "Report" }).getByRole("table", { name: "Ladder" })).toContainText(rung);
+  });
+}
+
+/** A loop around a model whose `forward` has these statements. */
+const around = (forward: string, { input = "torch.randn([64, 64])", after = "", width = 64, compile = false } = {}) =>
+  `class Net extends torch.nn.Module {
+  layer = new torch.nn.Linear(64, ${width});
+  forward(x: torch.Tensor) {
+    ${forward}
+  }
+}
+const [net, F] = [new Net(), torch.nn.functional];
+const run = ${compile ? "torch.compile(net, { dynamic: false })" : "net"};
+const data = ${input};
+for (let step = 0; step < 30; step++) {
+  const y = torch.no_grad(() => run(data));
+  ${after}
+}`;
+
+const PLAIN = "return this.layer(x);";
+const HEADS = { input: "torch.randn([2, 2, 128, 64])" };
+const BROKEN = "return this.layer(torch.compiler.disable((h: torch.Tensor) => h.tanh())(this.layer(x)));";
+const GROWING = around(PLAIN, { compile: true }).replace("run(data)", "run(data.narrow(0, 0, 2 + (step % 5)))");
+const FAULTS = [
+  ["A read in the loop", around(PLAIN, { after: "await y.sum().item();" }), around(PLAIN), ON_GPU],
+  ["A graph break", around(BROKEN, { compile: true }), around(PLAIN, { compile: true }), {}],
+  ["Recompiles", GROWING, GROWING.replace("dynamic: false", "dynamic: true"), {}],
+  [
+    "Attention by hand",
+    around("return x.matmul(x.transpose(-2, -1)).div(8).softmax(-1).matmul(x);", HEADS),
+    around("return F.scaled_dot_product_attention(x, x, x);", HEADS),
+    {},
+  ],
+  [
+    "A kernel far from its ceiling",
+    around("return x.sort(0).values;", { input: "torch.randn([2048, 64])" }),
+    around("return x.matmul(x);", { input: "torch.randn([384, 384])" }),
+    {},
+  ],
+  ["A width that is not a multiple of 4", around(PLAIN, { width: 509 }), around(PLAIN, { width: 512 }), {}],
+] as const;
+
+for (const [finding, faulty, mended, options] of FAULTS) {
+  test(`finds: ${finding}`, FRESH, async ({ ide }) => {
+    for (const script of [faulty, mended]) {
+      await ide.open(script, options);
+      await ide.button("Speed it up").click();
+      const split = ide.panel("speedup").getByRole("region", { name: "Where the time goes" });
+      await expect(split).toBeVisible({ timeout: 120_000 });
+      const found = split.getByRole("listitem").filter({ hasText: finding });
+      if (script === faulty) await expect(found.first()).toContainText(/main\.ts:\d+.*\d [mµ]?s/, { timeout: 1000 });
+      else await expect(found).toHaveCount(0, { timeout: 1000 });
+    }
+  });
+}
