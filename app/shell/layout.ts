@@ -106,7 +106,14 @@ function load(api: DockviewApi, name: LayoutName): void {
     if (!Object.keys(arrangement.dock.panels).every((id) => PANELS.some((panel) => panel.id === id)))
       throw new Error("The layout is from another release");
     ({ shares } = arrangement);
-    arrange(api, () => api.fromJSON(arrangement.dock, { reuseExistingPanels: true }));
+    arrange(api, () => {
+      // While it clears, dockview may make a hidden column its root, and then take that one's size for its own.
+      api.exitMaximizedGroup();
+      for (const group of api.groups) group.api.setVisible(true);
+      const { width, height } = api;
+      api.fromJSON(arrangement.dock, { reuseExistingPanels: true });
+      api.layout(width, height, true);
+    });
     if (!api.getPanel("editor")) throw new Error("The layout has no editor");
   };
   let current = name;
