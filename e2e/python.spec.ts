@@ -39,7 +39,7 @@ test("dropped files run with their arguments and data, and a line lights its ker
   await ide.drop("words.txt", "a b");
   await expect(await ide.show("Files")).toContainText("words.txt");
   await ide.run();
-  await expect(ide.panel("files")).toContainText("log.txt");
+  await expect(await ide.show("Files")).toContainText("log.txt");
   // PyTorch's own numbers for this seed.
   await expect(await ide.show("Console")).toContainText("two words tensor([0.4963, 0.7682]) ['a', 'b']");
 

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { toCsv } from "./csv.ts";
 import { decodeLink, encodeLink, LINK_FORMS } from "./link.ts";
-import { LINKS, SHORT_LINK } from "./testing/links.ts";
+import { LINKS, PYTHON_LINK, SHORT_LINK } from "./testing/links.ts";
 
 const SEEDED = { seed: 6, numRuns: 300 };
 
@@ -22,6 +22,20 @@ describe("links", () => {
       selection: { kind: "line", line: 3 },
       results: [{ charts: [{ series: [{ y: [3, null, 1] }] }], measurements: [{ time: { median: 2 } }] }],
     });
+  });
+
+  it("still reads a Python project, with its ladder", async () => {
+    const document = await decodeLink(PYTHON_LINK);
+    expect(document).toMatchObject({
+      version: 2,
+      note: "A note",
+      entry: "train.py",
+      arguments: { "train.py": "--lr 1" },
+      files: { "lib/net.py": "model = Net()\n" },
+      edits: [{ kept: true }],
+      results: [{ speedup: { rungs: [{ time: { median: 2 } }, { edits: [{ start: 13 }] }], findings: [{ kind: "read" }] } }],
+    });
+    await expect(decodeLink(pack({ ...document, files: { "train.py": "", "../a.py": "" } }))).rejects.toThrow(/files/);
   });
 
   it("restores any text, whatever sticks to the end", async () => {

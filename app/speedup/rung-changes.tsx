@@ -2,6 +2,7 @@ import { Check } from "lucide-react";
 import type { ReactNode } from "react";
 import { offerUndo } from "../store/notices.ts";
 import { updateProject, useProject } from "../store/project.ts";
+import { select } from "../store/selection.ts";
 import { Button } from "../ui/controls.tsx";
 import { formatBytes, formatTime } from "../ui/format.ts";
 import { applyEdits, type Files, hunksOf, measuredFiles } from "./edits.ts";
@@ -16,7 +17,11 @@ function apply(rung: Rung, measured: Files): void {
     settings: { ...settings, device: rung.setting ?? settings.device },
   });
   const [edit] = rung.edits.slice(-1);
-  if (edit && Object.hasOwn(files, edit.file)) useProject.setState({ activeFile: edit.file });
+  if (edit && Object.hasOwn(files, edit.file)) {
+    const { line } = hunksOf(measured, { edits: [edit] })[0];
+    useProject.setState({ activeFile: edit.file });
+    select({ kind: "line", file: edit.file, line }, "speedup");
+  }
   offerUndo(
     `The script is now ${rung.edits.length > 0 || rung.setting ? `"${rung.name}"` : "as it was written"}.`,
     () => updateProject({ files, settings }),
