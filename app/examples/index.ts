@@ -26,7 +26,7 @@ export function parseExample(path: string, source: string): Example {
 }
 
 /** Folders in the gallery's order. Others follow these. */
-const TOPICS = ["basics", "training", "transforms", "compiler", "kernels", "models", "performance"];
+const TOPICS = ["basics", "training", "transforms", "compiler", "kernels", "models", "pretrained", "performance"];
 const rank = ({ topic }: Example): number => (TOPICS.includes(topic) ? TOPICS.indexOf(topic) : TOPICS.length);
 export const inGalleryOrder = (examples: readonly Example[]): Example[] =>
   examples.toSorted((a, b) => rank(a) - rank(b));

@@ -3,14 +3,16 @@ import { gunzipSync } from "fflate";
 import { mnistUrl } from "virtual:brazier/mnist";
 import { recordingsUrl } from "virtual:brazier/recordings";
 import type { DownloadRules } from "../../engine/protocol/download.ts";
-import type { HostRequest } from "../../engine/protocol/index.ts";
+import { type HostRequest, LIMITS } from "../../engine/protocol/index.ts";
 import { pythonRuntime } from "../python/load.ts";
 import { askConsent } from "../store/consent.ts";
 import { readDataFile, removeSavedFile, saveDataFile } from "../store/data-files.ts";
+import { askForLine } from "../store/input.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
 import { formatBytes } from "../ui/format.ts";
 import { downloadForScript } from "./download.ts";
+import { rangedFilesOf } from "./ranged-files.ts";
 
 /** Data that comes with the site, gzipped and in base64. */
 async function loadPacked(url: string, what: string): Promise<ArrayBuffer> {
@@ -64,10 +66,16 @@ async function inTurn(change: () => Promise<unknown>): Promise<ArrayBuffer> {
 /** Settles when all that scripts have saved is stored. */
 export const filesAreSaved = (): Promise<unknown> => lastChange;
 
+async function readWhole(name: string): Promise<ArrayBuffer> {
+  const blob = await readDataFile(name);
+  if (blob.size <= LIMITS.fileBytes) return blob.arrayBuffer();
+  throw new Error(`${name} is past ${formatBytes(LIMITS.fileBytes)}, so only from_pretrained can read it.`);
+}
+
 export async function serve(request: HostRequest, signal: AbortSignal): Promise<ArrayBuffer> {
   switch (request.type) {
     case "read":
-      return (await readDataFile(request.name)).arrayBuffer();
+      return readWhole(request.name);
     case "fetch":
       return withProgress("read", signal, (watch) =>
         downloadForScript(request.url, { ...watch, consent: (target) => askConsent(target, signal) }),
@@ -85,6 +93,12 @@ export async function serve(request: HostRequest, signal: AbortSignal): Promise<
       return inTurn(() => saveDataFile(request.name, new Blob([request.bytes]), "script"));
     case "remove":
       return inTurn(() => removeSavedFile(request.name));
+    case "size":
+      return rangedFilesOf(signal).open(request.source);
+    case "range":
+      return rangedFilesOf(signal).read(request.source, request.start, request.length);
+    case "ask":
+      return new Blob([await askForLine(request.prompt, signal)]).arrayBuffer();
     case "decode-audio":
       return decodeAudio(request.bytes, request.sampleRate);
     case "mnist":

@@ -3,6 +3,7 @@ import { type ReactNode, useLayoutEffect, useMemo, useRef } from "react";
 import type { Failure } from "../../../engine/protocol/index.ts";
 import { describeSite } from "../../analysis/catalog.ts";
 import { withPreviews } from "../../store/console-lines.ts";
+import { useInput } from "../../store/input.ts";
 import { notify, notifyFailure } from "../../store/notices.ts";
 import { useLanguage } from "../../store/project.ts";
 import { useRun } from "../../store/run.ts";
@@ -10,6 +11,7 @@ import { Empty } from "../../ui/controls.tsx";
 import { useRowWindow } from "../../ui/hooks.ts";
 import { offerFile } from "../../ui/offer-file.ts";
 import { SiteLink } from "../../ui/site-link.tsx";
+import { InputLine } from "./input-line.tsx";
 
 const ROW_HEIGHT = 18;
 
@@ -101,7 +103,8 @@ export default function ConsolePanel(): ReactNode {
   const started = useRun((run) => run.started);
   const silent = useRun((run) => run.lines.length + run.previews.length === 0);
   const isPython = useLanguage() === "python";
-  if (silent && !failure) {
+  const isAsking = useInput(({ wanted }) => wanted.length > 0);
+  if (silent && !failure && !isAsking) {
     return (
       <Empty icon={Terminal} title="No output yet">
         <code>{isPython ? "print" : "console.log"}</code> prints tensors as PyTorch does.
@@ -111,6 +114,7 @@ export default function ConsolePanel(): ReactNode {
   return (
     <>
       {!silent && <Lines key={started} />}
+      <InputLine />
       {failure && <FailureView failure={failure} />}
     </>
   );
