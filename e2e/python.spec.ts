@@ -72,11 +72,15 @@ x = torch.ones(4, device="cuda", requires_grad=True)
 x.register_hook(lambda grad: print("hook", grad.tolist()))
 body(Twice.apply(x)).sum().backward()
 print(x.grad)
+print(input("Word? ").upper())
 while True: pass`,
     ON_GPU,
   );
   await ide.start();
   await expect(ide.console).toContainText(/backward 12\.0.*hook \[6\.0, 6\.0, 6\.0, 6\.0\].*6\.\], device='cuda:0'\)/s);
+  await ide.console.getByRole("textbox").fill("loud");
+  await ide.console.getByRole("textbox").press("Enter");
+  await expect(ide.console).toContainText("LOUD");
   await ide.button("Stop").click();
   await ide.ended("stopped");
 });

@@ -1,5 +1,6 @@
 import { useMemo } from "react";
 import { useDataFiles } from "../store/data-files.ts";
+import { useInput } from "../store/input.ts";
 import { useProject } from "../store/project.ts";
 import { useRace } from "../store/race.ts";
 import { useOwnPictures, useResults } from "../store/results.ts";
@@ -12,9 +13,10 @@ export function useFilled(): ReadonlySet<string> {
   const hasPictures = useOwnPictures().length > 0;
   const hasPrograms = useRun(({ programs }) => programs.length > 0);
   const hasEdits = useProject(({ document }) => document.edits.length > 0);
+  const isAsking = useInput(({ wanted }) => wanted.length > 0);
   const content = {
     editor: true,
-    console: useRun(({ lines, previews, failure }) => lines.length + previews.length > 0 || failure !== null),
+    console: useRun(({ lines, previews, failure }) => lines.length + previews.length > 0 || failure !== null) || isAsking,
     charts: hasPictures || results.some(({ charts }) => charts.length > 0),
     graph: hasPrograms,
     kernels: hasPrograms,

@@ -1,5 +1,6 @@
 """The standard streams: output goes to the console, with the line that printed it."""
 
+import builtins
 import codecs
 import io
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Buffer
 from typing import Literal
 
 import _brazier_app as app
+from brazier.playground import call_helper
 
 from . import project
 
@@ -33,7 +35,7 @@ class _NoInput(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Buffer, /) -> int:
-        raise EOFError("The playground has no standard input. Give the script arguments, or a file.")
+        raise EOFError("The playground has no standard input but input(). Give the script arguments, or a file.")
 
 
 def _output(name: str, level: Literal["log", "warn"]) -> io.TextIOWrapper:
@@ -41,7 +43,13 @@ def _output(name: str, level: Literal["log", "warn"]) -> io.TextIOWrapper:
     return io.TextIOWrapper(buffer, encoding="utf-8", errors="backslashreplace", line_buffering=True)
 
 
+def _input(prompt: object = "", /) -> str:
+    sys.stdout.flush()
+    return str(call_helper("input", str(prompt)))
+
+
 def install() -> None:
+    builtins.input = _input
     streams = {
         "stdin": io.TextIOWrapper(io.BufferedReader(_NoInput()), encoding="utf-8"),
         "stdout": _output("<stdout>", "log"),
