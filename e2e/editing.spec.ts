@@ -143,7 +143,10 @@ test("a run brings forward its job's layout, whose panels can be moved, kept and
 });
 
 test("the layout that version 1 saved still opens", FRESH, async ({ ide, page }) => {
-  await page.addInitScript((layout) => window === top && localStorage.setItem("brazier.layout.1", layout), FIRST_LAYOUT);
+  await page.addInitScript(
+    (layout) => window === top && localStorage.setItem("brazier.layout.1", layout),
+    FIRST_LAYOUT,
+  );
   await ide.open('play.plot("Curve", 0, 1); torch.ones([2]).sin();');
   await ide.run();
   await expect(ide.button("Saved")).toHaveAttribute("aria-pressed", "true");

@@ -38,14 +38,17 @@ const browser = await chromium.launch({
 });
 const viewport = { width: 1440, height: 900 };
 const context = await browser.newContext({ viewport, deviceScaleFactor: 1.5, serviceWorkers: "block" });
-await standIn(context, { pinned: readdirSync(wheels).map((file) => ({ file, bytes: readFileSync(join(wheels, file)) })) });
+await standIn(context, {
+  pinned: readdirSync(wheels).map((file) => ({ file, bytes: readFileSync(join(wheels, file)) })),
+});
 const page = await context.newPage();
 page.setDefaultTimeout(400_000);
 page.on("pageerror", (error) => console.log(`page error: ${error.stack}`));
 const button = (name: string): Locator => page.getByRole("button", { name, exact: true });
 
 async function print(selector: string): Promise<void> {
-  for (const text of (await page.locator(selector).allInnerTexts()).slice(-16)) console.log(`    ${text.replace(/\s+/g, " ")}`);
+  for (const text of (await page.locator(selector).allInnerTexts()).slice(-16))
+    console.log(`    ${text.replace(/\s+/g, " ")}`);
 }
 
 async function shoot(name: string, colorScheme: "light" | "dark"): Promise<void> {
@@ -72,7 +75,8 @@ try {
   const dataTransfer = await page.evaluateHandle(
     (files) => {
       const transfer = new DataTransfer();
-      for (const [name, text] of files) transfer.items.add(new File([Uint8Array.from(atob(text), (sign) => sign.charCodeAt(0))], name));
+      for (const [name, text] of files)
+        transfer.items.add(new File([Uint8Array.from(atob(text), (sign) => sign.charCodeAt(0))], name));
       return transfer;
     },
     FILES.map((name) => [name, readFileSync(join(repository, name), "base64")]),

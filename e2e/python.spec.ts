@@ -103,35 +103,39 @@ test("pasted Python is offered a project of its own, and a notebook becomes a sc
   await expect(ide.console).toContainText("tensor(6)");
 });
 
-test("only Python loads Python, which gets pinned packages, and the CPU without JSPI", FRESH, async ({ ide, page, context, allowed }) => {
-  allowed.urls.push(...PACKAGE_HOSTS);
-  // A worker is out of an init script's reach, so its bundle loses JSPI as it is served.
-  await page.addInitScript(() => Reflect.deleteProperty(WebAssembly, "Suspending"));
-  await context.route(/python\/engine-.*\.js$/, async (route) => {
-    const code = await (await route.fetch()).text();
-    await route.fulfill({ body: `delete WebAssembly.Suspending; delete WebAssembly.promising;\n${code}` });
-  });
-  const [greeter, forged] = [wheelOf("greeter", "WORD = 'hello'"), wheelOf("forged", "")];
-  const asked = await standIn(context, { pinned: [greeter, forged], served: [greeter, wheelOf("forged", "1")] });
-  const loaded: string[] = [];
-  page.on("request", (request) => loaded.push(request.url()));
-  await ide.open("console.log(1);");
-  await ide.run();
-  expect(loaded.filter((url) => /python|pyodide/i.test(new URL(url).pathname))).toEqual([]);
+test(
+  "only Python loads Python, which gets pinned packages, and the CPU without JSPI",
+  FRESH,
+  async ({ ide, page, context, allowed }) => {
+    allowed.urls.push(...PACKAGE_HOSTS);
+    // A worker is out of an init script's reach, so its bundle loses JSPI as it is served.
+    await page.addInitScript(() => Reflect.deleteProperty(WebAssembly, "Suspending"));
+    await context.route(/python\/engine-.*\.js$/, async (route) => {
+      const code = await (await route.fetch()).text();
+      await route.fulfill({ body: `delete WebAssembly.Suspending; delete WebAssembly.promising;\n${code}` });
+    });
+    const [greeter, forged] = [wheelOf("greeter", "WORD = 'hello'"), wheelOf("forged", "")];
+    const asked = await standIn(context, { pinned: [greeter, forged], served: [greeter, wheelOf("forged", "1")] });
+    const loaded: string[] = [];
+    page.on("request", (request) => loaded.push(request.url()));
+    await ide.open("console.log(1);");
+    await ide.run();
+    expect(loaded.filter((url) => /python|pyodide/i.test(new URL(url).pathname))).toEqual([]);
 
-  await ide.openPython(
-    `import torch, greeter
+    await ide.openPython(
+      `import torch, greeter
 print(greeter.WORD, torch.cuda.is_available(), torch.compile(lambda x: x + 1)(torch.ones(2)))
 import forged`,
-    ON_GPU,
-  );
-  await ide.run("failed");
-  await expect(ide.console).toContainText("hello False tensor([2., 2.])");
-  await expect(page.locator(".failure")).toContainText(/No module named 'forged'.*SHA-256/s);
-  await expect(page.locator(".device-note")).toContainText("lacks JSPI");
-  await ide.run("failed");
-  expect(asked.filter((file) => file === greeter.file)).toHaveLength(1);
-});
+      ON_GPU,
+    );
+    await ide.run("failed");
+    await expect(ide.console).toContainText("hello False tensor([2., 2.])");
+    await expect(page.locator(".failure")).toContainText(/No module named 'forged'.*SHA-256/s);
+    await expect(page.locator(".device-note")).toContainText("lacks JSPI");
+    await ide.run("failed");
+    expect(asked.filter((file) => file === greeter.file)).toHaveLength(1);
+  },
+);
 
 test("the editor completes and explains torch", { tag: ["@fresh", "@type-checked"] }, async ({ ide, page }) => {
   await ide.openPython("import torch\nx = torch.ones(2).softmax(0)\n");

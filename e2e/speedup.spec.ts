@@ -17,7 +17,9 @@ test("a pasted script goes to a ladder, a link, and a second reader", FRESH, asy
   await expectAccessible(page, "[data-panel=speedup]");
 
   await rung("reduce-overhead").click();
-  await expect(panel.getByRole("region", { name: "Changes" })).toContainText('+     model.compile(mode="reduce-overhead")');
+  await expect(panel.getByRole("region", { name: "Changes" })).toContainText(
+    '+     model.compile(mode="reduce-overhead")',
+  );
   await ide.button("Apply").click();
   await ide.button("compiled").click();
   await ide.button("Apply").click();
@@ -45,7 +47,9 @@ test("a pasted script goes to a ladder, a link, and a second reader", FRESH, asy
   await ide.button("Copy as Markdown").click();
   await expect(report).toContainText("Copied the Markdown");
   const markdown = await page.evaluate(() => navigator.clipboard.readText());
-  expect(markdown).toMatch(/^### A small CNN\n\nDoes it pay on \\\| yours\?.*\| compiled \| .*× \| agree.*\(http.*#v1/s);
+  expect(markdown).toMatch(
+    /^### A small CNN\n\nDoes it pay on \\\| yours\?.*\| compiled \| .*× \| agree.*\(http.*#v1/s,
+  );
   await ide.button("Copy as a picture").click();
   await expect(report).toContainText("Copied the picture");
   await ide.button("Copy a frame").click();
@@ -66,7 +70,8 @@ test("an inference loop gets attention and int8 rungs, and a script with no step
 });
 
 test("a kernel that is kept runs and is marked, until it no longer fits", async ({ ide, page }) => {
-  const script = "const f = torch.compile((x: torch.Tensor) => x.abs().add(1.5).floor());\nconsole.log(f(torch.ones([4])));";
+  const script =
+    "const f = torch.compile((x: torch.Tensor) => x.abs().add(1.5).floor());\nconsole.log(f(torch.ones([4])));";
   await ide.open(script, ON_GPU);
   await ide.run();
   await ide.line("torch.compile").click();

@@ -33,7 +33,9 @@ describe("links", () => {
       arguments: { "train.py": "--lr 1" },
       files: { "lib/net.py": "model = Net()\n" },
       edits: [{ kept: true }],
-      results: [{ speedup: { rungs: [{ time: { median: 2 } }, { edits: [{ start: 13 }] }], findings: [{ kind: "read" }] } }],
+      results: [
+        { speedup: { rungs: [{ time: { median: 2 } }, { edits: [{ start: 13 }] }], findings: [{ kind: "read" }] } },
+      ],
     });
     await expect(decodeLink(pack({ ...document, files: { "train.py": "", "../a.py": "" } }))).rejects.toThrow(/files/);
   });

@@ -16,7 +16,8 @@ export function useFilled(): ReadonlySet<string> {
   const isAsking = useInput(({ wanted }) => wanted.length > 0);
   const content = {
     editor: true,
-    console: useRun(({ lines, previews, failure }) => lines.length + previews.length > 0 || failure !== null) || isAsking,
+    console:
+      useRun(({ lines, previews, failure }) => lines.length + previews.length > 0 || failure !== null) || isAsking,
     charts: hasPictures || results.some(({ charts }) => charts.length > 0),
     graph: hasPrograms,
     kernels: hasPrograms,

@@ -39,8 +39,7 @@ const UNMEASURED = { device: null, time: null, firstCall: null, peakBytes: null,
 /** The user pressed Stop, or Run, or opened another project. */
 class Stopped extends Error {}
 
-const describe = ({ name, message }: Failure): string =>
-  name === "StateError" ? message : `${name}: ${message}`;
+const describe = ({ name, message }: Failure): string => (name === "StateError" ? message : `${name}: ${message}`);
 
 function agreementOf(expected: Trial, actual: Trial, tolerance: number | undefined): Agreement | null {
   const steps = Math.min(expected.outputs.length, actual.outputs.length);
@@ -156,7 +155,10 @@ class Climb {
     const backwards = step.backwards.filter(isKnown).map((site) => sites[site]);
     if (!isKnown(step.site)) throw new Error("Its step is not in one of the project's files.");
     const { file, line } = sites[step.site];
-    return { step: { kind: step.kind, repeats: step.repeats, file, line }, subject: { files, entry: entryOf(this.document), calls, backwards } };
+    return {
+      step: { kind: step.kind, repeats: step.repeats, file, line },
+      subject: { files, entry: entryOf(this.document), calls, backwards },
+    };
   }
 
   private async time(index: number, variant: Variant, step: Step, patience: number): Promise<Trial | undefined> {
@@ -170,7 +172,11 @@ class Climb {
     const onTrial = ({ time, firstCall, peakBytes }: Trial, device: DeviceReport): void =>
       this.showRung(index, { time, firstCall, peakBytes, device });
     useSpeedup.setState({ current: index });
-    const task = { task: "time", step: { ...step, line: movedLine(files, variant.edits, step) }, tunes: variant.tunes } as const;
+    const task = {
+      task: "time",
+      step: { ...step, line: movedLine(files, variant.edits, step) },
+      tunes: variant.tunes,
+    } as const;
     const { trial, failure, unfit } = await this.watch(`Timing ${variant.name}`, task, { document, patience, onTrial });
     const isUnfit = variant.withKernels && unfit.length === edits.filter(({ kept }) => kept).length;
     if (trial && !failure && !isUnfit) return trial;

@@ -13,15 +13,33 @@ function variants(source: string, facts = {}) {
   const language = /^import .* from "/m.test(source) ? "typescript" : "python";
   const file = language === "python" ? "main.py" : "main.ts";
   const lines = source.split("\n").map((text, index) => ({ text, file, line: index + 1 }));
-  const calls = lines.flatMap((site) => (/ @(\w+)$/.test(site.text) ? [{ ...site, name: site.text.split("@").at(-1) }] : []));
+  const calls = lines.flatMap((site) =>
+    / @(\w+)$/.test(site.text) ? [{ ...site, name: site.text.split("@").at(-1) }] : [],
+  );
   const backwards = lines.filter(({ text }) => text.includes(".backward("));
   const files = { [file]: source };
   const all = variantsOf(
     { files, entry: file, calls, backwards },
-    { language, calls: [LINEAR], isCompiled: false, device: GPU, other: CPU, hadGpu: true, hasKernels: false, ...facts },
+    {
+      language,
+      calls: [LINEAR],
+      isCompiled: false,
+      device: GPU,
+      other: CPU,
+      hadGpu: true,
+      hasKernels: false,
+      ...facts,
+    },
   );
   const edits = (name) => all.find((variant) => variant.name === name).edits;
-  return { all, files, edits, backwards, names: all.map(({ name }) => name), code: (name) => applyEdits(files, edits(name))[file] };
+  return {
+    all,
+    files,
+    edits,
+    backwards,
+    names: all.map(({ name }) => name),
+    code: (name) => applyEdits(files, edits(name))[file],
+  };
 }
 
 const PYTHON = `from torch import nn, optim
@@ -118,7 +136,11 @@ model.compile()
 
 describe("in TypeScript", () => {
   const around = (lines) => `import * as torch from "brazier";\nconst model = new Net();\n${lines}\n`;
-  const half = (lines) => variants(around(lines)).code("float16").split("\n").slice(-1 - lines.split("\n").length);
+  const half = (lines) =>
+    variants(around(lines))
+      .code("float16")
+      .split("\n")
+      .slice(-1 - lines.split("\n").length);
   const BLOCK = "torch.autocast({ dtype: torch.float16 }, () => ";
 
   it.each([
@@ -140,7 +162,9 @@ describe("in TypeScript", () => {
   });
 
   it("changes the options of a torch.compile that is there", () => {
-    const source = around('torch.compile((x) => { return model(x); }); // @Net\ntorch.compile(f, { mode: "default" });');
+    const source = around(
+      'torch.compile((x) => { return model(x); }); // @Net\ntorch.compile(f, { mode: "default" });',
+    );
     expect(variants(source, { isCompiled: true }).code("compiled, max-autotune")).toContain(
       '}, { mode: "max-autotune" }); // @Net\ntorch.compile(f, { mode: "max-autotune" });',
     );
@@ -153,6 +177,13 @@ it("knows the measured files under any one rung, and shows its lines", () => {
   for (const rung of ladder.rungs) expect(measuredFiles(ladder, applyEdits(files, rung.edits)).files).toEqual(files);
   expect(measuredFiles(ladder, { "main.py": `${PYTHON}#` })).toBeUndefined();
   expect(hunksOf(files, { edits: edits("on the CPU") })).toEqual([
-    { file: "main.py", line: 14, lines: [["-", "model = Net().cuda()  # Net("], ["+", "model = Net().cpu()  # Net("]] },
+    {
+      file: "main.py",
+      line: 14,
+      lines: [
+        ["-", "model = Net().cuda()  # Net("],
+        ["+", "model = Net().cpu()  # Net("],
+      ],
+    },
   ]);
 });

@@ -18,35 +18,42 @@ function realWheels(): Wheel[] {
   return readdirSync(FOLDER).map((file) => ({ file, bytes: readFileSync(join(FOLDER, file)) }));
 }
 
-test("NumPy and tqdm come pinned, and einops from PyPI with consent", FRESH, async ({ ide, page, context, allowed }) => {
-  allowed.urls.push(...PACKAGE_HOSTS);
-  allowed.errors.push(/404/);
-  const wheels = realWheels();
-  const isEinops = ({ file }: Wheel): boolean => file.startsWith("einops");
-  const asked = await standIn(context, { pinned: wheels.filter((wheel) => !isEinops(wheel)), pypi: wheels.filter(isEinops) });
-  await ide.openPython(`import time, numpy as np, torch
+test(
+  "NumPy and tqdm come pinned, and einops from PyPI with consent",
+  FRESH,
+  async ({ ide, page, context, allowed }) => {
+    allowed.urls.push(...PACKAGE_HOSTS);
+    allowed.errors.push(/404/);
+    const wheels = realWheels();
+    const isEinops = ({ file }: Wheel): boolean => file.startsWith("einops");
+    const asked = await standIn(context, {
+      pinned: wheels.filter((wheel) => !isEinops(wheel)),
+      pypi: wheels.filter(isEinops),
+    });
+    await ide.openPython(`import time, numpy as np, torch
 from tqdm.auto import tqdm
 x = torch.from_numpy(np.arange(6, dtype=np.float32))
 for _ in tqdm(range(30), desc="waiting"): time.sleep(0.05)
 from einops import rearrange
 print(rearrange(x, "(a b) -> b a", a=2).numpy().tolist())
 import no_such_package`);
-  await ide.start();
-  await expect(page.getByRole("contentinfo")).toContainText(/waiting: +\d+%/);
-  await ide.button("Deny").click();
-  await ide.ended("failed");
-  await expect(page.locator(".failure")).toContainText("You did not allow it");
-  expect(asked.filter((file) => file.includes("einops"))).toEqual([]);
+    await ide.start();
+    await expect(page.getByRole("contentinfo")).toContainText(/waiting: +\d+%/);
+    await ide.button("Deny").click();
+    await ide.ended("failed");
+    await expect(page.locator(".failure")).toContainText("You did not allow it");
+    expect(asked.filter((file) => file.includes("einops"))).toEqual([]);
 
-  await ide.start();
-  for (const name of ["einops", "no_such_package"]) {
-    await expect(page.getByRole("dialog")).toContainText(name);
-    await ide.button("Allow").click();
-  }
-  await ide.ended("failed");
-  await expect(ide.console).toContainText("[[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]");
-  await expect(page.locator(".failure")).toContainText(/PyPI has no package named no.such.package/);
-});
+    await ide.start();
+    for (const name of ["einops", "no_such_package"]) {
+      await expect(page.getByRole("dialog")).toContainText(name);
+      await ide.button("Allow").click();
+    }
+    await ide.ended("failed");
+    await expect(ide.console).toContainText("[[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]");
+    await expect(page.locator(".failure")).toContainText(/PyPI has no package named no.such.package/);
+  },
+);
 
 test("a first and a warm Run, and 10,000 steps in flat memory", FRESH, async ({ ide, page }) => {
   await ide.open("");

@@ -17,7 +17,12 @@ const SCRIPTS = [
   ["one call in Python", ONE_CALL, { version: 2 }, "int8 weights"],
   ["one call in TypeScript", ONE_CALL_TS, {}, "int8 weights, compiled"],
   ["a training loop on a GPU", SHORT, ON_GPU, "on the CPU"],
-  ["a Python loop on a GPU", TRANSFORMER.replace("range(60)", "range(6)"), { ...ON_GPU, version: 2 }, "float16, compiled"],
+  [
+    "a Python loop on a GPU",
+    TRANSFORMER.replace("range(60)", "range(6)"),
+    { ...ON_GPU, version: 2 },
+    "float16, compiled",
+  ],
   ["an inference loop", INFERENCE, {}, "compiled"],
 ] as const;
 
@@ -27,9 +32,14 @@ for (const [name, script, options, rung] of SCRIPTS) {
     const table = (await ide.speedUp()).getByRole("table", { name: "Ladder" });
     await expect(table).toContainText(rung);
     const verdicts = await table.locator("tbody td:last-child").allTextContents();
-    expect(verdicts.filter((verdict) => !/^(baseline|agree)/.test(verdict)), await table.innerText()).toEqual([]);
+    expect(
+      verdicts.filter((verdict) => !/^(baseline|agree)/.test(verdict)),
+      await table.innerText(),
+    ).toEqual([]);
     await page.goto(ide.url + (await ide.shareLink()));
-    await expect(page.getByRole("region", { name: "Report" }).getByRole("table", { name: "Ladder" })).toContainText(rung);
+    await expect(page.getByRole("region", { name: "Report" }).getByRole("table", { name: "Ladder" })).toContainText(
+      rung,
+    );
   });
 }
 

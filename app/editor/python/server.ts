@@ -60,7 +60,13 @@ export async function startServer(library: Readonly<Record<string, string>>): Pr
   };
   const rootUri = `file://${PROJECT}/`;
   const workspaceFolders = [{ uri: rootUri, name: "project" }];
-  const start = { processId: null, rootUri, workspaceFolders, capabilities: CAPABILITIES, initializationOptions: { files } };
+  const start = {
+    processId: null,
+    rootUri,
+    workspaceFolders,
+    capabilities: CAPABILITIES,
+    initializationOptions: { files },
+  };
   await Promise.race([server.sendRequest(lsp.InitializeRequest.type, start), failed]);
   await server.sendNotification(lsp.InitializedNotification.type, {});
   return server;

@@ -95,7 +95,11 @@ function collapse(graph: GraphArtifact, boxes: readonly Box[], isCollapsed: (mod
   const hasPhases = unique(boxes.flatMap(({ kernel }) => kernel?.phase ?? [])).length > 1;
   const titleOf = (index: number): string | number => {
     const home = homeOf(index);
-    return home === undefined ? index : hasPhases && boxes[index].kernel?.phase === "backward" ? `${home}, backward` : home;
+    return home === undefined
+      ? index
+      : hasPhases && boxes[index].kernel?.phase === "backward"
+        ? `${home}, backward`
+        : home;
   };
   return [...groupBy(boxes.keys(), titleOf)].map(([title, members]) => {
     if (typeof title === "number") return boxes[title];
@@ -131,7 +135,9 @@ const OVERVIEW_MODULES = 16;
 export function overviewDepth(program: ProgramArtifact, graph: GraphArtifact): number {
   const { boxes } = buildDiagram(program, graph, () => false, false);
   if (boxes.length <= OVERVIEW_BOXES) return 0;
-  const forward = boxes.filter(({ module, kernel }) => module && (graph.phase === "backward" || kernel?.phase !== "backward"));
+  const forward = boxes.filter(
+    ({ module, kernel }) => module && (graph.phase === "backward" || kernel?.phase !== "backward"),
+  );
   const countAt = (depth: number): number =>
     unique(forward.map((box) => ancestorsOf(box.module).find((module) => isAtDepth(module, depth)) ?? box)).length;
   const deepest = boxes.reduce((most, { module }) => Math.max(most, ancestorsOf(module).length), 0);

@@ -9,7 +9,10 @@ export { Interruption, type Watcher };
 export function watcherFor(watch: Watch, sites: readonly Site[]): Watcher {
   if (watch.task === "find") return new Finder(watch.mayTrain);
   const { file, line } = watch.step;
-  return new TrialWatcher(watch, sites.findIndex((site) => site.file === file && site.line === line));
+  return new TrialWatcher(
+    watch,
+    sites.findIndex((site) => site.file === file && site.line === line),
+  );
 }
 
 /** Runs the script from a fixed seed until the watcher has seen enough. */

@@ -5,9 +5,24 @@ const laps = (count, milliseconds, isCold = false) =>
   Array.from({ length: count }, (_, index) => ({ steps: 10, milliseconds: milliseconds(index), isCold }));
 
 it("stops soon on a steady loop, later on a noisy one, and not while kernels are built", () => {
-  expect(isSteady(laps(12, () => 60), 60)).toBe(true);
-  expect(isSteady(laps(12, (index) => 60 + 40 * (index % 2)), 60)).toBe(false);
-  expect(isSteady(laps(40, (index) => 60 + 40 * (index % 2)), 60)).toBe(true);
+  expect(
+    isSteady(
+      laps(12, () => 60),
+      60,
+    ),
+  ).toBe(true);
+  expect(
+    isSteady(
+      laps(12, (index) => 60 + 40 * (index % 2)),
+      60,
+    ),
+  ).toBe(false);
+  expect(
+    isSteady(
+      laps(40, (index) => 60 + 40 * (index % 2)),
+      60,
+    ),
+  ).toBe(true);
   expect(isSteady([...laps(12, () => 60), ...laps(1, () => 60, true)], 60)).toBe(false);
 });
 

@@ -58,7 +58,10 @@ export class TrialWatcher extends Ending implements Watcher {
   /** When `max-autotune` last chose, and whether it has more to choose. */
   private readonly tuning = { time: 0, isUnfinished: false };
 
-  constructor(private readonly watch: Extract<Watch, { step: unknown }>, private readonly site: number) {
+  constructor(
+    private readonly watch: Extract<Watch, { step: unknown }>,
+    private readonly site: number,
+  ) {
     super();
     this.stalls = watch.task === "profile" ? new Stalls() : undefined;
     this.course = watch.task === "profile" ? this.profile() : this.time();
