@@ -42,7 +42,13 @@ await runCommand(USAGE, async () => {
   await Promise.all([bundleLibrary(LIBRARY), offerSoftwareAdapter()]);
   Object.assign(process.env, { BRAZIER_PYTHON: PYTHON, MPLBACKEND: "Agg", OMP_NUM_THREADS: "1" });
   const run = `node ${LIBRARY}/cli.js run`;
-  const tools = ["mypy", "ruff check .", "ruff format --check engine/python"].map((tool) => `"${PYTHON}" -m ${tool}`);
+  const tools = [
+    "mypy",
+    // The playground's runner is for Pyodide's Python alone.
+    "mypy --python-version 3.14 engine/worker/python",
+    "ruff check .",
+    "ruff format --check engine/python engine/worker/python",
+  ].map((tool) => `"${PYTHON}" -m ${tool}`);
   const steps = [`${run} -m pytest --quiet engine/python/tests`, ...corpusSteps(run, corpus), ...tools];
   return conclude(await runSteps(steps, Math.max(2, Math.min(availableParallelism(), 8))));
 });

@@ -27,7 +27,7 @@ async def prepare(job: str, can_wait: bool) -> str | None:
         streams.install()
         adapters.install()
         await packages.prepare(can_wait)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         return failures.describe(error)
     return None
 
@@ -44,7 +44,7 @@ def run(command_line: str, watched: str | None) -> str | None:
                 raise
         finally:
             _finish()
-    except BaseException as error:
+    except BaseException as error:  # noqa: BLE001
         _run.trim_traceback(error)
         return failures.describe(error)
     return None

@@ -34,7 +34,7 @@ class FigureManager(FigureManagerBase):
         figure.dpi = _WIDTH / max(figure.get_size_inches())
         try:
             canvas: Any = self.canvas
-            FigureCanvasAgg.draw(canvas)
+            canvas.draw()
             pixels = canvas.buffer_rgba()
             app.figure(self.title, pixels.shape[1], pixels.shape[0], pixels.tobytes())
         finally:

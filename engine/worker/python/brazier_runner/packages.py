@@ -35,7 +35,7 @@ async def _install_from_pypi(requirement: str) -> str | None:
     app.begin_installing(requirement)
     try:
         await importlib.import_module("micropip").install(requirement)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         reason = str(error).strip().split("\n")[0]
         if missing := re.match(r"Can't fetch metadata for '(.*?)'", reason):
             reason = f"PyPI has no package named {missing[1]}."
