@@ -1,7 +1,10 @@
 /** Everything that the app can do, for the command list and the keyboard. */
 import { PANELS } from "../panels/index.ts";
 import { exportToPyTorch, run, stop } from "../sandbox/runner.ts";
-import { exportProject, importProject, receiveFiles } from "../share/transfer.ts";
+import type { Language } from "../share/document.ts";
+import { receiveFiles } from "../share/receive.ts";
+import { exportProject, importProject } from "../share/transfer.ts";
+import { speedUp } from "../speedup/start.ts";
 import { notifyFailure } from "../store/notices.ts";
 import { newDocument, openDraft, updateSettings } from "../store/project.ts";
 import { select } from "../store/selection.ts";
@@ -10,7 +13,8 @@ import { showDialog, showPanel, usePreferences } from "../store/view.ts";
 import { pickFiles } from "../ui/offer-file.ts";
 import { deleteFile, newFile, renameFile } from "./file-commands.ts";
 import { openGpuTest } from "./gpu-test-address.ts";
-import { moveActivePanel, resetLayout, resizeActivePanel, toggleMaximized } from "./layout.ts";
+import { JOB_NAMES, JOBS } from "./jobs.ts";
+import { moveActivePanel, pickLayout, resetLayout, resizeActivePanel, toggleMaximized } from "./layout.ts";
 
 export interface Command {
   readonly title: string;
@@ -19,29 +23,38 @@ export interface Command {
   perform(): unknown;
 }
 
-const BLANK = `import * as torch from "brazier";
+const BLANK = {
+  typescript: `import * as torch from "brazier";
 
 const x = torch.randn([2, 3]);
 console.log(x.matmul(x.t()));
-`;
+`,
+  python: `import torch
+
+x = torch.randn(2, 3)
+print(x @ x.T)
+`,
+};
 const RESIZE_PIXELS = 80;
 
-export const newProject = (): void => openDraft(newDocument("Untitled", BLANK), "own");
+export const newProject = (language: Language): void =>
+  openDraft(newDocument("Untitled", BLANK[language], language), "own");
 export const pickProject = (): void => pickFiles(([file]) => void importProject(file).catch(notifyFailure), ".zip");
 export const saveProjectFile = (): void => void exportProject().catch(notifyFailure);
 
-export const MANUAL = "./manual/index.html";
 const DEVICES = { auto: "Auto", cpu: "CPU", webgpu: "WebGPU", mps: "Apple profile" };
 
 export const COMMANDS: readonly Command[] = [
   { title: "Run", keys: "Mod+Enter", perform: run },
+  { title: "Speed it up", keys: "Mod+Alt+Enter", perform: () => speedUp() },
   { title: "Stop", keys: "Mod+Shift+Enter", perform: stop },
   { title: "Share", keys: "Mod+KeyS", perform: () => showDialog("share") },
   { title: "Examples", keys: "Mod+KeyE", perform: () => showDialog("gallery") },
   { title: "Projects", keys: "Mod+KeyO", perform: () => showDialog("projects") },
   { title: "Settings", keys: "Mod+Comma", perform: () => showDialog("settings") },
   { title: "Commands", keys: "Mod+KeyK", perform: () => showDialog("commands") },
-  { title: "New project", perform: newProject },
+  { title: "New project", perform: () => newProject("typescript") },
+  { title: "New Python project", perform: () => newProject("python") },
   { title: "Import a project file", perform: pickProject },
   { title: "Export the project as a file", perform: saveProjectFile },
   { title: "Export to PyTorch", perform: exportToPyTorch },
@@ -61,7 +74,7 @@ export const COMMANDS: readonly Command[] = [
     title: `Theme: ${theme}`,
     perform: () => usePreferences.setState({ theme }),
   })),
-  { title: "Open the manual", perform: () => window.open(MANUAL, "_blank", "noopener") },
+  { title: "Open the manual", perform: () => showDialog("manual") },
   { title: "Toggle run on edit", perform: () => usePreferences.setState((state) => ({ runOnEdit: !state.runOnEdit })) },
   {
     title: "Toggle shapes and times in the editor",
@@ -74,6 +87,11 @@ export const COMMANDS: readonly Command[] = [
     title: `Go to ${title}`,
     keys: index < 10 ? `Alt+Shift+Digit${(index + 1) % 10}` : undefined,
     perform: () => showPanel(id, true),
+  })),
+  ...JOB_NAMES.map((job) => ({
+    title: `Layout: ${JOBS[job].title}`,
+    keys: `Alt+Shift+Key${JOBS[job].title[0]}`,
+    perform: () => pickLayout(job),
   })),
   { title: "Maximize or restore the panel", keys: "Alt+Shift+KeyM", perform: toggleMaximized },
   ...(["left", "right", "top", "bottom"] as const).map((side) => ({

@@ -2,6 +2,7 @@ import type { ReactNode } from "react";
 import { chooseDevice, describeDevice, useDevices } from "../store/devices.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
 import { formatTime } from "../ui/format.ts";
 
 const STATUS = {
@@ -20,7 +21,7 @@ const SAVING = {
 
 function Progress(): ReactNode {
   const progress = useRun((run) => (run.status === "running" ? run.progress : null));
-  if (!progress) return null;
+  if (!progress?.fraction && !progress?.label) return null;
   return (
     <>
       <progress aria-label="Progress" value={progress.fraction} />
@@ -30,28 +31,32 @@ function Progress(): ReactNode {
 }
 
 export function StatusBar(): ReactNode {
-  const status = useRun((run) => run.status);
-  const duration = useRun((run) => run.ended - run.started);
+  const activity = useSpeedup((state) => state.activity);
+  const status = useRun((run) => (activity ? "running" : run.status));
+  const duration = useRun((run) => (activity ? 0 : run.ended - run.started));
   const settings = useProject((state) => state.document.settings);
+  const version = useProject((state) => state.document.version);
   const saving = useProject((state) => state.status);
   const devices = useDevices((state) => state.devices);
   const ceilings = useDevices((state) => state.ceilings);
-  const choice = devices && chooseDevice(devices, settings, ceilings);
+  const choice = devices && chooseDevice(devices, { version, settings }, ceilings);
+  const stayedOnCpu = useRun((run) => run.device?.name === "cpu" && run.programs.length > 0 && run.picked !== "cpu");
+  const note = choice?.note ?? (stayedOnCpu ? 'The script did not use "cuda", so it ran on the CPU.' : null);
   return (
     <footer className="status-bar">
       <span role="status" aria-label="Run status" data-status={status}>
         <i className={`dot ${status}`} />
         {STATUS[status]} {duration > 0 && formatTime(duration)}
       </span>
-      <Progress />
+      {activity ? <span>{activity}…</span> : <Progress />}
       <span className="spacer" />
       <span className={saving === "unsaved" || saving === "deleted" ? "error" : "wide-only"}>{SAVING[saving]}</span>
-      {choice?.note && (
-        <span className="device-note" title={choice.note}>
-          {choice.note}
+      {note && (
+        <span className="device-note" title={note}>
+          {note}
         </span>
       )}
-      <span className={choice?.note ? "wide-only" : undefined} data-testid="device">
+      <span className={note ? "wide-only" : undefined} data-testid="device">
         {choice ? describeDevice(choice.device) : "Looking for devices…"}
       </span>
     </footer>

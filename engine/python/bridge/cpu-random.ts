@@ -130,9 +130,10 @@ const LAWS: Readonly<Record<string, (draw: Draw) => Values>> = {
 };
 
 /** `vmap` and a trace must see the draw itself, so there it is the engine's. */
-export function drawsOnHost({ form, tensors, device }: BoundCall): boolean {
+export function drawsOnHost({ form, tensors, device, isComplex }: BoundCall): boolean {
   const { name } = form.record;
-  if (!Object.hasOwn(LAWS, name) || (device ?? tensors[0]?.device ?? defaultDeviceName()) !== "cpu") return false;
+  if (isComplex || !Object.hasOwn(LAWS, name) || (device ?? tensors[0]?.device ?? defaultDeviceName()) !== "cpu")
+    return false;
   return tensors.length === Number(/_(like)?$/.test(name)) && !isTransforming() && !modes().transaction;
 }
 

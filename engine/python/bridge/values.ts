@@ -1,7 +1,7 @@
 /** Values as they cross between the two languages: JSON, in which an object has one key that tags it. */
 import { StateError } from "../../core/errors.ts";
 import { isPlainObject, leavesOf } from "../../core/tree.ts";
-import { release, retain, Tensor } from "../../host/index.ts";
+import { pairsOf, release, retain, Tensor } from "../../host/index.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 
 /** A function that only Python can call. */
@@ -79,10 +79,12 @@ export function decode(json: unknown, handles: Handles, bytes: Uint8Array, tagge
   return visit(json, tagged);
 }
 
+export const isMadeOfOthers = (tensor: Tensor): boolean => Boolean(compositeOf(tensor) ?? pairsOf(tensor));
+
 /** All that Python knows of a tensor without asking. Two calls with equal ones have equal results. */
 export function typeOf(tensor: Tensor): unknown[] {
   const { dtype, device, geometry } = tensor;
-  return [dtype, device, geometry.sizes, geometry.strides, compositeOf(tensor) !== undefined];
+  return [dtype, device, geometry.sizes, geometry.strides, isMadeOfOthers(tensor)];
 }
 
 export class Encoder {

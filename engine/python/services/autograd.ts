@@ -1,7 +1,10 @@
 /** Backward passes, hooks, a user's own derivatives, and checkpointing. */
 import { isFloat } from "../../core/dtype.ts";
+import { nameOfSite, position } from "../../core/events.ts";
 import {
   accumulationHooks,
+  anomalies,
+  asReal,
   assignGrad,
   backward,
   type BackwardRequest,
@@ -15,6 +18,7 @@ import {
   isLeaf,
   type Modes,
   modes,
+  ofKind,
   operatorNamed,
   realize,
   Region,
@@ -55,7 +59,13 @@ const nodeOf = (tensor: Tensor): GradNode | null =>
 /** The result, connected to `args` inside the graph that is being captured. Null if `derive` cannot be recorded. */
 function* joinCapture(owner: FunctionClass, result: Tensor, args: Tensor[], derive: PythonFunction): Work {
   const outer = modes();
-  if (!owner.isRecordable || !isFloat(result.dtype) || outer.capture instanceof BackwardTrace) return null;
+  if (
+    !owner.isRecordable ||
+    !isFloat(result.dtype) ||
+    args.some(({ dtype }) => !isFloat(dtype)) ||
+    outer.capture instanceof BackwardTrace
+  )
+    return null;
   // Only the function's own backward pass leads from its result to its arguments.
   const isEntangled = result.origin !== null || requiresGrad(result);
   const own = isEntangled ? (callOperator(operatorNamed("detach"), [[result]]) as Tensor) : retain(result);
@@ -78,24 +88,32 @@ function* joinCapture(owner: FunctionClass, result: Tensor, args: Tensor[], deri
 }
 
 export const autogradServices = {
-  *backward(request: BackwardRequest) {
-    return new Owned(yield* backward({ ...request, inputs: request.inputs ?? undefined }));
+  *backward({ roots, grads, inputs, ...rest }: BackwardRequest) {
+    const ends = { roots: roots.map(asReal), grads: grads.map(asReal), inputs: inputs?.map(asReal) };
+    const found = yield* backward({ ...rest, ...ends });
+    return new Owned(found.map((grad, at) => grad && ofKind(inputs?.[at], grad)));
   },
   /** True if it is the one that Python has. */
-  gradOf: ({ accumulated }: Tensor, known: Tensor | null) => (known && accumulated === known ? true : accumulated),
-  gradsOf: (tensors: Tensor[]) => tensors.map(({ accumulated }) => accumulated),
-  assignGrad,
-  dropGrads: (tensors: Tensor[]) => tensors.forEach((tensor) => assignGrad(tensor, null)),
-  retainGrad,
+  gradOf(tensor: Tensor, known: Tensor | null) {
+    const { accumulated } = asReal(tensor);
+    if (known && accumulated === asReal(known)) return true;
+    return new Owned(accumulated && ofKind(tensor, retain(accumulated)));
+  },
+  assignGrad: (tensor: Tensor, grad: Tensor | null) => assignGrad(asReal(tensor), asReal(grad)),
+  dropGrads: (tensors: Tensor[]) => tensors.forEach((tensor) => assignGrad(asReal(tensor), null)),
+  retainGrad: (tensor: Tensor) => retainGrad(asReal(tensor)),
+  detectAnomalies(isOn: boolean, checksNan: boolean) {
+    Object.assign(anomalies, { whereFrom: isOn ? () => nameOfSite(position.site) : undefined, checksNan });
+  },
   describeNode: (node: GradNode) => [node.name(), node.sequence],
-  nodeOf,
+  nodeOf: (tensor: Tensor) => nodeOf(asReal(tensor)),
   nextNodes: (node: GradNode) => node.next_functions,
   variableOf: (node: GradNode) => Reflect.get(node, "variable") as Tensor,
 
   /** Python keeps a leaf's hooks with the leaf. */
   addHook(tensor: Tensor, callee: PythonFunction, isAfter: boolean) {
-    const hook = new Hook(isAfter ? accumulationHooks(tensor) : gradientHooks(tensor), callee);
-    const node = nodeOf(tensor);
+    const hook = new Hook((isAfter ? accumulationHooks : gradientHooks)(asReal(tensor)), callee);
+    const node = nodeOf(asReal(tensor));
     if (node) dropWith(this, [node], callee);
     return hook;
   },

@@ -4,6 +4,7 @@ import type { Services } from "../bridge/work.ts";
 import { autogradServices } from "./autograd.ts";
 import { compileServices } from "./compile.ts";
 import { deviceServices } from "./devices.ts";
+import { flexAttentionServices } from "./flex-attention.ts";
 import { helperServices } from "./helpers.ts";
 import { operatorServices } from "./operators.ts";
 import { optimizerServices } from "./optimizers.ts";
@@ -16,6 +17,7 @@ export const SERVICES: Services = {
   ...autogradServices,
   ...compileServices,
   ...deviceServices,
+  ...flexAttentionServices,
   ...helperServices,
   ...operatorServices,
   ...optimizerServices,

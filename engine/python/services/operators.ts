@@ -4,6 +4,7 @@ import { decodeElements } from "../../core/host-array.ts";
 import type { Arguments } from "../../core/signature.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import {
+  asReal,
   BindingError,
   bindOperator,
   type Form,
@@ -89,7 +90,7 @@ function* call(context: Context, forms: readonly Form[], args: Arguments, given:
     if (!(leaf instanceof Tensor)) return [];
     if (seen.has(leaf)) retain(leaf);
     seen.add(leaf);
-    return [[given.indexOf(leaf), given.findIndex(({ storage }) => storage === leaf.storage)]];
+    return [[given.indexOf(leaf), given.findIndex((each) => asReal(each).storage === asReal(leaf).storage)]];
   });
   const fields = Array.isArray(returns) && Array.isArray(result) && returns.length === result.length ? returns : null;
   return [new Owned(result), fields, sources, template];

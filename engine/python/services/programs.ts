@@ -40,7 +40,7 @@ const constantsOf = ({ nodes }: Graph): Tensor[] =>
   nodes.flatMap((node) => (node.op === "get_attr" ? node.tensor : []));
 
 /** A Python function, with as much of its module's outline as names the layers. */
-class Source {
+export class Source {
   readonly module: Module & Runnable;
   /** By the inputs' types: the graph, or what the function raised. */
   private readonly recordings = new Map<string, Graph | Error>();
@@ -96,7 +96,6 @@ class Source {
     });
     const trace = new GraphTrace(false, `${this.name} cannot be traced as one graph`);
     const { capture, transaction, grad, settings } = modes();
-    capture?.flush(`${this.name} was traced`);
     setModes({ ...trace.modes, grad: this.modes.grad, settings: this.modes.settings });
     try {
       const graph = graphOf(this.module, trace, inputs, yield* callPython(this.callee, ...inputs));
@@ -157,6 +156,7 @@ class HeldModule {
 }
 
 function* derive(source: Source, make: (module: Source["module"]) => Runnable): Work {
+  modes().capture?.flush("a function was traced");
   return new HeldProgram(yield* source.attempt(() => temporaries(() => make(source.module))), source);
 }
 

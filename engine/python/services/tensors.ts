@@ -1,11 +1,16 @@
 /** What is asked of a tensor, or done to it, other than by an operator. */
-import type { DType } from "../../core/dtype.ts";
+import { type DType, isComplex, partType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { denseGeometry, geometryOf } from "../../core/geometry.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import {
   aliasOf,
+  asReal,
   assignData,
+  complexOf,
+  ofKind,
+  pairsOf,
+  refreshComplex,
   beginMove,
   callOperator,
   detachInPlace,
@@ -23,13 +28,16 @@ import {
   type Tensor,
   tracedState,
 } from "../../host/index.ts";
+import { set_default_dtype } from "../../torch/api/dtypes.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { formatWith, set_printoptions } from "../../torch/tensor/format.ts";
 import { Owned, typeOf } from "../bridge/values.ts";
 import { elementsOf, type Services } from "../bridge/work.ts";
 
-const upload = (bytes: Uint8Array<ArrayBuffer>, shape: number[], dtype: DType, device: string): Tensor =>
-  fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
+function upload(bytes: Uint8Array<ArrayBuffer>, shape: number[], dtype: DType, device: string): Tensor {
+  if (isComplex(dtype)) return complexOf(upload(bytes, [...shape, 2], partType(dtype), device));
+  return fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
+}
 
 const detach = (tensor: Tensor): Tensor => callOperator(operatorNamed("detach"), [[tensor]]) as Tensor;
 
@@ -40,12 +48,13 @@ export const tensorServices = {
   },
   read: (tensor: Tensor, reason: string) => elementsOf(tensor, reason),
   *move(tensor: Tensor, device: string) {
-    if (device === "meta") return new Owned(moveNow(tensor, deviceNamed(device)));
-    const arrive = beginMove(tensor, deviceNamed(device));
-    return new Owned(arrive(yield* elementsOf(tensor, "a tensor was moved to another device")));
+    const real = asReal(tensor);
+    if (device === "meta") return new Owned(ofKind(tensor, moveNow(real, deviceNamed(device))));
+    const arrive = beginMove(real, deviceNamed(device));
+    return new Owned(ofKind(tensor, arrive(yield* elementsOf(real, "a tensor was moved to another device"))));
   },
   *format(tensor: Tensor, suffixes: string[]) {
-    if (compositeOf(tensor) || tracedState(tensor)?.isExample) return tensor.toString();
+    if (compositeOf(tensor) || tracedState(asReal(tensor))?.isExample) return tensor.toString();
     const read = (shown: Tensor, finish: (elements: HostArray) => string): [Tensor, typeof finish] => [
       retain(shown),
       finish,
@@ -58,11 +67,15 @@ export const tensorServices = {
     }
   },
   setPrintOptions: (options: Parameters<typeof set_printoptions>[0]) => set_printoptions(options),
-  requiresGrad: (tensor: Tensor) => tracedState(tensor)?.requiresGrad ?? requiresGrad(tensor),
-  setRequiresGrad,
-  isLeaf,
+  setDefaultDtype: set_default_dtype,
+  requiresGrad: (tensor: Tensor) => tracedState(asReal(tensor))?.requiresGrad ?? requiresGrad(asReal(tensor)),
+  setRequiresGrad: (tensor: Tensor, wanted: boolean) => setRequiresGrad(asReal(tensor), wanted),
+  isLeaf: (tensor: Tensor) => isLeaf(asReal(tensor)),
   offsetOf: (tensor: Tensor) => tensor.offset,
-  storageOf: ({ storage }: Tensor) => [storage.serial, storage.count, storage.version, storage.autogradVersion],
+  storageOf(tensor: Tensor) {
+    const { serial, count, version, autogradVersion } = asReal(tensor).storage;
+    return [serial, count, version, autogradVersion];
+  },
   /** A row over a part of the tensor's storage, whose writes autograd overlooks. */
   rowOf(tensor: Tensor, start: number, count: number) {
     realize(tensor, "a tensor's storage was asked for");
@@ -83,13 +96,17 @@ export const tensorServices = {
   },
   /** PyTorch's `data`. */
   hideAs(handle: number, tensor: Tensor) {
-    this.handles.put(handle, Object.assign(detach(tensor), { hidesWrites: true }));
+    const hidden = detach(tensor);
+    asReal(hidden).hidesWrites = true;
+    this.handles.put(handle, hidden);
   },
   assignData(tensor: Tensor, source: Tensor) {
     const isSame = (["storage", "geometry", "offset"] as const).every((field) => tensor[field] === source[field]);
-    if (!isSame) assignData(tensor, source);
+    check(!pairsOf(tensor) === !pairsOf(source), "a real tensor and a complex one cannot take each other's data");
+    if (!isSame) assignData(asReal(tensor), asReal(source));
+    if (pairsOf(tensor)) refreshComplex(tensor);
   },
-  detachInPlace,
+  detachInPlace: (tensor: Tensor) => detachInPlace(asReal(tensor)),
   reshapeInPlace: (tensor: Tensor, name: string, args: unknown[]) => (
     reshapeInPlace(tensor, name, args),
     typeOf(tensor)

@@ -52,6 +52,7 @@ y = x.exp(); y += 1; y.sum().backward()  # fails
 y = x * 2; y.retain_grad(); y.square().sum().backward(retain_graph=True); y.sum().backward(); x.grad, y.grad
 (g,) = torch.autograd.grad(x.pow(3).sum(), x, create_graph=True); g, torch.autograd.grad(g, [x, w], torch.ones(3), allow_unused=True)
 torch.autograd.grad(x.sum(), w)  # fails
+torch.autograd.grad((x * 0).sqrt().sum(), x)
 x.sum().backward(); x.data -= 0.1 * x.grad; x.grad.zero_(); x, x.grad
 x.sum().backward(); x.grad = None; (x * w).sum().backward(inputs=[w]); x.grad, w.grad
 torch.no_grad()(lambda: x * 2)(), torch.inference_mode()(lambda: x * 2)(), torch.autograd.Variable(x), (x * 2).detach()
@@ -124,3 +125,11 @@ def test_checkpoint_repeats_dropout(device):
     y = checkpoint(lambda value: F.dropout(value * 1).square(), x, use_reentrant=False)
     y.sum().backward()
     assert torch.equal(x.grad, 2 * y)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_anomalies():
+    x = torch.ones(1, requires_grad=True)
+    with torch.autograd.detect_anomaly(), pytest.raises(RuntimeError, match=r"(?i)nan"):
+        (x * 0).sqrt().sum().backward()
+    assert not torch.is_anomaly_enabled()

@@ -27,7 +27,6 @@ from ._functions import (
     is_same_size,
     is_tensor,
     numel,
-    poisson,
     qr,
     result_type,
     set_default_tensor_type,
@@ -105,6 +104,7 @@ newaxis = None
 _MEMBERS = {
     "amp": "autocast GradScaler is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype",
     "compiler": "compile",
+    "autograd": "is_anomaly_enabled",
     "func": "vmap",
     "serialization": "load save",
     "sparse": "sparse_coo_tensor sparse_csr_tensor spmm",
@@ -141,8 +141,6 @@ else:
         empty,
         eye,
         full,
-        hamming_window,
-        hann_window,
         linspace,
         logspace,
         multinomial,
@@ -150,7 +148,6 @@ else:
         ones,
         rand,
         randn,
-        scalar_tensor,
         where,
         zeros,
     )

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
-from itertools import count
+from functools import cache
 from operator import attrgetter
 from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 from . import _sharing
+from ._elements import pack, upload
 from ._link import (
     BATCH_NUMBERS,
     Remote,
@@ -34,7 +34,7 @@ from ._link import (
     wrap,
 )
 from ._sharing import share_with
-from ._types import Size, TensorType, defaults, device, dtype, float32, memory_format, strided, tensor_type
+from ._types import Size, TensorType, complex_for, defaults, device, dtype, memory_format, strided, tensor_type
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -164,19 +164,6 @@ def _remember(key: tuple[Any, ...], floats: list[float], template: Template) -> 
         post("forgetTemplates")
 
 
-def _is_promoted(path: str, kwargs: dict[str, Any], args: tuple[Any, ...], tensors: list[Any], result: Any) -> bool:
-    """Whether the engine has made floats of integers. It makes float32, which need not be the default."""
-    if defaults.dtype is float32 or getattr(result, "dtype", None) is not float32 or path == ".float":
-        return False
-    names_dtype = any(type(arg) is dtype for arg in (*args, *kwargs.values()))
-    has_floats = any(tensor.dtype.is_floating_point for tensor in tensors)
-    return not names_dtype and not has_floats and any(map(partial(_is_promotable, path), count(), args))
-
-
-def _is_promotable(path: str, place: int, arg: Any) -> bool:
-    return isinstance(arg, TensorBase) and (path, place) not in (("where", 0), (".where", 1))
-
-
 def _adopt(value: Any, sources: Iterator[list[int]], given: list[Any]) -> Any:
     """For each tensor of a result, `sources` has the argument that it is, and the one that it views."""
     if isinstance(value, list):
@@ -201,19 +188,14 @@ def _first_call(
     except TypeError as error:
         name = path.rpartition(".")[2]
         raise TypeError(str(error) if name in str(error) else f"{name}(): {error}") from None
-    if _is_promoted(path, kwargs, args, tensors, result):
-        widened = (
-            arg.to(defaults.dtype) if _is_promotable(path, place, arg) else arg for place, arg in enumerate(args)
-        )
-        return operator(path)(*widened, **kwargs)
-    pack: Callable[[list[Any]], Any] = _nothing if result is None else tuple if isinstance(result, list) else _alone
+    shape: Callable[[list[Any]], Any] = _nothing if result is None else tuple if isinstance(result, list) else _alone
     if fields:
-        pack = _named_tuple(path.lstrip(".").replace(".", "_"), tuple(fields))._make
+        shape = _named_tuple(path.lstrip(".").replace(".", "_"), tuple(fields))._make
     if template:
         number, waits, takes_floats, results = template
-        _remember(key, floats, Template(number, waits, takes_floats, results, pack))
+        _remember(key, floats, Template(number, waits, takes_floats, results, shape))
     result = _adopt(result, iter(sources), tensors)
-    result = pack(result) if fields else result
+    result = shape(result) if fields else result
     return result if out is None else _write_into(path, out, result)
 
 
@@ -333,6 +315,9 @@ def as_operand(value: Any, beside: Tensor) -> Any:
     value = plain_number(value)
     if isinstance(value, (TensorBase, int, float)):
         return value
+    if isinstance(value, complex):
+        kind = complex_for(beside.dtype if beside.is_floating_point() or beside.is_complex() else defaults.dtype)
+        return upload(pack([value], kind), (), kind, beside._type.place)
     if not hasattr(value, "__array_interface__"):
         return None
     if beside.is_cuda:

@@ -20,11 +20,9 @@ from .generated import functions as ops
 Factory = Callable[..., Tensor]
 
 
-def _of_default_dtype(make: Factory) -> Factory:
+def _like_out(make: Factory) -> Factory:
     @functools.wraps(make)
     def call(*args: Any, **kwargs: Any) -> Tensor:
-        if defaults.dtype is not float32 and kwargs.get("dtype") is None:
-            kwargs["dtype"] = defaults.dtype
         if kwargs.get("out") is not None and kwargs.get("dtype") is None:
             kwargs.update(dtype=kwargs["out"].dtype, device=kwargs["out"].device)
         return make(*args, **kwargs)
@@ -32,10 +30,8 @@ def _of_default_dtype(make: Factory) -> Factory:
     return call
 
 
-zeros, ones, empty = _of_default_dtype(ops.zeros), _of_default_dtype(ops.ones), _of_default_dtype(ops.empty)
-rand, randn, eye = _of_default_dtype(ops.rand), _of_default_dtype(ops.randn), _of_default_dtype(ops.eye)
-scalar_tensor = _of_default_dtype(ops.scalar_tensor)
-hann_window, hamming_window = _of_default_dtype(ops.hann_window), _of_default_dtype(ops.hamming_window)
+zeros, ones, empty = _like_out(ops.zeros), _like_out(ops.ones), _like_out(ops.empty)
+rand, randn, eye = _like_out(ops.rand), _like_out(ops.randn), _like_out(ops.eye)
 
 
 def _number(value: Any) -> Any:
@@ -51,7 +47,7 @@ def _with_numbers(make: Factory) -> Factory:
     return call
 
 
-linspace, logspace = _with_numbers(_of_default_dtype(ops.linspace)), _with_numbers(_of_default_dtype(ops.logspace))
+linspace, logspace = _with_numbers(ops.linspace), _with_numbers(ops.logspace)
 
 
 def _dtype_of(*values: Any) -> _types.dtype:
@@ -130,7 +126,6 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Any = None) -
 def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Any = None, **kwargs: Any) -> Tensor:
     """Draws from normal distributions."""
     if size is not None:
-        kwargs["dtype"] = kwargs.get("dtype") or defaults.dtype
         return ops.normal(_number(mean), _number(std), size, generator=generator, **kwargs)
     given = [each for each in (mean, std) if isinstance(each, Tensor)]
     if not given or kwargs or not all(map(draws_on_host, given)):
@@ -154,7 +149,7 @@ def broadcast_shapes(*shapes: Sequence[int] | int) -> Size:
 
 
 def _category(kind: _types.dtype) -> int:
-    return 2 if kind.is_floating_point else int(kind is not bool_)
+    return 3 if kind.is_complex else 2 if kind.is_floating_point else int(kind is not bool_)
 
 
 def can_cast(from_: _types.dtype, to: _types.dtype) -> bool:
@@ -208,16 +203,6 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
 
 def qr(input: Tensor, some: bool = True) -> Any:
     return operator("linalg.qr")(input, "reduced" if some else "complete")
-
-
-def poisson(input: Tensor, generator: Any = None) -> Tensor:
-    """Counts the arrivals within each rate's time."""
-    rates = input.detach()
-    counts, times = ops.zeros_like(rates), ops.empty_like(rates).exponential_(generator=generator)
-    while (arrived := times < rates).any():
-        counts += arrived
-        times += ops.empty_like(rates).exponential_(generator=generator)
-    return counts
 
 
 def _assert(condition: Any, message: str) -> None:

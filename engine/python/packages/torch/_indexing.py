@@ -148,7 +148,7 @@ def get_item(source: Tensor, given: Any) -> Any:
 
 
 def set_item(target: Tensor, given: Any, value: Any) -> None:
-    value = plain_number(value)
+    value = tensor(value, target.dtype, target.device) if isinstance(value, complex) else plain_number(value)
     if not isinstance(value, (TensorBase, int, float)):
         raise TypeError(f"can't assign a {type(value).__name__} to a {target.type()}")
     view, indices = _apply(target, given)

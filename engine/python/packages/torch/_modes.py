@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast, overload
 
-from ._link import change_mode, engine_device, state
+from ._link import change_mode, engine_device, post, state
 from ._types import DEVICES, defaults, device, dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -143,6 +143,7 @@ def set_default_dtype(d: dtype) -> None:
     if not d.is_floating_point:
         raise TypeError("only floating-point types are supported as the default type")
     defaults.dtype = d
+    post("setDefaultDtype", d)
     change_mode(dtype=d._name)
 
 

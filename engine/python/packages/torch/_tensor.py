@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .autograd.graph import Node
     from .utils.hooks import RemovableHandle
 
-_copy, _view = operator("copy_"), operator(".view")
+_copy, _view, _real, _imag = operator("copy_"), operator(".view"), operator("real"), operator("imag")
 
 
 def _reflected(path: str) -> Callable[[Tensor, Any], Tensor]:
@@ -125,6 +125,10 @@ class Tensor(OperatorMethods):
         return self.dtype.is_floating_point
 
     def is_complex(self) -> bool:
+        return self.dtype.is_complex
+
+    def is_conj(self) -> bool:
+        """A conjugate is computed at once."""
         return False
 
     def is_signed(self) -> bool:
@@ -189,6 +193,8 @@ class Tensor(OperatorMethods):
             )
         if state.mode.settings.grad and self.requires_grad:
             raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
+        if self.is_complex():
+            return _sharing.to_numpy(operator("view_as_real")(self)).view(self.dtype._name)[..., 0]
         return _sharing.to_numpy(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -216,6 +222,9 @@ class Tensor(OperatorMethods):
 
     def __float__(self) -> float:
         return float(self._scalar())
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar())
 
     def __index__(self) -> int:
         if self._type.numel != 1 or self.dtype.is_floating_point:
@@ -340,11 +349,15 @@ class Tensor(OperatorMethods):
     def mT(self) -> Tensor:
         return self.transpose(-2, -1)
 
-    H, mH = T, mT
+    H = mH = property(operator(".adjoint"))
+    real = property(_real, lambda self, source: _real(self).copy_(source))
+    imag = property(_imag, lambda self, source: _imag(self).copy_(source))
 
-    @property
-    def real(self) -> Tensor:
-        return self
+    def cfloat(self) -> Tensor:
+        return self.to(_types.complex64)
+
+    def cdouble(self) -> Tensor:
+        return self.to(_types.complex128)
 
     # Changes of shape in place.
 
@@ -399,7 +412,7 @@ class Tensor(OperatorMethods):
 
     @property
     def requires_grad(self) -> bool:
-        return self._type.dtype.is_floating_point and request("requiresGrad", self)
+        return (self.dtype.is_floating_point or self.dtype.is_complex) and request("requiresGrad", self)
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:

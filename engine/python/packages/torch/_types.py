@@ -38,6 +38,13 @@ class dtype(Named):
         self._code = code
         DTYPES[name] = self
 
+    def to_real(self) -> dtype:
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+
+def complex_for(kind: dtype) -> dtype:
+    return complex128 if kind in (float64, complex128) else complex64
+
 
 class layout(Named):
     __module__ = "torch"
@@ -63,13 +70,14 @@ float16 = dtype("float16", 2, "e")
 bfloat16 = dtype("bfloat16", 2, "H")
 float32 = dtype("float32", 4, "f")
 float64 = dtype("float64", 8, "d")
+# A complex number is stored as a pair of floats.
+complex64 = dtype("complex64", 8, "f")
+complex128 = dtype("complex128", 16, "d")
 # Scripts name these in passing. No tensor has one.
-complex64 = dtype("complex64", 8, "")
-complex128 = dtype("complex128", 16, "")
 qint8 = dtype("qint8", 1, "")
 quint8 = dtype("quint8", 1, "")
 
-PYTHON_DTYPES: dict[type, dtype] = {builtins.bool: bool_, int: int64, float: float64}
+PYTHON_DTYPES: dict[type, dtype] = {builtins.bool: bool_, int: int64, float: float64, complex: complex128}
 
 strided, sparse_coo, sparse_csr = layout("strided"), layout("sparse_coo"), layout("sparse_csr")
 contiguous_format = memory_format("contiguous_format")
@@ -231,6 +239,7 @@ _FLOAT_FORMATS = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), flo
 class finfo:
     def __init__(self, type: dtype | builtins.type | None = None) -> None:
         chosen = defaults.dtype if type is None else type if isinstance(type, dtype) else PYTHON_DTYPES[type]
+        chosen = chosen.to_real()
         if chosen not in _FLOAT_FORMATS:
             raise TypeError(f"torch.finfo() requires a floating point input type. Use torch.iinfo to handle '{type}'")
         fraction, exponent = _FLOAT_FORMATS[chosen]

@@ -10,6 +10,7 @@ from ._absent import absent
 from ._link import request
 from ._sharing import share_with
 from ._tensor import Tensor
+from .generated.functions import view_as_complex, view_as_real
 from .nn.parameter import Parameter
 from .storage import TypedStorage
 
@@ -19,7 +20,12 @@ __getattr__ = absent(__name__)
 def _rebuild_tensor_v2(
     storage: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False, *_: Any
 ) -> Tensor:
-    tensor: Tensor = request("withLayout", storage.row, size, stride, offset)
+    tensor: Tensor
+    if storage.row.is_complex():
+        steps = [*(2 * step for step in stride), 1]
+        tensor = view_as_complex(request("withLayout", view_as_real(storage.row), [*size, 2], steps, 2 * offset))
+    else:
+        tensor = request("withLayout", storage.row, size, stride, offset)
     share_with(tensor, storage.row)
     return tensor.requires_grad_() if requires_grad else tensor
 

@@ -59,13 +59,15 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
 
 def save(obj: object, f: File, pickle_module: Any = pickle, pickle_protocol: int = 2, **options: Any) -> None:
     """Writes any object that can be pickled. Tensors that share a storage share one in the file."""
-    storages: dict[int, tuple[str, TypedStorage]] = {}
+    storages: dict[Any, tuple[str, TypedStorage]] = {}
 
     class Pickler(pickle_module.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> Any:
             if not isinstance(value, TypedStorage):
                 return None
-            key, _ = storages.setdefault(request("storageOf", value.row)[0], (str(len(storages)), value))
+            key, _ = storages.setdefault(
+                (request("storageOf", value.row)[0], value.row.dtype), (str(len(storages)), value)
+            )
             kind = STORAGE_TYPES[f"{LEGACY_NAMES[value.row.dtype]}Storage"]
             return "storage", kind, key, str(value.row.device), len(value.row)
 

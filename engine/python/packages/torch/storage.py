@@ -8,6 +8,7 @@ from typing import Any
 from . import _sharing
 from ._link import request
 from ._tensor import Tensor
+from .generated.functions import view_as_complex, view_as_real
 
 
 class TypedStorage:
@@ -18,6 +19,8 @@ class TypedStorage:
 
     @classmethod
     def of(cls, tensor: Tensor) -> TypedStorage:
+        if tensor.is_complex():
+            return cls(view_as_complex(cls.of(view_as_real(tensor)).row.view(-1, 2)))
         row: Tensor = request("rowOf", tensor, 0, request("storageOf", tensor)[1])
         _sharing.share_with(row, tensor)
         return cls(row)

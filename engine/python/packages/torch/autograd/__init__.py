@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from .. import _sharing
 from .._absent import absent
-from .._link import request, state
-from .._modes import Block, enable_grad, inference_mode, no_grad, set_grad_enabled
+from .._link import post, request, state
+from .._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from .._tensor import Tensor
 from .function import Function
 
@@ -36,7 +37,7 @@ def _listed(value: Any) -> list[Any]:
 def _run(
     roots: Tensors, grads: Gradients, retain_graph: bool | None, create_graph: bool, inputs: Any, accumulate: bool
 ) -> list[Tensor | None]:
-    given = {
+    given: dict[str, Any] = {
         "roots": _listed(roots),
         "grads": _listed(grads),
         "retainGraph": bool(create_graph if retain_graph is None else retain_graph),
@@ -44,6 +45,12 @@ def _run(
         "inputs": inputs,
         "accumulate": accumulate,
     }
+    if any(
+        root.is_complex() and grad is None
+        for root, grad in zip_longest(given["roots"], given["grads"])
+        if isinstance(root, Tensor)
+    ):
+        raise RuntimeError("grad can be implicitly created only for real scalar outputs")
     if inputs == []:
         raise RuntimeError("`inputs` cannot be empty")
     shared = []
@@ -115,23 +122,33 @@ class Variable(metaclass=_VariableType):
     """The old name for a tensor that starts a graph of its own."""
 
 
-class set_detect_anomaly(Block):
-    """Turning it on gives a warning, since nothing looks for NaNs in a backward pass."""
+class set_detect_anomaly:
+    """Makes a backward pass raise at its first NaN, with the line of the forward call: from now on, or in its block."""
+
+    _current = (False, True)
 
     def __init__(self, mode: bool = True, check_nan: bool = True) -> None:
-        if mode:
-            import warnings
+        self._outer = self._switch((mode, check_nan))
 
-            warnings.warn("Brazier has no anomaly detection: a backward pass is not checked for NaNs", stacklevel=2)
+    @staticmethod
+    def _switch(wanted: tuple[bool, bool]) -> tuple[bool, bool]:
+        outer, set_detect_anomaly._current = set_detect_anomaly._current, wanted
+        post("detectAnomalies", *wanted)
+        return outer
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *_: object) -> None:
-        pass
+        self._switch(self._outer)
 
 
-detect_anomaly = set_detect_anomaly
+def detect_anomaly(check_nan: bool = True) -> set_detect_anomaly:
+    return set_detect_anomaly(True, check_nan)
+
+
+def is_anomaly_enabled() -> bool:
+    return set_detect_anomaly._current[0]
 
 
 def __getattr__(name: str) -> Any:

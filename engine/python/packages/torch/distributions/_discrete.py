@@ -7,11 +7,11 @@ import math
 from functools import cached_property
 from typing import Any
 
-from .._functions import bernoulli, multinomial, poisson
+from .._functions import bernoulli, multinomial
 from .._tensor import Tensor
 from .._types import finfo
 from ..generated import functional as F
-from ..generated.functions import xlogy
+from ..generated.functions import poisson, xlogy
 from .distribution import FRACTION, NONNEGATIVE, REAL, Distribution, Shape, broadcast_all
 
 

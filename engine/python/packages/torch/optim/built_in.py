@@ -16,7 +16,7 @@ from .._types import float32
 from .optimizer import Group, Optimizer, ParamsT
 
 # PyTorch holds these in tensors, and the engine as numbers.
-_COUNTERS = ("step", "mu_product", "eta", "mu")
+_COUNTERS = ("step", "mu_product")
 
 
 class BuiltInOptimizer(Optimizer):

@@ -9,7 +9,7 @@ from .. import _types
 from .._absent import absent
 from .._from_data import as_tensor, promote_types
 from .._tensor import Tensor
-from ..generated.functions import unravel_index
+from ..generated.functions import unravel_index, view_as_real
 
 __getattr__ = absent(__name__)
 
@@ -23,6 +23,8 @@ _TOLERANCES = {
 
 
 def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
+    if actual.is_complex() or expected.is_complex():
+        actual, expected = (view_as_real(each.cpu().cdouble()) for each in (actual, expected))
     common = promote_types(actual.dtype, expected.dtype)
     a, b = (
         each.detach().cpu().to(_types.float64 if common.is_floating_point else _types.int64)
@@ -80,7 +82,7 @@ def assert_close(
                 return f"The values for attribute '{name}' do not match: {getattr(a, name)} != {getattr(b, name)}."
         if check_stride and a.stride() != b.stride():
             return f"The values for attribute 'stride()' do not match: {a.stride()} != {b.stride()}."
-        usual = map(max, *(_TOLERANCES.get(x.dtype, (0.0, 0.0)) for x in (a, b)))
+        usual = map(max, *(_TOLERANCES.get(x.dtype.to_real(), (0.0, 0.0)) for x in (a, b)))
         relative, absolute = usual if rtol is None or atol is None else (rtol, atol)
         return _difference(a, b, relative, absolute, equal_nan)
 
