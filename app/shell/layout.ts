@@ -175,6 +175,9 @@ export function revealPanel({ panel: id, focus, byRun }: PanelRequest): void {
   if (!panel) return;
   if (!byRun) asked.add(id);
   fit(dock, false);
+  // A tab that the user has turned to stays in front of all but an error.
+  const front = panel.group.activePanel?.id ?? "";
+  if (byRun && id !== "console" && asked.has(front) && filled.has(front)) return;
   if (focus) panel.api.setActive();
   // A run must not take the keyboard from the editor.
   else panel.group.model.openPanel(panel, { skipSetGroupActive: true });

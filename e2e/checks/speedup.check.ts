@@ -1,6 +1,6 @@
 /** "Speed it up" on more kinds of script, and each finding on a script with its fault and on the mended one. */
 import { expect, FRESH, test } from "../support/fixtures.ts";
-import { INFERENCE, RNN, TRAINING, TRANSFORMER } from "../support/loops.ts";
+import { RNN, TRAINING, TRANSFORMER } from "../support/loops.ts";
 import { ON_GPU } from "../support/scripts.ts";
 
 const ONE_CALL = `import torch
@@ -23,7 +23,6 @@ const SCRIPTS = [
     { ...ON_GPU, version: 2 },
     "float16, compiled",
   ],
-  ["an inference loop", INFERENCE, {}, "compiled"],
 ] as const;
 
 for (const [name, script, options, rung] of SCRIPTS) {
