@@ -1,7 +1,7 @@
 /**
  * Drops a copy of Andrej Karpathy's nanoGPT into a built site, trains it, lights a line's kernel, and speeds it up.
  *
- *     node python-tour.mjs SITE OUT NANOGPT WHEELS [--device CPU] [--arguments "--max_iters=20"]
+ *     node python-tour.mjs SITE OUT NANOGPT WHEELS [--device CPU] [--arguments="--max_iters=20"]
  *
  * NANOGPT has `data/shakespeare_char` prepared, and WHEELS holds NumPy's wheel for Pyodide. It needs no network.
  */
@@ -25,7 +25,7 @@ const { values: options, positionals } = parseArgs({
   },
 });
 if (positionals.length !== 4) {
-  console.error("Usage: python-tour SITE OUT NANOGPT WHEELS [--device CPU] [--arguments TEXT]");
+  console.error("Usage: python-tour SITE OUT NANOGPT WHEELS [--device CPU] [--arguments=TEXT]");
   process.exit(2);
 }
 const [folder, out, repository, wheels] = positionals;
