@@ -147,11 +147,13 @@ export function variantsOf(problem: Problem, inputs: Inputs): Variants {
       preparations.map(([name, prepare]) => [name, () => gptContender(problem, inputs, prepare, name === WHOLE)]),
     );
   }
-  const eager = (): Contender => {
+  const eager = (wrap = (call: () => torch.Tensor) => call): Contender => {
     const tensors = Object.fromEntries(
       Object.entries(inputs).map(([name, input]) => [name, upload(input, precisionOf(problem))]),
     );
-    return timedCall(callOf(problem, tensors), Object.values(tensors));
+    return timedCall(wrap(callOf(problem, tensors)), Object.values(tensors));
   };
-  return { eager };
+  const { sdpa_kernel, SDPBackend } = torch.nn.attention;
+  const math = (): Contender => eager((call) => () => sdpa_kernel(SDPBackend.MATH, call));
+  return { eager: () => eager(), ...("againstMath" in problem && { math }) };
 }

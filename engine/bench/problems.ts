@@ -21,6 +21,8 @@ export interface AttentionProblem {
   readonly dtype: Precision;
   readonly shape: readonly [batch: number, heads: number, length: number, width: number];
   readonly backward?: boolean;
+  /** Whether it is also timed without a fused kernel. */
+  readonly againstMath?: boolean;
 }
 
 /** A 3 x 3 convolution of `x` by `w`, with padding 1, or one gradient of it, given `grad`. */

@@ -78,6 +78,16 @@ function operatorWorkloads(scale: Scale): Workload[] {
     make("matmul-f16", matmul(side, side, side, { dtype: "float16" })),
     make("attention-f32", { ...attention, dtype: "float32" }),
     make("attention-f16", { ...attention, dtype: "float16" }),
+    ...(full ? [64, 128, 256, 512] : []).flatMap((length) =>
+      (["float32", "float16"] as const).map((dtype) =>
+        make(`attention-short-f${dtype.slice(-2)}`, {
+          kind: "attention",
+          shape: [1, 12, length, 64],
+          dtype,
+          againstMath: true,
+        }),
+      ),
+    ),
     make("attention-backward", { ...attention, dtype: "float32", backward: true }),
     make("conv-f32", conv(images)),
     make("softmax-f32", { kind: "softmax", shape: rows }),

@@ -99,6 +99,7 @@ const ATTENTION: readonly AttentionOptions[] = [
   { shape: [1, 1, 45, 19, 32], causal: true },
   { shape: [1, 1, 19, 45, 32], causal: true, slots: true },
   { shape: [1, 4, 1, 300, 64], keyHeads: 2, slots: true },
+  { shape: [1, 2, 2, 300, 8], bias: "bool" },
   { shape: [2, 6, 9, 12, 8], keyHeads: 2 },
   { shape: [1, 1, 20, 24, 128] },
   { shape: [2, 2, 18, 35, 16], bias: "float", slots: true },

@@ -42,6 +42,29 @@ export function buildDecode(builder: TemplateBuilder, kernel: AttentionKernel, w
   const firstKey = builder.let("first_key", e.mul(part, threads));
   const key = builder.let("key", e.add(firstKey, thread));
 
+  const parts = split ? builder.scratch("parts", "float32", "write") : -1;
+  const base = e.mul(builder.linearGroup, partWords(widths));
+  const { bias } = kernel;
+  if (split && bias && kernel.buffers[bias.buffer].dtype === "bool") {
+    builder.comment("The part of a cache that is not yet filled is hidden, and so is never read.");
+    const votes = builder.shared("votes", "f32", threads + Math.sqrt(threads) + 1);
+    const isVisible = head.read(bias, [query, key], e.lt(key, head.keys));
+    const any = combineAll(builder, votes, e.convert(isVisible, "f32"), e.max);
+    const verdict = votes.at(votes.count - 1);
+    builder.if(e.eq(thread, 0), () => builder.assign(verdict, any));
+    builder.if(e.eq(e.call("workgroupUniformLoad", "f32", e.addressOf(verdict)), 0), () => {
+      builder.for("word", e.mul(thread, 4), partWords(widths), 4 * threads, (word) => {
+        const empty = e.select(
+          e.eq(word, partWords(widths) - 4),
+          e.vector([LOWEST, e.float(0), LOWEST, e.float(0)]),
+          0,
+        );
+        builder.store(parts, e.add(base, word), empty);
+      });
+      builder.jump("return");
+    });
+  }
+
   const dots = builder.var("dots", e.zero("vec4f"));
   const row = builder.let("row", clampBelow(key, head.keys));
   builder.for("column", 0, widths.key, 4, (column) => {
@@ -60,8 +83,6 @@ export function buildDecode(builder: TemplateBuilder, kernel: AttentionKernel, w
   const total = combineAll(builder, cells, probability, sumOf);
 
   const leads = e.eq(thread, 0);
-  const parts = split ? builder.scratch("parts", "float32", "write") : -1;
-  const base = e.mul(builder.linearGroup, partWords(widths));
   const normaliser = split ? undefined : head.finishRow(query, top, total, leads);
   if (split) {
     const index = e.add(base, partWords(widths) - 4);
