@@ -151,3 +151,9 @@ export async function leastTimes(works: readonly Timed[], batchMilliseconds: num
   await takeTurns(watches, { rounds: 3 });
   return watches.map(({ totals }) => Math.min(...totals));
 }
+
+/** A steady device has quartiles closer together than the clock can tell. */
+const LEAST_GAIN = 1.01;
+
+/** Whether the difference between two times is within the noise. */
+export const areTied = (a: Spread, b: Spread): boolean => a.low <= LEAST_GAIN * b.high && b.low <= LEAST_GAIN * a.high;

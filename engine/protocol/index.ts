@@ -7,7 +7,7 @@ import type { ShardingPlan } from "./sharding-plan.ts";
 export type * from "../core/artifacts.ts";
 export { decodeText } from "../core/decode-text.ts";
 export type { Agreement } from "../core/compare.ts";
-export { type Spread, steadyMean } from "../core/timing.ts";
+export { areTied, type Spread, steadyMean } from "../core/timing.ts";
 export * from "./sharding-plan.ts";
 
 export const LIMITS = {

@@ -1,6 +1,6 @@
 import { Flag, Square, Undo2 } from "lucide-react";
 import type { ReactNode } from "react";
-import type { RaceResult, ShaderProblem } from "../../../engine/protocol/index.ts";
+import { areTied, type RaceResult, type ShaderProblem } from "../../../engine/protocol/index.ts";
 import { race, stop } from "../../sandbox/runner.ts";
 import { useDevices } from "../../store/devices.ts";
 import { useProject, writeKernelEdit } from "../../store/project.ts";
@@ -11,9 +11,6 @@ import { formatTime } from "../../ui/format.ts";
 import { ShaderEditor } from "./shader-editor.tsx";
 
 const NO_PROBLEMS: readonly ShaderProblem[] = [];
-
-/** A steady device has quartiles closer together than the clock can tell. */
-const LEAST_GAIN = 1.01;
 
 function Verdict({ result }: { result: RaceResult | string }): ReactNode {
   const software = useDevices(({ devices }) => devices?.some((device) => device.software));
@@ -27,7 +24,7 @@ function Verdict({ result }: { result: RaceResult | string }): ReactNode {
     );
   }
   const { original, edited, agreement, compileMilliseconds, method } = result;
-  const tied = original.low <= LEAST_GAIN * edited.high && edited.low <= LEAST_GAIN * original.high;
+  const tied = areTied(original, edited);
   return (
     <dl className="facts" title={`Timed as ${method}`}>
       <div>

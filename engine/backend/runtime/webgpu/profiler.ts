@@ -36,9 +36,10 @@ export interface TimedPass {
  */
 export function withoutOverhead(passes: readonly TimedPass[]): KernelTiming[] {
   const length = ({ start, end }: TimedPass): number => Math.max(0, end - start);
-  const estimates = passes.flatMap((pass, index) =>
-    pass.repeats > 1 ? [(pass.repeats * length(passes[index - 1]) - length(pass)) / (pass.repeats - 1)] : [],
-  );
+  const pairs = passes.flatMap((pass, index) => (pass.repeats > 1 ? [[passes[index - 1], pass]] : []));
+  // A long kernel's first run also differs from its repeats by its cold cache.
+  const shortest = pairs.sort(([a], [b]) => length(a) - length(b)).slice(0, Math.ceil(pairs.length / 3));
+  const estimates = shortest.map(([first, pass]) => (pass.repeats * length(first) - length(pass)) / (pass.repeats - 1));
   const overhead = estimates.length > 0 ? Math.max(0, steadyMean(estimates)) : 0;
   let [added, earliest] = [passes[0]?.start ?? 0, 0];
   return passes.flatMap((pass, index) => {
