@@ -85,6 +85,7 @@ try {
   await page.getByText("files in folders").waitFor();
   await page.getByRole("textbox", { name: "Arguments" }).fill(`${CONFIG} ${options.arguments}`);
   await press("Run");
+  await page.locator(".console-line, .failure").first().waitFor();
   await print(".console-line > span, .failure, .status-bar");
 
   await button("Inspect").click();
