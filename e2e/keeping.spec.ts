@@ -109,7 +109,7 @@ test("results outlast a reload and a visit to the GPU test, and the others' remo
 
 test("what a script logs before it hangs is shown", async ({ ide }) => {
   const script = `for (let i = 0; i < 300; i++) console.log(i);
-console.log(torch.arange(3));\nconsole.log("after");\nwhile (true);`;
+console.log(torch.arange(3));\nconsole.log("after");\n(() => { while (true); })();`;
   for (const [settings, shown] of [
     [{}, "tensor([0, 1, 2])"],
     [ON_GPU, "tensor(<not read yet>, size=(3)"],

@@ -31,7 +31,9 @@ function placeOf(kernel: KernelArtifact, program: ProgramArtifact, sites: readon
   const calls = kernel.calls.flatMap((call) => program.calls[call] ?? []);
   const main = calls.find(({ op }) => HEAVY_OPERATORS.test(op)) ?? calls.findLast(({ origin }) => origin.module);
   const { origin } = main ?? calls[0] ?? {};
-  return origin ? origin.module || describeSite(sites[origin.site]) : "";
+  // `transformer.h.0.mlp` as `h.0.mlp`.
+  const module = origin?.module.replace(/^([a-z_]\w*\.)+(?=[a-z_]\w*\.\d)/i, "");
+  return origin ? module || describeSite(sites[origin.site]) : "";
 }
 
 export function buildCatalog(programs: readonly ProgramArtifact[], sites: readonly CallSite[]): Catalog {

@@ -8,7 +8,7 @@ import type { FoundStep, Trial, Watch } from "./steps.ts";
 export type * from "../core/artifacts.ts";
 export { decodeText } from "../core/decode-text.ts";
 export { type Agreement, compareOutputs, type Output, toleranceFor } from "../core/compare.ts";
-export { type Spread, steadyMean } from "../core/timing.ts";
+export { areTied, type Spread, steadyMean } from "../core/timing.ts";
 export * from "./sharding-plan.ts";
 export * from "./steps.ts";
 

@@ -22,8 +22,12 @@ let programs = 0;
 let started = 0;
 let lastTick = 0;
 let opening = false;
-/** When the script first used the device. */
+/** When the open profile first saw work, and the launches before it. */
 let firstWork: number | undefined;
+let launchesBefore = 0;
+/** A script that profiles nothing itself gets a profile of this many graphs that it compiles late. */
+let reopenings = 4;
+let openingLabel = OPENING.label;
 /** A device that the script may turn to. Its first launches come before anyone knows, so it is profiled from the start. */
 let standby: DeviceName | undefined;
 let profiling = false;
@@ -54,7 +58,7 @@ function closeProfile(label: string, device: DeviceName): Promise<unknown> {
   return stopped;
 }
 
-async function closeOpeningProfile(label = OPENING.label): Promise<void> {
+async function closeOpeningProfile(label = openingLabel): Promise<void> {
   if (!opening) return;
   opening = false;
   if (standby) void stopProfile(standby);
@@ -62,9 +66,19 @@ async function closeOpeningProfile(label = OPENING.label): Promise<void> {
   await closeProfile(label, session.device);
 }
 
+/** Loading data and compiling can take all of the opening, which would leave the kernels that matter with no times. */
+function profileNewGraph(): void {
+  firstWork = undefined;
+  if (opening || reopenings === 0) return;
+  reopenings--;
+  [opening, openingLabel, launchesBefore] = [true, "After a compile", stats(session.device).dispatches];
+  startProfile(session.device);
+}
+
 /** The caller starts and stops profiles itself from now on, and the script's own are parts of those. */
 export function takeOverProfiles(): void {
   void closeOpeningProfile();
+  reopenings = 0;
   profiling = true;
 }
 
@@ -79,7 +93,7 @@ export function moveObserver(device: DeviceName): void {
     opening = true;
     startProfile(device);
   }
-  [session.device, standby, firstWork] = [device, undefined, undefined];
+  [session.device, standby, firstWork, launchesBefore] = [device, undefined, undefined, 0];
   report({ type: "device", device: describeDevice(device) });
 }
 
@@ -100,9 +114,9 @@ export async function tick(): Promise<void> {
   if (!isTickDue()) return;
   publish();
   const { dispatches } = stats(session.device);
-  if (dispatches > 0) firstWork ??= lastTick;
+  if (dispatches > launchesBefore) firstWork ??= lastTick;
   const long = lastTick - (firstWork ?? lastTick) > OPENING.milliseconds;
-  if (long || dispatches > OPENING.launches) await closeOpeningProfile();
+  if (long || dispatches > launchesBefore + OPENING.launches) await closeOpeningProfile();
 }
 
 const startTimer = setTimeout.bind(globalThis);
@@ -120,6 +134,7 @@ export function startObserving(): void {
   started = performance.now();
   planListeners.add((plan) => report({ type: "sharding", plan }));
   subscribe((event) => {
+    if (event.type === "program" && event.mode === "compiled") profileNewGraph();
     if (event.type === "notice") report({ type: "notice", notice: event.notice });
     else if (event.type === "autotune") reportTuning(event);
     else if (blind > 0) return;
@@ -137,11 +152,12 @@ export function startObserving(): void {
 export async function finishObserving(): Promise<void> {
   if (started === 0) return;
   publish();
-  await closeOpeningProfile("Whole script");
+  await closeOpeningProfile(openingLabel === OPENING.label ? "Whole script" : openingLabel);
 }
 
 /** Keeps the observer's own work out of a measurement. */
 export async function undisturbed<T>(work: () => Promise<T>): Promise<T> {
+  reopenings = 0;
   await closeOpeningProfile();
   quiet++;
   try {
