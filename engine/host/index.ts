@@ -20,6 +20,7 @@ export { position } from "../core/events.ts";
 export { BindingError, bindOperator, formOf } from "./dispatch/bind.ts";
 export { operatorTable } from "./dispatch/operators.ts";
 export { assertAll } from "./dispatch/assertions.ts";
+export { sliceOf } from "./dispatch/slicing.ts";
 export { UnfinishedCall } from "./dispatch/apply.ts";
 export type { Form, Scalar, ScalarValue } from "./tensor/call.ts";
 

@@ -1,0 +1,58 @@
+"""The layers as functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._absent import absent
+from .._functions import draws_on_host
+from .._tensor import Tensor
+from ..generated import functional as _ops
+from ..generated.functional import *
+
+__getattr__ = absent(__name__)
+
+
+def _with_usual_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def call(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+        return function(input, int(input.ndim not in (0, 1, 3)) if dim is None else dim, dtype=dtype)
+
+    call.__name__ = call.__qualname__ = function.__name__
+    return call
+
+
+softmax = _with_usual_dim(_ops.softmax)
+softmin = _with_usual_dim(_ops.softmin)
+log_softmax = _with_usual_dim(_ops.log_softmax)
+
+
+def gumbel_softmax(  # type: ignore[no-redef]
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable sample of categories. With `hard` it is one-hot, and keeps the soft sample's gradient."""
+    if not draws_on_host(logits):
+        return _ops.gumbel_softmax(logits, tau, hard, eps, dim)
+    soft = ((logits - logits.new_empty(logits.shape).exponential_().log()) / tau).softmax(dim)
+    return (
+        soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft
+    )
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """The triplet loss, with a distance of the caller's own."""
+    distance = distance_function or _ops.pairwise_distance
+    far = distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    losses = (distance(anchor, positive) - far + margin).clamp_min(0)
+    return {"none": lambda: losses, "mean": losses.mean, "sum": losses.sum}[reduction]()
