@@ -1,7 +1,7 @@
 /** Values as they cross between the two languages: JSON, in which an object has one key that tags it. */
 import { StateError } from "../../core/errors.ts";
 import { isPlainObject, leavesOf } from "../../core/tree.ts";
-import { release, retain, Tensor } from "../../host/index.ts";
+import { release, retain, Tensor, pairsOf } from "../../host/index.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 
 /** A function that only Python can call. */
@@ -82,7 +82,7 @@ export function decode(json: unknown, handles: Handles, bytes: Uint8Array, tagge
 /** All that Python knows of a tensor without asking. Two calls with equal ones have equal results. */
 export function typeOf(tensor: Tensor): unknown[] {
   const { dtype, device, geometry } = tensor;
-  return [dtype, device, geometry.sizes, geometry.strides, compositeOf(tensor) !== undefined];
+  return [dtype, device, geometry.sizes, geometry.strides, (compositeOf(tensor) ?? pairsOf(tensor)) !== undefined];
 }
 
 export class Encoder {

@@ -1,7 +1,7 @@
 /** What a service is, and what it has to work with. */
 import type { HostArray } from "../../core/host-array.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { type Callback, enterModes, type GradNode, read, readNow, retain, Tensor } from "../../host/index.ts";
+import { type Callback, enterModes, type GradNode, read, readNow, retain, Tensor, asReal } from "../../host/index.ts";
 import { temporaries } from "../../torch/tensor/scope.ts";
 import type { Embedder } from "./embedder.ts";
 import type { Templates } from "./templates.ts";
@@ -33,7 +33,7 @@ export function* callPython<T>(callee: unknown, ...args: unknown[]): Work<T> {
 }
 
 export function* elementsOf(tensor: Tensor, reason: string): Work<HostArray> {
-  return readNow(tensor, reason) ?? (yield* waitOn(read(tensor, reason)));
+  return readNow(asReal(tensor), reason) ?? (yield* waitOn(read(asReal(tensor), reason)));
 }
 
 /** Python's blocks begin and end with separate calls, so a change holds until the next. */

@@ -1,5 +1,6 @@
 /** Backward passes, hooks, a user's own derivatives, and checkpointing. */
-import { isFloat } from "../../core/dtype.ts";
+import { isComplex, isFloat } from "../../core/dtype.ts";
+import { check } from "../../core/errors.ts";
 import {
   accumulationHooks,
   assignGrad,
@@ -22,9 +23,10 @@ import {
   requiresGrad,
   retain,
   retainGrad,
-  type Tensor,
-} from "../../host/index.ts";
+  type Tensor, asReal, ofKind } from "../../host/index.ts";
+import { set_detect_anomaly } from "../../torch/autograd/anomalies.ts";
 import { withoutCapture } from "../../torch/tensor/blocks.ts";
+import { gradOf } from "../../torch/tensor/composite.ts";
 import { Owned, type PythonFunction } from "../bridge/values.ts";
 import { callPython, dropWith, type Services, setModes, type Work } from "../bridge/work.ts";
 
@@ -79,21 +81,26 @@ function* joinCapture(owner: FunctionClass, result: Tensor, args: Tensor[], deri
 
 export const autogradServices = {
   *backward(request: BackwardRequest) {
-    return new Owned(yield* backward({ ...request, inputs: request.inputs ?? undefined }));
+    const { roots, grads, inputs } = request;
+    check(roots.every((root, at) => grads[at] || !isComplex(root.dtype)), "grad can be implicitly created only for real scalar outputs");
+    const found = yield* backward({ ...request, roots: roots.map(asReal), grads: grads.map(asReal), inputs: inputs?.map(asReal) });
+    return new Owned(found.map((grad, at) => grad && ofKind(inputs?.[at], grad)));
   },
   /** True if it is the one that Python has. */
-  gradOf: ({ accumulated }: Tensor, known: Tensor | null) => (known && accumulated === known ? true : accumulated),
-  gradsOf: (tensors: Tensor[]) => tensors.map(({ accumulated }) => accumulated),
-  assignGrad,
-  dropGrads: (tensors: Tensor[]) => tensors.forEach((tensor) => assignGrad(tensor, null)),
-  retainGrad,
+  gradOf: (tensor: Tensor, known: Tensor | null) => (known && gradOf(tensor) === known ? true : gradOf(tensor)),
+  gradsOf: (tensors: Tensor[]) => tensors.map(gradOf),
+  assignGrad: (tensor: Tensor, grad: Tensor | null) => assignGrad(asReal(tensor), asReal(grad)),
+  dropGrads: (tensors: Tensor[]) => tensors.forEach((tensor) => assignGrad(asReal(tensor), null)),
+  retainGrad: (tensor: Tensor) => retainGrad(asReal(tensor)),
+  detectAnomalies: set_detect_anomaly,
   describeNode: (node: GradNode) => [node.name(), node.sequence],
-  nodeOf,
+  nodeOf: (tensor: Tensor) => nodeOf(asReal(tensor)),
   nextNodes: (node: GradNode) => node.next_functions,
   variableOf: (node: GradNode) => Reflect.get(node, "variable") as Tensor,
 
   /** Python keeps a leaf's hooks with the leaf. */
   addHook(tensor: Tensor, callee: PythonFunction, isAfter: boolean) {
+    check(!isComplex(tensor.dtype), "a hook needs a real tensor: register it on the tensor that view_as_complex is given");
     const hook = new Hook(isAfter ? accumulationHooks(tensor) : gradientHooks(tensor), callee);
     const node = nodeOf(tensor);
     if (node) dropWith(this, [node], callee);

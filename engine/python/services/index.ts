@@ -4,7 +4,10 @@ import type { Services } from "../bridge/work.ts";
 import { autogradServices } from "./autograd.ts";
 import { compileServices } from "./compile.ts";
 import { deviceServices } from "./devices.ts";
+import { distributionServices } from "./distributions.ts";
+import { formulaServices } from "./formulas.ts";
 import { helperServices } from "./helpers.ts";
+import { kernelServices } from "./kernels.ts";
 import { operatorServices } from "./operators.ts";
 import { optimizerServices } from "./optimizers.ts";
 import { programServices } from "./programs.ts";
@@ -15,7 +18,10 @@ export const SERVICES: Services = {
   ...autogradServices,
   ...compileServices,
   ...deviceServices,
+  ...distributionServices,
+  ...formulaServices,
   ...helperServices,
+  ...kernelServices,
   ...operatorServices,
   ...optimizerServices,
   ...programServices,

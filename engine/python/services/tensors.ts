@@ -1,5 +1,5 @@
 /** What is asked of a tensor, or done to it, other than by an operator. */
-import type { DType } from "../../core/dtype.ts";
+import { type DType, isComplex, partType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { denseGeometry, geometryOf } from "../../core/geometry.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
@@ -21,15 +21,14 @@ import {
   retain,
   setRequiresGrad,
   type Tensor,
-  tracedState,
-} from "../../host/index.ts";
+  tracedState, asReal, complexOf, ofKind } from "../../host/index.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { formatWith, set_printoptions } from "../../torch/tensor/format.ts";
 import { Owned, typeOf } from "../bridge/values.ts";
 import { elementsOf, type Services } from "../bridge/work.ts";
 
 const upload = (bytes: Uint8Array<ArrayBuffer>, shape: number[], dtype: DType, device: string): Tensor =>
-  fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
+  isComplex(dtype) ? complexOf(upload(bytes, [...shape, 2], partType(dtype), device)) : fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
 
 const detach = (tensor: Tensor): Tensor => callOperator(operatorNamed("detach"), [[tensor]]) as Tensor;
 
@@ -40,9 +39,9 @@ export const tensorServices = {
   },
   read: (tensor: Tensor, reason: string) => elementsOf(tensor, reason),
   *move(tensor: Tensor, device: string) {
-    if (device === "meta") return new Owned(moveNow(tensor, deviceNamed(device)));
-    const arrive = beginMove(tensor, deviceNamed(device));
-    return new Owned(arrive(yield* elementsOf(tensor, "a tensor was moved to another device")));
+    if (device === "meta") return new Owned(ofKind(tensor, moveNow(asReal(tensor), deviceNamed(device))));
+    const arrive = beginMove(asReal(tensor), deviceNamed(device));
+    return new Owned(ofKind(tensor, arrive(yield* elementsOf(tensor, "a tensor was moved to another device"))));
   },
   *format(tensor: Tensor, suffixes: string[]) {
     if (compositeOf(tensor) || tracedState(tensor)?.isExample) return tensor.toString();
@@ -58,11 +57,14 @@ export const tensorServices = {
     }
   },
   setPrintOptions: (options: Parameters<typeof set_printoptions>[0]) => set_printoptions(options),
-  requiresGrad: (tensor: Tensor) => tracedState(tensor)?.requiresGrad ?? requiresGrad(tensor),
-  setRequiresGrad,
-  isLeaf,
+  requiresGrad: (tensor: Tensor) => tracedState(asReal(tensor))?.requiresGrad ?? requiresGrad(asReal(tensor)),
+  setRequiresGrad: (tensor: Tensor, wanted: boolean) => setRequiresGrad(asReal(tensor), wanted),
+  isLeaf: (tensor: Tensor) => isLeaf(asReal(tensor)),
   offsetOf: (tensor: Tensor) => tensor.offset,
-  storageOf: ({ storage }: Tensor) => [storage.serial, storage.count, storage.version, storage.autogradVersion],
+  storageOf(tensor: Tensor) {
+    const { serial, count, version, autogradVersion } = asReal(tensor).storage;
+    return [serial, isComplex(tensor.dtype) ? count / 2 : count, version, autogradVersion];
+  },
   /** A row over a part of the tensor's storage, whose writes autograd overlooks. */
   rowOf(tensor: Tensor, start: number, count: number) {
     realize(tensor, "a tensor's storage was asked for");
@@ -83,13 +85,14 @@ export const tensorServices = {
   },
   /** PyTorch's `data`. */
   hideAs(handle: number, tensor: Tensor) {
-    this.handles.put(handle, Object.assign(detach(tensor), { hidesWrites: true }));
+    this.handles.put(handle, ofKind(tensor, Object.assign(detach(asReal(tensor)), { hidesWrites: true })));
   },
   assignData(tensor: Tensor, source: Tensor) {
     const isSame = (["storage", "geometry", "offset"] as const).every((field) => tensor[field] === source[field]);
-    if (!isSame) assignData(tensor, source);
+    if (isComplex(tensor.dtype)) tensor.data = source;
+    else if (!isSame) assignData(tensor, source);
   },
-  detachInPlace,
+  detachInPlace: (tensor: Tensor) => detachInPlace(asReal(tensor)),
   reshapeInPlace: (tensor: Tensor, name: string, args: unknown[]) => (
     reshapeInPlace(tensor, name, args),
     typeOf(tensor)

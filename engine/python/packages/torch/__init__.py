@@ -27,7 +27,6 @@ from ._functions import (
     is_same_size,
     is_tensor,
     numel,
-    poisson,
     qr,
     result_type,
     set_default_tensor_type,
@@ -101,6 +100,7 @@ newaxis = None
 # Each is imported when it is first used.
 _MEMBERS = {
     "amp": "autocast GradScaler is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype",
+    "autograd": "is_anomaly_enabled",
     "compiler": "compile",
     "func": "vmap",
     "serialization": "load save",

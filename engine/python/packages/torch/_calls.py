@@ -15,6 +15,8 @@ from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 from . import _sharing
+from ._elements import pack as pack_elements
+from ._elements import upload
 from ._link import (
     BATCH_NUMBERS,
     Remote,
@@ -187,9 +189,21 @@ def _adopt(value: Any, sources: Iterator[list[int]], given: list[Any]) -> Any:
     return value if same < 0 else given[same]
 
 
+def _as_tensor(value: Any, beside: list[Any]) -> Any:
+    """The engine has no complex numbers but those in tensors."""
+    if not isinstance(value, complex):
+        return value
+    floats = [each.dtype.to_real() for each in beside if each.dtype.to_real().is_floating_point]
+    kind = max(floats, key=attrgetter("itemsize"), default=defaults.dtype).to_complex()
+    return upload(pack_elements([value], kind), (), kind, beside[0]._type.place if beside else state.mode.settings.device)
+
+
 def _first_call(
     path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
 ) -> Any:
+    if any(isinstance(arg, complex) for arg in (*args, *kwargs.values())):
+        named = {name: _as_tensor(value, tensors) for name, value in kwargs.items()}
+        return operator(path)(*(_as_tensor(arg, tensors) for arg in args), **named)
     out = kwargs.get("out")
     repeats = out is None and not state.mode.settings.transforms and _UNKNOWN not in key
     learns = None if not repeats else "numbers" if _WHOLE in key else "floats"
@@ -329,7 +343,7 @@ def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
 def as_operand(value: Any, beside: Tensor) -> Any:
     """A tensor or a number for what stands beside a tensor in an expression, or None if nothing fits."""
     value = plain_number(value)
-    if isinstance(value, (TensorBase, int, float)):
+    if isinstance(value, (TensorBase, int, float, complex)):
         return value
     if not hasattr(value, "__array_interface__"):
         return None

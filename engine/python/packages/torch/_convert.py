@@ -26,6 +26,8 @@ LEGACY_NAMES = {
     _types.int8: "Char",
     _types.uint8: "Byte",
     _types.bool_: "Bool",
+    _types.complex64: "ComplexFloat",
+    _types.complex128: "ComplexDouble",
 }
 
 
@@ -120,7 +122,7 @@ def printed(tensor: Tensor) -> str:
     suffixes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
     if tensor.is_meta or (tensor.numel() == 0 and tensor.ndim != 1):
         suffixes.append(f"size={tuple(tensor.shape)}")
-    if tensor.dtype not in ((defaults.dtype, _types.int64, _types.bool_) if tensor.numel() else (defaults.dtype,)):
+    if tensor.dtype not in ((defaults.dtype, defaults.dtype.to_complex(), _types.int64, _types.bool_) if tensor.numel() else (defaults.dtype,)):
         suffixes.append(f"dtype={tensor.dtype}")
     if tensor.requires_grad:
         node = tensor.grad_fn

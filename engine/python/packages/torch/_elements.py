@@ -43,6 +43,8 @@ def pack(values: Sequence[Any], kind: dtype) -> bytes | array[Any]:
     """Numbers in the dtype's stored form."""
     if kind is bool_:
         return bytes(map(bool, values))
+    if kind.is_complex:
+        return array(kind._code, (part for value in values for part in (value.real, value.imag)))
     if kind is float16:
         return b"".join(map(_to_half, values))
     if kind is bfloat16:
@@ -70,7 +72,7 @@ def unpack(data: memoryview, kind: dtype) -> list[Any]:
     if kind is bfloat16:
         return array("f", array("I", (word << 16 for word in data.cast("H"))).tobytes()).tolist()
     values: list[Any] = data.cast(kind._code).tolist()  # type: ignore[call-overload]
-    return values
+    return list(map(complex, values[::2], values[1::2])) if kind.is_complex else values
 
 
 def nest(values: list[Any], shape: Sequence[int]) -> Any:

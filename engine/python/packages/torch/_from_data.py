@@ -13,7 +13,7 @@ from ._types import PYTHON_DTYPES, bool_, defaults, float32, float64, int64
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-_NUMBERS = frozenset((bool, int, float))
+_NUMBERS = frozenset((bool, int, float, complex))
 _ORDER = list(_types.DTYPES.values())
 
 
@@ -26,6 +26,8 @@ def as_dtype(given: Any) -> _types.dtype:
 
 def promote_types(type1: _types.dtype, type2: _types.dtype) -> _types.dtype:
     pair = {type1, type2}
+    if type1.is_complex or type2.is_complex:
+        return promote_types(type1.to_real(), type2.to_real()).to_complex()
     if pair == {_types.float16, _types.bfloat16}:
         return float32
     return _types.int16 if pair == {_types.uint8, _types.int8} else max(pair, key=_ORDER.index)
@@ -73,7 +75,8 @@ class _Flattened:
             self._visit(entry, depth + 1)
 
     def _note(self, kinds: Iterable[type]) -> None:
-        self.dtypes.update(defaults.dtype if kind is float else PYTHON_DTYPES[kind] for kind in kinds)
+        usual = PYTHON_DTYPES | {float: defaults.dtype, complex: defaults.dtype.to_complex()}
+        self.dtypes.update(usual[kind] for kind in kinds)
 
     def _add(self, value: Any) -> None:
         if isinstance(value, TensorBase):
@@ -81,11 +84,11 @@ class _Flattened:
                 raise ValueError("only one element tensors can be converted to Python scalars")
             self.dtypes.add(value._type.dtype)
             self.values.append(value.item())  # type: ignore[attr-defined]
-        elif getattr(value, "shape", None) == () and value.dtype.kind in "biuf":
+        elif getattr(value, "shape", None) == () and value.dtype.kind in "biufc":
             self.dtypes.add(_types.DTYPES.get(value.dtype.name, int64))
             self.values.append(value.item())
-        elif isinstance(value, (int, float)):
-            self._note([bool if isinstance(value, bool) else int if isinstance(value, int) else float])
+        elif isinstance(value, (int, float, complex)):
+            self._note([next(kind for kind in (bool, int, float, complex) if isinstance(value, kind))])
             self.values.append(value)
         elif isinstance(value, str):
             raise ValueError("too many dimensions 'str'") if self.shape else TypeError("new(): invalid data type 'str'")

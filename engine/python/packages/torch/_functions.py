@@ -56,6 +56,8 @@ linspace, logspace = _with_numbers(_of_default_dtype(ops.linspace)), _with_numbe
 
 def _dtype_of(*values: Any) -> _types.dtype:
     """Of a tensor that is made of these numbers."""
+    if any(isinstance(value, complex) for value in values):
+        return defaults.dtype.to_complex()
     if any(isinstance(value, float) for value in values):
         return defaults.dtype
     return bool_ if all(isinstance(value, bool) for value in values) else int64
@@ -80,6 +82,8 @@ def arange(*bounds: Any, dtype: Any = None, **kwargs: Any) -> Tensor:
 def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **kwargs: Any) -> Tensor:
     """A tensor that holds one value everywhere."""
     fill_value = _number(fill_value)
+    if isinstance(fill_value, complex):
+        return ops.ones(size, dtype=dtype or _dtype_of(fill_value), **kwargs).mul_(fill_value)
     return ops.full(size, fill_value, dtype=dtype or _dtype_of(fill_value), **kwargs)
 
 
@@ -154,7 +158,7 @@ def broadcast_shapes(*shapes: Sequence[int] | int) -> Size:
 
 
 def _category(kind: _types.dtype) -> int:
-    return 2 if kind.is_floating_point else int(kind is not bool_)
+    return 3 if kind.is_complex else 2 if kind.is_floating_point else int(kind is not bool_)
 
 
 def can_cast(from_: _types.dtype, to: _types.dtype) -> bool:
@@ -172,6 +176,8 @@ def result_type(tensor1: Any, tensor2: Any) -> _types.dtype:
     )
     if rank == other_rank:
         return promote_types(strong, weak)
+    if weak.is_complex and strong.is_floating_point:
+        return strong.to_complex()
     return weak if _category(weak) > _category(strong) else strong
 
 
@@ -203,21 +209,11 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     from ._calls import _named_tuple
 
     u, s, vh = operator("linalg.svd")(input, not some)
-    return _named_tuple("svd", ("U", "S", "V"))(u, s, vh.mT)
+    return _named_tuple("svd", ("U", "S", "V"))(u, s, vh.mH)
 
 
 def qr(input: Tensor, some: bool = True) -> Any:
     return operator("linalg.qr")(input, "reduced" if some else "complete")
-
-
-def poisson(input: Tensor, generator: Any = None) -> Tensor:
-    """Counts the arrivals within each rate's time."""
-    rates = input.detach()
-    counts, times = ops.zeros_like(rates), ops.empty_like(rates).exponential_(generator=generator)
-    while (arrived := times < rates).any():
-        counts += arrived
-        times += ops.empty_like(rates).exponential_(generator=generator)
-    return counts
 
 
 def _assert(condition: Any, message: str) -> None:

@@ -143,7 +143,7 @@ def after_call(watched: Watched) -> None:
 def dtype_of(array: Any) -> dtype:
     kind = DTYPES.get(array.dtype.name)
     if kind is None or not kind._code:
-        supported = "float64, float32, float16, int64, int32, int16, int8, uint8 and bool"
+        supported = "complex128, complex64, float64, float32, float16, int64, int32, int16, int8, uint8 and bool"
         raise TypeError(f"can't convert np.ndarray of type numpy.{array.dtype.name}. The only types are: {supported}.")
     if not array.dtype.isnative:
         raise ValueError("given numpy array has byte order different from the native byte order")
@@ -165,6 +165,8 @@ def from_numpy(ndarray: Any) -> Tensor:
     if not isinstance(ndarray, numpy.ndarray):
         raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
     kind = dtype_of(ndarray)
+    if kind.is_complex:
+        return copy_array(ndarray)
     if any(step < 0 and size > 1 for step, size in zip(ndarray.strides, ndarray.shape, strict=True)):
         raise ValueError("At least one stride in the given numpy array is negative: make a copy with array.copy().")
     owner = ndarray
@@ -200,8 +202,8 @@ def to_numpy(tensor: Tensor) -> Any:
     if tensor.dtype is bfloat16:
         raise TypeError("Got unsupported ScalarType BFloat16")
     kind, size = tensor._type, tensor.dtype.itemsize
-    # A transform's tensor has no storage to share.
-    if kind.numel == 0 or state.mode.settings.transforms:
+    # A complex tensor, or a transform's, has no storage to share.
+    if kind.numel == 0 or kind.dtype.is_complex or state.mode.settings.transforms:
         return _read_array(tensor).reshape(kind.shape)
     before_use([tensor])
     first = request("offsetOf", tensor)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _convert, _from_data, _indexing, _sharing, _types
 from ._calls import as_operand, binary, operator
-from ._elements import nest, unpack, upload
+from ._elements import nest, unpack
 from ._link import Remote, next_handle, post, request, state, wrap
 from ._types import CPU, GPU, Size, tensor_type
 from .generated.methods import OperatorMethods
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .autograd.graph import Node
     from .utils.hooks import RemovableHandle
 
-_copy, _view = operator("copy_"), operator(".view")
+_copy, _real = operator("copy_"), operator("real")
 
 
 def _reflected(path: str) -> Callable[[Tensor, Any], Tensor]:
@@ -125,6 +125,10 @@ class Tensor(OperatorMethods):
         return self.dtype.is_floating_point
 
     def is_complex(self) -> bool:
+        return self.dtype.is_complex
+
+    def is_conj(self) -> bool:
+        """Never: `conj` computes its result at once."""
         return False
 
     def is_signed(self) -> bool:
@@ -217,6 +221,9 @@ class Tensor(OperatorMethods):
     def __float__(self) -> float:
         return float(self._scalar())
 
+    def __complex__(self) -> complex:
+        return complex(self._scalar())
+
     def __index__(self) -> int:
         if self._type.numel != 1 or self.dtype.is_floating_point:
             raise TypeError("only integer tensors of a single element can be converted to an index")
@@ -299,20 +306,6 @@ class Tensor(OperatorMethods):
         _copy(self, src)
         return self
 
-    def view(self, *shape: Any, **named: Any) -> Tensor:
-        kind = shape[0] if shape else named.get("dtype")
-        if type(kind) is not _types.dtype:
-            viewed: Tensor = _view(self, *shape, **named)
-            return viewed
-        if kind is self.dtype:
-            return self.view(self.shape)
-        sizes = list(self.shape)
-        if kind.itemsize != self.itemsize:
-            if not sizes or sizes[-1] * self.itemsize % kind.itemsize:
-                raise RuntimeError(f"a tensor of shape {sizes} cannot be viewed as {kind}: its last size does not fit")
-            sizes[-1] = sizes[-1] * self.itemsize // kind.itemsize
-        return upload(self._read("view() changes the dtype"), sizes, kind, "cpu").to(self.device)
-
     def new_tensor(self, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
         return _from_data.tensor(data, dtype or self.dtype, self.device if device is None else device, requires_grad)
 
@@ -327,11 +320,15 @@ class Tensor(OperatorMethods):
     def mT(self) -> Tensor:
         return self.transpose(-2, -1)
 
-    H, mH = T, mT
+    H = mH = property(lambda self: self.adjoint())
+    real = property(lambda self: _real(self) if self.is_complex() else self, lambda self, value: self.real.copy_(value))
+    imag = property(operator("imag"), lambda self, value: self.imag.copy_(value))
 
-    @property
-    def real(self) -> Tensor:
-        return self
+    def cfloat(self) -> Tensor:
+        return self.to(_types.complex64)
+
+    def cdouble(self) -> Tensor:
+        return self.to(_types.complex128)
 
     # Changes of shape in place.
 
@@ -386,7 +383,7 @@ class Tensor(OperatorMethods):
 
     @property
     def requires_grad(self) -> bool:
-        return self._type.dtype.is_floating_point and request("requiresGrad", self)
+        return (self._type.dtype.is_floating_point or self.is_complex()) and request("requiresGrad", self)
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:

@@ -38,6 +38,12 @@ class dtype(Named):
         self._code = code
         DTYPES[name] = self
 
+    def to_real(self) -> dtype:
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    def to_complex(self) -> dtype:
+        return complex128 if self.to_real() is float64 else complex64
+
 
 class layout(Named):
     __module__ = "torch"
@@ -63,13 +69,14 @@ float16 = dtype("float16", 2, "e")
 bfloat16 = dtype("bfloat16", 2, "H")
 float32 = dtype("float32", 4, "f")
 float64 = dtype("float64", 8, "d")
+# Their code is that of each part.
+complex64 = dtype("complex64", 8, "f")
+complex128 = dtype("complex128", 16, "d")
 # Scripts name these in passing. No tensor has one.
-complex64 = dtype("complex64", 8, "")
-complex128 = dtype("complex128", 16, "")
 qint8 = dtype("qint8", 1, "")
 quint8 = dtype("quint8", 1, "")
 
-PYTHON_DTYPES: dict[type, dtype] = {builtins.bool: bool_, int: int64, float: float64}
+PYTHON_DTYPES: dict[type, dtype] = {builtins.bool: bool_, int: int64, float: float64, complex: complex128}
 
 strided = layout("strided")
 contiguous_format = memory_format("contiguous_format")

@@ -116,22 +116,33 @@ class Variable(metaclass=_VariableType):
 
 
 class set_detect_anomaly(Block):
-    """Turning it on gives a warning, since nothing looks for NaNs in a backward pass."""
+    """A backward pass raises an error at the first NaN, and names the forward call that led to it."""
+
+    current = (False, True)
 
     def __init__(self, mode: bool = True, check_nan: bool = True) -> None:
-        if mode:
-            import warnings
+        self.wanted, self.before = (bool(mode), bool(check_nan)), self.current
+        self._set(self.wanted)
 
-            warnings.warn("Brazier has no anomaly detection: a backward pass is not checked for NaNs", stacklevel=2)
+    @staticmethod
+    def _set(settings: tuple[bool, bool]) -> None:
+        request("detectAnomalies", *settings)
+        set_detect_anomaly.current = settings
 
     def __enter__(self) -> None:
-        pass
+        self._set(self.wanted)
 
     def __exit__(self, *_: object) -> None:
-        pass
+        self._set(self.before)
 
 
-detect_anomaly = set_detect_anomaly
+class detect_anomaly(set_detect_anomaly):
+    def __init__(self, check_nan: bool = True) -> None:
+        self.wanted, self.before = (True, check_nan), self.current
+
+
+def is_anomaly_enabled() -> bool:
+    return set_detect_anomaly.current[0]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,3 @@
+from ..errors import CompilationError
+
+__all__ = ["CompilationError"]

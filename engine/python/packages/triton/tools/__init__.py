@@ -1,0 +1,3 @@
+from . import tensor_descriptor
+
+__all__ = ["tensor_descriptor"]
