@@ -70,6 +70,7 @@ from ._types import (
     device,
     dtype,
     finfo,
+    float8_e5m2,
     float16,
     float32,
     float64,

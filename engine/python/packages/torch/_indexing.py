@@ -45,7 +45,8 @@ def _parse(index: Any) -> Any:
             raise IndexError("tensors used as indices must be long, int, byte or bool tensors")
         # A single position gives a view, as an int does, unless reading it would break a graph.
         is_position = not kind.shape and kind.dtype is not bool_ and kind.dtype is not uint8
-        return to_int(index) if is_position and not (state.is_capturing or state.mode.settings.transforms) else index  # type: ignore[arg-type]
+        can_read = not (state.is_capturing or state.mode.settings.transforms or state.mode.settings.traces)
+        return to_int(index) if is_position and can_read else index  # type: ignore[arg-type]
     index = plain_number(index)
     if isinstance(index, int):
         return index
@@ -149,9 +150,11 @@ def get_item(source: Tensor, given: Any) -> Any:
 
 def set_item(target: Tensor, given: Any, value: Any) -> None:
     value = plain_number(value)
-    if not isinstance(value, (TensorBase, int, float)):
+    if not isinstance(value, (TensorBase, int, float, complex)):
         raise TypeError(f"can't assign a {type(value).__name__} to a {target.type()}")
     view, indices = _apply(target, given)
+    if isinstance(value, complex):
+        value = target.new_tensor(value)
     if isinstance(value, TensorBase):
         source: Any = value
         while source.ndim > view.ndim and source.shape[0] == 1 and not indices:

@@ -73,6 +73,7 @@ float64 = dtype("float64", 8, "d")
 complex64 = dtype("complex64", 8, "f")
 complex128 = dtype("complex128", 16, "d")
 # Scripts name these in passing. No tensor has one.
+float8_e5m2 = dtype("float8_e5m2", 1, "")
 qint8 = dtype("qint8", 1, "")
 quint8 = dtype("quint8", 1, "")
 

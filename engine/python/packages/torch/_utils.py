@@ -17,10 +17,12 @@ __getattr__ = absent(__name__)
 
 
 def _rebuild_tensor_v2(
-    storage: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False, *_: Any
+    storage: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False, hooks: Any = None, flags: Any = None
 ) -> Tensor:
     tensor: Tensor = request("withLayout", storage.row, size, stride, offset)
     share_with(tensor, storage.row)
+    for flag, change in ("conj", Tensor.conj_physical), ("neg", Tensor.neg):
+        tensor = change(tensor) if flags and flags.get(flag) else tensor
     return tensor.requires_grad_() if requires_grad else tensor
 
 

@@ -135,7 +135,8 @@ class Source:
         # A string of several lines may have kept the text from being dedented.
         is_indented = text[0].isspace()
         tree = ast.increment_lineno(ast.parse("if 1:\n" * is_indented + text), first - 1 - is_indented)
-        return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)).body
+        body = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)).body
+        return [*body, ast.copy_location(ast.Return(None), body[-1])]
 
     def code(self, node: ast.expr) -> CodeType:
         if node not in self.codes:

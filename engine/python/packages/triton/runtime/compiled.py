@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -110,6 +111,7 @@ def _mentions(value: Any) -> Iterator[Any]:
 class CompiledKernel:
     # Scripts size their grids by these, which WebGPU does not tell.
     n_regs, n_spills = 32, 0
+    run: Callable[..., Any]
 
     def __init__(self, source: Source, descriptions: dict[str, Any], num_warps: int) -> None:
         self.name = source.function.__name__
@@ -139,6 +141,9 @@ class CompiledKernel:
         if fault:
             raise_at(self.places[fault[0]], CompilationError, fault[1])
         self.writes = writes
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., Any]:
+        return partial(self.run, grid=grid, warmup=False, num_warps=self.metadata.num_warps)
 
     def _init_handles(self) -> None:
         """Scripts call it before they read `n_regs`."""

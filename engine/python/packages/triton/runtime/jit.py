@@ -89,7 +89,7 @@ class JITFunction(KernelInterface):
             if num_warps & (num_warps - 1):
                 raise ValueError(f"num_warps must be a power of two, but is {num_warps}")
             compiled = CompiledKernel(self._source, dict(zip(self.arg_names, key, strict=True)), num_warps)
-            self._compiled[key, num_warps] = compiled
+            self._compiled[key, num_warps], compiled.run = compiled, self.run
         if not warmup:
             compiled.launch(grid(dict(zip(self.arg_names, values, strict=True))) if callable(grid) else grid, slots)
         return compiled
