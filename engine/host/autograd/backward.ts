@@ -185,8 +185,8 @@ export class BackwardPass {
           if (anomalies.whereFrom && anomalies.checksNan) checkForNan(node, input, grad);
           this.send(edge, grad);
         });
-        // After a warm-up the graph must be there for the real call.
-        if (!retainGraph && !modes().transaction) node.dropSaved?.(false);
+        // After a warm-up, the graph from before it must be there for the real call.
+        if (!retainGraph && !modes().transaction?.isLaterThan(node)) node.dropSaved?.(false);
       }
       this.waiting.delete(node);
       for (const grad of grads) this.drop(grad);

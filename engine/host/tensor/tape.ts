@@ -46,6 +46,8 @@ export const gradientTypeOf = ({ storage, geometry }: Located): GradientType => 
 
 let sequence = 0;
 
+export const nextSequence = (): number => sequence;
+
 /** While `whereFrom` is set, each node notes the place that it gives, and backward passes look for NaN. */
 export const anomalies: { whereFrom?: () => string; checksNan: boolean } = { checksNan: true };
 

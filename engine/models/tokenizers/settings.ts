@@ -1,7 +1,9 @@
 /** What transformers adds to a tokenizer.json from tokenizer_config.json and the files beside it. */
+import { decodeText } from "../../core/decode-text.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { type Json, readJson, type Repository } from "../hub/repository.ts";
 import type { AddedToken } from "./added-tokens.ts";
+import type { Description } from "./parts.ts";
 import { Pipeline, type TokenizerFile } from "./pipeline.ts";
 
 export const ROLES = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"] as const;
@@ -17,14 +19,15 @@ const USUAL_TOKENS: readonly (readonly [family: RegExp, tokens: Partial<Record<R
   ],
   [/^((distil|mobile)?bert|electra)$/, { unk: "[UNK]", sep: "[SEP]", pad: "[PAD]", cls: "[CLS]", mask: "[MASK]" }],
   [/^(gpt2|gptneo|gptj|whisper)$/, { bos: END_OF_TEXT, eos: END_OF_TEXT, unk: END_OF_TEXT }],
+  [/^qwen[23]$/, { eos: END_OF_TEXT, unk: END_OF_TEXT, pad: END_OF_TEXT }],
+  [/^gemma(3|3text)?$/, { bos: "<bos>", eos: "<eos>", unk: "<unk>", pad: "<pad>" }],
   [/^u?m?t5$/, { eos: "</s>", unk: "<unk>", pad: "<pad>" }],
   [/^(llama|mistral)$/, { bos: "<s>", eos: "</s>", unk: "<unk>" }],
 ];
 
-function usualTokens(file: TokenizerFile, config: Json): Partial<Record<Role, string>> | undefined {
+function familyOf(file: TokenizerFile, config: Json): string {
   const name = String(config.tokenizer_class ?? config.model_type ?? file.post_processor?.type);
-  const family = name.toLowerCase().replace(/tokenizer(fast)?$|processing$|[-_]/g, "");
-  return USUAL_TOKENS.find(([pattern]) => pattern.test(family))?.[1];
+  return name.toLowerCase().replace(/tokenizer(fast)?$|processing$|[-_]/g, "");
 }
 
 const asToken = (value: unknown): AddedToken | undefined =>
@@ -54,6 +57,9 @@ function withOptions(file: TokenizerFile, config: Json): TokenizerFile {
   }
   if (pre_tokenizer?.type === "ByteLevel")
     pre_tokenizer = { ...pre_tokenizer, ...flags({ add_prefix_space: "add_prefix_space" }) };
+  // As SentencePiece does, these drop the spaces at the end of a text, which some of their files keep.
+  if (pre_tokenizer?.type === "Metaspace" && /^(u?m?t5|xlmroberta)$/.test(familyOf(file, config)))
+    pre_tokenizer = { type: "Sequence", pretokenizers: [{ type: "WhitespaceSplit" }, pre_tokenizer] } as Description;
   return { ...file, normalizer, pre_tokenizer };
 }
 
@@ -63,7 +69,7 @@ export interface Configured {
 }
 
 export function configure(file: TokenizerFile & { padding?: Json | null }, config: Json): Configured {
-  const usual = usualTokens(file, config);
+  const usual = USUAL_TOKENS.find(([pattern]) => pattern.test(familyOf(file, config)))?.[1];
   const pipeline = new Pipeline(usual ? withOptions(file, config) : file, config.split_special_tokens === true);
   const named = (role: Role): AddedToken | undefined => {
     const given = config[`${role}_token`];
@@ -89,6 +95,8 @@ export function configure(file: TokenizerFile & { padding?: Json | null }, confi
 /** tokenizer_config.json, with what older models keep in two other files. */
 export async function readTokenizerConfig(repository: Repository, file: TokenizerFile): Promise<Json> {
   const own = (await readJson(repository, "tokenizer_config.json")) ?? {};
+  const template = await repository.read("chat_template.jinja");
+  if (template) own.chat_template = decodeText(template, "chat_template.jinja");
   if (own.added_tokens_decoder) return own;
   const config = { ...own, ...(await readJson(repository, "special_tokens_map.json")) };
   const specials = [...Object.values(config), ...extraTokens(config)].map((value) => asToken(value)?.content);

@@ -11,6 +11,7 @@ import { kernelServices } from "./kernels.ts";
 import { operatorServices } from "./operators.ts";
 import { optimizerServices } from "./optimizers.ts";
 import { programServices } from "./programs.ts";
+import { sparseServices } from "./sparse.ts";
 import { tensorServices } from "./tensors.ts";
 import { transformServices } from "./transforms.ts";
 
@@ -25,6 +26,7 @@ export const SERVICES: Services = {
   ...operatorServices,
   ...optimizerServices,
   ...programServices,
+  ...sparseServices,
   ...tensorServices,
   ...transformServices,
 };

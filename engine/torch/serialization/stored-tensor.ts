@@ -84,7 +84,7 @@ export const WIDTHS: Readonly<Record<StoredType, number>> = {
 export const fromBigEndian = (bytes: Uint8Array, type: StoredType): Uint8Array =>
   swapBytes(bytes, WIDTHS[partType(type as DType)]);
 
-const widened = (type: StoredType): DType =>
+export const widened = (type: StoredType): DType =>
   type === "uint16" ? "int32" : type === "uint32" || type === "uint64" ? "int64" : type;
 
 export function storageOf(type: StoredType, bytes: Uint8Array): StoredStorage {

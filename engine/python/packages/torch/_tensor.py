@@ -306,6 +306,19 @@ class Tensor(OperatorMethods):
         _copy(self, src)
         return self
 
+    def to_sparse(self) -> Any:
+        from .sparse import _call
+
+        return _call(".to_sparse", self)
+
+    to_sparse_coo = to_sparse
+
+    def to_sparse_csr(self) -> Any:
+        return self.to_sparse().to_sparse_csr()
+
+    def to_dense(self) -> Any:
+        return self
+
     def new_tensor(self, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
         return _from_data.tensor(data, dtype or self.dtype, self.device if device is None else device, requires_grad)
 
