@@ -4,7 +4,16 @@
  */
 import type { Arguments } from "../../core/signature.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import { bindOperator, type BoundCall, dispatch, type Form, modes, signatureOf, Tensor, pairsOf } from "../../host/index.ts";
+import {
+  bindOperator,
+  type BoundCall,
+  dispatch,
+  type Form,
+  modes,
+  signatureOf,
+  Tensor,
+  pairsOf,
+} from "../../host/index.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { drawOnHost, drawsOnHost } from "./cpu-random.ts";
 import { type Handles, typeOf } from "./values.ts";
@@ -86,7 +95,11 @@ export class Templates {
     const given = leavesOf(args).filter((leaf) => leaf instanceof Tensor);
     const results: unknown[] = result === null ? [] : Array.isArray(result) ? result : [result];
     if (!results.every((each) => each instanceof Tensor) || results.length + given.length === 0) return null;
-    if (new Set(results).size < results.length || [...given, ...results].some((each) => compositeOf(each) ?? pairsOf(each))) return null;
+    if (
+      new Set(results).size < results.length ||
+      [...given, ...results].some((each) => compositeOf(each) ?? pairsOf(each))
+    )
+      return null;
     // A tensor that was given twice hides which of the two is handed back, or viewed.
     const sourcesOf = (tensor: Tensor): Tensor[] => given.filter(({ storage }) => storage === tensor.storage);
     if (results.some((each) => sourcesOf(each).length > 1)) return null;

@@ -23,7 +23,10 @@ import {
   requiresGrad,
   retain,
   retainGrad,
-  type Tensor, asReal, ofKind } from "../../host/index.ts";
+  type Tensor,
+  asReal,
+  ofKind,
+} from "../../host/index.ts";
 import { set_detect_anomaly } from "../../torch/autograd/anomalies.ts";
 import { withoutCapture } from "../../torch/tensor/blocks.ts";
 import { gradOf } from "../../torch/tensor/composite.ts";
@@ -82,8 +85,16 @@ function* joinCapture(owner: FunctionClass, result: Tensor, args: Tensor[], deri
 export const autogradServices = {
   *backward(request: BackwardRequest) {
     const { roots, grads, inputs } = request;
-    check(roots.every((root, at) => grads[at] || !isComplex(root.dtype)), "grad can be implicitly created only for real scalar outputs");
-    const found = yield* backward({ ...request, roots: roots.map(asReal), grads: grads.map(asReal), inputs: inputs?.map(asReal) });
+    check(
+      roots.every((root, at) => grads[at] || !isComplex(root.dtype)),
+      "grad can be implicitly created only for real scalar outputs",
+    );
+    const found = yield* backward({
+      ...request,
+      roots: roots.map(asReal),
+      grads: grads.map(asReal),
+      inputs: inputs?.map(asReal),
+    });
     return new Owned(found.map((grad, at) => grad && ofKind(inputs?.[at], grad)));
   },
   /** True if it is the one that Python has. */
@@ -100,7 +111,10 @@ export const autogradServices = {
 
   /** Python keeps a leaf's hooks with the leaf. */
   addHook(tensor: Tensor, callee: PythonFunction, isAfter: boolean) {
-    check(!isComplex(tensor.dtype), "a hook needs a real tensor: register it on the tensor that view_as_complex is given");
+    check(
+      !isComplex(tensor.dtype),
+      "a hook needs a real tensor: register it on the tensor that view_as_complex is given",
+    );
     const hook = new Hook(isAfter ? accumulationHooks(tensor) : gradientHooks(tensor), callee);
     const node = nodeOf(tensor);
     if (node) dropWith(this, [node], callee);

@@ -38,14 +38,29 @@ class HeldKernel {
 
 export const kernelServices = {
   /** Gives the kernel, its program's number for `_block_kernel`, whether it writes anything, and a fault if it has one. */
-  defineKernel(name: string, parameters: Parameter[], text: string, places: [string, number][], dtypes: DType[], threads: number) {
+  defineKernel(
+    name: string,
+    parameters: Parameter[],
+    text: string,
+    places: [string, number][],
+    dtypes: DType[],
+    threads: number,
+  ) {
     const known = memoize(sitesByLine, this.embedder, () => new Map<string, number>());
-    const sites = places.map(([file, line]) => memoize(known, `${line} ${file}`, () => this.embedder.siteOf({ file, line, column: 0 })));
+    const sites = places.map(([file, line]) =>
+      memoize(known, `${line} ${file}`, () => this.embedder.siteOf({ file, line, column: 0 })),
+    );
     const steps = (JSON.parse(text) as Step[]).map((step) => step.with(1, sites[step[1]]) as unknown as Step);
     const held = new HeldKernel(new Kernel(definitionOfSteps(name, parameters, steps), threads, true), sites);
     const { site } = position;
     try {
-      const program = held.kernel.definition.program({ dtypes, constants: [], gridRank: GRID_RANK, threads, locates: false });
+      const program = held.kernel.definition.program({
+        dtypes,
+        constants: [],
+        gridRank: GRID_RANK,
+        threads,
+        locates: false,
+      });
       return [held, numberOfProgram(program), program.buffers.some(({ access }) => access !== "read"), null];
     } catch (error) {
       return [null, 0, false, held.faultOf(error)];

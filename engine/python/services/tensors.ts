@@ -21,14 +21,20 @@ import {
   retain,
   setRequiresGrad,
   type Tensor,
-  tracedState, asReal, complexOf, ofKind } from "../../host/index.ts";
+  tracedState,
+  asReal,
+  complexOf,
+  ofKind,
+} from "../../host/index.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { formatWith, set_printoptions } from "../../torch/tensor/format.ts";
 import { Owned, typeOf } from "../bridge/values.ts";
 import { elementsOf, type Services } from "../bridge/work.ts";
 
 const upload = (bytes: Uint8Array<ArrayBuffer>, shape: number[], dtype: DType, device: string): Tensor =>
-  isComplex(dtype) ? complexOf(upload(bytes, [...shape, 2], partType(dtype), device)) : fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
+  isComplex(dtype)
+    ? complexOf(upload(bytes, [...shape, 2], partType(dtype), device))
+    : fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
 
 const asComplex = ({ value }: Owned): Owned => new Owned(complexOf(value as Tensor));
 
@@ -69,7 +75,8 @@ export const tensorServices = {
   },
   /** A row over a part of the tensor's storage, whose writes autograd overlooks. */
   rowOf(tensor: Tensor, start: number, count: number): Owned {
-    if (isComplex(tensor.dtype)) return asComplex(tensorServices.withLayout(asReal(tensor), [count, 2], [2, 1], 2 * start));
+    if (isComplex(tensor.dtype))
+      return asComplex(tensorServices.withLayout(asReal(tensor), [count, 2], [2, 1], 2 * start));
     realize(tensor, "a tensor's storage was asked for");
     const row = aliasOf({ storage: tensor.storage, geometry: denseGeometry([count]), offset: start });
     return new Owned(Object.assign(row, { hidesWrites: true }));
@@ -77,7 +84,14 @@ export const tensorServices = {
   /** Another tensor over the same storage, with no history. */
   withLayout(tensor: Tensor, sizes: number[], strides: number[], offset: number): Owned {
     if (isComplex(tensor.dtype))
- return asComplex(tensorServices.withLayout(asReal(tensor), [...sizes, 2], [...strides.map((stride) => 2 * stride), 1], 2 * offset));
+      return asComplex(
+        tensorServices.withLayout(
+          asReal(tensor),
+          [...sizes, 2],
+          [...strides.map((stride) => 2 * stride), 1],
+          2 * offset,
+        ),
+      );
     realize(tensor, "a tensor's storage was asked for");
     const { storage } = tensor;
     const geometry = geometryOf({ sizes, strides });

@@ -1,9 +1,5 @@
 """Complex tensors, distributions, and the rarer optimizers."""
 
-import copy
-import io
-
-import numpy as np
 import pytest
 import torch
 from torch import distributions as D

@@ -197,7 +197,9 @@ def _as_tensor(value: Any, beside: list[Any]) -> Any:
         return value
     floats = [each.dtype.to_real() for each in beside if each.dtype.to_real().is_floating_point]
     kind = max(floats, key=attrgetter("itemsize"), default=defaults.dtype).to_complex()
-    return upload(pack_elements([value], kind), (), kind, beside[0]._type.place if beside else state.mode.settings.device)
+    return upload(
+        pack_elements([value], kind), (), kind, beside[0]._type.place if beside else state.mode.settings.device
+    )
 
 
 def _first_call(

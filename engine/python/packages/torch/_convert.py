@@ -122,7 +122,11 @@ def printed(tensor: Tensor) -> str:
     suffixes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
     if tensor.is_meta or (tensor.numel() == 0 and tensor.ndim != 1):
         suffixes.append(f"size={tuple(tensor.shape)}")
-    if tensor.dtype not in ((defaults.dtype, defaults.dtype.to_complex(), _types.int64, _types.bool_) if tensor.numel() else (defaults.dtype,)):
+    if tensor.dtype not in (
+        (defaults.dtype, defaults.dtype.to_complex(), _types.int64, _types.bool_)
+        if tensor.numel()
+        else (defaults.dtype,)
+    ):
         suffixes.append(f"dtype={tensor.dtype}")
     if tensor.requires_grad:
         node = tensor.grad_fn

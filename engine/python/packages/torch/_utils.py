@@ -17,7 +17,13 @@ __getattr__ = absent(__name__)
 
 
 def _rebuild_tensor_v2(
-    storage: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False, hooks: Any = None, flags: Any = None
+    storage: TypedStorage,
+    offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    requires_grad: bool = False,
+    hooks: Any = None,
+    flags: Any = None,
 ) -> Tensor:
     tensor: Tensor = request("withLayout", storage.row, size, stride, offset)
     share_with(tensor, storage.row)

@@ -97,7 +97,9 @@ class Mark:
         has_panels = playground.has_helper("addTimes")
         label = bench.xlabel or bench.x_names[0]
         for x in bench.x_vals:
-            point = dict(zip(bench.x_names, x if isinstance(x, (list, tuple)) else [x] * len(bench.x_names), strict=True))
+            point = dict(
+                zip(bench.x_names, x if isinstance(x, (list, tuple)) else [x] * len(bench.x_names), strict=True)
+            )
             size, figures = point[bench.x_names[0]], {}
             is_drawn = has_panels and isinstance(size, (int, float))
             for line, name in zip(bench.line_vals, bench.line_names, strict=True):
@@ -106,21 +108,41 @@ class Mark:
                 # A result may come with its least and its greatest value.
                 figures[name] = float(result[0] if isinstance(result, (list, tuple)) else result)
                 if is_drawn and _latest_times:
-                    playground.call_helper("addTimes", bench.plot_name, name, _latest_times, {"size": size, "sizeLabel": label})
+                    playground.call_helper(
+                        "addTimes", bench.plot_name, name, _latest_times, {"size": size, "sizeLabel": label}
+                    )
             if is_drawn:
-                playground.plot(bench.plot_name, size, figures, x_label=label, y_label=bench.ylabel, log_x=bench.x_log, log_y=bench.y_log)
+                playground.plot(
+                    bench.plot_name,
+                    size,
+                    figures,
+                    x_label=label,
+                    y_label=bench.ylabel,
+                    log_x=bench.x_log,
+                    log_y=bench.y_log,
+                )
             rows.append(point | figures)
         if has_panels:
             playground.table(f"{bench.plot_name}, {bench.ylabel}".removesuffix(", "), rows)
         return rows
 
-    def run(self, show_plots: bool = False, print_data: bool = False, save_path: str = "", return_df: bool = False, **kwargs: Any) -> Any:
+    def run(
+        self,
+        show_plots: bool = False,
+        print_data: bool = False,
+        save_path: str = "",
+        return_df: bool = False,
+        **kwargs: Any,
+    ) -> Any:
         """In the playground the times and the table go to Benchmarks, and the figures to Charts. `return_df` gives the rows, as dicts."""
         is_one = isinstance(self.benchmarks, Benchmark)
         tables = []
         for bench in [self.benchmarks] if isinstance(self.benchmarks, Benchmark) else self.benchmarks:
             tables.append(rows := self._measure(bench, kwargs))
-            cells = [list(rows[0]), *([f"{v:.6g}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows)]
+            cells = [
+                list(rows[0]),
+                *([f"{v:.6g}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows),
+            ]
             if print_data:
                 widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
                 print(f"{bench.plot_name}:", *("  ".join(map(str.rjust, line, widths)) for line in cells), sep="\n")

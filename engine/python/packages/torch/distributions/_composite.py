@@ -23,10 +23,14 @@ def _join(self: BuiltIn, shape: Shape, rank: int, *args: Any) -> None:
 class Independent(BuiltIn):
     """Takes the last dimensions of a batch for one event."""
 
-    def __init__(self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: Any = None) -> None:
+    def __init__(
+        self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: Any = None
+    ) -> None:
         base, count = base_distribution, reinterpreted_batch_ndims
         if count > len(base.batch_shape):
-            raise ValueError(f"reinterpreted_batch_ndims is {count}, but the batch has {len(base.batch_shape)} dimensions")
+            raise ValueError(
+                f"reinterpreted_batch_ndims is {count}, but the batch has {len(base.batch_shape)} dimensions"
+            )
         self.base_dist, self.reinterpreted_batch_ndims, self.has_rsample = base, count, base.has_rsample
         _join(self, base._extended_shape(), count + len(base.event_shape), base, count)
 
@@ -75,7 +79,9 @@ class TransformedDistribution(BuiltIn):
 
     @property
     def support(self) -> Any:
-        return widened(self.transforms[-1].codomain, len(self.event_shape)) if self.transforms else self.base_dist.support
+        return (
+            widened(self.transforms[-1].codomain, len(self.event_shape)) if self.transforms else self.base_dist.support
+        )
 
     def expand(self, batch_shape: Shape) -> TransformedDistribution:
         shape = ComposeTransform(self.transforms).inverse_shape((*batch_shape, *self.event_shape))
@@ -107,7 +113,9 @@ class TransformedDistribution(BuiltIn):
 class MixtureSameFamily(BuiltIn):
     """The last dimension of the components' batch is chosen from."""
 
-    def __init__(self, mixture_distribution: Any, component_distribution: Distribution, validate_args: Any = None) -> None:
+    def __init__(
+        self, mixture_distribution: Any, component_distribution: Distribution, validate_args: Any = None
+    ) -> None:
         self.mixture_distribution, self.component_distribution = mixture_distribution, component_distribution
         *batch, count = component_distribution.batch_shape
         if mixture_distribution.logits.size(-1) != count:

@@ -121,7 +121,9 @@ class ComposeTransform(Transform):
             self._path = ("ComposeTransform", [self.parts])
 
     domain = property(lambda self: widened(self.parts[0].domain if self.parts else constraints.real, self._ranks[0]))
-    codomain = property(lambda self: widened(self.parts[-1].codomain if self.parts else constraints.real, self._ranks[1]))
+    codomain = property(
+        lambda self: widened(self.parts[-1].codomain if self.parts else constraints.real, self._ranks[1])
+    )
     sign = property(lambda self: math.prod(part.sign for part in self.parts))
 
     def _call(self, x: Tensor) -> Tensor:
@@ -182,7 +184,9 @@ class _BuiltIn(Transform):
 
 classes["Transform"] = _BuiltIn
 _PARAMETERS = {
-    **dict.fromkeys("Abs CorrCholesky Exp LowerCholesky PositiveDefinite Sigmoid Softmax Softplus StickBreaking Tanh".split(), ""),
+    **dict.fromkeys(
+        "Abs CorrCholesky Exp LowerCholesky PositiveDefinite Sigmoid Softmax Softplus StickBreaking Tanh".split(), ""
+    ),
     "Affine": "loc scale event_dim",
     "Cat": "tseq dim lengths",
     "CumulativeDistribution": "distribution",

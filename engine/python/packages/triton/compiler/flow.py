@@ -141,7 +141,9 @@ def _with_variables(names: Names, carried: dict[tuple[str, int], Kind], variable
     now = dict(names)
     for name in dict.fromkeys(name for name, _ in carried):
         keys = [((name, at), leaf) for at, leaf in enumerate(_leaves(names[name]))]
-        now[name] = _rebuilt(names[name], (_read(variables[key], carried[key]) if key in carried else leaf for key, leaf in keys))
+        now[name] = _rebuilt(
+            names[name], (_read(variables[key], carried[key]) if key in carried else leaf for key, leaf in keys)
+        )
     return now
 
 
@@ -154,7 +156,8 @@ def loop(before: Names, bounds: list[tensor], body: Callable[[Names, tensor], Na
     while True:
         with recording_into([]) as steps:
             variables = {
-                (name, at): emit("variable", _fitted(_leaves(names[name])[at], kind).ref) for (name, at), kind in carried.items()
+                (name, at): emit("variable", _fitted(_leaves(names[name])[at], kind).ref)
+                for (name, at), kind in carried.items()
             }
             counter = tensor(emit("for", *(bound.ref for bound in bounds)), int32, ())
             start = _with_variables(names, carried, variables)

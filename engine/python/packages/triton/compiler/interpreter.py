@@ -156,7 +156,9 @@ class Call:
         function = source.function
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         self.source = source
-        self.outer = function.__globals__ | {name: cell.cell_contents for name, cell in cells} | {"__builtins__": _BUILTINS}
+        self.outer = (
+            function.__globals__ | {name: cell.cell_contents for name, cell in cells} | {"__builtins__": _BUILTINS}
+        )
         self.loops = 0
         self.unrolled_loops = 0
 
@@ -178,7 +180,9 @@ class Call:
             for part, each in zip(target.elts, value, strict=True):
                 self.assign(part, each, names)
         else:
-            raise SyntaxError("a kernel can assign only to names: write to a tensor with tl.store, and to a block with tl.where")
+            raise SyntaxError(
+                "a kernel can assign only to names: write to a tensor with tl.store, and to a block with tl.where"
+            )
 
     def block(self, statements: list[ast.stmt], names: Names) -> Names:
         """Changes `names`, which has RESULT once the function has returned."""
@@ -198,7 +202,9 @@ class Call:
 
         def both(after: list[ast.stmt], must_merge: Callable[[Any], bool]) -> Names | None:
             first, second = statement.body + after, statement.orelse + after
-            return flow.branch(condition, [lambda: self.block(first, dict(names)), lambda: self.block(second, dict(names))], must_merge)
+            return flow.branch(
+                condition, [lambda: self.block(first, dict(names)), lambda: self.block(second, dict(names))], must_merge
+            )
 
         if _returns(statement):
             if self.loops or self.unrolled_loops:
@@ -248,7 +254,9 @@ class Call:
                 result = self.evaluate(value, names)
                 for target in targets:
                     self.assign(target, result, names)
-            case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value) if "constexpr" in ast.unparse(annotation):
+            case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value) if "constexpr" in ast.unparse(
+                annotation
+            ):
                 names[name] = static(self.evaluate(value, names), None)
             case ast.AnnAssign(target, _, ast.expr() as value):
                 self.assign(target, self.evaluate(value, names), names)

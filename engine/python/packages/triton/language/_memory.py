@@ -18,11 +18,22 @@ def _access(name: str, pointer: Any, mask: Any, *values: Any) -> tuple[Ref, list
         raise TypeError(f"tl.{name} takes a pointer first, but got {pointer!r}")
     given = [cast(value, pointer.dtype.element_ty) for value in values]
     shape = broadcast_shapes(pointer.shape, *(to_tensor(each).shape for each in (*given, 0 if mask is None else mask)))
-    if name != "load" and math.prod(shape) != pointer.numel and any(math.prod(each.shape) > pointer.numel for each in given):
-        raise ValueError(f"tl.{name} got values of the shape {list(shape)} for pointers of the shape {list(pointer.shape)}")
+    if (
+        name != "load"
+        and math.prod(shape) != pointer.numel
+        and any(math.prod(each.shape) > pointer.numel for each in given)
+    ):
+        raise ValueError(
+            f"tl.{name} got values of the shape {list(shape)} for pointers of the shape {list(pointer.shape)}"
+        )
     enabled = unpadded(shape, None if mask is None else cast(mask, int1))
     options = {} if enabled is None else {"mask": enabled.ref}
-    return emit(".add", pointer.ref, broadcast_to(pointer.offsets, shape).ref), [each.ref for each in given], options, shape
+    return (
+        emit(".add", pointer.ref, broadcast_to(pointer.offsets, shape).ref),
+        [each.ref for each in given],
+        options,
+        shape,
+    )
 
 
 class _Window(Aggregate):
@@ -66,7 +77,10 @@ class _BlockPointer(_Window):
         return _BlockPointer(base, shape, strides, offsets, self.block_shape)
 
     def advance(self, offsets: Sequence[Any]) -> _BlockPointer:
-        moved = [old if isinstance(step, int) and step == 0 else old + step for old, step in zip(self.offsets, offsets, strict=True)]
+        moved = [
+            old if isinstance(step, int) and step == 0 else old + step
+            for old, step in zip(self.offsets, offsets, strict=True)
+        ]
         return self.with_parts([self.base, self.shape, self.strides, moved])
 
 
@@ -74,7 +88,9 @@ def _listed(values: Any) -> Sequence[Any]:
     return values if isinstance(values, (tuple, list)) else (values,)
 
 
-def make_block_ptr(base: Pointer, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any = None) -> _BlockPointer:
+def make_block_ptr(
+    base: Pointer, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any = None
+) -> _BlockPointer:
     return _BlockPointer(base, _listed(shape), _listed(strides), _listed(offsets), _listed(block_shape))
 
 
@@ -103,7 +119,12 @@ def load(
 
 
 def store(
-    pointer: Any, value: Any, mask: Any = None, boundary_check: Any = (), cache_modifier: str = "", eviction_policy: str = ""
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    cache_modifier: str = "",
+    eviction_policy: str = "",
 ) -> None:
     if isinstance(pointer, _BlockPointer):
         pointer, mask = pointer._locate(pointer.offsets, _listed(boundary_check))

@@ -27,12 +27,16 @@ def _signed(x: tensor) -> tensor:
 
 
 def _restored(x: tensor, original: dtype) -> tensor:
-    return x if x.dtype == original else cast(binary("xor", x, constant(x.dtype.get_int_min_value(), x.dtype)), original)
+    return (
+        x if x.dtype == original else cast(binary("xor", x, constant(x.dtype.get_int_min_value(), x.dtype)), original)
+    )
 
 
 def _reduced(name: str, x: tensor, axis: Any, keep_dims: bool, result: dtype | None = None) -> tensor:
     at = None if axis is None else axis_of(x, axis)
-    shape = [1 if at in (None, each) else size for each, size in enumerate(x.shape) if keep_dims or at not in (None, each)]
+    shape = [
+        1 if at in (None, each) else size for each, size in enumerate(x.shape) if keep_dims or at not in (None, each)
+    ]
     return narrowed(emit(name, x.ref, at, {"keep_dims": bool(keep_dims)}), result or x.dtype, tuple(shape))
 
 
@@ -49,7 +53,11 @@ def sum(input: Any, axis: int | None = None, keep_dims: bool = False, dtype: dty
 def _extreme(name: str) -> tuple[Callable[..., Any], Callable[..., tensor]]:
     def prepared(x: tensor) -> tensor:
         own = _signed(_widened(x))
-        limits = (-math.inf, math.inf) if own.dtype.is_floating() else (own.dtype.get_int_min_value(), own.dtype.get_int_max_value())
+        limits = (
+            (-math.inf, math.inf)
+            if own.dtype.is_floating()
+            else (own.dtype.get_int_min_value(), own.dtype.get_int_max_value())
+        )
         return filled(own, limits[name == "min"])
 
     def position(input: tensor, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
@@ -59,7 +67,11 @@ def _extreme(name: str) -> tuple[Callable[..., Any], Callable[..., tensor]]:
         return _reduced(f"arg{name}", prepared(input), axis, keep_dims, int32)
 
     def value(
-        input: Any, axis: int | None = None, return_indices: bool = False, return_indices_tie_break_left: bool = True, keep_dims: bool = False
+        input: Any,
+        axis: int | None = None,
+        return_indices: bool = False,
+        return_indices_tie_break_left: bool = True,
+        keep_dims: bool = False,
     ) -> Any:
         x = to_tensor(input)
         best = _restored(_reduced(name, prepared(x), axis, keep_dims), _widened(x).dtype)
@@ -102,7 +114,9 @@ def reduce(input: Any, axis: int | None, combine_fn: Callable[..., Any], keep_di
     at = axis_of(blocks[0], axis or 0)
     while (size := blocks[0].shape[at] // 2) >= 1:
         shape = (*blocks[0].shape[:at], size, *blocks[0].shape[at + 1 :])
-        even, odd = ([gather(x, broadcast_to(places(shape, at) * 2 + first, shape), at) for x in blocks] for first in (0, 1))
+        even, odd = (
+            [gather(x, broadcast_to(places(shape, at) * 2 + first, shape), at) for x in blocks] for first in (0, 1)
+        )
         blocks = _combined(combine_fn, even, odd)
     if keep_dims:
         return _like(input, blocks if axis is not None else [reshape(x, [1] * rank) for x in blocks])
@@ -115,7 +129,9 @@ def associative_scan(input: Any, axis: int, combine_fn: Callable[..., Any], reve
     for level in range(shape[at].bit_length() - 1):
         partner = places(shape, at) + (2**level if reverse else -(2**level))
         combined = _combined(combine_fn, [gather(x, broadcast_to(partner, shape), at) for x in blocks], blocks)
-        blocks = [select((partner >= 0) & (partner < shape[at]), new, old) for new, old in zip(combined, blocks, strict=True)]
+        blocks = [
+            select((partner >= 0) & (partner < shape[at]), new, old) for new, old in zip(combined, blocks, strict=True)
+        ]
     return _like(input, blocks)
 
 
@@ -139,7 +155,9 @@ cumsum, cumprod = _running("cumsum", 0), _running("cumprod", 1)
 
 
 def sort(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
-    ordered = _signed(whole(x)).moved("sort", x.shape, axis_of(x, -1 if dim is None else dim), {"descending": bool(descending)})
+    ordered = _signed(whole(x)).moved(
+        "sort", x.shape, axis_of(x, -1 if dim is None else dim), {"descending": bool(descending)}
+    )
     return _restored(ordered, x.dtype)
 
 
@@ -170,7 +188,9 @@ def dot(
     if input.dtype != other.dtype:
         raise TypeError(f"both operands of tl.dot must have one dtype, but have {input.dtype} and {other.dtype}")
     if len(input.shape) < 2 or len(other.shape) < 2 or input.shape[-1] != other.shape[-2]:
-        raise ValueError(f"tl.dot takes the shapes [M, K] and [K, N], but got {list(input.shape)} and {list(other.shape)}")
+        raise ValueError(
+            f"tl.dot takes the shapes [M, K] and [K, N], but got {list(input.shape)} and {list(other.shape)}"
+        )
     shape, wide = (*input.shape[:-1], other.shape[-1]), _widened(input).dtype
     # Sums of this many products of bytes are whole numbers that float32 holds.
     is_exact = input.dtype.primitive_bitwidth == 8 and input.shape[-1] <= 256

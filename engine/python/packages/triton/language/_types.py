@@ -89,13 +89,19 @@ uint16, uint32, uint64 = (dtype(f"uint{bits}", bits) for bits in (16, 32, 64))
 float16, float32, float64 = (dtype(f"fp{bits}", bits, f"float{bits}") for bits in (16, 32, 64))
 bfloat16 = dtype("bf16", 16, "bfloat16")
 # Kernels compare with these. No value can have one.
-float8e5, float8e4nv, float8e4b8, float8e4b15, float8e5b16 = (dtype(f"fp8{name}", 8) for name in ("e5", "e4nv", "e4b8", "e4b15", "e5b16"))
+float8e5, float8e4nv, float8e4b8, float8e4b15, float8e5b16 = (
+    dtype(f"fp8{name}", 8) for name in ("e5", "e4nv", "e4b8", "e4b15", "e5b16")
+)
 
-BY_TORCH_NAME = {each.stored: each for each in (int1, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)}
+BY_TORCH_NAME = {
+    each.stored: each for each in (int1, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+}
 
 
 def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
-    return {8: (uint8, int8), 16: (uint16, int16), 32: (uint32, int32), 64: (uint64, int64), 1: (int1, int1)}[bitwidth][signed]
+    return {8: (uint8, int8), 16: (uint16, int16), 32: (uint32, int32), 64: (uint64, int64), 1: (int1, int1)}[bitwidth][
+        signed
+    ]
 
 
 def type_of_number(value: float) -> dtype:

@@ -65,7 +65,9 @@ class tensor:
             if entry is None:
                 result = result.moved("expand_dims", (*result.shape[:axis], 1, *result.shape[axis:]), axis)
             elif not isinstance(entry, slice) or entry != slice(None):
-                raise ValueError("a block can be indexed only by : and None. To pick elements, use tl.where, tl.split or tl.gather")
+                raise ValueError(
+                    "a block can be indexed only by : and None. To pick elements, use tl.where, tl.split or tl.gather"
+                )
         return result
 
     def __iter__(self) -> Any:
@@ -84,7 +86,11 @@ class tensor:
         return f"{self.dtype}{list(self.shape) if self.shape else ''}"
 
     def __neg__(self) -> tensor:
-        return tensor(emit(".neg", self.ref), self.dtype, self.shape) if self.dtype.is_floating() else binary("sub", 0, self)
+        return (
+            tensor(emit(".neg", self.ref), self.dtype, self.shape)
+            if self.dtype.is_floating()
+            else binary("sub", 0, self)
+        )
 
     def __pos__(self) -> tensor:
         return self
@@ -157,7 +163,9 @@ def static(value: Any, otherwise: Any = _REQUIRED) -> Any:
     if not isinstance(value, tensor):
         return value
     if value.known is None and otherwise is _REQUIRED:
-        raise TypeError(f"this needs a value that is known when the kernel is compiled, but got a tensor of {value}: is a tl.constexpr missing?")
+        raise TypeError(
+            f"this needs a value that is known when the kernel is compiled, but got a tensor of {value}: is a tl.constexpr missing?"
+        )
     return value if value.known is None else value.known
 
 
@@ -253,14 +261,20 @@ def common_type(a: Any, b: Any) -> dtype:
                 return own
             limits = (other.dtype.get_int_min_value(), other.dtype.get_int_max_value())
             fits = other.dtype.is_floating() or limits[0] <= number <= limits[1]
-            return other.dtype if fits else types.promote(own if own != types.uint32 or other.dtype == int32 else int64, other.dtype)
+            return (
+                other.dtype
+                if fits
+                else types.promote(own if own != types.uint32 or other.dtype == int32 else int64, other.dtype)
+            )
     return types.promote(to_tensor(a).dtype, to_tensor(b).dtype)
 
 
 def select(condition: Any, x: Any, y: Any) -> tensor:
     if isinstance(x, Pointer) or isinstance(y, Pointer):
         if getattr(x, "fixed", None) != getattr(y, "fixed", None):
-            raise TypeError("tl.where cannot choose between pointers into different tensors: load from both, with masks")
+            raise TypeError(
+                "tl.where cannot choose between pointers into different tensors: load from both, with masks"
+            )
         return x.with_parts([select(condition, x.offsets, y.offsets)])  # type: ignore[no-any-return]
     type_ = common_type(x, y)
     operands = [cast(condition, int1), cast(x, type_), cast(y, type_)]
@@ -275,7 +289,9 @@ def _moved_pointer(name: str, a: Any, b: Any) -> tensor:
     step = to_tensor(step)
     if not step.dtype.is_int() or not (name == "add" or (name == "sub" and pointer is a)):
         raise TypeError(f"a pointer can only be moved by integers, but got {a!r} and {b!r}: is a tl.load missing?")
-    offsets = tensor(emit("offset", step.ref), int32, step.shape) if step.dtype.int_bitwidth == 64 else cast(step, int32)
+    offsets = (
+        tensor(emit("offset", step.ref), int32, step.shape) if step.dtype.int_bitwidth == 64 else cast(step, int32)
+    )
     return pointer.with_parts([pointer.offsets + (offsets if name == "add" else -offsets)])  # type: ignore[no-any-return]
 
 

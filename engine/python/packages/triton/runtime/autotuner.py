@@ -87,12 +87,18 @@ class Autotuner(_Wrapper):
 
     def _candidates(self, args: Sequence[Any], kwargs: dict[str, Any], grid: Any) -> list[Config]:
         """Those that make different code and fit, the one with the smallest blocks first."""
-        configs = self.early_config_prune(self.configs, self._named(args, {}), **kwargs) if self.early_config_prune else self.configs
+        configs = (
+            self.early_config_prune(self.configs, self._named(args, {}), **kwargs)
+            if self.early_config_prune
+            else self.configs
+        )
         sizes: dict[Config, int] = {}
         seen = set()
         failure: Exception = OutOfResources(f"{self.__name__} has no config left to try")
         for config in configs:
-            settings = repr([item for item in config.all_kwargs().items() if item[0] in self.arg_names or item[0] not in HINTS])
+            settings = repr(
+                [item for item in config.all_kwargs().items() if item[0] in self.arg_names or item[0] not in HINTS]
+            )
             if settings in seen:
                 continue
             seen.add(settings)
@@ -107,13 +113,17 @@ class Autotuner(_Wrapper):
         ordered = sorted(sizes, key=sizes.__getitem__)
         return ordered[:1] + [config for config in ordered[1:] if sizes[config] <= MOST_ELEMENTS]
 
-    def _tune(self, candidates: list[Config], args: Sequence[Any], kwargs: dict[str, Any], grid: Any, tensors: list[Tensor]) -> Config:
+    def _tune(
+        self, candidates: list[Config], args: Sequence[Any], kwargs: dict[str, Any], grid: Any, tensors: list[Tensor]
+    ) -> Config:
         with torch.no_grad():
             originals = [(tensor, tensor.clone(), tensor._version) for tensor in tensors]
         self.configs_timings = {}
         for config in candidates:
             try:
-                time = do_bench(lambda config=config: self._run(config, args, kwargs, grid, False), 5, 25, return_mode="median")
+                time = do_bench(
+                    lambda config=config: self._run(config, args, kwargs, grid, False), 5, 25, return_mode="median"
+                )
             except OutOfResources:
                 time = math.inf
             self.configs_timings[config] = time

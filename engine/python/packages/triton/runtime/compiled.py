@@ -86,11 +86,15 @@ class _Parameters:
                 return getattr(kind, "_make", tuple)([self.make(name, part) for part in parts])
             case ("descriptor", base, shape, strides, block_shape, padding):
                 pointer = self.make(name, base)
-                return tl.tensor_descriptor(pointer, self.make("size", shape), self.make("stride", strides), block_shape, padding)
+                return tl.tensor_descriptor(
+                    pointer, self.make("size", shape), self.make("stride", strides), block_shape, padding
+                )
             case ("pointer", dtype):
                 if dtype._name not in BY_TORCH_NAME:
                     raise TypeError(f"{name} has {dtype}, which a kernel cannot take")
-                value = Pointer(self.add(name, "pointer"), tl.pointer_type(BY_TORCH_NAME[dtype._name]), constant(0, tl.int32))
+                value = Pointer(
+                    self.add(name, "pointer"), tl.pointer_type(BY_TORCH_NAME[dtype._name]), constant(0, tl.int32)
+                )
             case "size":
                 value = tl.tensor(self.add(name, "int32"), tl.int32, ())
             case _:
@@ -131,7 +135,8 @@ class CompiledKernel:
         used = set(_mentions(trace.steps))
         kept = [(at, slot) for at, slot in enumerate(parameters.slots) if slot[0] in used]
         self.pointers, self.sizes, self.scalars = (
-            [at for at, (_, _, kind) in kept if kind in kinds] for kinds in (("pointer",), ("int32",), ("bool", "int64", "float32"))
+            [at for at, (_, _, kind) in kept if kind in kinds]
+            for kinds in (("pointer",), ("int32",), ("bool", "int64", "float32"))
         )
         self.order = [at for at, _ in kept]
         threads = min(max(32 * num_warps, trace.largest_block // ELEMENTS_PER_THREAD), MOST_THREADS)

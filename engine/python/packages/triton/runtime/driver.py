@@ -16,7 +16,13 @@ class GPUTarget(NamedTuple):
 
 def _properties(device: Any = None) -> dict[str, int]:
     """WebGPU tells none of these. Scripts size their grids by them, so they are those of a large GPU, which any can run."""
-    return {"multiprocessor_count": 128, "max_num_regs": 65536, "max_shared_mem": 49152, "warpSize": 32, "max_threads_per_sm": 2048}
+    return {
+        "multiprocessor_count": 128,
+        "max_num_regs": 65536,
+        "max_shared_mem": 49152,
+        "warpSize": 32,
+        "max_threads_per_sm": 2048,
+    }
 
 
 class Driver:

@@ -37,7 +37,9 @@ def _hashable(value: Any) -> Any:
 
 
 class JITFunction(KernelInterface):
-    def __init__(self, fn: Callable[..., Any], do_not_specialize: Iterable[int | str] | None = None, **hints: Any) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], do_not_specialize: Iterable[int | str] | None = None, **hints: Any
+    ) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
         self.signature = inspect.signature(fn)

@@ -38,11 +38,15 @@ def noop_mask(batch: Tensor, head: Tensor, token_q: Tensor, token_kv: Tensor) ->
 
 
 def and_masks(*mask_mods: _mask_mod_signature) -> _mask_mod_signature:
-    return lambda b, h, q, kv: reduce(lambda so_far, each: so_far & each(b, h, q, kv), mask_mods, noop_mask(b, h, q, kv))
+    return lambda b, h, q, kv: reduce(
+        lambda so_far, each: so_far & each(b, h, q, kv), mask_mods, noop_mask(b, h, q, kv)
+    )
 
 
 def or_masks(*mask_mods: _mask_mod_signature) -> _mask_mod_signature:
-    return lambda b, h, q, kv: reduce(lambda so_far, each: so_far | each(b, h, q, kv), mask_mods, ~noop_mask(b, h, q, kv))
+    return lambda b, h, q, kv: reduce(
+        lambda so_far, each: so_far | each(b, h, q, kv), mask_mods, ~noop_mask(b, h, q, kv)
+    )
 
 
 def _pair(size: int | Sequence[int]) -> tuple[int, int]:
@@ -164,7 +168,7 @@ def create_mask(
     required = [each for each in signature(mod_fn).parameters.values() if each.default is each.empty]
     mapped = mod_fn
     if len(required) == 5:
-        mapped = lambda b, *rest: ~mod_fn(b.new_zeros((), dtype=float32), b, *rest).isneginf()  # noqa: E731
+        mapped = lambda b, *rest: ~mod_fn(b.new_zeros((), dtype=float32), b, *rest).isneginf()
     for at in (3, 2, 1, 0):
         mapped = vmap(mapped, tuple(0 if other == at else None for other in range(4)))
     return mapped(*(arange(size, device=_place(device)) for size in (B or 1, H or 1, Q_LEN, KV_LEN)))

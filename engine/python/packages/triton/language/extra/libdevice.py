@@ -26,7 +26,15 @@ from ..math import sqrt as sqrt
 
 tanh, expm1, log1p, trunc, rint = map(_unary, ("tanh", "expm1", "log1p", "trunc", "round"))
 nearbyint, sqrt_rn = rint, sqrt
-fast_expf, fast_logf, fast_log2f, fast_sinf, fast_cosf, fast_tanhf, fast_dividef = exp, log, log2, sin, cos, tanh, div_rn
+fast_expf, fast_logf, fast_log2f, fast_sinf, fast_cosf, fast_tanhf, fast_dividef = (
+    exp,
+    log,
+    log2,
+    sin,
+    cos,
+    tanh,
+    div_rn,
+)
 
 
 def pow(x: Any, y: Any) -> tensor:
