@@ -43,6 +43,11 @@ await runCommand(USAGE, async () => {
   Object.assign(process.env, { BRAZIER_PYTHON: PYTHON, MPLBACKEND: "Agg", OMP_NUM_THREADS: "1" });
   const run = `node ${LIBRARY}/cli.js run`;
   const tools = ["mypy", "ruff check .", "ruff format --check engine/python"].map((tool) => `"${PYTHON}" -m ${tool}`);
-  const steps = [`${run} -m pytest --quiet engine/python/tests`, ...corpusSteps(run, corpus), ...tools];
+  const steps = [
+    `${run} -m pytest --quiet engine/python/tests`,
+    `${run} scripts/conformance/names.py --check`,
+    ...corpusSteps(run, corpus),
+    ...tools,
+  ];
   return conclude(await runSteps(steps, Math.max(2, Math.min(availableParallelism(), 8))));
 });

@@ -1,5 +1,9 @@
 """Complex tensors, distributions, and the rarer optimizers."""
 
+import copy
+import io
+
+import numpy as np
 import pytest
 import torch
 from torch import distributions as D
@@ -22,7 +26,7 @@ torch.result_type(x, 1j), torch.promote_types(torch.float64, torch.cfloat), x.vi
 @pytest.mark.parametrize("source", COMPLEX.strip().splitlines())
 def test_complex(source, device, evaluates_like_pytorch):
     x, y = torch.randn(2, 2, 3).to(device)
-    evaluates_like_pytorch(source, globals() | {"x": x, "z": torch.complex(y, x)})
+    evaluates_like_pytorch(source, globals() | {"x": x, "z": torch.complex(y, x), "io": io, "np": np, "copy": copy})
 
 
 FAMILIES = """
@@ -86,3 +90,23 @@ def test_anomalies():
     with pytest.raises(RuntimeError, match="(?i)nan"), torch.autograd.detect_anomaly():
         (x.sqrt() * 0).backward()
     assert not torch.is_anomaly_enabled()
+
+
+RARE = """
+torch.split_copy(x, 1), torch.slice_copy(x, -1, 1, None, 2), torch.view_copy(x, (-1,)), x.narrow_copy(2, 1, 2), x.mT.dim_order()
+x.as_strided_scatter(x[0, 0, :2, :2] + 1, (2, 2), (1, 3), 2), x.clone().as_strided_((2, 2), (1, 2)), x.is_set_to(x.mT)
+torch.conv_tbc(x[0], x[1, :2].mT, x[0, 0, 0, :7], 1), torch.empty_permuted((2, 3, 4), (2, 0, 1)).stride(), torch.sym_max(1, 0.5)
+y = torch.fake_quantize_per_channel_affine(x.requires_grad_(), torch.rand(3), torch.arange(3).int(), 1, -2, 3); y, torch.autograd.grad(y.sum(), x)
+nn.FractionalMaxPool2d(2, (4, 5), return_indices=True)(x), nn.functional.fractional_max_pool3d(x, 2, output_ratio=0.6)
+m = nn.AdaptiveLogSoftmaxWithLoss(8, 9, [2, 5], 2.0); y = x[0, 0]; m(y, torch.arange(7)), m.log_prob(y), m.predict(y)
+m = nn.LazyInstanceNorm2d(); m(x), m.state_dict(), nn.functional.adaptive_max_pool2d_with_indices(x, 2)
+c, n = nn.Conv2d(3, 4, 2), nn.BatchNorm2d(4); n(c(x)); nn.utils.fuse_conv_bn_eval(c.eval(), n.eval())(x)
+[nn.utils.parametrizations.orthogonal(nn.Linear(8, size), orthogonal_map=kind).weight for size, kind in ((8, None), (3, None), (9, "cayley"))]
+"""
+
+
+@pytest.mark.parametrize("source", RARE.strip().splitlines())
+def test_rarer_name(source, evaluates_like_pytorch):
+    import torch.nn.utils.parametrizations
+
+    evaluates_like_pytorch(source, {"torch": torch, "nn": torch.nn, "x": torch.randn(2, 3, 7, 8)})

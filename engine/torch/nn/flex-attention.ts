@@ -101,11 +101,10 @@ export class BlockMask {
     return this.states.clamp({ max: 1 });
   }
 
-  /** The percentage of the score matrix that lies in hidden blocks. */
+  /** The percentage of the blocks that are hidden. */
   async sparsity(): Promise<number> {
-    const elements = this.shape.reduce((count, size) => count * size);
     const computed = await temporaries(() => this.to_dense().sum()).item();
-    return 100 * (1 - (computed * this.BLOCK_SIZE[0] * this.BLOCK_SIZE[1]) / elements);
+    return 100 * (1 - computed / this.states.numel());
   }
 
   to(device: DeviceLike): BlockMask {

@@ -12,7 +12,7 @@ from ._tensor import Tensor
 from .generated.functions import *
 
 # isort: split
-from . import _convert, _functions, random
+from . import _convert, _functions, _rare, random
 from ._absent import absent as _absent
 from ._convert import set_printoptions
 from ._from_data import as_tensor, asarray, frombuffer, promote_types, tensor
@@ -106,6 +106,7 @@ _MEMBERS = {
     "amp": "autocast GradScaler is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype",
     "autograd": "is_anomaly_enabled",
     "compiler": "compile",
+    "cuda": "Event Stream",
     "func": "vmap",
     "serialization": "load save",
     "sparse": "sparse_coo_tensor sparse_csr_tensor spmm",
@@ -161,6 +162,8 @@ def _find(name: str) -> _Any:
     for module, members in _MEMBERS.items():
         if name in members.split():
             return getattr(_importlib.import_module(f"torch.{module}"), name)
+    if name in _rare.functions:
+        return _rare.functions[name]
     if name == "default_generator":
         return random.the_generator()
     if name.startswith("_foreach_") and hasattr(Tensor, name[9:]):

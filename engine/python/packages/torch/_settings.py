@@ -35,7 +35,7 @@ class TorchVersion(str):
 # The release whose behaviour is followed.
 __version__ = TorchVersion("2.14.0+brazier")
 
-_switches: dict[str, Any] = {"precision": "highest", "deterministic": False, "interop": 1}
+_switches: dict[str, Any] = {"precision": "highest", "deterministic": False, "warn_only": False, "interop": 1}
 
 
 def set_float32_matmul_precision(precision: str) -> None:
@@ -48,7 +48,7 @@ def get_float32_matmul_precision() -> str:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    _switches["deterministic"] = mode
+    _switches.update(deterministic=mode, warn_only=warn_only)
 
 
 def are_deterministic_algorithms_enabled() -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from .. import _sharing
@@ -139,6 +140,13 @@ class set_detect_anomaly(Block):
 class detect_anomaly(set_detect_anomaly):
     def __init__(self, check_nan: bool = True) -> None:
         self.wanted, self.before = (True, check_nan), self.current
+
+
+class set_multithreading_enabled(nullcontext[None]):
+    """A backward pass is always led by one thread here."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__()
 
 
 def is_anomaly_enabled() -> bool:

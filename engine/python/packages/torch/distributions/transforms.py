@@ -198,4 +198,4 @@ for _name, _names in _PARAMETERS.items():
     _kind = f"{_name}Transform"
     globals()[_kind] = type(_kind, (_BuiltIn,), {"_kind": _kind, "_names": _names.split()})
 
-__all__ = ["identity_transform", *(name for name in list(globals()) if name.endswith("Transform"))]
+__all__ = [name for name in list(globals()) if name.endswith(("Transform", "_transform"))]

@@ -72,3 +72,12 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
         }
 
     return stacked([dict(m.named_parameters()) for m in models]), stacked([dict(m.named_buffers()) for m in models])
+
+
+def replace_all_batch_norm_modules_(root: Any) -> Any:
+    """Makes every batch norm use the statistics of its batch alone, so that a transform can take it."""
+    for module in root.modules():
+        if "BatchNorm" in type(module).__name__ and module.track_running_stats:
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+            module.track_running_stats = False
+    return root

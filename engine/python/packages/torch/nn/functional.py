@@ -7,9 +7,11 @@ from typing import Any
 
 from .._absent import absent
 from .._functions import draws_on_host
+from .._rare import functions as _rare
 from .._tensor import Tensor
 from ..generated import functional as _ops
 from ..generated.functional import *
+from ._fractional import fractional_max_pool as _fractional
 
 __getattr__ = absent(__name__)
 
@@ -25,6 +27,26 @@ def _with_usual_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 softmax = _with_usual_dim(_ops.softmax)
 softmin = _with_usual_dim(_ops.softmin)
 log_softmax = _with_usual_dim(_ops.log_softmax)
+conv_tbc, native_channel_shuffle = _rare["conv_tbc"], _rare["native_channel_shuffle"]
+fractional_max_pool2d, fractional_max_pool2d_with_indices = _fractional(2, False), _fractional(2, True)
+fractional_max_pool3d, fractional_max_pool3d_with_indices = _fractional(3, False), _fractional(3, True)
+
+
+def _with_indices(pool: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda input, output_size, return_indices=False: pool(input, output_size, return_indices=True)
+
+
+adaptive_max_pool1d_with_indices = _with_indices(_ops.adaptive_max_pool1d)
+adaptive_max_pool2d_with_indices = _with_indices(_ops.adaptive_max_pool2d)
+adaptive_max_pool3d_with_indices = _with_indices(_ops.adaptive_max_pool3d)
+
+
+def has_torch_function(*args: Any) -> bool:
+    """Never, since Brazier does not call `__torch_function__`."""
+    return False
+
+
+has_torch_function_unary = has_torch_function_variadic = has_torch_function
 
 
 def gumbel_softmax(  # type: ignore[no-redef]

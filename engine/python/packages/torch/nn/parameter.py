@@ -46,5 +46,16 @@ class UninitializedParameter(Parameter):
         return "<UninitializedParameter>"
 
 
+class UninitializedBuffer(Buffer):
+    def __new__(
+        cls, requires_grad: bool = False, device: Any = None, dtype: Any = None, persistent: bool = True
+    ) -> Self:
+        return super().__new__(cls, tensor([], dtype, device), persistent=persistent)
+
+    def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        self.data = self.new_empty(shape, dtype=dtype, device=device)
+        self._become(Tensor)
+
+
 def is_lazy(param: Any) -> bool:
-    return isinstance(param, UninitializedParameter)
+    return isinstance(param, (UninitializedParameter, UninitializedBuffer))

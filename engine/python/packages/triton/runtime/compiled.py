@@ -125,7 +125,7 @@ class CompiledKernel:
             arguments = {name: parameters.make(name, description) for name, description in descriptions.items()}
             try:
                 Call(source).run(arguments)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 raise_at(trace.place, CompilationError, str(error))
         self.places = list(trace.places)
         self.prints = trace.prints

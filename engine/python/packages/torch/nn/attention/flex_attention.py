@@ -121,8 +121,8 @@ class BlockMask:
         return self._states.clamp(max=1)
 
     def sparsity(self) -> float:
-        """The percentage of the score matrix that lies in hidden blocks."""
-        return 100 * (1 - self.to_dense().sum().item() * math.prod(self.BLOCK_SIZE) / self.numel())
+        """The percentage of the blocks that are hidden."""
+        return 100 * (1 - self.to_dense().sum().item() / self._states.numel())
 
     def to(self, device: Any) -> BlockMask:
         return BlockMask(self._states.to(device), self.seq_lengths, self.BLOCK_SIZE, self.mask_mod)
@@ -172,6 +172,10 @@ def create_mask(
     for at in (3, 2, 1, 0):
         mapped = vmap(mapped, tuple(0 if other == at else None for other in range(4)))
     return mapped(*(arange(size, device=_place(device)) for size in (B or 1, H or 1, Q_LEN, KV_LEN)))
+
+
+# They tune Inductor's kernels, and change nothing here.
+FlexKernelOptions = dict[str, Any]
 
 
 class AuxRequest(NamedTuple):

@@ -10,6 +10,7 @@ from .module import Module
 
 # isort: split
 from ...generated.layers import *
+from ._rare import AdaptiveLogSoftmaxWithLoss, FractionalMaxPool2d, FractionalMaxPool3d
 from .activation import MultiheadAttention, PReLU, RReLU, Softmax2d
 from .batchnorm import (
     BatchNorm1d,
@@ -33,6 +34,9 @@ from .lazy import (
     LazyConvTranspose1d,
     LazyConvTranspose2d,
     LazyConvTranspose3d,
+    LazyInstanceNorm1d,
+    LazyInstanceNorm2d,
+    LazyInstanceNorm3d,
     LazyLinear,
 )
 from .linear import Bilinear, Embedding, EmbeddingBag, Identity, Linear

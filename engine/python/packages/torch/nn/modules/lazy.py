@@ -55,3 +55,25 @@ LazyConvTranspose1d, LazyConvTranspose2d = map(_lazy, (conv.ConvTranspose1d, con
 LazyConvTranspose3d = _lazy(conv.ConvTranspose3d)
 LazyBatchNorm1d, LazyBatchNorm2d = map(_lazy, (batchnorm.BatchNorm1d, batchnorm.BatchNorm2d))
 LazyBatchNorm3d = _lazy(batchnorm.BatchNorm3d)
+
+
+def _lazy_instance_norm(plain: type[Layer]) -> Any:
+    """Unlike the plain class, it is affine and tracks statistics unless told otherwise."""
+
+    def init(
+        self: Any,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        _Lazy.__init__(self, eps, momentum, affine, track_running_stats, **kwargs)
+
+    made = _lazy(plain)
+    made.__init__ = init
+    return made
+
+
+LazyInstanceNorm1d, LazyInstanceNorm2d = map(_lazy_instance_norm, (batchnorm.InstanceNorm1d, batchnorm.InstanceNorm2d))
+LazyInstanceNorm3d = _lazy_instance_norm(batchnorm.InstanceNorm3d)

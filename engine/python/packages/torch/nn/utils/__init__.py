@@ -11,12 +11,20 @@ from ...generated.functions import cat
 from ...random import fork_rng
 from . import rnn
 from ._norms import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
-from .clip_grad import clip_grad_norm, clip_grad_norm_, clip_grad_value_, get_total_norm
+from .clip_grad import clip_grad_norm, clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
+from .fusion import fuse_conv_bn_eval, fuse_conv_bn_weights, fuse_linear_bn_eval, fuse_linear_bn_weights
 
 __all__ = [
     "clip_grad_norm",
     "clip_grad_norm_",
     "clip_grad_value_",
+    "clip_grads_with_norm_",
+    "convert_conv2d_weight_memory_format",
+    "convert_conv3d_weight_memory_format",
+    "fuse_conv_bn_eval",
+    "fuse_conv_bn_weights",
+    "fuse_linear_bn_eval",
+    "fuse_linear_bn_weights",
     "get_total_norm",
     "parameters_to_vector",
     "remove_spectral_norm",
@@ -45,3 +53,16 @@ def skip_init(module_cls: Any, *args: Any, **kwargs: Any) -> Any:
     """Makes a module, and leaves the random numbers that follow as they were."""
     with fork_rng():
         return module_cls(*args, **kwargs)
+
+
+def _converter(rank: int) -> Any:
+    def convert(module: Any, memory_format: Any) -> Any:
+        for layer in module.modules():
+            if hasattr(layer, "out_channels") and getattr(layer, "_rank", None) == rank:
+                layer.weight.data = layer.weight.data.contiguous(memory_format=memory_format)
+        return module
+
+    return convert
+
+
+convert_conv2d_weight_memory_format, convert_conv3d_weight_memory_format = _converter(2), _converter(3)

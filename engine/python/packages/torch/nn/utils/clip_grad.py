@@ -54,3 +54,13 @@ clip_grad_norm = clip_grad_norm_
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamps each element of the gradients to within `clip_value` of zero."""
     _run("clipValues", parameters, float(clip_value))
+
+
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """The second half of `clip_grad_norm_`, for a norm that is known."""
+    factor = (max_norm / (total_norm.detach() + 1e-6)).clamp(max=1.0)
+    for param in [parameters] if isinstance(parameters, Tensor) else parameters:
+        if param.grad is not None:
+            param.grad.detach().mul_(factor)

@@ -110,3 +110,20 @@ def remove_parametrizations(module: Any, tensor_name: str, leave_parametrized: b
         del module.parametrizations
     (module.register_parameter if isinstance(first, Parameter) else module.register_buffer)(tensor_name, first)
     return module
+
+
+def type_before_parametrizations(module: Module) -> type:
+    return type(module).__bases__[0] if is_parametrized(module) else type(module)
+
+
+def transfer_parametrizations_and_params(from_module: Any, to_module: Any, tensor_name: str | None = None) -> Any:
+    """The second module gets the same functions, and shares the tensors that they take."""
+    for name, functions in (from_module._modules.get("parametrizations") or {}).items():
+        if tensor_name in (None, name):
+            if not hasattr(to_module, name):
+                setattr(to_module, name, Parameter(getattr(from_module, name)))
+            for function in functions:
+                register_parametrization(to_module, name, function)
+            for original, tensor in (functions._parameters | functions._buffers).items():
+                setattr(to_module.parametrizations[name], original, tensor)
+    return to_module

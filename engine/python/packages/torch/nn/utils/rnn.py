@@ -91,3 +91,7 @@ def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> P
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
     return unpad_sequence(*pad_packed_sequence(packed_sequences))
+
+
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    return None if permutation is None else permutation.argsort()
