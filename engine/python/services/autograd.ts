@@ -1,9 +1,7 @@
 /** Backward passes, hooks, a user's own derivatives, and checkpointing. */
 import { isFloat } from "../../core/dtype.ts";
-import { nameOfSite, position } from "../../core/events.ts";
 import {
   accumulationHooks,
-  anomalies,
   asReal,
   assignGrad,
   backward,
@@ -28,6 +26,7 @@ import {
   retainGrad,
   type Tensor,
 } from "../../host/index.ts";
+import { set_detect_anomaly } from "../../torch/autograd/anomalies.ts";
 import { withoutCapture } from "../../torch/tensor/blocks.ts";
 import { Owned, type PythonFunction } from "../bridge/values.ts";
 import { callPython, dropWith, type Services, setModes, type Work } from "../bridge/work.ts";
@@ -102,9 +101,7 @@ export const autogradServices = {
   assignGrad: (tensor: Tensor, grad: Tensor | null) => assignGrad(asReal(tensor), asReal(grad)),
   dropGrads: (tensors: Tensor[]) => tensors.forEach((tensor) => assignGrad(asReal(tensor), null)),
   retainGrad: (tensor: Tensor) => retainGrad(asReal(tensor)),
-  detectAnomalies(isOn: boolean, checksNan: boolean) {
-    Object.assign(anomalies, { whereFrom: isOn ? () => nameOfSite(position.site) : undefined, checksNan });
-  },
+  detectAnomalies: set_detect_anomaly,
   describeNode: (node: GradNode) => [node.name(), node.sequence],
   nodeOf: (tensor: Tensor) => nodeOf(asReal(tensor)),
   nextNodes: (node: GradNode) => node.next_functions,

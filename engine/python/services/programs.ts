@@ -40,7 +40,7 @@ const constantsOf = ({ nodes }: Graph): Tensor[] =>
   nodes.flatMap((node) => (node.op === "get_attr" ? node.tensor : []));
 
 /** A Python function, with as much of its module's outline as names the layers. */
-export class Source {
+class Source {
   readonly module: Module & Runnable;
   /** By the inputs' types: the graph, or what the function raised. */
   private readonly recordings = new Map<string, Graph | Error>();

@@ -14,6 +14,7 @@ import {
   beginMove,
   callOperator,
   detachInPlace,
+  type DeviceLike,
   deviceNamed,
   fromHost,
   isLeaf,
@@ -29,15 +30,18 @@ import {
   tracedState,
 } from "../../host/index.ts";
 import { set_default_dtype } from "../../torch/api/dtypes.ts";
+import { load } from "../../torch/serialization/load.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { formatWith, set_printoptions } from "../../torch/tensor/format.ts";
 import { Owned, typeOf } from "../bridge/values.ts";
 import { elementsOf, type Services } from "../bridge/work.ts";
 
-function upload(bytes: Uint8Array<ArrayBuffer>, shape: number[], dtype: DType, device: string): Tensor {
-  if (isComplex(dtype)) return complexOf(upload(bytes, [...shape, 2], partType(dtype), device));
-  return fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
-}
+const upload = (bytes: Uint8Array<ArrayBuffer>, shape: number[], dtype: DType, device: string): Tensor =>
+  isComplex(dtype)
+    ? complexOf(upload(bytes, [...shape, 2], partType(dtype), device))
+    : fromHost(new HOST_ARRAYS[dtype](bytes.buffer), shape, dtype, deviceNamed(device));
+
+const asComplex = ({ value }: Owned): Owned => new Owned(complexOf(value as Tensor));
 
 const detach = (tensor: Tensor): Tensor => callOperator(operatorNamed("detach"), [[tensor]]) as Tensor;
 
@@ -67,6 +71,7 @@ export const tensorServices = {
     }
   },
   setPrintOptions: (options: Parameters<typeof set_printoptions>[0]) => set_printoptions(options),
+  loadFile: (bytes: Uint8Array, device: DeviceLike) => new Owned(load(bytes, device)),
   setDefaultDtype: set_default_dtype,
   requiresGrad: (tensor: Tensor) => tracedState(asReal(tensor))?.requiresGrad ?? requiresGrad(asReal(tensor)),
   setRequiresGrad: (tensor: Tensor, wanted: boolean) => setRequiresGrad(asReal(tensor), wanted),
@@ -74,16 +79,27 @@ export const tensorServices = {
   offsetOf: (tensor: Tensor) => tensor.offset,
   storageOf(tensor: Tensor) {
     const { serial, count, version, autogradVersion } = asReal(tensor).storage;
-    return [serial, count, version, autogradVersion];
+    return [serial, isComplex(tensor.dtype) ? count / 2 : count, version, autogradVersion];
   },
   /** A row over a part of the tensor's storage, whose writes autograd overlooks. */
-  rowOf(tensor: Tensor, start: number, count: number) {
+  rowOf(tensor: Tensor, start: number, count: number): Owned {
+    if (isComplex(tensor.dtype))
+      return asComplex(tensorServices.withLayout(asReal(tensor), [count, 2], [2, 1], 2 * start));
     realize(tensor, "a tensor's storage was asked for");
     const row = aliasOf({ storage: tensor.storage, geometry: denseGeometry([count]), offset: start });
     return new Owned(Object.assign(row, { hidesWrites: true }));
   },
   /** Another tensor over the same storage, with no history. */
-  withLayout(tensor: Tensor, sizes: number[], strides: number[], offset: number) {
+  withLayout(tensor: Tensor, sizes: number[], strides: number[], offset: number): Owned {
+    if (isComplex(tensor.dtype))
+      return asComplex(
+        tensorServices.withLayout(
+          asReal(tensor),
+          [...sizes, 2],
+          [...strides.map((stride) => 2 * stride), 1],
+          2 * offset,
+        ),
+      );
     realize(tensor, "a tensor's storage was asked for");
     const { storage } = tensor;
     const geometry = geometryOf({ sizes, strides });

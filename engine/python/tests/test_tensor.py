@@ -4,12 +4,14 @@ import copy
 import io
 import math
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map
 
 NUMBERS = """
 i / 2, i // 2, i % 3, i * 2, i * 2.0, i + True, i ** 2, i ** 2.0, 2 ** i, 2.0 ** i, 7 // (i + 1), 7 % (i + 1), 1 - i, 1 / (i + 1)
@@ -182,6 +184,28 @@ def test_save_and_load(dtype, device, like_pytorch):
     assert loaded["base"].device == base.device
     loaded["base"].zero_()
     like_pytorch(loaded, torch.load("file.pt", map_location="cpu"))
+
+
+FILES = Path(__file__).parents[2] / "torch/serialization/fixtures"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", ["checkpoint", "checkpoint-legacy", "complex", "flagged", "no-checksums", "sparse", "whole-model"]
+)
+def test_load_pytorchs_files(name, like_pytorch):
+    loaded = torch.load(FILES / f"{name}.pt", weights_only=not name.startswith(("whole-model", "checkpoint")))
+    loaded = [repr(loaded), loaded.state_dict()] if name == "whole-model" else loaded
+    like_pytorch(tree_map(lambda leaf: leaf.to_dense() if isinstance(leaf, torch.Tensor) else leaf, loaded))
+
+
+@pytest.mark.brazier
+def test_load_other_files():
+    with pytest.raises(pickle.UnpicklingError, match="system is not allowed"):
+        torch.load(FILES / "command.pt")
+    with pytest.raises(RuntimeError, match="float8"):
+        torch.load(FILES / "float8.pt")
+    assert any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(torch.load(FILES / "version-1.safetensors")))
 
 
 def test_load_runs_no_code_unless_asked(like_pytorch):

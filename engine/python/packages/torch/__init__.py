@@ -12,7 +12,7 @@ from ._tensor import Tensor
 from .generated.functions import *
 
 # isort: split
-from . import _convert, _functions, random
+from . import _convert, _functions, _rare, random
 from ._absent import absent as _absent
 from ._convert import set_printoptions
 from ._from_data import as_tensor, asarray, frombuffer, promote_types, tensor
@@ -70,6 +70,7 @@ from ._types import (
     device,
     dtype,
     finfo,
+    float8_e5m2,
     float16,
     float32,
     float64,
@@ -103,8 +104,9 @@ newaxis = None
 # Each is imported when it is first used.
 _MEMBERS = {
     "amp": "autocast GradScaler is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype",
-    "compiler": "compile",
     "autograd": "is_anomaly_enabled",
+    "compiler": "compile",
+    "cuda": "Event Stream",
     "func": "vmap",
     "serialization": "load save",
     "sparse": "sparse_coo_tensor sparse_csr_tensor spmm",
@@ -157,6 +159,8 @@ def _find(name: str) -> _Any:
     for module, members in _MEMBERS.items():
         if name in members.split():
             return getattr(_importlib.import_module(f"torch.{module}"), name)
+    if name in _rare.functions:
+        return _rare.functions[name]
     if name == "default_generator":
         return random.the_generator()
     if name.startswith("_foreach_") and hasattr(Tensor, name[9:]):

@@ -34,7 +34,7 @@ from ._link import (
     wrap,
 )
 from ._sharing import share_with
-from ._types import Size, TensorType, complex_for, defaults, device, dtype, memory_format, strided, tensor_type
+from ._types import Size, TensorType, defaults, device, dtype, memory_format, strided, tensor_type
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -176,9 +176,21 @@ def _adopt(value: Any, sources: Iterator[list[int]], given: list[Any]) -> Any:
     return value if same < 0 else given[same]
 
 
+def _as_tensor(value: Any, beside: list[Any]) -> Any:
+    """The engine has no complex numbers but those in tensors."""
+    if not isinstance(value, complex):
+        return value
+    floats = [each.dtype.to_real() for each in beside if each.dtype.to_real().is_floating_point]
+    kind = max(floats, key=attrgetter("itemsize"), default=defaults.dtype).to_complex()
+    return upload(pack([value], kind), (), kind, beside[0]._type.place if beside else state.mode.settings.device)
+
+
 def _first_call(
     path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
 ) -> Any:
+    if any(isinstance(arg, complex) for arg in (*args, *kwargs.values())):
+        named = {name: _as_tensor(value, tensors) for name, value in kwargs.items()}
+        return operator(path)(*(_as_tensor(arg, tensors) for arg in args), **named)
     out = kwargs.get("out")
     repeats = out is None and not state.mode.settings.transforms and _UNKNOWN not in key
     learns = None if not repeats else "numbers" if _WHOLE in key else "floats"
@@ -313,11 +325,8 @@ def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
 def as_operand(value: Any, beside: Tensor) -> Any:
     """A tensor or a number for what stands beside a tensor in an expression, or None if nothing fits."""
     value = plain_number(value)
-    if isinstance(value, (TensorBase, int, float)):
+    if isinstance(value, (TensorBase, int, float, complex)):
         return value
-    if isinstance(value, complex):
-        kind = complex_for(beside.dtype if beside.is_floating_point() or beside.is_complex() else defaults.dtype)
-        return upload(pack([value], kind), (), kind, beside._type.place)
     if not hasattr(value, "__array_interface__"):
         return None
     if beside.is_cuda:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from . import _sharing, _types
 from ._elements import pack, upload
 from ._link import TensorBase, engine_device, state
-from ._types import PYTHON_DTYPES, bool_, complex_for, defaults, float32, float64, int64
+from ._types import PYTHON_DTYPES, bool_, defaults, float32, float64, int64
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -27,7 +27,7 @@ def as_dtype(given: Any) -> _types.dtype:
 def promote_types(type1: _types.dtype, type2: _types.dtype) -> _types.dtype:
     pair = {type1, type2}
     if type1.is_complex or type2.is_complex:
-        return complex_for(promote_types(type1.to_real(), type2.to_real()))
+        return promote_types(type1.to_real(), type2.to_real()).to_complex()
     if pair == {_types.float16, _types.bfloat16}:
         return float32
     return _types.int16 if pair == {_types.uint8, _types.int8} else max(pair, key=_ORDER.index)
@@ -75,7 +75,7 @@ class _Flattened:
             self._visit(entry, depth + 1)
 
     def _note(self, kinds: Iterable[type]) -> None:
-        usual = PYTHON_DTYPES | {float: defaults.dtype, complex: complex_for(defaults.dtype)}
+        usual = PYTHON_DTYPES | {float: defaults.dtype, complex: defaults.dtype.to_complex()}
         self.dtypes.update(usual[kind] for kind in kinds)
 
     def _add(self, value: Any) -> None:

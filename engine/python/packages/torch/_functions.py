@@ -52,6 +52,8 @@ linspace, logspace = _with_numbers(ops.linspace), _with_numbers(ops.logspace)
 
 def _dtype_of(*values: Any) -> _types.dtype:
     """Of a tensor that is made of these numbers."""
+    if any(isinstance(value, complex) for value in values):
+        return defaults.dtype.to_complex()
     if any(isinstance(value, float) for value in values):
         return defaults.dtype
     return bool_ if all(isinstance(value, bool) for value in values) else int64
@@ -76,6 +78,8 @@ def arange(*bounds: Any, dtype: Any = None, **kwargs: Any) -> Tensor:
 def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **kwargs: Any) -> Tensor:
     """A tensor that holds one value everywhere."""
     fill_value = _number(fill_value)
+    if isinstance(fill_value, complex):
+        return ops.ones(size, dtype=dtype or _dtype_of(fill_value), **kwargs).mul_(fill_value)
     return ops.full(size, fill_value, dtype=dtype or _dtype_of(fill_value), **kwargs)
 
 
@@ -167,6 +171,8 @@ def result_type(tensor1: Any, tensor2: Any) -> _types.dtype:
     )
     if rank == other_rank:
         return promote_types(strong, weak)
+    if weak.is_complex and strong.is_floating_point:
+        return strong.to_complex()
     return weak if _category(weak) > _category(strong) else strong
 
 
@@ -198,7 +204,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     from ._calls import _named_tuple
 
     u, s, vh = operator("linalg.svd")(input, not some)
-    return _named_tuple("svd", ("U", "S", "V"))(u, s, vh.mT)
+    return _named_tuple("svd", ("U", "S", "V"))(u, s, vh.mH)
 
 
 def qr(input: Tensor, some: bool = True) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _convert, _from_data, _indexing, _sharing, _types
 from ._calls import as_operand, binary, operator
-from ._elements import nest, unpack, upload
+from ._elements import nest, unpack
 from ._link import Remote, next_handle, post, request, state, wrap
 from ._types import CPU, GPU, Size, tensor_type
 from .generated.methods import OperatorMethods
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .autograd.graph import Node
     from .utils.hooks import RemovableHandle
 
-_copy, _view, _real, _imag = operator("copy_"), operator(".view"), operator("real"), operator("imag")
+_copy, _real, _imag = operator("copy_"), operator("real"), operator("imag")
 
 
 def _reflected(path: str) -> Callable[[Tensor, Any], Tensor]:
@@ -128,7 +128,7 @@ class Tensor(OperatorMethods):
         return self.dtype.is_complex
 
     def is_conj(self) -> bool:
-        """A conjugate is computed at once."""
+        """Never: `conj` computes its result at once."""
         return False
 
     def is_signed(self) -> bool:
@@ -320,20 +320,6 @@ class Tensor(OperatorMethods):
 
     def to_dense(self) -> Any:
         return self
-
-    def view(self, *shape: Any, **named: Any) -> Tensor:
-        kind = shape[0] if shape else named.get("dtype")
-        if type(kind) is not _types.dtype:
-            viewed: Tensor = _view(self, *shape, **named)
-            return viewed
-        if kind is self.dtype:
-            return self.view(self.shape)
-        sizes = list(self.shape)
-        if kind.itemsize != self.itemsize:
-            if not sizes or sizes[-1] * self.itemsize % kind.itemsize:
-                raise RuntimeError(f"a tensor of shape {sizes} cannot be viewed as {kind}: its last size does not fit")
-            sizes[-1] = sizes[-1] * self.itemsize // kind.itemsize
-        return upload(self._read("view() changes the dtype"), sizes, kind, "cpu").to(self.device)
 
     def new_tensor(self, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
         return _from_data.tensor(data, dtype or self.dtype, self.device if device is None else device, requires_grad)

@@ -41,13 +41,17 @@ class dtype(Named):
     def to_real(self) -> dtype:
         return {complex64: float32, complex128: float64}.get(self, self)
 
-
-def complex_for(kind: dtype) -> dtype:
-    return complex128 if kind in (float64, complex128) else complex64
+    def to_complex(self) -> dtype:
+        return complex128 if self.to_real() is float64 else complex64
 
 
 class layout(Named):
     __module__ = "torch"
+
+    def __reduce__(self) -> Any:
+        from .serialization import _get_layout
+
+        return _get_layout, (repr(self),)
 
 
 class memory_format(Named):
@@ -70,10 +74,11 @@ float16 = dtype("float16", 2, "e")
 bfloat16 = dtype("bfloat16", 2, "H")
 float32 = dtype("float32", 4, "f")
 float64 = dtype("float64", 8, "d")
-# A complex number is stored as a pair of floats.
+# Their code is that of each part.
 complex64 = dtype("complex64", 8, "f")
 complex128 = dtype("complex128", 16, "d")
 # Scripts name these in passing. No tensor has one.
+float8_e5m2 = dtype("float8_e5m2", 1, "")
 qint8 = dtype("qint8", 1, "")
 quint8 = dtype("quint8", 1, "")
 

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from . import _types, sparse
 from ._absent import absent
 from ._link import request
 from ._sharing import share_with
@@ -18,19 +19,31 @@ __getattr__ = absent(__name__)
 
 
 def _rebuild_tensor_v2(
-    storage: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False, *_: Any
+    storage: TypedStorage,
+    offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    requires_grad: bool = False,
+    hooks: Any = None,
+    metadata: dict[str, bool] | None = None,
 ) -> Tensor:
-    tensor: Tensor
-    if storage.row.is_complex():
-        steps = [*(2 * step for step in stride), 1]
-        tensor = view_as_complex(request("withLayout", view_as_real(storage.row), [*size, 2], steps, 2 * offset))
-    else:
-        tensor = request("withLayout", storage.row, size, stride, offset)
+    tensor: Tensor = request("withLayout", storage.row, size, stride, offset)
     share_with(tensor, storage.row)
+    # PyTorch saves a conjugated or negated view as its source and a flag.
+    if metadata and metadata.get("conj"):
+        tensor = tensor.conj()
+    if metadata and metadata.get("neg"):
+        tensor = -tensor
     return tensor.requires_grad_() if requires_grad else tensor
 
 
 _rebuild_tensor = _rebuild_tensor_v2
+
+
+def _rebuild_sparse_tensor(layout: _types.layout, data: Sequence[Any]) -> Any:
+    if layout is _types.sparse_coo:
+        return sparse.sparse_coo_tensor(*data[:3])
+    return sparse.sparse_csr_tensor(*data)
 
 
 def _rebuild_parameter(data: Tensor, requires_grad: bool, hooks: Any) -> Parameter:

@@ -68,8 +68,9 @@ class SparseTensor(Tensor):
         return make(*positions, values, self.shape)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        make, positions = self._parts()
-        return make, (*positions, self.values().detach(), self.shape)
+        from ._utils import _rebuild_sparse_tensor
+
+        return _rebuild_sparse_tensor, (self.layout, (*self._parts()[1], self.values().detach(), self.shape))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         make, positions = self._parts()

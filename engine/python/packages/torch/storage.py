@@ -19,8 +19,6 @@ class TypedStorage:
 
     @classmethod
     def of(cls, tensor: Tensor) -> TypedStorage:
-        if tensor.is_complex():
-            return cls(view_as_complex(cls.of(view_as_real(tensor)).row.view(-1, 2)))
         row: Tensor = request("rowOf", tensor, 0, request("storageOf", tensor)[1])
         _sharing.share_with(row, tensor)
         return cls(row)

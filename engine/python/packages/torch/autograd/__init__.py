@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from itertools import zip_longest
 from typing import Any
 
@@ -122,33 +123,41 @@ class Variable(metaclass=_VariableType):
     """The old name for a tensor that starts a graph of its own."""
 
 
-class set_detect_anomaly:
-    """Makes a backward pass raise at its first NaN, with the line of the forward call: from now on, or in its block."""
+class set_detect_anomaly(Block):
+    """A backward pass raises an error at the first NaN, and names the forward call that led to it."""
 
-    _current = (False, True)
+    current = (False, True)
 
     def __init__(self, mode: bool = True, check_nan: bool = True) -> None:
-        self._outer = self._switch((mode, check_nan))
+        self.wanted, self.before = (bool(mode), bool(check_nan)), self.current
+        self._set(self.wanted)
 
     @staticmethod
-    def _switch(wanted: tuple[bool, bool]) -> tuple[bool, bool]:
-        outer, set_detect_anomaly._current = set_detect_anomaly._current, wanted
-        post("detectAnomalies", *wanted)
-        return outer
+    def _set(settings: tuple[bool, bool]) -> None:
+        request("detectAnomalies", *settings)
+        set_detect_anomaly.current = settings
 
     def __enter__(self) -> None:
-        pass
+        self._set(self.wanted)
 
     def __exit__(self, *_: object) -> None:
-        self._switch(self._outer)
+        self._set(self.before)
 
 
-def detect_anomaly(check_nan: bool = True) -> set_detect_anomaly:
-    return set_detect_anomaly(True, check_nan)
+class detect_anomaly(set_detect_anomaly):
+    def __init__(self, check_nan: bool = True) -> None:
+        self.wanted, self.before = (True, check_nan), self.current
+
+
+class set_multithreading_enabled(nullcontext[None]):
+    """A backward pass is always led by one thread here."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__()
 
 
 def is_anomaly_enabled() -> bool:
-    return set_detect_anomaly._current[0]
+    return set_detect_anomaly.current[0]
 
 
 def __getattr__(name: str) -> Any:
