@@ -12,6 +12,9 @@ import type { StaticCache } from "./cache.ts";
 export type StepBody = (tokens: Tensor) => Tensor[];
 type Runner = (tokens: Tensor, body: StepBody, seen?: (call: CompiledCall) => void) => Tensor[];
 
+/** Containers put the fields in their own order, in a list that is made anew each time. */
+const fieldListOf = (module: nn.Module): unknown => nn.Module.prototype.fieldEntries.call(module);
+
 /** What the library's own code can see of a model, to tell whether a recording of it still holds. */
 class ModelState {
   readonly #modules: nn.Module[];
@@ -33,15 +36,18 @@ class ModelState {
       value instanceof Tensor
         ? !value.storage.provider
         : typeof value !== "function" || value instanceof nn.Module || isBuiltIn(value);
+    const fields = this.#modules.flatMap((module) => module.fieldEntries().map(([, value]) => value));
     this.isVouchedFor =
-      this.#values.every(isOwn) && this.#modules.every((module) => isBuiltIn(module.constructor) && !module.hasHooks());
+      [...this.#values, ...fields].every(isOwn) &&
+      this.#modules.every((module) => isBuiltIn(module.constructor) && !module.hasHooks());
   }
 
   #visit(see: (value: unknown) => unknown): void {
     for (const module of this.#modules) {
       see(module.forward);
       see(module.hasHooks());
-      for (const [, value] of module.fieldEntries()) see(value);
+      // The list is a new one after any change to a field.
+      see(fieldListOf(module));
     }
     for (const collection of this.#collections) for (const value of Object.values(collection)) see(value);
   }

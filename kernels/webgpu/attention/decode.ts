@@ -26,11 +26,31 @@ function combineAll(
   return builder.let("combined", parts.reduce(combine));
 }
 
+export interface DecodeVariant {
+  readonly widths: Widths;
+  /** How many loads of a thread may wait for memory together. */
+  readonly inFlight: number;
+}
+
+/** A loop over `count` steps that is unrolled by up to `most`. */
+function forEachStep(builder: TemplateBuilder, count: number, most: number, visit: (step: Expr) => void): void {
+  const unrolled = range(most).findLast((less) => count % (less + 1) === 0)! + 1;
+  if (unrolled === count) return range(count).map(e.int).forEach(visit);
+  builder.for("round", 0, count / unrolled, 1, (round) => {
+    for (const step of range(unrolled)) visit(e.add(e.mul(round, unrolled), step));
+  });
+}
+
 /**
  * For so few queries that a tile would be mostly empty: a workgroup takes one query and one key for each of its
  * threads, whose number is a square. With more keys than that it is one of several splits.
  */
-export function buildDecode(builder: TemplateBuilder, kernel: AttentionKernel, widths: Widths, split: boolean): void {
+export function buildDecode(
+  builder: TemplateBuilder,
+  kernel: AttentionKernel,
+  { widths, inFlight }: DecodeVariant,
+  split: boolean,
+): void {
   const { thread, threads } = builder;
   const splits = split ? builder.parameter("splits") : e.int(1);
   const [position, query, part] = builder.locate([
@@ -67,8 +87,8 @@ export function buildDecode(builder: TemplateBuilder, kernel: AttentionKernel, w
 
   const dots = builder.var("dots", e.zero("vec4f"));
   const row = builder.let("row", clampBelow(key, head.keys));
-  builder.for("column", 0, widths.key, 4, (column) => {
-    const columns = e.ramp(column);
+  forEachStep(builder, Math.ceil(widths.key / 4), inFlight, (step) => {
+    const columns = e.ramp(e.mul(step, 4));
     const mask = isInside(columns, e.int(widths.key), 4);
     const [x, y] = [head.read(kernel.query, [query, columns], mask), head.read(kernel.key, [row, columns], mask)];
     builder.assign(dots, e.fma(x, y, dots));
@@ -96,8 +116,8 @@ export function buildDecode(builder: TemplateBuilder, kernel: AttentionKernel, w
     const column = builder.let("column", e.add(firstColumn, e.mul(e.rem(thread, across), 4)));
     const inside = builder.let("inside", e.lt(e.ramp(column), widths.value));
     const sum = builder.var("sum", e.zero("vec4f"));
-    builder.for("step", 0, threads, down, (step) => {
-      const own = builder.let("own", e.add(step, e.div(thread, across)));
+    forEachStep(builder, across, inFlight, (step) => {
+      const own = builder.let("own", e.add(e.mul(step, down), e.div(thread, across)));
       const at = builder.let("key", e.add(firstKey, own));
       const value = head.read(kernel.value, [at, e.ramp(column)], e.and(inside, e.lt(at, head.keys)));
       builder.assign(sum, e.fma(weights.at(own), value, sum));
@@ -105,8 +125,9 @@ export function buildDecode(builder: TemplateBuilder, kernel: AttentionKernel, w
     builder.assign(sums.at(thread), sum);
     builder.barrier();
     builder.if(e.and(e.lt(thread, across), e.lt(column, widths.value)), () => {
-      builder.for("line", across, threads, across, (line) =>
-        builder.assign(sum, e.add(sum, sums.at(e.add(line, thread)))),
+      builder.assign(sum, e.zero("vec4f"));
+      forEachStep(builder, down, inFlight, (line) =>
+        builder.assign(sum, e.add(sum, sums.at(e.add(e.mul(line, across), thread)))),
       );
       if (normaliser) head.write(kernel.output, [query, e.ramp(column)], e.mul(sum, normaliser), inside);
       else builder.store(parts, e.add(base, column), sum);

@@ -76,13 +76,19 @@ function addShared(
   });
 }
 
-function addDecode(recipe: RecipeBuilder, kernel: AttentionKernel, shape: Shape, threads: number): void {
+function addDecode(
+  recipe: RecipeBuilder,
+  kernel: AttentionKernel,
+  shape: Shape,
+  { threads, loadsInFlight }: Profile,
+): void {
+  const variant = { widths: shape.widths, inFlight: loadsInFlight ** 2 };
   addShared(recipe, kernel, shape, threads, {
     label: "attention for few queries",
-    variant: shape.widths,
+    variant,
     threads,
     workgroups: shape.heads * shape.queries,
-    build: (builder, split) => buildDecode(builder, kernel, shape.widths, split),
+    build: (builder, split) => buildDecode(builder, kernel, variant, split),
   });
 }
 
@@ -234,7 +240,7 @@ export function attentionRecipe(
   const [, , keys, value] = recipe.shapeOf(kernel.value);
   const shape: Shape = { heads: batch * heads, queries, keys, widths: { key, value } };
   if (kernel.kind === "attention_backward") addBackward(recipe, kernel, shape, profile);
-  else if (queries <= FEW_QUERIES) addDecode(recipe, kernel, shape, profile.threads);
+  else if (queries <= FEW_QUERIES) addDecode(recipe, kernel, shape, profile);
   else addForward(recipe, kernel, shape, profile);
   return recipe.finish();
 }

@@ -5,7 +5,7 @@ import type { GpuBuffer } from "./pool.ts";
 import type { Dispatch } from "./shader.ts";
 
 const UNIFORM_BYTES = 1 << 17;
-/** After a read the GPU is idle, so the first batch is short. Later ones grow, since a submit is costly. */
+/** When the GPU is idle, the first batch is short. Later ones grow, since a submit is costly. */
 const FIRST_BATCH = 4;
 const LONGEST_BATCH = 128;
 /** Windows resets a GPU that spends 2 s on one submit. These operations take a weak integrated one half a second. */
@@ -102,10 +102,13 @@ export class Batch {
     this.submit();
   }
 
-  /** Submits before a wait, after which the GPU will have nothing left to do. */
-  submitLast(): void {
-    this.limit = FIRST_BATCH;
+  /** Submits before a wait. Call the result when that is over: if nothing has followed, the GPU is idle. */
+  submitLast(): () => void {
     this.submit();
+    const { number } = this;
+    return () => {
+      if (this.number === number && !this.encoder) this.limit = FIRST_BATCH;
+    };
   }
 
   submit(): void {

@@ -94,7 +94,7 @@ export class TimestampProfiler implements Profiler {
     const reads = resolved.map((buffer) =>
       this.reader.stage(buffer, 0, buffer.size, (mapped) => [...new BigInt64Array(mapped)]),
     );
-    this.batch.submitLast();
+    this.batch.submit();
     const stamps = (await Promise.all(reads.map((read) => read()))).flat();
     for (const buffer of resolved) buffer.destroy();
     const at = (index: number): number => Number(stamps[index] - stamps[0]) / 1e6;

@@ -275,7 +275,7 @@ export class WebGpuRuntime implements Runtime {
   }
 
   private drain(): Promise<void> {
-    this.batch.submitLast();
+    this.batch.submit();
     return this.reader.wait(this.device.queue.onSubmittedWorkDone());
   }
 
@@ -297,9 +297,10 @@ export class WebGpuRuntime implements Runtime {
       batch.commands().clearBuffer(batch.errorRecord);
       batch.mayHoldIndexError = false;
     }
-    batch.submitLast();
+    const noteIdle = batch.submitLast();
     const result = read();
     const outcomes = await Promise.allSettled([this.faults.collect(), checkIndices?.(), result]);
+    noteIdle();
     if (this.faults.fatal) throw this.faults.fatal;
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
     return result;
