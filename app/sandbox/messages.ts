@@ -1,6 +1,6 @@
 /** A script can take over its worker, so nothing from there is believed until it has passed these schemas. */
 import { z } from "zod";
-import { COLLECTIVE_KINDS, LIMITS, type WorkerMessage } from "../../engine/protocol/index.ts";
+import { COLLECTIVE_KINDS, LIMITS, type Output, type WorkerMessage } from "../../engine/protocol/index.ts";
 
 const label = z.string().transform((text) => text.slice(0, 300));
 const prose = z.string().transform((text) => text.slice(0, 10_000));
@@ -13,8 +13,8 @@ const bytes = z.custom<Uint8Array<ArrayBuffer>>((value) => value instanceof Uint
 
 export const deviceName = z.enum(["cpu", "webgpu", "mps"]);
 export const device = z.object({ name: deviceName, description: label, software: z.boolean() });
-const spread = z.object({ median: z.number(), low: z.number(), high: z.number(), samples: index });
-const agreement = z.object({
+export const spread = z.object({ median: z.number(), low: z.number(), high: z.number(), samples: index });
+export const agreement = z.object({
   agrees: z.boolean(),
   error: z.number().nullable(),
   trial: z.enum(["a later call", "perturbed inputs"]).optional(),
@@ -102,7 +102,7 @@ const picture = z
   .discriminatedUnion("kind", [
     z.object({
       ...frame,
-      kind: z.literal("image"),
+      kind: z.enum(["image", "figure"]),
       rgba: z.custom<Uint8ClampedArray<ArrayBuffer>>((value) => value instanceof Uint8ClampedArray),
     }),
     z.object({
@@ -114,7 +114,7 @@ const picture = z
     }),
   ])
   .refine((item) => {
-    const pixels = item.kind === "image" ? item.rgba.length / 4 : item.values.length;
+    const pixels = item.kind === "heatmap" ? item.values.length : item.rgba.length / 4;
     return pixels === item.width * item.height && pixels <= LIMITS.picturePixels;
   });
 
@@ -182,6 +182,26 @@ const plan = z.object({
   ).min(1),
 });
 
+const step = z.object({
+  kind: z.enum(["training", "inference"]),
+  site: index,
+  repeats: z.boolean(),
+  calls: z.array(z.object({ site: index, name: label })).max(1000),
+  backwards: indices.max(1000),
+});
+
+const values = z.custom<Float64Array>((value) => value instanceof Float64Array);
+const trial = z.object({
+  time: spread,
+  firstCall: amount,
+  peakBytes: amount,
+  outputs: z.array(
+    z.array(z.object({ dtype: z.custom<Output["dtype"]>((value) => typeof value === "string"), values })),
+  ),
+  profiledSteps: index,
+  stalls: z.array(z.object({ kind: z.enum(["read", "break"]), site: index, count: amount, milliseconds: amount })),
+});
+
 const output = { level: z.enum(["log", "warn", "error"]), text: z.string(), site: index };
 
 const report = z.discriminatedUnion("type", [
@@ -200,6 +220,7 @@ const report = z.discriminatedUnion("type", [
   z.object({ type: z.literal("table"), table }),
   z.object({ type: z.literal("tuning"), tuning: z.string() }),
   z.object({ type: z.literal("progress"), fraction: amount, label }),
+  z.object({ type: z.literal("device"), device }),
   z.object({ type: z.literal("program"), program }),
   z.object({
     type: z.literal("notice"),
@@ -229,6 +250,9 @@ const report = z.discriminatedUnion("type", [
   z.object({ type: z.literal("sharding"), plan }),
   z.object({ type: z.literal("export"), name: label, bytes }),
   z.object({ type: z.literal("race"), result: race }),
+  z.object({ type: z.literal("replaced"), index }),
+  z.object({ type: z.literal("step"), step }),
+  z.object({ type: z.literal("trial"), trial }),
   z.object({
     type: z.literal("finished"),
     failure: z
@@ -249,6 +273,9 @@ const request = z.discriminatedUnion("type", [
   }),
   z.object({ type: z.literal("ask"), prompt: label }),
   z.object({ type: z.literal("save"), name: label, bytes }),
+  z.object({ type: z.literal("remove"), name: label }),
+  z.object({ type: z.literal("wheel"), name: label }),
+  z.object({ type: z.literal("pypi"), url: z.string().max(4096), wanted: label }),
   z.object({ type: z.literal("decode-audio"), bytes, sampleRate: z.number() }),
   z.object({ type: z.literal("mnist") }),
   z.object({ type: z.literal("recordings") }),

@@ -1,28 +1,40 @@
 /** Gives jobs to sandboxes, one at a time, and brings their reports to the stores. */
-import type { BootOptions, DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol/index.ts";
-import { ENTRY } from "../share/document.ts";
+import type { DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol/index.ts";
+import { PYTHON_CAN_WAIT } from "../python/load.ts";
+import { numberLines } from "../python/script.ts";
+import { type DataFile, entryOf, languageOf, type ProjectDocument } from "../share/document.ts";
+import { keepPythonOffline } from "../shell/offline.ts";
 import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";
-import { chooseDevice, isSizedByMeasure, recallCeilings, recordCeilings, useDevices } from "../store/devices.ts";
+import {
+  chooseDevice,
+  isSizedByMeasure,
+  NO_JSPI,
+  recallCeilings,
+  recordCeilings,
+  useDevices,
+} from "../store/devices.ts";
 import { notify } from "../store/notices.ts";
-import { type ProjectState, useProject } from "../store/project.ts";
+import { argumentsOf, currentLanguage, type ProjectState, useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
 import { keepOwnResults } from "../store/results.ts";
 import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
 import { carrySelection, select } from "../store/selection.ts";
 import { useShownPlan } from "../store/shown-plan.ts";
+import { IDLE_SPEEDUP, useSpeedup } from "../store/speedup.ts";
 import { leaveRoom } from "../store/storage.ts";
 import { recallTuning, recordTuning } from "../store/tuning.ts";
-import { showPanel, usePreferences, useView } from "../store/view.ts";
+import { bringForward, showPanel, usePreferences, useView } from "../store/view.ts";
 import { messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
-import { Sandbox, takeSandbox, warmSandbox } from "./sandbox.ts";
-import { serve } from "./services.ts";
+import { Sandbox, type SandboxOptions, takeSandbox, warmSandbox } from "./sandbox.ts";
+import { filesAreSaved, serve } from "./services.ts";
 import type * as Transform from "./transform.ts";
 
 const REDRAW_MILLISECONDS = 120;
 const KEEP_MILLISECONDS = 5000;
 const RUN_ON_EDIT_MILLISECONDS = 900;
+const SPARE_MILLISECONDS = 500;
 /** A run's first result brings its panel to the front. */
 const PANEL_OF: Partial<Record<Report["type"], string>> = {
   points: "charts",
@@ -33,6 +45,8 @@ const PANEL_OF: Partial<Record<Report["type"], string>> = {
 };
 
 let active: Sandbox | undefined;
+/** Tells the job that had the active sandbox that it has lost it. */
+let onRelease: (() => void) | undefined;
 let pending: Report[] = [];
 let redraw: ReturnType<typeof setTimeout> | undefined;
 let lastKept = 0;
@@ -40,7 +54,10 @@ let rerun: ReturnType<typeof setTimeout> | undefined;
 /** The project that the user has run by hand. Only that one may run on edit. */
 let trusted: string | undefined;
 
-const bootOptions = (): BootOptions => ({ appleProfile: useProject.getState().document.settings.device === "mps" });
+const bootOptions = (language = currentLanguage()): SandboxOptions => ({
+  appleProfile: useProject.getState().document.settings.device === "mps",
+  language,
+});
 
 function flush(): void {
   clearTimeout(redraw);
@@ -57,11 +74,21 @@ function redrawAndKeep(): void {
   keepOwnResults(useProject.getState());
 }
 
+/** Brings reports to the panels, in batches. */
+export function show(reports: readonly Report[]): void {
+  pending = pending.concat(reports);
+  redraw ??= setTimeout(redrawAndKeep, REDRAW_MILLISECONDS);
+}
+
+export const isActive = (sandbox: Sandbox): boolean => active === sandbox;
+
 /** `owner` is the project that the job was for. */
-function release(owner: ProjectState = useProject.getState()): void {
-  const wasBusy = useRun.getState().status === "running" || useRace.getState().running;
+export function release(owner: ProjectState = useProject.getState()): void {
+  const wasBusy =
+    useRun.getState().status === "running" || useRace.getState().running || useSpeedup.getState().activity !== null;
   active?.dispose();
-  active = undefined;
+  onRelease?.();
+  [active, onRelease] = [undefined, undefined];
   clearTimeout(rerun);
   flush();
   useRace.setState({ running: false });
@@ -69,8 +96,9 @@ function release(owner: ProjectState = useProject.getState()): void {
   if (wasBusy) keepOwnResults(owner);
 }
 
-function acquire(): Sandbox {
+export function acquire(whenReleased?: () => void): Sandbox {
   release();
+  onRelease = whenReleased;
   return (active = takeSandbox(bootOptions()));
 }
 
@@ -80,7 +108,7 @@ let measuring: Promise<void> | undefined;
 function measureGpu(device: DeviceReport): Promise<void> | undefined {
   if (!isSizedByMeasure(device) || recallCeilings(device)) return undefined;
   return (measuring ??= new Promise((resolve) => {
-    const sandbox = new Sandbox(bootOptions());
+    const sandbox = new Sandbox(bootOptions("typescript"));
     const report = (reports: readonly Report[]): void => {
       for (const item of reports) if (item.type === "ceilings") recordCeilings(device, item.ceilings);
       if (reports.some(({ type }) => type === "finished")) resolve(sandbox.dispose());
@@ -95,38 +123,47 @@ function measureGpu(device: DeviceReport): Promise<void> | undefined {
 /** Also how the app learns which devices there are. */
 export function warmUp(): void {
   const { ready } = warmSandbox(bootOptions());
+  const isPython = currentLanguage() === "python";
   // With all that Run needs at hand, a tab outlives a new release even where it has no service worker.
   ready
     .then((devices) => {
       useDevices.setState({ devices });
-      void measureGpu(chooseDevice(devices, useProject.getState().document.settings).device);
+      void measureGpu(chooseDevice(devices, useProject.getState().document).device);
     })
-    .then(loadTransform)
+    .then<unknown>(isPython ? keepPythonOffline : loadTransform)
     .catch(() => undefined);
 }
 
-export function measureCeilings(device: DeviceReport): void {
-  const sandbox = acquire();
+/** Gives false if it was stopped. */
+export function measureCeilings(device: DeviceReport): Promise<boolean> {
+  release();
+  let isOver = false;
+  const ended = new Promise<boolean>((resolve) => (onRelease = () => resolve(isOver)));
+  // Python's spare took long to start, and is left for the next run.
+  const isPython = currentLanguage() === "python";
+  const sandbox = (active = isPython ? new Sandbox(bootOptions("typescript")) : takeSandbox(bootOptions()));
   const report = (reports: readonly Report[]): void => {
     for (const item of reports) {
       if (item.type === "ceilings") recordCeilings(device, item.ceilings);
       if (item.type !== "finished") continue;
       if (item.failure) notify("info", `The device's ceilings could not be measured. ${item.failure.message}`);
+      isOver = true;
       release();
       warmUp();
     }
   };
   sandbox.ready.then(
     () => sandbox.start({ type: "ceilings", device: device.name }, { report, serve }),
-    () => undefined,
+    () => active === sandbox && release(),
   );
+  return ended;
 }
 
 export function stop(): void {
   release();
   leaveRoom().catch(() => undefined);
   const { device, programs } = useRun.getState();
-  if (device && programs.length > 0 && !recallCeilings(device)) measureCeilings(device);
+  if (device && programs.length > 0 && !recallCeilings(device)) void measureCeilings(device);
   else warmUp();
 }
 
@@ -136,24 +173,42 @@ const loadTransform = (): Promise<typeof Transform> =>
     throw new Error(`A part of the app could not be downloaded: ${why}.`, { cause });
   });
 
-async function prepare(sandbox: Sandbox, needsGpu: boolean): Promise<{ job: RunJob; device: DeviceReport }> {
-  const { files, settings } = useProject.getState().document;
-  const { buildScript } = await loadTransform();
-  const script = buildScript(files, ENTRY);
-  const [devices, data] = await Promise.all([sandbox.ready, refreshDataFiles()]);
+async function scriptOf(document: ProjectDocument, data: readonly DataFile[]): Promise<RunJob["script"]> {
+  const [sources, entry] = [document.files, entryOf(document)];
+  if (languageOf(document) === "typescript") return (await loadTransform()).buildScript(sources, entry);
+  const files = data.map(({ name, blob }) => ({ name, blob }));
+  return { entry, commandLine: argumentsOf(document), sources, data: files, ...numberLines(sources) };
+}
+
+/** Python takes a second or two to start. With a core to spare, the next one starts while this one runs. */
+export function warmEarly(sandbox: Sandbox): void {
+  if (sandbox.options.language !== "python" || navigator.hardwareConcurrency <= 2) return;
+  setTimeout(() => active === sandbox && warmSandbox(bootOptions()), SPARE_MILLISECONDS);
+}
+
+export async function prepare(
+  sandbox: Sandbox,
+  needsGpu: boolean,
+  document = useProject.getState().document,
+): Promise<{ job: RunJob; device: DeviceReport }> {
+  const { settings } = document;
+  if (needsGpu && languageOf(document) === "python" && !PYTHON_CAN_WAIT) throw new Error(NO_JSPI);
+  const data = await filesAreSaved().then(refreshDataFiles);
+  const [script, devices] = await Promise.all([scriptOf(document, data), sandbox.ready]);
   useDevices.setState({ devices });
   const forced = needsGpu && settings.device !== "mps";
-  const wanted = forced ? { ...settings, device: "webgpu" as const } : settings;
+  const wanted = forced ? { ...document, settings: { ...settings, device: "webgpu" as const } } : document;
   await measureGpu(chooseDevice(devices, wanted).device);
   const { device, size } = chooseDevice(devices, wanted);
   const names = data.map(({ name }) => name);
+  const kernels = device.name === "cpu" ? [] : document.edits.filter(({ kept }) => kept);
   return {
-    job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device) },
+    job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device), kernels },
     device,
   };
 }
 
-function failureOf(error: unknown): Failure {
+export function failureOf(error: unknown): Failure {
   const { name = "Error", site } = error as { name?: string; site?: Failure["trace"][number] };
   return { name, message: messageOf(error), trace: site ? [site] : [] };
 }
@@ -161,7 +216,18 @@ function failureOf(error: unknown): Failure {
 export const run = (): Promise<void> => execute(true);
 
 /** Runs the script, and downloads the model that it trained as a PyTorch project. */
-export const exportToPyTorch = (): void => void execute(true, true);
+export function exportToPyTorch(): void {
+  if (currentLanguage() === "typescript") void execute(true, true);
+  else notify("info", "A Python project is PyTorch already. Export the project as a file to get its sources.");
+}
+
+function tellOfUnfitKernels(): void {
+  const { kernels, replaced } = useRun.getState();
+  const names = kernels.filter((_, index) => !replaced.includes(index)).map(({ name }) => name);
+  if (names.length === 0) return;
+  const text = `Your edit of ${names.join(", ")} no longer fits this code, size or device, so generated kernels ran instead.`;
+  notify("info", text, { topic: "project", action: { label: "Show", perform: () => showPanel("race") } });
+}
 
 async function execute(byHand: boolean, exports = false): Promise<void> {
   const sandbox = acquire();
@@ -173,7 +239,8 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   // A run that failed lacks the kernels after its fault, which would all read as new.
   if (last.programs.length > 0 && last.status !== "failed")
     usePreviousRun.setState({ ...last, lines: [], pictures: [] });
-  useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files });
+  const progress = languageOf(document) === "python" ? { fraction: 0, label: "Starting Python…" } : null;
+  useRun.setState({ ...EMPTY_RUN, status: "running", started: Date.now(), files: document.files, progress });
 
   // A phone has room for one panel, and a run on edit must leave it to the editor.
   const { narrow } = useView.getState();
@@ -182,8 +249,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   // A script can send any report, but gets only the one download that the user asked for.
   let downloads = exports;
   const report = (reports: readonly Report[]): void => {
-    pending = pending.concat(reports);
-    redraw ??= setTimeout(redrawAndKeep, REDRAW_MILLISECONDS);
+    show(reports);
     const { device } = useRun.getState();
     // A link's code gets no storage, and what it could write here would reach other projects.
     const tuned = origin === "shared" ? undefined : reports.findLast((item) => item.type === "tuning");
@@ -196,19 +262,26 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     const panel = reports.map(({ type }) => PANEL_OF[type]).find(Boolean);
     if (panel && !shown && mayShow) {
       shown = true;
-      showPanel(panel);
+      bringForward(panel);
     }
     if (!reports.some(({ type }) => type === "finished")) return;
     stop();
-    const { failure, lines } = useRun.getState();
-    if (mayShow && (failure || (narrow && !shown && lines.length > 0))) showPanel("console");
+    const { failure, lines, programs } = useRun.getState();
+    if (!failure) tellOfUnfitKernels();
+    if (!mayShow) return;
+    if (failure) return bringForward("console");
+    if (shown) return;
+    const isCompiled = programs.some(({ mode }) => mode === "compiled");
+    if (lines.length > 0 && (narrow || !isCompiled)) bringForward("console");
+    else if (programs.length > 0 && !narrow) bringForward("kernels");
   };
   try {
     const { job, device } = await prepare(sandbox, false);
     if (active !== sandbox) return;
     recallCeilings(device);
-    useRun.setState({ device, size: job.size, sites: job.script.sites });
+    useRun.setState({ device, picked: device.name, size: job.size, sites: job.script.sites, kernels: job.kernels });
     sandbox.start({ ...job, exports: exports ? { plan: useShownPlan.getState().name } : undefined }, { report, serve });
+    warmEarly(sandbox);
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }
@@ -231,7 +304,7 @@ export async function race(edit: KernelEdit): Promise<void> {
     useRace.setState({
       venue: { device, size: job.size, started: Date.now(), files: useProject.getState().document.files },
     });
-    sandbox.start({ ...job, race: edit }, { report, serve });
+    sandbox.start({ ...job, kernels: [], race: edit }, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }
@@ -243,6 +316,7 @@ useProject.subscribe((state, before) => {
     useRun.setState(EMPTY_RUN);
     usePreviousRun.setState(EMPTY_RUN);
     useRace.setState(IDLE_RACE);
+    useSpeedup.setState(IDLE_SPEEDUP);
     select(null);
     showPanel("editor");
     // A link opens before the editor has loaded, and the first warm-up waits for that.
@@ -250,7 +324,13 @@ useProject.subscribe((state, before) => {
   } else if (state.document.files !== before.document.files) {
     clearTimeout(rerun);
     // An edit that arrives from another tab runs there.
-    if (!usePreferences.getState().runOnEdit || trusted !== state.id || !document.hasFocus()) return;
+    if (
+      !usePreferences.getState().runOnEdit ||
+      useSpeedup.getState().activity ||
+      trusted !== state.id ||
+      !document.hasFocus()
+    )
+      return;
     rerun = setTimeout(() => void execute(false), RUN_ON_EDIT_MILLISECONDS);
   }
 });

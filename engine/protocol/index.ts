@@ -3,12 +3,14 @@ import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "../core/arti
 import type { Agreement } from "../core/compare.ts";
 import type { Spread } from "../core/timing.ts";
 import type { ShardingPlan } from "./sharding-plan.ts";
+import type { FoundStep, Trial, Watch } from "./steps.ts";
 
 export type * from "../core/artifacts.ts";
 export { decodeText } from "../core/decode-text.ts";
-export type { Agreement } from "../core/compare.ts";
+export { type Agreement, compareOutputs, type Output, toleranceFor } from "../core/compare.ts";
 export { areTied, type Spread, steadyMean } from "../core/timing.ts";
 export * from "./sharding-plan.ts";
+export * from "./steps.ts";
 
 export const LIMITS = {
   consoleLines: 200_000,
@@ -78,6 +80,18 @@ export interface Script {
   readonly sites: readonly CallSite[];
 }
 
+/** A Python project. Its paths have `/` between folders. */
+export interface PythonScript {
+  readonly entry: string;
+  /** As they would follow `python entry` in a shell. */
+  readonly commandLine: string;
+  readonly sources: Readonly<Record<string, string>>;
+  readonly data: readonly { readonly name: string; readonly blob: Blob }[];
+  /** Indexed by `Origin.site`. Line `n` of a source has the index `firstSites[name] + n`. */
+  readonly sites: readonly CallSite[];
+  readonly firstSites: Readonly<Record<string, number>>;
+}
+
 /** WGSL that stands in for a generated shader, which is known by its text. */
 export interface KernelEdit {
   readonly name: string;
@@ -85,9 +99,9 @@ export interface KernelEdit {
   readonly edited: string;
 }
 
-export interface RunJob {
+export interface RunJob<S = Script | PythonScript> {
   readonly type: "run";
-  readonly script: Script;
+  readonly script: S;
   readonly device: DeviceName;
   readonly size: Size;
   readonly files: readonly string[];
@@ -95,6 +109,10 @@ export interface RunJob {
   readonly tuning?: string;
   /** Runs the script only as far as this shader's first launch, then races the edit on that launch's inputs. */
   readonly race?: KernelEdit;
+  /** They run in the place of their originals. */
+  readonly kernels?: readonly KernelEdit[];
+  /** Runs the script only until its step is found, profiled or timed. */
+  readonly watch?: Watch;
   /** Runs the script, and then exports to PyTorch the model of the named plan, or else of the first. */
   readonly exports?: { readonly plan: string };
 }
@@ -110,6 +128,12 @@ export type HostRequest =
   /** The reply holds the UTF-8 of a line that the user types. */
   | { readonly type: "ask"; readonly prompt: string }
   | { readonly type: "save"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
+  /** Only a file that a script saved. */
+  | { readonly type: "remove"; readonly name: string }
+  /** A file that Pyodide's lock file names. */
+  | { readonly type: "wheel"; readonly name: string }
+  /** A page or a file of PyPI, on the way to installing the package `wanted`. */
+  | { readonly type: "pypi"; readonly url: string; readonly wanted: string }
   /** The reply holds mono float32 samples. */
   | { readonly type: "decode-audio"; readonly bytes: Uint8Array<ArrayBuffer>; readonly sampleRate: number }
   /** The reply holds 28 × 28 bytes for each image; image `i` shows the digit `i % 10`. */
@@ -147,8 +171,9 @@ export interface ChartOptions {
   readonly scatter?: boolean;
 }
 
+/** A figure is a drawing, which is scaled smoothly. An image shows its pixels. */
 export type Picture = { readonly title: string; readonly width: number; readonly height: number } & (
-  | { readonly kind: "image"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
+  | { readonly kind: "image" | "figure"; readonly rgba: Uint8ClampedArray<ArrayBuffer> }
   | {
       readonly kind: "heatmap";
       readonly values: Float32Array;
@@ -229,7 +254,10 @@ export type Report =
   | { readonly type: "table"; readonly table: Table }
   /** All of `max-autotune`'s choices so far, to be given to later runs. */
   | { readonly type: "tuning"; readonly tuning: string }
+  /** Nothing done and no label take the bar away. */
   | { readonly type: "progress"; readonly fraction: number; readonly label: string }
+  /** The device that the script uses. Python starts on the CPU, whichever was picked. */
+  | { readonly type: "device"; readonly device: DeviceReport }
   | { readonly type: "program"; readonly program: ProgramArtifact }
   | { readonly type: "notice"; readonly notice: NoticeArtifact }
   | { readonly type: "profile"; readonly profile: Profile }
@@ -240,6 +268,10 @@ export type Report =
   /** A zip, for the model of this name. */
   | { readonly type: "export"; readonly name: string; readonly bytes: Uint8Array<ArrayBuffer> }
   | { readonly type: "race"; readonly result: RaceResult }
+  /** The shader of this one of the job's `kernels` has been generated. */
+  | { readonly type: "replaced"; readonly index: number }
+  | { readonly type: "step"; readonly step: FoundStep }
+  | { readonly type: "trial"; readonly trial: Trial }
   | { readonly type: "finished"; readonly failure: Failure | null };
 
 export type WorkerMessage =
@@ -247,9 +279,24 @@ export type WorkerMessage =
   | { readonly type: "reports"; readonly reports: readonly Report[] }
   | { readonly type: "request"; readonly id: number; readonly request: HostRequest };
 
+/** What Python starts from, since the worker can fetch nothing. */
+export interface PythonFiles {
+  /** Pyodide's `pyodide.asm.mjs`, `pyodide.asm.wasm`, standard library and lock file. */
+  readonly loader: string;
+  readonly interpreter: ArrayBuffer;
+  readonly standardLibrary: ArrayBuffer;
+  readonly lock: string;
+  /** A zip of `torch` and our other packages. */
+  readonly library: ArrayBuffer;
+}
+
+export const PYPI = { index: "https://pypi.org/simple/", files: "https://files.pythonhosted.org/packages/" } as const;
+export const PYPI_JSON = "application/vnd.pypi.simple.v1+json";
+
 export interface BootOptions {
   /** Gives any adapter Apple's limits and tiles, so that `mps` exists. */
   readonly appleProfile: boolean;
   /** The worker may not import `blob:` URLs. */
   readonly dataModules?: boolean;
+  readonly python?: PythonFiles;
 }

@@ -1,6 +1,10 @@
-"""Times the GPU workloads in PyTorch, with TF32 off. Usage: python scripts/bench/cuda.py"""
+"""Times the GPU workloads in PyTorch, with TF32 off. Usage: python scripts/bench/cuda.py [MODE...]
+
+A mode is operators, eager, default or reduce-overhead. Without any, all run.
+"""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -70,11 +74,8 @@ def training_step(tokens: Tensor, amp: bool, mode: str | None) -> Callable[[], f
     return step
 
 
-def main() -> None:
+def time_operators() -> None:
     torch.set_default_device("cuda")
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
-    print(f"PyTorch {torch.__version__}, {torch.cuda.get_device_name()}")
     for suffix, dtype in (("f32", torch.float32), ("f16", torch.float16)):
         matrices, heads = torch.randn(2, 4096, 4096, dtype=dtype), torch.randn(3, 4, 12, 2048, 64, dtype=dtype)
         report(f"matmul-{suffix}", lambda x=matrices: x[0] @ x[1])
@@ -82,15 +83,28 @@ def main() -> None:
     images, filters, rows = torch.randn(32, 128, 56, 56), torch.randn(128, 128, 3, 3), torch.randn(16384, 4096)
     report("conv-f32", lambda: F.conv2d(images, filters, padding=1))
     report("softmax-f32", lambda: rows.softmax(-1))
-    tokens = torch.randint(VOCABULARY, (BATCH, BLOCK))
     # A default device is a mode that every call passes through, which would slow the host.
     torch.set_default_device(None)
-    for mode in (None, "default", "reduce-overhead"):
-        torch.compiler.reset()
-        model = torch.compile(Gpt().cuda().requires_grad_(False), mode=mode, disable=mode is None)
-        report(f"gpt-forward, {mode or 'eager'}", lambda model=model: model(tokens))
-        report(f"gpt-step, {mode or 'eager'}", training_step(tokens, False, mode))
-        report(f"gpt-step-amp, {mode or 'eager'}", training_step(tokens, True, mode))
+
+
+def time_gpt(mode: str | None) -> None:
+    tokens = torch.randint(VOCABULARY, (BATCH, BLOCK), device="cuda")
+    torch.compiler.reset()
+    model = torch.compile(Gpt().cuda().requires_grad_(False), mode=mode, disable=mode is None)
+    report(f"gpt-forward, {mode or 'eager'}", lambda: model(tokens))
+    report(f"gpt-step, {mode or 'eager'}", training_step(tokens, False, mode))
+    report(f"gpt-step-amp, {mode or 'eager'}", training_step(tokens, True, mode))
+
+
+def main() -> None:
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    print(f"PyTorch {torch.__version__}, {torch.cuda.get_device_name()}")
+    for mode in sys.argv[1:] or ["operators", "eager", "default", "reduce-overhead"]:
+        if mode == "operators":
+            time_operators()
+        else:
+            time_gpt(None if mode == "eager" else mode)
 
 
 if __name__ == "__main__":
