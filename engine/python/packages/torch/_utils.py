@@ -11,7 +11,6 @@ from ._absent import absent
 from ._link import request
 from ._sharing import share_with
 from ._tensor import Tensor
-from .generated.functions import view_as_complex, view_as_real
 from .nn.parameter import Parameter
 from .storage import TypedStorage
 

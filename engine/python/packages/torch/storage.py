@@ -8,7 +8,6 @@ from typing import Any
 from . import _sharing
 from ._link import request
 from ._tensor import Tensor
-from .generated.functions import view_as_complex, view_as_real
 
 
 class TypedStorage:

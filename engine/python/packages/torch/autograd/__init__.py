@@ -9,8 +9,8 @@ from typing import Any
 
 from .. import _sharing
 from .._absent import absent
-from .._link import post, request, state
-from .._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from .._link import request, state
+from .._modes import Block, enable_grad, inference_mode, no_grad, set_grad_enabled
 from .._tensor import Tensor
 from .function import Function
 
