@@ -199,7 +199,7 @@ describe("the generated code", () => {
     expect(wgslOf(add)[0].match(/^fn \w+/gm)).toEqual(["fn main"]);
   });
 
-  it("names the instruction behind each line, in both listings", () => {
+  it("names the instruction behind each line, in every listing", () => {
     const each = softmaxCase(8, 64);
     const exp = "loop" in each.kernel ? each.kernel.loop.body.findIndex((i) => "fn" in i && i.fn === "exp") : -1;
     const lines = wide
@@ -211,6 +211,7 @@ describe("the generated code", () => {
       });
     expect(lines).toEqual([
       ["block", expect.stringContaining("tl.exp(")],
+      ["triton", expect.stringContaining("tl.exp(")],
       ["wgsl", expect.stringContaining("exponential4(")],
     ]);
   });

@@ -83,7 +83,7 @@ def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **kwargs: A
     """A tensor that holds one value everywhere."""
     fill_value = _number(fill_value)
     if isinstance(fill_value, complex):
-        return ops.ones(size, dtype=dtype or _dtype_of(fill_value), **kwargs).mul_(fill_value)
+        return ops.ones(size, dtype=dtype or _dtype_of(fill_value), **kwargs).__imul__(fill_value)
     return ops.full(size, fill_value, dtype=dtype or _dtype_of(fill_value), **kwargs)
 
 

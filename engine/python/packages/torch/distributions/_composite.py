@@ -98,7 +98,7 @@ class TransformedDistribution(BuiltIn):
     def log_prob(self, value: Tensor) -> Tensor:
         if self._validate_args:
             self._validate_sample(value)
-        rank, total = len(self.event_shape), 0
+        rank, total = len(self.event_shape), value.new_zeros(())
         for transform in reversed(self.transforms):
             before, own = transform.inv(value), transform.domain.event_dim
             rank += own - transform.codomain.event_dim

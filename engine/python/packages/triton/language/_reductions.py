@@ -86,7 +86,7 @@ min, argmin = _extreme("min")
 
 def softmax(x: tensor, dim: int | None = None, keep_dims: bool | None = None, ieee_rounding: bool = False) -> tensor:
     weights = (x - max(x, dim or 0, keep_dims=True)).exp()
-    return weights / sum(weights, dim or 0, keep_dims=True)  # type: ignore[no-any-return]
+    return weights / sum(weights, dim or 0, keep_dims=True)
 
 
 def _combined(combine_fn: Callable[..., Any], earlier: list[tensor], later: list[tensor]) -> list[tensor]:

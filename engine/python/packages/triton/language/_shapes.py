@@ -71,7 +71,7 @@ def num_programs(axis: int) -> tensor:
 
 
 def arange(start: int, end: int) -> tensor:
-    return places(_checked(sizes_of([static(end) - static(start)])), 0) + static(start)  # type: ignore[no-any-return]
+    return places(_checked(sizes_of([static(end) - static(start)])), 0) + static(start)
 
 
 def full(shape: Any, value: Any, dtype: dtype) -> tensor:

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..compiler.trace import Ref, current, emit
 from . import _types as types
@@ -23,6 +23,15 @@ def padded(shape: Iterable[int]) -> list[int]:
 
 class tensor:
     """A scalar or a block. The functions of `triton.language` are its methods too."""
+
+    if TYPE_CHECKING:
+        # The operators are added at the end of this file.
+        def _operator(self, other: Any) -> Any: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _operator
+        __rtruediv__ = __floordiv__ = __rfloordiv__ = __and__ = __rand__ = __or__ = __ror__ = _operator
+        __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __lt__ = _operator
+        __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _operator
 
     def __init__(self, ref: Ref, type_: dtype, shape: Iterable[int], known: Any = None) -> None:
         self.ref = ref
@@ -275,7 +284,7 @@ def select(condition: Any, x: Any, y: Any) -> tensor:
             raise TypeError(
                 "tl.where cannot choose between pointers into different tensors: load from both, with masks"
             )
-        return x.with_parts([select(condition, x.offsets, y.offsets)])  # type: ignore[no-any-return]
+        return x.with_parts([select(condition, x.offsets, y.offsets)])
     type_ = common_type(x, y)
     operands = [cast(condition, int1), cast(x, type_), cast(y, type_)]
     shape = broadcast_shapes(*(operand.shape for operand in operands))
@@ -292,7 +301,7 @@ def _moved_pointer(name: str, a: Any, b: Any) -> tensor:
     offsets = (
         tensor(emit("offset", step.ref), int32, step.shape) if step.dtype.int_bitwidth == 64 else cast(step, int32)
     )
-    return pointer.with_parts([pointer.offsets + (offsets if name == "add" else -offsets)])  # type: ignore[no-any-return]
+    return pointer.with_parts([pointer.offsets + (offsets if name == "add" else -offsets)])
 
 
 def _unsigned(name: str, x: tensor, y: tensor) -> tensor:

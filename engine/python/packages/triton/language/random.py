@@ -35,13 +35,8 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = ROUNDS
 
 def randint4x(seed: Any, offset: Any, n_rounds: int = ROUNDS) -> tuple[Any, ...]:
     counter = to_tensor(offset)
-    return philox(
-        seed,
-        *(_words(counter) if counter.dtype.primitive_bitwidth > 32 else (cast(counter, uint32), 0)),
-        0,
-        0,
-        n_rounds,
-    )
+    low, high = _words(counter) if counter.dtype.primitive_bitwidth > 32 else (cast(counter, uint32), 0)
+    return philox(seed, low, high, 0, 0, n_rounds)
 
 
 def randint(seed: Any, offset: Any, n_rounds: int = ROUNDS) -> Any:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -121,9 +122,7 @@ class Autotuner(_Wrapper):
         self.configs_timings = {}
         for config in candidates:
             try:
-                time = do_bench(
-                    lambda config=config: self._run(config, args, kwargs, grid, False), 5, 25, return_mode="median"
-                )
+                time = do_bench(partial(self._run, config, args, kwargs, grid, False), 5, 25, return_mode="median")
             except OutOfResources:
                 time = math.inf
             self.configs_timings[config] = time

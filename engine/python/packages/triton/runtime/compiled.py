@@ -167,7 +167,7 @@ class CompiledKernel:
         try:
             if all(tensor.is_contiguous() and tensor._type.device is tensors[0]._type.device for tensor in tensors):
                 numbers = [[slots[at] for at in places] for places in (self.sizes, self.scalars)]
-                return _launch(tensors, self.number, counts, *numbers)  # type: ignore[no-any-return]
+                return _launch(tensors, self.number, counts, *numbers)
             return self._by_request("launchKernel", counts, slots)
         except RuntimeError as error:
             if "this GPU" in str(error):
