@@ -98,7 +98,7 @@ export function break_if(condition: BlockLike): void {
 
 /** A loop that runs as long as `condition` gives a true scalar. */
 export function while_loop(condition: () => BlockLike, body: () => void): void {
-  for (const _round of range(0, 2 ** 31 - 1)) {
+  for (const _ of range(0, 2 ** 31 - 1)) {
     break_if(blockOf("while_loop", condition()).not());
     body();
   }

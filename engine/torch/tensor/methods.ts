@@ -1,15 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 /** The members of Tensor that are not operators, and the installing of both kinds. */
-import {
-  complex128,
-  complex64,
-  type DType,
-  ELEMENT_BYTES,
-  isComplex,
-  isFloat,
-  partType,
-  bytesPerElement,
-} from "../../core/dtype.ts";
+import { complex128, complex64, type DType, isComplex, isFloat, bytesPerElement } from "../../core/dtype.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { decodeElements, type HostArray } from "../../core/host-array.ts";
 import { isDense, range, wrapDim } from "../../core/layout.ts";
