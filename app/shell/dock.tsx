@@ -7,12 +7,17 @@ import {
 } from "dockview-react";
 import "dockview-react/dist/styles/dockview.css";
 import { Maximize2, Minimize2 } from "lucide-react";
-import { type ReactNode, useEffect, useState } from "react";
+import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { PANELS } from "../panels/index.ts";
+import { useRun } from "../store/run.ts";
+import { useSpeedup } from "../store/speedup.ts";
 import { useTheme, useView } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
-import { attachLayout, revealPanel, toggleMaximized } from "./layout.ts";
+import { useFilled } from "./filled.ts";
+import { attachLayout, revealPanel, showFilled, toggleMaximized } from "./layout.ts";
 import { focusPanel, PanelFrame } from "./panel-frame.tsx";
+
+const Filled = createContext<ReadonlySet<string>>(new Set());
 
 function DockedPanel({ api }: IDockviewPanelProps): ReactNode {
   const [visible, setVisible] = useState(api.isVisible);
@@ -27,7 +32,7 @@ function DockedPanel({ api }: IDockviewPanelProps): ReactNode {
 function Tab({ api }: IDockviewPanelHeaderProps): ReactNode {
   const panel = PANELS.find(({ id }) => id === api.id);
   return (
-    <span className="tab">
+    <span className="tab" data-empty={!use(Filled).has(api.id)}>
       {panel && <panel.icon size={14} aria-hidden />}
       {api.title}
     </span>
@@ -63,20 +68,26 @@ const THEMES = {
 export default function Dock(): ReactNode {
   const [api, setApi] = useState<DockviewApi>();
   const request = useView((state) => state.request);
+  const filled = useFilled();
+  const isClimbing = useSpeedup((state) => state.activity !== null);
+  const running = useRun((run) => run.status === "running") || isClimbing;
+  useEffect(() => showFilled(filled, !running), [filled, running]);
   useEffect(() => api && attachLayout(api), [api]);
   useEffect(() => {
     if (!api || !request) return;
-    revealPanel(request.panel, request.focus);
+    revealPanel(request);
     if (request.focus) focusPanel(request.panel);
   }, [api, request]);
   return (
-    <DockviewReact
-      theme={THEMES[useTheme()]}
-      components={COMPONENTS}
-      defaultTabComponent={Tab}
-      rightHeaderActionsComponent={GroupActions}
-      disableFloatingGroups
-      onReady={(event) => setApi(event.api)}
-    />
+    <Filled value={filled}>
+      <DockviewReact
+        theme={THEMES[useTheme()]}
+        components={COMPONENTS}
+        defaultTabComponent={Tab}
+        rightHeaderActionsComponent={GroupActions}
+        disableFloatingGroups
+        onReady={(event) => setApi(event.api)}
+      />
+    </Filled>
   );
 }
