@@ -1,7 +1,7 @@
 /** What a service is, and what it has to work with. */
 import type { HostArray } from "../../core/host-array.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { type Callback, enterModes, type GradNode, read, readNow, retain, Tensor, asReal } from "../../host/index.ts";
+import { asReal, type Callback, enterModes, type GradNode, read, readNow, retain, Tensor } from "../../host/index.ts";
 import { temporaries } from "../../torch/tensor/scope.ts";
 import type { Embedder } from "./embedder.ts";
 import type { Templates } from "./templates.ts";

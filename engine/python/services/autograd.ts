@@ -1,8 +1,8 @@
 /** Backward passes, hooks, a user's own derivatives, and checkpointing. */
-import { isComplex, isFloat } from "../../core/dtype.ts";
-import { check } from "../../core/errors.ts";
+import { isFloat } from "../../core/dtype.ts";
 import {
   accumulationHooks,
+  asReal,
   assignGrad,
   backward,
   type BackwardRequest,
@@ -16,6 +16,7 @@ import {
   isLeaf,
   type Modes,
   modes,
+  ofKind,
   operatorNamed,
   realize,
   Region,
@@ -24,12 +25,9 @@ import {
   retain,
   retainGrad,
   type Tensor,
-  asReal,
-  ofKind,
 } from "../../host/index.ts";
 import { set_detect_anomaly } from "../../torch/autograd/anomalies.ts";
 import { withoutCapture } from "../../torch/tensor/blocks.ts";
-import { gradOf } from "../../torch/tensor/composite.ts";
 import { Owned, type PythonFunction } from "../bridge/values.ts";
 import { callPython, dropWith, type Services, setModes, type Work } from "../bridge/work.ts";
 
@@ -60,7 +58,13 @@ const nodeOf = (tensor: Tensor): GradNode | null =>
 /** The result, connected to `args` inside the graph that is being captured. Null if `derive` cannot be recorded. */
 function* joinCapture(owner: FunctionClass, result: Tensor, args: Tensor[], derive: PythonFunction): Work {
   const outer = modes();
-  if (!owner.isRecordable || !isFloat(result.dtype) || outer.capture instanceof BackwardTrace) return null;
+  if (
+    !owner.isRecordable ||
+    !isFloat(result.dtype) ||
+    args.some(({ dtype }) => !isFloat(dtype)) ||
+    outer.capture instanceof BackwardTrace
+  )
+    return null;
   // Only the function's own backward pass leads from its result to its arguments.
   const isEntangled = result.origin !== null || requiresGrad(result);
   const own = isEntangled ? (callOperator(operatorNamed("detach"), [[result]]) as Tensor) : retain(result);
@@ -83,23 +87,17 @@ function* joinCapture(owner: FunctionClass, result: Tensor, args: Tensor[], deri
 }
 
 export const autogradServices = {
-  *backward(request: BackwardRequest) {
-    const { roots, grads, inputs } = request;
-    check(
-      roots.every((root, at) => grads[at] || !isComplex(root.dtype)),
-      "grad can be implicitly created only for real scalar outputs",
-    );
-    const found = yield* backward({
-      ...request,
-      roots: roots.map(asReal),
-      grads: grads.map(asReal),
-      inputs: inputs?.map(asReal),
-    });
+  *backward({ roots, grads, inputs, ...rest }: BackwardRequest) {
+    const ends = { roots: roots.map(asReal), grads: grads.map(asReal), inputs: inputs?.map(asReal) };
+    const found = yield* backward({ ...rest, ...ends });
     return new Owned(found.map((grad, at) => grad && ofKind(inputs?.[at], grad)));
   },
   /** True if it is the one that Python has. */
-  gradOf: (tensor: Tensor, known: Tensor | null) => (known && gradOf(tensor) === known ? true : gradOf(tensor)),
-  gradsOf: (tensors: Tensor[]) => tensors.map(gradOf),
+  gradOf(tensor: Tensor, known: Tensor | null) {
+    const { accumulated } = asReal(tensor);
+    if (known && accumulated === asReal(known)) return true;
+    return new Owned(accumulated && ofKind(tensor, retain(accumulated)));
+  },
   assignGrad: (tensor: Tensor, grad: Tensor | null) => assignGrad(asReal(tensor), asReal(grad)),
   dropGrads: (tensors: Tensor[]) => tensors.forEach((tensor) => assignGrad(asReal(tensor), null)),
   retainGrad: (tensor: Tensor) => retainGrad(asReal(tensor)),
@@ -111,12 +109,8 @@ export const autogradServices = {
 
   /** Python keeps a leaf's hooks with the leaf. */
   addHook(tensor: Tensor, callee: PythonFunction, isAfter: boolean) {
-    check(
-      !isComplex(tensor.dtype),
-      "a hook needs a real tensor: register it on the tensor that view_as_complex is given",
-    );
-    const hook = new Hook(isAfter ? accumulationHooks(tensor) : gradientHooks(tensor), callee);
-    const node = nodeOf(tensor);
+    const hook = new Hook((isAfter ? accumulationHooks : gradientHooks)(asReal(tensor)), callee);
+    const node = nodeOf(asReal(tensor));
     if (node) dropWith(this, [node], callee);
     return hook;
   },

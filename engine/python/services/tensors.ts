@@ -5,10 +5,16 @@ import { denseGeometry, geometryOf } from "../../core/geometry.ts";
 import { HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import {
   aliasOf,
+  asReal,
   assignData,
+  complexOf,
+  ofKind,
+  pairsOf,
+  refreshComplex,
   beginMove,
   callOperator,
   detachInPlace,
+  type DeviceLike,
   deviceNamed,
   fromHost,
   isLeaf,
@@ -22,10 +28,9 @@ import {
   setRequiresGrad,
   type Tensor,
   tracedState,
-  asReal,
-  complexOf,
-  ofKind,
 } from "../../host/index.ts";
+import { set_default_dtype } from "../../torch/api/dtypes.ts";
+import { load } from "../../torch/serialization/load.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { formatWith, set_printoptions } from "../../torch/tensor/format.ts";
 import { Owned, typeOf } from "../bridge/values.ts";
@@ -47,12 +52,13 @@ export const tensorServices = {
   },
   read: (tensor: Tensor, reason: string) => elementsOf(tensor, reason),
   *move(tensor: Tensor, device: string) {
-    if (device === "meta") return new Owned(ofKind(tensor, moveNow(asReal(tensor), deviceNamed(device))));
-    const arrive = beginMove(asReal(tensor), deviceNamed(device));
-    return new Owned(ofKind(tensor, arrive(yield* elementsOf(tensor, "a tensor was moved to another device"))));
+    const real = asReal(tensor);
+    if (device === "meta") return new Owned(ofKind(tensor, moveNow(real, deviceNamed(device))));
+    const arrive = beginMove(real, deviceNamed(device));
+    return new Owned(ofKind(tensor, arrive(yield* elementsOf(real, "a tensor was moved to another device"))));
   },
   *format(tensor: Tensor, suffixes: string[]) {
-    if (compositeOf(tensor) || tracedState(tensor)?.isExample) return tensor.toString();
+    if (compositeOf(tensor) || tracedState(asReal(tensor))?.isExample) return tensor.toString();
     const read = (shown: Tensor, finish: (elements: HostArray) => string): [Tensor, typeof finish] => [
       retain(shown),
       finish,
@@ -65,6 +71,8 @@ export const tensorServices = {
     }
   },
   setPrintOptions: (options: Parameters<typeof set_printoptions>[0]) => set_printoptions(options),
+  loadFile: (bytes: Uint8Array, device: DeviceLike) => new Owned(load(bytes, device)),
+  setDefaultDtype: set_default_dtype,
   requiresGrad: (tensor: Tensor) => tracedState(asReal(tensor))?.requiresGrad ?? requiresGrad(asReal(tensor)),
   setRequiresGrad: (tensor: Tensor, wanted: boolean) => setRequiresGrad(asReal(tensor), wanted),
   isLeaf: (tensor: Tensor) => isLeaf(asReal(tensor)),
@@ -104,12 +112,15 @@ export const tensorServices = {
   },
   /** PyTorch's `data`. */
   hideAs(handle: number, tensor: Tensor) {
-    this.handles.put(handle, ofKind(tensor, Object.assign(detach(asReal(tensor)), { hidesWrites: true })));
+    const hidden = detach(tensor);
+    asReal(hidden).hidesWrites = true;
+    this.handles.put(handle, hidden);
   },
   assignData(tensor: Tensor, source: Tensor) {
     const isSame = (["storage", "geometry", "offset"] as const).every((field) => tensor[field] === source[field]);
-    if (isComplex(tensor.dtype)) tensor.data = source;
-    else if (!isSame) assignData(tensor, source);
+    check(!pairsOf(tensor) === !pairsOf(source), "a real tensor and a complex one cannot take each other's data");
+    if (!isSame) assignData(asReal(tensor), asReal(source));
+    if (pairsOf(tensor)) refreshComplex(tensor);
   },
   detachInPlace: (tensor: Tensor) => detachInPlace(asReal(tensor)),
   reshapeInPlace: (tensor: Tensor, name: string, args: unknown[]) => (

@@ -33,6 +33,8 @@ def digest(value):
         return [[str(key), digest(each)] for key, each in value.items()]
     if isinstance(value, (list, tuple)):
         return [digest(each) for each in value]
+    if isinstance(value, complex):
+        return digest([value.real, value.imag])
     if isinstance(value, (float, np.floating)):
         return float(f"{value:.7g}") if math.isfinite(value) else str(value)
     return value if value is None or isinstance(value, (int, str)) else repr(value)

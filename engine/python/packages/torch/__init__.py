@@ -143,8 +143,6 @@ else:
         empty,
         eye,
         full,
-        hamming_window,
-        hann_window,
         linspace,
         logspace,
         multinomial,
@@ -152,7 +150,6 @@ else:
         ones,
         rand,
         randn,
-        scalar_tensor,
         where,
         zeros,
     )

@@ -41,10 +41,10 @@ def _to_half(value: float) -> bytes:
 
 def pack(values: Sequence[Any], kind: dtype) -> bytes | array[Any]:
     """Numbers in the dtype's stored form."""
+    if kind.is_complex:
+        return array(kind._code, [part for value in values for part in (value.real, value.imag)])
     if kind is bool_:
         return bytes(map(bool, values))
-    if kind.is_complex:
-        return array(kind._code, (part for value in values for part in (value.real, value.imag)))
     if kind is float16:
         return b"".join(map(_to_half, values))
     if kind is bfloat16:

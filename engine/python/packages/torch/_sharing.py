@@ -166,7 +166,9 @@ def from_numpy(ndarray: Any) -> Tensor:
         raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
     kind = dtype_of(ndarray)
     if kind.is_complex:
-        return copy_array(ndarray)
+        from .generated.functions import view_as_complex
+
+        return view_as_complex(from_numpy(ndarray[..., None].view(kind.to_real()._name)))
     if any(step < 0 and size > 1 for step, size in zip(ndarray.strides, ndarray.shape, strict=True)):
         raise ValueError("At least one stride in the given numpy array is negative: make a copy with array.copy().")
     owner = ndarray

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .autograd.graph import Node
     from .utils.hooks import RemovableHandle
 
-_copy, _real = operator("copy_"), operator("real")
+_copy, _real, _imag = operator("copy_"), operator("real"), operator("imag")
 
 
 def _reflected(path: str) -> Callable[[Tensor, Any], Tensor]:
@@ -193,6 +193,8 @@ class Tensor(OperatorMethods):
             )
         if state.mode.settings.grad and self.requires_grad:
             raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
+        if self.is_complex():
+            return _sharing.to_numpy(operator("view_as_real")(self)).view(self.dtype._name)[..., 0]
         return _sharing.to_numpy(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -333,9 +335,9 @@ class Tensor(OperatorMethods):
     def mT(self) -> Tensor:
         return self.transpose(-2, -1)
 
-    H = mH = property(lambda self: self.adjoint())
-    real = property(lambda self: _real(self) if self.is_complex() else self, lambda self, value: self.real.copy_(value))
-    imag = property(operator("imag"), lambda self, value: self.imag.copy_(value))
+    H = mH = property(operator(".adjoint"))
+    real = property(_real, lambda self, source: _real(self).copy_(source))
+    imag = property(_imag, lambda self, source: _imag(self).copy_(source))
 
     def cfloat(self) -> Tensor:
         return self.to(_types.complex64)
@@ -396,7 +398,7 @@ class Tensor(OperatorMethods):
 
     @property
     def requires_grad(self) -> bool:
-        return (self._type.dtype.is_floating_point or self.is_complex()) and request("requiresGrad", self)
+        return (self.dtype.is_floating_point or self.dtype.is_complex) and request("requiresGrad", self)
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:

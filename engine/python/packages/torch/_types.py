@@ -48,6 +48,11 @@ class dtype(Named):
 class layout(Named):
     __module__ = "torch"
 
+    def __reduce__(self) -> Any:
+        from .serialization import _get_layout
+
+        return _get_layout, (repr(self),)
+
 
 class memory_format(Named):
     __module__ = "torch"
@@ -239,6 +244,7 @@ _FLOAT_FORMATS = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), flo
 class finfo:
     def __init__(self, type: dtype | builtins.type | None = None) -> None:
         chosen = defaults.dtype if type is None else type if isinstance(type, dtype) else PYTHON_DTYPES[type]
+        chosen = chosen.to_real()
         if chosen not in _FLOAT_FORMATS:
             raise TypeError(f"torch.finfo() requires a floating point input type. Use torch.iinfo to handle '{type}'")
         fraction, exponent = _FLOAT_FORMATS[chosen]

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from . import _types, sparse
 from ._absent import absent
 from ._link import request
 from ._sharing import share_with
@@ -23,16 +24,25 @@ def _rebuild_tensor_v2(
     stride: Sequence[int],
     requires_grad: bool = False,
     hooks: Any = None,
-    flags: Any = None,
+    metadata: dict[str, bool] | None = None,
 ) -> Tensor:
     tensor: Tensor = request("withLayout", storage.row, size, stride, offset)
     share_with(tensor, storage.row)
-    for flag, change in ("conj", Tensor.conj_physical), ("neg", Tensor.neg):
-        tensor = change(tensor) if flags and flags.get(flag) else tensor
+    # PyTorch saves a conjugated or negated view as its source and a flag.
+    if metadata and metadata.get("conj"):
+        tensor = tensor.conj()
+    if metadata and metadata.get("neg"):
+        tensor = -tensor
     return tensor.requires_grad_() if requires_grad else tensor
 
 
 _rebuild_tensor = _rebuild_tensor_v2
+
+
+def _rebuild_sparse_tensor(layout: _types.layout, data: Sequence[Any]) -> Any:
+    if layout is _types.sparse_coo:
+        return sparse.sparse_coo_tensor(*data[:3])
+    return sparse.sparse_csr_tensor(*data)
 
 
 def _rebuild_parameter(data: Tensor, requires_grad: bool, hooks: Any) -> Parameter:

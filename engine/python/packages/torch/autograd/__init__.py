@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from itertools import zip_longest
 from typing import Any
 
 from .. import _sharing
@@ -37,7 +38,7 @@ def _listed(value: Any) -> list[Any]:
 def _run(
     roots: Tensors, grads: Gradients, retain_graph: bool | None, create_graph: bool, inputs: Any, accumulate: bool
 ) -> list[Tensor | None]:
-    given = {
+    given: dict[str, Any] = {
         "roots": _listed(roots),
         "grads": _listed(grads),
         "retainGraph": bool(create_graph if retain_graph is None else retain_graph),
@@ -45,6 +46,12 @@ def _run(
         "inputs": inputs,
         "accumulate": accumulate,
     }
+    if any(
+        root.is_complex() and grad is None
+        for root, grad in zip_longest(given["roots"], given["grads"])
+        if isinstance(root, Tensor)
+    ):
+        raise RuntimeError("grad can be implicitly created only for real scalar outputs")
     if inputs == []:
         raise RuntimeError("`inputs` cannot be empty")
     shared = []

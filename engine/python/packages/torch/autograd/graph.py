@@ -9,6 +9,7 @@ from typing import Any
 
 from .._link import Function, Remote, post, request
 from .._tensor import Tensor
+from ..generated.functions import view_as_complex, view_as_real
 from ..utils.hooks import RemovableHandle
 
 # PyTorch names a node after the last operator that a function is made of.
@@ -73,13 +74,13 @@ class _TensorHook(RemovableHandle):
 def add_hook(tensor: Tensor, hook: Callable[[Tensor], Any], is_after: bool) -> RemovableHandle:
     if not tensor.requires_grad:
         raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
-    leaf = weakref.ref(tensor)
+    leaf, is_complex = weakref.ref(tensor), tensor.is_complex()
 
     def on_gradient(grad: Tensor) -> Tensor | None:
-        replacement = hook(grad)
+        replacement = hook(view_as_complex(grad) if is_complex else grad)
         if replacement is not None and not isinstance(replacement, Tensor):
             raise TypeError(f"expected Variable, but hook returned '{type(replacement).__name__}'")
-        return replacement
+        return view_as_real(replacement) if is_complex and replacement is not None else replacement
 
     def on_accumulated(alias: Tensor) -> None:
         own = leaf()
