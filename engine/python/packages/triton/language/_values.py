@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..compiler.trace import Ref, current, emit
 from . import _types as types
@@ -36,6 +36,15 @@ def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any
 
 class tensor:
     """A scalar or a block. The functions of `triton.language` are its methods too."""
+
+    if TYPE_CHECKING:
+        # The operators are added at the end of this file.
+        def _operator(self, other: Any) -> Any: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _operator
+        __rtruediv__ = __floordiv__ = __rfloordiv__ = __and__ = __rand__ = __or__ = __ror__ = _operator
+        __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __lt__ = _operator
+        __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _operator
 
     def __init__(self, ref: Ref, type_: dtype, shape: Iterable[int], known: Any = None) -> None:
         self.ref = ref
