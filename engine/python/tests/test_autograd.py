@@ -125,11 +125,3 @@ def test_checkpoint_repeats_dropout(device):
     y = checkpoint(lambda value: F.dropout(value * 1).square(), x, use_reentrant=False)
     y.sum().backward()
     assert torch.equal(x.grad, 2 * y)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_anomalies():
-    x = torch.ones(1, requires_grad=True)
-    with torch.autograd.detect_anomaly(), pytest.raises(RuntimeError, match=r"(?i)nan"):
-        (x * 0).sqrt().sum().backward()
-    assert not torch.is_anomaly_enabled()

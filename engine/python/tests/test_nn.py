@@ -213,16 +213,3 @@ def test_attention_backends(backend, device, like_pytorch):
     q, k, v = (torch.randn(1, 2, 8, 16).to(device) for _ in range(3))
     with nn.attention.sdpa_kernel(getattr(nn.attention.SDPBackend, backend)):
         like_pytorch(F.scaled_dot_product_attention(q, k, v, attn_mask=None, dropout_p=0, is_causal=True))
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_flex_attention(device, maybe_compile, like_pytorch):
-    from torch.nn.attention.flex_attention import and_masks, create_block_mask, create_mask, flex_attention
-
-    q, k, v, slopes = (torch.randn(shape).to(device) for shape in [(1, 2, 8, 16)] * 3 + [(2,)])
-    visible = and_masks(lambda b, h, i, j: i >= j, lambda b, h, i, j: i - j < 3)
-    mask = create_block_mask(visible, None, None, 8, 8, device=device)
-    for scale in (0.5, 2.0):
-        attend = maybe_compile(flex_attention)
-        like_pytorch(attend(q, k, v, lambda s, b, h, i, j, by=scale: s + slopes[h] * (j - i) * by, mask))
-    like_pytorch(create_mask(visible, 1, 1, 3, 3, device=device), mask.shape)

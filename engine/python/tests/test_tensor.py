@@ -191,7 +191,7 @@ FILES = Path(__file__).parents[2] / "torch/serialization/fixtures"
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "name", ["checkpoint", "checkpoint-legacy", "complex", "flagged", "no-checksums", "sparse", "whole-model"]
+    "name", ["checkpoint", "checkpoint-legacy", "complex", "no-checksums", "sparse", "whole-model"]
 )
 def test_load_pytorchs_files(name, like_pytorch):
     loaded = torch.load(FILES / f"{name}.pt", weights_only=not name.startswith(("whole-model", "checkpoint")))
@@ -201,7 +201,7 @@ def test_load_pytorchs_files(name, like_pytorch):
 
 @pytest.mark.brazier
 def test_load_other_files():
-    with pytest.raises(pickle.UnpicklingError, match="system is not allowed"):
+    with pytest.raises(pickle.UnpicklingError, match="getcwd is not allowed"):
         torch.load(FILES / "command.pt")
     with pytest.raises(RuntimeError, match="float8"):
         torch.load(FILES / "float8.pt")

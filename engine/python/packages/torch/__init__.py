@@ -110,7 +110,6 @@ _MEMBERS = {
     "func": "vmap",
     "serialization": "load save",
     "sparse": "sparse_coo_tensor sparse_csr_tensor spmm",
-    "_rare": "cholesky cond get_device_module range",
     "nn.functional": "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d",
 }
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from . import _types
 from ._convert import LEGACY_NAMES, STORAGE_TYPES
 from ._from_data import frombuffer
-from ._functions import empty, empty_strided
+from ._functions import arange, empty, empty_strided
+from ._link import has_gpu
 from ._settings import _switches, use_deterministic_algorithms
 from ._tensor import Tensor
 from .generated import functional as F
 from .generated import functions as ops
+from .generated import linalg
 from .storage import TypedStorage
 
 functions: dict[str, Any] = {}
@@ -29,6 +33,30 @@ def function(value: Any) -> Any:
 def method(value: Any) -> Any:
     setattr(Tensor, value.__name__, value)
     return value
+
+
+@function
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    return linalg.cholesky(input, upper=upper)
+
+
+@function
+def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
+    """Reads the condition, which breaks a compiled graph."""
+    return (true_fn if pred else false_fn)(*operands)
+
+
+@function
+def get_device_module(device: Any = None) -> ModuleType:
+    return importlib.import_module(f"torch.{_types.device(device or ('cuda' if has_gpu() else 'cpu')).type}")
+
+
+def _range(start: float, end: float, step: float = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+    """The old `arange`, which includes its end."""
+    return (start + step * arange(int((end - start) / step) + 1, **options)).to(dtype or _types.defaults.dtype)
+
+
+functions["range"] = _range
 
 
 def _copying(name: str) -> Callable[..., Any]:

@@ -21,19 +21,6 @@ def padded(shape: Iterable[int]) -> list[int]:
     return [1 << (size - 1).bit_length() for size in shape]
 
 
-def _operator(name: str, swaps: bool = False) -> Callable[[Any, Any], Any]:
-    def apply(self: tensor, other: Any) -> Any:
-        if name in ("eq", "ne") and not isinstance(other, (tensor, int, float)):
-            return NotImplemented
-        return binary(name, other, self) if swaps else binary(name, self, other)
-
-    return apply
-
-
-def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    return _operator(name), _operator(name, True)
-
-
 class tensor:
     """A scalar or a block. The functions of `triton.language` are its methods too."""
 
@@ -125,21 +112,24 @@ class tensor:
             raise TypeError("a block has no **: multiply, or use triton.language.extra.libdevice.pow")
         return self.known ** static(exponent)
 
-    __add__, __radd__ = _both_ways("add")
-    __sub__, __rsub__ = _both_ways("sub")
-    __mul__, __rmul__ = _both_ways("mul")
-    __truediv__, __rtruediv__ = _both_ways("truediv")
-    __floordiv__, __rfloordiv__ = _both_ways("div")
-    __mod__, __rmod__ = _both_ways("rem")
-    __and__, __rand__ = _both_ways("and")
-    __or__, __ror__ = _both_ways("or")
-    __xor__, __rxor__ = _both_ways("xor")
-    __lshift__, __rlshift__ = _both_ways("shl")
-    __rshift__, __rrshift__ = _both_ways("shr")
-    __lt__, __gt__ = _both_ways("lt")
-    __le__, __ge__ = _both_ways("le")
-    __eq__, __ne__ = _operator("eq"), _operator("ne")
     __hash__ = object.__hash__
+
+
+def _operator(name: str, swaps: bool) -> Callable[[Any, Any], Any]:
+    def apply(self: tensor, other: Any) -> Any:
+        if name in ("eq", "ne") and not isinstance(other, (tensor, int, float)):
+            return NotImplemented
+        return binary(name, other, self) if swaps else binary(name, self, other)
+
+    return apply
+
+
+_NAMES = {"truediv": "truediv", "floordiv": "div", "mod": "rem", "lshift": "shl", "rshift": "shr"}
+for _name in ("add", "sub", "mul", "and", "or", "xor", *_NAMES):
+    setattr(tensor, f"__{_name}__", _operator(_NAMES.get(_name, _name), False))
+    setattr(tensor, f"__r{_name}__", _operator(_NAMES.get(_name, _name), True))
+for _name, _own in {"eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "lt", "ge": "le"}.items():
+    setattr(tensor, f"__{_name}__", _operator(_own, _name != _own))
 
 
 class Aggregate:
