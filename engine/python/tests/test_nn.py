@@ -1,4 +1,5 @@
 import copy
+import pickle
 from collections import OrderedDict
 
 import pytest
@@ -213,3 +214,8 @@ def test_attention_backends(backend, device, like_pytorch):
     q, k, v = (torch.randn(1, 2, 8, 16).to(device) for _ in range(3))
     with nn.attention.sdpa_kernel(getattr(nn.attention.SDPBackend, backend)):
         like_pytorch(F.scaled_dot_product_attention(q, k, v, attn_mask=None, dropout_p=0, is_causal=True))
+
+
+def test_layers_pickle_under_pytorchs_names(like_pytorch):
+    names = "ReLU SiLU Flatten Embedding InstanceNorm2d LazyConv1d MSELoss Upsample FractionalMaxPool2d Linear"
+    like_pytorch([pickle.dumps(getattr(nn, name), 0).decode() for name in names.split()])

@@ -42,7 +42,7 @@ def _get_layout(name: str) -> _types.layout:
 
 
 def _path_of(module: str, name: str) -> str:
-    """A layer's module is another here than in PyTorch."""
+    """A layer is allowed under any module that has it."""
     return (
         f"{'torch.nn' if module.startswith('torch.nn.modules.') else module.replace('__builtin__', 'builtins')}.{name}"
     )

@@ -1,10 +1,9 @@
 """The layers."""
 
 # ruff: noqa: F401
+import re
 import sys
-from functools import partial
 from types import ModuleType
-from typing import Any
 
 from .module import Module
 
@@ -63,15 +62,28 @@ from .transformer import (
     TransformerEncoderLayer,
 )
 
-
-def _layer_named(module: str, name: str) -> Any:
-    if not name[0].isupper() or name not in globals():
-        raise AttributeError(f"Brazier does not have {module}.{name}")
-    return globals()[name]
-
-
-# PyTorch's files and scripts name a layer by the module that defines it there.
-for _name in "activation batchnorm channelshuffle conv distance flatten fold instancenorm linear loss normalization pixelshuffle sparse upsampling".split():
-    _module = sys.modules.setdefault(f"{__name__}.{_name}", ModuleType(f"{__name__}.{_name}"))
-    vars(_module)["__getattr__"] = partial(_layer_named, _module.__name__)
-    globals()[_name] = _module
+# Files and scripts name a layer by the module that defines it in PyTorch.
+_HOMES = {
+    "activation": r".*(LU6?|shrink|[sS]igmoid|[tT]anh|Softmax)|Hardswish|Mish|Soft(min|plus|sign)|Threshold",
+    "adaptive": "AdaptiveLogSoftmaxWithLoss",
+    "batchnorm": "LazyBatchNorm.d",
+    "channelshuffle": "ChannelShuffle",
+    "conv": "LazyConv.*",
+    "distance": "CosineSimilarity|PairwiseDistance",
+    "flatten": "Flatten|Unflatten",
+    "fold": "Fold|Unfold",
+    "instancenorm": ".*InstanceNorm.d",
+    "linear": "LazyLinear",
+    "loss": "(?!Adaptive).*Loss",
+    "normalization": "LocalResponseNorm",
+    "pixelshuffle": "Pixel.*",
+    "pooling": "Fractional.*",
+    "sparse": "Embedding(Bag)?",
+    "upsampling": "Upsampl.*",
+}
+_LAYERS = {name: value for name, value in globals().items() if isinstance(value, type) and issubclass(value, Module)}
+for _home, _pattern in _HOMES.items():
+    _module = globals()[_home] = sys.modules.setdefault(f"{__name__}.{_home}", ModuleType(f"{__name__}.{_home}"))
+    for _name in filter(re.compile(_pattern).fullmatch, _LAYERS):
+        setattr(_module, _name, _LAYERS[_name])
+        _LAYERS[_name].__module__ = _module.__name__
