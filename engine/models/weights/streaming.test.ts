@@ -1,4 +1,4 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { appendFileSync, mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
@@ -62,6 +62,22 @@ test.each(DEVICES.slice(1).flatMap((device) => [null, "int4"].map((quantization)
     });
   },
 );
+
+test("weights that lie past 8 GiB of a file are read", async () => {
+  const [original, folder, gap] = [llama(), mkdtempSync(join(tmpdir(), "brazier-streaming-")), 2 ** 33];
+  const file = Buffer.from((await original.save_pretrained(folder))["model.safetensors"]);
+  const end = 8 + file.readUInt32LE(0);
+  const header = JSON.parse(file.toString("utf8", 8, end));
+  for (const entry of Object.values(header)) entry.data_offsets &&= entry.data_offsets.map((at) => at + gap);
+  header["model.rotary_emb.inv_freq"] = { dtype: "F32", shape: [gap / 4], data_offsets: [0, gap] };
+  const [text, path] = [Buffer.from(JSON.stringify(header)), `${folder}/model.safetensors`];
+  // The gap takes no room on the disk.
+  writeFileSync(path, Buffer.concat([Buffer.from(BigUint64Array.of(BigInt(text.length)).buffer), text]));
+  truncateSync(path, 8 + text.length + gap);
+  appendFileSync(path, file.subarray(end));
+  const model = await LlamaForCausalLM.from_pretrained(folder).finally(() => rmSync(folder, { recursive: true }));
+  expect(await logitsOf(model).equal(logitsOf(original))).toBe(true);
+});
 
 describe("a large file on the Hub", async () => {
   const original = llama({ vocab_size: 1_300_000, tie_word_embeddings: true }).to("bfloat16");

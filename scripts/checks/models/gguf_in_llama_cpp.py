@@ -9,7 +9,7 @@ import zlib
 
 import gguf
 import numpy as np
-from huggingface_hub import snapshot_download
+import transformers
 
 CONTEXT, CHUNKS = 256, 4
 
@@ -32,18 +32,22 @@ def checksums(path: str) -> dict[str, object]:
 
 
 def main(name: str, text: str, folder: str, *kinds: str) -> object:
-    source = snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns=["*/*"])
+    # Saved anew, since the converter knows no place for the masks in GPT-2's own file.
+    source = f"{folder}/{name}"
+    for loader in (transformers.AutoModelForCausalLM, transformers.AutoTokenizer):
+        loader.from_pretrained(name).save_pretrained(source)
     whole = f"{folder}/whole.gguf"
     run(sys.executable, f"{os.environ['LLAMA_CPP']}/convert_hf_to_gguf.py", source, "--outtype", "f32", "--outfile", whole)
     files = []
     for kind in kinds:
         path = f"{folder}/{kind}.gguf"
         run("llama-quantize", whole, path, kind)
-        sizes = ["-c", str(CONTEXT), "-b", str(CONTEXT), "--chunks", str(CHUNKS)]
+        sizes = ["-c", str(CONTEXT), "-b", str(CONTEXT), "--chunks", str(CHUNKS), "--threads", "1"]
         found = re.findall(r"PPL = ([\d.]+)", run("llama-perplexity", "-m", path, "-f", text, *sizes))
         files.append({"kind": kind, "path": path, "perplexity": float(found[-1]), **checksums(path)})
     return {"context": CONTEXT, "chunks": CHUNKS, "files": files}
 
 
 if __name__ == "__main__":
+    transformers.logging.disable_progress_bar()
     print(json.dumps(main(*sys.argv[1:])))
