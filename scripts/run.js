@@ -10,9 +10,8 @@ const STAMP = "engine/torch/tensor/generated/stamp";
 const operators = readdirSync("engine/ops", { recursive: true, encoding: "utf8" }).map((file) =>
   join("engine/ops", file),
 );
-const sources = [...operators, "scripts/generate-api.ts", "scripts/operator-types.ts"].filter(
-  (file) => !file.includes(".test."),
-);
+const generators = ["scripts/generate-api.ts", "scripts/generate-python.ts", "scripts/operator-types.ts"];
+const sources = [...operators, ...generators].filter((file) => !file.includes(".test."));
 /** @type {(file: string) => number} */
 const changedAt = (file) => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 if (sources.some((file) => changedAt(file) > changedAt(STAMP))) {

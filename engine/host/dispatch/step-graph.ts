@@ -11,6 +11,7 @@ import { range } from "../../core/layout.ts";
 import { nextTask } from "../../core/tasks.ts";
 import { interrupted, type ScalarValue } from "../tensor/call.ts";
 import { type Device, inBackground } from "../tensor/devices.ts";
+import { frontEnd } from "../tensor/modes.ts";
 import { type Located, type Postponed, Storage } from "../tensor/storage.ts";
 import { type BoundPlan, execute, type Invocation, prepare } from "./executor.ts";
 import { Report } from "./report.ts";
@@ -73,7 +74,7 @@ class StepGraph {
     // No work may be left waiting when the program yields. An async function may still add to it, until the next task.
     inBackground(
       device,
-      Promise.resolve().then(() => (interrupted.size > 0 ? nextTask().then(() => this.flush()) : this.flush())),
+      frontEnd.yielded().then(() => (interrupted.size > 0 ? nextTask().then(() => this.flush()) : this.flush())),
     );
   }
 
