@@ -84,7 +84,7 @@ test.describe("the examples", () => {
     await ide.start();
     for (const line of ["What is the capital of France?", "And of Italy?", ""]) await ide.answer(line, LONG);
     await ide.ended();
-    await expect(ide.console).toContainText(/Paris.*a second.*Rome/s);
+    await expect(ide.console).toContainText(/Paris.*a second.*Italy\?.*a second/s);
   });
 
   test("fine-tuning", async ({ ide }) => {

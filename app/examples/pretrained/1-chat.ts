@@ -28,10 +28,20 @@ const loaded = await models.AutoModelForCausalLM.from_pretrained(source, {
 });
 const isCopy = loaded instanceof LlamaForCausalLM;
 const model = isCopy ? torch.compile(loaded) : loaded;
+const settings = {
+  max_new_tokens: play.bySize({ tiny: 8, small: 200, large: 400 }),
+  do_sample: true,
+  temperature: 0.3,
+  repetition_penalty: 1.1,
+  // With the cache, a turn reads only what is new in the conversation.
+  past_key_values: new models.DynamicCache(),
+};
 
 // This builds the kernels, and times them for the panels.
+let made = 0;
+const stopping_criteria = [() => ++made === 4];
 await play.profile("Four tokens", () =>
-  model.generate({ ...tokenizer("Hello"), max_new_tokens: 4 }),
+  model.generate({ ...tokenizer("Hello"), ...settings, stopping_criteria }),
 );
 const megabytes = Math.round(loaded.get_memory_footprint() / 1e6);
 console.log(`Ready, in ${megabytes} MB. An empty line ends the chat.`);
@@ -47,8 +57,6 @@ function show(text: string): void {
 }
 
 const messages: models.ChatMessage[] = [];
-// With the cache, a turn reads only what is new in the conversation.
-const past_key_values = new models.DynamicCache();
 
 for (let line; (line = await play.input("You: "));) {
   messages.push({ role: "user", content: line });
@@ -65,15 +73,7 @@ for (let line; (line = await play.input("You: "));) {
       show(text);
     },
   });
-  const tokens = await model.generate({
-    ...prompt,
-    max_new_tokens: play.bySize({ tiny: 8, small: 200, large: 500 }),
-    do_sample: true,
-    temperature: 0.3,
-    repetition_penalty: 1.1,
-    past_key_values,
-    streamer,
-  });
+  const tokens = await model.generate({ ...prompt, ...settings, streamer });
   messages.push({ role: "assistant", content });
   const count = tokens.size(1) - prompt.input_ids.size(1);
   const rate = (1000 * (count - 1)) / (performance.now() - started);

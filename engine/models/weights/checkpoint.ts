@@ -26,7 +26,7 @@ export interface Checkpoint {
 export const rowsOf = ({ shape }: TensorType): number => shape[0] ?? 1;
 export const rowLengthOf = ({ shape }: TensorType): number => shape.slice(1).reduce((a, b) => a * b, 1);
 
-const CHUNK_ELEMENTS = 2 ** 22;
+const CHUNK_ELEMENTS = 2 ** 20;
 
 /** Cuts a stretch into runs of rows that are small enough to hold, and never shorter than `step`. */
 export function chunksOf(stretch: Stretch, step = stretch.rowStep ?? 1): [first: number, count: number][] {

@@ -74,7 +74,9 @@ export function quantizeWeight(weight: Tensor, qconfig: QConfig): QuantizedWeigh
       !(observer instanceof PerChannelMinMaxObserver) || observer.ch_axis === 0,
       "a weight has one scale for each output channel, so its observer's ch_axis must be 0",
     );
-    observer(values);
+    // What is given to a call of a module that may be the user's is no longer freed with the temporaries.
+    if (observer.constructor === PerChannelMinMaxObserver) observer.forward(values);
+    else observer(values);
     const { scale, zeroPoint, limits, isCentred } = int8MappingOf(observer);
     const [scales, zeros] = [scale, zeroPoint].map((x) => x.expand(values.size(0)).contiguous());
     const [wideScales, wideZeros] = [scales, zeros].map((x) => alongAxis(x, 0, values.ndim));

@@ -1,0 +1,86 @@
+import { createWriteStream, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { parseArgs } from "node:util";
+import { chromium, type Page } from "playwright-core";
+import { serveSite } from "../../e2e/support/servers.ts";
+import { randomGguf } from "../../engine/bench/random-gguf.ts";
+import { showSize } from "../../engine/protocol/download.ts";
+import { browserFlags } from "../bench/browser.ts";
+import { ensureChromium } from "../support/chromium.ts";
+import { runCommand, saveBundle, wholeNumber } from "../support/cli.ts";
+
+const USAGE = `Usage: node scripts/run.js scripts/checks/large-model.ts [--layers N] [--device D] [--site DIR] [--bundle DIR]
+
+Writes a Q4_0 file of Qwen3-4B's sizes with random weights, adds it to the chat example of the built site (dist/site),
+and has it answer twice. Chromium takes the flags in $CHROMIUM_GPU_FLAGS. --device is webgpu or cpu.`;
+
+const SIZES = { vocab_size: 151936, hidden_size: 2560, intermediate_size: 9728, num_attention_heads: 20 };
+const TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}";
+
+async function timed(what: string, work: () => Promise<unknown>): Promise<void> {
+  const start = performance.now();
+  await work();
+  console.log(`${what} in ${((performance.now() - start) / 1000).toFixed(1)} s`);
+}
+
+async function chat(page: Page, file: string, device: string): Promise<void> {
+  const button = (name: string): Promise<void> => page.getByRole("button", { name, exact: true }).click();
+  const [field, failure] = [page.getByRole("textbox", { name: "Text for the script" }), page.locator(".failure")];
+  const asked = async (): Promise<void> => {
+    await field.or(failure).waitFor();
+    if (await failure.isVisible()) throw new Error(await failure.innerText());
+  };
+  await button("Examples");
+  await page.locator('[data-example="1-chat"]').first().click();
+  await page.getByLabel("Device", { exact: true }).selectOption(device);
+  await page.getByRole("tab", { name: "Files" }).click();
+  const [chooser] = await Promise.all([page.waitForEvent("filechooser"), button("Add files")]);
+  await timed("Added", () => chooser.setFiles(file).then(() => page.getByText(/^Added /).waitFor()));
+  await timed("Loaded and warmed up", () => button("Run").then(asked));
+  for (const line of ["Hello", "Go on"]) {
+    await field.fill(line);
+    await timed("Answered", () => field.press("Enter").then(() => field.waitFor({ state: "detached" }).then(asked)));
+    await page.waitForTimeout(500);
+    console.log(
+      await page
+        .getByText(/tokens, .* a second/)
+        .last()
+        .innerText(),
+    );
+  }
+}
+
+await runCommand(USAGE, async () => {
+  const text = (usual: string) => ({ type: "string", default: usual }) as const;
+  const options = { layers: text("36"), device: text("webgpu"), site: text("dist/site"), bundle: text("") };
+  const { layers, device, site, bundle } = parseArgs({ options }).values;
+  if (bundle) return (saveBundle(bundle, "large-model.mjs"), 0);
+  const folder = mkdtempSync(join(tmpdir(), "brazier-large-"));
+  const config = { ...SIZES, num_key_value_heads: 10, num_hidden_layers: wholeNumber("--layers", layers, 1) };
+  const [file, blob] = [join(folder, "large.gguf"), randomGguf({ config, type: "Q4_0" }, TEMPLATE)];
+  await pipeline(blob.stream(), createWriteStream(file));
+  console.log(`The file has ${showSize(blob.size)}`);
+  // A private window keeps its storage in memory.
+  const settings = {
+    executablePath: await ensureChromium(),
+    args: browserFlags(),
+    viewport: { width: 1440, height: 900 },
+  };
+  const [server, browser] = [
+    await serveSite(site),
+    await chromium.launchPersistentContext(join(folder, "profile"), settings),
+  ];
+  try {
+    browser.setDefaultTimeout(900_000);
+    const page = await browser.newPage();
+    await page.goto(server.url);
+    await chat(page, file, device);
+    return 0;
+  } finally {
+    await browser.close();
+    server.close();
+    rmSync(folder, { recursive: true });
+  }
+});
