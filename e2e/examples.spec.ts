@@ -5,7 +5,7 @@ const FOLDER = "app/examples";
 /** models.spec.ts runs the zoo's, and checks/hub-models.check.ts those that download their weights. */
 const ELSEWHERE = /^(models[/\\](?!gcn)|pretrained)/;
 const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
-  (path) => /^[^/\\]+[/\\][^/\\]+\.ts$/.test(path) && !ELSEWHERE.test(path),
+  (path) => /^[^/\\]+[/\\][^/\\]+\.(ts|py)$/.test(path) && !ELSEWHERE.test(path),
 );
 
 test("every example runs offline at its smallest size", async ({ ide }) => {
@@ -13,8 +13,8 @@ test("every example runs offline at its smallest size", async ({ ide }) => {
   for (const path of paths) {
     await test.step(path, async () => {
       const source = readFileSync(`${FOLDER}/${path}`, "utf8");
-      expect.soft(source, `${path} starts with a title and a summary`).toMatch(/^\/\/ \S.*\n\/\/\n\/\/ \S/);
-      await ide.open(source, { settings: { device: "auto", size: "tiny" } });
+      expect.soft(source, `${path} starts with a title and a summary`).toMatch(/^(\/\/|#) \S.*\n\1\n\1 \S/);
+      await ide.open(source, { version: path.endsWith(".py") ? 2 : 1, settings: { device: "auto", size: "tiny" } });
       await ide.start();
       await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, { timeout: 300_000 });
       expect.soft(await ide.page.locator(".failure").allTextContents(), path).toEqual([]);

@@ -1,8 +1,10 @@
 /** The artifacts of a run. Each batch of reports gives a new value. */
 import { create } from "zustand";
 import type {
+  DeviceName,
   DeviceReport,
   Failure,
+  KernelEdit,
   Measurement,
   NoticeArtifact,
   Picture,
@@ -22,6 +24,8 @@ export interface Run {
   readonly started: number;
   readonly ended: number;
   readonly device: DeviceReport | null;
+  /** The device that it was offered. Python uses a GPU only if its code says so. */
+  readonly picked: DeviceName;
   readonly size: Size;
   /** The sources as they ran. */
   readonly files: Readonly<Record<string, string>>;
@@ -39,6 +43,9 @@ export interface Run {
   readonly programs: readonly ProgramArtifact[];
   readonly notices: readonly NoticeArtifact[];
   readonly profiles: readonly Profile[];
+  /** The kept kernels that it was given, and the indices of those that took the place of a generated one. */
+  readonly kernels: readonly KernelEdit[];
+  readonly replaced: readonly number[];
   readonly plans: readonly ShardingPlan[];
   /** The label of the profile that the user chose to look at. */
   readonly chosenProfile: string | null;
@@ -49,6 +56,7 @@ export const EMPTY_RUN: Run = {
   started: 0,
   ended: 0,
   device: null,
+  picked: "cpu",
   size: "small",
   files: {},
   sites: [],
@@ -64,6 +72,8 @@ export const EMPTY_RUN: Run = {
   programs: [],
   notices: [],
   profiles: [],
+  kernels: [],
+  replaced: [],
   plans: [],
   chosenProfile: null,
 };
@@ -86,3 +96,11 @@ export function useProfile(): Profile | undefined {
     (run) => run.profiles.find(({ label }) => label === run.chosenProfile) ?? cachedDefault(run.profiles, catalog),
   );
 }
+
+/** The user's edit that ran in the place of this code. */
+export const useReplacement = (codes: readonly string[]): KernelEdit | undefined =>
+  useRun(({ kernels, replaced }) =>
+    kernels.find(
+      ({ original }, index) => replaced.includes(index) && codes.some((code) => code.trim() === original.trim()),
+    ),
+  );

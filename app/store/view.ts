@@ -8,22 +8,36 @@ const preferences = z.object({
   theme: z.enum(["system", "light", "dark"]).catch("system"),
   runOnEdit: z.boolean().catch(false),
   inlineMarks: z.boolean().catch(true),
+  /** The ways to start have been seen. */
+  hasStarted: z.boolean().catch(false),
+  exampleLanguage: z.enum(["typescript", "python"]).catch("typescript"),
 });
 type Preferences = z.infer<typeof preferences>;
 
 export const usePreferences = create<Preferences>(() => preferences.parse({ ...(readStored(KEY) as object) }));
 usePreferences.subscribe((state) => writeStored(KEY, state));
 
-export type DialogName = "gallery" | "projects" | "share" | "commands" | "settings";
+export type DialogName = "gallery" | "projects" | "share" | "commands" | "settings" | "manual";
+
+export interface PanelRequest {
+  readonly panel: string;
+  readonly focus?: boolean;
+  /** A run asks, which must not take the user from a layout that they picked. */
+  readonly byRun?: boolean;
+}
 
 interface ViewState {
   readonly dialog: DialogName | null;
   /** The panel that was last asked for. Each request is a new object. */
-  readonly request: { readonly panel: string; readonly focus: boolean } | null;
+  readonly request: PanelRequest | null;
   /** The draft that is shown as the "test this GPU" page, in place of the panels. */
   readonly gpuTest: string | null;
+  /** The project that is shown as a report, in place of the panels. */
+  readonly report: string | null;
   /** The name of the active file is being edited. */
   readonly renaming: boolean;
+  /** Text that has not been pasted yet, since it looks like Python. */
+  readonly pastedPython: { readonly text: string; insert(): void } | null;
   readonly systemDark: boolean;
   readonly narrow: boolean;
 }
@@ -39,13 +53,16 @@ export const useView = create<ViewState>(() => ({
   dialog: null,
   request: null,
   gpuTest: null,
+  report: null,
   renaming: false,
+  pastedPython: null,
   ...media(),
 }));
 for (const query of [darkQuery, narrowQuery]) query.addEventListener("change", () => useView.setState(media()));
 
 export const showDialog = (dialog: DialogName | null): void => useView.setState({ dialog });
 export const showPanel = (panel: string, focus = false): void => useView.setState({ request: { panel, focus } });
+export const bringForward = (panel: string): void => useView.setState({ request: { panel, byRun: true } });
 
 export function useTheme(): "light" | "dark" {
   const theme = usePreferences((state) => state.theme);
