@@ -2,6 +2,7 @@
 import { setSiteNamer } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { init, set_default_device } from "../index.ts";
+import { provideFileHost } from "../models/hub/host.ts";
 import type { BootOptions, DeviceName, Job, RunJob } from "../protocol/index.ts";
 import { provideThreads } from "../backend/runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
@@ -12,6 +13,7 @@ import type { Language } from "./language.ts";
 import { linkByDataUrls } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
+import { listFiles, openFile, readBytes, saveFile } from "./playground/files.ts";
 import { raceKernel } from "./race.ts";
 import { session } from "./session.ts";
 import { Interruption, runWatched, watcherFor } from "./steps/index.ts";
@@ -86,6 +88,7 @@ export async function serve(
   if (options.dataModules) linkByDataUrls();
   Error.stackTraceLimit = 100;
   installConsole();
+  provideFileHost({ list: listFiles, read: readBytes, open: openFile, write: saveFile });
   connect(port, (job) => void perform(job, language));
   const names = await init(options.appleProfile ? { profile: "apple" } : {});
   post({ type: "ready", devices: names.map((name) => describeDevice(name as DeviceName)) });

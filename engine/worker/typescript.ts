@@ -1,20 +1,17 @@
 /** Runs a TypeScript project. */
 import { exportScript } from "../export/script/index.ts";
 import { synchronize } from "../index.ts";
-import { provideFileHost } from "../models/hub/host.ts";
 import type { Script } from "../protocol/index.ts";
 import { report, settle } from "./channel.ts";
 import { installHooks } from "./hooks.ts";
 import type { Language } from "./language.ts";
 import { describeFailure, type Libraries, link } from "./linker.ts";
-import { listFiles, openFile, readBytes, saveFile } from "./playground/files.ts";
 import { watchTypeScript } from "./steps/typescript.ts";
 import { noteTimers, untilFinished } from "./unfinished.ts";
 
 export const typescript = (libraries: Libraries): Language<Script> => ({
   describeFailure,
   async load({ script, device, exports }, watcher) {
-    provideFileHost({ list: listFiles, read: readBytes, open: openFile, write: saveFile });
     installHooks(script.sites, libraries, watcher);
     if (watcher) watchTypeScript(watcher);
     noteTimers();

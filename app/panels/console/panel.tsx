@@ -47,9 +47,11 @@ function Lines(): ReactNode {
   const sites = useRun((run) => run.sites);
   const { attach, element, first, end } = useRowWindow(lines.length, ROW_HEIGHT);
   const following = useRef(true);
+  // The text box takes some of the room.
+  const isAsking = useInput(({ wanted }) => wanted.length > 0);
   useLayoutEffect(() => {
     if (following.current) element?.scrollTo({ top: element.scrollHeight });
-  }, [element, lines]);
+  }, [element, lines, isAsking]);
   const save = (): void => offerFile("console.txt", wholeText());
   return (
     <>

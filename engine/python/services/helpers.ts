@@ -10,7 +10,7 @@ interface Asked extends Callback {
   reject(error: unknown): void;
 }
 
-function* callAsync(helper: (...args: unknown[]) => unknown, args: unknown[]): Work {
+export function* callAsync(helper: (...args: unknown[]) => unknown, args: unknown[]): Work {
   const asked: Asked[] = [];
   let wake: (() => void) | undefined;
   const asAsync = (callee: unknown): unknown =>

@@ -5,6 +5,7 @@ import { autogradServices } from "./autograd.ts";
 import { compileServices } from "./compile.ts";
 import { deviceServices } from "./devices.ts";
 import { helperServices } from "./helpers.ts";
+import { modelServices } from "./models.ts";
 import { operatorServices } from "./operators.ts";
 import { optimizerServices } from "./optimizers.ts";
 import { programServices } from "./programs.ts";
@@ -17,6 +18,7 @@ export const SERVICES: Services = {
   ...compileServices,
   ...deviceServices,
   ...helperServices,
+  ...modelServices,
   ...operatorServices,
   ...optimizerServices,
   ...programServices,
