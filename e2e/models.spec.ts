@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { randomGguf } from "../engine/bench/random-gguf.ts";
 import { expect, test } from "./support/fixtures.ts";
+import type { Ide } from "./support/ide.ts";
 
 const HUB = "https://huggingface.co/";
 const STORIES = readFileSync("app/examples/models/stories.ts", "utf8");
@@ -91,18 +92,31 @@ test("from_pretrained reads what the project saved, and names a model that the H
   await expect(ide.console).toContainText(/same: true.*private or gated.*drop them.*There is no config.json/s);
 });
 
+async function dropModel(ide: Ide): Promise<void> {
+  const sizes = { vocab_size: 272, hidden_size: 32, intermediate_size: 64, num_hidden_layers: 1 };
+  const config = { ...sizes, num_attention_heads: 2, num_key_value_heads: 1 };
+  const file = randomGguf({ config, type: "Q4_0" }, "{% for message in messages %}{{ message.content }}{% endfor %}");
+  await ide.drop("mine.gguf", new Uint8Array(await file.arrayBuffer()));
+  await expect(await ide.show("Files")).toContainText("mine.gguf");
+}
+
+test("the chat runs in Python too", async ({ ide }) => {
+  await ide.open(readFileSync("app/examples/pretrained/1-chat.py", "utf8"));
+  await dropModel(ide);
+  await ide.start();
+  for (const line of ["Où ?", ""]) await ide.answer(line);
+  await ide.ended();
+  await expect(ide.console).toContainText(/You: Où \?.* a second/s);
+});
+
 test("the chat reads a dropped GGUF file, asks for lines, and lights a kernel of the model's source", async ({
   ide,
   page,
 }) => {
-  const sizes = { vocab_size: 272, hidden_size: 32, intermediate_size: 64, num_hidden_layers: 1 };
-  const config = { ...sizes, num_attention_heads: 2, num_key_value_heads: 1 };
-  const file = randomGguf({ config, type: "Q4_0" }, "{% for message in messages %}{{ message.content }}{% endfor %}");
   await ide.open("");
   await ide.button("Examples").click();
   await page.locator('[data-example="1-chat"]').click();
-  await ide.drop("mine.gguf", new Uint8Array(await file.arrayBuffer()));
-  await expect(await ide.show("Files")).toContainText("mine.gguf");
+  await dropModel(ide);
   await ide.start();
   await ide.answer("Où ?");
   await expect(ide.console).toContainText(/You: Où \?.* a second/s);
