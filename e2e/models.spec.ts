@@ -101,7 +101,7 @@ async function dropModel(ide: Ide): Promise<void> {
 }
 
 test("the chat runs in Python too", async ({ ide }) => {
-  await ide.open(readFileSync("app/examples/pretrained/1-chat.py", "utf8"));
+  await ide.open(readFileSync("app/examples/pretrained/1-chat.py", "utf8"), { version: 2 });
   await dropModel(ide);
   await ide.start();
   for (const line of ["Où ?", ""]) await ide.answer(line);

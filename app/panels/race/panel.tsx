@@ -1,6 +1,6 @@
 import { Flag, Square, Undo2 } from "lucide-react";
 import type { ReactNode } from "react";
-import type { RaceResult, ShaderProblem } from "../../../engine/protocol/index.ts";
+import { areTied, type RaceResult, type ShaderProblem } from "../../../engine/protocol/index.ts";
 import { race, stop } from "../../sandbox/runner.ts";
 import { useDevices } from "../../store/devices.ts";
 import { useProject, writeKernelEdit } from "../../store/project.ts";
@@ -12,12 +12,9 @@ import { ShaderEditor } from "./shader-editor.tsx";
 
 const NO_PROBLEMS: readonly ShaderProblem[] = [];
 
-/** A steady device has quartiles closer together than the clock can tell. */
-const LEAST_GAIN = 1.01;
-
 /** It is right, and no slower. */
 const isWin = ({ agreement, edited, original }: Extract<RaceResult, { outcome: "timed" }>): boolean =>
-  agreement.agrees && edited.low <= LEAST_GAIN * original.high;
+  agreement.agrees && (edited.median <= original.median || areTied(edited, original));
 
 function Verdict({ result }: { result: RaceResult | string }): ReactNode {
   const software = useDevices(({ devices }) => devices?.some((device) => device.software));
@@ -31,7 +28,7 @@ function Verdict({ result }: { result: RaceResult | string }): ReactNode {
     );
   }
   const { original, edited, agreement, compileMilliseconds, method } = result;
-  const tied = original.low <= LEAST_GAIN * edited.high && edited.low <= LEAST_GAIN * original.high;
+  const tied = areTied(original, edited);
   return (
     <dl className="facts" title={`Timed as ${method}`}>
       <div>
