@@ -6,6 +6,7 @@ import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
+import { dropFile } from "../support/drop-file.ts";
 import type { Ide } from "../support/ide.ts";
 import { expect, test as base } from "../support/fixtures.ts";
 
@@ -62,7 +63,7 @@ for (const name of RECORDED)
       if (faults.length > 0) throw new Error(faults.join("\\n"));
       console.log(summary);`;
     await ide.open(script, { settings, files: { "compare.ts": compare } });
-    await ide.pick(join(FOLDER, name));
+    await dropFile(ide.page, join(FOLDER, name));
     await ide.start();
     await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, LONG);
     await ide.ended();
@@ -110,7 +111,7 @@ test.describe("the examples", () => {
     await openExample(ide, "4-transcribe");
     const file = test.info().outputPath("said.wav");
     execFileSync("espeak-ng", ["-v", "en-us", "-s", "140", "-w", file, "The fishing boats are coming home."]);
-    await ide.pick(file);
+    await dropFile(ide.page, file);
     await ide.run();
     await expect(ide.console).toContainText(/0:00.0 .*coming home/i);
   });
@@ -118,7 +119,7 @@ test.describe("the examples", () => {
   test("classifying", async ({ ide }) => {
     needs("resnet-50");
     await openExample(ide, "5-classify");
-    await ide.pick("docs/playground.png");
+    await dropFile(ide.page, "docs/playground.png");
     await ide.run();
     await expect(await ide.show("Console")).toContainText(/% web site/);
   });

@@ -1,5 +1,4 @@
 import { readFile } from "node:fs/promises";
-import { basename } from "node:path";
 import { expect, type Locator, type Page } from "@playwright/test";
 import { type ProjectDocument, projectDocument } from "../../app/share/document.ts";
 import { encodeLink } from "../../app/share/link.ts";
@@ -168,17 +167,6 @@ export class Ide {
     const field = this.page.getByRole("textbox", { name: "Text for the script" });
     await field.fill(line, patience);
     await field.press("Enter");
-  }
-
-  /** Adds a file from the disk, which may be large. */
-  async pick(path: string): Promise<void> {
-    const panel = await this.show("Files");
-    const [chooser] = await Promise.all([
-      this.page.waitForEvent("filechooser"),
-      panel.getByRole("button", { name: "Add files" }).click(),
-    ]);
-    await chooser.setFiles(path);
-    await expect(panel).toContainText(basename(path));
   }
 
   async drop(name: string, content: string | Uint8Array): Promise<void> {

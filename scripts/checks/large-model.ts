@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { parseArgs } from "node:util";
 import { chromium, type Page } from "playwright-core";
+import { dropFile } from "../../e2e/support/drop-file.ts";
 import { serveSite } from "../../e2e/support/servers.ts";
 import { randomGguf } from "../../engine/bench/random-gguf.ts";
 import { showSize } from "../../engine/protocol/download.ts";
@@ -13,7 +14,7 @@ import { runCommand, saveBundle, wholeNumber } from "../support/cli.ts";
 
 const USAGE = `Usage: node scripts/run.js scripts/checks/large-model.ts [--layers N] [--device D] [--site DIR] [--bundle DIR]
 
-Writes a Q4_0 file of Qwen3-4B's sizes with random weights, adds it to the chat example of the built site (dist/site),
+Writes a Q4_0 file of Qwen3-4B's sizes with random weights, drops it onto the chat example of the built site (dist/site),
 and has it answer twice. Chromium takes the flags in $CHROMIUM_GPU_FLAGS. --device is webgpu or cpu.`;
 
 const SIZES = { vocab_size: 151936, hidden_size: 2560, intermediate_size: 9728, num_attention_heads: 20 };
@@ -35,9 +36,7 @@ async function chat(page: Page, file: string, device: string): Promise<void> {
   await button("Examples");
   await page.locator('[data-example="1-chat"]').first().click();
   await page.getByLabel("Device", { exact: true }).selectOption(device);
-  await page.getByRole("tab", { name: "Files" }).click();
-  const [chooser] = await Promise.all([page.waitForEvent("filechooser"), button("Add files")]);
-  await timed("Added", () => chooser.setFiles(file).then(() => page.getByText(/^Added /).waitFor()));
+  await timed("Added", () => dropFile(page, file));
   await timed("Loaded and warmed up", () => button("Run").then(asked));
   for (const line of ["Hello", "Go on"]) {
     await field.fill(line);
