@@ -75,7 +75,7 @@ export function quantizeWeight(weight: Tensor, qconfig: QConfig): QuantizedWeigh
       "a weight has one scale for each output channel, so its observer's ch_axis must be 0",
     );
     // What is given to a call of a module that may be the user's is no longer freed with the temporaries.
-    if (observer.constructor === PerChannelMinMaxObserver) observer.forward(values);
+    if (Object.getPrototypeOf(observer) === PerChannelMinMaxObserver.prototype) observer.forward(values);
     else observer(values);
     const { scale, zeroPoint, limits, isCentred } = int8MappingOf(observer);
     const [scales, zeros] = [scale, zeroPoint].map((x) => x.expand(values.size(0)).contiguous());
