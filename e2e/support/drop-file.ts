@@ -5,7 +5,11 @@ import type { Page } from "playwright-core";
 export async function dropFile(page: Page, path: string): Promise<void> {
   const session = await page.context().newCDPSession(page);
   const data = { items: [], files: [resolve(path)], dragOperationsMask: 1 };
-  for (const type of ["dragEnter", "dragOver", "drop"] as const)
-    await session.send("Input.dispatchDragEvent", { type, x: 200, y: 300, data });
+  const send = (type: "dragEnter" | "dragOver" | "drop"): Promise<unknown> =>
+    session.send("Input.dispatchDragEvent", { type, x: 200, y: 300, data });
+  for (const type of ["dragEnter", "dragOver"] as const) await send(type);
+  // A new element under the pointer takes a drop only after it has been entered and crossed.
+  await page.locator(".drop-zone").waitFor();
+  for (const type of ["dragOver", "dragOver", "drop"] as const) await send(type);
   await page.getByText(`Added ${basename(path)} to the project`).waitFor();
 }
