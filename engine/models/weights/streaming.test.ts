@@ -69,7 +69,10 @@ test("weights that lie past 8 GiB of a file are read", async () => {
   const end = 8 + file.readUInt32LE(0);
   const header = JSON.parse(file.toString("utf8", 8, end));
   for (const entry of Object.values(header)) entry.data_offsets &&= entry.data_offsets.map((at) => at + gap);
-  header["model.rotary_emb.inv_freq"] = { dtype: "F32", shape: [gap / 4], data_offsets: [0, gap] };
+  for (const part of [0, 1, 2, 3]) {
+    const data_offsets = [(part * gap) / 4, ((part + 1) * gap) / 4];
+    header[`model.layers.${part}.rotary_emb.inv_freq`] = { dtype: "F32", shape: [gap / 16], data_offsets };
+  }
   const [text, path] = [Buffer.from(JSON.stringify(header)), `${folder}/model.safetensors`];
   // The gap takes no room on the disk.
   writeFileSync(path, Buffer.concat([Buffer.from(BigUint64Array.of(BigInt(text.length)).buffer), text]));
