@@ -35,7 +35,7 @@ async function chat(page: Page, file: string, device: string): Promise<void> {
   };
   await button("Examples");
   await page.locator('[data-example="1-chat"]').first().click();
-  await page.getByLabel("Device", { exact: true }).selectOption(device);
+  await page.getByRole("combobox", { name: "Device" }).selectOption({ index: device === "cpu" ? 1 : 2 });
   await timed("Added", () => dropFile(page, file));
   await timed("Loaded and warmed up", () => button("Run").then(asked));
   for (const line of ["Hello", "Go on"]) {
