@@ -8,6 +8,7 @@ import { distributionServices } from "./distributions.ts";
 import { formulaServices } from "./formulas.ts";
 import { helperServices } from "./helpers.ts";
 import { kernelServices } from "./kernels.ts";
+import { modelServices } from "./models.ts";
 import { operatorServices } from "./operators.ts";
 import { optimizerServices } from "./optimizers.ts";
 import { programServices } from "./programs.ts";
@@ -23,6 +24,7 @@ export const SERVICES: Services = {
   ...formulaServices,
   ...helperServices,
   ...kernelServices,
+  ...modelServices,
   ...operatorServices,
   ...optimizerServices,
   ...programServices,
