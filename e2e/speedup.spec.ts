@@ -27,7 +27,7 @@ test("a pasted script goes to a ladder, a link, and a second reader", FRESH, asy
   await expect(ide.source).not.toContainText("reduce-overhead");
 
   await ide.button("Share").click();
-  await page.getByLabel("Title").fill("A small CNN");
+  await page.getByRole("textbox", { name: "Title" }).fill("A small CNN");
   await page.getByLabel("A note for the reader").fill("Does it pay on | yours?");
   await page.keyboard.press("Escape");
   const link = await ide.shareLink();

@@ -1,3 +1,4 @@
+import { longestBar } from "../speedup/ladder.ts";
 import { type Comparison, textsOf } from "./summary.ts";
 
 const [WIDTH, MARGIN, ROW, SCALE] = [800, 32, 34, 2];
@@ -28,7 +29,7 @@ export async function drawPicture(title: string, { title: headline, device, rows
   write(device, MARGIN, 100, "muted", "13px", whole);
 
   const medians = rows.map(({ time }) => time?.median ?? 0);
-  const slowest = Math.min(Math.max(...medians), 2 * (medians[0] || Infinity));
+  const slowest = longestBar(medians);
   const fastest = Math.min(
     ...rows.map(({ time, agreement }) => (agreement?.agrees !== false && time?.median) || Infinity),
   );
@@ -40,6 +41,8 @@ export async function drawPicture(title: string, { title: headline, device, rows
     pen.beginPath();
     pen.roundRect(COLUMNS.bar, y - 9, Math.min(1, medians[index] / slowest) * (COLUMNS.barEnd - COLUMNS.bar), 18, 4);
     pen.fill();
+    ink("surface");
+    if (medians[index] > slowest) for (const gap of [8, 18, 28]) pen.fillRect(COLUMNS.barEnd - gap, y - 9, 4, 18);
     write(time, COLUMNS.time, y + 5, "text", "13px", COLUMNS.barEnd - COLUMNS.time + 6);
     write(speedup, COLUMNS.speedup, y + 5, "text", "700 15px", COLUMNS.time - COLUMNS.speedup + 4);
     const color = row.failure || row.agreement?.agrees === false ? "bad" : row.agreement ? "good" : "muted";

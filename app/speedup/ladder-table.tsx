@@ -2,7 +2,7 @@ import type { ReactNode } from "react";
 import { speedupOf } from "../analysis/speedup.ts";
 import { AgreementBadge, SpeedupFigure, Timing } from "../ui/agreement.tsx";
 import { formatBytes, formatTime } from "../ui/format.ts";
-import { bestOf, type Ladder, type Rung } from "./ladder.ts";
+import { bestOf, type Ladder, longestBar, type Rung } from "./ladder.ts";
 import "./speedup.css";
 
 function Verdict({ rung, isFirst, isCurrent }: { rung: Rung; isFirst: boolean; isCurrent: boolean }): ReactNode {
@@ -24,11 +24,7 @@ export function LadderTable({ ladder, current, chosen, onChoose }: Props): React
   const { rungs, kind } = ladder;
   const [first] = rungs;
   const best = bestOf(ladder);
-  // One slow rung must not shrink all the others to nothing.
-  const slowest = Math.min(
-    Math.max(...rungs.map(({ time }) => time?.median ?? 0)),
-    2 * (first.time?.median ?? Infinity),
-  );
+  const slowest = longestBar(rungs.map(({ time }) => time?.median ?? 0));
   return (
     <table className="table rungs" aria-label="Ladder">
       <thead>
@@ -57,7 +53,7 @@ export function LadderTable({ ladder, current, chosen, onChoose }: Props): React
                   {name}
                 </button>
                 <span className="rung-bar">
-                  {time && <i data-tone={tone} style={{ width: `${Math.min(100, (100 * time.median) / slowest)}%` }} />}
+                  {time && <i data-tone={tone} data-cut={time.median > slowest} style={{ width: `${Math.min(100, (100 * time.median) / slowest)}%` }} />}
                 </span>
               </td>
               <td className="number">{time && <Timing time={time} />}</td>

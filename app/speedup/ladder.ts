@@ -59,6 +59,9 @@ export function bestOf({ rungs }: Ladder): Rung {
   return better.toSorted((a, b) => (a.time?.median ?? 0) - (b.time?.median ?? 0)).at(0) ?? first;
 }
 
+/** The time of a full bar. One slow variant must not shrink all the others to nothing, so its bar is cut. */
+export const longestBar = (medians: readonly number[]): number => Math.min(Math.max(...medians), 4 * (medians[0] || Infinity));
+
 export function headlineOf(measured: Ladder): string {
   const [[first], best] = [measured.rungs, bestOf(measured)];
   if (!first.time || !best.time) return "Nothing was timed";

@@ -34,6 +34,7 @@ export function RungChanges({ ladder, rung, mayApply }: { ladder: Ladder; rung: 
   const measured = measuredFiles(ladder, files);
   const isSet = !rung.setting || rung.setting === settings.device;
   const isApplied = JSON.stringify(measured?.applied) === JSON.stringify(rung.edits) && isSet;
+  if (isApplied && rung === ladder.rungs[0]) return null;
   return (
     <section className="changes" aria-label="Changes">
       <header>
