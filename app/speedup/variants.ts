@@ -63,7 +63,9 @@ export function variantsOf(subject: Subject, facts: Facts): Variant[] {
   const isMixed = calls.some(({ types }) => types.some((type) => type.includes("float16")));
   if (isGpu && !isMixed) addBoth("float16", rewriter.float16(), { tolerance: TOLERANCES.float16 });
   const trains = subject.backwards.length > 0;
-  if (!trains && calls.some(({ op }) => op === "linear"))
+  // Layers are swapped inside their parent.
+  const hasLayers = calls.some(({ op }) => op === "linear") && subject.calls.every(({ name }) => name !== "Linear");
+  if (!trains && hasLayers)
     addBoth("int8 weights", rewriter.int8(), { tolerance: TOLERANCES.int8 });
 
   if (!other) return variants;

@@ -7,7 +7,7 @@ const ONE_CALL = `import torch
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 8))
 with torch.no_grad():
     print(model(torch.randn(16, 64)).shape)`;
-const ONE_CALL_TS = `const model = new torch.nn.Linear(64, 8);
+const ONE_CALL_TS = `const model = new torch.nn.Sequential(new torch.nn.Linear(64, 8));
 torch.scope(() => torch.no_grad(() => model(torch.randn([16, 64]))).sum());`;
 const SHORT = TRAINING.replace("step < 150", "step < 14").replace("[64, 32]", "[8, 32]");
 
