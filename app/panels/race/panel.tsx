@@ -14,7 +14,7 @@ const NO_PROBLEMS: readonly ShaderProblem[] = [];
 
 /** It is right, and no slower. */
 const isWin = ({ agreement, edited, original }: Extract<RaceResult, { outcome: "timed" }>): boolean =>
-  agreement.agrees && (edited.median < original.median || areTied(original, edited));
+  agreement.agrees && (edited.median < original.median || areTied(edited, original));
 
 function Verdict({ result }: { result: RaceResult | string }): ReactNode {
   const software = useDevices(({ devices }) => devices?.some((device) => device.software));
