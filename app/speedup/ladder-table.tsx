@@ -53,7 +53,13 @@ export function LadderTable({ ladder, current, chosen, onChoose }: Props): React
                   {name}
                 </button>
                 <span className="rung-bar">
-                  {time && <i data-tone={tone} data-cut={time.median > slowest} style={{ width: `${Math.min(100, (100 * time.median) / slowest)}%` }} />}
+                  {time && (
+                    <i
+                      data-tone={tone}
+                      data-cut={time.median > slowest}
+                      style={{ width: `${Math.min(100, (100 * time.median) / slowest)}%` }}
+                    />
+                  )}
                 </span>
               </td>
               <td className="number">{time && <Timing time={time} />}</td>

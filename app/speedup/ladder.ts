@@ -60,7 +60,8 @@ export function bestOf({ rungs }: Ladder): Rung {
 }
 
 /** The time of a full bar. One slow variant must not shrink all the others to nothing, so its bar is cut. */
-export const longestBar = (medians: readonly number[]): number => Math.min(Math.max(...medians), 4 * (medians[0] || Infinity));
+export const longestBar = (medians: readonly number[]): number =>
+  Math.min(Math.max(...medians), 4 * (medians[0] || Infinity));
 
 export function headlineOf(measured: Ladder): string {
   const [[first], best] = [measured.rungs, bestOf(measured)];

@@ -65,8 +65,7 @@ export function variantsOf(subject: Subject, facts: Facts): Variant[] {
   const trains = subject.backwards.length > 0;
   // Layers are swapped inside their parent.
   const hasLayers = calls.some(({ op }) => op === "linear") && subject.calls.every(({ name }) => name !== "Linear");
-  if (!trains && hasLayers)
-    addBoth("int8 weights", rewriter.int8(), { tolerance: TOLERANCES.int8 });
+  if (!trains && hasLayers) addBoth("int8 weights", rewriter.int8(), { tolerance: TOLERANCES.int8 });
 
   if (!other) return variants;
   const [name, setting] = [isGpu ? "on the CPU" : "on the GPU", other.name];

@@ -61,7 +61,8 @@ export const useView = create<ViewState>(() => ({
 for (const query of [darkQuery, narrowQuery]) query.addEventListener("change", () => useView.setState(media()));
 
 export const showDialog = (dialog: DialogName | null): void => useView.setState({ dialog });
-export const showPanel = (panel: string, focus = false): void => useView.setState({ request: { panel, focus }, ...(focus && { report: null }) });
+export const showPanel = (panel: string, focus = false): void =>
+  useView.setState({ request: { panel, focus }, ...(focus && { report: null }) });
 export const bringForward = (panel: string): void => useView.setState({ request: { panel, byRun: true } });
 
 export function useTheme(): "light" | "dark" {
