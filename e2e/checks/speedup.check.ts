@@ -9,6 +9,14 @@ with torch.no_grad():
     print(model(torch.randn(16, 64)).shape)`;
 const ONE_CALL_TS = `const model = new torch.nn.Sequential(new torch.nn.Linear(64, 8));
 torch.scope(() => torch.no_grad(() => model(torch.randn([16, 64]))).sum());`;
+const SHORT_PYTHON = `import torch
+model = torch.nn.Linear(8, 4).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(8):
+    loss = model(torch.randn(8, 8).cuda()).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()`;
 const SHORT = TRAINING.replace("step < 150", "step < 14").replace("[64, 32]", "[8, 32]");
 
 const SCRIPTS = [
@@ -17,12 +25,7 @@ const SCRIPTS = [
   ["one call in Python", ONE_CALL, { version: 2 }, "int8 weights"],
   ["one call in TypeScript", ONE_CALL_TS, {}, "int8 weights, compiled"],
   ["a training loop on a GPU", SHORT, ON_GPU, "on the CPU"],
-  [
-    "a Python loop on a GPU",
-    TRANSFORMER.replace("range(60)", "range(6)"),
-    { ...ON_GPU, version: 2 },
-    "float16, compiled",
-  ],
+  ["a Python loop on a GPU", SHORT_PYTHON, { ...ON_GPU, version: 2 }, "float16, compiled"],
 ] as const;
 
 for (const [name, script, options, rung] of SCRIPTS) {
