@@ -61,6 +61,7 @@ export type {
   Streamer,
 } from "./generation-config.ts";
 export * as audio from "./companions/audio.ts";
+export * as einops from "./companions/einops.ts";
 export * as text from "./companions/text.ts";
 export * as vision from "./companions/vision.ts";
 export { DownloadError } from "../protocol/download.ts";

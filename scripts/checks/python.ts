@@ -49,6 +49,11 @@ await runCommand(USAGE, async () => {
     "ruff check .",
     "ruff format --check engine/python engine/worker/python",
   ].map((tool) => `"${PYTHON}" -m ${tool}`);
-  const steps = [`${run} -m pytest --quiet engine/python/tests`, ...corpusSteps(run, corpus), ...tools];
+  const steps = [
+    `${run} -m pytest --quiet engine/python/tests`,
+    `${run} scripts/conformance/names.py --check`,
+    ...corpusSteps(run, corpus),
+    ...tools,
+  ];
   return conclude(await runSteps(steps, Math.max(2, Math.min(availableParallelism(), 8))));
 });

@@ -2,7 +2,7 @@
 import { ancestors } from "../../compiler/rewrite.ts";
 import { buildSignature, type Signature } from "../../compiler/signature.ts";
 import { BoundedCache } from "../../core/cache.ts";
-import { isFloat } from "../../core/dtype.ts";
+import { defaultFloat, isFloat } from "../../core/dtype.ts";
 import { ArgumentError } from "../../core/errors.ts";
 import type { Settings } from "../../core/settings.ts";
 import { mapLeaves } from "../../core/tree.ts";
@@ -53,7 +53,8 @@ function suits({ call: template, inputs }: Signature, { tensors, inplace }: Boun
 /** Autocast and the other settings take effect here: they are part of the signature. */
 export function signatureOf(call: BoundCall, device: Device, measured: readonly number[] | null): Signature {
   const { form, args, tensors, scalars, inplace } = call;
-  const { settings } = modes();
+  const float = defaultFloat();
+  const settings = float === "float32" ? modes().settings : { ...modes().settings, float };
   const memo = measured?.length === 0 ? call.memo : undefined;
   const within = settingsKey(settings);
   if (memo?.signature && memo.key === call.key && memo.settings === within && suits(memo.signature, call, device))

@@ -96,7 +96,6 @@ class Source {
     });
     const trace = new GraphTrace(false, `${this.name} cannot be traced as one graph`);
     const { capture, transaction, grad, settings } = modes();
-    capture?.flush(`${this.name} was traced`);
     setModes({ ...trace.modes, grad: this.modes.grad, settings: this.modes.settings });
     try {
       const graph = graphOf(this.module, trace, inputs, yield* callPython(this.callee, ...inputs));
@@ -157,6 +156,7 @@ class HeldModule {
 }
 
 function* derive(source: Source, make: (module: Source["module"]) => Runnable): Work {
+  modes().capture?.flush("a function was traced");
   return new HeldProgram(yield* source.attempt(() => temporaries(() => make(source.module))), source);
 }
 

@@ -4,12 +4,14 @@ import copy
 import io
 import math
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map
 
 NUMBERS = """
 i / 2, i // 2, i % 3, i * 2, i * 2.0, i + True, i ** 2, i ** 2.0, 2 ** i, 2.0 ** i, 7 // (i + 1), 7 % (i + 1), 1 - i, 1 / (i + 1)
@@ -113,6 +115,16 @@ nn.init.sparse_(torch.empty(6, 5), 0.5), nn.init.dirac_(torch.empty(4, 2, 3), 2)
 F.gumbel_softmax(x), F.gumbel_softmax(x, 0.5, True), torch.rand(1)
 """
 
+COMPLEX = """
+z = torch.complex(x, x.flip(0)); z, z * 2j, 1 - z, (1j * x).exp(), z.real, z.imag, z.abs(), z.conj(), z.mH, z[1, ::2], z[0, 0].item(), z[0].tolist() == z[0].tolist(), str(z[0])
+z = torch.tensor([1 + 2j, 3]); z[1] = 4j; z.real += 1; z, z.cdouble(), z.is_complex(), z.numpy(), torch.tensor(np.array([1j])), torch.zeros(1, dtype=torch.cfloat)
+a = np.array([1j, 2]); z = torch.from_numpy(a); a *= 2; y = z + 0; z += 1; a, y
+torch.fft.irfft(torch.fft.rfft(x) * torch.polar(torch.ones(3), x[:, 0])), torch.view_as_complex(x.view(3, 2, 2))
+w = nn.Parameter(torch.complex(x, x)); w.register_hook(lambda g: g * 1j); o = torch.optim.Adam([w], 0.1); (w * w).abs().sum().backward(); o.step(); w, w.grad, w.data
+torch.complex(x, x).requires_grad_().sum().backward()  # fails
+z = torch.complex(x, -x); pickle.loads(pickle.dumps(z.T[1:])), copy.deepcopy(z)
+"""
+
 NUMPY = """
 x.numpy(), np.asarray(i), np.array(b), x.T.numpy(), x[0, 0].numpy(), np.sin(x), np.mean(x.numpy()), np.stack([x, x]), x + np.ones(4), np.array([x[0, 0], x[0, 1]])
 a = np.arange(6.0).reshape(2, 3); torch.from_numpy(a), torch.tensor(a), torch.as_tensor(a.T), torch.Tensor(a), torch.tensor([a, a]), torch.tensor(np.float32(1)), torch.LongTensor(a)
@@ -132,7 +144,7 @@ def lines(*tables):
     return [line for table in tables for line in table.strip().splitlines()]
 
 
-@pytest.mark.parametrize("source", lines(NUMBERS, INDEXING, PRINTING, RANDOM, NUMPY))
+@pytest.mark.parametrize("source", lines(NUMBERS, INDEXING, PRINTING, RANDOM, COMPLEX, NUMPY))
 def test_expression(source, evaluates_like_pytorch):
     for _ in range(2):
         torch.manual_seed(0)
@@ -172,6 +184,28 @@ def test_save_and_load(dtype, device, like_pytorch):
     assert loaded["base"].device == base.device
     loaded["base"].zero_()
     like_pytorch(loaded, torch.load("file.pt", map_location="cpu"))
+
+
+FILES = Path(__file__).parents[2] / "torch/serialization/fixtures"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", ["checkpoint", "checkpoint-legacy", "complex", "no-checksums", "sparse", "whole-model"]
+)
+def test_load_pytorchs_files(name, like_pytorch):
+    loaded = torch.load(FILES / f"{name}.pt", weights_only=not name.startswith(("whole-model", "checkpoint")))
+    loaded = [repr(loaded), loaded.state_dict()] if name == "whole-model" else loaded
+    like_pytorch(tree_map(lambda leaf: leaf.to_dense() if isinstance(leaf, torch.Tensor) else leaf, loaded))
+
+
+@pytest.mark.brazier
+def test_load_other_files():
+    with pytest.raises(pickle.UnpicklingError, match="getcwd is not allowed"):
+        torch.load(FILES / "command.pt")
+    with pytest.raises(RuntimeError, match="float8"):
+        torch.load(FILES / "float8.pt")
+    assert any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(torch.load(FILES / "version-1.safetensors")))
 
 
 def test_load_runs_no_code_unless_asked(like_pytorch):

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
-from itertools import count
+from functools import cache
 from operator import attrgetter
 from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 from . import _sharing
+from ._elements import pack, upload
 from ._link import (
     BATCH_NUMBERS,
     Remote,
@@ -34,7 +34,7 @@ from ._link import (
     wrap,
 )
 from ._sharing import share_with
-from ._types import Size, TensorType, defaults, device, dtype, float32, memory_format, strided, tensor_type
+from ._types import Size, TensorType, defaults, device, dtype, memory_format, strided, tensor_type
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -164,19 +164,6 @@ def _remember(key: tuple[Any, ...], floats: list[float], template: Template) -> 
         post("forgetTemplates")
 
 
-def _is_promoted(path: str, kwargs: dict[str, Any], args: tuple[Any, ...], tensors: list[Any], result: Any) -> bool:
-    """Whether the engine has made floats of integers. It makes float32, which need not be the default."""
-    if defaults.dtype is float32 or getattr(result, "dtype", None) is not float32 or path == ".float":
-        return False
-    names_dtype = any(type(arg) is dtype for arg in (*args, *kwargs.values()))
-    has_floats = any(tensor.dtype.is_floating_point for tensor in tensors)
-    return not names_dtype and not has_floats and any(map(partial(_is_promotable, path), count(), args))
-
-
-def _is_promotable(path: str, place: int, arg: Any) -> bool:
-    return isinstance(arg, TensorBase) and (path, place) not in (("where", 0), (".where", 1))
-
-
 def _adopt(value: Any, sources: Iterator[list[int]], given: list[Any]) -> Any:
     """For each tensor of a result, `sources` has the argument that it is, and the one that it views."""
     if isinstance(value, list):
@@ -189,9 +176,21 @@ def _adopt(value: Any, sources: Iterator[list[int]], given: list[Any]) -> Any:
     return value if same < 0 else given[same]
 
 
+def _as_tensor(value: Any, beside: list[Any]) -> Any:
+    """The engine has no complex numbers but those in tensors."""
+    if not isinstance(value, complex):
+        return value
+    floats = [each.dtype.to_real() for each in beside if each.dtype.to_real().is_floating_point]
+    kind = max(floats, key=attrgetter("itemsize"), default=defaults.dtype).to_complex()
+    return upload(pack([value], kind), (), kind, beside[0]._type.place if beside else state.mode.settings.device)
+
+
 def _first_call(
     path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
 ) -> Any:
+    if any(isinstance(arg, complex) for arg in (*args, *kwargs.values())):
+        named = {name: _as_tensor(value, tensors) for name, value in kwargs.items()}
+        return operator(path)(*(_as_tensor(arg, tensors) for arg in args), **named)
     out = kwargs.get("out")
     repeats = out is None and not state.mode.settings.transforms and _UNKNOWN not in key
     learns = None if not repeats else "numbers" if _WHOLE in key else "floats"
@@ -201,19 +200,14 @@ def _first_call(
     except TypeError as error:
         name = path.rpartition(".")[2]
         raise TypeError(str(error) if name in str(error) else f"{name}(): {error}") from None
-    if _is_promoted(path, kwargs, args, tensors, result):
-        widened = (
-            arg.to(defaults.dtype) if _is_promotable(path, place, arg) else arg for place, arg in enumerate(args)
-        )
-        return operator(path)(*widened, **kwargs)
-    pack: Callable[[list[Any]], Any] = _nothing if result is None else tuple if isinstance(result, list) else _alone
+    shape: Callable[[list[Any]], Any] = _nothing if result is None else tuple if isinstance(result, list) else _alone
     if fields:
-        pack = _named_tuple(path.lstrip(".").replace(".", "_"), tuple(fields))._make
+        shape = _named_tuple(path.lstrip(".").replace(".", "_"), tuple(fields))._make
     if template:
         number, waits, takes_floats, results = template
-        _remember(key, floats, Template(number, waits, takes_floats, results, pack))
+        _remember(key, floats, Template(number, waits, takes_floats, results, shape))
     result = _adopt(result, iter(sources), tensors)
-    result = pack(result) if fields else result
+    result = shape(result) if fields else result
     return result if out is None else _write_into(path, out, result)
 
 
@@ -331,7 +325,7 @@ def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
 def as_operand(value: Any, beside: Tensor) -> Any:
     """A tensor or a number for what stands beside a tensor in an expression, or None if nothing fits."""
     value = plain_number(value)
-    if isinstance(value, (TensorBase, int, float)):
+    if isinstance(value, (TensorBase, int, float, complex)):
         return value
     if not hasattr(value, "__array_interface__"):
         return None

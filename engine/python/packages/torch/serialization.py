@@ -28,10 +28,17 @@ _SAFE = {
     *("collections.OrderedDict", "collections.Counter", "_codecs.encode", "torch.Size", "torch.device", "torch.Tensor"),
     *("builtins.set", "builtins.bytearray", "builtins.complex", "torch.nn.parameter.Parameter"),
     *(f"torch._utils._rebuild_{name}" for name in ("tensor", "tensor_v2", "parameter", "parameter_with_state")),
-    *("torch._tensor._rebuild_from_type_v2", "torch.sparse.sparse_coo_tensor", "torch.sparse.sparse_csr_tensor"),
+    *("torch._tensor._rebuild_from_type_v2", "torch._utils._rebuild_sparse_tensor", "torch.serialization._get_layout"),
     *(f"torch.{name}" for name in (*_types.DTYPES, *STORAGE_TYPES)),
 }
 _allowed: dict[str, Any] = {}
+
+
+def _get_layout(name: str) -> _types.layout:
+    for layout in (_types.strided, _types.sparse_coo, _types.sparse_csr):
+        if repr(layout) == name:
+            return layout
+    raise RuntimeError(f"Brazier does not have the layout {name}")
 
 
 def _path_of(module: str, name: str) -> str:
@@ -59,13 +66,15 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
 
 def save(obj: object, f: File, pickle_module: Any = pickle, pickle_protocol: int = 2, **options: Any) -> None:
     """Writes any object that can be pickled. Tensors that share a storage share one in the file."""
-    storages: dict[int, tuple[str, TypedStorage]] = {}
+    storages: dict[Any, tuple[str, TypedStorage]] = {}
 
     class Pickler(pickle_module.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> Any:
             if not isinstance(value, TypedStorage):
                 return None
-            key, _ = storages.setdefault(request("storageOf", value.row)[0], (str(len(storages)), value))
+            key, _ = storages.setdefault(
+                (request("storageOf", value.row)[0], value.row.dtype), (str(len(storages)), value)
+            )
             kind = STORAGE_TYPES[f"{LEGACY_NAMES[value.row.dtype]}Storage"]
             return "storage", kind, key, str(value.row.device), len(value.row)
 
@@ -95,6 +104,8 @@ class _Unpickler(pickle.Unpickler):
         path = _path_of(module, name)
         if path in _allowed:
             return _allowed[path]
+        if path == "torch._utils._rebuild_tensor_v3":
+            raise RuntimeError("the file has a tensor of float8, uint16 or another dtype that Brazier does not have")
         if self._weights_only and module.startswith("numpy"):
             from ._numpy_pickles import STAND_INS
 
@@ -139,6 +150,10 @@ class _Placed:
 def _load_zip(file: IO[bytes], map_location: Any, weights_only: bool, options: dict[str, Any]) -> Any:
     storages: dict[str, TypedStorage] = {}
     with zipfile.ZipFile(file) as archive:
+        for entry in archive.infolist():
+            # PyTorch can be told to write no checksums.
+            if entry.CRC == 0:
+                del entry.CRC
         root = archive.namelist()[0].partition("/")[0]
         if f"{root}/constants.pkl" in archive.namelist():
             raise RuntimeError("this is a TorchScript archive, which Brazier cannot run: load the model's state_dict")
@@ -204,7 +219,8 @@ def load(
     if start.startswith(b"version https://git-lfs"):
         raise RuntimeError("this is a pointer of Git LFS, and not the file itself: run `git lfs pull`")
     if start[8:9] == b"{":
-        raise RuntimeError("this is a safetensors file: read it with safetensors.torch.load_file")
+        # Safetensors, which is what `torch.save` writes in TypeScript.
+        return request("loadFile", f.read(), _place("cpu", map_location))
     is_restricted = pickle_module is None if weights_only is None else weights_only
     try:
         return (_load_zip if start.startswith(b"PK") else _load_old)(f, map_location, is_restricted, pickle_load_args)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from itertools import zip_longest
 from typing import Any
 
 from .. import _sharing
@@ -36,7 +38,7 @@ def _listed(value: Any) -> list[Any]:
 def _run(
     roots: Tensors, grads: Gradients, retain_graph: bool | None, create_graph: bool, inputs: Any, accumulate: bool
 ) -> list[Tensor | None]:
-    given = {
+    given: dict[str, Any] = {
         "roots": _listed(roots),
         "grads": _listed(grads),
         "retainGraph": bool(create_graph if retain_graph is None else retain_graph),
@@ -44,6 +46,12 @@ def _run(
         "inputs": inputs,
         "accumulate": accumulate,
     }
+    if any(
+        root.is_complex() and grad is None
+        for root, grad in zip_longest(given["roots"], given["grads"])
+        if isinstance(root, Tensor)
+    ):
+        raise RuntimeError("grad can be implicitly created only for real scalar outputs")
     if inputs == []:
         raise RuntimeError("`inputs` cannot be empty")
     shared = []
@@ -116,22 +124,40 @@ class Variable(metaclass=_VariableType):
 
 
 class set_detect_anomaly(Block):
-    """Turning it on gives a warning, since nothing looks for NaNs in a backward pass."""
+    """A backward pass raises an error at the first NaN, and names the forward call that led to it."""
+
+    current = (False, True)
 
     def __init__(self, mode: bool = True, check_nan: bool = True) -> None:
-        if mode:
-            import warnings
+        self.wanted, self.before = (bool(mode), bool(check_nan)), self.current
+        self._set(self.wanted)
 
-            warnings.warn("Brazier has no anomaly detection: a backward pass is not checked for NaNs", stacklevel=2)
+    @staticmethod
+    def _set(settings: tuple[bool, bool]) -> None:
+        request("detectAnomalies", *settings)
+        set_detect_anomaly.current = settings
 
     def __enter__(self) -> None:
-        pass
+        self._set(self.wanted)
 
     def __exit__(self, *_: object) -> None:
-        pass
+        self._set(self.before)
 
 
-detect_anomaly = set_detect_anomaly
+class detect_anomaly(set_detect_anomaly):
+    def __init__(self, check_nan: bool = True) -> None:
+        self.wanted, self.before = (True, check_nan), self.current
+
+
+class set_multithreading_enabled(nullcontext[None]):
+    """A backward pass is always led by one thread here."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__()
+
+
+def is_anomaly_enabled() -> bool:
+    return set_detect_anomaly.current[0]
 
 
 def __getattr__(name: str) -> Any:

@@ -62,6 +62,9 @@ class Layer(Module):
 
 
 class _Loss(Layer):
+    # The old settings are turned into `reduction`.
+    size_average = reduce = None
+
     def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
         super().__init__()
         self._take_arguments({"size_average": size_average, "reduce": reduce, "reduction": reduction})

@@ -159,7 +159,11 @@ class Module(Stateful):
 
         def convert(tensor: Tensor) -> Tensor:
             order = memory_format if tensor.ndim == rank else None
-            return tensor.to(device=place, dtype=kind if tensor.is_floating_point() else None, memory_format=order)
+            return tensor.to(
+                device=place,
+                dtype=kind if tensor.is_floating_point() or tensor.is_complex() else None,
+                memory_format=order,
+            )
 
         return self._apply(convert)
 
