@@ -43,7 +43,7 @@ export default function GraphPanel(): ReactNode {
     setFollowed(selection);
     const holds = (item: ProgramArtifact): boolean => focus.hasCalls(item, [...item.calls.keys()]);
     if (source !== "graph") {
-      program = [program, ...programs].find(holds) ?? program;
+      if (!holds(program)) program = firstToShow(programs.filter(holds)) ?? program;
       const kernel =
         selection?.kind === "kernel" ? program.kernels.find(({ id }) => id === selection.kernel) : undefined;
       const { stage, phase } = (selection?.kind === "nodes" && program.graphs[selection.graph]) || choice;
