@@ -37,11 +37,13 @@ it("counts the bytes and FLOPs of a symbolic kernel at the sizes that were profi
 
 it("sets each stage against the one that it was made from", () => {
   const x = torch.ones(4, { requires_grad: true });
-  const halves = programsOf(() =>
+  const halves = programsOf(() => {
     torch
       .compile((t) => t.softmax(0).sin().sum())(x)
-      .backward(),
-  );
+      .backward();
+    // The backward pass waits for an optimizer until its result is used.
+    x.grad.sum();
+  });
   const graphs = halves.filter(({ mode }) => mode === "compiled").flatMap((half) => half.graphs);
   const before = (stage) =>
     graphs.flatMap((graph, index) => (graph.stage === stage ? [diffStage(graphs, index).previous.stage] : []));

@@ -6,7 +6,26 @@ import { replaySeeded, SEEDED, type SeededCase } from "./testing/seeded.ts";
 
 type Tensor = torch.Tensor;
 
+/** The recordings hold complex numbers as pairs. */
+function withPairs(name: string, takesPairs: boolean) {
+  const call = name.split(".").reduce((holder, key) => holder[key], torch);
+  const withoutFlag = (arg) =>
+    arg?.complex ? Object.fromEntries(Object.entries(arg).filter(([key]) => key !== "complex")) : arg;
+  return (x: Tensor, ...args) => {
+    const input = takesPairs ? torch.complex(x.select(-1, 0), x.select(-1, 1)) : x;
+    const result = call(input, ...args.map((arg) => (torch.is_tensor(arg) ? arg : withoutFlag(arg))));
+    return result.is_complex() ? torch.view_as_real(result) : result;
+  };
+}
+
 const calls = {
+  ...Object.fromEntries([
+    ...["fft.rfft", "fft.rfft2", "fft.ihfft", "stft"].map((name) => [name, withPairs(name, false)]),
+    ...["fft.fft", "fft.ifft", "fft.fftn", "fft.irfft", "fft.irfft2", "istft"].map((name) => [
+      name,
+      withPairs(name, true),
+    ]),
+  ]),
   get: (x: Tensor, indices: TensorIndex[]) => x.get(...indices),
   set(x: Tensor, indices: TensorIndex[], value: Tensor | number) {
     const copy = x.clone();

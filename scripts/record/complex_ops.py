@@ -166,6 +166,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in options.operators.read_text().split():
+        # Uninitialised memory has no value to compare.
+        if "empty" in name:
+            continue
         if cases := cases_of(name, options.per_op, options.elements):
             text = json.dumps({"op": name, "cases": cases}, separators=(",", ":"))
             (options.folder / f"{name}.json.gz").write_bytes(

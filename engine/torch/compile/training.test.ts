@@ -102,7 +102,8 @@ describe("compile", () => {
     const x = torch.ones(1);
     const long = torch.compile(
       () => {
-        for (let call = 0; call <= 50_000; call++) x.add(x);
+        const y = x.add(x);
+        for (let call = 0; call < 50_000; call++) y.unsqueeze(0);
       },
       { fullgraph: true },
     );

@@ -105,7 +105,8 @@ export interface Members extends Iterable<Tensor>, Disposable {
   cfloat(): Tensor;
   cdouble(): Tensor;
   /** Reads the one element. It is a boolean for a bool tensor, and `{ real, imag }` for a complex one. */
-  item<T extends number | boolean | ComplexNumber = number>(): Promise<T>;
+  item<T extends number | boolean = number>(): Promise<T>;
+  item<T extends ComplexNumber>(): Promise<T>;
   /** Reads the elements as nested arrays. */
   tolist<T extends NestedList = number[]>(): Promise<T>;
   /** Reads the elements in row-major order: BigInt64Array for int64, Uint8Array for bool, Float32Array for half floats. Complex parts take turns. */
