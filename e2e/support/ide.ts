@@ -107,11 +107,14 @@ export class Ide {
   async replace(text: string, editor = this.source): Promise<void> {
     await editor.locator(".view-line").first().click();
     await this.page.keyboard.press("ControlOrMeta+a");
-    await editor.getByRole("textbox").evaluate((element, content) => {
-      const clipboardData = new DataTransfer();
-      clipboardData.setData("text/plain", content);
-      element.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true, cancelable: true }));
-    }, text);
+    await editor
+      .getByRole("textbox")
+      .first()
+      .evaluate((element, content) => {
+        const clipboardData = new DataTransfer();
+        clipboardData.setData("text/plain", content);
+        element.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true, cancelable: true }));
+      }, text);
   }
 
   write(script: string): Promise<void> {
