@@ -1,4 +1,8 @@
 import { defineConfig } from "@playwright/test";
+import { ensureChromium } from "./scripts/support/chromium.ts";
+
+// Workers inherit it, and so do not search again.
+process.env.CHROMIUM_PATH ??= await ensureChromium();
 
 /** The tests drive the built site: run `vite build` first, or `npm run test:e2e`. */
 export default defineConfig({

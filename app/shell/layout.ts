@@ -97,6 +97,10 @@ function fit(api: DockviewApi, mayHide: boolean): void {
 }
 
 export function showFilled(panels: ReadonlySet<string>, mayHide: boolean): void {
+  // Files may have come forward while the console beside it was still empty.
+  const output = panels.has("console") && !filled.has("console") && !asked.has("files") && dock?.getPanel("console");
+  if (output && output.group.activePanel?.id === "files")
+    output.group.model.openPanel(output, { skipSetGroupActive: true });
   filled = panels;
   if (dock) fit(dock, mayHide);
 }

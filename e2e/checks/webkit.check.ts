@@ -1,4 +1,3 @@
-import { writeFile } from "node:fs/promises";
 import { expect, test } from "@playwright/test";
 import { linkTo } from "../support/ide.ts";
 import { MLP } from "../support/scripts.ts";
@@ -34,7 +33,6 @@ test("WebKit runs, inspects, shares and reopens, on a first and a second visit",
       await expect.poll(() => page.textOf(".console-line > span")).toBe("product 400 é\nkept");
       expect(await page.textOf(".notice")).toBe("");
 
-      await writeFile(test.info().outputPath("webkit.png"), await page.screenshot());
       await page.click("[aria-label=Layout] button:nth-child(2)");
       await page.click(".box.kernel");
       await expect.poll(() => page.textOf("[data-panel=kernels] tr.linked")).not.toBe("");

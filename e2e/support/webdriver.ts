@@ -9,7 +9,6 @@ export interface WebKit {
   textOf(selector: string): Promise<string>;
   /** Waits for the element. */
   click(selector: string): Promise<void>;
-  screenshot(): Promise<Buffer>;
   close(): Promise<void>;
 }
 
@@ -66,7 +65,7 @@ export async function launchWebKit(): Promise<WebKit> {
       ];
       await send(`${session}/actions`, { actions: [{ type: "pointer", id: "mouse", actions }] });
     },
-    screenshot: async () => Buffer.from(await send<string>(`${session}/screenshot`, undefined, "GET"), "base64"),
+
     close: () => send<void>(session, undefined, "DELETE").finally(end),
   };
 }
