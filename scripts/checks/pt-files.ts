@@ -58,17 +58,25 @@ async function writeRun(optimizerName: string, schedulerName: string): Promise<v
   torch.manual_seed(0);
   const model = new nn.Sequential(new nn.Linear(3, 4), new nn.BatchNorm1d(4), new nn.Tanh(), new nn.Linear(4, 1));
   const [inputs, targets] = [torch.randn(8, 3), torch.randn(8, 1)];
-  const settings = { lr: 0.02, ...(optimizerName === "SGD" && { momentum: 0.9 }) };
-  const optimizer: Optimizer = Reflect.construct(Reflect.get(optim, optimizerName), [model.parameters(), settings]);
+  const settings = {
+    lr: 0.02,
+    ...(optimizerName === "SGD" && { momentum: 0.9 }),
+    ...(optimizerName === "LBFGS" && { max_iter: 2 }),
+  };
+  const parameters = model.parameters().filter(({ ndim }) => optimizerName !== "Muon" || ndim === 2);
+  const optimizer: Optimizer = Reflect.construct(Reflect.get(optim, optimizerName), [parameters, settings]);
   const args = SCHEDULERS[schedulerName];
   const scheduler: Scheduler = Reflect.construct(Reflect.get(lr_scheduler, schedulerName), [optimizer, ...args]);
+  const closure = (): torch.Tensor => {
+    optimizer.zero_grad();
+    const loss = nn.functional.mse_loss(model(inputs), targets);
+    loss.backward();
+    return loss;
+  };
   const train = async (): Promise<number[]> => {
     const losses: number[] = [];
     while (losses.length < 3) {
-      optimizer.zero_grad();
-      const loss = nn.functional.mse_loss(model(inputs), targets);
-      loss.backward();
-      optimizer.step();
+      const loss = (await optimizer.step(closure)) as torch.Tensor;
       scheduler.step();
       losses.push(Number(await loss.item()));
     }

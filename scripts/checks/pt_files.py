@@ -32,16 +32,24 @@ def check_run(path: Path) -> None:
     _, optimizer_name, scheduler_name = path.stem.split("-")
     saved = torch.load(path, weights_only=True)
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1))
-    optimizer = getattr(torch.optim, optimizer_name)(model.parameters())
+    parameters = [one for one in model.parameters() if optimizer_name != "Muon" or one.ndim == 2]
+    optimizer = getattr(torch.optim, optimizer_name)(parameters)
     scheduler = getattr(torch.optim.lr_scheduler, scheduler_name)(optimizer, *saved["args"])
     for name, part in (("model", model), ("optimizer", optimizer), ("scheduler", scheduler)):
         part.load_state_dict(saved[name])
-    losses = []
-    for _ in range(3):
+
+    def closure() -> torch.Tensor:
         optimizer.zero_grad()
         loss = nn.functional.mse_loss(model(saved["inputs"]), saved["targets"])
         loss.backward()
-        optimizer.step()
+        if optimizer_name == "SparseAdam":
+            for one in parameters:
+                one.grad = one.grad.to_sparse()
+        return loss
+
+    losses = []
+    for _ in range(3):
+        loss = optimizer.step(closure)
         scheduler.step()
         losses.append(loss.item())
     torch.testing.assert_close(losses, json.loads(path.with_suffix(".json").read_text()), rtol=1e-5, atol=1e-6)
