@@ -35,6 +35,7 @@ export const WRITABLE: ReadonlyMap<string, readonly string[]> = new Map([
     "input q": ["nanquantile", "quantile"],
     repeats: ["repeat_interleave"],
     indices: ["take_along_dim"],
+    A: ["lu"],
     b: ["tensordot"],
   }),
   ...within("linalg.", {
@@ -47,6 +48,7 @@ export const WRITABLE: ReadonlyMap<string, readonly string[]> = new Map([
       "inv_ex",
       "lu",
       "lu_factor",
+      "lu_factor_ex",
       "matrix_norm",
       "norm",
       "qr",
@@ -56,6 +58,7 @@ export const WRITABLE: ReadonlyMap<string, readonly string[]> = new Map([
     ],
     "A result": ["cond"],
     input: ["matrix_power"],
+    result: ["vander"],
     B: ["solve", "solve_ex", "solve_triangular"],
     "A B": ["tensorsolve"],
   }),

@@ -17,8 +17,8 @@ function checks(folder: string, full: boolean): string[] {
   const bothModes = (command: string): string[] => [`${command} --compile`, command];
   const part = (selection: string): string => (full ? "" : selection);
   return [
-    replay(`ops --tier 2 --device webgpu ${part("--shard 1/2")}`),
-    replay(`ops --tier 2 --device webgpu --compile ${part("--shard 2/4")}`),
+    replay(`ops --tier 2 --device webgpu ${part("--shard 1/4")}`),
+    replay(`ops --tier 2 --device webgpu --compile ${part("--shard 2/8")}`),
     replay(`models --device webgpu ${part("--only '^(t5|whisper|resnet_basic|graphsage|optimizers|checkpoints)'")}`),
     replay(`models --device webgpu --compile ${part("--only '^(gpt2|vit|gcn)'")}`),
     replay("ops --writes"),
