@@ -4,7 +4,7 @@ import { axisMasks, type BinaryOp, type Extent, type Index, type Instruction, ty
 
 const AXIS_LETTERS = { parallel: "i", row: "m", column: "n", reduce: "k" } as const;
 
-const INFIX: Partial<Record<BinaryOp, string>> = {
+export const INFIX: Partial<Record<BinaryOp, string>> = {
   add: "+",
   sub: "-",
   mul: "*",

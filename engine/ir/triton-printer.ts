@@ -3,27 +3,15 @@ import { type DType, isHalf } from "../core/dtype.ts";
 import { type BlockInstruction, type BlockProgram, blockOperands, isEffect } from "./block.ts";
 import { type Launch, printBlockProgram } from "./block-printer.ts";
 import type { Listing } from "./kernel.ts";
+import { INFIX } from "./loop-printer.ts";
 import { type BinaryOp, DTYPE_OF_TYPE, type Ref, SCALAR_TYPES, type ScalarType } from "./loop.ts";
 
 const dtypeName = (dtype: DType): string => `tl.${dtype === "bool" ? "int1" : dtype}`;
 const typeName = (type: ScalarType): string => dtypeName(DTYPE_OF_TYPE[type]);
 const isFloatType = (type: ScalarType): boolean => type[0] === "f";
 
-const SYMBOLS: Partial<Record<BinaryOp, string>> = {
-  add: "+",
-  sub: "-",
-  mul: "*",
-  rem: "%",
-  and: "&",
-  or: "|",
-  xor: "^",
-  shl: "<<",
-  shr: ">>",
-  eq: "==",
-  ne: "!=",
-  lt: "<",
-  le: "<=",
-};
+/** How Triton divides depends on the type. */
+const SYMBOLS: Partial<Record<BinaryOp, string>> = { ...INFIX, div: undefined };
 const OWN_FUNCTIONS = ["abs", "exp", "log", "sqrt", "rsqrt", "sin", "cos", "erf", "floor", "ceil"];
 const ATOMICS = { sum: "add", min: "min", max: "max" } as const;
 
