@@ -11,6 +11,8 @@ import { type Context, PythonError, setModes, type Work } from "./work.ts";
 /** A negative number releases a handle, and one from `FIRST_TEMPLATE` on repeats a call. */
 const COMMANDS = { modes: 1, module: 2, post: 3, request: 4, slice: 5 };
 
+const FIRST_MODES: Partial<Modes> = { grad: true, device: "cpu", settings: {} };
+
 /** Services that end a block, and so must run even after a failure. */
 const ENDINGS = /^end[A-Z]/;
 
@@ -39,9 +41,9 @@ export class Bridge implements Context {
   readonly templates = new Templates(this.handles);
   readonly dropped: number[] = [];
   /** Python's modes, which hold only while its calls run. */
-  private modes: Modes = { ...DEFAULT_MODES, device: "cpu" };
+  private modes: Modes = { ...DEFAULT_MODES, ...FIRST_MODES };
   /** What Python has given numbers to. */
-  private readonly defined = { sites: [0], modes: [] as Partial<Modes>[], modules: [""] };
+  private readonly defined = { sites: [0], modes: [FIRST_MODES], modules: [""] };
   private readonly suspended: Suspended[] = [];
   /** The first error of a call that Python did not wait for. */
   private failure: { readonly error: unknown; readonly site: number } | undefined;

@@ -27,6 +27,13 @@ export const modelServices = {
     ];
   },
   readMember: (owner: object, name: string): unknown => Reflect.get(owner, name),
+  readSetting(owner: object, name: string) {
+    const value: unknown = Reflect.get(owner, name);
+    return ["number", "boolean", "string"].includes(typeof value) ? value : null;
+  },
+  changeConfig(model: Module, change: object) {
+    for (const part of model.modules()) if ("config" in part) Object.assign(part.config as object, change);
+  },
   writeMember: (owner: object, name: string, value: unknown) => void Reflect.set(owner, name, value),
   callMember: (owner: object, path: string[], args: unknown[]) => fromLibrary(() => methodOf(owner, path)(...args)),
   /** For a method that gives a promise, and may call Python's functions meanwhile. */

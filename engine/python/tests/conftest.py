@@ -7,6 +7,7 @@ npm run check:python                      to check
 import gzip
 import json
 import math
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,15 @@ import pytest
 import torch
 
 IS_BRAZIER = "brazier" in torch.__version__
-FILE = Path(__file__).with_name("recorded.json.gz")
-RECORDED = json.loads(gzip.decompress(FILE.read_bytes())) if FILE.exists() else {}
+FOLDER = Path(__file__).with_name("recorded")
 # Of a larger tensor, this many elements are kept, and the sum of all sizes.
 SAMPLES = 12
+
+
+@cache
+def recordings_of(module):
+    file = FOLDER / f"{module}.json.gz"
+    return json.loads(gzip.decompress(file.read_bytes())) if file.exists() else {}
 
 
 def digest(value):
@@ -57,17 +63,18 @@ def like_pytorch(request):
     variants = getattr(getattr(request.node, "callspec", None), "params", {})
     own = [str(value) for name, value in variants.items() if name not in ("device", "maybe_compile")]
     key, seen = " ".join([request.node.originalname, *own]), []
+    recorded = recordings_of(request.path.stem)
 
     def check(*values, tolerance=1e-4):
         seen.append(digest(values))
         if IS_BRAZIER:
-            found = next(differences(seen[-1], RECORDED[key][len(seen) - 1], tolerance), None)
+            found = next(differences(seen[-1], recorded[key][len(seen) - 1], tolerance), None)
             if found:
                 pytest.fail(f"check {len(seen)} of {key}\n{found}")
         else:
-            RECORDED[key] = seen
+            recorded[key] = seen
 
-    request.config.used_keys.add(key)
+    request.config.used_keys.setdefault(request.path.stem, set()).add(key)
     return check
 
 
@@ -113,12 +120,13 @@ def fresh_start(request, tmp_path, monkeypatch):
 
 
 def pytest_configure(config):
-    config.used_keys = set()
+    config.used_keys = {}
     config.addinivalue_line("markers", "brazier: a test that PyTorch does not run")
 
 
 def pytest_sessionfinish(session):
-    if not IS_BRAZIER:
-        is_whole = not session.config.option.keyword and all(Path(arg).is_dir() for arg in session.config.args)
-        kept = {key: RECORDED[key] for key in sorted(RECORDED) if key in session.config.used_keys or not is_whole}
-        FILE.write_bytes(gzip.compress(json.dumps(kept, separators=(",", ":")).encode(), mtime=0))
+    is_whole = not session.config.option.keyword and not any("::" in arg for arg in session.config.args)
+    for module, used in {} if IS_BRAZIER else session.config.used_keys.items():
+        kept = {key: value for key, value in sorted(recordings_of(module).items()) if key in used or not is_whole}
+        text = json.dumps(kept, separators=(",", ":"))
+        (FOLDER / f"{module}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))

@@ -39,6 +39,11 @@ p = D.MixtureSameFamily(D.Categorical(a), D.Normal(a, b)); p.log_prob(b[:, 0]), 
 t = D.biject_to(D.constraints.simplex); t(a), t.inv(t(a)), t.forward_shape((2, 3)), D.constraints.interval(0.2, b).check(a)
 a.requires_grad_(); torch.autograd.grad(D.Dirichlet(a).entropy().sum() + D.Categorical(logits=a).entropy().sum(), a)
 p = copy.deepcopy(D.Normal(a, b)); p.loc, repr(p), p.support.check(a), list(p.arg_constraints), hasattr(p, "rate")
+p = D.Normal(a, b); p.loc = b * 2; p.log_prob(a), p.mean, p.sample(), D.kl_divergence(p, D.Normal(a, b))
+p, q = D.MultivariateNormal(a, torch.eye(3)), D.Binomial(4, a); p.loc = b; q.total_count = torch.full_like(a, 6); p.log_prob(a), q.mean
+p = D.Independent(D.Gamma(a, b), 1); p.base_dist.rate = a; p.log_prob(b), D.kl_divergence(p, D.Independent(D.Gamma(b, b), 1))
+p, q = D.Categorical(logits=a), D.Normal(a, b); a.mul_(3); p.entropy(), q.mean
+p = torch.no_grad()(D.Categorical)(logits=a.requires_grad_()); p.entropy()
 D.Normal(a, -b, validate_args=True)  # fails
 D.Exponential(a, True).log_prob(-b)  # fails
 D.kl_divergence(D.Gamma(a, b), Line(a))  # fails

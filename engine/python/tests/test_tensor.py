@@ -199,6 +199,10 @@ def test_load_pytorchs_files(name, like_pytorch):
     like_pytorch(tree_map(lambda leaf: leaf.to_dense() if isinstance(leaf, torch.Tensor) else leaf, loaded))
 
 
+def test_load_unsigned_tensors(like_pytorch):
+    like_pytorch({name: tensor.tolist() for name, tensor in torch.load(FILES / "flagged.pt").items()})
+
+
 @pytest.mark.brazier
 def test_load_other_files():
     with pytest.raises(pickle.UnpicklingError, match="getcwd is not allowed"):

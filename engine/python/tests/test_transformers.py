@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import threading
 import zlib
 from pathlib import Path
 
@@ -78,6 +79,23 @@ def test_an_encoder_is_part_of_a_module(hf):
     assert not torch.equal(model.train()["bert"](**tensors(case["inputs"]))[0], output[0])
     with pytest.raises(NotImplementedError, match="cannot be replaced"):
         model["bert"].pooler = torch.nn.Identity()
+    with pytest.raises(NotImplementedError, match="would not run"):
+        model["bert"].pooler.register_full_backward_hook(print)
+
+
+def test_settings_reach_the_model(hf):
+    case = saved("bert", "AutoModel")
+    model, inputs = hf.AutoModel.from_pretrained("model"), {"input_ids": torch.tensor(case["inputs"]["input_ids"])}
+    expected = model(**inputs).last_hidden_state
+    model.config.output_hidden_states = True
+    assert torch.equal(model(**inputs).hidden_states[-1], expected)
+    assert model.pooler.dense.in_features == model.config.hidden_size
+    for part in model.train().modules():
+        if hasattr(part, "p"):
+            part.p = 0.0
+        elif isinstance(getattr(part, "dropout", None), float):
+            part.dropout = 0.0
+    torch.testing.assert_close(model(**inputs).last_hidden_state, expected)
 
 
 def test_generate_calls_back_and_keeps_a_cache(hf):
@@ -120,6 +138,9 @@ def test_a_tokenizer(hf, capsys):
         streamer.put(torch.tensor([token]))
     streamer.end()
     assert capsys.readouterr().out == f"{texts[1]}\n"
+    pieces = hf.TextIteratorStreamer(tokenizer, skip_special_tokens=True)
+    threading.Thread(target=lambda: (pieces.put(torch.tensor(ids[1])), pieces.end())).start()
+    assert "".join(pieces) == texts[1]
 
 
 def test_whisper_features(hf):

@@ -1,4 +1,5 @@
 /** What the playground is to Python's `torch`: its GPU, its lines, its helpers and its pauses. */
+import { frontEnd } from "../../host/index.ts";
 import { set_default_device, stats } from "../../index.ts";
 import type { PythonScript, RunJob } from "../../protocol/index.ts";
 import type { Embedder } from "../../python/index.ts";
@@ -17,6 +18,8 @@ export function embedderFor({ script, device }: RunJob<PythonScript>, watcher: W
   // As in PyTorch, a script is on the CPU until it says otherwise.
   set_default_device((session.device = "cpu"));
   observeAlso(device);
+  // Python goes on after a pause, so a training step that waits for its optimizer may stay open.
+  frontEnd.yielded = () => new Promise(() => undefined);
   const followScript = (): void => {
     if (session.device !== device && stats(device).peak_bytes_allocated > 0) moveObserver(device);
   };

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from operator import attrgetter
+from operator import attrgetter, length_hint
 from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,7 @@ from ._link import (
 )
 from ._sharing import share_with
 from ._types import Size, TensorType, defaults, device, dtype, memory_format, strided, tensor_type
+from .overrides import handle_torch_function, is_tensor_like
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -44,11 +45,9 @@ Operator = Callable[..., Any]
 MOST_TEMPLATES = 20_000
 # Arguments that stand for themselves in a key. A bool or a float would be taken for the int that it equals.
 _PLAIN = frozenset((int, str, type(None), dtype, device, memory_format, type))
-_TRUE, _FALSE, _FLOAT, _WHOLE, _OPEN, _CLOSE, _NAME, _UNKNOWN = (object() for _ in range(8))
+_TRUE, _FALSE, _FLOAT, _WHOLE, _OPEN, _CLOSE, _NAME, _UNKNOWN, _TAKEN = (object() for _ in range(9))
 _NO_SITE = (None, 0)
 _new = object.__new__
-_extend = queue.extend
-_handle_of = attrgetter("_handle")
 
 
 class Template:
@@ -114,6 +113,11 @@ def _describe(values: Iterable[Any], key: list[Any], tensors: list[Any], floats:
             key.append(_OPEN)
             _describe(value, key, tensors, floats)
             key.append(_CLOSE)
+        elif isinstance(value, TensorBase) and not state.mode.settings.subclasses:
+            key.append(value._type)
+            tensors.append(value)
+        elif hasattr(kind, "__torch_function__"):
+            key.append(_TAKEN)
         elif isinstance(value, Remote):
             # A generator that is made for one draw would only fill the cache.
             value._uses += 1
@@ -188,6 +192,8 @@ def _as_tensor(value: Any, beside: list[Any]) -> Any:
 def _first_call(
     path: str, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any, tensors: list[Any], floats: list[float]
 ) -> Any:
+    if _TAKEN in key or state.mode.settings.intercepts:
+        return handle_torch_function(operator(path), (*args, *kwargs.values()), *args, **kwargs)
     if any(isinstance(arg, complex) for arg in (*args, *kwargs.values())):
         named = {name: _as_tensor(value, tensors) for name, value in kwargs.items()}
         return operator(path)(*(_as_tensor(arg, tensors) for arg in args), **named)
@@ -211,19 +217,18 @@ def _first_call(
     return result if out is None else _write_into(path, out, result)
 
 
-def _repeat(template: Template, site: int, tensors: list[Any], floats: list[float]) -> Any:
+def _repeat(template: Template, numbers: list[float], tensors: list[Any]) -> Any:
     results = []
-    first = 0
     for kind, source in template.results:
         if kind is None:
             results.append(tensors[source])
             continue
         result = wrap(next_handle(), kind)
-        first = first or result._handle
+        numbers[2] = numbers[2] or result._handle
         if source >= 0:
             share_with(result, tensors[source])
         results.append(result)
-    _extend((template.number, site, first, *[tensor._handle for tensor in tensors], *floats))
+    queue.extend(numbers)
     if template.waits:
         request("catchUp")
     elif len(queue) > BATCH_NUMBERS:
@@ -231,30 +236,37 @@ def _repeat(template: Template, site: int, tensors: list[Any], floats: list[floa
     return template.pack(results)
 
 
-def _site_in_graph(template: Template, sites: list[tuple[Any, int]]) -> int:
-    """Finding a site is slow, and a compiled call that goes as the one before it has the same ones."""
-    entry = next(state.known_sites, _NO_SITE)
-    if entry[0] is not template:
+def _new_site_in_graph(template: Template, expected: tuple[Any, int]) -> int:
+    """Finding a site is slow, so a compiled call takes those of the call before it, until it goes another way."""
+    sites = state.sites
+    if expected is not _NO_SITE:
+        del sites[len(sites) - length_hint(state.known_sites) - 1 :]
         state.known_sites = iter(())
-        entry = template, site_of(_getframe(2))
-    sites.append(entry)
-    return entry[1]
+    sites.append((template, site_of(_getframe(2))))
+    return sites[-1][1]
 
 
+@cache
 def operator(path: str) -> Operator:
     """The operator at a path, such as `nn.functional.gelu`. A method's path starts with a dot."""
 
+    # Each call of a function costs here, so the usual case is written out.
     def call(*args: Any, **kwargs: Any) -> Any:
         mode = state.mode
         key: list[Any] = [path, mode]
         tensors: list[Any] = []
         floats: list[float] = []
+        numbers: list[float] = [0, 0, 0]
         for arg in args:
-            if type(arg) in tensor_classes:
+            kind = type(arg)
+            if kind in tensor_classes:
                 key.append(arg._type)
                 tensors.append(arg)
-            elif type(arg) in _PLAIN:
+            elif kind in _PLAIN:
                 key.append(arg)
+            elif kind is float:
+                key.append(_FLOAT)
+                floats.append(arg)
             else:
                 _describe((arg,), key, tensors, floats)
         if kwargs:
@@ -262,23 +274,30 @@ def operator(path: str) -> Operator:
             _describe(kwargs.values(), key, tensors, floats)
         shared = _sharing.before_call(path, tensors) if mode.is_careful else None
         template = _known.get(frozen := tuple(key))
-        sent = floats
         if type(template) is dict:
             template = template.get(repr(floats))
-            sent = []
         if template is None:
             result = _first_call(path, args, kwargs, frozen, tensors, floats)
         else:
-            site = site_of(_getframe(1)) if state.sites is None else _site_in_graph(template, state.sites)
+            if state.known_sites is None:
+                numbers[1] = site_of(_getframe(1))
+            else:
+                expected = next(state.known_sites, _NO_SITE)
+                numbers[1] = expected[1] if expected[0] is template else _new_site_in_graph(template, expected)
+            numbers[0] = template.number
+            for arg in tensors:
+                numbers.append(arg._handle)
+            if floats and template.takes_floats:
+                numbers += floats
             if template.only is None:
-                result = _repeat(template, site, tensors, sent)
+                result = _repeat(template, numbers, tensors)
             else:
                 result = _new(state.tensor_class)
-                result._handle = handle = next_handle()
+                result._handle = numbers[2] = next_handle()
                 result._type = template.only
                 if template.viewed >= 0:
                     share_with(result, tensors[template.viewed])
-                _extend([template.number, site, handle, *map(_handle_of, tensors), *sent])
+                queue.extend(numbers)
                 if len(queue) > BATCH_NUMBERS:
                     flush()
         if shared:
@@ -292,7 +311,7 @@ def operator(path: str) -> Operator:
     return call
 
 
-def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
+def binary(path: str) -> Callable[[Any, Any], Tensor]:
     """One of Python's operators, with a shorter way for the calls that are made most."""
     general = operator(path)
 
@@ -308,13 +327,22 @@ def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
         else:
             other = as_operand(other, self)
             return NotImplemented if other is None else general(self, other)
-        if type(template) is not Template or template.only is None or mode.is_careful:
+        if (
+            type(template) is not Template
+            or template.only is None
+            or mode.is_careful
+            or type(self) not in tensor_classes
+        ):
             return general(self, Whole(other) if kind is int else other)
-        site = site_of(_getframe(1)) if state.sites is None else _site_in_graph(template, state.sites)
+        if state.known_sites is None:
+            site = site_of(_getframe(1))
+        else:
+            expected = next(state.known_sites, _NO_SITE)
+            site = expected[1] if expected[0] is template else _new_site_in_graph(template, expected)
         result = _new(state.tensor_class)
         result._handle = handle = next_handle()
         result._type = template.only
-        _extend((template.number, site, handle, self._handle, last))
+        queue.extend((template.number, site, handle, self._handle, last))
         if len(queue) > BATCH_NUMBERS:
             flush()
         return result
@@ -325,7 +353,7 @@ def binary(path: str) -> Callable[[Tensor, Any], Tensor]:
 def as_operand(value: Any, beside: Tensor) -> Any:
     """A tensor or a number for what stands beside a tensor in an expression, or None if nothing fits."""
     value = plain_number(value)
-    if isinstance(value, (TensorBase, int, float, complex)):
+    if isinstance(value, (int, float, complex)) or is_tensor_like(value):
         return value
     if not hasattr(value, "__array_interface__"):
         return None

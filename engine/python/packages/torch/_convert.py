@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from . import _sharing, _types
 from ._calls import operator
 from ._from_data import as_dtype, legacy_tensor
-from ._link import TensorBase, engine_device, request
+from ._link import TensorBase, engine_device, request, state, tensor_classes
 from ._types import CPU, DEVICES, GPU, defaults
+from .overrides import handle_torch_function, has_torch_function
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -41,7 +42,7 @@ class LegacyType(type):
         return legacy_tensor(args, cls.dtype, GPU if cls.is_cuda else CPU)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, TensorBase) and cast(instance) == f"{cls.__module__}.{cls.__name__}"  # type: ignore[arg-type]
+        return isinstance(instance, state.tensor_class) and cast(instance) == f"{cls.__module__}.{cls.__name__}"
 
 
 LEGACY_TYPES = {
@@ -86,6 +87,9 @@ def to(
     memory_format: _types.memory_format | None = None,
 ) -> Tensor:
     """Converts the dtype, or moves to another device. With nothing to do, it gives the tensor itself."""
+    if type(self) not in tensor_classes and has_torch_function((self,)):
+        named = {"device": device, "dtype": dtype, "copy": copy, "memory_format": memory_format}
+        return handle_torch_function(to, (self,), self, *args, **{name: each for name, each in named.items() if each})
     device, kind, copies = parse_to(args, device, dtype)
     place = None if device is None else engine_device(device)
     moves = place is not None and DEVICES[place] is not self._type.device
@@ -131,10 +135,12 @@ def printed(tensor: Tensor) -> str:
     if tensor.requires_grad:
         node = tensor.grad_fn
         suffixes.append(f"grad_fn=<{node.name()}>" if node else "requires_grad=True")
+    name = "tensor" if type(tensor).__module__.partition(".")[0] == "torch" else type(tensor).__name__
     if tensor.is_meta:
-        return f"tensor({', '.join(['...', *suffixes])})"
+        return f"{name}({', '.join(['...', *suffixes])})"
     _sharing.before_use([tensor])
-    return str(request("format", tensor, suffixes))
+    text: str = request("format", tensor, suffixes)
+    return name + text.removeprefix("tensor").replace("\n" + " " * len("tensor"), "\n" + " " * len(name))
 
 
 def set_printoptions(

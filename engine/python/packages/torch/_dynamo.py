@@ -57,11 +57,11 @@ class ExplainOutput(NamedTuple):
         return f"Graph Count: {self.graph_count}\nGraph Break Count: {self.graph_break_count}\nBreak Reasons:{reasons}"
 
 
-def explain(f: Callable[..., Any]) -> Callable[..., ExplainOutput]:
+def explain(f: Any) -> Callable[..., ExplainOutput]:
     """Gives a function that calls `f` once, compiled, and tells its graphs and why they break."""
 
     def call(*args: Any, **kwargs: Any) -> ExplainOutput:
-        compiled: Any = compile_function(f.__call__, getattr(f, "__name__", type(f).__name__))  # type: ignore[operator]
+        compiled: Any = compile_function(f.__call__, getattr(f, "__name__", type(f).__name__))
         result = compiled(*args, **kwargs)
         count, notices = request("describeGraphs", compiled._graphs.cache)
         del result

@@ -71,7 +71,8 @@ def unpack(data: memoryview, kind: dtype) -> list[Any]:
         return list(struct.unpack(f"{len(data) // 2}e", data))
     if kind is bfloat16:
         return array("f", array("I", (word << 16 for word in data.cast("H"))).tobytes()).tolist()
-    values: list[Any] = data.cast(kind._code).tolist()  # type: ignore[call-overload]
+    code: Any = kind._code
+    values: list[Any] = data.cast(code).tolist()
     return list(map(complex, values[::2], values[1::2])) if kind.is_complex else values
 
 

@@ -19,7 +19,7 @@ class Formula(NamedTuple):
 
 def trace(name: str, function: Callable[..., Sequence[Any]], dtypes: Sequence[dtype], place: device) -> Formula:
     outer = change_mode(grad=False, autocast=(), traces=True)
-    sites, state.sites = state.sites, None
+    known, state.known_sites = state.known_sites, None
     try:
         remote, args = request("beginFormula", name, dtypes, place)
         try:
@@ -29,7 +29,7 @@ def trace(name: str, function: Callable[..., Sequence[Any]], dtypes: Sequence[dt
             raise
         formula = Formula(*request("endFormula", remote, results))
     finally:
-        state.sites = sites
+        state.known_sites = known
         change_mode(grad=outer.grad, autocast=outer.autocast, traces=outer.traces)
     _sharing.before_use(formula.tensors)
     return formula

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _sharing, _types
+from ._calls import operator
 from ._elements import pack, upload
 from ._link import TensorBase, engine_device, state
 from ._types import PYTHON_DTYPES, bool_, defaults, float32, float64, int64
+from .overrides import plain_subclasses
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -79,11 +81,11 @@ class _Flattened:
         self.dtypes.update(usual[kind] for kind in kinds)
 
     def _add(self, value: Any) -> None:
-        if isinstance(value, TensorBase):
+        if isinstance(value, state.tensor_class):
             if value._type.numel != 1:
                 raise ValueError("only one element tensors can be converted to Python scalars")
             self.dtypes.add(value._type.dtype)
-            self.values.append(value.item())  # type: ignore[attr-defined]
+            self.values.append(value.item())
         elif getattr(value, "shape", None) == () and value.dtype.kind in "biufc":
             self.dtypes.add(_types.DTYPES.get(value.dtype.name, int64))
             self.values.append(value.item())
@@ -116,9 +118,9 @@ def tensor(
     kind = None if dtype is None else as_dtype(dtype)
     place = state.mode.settings.device if device is None else engine_device(device)
     made: Tensor
-    if isinstance(data, TensorBase):
-        source: Any = data
-        made = source.detach().to(device=device, dtype=kind, copy=True)
+    if isinstance(data, state.tensor_class):
+        with plain_subclasses():
+            made = data.detach().to(device=device, dtype=kind, copy=True)
     elif _is_array(data):
         if kind is not None and data.dtype.kind == "u" and data.dtype.itemsize > 1:
             data = data.astype("int64")
@@ -134,11 +136,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """Like `tensor`, but a tensor keeps its history, and an array its memory, where nothing has to be converted."""
     if hasattr(data, "__array_interface__") and getattr(data, "ndim", 0) > 0 and data.dtype.name in _types.DTYPES:
         data, device = _sharing.from_numpy(data), device or state.mode.settings.device
-    if not isinstance(data, TensorBase):
-        return tensor(data, dtype, device)
-    source: Any = data
-    converted: Tensor = source.to(device=device, dtype=dtype)
-    return converted
+    return data.to(device=device, dtype=dtype) if isinstance(data, state.tensor_class) else tensor(data, dtype, device)
 
 
 def asarray(obj: Any, *, dtype: Any = None, device: Any = None, copy: bool | None = None, **rest: Any) -> Tensor:
@@ -146,26 +144,29 @@ def asarray(obj: Any, *, dtype: Any = None, device: Any = None, copy: bool | Non
 
 
 def frombuffer(buffer: Any, *, dtype: _types.dtype, count: int = -1, offset: int = 0, **rest: Any) -> Tensor:
-    """Copies the bytes."""
+    """Shares the buffer's memory, if that can be written."""
     data = memoryview(buffer).cast("B")[offset:]
     if count < 0 and len(data) % dtype.itemsize:
         raise ValueError(f"buffer length ({len(data)} bytes) must be a multiple of element size ({dtype.itemsize})")
     count = len(data) // dtype.itemsize if count < 0 else count
     if count * dtype.itemsize > len(data):
         raise ValueError(f"requested buffer length ({count} * {dtype.itemsize} bytes) is greater than the buffer's")
-    return upload(data[: count * dtype.itemsize], [count], dtype, "cpu").requires_grad_(
-        rest.get("requires_grad", False)
-    )
+    data, parts = data[: count * dtype.itemsize], 2 if dtype.is_complex else 1
+    made = upload(data, [count * parts], dtype.to_real(), "cpu")
+    if count and not data.readonly:
+        _sharing.Mirror(made, 0, data, 0, count * parts)
+    if dtype.is_complex:
+        made = operator("view_as_complex")(made.view(-1, 2))
+    return made.requires_grad_() if rest.get("requires_grad") else made
 
 
 def legacy_tensor(args: Sequence[Any], kind: _types.dtype, device: Any) -> Tensor:
     """`torch.FloatTensor(2, 3)` and the like: sizes give an empty tensor, and anything else is data."""
     from .generated.functions import empty
 
-    if len(args) == 1 and isinstance(args[0], TensorBase):
-        source: Any = args[0]
-        aliased: Tensor = source.to(kind).view_as(source)
-        return aliased
+    if len(args) == 1 and isinstance(args[0], state.tensor_class):
+        with plain_subclasses():
+            return args[0].to(kind).view_as(args[0])
     if len(args) == 1 and _is_sequence(args[0]) and not isinstance(args[0], _types.Size):
         data = args[0].astype(float64._name) if _is_array(args[0]) and args[0].dtype == object else args[0]
         return tensor(data, kind, device)

@@ -227,6 +227,5 @@ def for_each(name: str) -> Callable[..., Any]:
     return call
 
 
-Tensor.multinomial = multinomial  # type: ignore[assignment]
-Tensor.bernoulli = bernoulli  # type: ignore[assignment]
-Tensor.svd, Tensor.qr = svd, qr  # type: ignore[attr-defined]
+for _method in (multinomial, bernoulli, svd, qr):
+    setattr(Tensor, _method.__name__, _method)

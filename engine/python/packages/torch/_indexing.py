@@ -10,9 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 from ._calls import operator
 from ._from_data import tensor
-from ._link import BATCH_NUMBERS, SLICE, TensorBase, flush, next_handle, plain_number, queue, site_of, state, wrap
+from ._link import (
+    BATCH_NUMBERS,
+    SLICE,
+    TensorBase,
+    flush,
+    next_handle,
+    plain_number,
+    queue,
+    site_of,
+    state,
+    tensor_classes,
+    wrap,
+)
 from ._sharing import share_with
 from ._types import TensorType, bool_, int64, tensor_type, uint8
+from .overrides import handle_torch_function, has_torch_function
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -39,14 +52,14 @@ def _parse(index: Any) -> Any:
     """An int, a bool, a slice, None, the ellipsis or a tensor."""
     if index is None or index is ... or type(index) in (int, bool, slice):
         return index
-    if isinstance(index, TensorBase):
+    if isinstance(index, state.tensor_class):
         kind = index._type
         if kind.dtype.is_floating_point:
             raise IndexError("tensors used as indices must be long, int, byte or bool tensors")
         # A single position gives a view, as an int does, unless reading it would break a graph.
         is_position = not kind.shape and kind.dtype is not bool_ and kind.dtype is not uint8
         can_read = not (state.is_capturing or state.mode.settings.transforms or state.mode.settings.traces)
-        return to_int(index) if is_position and can_read else index  # type: ignore[arg-type]
+        return to_int(index) if is_position and can_read else index
     index = plain_number(index)
     if isinstance(index, int):
         return index
@@ -65,8 +78,8 @@ def _parse(index: Any) -> Any:
 
 def _reach(entry: Any) -> int:
     """How many dimensions of the indexed tensor an entry uses up."""
-    if isinstance(entry, TensorBase):
-        return len(entry._type.shape) if _is_mask(entry) else 1  # type: ignore[arg-type]
+    if isinstance(entry, state.tensor_class):
+        return len(entry._type.shape) if _is_mask(entry) else 1
     return 0 if entry is None or entry is ... or type(entry) is bool else 1
 
 
@@ -140,6 +153,8 @@ def _apply(source: Tensor, given: Any) -> tuple[Tensor, list[Tensor | None]]:
 
 
 def get_item(source: Tensor, given: Any) -> Any:
+    if type(source) not in tensor_classes and has_torch_function((source,)):
+        return handle_torch_function(get_item, (source, given), source, given)
     sizes = source._type.shape
     if sizes and type(given) is int and 0 <= given < next(iter(sizes)):
         return _part(source, 0, given)
@@ -148,7 +163,9 @@ def get_item(source: Tensor, given: Any) -> Any:
     return result
 
 
-def set_item(target: Tensor, given: Any, value: Any) -> None:
+def set_item(target: Tensor, given: Any, value: Any) -> Any:
+    if type(target) not in tensor_classes and has_torch_function((target,)):
+        return handle_torch_function(set_item, (target, given, value), target, given, value)
     value = plain_number(value)
     if not isinstance(value, (TensorBase, int, float, complex)):
         raise TypeError(f"can't assign a {type(value).__name__} to a {target.type()}")
@@ -164,3 +181,7 @@ def set_item(target: Tensor, given: Any, value: Any) -> None:
         _assign(view, indices, value)
     else:
         view.copy_(value)
+    return None
+
+
+get_item.__name__, set_item.__name__ = "__getitem__", "__setitem__"

@@ -7,6 +7,7 @@ import json
 import math
 import operator
 import re
+import struct
 import sys
 import threading
 from array import array
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
 from . import _origins, _transport
-from ._types import PYTHON_DTYPES, Named, TensorType, device, tensor_type
+from ._types import PYTHON_DTYPES, Named, TensorType, defaults, device, tensor_type
 
 if TYPE_CHECKING:
     from ._sharing import Share
@@ -29,7 +30,21 @@ MODES, MODULE, POST, REQUEST, SLICE = 1, 2, 3, 4, 5
 # The engine starts on a queue of this many numbers, or of this many bytes.
 BATCH_NUMBERS, BATCH_BYTES = 400, 1 << 16
 
-queue: list[float] = []
+
+class Queue(list[float]):
+    __slots__ = ()
+
+
+class _SharedQueue(Queue):
+    """What it becomes once a second thread uses tensors: each command is led by the modes of its thread."""
+
+    __slots__ = ()
+
+    def extend(self, command: Iterable[float]) -> None:
+        super().extend((MODES, state.mode.number, *command))
+
+
+queue = Queue()
 next_handle = count(2, 2).__next__
 _data = array("B")
 _lock = threading.RLock()
@@ -54,8 +69,13 @@ class Remote:
             release(-self._handle)
 
 
-# The classes of tensors, since a look-up here is quicker than `isinstance`.
+# The classes of tensors that take over no calls. A look-up here is quicker than `isinstance`.
 tensor_classes: set[type] = set()
+
+
+def no_torch_function(*args: Any, **kwargs: Any) -> Any:
+    """The `__torch_function__` of a subclass whose tensors behave as plain ones."""
+    return NotImplemented
 
 
 class TensorBase(Remote):
@@ -64,7 +84,8 @@ class TensorBase(Remote):
     _share: Share | None = None
 
     def __init_subclass__(cls) -> None:
-        tensor_classes.add(cls)
+        if getattr(cls, "__torch_function__", None) is no_torch_function:
+            tensor_classes.add(cls)
 
 
 class Function:
@@ -113,6 +134,9 @@ class Settings(NamedTuple):
     transforms: bool = False
     # Whether a function is being traced, which runs none of its calls.
     traces: bool = False
+    # Whether the `__torch_function__` of a subclass is called, and whether a TorchFunctionMode is open.
+    subclasses: bool = True
+    intercepts: bool = False
 
 
 class Mode:
@@ -121,25 +145,56 @@ class Mode:
     def __init__(self, settings: Settings, number: int) -> None:
         self.settings = settings
         self.number = number
-        self.is_careful = settings.shares or settings.transforms
+        # Another thread may make a tensor that shares an array at any time.
+        self.is_careful = settings.shares or settings.transforms or type(queue) is _SharedQueue
         self.after: dict[tuple[Any, ...], Mode] = {}
+
+
+# The engine starts in the first.
+_modes = {Settings(): Mode(Settings(), 0)}
 
 
 class State:
     __slots__ = ("is_capturing", "known_sites", "mode", "sites", "tensor_class", "transport")
 
     def __init__(self) -> None:
-        self.mode = Mode(Settings(), -1)
+        self.mode = _modes[Settings()]
         self.is_capturing = False
-        # In a compiled call: the template and the site of each operator so far, and those of the call before.
-        self.sites: list[tuple[Any, int]] | None = None
-        self.known_sites: Iterator[tuple[Any, int]] = iter(())
+        # In a compiled call: the template and the site of each operator of the last call, and those yet to come.
+        self.sites: list[tuple[Any, int]] = []
+        self.known_sites: Iterator[tuple[Any, int]] | None = None
         self.transport: _transport.Transport | None = None
         self.tensor_class: type[Tensor]
 
 
-state = State()
-_modes: dict[Settings, Mode] = {}
+class _ThreadedState(State):
+    """As in PyTorch, each thread has its own grad mode, autocast and default device."""
+
+    _threads = threading.local()
+
+    @property
+    def mode(self) -> Mode:
+        try:
+            return self._threads.mode
+        except AttributeError:
+            return self._welcome()
+
+    @mode.setter
+    def mode(self, mode: Mode) -> None:
+        self._threads.mode = mode
+
+    def _welcome(self) -> Mode:
+        with _lock:
+            queue.__class__ = _SharedQueue
+            for mode in _modes.values():
+                mode.is_careful = True
+            self.mode = _modes[Settings()]
+            self.mode = _mode_for(Settings(dtype=defaults.dtype._name))
+        return self.mode
+
+
+# A browser has no threads, and a plain attribute is quicker.
+state = State() if sys.platform == "emscripten" else _ThreadedState()
 
 
 def change_mode(**change: Any) -> Settings:
@@ -154,13 +209,13 @@ def change_mode(**change: Any) -> Settings:
 
 
 def _mode_for(new: Settings) -> Mode:
-    mode = _modes.get(new)
-    if mode is None:
-        mode = _modes[new] = Mode(new, len(_modes))
-        given = {"autocast": dict(new.autocast), "attention": new.attention}
-        settings = {name: value for name, value in given.items() if value is not None and value != {}}
-        _enqueue(-1, _message("defineModes", [{"grad": new.grad, "device": new.device, "settings": settings}]))
-    return mode
+    with _lock:
+        if new not in _modes:
+            _modes[new] = Mode(new, len(_modes))
+            given = {"autocast": dict(new.autocast), "attention": new.attention}
+            settings = {name: value for name, value in given.items() if value is not None and value != {}}
+            _enqueue(-1, _message("defineModes", [{"grad": new.grad, "device": new.device, "settings": settings}]))
+        return _modes[new]
 
 
 @cache
@@ -268,10 +323,12 @@ def _send(site: int = 0, message: Message | None = None) -> _transport.Reply | N
         if state.transport is None:
             state.transport = _transport.connect()
         # A finalizer may add to the queue at any time.
-        numbers = array("d", queue)
-        del queue[: len(numbers)]
+        taken = queue[:]
+        del queue[: len(taken)]
         if message:
-            numbers.extend((REQUEST, site, *_append(message)))
+            taken += (MODES, state.mode.number) if type(queue) is _SharedQueue else ()
+            taken += (REQUEST, site, *_append(message))
+        numbers = array("d", struct.pack(f"{len(taken)}d", *taken))
         try:
             return state.transport.send(numbers, _data, message is not None)
         finally:

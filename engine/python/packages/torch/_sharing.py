@@ -50,10 +50,11 @@ class Mirror:
     def __init__(self, tensor: Tensor, start: int, owner: Any, first_byte: int, count: int) -> None:
         self.row: Tensor = request("rowOf", tensor, start, count)
         self.start, self.count, self.size = start, count, tensor.dtype.itemsize
-        # The array that owns the memory. No view of it is kept, so its count of references tells who else has one.
+        # The array or the buffer that owns the memory. No view of an array is kept, so its count of references tells
+        # who else has one.
         self.owner = owner
         self.first_byte = first_byte
-        self.seen = self.memory().copy()
+        self.seen = bytearray(self.memory())
         self.version = self._version_now()
         share = tensor._share = tensor._share or Share()
         share.mirrors += (self,)
@@ -66,11 +67,12 @@ class Mirror:
     def _version_now(self) -> int:
         return int(request("storageOf", self.row)[2])
 
-    def memory(self) -> Any:
-        return self.owner.ravel("K").view("u1")[self.first_byte : self.first_byte + self.count * self.size]
+    def memory(self) -> memoryview:
+        whole: memoryview = self.owner if isinstance(self.owner, memoryview) else self.owner.ravel("K").view("u1").data
+        return whole[self.first_byte : self.first_byte + self.count * self.size]
 
     def is_unused(self) -> bool:
-        return self.owner.base is None and sys.getrefcount(self.owner) <= 2
+        return getattr(self.owner, "base", self) is None and sys.getrefcount(self.owner) <= 2
 
     def covered_by(self, tensor: TensorBase | None) -> tuple[int, int]:
         if tensor is None or self.count * self.size <= _WHOLE_BYTES:
@@ -81,10 +83,10 @@ class Mirror:
     def push(self, first: int, end: int) -> None:
         part = slice(first * self.size, end * self.size)
         now = self.memory()[part]
-        if first >= end or (now == self.seen[part]).all():
+        if first >= end or self.seen.startswith(now, part.start):
             return
         self.seen[part] = now
-        values = upload(now.data, [end - first], self.row.dtype, "cpu")
+        values = upload(now, [end - first], self.row.dtype, "cpu")
         request("call", "copy_", Tagged([[request("rowOf", self.row, self.start + first, end - first), values]]), None)
         self.version = self._version_now()
 

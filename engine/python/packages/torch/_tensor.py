@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _convert, _from_data, _indexing, _sharing, _types
-from ._calls import as_operand, binary, operator
+from ._calls import operator
 from ._elements import nest, unpack
-from ._link import Remote, next_handle, post, request, state, wrap
+from ._link import Remote, next_handle, post, request, state, tensor_classes, wrap
+from ._tensor_facts import TensorFacts
+from ._tensor_operators import TensorOperators
 from ._types import CPU, GPU, Size, tensor_type
 from .generated.methods import OperatorMethods
+from .overrides import has_torch_function, keep_class, plain_subclasses
 
 if TYPE_CHECKING:
     from .autograd.graph import Node
@@ -19,24 +22,7 @@ if TYPE_CHECKING:
 _copy, _real, _imag = operator("copy_"), operator("real"), operator("imag")
 
 
-def _reflected(path: str) -> Callable[[Tensor, Any], Tensor]:
-    call = operator(path)
-
-    def reflected(self: Tensor, other: Any) -> Any:
-        other = as_operand(other, self)
-        return NotImplemented if other is None else call(other, self)
-
-    return reflected
-
-
-def _wrap_dim(dim: int, ndim: int) -> int:
-    if not -ndim <= dim < ndim:
-        expected = f"(expected to be in range of [{-ndim}, {ndim - 1}], but got {dim})"
-        raise IndexError(f"Dimension out of range {expected}" if ndim else "Dimension specified but tensor has none")
-    return dim
-
-
-class Tensor(OperatorMethods):
+class Tensor(TensorOperators, TensorFacts, OperatorMethods):
     """A strided array on a device, with its place in the autograd graph."""
 
     __module__ = "torch"
@@ -44,8 +30,7 @@ class Tensor(OperatorMethods):
     __array_priority__ = 1000
     # The gradient as it was last handed out, so that it is the same object each time.
     _known_grad: Tensor | None = None
-    layout = _types.strided
-    is_sparse = is_sparse_csr = is_nested = is_mps = is_xpu = is_quantized = is_mkldnn = False
+    __torch_function__: Any = classmethod(keep_class)
 
     def __new__(cls, *args: Any, device: Any = None) -> Self:
         return _from_data.legacy_tensor(args, _types.defaults.dtype, device)._become(cls)
@@ -56,93 +41,13 @@ class Tensor(OperatorMethods):
 
     @staticmethod
     def _make_subclass(kind: type[Any], data: Tensor, require_grad: bool = False) -> Any:
-        made = data.detach()._become(kind)
+        with plain_subclasses():
+            made = data.detach()._become(kind)
         return made.requires_grad_() if require_grad else made
 
     def as_subclass(self, cls: type[Any]) -> Any:
-        return self.view_as(self)._become(cls)
-
-    # What Python knows.
-
-    @property
-    def shape(self) -> Size:
-        return self._type.shape
-
-    @property
-    def dtype(self) -> _types.dtype:
-        return self._type.dtype
-
-    @property
-    def device(self) -> _types.device:
-        return self._type.device
-
-    @property
-    def ndim(self) -> int:
-        return len(self._type.shape)
-
-    @property
-    def is_cuda(self) -> bool:
-        return self._type.device is GPU
-
-    @property
-    def is_cpu(self) -> bool:
-        return self._type.device is CPU
-
-    @property
-    def is_meta(self) -> bool:
-        return self._type.device is _types.META
-
-    @property
-    def itemsize(self) -> int:
-        return self._type.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self._type.numel * self.itemsize
-
-    def size(self, dim: int | None = None) -> Any:
-        shape = self._type.shape
-        return shape if dim is None else tuple.__getitem__(shape, _wrap_dim(dim, len(shape)))
-
-    def stride(self, dim: int | None = None) -> Any:
-        return self._type.strides if dim is None else self._type.strides[_wrap_dim(dim, self.ndim)]
-
-    def dim(self) -> int:
-        return len(self._type.shape)
-
-    def numel(self) -> int:
-        return self._type.numel
-
-    ndimension, nelement = dim, numel
-
-    def element_size(self) -> int:
-        return self.itemsize
-
-    def get_device(self) -> int:
-        return 0 if self.is_cuda else -1
-
-    def is_floating_point(self) -> bool:
-        return self.dtype.is_floating_point
-
-    def is_complex(self) -> bool:
-        return self.dtype.is_complex
-
-    def is_conj(self) -> bool:
-        """Never: `conj` computes its result at once."""
-        return False
-
-    def is_signed(self) -> bool:
-        return self.dtype.is_signed
-
-    def is_same_size(self, other: Tensor) -> bool:
-        return self.shape == other.shape
-
-    def is_contiguous(self, memory_format: _types.memory_format = _types.contiguous_format) -> bool:
-        ndim = self.ndim
-        if memory_format in (_types.channels_last, _types.channels_last_3d):
-            wanted = 4 if memory_format is _types.channels_last else 5
-            return ndim == wanted and self._type.is_dense_in([1, *range(ndim - 1, 1, -1), 0])
-        return self._type.is_dense_in(range(ndim - 1, -1, -1))
+        with plain_subclasses():
+            return self.view_as(self)._become(cls)
 
     def storage_offset(self) -> int:
         return int(request("offsetOf", self))
@@ -159,14 +64,6 @@ class Tensor(OperatorMethods):
     @property
     def _version(self) -> int:
         return int(request("storageOf", self)[3])
-
-    def __len__(self) -> int:
-        if not self._type.shape:
-            raise TypeError("len() of a 0-d tensor")
-        return tuple.__getitem__(self._type.shape, 0)
-
-    def __hash__(self) -> int:
-        return id(self)
 
     # Reads.
 
@@ -252,30 +149,6 @@ class Tensor(OperatorMethods):
 
     __getitem__ = _indexing.get_item
     __setitem__ = _indexing.set_item
-
-    # Python's operators.
-
-    __add__ = __radd__ = binary(".add")
-    __mul__ = __rmul__ = binary(".mul")
-    __and__ = __rand__ = binary(".bitwise_and")
-    __or__ = __ror__ = binary(".bitwise_or")
-    __xor__ = __rxor__ = binary(".bitwise_xor")
-    __sub__, __rsub__, __isub__ = binary(".sub"), binary("rsub"), binary(".sub_")
-    __truediv__, __rtruediv__, __itruediv__ = binary(".div"), _reflected("div"), binary(".div_")
-    __floordiv__, __rfloordiv__ = binary(".floor_divide"), _reflected("floor_divide")
-    __mod__, __rmod__, __imod__ = binary(".remainder"), _reflected("remainder"), binary(".remainder_")
-    __pow__, __rpow__, __ipow__ = binary(".pow"), _reflected("pow"), binary(".pow_")
-    __matmul__, __rmatmul__ = binary(".matmul"), _reflected("matmul")
-    __lshift__, __rlshift__ = binary(".bitwise_left_shift"), _reflected("bitwise_left_shift")
-    __rshift__, __rrshift__ = binary(".bitwise_right_shift"), _reflected("bitwise_right_shift")
-    __ilshift__, __irshift__ = binary(".bitwise_left_shift_"), binary(".bitwise_right_shift_")
-    __iadd__, __imul__, __ifloordiv__ = binary(".add_"), binary(".mul_"), binary(".floor_divide_")
-    __iand__, __ior__, __ixor__ = binary(".bitwise_and_"), binary(".bitwise_or_"), binary(".bitwise_xor_")
-    __eq__, __ne__ = binary(".eq"), binary(".ne")  # type: ignore[assignment]
-    __lt__, __le__, __gt__, __ge__ = binary(".lt"), binary(".le"), binary(".gt"), binary(".ge")
-    __neg__, __pos__, __abs__ = operator(".neg"), operator(".positive"), operator(".abs")
-    __invert__ = operator(".bitwise_not")
-    __rdiv__ = __rtruediv__
 
     # Conversions.
 
@@ -452,7 +325,7 @@ class Tensor(OperatorMethods):
         hidden = wrap(next_handle(), self._type)
         post("hideAs", hidden._handle, self)
         _sharing.share_with(hidden, self)
-        return hidden
+        return hidden._become(type(self)) if has_torch_function((self,)) else hidden
 
     @data.setter
     def data(self, source: Tensor) -> None:
@@ -529,6 +402,7 @@ class Tensor(OperatorMethods):
 
 
 state.tensor_class = Tensor
+tensor_classes.add(Tensor)
 
 
 def __getattr__(name: str) -> Any:

@@ -39,6 +39,15 @@ def _rebuild_tensor_v2(
 _rebuild_tensor = _rebuild_tensor_v2
 
 
+def _rebuild_tensor_v3(
+    storage: TypedStorage, offset: int, size: Any, stride: Any, requires_grad: bool, hooks: Any, dtype: str, *rest: Any
+) -> Tensor:
+    """For the unsigned dtypes, which `load` gives by name."""
+    if dtype not in storage.wide:
+        storage.wide[dtype] = storage.widened(dtype)
+    return _rebuild_tensor_v2(storage.wide[dtype], offset, size, stride)
+
+
 def _rebuild_sparse_tensor(layout: _types.layout, data: Sequence[Any]) -> Any:
     if layout is _types.sparse_coo:
         return sparse.sparse_coo_tensor(*data[:3])

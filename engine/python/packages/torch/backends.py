@@ -65,5 +65,10 @@ cudnn = _backend(
 )
 mps = _backend("mps", is_built=lambda: False)
 mkl, mkldnn, openmp = _backend("mkl"), _backend("mkldnn", enabled=False), _backend("openmp")
-mha = _backend("mha", get_fastpath_enabled=lambda: False, set_fastpath_enabled=lambda value: None)
+mha: Any = _backend(
+    "mha",
+    _is_on=True,
+    get_fastpath_enabled=lambda: mha._is_on,
+    set_fastpath_enabled=lambda value: setattr(mha, "_is_on", value),
+)
 quantized = _backend("quantized", engine="x86", supported_engines=["x86", "fbgemm", "qnnpack"])

@@ -70,11 +70,11 @@ def compile_function(
             if isinstance(leaf, Tensor):
                 post("markDynamic", leaf, None)
         post("beginCapture", graphs.cache, fullgraph)
-        state.is_capturing, state.known_sites, state.sites = True, iter(graphs.sites), []
+        state.is_capturing, state.known_sites, state.sites = True, iter(graphs.sites), graphs.sites
         try:
             return function(*args, **kwargs)
         finally:
-            state.is_capturing, graphs.sites, state.sites = False, state.sites or [], None
+            state.is_capturing, state.known_sites = False, None
             request("endCapture")
 
     call.__dict__.update(_graphs=graphs, _torchdynamo_orig_callable=function)
@@ -144,7 +144,7 @@ def outside_graph(reason: str) -> Iterator[None]:
         return
     paused = request("pauseCapture", reason)
     outer = state.known_sites, state.sites
-    state.is_capturing, state.sites = False, None
+    state.is_capturing, state.known_sites = False, None
     try:
         yield
     finally:

@@ -27,7 +27,10 @@ _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 _SAFE = {
     *("collections.OrderedDict", "collections.Counter", "_codecs.encode", "torch.Size", "torch.device", "torch.Tensor"),
     *("builtins.set", "builtins.bytearray", "builtins.complex", "torch.nn.parameter.Parameter"),
-    *(f"torch._utils._rebuild_{name}" for name in ("tensor", "tensor_v2", "parameter", "parameter_with_state")),
+    *(
+        f"torch._utils._rebuild_{name}"
+        for name in ("tensor", "tensor_v2", "tensor_v3", "parameter", "parameter_with_state")
+    ),
     *("torch._tensor._rebuild_from_type_v2", "torch._utils._rebuild_sparse_tensor", "torch.serialization._get_layout"),
     *(f"torch.{name}" for name in (*_types.DTYPES, *STORAGE_TYPES)),
 }
@@ -104,8 +107,12 @@ class _Unpickler(pickle.Unpickler):
         path = _path_of(module, name)
         if path in _allowed:
             return _allowed[path]
-        if path == "torch._utils._rebuild_tensor_v3":
-            raise RuntimeError("the file has a tensor of float8, uint16 or another dtype that Brazier does not have")
+        if path == "torch.storage.UntypedStorage":
+            return STORAGE_TYPES["ByteStorage"]
+        if path in ("torch.uint16", "torch.uint32", "torch.uint64"):
+            return name
+        if module == "torch" and name.startswith(("float8", "float4", "complex32")):
+            raise RuntimeError(f"the file has a tensor of {name}, which Brazier does not have")
         if self._weights_only and module.startswith("numpy"):
             from ._numpy_pickles import STAND_INS
 

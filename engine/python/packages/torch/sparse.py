@@ -8,7 +8,7 @@ from . import _types
 from ._absent import absent
 from ._convert import parse_to
 from ._from_data import as_tensor
-from ._link import request
+from ._link import no_torch_function, request
 from ._sharing import before_use
 from ._tensor import Tensor
 
@@ -28,6 +28,7 @@ def _method(name: str) -> Any:
 
 class SparseTensor(Tensor):
     __module__ = "torch.sparse"
+    __torch_function__: Any = no_torch_function
 
     values = _values = _method("values")
     indices = _indices = _method("indices")
@@ -38,20 +39,16 @@ class SparseTensor(Tensor):
     to_sparse_csr = _method("to_sparse_csr")
 
     @property
-    def layout(self) -> _types.layout:  # type: ignore[override]
-        return _types.sparse_coo if self.is_sparse else _types.sparse_csr
+    def layout(self) -> _types.layout:
+        return _types.sparse_coo if _call(".is_sparse", self) else _types.sparse_csr
 
     @property
-    def is_sparse(self) -> bool:  # type: ignore[override]
-        return bool(_call(".is_sparse", self))
-
-    @property
-    def is_sparse_csr(self) -> bool:  # type: ignore[override]
-        return not self.is_sparse
-
-    @property  # type: ignore[misc]
     def requires_grad(self) -> bool:
         return bool(self.values().requires_grad)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self.requires_grad_(wanted)
 
     def _parts(self) -> tuple[Any, tuple[Any, ...]]:
         """The function that makes it, and the positions that it takes."""

@@ -8,6 +8,7 @@ from typing import Any
 from . import _sharing
 from ._link import request
 from ._tensor import Tensor
+from ._types import DTYPES
 
 
 class TypedStorage:
@@ -15,6 +16,18 @@ class TypedStorage:
 
     def __init__(self, row: Tensor) -> None:
         self.row = row
+        # What `widened` gave, which the tensors of a file share as they shared this.
+        self.wide: dict[str, TypedStorage] = {}
+
+    def widened(self, unsigned: str) -> TypedStorage:
+        """Its bytes as uint16, uint32 or uint64, in the signed dtype that holds those."""
+        bits = int(unsigned.removeprefix("uint"))
+        signed = self.row.view(DTYPES[unsigned[1:]])
+        if bits < 64:
+            return TypedStorage(signed.to(DTYPES[f"int{2 * bits}"]) & (2**bits - 1))
+        if (signed < 0).any():
+            raise RuntimeError("the file has a tensor of uint64 with a value that int64 cannot hold")
+        return TypedStorage(signed.clone())
 
     @classmethod
     def of(cls, tensor: Tensor) -> TypedStorage:

@@ -15,6 +15,7 @@ from ._generation import (
     LogitsProcessorList,
     StoppingCriteria,
     StoppingCriteriaList,
+    TextIteratorStreamer,
     TextStreamer,
 )
 from ._library import library
@@ -36,6 +37,7 @@ __all__ = [
     "PretrainedConfig",
     "StoppingCriteria",
     "StoppingCriteriaList",
+    "TextIteratorStreamer",
     "TextStreamer",
     "WhisperProcessor",
     "set_seed",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from queue import Queue
+from typing import Any, Self
 
 from torch import Tensor
 from torch._link import Remote
@@ -80,3 +81,27 @@ class TextStreamer:
 
     def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
         print(text, end="\n" if stream_end else "", flush=True)
+
+
+class TextIteratorStreamer(TextStreamer):
+    """Gives the text piece by piece, to a loop over it, while `generate` runs in another thread."""
+
+    def __init__(
+        self, tokenizer: PreTrainedTokenizer, skip_prompt: bool = False, timeout: float | None = None, **options: Any
+    ) -> None:
+        super().__init__(tokenizer, skip_prompt, **options)
+        self.timeout = timeout
+        self._pieces: Queue[str | None] = Queue()
+
+    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+        self._pieces.put(text)
+        if stream_end:
+            self._pieces.put(None)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        if (piece := self._pieces.get(timeout=self.timeout)) is None:
+            raise StopIteration
+        return piece

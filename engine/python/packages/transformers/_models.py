@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, Self
 
 import torch
@@ -74,7 +75,7 @@ class Part(nn.Module):
     def train(self, mode: bool = True) -> Self:
         call(self._remote, "train", mode)
         for module in self.modules():
-            module.training = mode
+            vars(module)["training"] = mode
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -87,14 +88,46 @@ class Part(nn.Module):
         self._buffers.update(buffers)
         return self
 
-    def _add_forward_hook(self, *args: Any) -> Any:
+    def _refuse_hooks(self) -> None:
         if not isinstance(self, PreTrainedModel):
             raise NotImplementedError("hooks inside a pretrained model would not run: use output_hidden_states=True")
+
+    def _add_forward_hook(self, *args: Any) -> Any:
+        self._refuse_hooks()
         return super()._add_forward_hook(*args)
 
+    def register_full_backward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._refuse_hooks()
+        return super().register_full_backward_hook(*args, **kwargs)
+
+    def register_full_backward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._refuse_hooks()
+        return super().register_full_backward_pre_hook(*args, **kwargs)
+
+    register_backward_hook = register_full_backward_hook
+
+    def _setting(self, name: str) -> Any:
+        """A number, a flag or a word of the engine's module, such as `in_features` or a dropout's `p`."""
+        return (
+            None if name.startswith("_") or "_remote" not in vars(self) else request("readSetting", self._remote, name)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if (setting := self._setting(name)) is None:
+                raise
+            return setting
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if any(name in vars(self).get(table, ()) for table in ("_modules", "_parameters", "_buffers")):
+        is_member = any(name in vars(self).get(table, ()) for table in ("_modules", "_parameters", "_buffers"))
+        if is_member or (name == "forward" and not isinstance(self, PreTrainedModel)):
             raise NotImplementedError(f"{name} is part of a pretrained model, and cannot be replaced: write into it")
+        if self._setting(name) is not None:
+            request("writeMember", self._remote, name, value)
+            if name != "training":
+                return
         super().__setattr__(name, value)
 
 
@@ -116,6 +149,7 @@ class PreTrainedModel(Part):
                 else:
                     self._holder(parent).register_buffer(own, tensor, is_persistent)
         self.config = PretrainedConfig._of(request("readMember", remote, "config"))
+        self._shared = deepcopy(dict(self.config))
         self.generation_config = GenerationConfig(request("readMember", remote, "generation_config") or {})
         self.eval()
 
@@ -169,10 +203,9 @@ class PreTrainedModel(Part):
 
     def _share_settings(self) -> None:
         request("writeMember", self._remote, "generation_config", self.generation_config)
-        config = request("readMember", self._remote, "config")
-        tokens = {name: value for name, value in self.config.items() if name.endswith("_token_id")}
-        if any(config.get(name) != value for name, value in tokens.items()):
-            request("writeMember", self._remote, "config", config | tokens)
+        if changed := {name: value for name, value in self.config.items() if self._shared.get(name) != value}:
+            request("changeConfig", self._remote, changed)
+            self._shared = deepcopy(dict(self.config))
 
     def save_pretrained(self, save_directory: Source) -> None:
         self._share_settings()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._link import Handles, has_gpu, post, request
+from .._link import Handles, flush, has_gpu, post, request
 from .._tensor import Tensor
 from ..optim.built_in import BuiltInOptimizer
 from ..optim.optimizer import Optimizer
@@ -73,6 +73,7 @@ class GradScaler:
         if new_scale is None and not self._stepped:
             raise AssertionError("No inf checks were recorded prior to update.")
         post("updateScale", self._remote, new_scale)
+        flush()
         self._stepped.clear()
 
     def state_dict(self) -> dict[str, Any]:

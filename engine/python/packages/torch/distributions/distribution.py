@@ -17,6 +17,19 @@ def _lacking(self: Any, *args: Any, **kwargs: Any) -> Any:
     raise NotImplementedError
 
 
+# Their parameters are computed from their arguments, so a later write to those does not show, as it does in the others.
+_COMPUTE_AT_ONCE = frozenset(
+    """Beta Categorical Chi2 ExpRelaxedCategorical Multinomial OneHotCategorical OneHotCategoricalStraightThrough
+    RelaxedOneHotCategorical""".split()
+)
+# Parameters that stand for each other, of which a constructor takes one.
+_EITHER = (("logits", "probs"), ("scale_tril", "covariance_matrix", "precision_matrix"))
+
+
+def _copied(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) else value
+
+
 class Distribution(Bound):
     has_rsample = False
     has_enumerate_support = False
@@ -87,7 +100,25 @@ class BuiltIn(Distribution):
             classes[cls.__name__] = cls
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._build(*args, **kwargs)
+
+    def _build(self, *args: Any, **kwargs: Any) -> None:
+        if self._kind in _COMPUTE_AT_ONCE:
+            args = tuple(map(_copied, args))
+            kwargs = {name: _copied(each) for name, each in kwargs.items()}
         vars(self).update(vars(follow((self._kind, arguments(args, kwargs)))))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A new parameter makes the engine's distribution anew."""
+        names = list(self._ask("arg_constraints")) if "_path" in vars(self) and not name.startswith("_") else []
+        if name not in names or not isinstance(value, (Tensor, int, float)):
+            super().__setattr__(name, value)
+            return
+        kept = [each for each in (*names, "total_count", "temperature", "dim") if hasattr(self, each)]
+        for group in _EITHER:
+            chosen = name if name in group else group[0]
+            kept = [each for each in kept if each == chosen or each not in group]
+        self._build(**{each: getattr(self, each) for each in kept} | {name: value}, validate_args=False)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self._ask("rsample", [sample_shape])

@@ -11,6 +11,12 @@ from .._rare import functions as _rare
 from .._tensor import Tensor
 from ..generated import functional as _ops
 from ..generated.functional import *
+from ..overrides import (  # noqa: F401
+    handle_torch_function,
+    has_torch_function,
+    has_torch_function_unary,
+    has_torch_function_variadic,
+)
 from ._fractional import fractional_max_pool as _fractional
 
 __getattr__ = absent(__name__)
@@ -39,14 +45,6 @@ def _with_indices(pool: Callable[..., Any]) -> Callable[..., Any]:
 adaptive_max_pool1d_with_indices = _with_indices(_ops.adaptive_max_pool1d)
 adaptive_max_pool2d_with_indices = _with_indices(_ops.adaptive_max_pool2d)
 adaptive_max_pool3d_with_indices = _with_indices(_ops.adaptive_max_pool3d)
-
-
-def has_torch_function(*args: Any) -> bool:
-    """Never, since Brazier does not call `__torch_function__`."""
-    return False
-
-
-has_torch_function_unary = has_torch_function_variadic = has_torch_function
 
 
 def gumbel_softmax(  # type: ignore[no-redef]

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any, Self
 
 from .._from_data import tensor
+from .._link import no_torch_function
 from .._tensor import Tensor
 
 
 class Parameter(Tensor):
     """A tensor that a module counts among its parameters. It shares the elements of `data`."""
+
+    __torch_function__: Any = no_torch_function
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is not None and not isinstance(data, Tensor):
@@ -24,6 +27,7 @@ class Parameter(Tensor):
 class Buffer(Tensor):
     """A tensor that a module counts among its buffers."""
 
+    __torch_function__: Any = no_torch_function
     persistent: bool
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _sharing
 from .._from_data import tensor
-from .._link import Handles, Remote, post, request, state
+from .._link import Handles, Remote, flush, post, request, state
 from .._modes import enable_grad
 from .._tensor import Tensor
 from .._types import float32
@@ -87,6 +87,8 @@ class BuiltInOptimizer(Optimizer):
             shared = _sharing.before_use(param for group in self.param_groups for param in group["params"])
             _sharing.before_backward()
         post("stepOptimizer", self._engine(), [self._described(group) for group in self.param_groups], *self._check)
+        # The device starts on the step while the script makes its next batch.
+        flush()
         _sharing.after_call(shared)
         if shown is not None and is_held:
             self._show(shown)

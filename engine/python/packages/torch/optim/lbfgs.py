@@ -144,7 +144,9 @@ class LBFGS(Optimizer):
         return _strong_wolfe(at, start, step, float(direction.abs().max()), limit)
 
     @no_grad()
-    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if closure is None:
+            raise TypeError("LBFGS.step() needs a closure, which computes the loss and its gradients")
         group, own = self.param_groups[0], self.state[self._params[0]]
         own.setdefault("n_iter", 0)
         last_evaluation = own.setdefault("func_evals", 0) + group["max_eval"]

@@ -25,14 +25,12 @@ class Members:
     _non_persistent_buffers_set: set[str]
 
     def __getattr__(self, name: str) -> Any:
+        own = self.__dict__
         # Before `__init__` there are no tables.
-        if name not in _TABLES and hasattr(self, "_modules"):
-            if name in self._modules:
-                return self._modules[name]
-            if name in self._parameters:
-                return self._parameters[name]
-            if name in self._buffers:
-                return self._buffers[name]
+        if "_modules" in own:
+            for table in _TABLES:
+                if name in own[table]:
+                    return own[table][name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'", name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -42,7 +42,7 @@ class _Lazy(Layer):
             own = getattr(self, name)
             own.data = made.to(own)
             if isinstance(own, UninitializedParameter):
-                own._become(type(own).__base__)  # type: ignore[arg-type]
+                own._become(type(own).__bases__[0])
 
 
 def _lazy(plain: type[Layer]) -> Any:

@@ -6,8 +6,12 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from ... import backends
 from ..._functions import full
+from ..._link import state
 from ..._tensor import Tensor
+from ...amp.autocast_mode import is_autocast_enabled
+from ...generated.layers import GELU, ReLU
 from .. import functional as F
 from .. import init
 from .activation import MultiheadAttention
@@ -115,6 +119,9 @@ class _Stack(Module):
     def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
+        return x
+
+    def _normed(self, x: Tensor) -> Any:
         return x if self.norm is None else self.norm(x)
 
 
@@ -128,11 +135,32 @@ class TransformerEncoder(_Stack):
         mask_check: bool = True,
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+
+    def _skips_padding(self, src: Tensor, mask: Mask, padding: Tensor) -> bool:
+        """Whether PyTorch would take its fast path, which leaves the padded tokens out and gives zeros for them."""
+        first = self.layers[0]
+        if not (self.enable_nested_tensor and isinstance(first, TransformerEncoderLayer)) or first.training:
+            return False
+        attention = first.self_attn
+        fits = attention.batch_first and attention.num_heads % 2 == 0 and attention.in_proj_bias is not None
+        is_usual = first.activation in (F.relu, F.gelu) or isinstance(first.activation, (ReLU, GELU))
+        if not (fits and is_usual and src.ndim == 3 and mask is None) or first.norm_first:
+            return False
+        if state.is_capturing or is_autocast_enabled() or not backends.mha.get_fastpath_enabled():
+            return False
+        if state.mode.settings.grad and any(each.requires_grad for each in (src, *first.parameters())):
+            return False
+        # Its padding must be at the end of each row.
+        return not (self.mask_check and (padding[:, :-1] & ~padding[:, 1:]).any())
 
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Any:
-        return self._run(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        x = self._run(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        if src_key_padding_mask is not None and self._skips_padding(src, mask, padding := src_key_padding_mask != 0):
+            x = x.masked_fill(padding.unsqueeze(-1), 0)
+        return self._normed(x)
 
 
 class TransformerDecoder(_Stack):
@@ -150,7 +178,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Any:
-        return self._run(
+        x = self._run(
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -160,6 +188,7 @@ class TransformerDecoder(_Stack):
             tgt_is_causal=bool(tgt_is_causal),
             memory_is_causal=memory_is_causal,
         )
+        return self._normed(x)
 
 
 class Transformer(Module):
