@@ -1,12 +1,6 @@
 /** An example that says "The model's source is in NAME.ts" opens with that file of the zoo and its helpers beside it. */
 import type { Example } from "./index.ts";
-
-const sources = import.meta.glob<string>("./*.ts", {
-  base: "../../engine/models/zoo",
-  query: "?raw",
-  import: "default",
-  eager: true,
-});
+import { editable } from "./zoo-sources.ts";
 
 const helpers = import.meta.glob<string>("./*.ts", {
   base: "./models/shared",
@@ -14,15 +8,6 @@ const helpers = import.meta.glob<string>("./*.ts", {
   import: "default",
   eager: true,
 });
-
-/** With the files of the zoo that it imports. */
-function editable(name: string): Record<string, string> {
-  const text = sources[`./${name}`]
-    .replaceAll('"../../index.ts"', '"brazier"')
-    .replace('* as modeling from "../modeling.ts"', '{ modeling } from "brazier/models"');
-  const imported = [...text.matchAll(/from "\.\/(.*)"/g)].flatMap(([, other]) => Object.entries(editable(other)));
-  return { [name]: text, ...Object.fromEntries(imported) };
-}
 
 export function withModelSource(example: Example): Example {
   const name = /The model's source is in (\w+\.ts)/.exec(example.source)?.[1];

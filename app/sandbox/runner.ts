@@ -175,7 +175,11 @@ const loadTransform = (): Promise<typeof Transform> =>
 
 async function scriptOf(document: ProjectDocument, data: readonly DataFile[]): Promise<RunJob["script"]> {
   const [sources, entry] = [document.files, entryOf(document)];
-  if (languageOf(document) === "typescript") return (await loadTransform()).buildScript(sources, entry);
+  if (languageOf(document) === "typescript") {
+    const script = (await loadTransform()).buildScript(sources, entry);
+    if (!script.modules.some(({ imports }) => imports.some(({ names }) => names.includes("modeling")))) return script;
+    return { ...script, unedited: (await import("../examples/zoo-sources.ts")).uneditedAmong(sources) };
+  }
   const files = data.map(({ name, blob }) => ({ name, blob }));
   return { entry, commandLine: argumentsOf(document), sources, data: files, ...numberLines(sources) };
 }

@@ -85,7 +85,9 @@ test.describe("the examples", () => {
     await ide.start();
     for (const line of ["What is the capital of France?", "And of Italy?", ""]) await ide.answer(line, LONG);
     await ide.ended();
-    await expect(ide.console).toContainText(/Paris.*a second.*Italy\?.*a second/s);
+    // What transformers writes in the eight tokens of this size, with the same settings.
+    await expect(ide.console).toContainText(/France\?\s*The capital of France is Paris\. It\s*\[8 tokens/);
+    await expect(ide.console).toContainText(/Italy\?\s*Italy is also known as the "City\s*\[8 tokens/);
   });
 
   test("fine-tuning", async ({ ide }) => {

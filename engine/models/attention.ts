@@ -15,6 +15,8 @@ export interface AttentionContext {
   readonly cache?: StaticCache | null;
   /** In causal self-attention, the places of the new tokens in their sequence. */
   readonly places?: Tensor;
+  /** Lets the cache forget the keys that are further back. */
+  readonly window?: number;
   /** Gets each layer's weights. */
   readonly collector?: Collector;
 }
@@ -64,9 +66,14 @@ export function within_window<Context extends AttentionContext & { readonly plac
 ): Context {
   const { places, cache, attn_mask } = context;
   const keys = cache?.max_cache_len ?? places.size(0);
-  if (window === null || keys <= window) return context;
-  const behind = places.unsqueeze(1).sub(torch.arange(keys, { device: places.device }));
-  return { ...context, is_causal: false, attn_mask: behind.lt(window).logical_and(attn_mask ?? behind.ge(0)) };
+  if (window === null) return context;
+  // A cache of the user's may keep its keys in any way.
+  const forgetting = cache && isBuiltIn(cache.constructor) ? { ...context, window } : context;
+  if (keys <= window) return forgetting;
+  const held = cache?.places_of_keys(places, forgetting.window) ?? places;
+  const behind = places.unsqueeze(1).sub(held);
+  const allowed = attn_mask?.index_select(-1, held.clamp_min(0)).logical_and(held.ge(0)) ?? behind.ge(0);
+  return { ...forgetting, is_causal: false, attn_mask: behind.lt(window).logical_and(allowed) };
 }
 
 /** [batch, heads, queries, keys]. A row that the mask hides altogether is zeros, as in the kernels. */
@@ -97,20 +104,24 @@ export function attend(
   layer: torch.nn.Module,
   query: Tensor,
   project: () => [keys: Tensor, values: Tensor],
-  { attn_mask = null, is_causal = false, cache, places, collector }: AttentionContext = {},
+  { attn_mask = null, is_causal = false, cache, places, window, collector }: AttentionContext = {},
   { dropout = 0, scale = null }: { dropout?: number; scale?: number | null } = {},
 ): Tensor {
   const recall = (from: StaticCache): [Tensor, Tensor] =>
-    places ? from.update(layer, ...project(), places) : from.once(layer, project);
+    places ? from.update(layer, ...project(), places, window) : from.once(layer, project);
   const [key, value] = !cache
     ? project()
     : isBuiltIn(cache.constructor)
       ? recall(cache)
       : asUserCode(null, () => recall(cache));
   if (collector) {
-    const filled = cache && places ? cache.get_seq_length() : key.size(2);
     const all = F.dropout(weightsOf(query, key, { attn_mask, is_causal }, scale), dropout, layer.training);
-    collector.addAttention(all.narrow(3, 0, filled));
+    const inOrder = (from: StaticCache, own: Tensor): Tensor =>
+      all
+        .new_zeros(all.shape.with(3, from.max_cache_len))
+        .index_add(3, from.places_of_keys(own, window).clamp_min(0), all)
+        .narrow(3, 0, from.get_seq_length());
+    collector.addAttention(cache && places ? inOrder(cache, places) : all);
     return all
       .matmul(value.repeat_interleave(query.size(1) / value.size(1), 1))
       .transpose(1, 2)

@@ -1,4 +1,4 @@
-/** Vouches for the zoo's classes. Their own files must not, since a copy of one is the user's code. */
+/** Vouches for the zoo's classes. Their own files must not, since an edited copy of one is the user's code. */
 import { builtIn } from "../torch/tensor/scope.ts";
 import * as bert from "./zoo/bert.ts";
 import * as distilbert from "./zoo/distilbert.ts";

@@ -10,6 +10,12 @@ type KeysAndValues = [keys: Tensor, values: Tensor];
 export const roomFor = (count: number): number =>
   count > 1024 ? 1024 * Math.ceil(count / 1024) : Math.max(64, 2 ** Math.ceil(Math.log2(count)));
 
+/**
+ * A layer with a sliding window keeps its keys in a ring, with room for this many more: so many can be cropped, or be
+ * written before they are attended to.
+ */
+const SLACK = 256;
+
 const kept = (tensors: readonly Tensor[]): KeysAndValues =>
   tensors.map((tensor) => torch.keep(tensor)) as KeysAndValues;
 
@@ -22,8 +28,12 @@ export class StaticCache {
   tokens: readonly (readonly number[])[] = [];
   readonly #layers = new Map<object, KeysAndValues>();
   readonly #constants = new Map<object, KeysAndValues>();
+  /** The size of each layer's ring, where it has a window. */
+  readonly #rings = new Map<object, number>();
   #room: number;
   #length = 0;
+  /** The most tokens that it held before a crop. */
+  #reached = 0;
   #next: Tensor | undefined;
 
   constructor({ max_cache_len }: { max_cache_len: number }) {
@@ -49,7 +59,9 @@ export class StaticCache {
 
   protected grow(room: number): void {
     for (const [layer, held] of this.#layers) {
-      this.#layers.set(layer, kept(held.map((x) => torch.nn.functional.pad(x, [0, 0, 0, room - this.#room]))));
+      const added = Math.min(room, this.#rings.get(layer) ?? room) - held[0].size(2);
+      if (added === 0) continue;
+      this.#layers.set(layer, kept(held.map((x) => torch.nn.functional.pad(x, [0, 0, 0, added]))));
       for (const tensor of held) tensor.dispose();
     }
     this.#room = room;
@@ -70,18 +82,35 @@ export class StaticCache {
     this.#length += count;
   }
 
-  /** Writes a layer's new [batch, heads, tokens, width] keys and values at `places`, and gives all that it holds. */
-  update(layer: object, keys: Tensor, values: Tensor, places: Tensor): KeysAndValues {
-    const blank = (like: Tensor): Tensor => like.new_zeros(like.shape.with(2, this.#room));
+  /** The place in the sequence of each key that `update` gives for this window. One that is negative holds nothing. */
+  places_of_keys(places: Tensor, window = Infinity): Tensor {
+    const size = Math.min(this.#room, window + SLACK);
+    const slots = torch.arange(size, { device: places.device });
+    if (size === this.#room) return slots;
+    const isLong = places.size(0) > SLACK;
+    const last = isLong ? places.get(0).sub(1) : places.get(-1);
+    const ring = last.sub(last.sub(slots).remainder(size));
+    return isLong ? torch.cat([ring, places]) : ring;
+  }
+
+  /** Writes a layer's new [batch, heads, tokens, width] keys and values at `places`, and gives all that they may see. */
+  update(layer: object, keys: Tensor, values: Tensor, places: Tensor, window = Infinity): KeysAndValues {
+    const size = Math.min(this.#room, window + SLACK);
+    const blank = (like: Tensor): Tensor => like.new_zeros(like.shape.with(2, size));
     const held = this.#layers.get(layer) ?? kept([blank(keys), blank(values)]);
     this.#layers.set(layer, held);
+    if (window < Infinity) this.#rings.set(layer, window + SLACK);
     check(
       held[0].size(0) === keys.size(0),
       () => `The cache holds ${held[0].size(0)} sequences, but got ${keys.size(0)}: reset() it, or make a new one`,
     );
-    held[0].index_copy_(2, places, keys);
-    held[1].index_copy_(2, places, values);
-    return held;
+    const added = [keys, values];
+    const isRing = size < this.#room;
+    const seen = isRing && places.size(0) > SLACK ? held.map((old, at) => torch.cat([old, added[at]], 2)) : held;
+    const latest = (x: Tensor, dim: number): Tensor => (x.size(dim) > size ? x.narrow(dim, -size, size) : x);
+    const slots = isRing ? latest(places, 0).remainder(size) : places;
+    held.forEach((tensor, at) => tensor.index_copy_(2, slots, latest(added[at], 2)));
+    return seen as KeysAndValues;
   }
 
   /** For cross-attention, whose keys and values are the same at every step. */
@@ -91,10 +120,22 @@ export class StaticCache {
     return held;
   }
 
+  /** @internal Whether every layer still has the keys that a token at this place would see. */
+  canKeep(length: number): boolean {
+    const reached = Math.max(this.#reached, this.#length);
+    return length === 0 || reached - length <= SLACK || reached <= Math.min(...this.#rings.values());
+  }
+
   /** Keeps the first `max_length` tokens, or with a negative number drops so many from the end. */
   crop(max_length: number): void {
     check(Number.isInteger(max_length), () => `crop: expected a whole number of tokens, but got ${max_length}`);
-    this.#length = max_length < 0 ? Math.max(0, this.#length + max_length) : Math.min(this.#length, max_length);
+    const length = max_length < 0 ? Math.max(0, this.#length + max_length) : Math.min(this.#length, max_length);
+    check(
+      this.canKeep(length),
+      `crop: a layer with a sliding window can go back only ${SLACK} tokens. reset() the cache, or give it to generate`,
+    );
+    this.#reached = length && Math.max(this.#reached, this.#length);
+    this.#length = length;
     this.tokens = this.tokens.map((row) => row.slice(0, this.#length));
     this.#next?.fill_(this.#length);
   }
@@ -113,7 +154,10 @@ export class StaticCache {
       layers.clear();
     }
     this.#next?.dispose();
-    [this.#length, this.#next, this.tokens] = [0, undefined, []];
+    this.#rings.clear();
+    this.#length = this.#reached = 0;
+    this.#next = undefined;
+    this.tokens = [];
   }
 }
 

@@ -154,7 +154,8 @@ async function write(call: Call): Promise<Written> {
     else {
       // It has taken steps past the end too. Before the first token, nothing says that every layer has run.
       cache.tokens = own;
-      step(() => cache.crop(own[0].length > prompt[0].length ? own[0].length - 1 : shared));
+      const length = own[0].length > prompt[0].length ? own[0].length - 1 : shared;
+      step(() => cache.crop(cache.canKeep(length) ? length : 0));
     }
   }
 }

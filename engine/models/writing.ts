@@ -28,7 +28,8 @@ function sharedLength(cache: StaticCache, prompt: Rows): number {
     const differing = row.findIndex((token, place) => token !== prompt[index]?.[place]);
     return differing < 0 ? Infinity : differing;
   });
-  return Math.min(cache.get_seq_length(), prompt[0].length - 1, ...lengths);
+  const shared = Math.min(cache.get_seq_length(), prompt[0].length - 1, ...lengths);
+  return cache.canKeep(shared) ? shared : 0;
 }
 
 export class Writing {

@@ -78,6 +78,8 @@ export interface Script {
   readonly modules: readonly ScriptModule[];
   /** Indexed by `Origin.site`. Entry 0 stands for no place. */
   readonly sites: readonly CallSite[];
+  /** The files that are copies of the zoo's with no change, and so are trusted as the library's own code is. */
+  readonly unedited?: readonly string[];
 }
 
 /** A Python project. Its paths have `/` between folders. */

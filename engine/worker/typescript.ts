@@ -2,6 +2,7 @@
 import { exportScript } from "../export/script/index.ts";
 import { synchronize } from "../index.ts";
 import type { Script } from "../protocol/index.ts";
+import { builtIn } from "../torch/tensor/scope.ts";
 import { report, settle } from "./channel.ts";
 import { installHooks } from "./hooks.ts";
 import type { Language } from "./language.ts";
@@ -15,9 +16,12 @@ export const typescript = (libraries: Libraries): Language<Script> => ({
     installHooks(script.sites, libraries, watcher);
     if (watcher) watchTypeScript(watcher);
     noteTimers();
-    const entry = link(script, libraries);
+    const urls = link(script, libraries);
+    const load = (name: string): Promise<object> => import(/* @vite-ignore */ urls.get(name) as string);
     const execute = async (): Promise<void> => {
-      await import(/* @vite-ignore */ entry);
+      const names = script.modules.map(({ name }) => name);
+      for (const name of names) if (script.unedited?.includes(name)) builtIn(...Object.values(await load(name)));
+      await load(names[names.length - 1]);
       await untilFinished(settle);
       await synchronize(device);
     };

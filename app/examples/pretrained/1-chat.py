@@ -36,8 +36,7 @@ while line := input("You: "):
     tokens = model.generate(
         **prompt,
         max_new_tokens=play.by_size(tiny=8, small=200, large=500),
-        do_sample=True,
-        temperature=0.3,
+        # Add do_sample=True for another answer each time.
         repetition_penalty=1.1,
         past_key_values=cache,
         streamer=TextStreamer(

@@ -14,8 +14,8 @@ const gguf_file = play.listFiles().find((name) => /\.gguf$/i.test(name));
 const source = gguf_file ? "." : "HuggingFaceTB/SmolLM2-135M-Instruct";
 console.log(`Loading ${gguf_file ?? `${source}: 271 MB, once`}`);
 
-// Without this line the library's own Llama runs, whose steps cost the
-// host less, since it is known not to change.
+// As it stands, llama.ts runs once and its plan is replayed for each
+// token. Once you edit it, it runs for each token, which takes longer.
 models.AutoModelForCausalLM.register("llama", LlamaForCausalLM);
 
 const tokenizer = await models.AutoTokenizer.from_pretrained(source, {
@@ -30,8 +30,7 @@ const isCopy = loaded instanceof LlamaForCausalLM;
 const model = isCopy ? torch.compile(loaded) : loaded;
 const settings = {
   max_new_tokens: play.bySize({ tiny: 8, small: 200, large: 400 }),
-  do_sample: true,
-  temperature: 0.3,
+  // Add do_sample: true for another answer each time.
   repetition_penalty: 1.1,
   // With the cache, a turn reads only what is new in the conversation.
   past_key_values: new models.DynamicCache(),

@@ -1,13 +1,13 @@
 /** Reads a GGUF file's header, and checks it against the file. */
-import { GGMLQuantizationType, gguf, parseGgufShardFilename } from "@huggingface/gguf";
 import { type DType, ELEMENT_BYTES } from "../../core/dtype.ts";
-import { ArgumentError, BrazierError, check } from "../../core/errors.ts";
+import { ArgumentError, check } from "../../core/errors.ts";
 import type { RangedFile } from "../../protocol/ranged-file.ts";
 import { showBytes, startsWith } from "../../torch/serialization/bytes.ts";
 import { describeForeign } from "../../torch/serialization/foreign.ts";
 import { isSafetensors } from "../../torch/serialization/safetensors.ts";
 import { missingFile, type Repository } from "../hub/repository.ts";
 import { BLOCK_TYPES, type BlockType } from "./blocks.ts";
+import { type Header, NeedsMore, parseHeader } from "./header.ts";
 
 export interface GgufTensor {
   readonly name: string;
@@ -28,9 +28,10 @@ export interface GgufFile {
 }
 
 const FLOATS: Readonly<Record<string, DType | undefined>> = { F32: "float32", F16: "float16", BF16: "bfloat16" };
-const MAX_ENTRIES = 2 ** 16;
-/** The parser asks for more when it is this near to the end of what it has, and takes zeros for what is not there. */
-const READ_AHEAD = 500_000;
+const SHARD = /^(.*)-(\d{5})-of-(\d{5})\.gguf$/;
+/** Nothing states a header's length. This holds a vocabulary of 250,000 tokens with its merges. */
+const USUAL_HEADER_BYTES = 2 ** 24;
+const MAX_HEADER_BYTES = 2 ** 28;
 
 const truncated = (what: string, size: number): ArgumentError =>
   new ArgumentError(`It is truncated: ${what} does not end within its ${showBytes(size)}. Fetch it again`);
@@ -45,12 +46,12 @@ export function findGguf(
   const isGguf = (name: string): boolean => /\.gguf$/i.test(name);
   if (given ?? weights) return given ?? (isGguf(weights ?? "") ? weights : undefined);
   const found = names.includes(instead) ? [] : names.filter(isGguf);
-  const firsts = found.filter((name) => Number(parseGgufShardFilename(name)?.shard ?? 1) === 1);
+  const firsts = found.filter((name) => Number(SHARD.exec(name)?.[2] ?? 1) === 1);
   check(firsts.length < 2, () => `There are several GGUF files: name one of ${firsts.join(", ")} as { gguf_file }`);
   return firsts[0];
 }
 
-async function parseHeader(file: RangedFile): ReturnType<typeof gguf> {
+async function readHeader(file: RangedFile): Promise<Header> {
   const start = await file.read(0, Math.min(file.size, 2048));
   if (!startsWith(start, "GGUF")) {
     const kind = isSafetensors(start)
@@ -58,37 +59,24 @@ async function parseHeader(file: RangedFile): ReturnType<typeof gguf> {
       : describeForeign(start).replace(/^in none .*/, "of another kind");
     throw new ArgumentError(`It is not a GGUF file, but ${kind}`);
   }
-  if (start.length < 24) throw truncated("its header", file.size);
-  const view = new DataView(start.buffer, start.byteOffset);
-  const version = view.getUint32(4, true);
-  check(version === 2 || version === 3, `It has version ${version}, and only little-endian versions 2 and 3 are read`);
-  check(
-    [8, 16].every((at) => view.getBigUint64(at, true) <= MAX_ENTRIES),
-    "It is damaged: it lists too many entries",
-  );
-  // The parser reads by HTTP ranges alone, which are answered from the file. The address is never visited.
-  const fetch: typeof globalThis.fetch = async (_, init) => {
-    const [first, last] = (new Headers(init?.headers).get("range")?.match(/\d+/g) ?? []).map(Number);
-    if (first > file.size + READ_AHEAD) throw truncated("its header", file.size);
-    return new Response(first < file.size ? await file.read(first, Math.min(last + 1, file.size) - first) : null);
-  };
-  try {
-    return await gguf("https://file.invalid/", { fetch });
-  } catch (cause) {
-    if (cause instanceof BrazierError || cause instanceof DOMException) throw cause;
-    throw new ArgumentError(`It is damaged: ${(cause as Error).message}`, { cause });
+  for (let length = USUAL_HEADER_BYTES; length <= MAX_HEADER_BYTES; length *= 4) {
+    const bytes = await file.read(0, Math.min(file.size, length));
+    try {
+      return parseHeader(bytes);
+    } catch (error) {
+      if (!(error instanceof NeedsMore)) throw error;
+      if (error.needed > file.size) throw truncated("its header", file.size);
+    }
   }
+  throw new ArgumentError(`It is damaged: its header is longer than ${showBytes(MAX_HEADER_BYTES)}`);
 }
 
 async function readPart(file: RangedFile): Promise<Pick<GgufFile, "metadata" | "tensors">> {
-  const { metadata, tensorInfos, tensorDataOffset, tensorInfoByteRange } = await parseHeader(file);
-  if (tensorInfoByteRange[1] > file.size) throw truncated("its header", file.size);
-  let covered = tensorInfoByteRange[1];
-  const tensors = tensorInfos
-    .toSorted((a, b) => Number(a.offset - b.offset))
-    .map(({ name, dtype, offset, ...info }): GgufTensor => {
-      const shape = info.shape.map(Number).reverse();
-      const kind = GGMLQuantizationType[dtype] ?? `number ${dtype}`;
+  const { metadata, entries, length: headerBytes } = await readHeader(file);
+  let covered = headerBytes;
+  const tensors = entries
+    .toSorted((a, b) => a.offset - b.offset)
+    .map(({ name, shape, kind, offset }): GgufTensor => {
       const type = FLOATS[kind] ?? BLOCK_TYPES[kind];
       const known = [...Object.keys(FLOATS), ...Object.keys(BLOCK_TYPES)].join(", ");
       check(type, `Its tensor ${name} has the type ${kind}. The types that can be read are ${known}`);
@@ -98,18 +86,18 @@ async function readPart(file: RangedFile): Promise<Pick<GgufFile, "metadata" | "
         shape.length > 0 && !shape.includes(0) && rowLength % length === 0 && (length === 1 || shape.length === 2),
         `It is damaged: its tensor ${name} of type ${kind} has the shape [${shape.join(", ")}]`,
       );
-      const [begin, rowBytes] = [Number(tensorDataOffset + offset), (rowLength / length) * bytes];
+      const [begin, rowBytes] = [offset, (rowLength / length) * bytes];
       // Tensors that overlap would let a small file fill the memory.
       check(begin >= covered, `It is damaged: its tensor ${name} overlaps another`);
       covered = begin + shape[0] * rowBytes;
       if (covered > file.size) throw truncated(`its tensor ${name}`, file.size);
       return { name, shape, type, read: (first, count) => file.read(begin + first * rowBytes, count * rowBytes) };
     });
-  return { metadata: metadata as unknown as GgufFile["metadata"], tensors };
+  return { metadata, tensors };
 }
 
 function shardsOf(name: string): string[] {
-  const { prefix, total } = parseGgufShardFilename(name) ?? {};
+  const [, prefix, , total] = SHARD.exec(name) ?? [];
   if (total === undefined) return [name];
   return Array.from(
     { length: Number(total) },

@@ -9,6 +9,7 @@ import { PackedLinear } from "../../torch/quantization/packed.ts";
 import { AutoModelForCausalLM, AutoTokenizer } from "../index.ts";
 import { families } from "../testing/families.ts";
 import { wave } from "../testing/recorded.ts";
+import { freeModel } from "../weights/construct.ts";
 import { BLOCK_TYPES, partsOf, repack } from "./blocks.ts";
 
 describe.each(families.blocks)("$type in rows of $length", ({ type, length, bytes, checksum }) => {
@@ -64,6 +65,13 @@ describe("a file", async () => {
     expect(await again(input_ids).logits.equal(model(input_ids).logits)).toBe(true);
   });
 
+  test.each(["\uFEFFabc", "a\0bcde"])("keeps every character of a token (%#)", async (token) => {
+    const bytes = Buffer.from(file);
+    bytes.write(token, bytes.indexOf("<0x00>"));
+    const tokenizer = await AutoTokenizer.from_pretrained({ "model.gguf": new Uint8Array(bytes) });
+    expect(tokenizer.convert_ids_to_tokens([3, 4])).toEqual([token, "<0x01>"]);
+  });
+
   test("that is cut off anywhere says so", () =>
     fc.assert(
       fc.asyncProperty(
@@ -81,7 +89,10 @@ describe("a file", async () => {
     const attempt = async (changes): Promise<void> => {
       const bytes = file.slice();
       for (const [place, value] of changes) bytes[place] = value;
-      for (const read of [load, (own) => AutoTokenizer.from_pretrained({ "model.gguf": own })])
+      for (const read of [
+        (own) => load(own).then(freeModel),
+        (own) => AutoTokenizer.from_pretrained({ "model.gguf": own }),
+      ])
         await torch
           .scope(async () => void (await read(bytes)))
           .catch((error) => expect(error).toBeInstanceOf(torch.BrazierError));
