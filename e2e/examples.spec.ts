@@ -3,7 +3,7 @@ import { expect, test } from "./support/fixtures.ts";
 
 const FOLDER = "app/examples";
 /** models.spec.ts runs the zoo's, and checks/hub-models.check.ts those that download their weights. */
-const ELSEWHERE = /^(models[/\\](?!gcn)|pretrained)/;
+const ELSEWHERE = /^(models[/\\](?!gcn).*ts$|pretrained)/;
 const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
   (path) => /^[^/\\]+[/\\][^/\\]+\.(ts|py)$/.test(path) && !ELSEWHERE.test(path),
 );

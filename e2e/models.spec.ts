@@ -35,7 +35,7 @@ console.log("ids", tokenizer.encode("Café!").join());`);
 });
 
 test("each model of the zoo opens with its source, and runs from it", async ({ ide, page }) => {
-  const names = readdirSync("app/examples/models").filter((name) => !/^(shared|gcn|stories)\b/.test(name));
+  const names = readdirSync("app/examples/models").filter((name) => !/^(shared|gcn|stories)\b|\.py$/.test(name));
   test.setTimeout(60_000 * names.length);
   await ide.open("");
   for (const name of names) {

@@ -70,59 +70,63 @@ for (const name of RECORDED)
     console.log(await (await ide.show("Console")).locator(".console-line span").last().textContent());
   });
 
-async function openExample(ide: Ide, id: string): Promise<void> {
+async function openIn(language: string, ide: Ide, id: string): Promise<void> {
+  if (language === "Python")
+    return ide.openPython(readFileSync(`app/examples/pretrained/${id}.py`, "utf8"), { settings });
   await ide.open("", { settings });
   await ide.button("Examples").click();
   await ide.page.locator(`[data-example="${id}"]`).click();
 }
 
-test.describe("the examples", () => {
-  const needs = (name: string): void => test.skip(!RECORDED.includes(`${name}.safetensors`));
+for (const language of ["TypeScript", "Python"])
+  test.describe(`the examples in ${language}`, () => {
+    const openExample = (ide: Ide, id: string): Promise<void> => openIn(language, ide, id);
+    const needs = (name: string): void => test.skip(!RECORDED.includes(`${name}.safetensors`));
 
-  test("chat", async ({ ide }) => {
-    needs("SmolLM2-135M-Instruct");
-    await openExample(ide, "1-chat");
-    await ide.start();
-    for (const line of ["What is the capital of France?", "And of Italy?", ""]) await ide.answer(line, LONG);
-    await ide.ended();
-    // What transformers writes in the eight tokens of this size, with the same settings.
-    await expect(ide.console).toContainText(/France\?\s*The capital of France is Paris\. It\s*\[8 tokens/);
-    await expect(ide.console).toContainText(/Italy\?\s*Italy is also known as the "City\s*\[8 tokens/);
-  });
+    test("chat", async ({ ide }) => {
+      needs("SmolLM2-135M-Instruct");
+      await openExample(ide, "1-chat");
+      await ide.start();
+      for (const line of ["What is the capital of France?", "And of Italy?", ""]) await ide.answer(line, LONG);
+      await ide.ended();
+      // What transformers writes in the eight tokens of this size, with the same settings.
+      await expect(ide.console).toContainText(/France\?\s*The capital of France is Paris\. It\s*\[8 tokens/);
+      await expect(ide.console).toContainText(/Italy\?\s*Italy is also known as the "City\s*\[8 tokens/);
+    });
 
-  test("fine-tuning", async ({ ide }) => {
-    needs("SmolLM2-135M-Instruct");
-    await openExample(ide, "2-fine-tune");
-    await ide.drop("mine.txt", "\uFEFFA line of my own.\r\n".repeat(20));
-    await ide.run();
-    await expect(await ide.show("Files")).toContainText("adapter_model.safetensors");
-  });
+    test("fine-tuning", async ({ ide }) => {
+      needs("SmolLM2-135M-Instruct");
+      await openExample(ide, "2-fine-tune");
+      await ide.drop("mine.txt", "\uFEFFA line of my own.\r\n".repeat(20));
+      await ide.run();
+      await expect(await ide.show("Files")).toContainText("adapter_model.safetensors");
+    });
 
-  test("search", async ({ ide }) => {
-    needs("all-MiniLM-L6-v2");
-    await openExample(ide, "3-search");
-    await ide.drop("mine.txt", "Prices rose in May. The cat slept all day. It rained.");
-    await ide.start();
-    for (const line of ["a lazy pet", ""]) await ide.answer(line, LONG);
-    await ide.ended();
-    await expect(await ide.show("Console")).toContainText(/lazy pet.*The cat slept all day/s);
-  });
+    test("search", async ({ ide }) => {
+      needs("all-MiniLM-L6-v2");
+      await openExample(ide, "3-search");
+      await ide.drop("mine.txt", "Prices rose in May. The cat slept all day. It rained.");
+      await ide.start();
+      for (const line of ["a lazy pet", ""]) await ide.answer(line, LONG);
+      await ide.ended();
+      await expect(await ide.show("Console")).toContainText(/lazy pet.*The cat slept all day/s);
+    });
 
-  test("transcribing", async ({ ide }) => {
-    needs("whisper-tiny");
-    await openExample(ide, "4-transcribe");
-    const file = test.info().outputPath("said.wav");
-    execFileSync("espeak-ng", ["-v", "en-us", "-s", "140", "-w", file, "The fishing boats are coming home."]);
-    await dropFile(ide.page, file);
-    await ide.run();
-    await expect(ide.console).toContainText(/0:00.0 .*coming home/i);
-  });
+    test("transcribing", async ({ ide }) => {
+      needs("whisper-tiny");
+      await openExample(ide, "4-transcribe");
+      const file = test.info().outputPath("said.wav");
+      execFileSync("espeak-ng", ["-v", "en-us", "-s", "140", "-w", file, "The fishing boats are coming home."]);
+      await dropFile(ide.page, file);
+      await ide.run();
+      await expect(ide.console).toContainText(/0:00.0 .*coming home/i);
+    });
 
-  test("classifying", async ({ ide }) => {
-    needs("resnet-50");
-    await openExample(ide, "5-classify");
-    await dropFile(ide.page, "docs/playground.png");
-    await ide.run();
-    await expect(await ide.show("Console")).toContainText(/% web site/);
+    test("classifying", async ({ ide }) => {
+      needs("resnet-50");
+      await openExample(ide, "5-classify");
+      await dropFile(ide.page, "docs/playground.png");
+      await ide.run();
+      await expect(await ide.show("Console")).toContainText(/% web site/);
+    });
   });
-});

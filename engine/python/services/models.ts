@@ -1,8 +1,10 @@
 /** The models and tokenizers of `brazier/models`, for the package `transformers`. They load at their first use. */
 import { check } from "../../core/errors.ts";
 import type { Tensor } from "../../host/index.ts";
+import type { PreTrainedModel } from "../../models/pretrained.ts";
 import { DownloadError } from "../../protocol/download.ts";
 import type { Module } from "../../torch/nn/module.ts";
+import { withModes } from "../../torch/tensor/blocks.ts";
 import { Owned } from "../bridge/values.ts";
 import { fromLibrary, type Services, waitOn, type Work } from "../bridge/work.ts";
 import { callAsync } from "./helpers.ts";
@@ -21,10 +23,18 @@ export const modelServices = {
   *modelLibrary() {
     const library = yield* waitOn(import("../../models/index.ts"));
     const entries = Object.entries(library).filter(([, value]) => "from_pretrained" in value);
-    return [
-      Object.assign(Object.create(library) as object, { newCache: () => new library.DynamicCache() }),
-      entries.map(([name]) => name),
-    ];
+    const build = (name: string, config: object): PreTrainedModel => {
+      const found = Reflect.get(library, name) as { from_config?(config: object): PreTrainedModel };
+      return (
+        found.from_config?.(config) ?? (Reflect.construct(found as ObjectConstructor, [config]) as PreTrainedModel)
+      );
+    };
+    const extras = {
+      build,
+      configOf: (name: string, config: object) => withModes({ device: "meta" }, () => build(name, config).config),
+      newCache: () => new library.DynamicCache(),
+    };
+    return [Object.assign(Object.create(library) as object, extras), entries.map(([name]) => name)];
   },
   readMember: (owner: object, name: string): unknown => Reflect.get(owner, name),
   readSetting(owner: object, name: string) {

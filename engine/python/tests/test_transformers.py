@@ -61,6 +61,32 @@ def test_a_model_moves_writes_trains_and_is_saved(hf, device):
     assert again(**inputs).loss.item() == trained
 
 
+def test_a_model_is_made_of_a_config(hf):
+    config = hf.GPT2Config(vocab_size=11, n_embd=8, n_head=2, n_layer=1)
+    assert (config.model_type, config.n_positions) == ("gpt2", 1024)
+    for model in (hf.GPT2LMHeadModel(config), hf.AutoModelForCausalLM.from_config(config)):
+        assert (model.training, model.num_parameters()) == (True, 9168)
+        assert model(torch.tensor([[1, 2]])).logits.shape == (1, 2, 11)
+
+
+def test_lora_trains_is_saved_and_is_merged(hf):
+    peft, case = pytest.importorskip("peft"), saved("qwen2", "AutoModelForCausalLM")
+    inputs, load = tensors(case["inputs"]), lambda: hf.AutoModelForCausalLM.from_pretrained("model")
+    model = peft.get_peft_model(load(), peft.LoraConfig(r=2, task_type=peft.TaskType.CAUSAL_LM))
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    assert next(iter(trained)) == "base_model.model.model.layers.0.self_attn.q_proj.lora_A.default.weight"
+    model(**inputs).loss.backward()
+    torch.optim.SGD(trained.values(), lr=0.1).step()
+    loss = model(**inputs).loss.item()
+    with model.disable_adapter():
+        assert loss < model(**inputs).loss.item() == pytest.approx(case["outputs"]["loss"], abs=1e-4)
+    model.save_pretrained("adapter")
+    assert peft.PeftModel.from_pretrained(load(), "adapter")(**inputs).loss.item() == loss
+    merged = model.merge_and_unload()
+    assert merged(**inputs).loss.item() == pytest.approx(loss, abs=1e-4)
+    assert merged.state_dict().keys() == load().state_dict().keys()
+
+
 def test_a_quantized_model_moves(hf, device):
     saved("qwen3", "AutoModelForCausalLM")
     model = hf.AutoModelForCausalLM.from_pretrained("model", quantization="int8")

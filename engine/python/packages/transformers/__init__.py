@@ -19,7 +19,7 @@ from ._generation import (
     TextStreamer,
 )
 from ._library import library
-from ._models import PretrainedConfig, PreTrainedModel
+from ._models import PretrainedConfig, PreTrainedModel, config_class
 from ._tokenizers import BatchEncoding, PreTrainedTokenizer, WhisperProcessor
 
 __version__ = "5.0.0+brazier"
@@ -61,4 +61,6 @@ def __getattr__(name: str) -> Any:
         return PreTrainedTokenizer
     if name[0].isupper() and ("Model" in name or "For" in name) and name in library()[1]:
         return globals().setdefault(name, type(name, (PreTrainedModel,), {"_loader": name}))
+    if name.endswith("Config") and (model := f"{name.removesuffix('Config')}Model") in library()[1]:
+        return globals().setdefault(name, config_class(name, model))
     raise AttributeError(f"Brazier does not have transformers.{name}", name=name, obj=sys.modules[__name__])

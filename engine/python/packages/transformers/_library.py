@@ -41,7 +41,7 @@ def wait_for(owner: Remote, path: str, *args: Any) -> Any:
     return request("awaitMember", owner, path.split("."), _ready(args))
 
 
-def _source(given: Source) -> Any:
+def source_of(given: Source) -> Any:
     if not os.path.exists(given):
         return os.fspath(given)
     path = Path(given).resolve()
@@ -58,7 +58,7 @@ def load(class_name: str, source: Source, options: Mapping[str, Any]) -> Any:
     given = {name: value for name, value in options.items() if name not in _WITHOUT_EFFECT and value is not None}
     if "cache_dir" in given:
         given["cache_dir"] = os.path.abspath(given["cache_dir"])
-    return wait_for(library()[0], f"{class_name}.from_pretrained", _source(source), given)
+    return wait_for(library()[0], f"{class_name}.from_pretrained", source_of(source), given)
 
 
 def write_files(folder: Source, files: Mapping[str, bytes]) -> None:

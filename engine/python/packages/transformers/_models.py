@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch._link import Function, Remote, request
 
 from ._generation import DynamicCache, GenerationConfig
-from ._library import DOWNLOAD_OPTIONS, Record, Source, call, load, wait_for, write_files
+from ._library import DOWNLOAD_OPTIONS, Record, Source, call, library, load, wait_for, write_files
 
 _LOADING_OPTIONS = DOWNLOAD_OPTIONS | {
     *("attn_implementation", "low_cpu_mem_usage", "trust_remote_code", "use_safetensors"),
@@ -34,6 +34,15 @@ class PretrainedConfig(Record):
     def from_pretrained(cls, pretrained_model_name_or_path: Source, **options: Any) -> Self:
         settings = {name: options.pop(name) for name in list(options) if name not in _LOADING_OPTIONS}
         return cls._of(load("AutoConfig", pretrained_model_name_or_path, options | {"config": settings or None}))
+
+
+def config_class(name: str, model: str) -> type[PretrainedConfig]:
+    """Such as `LlamaConfig`, which has the defaults of `LlamaModel`."""
+
+    def fill(self: PretrainedConfig, settings: Any = (), /, **given: Any) -> None:
+        self.update(dict(settings) or PretrainedConfig._of(call(library()[0], "configOf", model, given)))
+
+    return type(name, (PretrainedConfig,), {"__init__": fill})
 
 
 class ModelOutput(Record):
@@ -135,9 +144,20 @@ class PreTrainedModel(Part):
     # The engine's class that loads it.
     _loader = "AutoModel"
 
-    def __init__(self, remote: Remote) -> None:
-        ((_, name, details), *modules), tensors = request("outlineOf", remote)
-        super().__init__(remote, "", name, details)
+    def __init__(self, config: dict[str, Any] | Remote) -> None:
+        """With newly initialised weights."""
+        remote = config if isinstance(config, Remote) else call(library()[0], "build", self._loader, config)
+        super().__init__(remote, "", "", "")
+        self.config = PretrainedConfig._of(request("readMember", remote, "config"))
+        self._shared = deepcopy(dict(self.config))
+        self.generation_config = GenerationConfig(request("readMember", remote, "generation_config") or {})
+        self._mirror()
+
+    def _mirror(self) -> None:
+        """Takes over the modules and the tensors that the engine's model has now."""
+        remote = self._remote
+        ((_, self._kind, self._details), *modules), tensors = request("outlineOf", remote)
+        self.__dict__.update(_modules={}, _parameters={}, _buffers={})
         for path, name, details in modules:
             parent, _, own = path.rpartition(".")
             # A name such as `layer.0` may be that of a plain list's item.
@@ -148,10 +168,11 @@ class PreTrainedModel(Part):
                     self._holder(parent).register_parameter(own, tensor._become(nn.Parameter))
                 else:
                     self._holder(parent).register_buffer(own, tensor, is_persistent)
-        self.config = PretrainedConfig._of(request("readMember", remote, "config"))
-        self._shared = deepcopy(dict(self.config))
-        self.generation_config = GenerationConfig(request("readMember", remote, "generation_config") or {})
-        self.eval()
+        self.train(self._setting("training"))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(config)
 
     def _holder(self, path: str) -> nn.Module:
         module: Any = self
@@ -198,8 +219,11 @@ class PreTrainedModel(Part):
     def get_memory_footprint(self) -> int:
         return int(call(self._remote, "get_memory_footprint"))
 
-    def gradient_checkpointing_enable(self) -> None:
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: Any = None) -> None:
         call(self._remote, "gradient_checkpointing_enable")
+
+    def gradient_checkpointing_disable(self) -> None:
+        call(self._remote, "gradient_checkpointing_disable")
 
     def _share_settings(self) -> None:
         request("writeMember", self._remote, "generation_config", self.generation_config)

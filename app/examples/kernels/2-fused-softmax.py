@@ -1,4 +1,4 @@
-# A Triton kernel
+# Kernels 2: fused softmax
 #
 # Triton's own language, unchanged. One kernel that keeps each row on the
 # chip races a softmax of five operators. Click a line to see its WGSL.
