@@ -30,6 +30,10 @@ const devices =
     : (await torch.init()).filter((name) => (options.devices ?? "cpu,webgpu").includes(name));
 let [passed, failed] = [0, 0];
 
+// A run that is cut short still says how far it came.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+if (!options.write) process.once("exit", () => console.log(`${passed} passed, ${failed} failed`));
+
 function report(faults: readonly string[]): void {
   if (faults.length === 0) passed++;
   else if (failed++ < 8) console.log(`${faults[0]}\n`);
@@ -65,5 +69,4 @@ if (options.write) {
   }
 } else for (const seed of seeds) report(await fuzz(seed, devices));
 
-if (!options.write) console.log(`${passed} passed, ${failed} failed`);
 process.exitCode = failed > 0 ? 1 : 0;
