@@ -115,7 +115,10 @@ export function reshapeInPlace(tensor: Tensor, name: string, args: readonly unkn
   const view = withModes({ grad: modes().grad || ownsHistory }, () => call(name, source, ...args));
   adopt(tensor, view, reason);
   if (tensor.origin || ownsHistory)
-    setOrigin(tensor, view.origin && { ...view.origin, tracked: tensor.origin?.tracked ?? true, history: -1 });
+    setOrigin(
+      tensor,
+      view.origin && Object.assign(view.origin, { tracked: tensor.origin?.tracked ?? true, history: -1 }),
+    );
   release(view);
   if (ownsHistory) release(source);
 }

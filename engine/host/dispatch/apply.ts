@@ -12,6 +12,7 @@ import { modes } from "../tensor/modes.ts";
 import type { Storage } from "../tensor/storage.ts";
 import { type Edge, gradientTypeOf } from "../tensor/tape.ts";
 import { blankTensor, countWrite, setOrigin, store, Tensor } from "../tensor/tensor.ts";
+import { ViewOrigin } from "../tensor/view-origin.ts";
 import type { Invocation } from "./executor.ts";
 import { gradientEdge, rebaseHistory, setHistory } from "./history.ts";
 import { ProgramNode } from "./program-node.ts";
@@ -19,26 +20,17 @@ import { SavedTensor } from "./saved-tensor.ts";
 import { copyStorage } from "./snapshot.ts";
 import { executeInStep } from "./step-graph.ts";
 
-function makeOutputs({ id, outputs }: Signature, inputs: readonly Tensor[], device: Device, grad: boolean): Tensor[] {
-  return outputs.map((type, index) => {
-    const { numel, sizes } = type.geometry;
-    if ((numel > MAX_ELEMENTS || sizes.length > MAX_RANK) && !modes().capture?.shapesOnly) checkShapeLimits(sizes);
-    if (type.kind === "fresh") return blankTensor(device, type.dtype, type.geometry);
-    const parent = inputs[type.input];
-    if (type.kind === "write") return parent;
-    const view = new Tensor(parent.storage, type.geometry, parent.offset + type.offset);
-    view.hidesWrites = parent.hidesWrites;
-    if (type.detached) return view;
-    const { origin } = parent;
-    setOrigin(view, {
-      base: origin?.base ?? parent,
-      steps: origin ? [...origin.steps, ...type.steps] : type.steps,
-      key: `${origin?.key ?? ""}/${id}.${index}`,
-      tracked: grad && (origin?.tracked ?? true),
-      history: -1,
-    });
-    return view;
-  });
+function makeOutput(signature: Signature, index: number, inputs: readonly Tensor[], device: Device): Tensor {
+  const type = signature.outputs[index];
+  const { numel, sizes } = type.geometry;
+  if ((numel > MAX_ELEMENTS || sizes.length > MAX_RANK) && !modes().capture?.shapesOnly) checkShapeLimits(sizes);
+  if (type.kind === "fresh") return blankTensor(device, type.dtype, type.geometry);
+  const parent = inputs[type.input];
+  if (type.kind === "write") return parent;
+  const view = new Tensor(parent.storage, type.geometry, parent.offset + type.offset);
+  view.hidesWrites = parent.hidesWrites;
+  if (!type.detached) setOrigin(view, new ViewOrigin(parent, modes().grad, signature, index));
+  return view;
 }
 
 export function applicationOf(
@@ -47,9 +39,9 @@ export function applicationOf(
   scalars: readonly ScalarValue[],
   device: Device,
 ): Application {
-  const { grad } = modes();
-  const outputs = makeOutputs(signature, inputs, device, grad);
-  return { signature, device, inputs, outputs, scalars, grad, gradient: null };
+  const outputs = new Array<Tensor>(signature.outputs.length);
+  for (let index = 0; index < outputs.length; index++) outputs[index] = makeOutput(signature, index, inputs, device);
+  return { signature, device, inputs, outputs, scalars, grad: modes().grad, gradient: null };
 }
 
 /** The tensors that a call overwrites. */
@@ -58,6 +50,7 @@ export const targetsOf = ({ signature, outputs }: Application): Tensor[] =>
 
 /** The operator's result, with the call's tensors in it. */
 export function resultOf({ signature, inputs, outputs }: Application): unknown {
+  if (signature.result instanceof OutputSlot) return outputs[signature.result.index];
   const resolve = (slot: unknown): unknown =>
     slot instanceof OutputSlot ? outputs[slot.index] : slot instanceof TensorSlot ? inputs[slot.index] : slot;
   if (!Array.isArray(signature.result)) return resolve(signature.result);

@@ -1,8 +1,8 @@
 /** Rows and ranges, at positions that are seldom the same twice, as a data set's are. Each would need a signature. */
-import type { OutputType } from "../../compiler/signature.ts";
 import { geometryOf } from "../../core/geometry.ts";
 import { modes } from "../tensor/modes.ts";
 import { checkAlive, requiresGrad, setOrigin, Tensor } from "../tensor/tensor.ts";
+import { ViewOrigin } from "../tensor/view-origin.ts";
 import { bindOperator } from "./bind.ts";
 import { dispatch } from "./dispatcher.ts";
 import { operatorNamed } from "./operators.ts";
@@ -10,7 +10,7 @@ import { signatureOf } from "./signatures.ts";
 
 /** `count` elements of a dimension, or with null the one at `start` and no such dimension. All must be within it. */
 export function sliceOf(source: Tensor, dim: number, start: number, count: number | null, step: number): Tensor {
-  const { storage, geometry, origin } = source;
+  const { storage, geometry } = source;
   const bind = (input: Tensor): ReturnType<typeof bindOperator> =>
     count === null
       ? bindOperator(operatorNamed("select"), [[input, dim, start]])
@@ -28,16 +28,6 @@ export function sliceOf(source: Tensor, dim: number, start: number, count: numbe
   // Only a view that comes to have a gradient is asked how it was made.
   const describe = (): ReturnType<typeof signatureOf> =>
     signatureOf(bind(Object.assign(Object.create(source) as Tensor, { geometry })), storage.device, []);
-  setOrigin(view, {
-    base: origin?.base ?? source,
-    get steps() {
-      return [...(origin?.steps ?? []), ...(describe().outputs[0] as OutputType & { kind: "view" }).steps];
-    },
-    get key() {
-      return `${origin?.key ?? ""}/${describe().id}.0`;
-    },
-    tracked: grad && (origin?.tracked ?? true),
-    history: -1,
-  });
+  setOrigin(view, new ViewOrigin(source, grad, describe, 0));
   return view;
 }

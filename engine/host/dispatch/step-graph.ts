@@ -6,7 +6,7 @@ import { joinPrograms, type Part } from "../../compiler/join.ts";
 import type { OutputSpec } from "../../compiler/lower.ts";
 import type { Program } from "../../compiler/program.ts";
 import { memoize } from "../../core/cache.ts";
-import { denseGeometry } from "../../core/geometry.ts";
+import { denseGeometry, type Geometry } from "../../core/geometry.ts";
 import { range } from "../../core/layout.ts";
 import { nextTask } from "../../core/tasks.ts";
 import { interrupted, type ScalarValue } from "../tensor/call.ts";
@@ -54,6 +54,18 @@ const plans = new WeakMap<Report, Map<Program, BoundPlan>>();
 /** The plans of the steps that a compiled graph has begun. */
 export const stepPlansOf = (report: Report): ReadonlyMap<Program, BoundPlan> => plans.get(report) ?? new Map();
 
+const freshOutputs = new WeakMap<Program, { readonly spec: OutputSpec; readonly geometry: Geometry }[]>();
+
+/** Inside a step, each output that is no write has a storage of its own. */
+const freshOutputsOf = (program: Program): NonNullable<ReturnType<typeof freshOutputs.get>> =>
+  memoize(freshOutputs, program, () =>
+    program.outputs.map((spec, index) => {
+      const { shape } = program.graph.outputs[index];
+      const order = (spec.kind === "fresh" && spec.order) || range(shape.length);
+      return { spec: { kind: "fresh" as const, order }, geometry: denseGeometry(shape, order) };
+    }),
+  );
+
 const cellOf = ({ postponed }: Storage): Cell | undefined => postponed as Cell | undefined;
 const liesAs = (cell: Cell, { geometry, offset }: Located): boolean =>
   cell.geometry === geometry && cell.offset === offset;
@@ -98,15 +110,15 @@ class StepGraph {
     targets: readonly (Located | undefined)[],
   ): (Located | null)[] {
     const ids = inputs.map((input) => this.cellFor(input).id);
+    const fresh = freshOutputsOf(program);
     const cells = program.outputs.map((spec, index): Cell | null => {
       if (spec.kind === "view") return null;
       if (spec.kind === "write") return Object.assign(this.cells[ids[spec.input]], { isWritten: true });
-      const { dtype, shape } = program.graph.outputs[index];
-      const order = (spec.kind === "fresh" && spec.order) || range(shape.length);
-      const storage = targets[index]?.storage ?? new Storage(this.invocation.device, dtype);
-      const geometry = targets[index]?.geometry ?? denseGeometry(shape, order);
+      const storage =
+        targets[index]?.storage ?? new Storage(this.invocation.device, program.graph.outputs[index].dtype);
+      const geometry = targets[index]?.geometry ?? fresh[index].geometry;
       storage.count = geometry.numel;
-      return (storage.postponed = this.addCell({ storage, geometry, offset: 0 }, { kind: "fresh", order }));
+      return (storage.postponed = this.addCell({ storage, geometry, offset: 0 }, fresh[index].spec));
     });
     this.parts.push({
       program,
@@ -190,9 +202,9 @@ class StepGraph {
 /** Whether a storage that the program writes is among its inputs twice. */
 function writesAlias({ overwritten }: Program, inputs: readonly Located[]): boolean {
   if (overwritten.size === 0) return false;
-  const seen = new Set<Storage>();
-  const repeated = new Set(inputs.flatMap(({ storage }) => (seen.has(storage) ? [storage] : (seen.add(storage), []))));
-  return repeated.size > 0 && [...overwritten].some((index) => repeated.has(inputs[index].storage));
+  for (const { storage } of inputs) storage.number = 0;
+  for (const { storage } of inputs) storage.number++;
+  return [...overwritten].some((index) => inputs[index].storage.number > 1);
 }
 
 /** Runs a program as `execute` does, or adds it to the device's step if `invocation.step` allows. */

@@ -99,7 +99,11 @@ export class Recipe implements Provider {
         if (made.has(input) || this.originals.get(input)?.copy) return void needed.add(input);
         if (!outside.has(id)) views.add(id);
         const isOverwritten = call.signature.outputs.some((type) => type.kind === "write" && type.input === index);
-        if (isOverwritten || input.version !== call.versions[index] || !(input.buffer ?? input.provider))
+        if (
+          isOverwritten ||
+          input.version !== this.segment.versions[call.firstVersion + index] ||
+          !(input.buffer ?? input.provider)
+        )
           this.refuse(storage);
       });
     }

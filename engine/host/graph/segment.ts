@@ -16,8 +16,8 @@ export interface RecordedCall extends SegmentCall {
   readonly step: string;
   readonly device: Device;
   readonly scalars: readonly ScalarValue[];
-  /** Of its inputs' storages, before it. */
-  readonly versions: readonly number[];
+  /** Where its inputs start among the segment's versions. */
+  readonly firstVersion: number;
   readonly origin: Origin;
   readonly gradient: Application["gradient"];
   /** Where its size arguments start among the segment's integers. */
@@ -31,11 +31,23 @@ export interface External {
   readonly firstInteger: number;
 }
 
+/** Those of the call that is being added. */
+const codes: number[] = [];
+
+function repeats({ signature, device, gradient, scalars }: Application, last: RecordedCall): boolean {
+  if (signature !== last.signature || device !== last.device || gradient !== last.gradient) return false;
+  for (let i = 0; i < scalars.length; i++) if (!Object.is(scalars[i], last.scalars[i])) return false;
+  const { site, module } = currentOrigin();
+  return site === last.origin.site && module === last.origin.module;
+}
+
 export class Segment {
   readonly calls: RecordedCall[] = [];
   readonly tensors: Tensor[] = [];
   readonly externals: External[] = [];
   readonly scalars: ScalarValue[] = [];
+  /** Of the storage of each input of each call, before that call. */
+  readonly versions: number[] = [];
   /** Size arguments and the sizes of externals: all that may become symbolic. */
   readonly integers: number[] = [];
   /** Each storage that was made here, and the tensor that owns it. */
@@ -94,7 +106,9 @@ export class Segment {
   private idOf(tensor: Tensor): number | undefined {
     const { tensors } = this;
     if (tensor.recordedAs < tensors.length && tensors[tensor.recordedAs] === tensor) return tensor.recordedAs;
-    return this.borrowed.get(tensor.storage)?.find((id) => tensors[id] === tensor);
+    const sharers = this.borrowed.get(tensor.storage);
+    for (let i = 0; sharers && i < sharers.length; i++) if (tensors[sharers[i]] === tensor) return sharers[i];
+    return undefined;
   }
 
   private knows(tensor: Tensor): boolean {
@@ -161,41 +175,48 @@ export class Segment {
     if (!isDefault || now.seed !== seed || now.offset !== offset + this.draws) this.drawsInOrder = false;
   }
 
-  add({ signature, device, inputs, outputs, scalars, grad, gradient }: Application): void {
+  add(application: Application): void {
+    const { signature, inputs, outputs, scalars } = application;
+    const { tensors, versions, integers } = this;
     const skeleton = skeletonOf(signature);
     if (signature.draws > 0) this.noteDraws(signature, scalars);
-    const codes = [skeleton.id, Number(grad)];
-    const inputIds = inputs.map((input) => {
-      const known = this.idOf(input);
-      codes.push(known ?? (requiresGrad(input) ? NEW_INPUT_WITH_GRAD : NEW_INPUT));
-      return known ?? this.borrow(input).id;
-    });
-    this.node = this.node.next(codes, signature.call);
-    const outputIds = signature.outputs.map((type, index) => {
-      const { storage } = outputs[index];
-      if (type.kind === "write" && !this.made.has(storage)) this.overwritten.add(storage);
-      const id =
-        type.kind === "write"
-          ? inputIds[type.input]
-          : (outputs[index].recordedAs = this.tensors.push(outputs[index]) - 1);
-      if (type.kind === "fresh") this.made.set(storage, id);
-      return id;
-    });
-    this.calls.push({
+    codes[0] = skeleton.id;
+    codes[1] = Number(application.grad);
+    for (let i = 0; i < inputs.length; i++) {
+      const known = this.idOf(inputs[i]);
+      codes[2 + i] = known ?? (this.borrow(inputs[i]).requiresGrad ? NEW_INPUT_WITH_GRAD : NEW_INPUT);
+    }
+    const node = (this.node = this.node.next(codes, 2 + inputs.length, signature.call));
+    for (let i = 0; i < outputs.length; i++) {
+      const { kind } = signature.outputs[i];
+      const { storage } = outputs[i];
+      if (kind !== "write") outputs[i].recordedAs = tensors.push(outputs[i]) - 1;
+      else if (!this.made.has(storage)) this.overwritten.add(storage);
+      if (kind === "fresh") this.made.set(storage, tensors.length - 1);
+    }
+    // The path to a node decides all the numbering, so the record of an equal call serves again.
+    if (!node.recorded || !repeats(application, node.recorded)) node.recorded = this.describe(application);
+    this.calls.push(node.recorded);
+    for (let i = 0; i < inputs.length; i++) versions.push(inputs[i].storage.version);
+    for (let i = 0; i < scalars.length; i++) this.scalars.push(scalars[i]);
+    for (let i = 0; i < skeleton.integers.length; i++) integers.push(skeleton.integers[i]);
+  }
+
+  private describe({ signature, device, inputs, outputs, scalars, grad, gradient }: Application): RecordedCall {
+    const idOf = (tensor: Tensor): number => this.idOf(tensor) as number;
+    return {
       signature,
       device,
-      inputs: inputIds,
-      outputs: outputIds,
+      inputs: inputs.map(idOf),
+      outputs: outputs.map(idOf),
       grad,
       gradient,
       step: this.node.step,
       scalars,
       firstSlot: this.scalars.length,
       firstInteger: this.integers.length,
-      versions: inputs.map(({ storage }) => storage.version),
+      firstVersion: this.versions.length,
       origin: currentOrigin(),
-    });
-    for (const scalar of scalars) this.scalars.push(scalar);
-    for (const integer of skeleton.integers) this.integers.push(integer);
+    };
   }
 }

@@ -2,6 +2,7 @@
 import type { Signature } from "../../compiler/signature.ts";
 import { memoize } from "../../core/cache.ts";
 import { type CallTemplate, sizeArguments } from "../../ops/call.ts";
+import type { RecordedCall } from "./segment.ts";
 import type { Variant } from "./variant.ts";
 
 /** What a call has in common with the same call at other sizes, and the integers that may differ. */
@@ -16,7 +17,9 @@ const skeletons = new WeakMap<Signature, Skeleton>();
 const recordIds = new WeakMap<object, number>();
 let ids = 0;
 
-export function skeletonOf(signature: Signature): Skeleton {
+export const skeletonOf = (signature: Signature): Skeleton => skeletons.get(signature) ?? findSkeleton(signature);
+
+function findSkeleton(signature: Signature): Skeleton {
   return memoize(skeletons, signature, () => {
     const { record, args, ...rest } = signature.call;
     const parameters = Object.values(record.params);
@@ -58,6 +61,8 @@ export class TrieNode {
   examples?: (readonly number[])[];
   /** Tensors that are stored though nothing returns them: those that were guessed to be wanted, and those that turned out to be needed. */
   escaped?: Set<number>;
+  /** The last call that led here. */
+  recorded?: RecordedCall;
   /** Whether a segment has ended here before. */
   hasRun?: boolean;
 
@@ -72,10 +77,15 @@ export class TrieNode {
     return this.latest?.call;
   }
 
-  /** Nearly every call repeats the last one's path, and comparing numbers is cheaper than hashing text. */
-  next(codes: readonly number[], call: CallTemplate): TrieNode {
+  /** Takes the first `count` codes. Nearly every call repeats the last path, and numbers compare faster than text hashes. */
+  next(codes: readonly number[], count: number, call: CallTemplate): TrieNode {
     const { latest } = this;
-    if (latest?.codes.length === codes.length && codes.every((code, i) => code === latest.codes[i])) return latest;
+    let same = 0;
+    while (latest && same < count && codes[same] === latest.codes[same]) same++;
+    return latest && same === count ? latest : this.branch(codes.slice(0, count), call);
+  }
+
+  private branch(codes: readonly number[], call: CallTemplate): TrieNode {
     const [skeleton, grad, ...inputs] = codes;
     const names = inputs.map((code) => (code === NEW_INPUT ? "+" : code === NEW_INPUT_WITH_GRAD ? "*" : ` ${code}`));
     const step = `${skeleton}${grad ? "g" : ""}${names.join("")}`;

@@ -33,7 +33,7 @@ export class Storage {
   /** Why nothing may write to it. */
   declare readOnly?: string;
   postponed: Postponed | undefined = undefined;
-  /** Scratch for the executor, which numbers the storages of a call. */
+  /** Scratch for the executor, which numbers or counts the storages of a call. */
   stamp = 0;
   number = 0;
   private allocation: Allocation | undefined = undefined;

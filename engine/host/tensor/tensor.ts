@@ -5,23 +5,11 @@ import type { DeviceName } from "../../core/settings.ts";
 import { show } from "../../core/size.ts";
 import { isThenable } from "../../core/tasks.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import type { Node } from "../../ops/prims/index.ts";
 import type { Device } from "./devices.ts";
 import { modes } from "./modes.ts";
 import { type Located, Storage } from "./storage.ts";
 import type { Edge } from "./tape.ts";
-
-/** How a view follows from the tensor that owns its history. */
-export interface ViewOrigin {
-  readonly base: Tensor;
-  readonly steps: readonly Node[];
-  /** Equal for equal steps. */
-  readonly key: string;
-  /** False for a view that was made under `no_grad`. */
-  readonly tracked: boolean;
-  /** The base's `history` when the view's own edge was last right. */
-  history: number;
-}
+import type { ViewOrigin } from "./view-origin.ts";
 
 /** A strided array on a device, with its place in the autograd graph. Make one with `torch.tensor` or a factory. */
 export class Tensor implements Located {

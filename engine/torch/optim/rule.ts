@@ -42,6 +42,19 @@ export type Rule<N extends string, F extends string> = (
 const PROPORTIONAL = new Set(["lr", "size", "gradSize", "shrink"]);
 
 export function defineRule<const N extends string, const F extends string = never>(rule: Definition<N, F>): Rule<N, F> {
+  const settingTypes = {
+    maximize: p.bool,
+    weight_decay: p.scalar,
+    /** Whether the weight decay is added to the gradient. */
+    decays: p.bool,
+    /** Where it is not 0, nothing changes. */
+    skip: p.optional(p.tensor),
+    /** An lr that is a tensor. The numbers are then those for an lr of 1. */
+    scale: p.optional(p.tensor),
+    ...Object.fromEntries(rule.numbers.map((name) => [name, p.scalar])),
+    ...Object.fromEntries((rule.flags ?? []).map((name) => [name, p.bool])),
+    ...Object.fromEntries((rule.counts ?? []).map((name) => [name, p.int])),
+  };
   defineOp({
     name: rule.name,
     doc: "One step of an optimizer, for all the parameters that share its settings.",
@@ -51,17 +64,7 @@ export function defineRule<const N extends string, const F extends string = neve
       /** For each parameter in turn, one tensor for each of `slots`. */
       state: p.tensors,
       slots: p.literal<readonly string[]>("string[]"),
-      maximize: p.bool,
-      weight_decay: p.scalar,
-      /** Whether the weight decay is added to the gradient. */
-      decays: p.bool,
-      /** Where it is not 0, nothing changes. */
-      skip: p.optional(p.tensor),
-      /** An lr that is a tensor. The numbers are then those for an lr of 1. */
-      scale: p.optional(p.tensor),
-      ...Object.fromEntries(rule.numbers.map((name) => [name, p.scalar])),
-      ...Object.fromEntries((rule.flags ?? []).map((name) => [name, p.bool])),
-      ...Object.fromEntries((rule.counts ?? []).map((name) => [name, p.int])),
+      ...settingTypes,
     },
     only: "internal",
     decompose: ({ params, grads, state, slots: names, maximize, weight_decay, decays, skip, scale, ...rest }) => {
@@ -89,7 +92,10 @@ export function defineRule<const N extends string, const F extends string = neve
       return null;
     },
   });
-  return operator<Rule<N, F>>(rule.name);
+  const [call, order] = [operator(rule.name), Object.keys(settingTypes)];
+  // In the parameters' order, each call is recognized as a repeat of the last, and is not bound again.
+  return (params, grads, state, slots, settings) =>
+    void call(params, grads, state, slots, ...order.map((name) => Reflect.get(settings, name)));
 }
 
 /** Moves a running mean the share `rate` of the way to `value`. */

@@ -14,7 +14,7 @@ class AnyNumber {
 interface KnownCall {
   readonly forms: readonly Form[];
   readonly pattern: readonly unknown[];
-  readonly bound: BoundCall;
+  readonly bound: Omit<BoundCall, "tensors" | "scalars">;
 }
 
 const SLOTS = 4096;
@@ -41,7 +41,7 @@ function flatten(values: readonly unknown[], isTop: boolean): boolean {
       tensors.push(value);
       tokens[length++] = value.geometry;
       tokens[length++] = value.storage.dtype;
-      hash = (Math.imul(hash, 31) + value.geometry.id) | 0;
+      hash = (Math.imul(hash, 31) + value.geometry.id) & 0x3fffffff;
     } else if (typeof value !== "object" || value === null) {
       if (typeof value === "bigint" || typeof value === "function") return false;
       tokens[length++] = value;
@@ -92,7 +92,10 @@ export function recall(forms: readonly Form[], args: readonly unknown[]): BoundC
   const calls = slot < 0 ? undefined : known[slot];
   for (let way = 0; calls && way < calls.length; way++) {
     const scalars = calls[way].forms === forms && scalarsIfMatching(calls[way].pattern);
-    if (scalars) return { ...calls[way].bound, tensors: own, scalars };
+    if (!scalars) continue;
+    // A spread would meet many shapes of object here, and take as long as all the rest.
+    const { form, args, key, inplace, memo, movable, device, requiresGrad, isComplex } = calls[way].bound;
+    return { form, args, tensors: own, scalars, key, inplace, memo, movable, device, requiresGrad, isComplex };
   }
   return undefined;
 }
@@ -120,5 +123,8 @@ export function remember(forms: readonly Form[], args: readonly unknown[], given
   });
   if (taken !== numbers.length) return;
   const calls = (known[slot] ??= []);
-  if (calls.unshift({ forms, pattern, bound: { ...bound, tensors: [], memo: (bound.memo = {}) } }) > WAYS) calls.pop();
+  const { form, key, inplace, movable, device, requiresGrad, isComplex } = bound;
+  const memo = (bound.memo = { signature: undefined, key: "", settings: "" });
+  const kept = { form, args: bound.args, key, inplace, memo, movable, device, requiresGrad, isComplex };
+  if (calls.unshift({ forms, pattern, bound: kept }) > WAYS) calls.pop();
 }
