@@ -92,6 +92,28 @@ test("from_pretrained reads what the project saved, and names a model that the H
   await expect(ide.console).toContainText(/same: true.*private or gated.*drop them.*There is no config.json/s);
 });
 
+test("a copy of the zoo's source runs for every token only once it is edited", async ({ ide }) => {
+  const source = readFileSync("engine/models/zoo/llama.ts", "utf8")
+    .replaceAll('"../../index.ts"', '"brazier"')
+    .replace('* as modeling from "../modeling.ts"', '{ modeling } from "brazier/models"');
+  const script = `import { LlamaForCausalLM } from "./llama.ts";
+    const sizes = { vocab_size: 9, hidden_size: 8, intermediate_size: 8, num_attention_heads: 2, num_hidden_layers: 1 };
+    const model = torch.compile(new LlamaForCausalLM({ ...sizes, eos_token_id: null }).eval());
+    let passes = 0;
+    const { chunk } = torch.Tensor.prototype;
+    torch.Tensor.prototype.chunk = function (...args) { passes += 0.5; return chunk.apply(this, args); };
+    await model.generate(null, { max_new_tokens: 20 });
+    console.log("passes:", passes, "of 20");`;
+  for (const [text, passes] of [
+    [source, /passes: [23] of/],
+    [`${source}// Mine\n`, /passes: 20 of/],
+  ] as const) {
+    await ide.open(script, { files: { "llama.ts": text } });
+    await ide.run();
+    await expect(ide.console).toContainText(passes);
+  }
+});
+
 async function dropModel(ide: Ide): Promise<void> {
   const sizes = { vocab_size: 272, hidden_size: 32, intermediate_size: 64, num_hidden_layers: 1 };
   const config = { ...sizes, num_attention_heads: 2, num_key_value_heads: 1 };

@@ -90,8 +90,8 @@ for (const language of ["TypeScript", "Python"])
       for (const line of ["What is the capital of France?", "And of Italy?", ""]) await ide.answer(line, LONG);
       await ide.ended();
       // What transformers writes in the eight tokens of this size, with the same settings.
-      await expect(ide.console).toContainText(/France\?\s*The capital of France is Paris\. It\s*\[8 tokens/);
-      await expect(ide.console).toContainText(/Italy\?\s*Italy is also known as the "City\s*\[8 tokens/);
+      await expect(ide.console).toContainText("The capital of France is Paris. It");
+      await expect(ide.console).toContainText('Italy is also known as the "City');
     });
 
     test("fine-tuning", async ({ ide }) => {

@@ -3,7 +3,7 @@
 import { statSync } from "node:fs";
 import { flush, settle } from "../worker/channel.ts";
 import { runPython } from "./python.ts";
-import { openTerminal, startDevices } from "./terminal.ts";
+import { openTerminal, printFigures, startDevices } from "./terminal.ts";
 import { runTypeScript } from "./typescript.ts";
 
 const USAGE = `Usage: brazier run FILE.py [ARGUMENT...]     a PyTorch script, under BRAZIER_PYTHON or python3
@@ -32,6 +32,7 @@ async function main([command, ...argv]: readonly string[]): Promise<number> {
 }
 
 const status = await main(process.argv.slice(2));
+printFigures();
 await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write("", done))));
 // Dawn can keep the process alive.
 process.exit(status);

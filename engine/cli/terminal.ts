@@ -5,7 +5,7 @@ import { dirname } from "node:path";
 import { ArgumentError } from "../core/errors.ts";
 import { init } from "../index.ts";
 import type { AppMessage, Cell, HostRequest, Measurement, Report, WorkerMessage } from "../protocol/index.ts";
-import { connect } from "../worker/channel.ts";
+import { connect, flush } from "../worker/channel.ts";
 import { describeDevice } from "../worker/measure.ts";
 import * as playground from "../worker/playground/index.ts";
 import { session } from "../worker/session.ts";
@@ -46,17 +46,29 @@ function print(descriptor: 1 | 2, text: string): void {
   process[descriptor === 1 ? "stdout" : "stderr"].write(text);
 }
 
+/** A figure is reported again and again as it settles. Only the last is printed, once something else is. */
+const figures = new Map<string, string>();
+
+export function printFigures(): void {
+  for (const text of figures.values()) print(1, text);
+  figures.clear();
+}
+
 function show(report: Report): void {
+  if (report.type === "console" || report.type === "table") printFigures();
   if (report.type === "console") return print(report.level === "log" ? 1 : 2, report.text);
   if (report.type === "table")
     return print(1, tableText(report.table.title, [report.table.columns, ...report.table.rows]));
-  if (report.type === "measurement") return print(1, measurementText(report.measurement));
+  if (report.type === "measurement") {
+    const { benchmark, variant, size } = report.measurement;
+    figures.set(JSON.stringify([benchmark, variant, size]), measurementText(report.measurement));
+  }
   if (report.type === "picture")
     return print(2, `${report.picture.title}: a picture, which only the playground shows\n`);
   if (report.type === "profile") {
     const { label, timings } = report.profile;
     const total = timings.reduce((sum, { duration }) => sum + duration, 0);
-    return print(1, `${label}: ${timings.length} launches in ${shown(total)} ms\n`);
+    figures.set(label, `${label}: ${timings.length} launches in ${shown(total)} ms\n`);
   }
   if (report.type === "progress" && process.stderr.isTTY) {
     const bar = `${"█".repeat(20 * report.fraction).padEnd(20, "░")} ${report.label}`;
@@ -95,5 +107,10 @@ export function openTerminal(): Readonly<Record<string, unknown>> {
     },
   };
   connect(port as unknown as MessagePort, () => undefined);
-  return playground;
+  // What Python prints does not pass here, so the figures are printed before it goes on.
+  const printing =
+    (helper: (...args: never[]) => Promise<unknown>) =>
+    (...args: never[]): Promise<unknown> =>
+      helper(...args).finally(() => (flush(), printFigures()));
+  return { ...playground, benchmark: printing(playground.benchmark), profile: printing(playground.profile) };
 }

@@ -26,7 +26,7 @@ export async function startPython(
     job: () => job(),
     take: (result: torch.Tensor) => void (last?.dispose(), (last = result.detach())),
   };
-  const hasGpu = (): boolean => torch.get_default_device() !== "cpu";
+  const hasGpu = (): boolean => torch.cuda.is_available();
   connectPyodide(pyodide as unknown as Pyodide, new Bridge({ helpers, hasGpu, siteOf: ({ line }) => line }));
   const workloads = pyodide.pyimport("workloads") as Record<"gpt_step" | "small_op", PyCallable>;
 

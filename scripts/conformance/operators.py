@@ -5,10 +5,8 @@ import base64
 import csv
 import gzip
 import json
-import math
 import re
 import sys
-import time
 from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
@@ -107,15 +105,10 @@ def main() -> int:
     parser.add_argument("--tier", type=int, default=3, help="only operators up to this tier")
     parser.add_argument("--only", default="", help="only files whose name matches")
     parser.add_argument("--shard", default="1/1", help="I/N: only the I-th of every N cases of a file")
-    parser.add_argument("--seconds", type=float, default=math.inf, help="stops after this time")
-    options, started = parser.parse_args(), time.monotonic()
+    options = parser.parse_args()
     torch.set_default_device(options.device)
     count = failures = 0
-    where = f"on {options.device}, {'compiled' if options.compile else 'eager'}"
     for op, case in cases_of(options.folder, options.tier, options.only, options.shard):
-        if time.monotonic() - started > options.seconds:
-            print(f"The time was up before {case['id']}")
-            break
         count += 1
         try:
             # A call that has been seen before takes another way to the engine.
@@ -124,7 +117,7 @@ def main() -> int:
         except Exception as error:  # noqa: BLE001
             failures += 1
             print(f"{case['id']}: {type(error).__name__}: {error}", flush=True)
-    print(f"{count - failures} of {count} cases pass {where}")
+    print(f"{count - failures} of {count} cases pass on {options.device}, {'compiled' if options.compile else 'eager'}")
     return int(failures > 0 or count == 0)
 
 

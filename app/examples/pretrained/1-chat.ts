@@ -14,8 +14,8 @@ const gguf_file = play.listFiles().find((name) => /\.gguf$/i.test(name));
 const source = gguf_file ? "." : "HuggingFaceTB/SmolLM2-135M-Instruct";
 console.log(`Loading ${gguf_file ?? `${source}: 271 MB, once`}`);
 
-// As it stands, llama.ts runs once and its plan is replayed for each
-// token. Once you edit it, it runs for each token, which takes longer.
+// As it stands, llama.ts runs once, and each token replays its
+// plan. Once you edit it, it runs for each token, and is slower.
 models.AutoModelForCausalLM.register("llama", LlamaForCausalLM);
 
 const tokenizer = await models.AutoTokenizer.from_pretrained(source, {

@@ -190,7 +190,8 @@ defineOp({
       const coupling = where(opens[step].and(rows.eq(last)).and(columnNumbers(LD).eq(stepNumber(step))), LD, 0);
       blocks = blocks.add(coupling).add(transposed(coupling));
     }
-    return solve(system(times(lower, blocks, transposed(lower)), B));
+    // One factor at a time, since their product would lose what an ill-conditioned matrix has left.
+    return [lower, blocks, transposed(lower)].reduce((rest, factor) => solve(system(factor, rest)), B);
   },
 });
 

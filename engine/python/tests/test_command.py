@@ -58,6 +58,12 @@ def test_a_playground_script_prints_its_tables():
     assert "Error: the end" in done.stderr and "main.ts:7" in done.stderr
 
 
+def test_a_benchmark_prints_each_figure_once():
+    source = """import torch, brazier.playground as play
+play.benchmark("Sum", {"a": torch.sum}, inputs=lambda n: [torch.ones(n)], sizes=[2], milliseconds=50)"""
+    assert [line.partition(":")[0] for line in run("main.py", source).stdout.splitlines()] == ["Sum, a, size 2", "Sum"]
+
+
 def test_a_missing_python_is_named():
     done = run("main.py", "", env=os.environ | {"BRAZIER_PYTHON": "no-such-python"})
     assert done.returncode == 127 and "cannot start no-such-python" in done.stderr

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 from . import _sharing
 from ._elements import pack, upload
 from ._link import (
-    BATCH_NUMBERS,
     Remote,
     Tagged,
     TensorBase,
@@ -33,7 +32,8 @@ from ._link import (
     tensor_classes,
     wrap,
 )
-from ._sharing import share_with
+from ._origins import latest_sites
+from ._sharing import Share, share_with
 from ._types import Size, TensorType, defaults, device, dtype, memory_format, strided, tensor_type
 from .overrides import handle_torch_function, is_tensor_like
 
@@ -231,7 +231,7 @@ def _repeat(template: Template, numbers: list[float], tensors: list[Any]) -> Any
     queue.extend(numbers)
     if template.waits:
         request("catchUp")
-    elif len(queue) > BATCH_NUMBERS:
+    elif len(queue) > state.batch:
         flush()
     return template.pack(results)
 
@@ -256,7 +256,6 @@ def operator(path: str) -> Operator:
         key: list[Any] = [path, mode]
         tensors: list[Any] = []
         floats: list[float] = []
-        numbers: list[float] = [0, 0, 0]
         for arg in args:
             kind = type(arg)
             if kind in tensor_classes:
@@ -280,11 +279,11 @@ def operator(path: str) -> Operator:
             result = _first_call(path, args, kwargs, frozen, tensors, floats)
         else:
             if state.known_sites is None:
-                numbers[1] = site_of(_getframe(1))
+                site = site_of(_getframe(1))
             else:
                 expected = next(state.known_sites, _NO_SITE)
-                numbers[1] = expected[1] if expected[0] is template else _new_site_in_graph(template, expected)
-            numbers[0] = template.number
+                site = expected[1] if expected[0] is template else _new_site_in_graph(template, expected)
+            numbers: list[float] = [template.number, site, 0]
             for arg in tensors:
                 numbers.append(arg._handle)
             if floats and template.takes_floats:
@@ -296,9 +295,10 @@ def operator(path: str) -> Operator:
                 result._handle = numbers[2] = next_handle()
                 result._type = template.only
                 if template.viewed >= 0:
-                    share_with(result, tensors[template.viewed])
+                    source = tensors[template.viewed]
+                    result._share = source._share = source._share or Share()
                 queue.extend(numbers)
-                if len(queue) > BATCH_NUMBERS:
+                if len(queue) > state.batch:
                     flush()
         if shared:
             _sharing.after_call(shared)
@@ -335,7 +335,10 @@ def binary(path: str) -> Callable[[Any, Any], Tensor]:
         ):
             return general(self, Whole(other) if kind is int else other)
         if state.known_sites is None:
-            site = site_of(_getframe(1))
+            frame = _getframe(1)
+            code, site = latest_sites.get(frame.f_lasti, _NO_SITE)
+            if code is not frame.f_code:
+                site = site_of(frame)
         else:
             expected = next(state.known_sites, _NO_SITE)
             site = expected[1] if expected[0] is template else _new_site_in_graph(template, expected)
@@ -343,7 +346,7 @@ def binary(path: str) -> Callable[[Any, Any], Tensor]:
         result._handle = handle = next_handle()
         result._type = template.only
         queue.extend((template.number, site, handle, self._handle, last))
-        if len(queue) > BATCH_NUMBERS:
+        if len(queue) > state.batch:
             flush()
         return result
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from ._calls import operator
 from ._from_data import tensor
 from ._link import (
-    BATCH_NUMBERS,
     SLICE,
     TensorBase,
     flush,
@@ -97,7 +96,7 @@ def _part(source: Tensor, dim: int, start: int, count: int = -1, step: int = 1) 
     view = wrap(next_handle(), _type_of_part(source._type, dim, count, step))
     share_with(view, source)
     queue.extend((SLICE, site_of(_getframe(2)), view._handle, source._handle, dim, start, count, step))
-    if len(queue) > BATCH_NUMBERS:
+    if len(queue) > state.batch:
         flush()
     return view
 

@@ -27,8 +27,11 @@ if TYPE_CHECKING:
 
 # A negative number releases a handle, and a larger one than these repeats a call.
 MODES, MODULE, POST, REQUEST, SLICE = 1, 2, 3, 4, 5
-# The engine starts on a queue of this many numbers, or of this many bytes.
-BATCH_NUMBERS, BATCH_BYTES = 400, 1 << 16
+# The engine starts on a queue of this many numbers, or of this many bytes. After a wait the device may be idle, so the
+# batches start small, and double.
+FIRST_BATCH, LARGEST_BATCH, BATCH_BYTES = 64, 256, 1 << 16
+# A browser has no threads, and plain lists and attributes are quicker.
+_HAS_THREADS = sys.platform != "emscripten"
 
 
 class Queue(list[float]):
@@ -44,7 +47,7 @@ class _SharedQueue(Queue):
         super().extend((MODES, state.mode.number, *command))
 
 
-queue = Queue()
+queue = Queue() if _HAS_THREADS else []
 next_handle = count(2, 2).__next__
 _data = array("B")
 _lock = threading.RLock()
@@ -155,10 +158,11 @@ _modes = {Settings(): Mode(Settings(), 0)}
 
 
 class State:
-    __slots__ = ("is_capturing", "known_sites", "mode", "sites", "tensor_class", "transport")
+    __slots__ = ("batch", "is_capturing", "known_sites", "mode", "sites", "tensor_class", "transport")
 
     def __init__(self) -> None:
         self.mode = _modes[Settings()]
+        self.batch = FIRST_BATCH
         self.is_capturing = False
         # In a compiled call: the template and the site of each operator of the last call, and those yet to come.
         self.sites: list[tuple[Any, int]] = []
@@ -193,8 +197,7 @@ class _ThreadedState(State):
         return self.mode
 
 
-# A browser has no threads, and a plain attribute is quicker.
-state = State() if sys.platform == "emscripten" else _ThreadedState()
+state = _ThreadedState() if _HAS_THREADS else State()
 
 
 def change_mode(**change: Any) -> Settings:
@@ -329,6 +332,7 @@ def _send(site: int = 0, message: Message | None = None) -> _transport.Reply | N
             taken += (MODES, state.mode.number) if type(queue) is _SharedQueue else ()
             taken += (REQUEST, site, *_append(message))
         numbers = array("d", struct.pack(f"{len(taken)}d", *taken))
+        state.batch = FIRST_BATCH if message else min(2 * state.batch, LARGEST_BATCH)
         try:
             return state.transport.send(numbers, _data, message is not None)
         finally:
@@ -346,7 +350,7 @@ site_of = _origins.site_finder(lambda *site: _enqueue(-1, _message("defineSite",
 def post(service: str, *args: Any) -> None:
     """Queues a service. An error comes out at the next request."""
     _enqueue(site_of(_getframe(1)), _message(service, args))
-    if len(queue) > BATCH_NUMBERS or len(_data) > BATCH_BYTES:
+    if len(queue) > state.batch or len(_data) > BATCH_BYTES:
         _send()
 
 

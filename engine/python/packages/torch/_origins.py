@@ -11,6 +11,10 @@ PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _LIBRARIES = (PACKAGES + os.sep, os.path.dirname(os.__file__), "<frozen")
 
 
+# By the offset of a call, the last site that was defined at one, with its code. That is quicker to check than to find.
+latest_sites: dict[int, tuple[CodeType | None, int]] = {}
+
+
 def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES) or "site-packages" in filename or "dist-packages" in filename
 
@@ -38,6 +42,7 @@ def site_finder(define: Callable[[str, int, int], None]) -> Callable[[FrameType 
                 line, _, column, _ = next(islice(code.co_positions(), frame.f_lasti // 2, None))
                 define(code.co_filename, line or 0, column or 0)
                 site = sites[frame.f_lasti] = next(numbers)
+                latest_sites[frame.f_lasti] = code, site
             return site
         return 0
 

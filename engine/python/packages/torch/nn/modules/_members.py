@@ -28,9 +28,10 @@ class Members:
         own = self.__dict__
         # Before `__init__` there are no tables.
         if "_modules" in own:
-            for table in _TABLES:
-                if name in own[table]:
-                    return own[table][name]
+            if name in (table := own["_modules"]):
+                return table[name]
+            if name in (table := own["_parameters"]) or name in (table := own["_buffers"]):
+                return table[name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'", name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:
