@@ -4,6 +4,7 @@ import { isPlainObject } from "../core/tree.ts";
 import { type CompiledCall, Executable, modes, moveToScope, Storage } from "../host/index.ts";
 import { nn, Tensor } from "../index.ts";
 import { cacheOf, compileWithShortcut, optionsOf, originalOf, compile } from "../torch/compile/compile.ts";
+import { watchModules } from "../torch/nn/watch.ts";
 import { temporaries } from "../torch/tensor/index.ts";
 import { isBuiltIn } from "../torch/tensor/scope.ts";
 import type { StaticCache } from "./cache.ts";
@@ -12,50 +13,42 @@ import type { StaticCache } from "./cache.ts";
 export type StepBody = (tokens: Tensor) => Tensor[];
 type Runner = (tokens: Tensor, body: StepBody, seen?: (call: CompiledCall) => void) => Tensor[];
 
-/** Containers put the fields in their own order, in a list that is made anew each time. */
-const fieldListOf = (module: nn.Module): unknown => nn.Module.prototype.fieldEntries.call(module);
-
 /** What the library's own code can see of a model, to tell whether a recording of it still holds. */
 class ModelState {
-  readonly #modules: nn.Module[];
+  readonly #modulesChanged: () => boolean;
   readonly #collections = new Set<object>();
   readonly #values: unknown[] = [];
   /** Whether only the library's code runs in it, on plain tensors. That code does the same whenever it sees the same. */
   readonly isVouchedFor: boolean;
 
   constructor(model: nn.Module) {
-    this.#modules = model.modules();
+    const modules = model.modules();
+    this.#modulesChanged = watchModules(modules);
     const gather = (value: unknown): void => {
       if ((!Array.isArray(value) && !isPlainObject(value)) || this.#collections.has(value)) return;
       this.#collections.add(value);
       Object.values(value).forEach(gather);
     };
-    for (const module of this.#modules) for (const [, value] of module.fieldEntries()) gather(value);
+    for (const module of modules) for (const [, value] of module.fieldEntries()) gather(value);
     this.#visit((value) => this.#values.push(value));
     const isOwn = (value: unknown): boolean =>
       value instanceof Tensor
         ? !value.storage.provider
         : typeof value !== "function" || value instanceof nn.Module || isBuiltIn(value);
-    const fields = this.#modules.flatMap((module) => module.fieldEntries().map(([, value]) => value));
+    const fields = modules.flatMap((module) => module.fieldEntries().map(([, value]) => value));
     this.isVouchedFor =
-      [...this.#values, ...fields].every(isOwn) &&
-      this.#modules.every((module) => isBuiltIn(module.constructor) && !module.hasHooks());
+      [...this.#values, ...fields, ...modules.map(({ forward }) => forward)].every(isOwn) &&
+      modules.every((module) => isBuiltIn(module.constructor) && !module.hasHooks());
   }
 
   #visit(see: (value: unknown) => unknown): void {
-    for (const module of this.#modules) {
-      see(module.forward);
-      see(module.hasHooks());
-      // The list is a new one after any change to a field.
-      see(fieldListOf(module));
-    }
     for (const collection of this.#collections) for (const value of Object.values(collection)) see(value);
   }
 
   hasChanged(): boolean {
     let [count, differs] = [0, false];
     this.#visit((value) => (differs ||= !Object.is(value, this.#values[count++])));
-    return differs || count !== this.#values.length;
+    return differs || count !== this.#values.length || this.#modulesChanged();
   }
 }
 

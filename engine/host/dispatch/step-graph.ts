@@ -13,7 +13,7 @@ import { interrupted, type ScalarValue } from "../tensor/call.ts";
 import { type Device, inBackground } from "../tensor/devices.ts";
 import { frontEnd } from "../tensor/modes.ts";
 import { type Located, type Postponed, Storage } from "../tensor/storage.ts";
-import { type BoundPlan, execute, type Invocation, prepare } from "./executor.ts";
+import { type BoundPlan, execute, type Invocation, prepare, writesAlias } from "./executor.ts";
 import { Report } from "./report.ts";
 
 /** Past this many graphs that begin with one program, a step ends where it leaves the known ones. */
@@ -197,14 +197,6 @@ class StepGraph {
     });
     return { program, report };
   }
-}
-
-/** Whether a storage that the program writes is among its inputs twice. */
-function writesAlias({ overwritten }: Program, inputs: readonly Located[]): boolean {
-  if (overwritten.size === 0) return false;
-  for (const { storage } of inputs) storage.number = 0;
-  for (const { storage } of inputs) storage.number++;
-  return [...overwritten].some((index) => inputs[index].storage.number > 1);
 }
 
 /** Runs a program as `execute` does, or adds it to the device's step if `invocation.step` allows. */

@@ -10,6 +10,7 @@ import { type StepRole, withModes } from "../tensor/modes.ts";
 import type { Storage } from "../tensor/storage.ts";
 import { realize, type Tensor } from "../tensor/tensor.ts";
 import type { GraphCache, GraphRun } from "./graph-cache.ts";
+import { forecastOf, HeadStart } from "./head-start.ts";
 import { Recipe } from "./recipe.ts";
 import { Segment } from "./segment.ts";
 
@@ -18,6 +19,7 @@ export class CompiledCall implements Capture, Provider {
   only: GraphRun | undefined;
   protected segment: Segment | undefined;
   protected finished = false;
+  private headStart: HeadStart | undefined;
   private hasBroken = false;
   private readonly observers: (() => void)[] = [];
   private segments = 0;
@@ -68,7 +70,11 @@ export class CompiledCall implements Capture, Provider {
       this.segment = segment;
     }
     segment.add(application);
-    signature.outputs.forEach(({ kind }, index) => kind !== "view" && (outputs[index].storage.provider = this));
+    for (let i = 0; i < outputs.length; i++)
+      if (signature.outputs[i].kind !== "view") outputs[i].storage.provider = this;
+    if (segment.calls.length === 1 && this.segments === 0 && !this.isInStep && this.cache.forecast)
+      this.headStart = new HeadStart(this.cache.forecast, segment);
+    if (this.headStart && segment.calls.length >= this.headStart.due) this.headStart.advance();
     return true;
   }
 
@@ -140,8 +146,8 @@ export class CompiledCall implements Capture, Provider {
 
   /** False if there was nothing to run. */
   private runSegment(step: StepRole | undefined = this.isInStep ? "joins" : undefined): boolean {
-    const { segment, cache } = this;
-    this.segment = undefined;
+    const { segment, cache, headStart } = this;
+    this.segment = this.headStart = undefined;
     if (!segment || segment.calls.length === 0) return false;
     for (const recipe of cache.protectedRecipes.splice(0)) recipe.dropOriginals();
     const results = this.resultsOf(segment);
@@ -164,15 +170,19 @@ export class CompiledCall implements Capture, Provider {
         for (const storage of segment.overwritten) Snapshot.beforeWrite(storage);
       }
       if (results.length > 0) {
+        headStart?.offer();
         const run = withModes({ capture: undefined, step: undefined }, () =>
           cache.run(segment, results, this.segments, step),
         );
+        if (this.segments === 0)
+          cache.forecast = run && !step ? forecastOf(segment, run.variant, run.invocation) : undefined;
         this.only = this.segments++ === 0 && this.finished && !this.hasBroken ? run : undefined;
       }
     } catch (error) {
       for (const storage of stored) if (!storage.hasElements) recipe.defer(storage);
       throw error;
     } finally {
+      headStart?.drop();
       segment.close();
     }
     const node =

@@ -5,7 +5,7 @@ import type { Geometry } from "../../core/geometry.ts";
 import { range } from "../../core/layout.ts";
 import { runProgram } from "../dispatch/apply.ts";
 import { applySignature } from "../dispatch/dispatcher.ts";
-import type { Invocation } from "../dispatch/executor.ts";
+import { type Invocation, writesAlias } from "../dispatch/executor.ts";
 import { beforeWrite } from "../dispatch/snapshot.ts";
 import { default_generator } from "../tensor/generator.ts";
 import { withModes } from "../tensor/modes.ts";
@@ -16,7 +16,6 @@ import type { Variant } from "./variant.ts";
 
 /** What the graph assumes of a tensor. */
 interface Input {
-  readonly id: number;
   /** Its place among the arguments, or the parameter or constant that it is. */
   readonly source: number | Tensor;
   readonly dtype: DType;
@@ -30,6 +29,8 @@ export class Executable {
   private readonly inputs: readonly Input[];
   /** The graph's outputs. One that overwrites an input has no type. */
   private readonly outputs: readonly { readonly id: number; readonly type?: InputType }[];
+  /** The place among the inputs of each tensor from outside. */
+  private readonly places: ReadonlyMap<number, number>;
   /** The slots of the scalars where a fresh random stream goes. */
   private readonly draws: readonly number[];
   /** The calls that make views of the outputs. */
@@ -54,13 +55,13 @@ export class Executable {
     this.inputs = segment.externals.map(({ id, requiresGrad }) => {
       const { dtype, geometry } = tensors[id];
       return {
-        id,
         source: args.includes(tensors[id]) ? args.indexOf(tensors[id]) : tensors[id],
         dtype,
         geometry,
         requiresGrad,
       };
     });
+    this.places = new Map(segment.externals.map(({ id }, place) => [id, place]));
     this.outputs = results.map((id) => {
       const { dtype, geometry, storage } = tensors[id];
       return { id, type: made.has(storage) ? { dtype, geometry } : undefined };
@@ -90,10 +91,9 @@ export class Executable {
       if (!isAsBefore || storage.device !== device || storage.provider || tensor.handles === 0) return undefined;
       inputs.push(tensor);
     }
-    const inputNamed = (id: number): Tensor => inputs[this.inputs.findIndex((input) => input.id === id)];
+    const inputNamed = (id: number): Tensor => inputs[this.places.get(id) as number];
     const written = this.outputs.flatMap(({ id, type }) => (type ? [] : [inputNamed(id)]));
-    if (written.some((target) => inputs.filter(({ storage }) => storage === target.storage).length > 1))
-      return undefined;
+    if (writesAlias(this.variant.program, inputs)) return undefined;
 
     written.forEach(beforeWrite);
     const outputs = this.outputs.map(({ id, type }) =>

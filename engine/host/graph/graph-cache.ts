@@ -9,6 +9,7 @@ import { type BoundPlan, type Invocation, prepare } from "../dispatch/executor.t
 import { stepPlansOf } from "../dispatch/step-graph.ts";
 import type { StepRole } from "../tensor/modes.ts";
 import { type Located, Storage } from "../tensor/storage.ts";
+import type { Forecast } from "./head-start.ts";
 import type { Recipe } from "./recipe.ts";
 import { explainRecompile, type Precedent, precedentOf } from "./recompiles.ts";
 import { replayCalls } from "./replay.ts";
@@ -63,6 +64,8 @@ export class GraphCache {
   exhausted = false;
   /** Counts the tensors that were not stored, and had to be computed after all. */
   escapes = 0;
+  /** Of the last call's first graph. */
+  forecast: Forecast | undefined;
   /** Those that hold copies of what the last call overwrote. */
   readonly protectedRecipes: Recipe[] = [];
   /** For the first segment of a call, the second and so on: its compiles. */
