@@ -6,7 +6,7 @@ import { SERVICES } from "../services/index.ts";
 import type { Embedder } from "./embedder.ts";
 import { FIRST_TEMPLATE, Templates } from "./templates.ts";
 import { decode, Encoder, Handles, type PythonFunction } from "./values.ts";
-import { type Context, PythonError, setModes, type Work } from "./work.ts";
+import { answerHere, type Context, PythonError, setModes, type Work } from "./work.ts";
 
 /** A negative number releases a handle, and one from `FIRST_TEMPLATE` on repeats a call. */
 const COMMANDS = { modes: 1, module: 2, post: 3, request: 4, slice: 5 };
@@ -161,6 +161,7 @@ export class Bridge implements Context {
           (error: unknown) => goOn(() => work.throw(error)),
         );
       }
+      if (typeof value.callee === "function") return this.advance(work, () => answerHere(work, value));
       const { grad, settings } = modes();
       const reply = this.reply("call", [(value.callee as PythonFunction).id, value.args, grad, !settings.autocast]);
       this.suspended.push({ work, modes: modes(), site });

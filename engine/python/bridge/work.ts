@@ -1,7 +1,17 @@
 /** What a service is, and what it has to work with. */
 import type { HostArray } from "../../core/host-array.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { asReal, type Callback, enterModes, type GradNode, read, readNow, retain, Tensor } from "../../host/index.ts";
+import {
+  asReal,
+  type Callback,
+  enterModes,
+  type GradNode,
+  read,
+  readNow,
+  release,
+  retain,
+  Tensor,
+} from "../../host/index.ts";
 import { temporaries } from "../../torch/tensor/scope.ts";
 import type { Embedder } from "./embedder.ts";
 import type { Templates } from "./templates.ts";
@@ -47,6 +57,21 @@ export function fromLibrary(step: () => unknown): Owned {
     for (const leaf of leavesOf(result)) if (leaf instanceof Tensor) retain(leaf);
   });
   return new Owned(result);
+}
+
+/** Goes on with work that has asked for a function of the library's own, as a model's checkpoint does. */
+export function answerHere(work: Work, { callee, args }: Callback): ReturnType<Work["next"]> {
+  let answer: Owned;
+  try {
+    answer = fromLibrary(() => Reflect.apply(callee as () => unknown, undefined, args));
+  } catch (error) {
+    return work.throw(error);
+  }
+  try {
+    return work.next(answer.value);
+  } finally {
+    for (const leaf of leavesOf(answer.value)) if (leaf instanceof Tensor) release(leaf);
+  }
 }
 
 /** Lets Python forget the function once all these nodes are gone. */

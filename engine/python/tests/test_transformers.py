@@ -69,6 +69,15 @@ def test_a_model_is_made_of_a_config(hf):
         assert model(torch.tensor([[1, 2]])).logits.shape == (1, 2, 11)
 
 
+def test_checkpointing_gives_the_same_gradients(hf):
+    case = saved("qwen2", "AutoModelForCausalLM")
+    plain, frugal = (hf.AutoModelForCausalLM.from_pretrained("model").train() for _ in range(2))
+    frugal.gradient_checkpointing_enable()
+    for model in (plain, frugal):
+        model(**tensors(case["inputs"])).loss.backward()
+    torch.testing.assert_close(*([weight.grad for weight in model.parameters()] for model in (plain, frugal)))
+
+
 def test_lora_trains_is_saved_and_is_merged(hf):
     peft, case = pytest.importorskip("peft"), saved("qwen2", "AutoModelForCausalLM")
     inputs, load = tensors(case["inputs"]), lambda: hf.AutoModelForCausalLM.from_pretrained("model")
@@ -115,7 +124,8 @@ def test_settings_reach_the_model(hf):
     expected = model(**inputs).last_hidden_state
     model.config.output_hidden_states = True
     assert torch.equal(model(**inputs).hidden_states[-1], expected)
-    assert model.pooler.dense.in_features == model.config.hidden_size
+    assert model.encoder.layer[-1].output.dense.out_features == model.config.hidden_size
+    assert len(list(model.encoder.layer)) == model.config.num_hidden_layers
     for part in model.train().modules():
         if hasattr(part, "p"):
             part.p = 0.0

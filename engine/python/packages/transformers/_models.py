@@ -81,6 +81,20 @@ class Part(nn.Module):
         result = call(self._remote, "", *args, *([inputs] if inputs else []))
         return ModelOutput._of(result) if isinstance(result, dict) else result
 
+    def _items(self) -> list[nn.Module]:
+        if self._kind not in ("ModuleList", "Sequential"):
+            raise TypeError(f"a {self._kind} is no list of modules")
+        return list(self._modules.values())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._modules[index] if isinstance(index, str) else self._items()[index]
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __bool__(self) -> bool:
+        return True
+
     def train(self, mode: bool = True) -> Self:
         call(self._remote, "train", mode)
         for module in self.modules():
