@@ -8,6 +8,7 @@ import type { AppMessage, Cell, HostRequest, Measurement, Report, WorkerMessage 
 import { connect, flush } from "../worker/channel.ts";
 import { describeDevice } from "../worker/measure.ts";
 import * as playground from "../worker/playground/index.ts";
+import { kernelTimes } from "../worker/python/kernel-times.ts";
 import { session } from "../worker/session.ts";
 
 /** Whether there is a GPU. The run's device becomes that one, unless it is software. */
@@ -112,5 +113,10 @@ export function openTerminal(): Readonly<Record<string, unknown>> {
     (helper: (...args: never[]) => Promise<unknown>) =>
     (...args: never[]): Promise<unknown> =>
       helper(...args).finally(() => (flush(), printFigures()));
-  return { ...playground, benchmark: printing(playground.benchmark), profile: printing(playground.profile) };
+  return {
+    ...playground,
+    kernelTimes,
+    benchmark: printing(playground.benchmark),
+    profile: printing(playground.profile),
+  };
 }

@@ -97,10 +97,18 @@ export function moveObserver(device: DeviceName): void {
   report({ type: "device", device: describeDevice(device) });
 }
 
+/** Of the programs that have been described, by the kernel's id. */
+export const kernelNames = new Map<number, string>();
+
+export function noteKernels(program: ProgramArtifact): ProgramArtifact {
+  for (const { id, name } of program.kernels) kernelNames.set(id, name);
+  return program;
+}
+
 function publish(): void {
   const due = undescribed;
   undescribed = [];
-  if (due.length > 0) report(...due.flatMap((describe) => programReports(describe())));
+  if (due.length > 0) report(...due.flatMap((describe) => programReports(noteKernels(describe()))));
   const { bytes_allocated: bytes, peak_bytes_allocated: peak } = stats(session.device);
   report({ type: "memory", seconds: (performance.now() - started) / 1000, bytes, peak });
   flush();
@@ -154,6 +162,9 @@ export async function finishObserving(): Promise<void> {
   publish();
   await closeOpeningProfile(openingLabel === OPENING.label ? "Whole script" : openingLabel);
 }
+
+/** Describes now what would wait for the next tick. */
+export const catchUp = (): void => void (started > 0 && publish());
 
 /** Keeps the observer's own work out of a measurement. */
 export async function undisturbed<T>(work: () => Promise<T>): Promise<T> {

@@ -1,9 +1,9 @@
-import { createWriteStream, mkdtempSync, rmSync } from "node:fs";
+import { createWriteStream, existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { parseArgs } from "node:util";
-import { chromium, type Page } from "playwright-core";
+import { type Browser, chromium, type Page } from "playwright-core";
 import { dropFile } from "../../e2e/support/drop-file.ts";
 import { serveSite } from "../../e2e/support/servers.ts";
 import { randomGguf } from "../../engine/bench/random-gguf.ts";
@@ -26,6 +26,23 @@ async function timed(what: string, work: () => Promise<unknown>): Promise<void> 
   console.log(`${what} in ${((performance.now() - start) / 1000).toFixed(1)} s`);
 }
 
+/** Adds up the memory of the browser's processes as Linux counts it, and gives the function that tells how far it rose. */
+async function watchMemory(page: Page): Promise<() => number> {
+  const session = await (page.context().browser() as Browser).newBrowserCDPSession();
+  const { processInfo } = await session.send("SystemInfo.getProcessInfo");
+  const files = processInfo.map(({ id }) => `/proc/${id}/status`);
+  const bytesIn = (file: string): number =>
+    [...readFileSync(file, "utf8").matchAll(/^Rss(?:Anon|Shmem):\s*(\d+)/gm)].reduce(
+      (sum, [, kB]) => sum + 1024 * Number(kB),
+      0,
+    );
+  const now = (): number => files.filter(existsSync).reduce((sum, file) => sum + bytesIn(file), 0);
+  const start = now();
+  let peak = start;
+  setInterval(() => (peak = Math.max(peak, now())), 50).unref();
+  return () => peak - start;
+}
+
 async function chat(page: Page, file: string, device: string): Promise<void> {
   const button = (name: string): Promise<void> => page.getByRole("button", { name, exact: true }).click();
   const [field, failure] = [page.getByRole("textbox", { name: "Text for the script" }), page.locator(".failure")];
@@ -37,7 +54,17 @@ async function chat(page: Page, file: string, device: string): Promise<void> {
   await page.locator('[data-example="1-chat"]').first().click();
   await page.getByRole("combobox", { name: "Device" }).selectOption({ index: device === "cpu" ? 1 : 2 });
   await timed("Added", () => dropFile(page, file));
-  await timed("Loaded and warmed up", () => button("Run").then(asked));
+  const rise = await watchMemory(page);
+  await timed("Loaded", () =>
+    button("Run").then(() =>
+      page
+        .getByText(/^Loaded /)
+        .or(failure)
+        .waitFor(),
+    ),
+  );
+  console.log(`The browser's memory rose by at most ${showSize(rise())}`);
+  await timed("Warmed up", asked);
   for (const line of ["Hello", "Go on"]) {
     await field.fill(line);
     await timed("Answered", () => field.press("Enter").then(() => field.waitFor({ state: "detached" }).then(asked)));

@@ -26,6 +26,8 @@ const loaded = await models.AutoModelForCausalLM.from_pretrained(source, {
   // "int4" halves that again, and suits models of a billion or more.
   quantization: "int8",
 });
+const megabytes = Math.round(loaded.get_memory_footprint() / 1e6);
+console.log(`Loaded ${megabytes} MB. Building the kernels…`);
 const isCopy = loaded instanceof LlamaForCausalLM;
 const model = isCopy ? torch.compile(loaded) : loaded;
 const settings = {
@@ -42,8 +44,7 @@ const stopping_criteria = [() => ++made === 4];
 await play.profile("Four tokens", () =>
   model.generate({ ...tokenizer("Hello"), ...settings, stopping_criteria }),
 );
-const megabytes = Math.round(loaded.get_memory_footprint() / 1e6);
-console.log(`Ready, in ${megabytes} MB. An empty line ends the chat.`);
+console.log("Ready. An empty line ends the chat.");
 
 // Starts a new line at the first space past column 60.
 let column = 0;

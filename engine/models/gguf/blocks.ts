@@ -3,12 +3,67 @@ import type { HostArray } from "../../core/host-array.ts";
 import { blockLength, planesOf } from "../../core/packing.ts";
 import type { TensorType } from "../weights/checkpoint.ts";
 
-/** A block being read. Integers are handled four at a time, as the bytes of one word. */
-interface Block {
-  word(offset: number): number;
-  byte(offset: number): number;
+const EACH_BYTE = 0x01010101;
+const EVEN_BYTES = 0x00ff00ff;
+const NEGATED = 0x8000;
+
+/**
+ * A block being read. Its integers are handled four at a time, as the bytes of one word, and are added to a row of such
+ * quads. A model has billions of them, so each method is one tight loop.
+ */
+class Block {
+  /** Where it starts in the file's bytes, and in the row. */
+  from = 0;
+  to = 0;
+  private readonly view: DataView;
+
+  constructor(
+    private readonly bytes: Uint8Array,
+    private readonly row: Int32Array,
+  ) {
+    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+  }
+
+  byte(offset: number): number {
+    return this.bytes[this.from + offset];
+  }
+
   /** The bits of a float16. */
-  half(offset: number): number;
+  half(offset: number): number {
+    return this.view.getUint16(this.from + offset, true);
+  }
+
+  /** Runs of `words` words, each of which holds 8 / `width` runs of weights, the first in its lowest bits. */
+  runs(start: number, count: number, words: number, width: number, lowestBit = 0): this {
+    const { view, row } = this;
+    const mask = Math.imul(EACH_BYTE, (1 << width) - 1);
+    for (let run = 0, to = this.to; run < count; run++, to += ((8 * words) / width) | 0) {
+      for (let index = 0; index < words; index++) {
+        const word = view.getInt32(this.from + start + 4 * (run * words + index), true);
+        for (let shift = 0, at = to + index; shift < 8; shift += width, at += words)
+          row[at] |= ((word >> shift) & mask) << lowestBit;
+      }
+    }
+    return this;
+  }
+
+  /** 32 nibbles: the low ones of 16 bytes, and then the high ones. */
+  nibbles(start: number): this {
+    return this.runs(start, 1, 4, 4);
+  }
+
+  /** `width` bits of each of 256 weights, in runs of 32 bytes. */
+  stacked(start: number, width: number, lowestBit = 0): this {
+    return this.runs(start, width, 8, width, lowestBit);
+  }
+
+  /** Bit `k` of a word is the fifth bit of weight `k`. The product spreads four bits over four bytes. */
+  fifthBits(start: number): this {
+    const word = this.view.getInt32(this.from + start, true);
+    for (let index = 0; index < 8; index++)
+      this.row[this.to + index] |= ((((word >> (4 * index)) & 15) * 0x204081) & EACH_BYTE) << 4;
+    return this;
+  }
 }
 
 export interface BlockType {
@@ -20,31 +75,12 @@ export interface BlockType {
   readonly group: number;
   /** What is taken from the stored integers. Null where they are unsigned, and each group has an offset. */
   readonly zero: number | null;
-  /** The integers of the weights from `4 * index` on. */
-  quad(block: Block, index: number): number;
+  /** Adds its integers to the row. */
+  read(block: Block): unknown;
   /** The block's float16 scale for part 0, and its offset for part 1. */
   factor(block: Block, part: number): number;
   /** Where a block has several groups: the integer that `factor` is multiplied by for one. */
   multiplier?(block: Block, group: number, part: number): number;
-}
-
-const EACH_BYTE = 0x01010101;
-const NEGATED = 0x8000;
-const field = (word: number, shift: number, width: number): number =>
-  (word >>> shift) & (EACH_BYTE * ((1 << width) - 1));
-
-/** 32 nibbles: the low ones of 16 bytes, and then the high ones. */
-const nibbles = (block: Block, start: number, index: number): number =>
-  field(block.word(start + 4 * (index & 3)), index & 4, 4);
-
-/** Bit `k` of a word is the fifth bit of weight `k`. The product spreads four bits over four bytes. */
-const fifthBits = (block: Block, start: number, index: number): number =>
-  ((((block.word(start) >>> (4 * index)) & 15) * 0x204081) & EACH_BYTE) << 4;
-
-/** Runs of 32 bytes, each of which holds 8 / `width` runs of 32 weights, the first in its lowest bits. */
-function stacked(block: Block, start: number, width: number, index: number): number {
-  const bit = (index >> 3) * width;
-  return field(block.word(start + 32 * (bit >> 3) + 4 * (index & 7)), bit & 7, width);
 }
 
 /** Eight scales and eight offsets of six bits, in twelve bytes. */
@@ -63,17 +99,17 @@ const LARGE = {
 };
 
 export const BLOCK_TYPES: Readonly<Record<string, BlockType | undefined>> = {
-  Q4_0: { ...SMALL, bytes: 18, bits: 4, zero: 8, quad: (block, index) => nibbles(block, 2, index) },
-  Q4_1: { ...SMALL, bytes: 20, bits: 4, zero: null, quad: (block, index) => nibbles(block, 4, index) },
-  Q5_0: { ...SMALL, bytes: 22, bits: 5, zero: 16, quad: (block, i) => nibbles(block, 6, i) | fifthBits(block, 2, i) },
-  Q5_1: { ...SMALL, bytes: 24, bits: 5, zero: null, quad: (block, i) => nibbles(block, 8, i) | fifthBits(block, 4, i) },
-  Q8_0: { ...SMALL, bytes: 34, bits: 8, zero: 0, quad: (block, index) => block.word(2 + 4 * index) },
+  Q4_0: { ...SMALL, bytes: 18, bits: 4, zero: 8, read: (block) => block.nibbles(2) },
+  Q4_1: { ...SMALL, bytes: 20, bits: 4, zero: null, read: (block) => block.nibbles(4) },
+  Q5_0: { ...SMALL, bytes: 22, bits: 5, zero: 16, read: (block) => block.nibbles(6).fifthBits(2) },
+  Q5_1: { ...SMALL, bytes: 24, bits: 5, zero: null, read: (block) => block.nibbles(8).fifthBits(4) },
+  Q8_0: { ...SMALL, bytes: 34, bits: 8, zero: 0, read: (block) => block.runs(2, 1, 8, 8) },
   Q2_K: {
     ...LARGE,
     bytes: 84,
     bits: 2,
     group: 16,
-    quad: (block, index) => stacked(block, 16, 2, index),
+    read: (block) => block.stacked(16, 2),
     factor: (block, part) => block.half(80 + 2 * part) ^ (part * NEGATED),
     multiplier: (block, group, part) => (block.byte(group) >> (4 * part)) & 15,
   },
@@ -83,19 +119,19 @@ export const BLOCK_TYPES: Readonly<Record<string, BlockType | undefined>> = {
     bits: 3,
     group: 16,
     zero: 4,
-    quad: (block, index) => stacked(block, 32, 2, index) | (stacked(block, 0, 1, index) << 2),
+    read: (block) => block.stacked(32, 2).stacked(0, 1, 2),
     factor: (block) => block.half(108),
     multiplier(block, group) {
       const low = (block.byte(96 + (group & 7)) >> (4 * (group >> 3))) & 15;
       return (low | (((block.byte(104 + (group & 3)) >> (2 * (group >> 2))) & 3) << 4)) - 32;
     },
   },
-  Q4_K: { ...LARGE, bytes: 144, bits: 4, quad: (block, index) => stacked(block, 16, 4, index) },
+  Q4_K: { ...LARGE, bytes: 144, bits: 4, read: (block) => block.stacked(16, 4) },
   Q5_K: {
     ...LARGE,
     bytes: 176,
     bits: 5,
-    quad: (block, index) => stacked(block, 48, 4, index) | (stacked(block, 16, 1, index) << 4),
+    read: (block) => block.stacked(48, 4).stacked(16, 1, 4),
   },
   Q6_K: {
     length: 256,
@@ -103,10 +139,7 @@ export const BLOCK_TYPES: Readonly<Record<string, BlockType | undefined>> = {
     bits: 6,
     group: 16,
     zero: 32,
-    quad(block, index) {
-      const low = field(block.word(64 * (index >> 5) + 4 * (index & 15)), (index >> 2) & 4, 4);
-      return low | (stacked(block, 128, 2, index) << 4);
-    },
+    read: (block) => block.runs(0, 2, 16, 4).stacked(128, 2, 4),
     factor: (block) => block.half(208),
     multiplier: (block, group) => block.byte(192 + group),
   },
@@ -129,25 +162,38 @@ export function partsOf(type: BlockType, [rows, length]: readonly number[]): Rec
 
 /** Writes one plane of a row, and gives the place of the next. */
 function writePlane(quads: Int32Array, shift: number, width: number, target: Int32Array, start: number): number {
-  const [depth, mask] = [8 / width, EACH_BYTE * (2 ** width - 1)];
-  let next = 0;
-  /** One byte of each of the four words. */
-  const bytes = (): number => {
-    let joined = 0;
-    for (let layer = 0; layer < depth; layer++) joined |= ((quads[next++] >>> shift) & mask) << (width * layer);
-    return joined;
-  };
+  const depth = (8 / width) | 0;
+  const mask = Math.imul(EACH_BYTE, (1 << width) - 1);
   let at = start;
-  while (next < quads.length) {
-    const a = bytes();
-    const b = bytes();
-    const c = bytes();
-    const d = bytes();
-    for (let lane = 0; lane < 32; lane += 8)
-      target[at++] =
-        ((a >>> lane) & 255) | (((b >>> lane) & 255) << 8) | (((c >>> lane) & 255) << 16) | ((d >>> lane) << 24);
+  for (let next = 0; next < quads.length; next += 3 * depth, at += 4) {
+    // Each gets one byte of each of the four words.
+    let a = 0;
+    let b = 0;
+    let c = 0;
+    let d = 0;
+    for (let place = 0; place < 8; place += width, next++) {
+      a |= ((quads[next] >> shift) & mask) << place;
+      b |= ((quads[next + depth] >> shift) & mask) << place;
+      c |= ((quads[next + 2 * depth] >> shift) & mask) << place;
+      d |= ((quads[next + 3 * depth] >> shift) & mask) << place;
+    }
+    const evenLow = (a & EVEN_BYTES) | ((b & EVEN_BYTES) << 8);
+    const evenHigh = (c & EVEN_BYTES) | ((d & EVEN_BYTES) << 8);
+    const oddLow = ((a >> 8) & EVEN_BYTES) | (b & ~EVEN_BYTES);
+    const oddHigh = ((c >> 8) & EVEN_BYTES) | (d & ~EVEN_BYTES);
+    target[at] = (evenLow & 0xffff) | (evenHigh << 16);
+    target[at + 1] = (oddLow & 0xffff) | (oddHigh << 16);
+    target[at + 2] = (evenLow >>> 16) | (evenHigh & ~0xffff);
+    target[at + 3] = (oddLow >>> 16) | (oddHigh & ~0xffff);
   }
   return at;
+}
+
+/** With its top bit set, a byte never borrows from its neighbour. */
+function subtractFromEach(quads: Int32Array, zero: number): void {
+  const guard = EACH_BYTE << 7;
+  const taken = Math.imul(EACH_BYTE, zero);
+  for (let at = 0; at < quads.length; at++) quads[at] = ((quads[at] | guard) - taken) ^ guard;
 }
 
 /** The elements of `partsOf` for the rows of `length` weights that `bytes` hold. */
@@ -158,28 +204,21 @@ export function repack(type: BlockType, bytes: Uint8Array, length: number): Reco
   const qweight = new Int32Array((blocks * type.length * bits) / 32);
   const factors = new Uint16Array(blocks * parts);
   const multipliers = new Int8Array(type.multiplier ? blocks * groups * parts : 0);
-  const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  let base = 0;
-  const block: Block = {
-    word: (offset) => view.getInt32(base + offset, true),
-    byte: (offset) => bytes[base + offset],
-    half: (offset) => view.getUint16(base + offset, true),
-  };
-  // With its top bit set, a byte never borrows from its neighbour.
-  const [guard, taken] = zero ? [EACH_BYTE << 7, EACH_BYTE * zero] : [0, 0];
   const row = new Int32Array(length / 4);
-  let [filled, written] = [0, 0];
-  for (let index = 0; index < blocks; index++, base += type.bytes) {
-    for (let quad = 0; quad < quadsInBlock; quad++) row[filled++] = ((type.quad(block, quad) | guard) - taken) ^ guard;
+  const block = new Block(bytes, row);
+  let written = 0;
+  for (let index = 0; index < blocks; index++, block.from += type.bytes) {
+    type.read(block);
     for (let part = 0; part < parts; part++) {
       factors[index * parts + part] = type.factor(block, part);
       for (let group = 0; type.multiplier && group < groups; group++)
         multipliers[(index * groups + group) * parts + part] = type.multiplier(block, group, part);
     }
-    if (filled < row.length) continue;
-    filled = 0;
+    if ((block.to += quadsInBlock) < row.length) continue;
+    if (zero) subtractFromEach(row, zero);
     let shift = bits;
     for (const width of planes) written = writePlane(row, (shift -= width), width, qweight, written);
+    row.fill((block.to = 0));
   }
   return type.multiplier ? { qweight, scales: multipliers, super_scales: factors } : { qweight, scales: factors };
 }

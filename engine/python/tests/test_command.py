@@ -106,6 +106,22 @@ def test_what_scripts_say_in_passing(device):
         assert torch.cuda.get_device_name() and torch.cuda.max_memory_allocated() >= torch.cuda.memory_allocated() > 0
 
 
+def test_the_profiler_lists_kernels_and_regions(device):
+    from torch.profiler import profile, record_function, schedule
+
+    x, seen = torch.ones(64, 64, device=device), []
+    with profile(schedule=schedule(wait=1, warmup=1, active=2), on_trace_ready=seen.append) as profiler:
+        for _ in range(5):
+            with record_function("step"):
+                x @ x
+            profiler.step()
+    rows = {event.key: event for event in profiler.key_averages()}
+    assert (seen, {name: event.count for name, event in rows.items()}) == ([profiler], {"step": 2, "matmul": 2})
+    assert rows["step"].cpu_time_total > rows["matmul"].cpu_time_total
+    assert rows["step"].device_time_total == rows["matmul"].device_time_total
+    assert "matmul" in profiler.key_averages().table(sort_by="cuda_time_total", row_limit=2)
+
+
 class Doubled(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

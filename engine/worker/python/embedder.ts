@@ -9,6 +9,7 @@ import { moveObserver, observeAlso, tick } from "../observer.ts";
 import * as playground from "../playground/index.ts";
 import { session } from "../session.ts";
 import type { Watcher } from "../steps/index.ts";
+import { kernelTimes } from "./kernel-times.ts";
 import { PROJECT } from "./project-folder.ts";
 
 /** Only with JSPI can Python wait for a promise. */
@@ -43,7 +44,7 @@ export function embedderFor({ script, device }: RunJob<PythonScript>, watcher: W
       return Object.hasOwn(script.firstSites, name) ? script.firstSites[name] + line : 0;
     },
     helpers: {
-      ...Object.fromEntries(Object.entries({ ...playground, watch }).map(following)),
+      ...Object.fromEntries(Object.entries({ ...playground, kernelTimes, watch }).map(following)),
       currentDevice: () => (moveObserver(device), describeDevice(device)),
     },
     pause(isCapturing) {
