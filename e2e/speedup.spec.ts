@@ -1,7 +1,16 @@
 import { expectAccessible } from "./support/accessibility.ts";
 import { expect, FRESH, test } from "./support/fixtures.ts";
+import { raceOwn, storedEdits } from "./support/kernels.ts";
 import { CNN, INFERENCE } from "./support/loops.ts";
 import { ON_GPU } from "./support/scripts.ts";
+
+const SIGMOID = `import * as tl from "brazier/lang";
+export const kernel = tl.kernel("mine", { in0: tl.pointer, out1: tl.pointer }, ({ in0, out1 }) => {
+  const [at, mask] = [tl.arange(0, 16), tl.arange(0, 16).lt(8)];
+  const below = tl.exp(tl.load(in0.add(at), { mask }).neg()).add(1);
+  tl.store(out1.add(at), below.div(below).div(below), { mask });
+});
+export const grid = [1];`;
 
 test("a pasted script goes to a ladder, a link, and a second reader", FRESH, async ({ ide, page, context }) => {
   await context.grantPermissions(["clipboard-read", "clipboard-write"]);
@@ -69,6 +78,36 @@ test("an inference loop gets attention and int8 rungs, and a script with no step
   await expect(panel.getByRole("alert")).toContainText("neither calls backward()");
 });
 
+test("a block program takes a kernel's place, is marked, and is a rung", async ({ ide, page }) => {
+  const script = `const model = new torch.nn.Sequential(new torch.nn.Linear(4, 4), new torch.nn.Sigmoid());
+console.log(model(torch.zeros([2, 4])).max().lt(0.1));`;
+  await ide.open(script);
+  await ide.run();
+  await raceOwn(ide, "sigmoid", () => SIGMOID.replace("tl.exp(", "tl.exq("));
+  const verdict = page.getByRole("status", { name: "Race result" });
+  await expect(verdict).toContainText(/Line 4: .*exq/);
+  await ide.replace(SIGMOID.replace("lt(8)", "lt(7)"), page.getByTestId("shader"));
+  await ide.button("Race").click();
+  await expect(verdict).toContainText("differ");
+  await expect(page.getByLabel("Use it in runs")).toBeHidden();
+  await ide.replace(SIGMOID, page.getByTestId("shader"));
+  await ide.button("Race").click();
+  await page.getByLabel("Use it in runs").check();
+  await ide.run();
+  await expect(ide.console).toContainText("False");
+  await expect((await ide.show("Kernels")).getByRole("row", { name: "yours" })).toHaveCount(1);
+  await expect((await ide.speedUp()).getByRole("row", { name: "your kernels" })).toContainText(/×.*agree/);
+
+  const [edit] = await storedEdits(page);
+  await ide.open(script, { edits: [{ ...edit, edited: SIGMOID.replace("add(1)", "add(100)") }] });
+  await ide.run();
+  await expect(ide.console).toContainText("True");
+  await ide.write(script.replace("[2, 4]", "[3, 4]"));
+  await ide.run();
+  await expect(ide.console).toContainText("False");
+  await expect(page.getByRole("status").filter({ hasText: "no longer fits" })).toBeVisible();
+});
+
 test("a kernel that is kept runs and is marked, until it no longer fits", async ({ ide, page }) => {
   const script =
     "const f = torch.compile((x: torch.Tensor) => x.abs().add(1.5).floor());\nconsole.log(f(torch.ones([4])));";
@@ -83,8 +122,7 @@ test("a kernel that is kept runs and is marked, until it no longer fits", async 
   await page.getByLabel("Use it in runs").check();
 
   // Only an edit that gives other numbers can show that it ran, and no race lets one of those be kept.
-  const stored = await page.evaluate(() => Object.entries(localStorage).find(([key]) => key.includes("project"))?.[1]);
-  const [edit] = JSON.parse(stored ?? "").document.edits;
+  const [edit] = await storedEdits(page);
   expect(edit.kept).toBe(true);
   await ide.open(script, { ...ON_GPU, edits: [{ ...edit, edited: edit.edited.replaceAll("floor(", "ceil(") }] });
   await ide.run();

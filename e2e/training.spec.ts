@@ -46,7 +46,7 @@ test("without WebGPU it says so, and nanoGPT trains on the CPU", async ({ playwr
   const ide = new Ide(await browser.newPage(), site.url);
   await ide.visit();
   await expect(ide.page.getByRole("contentinfo")).toContainText("WebGPU is not available in this browser");
-  await trainTinyGpt(ide, /\(module|\(func/, ["+ SDPA", "+ compile"]);
+  await trainTinyGpt(ide, /matmul\(in0/, ["+ SDPA", "+ compile"]);
   await browser.close();
 });
 

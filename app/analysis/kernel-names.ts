@@ -8,6 +8,8 @@ export const VIEWS = new Set(
   ),
 );
 
+/** They are in a kernel only to feed the operator that people know it by. */
+const FEEDERS = new Set(["arange", "zeros", "ones", "full", "to", "float", "half", "long"]);
 const MAX_OPERATORS = 4;
 
 /** `nn.functional.gelu` as `gelu`: a box or a table has room for little more. */
@@ -19,7 +21,7 @@ export function withOperatorNames(program: ProgramArtifact): ProgramArtifact {
   const graphs = program.graphs.map((graph) => ({ ...graph, nodes: graph.nodes.map(shorten) }));
   const rename = (kernel: KernelArtifact): KernelArtifact => {
     const operators = kernel.calls.flatMap((call) => calls[call]?.op.replace(/^.*\.|_$/g, "") ?? []);
-    const working = operators.filter((op) => !VIEWS.has(op));
+    const working = operators.filter((op) => !VIEWS.has(op) && !FEEDERS.has(op));
     const parts = unique([kernel.kind, ...(working.length > 0 ? working : operators)]).slice(0, 1 + MAX_OPERATORS);
     return parts.length === 1 || kernel.kind.startsWith("attention") ? kernel : { ...kernel, name: parts.join("_") };
   };

@@ -11,7 +11,7 @@ import { type Page, search, sectionsOf } from "./search.ts";
 const FOLDER = "./manual/";
 
 /** It opens again where it was closed. */
-const usePlace = create(() => ({ file: "index.html", anchor: "" }));
+const usePlace = create(() => ({ file: "tour.html", anchor: "" }));
 
 async function loadPages(): Promise<Page[]> {
   const response = await fetch(`${FOLDER}pages.json`).catch(() => undefined);

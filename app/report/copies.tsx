@@ -33,7 +33,8 @@ export default function Copies({ link }: { link(): Promise<string | null> }): Re
   const markdown = async (): Promise<string> => toMarkdown(document, all, await link());
   const frame = async (): Promise<string> => {
     const url = Object.assign(new URL((await link()) ?? location.href), { search: EMBED_QUERY });
-    const height = 190 + 37 * (comparison?.rows.length ?? 6);
+    // A frame cannot grow with its content, so this is what it takes on a phone.
+    const height = 165 + 42 * (comparison?.rows.length ?? 6) + (all[0].speedup?.rungs[0].note ? 36 : 0);
     const name = title.replace(/[&"<]/g, (sign) => `&#${sign.charCodeAt(0)};`);
     return `<iframe src="${url.href}" title="${name}" width="720" height="${height}" style="max-width: 100%; border: 0"></iframe>`;
   };

@@ -87,8 +87,13 @@ export default function Report(): ReactNode {
         <header>
           <h2>{titleOf(document)}</h2>
           <p className="muted">
-            A {language} project that someone shared{all[0] && `, measured on ${all[0].date}`}. Its code runs only if
-            you ask, in a sandbox.
+            A {language} project that someone shared
+            {all[0] && (
+              <>
+                , measured on <time>{all[0].date}</time>
+              </>
+            )}
+            . Its code runs only if you ask, in a sandbox.
           </p>
         </header>
         {document.note && <p className="note">{document.note}</p>}

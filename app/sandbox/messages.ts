@@ -74,6 +74,15 @@ const listing = z.object({
   lineCalls: z.array(indices),
 });
 
+const parameters = z.array(z.object({ name: label, dtype: label })).readonly();
+export const kernelInterface = z.object({
+  key: label,
+  device: label,
+  sizes: z.array(z.number()).readonly(),
+  tensors: parameters,
+  scalars: parameters,
+});
+
 const kernel = z.object({
   id: index,
   name: label,
@@ -84,6 +93,7 @@ const kernel = z.object({
   bytes: amount,
   flops: amount,
   listings: z.array(listing),
+  interface: kernelInterface.optional(),
 });
 
 const program = z.object({

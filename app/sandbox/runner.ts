@@ -1,8 +1,16 @@
 /** Gives jobs to sandboxes, one at a time, and brings their reports to the stores. */
-import type { DeviceReport, Failure, KernelEdit, Report, RunJob } from "../../engine/protocol/index.ts";
+import {
+  type DeviceReport,
+  type Failure,
+  fileOfEdit,
+  type KernelEdit,
+  type RaceResult,
+  type Report,
+  type RunJob,
+} from "../../engine/protocol/index.ts";
 import { PYTHON_CAN_WAIT } from "../python/load.ts";
 import { numberLines } from "../python/script.ts";
-import { type DataFile, entryOf, languageOf, type ProjectDocument } from "../share/document.ts";
+import { type DataFile, entryOf, LANGUAGES, languageOf, type ProjectDocument } from "../share/document.ts";
 import { keepPythonOffline } from "../shell/offline.ts";
 import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";
@@ -173,9 +181,22 @@ const loadTransform = (): Promise<typeof Transform> =>
     throw new Error(`A part of the app could not be downloaded: ${why}.`, { cause });
   });
 
-async function scriptOf(document: ProjectDocument, data: readonly DataFile[]): Promise<RunJob["script"]> {
-  const [sources, entry] = [document.files, entryOf(document)];
-  if (languageOf(document) === "typescript") return (await loadTransform()).buildScript(sources, entry);
+async function scriptOf(
+  document: ProjectDocument,
+  data: readonly DataFile[],
+  edits: readonly KernelEdit[],
+): Promise<RunJob["script"]> {
+  const language = languageOf(document);
+  const modules = edits.flatMap(({ replaces, edited }, index) =>
+    replaces ? [[fileOfEdit(index) + LANGUAGES[language].extension, edited] as const] : [],
+  );
+  const [sources, entry] = [{ ...document.files, ...Object.fromEntries(modules) }, entryOf(document)];
+  if (language === "typescript")
+    return (await loadTransform()).buildScript(
+      sources,
+      entry,
+      modules.map(([file]) => file),
+    );
   const files = data.map(({ name, blob }) => ({ name, blob }));
   return { entry, commandLine: argumentsOf(document), sources, data: files, ...numberLines(sources) };
 }
@@ -186,26 +207,27 @@ export function warmEarly(sandbox: Sandbox): void {
   setTimeout(() => active === sandbox && warmSandbox(bootOptions()), SPARE_MILLISECONDS);
 }
 
+const needsGpu = ({ replaces }: KernelEdit): boolean => replaces?.device !== "cpu";
+
+/** A job that races an edit runs none of the kept ones. */
 export async function prepare(
   sandbox: Sandbox,
-  needsGpu: boolean,
   document = useProject.getState().document,
+  raced?: KernelEdit,
 ): Promise<{ job: RunJob; device: DeviceReport }> {
   const { settings } = document;
-  if (needsGpu && languageOf(document) === "python" && !PYTHON_CAN_WAIT) throw new Error(NO_JSPI);
-  const data = await filesAreSaved().then(refreshDataFiles);
-  const [script, devices] = await Promise.all([scriptOf(document, data), sandbox.ready]);
+  const onGpu = raced !== undefined && needsGpu(raced);
+  if (onGpu && languageOf(document) === "python" && !PYTHON_CAN_WAIT) throw new Error(NO_JSPI);
+  const [data, devices] = await Promise.all([filesAreSaved().then(refreshDataFiles), sandbox.ready]);
   useDevices.setState({ devices });
-  const forced = needsGpu && settings.device !== "mps";
+  const forced = onGpu && settings.device !== "mps";
   const wanted = forced ? { ...document, settings: { ...settings, device: "webgpu" as const } } : document;
   await measureGpu(chooseDevice(devices, wanted).device);
   const { device, size } = chooseDevice(devices, wanted);
-  const names = data.map(({ name }) => name);
-  const kernels = device.name === "cpu" ? [] : document.edits.filter(({ kept }) => kept);
-  return {
-    job: { type: "run", script, device: device.name, size, files: names, tuning: recallTuning(device), kernels },
-    device,
-  };
+  const kernels = document.edits.filter((edit) => edit.kept && !raced && (device.name !== "cpu" || !needsGpu(edit)));
+  const script = await scriptOf(document, data, raced ? [raced] : kernels);
+  const [files, tuning] = [data.map(({ name }) => name), recallTuning(device)];
+  return { job: { type: "run", script, device: device.name, size, files, tuning, kernels, race: raced }, device };
 }
 
 export function failureOf(error: unknown): Failure {
@@ -223,7 +245,9 @@ export function exportToPyTorch(): void {
 
 function tellOfUnfitKernels(): void {
   const { kernels, replaced } = useRun.getState();
-  const names = kernels.filter((_, index) => !replaced.includes(index)).map(({ name }) => name);
+  const used = new Set(replaced.map((index) => kernels[index]?.original));
+  const { edits } = useProject.getState().document;
+  const names = edits.filter(({ kept, original }) => kept && !used.has(original)).map(({ name }) => name);
   if (names.length === 0) return;
   const text = `Your edit of ${names.join(", ")} no longer fits this code, size or device, so generated kernels ran instead.`;
   notify("info", text, { topic: "project", action: { label: "Show", perform: () => showPanel("race") } });
@@ -276,7 +300,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
     else if (programs.length > 0 && !narrow) bringForward("kernels");
   };
   try {
-    const { job, device } = await prepare(sandbox, false);
+    const { job, device } = await prepare(sandbox);
     if (active !== sandbox) return;
     recallCeilings(device);
     useRun.setState({ device, picked: device.name, size: job.size, sites: job.script.sites, kernels: job.kernels });
@@ -287,6 +311,12 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   }
 }
 
+/** A fault in the edit's own lines is shown there. */
+function outcomeOf({ message, trace }: Failure): RaceResult | string {
+  const line = trace.find(({ file }) => file.startsWith(fileOfEdit(0)))?.line;
+  return line ? { outcome: "invalid", problems: [{ line, column: 1, length: 1, message }] } : message;
+}
+
 export async function race(edit: KernelEdit): Promise<void> {
   const sandbox = acquire();
   useRace.setState({ running: true, last: null });
@@ -294,17 +324,17 @@ export async function race(edit: KernelEdit): Promise<void> {
     for (const item of reports) {
       if (item.type === "race") useRace.setState({ last: { edit, result: item.result } });
       if (item.type !== "finished") continue;
-      if (item.failure) useRace.setState({ last: { edit, result: item.failure.message } });
+      if (item.failure) useRace.setState({ last: { edit, result: outcomeOf(item.failure) } });
       stop();
     }
   };
   try {
-    const { job, device } = await prepare(sandbox, true);
+    const { job, device } = await prepare(sandbox, useProject.getState().document, edit);
     if (active !== sandbox) return;
     useRace.setState({
       venue: { device, size: job.size, started: Date.now(), files: useProject.getState().document.files },
     });
-    sandbox.start({ ...job, kernels: [], race: edit }, { report, serve });
+    sandbox.start(job, { report, serve });
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);
   }

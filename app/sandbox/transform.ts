@@ -144,8 +144,8 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
   };
 }
 
-/** Turns the entry and the files that it imports into JavaScript that tells the engine which line is running. */
-export function buildScript(files: Files, entry: string): Script {
+/** Turns the entry, the `others` and the files that they import into JavaScript that tells the engine which line is running. */
+export function buildScript(files: Files, entry: string, others: readonly string[] = []): Script {
   const sites: CallSite[] = [{ file: "", line: 0 }];
   const modules: ScriptModule[] = [];
   const visit = (file: string, path: readonly string[]): void => {
@@ -160,6 +160,6 @@ export function buildScript(files: Files, entry: string): Script {
     }
     modules.push(module);
   };
-  visit(entry, [entry]);
+  for (const file of [...others, entry]) visit(file, [file]);
   return { modules, sites };
 }

@@ -1,14 +1,5 @@
 /** Runs a script for "Speed it up": only as far as its step takes, and with no effect on the project. */
-import type {
-  CallSite,
-  DeviceReport,
-  Failure,
-  FoundStep,
-  KernelEdit,
-  Report,
-  Trial,
-  Watch,
-} from "../../engine/protocol/index.ts";
+import type { CallSite, DeviceReport, Failure, FoundStep, Report, Trial, Watch } from "../../engine/protocol/index.ts";
 import type { ProjectDocument } from "../share/document.ts";
 import { currentLanguage } from "../store/project.ts";
 import { EMPTY_RUN, useRun } from "../store/run.ts";
@@ -22,8 +13,8 @@ export interface Watched {
   failure: Failure | null;
   step?: FoundStep;
   trial?: Trial;
-  /** The kept kernels whose originals were not generated. */
-  unfit: readonly KernelEdit[];
+  /** One of the kept kernels ran. */
+  usedKernels: boolean;
 }
 
 export interface WatchOptions {
@@ -66,7 +57,7 @@ export function watchScript(
 ): Promise<Watched | undefined> {
   const { shown, patience = Infinity, onTrial } = options;
   return new Promise((resolve) => {
-    const watched: Watched = { sites: [], failure: null, unfit: [] };
+    const watched: Watched = { sites: [], failure: null, usedKernels: false };
     let timer: ReturnType<typeof setTimeout> | undefined;
     let isOver = false;
     const sandbox = acquire(() => (clearTimeout(timer), resolve(isOver ? watched : undefined)));
@@ -81,15 +72,13 @@ export function watchScript(
     const start = ({ job, device: offered }: Awaited<ReturnType<typeof prepare>>): void => {
       if (!isActive(sandbox)) return;
       let device = offered;
-      const kernels = job.kernels ?? [];
-      Object.assign(watched, { sites: job.script.sites, unfit: kernels });
+      watched.sites = job.script.sites;
       if (shown) useRun.setState({ device, picked: device.name, size: job.size, sites: job.script.sites });
       const report = (reports: readonly Report[]): void => {
         if (shown) show(reports.filter(({ type }) => SHOWN.has(type)));
         for (const item of reports) {
           if (item.type === "device") ({ device } = item);
-          else if (item.type === "replaced")
-            watched.unfit = watched.unfit.filter((edit) => edit !== kernels[item.index]);
+          else if (item.type === "replaced") watched.usedKernels = true;
           else if (item.type === "step") watched.step = item.step;
           else if (item.type === "finished") end(item.failure);
           else if (item.type === "trial") {
@@ -103,6 +92,6 @@ export function watchScript(
       sandbox.start({ ...job, watch }, { report, serve: withoutSaving() });
       warmEarly(sandbox);
     };
-    prepare(sandbox, false, document).then(start, (error: unknown) => end(failureOf(error)));
+    prepare(sandbox, document).then(start, (error: unknown) => end(failureOf(error)));
   });
 }

@@ -4,7 +4,7 @@
  */
 import { z } from "zod";
 import { LIMITS } from "../../engine/protocol/index.ts";
-import { chartOptions, device, deviceName, measurement, table } from "../sandbox/messages.ts";
+import { chartOptions, device, deviceName, kernelInterface, measurement, table } from "../sandbox/messages.ts";
 import { ladder } from "../speedup/ladder.ts";
 
 export const FORMAT_VERSION = 2;
@@ -73,6 +73,14 @@ const results = z.object({
   speedup: ladder.optional(),
 });
 
+const edit = z.object({
+  name: text,
+  original: z.string(),
+  edited: z.string(),
+  replaces: kernelInterface.optional(),
+  kept: z.boolean().optional(),
+});
+
 export const MAX_RESULTS = 16;
 
 const fields = z.object({
@@ -87,9 +95,7 @@ const fields = z.object({
   arguments: z.record(text, z.string().max(MAX_ARGUMENTS_LENGTH)).optional(),
   settings: settings.default({ device: "auto", size: "auto" }),
   /** A kept edit runs in the place of its original. */
-  edits: z
-    .array(z.object({ name: text, original: z.string(), edited: z.string(), kept: z.boolean().optional() }))
-    .default([]),
+  edits: z.array(edit).default([]),
   selection: selection.nullable().catch(null),
   /** The author's first, then those of each reader who shared it again. */
   results: z.array(results).max(MAX_RESULTS).default([]),
@@ -122,6 +128,10 @@ export interface DataFile {
   /** A script may not overwrite the user's. It is null where a project file does not say. */
   readonly author: "user" | "script" | null;
 }
+
+type Original = Pick<z.infer<typeof edit>, "original" | "replaces">;
+export const isSameKernel = (a: Original, b: Original): boolean =>
+  a.original === b.original && a.replaces?.key === b.replaces?.key;
 
 export const titleOf = ({ name }: ProjectDocument): string => name.trim() || "Untitled";
 

@@ -29,7 +29,7 @@ export const JOBS = {
   inspect: {
     title: "Inspect",
     columns: [[["editor"], OUTPUT], [["graph", "profile"]], [["kernels", "compare", "race"]]],
-    shares: { editor: { width: 0.38 }, graph: { width: 0.26 }, console: { height: 0.18 } },
+    shares: { editor: { width: 0.4 }, graph: { width: 0.28 }, console: { height: 0.18 } },
     leads: ["graph"],
   },
   benchmark: {

@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import { chooseDevice, describeDevice, useDevices } from "../store/devices.ts";
+import { chooseDevice, explainDevice, useDevices } from "../store/devices.ts";
 import { useProject } from "../store/project.ts";
 import { useRun } from "../store/run.ts";
 import { useSpeedup } from "../store/speedup.ts";
@@ -57,7 +57,7 @@ export function StatusBar(): ReactNode {
         </span>
       )}
       <span className={note ? "wide-only" : undefined} data-testid="device">
-        {choice ? describeDevice(choice.device) : "Looking for devices…"}
+        {choice ? explainDevice(choice.device) : "Looking for devices…"}
       </span>
     </footer>
   );

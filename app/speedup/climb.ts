@@ -177,8 +177,12 @@ class Climb {
       step: { ...step, line: movedLine(files, variant.edits, step) },
       tunes: variant.tunes,
     } as const;
-    const { trial, failure, unfit } = await this.watch(`Timing ${variant.name}`, task, { document, patience, onTrial });
-    const isUnfit = variant.withKernels && unfit.length === edits.filter(({ kept }) => kept).length;
+    const { trial, failure, usedKernels } = await this.watch(`Timing ${variant.name}`, task, {
+      document,
+      patience,
+      onTrial,
+    });
+    const isUnfit = variant.withKernels && !usedKernels;
     if (trial && !failure && !isUnfit) return trial;
     const fault = failure ? describe(failure).slice(0, 1000) : "None of them fits this code, size and device.";
     this.showRung(index, { ...UNMEASURED, failure: fault });

@@ -50,13 +50,14 @@ export type Rung = z.infer<typeof rung>;
 export type Finding = z.infer<typeof finding>;
 export type Ladder = z.infer<typeof ladder>;
 
-/** The fastest rung whose results do not differ. It is the first, unless another beats that by more than the noise. */
+/** The plainest of the fastest rungs whose results do not differ. It is the first, unless one beats that beyond the noise. */
 export function bestOf({ rungs }: Ladder): Rung {
   const [first] = rungs;
   const better = rungs.filter(
     ({ time, agreement: verdict }) => time && first.time && verdict?.agrees !== false && time.high < first.time.low,
   );
-  return better.toSorted((a, b) => (a.time?.median ?? 0) - (b.time?.median ?? 0)).at(0) ?? first;
+  const fastest = better.toSorted((a, b) => (a.time?.median ?? 0) - (b.time?.median ?? 0)).at(0)?.time;
+  return better.find(({ time }) => time && fastest && time.median <= fastest.high) ?? first;
 }
 
 /** The time of a full bar. One slow variant must not shrink all the others to nothing, so its bar is cut. */

@@ -46,7 +46,7 @@ export function variantsOf(subject: Subject, facts: Facts): Variant[] {
     if (!isCompiled) add(`${name}, compiled`, [edits, rewriter.compile()], rest);
   };
 
-  if (facts.hasKernels && isGpu) add("your kernels", [], { withKernels: true });
+  if (facts.hasKernels) add("your kernels", [], { withKernels: true });
   if (isCompiled) add("eager", [rewriter.recompile()]);
   else add("compiled", [rewriter.compile()]);
   add("compiled, reduce-overhead", [inMode("reduce-overhead")]);

@@ -54,8 +54,12 @@ export function chooseDevice(
   return { device, size: settings.size === "auto" ? fitting : settings.size, note };
 }
 
-export const describeDevice = ({ name, description, software }: DeviceReport): string =>
+export const explainDevice = ({ name, description, software }: DeviceReport): string =>
   `${name}: ${description}${software ? " (software adapter)" : ""}`;
+
+/** Beside a figure, why the CPU has one thread is only clutter. */
+export const describeDevice = (device: DeviceReport): string =>
+  device.name === "cpu" ? explainDevice(device).replace(/ \(.*\)$/, "") : explainDevice(device);
 
 const keyOf = (device: DeviceReport): string => `brazier.ceilings.${engineVersion} ${describeDevice(device)}`;
 

@@ -4,6 +4,7 @@ import { DEFAULT_EXAMPLE, type Example, filesOf, nameOf } from "../examples/inde
 import {
   entryOf,
   type Language,
+  isSameKernel,
   languageOf,
   LANGUAGES,
   MAX_SOURCE_FILES,
@@ -249,7 +250,7 @@ export function writeArguments(text: string): void {
 }
 
 export function writeKernelEdit(edit: ProjectDocument["edits"][number]): void {
-  const others = useProject.getState().document.edits.filter(({ original }) => original !== edit.original);
+  const others = useProject.getState().document.edits.filter((other) => !isSameKernel(other, edit));
   updateProject({ edits: edit.edited === edit.original ? others : [...others, edit] });
 }
 

@@ -3,8 +3,8 @@ import type { DeviceReport, KernelEdit, Measurement, RaceResult } from "../../en
 import type { Run } from "./run.ts";
 
 export interface RaceState {
-  /** The shader that is open in the race panel. */
-  readonly subject: Pick<KernelEdit, "name" | "original"> | null;
+  /** The kernel that is open in the race panel. */
+  readonly subject: Omit<KernelEdit, "edited"> | null;
   readonly running: boolean;
   /** The last race: what ran, and what came of it. */
   readonly last: { readonly edit: KernelEdit; readonly result: RaceResult | string } | null;

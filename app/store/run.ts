@@ -4,6 +4,7 @@ import type {
   DeviceName,
   DeviceReport,
   Failure,
+  KernelArtifact,
   KernelEdit,
   Measurement,
   NoticeArtifact,
@@ -97,10 +98,11 @@ export function useProfile(): Profile | undefined {
   );
 }
 
-/** The user's edit that ran in the place of this code. */
-export const useReplacement = (codes: readonly string[]): KernelEdit | undefined =>
-  useRun(({ kernels, replaced }) =>
-    kernels.find(
-      ({ original }, index) => replaced.includes(index) && codes.some((code) => code.trim() === original.trim()),
-    ),
-  );
+const isEditOf = ({ original, replaces }: KernelEdit, kernel: KernelArtifact): boolean =>
+  replaces
+    ? replaces.key === kernel.interface?.key
+    : kernel.listings.some(({ text }) => text.trim() === original.trim());
+
+/** The user's edit that ran in the place of this kernel. */
+export const useReplacement = (kernel: KernelArtifact): KernelEdit | undefined =>
+  useRun(({ kernels, replaced }) => kernels.find((edit, index) => replaced.includes(index) && isEditOf(edit, kernel)));

@@ -30,12 +30,15 @@ interface Props<T> {
   /** The index of the row that is open. */
   readonly current: number;
   readonly sorting?: Sorting;
+  /** A row has two lines, of which the first cell may fill the upper one. */
+  readonly isTall?: boolean;
   isLinked?(row: T): boolean;
   onSort?(sorting: Sorting): void;
   onPick(row: T): void;
 }
 
-const ROW_HEIGHT = 24;
+const LINE_HEIGHT = 24;
+const TALL = { height: 36, flexibleWidth: 90 };
 const FLEXIBLE_WIDTH = 165;
 
 /** A table of any length with one open row, which the arrow keys move. */
@@ -45,16 +48,18 @@ export function DataTable<T>({
   columns,
   current,
   sorting,
+  isTall,
   isLinked,
   onSort,
   onPick,
 }: Props<T>): ReactNode {
-  const { attach, element, first, end } = useRowWindow(rows.length, ROW_HEIGHT);
+  const height = isTall ? TALL.height : LINE_HEIGHT;
+  const { attach, element, first, end } = useRowWindow(rows.length, height);
   useEffect(() => {
     if (!element || current < 0) return;
-    const [top, room] = [current * ROW_HEIGHT, element.clientHeight - 2 * ROW_HEIGHT - 2];
+    const [top, room] = [current * height, element.clientHeight - height - LINE_HEIGHT - 2];
     if (top < element.scrollTop || top > element.scrollTop + room) element.scrollTo({ top: top - room / 2 });
-  }, [element, current]);
+  }, [element, current, height]);
   const onKeyDown = (event: KeyboardEvent): void => {
     const targets: Record<string, number> = {
       ArrowDown: current + 1,
@@ -94,15 +99,15 @@ export function DataTable<T>({
       onKeyDown={onKeyDown}
     >
       <table
-        className="table"
-        style={{ minWidth: sum(columns.map(({ width }) => width ?? FLEXIBLE_WIDTH)) }}
+        className={isTall ? "table tall" : "table"}
+        style={{ minWidth: sum(columns.map(({ width }) => width ?? (isTall ? TALL.flexibleWidth : FLEXIBLE_WIDTH))) }}
         aria-rowcount={rows.length + 1}
       >
         <thead>
           <tr>{columns.map(heading)}</tr>
         </thead>
         <tbody>
-          <tr aria-hidden style={{ height: first * ROW_HEIGHT }} />
+          <tr aria-hidden style={{ height: first * height }} />
           {rows.slice(first, end).map((row, offset) => (
             <tr
               key={first + offset}
@@ -118,7 +123,7 @@ export function DataTable<T>({
               ))}
             </tr>
           ))}
-          <tr aria-hidden style={{ height: (rows.length - end) * ROW_HEIGHT }} />
+          <tr aria-hidden style={{ height: (rows.length - end) * height }} />
         </tbody>
       </table>
     </div>

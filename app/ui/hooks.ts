@@ -23,6 +23,7 @@ export function useSize<T extends Element>(): [RefCallback<T>, Size, T | null] {
 export interface RowWindow {
   readonly attach: RefCallback<HTMLDivElement>;
   readonly element: HTMLDivElement | null;
+  readonly size: Size;
   readonly first: number;
   readonly end: number;
 }
@@ -31,7 +32,8 @@ const SPARE_ROWS = 12;
 
 /** Which rows of a long list are near the view of the scrolling element. */
 export function useRowWindow(count: number, rowHeight: number): RowWindow {
-  const [attach, { height }, element] = useSize<HTMLDivElement>();
+  const [attach, size, element] = useSize<HTMLDivElement>();
+  const { height } = size;
   const [top, setTop] = useState(0);
   useEffect(() => {
     const update = (): void => setTop(Math.floor((element?.scrollTop ?? 0) / rowHeight));
@@ -41,5 +43,5 @@ export function useRowWindow(count: number, rowHeight: number): RowWindow {
   }, [element, rowHeight, height]);
   const rows = Math.ceil(height / rowHeight);
   const first = Math.max(0, Math.min(top, count - rows) - SPARE_ROWS);
-  return { attach, element, first, end: Math.min(count, first + rows + 2 * SPARE_ROWS) };
+  return { attach, element, size, first, end: Math.min(count, first + rows + 2 * SPARE_ROWS) };
 }

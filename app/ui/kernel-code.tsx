@@ -2,8 +2,11 @@ import { type ReactNode, useCallback, useEffect, useMemo, useState } from "react
 import type { KernelArtifact, KernelLanguage, ListingArtifact } from "../../engine/protocol/index.ts";
 import type { KernelEntry } from "../analysis/catalog.ts";
 import type { Translation } from "../analysis/metal.ts";
+import { KERNEL_LANGUAGES } from "../analysis/own-kernel.ts";
 import { CodeView } from "../editor/code-view.tsx";
+import type { Language as ProjectLanguage } from "../share/document.ts";
 import { notifyFailure } from "../store/notices.ts";
+import { useLanguage } from "../store/project.ts";
 import { select, useFocus, useSelection } from "../store/selection.ts";
 import { Segments, Select } from "./controls.tsx";
 
@@ -25,6 +28,10 @@ const listingsOf = (kernel: KernelArtifact, language: Language): ListingArtifact
 /** The code that the device runs, where there is some. */
 export const machineLanguage = (kernel: KernelArtifact): Language =>
   (["wgsl", "wat", "block"] as const).find((language) => listingsOf(kernel, language).length > 0) ?? "loop";
+
+/** WASM text runs to thousands of lines that few can read, so the CPU's kernels open in a higher language. */
+const firstLanguage = (available: readonly Language[], project: ProjectLanguage): Language =>
+  (["wgsl", KERNEL_LANGUAGES[project], "block"] as const).find((language) => available.includes(language)) ?? "loop";
 
 function useMetal(listing: ListingArtifact | undefined): Translation | undefined {
   const [done, setDone] = useState<{ listing: ListingArtifact; metal: Translation }>();
@@ -53,9 +60,10 @@ export function KernelCode({ entry: { kernel, program }, panel, actions }: Props
   const [wanted, setWanted] = useState<Language>();
   const [part, setPart] = useState(0);
   const focus = useFocus();
+  const project = useLanguage();
   const whole = useSelection(({ selection }) => selection?.kind === "kernel" && !selection.calls);
   const available = (Object.keys(LANGUAGES) as Language[]).filter((item) => listingsOf(kernel, item).length > 0);
-  const language = wanted && available.includes(wanted) ? wanted : machineLanguage(kernel);
+  const language = wanted && available.includes(wanted) ? wanted : firstLanguage(available, project);
   const listings = listingsOf(kernel, language);
   const listing: ListingArtifact | undefined = listings[part] ?? listings[0];
   const shown = useMetal(language === "metal" ? listing : undefined) ?? listing ?? NO_CODE;
@@ -74,7 +82,7 @@ export function KernelCode({ entry: { kernel, program }, panel, actions }: Props
 
   return (
     <>
-      <div className="bar">
+      <div className="bar wraps">
         <Segments
           label="Language"
           value={language}

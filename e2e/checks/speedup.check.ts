@@ -1,5 +1,6 @@
 /** "Speed it up" on more kinds of script, and each finding on a script with its fault and on the mended one. */
 import { expect, FRESH, test } from "../support/fixtures.ts";
+import { raceOwn } from "../support/kernels.ts";
 import { RNN, TRAINING, TRANSFORMER } from "../support/loops.ts";
 import { ON_GPU } from "../support/scripts.ts";
 
@@ -96,4 +97,53 @@ for (const [finding, faulty, mended, options] of FAULTS) {
       else await expect(found).toHaveCount(0, { timeout: 1000 });
     }
   });
+}
+
+const FUSED = `import torch
+torch.manual_seed(0)
+device = "cuda" if torch.cuda.is_available() else "cpu"
+model = torch.nn.Sequential(torch.nn.Linear(16, 8), torch.nn.LayerNorm(8), torch.nn.Dropout(0.5)).to(device)
+x = torch.randn(4, 16).to(device)
+print("sums", *(f"{model(x).sum().item():.3f}" for _ in range(3)))`;
+
+const PRODUCT = `import triton
+import triton.language as tl
+
+@triton.jit
+def kernel(in0, in1, in2, out3):
+    row, columns, depths = tl.program_id(0), tl.arange(0, 8), tl.arange(0, 16)
+    weights = tl.load(in1 + 16 * columns[:, None] + depths[None, :])
+    sums = tl.sum(weights * tl.load(in0 + 16 * row + depths)[None, :], 1)
+    tl.store(out3 + 8 * row + columns, sums + tl.load(in2 + columns))
+
+grid = (4,)`;
+
+for (const [device, options] of [
+  ["the CPU", {}],
+  ["a GPU", ON_GPU],
+] as const) {
+  test(
+    `Triton kernels take the place of a product, a norm and a dropout on ${device}`,
+    FRESH,
+    async ({ ide, page }) => {
+      await ide.openPython(FUSED, options);
+      await ide.run();
+      const sums = await ide.console.getByText("sums").innerText();
+      const mine = (starter: string): string => `${starter}\n# mine`;
+      for (const [filter, rewrite] of [
+        ["matmul", () => PRODUCT],
+        ["layer_norm", mine],
+        ["dropout", mine],
+      ] as const) {
+        await raceOwn(ide, filter, rewrite);
+        await expect(page.getByRole("status", { name: "Race result" })).toContainText("agree");
+        await page.getByLabel("Use it in runs").check();
+      }
+      await ide.run();
+      await expect(ide.console).toContainText(sums);
+      const kernels = await ide.show("Kernels");
+      await kernels.getByLabel("Filter kernels").fill("");
+      await expect(kernels.getByRole("row", { name: "yours" })).toHaveCount(3);
+    },
+  );
 }

@@ -4,6 +4,7 @@ import { memoize } from "../core/cache.ts";
 import { ELEMENT_BYTES } from "../core/dtype.ts";
 import { printAttributes, printType } from "../ir/graph.ts";
 import { type Kernel, type Listing, loopsOf, type Operand, productFlops, resolveExtent } from "../ir/kernel.ts";
+import { interfaceOf } from "../ir/kernel-interface.ts";
 import { printKernel } from "../ir/loop-printer.ts";
 import { axisMasks, type Extent, roleMask } from "../ir/loop.ts";
 import type { Plan, PlanStep } from "../ir/plan.ts";
@@ -127,6 +128,7 @@ export function describeKernel(
     kind: step.kernel.kind,
     calls,
     ...measure(step.kernel, sizes),
+    interface: step.kernel.kind === "block" ? undefined : interfaceOf(step.kernel, sizes, identity.device),
     listings: all.map(({ lineInstructions, ...listing }) => ({
       ...listing,
       lineCalls: lineInstructions.map((ref) => {

@@ -51,6 +51,17 @@ export interface ListingArtifact {
   readonly lineCalls: readonly (readonly number[])[];
 }
 
+/** What a kernel in the place of a generated one must fit. */
+export interface KernelInterface {
+  /** Stands for the generated kernel's work at these sizes on this device. */
+  readonly key: string;
+  readonly device: string;
+  /** The values of its size slots. */
+  readonly sizes: readonly number[];
+  readonly tensors: readonly { readonly name: string; readonly dtype: string }[];
+  readonly scalars: KernelInterface["tensors"];
+}
+
 export interface KernelArtifact {
   /** Unique for the life of the engine; timings refer to it. */
   readonly id: number;
@@ -63,6 +74,8 @@ export interface KernelArtifact {
   readonly bytes: number;
   readonly flops: number;
   readonly listings: readonly ListingArtifact[];
+  /** A user's own kernel has none. */
+  readonly interface?: KernelInterface;
 }
 
 /** One operator call, as the user's code made it. */

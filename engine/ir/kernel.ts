@@ -9,6 +9,9 @@ export interface KernelBuffer {
   readonly access: "read" | "write" | "readwrite";
 }
 
+export const bufferName = (access: string, position: number): string =>
+  `${access === "read" ? "in" : access === "write" ? "out" : "inout"}${position}`;
+
 /** A strided tensor inside one of a kernel's buffers. Strides of inputs may be 0; sizes are at least 1. */
 export interface Operand<S = Extent> {
   readonly buffer: number;

@@ -1,5 +1,5 @@
 import { printBlockProgram } from "./block-printer.ts";
-import { type Kernel, type Listing, loopsOf, operandsByName } from "./kernel.ts";
+import { bufferName, type Kernel, type Listing, loopsOf, operandsByName } from "./kernel.ts";
 import { axisMasks, type BinaryOp, type Extent, type Index, type Instruction, type Loop, roleMask } from "./loop.ts";
 
 const AXIS_LETTERS = { parallel: "i", row: "m", column: "n", reduce: "k" } as const;
@@ -128,9 +128,7 @@ export function printKernel(kernel: Kernel): Listing {
     lines.push(text);
     lineInstructions.push(ref);
   };
-  const buffers = kernel.buffers.map(
-    ({ access }, i) => `${{ read: "in", write: "out", readwrite: "inout" }[access]}${i}`,
-  );
+  const buffers = kernel.buffers.map(({ access }, i) => bufferName(access, i));
   const parameters = [
     ...kernel.buffers.map(({ dtype }, i) => `${buffers[i]}: ${dtype}[]`),
     ...kernel.scalars.map((type, slot) => `scalar${slot}: ${type}`),

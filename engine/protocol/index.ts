@@ -1,5 +1,5 @@
 /** The messages between the app and the worker that runs a script. All of them are plain data. */
-import type { KernelTiming, NoticeArtifact, ProgramArtifact } from "../core/artifacts.ts";
+import type { KernelInterface, KernelTiming, NoticeArtifact, ProgramArtifact } from "../core/artifacts.ts";
 import type { Agreement } from "../core/compare.ts";
 import type { Spread } from "../core/timing.ts";
 import type { ShardingPlan } from "./sharding-plan.ts";
@@ -92,12 +92,17 @@ export interface PythonScript {
   readonly firstSites: Readonly<Record<string, number>>;
 }
 
-/** WGSL that stands in for a generated shader, which is known by its text. */
+/** A user's version of a generated kernel. A shader is known by the text of its original. */
 export interface KernelEdit {
   readonly name: string;
   readonly original: string;
   readonly edited: string;
+  /** It is then no WGSL, but a module in the script's language, which is among the script's files. */
+  readonly replaces?: KernelInterface;
 }
+
+/** Less its extension. No project can have a file of this name. */
+export const fileOfEdit = (index: number): string => `<edit ${index + 1}>`;
 
 export interface RunJob<S = Script | PythonScript> {
   readonly type: "run";
@@ -107,7 +112,7 @@ export interface RunJob<S = Script | PythonScript> {
   readonly files: readonly string[];
   /** What `max-autotune` chose in earlier runs. */
   readonly tuning?: string;
-  /** Runs the script only as far as this shader's first launch, then races the edit on that launch's inputs. */
+  /** Runs the script only as far as this kernel's first launch, then races the edit on that launch's inputs. */
   readonly race?: KernelEdit;
   /** They run in the place of their originals. */
   readonly kernels?: readonly KernelEdit[];

@@ -40,10 +40,9 @@ function reject(message: string, site: Site): never {
   throw error;
 }
 
-/** Gives the URL of the entry. */
-export function link(script: Script, libraries: Libraries): string {
+/** Gives the URL of each module by its name. */
+export function link(script: Script, libraries: Libraries): ReadonlyMap<string, string> {
   const urls = new Map(Object.entries(libraries).map(([name, library]) => [name, urlOf(facade(name, library), name)]));
-  let url = "";
   for (const { name: file, pieces, imports } of script.modules) {
     const targets = imports.map(({ specifier, names, line }) => {
       const known = Object.keys(libraries).join(", ");
@@ -53,11 +52,11 @@ export function link(script: Script, libraries: Libraries): string {
       if (missing) reject(`"${specifier}" has no export named ${missing}.`, { file, line });
       return `"${target}"`;
     });
-    url = urlOf(pieces.map((piece, index) => piece + (targets[index] ?? "")).join(""), file);
+    const url = urlOf(pieces.map((piece, index) => piece + (targets[index] ?? "")).join(""), file);
     urls.set(file, url);
     fileAt.set(dataModules ? SHORT_NAME + file : url, file);
   }
-  return url;
+  return urls;
 }
 
 const REMEDIES: readonly (readonly [RegExp, string])[] = [

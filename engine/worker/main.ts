@@ -8,13 +8,13 @@ import { provideThreads } from "../backend/runtime/wasm/thread-host.ts";
 import { measureCeilings } from "./ceilings.ts";
 import { connect, flush, post, report, settle } from "./channel.ts";
 import { installConsole } from "./console.ts";
-import { replaceKernels } from "./kept-kernels.ts";
+import { keepKernels } from "./kept-kernels.ts";
 import type { Language } from "./language.ts";
 import { linkByDataUrls } from "./linker.ts";
 import { describeDevice } from "./measure.ts";
 import { finishObserving, startObserving } from "./observer.ts";
 import { listFiles, openFile, readBytes, saveFile } from "./playground/files.ts";
-import { raceKernel } from "./race.ts";
+import { race } from "./race.ts";
 import { session } from "./session.ts";
 import { Interruption, runWatched, watcherFor } from "./steps/index.ts";
 import { restoreTuning } from "./tuning.ts";
@@ -45,12 +45,12 @@ async function runScript(job: RunJob, language: AnyLanguage): Promise<void> {
   Object.assign(session, { size: job.size, files: [...job.files] });
   setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
   restoreTuning(job.tuning);
-  if (job.kernels?.length) replaceKernels(job.kernels);
   const watcher = job.watch && watcherFor(job.watch, sites);
-  const execute = await language.load(job, watcher);
-  if (job.race) return report({ type: "race", result: await raceKernel(job.race, job.device, execute) });
+  const script = await language.load(job, watcher);
+  if (job.race) return report({ type: "race", result: await race(job.race, job.device, script) });
+  await keepKernels(job.kernels ?? [], script);
   if (!job.watch || job.watch.task === "profile") startObserving();
-  await (watcher ? runWatched(watcher, execute) : execute());
+  await (watcher ? runWatched(watcher, script.execute) : script.execute());
 }
 
 async function perform(job: Job, language: AnyLanguage): Promise<void> {

@@ -12,13 +12,28 @@ import {
 import type { DType } from "../core/dtype.ts";
 import { IndexError } from "../core/errors.ts";
 import { decodeElements, encodeElements, HOST_ARRAYS, type HostArray } from "../core/host-array.ts";
-import type { DeviceBuffer, Launch } from "../backend/runtime/backend.ts";
-import type { WebGpuRuntime } from "../backend/runtime/webgpu/runtime.ts";
-import { bytesOfTemporary, type Recipe } from "../backend/runtime/webgpu/shader.ts";
+import type { DeviceBuffer, Launch as WholeLaunch, Runtime } from "../backend/runtime/backend.ts";
+import { bytesOfTemporary, type Temporary } from "../backend/runtime/webgpu/shader.ts";
 
 export interface Content {
   readonly dtype: DType;
   readonly data: HostArray;
+}
+
+type Launch = Pick<WholeLaunch, "run">;
+
+/** What the script gave one launch. */
+export interface Inputs {
+  readonly contents: readonly Content[];
+  readonly scalars: readonly (number | bigint)[];
+}
+
+interface Original {
+  readonly launch: Launch;
+  /** Positions among the inputs. */
+  readonly written: readonly number[];
+  /** Buffers that follow the inputs in each launch. */
+  readonly scratch: readonly Temporary[];
 }
 
 /** One kernel adds far less rounding than a whole function does. */
@@ -51,28 +66,22 @@ interface Expectation {
 /** Buffers of its own for one launch of a kernel, and what the original makes of several fillings of them. */
 export class Racetrack {
   private readonly buffers: DeviceBuffer[];
-  private readonly written: number[];
+  private readonly inputs: readonly Content[];
+  private readonly scalars: Inputs["scalars"];
+  private readonly written: readonly number[];
   private expectations: Promise<Expectation[]> | undefined;
 
   constructor(
-    private readonly runtime: WebGpuRuntime,
-    private readonly recipe: Recipe,
-    private readonly scalars: readonly (number | bigint)[],
-    private readonly inputs: readonly Content[],
+    private readonly runtime: Runtime,
+    readonly original: Original,
+    { contents, scalars }: Inputs,
   ) {
-    this.buffers = inputs.map(({ data, dtype }) => runtime.allocate(data.length, dtype));
-    for (const size of recipe.temporaries)
+    this.inputs = contents;
+    this.scalars = scalars;
+    this.written = original.written;
+    this.buffers = contents.map(({ data, dtype }) => runtime.allocate(data.length, dtype));
+    for (const size of original.scratch)
       this.buffers.push(runtime.allocate(bytesOfTemporary(size, this.buffers) / 4, "float32"));
-    this.written = [...inputs.keys()].filter((position) =>
-      recipe.dispatches.some(({ buffers, shader }) =>
-        buffers.some((other, binding) => other === position && shader.bindings[binding] === "read_write"),
-      ),
-    );
-  }
-
-  /** Its scratch is the track's: the pool's would still hold the other shader's partial results. */
-  launchOf(dispatches = this.recipe.dispatches): Launch {
-    return this.runtime.createLaunch({ ...this.recipe, dispatches, temporaries: [] });
   }
 
   run(launch: Launch): void {
@@ -90,12 +99,12 @@ export class Racetrack {
   /** What the written buffers hold after one launch on these contents. */
   async resultOf(launch: Launch, contents = this.inputs): Promise<Content[] | undefined> {
     this.load(contents);
-    this.run(launch);
     const read = async (position: number): Promise<Content> => {
       const { dtype, data } = contents[position];
       return { dtype, data: await this.runtime.download(this.buffers[position], dtype, 0, data.length) };
     };
-    return Promise.all(this.written.map(read)).catch(undefinedIfOutOfRange);
+    const result = async (): Promise<Content[]> => (this.run(launch), Promise.all(this.written.map(read)));
+    return result().catch(undefinedIfOutOfRange);
   }
 
   /** On the script's inputs, then on the state that this leaves, then on perturbed inputs. */
@@ -138,7 +147,7 @@ export class Racetrack {
 
   private async expect(): Promise<Expectation[]> {
     const { inputs, written } = this;
-    const original = this.launchOf();
+    const original = this.original.launch;
     const clean = await this.resultOf(original);
     if (!clean) throw new IndexError("The original kernel meets an index out of range on the script's inputs.");
     const pure = await this.findPureOutputs(original, clean);

@@ -2,8 +2,7 @@ import { beforeAll, expect, it } from "vitest";
 import { decodeElements } from "../core/host-array.ts";
 import * as torch from "../index.ts";
 import { hash } from "../bench/problems.ts";
-import { Racetrack } from "./race-check.ts";
-import { captureLaunch } from "./race.ts";
+import { captureShader } from "./race.ts";
 
 beforeAll(async () => {
   await torch.init();
@@ -64,7 +63,7 @@ const SUBJECTS = {
 
 async function open(name: string) {
   let isReady = false;
-  const captured = await captureLaunch(
+  const captured = await captureShader(
     () => isReady,
     async () => {
       const call = torch.compile(SUBJECTS[name]());
@@ -72,11 +71,9 @@ async function open(name: string) {
       call();
     },
   );
-  const { runtime, recipe, scalars } = captured;
-  const inputs = await Promise.all(captured.inputs);
-  const track = new Racetrack(runtime, recipe, scalars, inputs);
+  const { recipe, track } = captured;
   const [first, ...rest] = recipe.dispatches;
-  const launchOf = (code: string) => track.launchOf([{ ...first, shader: { ...first.shader, code } }, ...rest]);
+  const launchOf = (code: string) => captured.launchOf([{ ...first, shader: { ...first.shader, code } }, ...rest]);
   return { track, code: first.shader.code, launchOf };
 }
 

@@ -1,61 +1,106 @@
-/** Races edited WGSL against the shader that it came from, on the inputs that the script gives that shader. */
+/** Races a user's kernel against the generated one, on the inputs that the script gives that one. */
+import type { DeviceBuffer, Launch, Runtime } from "../backend/runtime/backend.ts";
+import type { WebGpuRuntime } from "../backend/runtime/webgpu/runtime.ts";
+import type { Dispatch, Recipe } from "../backend/runtime/webgpu/shader.ts";
 import type { DType } from "../core/dtype.ts";
 import { DeviceError, StateError } from "../core/errors.ts";
-import type { DeviceName, KernelEdit, RaceResult, ShaderProblem } from "../protocol/index.ts";
-import type { DeviceBuffer } from "../backend/runtime/backend.ts";
-import { WebGpuRuntime } from "../backend/runtime/webgpu/runtime.ts";
-import type { Recipe } from "../backend/runtime/webgpu/shader.ts";
+import { deviceNamed } from "../host/index.ts";
+import type { Kernel } from "../ir/kernel.ts";
+import { interfaceOf } from "../ir/kernel-interface.ts";
+import {
+  type DeviceName,
+  fileOfEdit,
+  type KernelEdit,
+  type KernelInterface,
+  type RaceResult,
+  type ShaderProblem,
+} from "../protocol/index.ts";
+import { intercept } from "./intercept.ts";
+import type { LoadedScript } from "./language.ts";
 import { sampleAlternately } from "./measure.ts";
-import { type Content, Racetrack } from "./race-check.ts";
+import { launchInPlaceOf, noteLaunch, type OwnKernel } from "./own-kernel.ts";
+import { type Content, type Inputs, Racetrack } from "./race-check.ts";
 
-interface Captured {
-  readonly runtime: WebGpuRuntime;
-  readonly recipe: Recipe;
-  readonly scalars: readonly (number | bigint)[];
-  readonly inputs: readonly Promise<Content>[];
-}
+type Execute = () => Promise<void>;
 
-/** Runs the script until it launches the shader. Only a race's own worker is patched, so runs pay nothing for this. */
-export async function captureLaunch(
-  isWanted: (code: string) => boolean,
-  execute: () => Promise<void>,
-): Promise<Captured> {
-  const { allocate, createLaunch } = WebGpuRuntime.prototype;
-  const contents = new WeakMap<DeviceBuffer, { count: number; dtype: DType }>();
-  let captured: Captured | undefined;
-  WebGpuRuntime.prototype.allocate = function (count, dtype) {
-    const buffer = allocate.call(this, count, dtype);
-    contents.set(buffer, { count, dtype });
-    return buffer;
+/**
+ * Runs the script as far as a launch. `watch` changes the back end, until the function that it gives is called, so that
+ * the wanted launch is one of `stopAt`'s.
+ */
+async function capture<T>(
+  runtime: Runtime,
+  watch: (stopAt: (launch: Launch, found: T) => Launch) => () => void,
+  execute: Execute,
+): Promise<{ found: T; inputs: Inputs }> {
+  const made = new WeakMap<DeviceBuffer, { count: number; dtype: DType }>();
+  let captured: { found: T; scalars: Inputs["scalars"]; contents: Promise<Content>[] } | undefined;
+  const read = async (buffer: DeviceBuffer): Promise<Content> => {
+    const { count, dtype } = made.get(buffer) ?? { count: buffer.bytes / 4, dtype: "int32" };
+    return { dtype, data: await runtime.download(buffer, dtype, 0, count) };
   };
-  WebGpuRuntime.prototype.createLaunch = function (recipe, operations) {
-    const launch = createLaunch.call(this, recipe, operations);
-    if (!recipe.dispatches.some(({ shader }) => isWanted(shader.code))) return launch;
-    launch.run = (buffers, scalars) => {
-      const inputs = buffers.map(async (buffer) => {
-        const { count, dtype } = contents.get(buffer) ?? { count: buffer.bytes / 4, dtype: "int32" };
-        return { dtype, data: await this.download(buffer, dtype, 0, count) };
-      });
-      captured ??= { runtime: this, recipe, scalars: [...scalars], inputs };
-      throw new StateError("The script was stopped here, to race this kernel");
-    };
-    return launch;
-  };
+  const restores = [
+    intercept(runtime, "allocate", (allocate) => (count, dtype) => {
+      const buffer = allocate(count, dtype);
+      made.set(buffer, { count, dtype });
+      return buffer;
+    }),
+    watch((launch, found) => ({
+      ready: launch.ready,
+      listings: () => launch.listings(),
+      run(buffers, scalars) {
+        captured ??= { found, scalars: [...scalars], contents: buffers.map(read) };
+        throw new StateError("The script was stopped here, to race this kernel");
+      },
+    })),
+  ];
   try {
     await execute();
   } catch (error) {
     if (!captured) throw error;
   } finally {
-    Object.assign(WebGpuRuntime.prototype, { allocate, createLaunch });
+    for (const restore of restores) restore();
   }
-  if (captured) return captured;
-  throw new StateError(
-    "The script did not launch this shader: its code, its size or the device has changed. Run it on WebGPU, and " +
-      "open the kernel again.",
-  );
+  if (!captured) {
+    throw new StateError(
+      "The script did not launch this kernel: its code, its size or the device has changed. Run it, and open the " +
+        "kernel again.",
+    );
+  }
+  const { found, scalars, contents } = captured;
+  return { found, inputs: { scalars, contents: await Promise.all(contents) } };
 }
 
-async function findProblems(device: GPUDevice, code: string): Promise<ShaderProblem[]> {
+export interface ShaderRace {
+  readonly recipe: Recipe;
+  readonly track: Racetrack;
+  launchOf(dispatches: readonly Dispatch[]): Launch;
+}
+
+export async function captureShader(isWanted: (code: string) => boolean, execute: Execute): Promise<ShaderRace> {
+  const runtime = deviceNamed("webgpu").backend.runtime as WebGpuRuntime;
+  const { found: recipe, inputs } = await capture<Recipe>(
+    runtime,
+    (stopAt) =>
+      intercept(runtime, "createLaunch", (createLaunch) => (each, operations) => {
+        const launch = createLaunch(each, operations);
+        return each.dispatches.some(({ shader }) => isWanted(shader.code)) ? stopAt(launch, each) : launch;
+      }),
+    execute,
+  );
+  // The scratch is the track's: the pool's would still hold the other shader's partial results.
+  const launchOf = (dispatches: readonly Dispatch[]): Launch =>
+    runtime.createLaunch({ ...recipe, dispatches, temporaries: [] });
+  const written = [...inputs.contents.keys()].filter((position) =>
+    recipe.dispatches.some(({ buffers, shader }) =>
+      buffers.some((other, binding) => other === position && shader.bindings[binding] === "read_write"),
+    ),
+  );
+  const original = { launch: launchOf(recipe.dispatches), written, scratch: recipe.temporaries };
+  return { recipe, launchOf, track: new Racetrack(runtime, original, inputs) };
+}
+
+async function findProblems(code: string): Promise<ShaderProblem[]> {
+  const { device } = deviceNamed("webgpu").backend.runtime as WebGpuRuntime;
   device.pushErrorScope("validation");
   const module = device.createShaderModule({ code });
   const [{ messages }] = await Promise.all([module.getCompilationInfo(), device.popErrorScope()]);
@@ -64,36 +109,66 @@ async function findProblems(device: GPUDevice, code: string): Promise<ShaderProb
     .map(({ lineNum, linePos, length, message }) => ({ line: lineNum, column: linePos, length, message }));
 }
 
-export async function raceKernel(
-  edit: KernelEdit,
+async function judge(
+  track: Racetrack,
+  launch: Pick<Launch, "run">,
   device: DeviceName,
-  execute: () => Promise<void>,
+  built: number,
 ): Promise<RaceResult> {
-  if (device === "cpu") throw new DeviceError("A race needs WebGPU, which this browser does not offer.");
+  const agreement = await track.check(launch);
+  track.load();
+  const calls = [track.original.launch, launch].map((each) => () => track.run(each));
+  // With fewer samples, the quartiles of a busy device make noise look like a gain.
+  const [original, edited] = await sampleAlternately(calls, device, 400, { rounds: 15 });
+  const method = "batches of launches in turn, on the host's clock";
+  return { outcome: "timed", original, edited, agreement, compileMilliseconds: built, method };
+}
+
+export async function raceShader(edit: KernelEdit, device: DeviceName, execute: Execute): Promise<RaceResult> {
+  if (device === "cpu") throw new DeviceError("A race of WGSL needs WebGPU, which this browser does not offer.");
   const isOriginal = (code: string): boolean => code.trim() === edit.original.trim();
-  const { runtime, recipe, scalars, inputs } = await captureLaunch(isOriginal, execute);
-  const track = new Racetrack(runtime, recipe, scalars, await Promise.all(inputs));
+  const { recipe, track, launchOf } = await captureShader(isOriginal, execute);
   const start = performance.now();
-  const problems = await findProblems(runtime.device, edit.edited);
+  const problems = await findProblems(edit.edited);
   if (problems.length > 0) return { outcome: "invalid", problems };
 
-  const dispatches = recipe.dispatches.map((dispatch) =>
-    isOriginal(dispatch.shader.code) ? { ...dispatch, shader: { ...dispatch.shader, code: edit.edited } } : dispatch,
+  const launch = launchOf(
+    recipe.dispatches.map((dispatch) =>
+      isOriginal(dispatch.shader.code) ? { ...dispatch, shader: { ...dispatch.shader, code: edit.edited } } : dispatch,
+    ),
   );
-  const launches = [track.launchOf(), track.launchOf(dispatches)];
   try {
-    await launches[1].ready;
+    await launch.ready;
   } catch (error) {
     // Such as a binding that no longer fits: the compiler gives no place for these.
     return { outcome: "invalid", problems: [{ line: 1, column: 1, length: 1, message: (error as Error).message }] };
   }
-  const compileMilliseconds = performance.now() - start;
+  return judge(track, launch, device, performance.now() - start);
+}
 
-  const agreement = await track.check(launches[1]);
-  track.load();
-  const calls = launches.map((launch) => () => track.run(launch));
-  // With fewer samples, the quartiles of a busy device make noise look like a gain.
-  const [original, edited] = await sampleAlternately(calls, device, 400, { rounds: 15 });
-  const method = "batches of launches in turn, on the host's clock";
-  return { outcome: "timed", original, edited, agreement, compileMilliseconds, method };
+async function raceOwnKernel(wanted: KernelInterface, own: OwnKernel, execute: Execute): Promise<RaceResult> {
+  const { backend, name } = deviceNamed(wanted.device);
+  const { found, inputs } = await capture<{ kernel: Kernel; launch: Launch }>(
+    backend.runtime,
+    (stopAt) =>
+      intercept(backend, "prepare", (prepare) => (kernel, sizes) => {
+        const launch = prepare(kernel, sizes);
+        return interfaceOf(kernel, sizes, name).key === wanted.key ? stopAt(launch, { kernel, launch }) : launch;
+      }),
+    execute,
+  );
+  const written = found.kernel.buffers.flatMap(({ access }, position) => (access === "read" ? [] : [position]));
+  const track = new Racetrack(backend.runtime, { launch: found.launch, written, scratch: [] }, inputs);
+  const launch = { run: launchInPlaceOf(found.kernel, own, backend) };
+  await found.launch.ready;
+  // Its code is built at its first launch.
+  const start = performance.now();
+  await track.resultOf(launch);
+  return judge(track, launch, name as DeviceName, performance.now() - start);
+}
+
+export async function race(edit: KernelEdit, device: DeviceName, script: LoadedScript): Promise<RaceResult> {
+  const { replaces } = edit;
+  if (!replaces) return raceShader(edit, device, script.execute);
+  return raceOwnKernel(replaces, await noteLaunch(() => script.launchKernel(fileOfEdit(0), replaces)), script.execute);
 }

@@ -1,6 +1,5 @@
 import { compileBlockProgram, dispatchBlocks } from "../../engine/backend/codegen/gpu/block-shader.ts";
 import type { CompiledShader } from "../../engine/backend/codegen/gpu/dispatch.ts";
-import { bufferName } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
 import { bundleBlocks, pointwiseBlocks, reductionBlocks } from "../../engine/backend/codegen/gpu/loop-to-block.ts";
 import { classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
 import {
@@ -26,6 +25,7 @@ import { listBlockProgram } from "../../engine/ir/triton-printer.ts";
 import {
   type KernelOfKind,
   type Listing,
+  bufferName,
   isRepeatable,
   kernelKey,
   loopsOf,

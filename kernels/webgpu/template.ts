@@ -4,7 +4,8 @@ import {
   dispatchesOf,
   foldGrid,
 } from "../../engine/backend/codegen/gpu/dispatch.ts";
-import { KernelBuilder, bufferName } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
+import { KernelBuilder } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
+import { bufferName } from "../../engine/ir/kernel.ts";
 import { type SizeClass, classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
 import { memoize } from "../../engine/core/cache.ts";
 import type { SharedArray, ThreadBuilder } from "../../engine/ir/thread-builder.ts";

@@ -2,7 +2,7 @@ import { parseArgs } from "node:util";
 import * as torch from "../../engine/index.ts";
 import { areTied } from "../../engine/protocol/index.ts";
 import { startProfile, stopProfile } from "../../engine/torch/api/inspect.ts";
-import { captureLaunch, raceKernel } from "../../engine/worker/race.ts";
+import { captureShader, raceShader } from "../../engine/worker/race.ts";
 import { offerSoftwareAdapter } from "../support/chromium.ts";
 import { runCommand, saveBundle } from "../support/cli.ts";
 
@@ -55,11 +55,11 @@ await runCommand(USAGE, async () => {
     const call = prepare();
     // A new compiled function makes new launches, which a race needs in order to see them.
     const execute = async (): Promise<void> => void torch.compile(() => call())();
-    const { recipe } = await captureLaunch(() => true, execute);
+    const { recipe } = await captureShader(() => true, execute);
     const original = recipe.dispatches[0].shader.code;
     const times: number[] = [];
     for (let turn = 0; turn < TRIES; turn++, races++) {
-      const result = await raceKernel({ name, original, edited: `${original}\n// ${turn}` }, "webgpu", execute);
+      const result = await raceShader({ name, original, edited: `${original}\n// ${turn}` }, "webgpu", execute);
       if (result.outcome !== "timed" || !result.agreement.agrees) throw new Error(`${name}: ${JSON.stringify(result)}`);
       ties += Number(areTied(result.original, result.edited));
       times.push(result.original.median);

@@ -1,5 +1,5 @@
 import { Terminal } from "lucide-react";
-import { type ReactNode, useLayoutEffect, useMemo, useRef } from "react";
+import { type ReactNode, useLayoutEffect, useMemo, useRef, useState } from "react";
 import type { Failure } from "../../../engine/protocol/index.ts";
 import { describeSite } from "../../analysis/catalog.ts";
 import { withPreviews } from "../../store/console-lines.ts";
@@ -14,6 +14,17 @@ import { SiteLink } from "../../ui/site-link.tsx";
 import { InputLine } from "./input-line.tsx";
 
 const ROW_HEIGHT = 18;
+const LETTER_WIDTH = 6.9;
+/** Beside the text: the padding, and the link to its line where there is room for that. */
+const MARGINS = { plain: 20, linked: 120 };
+const LEAST_LINKED_WIDTH = 480;
+
+/** The first row of each line, and then the number of rows. Long lines wrap as in a terminal. */
+function rowsOf(lines: readonly { text: string }[], columns: number): Uint32Array {
+  const starts = new Uint32Array(lines.length + 1);
+  lines.forEach(({ text }, index) => (starts[index + 1] = starts[index] + (Math.ceil(text.length / columns) || 1)));
+  return starts;
+}
 
 function FailureView({ failure }: { failure: Failure }): ReactNode {
   return (
@@ -45,13 +56,24 @@ function Lines(): ReactNode {
   const [known, previews] = [useRun((run) => run.lines), useRun((run) => run.previews)];
   const lines = useMemo(() => withPreviews(known, previews), [known, previews]);
   const sites = useRun((run) => run.sites);
-  const { attach, element, first, end } = useRowWindow(lines.length, ROW_HEIGHT);
+  const [width, setWidth] = useState(LEAST_LINKED_WIDTH);
+  const hasLinks = width >= LEAST_LINKED_WIDTH;
+  const columns = Math.max(10, Math.floor((width - MARGINS[hasLinks ? "linked" : "plain"]) / LETTER_WIDTH));
+  const starts = useMemo(() => rowsOf(lines, columns), [lines, columns]);
+  const total = starts[lines.length];
+  const { attach, element, size, ...shown } = useRowWindow(total, ROW_HEIGHT);
+  if (size.width > 0 && size.width !== width) setWidth(size.width);
+  const first = Math.max(
+    0,
+    starts.findLastIndex((start) => start <= shown.first),
+  );
+  const end = starts.findIndex((start) => start >= shown.end);
   const following = useRef(true);
   // The text box takes some of the room.
   const isAsking = useInput(({ wanted }) => wanted.length > 0);
   useLayoutEffect(() => {
     if (following.current) element?.scrollTo({ top: element.scrollHeight });
-  }, [element, lines, isAsking]);
+  }, [element, starts, size, isAsking]);
   const save = (): void => offerFile("console.txt", wholeText());
   return (
     <>
@@ -77,11 +99,11 @@ function Lines(): ReactNode {
           following.current = scrollTop + clientHeight >= scrollHeight - 2 * ROW_HEIGHT;
         }}
       >
-        <div style={{ height: lines.length * ROW_HEIGHT, paddingTop: first * ROW_HEIGHT }}>
+        <div style={{ minHeight: total * ROW_HEIGHT, paddingTop: starts[first] * ROW_HEIGHT }}>
           {lines.slice(first, end).map(({ level, text, site }, index) => (
             <div key={first + index} className={`console-line ${level}`}>
-              <span>{text}</span>
-              {text && <SiteLink site={sites[site]} />}
+              <span style={{ width: `${columns + 0.5}ch` }}>{text}</span>
+              {text && hasLinks && <SiteLink site={sites[site]} />}
             </div>
           ))}
         </div>

@@ -117,11 +117,16 @@ export function buildDiagram(
   graph: GraphArtifact,
   isCollapsed: (module: string) => boolean,
   withEnds: boolean,
+  isBrief: (module: string) => boolean = () => false,
 ): Diagram {
   const fused = graph.nodes.some((node) => node.kernels?.length);
   const units = fused ? fusedBoxes(program, graph) : graph.nodes.map((node) => nodeBox(program, node));
   const shown = withEnds ? units : units.filter(({ kind }) => kind !== "input" && kind !== "output");
-  const boxes = collapse(graph, shown, isCollapsed);
+  const boxes = collapse(graph, shown, isCollapsed).map((box) =>
+    box.kernel && isBrief(box.module)
+      ? { ...box, rows: [], subtitle: box.module || plural(box.nodes.length, "node") }
+      : box,
+  );
   return { boxes, inputs: connect(graph, boxes) };
 }
 
@@ -131,17 +136,23 @@ export const isAtDepth = (module: string, depth: number): boolean => depth > 0 &
 const OVERVIEW_BOXES = 24;
 const OVERVIEW_MODULES = 16;
 
-/** The depth at which a graph opens: 0 for a small one, and else the deepest that still gives an overview. */
+/** The depth at which a graph opens: 0 for a small one, and else the deepest that still gives an overview of modules. */
 export function overviewDepth(program: ProgramArtifact, graph: GraphArtifact): number {
   const { boxes } = buildDiagram(program, graph, () => false, false);
   if (boxes.length <= OVERVIEW_BOXES) return 0;
   const forward = boxes.filter(
     ({ module, kernel }) => module && (graph.phase === "backward" || kernel?.phase !== "backward"),
   );
-  const countAt = (depth: number): number =>
-    unique(forward.map((box) => ancestorsOf(box.module).find((module) => isAtDepth(module, depth)) ?? box)).length;
+  const isOverview = (depth: number): boolean => {
+    const shown = unique(
+      forward.map((box) => ancestorsOf(box.module).find((module) => isAtDepth(module, depth)) ?? box),
+    );
+    return (
+      shown.length <= OVERVIEW_MODULES && shown.filter((item) => typeof item === "string").length >= shown.length / 2
+    );
+  };
   const deepest = boxes.reduce((most, { module }) => Math.max(most, ancestorsOf(module).length), 0);
   let depth = Math.min(1, deepest);
-  while (depth < deepest && countAt(depth + 1) <= OVERVIEW_MODULES) depth++;
+  while (depth < deepest && isOverview(depth + 1)) depth++;
   return depth;
 }

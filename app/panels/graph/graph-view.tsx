@@ -47,7 +47,7 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
     if (hidden && folding.depth === undefined && (source !== "graph" || query.trim())) {
       const modules = graph.nodes
         .filter((node) => node === hidden || node.kernels?.some((kernel) => hidden.kernels?.includes(kernel)))
-        .flatMap((node) => ancestorsOf(moduleOf(program, node)));
+        .flatMap((node) => [moduleOf(program, node), ...ancestorsOf(moduleOf(program, node))]);
       setFolding({ exceptions: { ...exceptions, ...Object.fromEntries(modules.map((module) => [module, false])) } });
     }
   }
@@ -55,7 +55,9 @@ export function GraphView({ program, index }: { program: ProgramArtifact; index:
   const diagram = useMemo(() => {
     const isCollapsed = (module: string): boolean =>
       Object.hasOwn(exceptions, module) ? exceptions[module] : isAtDepth(module, depth);
-    return buildDiagram(program, graph, isCollapsed, withEnds);
+    // Among folded modules, a kernel that lists its nodes would take all the room.
+    const isBrief = (module: string): boolean => depth > 0 && !Object.hasOwn(exceptions, module);
+    return buildDiagram(program, graph, isCollapsed, withEnds, isBrief);
   }, [program, graph, depth, exceptions, withEnds]);
   const diff = useMemo(() => (diffing ? diffStage(program.graphs, index) : undefined), [diffing, program, index]);
   const found = useMemo(() => {

@@ -1,33 +1,17 @@
-import { Cpu, FilePlus, Flag } from "lucide-react";
+import { Cpu } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
-import type { KernelArtifact, ListingArtifact } from "../../../engine/protocol/index.ts";
 import { latestUsage, usageOf } from "../../analysis/catalog.ts";
 import { attainment } from "../../analysis/roofline.ts";
 import { useCeilings } from "../../store/devices.ts";
-import { addSourceFile } from "../../store/project.ts";
-import { useRace } from "../../store/race.ts";
 import { useCatalog, useProfile, useRun } from "../../store/run.ts";
 import { select, useFocus } from "../../store/selection.ts";
-import { showPanel } from "../../store/view.ts";
-import { Button, Check, Empty, Search } from "../../ui/controls.tsx";
+import { Check, Empty, Search } from "../../ui/controls.tsx";
 import { DataTable, type Sorting, sortRows } from "../../ui/data-table.tsx";
 import { matches } from "../../ui/format.ts";
 import { KernelCode } from "../../ui/kernel-code.tsx";
 import { ProfilePicker } from "../../ui/profile-picker.tsx";
+import { KernelActions } from "./actions.tsx";
 import { COLUMNS, type KernelRow } from "./columns.tsx";
-
-function actionsFor(kernel: KernelArtifact, listing: ListingArtifact): ReactNode {
-  const race = (): void => {
-    useRace.setState({ subject: { name: kernel.name, original: listing.text } });
-    showPanel("race");
-  };
-  const open = (): void => {
-    addSourceFile(`${kernel.name.replace(/\W+/g, "_").slice(0, 40) || "kernel"}.ts`, listing.text);
-    showPanel("editor");
-  };
-  if (listing.language === "wgsl") return <Button label="Edit and race" icon={Flag} onClick={race} />;
-  return listing.language === "block" && <Button label="Open in editor" icon={FilePlus} onClick={open} />;
-}
 
 /** The kernels of the chosen profile, and those of the selection if it has none among them. */
 function useRows(everything: boolean): KernelRow[] {
@@ -82,6 +66,7 @@ export default function KernelsPanel(): ReactNode {
         <DataTable
           label="Kernel table"
           rows={rows}
+          isTall
           columns={COLUMNS}
           current={current}
           sorting={sorting}
@@ -91,7 +76,11 @@ export default function KernelsPanel(): ReactNode {
         />
         <div className="stack">
           {open ? (
-            <KernelCode entry={open} panel="kernels" actions={(listing) => actionsFor(open.kernel, listing)} />
+            <KernelCode
+              entry={open}
+              panel="kernels"
+              actions={(listing) => <KernelActions kernel={open.kernel} listing={listing} />}
+            />
           ) : (
             <p className="empty muted">No kernel matches the filter.</p>
           )}

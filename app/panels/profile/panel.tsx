@@ -96,7 +96,7 @@ export default function ProfilePanel(): ReactNode {
   const busy = sum(profile.timings.map(({ duration }) => duration));
   return (
     <>
-      <div className="bar">
+      <div className="bar wraps">
         <ProfilePicker />
         <Button
           label="Zoom in on the timeline"

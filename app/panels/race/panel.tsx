@@ -1,23 +1,24 @@
 import { Flag, Square, Undo2 } from "lucide-react";
 import type { ReactNode } from "react";
 import { areTied, type RaceResult, type ShaderProblem } from "../../../engine/protocol/index.ts";
+import { KERNEL_LANGUAGES } from "../../analysis/own-kernel.ts";
 import { race, stop } from "../../sandbox/runner.ts";
-import { useDevices } from "../../store/devices.ts";
-import { useProject, writeKernelEdit } from "../../store/project.ts";
+import { isSameKernel } from "../../share/document.ts";
+import { useLanguage, useProject, writeKernelEdit } from "../../store/project.ts";
 import { useRace } from "../../store/race.ts";
 import { AgreementBadge, Timing } from "../../ui/agreement.tsx";
 import { Button, Check, Empty, Select } from "../../ui/controls.tsx";
 import { formatTime } from "../../ui/format.ts";
-import { ShaderEditor } from "./shader-editor.tsx";
+import { LANGUAGES } from "../../ui/kernel-code.tsx";
+import { KernelEditor } from "./kernel-editor.tsx";
 
 const NO_PROBLEMS: readonly ShaderProblem[] = [];
 
-/** It is right, and no slower. */
-const isWin = ({ agreement, edited, original }: Extract<RaceResult, { outcome: "timed" }>): boolean =>
-  agreement.agrees && (edited.median < original.median || areTied(edited, original));
+const isNoSlower = ({ edited, original }: Extract<RaceResult, { outcome: "timed" }>): boolean =>
+  edited.median < original.median || areTied(edited, original);
 
 function Verdict({ result }: { result: RaceResult | string }): ReactNode {
-  const software = useDevices(({ devices }) => devices?.some((device) => device.software));
+  const software = useRace(({ venue }) => venue?.device.software);
   if (typeof result === "string") return <span className="error">{result}</span>;
   if (result.outcome === "invalid") {
     const [problem] = result.problems;
@@ -75,38 +76,44 @@ function Verdict({ result }: { result: RaceResult | string }): ReactNode {
 export default function RacePanel(): ReactNode {
   const edits = useProject((state) => state.document.edits);
   const { subject: opened, running, last } = useRace();
+  const language = useLanguage();
   const subject = opened ?? edits.at(0);
   if (!subject) {
     return (
       <Empty icon={Flag} title="Can you beat the compiler?">
-        Run on WebGPU, open a kernel's WGSL and choose Edit and race. Your version is checked and timed against the
-        original, on the script's own inputs.
+        Open a kernel and choose Edit and race. Your version, in WGSL, Triton or the block language, is checked and
+        timed against the original on the script's own inputs.
       </Empty>
     );
   }
-  const { name, original } = subject;
-  const edit: (typeof edits)[number] = edits.find((item) => item.original === original) ?? {
+  const { name, original, replaces } = subject;
+  const edit: (typeof edits)[number] = edits.find((item) => isSameKernel(item, subject)) ?? {
     name,
     original,
+    replaces,
     edited: original,
   };
   const choices = edits.includes(edit) ? edits : [...edits, edit];
-  const result = last?.edit.original === original ? last.result : undefined;
+  const result = last && isSameKernel(last.edit, subject) ? last.result : undefined;
   const fresh = last?.edit.edited === edit.edited;
   const problems = fresh && typeof result === "object" && result.outcome === "invalid" ? result.problems : NO_PROBLEMS;
   const change = (edited: string): void => {
     useRace.setState({ subject });
-    writeKernelEdit({ name, original, edited });
+    writeKernelEdit({ name, original, replaces, edited });
   };
-  const hasWon = fresh && typeof result === "object" && result.outcome === "timed" && isWin(result);
+  const timed = fresh && typeof result === "object" && result.outcome === "timed" ? result : undefined;
+  const mayKeep = timed?.agreement.agrees && edit.edited !== original && (replaces || isNoSlower(timed));
+  const { title, syntax } = LANGUAGES[replaces ? KERNEL_LANGUAGES[language] : "wgsl"];
   const hint = running
     ? "Running the script up to this kernel…"
     : edit.kept
       ? "It runs in the place of the generated kernel, until you change it."
-      : "Keep the bindings as they are. The grid stays the same.";
+      : replaces
+        ? `${title}: keep the names of the tensors and scalars. The body, the grid and the sizes are yours.`
+        : "Keep the bindings as they are. The grid stays the same.";
   return (
     <>
-      <div className="bar">
+      <div className="bar wraps">
         <Select
           label="Edited kernel"
           value={edit}
@@ -114,7 +121,7 @@ export default function RacePanel(): ReactNode {
           onChange={(item) => useRace.setState({ subject: item })}
         />
         <span className="spacer" />
-        {(hasWon || edit.kept) && (
+        {(mayKeep || edit.kept) && (
           <Check
             label="Use it in runs"
             value={edit.kept ?? false}
@@ -128,7 +135,7 @@ export default function RacePanel(): ReactNode {
           <Button label="Race" icon={Flag} look="primary" onClick={() => void race(edit)} />
         )}
       </div>
-      <ShaderEditor key={original} text={edit.edited} problems={problems} onChange={change} />
+      <KernelEditor key={original} syntax={syntax} text={edit.edited} problems={problems} onChange={change} />
       <div className="details" role="status" aria-label="Race result" tabIndex={0}>
         {result ? <Verdict result={result} /> : <span className="muted">{hint}</span>}
         {result && !fresh && <span className="muted"> You have edited it since.</span>}

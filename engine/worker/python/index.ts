@@ -16,6 +16,7 @@ import { services } from "./services.ts";
 interface Runner {
   prepare(project: string, canWait: boolean): Promise<string | undefined>;
   run: PyCallable;
+  launch_kernel: PyCallable;
 }
 
 class ScriptError extends Error {
@@ -51,13 +52,20 @@ export function python(files: PythonFiles): Language<PythonScript> {
       if (unprepared) throw new ScriptError(unprepared);
       const { watch } = job;
       const args = [script.commandLine, watch && (watch.task === "find" ? "find" : watch.step.kind)];
-      return async () => {
-        const { run } = runner;
-        const failure = CAN_WAIT ? await run.callPromising(...args) : run(...args);
-        folder.save(true);
-        if (failure) throw new ScriptError(failure);
-        await settle();
-        await synchronize(device);
+      const call = (work: PyCallable, ...given: unknown[]): Promise<string | undefined> =>
+        CAN_WAIT ? work.callPromising(...given) : work(...given);
+      return {
+        async execute() {
+          const failure = await call(runner.run, ...args);
+          folder.save(true);
+          if (failure) throw new ScriptError(failure);
+          await settle();
+          await synchronize(device);
+        },
+        async launchKernel(file, { tensors, scalars }) {
+          const failure = await call(runner.launch_kernel, file, JSON.stringify({ tensors, scalars }));
+          if (failure) throw new ScriptError(failure);
+        },
       };
     },
 

@@ -1,5 +1,5 @@
 import { invariant } from "../../../core/errors.ts";
-import type { Kernel } from "../../../ir/kernel.ts";
+import { bufferName, type Kernel } from "../../../ir/kernel.ts";
 import { type Extent, type Index, type Instruction, type Loop, type Ref, operandsOf } from "../../../ir/loop.ts";
 import type { Expr } from "../../../ir/thread.ts";
 import { ThreadBuilder } from "../../../ir/thread-builder.ts";
@@ -15,9 +15,6 @@ import {
   unaryOperation,
 } from "./operations.ts";
 import { type SizeClass, sizeUniform } from "./size-classes.ts";
-
-export const bufferName = (access: string, position: number): string =>
-  `${access === "read" ? "in" : access === "write" ? "out" : "inout"}${position}`;
 
 /** A `ThreadBuilder` for a template: the kernel's buffers are its first bindings, and its sizes and scalars uniforms. */
 export class KernelBuilder extends ThreadBuilder {

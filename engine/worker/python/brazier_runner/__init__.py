@@ -18,6 +18,7 @@ import torch.utils.data  # noqa: F401
 from brazier import _run
 
 from . import adapters, failures, packages, project, steps, streams
+from .kernels import launch as launch_kernel  # noqa: F401
 
 
 async def prepare(job: str, can_wait: bool) -> str | None:

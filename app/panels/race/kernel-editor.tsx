@@ -3,18 +3,25 @@ import type { ShaderProblem } from "../../../engine/protocol/index.ts";
 import { type Remark, remarkDecorations, setMarkers } from "../../editor/marks.ts";
 import { HOST_CLASS, revealAny, useDecorations, useEditor, useOwnModel } from "../../editor/use-editor.ts";
 
-const OPTIONS = { ariaLabel: "Edited WGSL", fontSize: 11.5, lineHeight: 17, folding: false, wordWrap: "on" } as const;
+const OPTIONS = {
+  ariaLabel: "Edited kernel's code",
+  fontSize: 11.5,
+  lineHeight: 17,
+  folding: false,
+  wordWrap: "on",
+} as const;
 
 interface Props {
   readonly text: string;
+  readonly syntax: string;
   readonly problems: readonly ShaderProblem[];
   onChange(text: string): void;
 }
 
-export function ShaderEditor({ text, problems, onChange }: Props): ReactNode {
+export function KernelEditor({ text, syntax, problems, onChange }: Props): ReactNode {
   const [host, editor] = useEditor(OPTIONS);
   const [initial] = useState(text);
-  useOwnModel(editor, initial, "wgsl");
+  useOwnModel(editor, initial, syntax);
   useEffect(() => {
     const model = editor?.getModel();
     if (model && model.getValue() !== text)
