@@ -1,11 +1,32 @@
 import { defineConfig } from "vitest/config";
 
+/** These spend most of their time while a software adapter builds shaders, or on random programs. */
+const LONG = [
+  "engine/bench/measure",
+  "engine/models/{lora,weights/streaming}",
+  "engine/ops/{extremes,structure}",
+  "engine/torch/compile/fuzz",
+  "engine/torch/distributed/distributed",
+  "engine/torch/lang/operations",
+  "engine/torch/nn/{fast-path,flex-attention,hard-cases}",
+  "engine/torch/quantization/packed",
+  "engine/torch/sparse/sparse",
+  "engine/worker/race",
+  "kernels/webgpu/{generated-loops,int64,profiles,templates}",
+].map((path) => `${path}.test.ts`);
+
 export default defineConfig({
   test: {
-    include: ["{app,engine,kernels,scripts}/**/*.test.{ts,tsx}"],
     setupFiles: ["engine/backend/runtime/webgpu/testing/software-adapter.ts"],
     // Software adapters take seconds to build one tiled kernel.
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    projects: [
+      {
+        extends: true,
+        test: { name: "quick", include: ["{app,engine,kernels,scripts}/**/*.test.{ts,tsx}"], exclude: LONG },
+      },
+      { extends: true, test: { name: "long", include: LONG } },
+    ],
   },
 });

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { expect, test } from "./support/fixtures.ts";
+import { expect, LONG, test } from "./support/fixtures.ts";
 import { ON_GPU } from "./support/scripts.ts";
 
 const example = (path: string): string => readFileSync(`app/examples/${path}.ts`, "utf8");
@@ -51,24 +51,28 @@ test("a script that the minifier wrote runs, and shows its fault", async ({ ide 
   await expect(ide.console).toContainText("Tensor 0 differs");
 });
 
-test("max-autotune shows its progress, and its choices are kept unless a link made them", async ({ ide, page }) => {
-  const script = `const f = torch.compile((x: torch.Tensor) => x.matmul(x), { mode: "max-autotune" });
+test(
+  "max-autotune shows its progress, and its choices are kept unless a link made them",
+  LONG,
+  async ({ ide, page }) => {
+    const script = `const f = torch.compile((x: torch.Tensor) => x.matmul(x), { mode: "max-autotune" });
 await f.warmup(torch.ones([128, 128]));`;
-  const line = ide.console.locator(".console-line > span");
-  const kept = () => page.evaluate(() => Object.keys(localStorage).filter((key) => key.includes("tuning")));
-  await ide.open(script, ON_GPU);
-  await ide.run();
-  await expect(line).toHaveText(/^max-autotune 1\/1: \S+ uses (?!.*known)/);
-  expect(await kept()).toEqual([]);
+    const line = ide.console.locator(".console-line > span");
+    const kept = () => page.evaluate(() => Object.keys(localStorage).filter((key) => key.includes("tuning")));
+    await ide.open(script, ON_GPU);
+    await ide.run();
+    await expect(line).toHaveText(/^max-autotune 1\/1: \S+ uses (?!.*known)/);
+    expect(await kept()).toEqual([]);
 
-  await ide.write(`${script}\n`);
-  await page.reload();
-  await ide.run();
-  await expect(line).toHaveText(/uses (?!.*known)/);
-  const choice = await line.textContent();
-  await ide.run();
-  await expect(line).toHaveText(`${choice} (known)`);
-  expect(await kept()).toEqual([expect.stringContaining("swiftshader")]);
-  await ide.command("forget tuned");
-  expect(await kept()).toEqual([]);
-});
+    await ide.write(`${script}\n`);
+    await page.reload();
+    await ide.run();
+    await expect(line).toHaveText(/uses (?!.*known)/);
+    const choice = await line.textContent();
+    await ide.run();
+    await expect(line).toHaveText(`${choice} (known)`);
+    expect(await kept()).toEqual([expect.stringContaining("swiftshader")]);
+    await ide.command("forget tuned");
+    expect(await kept()).toEqual([]);
+  },
+);

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { expect, test } from "./support/fixtures.ts";
+import { expect, LONG, test } from "./support/fixtures.ts";
 
 const FOLDER = "app/examples";
 /** models.spec.ts runs the zoo's, and checks/hub-models.check.ts those that download their weights. */
@@ -8,7 +8,7 @@ const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
   (path) => /^[^/\\]+[/\\][^/\\]+\.(ts|py)$/.test(path) && !ELSEWHERE.test(path),
 );
 
-test("every example runs offline at its smallest size", async ({ ide }) => {
+test("every example runs offline at its smallest size", LONG, async ({ ide }) => {
   test.setTimeout(60_000 * paths.length);
   for (const path of paths) {
     await test.step(path, async () => {

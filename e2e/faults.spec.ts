@@ -1,4 +1,4 @@
-import { expect, FRESH, test } from "./support/fixtures.ts";
+import { expect, FRESH, FRESH_AND_LONG, LONG, test } from "./support/fixtures.ts";
 import type { Ide } from "./support/ide.ts";
 import { ON_GPU } from "./support/scripts.ts";
 import { listen } from "./support/servers.ts";
@@ -40,7 +40,7 @@ GPUDevice.prototype.createShaderModule = function ({ code }) { return create.cal
   "a worker that ends": ["close();", /worker.*Run starts a new one/],
 } as const;
 
-test("a fault of the device or the worker gives its cause, and the next run works", async ({ ide, allowed }) => {
+test("a fault of the device or the worker gives its cause, and the next run works", LONG, async ({ ide, allowed }) => {
   allowed.errors.push(/while parsing WGSL/);
   await ide.open("", ON_GPU);
   for (const [name, [script, message]] of Object.entries(GPU_FAULTS)) {
@@ -55,7 +55,7 @@ test("a fault of the device or the worker gives its cause, and the next run work
   }
 });
 
-test("Stop in the middle of a compile or a read leaves a working app", async ({ ide }) => {
+test("Stop in the middle of a compile or a read leaves a working app", LONG, async ({ ide }) => {
   await ide.open("", ON_GPU);
   for (const work of ["torch.compile((x) => x.add(i).sum())(torch.ones([i]))", "await torch.ones([9]).item"]) {
     await ide.write(`console.log("busy");\nfor (let i = 1; ; i++) ${work.replace(".item", ".array()")};`);
@@ -67,7 +67,7 @@ test("Stop in the middle of a compile or a read leaves a working app", async ({ 
   }
 });
 
-test("a sandbox whose process has died is noticed", FRESH, async ({ ide, page }) => {
+test("a sandbox whose process has died is noticed", FRESH_AND_LONG, async ({ ide, page }) => {
   await page.clock.install();
   await ide.open("console.log('alive');\nawait new Promise(() => {});");
   await ide.start();
@@ -79,7 +79,7 @@ test("a sandbox whose process has died is noticed", FRESH, async ({ ide, page })
   await expectRecovery(ide);
 });
 
-test("a download that is cut off, stalls or is too large says so", FRESH, async ({ ide, page, allowed }) => {
+test("a download that is cut off, stalls or is too large says so", FRESH_AND_LONG, async ({ ide, page, allowed }) => {
   let mode = "cut";
   const server = await listen((_, response) => {
     response.writeHead(200, { "Access-Control-Allow-Origin": "*", "Content-Length": mode === "huge" ? 2 ** 31 : 8 });

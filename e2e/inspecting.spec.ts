@@ -50,6 +50,24 @@ test("the graph shows each stage with its diff, and collapses by module", async 
   await stage.selectOption({ label: "joint · decomposed" });
   await graph.getByLabel("Diff").check();
   await expect(graph.getByRole("status", { name: "Graph details" })).toContainText(/added.*exp.*removed.*softmax/);
+  for (const [label, before] of [
+    ["joint · differentiated", "functionalized"],
+    ["backward · partitioned (2)", "simplified"],
+  ] as const) {
+    await stage.selectOption({ label });
+    await expect(graph.getByRole("status", { name: "Graph details" })).toContainText(
+      new RegExp(`Since \\w+ · ${before}`),
+    );
+  }
+});
+
+test("a symbolic kernel's bytes and FLOPs are those of the profiled launch", async ({ ide }) => {
+  await ide.open(`const f = torch.compile((x: torch.Tensor) => x.sin().cos(), { dynamic: true });
+f(torch.ones([64]));
+await play.profile("Large", () => f(torch.ones([2048])));`);
+  await ide.run();
+  const kernels = await ide.show("Kernels");
+  await expect(kernels.getByRole("row", { name: "sin_cos" })).toContainText(/16 KiB4\.1 [kK]/);
 });
 
 test("a graph of 5,000 nodes opens, and only what is in view is drawn", async ({ ide }) => {

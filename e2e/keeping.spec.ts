@@ -107,6 +107,18 @@ test("results outlast a reload and a visit to the GPU test, and the others' remo
   await expect(page.getByRole("figure", { name: "Noise" })).toBeVisible();
 });
 
+test("what a script plots before it hangs is drawn", async ({ ide }) => {
+  for (const [settings, hang] of [
+    [{}, "(() => { while (true); })();"],
+    [ON_GPU, "while (true);"],
+  ] as const) {
+    await ide.open(`play.plot("Ramp", [0, 1, 2], { last: torch.arange(3).mul(2) });\n${hang}`, settings);
+    await ide.start();
+    await expect(ide.panel("charts").locator("[data-series=last]")).toHaveAttribute("data-points", "3");
+    await ide.button("Stop").click();
+  }
+});
+
 test("what a script logs before it hangs is shown", async ({ ide }) => {
   const script = `for (let i = 0; i < 300; i++) console.log(i);
 console.log(torch.arange(3));\nconsole.log("after");\n(() => { while (true); })();`;

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { randomGguf } from "../engine/bench/random-gguf.ts";
-import { expect, test } from "./support/fixtures.ts";
+import { expect, LONG, test } from "./support/fixtures.ts";
 import type { Ide } from "./support/ide.ts";
 
 const HUB = "https://huggingface.co/";
@@ -34,7 +34,7 @@ console.log("ids", tokenizer.encode("Café!").join());`);
   await expect(ide.console).toContainText("ids 7,0");
 });
 
-test("each model of the zoo opens with its source, and runs from it", async ({ ide, page }) => {
+test("each model of the zoo opens with its source, and runs from it", LONG, async ({ ide, page }) => {
   const names = readdirSync("app/examples/models").filter((name) => !/^(shared|gcn|stories)\b/.test(name));
   test.setTimeout(60_000 * names.length);
   await ide.open("");
@@ -100,7 +100,7 @@ async function dropModel(ide: Ide): Promise<void> {
   await expect(await ide.show("Files")).toContainText("mine.gguf");
 }
 
-test("the chat runs in Python too", async ({ ide }) => {
+test("the chat runs in Python too", LONG, async ({ ide }) => {
   await ide.open(readFileSync("app/examples/pretrained/1-chat.py", "utf8"), { version: 2 });
   await dropModel(ide);
   await ide.start();

@@ -1,4 +1,4 @@
-import { expect, FRESH, test } from "./support/fixtures.ts";
+import { expect, FRESH_AND_LONG, LONG, test } from "./support/fixtures.ts";
 import { ON_GPU } from "./support/scripts.ts";
 import { PACKAGE_HOSTS, standIn, wheelOf } from "./support/wheels.ts";
 
@@ -85,7 +85,7 @@ while True: pass`,
   await ide.ended("stopped");
 });
 
-test("pasted Python is offered a project of its own, and a notebook becomes a script", async ({ ide, page }) => {
+test("pasted Python is offered a project of its own, and a notebook becomes a script", LONG, async ({ ide, page }) => {
   await ide.open("");
   await ide.replace("import torch\n\nprint(torch.ones(2) @ torch.ones(3))\n");
   await ide.button("Open as a Python project").click();
@@ -105,7 +105,7 @@ test("pasted Python is offered a project of its own, and a notebook becomes a sc
 
 test(
   "only Python loads Python, which gets pinned packages, and the CPU without JSPI",
-  FRESH,
+  FRESH_AND_LONG,
   async ({ ide, page, context, allowed }) => {
     allowed.urls.push(...PACKAGE_HOSTS);
     // A worker is out of an init script's reach, so its bundle loses JSPI as it is served.
@@ -137,15 +137,19 @@ import forged`,
   },
 );
 
-test("the editor completes and explains torch", { tag: ["@fresh", "@type-checked"] }, async ({ ide, page }) => {
-  await ide.openPython("import torch\nx = torch.ones(2).softmax(0)\n");
-  await ide.line("import torch").click();
-  await ide.expectHover(ide.line("softmax").getByText("softmax"), /softmax.*dim/s);
-  await page.keyboard.press("ControlOrMeta+End");
-  await page.keyboard.type("torch.nn.Conv2");
-  await page.keyboard.press("Control+Space");
-  await expect(page.locator(".suggest-widget")).toContainText("Conv2d");
-  await page.keyboard.press("Enter");
-  await page.keyboard.type("(");
-  await expect(page.locator(".parameter-hints-widget")).toContainText("in_channels");
-});
+test(
+  "the editor completes and explains torch",
+  { tag: ["@fresh", "@type-checked", "@long"] },
+  async ({ ide, page }) => {
+    await ide.openPython("import torch\nx = torch.ones(2).softmax(0)\n");
+    await ide.line("import torch").click();
+    await ide.expectHover(ide.line("softmax").getByText("softmax"), /softmax.*dim/s);
+    await page.keyboard.press("ControlOrMeta+End");
+    await page.keyboard.type("torch.nn.Conv2");
+    await page.keyboard.press("Control+Space");
+    await expect(page.locator(".suggest-widget")).toContainText("Conv2d");
+    await page.keyboard.press("Enter");
+    await page.keyboard.type("(");
+    await expect(page.locator(".parameter-hints-widget")).toContainText("in_channels");
+  },
+);

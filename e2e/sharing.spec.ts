@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { deflateSync } from "node:zlib";
 import { LINKS } from "../app/share/testing/links.ts";
 import { expectAccessible } from "./support/accessibility.ts";
-import { expect, FRESH, test } from "./support/fixtures.ts";
+import { expect, FRESH, FRESH_AND_LONG, test } from "./support/fixtures.ts";
 import { linkTo } from "./support/ide.ts";
 import { ON_GPU, SWEEP } from "./support/scripts.ts";
 
@@ -124,38 +124,42 @@ console.log((await checkOperators({ operators: 1, cases: 1 }))[0].failure);`,
   await expect(ide.console).toContainText("elements differ");
 });
 
-test("shared results say whose they are, at which size, and what they lack", FRESH, async ({ ide, page, context }) => {
-  await context.grantPermissions(["clipboard-read", "clipboard-write"]);
-  await ide.open(`const n = play.bySize({ tiny: 25000, small: 10, large: 10 });
+test(
+  "shared results say whose they are, at which size, and what they lack",
+  FRESH_AND_LONG,
+  async ({ ide, page, context }) => {
+    await context.grantPermissions(["clipboard-read", "clipboard-write"]);
+    await ide.open(`const n = play.bySize({ tiny: 25000, small: 10, large: 10 });
 play.plot("Cloud", torch.randn([n]), torch.randn([n]), { scatter: true });
 play.image("Noise", torch.rand([4, 4]));
 await new Promise((resolve) => n < 100 && resolve());`);
-  await ide.start();
-  const csv = await ide.download(ide.button("Export Cloud as CSV"));
-  expect(csv.toString().trim().split("\r\n")).toHaveLength(25_001);
-  await ide.button("Stop").click();
+    await ide.start();
+    const csv = await ide.download(ide.button("Export Cloud as CSV"));
+    expect(csv.toString().trim().split("\r\n")).toHaveLength(25_001);
+    await ide.button("Stop").click();
 
-  await ide.button("Share").click();
-  const dialog = page.getByRole("dialog");
-  await expect(dialog).toContainText(/the 1 picture, a reader must run.*too long for most chat apps.*was stopped/);
-  await ide.button("Copy link").click();
-  await expect(dialog).toContainText("Copied.");
-  await dialog.getByLabel("Include charts").uncheck();
-  await expect(dialog).toContainText("clipboard still holds the earlier one");
-  await page.goto("about:blank");
-  await ide.visit();
-  await page.goto(await page.evaluate(() => navigator.clipboard.readText()));
-  await ide.button("Open the code").click();
-  const whose = ide.panel("charts").getByRole("list", { name: "Whose results" });
-  await expect(whose).toContainText(/^Reader 1.*tiny size.*stopped early/);
-  await expect(page.getByRole("figure", { name: "Cloud" })).toContainText("300 of 25,000 points");
+    await ide.button("Share").click();
+    const dialog = page.getByRole("dialog");
+    await expect(dialog).toContainText(/the 1 picture, a reader must run.*too long for most chat apps.*was stopped/);
+    await ide.button("Copy link").click();
+    await expect(dialog).toContainText("Copied.");
+    await dialog.getByLabel("Include charts").uncheck();
+    await expect(dialog).toContainText("clipboard still holds the earlier one");
+    await page.goto("about:blank");
+    await ide.visit();
+    await page.goto(await page.evaluate(() => navigator.clipboard.readText()));
+    await ide.button("Open the code").click();
+    const whose = ide.panel("charts").getByRole("list", { name: "Whose results" });
+    await expect(whose).toContainText(/^Reader 1.*tiny size.*stopped early/);
+    await expect(page.getByRole("figure", { name: "Cloud" })).toContainText("300 of 25,000 points");
 
-  await ide.command("size small");
-  await ide.run();
-  await expect(page.getByRole("figure", { name: /^Cloud \((tiny|small) size\)$/ })).toHaveCount(2);
-  await ide.button("Run at the tiny size, to compare").click();
-  await expect(page.getByRole("figure", { name: "Cloud", exact: true })).toContainText(/Reader 1: Cloud.*You: Cloud/);
-});
+    await ide.command("size small");
+    await ide.run();
+    await expect(page.getByRole("figure", { name: /^Cloud \((tiny|small) size\)$/ })).toHaveCount(2);
+    await ide.button("Run at the tiny size, to compare").click();
+    await expect(page.getByRole("figure", { name: "Cloud", exact: true })).toContainText(/Reader 1: Cloud.*You: Cloud/);
+  },
+);
 
 test("an edited example has a short link", async ({ ide, page }) => {
   await ide.visit();

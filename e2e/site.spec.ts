@@ -1,7 +1,7 @@
 import type { Page } from "@playwright/test";
 import { PANELS } from "../app/panels/index.ts";
 import { expectAccessible } from "./support/accessibility.ts";
-import { expect, FRESH, test } from "./support/fixtures.ts";
+import { expect, FRESH, FRESH_AND_LONG, LONG, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 import { MLP, SWEEP } from "./support/scripts.ts";
 import { listen, serveSite } from "./support/servers.ts";
@@ -11,29 +11,33 @@ async function setScheme(page: Page, colorScheme: "light" | "dark"): Promise<voi
   await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
 }
 
-test("no serious accessibility findings, in light and dark, with every panel and dialog", async ({ ide, page }) => {
-  await ide.open(`${MLP}\n${SWEEP}`);
-  await ide.run();
-  await ide.line("hidden.tanh()").click();
-  for (const { title, id } of PANELS) {
-    await expect(await ide.show(title)).not.toContainText("Loading…");
-    const within = id === "kernels" ? "body" : `[data-panel=${id}]`;
-    await expectAccessible(page, within);
-    await setScheme(page, "dark");
-    await expectAccessible(page, within, ["color-contrast"]);
-    await setScheme(page, "light");
-  }
-  await ide.button("Manual").click();
-  await expect(page.getByRole("article")).toBeVisible();
-  await expectAccessible(page, "dialog");
-  await page.keyboard.press("Escape");
-  for (const key of ["e", "o", "s", ",", "k"]) {
-    await page.keyboard.press(`ControlOrMeta+${key}`);
-    await expect(page.getByRole("dialog")).toBeVisible();
+test(
+  "no serious accessibility findings, in light and dark, with every panel and dialog",
+  LONG,
+  async ({ ide, page }) => {
+    await ide.open(`${MLP}\n${SWEEP}`);
+    await ide.run();
+    await ide.line("hidden.tanh()").click();
+    for (const { title, id } of PANELS) {
+      await expect(await ide.show(title)).not.toContainText("Loading…");
+      const within = id === "kernels" ? "body" : `[data-panel=${id}]`;
+      await expectAccessible(page, within);
+      await setScheme(page, "dark");
+      await expectAccessible(page, within, ["color-contrast"]);
+      await setScheme(page, "light");
+    }
+    await ide.button("Manual").click();
+    await expect(page.getByRole("article")).toBeVisible();
     await expectAccessible(page, "dialog");
     await page.keyboard.press("Escape");
-  }
-});
+    for (const key of ["e", "o", "s", ",", "k"]) {
+      await page.keyboard.press(`ControlOrMeta+${key}`);
+      await expect(page.getByRole("dialog")).toBeVisible();
+      await expectAccessible(page, "dialog");
+      await page.keyboard.press("Escape");
+    }
+  },
+);
 
 test("the whole loop works from the keyboard", async ({ ide, page }) => {
   await ide.open(MLP);
@@ -113,50 +117,58 @@ test(
 test.describe(() => {
   test.use({ serviceWorkers: "allow" });
 
-  test("the cached site is used when the server hangs or is unavailable", FRESH, async ({ page, site, allowed }) => {
-    let state = "up";
-    const server = await listen(async (request, response) => {
-      if (state === "unavailable") response.writeHead(503).end();
-      if (state !== "up") return;
-      const answer = await fetch(new URL(request.url ?? "", site.url));
-      response.writeHead(answer.status, { "Content-Type": answer.headers.get("Content-Type") ?? "" });
-      response.end(Buffer.from(await answer.arrayBuffer()));
-    });
-    allowed.urls.push(server.url);
-    const ide = new Ide(page, server.url + new URL(site.url).pathname);
-    await ide.visit();
-    await page.waitForFunction(() => navigator.serviceWorker.controller);
-    for (state of ["unavailable", "hanging"]) await ide.visit();
-    server.close();
-  });
+  test(
+    "the cached site is used when the server hangs or is unavailable",
+    FRESH_AND_LONG,
+    async ({ page, site, allowed }) => {
+      let state = "up";
+      const server = await listen(async (request, response) => {
+        if (state === "unavailable") response.writeHead(503).end();
+        if (state !== "up") return;
+        const answer = await fetch(new URL(request.url ?? "", site.url));
+        response.writeHead(answer.status, { "Content-Type": answer.headers.get("Content-Type") ?? "" });
+        response.end(Buffer.from(await answer.arrayBuffer()));
+      });
+      allowed.urls.push(server.url);
+      const ide = new Ide(page, server.url + new URL(site.url).pathname);
+      await ide.visit();
+      await page.waitForFunction(() => navigator.serviceWorker.controller);
+      for (state of ["unavailable", "hanging"]) await ide.visit();
+      server.close();
+    },
+  );
 
-  test("after one visit the site outlives a new release, and works offline", FRESH, async ({ page, allowed }) => {
-    let released = false;
-    const server = await serveSite(undefined, (name, content) => {
-      if (!released) return content;
-      if (name === "service-worker.js")
-        return content
-          .toString()
-          .replace(/FILES = .*/, "FILES = [];")
-          .replace("PREFIX + ", "PREFIX + 2 + ");
-      return name === "index.html" ? "<title>A new release</title>" : undefined;
-    });
-    allowed.urls.push(server.url);
-    const ide = new Ide(page, server.url);
-    await ide.open(MLP);
-    await page.waitForFunction(() => navigator.serviceWorker.controller);
+  test(
+    "after one visit the site outlives a new release, and works offline",
+    FRESH_AND_LONG,
+    async ({ page, allowed }) => {
+      let released = false;
+      const server = await serveSite(undefined, (name, content) => {
+        if (!released) return content;
+        if (name === "service-worker.js")
+          return content
+            .toString()
+            .replace(/FILES = .*/, "FILES = [];")
+            .replace("PREFIX + ", "PREFIX + 2 + ");
+        return name === "index.html" ? "<title>A new release</title>" : undefined;
+      });
+      allowed.urls.push(server.url);
+      const ide = new Ide(page, server.url);
+      await ide.open(MLP);
+      await page.waitForFunction(() => navigator.serviceWorker.controller);
 
-    released = true;
-    await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
-    await expect(page.getByText("A new release of Brazier")).toBeVisible();
-    await ide.run();
-    await expect(await ide.show("Profile")).toContainText("Roofline");
+      released = true;
+      await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
+      await expect(page.getByText("A new release of Brazier")).toBeVisible();
+      await ide.run();
+      await expect(await ide.show("Profile")).toContainText("Roofline");
 
-    server.close();
-    await page.reload();
-    await ide.run();
-    await expect(await ide.show("Compare")).toContainText("Compiled");
-    // The service worker's headers let the CPU use threads.
-    await expect(page.getByTestId("device")).not.toContainText("cross-origin isolated");
-  });
+      server.close();
+      await page.reload();
+      await ide.run();
+      await expect(await ide.show("Compare")).toContainText("Compiled");
+      // The service worker's headers let the CPU use threads.
+      await expect(page.getByTestId("device")).not.toContainText("cross-origin isolated");
+    },
+  );
 });

@@ -1,5 +1,5 @@
 import { expectAccessible } from "./support/accessibility.ts";
-import { expect, FRESH, test } from "./support/fixtures.ts";
+import { expect, FRESH_AND_LONG, test } from "./support/fixtures.ts";
 import { raceOwn, storedEdits } from "./support/kernels.ts";
 import { CNN, INFERENCE } from "./support/loops.ts";
 import { ON_GPU } from "./support/scripts.ts";
@@ -12,60 +12,66 @@ export const kernel = tl.kernel("mine", { in0: tl.pointer, out1: tl.pointer }, (
 });
 export const grid = [1];`;
 
-test("a pasted script goes to a ladder, a link, and a second reader", FRESH, async ({ ide, page, context }) => {
-  await context.grantPermissions(["clipboard-read", "clipboard-write"]);
-  await page.goto(ide.url);
-  await page.getByRole("button", { name: /^Paste your PyTorch/ }).click();
-  await ide.replace(CNN);
-  const panel = await ide.speedUp();
-  const rung = (name: string) => page.getByRole("table", { name: "Ladder" }).getByRole("row", { name }).first();
-  await expect(rung("as written")).toContainText(/s ± .*iB.*baseline/);
-  await expect(rung("compiled")).toContainText(/×.*agree/);
-  await expect(panel.getByRole("region", { name: "Where the time goes" })).toContainText(/matrix products \d/);
-  await expect(await ide.show("Files")).toContainText("No data files");
-  await expectAccessible(page, "[data-panel=speedup]");
+test(
+  "a pasted script goes to a ladder, a link, and a second reader",
+  FRESH_AND_LONG,
+  async ({ ide, page, context }) => {
+    await context.grantPermissions(["clipboard-read", "clipboard-write"]);
+    await page.goto(ide.url);
+    await page.getByRole("button", { name: /^Paste your PyTorch/ }).click();
+    await ide.replace(CNN);
+    const panel = await ide.speedUp();
+    const rung = (name: string) => page.getByRole("table", { name: "Ladder" }).getByRole("row", { name }).first();
+    await expect(rung("as written")).toContainText(/s ± .*iB.*baseline/);
+    await expect(rung("compiled")).toContainText(/×.*agree/);
+    await expect(panel.getByRole("region", { name: "Where the time goes" })).toContainText(/matrix products \d/);
+    await expect(await ide.show("Files")).toContainText("No data files");
+    await expectAccessible(page, "[data-panel=speedup]");
 
-  await rung("reduce-overhead").click();
-  await expect(panel.getByRole("region", { name: "Changes" })).toContainText(
-    '+     model.compile(mode="reduce-overhead")',
-  );
-  await ide.button("Apply").click();
-  await ide.button("compiled").click();
-  await ide.button("Apply").click();
-  await expect(ide.source).toContainText("model.compile()");
-  await expect(ide.source).not.toContainText("reduce-overhead");
+    await rung("reduce-overhead").click();
+    await expect(panel.getByRole("region", { name: "Changes" })).toContainText(
+      '+     model.compile(mode="reduce-overhead")',
+    );
+    await ide.button("Apply").click();
+    await ide.button("compiled").click();
+    await ide.button("Apply").click();
+    await expect(ide.source).toContainText("model.compile()");
+    await expect(ide.source).not.toContainText("reduce-overhead");
 
-  await ide.button("Share").click();
-  await page.getByRole("textbox", { name: "Title" }).fill("A small CNN");
-  await page.getByLabel("A note for the reader").fill("Does it pay on | yours?");
-  await page.keyboard.press("Escape");
-  const link = await ide.shareLink();
-  await page.setViewportSize({ width: 375, height: 740 });
-  await page.goto(ide.url + link);
-  const report = page.getByRole("region", { name: "Report" });
-  await expect(report).toContainText(/A small CNN.*Does it pay on \| yours\?/s);
-  await expect(page.getByRole("table", { name: "Ladder" })).toBeInViewport({ ratio: 1 });
-  await ide.button("Run on my device").click();
-  await expect(ide.button("Stop timing")).toBeVisible();
-  await expect(ide.button("Stop timing")).toBeHidden({ timeout: 300_000 });
-  const everyone = page.getByRole("region", { name: "Everyone's devices" });
-  await expect(everyone.getByRole("row").first()).toContainText(/Author.*You/s);
-  await expect(everyone.getByRole("row", { name: /^compiled/ }).first()).toContainText(/s \([\d.]+×\).*s \([\d.]+×\)/);
-  await expectAccessible(page, "main");
+    await ide.button("Share").click();
+    await page.getByRole("textbox", { name: "Title" }).fill("A small CNN");
+    await page.getByLabel("A note for the reader").fill("Does it pay on | yours?");
+    await page.keyboard.press("Escape");
+    const link = await ide.shareLink();
+    await page.setViewportSize({ width: 375, height: 740 });
+    await page.goto(ide.url + link);
+    const report = page.getByRole("region", { name: "Report" });
+    await expect(report).toContainText(/A small CNN.*Does it pay on \| yours\?/s);
+    await expect(page.getByRole("table", { name: "Ladder" })).toBeInViewport({ ratio: 1 });
+    await ide.button("Run on my device").click();
+    await expect(ide.button("Stop timing")).toBeVisible();
+    await expect(ide.button("Stop timing")).toBeHidden({ timeout: 300_000 });
+    const everyone = page.getByRole("region", { name: "Everyone's devices" });
+    await expect(everyone.getByRole("row").first()).toContainText(/Author.*You/s);
+    await expect(everyone.getByRole("row", { name: /^compiled/ }).first()).toContainText(
+      /s \([\d.]+×\).*s \([\d.]+×\)/,
+    );
+    await expectAccessible(page, "main");
 
-  await ide.button("Copy as Markdown").click();
-  await expect(report).toContainText("Copied the Markdown");
-  const markdown = await page.evaluate(() => navigator.clipboard.readText());
-  expect(markdown).toMatch(
-    /^### A small CNN\n\nDoes it pay on \\\| yours\?.*\| compiled \| .*× \| agree.*\(http.*#v1/s,
-  );
-  await ide.button("Copy as a picture").click();
-  await expect(report).toContainText("Copied the picture");
-  await ide.button("Copy a frame").click();
-  await expect(report).toContainText("Copied the frame");
-  await page.setContent(await page.evaluate(() => navigator.clipboard.readText()));
-  await expect(page.frameLocator("iframe").getByRole("table", { name: "Ladder" })).toContainText("compiled");
-});
+    await ide.button("Copy as Markdown").click();
+    await expect(report).toContainText("Copied the Markdown");
+    const markdown = await page.evaluate(() => navigator.clipboard.readText());
+    expect(markdown).toMatch(
+      /^### A small CNN\n\nDoes it pay on \\\| yours\?.*\| compiled \| .*× \| agree.*\(http.*#v1/s,
+    );
+    await ide.button("Copy as a picture").click();
+    await expect(report).toContainText("Copied the picture");
+    await ide.button("Copy a frame").click();
+    await expect(report).toContainText("Copied the frame");
+    await page.setContent(await page.evaluate(() => navigator.clipboard.readText()));
+    await expect(page.frameLocator("iframe").getByRole("table", { name: "Ladder" })).toContainText("compiled");
+  },
+);
 
 test("an inference loop gets attention and int8 rungs, and a script with no step a reason", async ({ ide }) => {
   await ide.open(INFERENCE);

@@ -1,4 +1,4 @@
-import { expect, test } from "./support/fixtures.ts";
+import { expect, LONG, test } from "./support/fixtures.ts";
 import { Ide } from "./support/ide.ts";
 
 async function trainTinyGpt(ide: Ide, machineCode: RegExp, rungs: readonly string[]): Promise<void> {
@@ -32,14 +32,18 @@ async function trainTinyGpt(ide: Ide, machineCode: RegExp, rungs: readonly strin
   await expect((await ide.show("Profile")).getByRole("img", { name: /^Memory/ })).toBeVisible();
 }
 
-test("nanoGPT trains on WebGPU, whose software adapter is labelled and is not the default", async ({ ide, page }) => {
-  await ide.visit();
-  await expect(page.getByRole("contentinfo")).toContainText("software adapter, so scripts run on the CPU");
-  await page.getByLabel("Device").selectOption({ label: "WebGPU (software)" });
-  await expect(page.getByTestId("device")).toContainText(/^webgpu: .*\(software adapter\)/);
-  await trainTinyGpt(ide, /@group|struct|enable|fn /, ["+ SDPA", "+ compile", "+ float16"]);
-  await expect(await ide.show("Benchmarks")).toContainText("software adapter");
-});
+test(
+  "nanoGPT trains on WebGPU, whose software adapter is labelled and is not the default",
+  LONG,
+  async ({ ide, page }) => {
+    await ide.visit();
+    await expect(page.getByRole("contentinfo")).toContainText("software adapter, so scripts run on the CPU");
+    await page.getByLabel("Device").selectOption({ label: "WebGPU (software)" });
+    await expect(page.getByTestId("device")).toContainText(/^webgpu: .*\(software adapter\)/);
+    await trainTinyGpt(ide, /@group|struct|enable|fn /, ["+ SDPA", "+ compile", "+ float16"]);
+    await expect(await ide.show("Benchmarks")).toContainText("software adapter");
+  },
+);
 
 test("without WebGPU it says so, and nanoGPT trains on the CPU", async ({ playwright, launchOptions, site }) => {
   const browser = await playwright.chromium.launch({ ...launchOptions, args: ["--disable-features=WebGPUService"] });

@@ -1,15 +1,25 @@
 import { availableParallelism } from "node:os";
+import { parseArgs } from "node:util";
 import { ensureChromium, offerSoftwareAdapter } from "./support/chromium.ts";
 import { runCommand } from "./support/cli.ts";
 import { conclude, runSteps } from "./support/steps.ts";
 
-await runCommand("Usage: npm test\n\nRuns lint, types, unit tests and browser tests.", async () => {
+const USAGE = `Usage: npm test [-- --long]
+
+Runs lint, types, unit tests and browser tests. With --long, runs the tests that this leaves out for their time.`;
+
+await runCommand(USAGE, async () => {
+  const { long } = parseArgs({ options: { long: { type: "boolean" } } }).values;
   process.env.CHROMIUM_PATH = await ensureChromium();
   // Unit tests get the same adapter on every machine.
   await offerSoftwareAdapter("VK_ICD_FILENAMES");
   const cores = Math.min(availableParallelism(), 8);
   // The browser tests wait much of the time, so the others run beside them.
-  const others = ["lint", "types", `test:unit -- --maxWorkers=${cores}`];
-  const commands = ["test:e2e", ...others].map((script) => `npm run --silent ${script}`);
+  const scripts = [
+    `test:e2e -- ${long ? "--grep" : "--grep-invert"} @long`,
+    ...(long ? [] : ["lint", "types"]),
+    `test:unit -- --project=${long ? "long" : "quick"} --maxWorkers=${cores}`,
+  ];
+  const commands = scripts.map((script) => `npm run --silent ${script}`);
   return conclude(await runSteps(commands, 2));
 });

@@ -15,3 +15,14 @@ export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Cei
   const compute = flops / seconds / ceilings.flopsPerSecond;
   return memory >= compute ? { share: memory, bound: "memory" } : { share: compute, bound: "compute" };
 }
+
+/** Half precision passes the float32 ceiling by right, so only float32 products count. */
+export function beatsCeiling(
+  kernel: KernelArtifact,
+  usage: Usage | undefined,
+  ceilings: Ceilings | undefined,
+): boolean {
+  const isPlain = kernel.kind === "matmul" && kernel.interface?.tensors.every(({ dtype }) => dtype === "float32");
+  const reached = attainment(kernel, usage, ceilings);
+  return Boolean(isPlain && reached?.bound === "compute" && reached.share > 1.25 && usage && usage.milliseconds >= 1);
+}

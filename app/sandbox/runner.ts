@@ -8,6 +8,8 @@ import {
   type Report,
   type RunJob,
 } from "../../engine/protocol/index.ts";
+import { latestUsage } from "../analysis/catalog.ts";
+import { beatsCeiling } from "../analysis/roofline.ts";
 import { PYTHON_CAN_WAIT } from "../python/load.ts";
 import { numberLines } from "../python/script.ts";
 import { type DataFile, entryOf, LANGUAGES, languageOf, type ProjectDocument } from "../share/document.ts";
@@ -15,6 +17,7 @@ import { keepPythonOffline } from "../shell/offline.ts";
 import { applyReports } from "../store/apply-reports.ts";
 import { refreshDataFiles } from "../store/data-files.ts";
 import {
+  ceilingsOf,
   chooseDevice,
   isSizedByMeasure,
   NO_JSPI,
@@ -26,7 +29,7 @@ import { notify } from "../store/notices.ts";
 import { argumentsOf, currentLanguage, type ProjectState, useProject } from "../store/project.ts";
 import { IDLE_RACE, useRace } from "../store/race.ts";
 import { keepOwnResults } from "../store/results.ts";
-import { EMPTY_RUN, usePreviousRun, useRun } from "../store/run.ts";
+import { EMPTY_RUN, type Run, usePreviousRun, useRun } from "../store/run.ts";
 import { carrySelection, select } from "../store/selection.ts";
 import { useShownPlan } from "../store/shown-plan.ts";
 import { IDLE_SPEEDUP, useSpeedup } from "../store/speedup.ts";
@@ -167,11 +170,18 @@ export function measureCeilings(device: DeviceReport): Promise<boolean> {
   return ended;
 }
 
+/** Whether the ceilings were measured at a busy moment, as the run's own kernels show. */
+function hasLowCeilings({ device, programs, profiles }: Run): boolean {
+  const [usage, ceilings] = [latestUsage(profiles), device ? ceilingsOf(device) : undefined];
+  return programs.some(({ kernels }) => kernels.some((kernel) => beatsCeiling(kernel, usage.get(kernel.id), ceilings)));
+}
+
 export function stop(): void {
   release();
   leaveRoom().catch(() => undefined);
-  const { device, programs } = useRun.getState();
-  if (device && programs.length > 0 && !recallCeilings(device)) void measureCeilings(device);
+  const last = useRun.getState();
+  const { device, programs } = last;
+  if (device && programs.length > 0 && (!recallCeilings(device) || hasLowCeilings(last))) void measureCeilings(device);
   else warmUp();
 }
 

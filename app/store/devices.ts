@@ -63,7 +63,13 @@ export const describeDevice = (device: DeviceReport): string =>
 
 const keyOf = (device: DeviceReport): string => `brazier.ceilings.${engineVersion} ${describeDevice(device)}`;
 
-export function recordCeilings(device: DeviceReport, ceilings: Ceilings): void {
+/** A busy machine only ever measures too low, so the best stands. */
+export function recordCeilings(device: DeviceReport, { flopsPerSecond, bytesPerSecond }: Ceilings): void {
+  const known = ceilingsOf(device);
+  const ceilings = {
+    flopsPerSecond: Math.max(flopsPerSecond, known?.flopsPerSecond ?? 0),
+    bytesPerSecond: Math.max(bytesPerSecond, known?.bytesPerSecond ?? 0),
+  };
   writeStored(keyOf(device), ceilings);
   useDevices.setState((state) => ({ ceilings: { ...state.ceilings, [keyOf(device)]: ceilings } }));
 }

@@ -18,6 +18,10 @@ export const FRESH = { tag: "@fresh" };
 /** A fresh profile in which the TypeScript compiler runs too. It takes seconds to start, so others go without. */
 export const TYPE_CHECKED = { tag: ["@fresh", "@type-checked"] };
 
+/** `npm test` leaves it to `npm test -- --long`. */
+export const LONG = { tag: "@long" };
+export const FRESH_AND_LONG = { tag: ["@fresh", "@long"] };
+
 interface Allowances {
   /** Console errors that the test provokes. */
   readonly errors: RegExp[];

@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import type { GraphArtifact, NodeArtifact, ProgramArtifact } from "../../../engine/protocol/index.ts";
 import { sitesOf } from "../../analysis/catalog.ts";
-import { unique } from "../../analysis/collections.ts";
+import { groupBy, unique } from "../../analysis/collections.ts";
 import { useCatalog } from "../../store/run.ts";
 import { select } from "../../store/selection.ts";
 import { formatTime, plural } from "../../ui/format.ts";
@@ -82,18 +82,23 @@ export function BoxDetails({ program, graph, box, node, onToggle }: BoxProps): R
       {unique(calls.flatMap((call) => program.calls[call]?.remarks ?? [])).map((remark) => (
         <p key={remark}>{remark}</p>
       ))}
-      {refusals.slice(0, 20).map(({ kernels, reason }, index) => {
-        const kernel = kernels[0] === id ? kernels[1] : kernels[0];
-        return (
-          <p key={index}>
-            <span className="muted">Not fused with</span>{" "}
-            <button type="button" className="link inline" onClick={() => select({ kind: "kernel", kernel })}>
-              {catalog.kernels.get(kernel)?.kernel.name}
-            </button>
-            : {reason}
-          </p>
-        );
-      })}
+      {[...groupBy(refusals.slice(0, 20), ({ reason }) => reason)].map(([reason, group]) => (
+        <p key={reason}>
+          <span className="muted">Not fused with</span>
+          {group.map(({ kernels }, index) => {
+            const kernel = kernels[0] === id ? kernels[1] : kernels[0];
+            return (
+              <span key={kernel}>
+                {index > 0 ? ", " : " "}
+                <button type="button" className="link inline" onClick={() => select({ kind: "kernel", kernel })}>
+                  {catalog.kernels.get(kernel)?.kernel.name}
+                </button>
+              </span>
+            );
+          })}
+          : {reason}
+        </p>
+      ))}
     </>
   );
 }

@@ -8,8 +8,15 @@ import { useFocus, useSelection } from "../../store/selection.ts";
 import { Empty, Select } from "../../ui/controls.tsx";
 import { GraphView } from "./graph-view.tsx";
 
-const stageName = ({ phase, stage }: GraphArtifact): string =>
-  stage === "captured" || stage === phase ? stage : `${phase} · ${stage}`;
+/** A backward pass is built again where the gradients that it adds to change. */
+const namesakesOf = (graphs: readonly GraphArtifact[], { phase, stage }: GraphArtifact): GraphArtifact[] =>
+  graphs.filter((other) => other.phase === phase && other.stage === stage);
+
+function stageName(graph: GraphArtifact, all: readonly GraphArtifact[]): string {
+  const { phase, stage } = graph;
+  const copy = namesakesOf(all, graph).indexOf(graph);
+  return (stage === "captured" || stage === phase ? stage : `${phase} · ${stage}`) + (copy > 0 ? ` (${copy + 1})` : "");
+}
 
 function programName(program: ProgramArtifact, all: readonly ProgramArtifact[], catalog: Catalog): string {
   if (program.mode === "eager")
@@ -29,7 +36,7 @@ export default function GraphPanel(): ReactNode {
   const catalog = useCatalog();
   const focus = useFocus();
   const { selection, source } = useSelection();
-  const [choice, setChoice] = useState({ program: -1, stage: "fused", phase: "forward" });
+  const [choice, setChoice] = useState({ program: -1, stage: "fused", phase: "forward", copy: 0 });
   // Eager operators have graphs too, but there are hundreds: they are listed only when nothing was compiled.
   const programs = useMemo(() => {
     const all = [...catalog.programs.values()].filter(({ graphs }) => graphs.length > 0);
@@ -47,7 +54,9 @@ export default function GraphPanel(): ReactNode {
       const kernel =
         selection?.kind === "kernel" ? program.kernels.find(({ id }) => id === selection.kernel) : undefined;
       const { stage, phase } = (selection?.kind === "nodes" && program.graphs[selection.graph]) || choice;
-      setChoice({ program: program.program, stage, phase: kernel?.phase ?? phase });
+      const drawn = program.graphs.filter((graph) => graph.stage === stage && graph.phase === kernel?.phase);
+      const copy = drawn.findIndex(({ nodes }) => nodes.some(({ kernels }) => kernel && kernels?.includes(kernel.id)));
+      setChoice({ program: program.program, stage, phase: kernel?.phase ?? phase, copy: Math.max(0, copy) });
     }
   }
 
@@ -60,7 +69,8 @@ export default function GraphPanel(): ReactNode {
   }
   const { graphs, program: number } = program;
   const staged = graphs.filter(({ stage }) => stage === choice.stage);
-  const index = Math.max(0, graphs.indexOf(staged.find(({ phase }) => phase === choice.phase) ?? staged[0]));
+  const phased = staged.filter(({ phase }) => phase === choice.phase);
+  const index = Math.max(0, graphs.indexOf(phased[choice.copy] ?? phased[0] ?? staged[0]));
   return (
     <>
       <div className="bar">
@@ -73,8 +83,15 @@ export default function GraphPanel(): ReactNode {
         <Select
           label="Stage"
           value={graphs[index]}
-          options={graphs.map((graph) => [graph, stageName(graph)])}
-          onChange={({ stage, phase }) => setChoice({ program: number, stage, phase })}
+          options={graphs.map((graph) => [graph, stageName(graph, graphs)])}
+          onChange={(graph) =>
+            setChoice({
+              program: number,
+              stage: graph.stage,
+              phase: graph.phase,
+              copy: namesakesOf(graphs, graph).indexOf(graph),
+            })
+          }
         />
       </div>
       <GraphView key={number} program={program} index={index} />
