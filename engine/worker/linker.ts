@@ -40,8 +40,8 @@ function reject(message: string, site: Site): never {
   throw error;
 }
 
-/** Gives the URL of each module, by its name. */
-export function link(script: Script, libraries: Libraries): Map<string, string> {
+/** Gives the URL of each module by its name. */
+export function link(script: Script, libraries: Libraries): ReadonlyMap<string, string> {
   const urls = new Map(Object.entries(libraries).map(([name, library]) => [name, urlOf(facade(name, library), name)]));
   for (const { name: file, pieces, imports } of script.modules) {
     const targets = imports.map(({ specifier, names, line }) => {
