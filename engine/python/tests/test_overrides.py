@@ -4,6 +4,7 @@ import copy
 import threading
 from array import array
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -72,6 +73,7 @@ torch.mean(Diagonal(4, 2.0)), torch.add(x, Diagonal(3, 2.0)), torch.mul(Diagonal
 torch.sum(Diagonal(4, 2.0))  # fails
 torch.sin(x), under(Swapping(), lambda: torch.sin(x) + x), torch.sin(x)
 data = array("f", [1, 2, 3]); t = torch.frombuffer(data, dtype=torch.float32); data[0] = 7; t[2] = 9; t + 0, list(data)
+a = np.arange(6, dtype="uint16"); t = torch.from_numpy(a[::2]); a[2] = 65535; t.long(), torch.tensor(a.astype("uint32")).long(), x[a[:2]]
 data = bytearray(16); t = torch.frombuffer(data, dtype=torch.complex64); t += 1j; list(data)
 """
 
@@ -79,7 +81,20 @@ data = bytearray(16); t = torch.frombuffer(data, dtype=torch.complex64); t += 1j
 @pytest.mark.parametrize("source", SUBCLASSES.strip().splitlines())
 def test_subclasses(source, evaluates_like_pytorch):
     for _ in range(2):
-        evaluates_like_pytorch(source, globals() | {"x": torch.randn(3, 3), "F": F, "copy": copy, "array": array})
+        evaluates_like_pytorch(
+            source, globals() | {"x": torch.randn(3, 3), "F": F, "copy": copy, "array": array, "np": np}
+        )
+
+
+@pytest.mark.brazier
+def test_a_view_as_another_dtype_is_never_stale():
+    x = torch.ones(2)
+    bits = x.view(torch.int32)
+    assert (bits >> 23).tolist() == [127, 127]
+    x.zero_()
+    with pytest.raises(RuntimeError, match="take the view again"):
+        bits[0] + 1
+    assert x.view(torch.int32).tolist() == [0, 0]
 
 
 def test_each_thread_has_its_own_modes(like_pytorch):

@@ -9,3 +9,7 @@ from .overrides import plain_subclasses
 __getattr__ = absent(__name__)
 
 DisableTorchFunction = DisableTorchFunctionSubclass = plain_subclasses
+
+
+def _get_tracing_state() -> None:
+    """A traced function is not told so."""

@@ -24,14 +24,30 @@ def absent(module: str) -> Callable[[str], Any]:
     return find
 
 
-class _PassingImports(Loader):
-    """Parts of PyTorch that scripts import and then seldom use. Each is empty, so any use of one names it."""
+def also_at(module: str, *submodules: str) -> None:
+    """Lets a module be imported under the names of the parts that PyTorch has cut it into."""
+    vars(sys.modules[module]).setdefault("__path__", [])
+    sys.modules.update({f"{module}.{name}": sys.modules[module] for name in submodules})
 
-    # Every GPU is "cuda" here, so these only say that they have no device.
-    DEVICES = frozenset(("torch.mps", "torch.xpu"))
-    NAMES = DEVICES | frozenset(
+
+# Every GPU is "cuda" here.
+_NO_DEVICE = {"is_available": lambda: False, "device_count": lambda: 0, "manual_seed": lambda seed: None}
+# What has an answer although its module is absent.
+_IN_PASSING: dict[str, dict[str, Any]] = {
+    "torch.mps": _NO_DEVICE,
+    "torch.xpu": _NO_DEVICE,
+    "torch.fx": {"wrap": lambda function: function},
+    "torch.onnx": {"is_in_onnx_export": lambda: False},
+    "torch._logging": {"set_logs": lambda **levels: None},
+}
+
+
+class _PassingImports(Loader):
+    """Parts of PyTorch that scripts import and then seldom use. Any real use of one names it."""
+
+    NAMES = frozenset(_IN_PASSING) | frozenset(
         f"torch.{name}"
-        for name in """fx hub library nested onnx utils.cpp_extension utils.model_zoo distributed.checkpoint
+        for name in """library nested utils.cpp_extension distributed.checkpoint
         distributed.device_mesh distributed.fsdp distributed.tensor""".split()
     )
 
@@ -40,8 +56,7 @@ class _PassingImports(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = absent(module.__name__)
-        if module.__name__ in self.DEVICES:
-            vars(module).update(is_available=lambda: False, device_count=lambda: 0, manual_seed=lambda seed: None)
+        vars(module).update(_IN_PASSING.get(module.__name__, {}))
 
 
 sys.meta_path.append(_PassingImports())

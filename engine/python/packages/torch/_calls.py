@@ -32,6 +32,7 @@ from ._link import (
     tensor_classes,
     wrap,
 )
+from ._old_forms import modern_form
 from ._origins import latest_sites
 from ._sharing import Share, share_with
 from ._types import Size, TensorType, defaults, device, dtype, memory_format, strided, tensor_type
@@ -197,8 +198,10 @@ def _first_call(
     if any(isinstance(arg, complex) for arg in (*args, *kwargs.values())):
         named = {name: _as_tensor(value, tensors) for name, value in kwargs.items()}
         return operator(path)(*(_as_tensor(arg, tensors) for arg in args), **named)
-    out = kwargs.get("out")
-    repeats = out is None and not state.mode.settings.transforms and _UNKNOWN not in key
+    if modern := modern_form(path, args, kwargs):
+        return operator(path)(*modern[0], **modern[1])
+    out, reinterprets = kwargs.get("out"), path == ".view" and dtype in map(type, (*args, *kwargs.values()))
+    repeats = out is None and not reinterprets and not state.mode.settings.transforms and _UNKNOWN not in key
     learns = None if not repeats else "numbers" if _WHOLE in key else "floats"
     try:
         arguments = Tagged([_with_lists(args), _for_engine(path, kwargs)])
@@ -213,6 +216,8 @@ def _first_call(
         number, waits, takes_floats, results = template
         _remember(key, floats, Template(number, waits, takes_floats, results, shape))
     result = _adopt(result, iter(sources), tensors)
+    if reinterprets:
+        _sharing.guard_copy(result, args[0])
     result = shape(result) if fields else result
     return result if out is None else _write_into(path, out, result)
 

@@ -122,8 +122,6 @@ def tensor(
         with plain_subclasses():
             made = data.detach().to(device=device, dtype=kind, copy=True)
     elif _is_array(data):
-        if kind is not None and data.dtype.kind == "u" and data.dtype.itemsize > 1:
-            data = data.astype("int64")
         made = _sharing.copy_array(data).to(device=place, dtype=kind)
     else:
         flat = _Flattened(data)

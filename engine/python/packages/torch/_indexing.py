@@ -63,8 +63,6 @@ def _parse(index: Any) -> Any:
     if isinstance(index, int):
         return index
     if (isinstance(index, Sequence) and not isinstance(index, str)) or hasattr(index, "__array__"):
-        if getattr(getattr(index, "dtype", None), "kind", "") == "u" and index.dtype.itemsize > 1:
-            index = index.astype("int64")
         made = tensor(index, device="cpu")
         return made if _is_mask(made) else made.to(int64)
     if hasattr(index, "__index__"):

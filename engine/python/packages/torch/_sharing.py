@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _VIEWS = frozenset("select slice narrow unsqueeze squeeze view permute transpose t expand detach unbind split".split())
 # Of a larger array, only the part that a tensor covers is compared.
 _WHOLE_BYTES = 1 << 16
+_WIDENED = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
 
 
 class Share:
@@ -49,12 +50,24 @@ class Mirror:
 
     def __init__(self, tensor: Tensor, start: int, owner: Any, first_byte: int, count: int) -> None:
         self.row: Tensor = request("rowOf", tensor, start, count)
-        self.start, self.count, self.size = start, count, tensor.dtype.itemsize
+        self.start, self.count, self.size = start, count, self._element_bytes(owner)
         # The array or the buffer that owns the memory. No view of an array is kept, so its count of references tells
         # who else has one.
         self.owner = owner
         self.first_byte = first_byte
         self.seen = bytearray(self.memory())
+        self._follow(tensor)
+
+    def _element_bytes(self, owner: Any) -> int:
+        return self.row.dtype.itemsize
+
+    def _upload(self, data: memoryview) -> Tensor:
+        return upload(data, [len(data) // self.size], self.row.dtype, "cpu")
+
+    def _download(self, row: Tensor) -> memoryview:
+        return request("read", row, "an array shares its elements")
+
+    def _follow(self, tensor: Tensor) -> None:
         self.version = self._version_now()
         share = tensor._share = tensor._share or Share()
         share.mirrors += (self,)
@@ -86,7 +99,7 @@ class Mirror:
         if first >= end or self.seen.startswith(now, part.start):
             return
         self.seen[part] = now
-        values = upload(now, [end - first], self.row.dtype, "cpu")
+        values = self._upload(now)
         request("call", "copy_", Tagged([[request("rowOf", self.row, self.start + first, end - first), values]]), None)
         self.version = self._version_now()
 
@@ -94,7 +107,44 @@ class Mirror:
         if first < end:
             part = slice(first * self.size, end * self.size)
             row = request("rowOf", self.row, self.start + first, end - first)
-            self.seen[part] = self.memory()[part] = request("read", row, "an array shares its elements")
+            self.seen[part] = self.memory()[part] = self._download(row)
+
+
+class WideningMirror(Mirror):
+    """For an array of unsigned integers, which the tensor holds in a wider dtype."""
+
+    def __init__(self, tensor: Tensor, unsigned: Any, *memory: Any) -> None:
+        self.unsigned = unsigned
+        super().__init__(tensor, 0, *memory)
+
+    def _element_bytes(self, owner: Any) -> int:
+        return self.unsigned.itemsize
+
+    def _upload(self, data: memoryview) -> Tensor:
+        return copy_array(sys.modules["numpy"].frombuffer(data, self.unsigned))
+
+    def _download(self, row: Tensor) -> memoryview:
+        return _read_array(row).astype(self.unsigned).view("u1").data
+
+
+class _CopyGuard(Mirror):
+    """What `view(dtype)` gives is a copy, which must not be used once its source has changed."""
+
+    def __init__(self, copy: Tensor, source: Tensor) -> None:
+        self.row, self.owner = source, None
+        self.start = self.count = self.size = 0
+        self._follow(copy)
+        self._copied = self.version
+
+    def push(self, first: int, end: int) -> None:
+        if self._version_now() != self._copied:
+            raise RuntimeError("view(dtype) gave a copy, and its source has been written since: take the view again")
+
+
+def guard_copy(copy: Tensor, source: Tensor) -> None:
+    is_alias = copy is source or (copy._share is not None and copy._share is source._share)
+    if not (is_alias or state.mode.settings.transforms or state.mode.settings.traces):
+        _CopyGuard(copy, source)
 
 
 Watched = list[tuple[Mirror, int, int]]
@@ -143,10 +193,9 @@ def after_call(watched: Watched) -> None:
 
 
 def dtype_of(array: Any) -> dtype:
-    kind = DTYPES.get(array.dtype.name)
+    kind = DTYPES.get(_WIDENED.get(array.dtype.name, array.dtype.name))
     if kind is None or not kind._code:
-        supported = "complex128, complex64, float64, float32, float16, int64, int32, int16, int8, uint8 and bool"
-        raise TypeError(f"can't convert np.ndarray of type numpy.{array.dtype.name}. The only types are: {supported}.")
+        raise TypeError(f"can't convert np.ndarray of type numpy.{array.dtype.name}: a tensor holds numbers or bools")
     if not array.dtype.isnative:
         raise ValueError("given numpy array has byte order different from the native byte order")
     return kind
@@ -157,7 +206,9 @@ def copy_array(array: Any) -> Tensor:
 
     array = numpy.asarray(array)
     kind = dtype_of(array)
-    return upload(numpy.ascontiguousarray(array).reshape(-1).view("u1").data, array.shape, kind, "cpu")
+    if array.dtype.name == "uint64" and array.max(initial=0) >= 2**63:
+        raise TypeError("can't convert np.ndarray of type numpy.uint64 with a value that int64 cannot hold")
+    return upload(numpy.ascontiguousarray(array, kind._name).reshape(-1).view("u1").data, array.shape, kind, "cpu")
 
 
 def from_numpy(ndarray: Any) -> Tensor:
@@ -176,20 +227,24 @@ def from_numpy(ndarray: Any) -> Tensor:
     owner = ndarray
     while isinstance(owner.base, numpy.ndarray):
         owner = owner.base
-    is_regular = all(step % kind.itemsize == 0 for step in ndarray.strides) and not owner.dtype.hasobject
+    size = ndarray.itemsize
+    is_regular = all(step % size == 0 for step in ndarray.strides) and not owner.dtype.hasobject
     if not (
         ndarray.size and ndarray.flags.writeable and is_regular and numpy.may_share_memory(owner.ravel("K"), owner)
     ):
         return copy_array(ndarray)
     first_byte = ndarray.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
-    strides = [abs(step) // kind.itemsize for step in ndarray.strides]
-    count = 1 + sum((size - 1) * step for size, step in zip(ndarray.shape, strides, strict=True))
+    strides = [abs(step) // size for step in ndarray.strides]
+    count = 1 + sum((length - 1) * step for length, step in zip(ndarray.shape, strides, strict=True))
     if ndarray.flags.c_contiguous:
         tensor = copy_array(ndarray)
     else:
-        memory = owner.ravel("K").view("u1")[first_byte : first_byte + count * kind.itemsize]
-        tensor = request("withLayout", upload(memory.data, [count], kind, "cpu"), ndarray.shape, strides, 0)
-    Mirror(tensor, 0, owner, first_byte, count)
+        memory = owner.ravel("K").view("u1")[first_byte : first_byte + count * size]
+        tensor = request("withLayout", copy_array(memory.view(ndarray.dtype)), ndarray.shape, strides, 0)
+    if ndarray.dtype.name in _WIDENED:
+        WideningMirror(tensor, ndarray.dtype, owner, first_byte, count)
+    else:
+        Mirror(tensor, 0, owner, first_byte, count)
     return tensor
 
 
@@ -212,7 +267,9 @@ def to_numpy(tensor: Tensor) -> Any:
     before_use([tensor])
     first = request("offsetOf", tensor)
     mirrors = tensor._share.mirrors if tensor._share else ()
-    mirror = next((m for m in mirrors if m.start <= first and first + kind.span <= m.start + m.count), None)
+    mirror = next(
+        (m for m in mirrors if type(m) is Mirror and m.start <= first and first + kind.span <= m.start + m.count), None
+    )
     if mirror is None:
         # A second part stands for all of the storage, so that the rows of a tensor do not get one each.
         start, count = (0, request("storageOf", tensor)[1]) if mirrors else (first, kind.span)

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._absent import absent
+from torch._absent import absent, also_at
 from torch.utils.data import Dataset
 
 from .transforms import Compose, ToTensor
@@ -254,3 +254,6 @@ class FakeData(VisionDataset):
 
     def __len__(self) -> int:
         return self.size
+
+
+also_at(__name__, "cifar", "folder", "mnist", "vision")

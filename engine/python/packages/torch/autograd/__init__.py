@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from .. import _sharing
-from .._absent import absent
+from .._absent import absent, also_at
 from .._link import request, state
 from .._modes import Block, enable_grad, inference_mode, no_grad, set_grad_enabled
 from .._tensor import Tensor
@@ -166,3 +166,6 @@ def __getattr__(name: str) -> Any:
 
         return getattr(_gradcheck, name)
     return absent(__name__)(name)
+
+
+also_at(__name__, "grad_mode", "variable")

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from .._absent import absent
 from .._link import Function, Remote, post, request
 from .._tensor import Tensor
 from ..generated.functions import view_as_complex, view_as_real
 from ..utils.hooks import RemovableHandle
+
+__getattr__ = absent(__name__)
 
 # PyTorch names a node after the last operator that a function is made of.
 _NAMES = {"Linear": "Addmm", "Matmul": "Mm", "CrossEntropy": "NllLoss", "Type": "ToCopy", "Reshape": "View"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from .._absent import also_at
 from .._tensor import Tensor
 from ..utils._pytree import tree_map
 from .modules.module import Module
@@ -38,3 +39,6 @@ class DistributedDataParallel(DataParallel):
 def data_parallel(module: Module, inputs: Any, device_ids: Any = None, **options: Any) -> Any:
     given = inputs if isinstance(inputs, tuple) else (inputs,)
     return DataParallel(module, device_ids)(*given, **options.get("module_kwargs") or {})
+
+
+also_at(__name__, "data_parallel", "distributed")

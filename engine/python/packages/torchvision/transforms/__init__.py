@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -137,6 +138,23 @@ class RandomApply(_Transform):
 
     def forward(self, img: Any) -> Any:
         return img if self.p < _uniform(0, 1) else Compose(self.transforms)(img)
+
+
+class RandomChoice(_Transform):
+    transforms: Any
+    p: Any = None
+
+    def forward(self, img: Any) -> Any:
+        return random.choices(self.transforms, self.p)[0](img)
+
+
+class GaussianBlur(_Transform):
+    kernel_size: Any
+    sigma: Any = (0.1, 2.0)
+
+    def forward(self, img: Any) -> Any:
+        low, high = self.sigma if isinstance(self.sigma, Sequence) else (self.sigma, self.sigma)
+        return F.gaussian_blur(img, self.kernel_size, _uniform(low, high))
 
 
 class RandomHorizontalFlip(_Transform):

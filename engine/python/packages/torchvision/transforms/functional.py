@@ -244,6 +244,26 @@ def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
 to_grayscale = rgb_to_grayscale
 
 
+def gaussian_blur(img: Any, kernel_size: Any, sigma: Any = None) -> Any:
+    """Both are one number, or one for the width and one for the height."""
+    sizes = pair(kernel_size)
+    if any(size <= 0 or size % 2 == 0 for size in sizes):
+        raise ValueError(f"kernel_size should have odd and positive integers. Got {kernel_size}")
+    spreads = (
+        [size * 0.15 + 0.35 for size in sizes] if sigma is None else sigma if isinstance(sigma, Sequence) else [sigma]
+    )
+
+    def blur(x: Tensor) -> Tensor:
+        across, down = (
+            (-0.5 * ((torch.arange(size).to(x) - size // 2) / spread) ** 2).softmax(0)
+            for size, spread in zip(sizes, (spreads[0], spreads[-1]), strict=True)
+        )
+        planes = F.pad(x.reshape(-1, 1, *x.shape[-2:]), [size // 2 for size in sizes for _ in "ab"], "reflect")
+        return F.conv2d(planes, down.outer(across)[None, None]).view(x.shape)
+
+    return _on_pixels(img, lambda pixels: _on_floats(pixels, blur))
+
+
 def _blend(img: Any, factor: float, enhancer: str, ground: Callable[[], Any]) -> Any:
     if isinstance(img, Tensor):
         return (factor * img + (1 - factor) * ground()).clamp(0, 1 if img.is_floating_point() else 255).to(img.dtype)

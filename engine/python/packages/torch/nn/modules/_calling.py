@@ -90,13 +90,22 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
         elif (replaced := hook(module, args)) is not None:
             args = as_tuple(replaced)
 
-    def run(inputs: tuple[Any, ...]) -> Any:
-        result = module.forward(*inputs, **kwargs)
-        for key, hook in [*global_forward_hooks.items(), *module._forward_hooks.items()]:
+    def show(hooks: list[tuple[int, Hook]], inputs: tuple[Any, ...], result: Any) -> Any:
+        for key, hook in hooks:
             named = (kwargs,) if key in module._hooks_with_kwargs else ()
             replaced = hook(module, inputs, *named, result)
             result = result if replaced is None else replaced
         return result
+
+    def run(inputs: tuple[Any, ...]) -> Any:
+        try:
+            result = module.forward(*inputs, **kwargs)
+        except Exception:
+            show(
+                [each for each in module._forward_hooks.items() if each[0] in module._hooks_always_called], inputs, None
+            )
+            raise
+        return show([*global_forward_hooks.items(), *module._forward_hooks.items()], inputs, result)
 
     if state.mode.settings.grad and (module._backward_hooks or module._backward_pre_hooks):
         return _with_backward_hooks(module, args, run)

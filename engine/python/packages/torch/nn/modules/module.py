@@ -57,10 +57,11 @@ class Module(Stateful):
     _backward_hooks: dict[int, Hook]
     _backward_pre_hooks: dict[int, Hook]
     _hooks_with_kwargs: set[int]
+    _hooks_always_called: set[int]
 
     def __init__(self) -> None:
         self.__dict__.update(training=True, _parameters={}, _buffers={}, _modules={}, _compiled_call_impl=None)
-        self.__dict__.update(_non_persistent_buffers_set=set(), _hooks_with_kwargs=set())
+        self.__dict__.update(_non_persistent_buffers_set=set(), _hooks_with_kwargs=set(), _hooks_always_called=set())
         self.__dict__.update((name, OrderedDict()) for name in _HOOK_TABLES)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -115,9 +116,14 @@ class Module(Stateful):
         """Calls `hook(module, args)` before `forward`. It may return other arguments."""
         return self._add_forward_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
 
-    def register_forward_hook(self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False) -> RemovableHandle:
-        """Calls `hook(module, args, output)` after `forward`. It may return another output."""
-        return self._add_forward_hook(self._forward_hooks, hook, prepend, with_kwargs)
+    def register_forward_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args, output)` after `forward`, with `always_call` also if that raises. It may return another output."""
+        handle = self._add_forward_hook(self._forward_hooks, hook, prepend, with_kwargs)
+        if always_call:
+            self._hooks_always_called.add(handle.id)
+        return handle
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Calls `hook(module, grad_output)` when the outputs' gradients arrive. It may return others."""

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..._absent import absent
+from ..._absent import absent, also_at
 from ..._tensor import Tensor
 from ...generated.functions import cat
 from ...random import fork_rng
 from . import rnn
-from ._norms import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
+from ._norms import SpectralNorm, WeightNorm, remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from .clip_grad import clip_grad_norm, clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
 from .fusion import fuse_conv_bn_eval, fuse_conv_bn_weights, fuse_linear_bn_eval, fuse_linear_bn_weights
 
 __all__ = [
+    "SpectralNorm",
+    "WeightNorm",
     "clip_grad_norm",
     "clip_grad_norm_",
     "clip_grad_value_",
@@ -66,3 +68,5 @@ def _converter(rank: int) -> Any:
 
 
 convert_conv2d_weight_memory_format, convert_conv3d_weight_memory_format = _converter(2), _converter(3)
+
+also_at(__name__, "convert_parameters", "spectral_norm", "weight_norm")
