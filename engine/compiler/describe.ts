@@ -3,7 +3,15 @@ import type { GraphArtifact, KernelArtifact, NodeArtifact, Phase } from "../core
 import { memoize } from "../core/cache.ts";
 import { ELEMENT_BYTES } from "../core/dtype.ts";
 import { printAttributes, printType } from "../ir/graph.ts";
-import { type Kernel, type Listing, loopsOf, type Operand, productFlops, resolveExtent } from "../ir/kernel.ts";
+import {
+  isProduct,
+  type Kernel,
+  type Listing,
+  loopsOf,
+  type Operand,
+  productFlops,
+  resolveExtent,
+} from "../ir/kernel.ts";
 import { printKernel } from "../ir/loop-printer.ts";
 import { axisMasks, type Extent, roleMask } from "../ir/loop.ts";
 import type { Plan, PlanStep } from "../ir/plan.ts";
@@ -89,7 +97,7 @@ export function measure(kernel: Kernel, sizes: readonly number[]): { bytes: numb
         );
         const elements = dynamic === undefined ? Math.min(points(masks[ref]), span) : points(masks[ref]);
         touch(`${instruction.op} ${instruction.buffer} ${size(offset)}`, instruction.buffer, elements);
-      } else if (ARITHMETIC.has(instruction.op) && kernel.kind !== "matmul") {
+      } else if (ARITHMETIC.has(instruction.op) && !isProduct(kernel)) {
         flops += points(masks[ref] | (instruction.op === "reduce" ? roleMask(loop, "reduce") : 0));
       }
     });

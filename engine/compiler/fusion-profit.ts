@@ -1,9 +1,10 @@
 /** Whether a legal fusion is also allowed by the device, and likely to pay. */
 import * as S from "../core/size.ts";
 import { axisMasks, roleMask, sweepsBefore } from "../ir/loop.ts";
+import { operandReductions } from "../ir/operand-reductions.ts";
 import type { Target } from "../backend/runtime/backend.ts";
 import type { Refusal } from "./merge-loops.ts";
-import { accessesOf, type LoopStage } from "./stage.ts";
+import { accessesOf, extentOf, type LoopStage } from "./stage.ts";
 
 /** Past this, shaders build slowly and run out of registers. An epilogue is repeated for each output of a thread. */
 const MAX_INSTRUCTIONS = { pointwise: 400, reduction: 300, matmul: 120 };
@@ -22,6 +23,25 @@ function starvesGpu(stage: LoopStage): boolean {
   return readsRows ? length > 8192 && rows < 256 : length > 256 && rows < 16384;
 }
 
+/** Each workgroup computes the norm again, and keeps the vector in its memory. */
+const NORM = { depth: 3072, results: 16384 };
+/** A thinner product has no tiles in which to add up an operand. */
+const LEAST_SIDE = 16;
+
+function objectionToSums(stage: LoopStage, target: Target): Refusal | undefined {
+  const reductions = operandReductions(stage);
+  if (reductions === undefined) return undefined;
+  const [rows, columns, depth] = (["row", "column", "reduce"] as const).map((role) => extentOf(stage, role));
+  if (target.kind === "cpu") return "on the CPU, a product takes in no reduction";
+  if (!reductions) return "a product takes in only the norm of a vector, or the sum of an operand";
+  if (reductions.use === "total")
+    return Math.min(S.hint(rows), S.hint(columns)) < LEAST_SIDE
+      ? "the product is too thin to add up an operand"
+      : undefined;
+  const isSmall = typeof depth === "number" && depth % 4 === 0 && depth <= NORM.depth;
+  return isSmall && S.hint(S.mul(rows, columns)) <= NORM.results ? undefined : "the norm would be repeated too often";
+}
+
 export function objectionTo(stage: LoopStage, target: Target): Refusal | undefined {
   const buffers = new Set([...stage.reads, ...stage.writes]).size;
   if (buffers > target.maxBuffers)
@@ -31,5 +51,5 @@ export function objectionTo(stage: LoopStage, target: Target): Refusal | undefin
   if (target.kind === "gpu" && stage.kind === "reduction" && starvesGpu(stage)) {
     return "there are too few rows to fill the GPU, and only a separate reduction can be split";
   }
-  return undefined;
+  return stage.kind === "matmul" ? objectionToSums(stage, target) : undefined;
 }

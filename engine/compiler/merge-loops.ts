@@ -69,7 +69,8 @@ function align(loops: readonly [LoopStage, LoopStage], indices: readonly Index<S
   // One loop has axes that the other lacks: it must reduce over exactly those.
   const wide = loops[1 - alone];
   const isReduced = wide.axes.every(({ role }, axis) => (role === "reduce") === idle[1 - alone].includes(axis));
-  if (!isReduced)
+  // A product may take in a reduction over its depth, which then lacks the other operand's axes.
+  if (!isReduced && !(wide.kind === "matmul" && loops[alone].kind === "reduction"))
     return wide.kind === "matmul"
       ? OPERAND
       : "the result is broadcast, so fusing would compute it again for each reader";
@@ -78,19 +79,23 @@ function align(loops: readonly [LoopStage, LoopStage], indices: readonly Index<S
   return [...shared, ...idle[1 - alone].map((axis) => ({ extent: wide.axes[axis].extent, parts: partsOf(axis) }))];
 }
 
+const RANKS = { pointwise: 0, reduction: 1, matmul: 2 };
+
 function assignRoles(
   loops: readonly [LoopStage, LoopStage],
   pieces: readonly Piece[],
 ): (Piece & Axis<Size>)[] | Refusal {
-  const leader = loops[0].kind === "pointwise" && loops[1].kind !== "pointwise" ? 1 : 0;
+  const leader = RANKS[loops[1].kind] > RANKS[loops[0].kind] ? 1 : 0;
   const [lead, other] = [loops[leader], loops[1 - leader]];
   const axes: (Piece & Axis<Size>)[] = [];
   for (const piece of pieces) {
     const [own, theirs] = [piece.parts[leader], piece.parts[1 - leader]];
     if (!own) return "they reduce over different axes";
     const { role } = lead.axes[own.axis];
-    if (lead.kind === "matmul" && role === "reduce" && theirs) return OPERAND;
-    if (other.kind !== "pointwise" && (!theirs || other.axes[theirs.axis].role !== role))
+    const isDepth = role === "reduce";
+    if (other.kind === "pointwise") {
+      if (lead.kind === "matmul" && isDepth && theirs) return OPERAND;
+    } else if (theirs ? (other.axes[theirs.axis].role === "reduce") !== isDepth : lead.kind !== "matmul" || isDepth)
       return "they reduce over different axes";
     axes.push({ ...piece, role });
   }
@@ -129,9 +134,7 @@ export interface MergeRequest {
 export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRequest): LoopStage | Refusal {
   const loops = [first, second] as const;
   if (loops.some(scatters)) return "one of them scatters to positions that a tensor holds";
-  if (loops.some(({ kind }) => kind === "matmul") && loops.every(({ kind }) => kind !== "pointwise")) {
-    return "a matrix product fuses only with elementwise work";
-  }
+  if (first.kind === "matmul" && second.kind === "matmul") return "both are matrix products";
   if ([...second.writes].some((buffer) => first.writes.has(buffer))) return "both write to one tensor";
 
   const accessTo = ({ body }: LoopStage, op: Access["op"]): Access | undefined =>

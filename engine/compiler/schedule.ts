@@ -72,7 +72,45 @@ class Scheduler {
   fuse(): void {
     const groups = this.order.filter((group) => group !== undefined);
     for (const group of groups) while (this.fuseWithProducer(survivor(group)));
+    for (const group of this.target.kind === "gpu" ? groups : [])
+      if (!group.mergedInto && group.stage.kind === "reduction") this.fuseIntoProducts(group, group.stage);
     for (const group of groups) if (!group.mergedInto) this.fuseWithSibling(group);
+  }
+
+  /** A sum joins a product that reads the same tensor. A norm is computed again by each product that reads it. */
+  private fuseIntoProducts(group: Group, stage: LoopStage): void {
+    const summed = stage.body.flatMap((each) => (each.op === "reduce" ? [stage.body[each.x]] : []));
+    const [load] = summed;
+    for (const product of summed.length === 1 && load.op === "load" ? [...this.readersOf(load.buffer)] : []) {
+      const [first, second] = product.position < group.position ? [product, group] : [group, product];
+      const isApart = product.stage.kind === "matmul" && !second.before.has(first);
+      if (isApart && load.op === "load" && !this.tryMerge(first, second, load.buffer)) return;
+    }
+
+    const [through] = stage.writes;
+    const products = [...group.after];
+    const isTemporary = !this.outputs.has(through) && this.lowered.buffers[through].count !== undefined;
+    if (stage.writes.size > 1 || !isTemporary || products.length === 0) return;
+    const merged: LoopStage[] = [];
+    for (const { stage: product } of products) {
+      if (product.kind !== "matmul" || [...stage.reads].some((buffer) => product.writes.has(buffer))) return;
+      const both = mergeLoops(stage, product, {
+        through,
+        buffers: this.lowered.buffers,
+        isNeededElsewhere: () => false,
+      });
+      if (typeof both === "string" || objectionTo(both, this.target)) return;
+      merged.push(both);
+    }
+    products.forEach((product, index) => {
+      product.stage = merged[index];
+      product.before.delete(group);
+      for (const earlier of group.before) link(earlier, product);
+      for (const buffer of stage.reads) this.readersOf(buffer).add(product).delete(group);
+    });
+    for (const earlier of group.before) earlier.after.delete(group);
+    this.order[group.position] = undefined;
+    group.mergedInto = products[0];
   }
 
   private fuseWithProducer(consumer: Group): boolean {
@@ -115,6 +153,9 @@ class Scheduler {
   private tryMerge(first: Group, second: Group, through: number): Refusal | undefined {
     if (first.stage.kind === "template" || second.stage.kind === "template")
       return "one of them is a hand-tuned template";
+    const kinds = [first.stage.kind, second.stage.kind];
+    if (second.before.has(first) && kinds.includes("matmul") && !kinds.includes("pointwise"))
+      return "the one needs all of the other's sums";
     const isNeededElsewhere = (buffer: number): boolean =>
       this.outputs.has(buffer) ||
       this.lowered.buffers[buffer].count === undefined ||
@@ -151,17 +192,20 @@ class Scheduler {
     return undefined;
   }
 
-  /** Moves what `second` needs in front of `first`, and takes `second` out. */
+  /**
+   * Moves `first`, with all that follows from it, past the last stage that `second` needs, and takes `second` out. The
+   * others keep their order: were they to wait too, a tied weight's gradient would keep every layer's alive.
+   */
   private reorder(first: Group, second: Group, needed: ReadonlySet<Group>): void {
     const start = first.position;
-    if (needed.size > 1) {
-      const span = this.order.slice(start + 1, second.position);
-      const isNeeded = (group: Group | undefined): boolean => group !== undefined && needed.has(group);
-      [...span.filter(isNeeded), first, ...span.filter((group) => !isNeeded(group))].forEach((group, offset) => {
-        this.order[start + offset] = group;
-        if (group) group.position = start + offset;
-      });
-    }
+    const end = [...needed].reduce((last, group) => (group === second ? last : Math.max(last, group.position)), start);
+    const span = this.order.slice(start, end + 1);
+    const moved = new Set<Group | undefined>([first]);
+    for (const group of span) if (group && [...group.before].some((earlier) => moved.has(earlier))) moved.add(group);
+    [...span.filter((group) => !moved.has(group)), ...moved].forEach((group, offset) => {
+      this.order[start + offset] = group;
+      if (group) group.position = start + offset;
+    });
     this.order[second.position] = undefined;
   }
 }

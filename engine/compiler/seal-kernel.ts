@@ -105,7 +105,8 @@ export function sealKernel(
     points = S.product(Object.values(first.computation).find(isOperand)?.sizes ?? []);
   } else {
     const loops = (stages as readonly LoopStage[]).map((stage) => slots.loop(orderAxes(stage)));
-    computation = loops.length > 1 ? { kind: "bundle", loops } : { kind: first.kind, loop: loops[0] };
+    const kind = first.kind === "matmul" ? "matmul_bundle" : "bundle";
+    computation = loops.length > 1 ? { kind, loops } : { kind: first.kind, loop: loops[0] };
     points = S.product(first.axes.map(({ extent }) => extent));
   }
   const describe = (buffer: number): KernelBuffer => {

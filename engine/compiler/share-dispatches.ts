@@ -3,7 +3,7 @@ import { hint, product } from "../core/size.ts";
 import type { PlanBuffer } from "../ir/plan.ts";
 import type { Target } from "../backend/runtime/backend.ts";
 import { patternOf, stackLoops } from "./stack-loops.ts";
-import { accessesOf, type LoopStage, scatters, type Stage } from "./stage.ts";
+import { accessesOf, extentOf, type LoopStage, scatters, type Stage } from "./stage.ts";
 
 interface Task {
   readonly stage: Stage;
@@ -12,18 +12,26 @@ interface Task {
 
 export interface Run<T> {
   readonly members: readonly T[];
-  /** One stage, or the elementwise loops of a bundle. */
+  /** One stage, or the loops of a bundle. */
   readonly stages: readonly Stage[];
 }
 
 const BUNDLE = "bundle";
-const MOST_MEMBERS = { bundle: 12, stack: 4 };
+const MOST_MEMBERS = { pointwise: 12, other: 4 };
 /** How many dispatches early a stage may run. Its result is alive for that much longer. */
 const REACH = 32;
-/** How many dispatches late a bundle may run, which keeps its inputs alive. */
-const WAIT = 2;
-/** Past these many points, a loop is worth a dispatch of its own, and stacking would only add to its loads. */
-const SMALL = { pointwise: 2 ** 22, reduction: 2 ** 21, matmul: 2 ** 28 };
+/** How many dispatches late it may run, which keeps its inputs alive. A layer's weight gradients are this far apart. */
+const WAIT = { pointwise: 2, other: 8 };
+/** Past these many points, a loop is worth a dispatch of its own. */
+const SMALL = { pointwise: 2 ** 22, reduction: 2 ** 21, matmul: 2 ** 34 };
+
+/** Products fill the device best together if their workgroups take equally long. */
+function productClass(stage: LoopStage, buffers: readonly PlanBuffer[]): string {
+  const dot = stage.body.find((instruction) => instruction.op === "dot");
+  const operands = (dot ? [dot.x, dot.y] : []).map((ref) => stage.body[ref]);
+  const dtypes = operands.map((x) => (x.op === "load" ? buffers[x.buffer].dtype : x.op === "narrow" ? x.dtype : x.op));
+  return `${extentOf(stage, "reduce")} ${dtypes.sort()}`;
+}
 
 /** Stages of one class can share a dispatch. */
 function classOf(stage: Stage, buffers: readonly PlanBuffer[]): { name: string; reach: number } | undefined {
@@ -36,13 +44,15 @@ function classOf(stage: Stage, buffers: readonly PlanBuffer[]): { name: string; 
   );
   if (stage.kind === "pointwise" && (!scatters(stage) || (isPlain && isSmall)))
     return typeof points === "number" ? { name: BUNDLE, reach: isSmall ? REACH : 1 } : undefined;
+  if (stage.kind === "matmul")
+    return isSmall && typeof points === "number" ? { name: productClass(stage, buffers), reach: REACH } : undefined;
   // On a GPU, each product that is scattered into int64 binds a scratch buffer.
   if (!isSmall || stage.body.some((store) => store.op === "store" && store.combiner === "prod")) return undefined;
   const dtypes = stage.body.map((access) => ("buffer" in access ? buffers[access.buffer].dtype : ""));
   return { name: patternOf(stage) + dtypes.join(), reach: REACH };
 }
 
-/** Elementwise loops are bundled, which is what makes an optimizer's step cheap. Other loops are stacked if alike. */
+/** Products and elementwise loops are bundled, which makes an optimizer's step cheap. Other loops are stacked if alike. */
 export function shareDispatches<T extends Task>(
   tasks: readonly T[],
   buffers: readonly PlanBuffer[],
@@ -54,10 +64,9 @@ export function shareDispatches<T extends Task>(
   const needed = new Set<Task>();
   const hasRoom = (run: number, task: T, reach: number): boolean => {
     const { members, isBundle } = runs[run];
-    if (runs.length - run > reach || members.length >= MOST_MEMBERS[isBundle ? "bundle" : "stack"]) return false;
-    return (
-      new Set([...members, task].flatMap(({ stage }) => [...stage.reads, ...stage.writes])).size <= target.maxBuffers
-    );
+    if (runs.length - run > reach || members.length >= MOST_MEMBERS[isBundle ? "pointwise" : "other"]) return false;
+    const named = new Set([...members, task].flatMap(({ stage }) => [...stage.reads, ...stage.writes]));
+    return task.stage.kind === "matmul" || named.size <= target.maxBuffers;
   };
   for (const task of tasks) {
     for (const earlier of task.before) needed.add(earlier);
@@ -66,9 +75,9 @@ export function shareDispatches<T extends Task>(
     let run = last !== undefined && hasRoom(last, task, kind?.reach ?? 0) ? last : undefined;
     let joining = [task];
     if (run !== undefined && [...task.before].some((earlier) => (runOf.get(earlier) as number) >= (run as number))) {
-      // The task cannot run that early, but a bundle that nothing has needed yet can wait for it.
+      // The task cannot run that early, but stages that nothing has needed yet can wait for it.
       const { members, isBundle } = runs[run];
-      if (isBundle && runs.length - run <= WAIT && !members.some((member) => needed.has(member)))
+      if (runs.length - run <= WAIT[isBundle ? "pointwise" : "other"] && !members.some((member) => needed.has(member)))
         joining = [...members.splice(0), task];
       run = undefined;
     }
@@ -83,6 +92,7 @@ export function shareDispatches<T extends Task>(
     .filter(({ members }) => members.length > 0)
     .map(({ members, isBundle }) => {
       const stages = members.map(({ stage }) => stage);
-      return { members, stages: isBundle || stages.length === 1 ? stages : [stackLoops(stages as LoopStage[])] };
+      const stacks = !isBundle && stages.length > 1 && stages[0].kind !== "matmul";
+      return { members, stages: stacks ? [stackLoops(stages as LoopStage[])] : stages };
     });
 }

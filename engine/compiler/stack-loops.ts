@@ -1,5 +1,5 @@
 /**
- * Horizontal fusion of loops that differ only in their tensors, such as the three projections of an attention layer.
+ * Horizontal fusion of loops that differ only in their tensors, such as the gradients of several biases.
  * They become one loop with a further axis, which picks the tensor at each load and store.
  */
 import { type Index, type Instruction, mapInstruction, type Ref } from "../ir/loop.ts";

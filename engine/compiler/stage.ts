@@ -1,7 +1,7 @@
 /** The unit of scheduling: a loop or a template over the plan's buffers. */
-import type { Size } from "../core/size.ts";
+import { product, type Size } from "../core/size.ts";
 import type { Computation } from "../ir/kernel.ts";
-import type { Axis, Instruction, Loop, ScalarType } from "../ir/loop.ts";
+import type { Axis, AxisRole, Instruction, Loop, ScalarType } from "../ir/loop.ts";
 import type { ScalarSource } from "../ir/plan.ts";
 import type { TracedBody } from "./instruction-list.ts";
 
@@ -28,6 +28,9 @@ export type Access = Extract<Instruction<Size>, { op: "load" | "store" }>;
 
 export const accessesOf = (body: readonly Instruction<Size>[], op: Access["op"]): Access[] =>
   body.filter((instruction): instruction is Access => instruction.op === op);
+
+export const extentOf = ({ axes }: LoopStage, role: AxisRole): Size =>
+  product(axes.filter((axis) => axis.role === role).map(({ extent }) => extent));
 
 export function loopStage(
   axes: readonly Axis<Size>[],

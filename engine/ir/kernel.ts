@@ -79,8 +79,13 @@ export type Computation<S = Extent> =
   | { readonly kind: "pointwise"; readonly loop: Loop<S> }
   /** One or more `reduce` instructions, which may depend on each other, with stores at either level. */
   | { readonly kind: "reduction"; readonly loop: Loop<S> }
-  /** One `dot`. What its operands need are the loaders; the rest is the epilogue, which uses no `reduce` axis. */
+  /**
+   * One `dot`. What its operands need are the loaders; the rest is the epilogue, which uses no `reduce` axis. For a
+   * GPU it may also have the `reduce` instructions that `operandReductions` knows.
+   */
   | { readonly kind: "matmul"; readonly loop: Loop<S> }
+  /** Products of one depth that do not depend on each other, for a GPU. Together they may name any number of buffers. */
+  | { readonly kind: "matmul_bundle"; readonly loops: readonly Loop<S>[] }
   /** Pointwise loops that touch disjoint memory and share one dispatch. Instructions are numbered across them. */
   | { readonly kind: "bundle"; readonly loops: readonly Loop<S>[] }
   | ({ readonly kind: "attention" } & AttentionProblem<S>)
@@ -121,9 +126,11 @@ export type Kernel<S = Extent> = Computation<S> & {
 export type KernelOfKind<K extends Kernel["kind"], S = Extent> = Extract<Kernel<S>, { kind: K }>;
 
 export function loopsOf<S>(computation: Computation<S>): readonly Loop<S>[] {
-  if (computation.kind === "bundle") return computation.loops;
+  if ("loops" in computation) return computation.loops;
   return "loop" in computation ? [computation.loop] : [];
 }
+
+export const isProduct = ({ kind }: Pick<Kernel, "kind">): boolean => kind === "matmul" || kind === "matmul_bundle";
 
 /** The strided operands of a template, under their field names. */
 export function operandsByName<S>(computation: Computation<S>): [string, Operand<S>][] {
@@ -138,7 +145,8 @@ export const resolveExtent = (extent: Extent, sizes: readonly number[]): number 
 export function productFlops(kernel: Kernel, sizes: readonly number[]): number {
   const count = (extents: readonly Extent[]): number =>
     extents.reduce<number>((total, extent) => total * resolveExtent(extent, sizes), 1);
-  if (kernel.kind === "matmul") return 2 * count(kernel.loop.axes.map(({ extent }) => extent));
+  if (isProduct(kernel))
+    return loopsOf(kernel).reduce((flops, { axes }) => flops + 2 * count(axes.map(({ extent }) => extent)), 0);
   if (kernel.kind !== "attention" && kernel.kind !== "attention_backward") return 0;
   const { query, key, value, causal } = kernel;
   const scores = count([...query.sizes.slice(0, 3), key.sizes[2]]) / (causal ? 2 : 1);

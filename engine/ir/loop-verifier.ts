@@ -1,9 +1,18 @@
 import { ELEMENT_BYTES, isFloat } from "../core/dtype.ts";
 import { invariant } from "../core/errors.ts";
-import { type Kernel, type KernelOfKind, loopsOf, type Operand, operandsByName, resolveExtent } from "./kernel.ts";
+import {
+  isProduct,
+  type Kernel,
+  type KernelOfKind,
+  loopsOf,
+  type Operand,
+  operandsByName,
+  resolveExtent,
+} from "./kernel.ts";
 import { printKernel } from "./loop-printer.ts";
 import type { BinaryOp, Extent, Instruction, Loop, Ref, ScalarType, UnaryOp } from "./loop.ts";
-import { AXIS_ROLES, axisMasks, operandsOf, roleMask, SCALAR_TYPES, sweepsBefore, unaryResult } from "./loop.ts";
+import { AXIS_ROLES, axisMasks, operandsOf, roleMask, SCALAR_TYPES, unaryResult } from "./loop.ts";
+import { operandReductions } from "./operand-reductions.ts";
 
 const FLOATS: readonly ScalarType[] = ["f32", "f64"];
 const INTEGERS: readonly ScalarType[] = ["i32", "i64"];
@@ -116,7 +125,7 @@ function forEachInstruction(
 
 function verifyDependence(context: Context, loop: Loop): void {
   const masks = axisMasks(loop);
-  const sweeps = sweepsBefore(loop);
+  const afterDot: boolean[] = [];
   // Nothing varies along an axis of one point, whatever its stride.
   const live = loop.axes.reduce((mask, { extent }, axis) => (extent === 1 ? mask : mask | (1 << axis)), 0);
   const [row, column, reduced] = (["row", "column", "reduce"] as const).map((role) => roleMask(loop, role) & live);
@@ -135,7 +144,8 @@ function verifyDependence(context: Context, loop: Loop): void {
         "it varies along a reduce axis, but its index does not",
       );
     }
-    if (kernel.kind === "matmul" && (instruction.op === "store" || sweeps[ref] > 0)) {
+    afterDot[ref] = instruction.op === "dot" || operandsOf(instruction).some((operand) => afterDot[operand]);
+    if (isProduct(kernel) && (instruction.op === "store" || afterDot[ref])) {
       demand(!(masks[ref] & reduced), "an epilogue uses a reduce axis");
     }
   });
@@ -152,11 +162,14 @@ function verifyLoop(context: Context, loop: Loop): void {
   for (const axis of loop.axes) verifyExtent(context, axis.extent, 1);
 
   const count = (op: Instruction["op"]): number => loop.body.filter((instruction) => instruction.op === op).length;
-  const isProduct = kernel.kind === "matmul";
-  demand(count("dot") === Number(isProduct), "a matmul has one dot, and other kernels have none");
-  demand(count("reduce") > 0 === (kernel.kind === "reduction"), "a reduction, and only that, has reduce instructions");
-  demand(isProduct || !(roleMask(loop, "row") | roleMask(loop, "column")), "only a matmul has row and column axes");
-  demand(isProduct || kernel.kind === "reduction" || !roleMask(loop, "reduce"), "a pointwise loop has reduce axes");
+  const multiplies = isProduct(kernel);
+  demand(count("dot") === Number(multiplies), "a matmul has one dot, and other kernels have none");
+  demand(
+    multiplies ? operandReductions(loop) !== null : count("reduce") > 0 === (kernel.kind === "reduction"),
+    "a reduction, and only that, has reduce instructions",
+  );
+  demand(multiplies || !(roleMask(loop, "row") | roleMask(loop, "column")), "only a matmul has row and column axes");
+  demand(multiplies || kernel.kind === "reduction" || !roleMask(loop, "reduce"), "a pointwise loop has reduce axes");
 
   forEachInstruction(context, loop, (inner, instruction, ref) => {
     for (const operand of operandsOf(instruction)) {

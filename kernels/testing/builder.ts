@@ -146,8 +146,8 @@ export class KernelBuilder {
 
   #computation(): Computation {
     const loops = this.#loops.map(({ axes, body }): Loop => ({ axes, body }));
-    if (loops.length > 1) return { kind: "bundle", loops };
     const has = (op: string): boolean => loops[0].body.some((instruction) => instruction.op === op);
+    if (loops.length > 1) return { kind: has("dot") ? "matmul_bundle" : "bundle", loops };
     return { kind: has("dot") ? "matmul" : has("reduce") ? "reduction" : "pointwise", loop: loops[0] };
   }
 }

@@ -24,3 +24,4 @@ export * from "./random-block-cases.ts";
 export { extremeCases } from "./extreme-cases.ts";
 export { int64Cases } from "./int64-cases.ts";
 export { int8Cases } from "./int8-cases.ts";
+export * from "./joined-product-cases.ts";

@@ -34,7 +34,7 @@ const EPILOGUES = {
   },
 } satisfies Record<string, (loop: LoopBuilder, product: Ref, axes: number[], dtype: DType) => void>;
 
-const toleranceFor = (depth: number): number => 1e-5 * Math.sqrt(depth) + 1e-5;
+export const toleranceFor = (depth: number): number => 1e-5 * Math.sqrt(depth) + 1e-5;
 
 export function productCase(m: number, n: number, k: number, options: ProductOptions = {}): KernelCase {
   const { batch, layout = "nn", dtype = "float32", offset = 0, shared, slots, epilogue = "plain" } = options;

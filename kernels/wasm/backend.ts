@@ -36,6 +36,8 @@ function plannerOf(kernel: Kernel, features: Features): Planner {
     }
     case "matmul":
       return matmulPlanner(kernel, features);
+    case "matmul_bundle":
+      throw new DeviceError("Products share a dispatch only on a GPU");
     case "attention":
     case "attention_backward":
       return attentionPlanner(kernel);

@@ -28,6 +28,7 @@ export function recipeOf(
 ): Recipe {
   switch (kernel.kind) {
     case "matmul":
+    case "matmul_bundle":
       return matmulRecipe(kernel, sizes, capabilities, profile);
     case "attention":
     case "attention_backward":
@@ -56,7 +57,7 @@ export async function createWebGpuBackend(options: WebGpuOptions = {}): Promise<
   return {
     runtime,
     prepare: (kernel, sizes) =>
-      kernel.kind === "matmul"
+      kernel.kind === "matmul" || kernel.kind === "matmul_bundle"
         ? tuner.prepare(kernel, sizes)
         : runtime.createLaunch(recipeOf(kernel, sizes, capabilities), productFlops(kernel, sizes)),
   };

@@ -48,9 +48,15 @@ function build(builder: TemplateBuilder, loop: Loop, { store, combiner, target }
   const total = builder.var("total", e.zero("type" in term ? LANE_TYPE_OF[term.type] : "f32"));
   const row = builder.var("row", 0);
   const flush = (): void =>
-    storeLanes(builder, store.buffer, e.add(builder.address(store.index, [undefined, feature]), row), total, {
-      combiner,
-    });
+    storeLanes(
+      builder,
+      builder.bind(store.buffer),
+      e.add(builder.address(store.index, [undefined, feature]), row),
+      total,
+      {
+        combiner,
+      },
+    );
   builder.for("update", first, e.min(e.add(first, UPDATES_A_THREAD), updates), 1, (update) => {
     const point = builder.point(loop, [update, feature]);
     const [own, value] = [point.value(target), point.value(store.x)];

@@ -78,6 +78,13 @@ export class HalfSlab {
     });
   }
 
+  elementOf(builder: ThreadBuilder, arrayOf: (band: Expr) => SharedView, outer: Expr, depth: Expr): Expr {
+    const [band, within] = divide(builder, outer, this.band);
+    const [line, along] = this.direction === "depth" ? [within, depth] : [depth, within];
+    const words = arrayOf(band).at(e.add(e.mul(line, this.stride), e.shr(along, 3), this.base));
+    return e.call("half_in_word", "f32", e.lane(words, e.and(e.shr(along, 1), 3)), e.and(along, 1));
+  }
+
   /** Within a band. Both are multiples of 8. */
   offsetOf(outer: number, depth: number): number {
     const [line, along] = this.direction === "depth" ? [outer, depth] : [depth, outer];

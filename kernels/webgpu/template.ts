@@ -19,7 +19,7 @@ import {
 } from "../../engine/ir/kernel.ts";
 import { loadLanes, storeLanes } from "../../engine/backend/codegen/gpu/memory.ts";
 import type { Extent, Index } from "../../engine/ir/loop.ts";
-import type { Expr, Facts } from "../../engine/ir/thread.ts";
+import type { Expr, Facts, ThreadType } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
 import type { Dispatch, GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
 
@@ -33,31 +33,68 @@ export const wordsOf = (dtype: DType): number => (dtype === "int64" ? 2 : 1);
 export const NATURAL: Facts = { multipleOf: 1, nonNegative: true };
 export const ALIGNED: Facts = { multipleOf: 4, nonNegative: true };
 
+const suffixOf = (part: number): string => (part === 0 ? "" : `_of_${part}`);
+
 /** Binds a buffer when it is first used, so that each shader of a kernel stays within the limit on bindings. */
 export class TemplateBuilder extends KernelBuilder {
   /** For each binding, its buffer among the kernel's, or the name of a scratch buffer. */
   readonly sources: (number | string)[] = [];
   private readonly bindings = new Map<string, number>();
+  private readonly arraysOfParts = new Map<string, SharedArray>();
+  private part: { readonly suffix: string; readonly group: Expr; readonly firstRef: number } | undefined;
   private readonly declared = new Map<string, SharedArray>();
 
-  /** Loop bodies name buffers by their position, so a kernel that has one binds them all, in order. */
   constructor(
     threads: number,
     private readonly source: Kernel,
     classes: readonly SizeClass[],
   ) {
     super(threads, { buffers: [], scalars: source.scalars }, classes);
-    if ("loop" in source) source.buffers.forEach((_, position) => this.bind(position));
+  }
+
+  /** Builds one of the stages that share this shader. It gets the workgroups from `firstGroup` on. */
+  buildPart(number: number, firstGroup: Expr, { firstRef = 0, build }: Stage): void {
+    const group = this.let("own_group", e.sub(super.linearGroup, firstGroup), NATURAL);
+    this.part = { suffix: suffixOf(number), group, firstRef };
+    build(this);
+    this.part = undefined;
+  }
+
+  override get linearGroup(): Expr {
+    return this.part?.group ?? super.linearGroup;
+  }
+
+  override parameter(name: string, facts?: Facts): Expr {
+    return super.parameter(name + (this.part?.suffix ?? ""), facts);
+  }
+
+  /** A workgroup runs one part, so the parts use the same arrays. */
+  override shared(hint: string, type: ThreadType, count: number, parts?: number): SharedArray {
+    const key = `${hint} ${type} ${parts}`;
+    const earlier = this.part?.suffix ? this.arraysOfParts.get(key) : undefined;
+    if (earlier) this.reserve(earlier, count);
+    else this.arraysOfParts.set(key, super.shared(hint, type, count, parts));
+    return this.arraysOfParts.get(key)!;
+  }
+
+  override add(statement: Parameters<ThreadBuilder["add"]>[0]): void {
+    const { origin } = this;
+    this.withOrigin(origin < 0 ? origin : origin + (this.part?.firstRef ?? 0), () => super.add(statement));
+  }
+
+  isWritten(position: number): boolean {
+    return this.source.buffers[position].access !== "read";
   }
 
   /** Another `dtype` gives a second view of a buffer that is only read. */
-  bind(position: number, dtype = this.source.buffers[position].dtype): number {
+  override bind(position: number, dtype = this.source.buffers[position].dtype): number {
     const { access } = this.source.buffers[position];
     return this.bindOnce(position, bufferName(access, position), dtype, access !== "read");
   }
 
   scratch(name: string, dtype: DType, access: "read" | "write"): number {
-    return this.bindOnce(name, name, dtype, access === "write");
+    const own = name + (this.part?.suffix ?? "");
+    return this.bindOnce(own, own, dtype, access === "write");
   }
 
   read(operand: Operand, coordinates: readonly Expr[], mask?: Expr): Expr {
@@ -140,7 +177,36 @@ export interface Stage {
   readonly parameters?: Readonly<Record<string, number>>;
   /** For each name that the shader gives to `scratch`, what `RecipeBuilder.temporary` returned. */
   readonly scratch?: Readonly<Record<string, number>>;
+  /** Where its loop's instructions start among the kernel's. */
+  readonly firstRef?: number;
   build(builder: TemplateBuilder): void;
+}
+
+/** One dispatch for stages of as many threads that do not depend on each other. Each has a range of the workgroups. */
+export function joinStages(stages: readonly Stage[]): Stage {
+  const named = (field: "parameters" | "scratch"): Record<string, number> =>
+    Object.fromEntries(
+      stages.flatMap((stage, part) =>
+        Object.entries(stage[field] ?? {}).map(([name, n]) => [name + suffixOf(part), n]),
+      ),
+    );
+  let workgroups = 0;
+  const ends = stages.map((stage, part) => [`end${part}`, (workgroups += stage.workgroups)] as const);
+  const buildFrom = (builder: TemplateBuilder, part: number, first: Expr): void => {
+    const own = (): void => builder.buildPart(part, first, stages[part]);
+    if (part === stages.length - 1) return own();
+    const end = builder.parameter(ends[part][0]);
+    builder.if(e.lt(builder.linearGroup, end), own, () => buildFrom(builder, part + 1, end));
+  };
+  return {
+    label: [...new Set(stages.map(({ label }) => label))].join(", "),
+    variant: stages.map(({ label, variant, firstRef }) => [label, variant, firstRef]),
+    threads: stages[0].threads,
+    workgroups,
+    parameters: { ...named("parameters"), ...Object.fromEntries(ends) },
+    scratch: named("scratch"),
+    build: (builder) => buildFrom(builder, 0, e.int(0)),
+  };
 }
 
 type CompiledStage = CompiledShader & Pick<TemplateBuilder, "sources">;
@@ -171,6 +237,12 @@ export class RecipeBuilder {
 
   temporary(size: Temporary): number {
     return this.kernel.buffers.length + this.temporaries.push(size) - 1;
+  }
+
+  /** Whether the device has as many bindings as the stage needs. */
+  fits(stage: Stage): boolean {
+    const { bindings, reportsErrors } = this.compile(stage).shader;
+    return bindings.length + Number(reportsErrors) <= this.capabilities.maxStorageBuffers;
   }
 
   add(stage: Stage): void {

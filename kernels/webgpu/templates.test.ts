@@ -1,6 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { attentionCase, attentionCases, compareWithReference, matmulCases, productCase } from "../testing/index.ts";
 import { int8Cases, type KernelCase, randomCases, scanCase, sortCases, spmmCases, uniform } from "../testing/index.ts";
+import { joinedProductCases } from "../testing/index.ts";
 import { recipeOf } from "./index.ts";
 import { MatmulTuner } from "./matmul/tune.ts";
 import { PROFILES } from "./profiles.ts";
@@ -18,6 +19,7 @@ describe.each([
     "matmul",
     named(matmulCases(), /64x64x32, tt|x3000|1x100|200 of|19x35.* bias|24, nn, (float16|int32)|2, pixels as c|^a /),
   ],
+  ["joined products", joinedProductCases()],
   ["random matmul", randomCases(4, "matmul")],
   ["spmm", spmmCases().filter(({ cpuOnly }) => !cpuOnly)],
   ["attention", named(attentionCases(), /64,64,16|^attention shape.*(1,300|bias:bool|bfloat16)/)],

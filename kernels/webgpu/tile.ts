@@ -68,6 +68,15 @@ export class SlabLayout {
     return e.add(group, e.vector(e.LANES.map((lane) => e.int((lane * this.outer) / 4))));
   }
 
+  /** One value of the block, which starts at `base`. */
+  elementOf(memory: SharedArray, base: Expr, position: Expr, depth: Expr): Expr {
+    const split = (by: number): Expr[] => [e.div(position, by), e.rem(position, by)];
+    const [group, lane] = this.staging.interleaved ? split(this.outer / 4).reverse() : split(4);
+    if (this.staging.packing === "outer") return e.lane(memory.at(e.add(base, this.outerVector(group, depth))), lane);
+    const vector = e.add(this.depthVector(group, 0, e.div(depth, 4)), e.mul(lane, this.outer / 4));
+    return e.lane(memory.at(e.add(base, vector)), e.rem(depth, 4));
+  }
+
   /** With depth packing: the vector of one outer position that holds the depths from `4 * quad`. */
   depthVector(group: e.Term, lane: number, quad: e.Term): Expr {
     return e.add(group, e.mul(quad, this.stride), (lane * this.outer) / 4);
@@ -222,14 +231,15 @@ export class TileProduct {
     return range(rows / this.height).map(() => range(columns / this.width / 4).map(() => this.builder.var(hint, zero)));
   }
 
-  /** Adds the product over the depths from `start` to `end`. Sources must give 0 past the true end. */
-  accumulate(sums: Sums, left: Slab, right: Slab, start: e.Term, end: e.Term): void {
+  /** Adds the product over the depths from `start` to `end`. Sources must give 0 past the true end. `visit` may read each slab. */
+  accumulate(sums: Sums, left: Slab, right: Slab, start: e.Term, end: e.Term, visit?: (shift: Expr) => void): void {
     const { builder, tile, memory } = this;
     const span = left.layout.size + right.layout.size;
     const top = Math.max(...[left, right].map(({ base, layout }) => base + layout.size));
     builder.reserve(memory, top + (tile.buffering === "double" ? span : 0));
     const moves = [left, right].flatMap((slab) => movesOf(builder, memory, slab));
     streamSlabs(builder, { moves, tile, span, start: e.toExpr(start), end: e.toExpr(end) }, (k, shift) => {
+      visit?.(shift);
       const corner = ({ layout, base, source }: Slab, group: Expr): Expr => {
         const lines = layout.staging.packing === "depth" ? e.div(k, 4) : k;
         return e.add(builder.let("corner", e.add(group, source ? shift : e.mul(lines, layout.stride))), base);

@@ -25,6 +25,7 @@ await runCommand(USAGE, async () => {
     ...cases.blockCases(),
     ...cases.extremeCases(),
     ...cases.int64Cases(),
+    ...cases.joinedProductCases(),
     ...(["pointwise", "reduction", "bundle", "matmul"] as const).flatMap((kind) => cases.randomCases(4 * seeds, kind)),
   ].map((testCase) => [device, testCase]);
   for (let seed = 1; seed <= seeds; seed++) {

@@ -1,88 +1,155 @@
 import { resolveExtent } from "../../../engine/ir/kernel.ts";
+import { separateTotal } from "../../../engine/ir/operand-reductions.ts";
 import type { GpuCapabilities, Recipe } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
 import { matrixUnitOf } from "../subgroup-matrix.ts";
-import { RecipeBuilder, type Stage } from "../template.ts";
+import { joinStages, RecipeBuilder, type Stage } from "../template.ts";
 import { packedDotStage, suitsPackedDot } from "./int8.ts";
 import { buildMatrixTiles } from "./matrix-tiles.ts";
+import { buildTotal, sharersOf, totalledSide } from "./operand-total.ts";
 import { type TileChoice, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
-import { type MatmulKernel, type Problem, problemOf } from "./problem.ts";
+import { type MatmulKernel, type Problem, problemsOf } from "./problem.ts";
 import { Product, buildSplitSum } from "./product.ts";
 import { buildRegisterTiles } from "./register-tiles.ts";
 import { type ThinPlan, buildThin, isThin, thinPlanFor } from "./thin.ts";
 
 const SUM_THREADS = 64;
 
-/** `stage` makes the product's own dispatch. If that is split, the sum of its parts follows it. */
-function addProduct(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, splits: number, stage: Stage): void {
-  if (splits === 1) return recipe.add(stage);
-  const scratch = { partial_sums: recipe.temporary(partialSumCount(problem, splits) * (problem.form.int64 ? 2 : 1)) };
-  recipe.add({ ...stage, parameters: { ...stage.parameters, splits }, scratch });
-  recipe.add({
-    label: "matmul: sum of splits",
-    variant: problem.form,
-    threads: SUM_THREADS,
-    workgroups: Math.ceil(partialSumCount(problem, 1) / 4 / SUM_THREADS),
-    parameters: { splits },
-    scratch,
-    build: (builder) => buildSplitSum(new Product(builder, kernel.loop, problem.form)),
-  });
+/** A product's own dispatch, before it has any scratch memory. */
+interface Main {
+  readonly problem: Problem;
+  readonly stage: Stage;
+  readonly splits: number;
+  /** See `sharersOf`. It is 0 where no operand is added up. */
+  readonly sharers?: number;
 }
 
-export function addPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, plan: TileChoice): void {
-  const { capabilities } = recipe;
+function tiledMain(problem: Problem, plan: TileChoice, capabilities: GpuCapabilities): Main {
   const { form } = problem;
   const { tile, threads, splits } = plan;
+  const sharers = totalledSide(form) < 0 ? 0 : sharersOf(problem, tile);
   const slicing = {
     split: splits > 1,
     ragged: problem.depth % tile.depth !== 0,
     rowsFirst: problem.columns > 8 * problem.rows,
+    sharers,
   };
   const unit = matrixUnitOf(capabilities);
+  const [loop] = separateTotal(problem.loop);
+  const named = new Set(loop.body.flatMap((access) => ("buffer" in access ? [access.buffer] : [])));
   // Two views of the operands come on top of the partial sums and the error record.
-  const spareBindings = kernel.buffers.length + 4 <= capabilities.maxStorageBuffers;
-  addProduct(recipe, kernel, problem, splits, {
+  const spareBindings = named.size + 4 <= capabilities.maxStorageBuffers;
+  const stage: Stage = {
     label: `matmul ${tile.rows}×${tile.columns}${"subgroupRows" in tile ? " on subgroup matrices" : ""}`,
     variant: [form, tile, slicing, unit, spareBindings],
     threads,
     workgroups: tileCount(problem, tile) * splits,
     parameters: { share: shareOf(problem, plan) },
     build(builder) {
-      const product = new Product(builder, kernel.loop, form);
+      const product = new Product(builder, loop, form);
       if ("subgroupRows" in tile) buildMatrixTiles(product, { tile, unit: unit!, spareBindings }, slicing);
       else buildRegisterTiles(product, tile, slicing);
     },
-  });
+  };
+  return { problem, stage, splits, sharers };
 }
 
-export function addThinPlan(recipe: RecipeBuilder, kernel: MatmulKernel, problem: Problem, plan: ThinPlan): void {
+function thinMain(problem: Problem, plan: ThinPlan, sizes: readonly number[]): Main {
   const { block, threads, splits, share, lanes } = plan;
-  const { form } = problem;
-  const axes = kernel.loop.axes.map((axis, position) =>
-    block.fixedAxes.includes(position) ? { ...axis, extent: resolveExtent(axis.extent, recipe.sizes) } : axis,
-  );
-  addProduct(recipe, kernel, problem, splits, {
+  const { form, loop } = problem;
+  const axes = loop.axes.map((axis, position) => {
+    const isFixed = block.fixedAxes.includes(position) || (axis.role === "reduce" && hasNorm(form));
+    return isFixed ? { ...axis, extent: resolveExtent(axis.extent, sizes) } : axis;
+  });
+  const stage: Stage = {
     label: "thin matmul",
     variant: [form, block, lanes, axes, splits > 1],
     threads,
     workgroups: Math.ceil((tileCount(problem, block) * lanes) / threads) * splits,
     parameters: { share },
-    build: (builder) => buildThin(new Product(builder, { ...kernel.loop, axes }, form), plan),
-  });
+    build: (builder) => buildThin(new Product(builder, { ...loop, axes }, form), plan),
+  };
+  return { problem, stage, splits };
 }
 
+const hasNorm = ({ left, right }: Problem["form"]): boolean => (left.reduction ?? right.reduction)?.use === "norm";
+
+/** The main dispatch, with its scratch memory, and the stages that add up what it leaves there. */
+function withFinishers({ problem, stage, splits, sharers = 0 }: Main, temporary: (words: number) => number): Stage[] {
+  const { form, batch, firstRef } = problem;
+  const [productLoop, totalLoop] = separateTotal(problem.loop);
+  const scratch: Record<string, number> = {};
+  const finisher = (label: string, points: number, build: Stage["build"]): Stage => {
+    const workgroups = Math.ceil(points / SUM_THREADS);
+    const variant = [form, sharers];
+    return { label, variant, threads: SUM_THREADS, workgroups, parameters: { splits }, scratch, firstRef, build };
+  };
+  const stages: Stage[] = [{ ...stage, parameters: { ...stage.parameters, splits }, scratch, firstRef }];
+  if (splits > 1) {
+    scratch.partial_sums = temporary(partialSumCount(problem, splits) * (form.int64 ? 2 : 1));
+    const build: Stage["build"] = (builder) => buildSplitSum(new Product(builder, productLoop, form));
+    stages.push(finisher("matmul: sum of splits", partialSumCount(problem, 1) / 4, build));
+  }
+  if (sharers > 0) {
+    const count = batch * (totalledSide(form) === 0 ? problem.rows : problem.columns);
+    scratch.partial_totals = temporary(splits * sharers * count);
+    const build: Stage["build"] = (builder) => buildTotal(new Product(builder, totalLoop, form), sharers);
+    stages.push(finisher("matmul: sum of an operand", count, build));
+  }
+  return stages;
+}
+
+/** Only products of one family share a dispatch. */
+export function familyOf(kernel: MatmulKernel, problem: Problem, capabilities: GpuCapabilities): string {
+  if (isThin(problem)) return problem.form.int64 ? "thin int64" : "thin";
+  if (suitsPackedDot(kernel, problem, capabilities)) return "packed";
+  return problem.form.left.half && problem.form.right.half ? "tiles of halves" : "tiles";
+}
+
+/** `chosen` takes the place of the tile that the profile's tables give. */
 export function matmulRecipe(
   kernel: MatmulKernel,
   sizes: readonly number[],
   capabilities: GpuCapabilities,
   profile: Profile,
-  plan?: TileChoice,
+  chosen?: TileChoice,
 ): Recipe {
-  const problem = problemOf(kernel, sizes);
   const recipe = new RecipeBuilder(kernel, sizes, capabilities);
-  if (isThin(problem)) addThinPlan(recipe, kernel, problem, thinPlanFor(problem, profile));
-  else if (suitsPackedDot(kernel, problem, capabilities))
-    addProduct(recipe, kernel, problem, ...packedDotStage(kernel, problem, capabilities, profile));
-  else addPlan(recipe, kernel, problem, plan ?? plansFor(problem, capabilities, profile)[0]);
+  const bestFor = (problems: readonly Problem[]): TileChoice => plansFor(problems, capabilities, profile)[0];
+  const finishers: Stage[] = [];
+
+  /** Undefined where the products are better apart. */
+  const mainsOf = (problems: readonly Problem[]): Main[] | undefined => {
+    const [family, ...others] = problems.map((problem) => familyOf(kernel, problem, capabilities));
+    if (others.some((other) => other !== family)) return undefined;
+    if (family.startsWith("thin"))
+      return problems.map((each) => thinMain(each, thinPlanFor(each, profile, problems), sizes));
+    if (family === "packed")
+      return others.length > 0
+        ? undefined
+        : [{ problem: problems[0], ...packedDotStage(problems[0], capabilities, profile) }];
+    const plan = chosen ?? bestFor(problems);
+    const costApart = (): number =>
+      problems.reduce((cost, each) => cost + bestFor([each]).cost, others.length * profile.dispatchCost);
+    const pays = others.length === 0 || chosen || plan.cost <= costApart();
+    return pays ? problems.map((problem) => tiledMain(problem, plan, capabilities)) : undefined;
+  };
+  const add = (problems: readonly Problem[]): void => {
+    const mains = mainsOf(problems);
+    const fits = (all: Main[]): boolean => recipe.fits(joinStages(all.map((main) => withFinishers(main, () => 0)[0])));
+    if (!mains || (mains.length > 1 && !fits(mains))) {
+      const half = Math.ceil(problems.length / 2);
+      return [problems.slice(0, half), problems.slice(half)].forEach(add);
+    }
+    const stages = mains.map((main) => withFinishers(main, (words) => recipe.temporary(words)));
+    recipe.add(joinStages(stages.map(([first]) => first)));
+    finishers.push(...stages.flatMap((own) => own.slice(1)));
+  };
+  add(problemsOf(kernel, sizes));
+  while (finishers.length > 0) {
+    let count = 1;
+    while (count < finishers.length && recipe.fits(joinStages(finishers.slice(0, count + 1)))) count++;
+    recipe.add(joinStages(finishers.splice(0, count)));
+  }
   return recipe.finish();
 }

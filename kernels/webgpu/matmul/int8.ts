@@ -1,5 +1,5 @@
 /** Products of int8 operands. Four steps of depth travel as one word, which `dot4I8Packed` multiplies at once. */
-import type { Ref } from "../../../engine/ir/loop.ts";
+import type { Loop, Ref } from "../../../engine/ir/loop.ts";
 import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import type { GpuCapabilities } from "../../../engine/backend/runtime/webgpu/shader.ts";
@@ -14,23 +14,23 @@ import { layoutsOf, storeSums } from "./register-tiles.ts";
 /** A shorter depth would leave most of a slab of words empty. */
 const LEAST_DEPTH = 32;
 
-function fitsByte(kernel: MatmulKernel, ref: Ref): boolean {
-  const instruction = kernel.loop.body[ref];
+function fitsByte(kernel: MatmulKernel, loop: Loop, ref: Ref): boolean {
+  const instruction = loop.body[ref];
   if (instruction.op === "load")
     return instruction.type === "i32" && kernel.buffers[instruction.buffer].dtype === "int8";
   if (instruction.op === "constant") return instruction.type === "i32" && Math.abs(instruction.value) <= 127;
   const joinsTwo = instruction.op === "select" || (instruction.op === "binary" && instruction.fn === "and");
-  if (joinsTwo) return fitsByte(kernel, instruction.x) && fitsByte(kernel, instruction.y);
+  if (joinsTwo) return fitsByte(kernel, loop, instruction.x) && fitsByte(kernel, loop, instruction.y);
   return instruction.op === "narrow" && instruction.dtype === "int8";
 }
 
 /** Without the language feature, the plain tiles multiply the same integers one by one. */
 export const suitsPackedDot = (
   kernel: MatmulKernel,
-  { form, depth }: Problem,
+  { form, depth, loop }: Problem,
   { packedDot }: GpuCapabilities,
 ): boolean =>
-  packedDot === true && depth >= LEAST_DEPTH && [form.left, form.right].every(({ ref }) => fitsByte(kernel, ref));
+  packedDot === true && depth >= LEAST_DEPTH && [form.left, form.right].every(({ ref }) => fitsByte(kernel, loop, ref));
 
 class PackedTileProduct extends TileProduct {
   protected override addProduct(x: Expr, ys: Expr, sums: Expr): Expr {
@@ -77,14 +77,13 @@ function buildPackedTiles(product: Product, tile: Tile, slicing: Slicing): void 
 
 /** Takes the tile and the splits of a float product that is a quarter as deep. */
 export function packedDotStage(
-  kernel: MatmulKernel,
   problem: Problem,
   capabilities: GpuCapabilities,
   profile: Profile,
-): [splits: number, stage: Stage] {
+): { splits: number; stage: Stage } {
   const { form, depth } = problem;
   const shallow = { ...problem, depth: Math.ceil(depth / 4) };
-  const [plan] = plansFor(shallow, capabilities, profile);
+  const [plan] = plansFor([shallow], capabilities, profile);
   const { threads, splits } = plan;
   const tile = plan.tile as Tile;
   const slicing = { split: splits > 1, ragged: depth % (4 * tile.depth) !== 0 };
@@ -94,7 +93,7 @@ export function packedDotStage(
     threads,
     workgroups: tileCount(problem, tile) * splits,
     parameters: { share: 4 * shareOf(shallow, plan) },
-    build: (builder) => buildPackedTiles(new Product(builder, kernel.loop, form), tile, slicing),
+    build: (builder) => buildPackedTiles(new Product(builder, problem.loop, form), tile, slicing),
   };
-  return [splits, stage];
+  return { splits, stage };
 }

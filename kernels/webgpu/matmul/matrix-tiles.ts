@@ -5,6 +5,7 @@ import * as e from "../../../engine/ir/thread-expressions.ts";
 import { HalfSlab, Matrices, type MatrixUnit } from "../subgroup-matrix.ts";
 import { divide, range } from "../template.ts";
 import { type Source, type Tile, streamSlabs } from "../tile.ts";
+import { OperandTotal } from "./operand-total.ts";
 import type { Factor, Form } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
 
@@ -47,8 +48,7 @@ export function matrixTileBytes(form: Form, tile: MatrixTile, unit: MatrixUnit):
 function wordSource(product: Product, part: ProductTile, factor: Factor): Source | undefined {
   const { builder, loop, form } = product;
   const load = loop.body[factor.ref];
-  if (load.op !== "load" || builder.buffers[load.buffer].writable || !(factor.run === 8 || factor.adjacent))
-    return undefined;
+  if (load.op !== "load" || builder.isWritten(load.buffer) || !(factor.run === 8 || factor.adjacent)) return undefined;
   return part.source(factor, (coordinates, inside) => {
     const own = load.mask === undefined ? e.TRUE : builder.point(loop, coordinates, { mask: inside }).value(load.mask);
     const [index, mask] = [builder.address(load.index, coordinates), e.and(inside, own)];
@@ -75,6 +75,7 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
   const [y, x] = divide(builder, matrices.subgroup, tile.columns / tile.subgroupColumns);
   const sums = matrices.zeros("sum", tile.subgroupRows, tile.subgroupColumns);
   const [rowBands, columnBands] = [tile.rows / band, tile.columns / band];
+  const total = OperandTotal.of(product, part, tile, slicing.sharers ?? 1);
 
   builder.withOrigin(form.dot, () => {
     const moves = [left, right].flatMap((slab, side) => {
@@ -85,6 +86,10 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
     });
     const { start, end } = part;
     streamSlabs(builder, { moves, tile, span: rowBands + columnBands, start, end }, (_, shift) => {
+      total?.addSlab((outer, depth) => {
+        const arrayOf = (own: Expr): SharedView => memory.part(e.add(shift, own, total.side * rowBands));
+        return [left, right][total.side].elementOf(builder, arrayOf, outer, depth);
+      });
       const top = builder.let("band", e.add(shift, e.mul(y, tile.subgroupRows / band)));
       const side = builder.let("band", e.add(shift, e.mul(x, tile.subgroupColumns / band), rowBands));
       const load = (role: "left" | "right", outer: number, depth: number): Expr => {
@@ -98,6 +103,7 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
       }
     });
   });
+  total?.store();
 
   builder.comment("The elements of a matrix are reached only through memory: a row of matrices goes there at a time.");
   const stride = resultStride(band);

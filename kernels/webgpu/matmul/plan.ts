@@ -33,9 +33,16 @@ export const partialSumCount = ({ batch, rows, columns }: Problem, splits: numbe
 const isGathered = ({ run, adjacent, half }: Factor): boolean => run === 1 && !(adjacent && half);
 
 /** The terms and their weights are fitted to some 900 timings of 100 shapes on an H100. */
-function costOf(problem: Problem, profile: Profile, plan: Omit<TileChoice, "cost">, rated: Rated<unknown>): number {
+function costOf(
+  problems: readonly Problem[],
+  profile: Profile,
+  plan: Omit<TileChoice, "cost">,
+  rated: Rated<unknown>,
+): number {
   const { tile, threads, splits } = plan;
   const { storeCost, latency } = profile;
+  const [problem] = problems;
+  const total = (count: (each: Problem) => number): number => problems.reduce((sum, each) => sum + count(each), 0);
   const { left, right } = problem.form;
   const { rate, resident } = rated;
   const [area, share] = [tile.rows * tile.columns, shareOf(problem, plan)];
@@ -45,38 +52,41 @@ function costOf(problem: Problem, profile: Profile, plan: Omit<TileChoice, "cost
   const moved = share * (tile.rows + tile.columns + 3.2 * gathered) + 4.6 * area;
   const waiting = (moved / threads + (40 * share) / tile.depth) * latency;
   const wave = (workgroups: number): number => (workgroups > 0 ? Math.hypot(workgroups * work, waiting) : 0);
-  const rounds = Math.ceil((tileCount(problem, tile) * splits) / profile.units);
-  const summing = profile.dispatchCost + (0.05 * partialSumCount(problem, splits) * storeCost) / profile.units;
+  const rounds = Math.ceil((total((each) => tileCount(each, tile)) * splits) / profile.units);
+  const partials = total((each) => partialSumCount(each, splits));
+  const summing = profile.dispatchCost + (0.05 * partials * storeCost) / profile.units;
   return Math.floor(rounds / resident) * wave(resident) + wave(rounds % resident) + (splits > 1 ? summing : 0);
 }
 
-/** The ways in which the device can run a product, the most promising first. */
-export function plansFor(problem: Problem, capabilities: GpuCapabilities, profile: Profile): TileChoice[] {
-  const { form } = problem;
-  const unit = form.left.half && form.right.half ? matrixUnitOf(capabilities) : undefined;
+/** The ways in which the device can run products of one depth in one dispatch, the most promising first. */
+export function plansFor(problems: readonly Problem[], capabilities: GpuCapabilities, profile: Profile): TileChoice[] {
+  const [problem] = problems;
+  const factors = problems.flatMap(({ form }) => [form.left, form.right]);
+  const unit = factors.every(({ half }) => half) ? matrixUnitOf(capabilities) : undefined;
   const choices: (Rated<TileChoice["tile"]> & { threads: number; bytes: number })[] = [
     ...profile.matmul.map((rated) => ({
       ...rated,
       threads: threadsOf(rated.tile),
-      bytes: registerTileBytes(form, rated.tile),
+      bytes: Math.max(...problems.map(({ form }) => registerTileBytes(form, rated.tile))),
     })),
     ...(unit ? profile.matrixMatmul : []).map((rated) => ({
       ...rated,
       threads: subgroupsOf(rated.tile) * unit!.subgroupSize,
-      bytes: matrixTileBytes(form, rated.tile, unit!),
+      bytes: Math.max(...problems.map(({ form }) => matrixTileBytes(form, rated.tile, unit!))),
     })),
   ];
   const plans: TileChoice[] = [];
   for (const rated of choices) {
     const { tile, threads, bytes } = rated;
-    if (rated.isCrowded && (isGathered(form.left) || isGathered(form.right))) continue;
+    if (rated.isCrowded && factors.some(isGathered)) continue;
     if (threads > capabilities.maxThreads || bytes > capabilities.maxWorkgroupBytes) continue;
     for (const splits of SPLITS) {
       const share = shareOf(problem, { tile, splits });
-      if (splits > 1 && (share < LEAST_SHARE || partialSumCount(problem, splits) > MOST_PARTIAL_SUMS)) break;
+      const partials = problems.reduce((count, each) => count + partialSumCount(each, splits), 0);
+      if (splits > 1 && (share < LEAST_SHARE || partials > MOST_PARTIAL_SUMS)) break;
       // Rounding the share up must leave the last workgroup something to do.
       if ((splits - 1) * share >= problem.depth) continue;
-      plans.push({ tile, threads, splits, cost: costOf(problem, profile, { tile, threads, splits }, rated) });
+      plans.push({ tile, threads, splits, cost: costOf(problems, profile, { tile, threads, splits }, rated) });
     }
   }
   return plans.sort((a, b) => a.cost - b.cost);

@@ -1,10 +1,11 @@
 import { invariant } from "../../../engine/core/errors.ts";
-import { type KernelOfKind, resolveExtent } from "../../../engine/ir/kernel.ts";
-import { type AxisRole, type Extent, type Index, type Loop, type Ref } from "../../../engine/ir/loop.ts";
+import { type KernelOfKind, loopsOf, resolveExtent } from "../../../engine/ir/kernel.ts";
+import { type AxisRole, type Extent, type Index, type Loop, type Ref, type Store } from "../../../engine/ir/loop.ts";
 import { axisMasks, operandsOf } from "../../../engine/ir/loop.ts";
+import { type OperandReduction, operandReductions } from "../../../engine/ir/operand-reductions.ts";
 import type { Direction } from "../tile.ts";
 
-export type MatmulKernel = KernelOfKind<"matmul">;
+export type MatmulKernel = KernelOfKind<"matmul" | "matmul_bundle">;
 
 /** How one operand lies in memory, as far as that decides the code. */
 export interface Factor {
@@ -21,6 +22,8 @@ export interface Factor {
   readonly packet: readonly number[];
   /** Every value is exact in float16. */
   readonly half: boolean;
+  /** Present where the loop also has sums over it. */
+  readonly reduction?: OperandReduction;
 }
 
 /** The part of a problem that does not change among sizes of one kind. It is a cache key. */
@@ -36,6 +39,9 @@ export interface Form {
 }
 
 export interface Problem {
+  readonly loop: Loop;
+  /** Where the loop's instructions start among the kernel's. */
+  readonly firstRef: number;
   readonly form: Form;
   readonly batch: number;
   readonly rows: number;
@@ -65,16 +71,21 @@ function mainLoad(loop: Loop, masks: readonly number[], root: Ref): Access | und
   return best;
 }
 
-function isExactHalf(kernel: MatmulKernel, ref: Ref): boolean {
-  const instruction = kernel.loop.body[ref];
+function isExactHalf(kernel: MatmulKernel, loop: Loop, ref: Ref): boolean {
+  const instruction = loop.body[ref];
   if (instruction.op === "load") return kernel.buffers[instruction.buffer].dtype === "float16";
-  if (instruction.op === "select") return isExactHalf(kernel, instruction.x) && isExactHalf(kernel, instruction.y);
+  if (instruction.op === "select") return [instruction.x, instruction.y].every((x) => isExactHalf(kernel, loop, x));
   if (instruction.op === "constant") return instruction.type === "f32" && instruction.value === 0;
   return instruction.op === "narrow" && instruction.dtype === "float16";
 }
 
-export function problemOf(kernel: MatmulKernel, sizes: readonly number[]): Problem {
-  const { loop } = kernel;
+export function problemsOf(kernel: MatmulKernel, sizes: readonly number[]): Problem[] {
+  let refs = 0;
+  return loopsOf(kernel).map((loop) => problemOf(kernel, loop, (refs += loop.body.length) - loop.body.length, sizes));
+}
+
+function problemOf(kernel: MatmulKernel, loop: Loop, firstRef: number, sizes: readonly number[]): Problem {
+  const reduction = operandReductions(loop);
   const masks = axisMasks(loop);
   const resolve = (extent: Extent): number => resolveExtent(extent, sizes);
   const extents = loop.axes.map(({ extent }) => resolve(extent));
@@ -121,19 +132,23 @@ export function problemOf(kernel: MatmulKernel, sizes: readonly number[]): Probl
       run: runOf(load, along),
       adjacent,
       packet: packetOf(load),
-      half: isExactHalf(kernel, ref),
+      half: isExactHalf(kernel, loop, ref),
+      reduction: reduction?.operand === ref ? reduction : undefined,
     };
   };
 
   const dot = loop.body.findIndex(({ op }) => op === "dot");
   const product = loop.body[dot];
   invariant(product?.op === "dot", "a matmul kernel has no dot");
-  const store = loop.body.find((instruction) => instruction.op === "store");
+  const apart = reduction?.use === "total" ? reduction.stores : [];
+  const store = loop.body.find((each, ref): each is Store => each.op === "store" && !apart.includes(ref));
   const factors = [factorOf(product.x, axesOf("row")), factorOf(product.y, axesOf("column"))];
   if (nearness(store, factors[0].axes) > nearness(store, factors[1].axes)) factors.reverse();
   const [left, right] = factors;
   const batchAxes = axesOf("parallel");
   return {
+    loop,
+    firstRef,
     form: {
       dot,
       int64: product.type === "i64",

@@ -86,6 +86,8 @@ export interface Slicing {
   readonly ragged: boolean;
   /** Workgroups that follow each other go down the rows, so that a wide right operand passes through the cache once. */
   readonly rowsFirst?: boolean;
+  /** See `sharersOf`. */
+  readonly sharers?: number;
 }
 
 /** One block of a product's results, over one split of its depth. */
@@ -95,7 +97,9 @@ export class ProductTile {
   private readonly firstRow: Expr;
   private readonly firstColumn: Expr;
   /** The position among splits and batches together. */
-  private readonly layer: Expr;
+  readonly layer: Expr;
+  /** The tile's number along the rows, and along the columns. */
+  readonly place: readonly [Expr, Expr];
   private readonly batch: Coordinates;
 
   static ofWorkgroup(product: Product, tile: Block, slicing: Slicing): ProductTile {
@@ -117,6 +121,7 @@ export class ProductTile {
     const { builder, batches, depth, form } = product;
     this.firstRow = builder.let("first_row", e.mul(row, tile.rows));
     this.firstColumn = builder.let("first_column", e.mul(column, tile.columns));
+    this.place = [row, column];
     this.layer = e.add(e.mul(split, batches), batch);
     this.batch = product.place([], form.batchAxes, batch);
     const share = slicing.split ? builder.parameter("share", ALIGNED) : undefined;

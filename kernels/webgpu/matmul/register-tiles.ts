@@ -1,6 +1,7 @@
 import { typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { OUTER_VECTORS, SlabLayout, type Staging, type Sums, type Tile, TileProduct } from "../tile.ts";
+import { OperandTotal } from "./operand-total.ts";
 import type { Factor, Form } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
 
@@ -31,6 +32,7 @@ export function buildRegisterTiles(product: Product, tile: Tile, slicing: Slicin
   const [left, right] = layoutsOf(form, tile);
   const grid = new TileProduct(builder, tile, builder.shared("slabs", typeWithLanes(product.type, true), 1));
   const sums = grid.zeros("sum", tile.rows, tile.columns);
+  const total = OperandTotal.of(product, part, tile, slicing.sharers ?? 1);
   builder.withOrigin(form.dot, () =>
     grid.accumulate(
       sums,
@@ -38,8 +40,13 @@ export function buildRegisterTiles(product: Product, tile: Tile, slicing: Slicin
       { layout: right, base: left.size, source: part.source(form.right) },
       part.start,
       part.end,
+      (shift) =>
+        total?.addSlab((outer, depth) =>
+          [left, right][total.side].elementOf(grid.memory, e.add(shift, total.side * left.size), outer, depth),
+        ),
     ),
   );
+  total?.store();
   storeSums(part, grid, [left, right], sums);
 }
 

@@ -1,10 +1,13 @@
 import { type Expr, typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import type { Profile } from "../profiles.ts";
-import type { ThreadBuilder } from "../../../engine/ir/thread-builder.ts";
 import { clampBelow, divide, nextPowerOfTwo, range, roundUp } from "../template.ts";
+import type { Source } from "../tile.ts";
+import { addAcrossLanes, MOST_SUMS } from "./lane-sums.ts";
+import { type StagedVector, stageNormalized } from "./normalized-vector.ts";
+import { totalledSide } from "./operand-total.ts";
 import { tileCount } from "./plan.ts";
-import type { Problem } from "./problem.ts";
+import type { Factor, Problem } from "./problem.ts";
 import { type Product, ProductTile } from "./product.ts";
 
 /** The results that one thread sums, straight from memory. */
@@ -35,7 +38,6 @@ export interface ThinPlan {
 }
 
 const THIN = 4;
-const MOST_SUMS = 16;
 const PAIRED_LENGTH = 1024;
 const LONGEST_ALONE = 27;
 /** Steps of one thread beyond which a second dispatch pays. */
@@ -43,7 +45,7 @@ const LONG_RUN = 48;
 
 /** Tiles pay by reusing both operands, and here at least one is read only a few times. Nor has a tile the registers for int64. */
 export const isThin = ({ form, rows, columns }: Problem): boolean =>
-  form.int64 || Math.min(rows, columns) <= THIN || rows * columns <= 64;
+  totalledSide(form) < 0 && (form.int64 || Math.min(rows, columns) <= THIN || rows * columns <= 64);
 
 function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): ThinBlock {
   const alone = depth <= Math.min(LONGEST_ALONE, 8 * profile.loadsInFlight);
@@ -74,12 +76,14 @@ function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): Th
 const stepLength = ({ alongDepth, wide, packet }: ThinBlock): number =>
   packet.length > 0 ? packet.reduce((length, extent) => length * extent) : alongDepth && wide ? 4 : 1;
 
-export function thinPlanFor(problem: Problem, profile: Profile, block = blockFor(problem, profile)): ThinPlan {
+/** `all` are the products that share its dispatch. */
+export function thinPlanFor(problem: Problem, profile: Profile, all: readonly Problem[]): ThinPlan {
+  const block = blockFor(problem, profile);
   // The sums pass through workgroup memory.
   const threads = problem.form.int64 ? profile.threads / 2 : profile.threads;
   const { depth } = problem;
   if (block.alone) return { block, threads, lanes: 1, splits: 1, share: depth };
-  const blocks = tileCount(problem, block);
+  const blocks = all.reduce((count, each) => count + tileCount(each, block), 0);
   const steps = Math.ceil(depth / stepLength(block));
   const wanted = (2 * profile.units * profile.threadsPerUnit) / blocks;
   // Where that gives most units a workgroup, narrow ones save a second dispatch.
@@ -94,11 +98,20 @@ export function thinPlanFor(problem: Problem, profile: Profile, block = blockFor
 }
 
 /** The coordinates within a packet are constants, so its words and scales are loaded once. */
-function addPacket(part: ProductTile, product: Product, block: ThinBlock, sums: readonly Expr[][], number: Expr): void {
+function addPacket(
+  part: ProductTile,
+  product: Product,
+  block: ThinBlock,
+  sums: readonly Expr[][],
+  number: Expr,
+  staged: StagedVector | undefined,
+): void {
   const { builder, form } = product;
   const { packet } = block;
   const [lefts, rights] = [form.left, form.right].map((factor, side) =>
-    range(side === 0 ? block.rows : block.columns).map((outer) => part.packetSource(factor, e.int(outer), packet)),
+    range(side === 0 ? block.rows : block.columns).map((outer) =>
+      staged && factor.reduction ? staged.packetSource(packet) : part.packetSource(factor, e.int(outer), packet),
+    ),
   );
   const places = packet
     .slice(0, -1)
@@ -131,8 +144,10 @@ export function buildThin(product: Product, { block, lanes, splits }: ThinPlan):
 
   const wideColumns = block.wide && !block.alongDepth;
   const columns = wideColumns ? [e.ramp(0)] : range(block.columns).map(e.int);
-  const lefts = range(block.rows).map((row) => part.source(form.left)(e.int(row)));
-  const rights = columns.map(part.source(form.right));
+  const staged = stageNormalized(product);
+  const sourceOf = (factor: Factor): Source => (staged && factor.reduction ? () => staged.at : part.source(factor));
+  const lefts = range(block.rows).map((row) => sourceOf(form.left)(e.int(row)));
+  const rights = columns.map(sourceOf(form.right));
   const type = typeWithLanes(product.type, wideColumns);
   const sums = lefts.map(() => rights.map(() => builder.var("sum", e.zero(type))));
   const flat = sums.flat();
@@ -160,7 +175,7 @@ export function buildThin(product: Product, { block, lanes, splits }: ThinPlan):
     if (block.packet.length > 0) {
       const [first, end] = [part.start, part.end].map((depth) => builder.let("packets", e.div(depth, width)));
       return builder.for("packet", e.add(first, lane), end, lanes, (number) =>
-        addPacket(part, product, block, sums, number),
+        addPacket(part, product, block, sums, number, staged),
       );
     }
     const stride = builder.let("stride", e.mul(lanes, width));
@@ -177,35 +192,6 @@ export function buildThin(product: Product, { block, lanes, splits }: ThinPlan):
       }),
     );
   }
-  const totalOf = addAcrossLanes(builder, flat, { own, lane, lanes, spacing: block.alongDepth ? 1 : across });
+  const totalOf = addAcrossLanes(builder, "sums", flat, { own, lane, lanes, spacing: block.alongDepth ? 1 : across });
   for (const { result, isOwn, finish } of finishers) builder.if(isOwn, () => finish(totalOf(result)));
-}
-
-interface Team {
-  /** The number of the block among the workgroup's, and of this thread among the block's `lanes`. */
-  readonly own: Expr;
-  readonly lane: Expr;
-  readonly lanes: number;
-  /** How many threads apart the lanes are. */
-  readonly spacing: number;
-}
-
-/** Adds up each of `sums` over the lanes, in two stages. The result gives the total of the sum with some number. */
-function addAcrossLanes(builder: ThreadBuilder, sums: readonly Expr[], team: Team): (number: Expr) => Expr {
-  const { thread, threads } = builder;
-  const { own, lane, lanes, spacing } = team;
-  const shared = builder.shared("sums", sums[0].type, sums.length * threads);
-  sums.forEach((sum, i) => builder.assign(shared.at(e.add(thread, i * threads)), sum));
-  builder.barrier();
-  const first = builder.let("first_lane", e.mul(own, spacing === 1 ? lanes : 1));
-  const cell = (number: Expr, of: e.Term): Expr => shared.at(e.add(first, e.mul(number, threads), e.mul(of, spacing)));
-  const total = (cells: Expr[]): Expr => cells.reduce((x, y) => e.add(x, y));
-  if (lanes <= MOST_SUMS) return (number) => total(range(lanes).map((of) => cell(number, of)));
-  const parts = lanes / MOST_SUMS;
-  builder.if(e.lt(lane, sums.length * parts), () => {
-    const [number, part] = divide(builder, lane, parts);
-    builder.assign(cell(number, part), total(range(MOST_SUMS).map((step) => cell(number, e.add(part, step * parts)))));
-  });
-  builder.barrier();
-  return (number) => total(range(parts).map((of) => cell(number, of)));
 }

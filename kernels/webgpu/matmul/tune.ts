@@ -1,13 +1,11 @@
 import { leastTimes } from "../../../engine/core/timing.ts";
-import { kernelKey, productFlops, resolveExtent } from "../../../engine/ir/kernel.ts";
+import { kernelKey, loopsOf, productFlops, resolveExtent } from "../../../engine/ir/kernel.ts";
 import type { DeviceBuffer, Launch } from "../../../engine/backend/runtime/backend.ts";
 import type { WebGpuRuntime } from "../../../engine/backend/runtime/webgpu/runtime.ts";
 import type { Profile } from "../profiles.ts";
-import { matmulRecipe } from "./index.ts";
-import { suitsPackedDot } from "./int8.ts";
+import { familyOf, matmulRecipe } from "./index.ts";
 import { type TileChoice, plansFor } from "./plan.ts";
-import { type MatmulKernel, problemOf } from "./problem.ts";
-import { isThin } from "./thin.ts";
+import { type MatmulKernel, problemsOf } from "./problem.ts";
 
 const CANDIDATES = 4;
 /** A trial repeats its launch until it lasts at least half of this, which hides the round trip and the clock's steps. */
@@ -26,15 +24,17 @@ function candidatesOf(plans: readonly TileChoice[]): TileChoice[] {
 const labelOf = ({ tile, splits }: TileChoice): string => `tile ${Object.values(tile).join("×")}, ${splits} splits`;
 
 /** How many elements of a buffer the loop reaches. WebGPU clamps the accesses that this misses. */
-function spanOf({ loop }: MatmulKernel, sizes: readonly number[], buffer: number): number {
-  const ends = loop.body.map((access) => {
-    if (!("buffer" in access) || access.buffer !== buffer) return 0;
-    return access.index.strides.reduce<number>(
-      (end, stride, axis) =>
-        end + Math.max(0, resolveExtent(stride, sizes) * (resolveExtent(loop.axes[axis].extent, sizes) - 1)),
-      resolveExtent(access.index.offset, sizes) + 1,
-    );
-  });
+function spanOf(kernel: MatmulKernel, sizes: readonly number[], buffer: number): number {
+  const ends = loopsOf(kernel).flatMap((loop) =>
+    loop.body.map((access) => {
+      if (!("buffer" in access) || access.buffer !== buffer) return 0;
+      return access.index.strides.reduce<number>(
+        (end, stride, axis) =>
+          end + Math.max(0, resolveExtent(stride, sizes) * (resolveExtent(loop.axes[axis].extent, sizes) - 1)),
+        resolveExtent(access.index.offset, sizes) + 1,
+      );
+    }),
+  );
   return Math.max(1, ...ends);
 }
 
@@ -81,11 +81,12 @@ export class MatmulTuner {
     remembered?: string,
   ): Promise<TileChoice | undefined> {
     const { runtime, profile } = this;
-    const problem = problemOf(kernel, sizes);
+    const problems = problemsOf(kernel, sizes);
     // Trials run on memory of any content, which is no place to find indices.
-    if (isThin(problem) || kernel.loop.body.some(({ op }) => op === "bound")) return undefined;
-    if (suitsPackedDot(kernel, problem, runtime.capabilities)) return undefined;
-    const plans = candidatesOf(plansFor(problem, runtime.capabilities, profile));
+    if (problems.some(({ loop }) => loop.body.some(({ op }) => op === "bound"))) return undefined;
+    if (!problems.every((problem) => familyOf(kernel, problem, runtime.capabilities).startsWith("tiles")))
+      return undefined;
+    const plans = candidatesOf(plansFor(problems, runtime.capabilities, profile));
     if (plans.length < 2 || plans[0].cost < profile.dispatchCost) return undefined;
     const known = plans.find((plan) => labelOf(plan) === remembered);
     if (known) return known;

@@ -1,4 +1,4 @@
-import { type KernelCase, Random, attentionCase, productCase } from "../../testing/index.ts";
+import { type KernelCase, Random, attentionCase, bundleCase, productCase } from "../../testing/index.ts";
 import { PROFILES, type Profile } from "../profiles.ts";
 
 /** Tuning that leaves one tile to choose, and a ragged problem that spans several of them. */
@@ -19,12 +19,19 @@ function productFor(
   tile: { rows: number; columns: number; depth: number },
   dtype: "float32" | "float16",
   random: Random,
+  isJoined: boolean,
 ): KernelCase {
   const step = random.pick([1, 4, 8]);
   const [m, n, k] = [tile.rows, tile.columns, 2 * tile.depth].map((size) => size + step * random.integer(1, 3));
   const layout = random.pick(["nn", "nt", "tn", "tt"] as const);
   const epilogue = random.pick(["plain", "transposed", "accumulating"] as const);
-  return productCase(m, n, k, { layout, epilogue, dtype, slots: random.chance(0.5) });
+  const slots = random.chance(0.5);
+  if (!isJoined) return productCase(m, n, k, { layout, epilogue, dtype, slots });
+  const members = [
+    { rows: m, columns: n, layout, total: random.pick(["left", "right"] as const) },
+    { rows: 16 + step, columns: 2 * n, layout: random.pick(["nt", "tn"] as const), total: "left" as const },
+  ];
+  return bundleCase(members, k, dtype, slots);
 }
 
 function attentionFor(
@@ -38,7 +45,7 @@ function attentionFor(
   return attentionCase({ shape, dtype, causal: random.chance(0.6), slots: random.chance(0.5) }, backward);
 }
 
-/** A case for each tile of every profile. With `rolled`, the steps of a slab stay a loop, which builds sooner. */
+/** A case for each tile of every profile; an even seed joins products. With `rolled`, the steps of a slab stay a loop, which builds sooner. */
 export function registerTileCases(seed: number, rolled: boolean): TileCase[] {
   const random = new Random(seed);
   const shaped = <T>(tile: T): T => (rolled ? { ...tile, rolled } : tile);
@@ -46,7 +53,7 @@ export function registerTileCases(seed: number, rolled: boolean): TileCase[] {
     ...distinct(({ matmul }) => matmul.map(({ tile }) => tile)).map((tile) => ({
       name: `matmul ${nameOf(tile)}`,
       tuning: { matmul: [{ tile: shaped(tile), rate: 1, resident: 1 }] },
-      testCase: productFor(tile, "float32", random),
+      testCase: productFor(tile, "float32", random, seed % 2 === 0),
     })),
     ...(["attention", "attentionBackward"] as const).flatMap((pass) =>
       distinct((profile) => profile[pass]).map((tile) => ({
@@ -65,7 +72,7 @@ export function matrixTileCases(seed: number): TileCase[] {
     ...distinct(({ matrixMatmul }) => matrixMatmul.map(({ tile }) => tile)).map((tile) => ({
       name: `matmul ${nameOf(tile)}`,
       tuning: { matmul: [], matrixMatmul: [{ tile, rate: 1, resident: 1 }] },
-      testCase: productFor(tile, "float16", random),
+      testCase: productFor(tile, "float16", random, seed % 2 === 0),
     })),
     ...(["matrixAttention", "matrixAttentionBackward"] as const).flatMap((pass) =>
       distinct((profile) => profile[pass]).map((tile) => ({

@@ -30,6 +30,11 @@ export class KernelBuilder extends ThreadBuilder {
     kernel.buffers.forEach(({ dtype, access }, at) => this.buffer(bufferName(access, at), dtype, access !== "read"));
   }
 
+  /** The binding of one of the kernel's buffers. */
+  bind(position: number): number {
+    return position;
+  }
+
   extent(extent: Extent): Expr {
     return typeof extent === "number" ? e.int(extent) : sizeUniform(this, extent.slot, this.classes);
   }
@@ -122,7 +127,7 @@ export class LoopPoint {
     for (const [ref, store] of stores) {
       if (store.op !== "store") continue;
       this.builder.withOrigin(ref, () =>
-        storeLanes(this.builder, store.buffer, this.address(store.index), this.value(store.x), {
+        storeLanes(this.builder, this.builder.bind(store.buffer), this.address(store.index), this.value(store.x), {
           mask: this.maskWith(store.mask),
           combiner: store.combiner,
           contended: store.index.dynamic !== undefined,
@@ -150,7 +155,12 @@ export class LoopPoint {
       case "index":
         return this.address(instruction.index);
       case "load":
-        return loadLanes(builder, instruction.buffer, this.address(instruction.index), this.maskWith(instruction.mask));
+        return loadLanes(
+          builder,
+          builder.bind(instruction.buffer),
+          this.address(instruction.index),
+          this.maskWith(instruction.mask),
+        );
       case "unary":
         return unaryOperation(instruction.fn, this.value(instruction.x));
       case "binary":

@@ -253,6 +253,8 @@ fn round_to_float16(x: f32) -> f32 { return unpack2x16float(float16_bits(x)).x; 
 
 fn round_to_bfloat16$4(x: $F) -> $F { return bitcast<$F>(bfloat16_bits$4(x) << $U(16u)); }
 
+fn half_in_word(word: u32, which: i32) -> f32 { return unpack2x16float(word >> u32(which << 4u)).x; }
+
 // Of sixteen float16 values, up to eight from any one on.
 fn shifted_halves(low: vec4u, high: vec4u, skipped: i32, kept: i32) -> vec4u {
   let near = select(low, vec4u(low.zw, high.xy), (skipped & 4) != 0);
