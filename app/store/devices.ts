@@ -54,12 +54,22 @@ export function chooseDevice(
   return { device, size: settings.size === "auto" ? fitting : settings.size, note };
 }
 
-export const describeDevice = ({ name, description, software }: DeviceReport): string =>
+export const explainDevice = ({ name, description, software }: DeviceReport): string =>
   `${name}: ${description}${software ? " (software adapter)" : ""}`;
+
+/** Beside a figure, why the CPU has one thread is only clutter. */
+export const describeDevice = (device: DeviceReport): string =>
+  device.name === "cpu" ? explainDevice(device).replace(/ \(.*\)$/, "") : explainDevice(device);
 
 const keyOf = (device: DeviceReport): string => `brazier.ceilings.${engineVersion} ${describeDevice(device)}`;
 
-export function recordCeilings(device: DeviceReport, ceilings: Ceilings): void {
+/** A busy machine only ever measures too low, so the best stands. */
+export function recordCeilings(device: DeviceReport, { flopsPerSecond, bytesPerSecond }: Ceilings): void {
+  const known = ceilingsOf(device);
+  const ceilings = {
+    flopsPerSecond: Math.max(flopsPerSecond, known?.flopsPerSecond ?? 0),
+    bytesPerSecond: Math.max(bytesPerSecond, known?.bytesPerSecond ?? 0),
+  };
   writeStored(keyOf(device), ceilings);
   useDevices.setState((state) => ({ ceilings: { ...state.ceilings, [keyOf(device)]: ceilings } }));
 }

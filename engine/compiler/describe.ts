@@ -12,6 +12,7 @@ import {
   productFlops,
   resolveExtent,
 } from "../ir/kernel.ts";
+import { interfaceOf } from "../ir/kernel-interface.ts";
 import { printKernel } from "../ir/loop-printer.ts";
 import { axisMasks, type Extent, roleMask } from "../ir/loop.ts";
 import type { Plan, PlanStep } from "../ir/plan.ts";
@@ -135,6 +136,7 @@ export function describeKernel(
     kind: step.kernel.kind,
     calls,
     ...measure(step.kernel, sizes),
+    interface: step.kernel.kind === "block" ? undefined : interfaceOf(step.kernel, sizes, identity.device),
     listings: all.map(({ lineInstructions, ...listing }) => ({
       ...listing,
       lineCalls: lineInstructions.map((ref) => {
