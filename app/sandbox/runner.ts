@@ -201,12 +201,12 @@ async function scriptOf(
     replaces ? [[fileOfEdit(index) + LANGUAGES[language].extension, edited] as const] : [],
   );
   const [sources, entry] = [{ ...document.files, ...Object.fromEntries(modules) }, entryOf(document)];
-  if (language === "typescript")
-    return (await loadTransform()).buildScript(
-      sources,
-      entry,
-      modules.map(([file]) => file),
-    );
+  if (language === "typescript") {
+    const besides = modules.map(([file]) => file);
+    const script = (await loadTransform()).buildScript(sources, entry, besides);
+    if (!script.modules.some(({ imports }) => imports.some(({ names }) => names.includes("modeling")))) return script;
+    return { ...script, unedited: (await import("../examples/zoo-sources.ts")).uneditedAmong(sources) };
+  }
   const files = data.map(({ name, blob }) => ({ name, blob }));
   return { entry, commandLine: argumentsOf(document), sources, data: files, ...numberLines(sources) };
 }
