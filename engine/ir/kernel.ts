@@ -1,5 +1,6 @@
 import type { DType } from "../core/dtype.ts";
 import type { BlockProgram } from "./block.ts";
+import type { Formula } from "./formula.ts";
 import type { Combiner, Extent, Loop, ScalarType } from "./loop.ts";
 
 /** A kernel never gets one device buffer twice if it writes to it. */
@@ -37,7 +38,7 @@ export interface AttentionProblem<S = Extent> {
   readonly lengths?: Operand<S>;
   /** [B, H, L, Ev] */
   readonly output: Operand<S>;
-  /** [B, H, L], float32, contiguous: the natural log. */
+  /** [B, H, L], float32 or for float64 that, contiguous: the natural log. */
   readonly logSumExp: Operand<S>;
   /** Hides key `j` from query `i` where `j > i`. */
   readonly causal: boolean;
@@ -53,6 +54,24 @@ export interface AttentionProblem<S = Extent> {
     readonly seedHigh: number;
     readonly offset: number;
   };
+  /** Formulas of the `SCORE_ARGUMENTS`. With them, a row that sees nothing has a log-sum-exp of -inf. */
+  readonly flex?: {
+    /** Replaces each scaled product. */
+    readonly score: Formula;
+    /** Its derivative, which also adds to the gradients of what it has captured. */
+    readonly gradient?: Formula;
+    /** The formula is false where a score is hidden. It counts only in blocks that are neither hidden nor full. */
+    readonly mask?: { readonly formula: Formula; readonly blockSizes: readonly [queries: number, keys: number] };
+  };
+  /** The buffers of the formulas, each of one axis with stride 1. Their scalars are the kernel's first. */
+  readonly captured?: readonly Operand<S>[];
+  /**
+   * [B, H, query blocks, key blocks], int32, with a mask. An entry is twice the number of the first block from itself on
+   * that is not hidden, plus 1 if that is full. Where there is none, it is twice the length of the row.
+   */
+  readonly keyBlocks?: Operand<S>;
+  /** The same for the transposed mask, in the backward pass. */
+  readonly queryBlocks?: Operand<S>;
 }
 
 /** How many entries of a sparse matrix one row of `partials` stands for. */
@@ -88,6 +107,7 @@ export type Computation<S = Extent> =
   | ({
       readonly kind: "attention_backward";
       readonly gradOutput: Operand<S>;
+      readonly gradLogSumExp?: Operand<S>;
       readonly gradQuery: Operand<S>;
       readonly gradKey: Operand<S>;
       readonly gradValue: Operand<S>;
@@ -134,12 +154,13 @@ export function operandsByName<S>(computation: Computation<S>): [string, Operand
 export const resolveExtent = (extent: Extent, sizes: readonly number[]): number =>
   typeof extent === "number" ? extent : sizes[extent.slot];
 
-/** The arithmetic of a product or of attention. Other kernels are bound by memory, and give 0. */
+/** The arithmetic of a product or of attention. Other kernels are bound by memory, and give 0, as does a block mask's unknown share. */
 export function productFlops(kernel: Kernel, sizes: readonly number[]): number {
   const count = (extents: readonly Extent[]): number =>
     extents.reduce<number>((total, extent) => total * resolveExtent(extent, sizes), 1);
   if (kernel.kind === "matmul") return 2 * count(kernel.loop.axes.map(({ extent }) => extent));
   if (kernel.kind !== "attention" && kernel.kind !== "attention_backward") return 0;
+  if (kernel.keyBlocks) return 0;
   const { query, key, value, causal } = kernel;
   const scores = count([...query.sizes.slice(0, 3), key.sizes[2]]) / (causal ? 2 : 1);
   return scores * (count([query.sizes[3]]) + count([value.sizes[3]])) * (kernel.kind === "attention" ? 2 : 5);

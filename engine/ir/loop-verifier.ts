@@ -1,4 +1,4 @@
-import { ELEMENT_BYTES, isFloat } from "../core/dtype.ts";
+import { ELEMENT_BYTES, isFloat, mathType } from "../core/dtype.ts";
 import { invariant } from "../core/errors.ts";
 import { type Kernel, type KernelOfKind, loopsOf, type Operand, operandsByName, resolveExtent } from "./kernel.ts";
 import { printKernel } from "./loop-printer.ts";
@@ -200,6 +200,9 @@ const ATTENTION_SHAPES = {
   output: "BHLV",
   logSumExp: "BHL",
   gradOutput: "BHLV",
+  gradLogSumExp: "BHL",
+  keyBlocks: "BHRC",
+  queryBlocks: "BHCR",
   gradQuery: "BHLE",
   gradKey: "BHSE",
   gradValue: "BHSV",
@@ -216,8 +219,8 @@ function verifyAttention(context: Context, kernel: KernelOfKind<"attention" | "a
   for (const [name, { buffer }] of operandsByName(kernel)) {
     const own = kernel.buffers[buffer].dtype;
     if (name === "bias" || name === "gradBias") demand(isFloat(own) || own === "bool", `${name} is ${own}`);
-    else if (name === "lengths") demand(own === "int32", `${name} is ${own}`);
-    else demand(own === (name === "logSumExp" ? "float32" : dtype), `${name} is ${own}`);
+    else if (name === "lengths" || name.endsWith("Blocks")) demand(own === "int32", `${name} is ${own}`);
+    else demand(own === (/logSumExp/i.test(name) ? mathType(dtype) : dtype), `${name} is ${own}`);
   }
   demand(kernel.scalars[kernel.scale] === "f32", "the scale is not an f32 scalar");
   if (!kernel.dropout) return;

@@ -213,8 +213,8 @@ export function bytesOf(type: ThreadType): number {
 
 /** WebGPU counts each array's size rounded up to 16 bytes. */
 export function workgroupBytes(program: Pick<ThreadProgram, "arrays">): number {
-  return program.arrays.reduce((total, { type, count }) => {
-    const bytes = bytesOf(type) * count;
+  return program.arrays.reduce((total, { type, count, parts = 1 }) => {
+    const bytes = bytesOf(type) * count * parts;
     return total + Math.ceil(bytes / 16) * 16;
   }, 0);
 }

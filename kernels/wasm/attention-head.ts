@@ -14,6 +14,7 @@ import { LANES } from "../../engine/backend/codegen/wasm/value.ts";
 import { ELEMENT_BYTES } from "../../engine/core/dtype.ts";
 import { type AttentionProblem, type Kernel, type Operand, resolveExtent } from "../../engine/ir/kernel.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
+import { FlexHead } from "./attention-flex.ts";
 import { type InlineLoop, permuted, shifted, sliced, Stages, type View, viewOf } from "./inline-loop.ts";
 import type { Span } from "./product.ts";
 import { padTo, type Target } from "./template.ts";
@@ -55,6 +56,7 @@ export class Head extends Stages {
   readonly keys: Int;
   /** Where the padding of this sequence starts, if the kernel is told. */
   readonly length?: Int;
+  readonly flex?: FlexHead;
   private readonly problem: Attention;
   private readonly dtype: AttentionSizes["dtype"];
   private readonly number: Int;
@@ -80,6 +82,7 @@ export class Head extends Stages {
     this.queries = this.args.size(problem.query.sizes[2]);
     this.keys = this.args.size(problem.key.sizes[2]);
     this.free = scratch;
+    this.flex = problem.flex && new FlexHead(this, problem, [this.batch, this.head]);
     if (problem.lengths) {
       const { address } = sliced(f, viewOf(f, this.args, problem.lengths), this.batch);
       this.length = f.let(access("i32.load", address));
@@ -139,6 +142,36 @@ export class Head extends Stages {
     f.for(begin, end, length, (start) => build({ begin: start, count: f.let(minimum(length, subtract(end, start))) }));
   }
 
+  forEachTileOfQueries(begin: Int, end: Int, build: (queries: Span) => void): void {
+    const cut = (first: Int, last: Int): void => this.forEachBlock(first, last, TILE_QUERIES, build);
+    if (this.flex) this.flex.forEachBlockRow(begin, end, cut);
+    else cut(begin, end);
+  }
+
+  /** The tiles of keys before `end`, but for those that a block mask hides from these queries. */
+  forEachTileOfKeys(queries: Span, end: Int, build: (keys: Span, isFull?: Int) => void): void {
+    const width = this.problem.flex?.mask?.blockSizes[1] ?? TILE_KEYS;
+    const length = padTo(width / Math.ceil(width / TILE_KEYS), PANEL_ROWS);
+    const cut = (first: Int, last: Int, isFull?: Int): void =>
+      this.forEachBlock(first, last, length, (keys) => build(keys, isFull));
+    if (this.flex) this.flex.forEachBlockSeen(queries.begin, cut);
+    else cut(0, end);
+  }
+
+  /** A copy of the keys or the values that the queries from `begin` to `end` see. */
+  stagedFor([begin, end]: readonly Int[], operand: Operand, width: number): View {
+    const { f, flex } = this;
+    const from = this.view(operand);
+    if (!flex) return this.staged(from, this.visibleKeys(end), width);
+    const copy = this.matrix(this.keys, width);
+    flex.forEachBlockRow(begin, end, (query) =>
+      flex.forEachBlockSeen(query, (first, last) =>
+        this.copy([f.let(subtract(last, first)), width], shifted(f, from, first), shifted(f, copy, first)),
+      ),
+    );
+    return copy;
+  }
+
   /** How many keys the queries before `end` can see. */
   visibleKeys(end: Int): Int {
     const keys = this.length ?? this.keys;
@@ -158,6 +191,7 @@ export class Head extends Stages {
   score(loop: InlineLoop, product: Ref, tile: Tile): Ref {
     const { bias, causal } = this.problem;
     let score = loop.binary("mul", product, this.scale(loop));
+    if (this.flex) return this.flex.modify(loop, score, tile);
     if (bias) {
       const view = this.tileOf(bias, tile);
       const term = loop.load(view);
@@ -199,4 +233,6 @@ export interface Tile {
   readonly keys: Span;
   /** The axes of the loop that visits it: 0 for queries, 1 for keys. */
   readonly order: readonly number[];
+  /** Under a block mask: 1 if all of it is visible, and else 0. */
+  readonly isFull?: Int;
 }

@@ -109,7 +109,7 @@ export class InlineLoop {
     return (this.body[ref] as { type: ScalarType }).type;
   }
 
-  private bufferOf(view: View): number {
+  bufferOf(view: View): number {
     return this.views.includes(view) ? this.views.indexOf(view) : this.views.push(view) - 1;
   }
 }

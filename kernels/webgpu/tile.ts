@@ -148,6 +148,14 @@ function movesOf(builder: ThreadBuilder, memory: SharedArray, { layout, base, so
   });
 }
 
+/** Emits a loop. `following` gives the position of the next round, which may be past the end. */
+export type Steps = (visit: (position: Expr, following: () => Expr) => void) => void;
+
+export const evenSteps =
+  (builder: ThreadBuilder, start: Expr, end: Expr, step: number): Steps =>
+  (visit) =>
+    builder.for("k", start, end, step, (k) => visit(k, () => e.add(k, step)));
+
 export interface SlabStream {
   readonly moves: readonly Move[];
   readonly tile: Pick<Tile, "depth" | "buffering">;
@@ -156,17 +164,19 @@ export interface SlabStream {
   /** A multiple of the tile's depth. */
   readonly start: Expr;
   readonly end: Expr;
+  /** Given where slabs are skipped, which `double` buffering does not allow. */
+  readonly forEach?: Steps;
 }
 
 /** Passes slab after slab through workgroup memory. Unless the buffering is `double`, it ends in a barrier. */
 export function streamSlabs(
   builder: ThreadBuilder,
-  { moves, tile, span, start, end }: SlabStream,
+  { moves, tile, span, start, end, forEach = evenSteps(builder, start, end, tile.depth) }: SlabStream,
   consume: (depth: Expr, shift: Expr) => void,
 ): void {
   const fetch = (at: Expr): Expr[] => moves.map((move) => builder.let("fetched", e.splat(move.fetch(at))));
   const held = tile.buffering === "none" ? undefined : fetch(start).map((value) => builder.var("next", value));
-  builder.for("k", start, end, tile.depth, (k) => {
+  forEach((k, after) => {
     // The clamp is there for the compiler, which then drops its own from every access.
     const parity = e.min(e.max(e.and(e.div(k, tile.depth), 1), 0), 1);
     const shift = tile.buffering === "double" ? builder.let("shift", e.mul(parity, span)) : e.int(0);
@@ -176,7 +186,7 @@ export function streamSlabs(
     builder.barrier();
     if (held) {
       // The last round reads its own slab again: a branch here would make the thread wait for the loads.
-      const following = e.add(k, tile.depth);
+      const following = after();
       const next = builder.let("following", e.select(e.lt(following, end), following, k), ALIGNED);
       fetch(next).forEach((value, i) => builder.assign(held[i], value));
     }

@@ -4,10 +4,12 @@ import { isFloat, mathType, promoteTypes } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { wrapDim } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
+import { SCALAR_TYPES } from "../../ir/loop.ts";
 import { defineOp } from "../define.ts";
 import * as p from "../parameters.ts";
 import { bindAll, cat, definePrimitive, full, type Value } from "../prims/index.ts";
-import { Applied, formulas, numbersFor } from "./formula.ts";
+import { derivativeOf } from "./derivative.ts";
+import { apply, formulas, numbersFor, sinksOf } from "./formula.ts";
 import { asFinal, blank, launchTemplate } from "./launch.ts";
 
 const THREADS = 64;
@@ -64,12 +66,7 @@ const scanPrimitive = definePrimitive<Scan>({
         write(0);
         for (const step of tl.range(1, shape[1])) {
           const args = [...totals.map((total) => total.get()), ...read(step)];
-          const { results } = new Applied(
-            formulas[scan.formula],
-            args,
-            { captured: pointers.captured, ...given },
-            mask,
-          );
+          const results = apply(formulas[scan.formula], args, { captured: pointers.captured, ...given }, mask);
           totals.forEach((total, leaf) => total.set(results[leaf].to(x[leaf].dtype)));
           write(step);
         }
@@ -90,6 +87,7 @@ const scanPrimitive = definePrimitive<Scan>({
       floats.map((leaf) => grads[leaf]?.to(math) ?? full(sizes, 0, math)),
       0,
     );
+    const { sinks, count, split } = sinksOf(captured, wanted, captured.length);
     const { result, sink } = launchTemplate({
       name: "associative_scan_backward",
       key: [scan, shape, wanted],
@@ -98,7 +96,7 @@ const scanPrimitive = definePrimitive<Scan>({
         y: outputs.map((output) => output.detach()),
         grad: [stacked.detach()],
         captured,
-        sink: captured.filter((_, at) => wanted[at]).map((each) => full(each.sizes, 0, mathType(each.dtype))),
+        sink: count > 0 ? [full([count], 0, math)] : [],
         result: [blank(stacked.sizes, math)],
       },
       scalars: { scalars },
@@ -116,22 +114,21 @@ const scanPrimitive = definePrimitive<Scan>({
           read(incoming, step).map((grad, place) => grad.add(carried[place]));
         for (const step of tl.range(shape[1] - 1, 0, -1)) {
           const args = [...read(pointers.y, step.sub(1)), ...read(pointers.x, step)];
-          const applied = new Applied(formulas[scan.formula], args, { captured: pointers.captured, ...given }, mask);
-          const sinks = [...pointers.sink];
-          const ofTotals = arriving(step);
-          const found = applied.backward(
-            x.map((_, leaf) => ofTotals[floats.indexOf(leaf)]),
-            wanted.map((isWanted) => (isWanted ? sinks.shift() : undefined)),
+          const derivative = derivativeOf(
+            { ...formulas[scan.formula], results: floats.map((leaf) => formulas[scan.formula].results[leaf]) },
+            { type: SCALAR_TYPES[math], firstGradient: args.length, wanted: [...args.keys()], sinks },
           );
+          const around = { captured: [...pointers.captured, ...pointers.sink], ...given };
+          const found = apply(derivative, [...args, ...arriving(step)], around, mask);
           floats.forEach((leaf, place) => {
-            tl.store(outgoing[place].add(at(step)), found[scan.count + leaf] ?? 0, { mask });
-            carried[place].set(found[leaf]?.to(math) ?? 0);
+            tl.store(outgoing[place].add(at(step)), found[scan.count + leaf], { mask });
+            carried[place].set(found[leaf]);
           });
         }
         arriving(0).forEach((grad, place) => tl.store(outgoing[place].add(at(0)), grad, { mask }));
       },
     });
-    const own = [...floats.map((_, place) => result[0].slice(0, place * rows, rows)), ...sink];
+    const own = [...floats.map((_, place) => result[0].slice(0, place * rows, rows)), ...split(sink[0])];
     const finals = asFinal("associative_scan", own, [stacked, ...inputs.filter((_, at) => needs[at])]);
     return inputs.map((_, at) => (floats.includes(at) || wanted[at - scan.count] ? (finals.shift() as Value) : null));
   },

@@ -18,6 +18,7 @@ import {
   Tensor,
   Trace,
 } from "../../host/index.ts";
+import { copyFormula, type Formula } from "../../ir/formula.ts";
 import { type Ref, SCALAR_TYPES } from "../../ir/loop.ts";
 import {
   addNode,
@@ -30,7 +31,8 @@ import {
   trace,
   type Value,
 } from "../../ops/prims/index.ts";
-import { type Formula, formulas } from "../../ops/templates/formula.ts";
+import { FormulaBuilder } from "../../ops/templates/derivative.ts";
+import { formulas } from "../../ops/templates/formula.ts";
 import { withModes } from "../tensor/blocks.ts";
 
 /** What an operator takes for the function. The caller has a handle on each of the tensors. */
@@ -119,14 +121,22 @@ export class FormulaTrace extends Trace {
       builder.read(output, { coordinates: output.sizes.map(() => builder.affine(0)) }),
     );
     const reads = builder.instructions.body.filter((instruction) => instruction.op === "scalar");
-    const formula: Formula = {
-      body: builder.instructions.body.map((each) =>
-        each.op === "scalar" ? { ...each, slot: reads.indexOf(each) } : each,
-      ),
-      arity: this.args.length,
-      captured: graph.inputs.slice(this.args.length).map(({ dtype }) => dtype),
+    const [arity, copy] = [this.args.length, new FormulaBuilder()];
+    const source = { body: builder.instructions.body, results } as Formula;
+    const refs = copyFormula(source, (each, ref) => {
+      if (each.op === "scalar") return copy.emit({ ...each, slot: reads.findIndex((read) => read === source.body[ref]) });
+      if (each.op === "load" && each.buffer < arity) return copy.argument(each.buffer, each.type);
+      if (each.op !== "load" && each.op !== "index") return copy.emit(each);
+      const { offset, dynamic = copy.constant(0, "i32") } = each.index;
+      const position = offset === 0 ? dynamic : copy.binary("add", dynamic, copy.constant(offset, "i32"));
+      const index = { offset: 0, strides: [], dynamic: position };
+      return each.op === "load" ? copy.emit({ ...each, buffer: each.buffer - arity, index }) : position;
+    });
+    const formula = {
+      body: copy.body,
+      results: results.map((ref) => refs[ref]),
+      captured: graph.inputs.slice(arity).map(({ dtype }) => dtype),
       scalars: reads.map(({ type }) => type),
-      results,
     };
     return { formula: formulas.push(formula) - 1, slots: reads.map(({ slot }) => slot) };
   }

@@ -4,7 +4,8 @@ import * as e from "../../../engine/ir/thread-expressions.ts";
 import { type TemplateBuilder, clampBelow, isInside, range } from "../template.ts";
 import type { Sums } from "../tile.ts";
 import { type AttentionTile, Blocks, sliceCount } from "./blocks.ts";
-import { type BackwardKernel, Head, type Widths, headCount, locateKeys, locateQueries } from "./head.ts";
+import type { Site } from "./flex.ts";
+import { type BackwardKernel, Head, type Score, type Widths, headCount, locateKeys, locateQueries } from "./head.ts";
 
 /** How many threads share a row of the statistics. */
 export const STATISTICS_LANES = 8;
@@ -35,8 +36,11 @@ export function buildStatistics(builder: TemplateBuilder, kernel: BackwardKernel
   builder.if(e.and(e.eq(lane, 0), e.lt(row, count)), () => {
     const statistics = builder.scratch("statistics", "float32", "write");
     const [own, ...others] = range(STATISTICS_LANES).map((other) => sums.at(e.add(thread, other)));
-    builder.store(statistics, row, head.read(kernel.logSumExp, [query]));
-    builder.store(statistics, e.add(row, count), e.add(own, ...others));
+    const logSumExp = builder.let("log_sum", head.read(kernel.logSumExp, [query]));
+    const isEmpty = kernel.flex ? e.eq(e.bitcast(logSumExp, "u32"), 0xff800000) : e.FALSE;
+    builder.store(statistics, row, e.select(isEmpty, Infinity, logSumExp));
+    const ofLog = kernel.gradLogSumExp ? [e.neg(head.read(kernel.gradLogSumExp, [query]))] : [];
+    builder.store(statistics, e.add(row, count), e.add(own, ...others, ...ofLog));
   });
 }
 
@@ -51,30 +55,33 @@ function statisticOf(head: Head, query: Expr, which: "log-sum-exp" | "mean"): Ex
 export class Cell {
   private readonly probability: Expr;
 
-  constructor(
+  /** `dropoutOf` gives what applies dropout at a query and a key. */
+  static from(head: Head, dots: readonly Site[], dropoutOf = head.dropoutAt): Cell[] {
+    const scores = head.scores(dots);
+    return dots.map((dot, i) => new Cell(head, dot, scores[i], dropoutOf.call(head, dot.query, dot.key)));
+  }
+
+  private constructor(
     private readonly head: Head,
-    dot: Expr,
-    private readonly query: Expr,
-    private readonly key: Expr,
-    private readonly inside: Expr,
-    private readonly drop = head.dropoutAt(query, key),
+    private readonly dot: Site,
+    score: Score,
+    private readonly drop: (x: Expr) => Expr,
   ) {
-    this.probability = head.probability(head.score(dot, query, key, inside), statisticOf(head, query, "log-sum-exp"));
+    this.probability = head.probability(score, statisticOf(head, dot.query, "log-sum-exp"));
   }
 
   weight(): Expr {
     return this.drop(this.probability);
   }
 
-  /** The gradient of the scores. Where `writesBias` holds it is stored as the bias's too. */
-  gradient(gradWeight: Expr, writesBias: Expr): Expr {
-    const { head, query } = this;
-    const centred = e.sub(this.drop(gradWeight), statisticOf(head, query, "mean"));
-    const gradient = head.builder.let("grad_score", e.mul(this.probability, centred));
+  /** The gradient of the scores. Where `writes` holds, the bias or the captured tensors get theirs too. */
+  gradient(gradWeight: Expr, writes: Expr): Expr {
+    const { head, dot, probability } = this;
+    const centred = e.sub(this.drop(gradWeight), statisticOf(head, dot.query, "mean"));
+    const gradient = head.builder.let("grad_score", e.mul(probability, centred));
     const { gradBias } = head.kernel as BackwardKernel;
-    if (gradBias && writesBias !== e.FALSE)
-      head.write(gradBias, [query, this.key], gradient, e.and(writesBias, this.inside));
-    return gradient;
+    if (gradBias && writes !== e.FALSE) head.write(gradBias, [dot.query, dot.key], gradient, e.and(writes, dot.inside));
+    return head.flex?.gradient(head.scaled(dot), probability, gradient, writes) ?? gradient;
   }
 }
 
@@ -91,12 +98,8 @@ class ScoreBlock {
   ) {
     const queries = { operand: kernel.query, first: firsts.query };
     const dots = blocks.dots("dot", queries, { operand: kernel.key, first: firsts.key }, widths.key);
-    this.cells = dots.map((vectors, own) =>
-      vectors.map((dot, vector) => {
-        const [query, key] = [blocks.row(firsts.query, own), blocks.columns(firsts.key, vector)];
-        return new Cell(head, dot, query, key, blocks.inside(query, key));
-      }),
-    );
+    const cells = Cell.from(head, blocks.sites(dots, firsts.query, firsts.key).flat());
+    this.cells = dots.map((row) => cells.splice(0, row.length));
   }
 
   weights(): Sums {
@@ -127,7 +130,7 @@ export function buildQueryGradient(
   const blocks = new Blocks(head, tile);
   const slice = blocks.slice(sliceIndex, widths.key);
   const sums = blocks.grid.zeros("grad_query", tile.rows, slice.count);
-  builder.for("first_key", ...head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
+  head.keysSeenBy({ first: firstQuery, count: tile.rows }, tile.columns).forEach((firstKey) => {
     const block = new ScoreBlock(head, kernel, blocks, { query: firstQuery, key: firstKey }, widths);
     blocks.addWeighted(
       sums,
@@ -159,7 +162,7 @@ export function buildKeyGradients(
   const [keySlice, valueSlice] = [widths.key, widths.value].map((width) => blocks.slice(sliceIndex, width));
   const gradKeys = blocks.grid.zeros("grad_key", tile.columns, keySlice.count);
   const gradValues = blocks.grid.zeros("grad_value", tile.columns, valueSlice.count);
-  builder.for("first_query", head.firstQuerySeeing(firstKey, tile.rows), head.queries, tile.rows, (first) => {
+  head.queriesSeeing({ first: firstKey, count: tile.columns }, tile.rows).forEach((first) => {
     const block = new ScoreBlock(head, kernel, blocks, { query: first, key: firstKey }, widths);
     blocks.addWeighted(gradValues, block.weights(), true, { operand: kernel.gradOutput, first }, valueSlice);
     blocks.addWeighted(gradKeys, block.gradients(e.FALSE), true, { operand: kernel.query, first }, keySlice);

@@ -3,6 +3,7 @@ import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { isInside, roundUp } from "../template.ts";
 import { DEPTH_VECTORS, OUTER_VECTORS, SlabLayout, type Sums, type Tile, TileProduct } from "../tile.ts";
+import type { Site } from "./flex.ts";
 import type { Head } from "./head.ts";
 
 /** `rows` queries by `columns` keys. A wider head than `width` is shared among workgroups, which each find the scores. */
@@ -73,9 +74,16 @@ export class Blocks {
     return this.head.builder.let("columns", e.ramp(e.add(first, e.mul(this.grid.columnGroup(vector), 4))));
   }
 
-  inside(query: Expr, key: Expr): Expr {
+  /** This thread's part of a block of dot products, with their positions. */
+  sites(dots: Sums, firstQuery: Expr, firstKey: Expr): Site[][] {
     const { head, tile } = this;
-    return e.and(isInside(query, head.queries, tile.rows), isInside(key, head.keys, tile.columns));
+    return dots.map((vectors, own) =>
+      vectors.map((value, vector) => {
+        const [query, key] = [this.row(firstQuery, own), this.columns(firstKey, vector)];
+        const inside = e.and(isInside(query, head.queries, tile.rows), isInside(key, head.keys, tile.columns));
+        return { value, query, key, inside };
+      }),
+    );
   }
 
   /** The dot product of each query-side row with each key-side row. */

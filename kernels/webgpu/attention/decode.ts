@@ -65,10 +65,13 @@ export function buildDecode(
   const parts = split ? builder.scratch("parts", "float32", "write") : -1;
   const base = e.mul(builder.linearGroup, partWords(widths));
   const { bias } = kernel;
-  if (split && bias && kernel.buffers[bias.buffer].dtype === "bool") {
+  const site = { query, key, inside: e.lt(key, head.keys) };
+  if (split && (kernel.keyBlocks || (bias && kernel.buffers[bias.buffer].dtype === "bool"))) {
     builder.comment("The part of a cache that is not yet filled is hidden, and so is never read.");
     const votes = builder.shared("votes", "f32", threads + Math.sqrt(threads) + 1);
-    const isVisible = head.read(bias, [query, key], e.lt(key, head.keys));
+    const isVisible = bias
+      ? head.read(bias, [query, key], site.inside)
+      : e.and(site.inside, head.flex!.isShown({ ...site, value: LOWEST }));
     const any = combineAll(builder, votes, e.convert(isVisible, "f32"), e.max);
     const verdict = votes.at(votes.count - 1);
     builder.if(e.eq(thread, 0), () => builder.assign(verdict, any));
@@ -94,7 +97,7 @@ export function buildDecode(
     builder.assign(dots, e.fma(x, y, dots));
   });
   const dot = e.LANES.map((lane) => e.lane(dots, lane)).reduce(sumOf);
-  const score = head.score(dot, query, key, e.lt(key, head.keys));
+  const [score] = head.scores([{ ...site, value: dot }]);
   const cells = builder.shared("cells", "f32", threads + Math.sqrt(threads));
   const top = combineAll(builder, cells, e.select(score.visible, e.max(score.value, LOWEST), LOWEST), e.max);
   const probability = head.probability(score, top);

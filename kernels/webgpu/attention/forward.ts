@@ -44,15 +44,12 @@ export function buildForward(
     return parts.map((all) => builder.let("shared_value", all.reduce(combine)));
   };
 
-  builder.for("first_key", ...head.keysSeenBy(firstQuery, tile.rows), tile.columns, (firstKey) => {
+  head.keysSeenBy({ first: firstQuery, count: tile.rows }, tile.columns).forEach((firstKey) => {
     const queries = { operand: kernel.query, first: firstQuery };
     const dots = blocks.dots("dot", queries, { operand: kernel.key, first: firstKey }, widths.key);
-    const cells = dots.map((vectors, own) =>
-      vectors.map((dot, vector) => {
-        const [query, key] = [blocks.row(firstQuery, own), blocks.columns(firstKey, vector)];
-        return { query, key, score: head.score(dot, query, key, blocks.inside(query, key)) };
-      }),
-    );
+    const sites = blocks.sites(dots, firstQuery, firstKey);
+    const scores = head.scores(sites.flat());
+    const cells = sites.map((row, own) => row.map((site, j) => ({ ...site, score: scores[own * row.length + j] })));
     const candidates = cells.map((row) => row.map(({ score }) => e.select(score.visible, score.value, LOWEST)));
     const nextTops = acrossThreads(
       groups.map((group) => e.max(tops[group], foldLanes(builder, inGroup(candidates, group), e.max))),

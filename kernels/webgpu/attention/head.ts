@@ -5,7 +5,8 @@ import type { KernelOfKind, Operand } from "../../../engine/ir/kernel.ts";
 import { type Expr, laneTypeOf } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { ALIGNED, type TemplateBuilder, clampBelow, isInside, roundUp } from "../template.ts";
-import type { Source } from "../tile.ts";
+import { evenSteps, type Source } from "../tile.ts";
+import { FlexHead, type Side, type Site, type Span, type Walk } from "./flex.ts";
 
 export type BackwardKernel = KernelOfKind<"attention_backward">;
 export type AttentionKernel = KernelOfKind<"attention"> | BackwardKernel;
@@ -47,6 +48,7 @@ export class Head {
   readonly scale: Expr;
   /** Where the padding of this sequence starts, if the kernel is told. */
   readonly length?: Expr;
+  readonly flex?: FlexHead;
   private readonly batch: Expr;
   private readonly head: Expr;
   private readonly keyHead: Expr;
@@ -66,6 +68,7 @@ export class Head {
     this.keys = keys;
     this.scale = builder.scalar(kernel.scale);
     this.length = kernel.lengths && builder.let("length", builder.read(kernel.lengths, [this.batch]));
+    this.flex = kernel.flex && new FlexHead(builder, kernel, [this.batch, this.head], [queries, keys]);
   }
 
   read(operand: Operand, coordinates: readonly Expr[], mask?: Expr): Expr {
@@ -96,20 +99,25 @@ export class Head {
   }
 
   /** The keys of a block of queries. Those that it cannot see are visited only to write their bias's gradient. */
-  keysSeenBy(firstQuery: Expr, count: number): [start: Expr, end: Expr] {
+  keysSeenBy(queries: Span, step: number): Walk {
     const { builder, kernel, split } = this;
     const skips = kernel.causal && !(kernel.kind === "attention_backward" && kernel.gradBias);
     const keys = this.length ?? this.keys;
-    const end = skips ? builder.let("end", e.min(keys, e.add(firstQuery, count))) : keys;
-    if (!split) return [e.int(0), end];
+    const end = skips ? builder.let("end", e.min(keys, e.add(queries.first, queries.count))) : keys;
+    if (!split) return this.walk("queries", queries, [e.int(0), end], step);
     const share = builder.parameter("share", ALIGNED);
     const start = builder.let("start", e.mul(split.index, share));
-    return [start, builder.let("end", e.min(end, e.add(start, share)))];
+    return this.walk("queries", queries, [start, builder.let("end", e.min(end, e.add(start, share)))], step);
   }
 
-  /** The start of the first block of `count` queries that sees a key. */
-  firstQuerySeeing(key: Expr, count: number): Expr {
-    return this.kernel.causal ? this.builder.let("start", e.mul(e.div(key, count), count)) : e.int(0);
+  queriesSeeing(keys: Span, step: number): Walk {
+    const start = this.kernel.causal ? this.builder.let("start", e.mul(e.div(keys.first, step), step)) : e.int(0);
+    return this.walk("keys", keys, [start, this.queries], step);
+  }
+
+  private walk(side: Side, own: Span, [start, end]: readonly Expr[], step: number): Walk {
+    const all = { start, end, forEach: evenSteps(this.builder, start, end, step) };
+    return this.flex?.walk(side, own, all, step) ?? all;
   }
 
   /** An operand's rows from `first` on, for a product over the head's width in slabs of `step`. */
@@ -131,11 +139,20 @@ export class Head {
     };
   }
 
-  /** `inside` is false past the last query or key. `dot` and one of the positions may have four lanes. */
-  score(dot: Expr, query: Expr, key: Expr, inside: Expr): Score {
+  /** From the dot products of queries and keys. */
+  scores(dots: readonly Site[]): Score[] {
+    const sites = dots.map((dot) => this.scaled(dot));
+    const modified = this.flex?.modify(sites);
+    return sites.map((site, i) => this.biased(modified ? { ...site, value: modified[i] } : site));
+  }
+
+  scaled(dot: Site): Site {
+    return { ...dot, value: e.mul(dot.value, this.scale) };
+  }
+
+  private biased({ value: scaled, query, key, inside }: Site): Score {
     const { builder, kernel } = this;
     const allowed = builder.let("allowed", kernel.causal ? e.and(inside, e.le(key, query)) : inside);
-    const scaled = e.mul(dot, this.scale);
     const bias = kernel.bias && this.read(kernel.bias, [query, key], builder.let("inside", inside));
     const masks = bias && laneTypeOf(bias.type) === "bool";
     return {
@@ -198,7 +215,7 @@ export class Head {
       return e.float(1);
     }
     const hidden = this.builder.let("hidden", e.eq(e.bitcast(total, "u32"), 0));
-    const logSumExp = e.select(hidden, Infinity, e.add(top, unaryOperation("log", total)));
+    const logSumExp = e.select(hidden, this.flex ? -Infinity : Infinity, e.add(top, unaryOperation("log", total)));
     this.write(this.kernel.logSumExp, [query], logSumExp, mask);
     return this.builder.let("normaliser", e.select(hidden, 0, e.div(e.float(1), total)));
   }

@@ -6,6 +6,7 @@ import type { GpuCapabilities } from "../../../engine/backend/runtime/webgpu/sha
 import { HalfSlab, Matrices, type MatrixUnit, packHalves } from "../subgroup-matrix.ts";
 import { divide, isInside, NATURAL, range, roundUp } from "../template.ts";
 import { type Source, streamSlabs } from "../tile.ts";
+import type { Walk } from "./flex.ts";
 import type { Head, Widths } from "./head.ts";
 
 /** A workgroup owns `rows` queries (or keys), a matrix's height to a subgroup, and meets the others `columns` at a time. */
@@ -143,13 +144,13 @@ export class MatrixBlocks {
   }
 
   /** Passes blocks of two operands' rows through the key slab and the value slab. */
-  stream(operands: readonly [Operand, Operand], start: Expr, end: Expr, visit: (first: Expr) => void): void {
+  stream(operands: readonly [Operand, Operand], walk: Walk, visit: (first: Expr) => void): void {
     const { builder } = this.head;
     const { columns } = this.variant.tile;
     const moves = [this.keySlab, this.valueSlab].flatMap((slab, i) =>
       slab.asDepth.moves(builder, this.sourceOf(operands[i], slab, columns), this.variant.packed, () => this.slabs),
     );
-    streamSlabs(builder, { moves, tile: { depth: columns, buffering: "prefetch" }, span: 0, start, end }, visit);
+    streamSlabs(builder, { moves, tile: { depth: columns, buffering: "prefetch" }, span: 0, ...walk }, visit);
   }
 
   /** For each pair, this thread's dot products of held rows with the slab's. */

@@ -27,17 +27,19 @@ export function buildMatrixForward(
   const sums = blocks.zeros("output", valueSlab);
   const top = builder.var("top", LOWEST);
   const totals = builder.var("total", e.zero("vec4f"));
-  const [start, end] = head.keysSeenBy(firstQuery, tile.rows);
+  const walk = head.keysSeenBy({ first: firstQuery, count: tile.rows }, tile.columns);
 
-  blocks.stream([kernel.key, kernel.value], start, end, (firstKey) => {
+  blocks.stream([kernel.key, kernel.value], walk, (firstKey) => {
     const keys = blocks.columns(firstKey);
     const [dots] = blocks.dots([queries, keySlab]);
-    const scores = dots.map((dot, i) =>
-      head.score(dot, query, keys[i], e.and(live, isInside(keys[i], head.keys, tile.columns))),
+    const scores = head.scores(
+      keys.map((key, i) => ({ value: dots[i], query, key, inside: e.and(live, isInside(key, head.keys, tile.columns)) })),
     );
     const candidates = scores.map(({ value, visible }) => e.select(visible, value, LOWEST));
     const highest = blocks.acrossRow(candidates.reduce(e.max), e.max);
     const moves = builder.let("moves", e.gt(highest, e.add(top, SLACK)));
+    // A row that has seen nothing has nothing to scale.
+    const shrinks = builder.let("shrinks", e.and(moves, e.gt(top, LOWEST)));
     const nextTop = builder.let("next_top", e.select(moves, highest, top));
     const decay = builder.let("decay", exp(e.sub(top, nextTop)));
     const weights = scores.map((score) => head.probability(score, nextTop));
@@ -45,7 +47,7 @@ export function buildMatrixForward(
     builder.assign(top, nextTop);
     const kept = weights.map((weight, i) => builder.let("kept_weight", head.dropoutAt(query, keys[i])(weight)));
     blocks.putWeights(kept);
-    builder.if(blocks.holdsAnywhere(e.and(moves, e.gt(firstKey, start))), () => {
+    builder.if(blocks.holdsAnywhere(shrinks), () => {
       blocks.rescale(sums, decay);
       builder.barrier();
       blocks.putWeights(kept);
@@ -74,11 +76,13 @@ export function buildMatrixQueryGradient(
   const query = builder.let("query", e.add(firstQuery, blocks.row));
   const live = isInside(query, head.queries, tile.rows);
   const sums = blocks.zeros("grad_query", keySlab);
-  blocks.stream([kernel.key, kernel.value], ...head.keysSeenBy(firstQuery, tile.rows), (firstKey) => {
+  const walk = head.keysSeenBy({ first: firstQuery, count: tile.rows }, tile.columns);
+  blocks.stream([kernel.key, kernel.value], walk, (firstKey) => {
     const [dots, gradWeights] = blocks.dots([queries, keySlab], [gradOutputs, valueSlab]);
-    const cells = blocks
+    const sites = blocks
       .columns(firstKey)
-      .map((keys, i) => new Cell(head, dots[i], query, keys, e.and(live, isInside(keys, head.keys, tile.columns))));
+      .map((key, i) => ({ value: dots[i], query, key, inside: e.and(live, isInside(key, head.keys, tile.columns)) }));
+    const cells = Cell.from(head, sites);
     blocks.putWeights(cells.map((cell, i) => cell.gradient(gradWeights[i], e.TRUE)));
     builder.barrier();
     blocks.addWeighted(sums, keySlab);
@@ -103,13 +107,13 @@ export function buildMatrixKeyGradients(
   const live = isInside(key, head.keys, tile.rows);
   const gradKeys = blocks.zeros("grad_key", keySlab);
   const gradValues = blocks.zeros("grad_value", valueSlab);
-  const start = head.firstQuerySeeing(firstKey, tile.columns);
-  blocks.stream([kernel.query, kernel.gradOutput], start, head.queries, (firstQuery) => {
+  const walk = head.queriesSeeing({ first: firstKey, count: tile.rows }, tile.columns);
+  blocks.stream([kernel.query, kernel.gradOutput], walk, (firstQuery) => {
     const [dots, gradWeights] = blocks.dots([keys, keySlab], [values, valueSlab]);
-    const cells = blocks.columns(firstQuery).map((queries, i) => {
-      const inside = e.and(live, isInside(queries, head.queries, tile.columns));
-      return new Cell(head, dots[i], queries, key, inside, head.dropoutAcross(queries, key));
-    });
+    const sites = blocks
+      .columns(firstQuery)
+      .map((query, i) => ({ value: dots[i], query, key, inside: e.and(live, isInside(query, head.queries, tile.columns)) }));
+    const cells = Cell.from(head, sites, head.dropoutAcross);
     blocks.putWeights(
       cells.map((cell) => cell.weight()),
       0,

@@ -1,3 +1,4 @@
+import { invariant } from "../../../core/errors.ts";
 import type { AttentionProblem, KernelOfKind } from "../../../ir/kernel.ts";
 import { type Arguments, forEachPoint, type View, viewOf } from "../interpreter/memory.ts";
 import { randomBits } from "../interpreter/philox.ts";
@@ -32,6 +33,7 @@ function forEachHead(
   visit: (b: number, h: number, head: Head) => void,
 ): void {
   const [queries, keys, values] = [problem.query, problem.key, problem.value].map((x) => viewOf(x, launch));
+  invariant(!problem.flex, "flex_attention is checked against plain operators");
   const bias = problem.bias && viewOf(problem.bias, launch);
   const [batches, heads, length] = queries.shape;
   const scalars = launch.scalars.map(Number);
