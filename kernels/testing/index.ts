@@ -20,6 +20,7 @@ export const catalogue = (): KernelCase[] =>
     (cases) => cases(),
   );
 export * from "./block-cases.ts";
+export * from "./product-loop-cases.ts";
 export * from "./random-block-cases.ts";
 export { extremeCases } from "./extreme-cases.ts";
 export { int64Cases } from "./int64-cases.ts";

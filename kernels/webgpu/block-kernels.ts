@@ -7,6 +7,7 @@ import type { BlockProgram } from "../../engine/ir/block.ts";
 import { printBlockProgram } from "../../engine/ir/block-printer.ts";
 import { type KernelOfKind, isRepeatable, resolveExtent } from "../../engine/ir/kernel.ts";
 import type { GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
+import { productTemplates } from "./block-products.ts";
 
 const caches = new WeakMap<GpuCapabilities, WeakMap<BlockProgram, Map<string, CompiledShader>>>();
 
@@ -44,11 +45,14 @@ export function blockRecipe(
   const [grid, own, offsets, lengths] = extents.map((list) => list.map((extent) => resolveExtent(extent, slots)));
   const sizes = [...own, ...offsets];
   const classes = classesOfSizes(sizes);
+  // Matrix tiles copy eight elements at a time where they can.
+  const hasTiles = capabilities.matrixShape && program.body.some(({ op }) => op === "dot");
+  const alignments = hasTiles ? sizes.map((size) => (size % 8 === 0 ? Math.sign(size) : "")) : "";
   const programs = memoize(caches, capabilities, () => new WeakMap<BlockProgram, Map<string, CompiledShader>>());
   const variants = memoize(programs, program, () => new Map<string, CompiledShader>());
-  const compiled = memoize(variants, classes.join(""), () => {
+  const compiled = memoize(variants, `${classes.join("")} ${alignments}`, () => {
     checkLimits(program, capabilities);
-    return compileBlockProgram(program, classes, capabilities);
+    return compileBlockProgram(program, classes, capabilities, productTemplates(program, sizes, capabilities));
   });
   const buffers = pointers.map(({ buffer }) => buffer);
   const temporaries: Temporary[] = [];

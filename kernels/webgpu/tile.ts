@@ -95,6 +95,8 @@ export interface Move {
   target(shift: Expr): Expr;
   readonly enabled: Expr;
   fetch(start: Expr): Expr;
+  /** Where this is false, zeros are stored in place of what was fetched. */
+  mask?(start: Expr): Expr;
 }
 
 /** Deals the cells of a `slow` × `fast` block to the threads, and gives this thread's. */
@@ -180,9 +182,15 @@ export function streamSlabs(
     // The clamp is there for the compiler, which then drops its own from every access.
     const parity = e.min(e.max(e.and(e.div(k, tile.depth), 1), 0), 1);
     const shift = tile.buffering === "double" ? builder.let("shift", e.mul(parity, span)) : e.int(0);
-    (held ?? fetch(k)).forEach((value, i) => {
-      builder.if(moves[i].enabled, () => builder.assign(moves[i].target(shift), value));
-    });
+    const values = held ?? fetch(k);
+    const masks = moves.map(({ mask }) => mask?.(k) ?? e.TRUE);
+    const put = (isMasked: boolean) => (): void =>
+      moves.forEach(({ enabled, target }, i) =>
+        builder.if(enabled, () =>
+          builder.assign(target(shift), isMasked ? e.select(masks[i], values[i], 0) : values[i]),
+        ),
+      );
+    builder.if(e.and(e.TRUE, ...new Set(masks)), put(false), put(true));
     builder.barrier();
     if (held) {
       // The last round reads its own slab again: a branch here would make the thread wait for the loads.

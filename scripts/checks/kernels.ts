@@ -23,6 +23,7 @@ await runCommand(USAGE, async () => {
   const trials: (readonly [Backend, cases.KernelCase])[] = [
     ...cases.catalogue(),
     ...cases.blockCases(),
+    ...cases.productLoopCases(info.software ? 1 : 4).map(({ testCase }) => testCase),
     ...cases.extremeCases(),
     ...cases.int64Cases(),
     ...(["pointwise", "reduction", "bundle", "matmul"] as const).flatMap((kind) => cases.randomCases(4 * seeds, kind)),

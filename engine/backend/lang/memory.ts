@@ -48,7 +48,10 @@ const writer =
     checkOperand(fn, value);
     const { buffer, dtype, offsets } = pointer;
     demand(!combiner || ELEMENT_BYTES[dtype] >= 4, () => `${fn} needs a dtype of 32 bits or more, but got ${dtype}`);
-    const [index, x] = [offsets.ref, refOf(value, SCALAR_TYPES[dtype])];
+    const converted = refOf(value, SCALAR_TYPES[dtype]);
+    const source = currentBuilder().body[converted];
+    // The store itself rounds, which need not happen twice.
+    const [index, x] = [offsets.ref, source.op === "narrow" && source.dtype === dtype ? source.x : converted];
     const mask = maskRef(optionsOf(fn, options, ["mask"]).mask);
     checkFits(`the value of ${fn}`, x, offsets.shape);
     if (mask !== undefined) checkFits(`the mask of ${fn}`, mask, offsets.shape);

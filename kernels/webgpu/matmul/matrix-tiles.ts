@@ -1,11 +1,11 @@
 import { invariant } from "../../../engine/core/errors.ts";
-import type { SharedView } from "../../../engine/ir/thread-builder.ts";
+import type { SharedArray, SharedView, ThreadBuilder } from "../../../engine/ir/thread-builder.ts";
 import type { Expr } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { HalfSlab, Matrices, type MatrixUnit } from "../subgroup-matrix.ts";
 import { divide, range } from "../template.ts";
-import { type Source, type Tile, streamSlabs } from "../tile.ts";
-import type { Factor, Form } from "./problem.ts";
+import { type Move, type Source, type Tile, streamSlabs } from "../tile.ts";
+import type { Factor } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
 
 /** A tile of a float16 product on subgroup matrices, with each subgroup's part of it. */
@@ -28,7 +28,9 @@ interface Memory {
 
 const resultStride = (band: number): number => band / 4 + 1;
 
-function memoryOf(form: Form, tile: MatrixTile, unit: MatrixUnit): Memory {
+type Directions = Record<"left" | "right", Pick<Factor, "direction">>;
+
+function memoryOf(form: Directions, tile: MatrixTile, unit: MatrixUnit): Memory {
   const band = Math.min(tile.subgroupRows, tile.subgroupColumns);
   const left = new HalfSlab(tile.rows, tile.depth, form.left.direction, 0, band);
   const right = new HalfSlab(tile.columns, tile.depth, form.right.direction, 0, band);
@@ -38,7 +40,7 @@ function memoryOf(form: Form, tile: MatrixTile, unit: MatrixUnit): Memory {
   return { left, right, band, parts: Math.max(slabs, results), size };
 }
 
-export function matrixTileBytes(form: Form, tile: MatrixTile, unit: MatrixUnit): number {
+export function matrixTileBytes(form: Directions, tile: MatrixTile, unit: MatrixUnit): number {
   const { parts, size } = memoryOf(form, tile, unit);
   return 16 * parts * size;
 }
@@ -65,25 +67,38 @@ export interface MatrixVariant {
   readonly spareBindings: boolean;
 }
 
-export function buildMatrixTiles(product: Product, variant: MatrixVariant, slicing: Slicing): void {
-  const { builder, form } = product;
-  const { tile, unit } = variant;
-  const part = ProductTile.ofWorkgroup(product, tile, slicing);
-  const { left, right, band, parts, size } = memoryOf(form, tile, unit);
-  const memory = builder.shared("slabs", "vec4u", size, parts);
-  const matrices = new Matrices(builder, unit);
-  const [y, x] = divide(builder, matrices.subgroup, tile.columns / tile.subgroupColumns);
-  const sums = matrices.zeros("sum", tile.subgroupRows, tile.subgroupColumns);
-  const [rowBands, columnBands] = [tile.rows / band, tile.columns / band];
+type MovesOf = (slab: HalfSlab, side: number, arrayOf: (band: Expr, shift: Expr) => SharedView) => Move[];
 
-  builder.withOrigin(form.dot, () => {
-    const moves = [left, right].flatMap((slab, side) => {
-      const factor = [form.left, form.right][side];
-      const words = variant.spareBindings ? wordSource(product, part, factor) : undefined;
-      const arrayOf = (own: Expr, shift: Expr): SharedView => memory.part(e.add(shift, own, side * rowBands));
-      return slab.moves(builder, words ?? part.source(factor), words !== undefined, arrayOf);
-    });
-    const { start, end } = part;
+/** A tile's sums, in the matrices of its subgroups. */
+export class MatrixSums {
+  private readonly layout: Memory;
+  private readonly memory: SharedArray;
+  private readonly matrices: Matrices;
+  /** This thread's subgroup, down and across the tile. */
+  private readonly place: readonly Expr[];
+  private readonly sums: Expr[][];
+
+  constructor(
+    private readonly builder: ThreadBuilder,
+    form: Directions,
+    private readonly tile: MatrixTile,
+    private readonly unit: MatrixUnit,
+  ) {
+    this.layout = memoryOf(form, tile, unit);
+    this.memory = builder.shared("slabs", "vec4u", this.layout.size, this.layout.parts);
+    this.matrices = new Matrices(builder, unit);
+    this.place = divide(builder, this.matrices.subgroup, tile.columns / tile.subgroupColumns);
+    this.sums = this.matrices.zeros("sum", tile.subgroupRows, tile.subgroupColumns);
+  }
+
+  /** Adds the product over the depths from `start` to `end`. */
+  accumulate(start: Expr, end: Expr, movesOf: MovesOf): void {
+    const { builder, tile, unit, memory, matrices, sums } = this;
+    const [{ left, right, band }, [y, x]] = [this.layout, this.place];
+    const [rowBands, columnBands] = [tile.rows / band, tile.columns / band];
+    const moves = [left, right].flatMap((slab, side) =>
+      movesOf(slab, side, (own, shift) => memory.part(e.add(shift, own, side * rowBands))),
+    );
     streamSlabs(builder, { moves, tile, span: rowBands + columnBands, start, end }, (_, shift) => {
       const top = builder.let("band", e.add(shift, e.mul(y, tile.subgroupRows / band)));
       const side = builder.let("band", e.add(shift, e.mul(x, tile.subgroupColumns / band), rowBands));
@@ -97,31 +112,63 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
         matrices.multiply(sums, lefts, rights);
       }
     });
-  });
+  }
+
+  /** Each subgroup puts one of its rows of matrices into memory, where their elements can be reached. */
+  putRow(row: number): void {
+    const { builder, tile } = this;
+    const [{ band }, [y, x]] = [this.layout, this.place];
+    const perBand = band / this.unit.side;
+    builder.barrier();
+    for (const own of range(tile.subgroupColumns / band)) {
+      const array = this.memory.part(e.add(e.mul(y, tile.columns / band), e.mul(x, tile.subgroupColumns / band), own));
+      this.matrices.store(this.sums[row].slice(own * perBand, (own + 1) * perBand), array, 0, resultStride(band));
+    }
+    builder.barrier();
+  }
+
+  /** Four results in one `line` of what the subgroups at `down` have put. */
+  resultAt(down: Expr, line: Expr, vector: Expr): Expr {
+    const { band } = this.layout;
+    const [ownBand, cell] = divide(this.builder, vector, band / 4);
+    const array = this.memory.part(e.add(e.mul(down, this.tile.columns / band), ownBand));
+    return e.bitcast(array.at(e.add(e.mul(line, resultStride(band)), cell)), "f32");
+  }
+
+  /** Lets a loop put the first row each time. */
+  moveRowsUp(): void {
+    const { builder, sums } = this;
+    sums.slice(1).forEach((row, i) => row.forEach((sum, j) => builder.assign(sums[i][j], sum)));
+  }
+}
+
+export function buildMatrixTiles(product: Product, variant: MatrixVariant, slicing: Slicing): void {
+  const { builder, form } = product;
+  const { tile, unit } = variant;
+  const part = ProductTile.ofWorkgroup(product, tile, slicing);
+  const sums = new MatrixSums(builder, form, tile, unit);
+  builder.withOrigin(form.dot, () =>
+    sums.accumulate(part.start, part.end, (slab, side, arrayOf) => {
+      const factor = [form.left, form.right][side];
+      const words = variant.spareBindings ? wordSource(product, part, factor) : undefined;
+      return slab.moves(builder, words ?? part.source(factor), words !== undefined, arrayOf);
+    }),
+  );
 
   builder.comment("The elements of a matrix are reached only through memory: a row of matrices goes there at a time.");
-  const stride = resultStride(band);
   const lines = (tile.rows / tile.subgroupRows) * unit.side;
   const vectors = tile.columns / 4;
   const perRound = builder.threads / vectors;
   invariant(Number.isInteger(perRound), "the threads do not cover whole rows of the tile");
   const [firstLine, vector] = divide(builder, builder.thread, vectors);
-  const [ownBand, cell] = divide(builder, vector, band / 4);
   const sink = part.sink(e.ramp(e.mul(vector, 4)));
-  const perBand = band / unit.side;
-  builder.for("step", 0, sums.length, 1, (step) => {
-    builder.barrier();
-    for (const own of range(tile.subgroupColumns / band)) {
-      const array = memory.part(e.add(e.mul(y, columnBands), e.mul(x, tile.subgroupColumns / band), own));
-      matrices.store(sums[0].slice(own * perBand, (own + 1) * perBand), array, 0, stride);
-    }
-    builder.barrier();
+  builder.for("step", 0, tile.subgroupRows / unit.side, 1, (step) => {
+    sums.putRow(0);
     builder.for("result_line", firstLine, lines, perRound, (own) => {
       const [down, line] = divide(builder, own, unit.side);
       const finish = sink(e.add(e.mul(down, tile.subgroupRows), e.mul(step, unit.side), line));
-      const array = memory.part(e.add(e.mul(down, columnBands), ownBand));
-      finish(e.bitcast(array.at(e.add(e.mul(line, stride), cell)), "f32"));
+      finish(sums.resultAt(down, line, vector));
     });
-    sums.slice(1).forEach((row, i) => row.forEach((sum, j) => builder.assign(sums[i][j], sum)));
+    sums.moveRowsUp();
   });
 }

@@ -3,27 +3,29 @@ import { type BlockProgram, nextPowerOfTwo } from "../../../ir/block.ts";
 import { verifyBlockProgram } from "../../../ir/block-verifier.ts";
 import { workgroupBytes } from "../../../ir/thread.ts";
 import type { Dispatch, GpuCapabilities } from "../../runtime/webgpu/shader.ts";
-import { lowerBlockProgram } from "./block-to-thread.ts";
+import { type LoopTemplates, lowerBlockProgram } from "./block-to-thread.ts";
 import { type CompiledShader, type DispatchPlan, compileShader, dispatchesOf, foldGrid } from "./dispatch.ts";
 import type { SizeClass } from "./size-classes.ts";
 
 const LEAST_BUDGET = 4096;
 
 export function compileBlockProgram(
-  program: BlockProgram,
+  source: BlockProgram,
   classes: readonly SizeClass[],
   capabilities: GpuCapabilities,
+  templates?: LoopTemplates,
 ): CompiledShader {
+  const program = templates ? { ...source, threads: templates.threads } : source;
   verifyBlockProgram(program);
   const { name, threads } = program;
   const { maxThreads, maxWorkgroupBytes } = capabilities;
   if (threads > maxThreads) {
     throw new DeviceError(`The kernel ${name} asks for ${threads} threads, past this GPU's limit of ${maxThreads}`);
   }
-  let lowered = lowerBlockProgram(program, classes, capabilities);
+  let lowered = lowerBlockProgram(program, classes, capabilities, Infinity, templates);
   let budget = nextPowerOfTwo(maxWorkgroupBytes);
   for (; workgroupBytes(lowered) > maxWorkgroupBytes && budget >= LEAST_BUDGET; budget /= 2)
-    lowered = lowerBlockProgram(program, classes, capabilities, budget);
+    lowered = lowerBlockProgram(program, classes, capabilities, budget, templates);
   const bytes = workgroupBytes(lowered);
   if (bytes > maxWorkgroupBytes) {
     throw new DeviceError(

@@ -20,6 +20,22 @@ import type { SizeClass } from "./size-classes.ts";
 
 type Access = BlockInstructionOf<"load" | "store">;
 
+/** A loop that is about to be lowered, which counts from `start` while below `end`. */
+export interface LoopContext
+  extends
+    Pick<DotContext, "builder" | "body" | "values" | "layouts">,
+    Readonly<Record<"start" | "end" | "step", Expr>> {
+  readonly variables: ReadonlyMap<Ref, Tile>;
+}
+
+/** A back end's own code for some of a program's loops. */
+export interface LoopTemplates {
+  /** It replaces the program's number of threads. */
+  readonly threads: number;
+  /** Gives false, and emits nothing, unless it has code for this loop that fits in `bytes` of workgroup memory. */
+  lower(context: LoopContext, loop: Ref, bytes: number): boolean;
+}
+
 class Lowering implements DotContext {
   readonly builder: ThreadBuilder;
   readonly values: BlockValues;
@@ -27,7 +43,7 @@ class Lowering implements DotContext {
   readonly ends: Map<Ref, Ref>;
   readonly layouts: LayoutPlanner;
   readonly exchange: Exchange;
-  private readonly variables = new Map<Ref, Tile>();
+  readonly variables = new Map<Ref, Tile>();
   private readonly dots: Dots;
   /** Accesses of writable buffers since the last storage barrier. */
   private pending: Access[] = [];
@@ -37,7 +53,8 @@ class Lowering implements DotContext {
     classes: readonly SizeClass[],
     capabilities: GpuCapabilities,
     lanes: 1 | 4,
-    budget: number,
+    private readonly budget: number,
+    private readonly templates?: LoopTemplates,
   ) {
     const builder = (this.builder = new ThreadBuilder(program.threads));
     this.body = program.body;
@@ -233,6 +250,7 @@ class Lowering implements DotContext {
     // A step that is not positive would hang the device.
     const step = stride.op === "literal" ? stride : builder.let("stride", e.max(stride, 1), e.factsOf(stride));
     const limit = stride.op === "literal" ? end : builder.let("limit", e.select(e.gt(stride, 0), end, start));
+    if (this.templates?.lower({ ...this, start, end: limit, step }, ref, this.budget)) return last;
     for (const inner of this.body.slice(ref, last)) {
       if (inner.op === "store" || (inner.op === "load" && this.isEager(inner))) this.pending.push(inner);
     }
@@ -257,9 +275,10 @@ export function lowerBlockProgram(
   classes: readonly SizeClass[],
   capabilities: GpuCapabilities,
   budget = Infinity,
+  templates?: LoopTemplates,
 ): ThreadProgram {
   const lanes = program.body.some(({ op }) => op === "dot") ? 4 : program.lanes;
-  const first = new Lowering(program, classes, capabilities, lanes ?? 4, budget);
+  const first = new Lowering(program, classes, capabilities, lanes ?? 4, budget, templates);
   const { aligned, unaligned } = first.values.accesses;
   // Where four neighbours are four accesses, neighbouring threads should take them instead.
   const chosen =

@@ -91,16 +91,24 @@ export class BlockValues {
     this.lookahead = undefined;
   }
 
+  offsetOf(buffer: number): Expr {
+    const { builder, program } = this;
+    return program.checked ? sizeUniform(builder, program.sizes.length + buffer, this.classes) : e.int(0);
+  }
+
+  lengthOf(buffer: number): Expr {
+    return this.builder.parameter(`length${buffer}`);
+  }
+
   /** The position in the bound buffer that an access goes to. */
   address(buffer: number, index: Expr, mask: Expr): Expr {
     const { builder, program } = this;
-    const offset = program.checked ? sizeUniform(builder, program.sizes.length + buffer, this.classes) : 0;
+    const offset = this.offsetOf(buffer);
     const address = e.add(index, offset);
     const isVector = isVectorAccess(address, mask) && e.isAlignedRamp(index);
     if (index.op === "ramp") this.accesses[isVector ? "aligned" : "unaligned"]++;
     if (!program.checked) return address;
-    const check = (x: Expr): Expr =>
-      builder.let("checked", boundOperation(x, builder.parameter(`length${buffer}`), mask));
+    const check = (x: Expr): Expr => builder.let("checked", boundOperation(x, this.lengthOf(buffer), mask));
     // Four aligned lanes are inside if the last one is.
     return e.add(isVector ? e.ramp(e.and(check(e.lane(index, 3)), ~3)) : check(index), offset);
   }
@@ -145,9 +153,11 @@ export class BlockValues {
     return axis === this.program.gridRank - 1 ? id : e.rem(id, builder.parameter(`grid${axis}`));
   }
 
-  private evaluate(instruction: BlockInstruction, get: Operands): Expr {
+  /** Where `inside` is false, nothing is read. */
+  evaluate(instruction: BlockInstruction, get: Operands, inside = e.TRUE): Expr {
     const { builder } = this;
-    const mask = "mask" in instruction && instruction.mask !== undefined ? get(instruction.mask) : e.TRUE;
+    const mask =
+      "mask" in instruction && instruction.mask !== undefined ? e.and(inside, get(instruction.mask)) : inside;
     switch (instruction.op) {
       case "constant":
         return constantOf(instruction.type, instruction.value);
