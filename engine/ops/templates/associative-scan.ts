@@ -1,10 +1,11 @@
-/** A scan with a traced function: one kernel each way, in which a thread follows its own column from end to end. */
+/** A scan with a traced function. Its kernel has a thread follow each column, and long columns are cut into pieces. */
 import * as tl from "../../backend/lang/index.ts";
 import { isFloat, mathType, promoteTypes } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { wrapDim } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import { SCALAR_TYPES } from "../../ir/loop.ts";
+import { callContext } from "../context.ts";
 import { defineOp } from "../define.ts";
 import * as p from "../parameters.ts";
 import { bindAll, cat, definePrimitive, full, type Value } from "../prims/index.ts";
@@ -14,6 +15,9 @@ import { asFinal, blank, launchTemplate } from "./launch.ts";
 
 const THREADS = 64;
 const COLUMNS = 64;
+/** Below this length, or with more columns, a GPU gains less from pieces than their further passes cost. */
+const LEAST_CUT_LENGTH = 256;
+const MOST_CUT_COLUMNS = 8192;
 
 /** The scanned tensors come first, and then what the function has captured. */
 interface Scan {
@@ -23,7 +27,7 @@ interface Scan {
 }
 
 /** As [outer, length, inner]. */
-const foldedShape = ({ shape }: Value, { axis }: Scan): number[] =>
+const foldedShape = ({ shape }: Value, { axis }: Pick<Scan, "axis">): number[] =>
   [shape.slice(0, axis), [shape[axis]], shape.slice(axis + 1)].map((part) => part.reduce((a, b) => a * b, 1));
 
 function partsOf(inputs: readonly Value[], { formula, count }: Scan): Record<"x" | "captured" | "scalars", Value[]> {
@@ -134,6 +138,33 @@ const scanPrimitive = definePrimitive<Scan>({
   },
 });
 
+type Leaves = readonly Value[];
+
+/** Scans the pieces' totals, and then each piece from the total before it. The first piece takes what is left over. */
+function inPieces(xs: Leaves, axis: number, scan: (xs: Leaves, axis: number) => Leaves): Leaves {
+  const [{ sizes }, length] = [xs[0], xs[0].size(axis)];
+  const piece = Math.ceil(Math.sqrt(length));
+  const count = Math.floor((length - 1) / piece);
+  const lead = length - count * piece;
+  const pieces = xs.map((x) => x.slice(axis, lead, count * piece).reshape(sizes.toSpliced(axis, 1, count, piece)));
+  const heads = scan(
+    xs.map((x) => x.slice(axis, 0, lead)),
+    axis,
+  );
+  const totals = scan(pieces, axis + 1).map((each) => each.select(axis + 1, piece - 1).slice(axis, 0, count - 1));
+  const before = scan(
+    totals.map((total, leaf) => cat([heads[leaf].slice(axis, lead - 1, 1), total], axis)),
+    axis,
+  );
+  const rest = scan(
+    pieces.map((each, leaf) => cat([before[leaf].unsqueeze(axis + 1), each], axis + 1)),
+    axis + 1,
+  );
+  return rest.map((each, leaf) =>
+    cat([heads[leaf], each.slice(axis + 1, 1, piece).reshape(sizes.with(axis, count * piece))], axis),
+  );
+}
+
 defineOp({
   name: "_associative_scan",
   doc: "Combines each element with all before it along a dimension, by a traced function.",
@@ -149,11 +180,10 @@ defineOp({
     if (ndim === 0 || xs[0].isEmpty) return xs;
     const turned = (x: Value): Value => (reverse ? x.flip([axis]) : x);
     const given = numbersFor(formula, numbers);
-    const totals = bindAll(scanPrimitive, [...xs.map(turned), ...tensors, ...given], {
-      formula,
-      count: xs.length,
-      axis,
-    });
-    return totals.map(turned);
+    const scan = (leaves: Leaves, along: number): Leaves =>
+      bindAll(scanPrimitive, [...leaves, ...tensors, ...given], { formula, count: xs.length, axis: along });
+    const [outer, length, inner] = foldedShape(xs[0], { axis });
+    const isCut = callContext().device !== "cpu" && length >= LEAST_CUT_LENGTH && outer * inner <= MOST_CUT_COLUMNS;
+    return (isCut ? inPieces(xs.map(turned), axis, scan) : scan(xs.map(turned), axis)).map(turned);
   },
 });

@@ -55,7 +55,7 @@ describe.each(SETUPS)("on $device, $mode", { timeout: 120_000 }, ({ device, mode
     await expectSame(flex, dense, [q, k, v, slopes, table]);
   });
 
-  once("associative_scan is one kernel, with gradients", async () => {
+  once("associative_scan has gradients, and is a few kernels at any length", async () => {
     torch.manual_seed(0);
     const [a, b, gain] = [leaf(2, 9, 5), leaf(2, 9, 5), leaf()];
     const combine = ([a1, b1], [a2, b2]) => [a1.mul(a2), a2.mul(b1).add(b2.mul(gain))];
@@ -65,10 +65,16 @@ describe.each(SETUPS)("on $device, $mode", { timeout: 120_000 }, ({ device, mode
       () => scan("generic"),
       [a, b, gain],
     );
-    const long = torch.ones(3000, 2, { device });
-    let sums;
-    expect(countDispatches(device, () => (sums = associative_scan(torch.add, long, 0)))).toBe(1);
-    expect(await sums.get(-1).tolist()).toEqual([3000, 3000]);
+    const long = leaf(2, 3000, 3);
+    expect(countDispatches(device, () => associative_scan(torch.add, long, 1))).toBeLessThan(12);
+    const first = associative_scan((earlier, later) => earlier.add(later.mul(0)), long, 1);
+    await expectClose(first, await long.get(":", ":1").expand(2, 3000, 3).tolist());
+    const whole = torch.randint(-1, 2, [300, 2], { device }).float().requires_grad_();
+    await expectSame(
+      wrap(() => associative_scan(torch.add, whole, 0)),
+      () => whole.cumsum(0),
+      [whole],
+    );
   });
 });
 
