@@ -46,11 +46,20 @@ function print(descriptor: 1 | 2, text: string): void {
   process[descriptor === 1 ? "stdout" : "stderr"].write(text);
 }
 
+/** The latest lines of measurements that may still change. Those that are left are printed at the end. */
+const unfinished = new Map<string, string>();
+
 function show(report: Report): void {
   if (report.type === "console") return print(report.level === "log" ? 1 : 2, report.text);
   if (report.type === "table")
     return print(1, tableText(report.table.title, [report.table.columns, ...report.table.rows]));
-  if (report.type === "measurement") return print(1, measurementText(report.measurement));
+  if (report.type === "measurement") {
+    const { benchmark, variant, size } = report.measurement;
+    const [key, text] = [JSON.stringify([benchmark, variant, size]), measurementText(report.measurement)];
+    if (!report.isFinal) return void unfinished.set(key, text);
+    unfinished.delete(key);
+    return print(1, text);
+  }
   if (report.type === "picture")
     return print(2, `${report.picture.title}: a picture, which only the playground shows\n`);
   if (report.type === "profile") {
@@ -94,6 +103,7 @@ export function openTerminal(): Readonly<Record<string, unknown>> {
       );
     },
   };
+  process.on("exit", () => unfinished.forEach((text) => print(1, text)));
   connect(port as unknown as MessagePort, () => undefined);
   return playground;
 }

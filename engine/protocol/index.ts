@@ -262,7 +262,8 @@ export type Report =
   | { readonly type: "notice"; readonly notice: NoticeArtifact }
   | { readonly type: "profile"; readonly profile: Profile }
   | { readonly type: "memory"; readonly seconds: number; readonly bytes: number; readonly peak: number }
-  | { readonly type: "measurement"; readonly measurement: Measurement }
+  /** A later one of the same benchmark, variant and size replaces it. None follows one that `isFinal`. */
+  | { readonly type: "measurement"; readonly measurement: Measurement; readonly isFinal?: boolean }
   | { readonly type: "ceilings"; readonly ceilings: Ceilings }
   | { readonly type: "sharding"; readonly plan: ShardingPlan }
   /** A zip, for the model of this name. */

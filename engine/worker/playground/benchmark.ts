@@ -164,6 +164,7 @@ async function measureVariants<Inputs extends readonly unknown[]>(
         if (!baseline) throw error;
         update({ time: null, failure: error instanceof Error ? error.message : String(error) });
       }
+      report({ type: "measurement", measurement: row, isFinal: true });
       results.push(row);
     }
   }
