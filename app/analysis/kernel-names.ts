@@ -21,7 +21,7 @@ export function withOperatorNames(program: ProgramArtifact): ProgramArtifact {
     const operators = kernel.calls.flatMap((call) => calls[call]?.op.replace(/^.*\.|_$/g, "") ?? []);
     const working = operators.filter((op) => !VIEWS.has(op));
     const parts = unique([kernel.kind, ...(working.length > 0 ? working : operators)]).slice(0, 1 + MAX_OPERATORS);
-    return parts.length === 1 || kernel.kind.startsWith("attention") ? kernel : { ...kernel, name: parts.join("_") };
+    return parts.length === 1 || /^(attention|block)/.test(kernel.kind) ? kernel : { ...kernel, name: parts.join("_") };
   };
   return { ...program, calls, graphs, kernels: program.kernels.map(rename) };
 }

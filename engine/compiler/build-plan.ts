@@ -25,7 +25,7 @@ function nameOf(graph: Graph, nodes: readonly number[], kind: string): string {
     .map((id) => graph.nodes[id])
     .filter((node) => node.inputs.length > 0 && !isView(node));
   const ops = [...new Set(working.map(({ op }) => op))].filter((op) => op !== kind && op !== "dot");
-  return [kind, ...ops.slice(0, MAX_NAME_PARTS)].join("_");
+  return kind.startsWith("attention") && ops.length === 1 ? ops[0] : [kind, ...ops.slice(0, MAX_NAME_PARTS)].join("_");
 }
 
 /** Lowers a graph of primitives, fuses it, and gives each buffer the shortest life that the order allows. */
@@ -53,7 +53,7 @@ export function buildPlan(graph: Graph, { inputs, outputs, target, fuse, stored,
     const nodes = [...new Set(steps[step].flatMap((stage) => stage.nodes))];
     return {
       ...sealed,
-      name: nameOf(graph, nodes, sealed.kernel.kind),
+      name: sealed.kernel.kind === "block" ? sealed.kernel.program.name : nameOf(graph, nodes, sealed.kernel.kind),
       nodes,
       allocateBefore: sealed.buffers.filter((buffer) => firstUse.get(buffer) === step),
       releaseAfter: sealed.buffers.filter((buffer) => lastUse.get(buffer) === step),
