@@ -12,7 +12,7 @@ import { type Handles, isMadeOfOthers, typeOf } from "./values.ts";
 export const FIRST_TEMPLATE = 8;
 /** As in PyTorch, the CPU has done a call on this many elements when it returns, so that a clock can time it. */
 const TIMEABLE_ELEMENTS = 16_384;
-const CHECKING_PRIMITIVES = new Set(["gather", "scatter", "require", "bounded"]);
+const CHECKING_PRIMITIVES = new Set(["gather", "scatter", "require", "bounded", "block_kernel"]);
 
 interface Template {
   /** Without tensors, which it would keep from the collector. */
@@ -63,7 +63,8 @@ function needsWaiting(bound: BoundCall, results: readonly Tensor[]): boolean {
   const { device } = (results[0] ?? tensors[0]).storage;
   const signature = signatureOf(bound, device, []);
   const { grad, capture } = modes();
-  if (form.record.checkNumbers || (signature.mutates && grad)) return true;
+  // Autograd does not see what a user's kernel writes, and so never refuses it.
+  if (form.record.checkNumbers || (signature.mutates && grad && form.record.name !== "_block_kernel")) return true;
   if (device.name !== "cpu" || capture) return false;
   if ([...tensors, ...results].some(({ geometry }) => geometry.numel >= TIMEABLE_ELEMENTS) && signature.computes)
     return true;

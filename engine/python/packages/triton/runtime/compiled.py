@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor, _link, _sharing
 from torch._calls import operator
+from torch._types import TensorType
 
 from .. import language as tl
 from ..compiler.interpreter import Call, Source
@@ -112,9 +113,22 @@ def _mentions(value: Any) -> Iterator[Any]:
         yield value
 
 
+@lru_cache(maxsize=1024)
+def _are_plain(*types: TensorType) -> bool:
+    """Whether tensors are contiguous and on one device, so that the operator takes them as they are."""
+    return all(each.device is types[0].device and each.is_dense_in(reversed(range(len(each.shape)))) for each in types)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _counts_of(*grid: Any) -> tuple[int, ...]:
+    if not 1 <= len(grid) <= 3 or not all(hasattr(count, "__index__") and count >= 0 for count in grid):
+        raise ValueError(f"a grid is a tuple of one to three whole numbers, but this is {grid!r}")
+    return (*map(int, grid), 1, 1)[:3]
+
+
 class CompiledKernel:
-    # Scripts size their grids by these, which WebGPU does not tell.
-    n_regs, n_spills = 32, 0
+    # Scripts size their grids by these, which WebGPU does not tell. Few registers give many programs, which end evenly.
+    n_regs, n_spills = 8, 0
     run: Callable[..., Any]
 
     def __init__(self, source: Source, descriptions: dict[str, Any], num_warps: int) -> None:
@@ -154,27 +168,23 @@ class CompiledKernel:
         """Scripts call it before they read `n_regs`."""
 
     def launch(self, grid: Sequence[int], slots: list[Any]) -> None:
-        counts = [*grid, 1, 1][:3]
-        if not 1 <= len(grid) <= 3 or not all(type(count) is int and count >= 0 for count in counts):
-            if not 1 <= len(grid) <= 3 or not all(hasattr(count, "__index__") and count >= 0 for count in counts):
-                raise ValueError(f"a grid is a tuple of one to three whole numbers, but this is {grid!r}")
-            counts = [int(count) for count in counts]
+        counts = _counts_of(*[count if type(count) is int else _link.plain_number(count) for count in grid])
         tensors = [slots[at] for at in self.pointers]
         if self.prints or os.environ.get("TRITON_INTERPRET") == "1":
             return self._by_request("debugKernel", counts, slots)
         if 0 in counts or not self.writes:
             return None
         try:
-            if all(tensor.is_contiguous() and tensor._type.device is tensors[0]._type.device for tensor in tensors):
-                numbers = [[slots[at] for at in places] for places in (self.sizes, self.scalars)]
-                return _launch(tensors, self.number, counts, *numbers)
+            if _are_plain(*[tensor._type for tensor in tensors]):
+                sizes = tuple([slots[at] for at in self.sizes])
+                return _launch(tensors, self.number, counts, sizes, [slots[at] for at in self.scalars])
             return self._by_request("launchKernel", counts, slots)
         except RuntimeError as error:
             if "this GPU" in str(error):
                 raise OutOfResources(str(error)) from None
             raise
 
-    def _by_request(self, service: str, counts: list[int], slots: list[Any]) -> None:
+    def _by_request(self, service: str, counts: Sequence[int], slots: list[Any]) -> None:
         shared = _sharing.before_use([slots[at] for at in self.pointers])
         lines, fault = _link.request(service, self.kernel, counts, [slots[at] for at in self.order])
         for line in lines:

@@ -64,14 +64,14 @@ class JITFunction(KernelInterface):
         return Call(self._source).run(bound.arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        rest = self._parameters[len(args) :]
-        values = [*args, *(kwargs.pop(name, default) for name, default, _, _ in rest)]
+        values = list(args)
         if len(values) > len(self._parameters):
             raise TypeError(f"{self.fn.__name__} takes {len(self._parameters)} arguments, but got {len(args)}")
-        for name, value in zip(self.arg_names, values, strict=True):
-            if value is _MISSING:
+        for name, default, _, _ in self._parameters[len(args) :]:
+            if (value := kwargs.pop(name, default)) is _MISSING:
                 raise TypeError(f"{self.fn.__name__} is missing the argument {name}")
-        for name in kwargs.keys() - HINTS - {"num_warps"}:
+            values.append(value)
+        for name in kwargs.keys() - HINTS - {"num_warps"} if kwargs else ():
             fault = "got two values for" if name in self.arg_names else "has no parameter"
             raise TypeError(f"{self.fn.__name__} {fault} {name}")
         return values
