@@ -4,6 +4,7 @@ import { variantsOf } from "./contenders.ts";
 import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
 import { compileTime } from "./compile-time.ts";
+import { languageWorkloads } from "./language.ts";
 import { llamaWorkloads } from "./llama.ts";
 import { smallOperator } from "./overhead.ts";
 import { largePlan } from "./planning.ts";
@@ -151,6 +152,8 @@ export const WORKLOADS: readonly Workload[] = [
   compileTime(10_000),
   spmm,
   ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
+  ...languageWorkloads("full"),
+  ...languageWorkloads("small"),
   ...llamaWorkloads("full"),
   ...llamaWorkloads("small"),
   ...quantizedWorkloads("full"),
