@@ -1,8 +1,7 @@
 import { type Instruction, mapInstruction, operandsOf, type Ref, type ScalarType } from "./loop.ts";
 
 export type FormulaInstruction =
-  | Instruction<number>
-  | { readonly op: "argument"; readonly type: ScalarType; readonly position: number };
+  Instruction<number> | { readonly op: "argument"; readonly type: ScalarType; readonly position: number };
 
 /**
  * A function of single elements that a kernel holds: the body of a loop with no axes. Its buffers are the tensors that

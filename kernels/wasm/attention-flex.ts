@@ -94,7 +94,8 @@ export class FlexHead {
   }
 
   private argumentsOf(loop: InlineLoop, score: Ref, { queries, keys, order }: Tile): Ref[] {
-    const along = ({ begin }: Span, role: number): Ref => loop.index(begin, ...order.map((axis) => Number(axis === role)));
+    const along = ({ begin }: Span, role: number): Ref =>
+      loop.index(begin, ...order.map((axis) => Number(axis === role)));
     return [score, ...this.batchAndHead.map((at) => loop.index(at, 0, 0)), ...[queries, keys].map(along)];
   }
 

@@ -84,13 +84,22 @@ function buildForward(target: Target, kernel: KernelOfKind<"attention">, sizes: 
             loop.store(sums, loop.binary("mul", loop.load(sums), loop.load(decay))),
           ),
         );
-        head.product(scores, shifted(f, value, keys.begin), sums, [queries.count, valueWidth, keys.count], goesOn(keys));
+        head.product(
+          scores,
+          shifted(f, value, keys.begin),
+          sums,
+          [queries.count, valueWidth, keys.count],
+          goesOn(keys),
+        );
       });
       head.pointwise([queries.count], (loop) => {
         const sum = loop.load(total);
         const hidden = loop.binary("eq", sum, loop.constant(0));
         const logSum = loop.binary("add", loop.load(shift), loop.unary("log", sum));
-        loop.store(rowsOf(head.view(kernel.logSumExp)), loop.select(hidden, loop.constant(head.flex ? -Infinity : Infinity), logSum));
+        loop.store(
+          rowsOf(head.view(kernel.logSumExp)),
+          loop.select(hidden, loop.constant(head.flex ? -Infinity : Infinity), logSum),
+        );
         loop.store(decay, loop.select(hidden, loop.constant(0), loop.binary("div", loop.constant(1), sum)));
       });
       head.pointwise([queries.count, valueWidth], (loop) =>
@@ -130,7 +139,10 @@ function buildBackward(target: Target, kernel: KernelOfKind<"attention_backward"
         return [rows, columns];
       });
       head.reduction(queries.count, valueWidth, "reduce", (loop) => {
-        const sum = loop.reduce("sum", loop.binary("mul", loop.load(grad), loop.load(rowsOf(head.view(kernel.output)))));
+        const sum = loop.reduce(
+          "sum",
+          loop.binary("mul", loop.load(grad), loop.load(rowsOf(head.view(kernel.output)))),
+        );
         const ofLog = kernel.gradLogSumExp && permuted(rowsOf(head.view(kernel.gradLogSumExp)), 0, -1);
         loop.store(mean, ofLog ? loop.binary("sub", sum, loop.load(ofLog)) : sum);
       });
@@ -142,7 +154,11 @@ function buildBackward(target: Target, kernel: KernelOfKind<"attention_backward"
         const product = load(weights);
         const probability = loop.unary("exp", loop.binary("sub", head.score(loop, product, tile), logSum));
         const drop = head.dropout(loop, tile);
-        const gradient = loop.binary("mul", probability, loop.binary("sub", drop(load(gradScores)), load(transposed(mean))));
+        const gradient = loop.binary(
+          "mul",
+          probability,
+          loop.binary("sub", drop(load(gradScores)), load(transposed(mean))),
+        );
         if (!head.flex) return [gradient, drop(probability)];
         const score = loop.binary("mul", product, head.scale(loop));
         return [head.flex.gradient(loop, [score, probability, gradient], tile, adds), probability];
@@ -155,7 +171,9 @@ function buildBackward(target: Target, kernel: KernelOfKind<"attention_backward"
         head.product(keysOf(key), queryColumns, weights, [keys.count, queries.count, keyWidth], 0);
         head.product(keysOf(value), gradColumns, gradScores, [keys.count, queries.count, valueWidth], 0);
         if (head.flex?.adds)
-          head.reduction(queries.count, keys.count, "parallel", (loop) => differentiate(loop, { ...tile, order: [0, 1] }, true));
+          head.reduction(queries.count, keys.count, "parallel", (loop) =>
+            differentiate(loop, { ...tile, order: [0, 1] }, true),
+          );
         head.pointwise([keys.count, queries.count], (loop) => {
           const [gradScore, weight] = differentiate(loop, tile);
           loop.store(weights, weight);
@@ -164,7 +182,13 @@ function buildBackward(target: Target, kernel: KernelOfKind<"attention_backward"
         });
         head.product(weights, grad, keysOf(gradValue), [keys.count, valueWidth, queries.count], 1);
         head.product(gradScores, query, keysOf(gradKey), [keys.count, keyWidth, queries.count], 1);
-        head.product(transposed(gradScores), keysOf(key), gradQuery, [queries.count, keyWidth, keys.count], goesOn(keys));
+        head.product(
+          transposed(gradScores),
+          keysOf(key),
+          gradQuery,
+          [queries.count, keyWidth, keys.count],
+          goesOn(keys),
+        );
       });
       head.copy([queries.count, keyWidth], gradQuery, rowsOf(head.view(kernel.gradQuery)));
     });

@@ -78,10 +78,18 @@ defineOp({
         `the block mask is for a batch of ${maskBatch} and ${maskHeads} heads, not ${batch} and ${heads}`,
       );
     }
-    if (query.isEmpty || value.isEmpty) {
-      const nothing = query.sum([3]).add(key.sum([1, 2, 3], true).squeeze([3])).add(value.sum([1, 2, 3], true).squeeze([3])).mul(0);
-      check(width > 0 && value.size(3) > 0, () => `the shapes ${shown()} have a width of 0`);
-      return [nothing.unsqueeze(3).expand(query.sizes.with(3, value.sizes[3])), full(nothing.sizes, -Infinity, mathType(query.dtype))];
+    check(width > 0 && value.size(3) > 0, () => `the shapes ${shown()} have a width of 0`);
+    if (query.isEmpty || key.isEmpty) {
+      // The results still depend on the inputs.
+      const zeros = query
+        .slice(3, 0, 0)
+        .sum([3], true)
+        .add(key.slice(3, 0, 0).sum([0, 1, 2, 3]))
+        .add(value.slice(3, 0, 0).sum([0, 1, 2, 3]));
+      return [
+        zeros.expand(query.sizes.with(3, value.sizes[3])),
+        full(query.sizes.slice(0, 3), -Infinity, mathType(query.dtype)),
+      ];
     }
     const attrs: Flex = {
       scale: scale ?? width ** -0.5,

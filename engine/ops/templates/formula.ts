@@ -28,9 +28,7 @@ export function sinksOf(
   const lengths = captured.map(({ shape }) => shape.reduce((a, b) => a * b, 1));
   const sinks = lengths.map((length, at) => (wanted[at] ? { buffer, offset: (count += length) - length } : undefined));
   const split = (all: Value): Value[] =>
-    sinks.flatMap((sink, at) =>
-      sink ? [all.slice(0, sink.offset, lengths[at]).reshape(captured[at].sizes)] : [],
-    );
+    sinks.flatMap((sink, at) => (sink ? [all.slice(0, sink.offset, lengths[at]).reshape(captured[at].sizes)] : []));
   return { sinks, count, split };
 }
 

@@ -124,7 +124,8 @@ export class FormulaTrace extends Trace {
     const [arity, copy] = [this.args.length, new FormulaBuilder()];
     const source = { body: builder.instructions.body, results } as Formula;
     const refs = copyFormula(source, (each, ref) => {
-      if (each.op === "scalar") return copy.emit({ ...each, slot: reads.findIndex((read) => read === source.body[ref]) });
+      if (each.op === "scalar")
+        return copy.emit({ ...each, slot: reads.findIndex((read) => read === source.body[ref]) });
       if (each.op === "load" && each.buffer < arity) return copy.argument(each.buffer, each.type);
       if (each.op !== "load" && each.op !== "index") return copy.emit(each);
       const { offset, dynamic = copy.constant(0, "i32") } = each.index;

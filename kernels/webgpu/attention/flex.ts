@@ -150,7 +150,9 @@ export class FlexHead {
         storeLanes(builder, builder.bind(buffer), index, point.value(store.x), { mask, combiner: "sum" });
         continue;
       }
-      const [at, sum] = [e.int(0), e.float(0)].map((zero) => builder.atDepth(this.depth, () => builder.var("kept", zero)));
+      const [at, sum] = [e.int(0), e.float(0)].map((zero) =>
+        builder.atDepth(this.depth, () => builder.var("kept", zero)),
+      );
       const added = builder.let("added", e.splat(e.select(mask, point.value(store.x), 0)));
       builder.assign(sum, e.add(sum, ...e.LANES.map((lane) => e.lane(added, lane))));
       builder.assign(at, e.lane(index, 0));

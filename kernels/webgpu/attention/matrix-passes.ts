@@ -33,7 +33,12 @@ export function buildMatrixForward(
     const keys = blocks.columns(firstKey);
     const [dots] = blocks.dots([queries, keySlab]);
     const scores = head.scores(
-      keys.map((key, i) => ({ value: dots[i], query, key, inside: e.and(live, isInside(key, head.keys, tile.columns)) })),
+      keys.map((key, i) => ({
+        value: dots[i],
+        query,
+        key,
+        inside: e.and(live, isInside(key, head.keys, tile.columns)),
+      })),
     );
     const candidates = scores.map(({ value, visible }) => e.select(visible, value, LOWEST));
     const highest = blocks.acrossRow(candidates.reduce(e.max), e.max);
@@ -112,7 +117,12 @@ export function buildMatrixKeyGradients(
     const [dots, gradWeights] = blocks.dots([keys, keySlab], [values, valueSlab]);
     const sites = blocks
       .columns(firstQuery)
-      .map((query, i) => ({ value: dots[i], query, key, inside: e.and(live, isInside(query, head.queries, tile.columns)) }));
+      .map((query, i) => ({
+        value: dots[i],
+        query,
+        key,
+        inside: e.and(live, isInside(query, head.queries, tile.columns)),
+      }));
     const cells = Cell.from(head, sites, head.dropoutAcross);
     blocks.putWeights(
       cells.map((cell) => cell.weight()),
