@@ -38,7 +38,7 @@ export interface AttentionProblem<S = Extent> {
   readonly lengths?: Operand<S>;
   /** [B, H, L, Ev] */
   readonly output: Operand<S>;
-  /** [B, H, L], float32 or for float64 that, contiguous: the natural log. */
+  /** [B, H, L], contiguous: the natural log. It is float32, but with `flex` as wide as a float64 query. */
   readonly logSumExp: Operand<S>;
   /** Hides key `j` from query `i` where `j > i`. */
   readonly causal: boolean;

@@ -220,7 +220,11 @@ function verifyAttention(context: Context, kernel: KernelOfKind<"attention" | "a
     const own = kernel.buffers[buffer].dtype;
     if (name === "bias" || name === "gradBias") demand(isFloat(own) || own === "bool", `${name} is ${own}`);
     else if (name === "lengths" || name.endsWith("Blocks")) demand(own === "int32", `${name} is ${own}`);
-    else demand(own === (/logSumExp/i.test(name) ? mathType(dtype) : dtype), `${name} is ${own}`);
+    else
+      demand(
+        own === (/logSumExp/i.test(name) ? (kernel.flex ? mathType(dtype) : "float32") : dtype),
+        `${name} is ${own}`,
+      );
   }
   demand(kernel.scalars[kernel.scale] === "f32", "the scale is not an f32 scalar");
   if (!kernel.dropout) return;
