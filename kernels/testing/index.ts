@@ -20,7 +20,9 @@ export const catalogue = (): KernelCase[] =>
     (cases) => cases(),
   );
 export * from "./block-cases.ts";
+export * from "./product-loop-cases.ts";
 export * from "./random-block-cases.ts";
 export { extremeCases } from "./extreme-cases.ts";
 export { int64Cases } from "./int64-cases.ts";
 export { int8Cases } from "./int8-cases.ts";
+export * from "./joined-product-cases.ts";

@@ -68,6 +68,15 @@ export class SlabLayout {
     return e.add(group, e.vector(e.LANES.map((lane) => e.int((lane * this.outer) / 4))));
   }
 
+  /** One value of the block, which starts at `base`. */
+  elementOf(memory: SharedArray, base: Expr, position: Expr, depth: Expr): Expr {
+    const split = (by: number): Expr[] => [e.div(position, by), e.rem(position, by)];
+    const [group, lane] = this.staging.interleaved ? split(this.outer / 4).reverse() : split(4);
+    if (this.staging.packing === "outer") return e.lane(memory.at(e.add(base, this.outerVector(group, depth))), lane);
+    const vector = e.add(this.depthVector(group, 0, e.div(depth, 4)), e.mul(lane, this.outer / 4));
+    return e.lane(memory.at(e.add(base, vector)), e.rem(depth, 4));
+  }
+
   /** With depth packing: the vector of one outer position that holds the depths from `4 * quad`. */
   depthVector(group: e.Term, lane: number, quad: e.Term): Expr {
     return e.add(group, e.mul(quad, this.stride), (lane * this.outer) / 4);
@@ -95,6 +104,8 @@ export interface Move {
   target(shift: Expr): Expr;
   readonly enabled: Expr;
   fetch(start: Expr): Expr;
+  /** Where this is false, zeros are stored in place of what was fetched. */
+  mask?(start: Expr): Expr;
 }
 
 /** Deals the cells of a `slow` × `fast` block to the threads, and gives this thread's. */
@@ -148,6 +159,14 @@ function movesOf(builder: ThreadBuilder, memory: SharedArray, { layout, base, so
   });
 }
 
+/** Emits a loop. `following` gives the position of the next round, which may be past the end. */
+export type Steps = (visit: (position: Expr, following: () => Expr) => void) => void;
+
+export const evenSteps =
+  (builder: ThreadBuilder, start: Expr, end: Expr, step: number): Steps =>
+  (visit) =>
+    builder.for("k", start, end, step, (k) => visit(k, () => e.add(k, step)));
+
 export interface SlabStream {
   readonly moves: readonly Move[];
   readonly tile: Pick<Tile, "depth" | "buffering">;
@@ -156,27 +175,35 @@ export interface SlabStream {
   /** A multiple of the tile's depth. */
   readonly start: Expr;
   readonly end: Expr;
+  /** Given where slabs are skipped, which `double` buffering does not allow. */
+  readonly forEach?: Steps;
 }
 
 /** Passes slab after slab through workgroup memory. Unless the buffering is `double`, it ends in a barrier. */
 export function streamSlabs(
   builder: ThreadBuilder,
-  { moves, tile, span, start, end }: SlabStream,
+  { moves, tile, span, start, end, forEach = evenSteps(builder, start, end, tile.depth) }: SlabStream,
   consume: (depth: Expr, shift: Expr) => void,
 ): void {
   const fetch = (at: Expr): Expr[] => moves.map((move) => builder.let("fetched", e.splat(move.fetch(at))));
   const held = tile.buffering === "none" ? undefined : fetch(start).map((value) => builder.var("next", value));
-  builder.for("k", start, end, tile.depth, (k) => {
+  forEach((k, after) => {
     // The clamp is there for the compiler, which then drops its own from every access.
     const parity = e.min(e.max(e.and(e.div(k, tile.depth), 1), 0), 1);
     const shift = tile.buffering === "double" ? builder.let("shift", e.mul(parity, span)) : e.int(0);
-    (held ?? fetch(k)).forEach((value, i) => {
-      builder.if(moves[i].enabled, () => builder.assign(moves[i].target(shift), value));
-    });
+    const values = held ?? fetch(k);
+    const masks = moves.map(({ mask }) => mask?.(k) ?? e.TRUE);
+    const put = (isMasked: boolean) => (): void =>
+      moves.forEach(({ enabled, target }, i) =>
+        builder.if(enabled, () =>
+          builder.assign(target(shift), isMasked ? e.select(masks[i], values[i], 0) : values[i]),
+        ),
+      );
+    builder.if(e.and(e.TRUE, ...new Set(masks)), put(false), put(true));
     builder.barrier();
     if (held) {
       // The last round reads its own slab again: a branch here would make the thread wait for the loads.
-      const following = e.add(k, tile.depth);
+      const following = after();
       const next = builder.let("following", e.select(e.lt(following, end), following, k), ALIGNED);
       fetch(next).forEach((value, i) => builder.assign(held[i], value));
     }
@@ -222,14 +249,15 @@ export class TileProduct {
     return range(rows / this.height).map(() => range(columns / this.width / 4).map(() => this.builder.var(hint, zero)));
   }
 
-  /** Adds the product over the depths from `start` to `end`. Sources must give 0 past the true end. */
-  accumulate(sums: Sums, left: Slab, right: Slab, start: e.Term, end: e.Term): void {
+  /** Adds the product over the depths from `start` to `end`. Sources must give 0 past the true end. `visit` may read each slab. */
+  accumulate(sums: Sums, left: Slab, right: Slab, start: e.Term, end: e.Term, visit?: (shift: Expr) => void): void {
     const { builder, tile, memory } = this;
     const span = left.layout.size + right.layout.size;
     const top = Math.max(...[left, right].map(({ base, layout }) => base + layout.size));
     builder.reserve(memory, top + (tile.buffering === "double" ? span : 0));
     const moves = [left, right].flatMap((slab) => movesOf(builder, memory, slab));
     streamSlabs(builder, { moves, tile, span, start: e.toExpr(start), end: e.toExpr(end) }, (k, shift) => {
+      visit?.(shift);
       const corner = ({ layout, base, source }: Slab, group: Expr): Expr => {
         const lines = layout.staging.packing === "depth" ? e.div(k, 4) : k;
         return e.add(builder.let("corner", e.add(group, source ? shift : e.mul(lines, layout.stride))), base);
