@@ -13,7 +13,7 @@ export interface Stretch {
   /** Rows are read in multiples of this. */
   readonly rowStep?: number;
   /** Some rows of each of its tensors, by name. A tensor of no dimensions has one row. */
-  read(first: number, count: number): Promise<Record<string, HostArray>>;
+  read(this: void, first: number, count: number): Promise<Record<string, HostArray>>;
 }
 
 export interface Checkpoint {

@@ -8,9 +8,16 @@ import { checkSize, setOwn } from "../../torch/serialization/bytes.ts";
 import { CHECKPOINT_KEY, decodeCheckpoint } from "../../torch/serialization/checkpoint.ts";
 import { parseFile } from "../../torch/serialization/parse.ts";
 import { endOfHeader, isSafetensors, readSafetensorsHeader } from "../../torch/serialization/safetensors.ts";
-import { StoredStorage, StoredTensor, storageOf, widened } from "../../torch/serialization/stored-tensor.ts";
+import {
+  StoredStorage,
+  StoredTensor,
+  storageOf,
+  type TorchStorage,
+  widened,
+} from "../../torch/serialization/stored-tensor.ts";
 import { missingFile, readJson, type Repository, WEIGHTS_FILE } from "../hub/repository.ts";
 import { type Checkpoint, rowLengthOf, type Stretch } from "./checkpoint.ts";
+import { ZippedCheckpoint } from "./zipped.ts";
 
 type ReadRows = (first: number, count: number) => Promise<HostArray>;
 
@@ -84,20 +91,53 @@ function rowsInMemory({ storage, layout, isNegated }: StoredTensor, first: numbe
   return rows;
 }
 
+/** A larger storage is read a part at a time, where its tensor is dense. */
+const WHOLE_STORAGE_BYTES = 2 ** 25;
+
+function inZip(name: string, zipped: ZippedCheckpoint): Stretch[] {
+  const read = async (tensor: StoredTensor, first: number, count: number): Promise<HostArray> => {
+    const [storage, { layout }] = [tensor.storage as TorchStorage, tensor];
+    const isPlain =
+      isDense(layout, range(layout.sizes.length)) && !tensor.isNegated && storage.stated === storage.dtype;
+    if (!isPlain || storage.byteCount <= WHOLE_STORAGE_BYTES) {
+      await zipped.hold(storage);
+      return rowsInMemory(tensor, first, count);
+    }
+    const [width, length] = [
+      storage.byteCount / storage.count,
+      rowLengthOf({ dtype: storage.dtype, shape: layout.sizes }),
+    ];
+    const bytes = await zipped.part(storage, (layout.offset + first * length) * width, count * length * width);
+    return storageOf(storage.dtype, bytes).elements();
+  };
+  return stateIn(name, zipped.content)
+    .sort(([, a], [, b]) => zipped.placeOf(a.storage) - zipped.placeOf(b.storage))
+    .map(([key, tensor]) => stretchOf(key, tensor, (first, count) => read(tensor, first, count)));
+}
+
 async function inFile(repository: Repository, name: string, opened: RangedFile[]): Promise<Stretch[] | null> {
   const file = await repository.open(name);
   if (!file) return null;
   opened.push(file);
+  const named = (cause: unknown): never => {
+    if (!(cause instanceof ArgumentError)) throw cause;
+    throw new ArgumentError(`${name} in ${repository.label} cannot be read. ${cause.message}`, { cause });
+  };
   try {
     const start = await file.read(0, Math.min(file.size, 16));
     if (isSafetensors(start)) return await inSafetensors(name, file, start);
+    const zipped = await ZippedCheckpoint.open(file, start);
+    if (zipped)
+      return inZip(name, zipped).map(({ tensors, read }) => ({
+        tensors,
+        read: (...rows) => read(...rows).catch(named),
+      }));
     checkSize("it", file.size);
     return stateIn(name, parseFile(await file.read(0, file.size), true)).map(([key, tensor]) =>
       stretchOf(key, tensor, (first, count) => Promise.resolve(rowsInMemory(tensor, first, count))),
     );
   } catch (cause) {
-    if (!(cause instanceof ArgumentError)) throw cause;
-    throw new ArgumentError(`${name} in ${repository.label} cannot be read. ${cause.message}`, { cause });
+    return named(cause);
   }
 }
 

@@ -82,6 +82,22 @@ test("weights that lie past 8 GiB of a file are read", async () => {
   expect(await logitsOf(model).equal(logitsOf(original))).toBe(true);
 });
 
+test("a file of torch.save is read by ranges, and its damage is named", async () => {
+  const original = llama({ vocab_size: 300_000, tie_word_embeddings: true });
+  const bytes = await torch.save(original.state_dict(), { format: "pt" });
+  const load = (content) =>
+    LlamaForCausalLM.from_pretrained({
+      "config.json": JSON.stringify(original.config),
+      "pytorch_model.bin": new Blob([content]),
+    });
+  const slice = vi.spyOn(Blob.prototype, "slice");
+  const model = await load(bytes);
+  expect(Math.max(...slice.mock.calls.map(([start, end]) => end - start))).toBeLessThan(bytes.length / 8);
+  expect(await logitsOf(model).equal(logitsOf(original))).toBe(true);
+  bytes[bytes.length - 10_000] ^= 1;
+  await expect(load(bytes)).rejects.toThrow(/pytorch_model.bin .* checksum/);
+});
+
 describe("a large file on the Hub", async () => {
   const original = llama({ vocab_size: 1_300_000, tie_word_embeddings: true }).to("bfloat16");
   const files = await original.save_pretrained();

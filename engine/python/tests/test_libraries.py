@@ -1,9 +1,12 @@
 """Other packages, and the README's script, unchanged."""
 
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import einops
 import matplotlib.pyplot as plt
+import pytest
 import torch
 from einops.layers.torch import EinMix, Rearrange, Reduce
 from torch import nn
@@ -36,3 +39,22 @@ def test_matplotlib(like_pytorch):
     axes.scatter(x, x, c=x > 0.5)
     figure.savefig("figure.png", dpi=20)
     like_pytorch(line.get_xydata(), listed.get_xydata(), image.get_array().data, counts)
+
+
+@pytest.mark.brazier
+def test_the_playgrounds_back_end_shows_matplotlibs_figures(monkeypatch):
+    shown = []
+    monkeypatch.setitem(sys.modules, "_brazier_app", SimpleNamespace(figure=lambda *given: shown.append(given)))
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "worker/python/brazier_runner")
+    plt.close("all")
+    plt.switch_backend("module://figures")
+    try:
+        for _ in range(2):
+            plt.figure(figsize=(4, 2), facecolor="red")
+            plt.plot(torch.arange(3.0))
+            plt.title("Loss")
+            plt.show()
+    finally:
+        plt.switch_backend("Agg")
+    assert [(title, width, height) for title, width, height, _ in shown] == [("Loss", 1280, 640), ("Loss 2", 1280, 640)]
+    assert (len(shown[0][3]), shown[0][3][:4]) == (4 * 1280 * 640, bytes([255, 0, 0, 255]))

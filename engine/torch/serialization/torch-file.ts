@@ -55,6 +55,12 @@ function checkFilled(storages: Storages): void {
     wellFormed(isFilled, `the storage ${key} is missing or has the wrong size`);
 }
 
+/** A zip's data.pkl, and the storages that it refers to, by their keys. */
+export function readTorchPickle(bytes: Uint8Array, lenient: boolean): [unknown, Storages] {
+  const storages: Storages = new Map();
+  return [readObject(new ByteReader(bytes, "its pickle"), storages, lenient), storages];
+}
+
 /** `torch.save` since PyTorch 1.6. `folder` is the archive's one top folder, with its slash. */
 export function readTorchZip(
   entries: ReadonlyMap<string, () => Uint8Array>,
@@ -67,8 +73,7 @@ export function readTorchZip(
       "the file is a TorchScript program, not a checkpoint. Save its weights: torch.save(model.state_dict(), path)",
     );
   }
-  const storages: Storages = new Map();
-  const value = readObject(new ByteReader(entry("data.pkl"), "its pickle"), storages, lenient);
+  const [value, storages] = readTorchPickle(entry("data.pkl"), lenient);
   const bigEndian = decodeText(entry("byteorder").subarray(0, 8)) === "big";
   for (const [key, storage] of storages) storage.fill(entry(`data/${key}`), bigEndian);
   checkFilled(storages);

@@ -45,7 +45,8 @@ function inflate(packed: Uint8Array, size: number, name: string): Uint8Array {
   return bytes;
 }
 
-function findDirectory(bytes: Uint8Array): { count: number; start: number } {
+/** `bytes` are the file's from the position `skipped` on. */
+function findDirectory(bytes: Uint8Array, skipped: number): { count: number; start: number } {
   const field = (position: number, width: number): number =>
     new ByteReader(bytes, "the zip directory", position).unsigned(width);
   let end = bytes.length - 22;
@@ -56,7 +57,7 @@ function findDirectory(bytes: Uint8Array): { count: number; start: number } {
       "the file is truncated: it starts as a zip archive, but the directory at its end is missing. Fetch or save it again",
     );
   if (end < 20 || field(end - 20, 4) !== ZIP64_LOCATOR) return { count: field(end + 10, 2), start: field(end + 16, 4) };
-  const record = field(end - 12, 8);
+  const record = field(end - 12, 8) - skipped;
   return { count: field(record + 32, 8), start: field(record + 48, 8) };
 }
 
@@ -69,13 +70,28 @@ function zip64Fields(extra: Uint8Array): ByteReader {
   return reader;
 }
 
-/** Each entry's name, and the function that gives its bytes. */
-export function readZip(bytes: Uint8Array): Map<string, () => Uint8Array> {
-  const { count, start } = findDirectory(bytes);
-  const directory = new ByteReader(bytes, "the zip directory", start);
-  const entries = new Map<string, () => Uint8Array>();
-  let [packedTotal, unpackedTotal] = [0, 0];
-  for (let i = 0; i < count; i++) {
+export interface ZipEntry {
+  readonly name: string;
+  readonly flags: number;
+  readonly method: number;
+  readonly crc: number;
+  readonly size: number;
+  readonly packed: number;
+  /** Of its own header, which its content follows. */
+  readonly offset: number;
+}
+
+/** The fixed part of that header. It ends with the lengths of the two parts that follow. */
+export const LOCAL_HEADER_BYTES = 30;
+
+/** From the last bytes of a file, which must hold its directory. */
+export function listZip(tail: Uint8Array, fileSize: number): ZipEntry[] {
+  const skipped = fileSize - tail.length;
+  const { count, start } = findDirectory(tail, skipped);
+  wellFormed(start >= skipped, "the zip directory is malformed");
+  const directory = new ByteReader(tail, "the zip directory", start - skipped);
+  const entries: ZipEntry[] = [];
+  for (let packedTotal = 0; entries.length < count;) {
     const fields = [4, 4, 2, 2, 4, 4, 4, 4, 2, 2, 2, 8, 4].map((width) => directory.unsigned(width));
     const [signature, , flags, method, , crc, packed32, size32, nameLength, extraLength, commentLength, , offset32] =
       fields;
@@ -87,24 +103,39 @@ export function readZip(bytes: Uint8Array): Map<string, () => Uint8Array> {
     const [size, packed, offset] = [size32, packed32, offset32].map((value) =>
       wide && value === ESCAPE ? wide.unsigned(8) : value,
     );
-    checkSize("its unpacked content", (unpackedTotal += size));
-    wellFormed((packedTotal += packed) <= bytes.length, "its zip entries are larger than the file");
-
-    entries.set(name, () => {
-      if (flags & 1) refuse(`${name} is encrypted`);
-      if (method !== 0 && method !== 8)
-        refuse(`${name} is compressed by zip method ${method}, and only deflate is supported`);
-      const local = new ByteReader(bytes, name, offset);
-      wellFormed(local.unsigned(4) === LOCAL_ENTRY, `the zip directory does not lead to ${name}`);
-      local.take(22);
-      local.take(local.unsigned(2) + local.unsigned(2));
-      const content = method === 8 ? inflate(local.take(packed), size, name) : local.take(packed);
-      // PyTorch can be told to leave the checksum at 0.
-      wellFormed(crc === 0 || crc === crc32(content), `the checksum of ${name} is wrong`);
-      return content;
-    });
+    wellFormed((packedTotal += packed) <= fileSize, "its zip entries are larger than the file");
+    entries.push({ name, flags, method, crc, size, packed, offset });
   }
   return entries;
+}
+
+/** Of the entry whose header is at `at`. */
+export function contentOf(
+  { name, flags, method, crc, size, packed }: ZipEntry,
+  bytes: Uint8Array,
+  at: number,
+): Uint8Array {
+  if (flags & 1) refuse(`${name} is encrypted`);
+  if (method !== 0 && method !== 8)
+    refuse(`${name} is compressed by zip method ${method}, and only deflate is supported`);
+  const local = new ByteReader(bytes, name, at);
+  wellFormed(local.unsigned(4) === LOCAL_ENTRY, `the zip directory does not lead to ${name}`);
+  local.take(22);
+  local.take(local.unsigned(2) + local.unsigned(2));
+  const content = method === 8 ? inflate(local.take(packed), size, name) : local.take(packed);
+  // PyTorch can be told to leave the checksum at 0.
+  wellFormed(crc === 0 || crc === crc32(content), `the checksum of ${name} is wrong`);
+  return content;
+}
+
+/** Each entry's name, and the function that gives its bytes. */
+export function readZip(bytes: Uint8Array): Map<string, () => Uint8Array> {
+  const entries = listZip(bytes, bytes.length);
+  checkSize(
+    "its unpacked content",
+    entries.reduce((sum, { size }) => sum + size, 0),
+  );
+  return new Map(entries.map((entry) => [entry.name, () => contentOf(entry, bytes, entry.offset)]));
 }
 
 /** PyTorch can map a file into memory, and its kernels expect this of a storage. */
