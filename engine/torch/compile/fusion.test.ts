@@ -1,0 +1,82 @@
+import { describe, expect, it } from "vitest";
+import * as torch from "../../index.ts";
+import { countDispatches } from "../../testing/index.ts";
+
+const { nn } = torch;
+const F = nn.functional;
+const device = "webgpu";
+
+/** Runs `body` compiled on the GPU and eagerly on the CPU, which has none of these fusions. Gives the dispatches. */
+async function dispatchesIfEqual(body, shapes) {
+  torch.manual_seed(0);
+  const inputs = shapes.map((shape) => torch.randn(shape));
+  const moved = inputs.map((input) => input.to(device));
+  const compiled = torch.compile(body);
+  const [actual, expected] = [compiled(...moved), body(...inputs)];
+  for (const [index, result] of actual.entries())
+    expect(await torch.allclose(await result.cpu(), expected[index], 1e-4, 1e-4)).toBe(true);
+  return countDispatches(device, () => compiled(...moved));
+}
+
+describe("on a GPU, a product takes in", () => {
+  it.each([1, 24])("its siblings of other widths, with %i rows", async (rows) => {
+    const project = (x, ...weights) => weights.map((weight) => F.linear(x, weight));
+    expect(
+      await dispatchesIfEqual(project, [
+        [rows, 32],
+        [48, 32],
+        [12, 32],
+        [12, 32],
+      ]),
+    ).toBe(1);
+  });
+
+  it.each([
+    ["RMS", (x, gain) => F.rms_norm(x, [64], gain)],
+    ["layer", (x, gain) => F.layer_norm(x, [64], gain, gain)],
+  ])("the %s norm of its vector", async (_, norm) => {
+    const project = (x, gain, ...weights) => {
+      const normal = norm(x, gain);
+      return weights.map((weight) => F.linear(normal, weight));
+    };
+    expect(await dispatchesIfEqual(project, [[1, 64], [64], [40, 64], [8, 64]])).toBe(1);
+  });
+
+  it("no norm that is also a result, or whose input it overwrites", async () => {
+    const shapes = [
+      [1, 64],
+      [64, 64],
+    ];
+    const both = (x, weight) => [F.rms_norm(x, [64])].flatMap((normal) => [normal, F.linear(normal, weight)]);
+    expect(await dispatchesIfEqual(both, shapes)).toBe(2);
+    await dispatchesIfEqual((x, weight) => [x.add_(F.linear(F.rms_norm(x, [64]), weight))], shapes);
+  });
+
+  it("the sum of an operand, as a bias's gradient is", async () => {
+    const gradients = (x, grad) => [grad.t().matmul(x), grad.sum(0)];
+    await dispatchesIfEqual(gradients, [
+      [50, 20],
+      [50, 36],
+    ]);
+    const { graphs } = await torch.compiler.explain(gradients, ...[20, 36].map((n) => torch.randn(50, n, { device })));
+    expect(graphs[0].kernels).toHaveLength(1);
+  });
+});
+
+it("frees each layer's gradients as a step goes on, though its first and last layers share a weight", () => {
+  const [layers, rows, width] = [24, 512, 16];
+  const peakOf = (isTied) => {
+    const weights = Array.from({ length: layers }, () => new nn.Parameter(torch.randn(width, width, { device })));
+    const optimizer = new torch.optim.SGD(weights, { lr: 0.1 });
+    const used = isTied ? weights.with(layers - 1, weights[0]) : weights;
+    const x = torch.randn(rows, width, { device });
+    const loss = torch.compile(() =>
+      used.reduce((y, weight) => y.add(y.matmul(weight).tanh().matmul(weight.t())), x).sum(),
+    );
+    torch.reset_peak_memory_stats(device);
+    const before = torch.stats(device).bytes_allocated;
+    torch.scope(() => (loss().backward(), optimizer.step()));
+    return torch.stats(device).peak_bytes_allocated - before;
+  };
+  expect(peakOf(true)).toBeLessThan(peakOf(false) + 6 * rows * width * 4);
+});
