@@ -99,7 +99,9 @@ function histogram(columns: readonly Value[], edges: readonly Value[], { input, 
   const counts = tally(S.add(cells, 1), where(isInside, cell, sizeValue(cells, "int32")), weights);
   let result = counts.slice(0, 0, cells).reshape(sizes).to(dtype);
   if (!density) return result.to(input.dtype);
-  result = result.div(result.sum());
+  // A GPU's compiler may take x / x for 1, and one bin is its own sum.
+  const total = result.sum();
+  result = where(result.eq(0).and(total.eq(0)), NaN, result.div(total));
   edges.forEach((edge, axis) => {
     const widths = edge.slice(0, 1, sizes[axis]).sub(edge.slice(0, 0, sizes[axis]));
     result = result.div(trailing(widths.detach(), sizes.length - axis - 1));

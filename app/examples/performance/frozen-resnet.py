@@ -37,13 +37,14 @@ x = torch.randn(batch, 4 * channels, side, side)
 block(x)
 block.eval()
 
-traced = torch.jit.trace(block, x)
-frozen = torch.jit.freeze(traced)
-print(f"Before:\n{traced.code}\nAfter:\n{frozen.code}")
+frozen = torch.jit.freeze(torch.jit.trace(block, x))
+variants = {"eager": block, "frozen": frozen}
 
 play.benchmark(
-    "Bottleneck block",
-    {"eager": block, "frozen": frozen},
-    inputs=lambda _: [x],
-    tolerance=0.01,
+    "Bottleneck block", variants, inputs=lambda _: [x], tolerance=0.01
 )
+
+for name, run in variants.items():
+    with torch.profiler.profile() as profiler:
+        run(x)
+    print(f"{name}: {len(profiler.events())} launches")

@@ -155,7 +155,7 @@ function upload(elements: HostArray, { dtype, shape }: TensorType, count: number
 }
 
 /** Uploads wait in the host's memory until the device has taken them. */
-const BYTES_IN_FLIGHT = 2 ** 25;
+const BYTES_IN_FLIGHT = 2 ** 24;
 
 interface Destination {
   readonly placement: Placement;
