@@ -47,6 +47,7 @@ interface Entry {
 }
 
 const MOST_CALLS = 2000;
+const WARM_BATCHES = 6;
 
 /** Makes the first call, checks it, warms up, and finds how many calls fill a batch. */
 async function warmUp(entry: Entry, make: Variants[string], job: Job, batchMilliseconds: number): Promise<void> {
@@ -69,6 +70,11 @@ async function warmUp(entry: Entry, make: Variants[string], job: Job, batchMilli
   }
   const watch = new Stopwatch(work, batchMilliseconds, MOST_CALLS);
   await watch.warmUp();
+  // V8 optimizes code that runs once in a step only after some tens of steps, and until then the host is twice as slow.
+  for (const end = performance.now() + WARM_BATCHES * batchMilliseconds; performance.now() < end;) {
+    const { total, host } = await timeBatch(work, watch.calls);
+    if (host < total / 4 || total > batchMilliseconds) break;
+  }
   entry.watch = watch;
 }
 
