@@ -1,11 +1,16 @@
 import { readFileSync } from "node:fs";
 import { strFromU8, unzipSync } from "fflate";
+import { readExample } from "./support/examples.ts";
 import { expect, test } from "./support/fixtures.ts";
+import type { Ide } from "./support/ide.ts";
 
-const example = (name: string): string => readFileSync(`app/examples/distributed/${name}.ts`, "utf8");
+function openExample(ide: Ide, name: string): Promise<void> {
+  const { source, files } = readExample(`distributed/${name}.ts`);
+  return ide.open(source, { files });
+}
 
 test("a plan shows its cuts, its collectives, its memory and its time", async ({ ide, page }) => {
-  await ide.open(example("3-plan"));
+  await openExample(ide, "3-plan");
   await ide.run();
   const panel = ide.panel("distributed");
   await expect(panel).toContainText("simulated, on 64 dp × 8 tp ranks");
@@ -30,7 +35,7 @@ test("a plan shows its cuts, its collectives, its memory and its time", async ({
 });
 
 test("Export to PyTorch finds a script's model, plan, loss and optimizer", async ({ ide, page }) => {
-  await ide.open(example("2-mesh"));
+  await openExample(ide, "2-mesh");
   await ide.show("Distributed");
   const sharded = unzipSync(await ide.download(ide.button("Export to PyTorch")));
   await expect(ide.console).toContainText(/The losses differ by at most (0\.0e\+0|\d\.\de-[5-9])/);

@@ -1,10 +1,10 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
+import { EXAMPLES, readExample } from "./support/examples.ts";
 import { expect, LONG, test } from "./support/fixtures.ts";
 
-const FOLDER = "app/examples";
 /** models.spec.ts runs the zoo's, and checks/hub-models.check.ts those that download their weights. */
 const ELSEWHERE = /^(models[/\\](?!gcn)|pretrained)/;
-const paths = readdirSync(FOLDER, { recursive: true, encoding: "utf8" }).filter(
+const paths = readdirSync(EXAMPLES, { recursive: true, encoding: "utf8" }).filter(
   (path) => /^[^/\\]+[/\\][^/\\]+\.(ts|py)$/.test(path) && !ELSEWHERE.test(path),
 );
 
@@ -12,9 +12,13 @@ test("every example runs offline at its smallest size", LONG, async ({ ide }) =>
   test.setTimeout(60_000 * paths.length);
   for (const path of paths) {
     await test.step(path, async () => {
-      const source = readFileSync(`${FOLDER}/${path}`, "utf8");
+      const { source, files } = readExample(path);
       expect.soft(source, `${path} starts with a title and a summary`).toMatch(/^(\/\/|#) \S.*\n\1\n\1 \S/);
-      await ide.open(source, { version: path.endsWith(".py") ? 2 : 1, settings: { device: "auto", size: "tiny" } });
+      await ide.open(source, {
+        files,
+        version: path.endsWith(".py") ? 2 : 1,
+        settings: { device: "auto", size: "tiny" },
+      });
       await ide.start();
       await expect(ide.status).toHaveAttribute("data-status", /finished|failed/, { timeout: 300_000 });
       expect.soft(await ide.page.locator(".failure").allTextContents(), path).toEqual([]);
@@ -36,7 +40,7 @@ test("nanoGPT reads a download from a public host with no question, or a dropped
   await page.route(`${host}**`, (route) =>
     route.fulfill({ body: "A stand-in. ".repeat(100), headers: { "Access-Control-Allow-Origin": "*" } }),
   );
-  const source = readFileSync(`${FOLDER}/training/nanogpt.ts`, "utf8");
+  const { source } = readExample("training/nanogpt.ts");
   const upToTraining = source.slice(0, source.indexOf("function gpt_loss"));
   await ide.open(upToTraining.replace("tiny_shakespeare = false", "tiny_shakespeare = true"));
   await ide.run();

@@ -1,7 +1,7 @@
 /**
  * Drops a copy of Andrej Karpathy's nanoGPT into a built site, trains it, lights a line's kernel, and speeds it up.
  *
- *     node python-tour.mjs SITE OUT NANOGPT WHEELS [--device CPU] [--arguments="--max_iters=20"]
+ *     node python-tour.mjs SITE OUT NANOGPT WHEELS [--device CPU] [--arguments="--max_iters=20"] [--no-ladder]
  *
  * NANOGPT has `data/shakespeare_char` prepared, and WHEELS holds NumPy's wheel for Pyodide. It needs no network.
  */
@@ -21,11 +21,12 @@ const { values: options, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     device: { type: "string", default: "WebGPU" },
+    "no-ladder": { type: "boolean" },
     arguments: { type: "string", default: "--max_iters=300 --eval_iters=2 --batch_size=16 --dtype=float32" },
   },
 });
 if (positionals.length !== 4) {
-  console.error("Usage: python-tour SITE OUT NANOGPT WHEELS [--device CPU] [--arguments=TEXT]");
+  console.error("Usage: python-tour SITE OUT NANOGPT WHEELS [--device CPU] [--arguments=TEXT] [--no-ladder]");
   process.exit(2);
 }
 const [folder, out, repository, wheels] = positionals;
@@ -54,8 +55,8 @@ async function print(selector: string): Promise<void> {
 async function shoot(name: string, colorScheme: "light" | "dark"): Promise<void> {
   await page.mouse.move(0, 0);
   await page.emulateMedia({ colorScheme });
-  await page.waitForTimeout(1000);
-  await page.screenshot({ path: join(out, `${name}.png`) });
+  await page.waitForTimeout(500);
+  await page.screenshot({ path: join(out, `${name}.png`), style: ".notices { display: none }" });
 }
 
 async function press(control: string): Promise<void> {
@@ -96,13 +97,16 @@ try {
   await source.locator(".view-line", { hasText: "self.gelu(x)" }).click({ position: { x: 10, y: 8 } });
   await page.locator("[data-panel=kernels] tr.linked").first().waitFor({ timeout: 30_000 });
   await print("[data-panel=kernels] tr.linked");
-  await page.waitForTimeout(5000);
+  // The ceilings are measured once the run has ended.
+  await page.locator(".meter").first().waitFor();
   await shoot("python-light", "light");
   await shoot("python-dark", "dark");
 
-  await press("Speed it up");
-  await print("[data-panel=speedup] :is(header, tr, li, .error)");
-  await shoot("speedup", "light");
+  if (!options["no-ladder"]) {
+    await press("Speed it up");
+    await print("[data-panel=speedup] :is(header, tr, li, .error)");
+    await shoot("speedup", "light");
+  }
 } finally {
   await shoot("last", "light");
   await browser.close();

@@ -4,6 +4,7 @@
  * with `bySize` giving `tiny`.
  */
 import { type Language, LANGUAGES } from "../share/document.ts";
+import { withSharedFiles } from "./shared-files.ts";
 import nanoGpt from "./training/nanogpt.ts?raw";
 
 export interface Example {
@@ -14,15 +15,17 @@ export interface Example {
   readonly summary: string;
   readonly source: string;
   /** Further files of its project. */
-  readonly files?: Readonly<Record<string, string>>;
+  readonly files: Readonly<Record<string, string>>;
 }
 
-export function parseExample(path: string, source: string): Example {
+/** `shared` has the files of every topic's folder of that name, by their paths. */
+export function parseExample(path: string, text: string, shared: Readonly<Record<string, string>> = {}): Example {
   const [, topic, id] = path.replace(/\.\w+$/, "").split("/");
+  const { source, files } = withSharedFiles(text, (name) => shared[`./${topic}/shared/${name}`]);
   const language = path.endsWith(".py") ? "python" : "typescript";
   const header = /^((\/\/|#).*\n)*/.exec(source)?.[0].replace(/^(\/\/|#) ?/gm, "") ?? "";
   const [title, summary = ""] = header.split("\n\n").map((paragraph) => paragraph.replaceAll("\n", " ").trim());
-  return { id, topic, language, title: title || id, summary, source };
+  return { id, topic, language, title: title || id, summary, source, files };
 }
 
 /** Folders in the gallery's order. Others follow these. */

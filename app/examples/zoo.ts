@@ -1,15 +1,8 @@
-/** An example that says "The model's source is in NAME.ts" opens with that file of the zoo and its helpers beside it. */
+/** An example that says "The model's source is in NAME.ts" opens with that file of the zoo beside it. */
 import type { Example } from "./index.ts";
 
 const sources = import.meta.glob<string>("./*.ts", {
   base: "../../engine/models/zoo",
-  query: "?raw",
-  import: "default",
-  eager: true,
-});
-
-const helpers = import.meta.glob<string>("./*.ts", {
-  base: "./models/shared",
   query: "?raw",
   import: "default",
   eager: true,
@@ -31,10 +24,5 @@ export function withModelSource(example: Example): Example {
   const source = example.source.replace(/import \{ (\w+) \} from "brazier\/models"/g, (line, imported: string) =>
     files[name].includes(`export class ${imported} `) ? `import { ${imported} } from "./${name}"` : line,
   );
-  // A project has no folders.
-  const flat = source.replace(/"\.\/shared\/(.*)"/g, (_, helper: string) => {
-    files[helper] = helpers[`./${helper}`];
-    return `"./${helper}"`;
-  });
-  return { ...example, source: flat, files };
+  return { ...example, source, files: { ...files, ...example.files } };
 }

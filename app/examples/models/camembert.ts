@@ -8,16 +8,10 @@
 import * as torch from "brazier";
 import { CamembertForMaskedLM } from "brazier/models";
 import * as play from "brazier/playground";
-import { spell, vocab, windows } from "./shared/sonnets.ts";
+import { batch, length, spell, vocab, windows } from "./shared/sonnets.ts";
 import { train } from "./shared/train.ts";
 
 torch.manual_seed(0);
-const [batch, length] = play.bySize({
-  tiny: [2, 8],
-  small: [8, 48],
-  large: [32, 96],
-});
-
 const model = new CamembertForMaskedLM({
   vocab_size: vocab.length,
   hidden_size: 48,

@@ -7,16 +7,16 @@
 import * as torch from "brazier";
 import { LlamaForCausalLM } from "brazier/models";
 import * as play from "brazier/playground";
-import { spell, vocab, windows } from "./shared/sonnets.ts";
+import {
+  length,
+  loss_on_sonnets,
+  spell,
+  vocab,
+  windows,
+} from "./shared/sonnets.ts";
 import { train } from "./shared/train.ts";
 
 torch.manual_seed(0);
-const [batch, length] = play.bySize({
-  tiny: [2, 8],
-  small: [8, 48],
-  large: [32, 96],
-});
-
 const model = new LlamaForCausalLM({
   vocab_size: vocab.length,
   hidden_size: 48,
@@ -27,18 +27,10 @@ const model = new LlamaForCausalLM({
   eos_token_id: null,
 });
 
-function loss_of_batch(): torch.Tensor {
-  const ids = windows(batch, length);
-  return model(ids, { labels: ids }).loss as torch.Tensor;
-}
-
 const steps = play.bySize({ tiny: 1, small: 200, large: 200 });
-await train(model, loss_of_batch, { steps, lr: 3e-3 });
+await train(model, () => loss_on_sonnets(model), { steps, lr: 3e-3 });
 
-// Each new token reuses the keys and values of those before it.
-const written = await model.generate(windows(1, 4), {
-  max_length: length,
-  do_sample: true,
-  temperature: 0.8,
-});
-console.log(await spell(written.get(0)));
+// Two heads share each key and value, so the cache is half the size.
+const options = { max_length: length, do_sample: true, top_k: 5 };
+const written = await model.generate(windows(2, 4), options);
+for (const ids of written.unbind()) console.log(await spell(ids));

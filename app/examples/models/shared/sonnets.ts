@@ -19,3 +19,20 @@ export function windows(count: number, length: number): torch.Tensor {
 
 export const spell = async (ids: torch.Tensor): Promise<string> =>
   vocab.lookup_tokens(await ids.tolist<number[]>()).join("");
+
+export const [batch, length] = play.bySize({
+  tiny: [2, 8],
+  small: [8, 48],
+  large: [32, 96],
+});
+
+/** How badly a model guesses each next letter of one batch. */
+export function loss_on_sonnets(
+  model: (
+    ids: torch.Tensor,
+    options: { labels: torch.Tensor },
+  ) => { loss?: torch.Tensor | null },
+): torch.Tensor {
+  const ids = windows(batch, length);
+  return model(ids, { labels: ids }).loss as torch.Tensor;
+}
