@@ -1,7 +1,8 @@
 /** "Speed it up" on more kinds of script, and each finding on a script with its fault and on the mended one. */
 import { expect, FRESH, test } from "../support/fixtures.ts";
+import { Ide } from "../support/ide.ts";
 import { raceOwn } from "../support/kernels.ts";
-import { RNN, TRAINING, TRANSFORMER } from "../support/loops.ts";
+import { INFERENCE, RNN, TRAINING, TRANSFORMER } from "../support/loops.ts";
 import { ON_GPU } from "../support/scripts.ts";
 
 const ONE_CALL = `import torch
@@ -23,6 +24,8 @@ const SHORT = TRAINING.replace("step < 150", "step < 14").replace("[64, 32]", "[
 const SCRIPTS = [
   ["a transformer", TRANSFORMER, { version: 2 }, "math attention"],
   ["an RNN", RNN, { version: 2 }, "compiled"],
+  ["a training loop", TRAINING, {}, "compiled, reduce-overhead"],
+  ["an inference loop", INFERENCE, {}, "int8 weights"],
   ["one call in Python", ONE_CALL, { version: 2 }, "int8 weights"],
   ["one call in TypeScript", ONE_CALL_TS, {}, "int8 weights, compiled"],
   ["a training loop on a GPU", SHORT, ON_GPU, "on the CPU"],
@@ -30,8 +33,9 @@ const SCRIPTS = [
 ] as const;
 
 for (const [name, script, options, rung] of SCRIPTS) {
-  test(`${name} gets a ladder whose rungs agree, and a link to it`, async ({ ide, page }) => {
-    await ide.open(script, options);
+  test(`${name} goes from paste to a ladder whose rungs agree, and to a reader`, FRESH, async ({ ide, browser }) => {
+    await ide.open("", options);
+    await ide.replace(script.startsWith("const") ? `import * as torch from "brazier";\n${script}` : script);
     const table = (await ide.speedUp()).getByRole("table", { name: "Ladder" });
     await expect(table).toContainText(rung);
     const verdicts = await table.locator("tbody td:last-child").allTextContents();
@@ -39,10 +43,13 @@ for (const [name, script, options, rung] of SCRIPTS) {
       verdicts.filter((verdict) => !/^(baseline|agree)/.test(verdict)),
       await table.innerText(),
     ).toEqual([]);
-    await page.goto(ide.url + (await ide.shareLink()));
-    await expect(page.getByRole("region", { name: "Report" }).getByRole("table", { name: "Ladder" })).toContainText(
-      rung,
-    );
+    const reader = new Ide(await browser.newPage({ serviceWorkers: "block" }), ide.url);
+    await reader.page.goto(ide.url + (await ide.shareLink()));
+    await expect(reader.page.getByRole("table", { name: "Ladder" })).toContainText(rung);
+    await reader.button("Run on my device").click();
+    const row = reader.page.getByRole("region", { name: "Everyone's devices" }).getByRole("row", { name: rung });
+    await expect(row.first()).toContainText(/s \([\d.]+×\).*s \([\d.]+×\)/, { timeout: 600_000 });
+    await reader.page.close();
   });
 }
 

@@ -28,7 +28,7 @@ function FileTabs(): ReactNode {
     }
   };
   return (
-    <div className="bar file-tabs" role="group" aria-label="Source files">
+    <div className="bar wraps file-tabs" role="group" aria-label="Source files">
       {names.map((name) =>
         renaming && name === active ? (
           <input
