@@ -3,7 +3,7 @@ import { EXAMPLES, readExample } from "./support/examples.ts";
 import { expect, LONG, test } from "./support/fixtures.ts";
 
 /** models.spec.ts runs the zoo's, and checks/hub-models.check.ts those that download their weights. */
-const ELSEWHERE = /^(models[/\\](?!gcn)|pretrained)/;
+const ELSEWHERE = /^(models[/\\](?!gcn).*ts$|pretrained)/;
 const paths = readdirSync(EXAMPLES, { recursive: true, encoding: "utf8" }).filter(
   (path) => /^[^/\\]+[/\\][^/\\]+\.(ts|py)$/.test(path) && !ELSEWHERE.test(path),
 );

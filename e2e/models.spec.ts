@@ -35,7 +35,7 @@ console.log("ids", tokenizer.encode("Café!").join());`);
 });
 
 test("each model of the zoo opens with its source, and runs from it", LONG, async ({ ide, page }) => {
-  const names = readdirSync("app/examples/models").filter((name) => !/^(shared|gcn|stories)\b/.test(name));
+  const names = readdirSync("app/examples/models").filter((name) => !/^(shared|gcn|stories)\b|\.py$/.test(name));
   test.setTimeout(60_000 * names.length);
   await ide.open("");
   for (const name of names) {
@@ -90,6 +90,28 @@ test("from_pretrained reads what the project saved, and names a model that the H
     for (const name of ["some/gated", "some/empty"]) await GPT2.from_pretrained(name).catch((e) => console.log(e.message));`);
   await ide.run();
   await expect(ide.console).toContainText(/same: true.*private or gated.*drop them.*There is no config.json/s);
+});
+
+test("a copy of the zoo's source runs for every token only once it is edited", async ({ ide }) => {
+  const source = readFileSync("engine/models/zoo/llama.ts", "utf8")
+    .replaceAll('"../../index.ts"', '"brazier"')
+    .replace('* as modeling from "../modeling.ts"', '{ modeling } from "brazier/models"');
+  const script = `import { LlamaForCausalLM } from "./llama.ts";
+    const sizes = { vocab_size: 9, hidden_size: 8, intermediate_size: 8, num_attention_heads: 2, num_hidden_layers: 1 };
+    const model = torch.compile(new LlamaForCausalLM({ ...sizes, eos_token_id: null }).eval());
+    let passes = 0;
+    const { chunk } = torch.Tensor.prototype;
+    torch.Tensor.prototype.chunk = function (...args) { passes += 0.5; return chunk.apply(this, args); };
+    await model.generate(null, { max_new_tokens: 20 });
+    console.log("passes:", passes, "of 20");`;
+  for (const [text, passes] of [
+    [source, /passes: [23] of/],
+    [`${source}// Mine\n`, /passes: 20 of/],
+  ] as const) {
+    await ide.open(script, { files: { "llama.ts": text } });
+    await ide.run();
+    await expect(ide.console).toContainText(passes);
+  }
 });
 
 async function dropModel(ide: Ide): Promise<void> {

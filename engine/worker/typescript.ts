@@ -5,6 +5,7 @@ import { exportScript } from "../export/script/index.ts";
 import { empty, synchronize } from "../index.ts";
 import type { KernelInterface, Script } from "../protocol/index.ts";
 import { Kernel } from "../torch/lang/kernel.ts";
+import { builtIn } from "../torch/tensor/scope.ts";
 import { report, settle } from "./channel.ts";
 import { installHooks } from "./hooks.ts";
 import type { Language } from "./language.ts";
@@ -37,6 +38,8 @@ export const typescript = (libraries: Libraries): Language<Script> => ({
     const urls = link(script, libraries);
     const load = (file = ""): Promise<KernelModule> => import(/* @vite-ignore */ urls.get(file) as string);
     const execute = async (): Promise<void> => {
+      for (const { name } of script.modules)
+        if (script.unedited?.includes(name)) builtIn(...Object.values(await load(name)));
       await load(script.modules.at(-1)?.name);
       await untilFinished(settle);
       await synchronize(device);
