@@ -1,4 +1,4 @@
-import { ELEMENT_BYTES, isFloat } from "../core/dtype.ts";
+import { ELEMENT_BYTES, isFloat, mathType } from "../core/dtype.ts";
 import { invariant } from "../core/errors.ts";
 import {
   isProduct,
@@ -213,6 +213,9 @@ const ATTENTION_SHAPES = {
   output: "BHLV",
   logSumExp: "BHL",
   gradOutput: "BHLV",
+  gradLogSumExp: "BHL",
+  keyBlocks: "BHRC",
+  queryBlocks: "BHCR",
   gradQuery: "BHLE",
   gradKey: "BHSE",
   gradValue: "BHSV",
@@ -229,8 +232,12 @@ function verifyAttention(context: Context, kernel: KernelOfKind<"attention" | "a
   for (const [name, { buffer }] of operandsByName(kernel)) {
     const own = kernel.buffers[buffer].dtype;
     if (name === "bias" || name === "gradBias") demand(isFloat(own) || own === "bool", `${name} is ${own}`);
-    else if (name === "lengths") demand(own === "int32", `${name} is ${own}`);
-    else demand(own === (name === "logSumExp" ? "float32" : dtype), `${name} is ${own}`);
+    else if (name === "lengths" || name.endsWith("Blocks")) demand(own === "int32", `${name} is ${own}`);
+    else
+      demand(
+        own === (/logSumExp/i.test(name) ? (kernel.flex ? mathType(dtype) : "float32") : dtype),
+        `${name} is ${own}`,
+      );
   }
   demand(kernel.scalars[kernel.scale] === "f32", "the scale is not an f32 scalar");
   if (!kernel.dropout) return;
