@@ -3,6 +3,7 @@
 # Teach a small encoder and decoder to sort lists of digits.
 import torch
 from brazier import playground as play
+from shared.training import train
 from transformers import T5Config, T5ForConditionalGeneration
 
 torch.manual_seed(0)
@@ -21,17 +22,14 @@ config = T5Config(
 )
 model = T5ForConditionalGeneration(config)
 
-optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-for step in range(steps):
+
+def loss_of_batch() -> torch.Tensor:
     # Tokens 0 and 1 are the padding and the end.
     ids = torch.randint(2, 10, (batch, 6))
-    loss = model(ids, labels=ids.sort(1).values).loss
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-    play.plot("Loss", step, loss.item(), x_label="step")
-    play.progress(step + 1, steps)
-model.eval()
+    return model(ids, labels=ids.sort(1).values).loss
+
+
+train(model, loss_of_batch, steps)
 
 given = torch.randint(2, 10, (1, 6))
 print("given:", given[0].tolist())
