@@ -11,6 +11,7 @@ export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Cei
   if (!usage?.milliseconds || !ceilings) return undefined;
   const seconds = usage.milliseconds / usage.calls / 1000;
   const { bytes, flops } = workOf(kernel, usage);
+  if (flops === 0 && /^(block|attention)/.test(kernel.kind)) return undefined;
   const memory = bytes / seconds / ceilings.bytesPerSecond;
   const compute = flops / seconds / ceilings.flopsPerSecond;
   return memory >= compute ? { share: memory, bound: "memory" } : { share: compute, bound: "compute" };

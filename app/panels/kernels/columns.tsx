@@ -23,6 +23,10 @@ function numeric(
   return { title, hint, width, className: "number", cell, sortKey: (row) => value(row) ?? -1 };
 }
 
+/** The work of a user's kernel, and that under a block mask, is not known. */
+const counted = ({ kind }: KernelRow["kernel"], amount: number): number | undefined =>
+  amount === 0 && /^(block|attention)/.test(kind) ? undefined : amount;
+
 export const COLUMNS: readonly Column<KernelRow>[] = [
   { title: "Kernel", cell: (row) => <KernelName entry={row} />, sortKey: ({ kernel }) => kernel.name },
   numeric("Calls", "Launches in the profile", 44, ({ usage }) => usage?.calls, String),
@@ -37,10 +41,16 @@ export const COLUMNS: readonly Column<KernelRow>[] = [
     "Bytes",
     "Read and written by one launch, on average",
     64,
-    ({ kernel, usage }) => workOf(kernel, usage).bytes,
+    ({ kernel, usage }) => counted(kernel, workOf(kernel, usage).bytes),
     formatBytes,
   ),
-  numeric("FLOPs", "Of one launch, on average", 56, ({ kernel, usage }) => workOf(kernel, usage).flops, formatCount),
+  numeric(
+    "FLOPs",
+    "Of one launch, on average",
+    56,
+    ({ kernel, usage }) => counted(kernel, workOf(kernel, usage).flops),
+    formatCount,
+  ),
   {
     title: "Ceiling",
     hint: "Share of this device's measured memory or compute ceiling, whichever is nearer",

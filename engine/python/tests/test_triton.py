@@ -1,5 +1,7 @@
 """Kernels against plain operators. With TRITON_INTERPRET=1, the real Triton passes the same tests."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -214,6 +216,20 @@ def test_tuning_inside_a_function(device, maybe_compile):
     step = maybe_compile(lambda x: Scaled.apply(x.sin()).square().sum())
     for _ in range(2):
         close(torch.autograd.grad(step(x), x)[0], 6 * (3 * x.sin() + 1) * x.cos(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.brazier
+def test_a_report_gives_its_table(capsys):
+    @triton.testing.perf_report(
+        triton.testing.Benchmark(["n"], [2, 4], "power", [1, 2], ["linear", "square"], "Growth", {})
+    )
+    def measure(n, power):
+        assert triton.testing.do_bench(lambda: None, 0, 0) >= 0
+        return n**power
+
+    measure.run(print_data=True, save_path=".")
+    assert capsys.readouterr().out == "Growth:\nn  linear  square\n2       2       4\n4       4      16\n"
+    assert Path("Growth.csv").read_text().split()[-1] == "4,4,16"
 
 
 @triton.jit

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ import torch
 from brazier import playground
 from torch import _link
 
-# Waiting for a GPU takes far longer than a small kernel, so one sample is the mean of a batch of about this long.
-BATCH_MILLISECONDS = 5
+# Waiting for a GPU takes far longer than a small kernel, so one sample is the mean of a batch. It takes this
+# many times as long as one call with its wait, within these milliseconds.
+BATCH_WAITS = 20
+SHORTEST_BATCH, LONGEST_BATCH = 5, 50
 LEAST_SAMPLES = 3
 
 # The samples of the last `do_bench`, which `perf_report` shows.
@@ -48,9 +51,9 @@ def do_bench(
 
     # The first call builds the kernels.
     batch(1)
-    count, spent = 1, 0.0
-    while (last := batch(count)) < BATCH_MILLISECONDS or (spent := spent + last) < warmup:
-        count *= 2 if last < BATCH_MILLISECONDS else 1
+    count, spent, wanted = 1, 0.0, max(SHORTEST_BATCH, min(BATCH_WAITS * batch(1), LONGEST_BATCH))
+    while (last := batch(count)) < wanted or (spent := spent + last) < warmup:
+        count *= 2 if last < wanted else 1
     times = sorted(batch(count) / count for _ in range(max(LEAST_SAMPLES, int(rep / last))))
     _latest_times[:] = times
     if quantiles is None:
@@ -94,7 +97,7 @@ class Mark:
 
     def _measure(self, bench: Benchmark, extra: dict[str, Any]) -> list[dict[str, Any]]:
         rows = []
-        has_panels = playground.has_helper("addTimes")
+        has_panels = sys.platform == "emscripten" and playground.has_helper("addTimes")
         label = bench.xlabel or bench.x_names[0]
         for x in bench.x_vals:
             point = dict(
