@@ -117,7 +117,9 @@ describe("flex_attention", () => {
     await expectClose(result, await v.mean(2, true).expand(1, 2, 32, 8).tolist(), { atol: 1e-5 });
   });
 
-  test("says what it cannot do", () => {
+  test("says what it cannot do", async () => {
+    const traced = torch.jit.trace((x) => flex_attention(x, x, x, (score) => score.tanh()), [q.detach()]);
+    await expect(async () => torch.jit.save(traced)).rejects.toThrow("runs code of your own");
     const block_mask = create_block_mask(causal, null, null, 16, 16);
     expect(() => flex_attention(q, k, v, { block_mask })).toThrow("made for the lengths 16 and 16, not 32 and 32");
     expect(() => flex_attention(q, k, v, (score) => score.add(q.sum()))).toThrow("needs a sum: do that outside it");

@@ -42,16 +42,18 @@ const isPlainArgument = (arg: unknown): boolean =>
     ? arg.every(isPlainArgument)
     : arg instanceof NodeValue || arg instanceof S.SymbolicSize || Object(arg) !== arg;
 
+/** These take a kernel or a traced function by a number that means nothing to another process. */
+const NAMES_CODE = ["_block_kernel", "_block_states", "_flex_attention", "_associative_scan"];
+
 function recordOf(node: Node): object {
   const { op, name, types } = node;
   if (op === "placeholder") return { op, name, types };
   if (op === "get_attr")
     return { op, name, types, target: node.target, tensor: node.tensor.detach(), local: node.local };
   const { target, args, returnsList, writes, aliases, random, grad, settings, measured, hasFloats } = node;
-  // A kernel is passed by a number that means nothing to another process.
   check(
-    !node.form && target !== "_block_kernel",
-    `jit.save: ${target} runs code of your own (a kernel, a backward pass or a torch.func transform), which a file does not hold`,
+    !node.form && !NAMES_CODE.includes(target),
+    `jit.save: ${target} runs code of your own (a kernel, a traced function, a backward pass or a torch.func transform), which a file does not hold`,
   );
   check(Object.values(args).every(isPlainArgument), `jit.save: ${target} has an argument that cannot be saved`);
   const call = { target, args, returnsList, writes, aliases, random, grad, settings, measured };
