@@ -14,8 +14,8 @@ const gguf_file = play.listFiles().find((name) => /\.gguf$/i.test(name));
 const source = gguf_file ? "." : "HuggingFaceTB/SmolLM2-135M-Instruct";
 console.log(`Loading ${gguf_file ?? `${source}: 271 MB, once`}`);
 
-// Without this line the library's own Llama runs, whose steps cost the
-// host less, since it is known not to change.
+// As it stands, llama.ts runs once, and each token replays its
+// plan. Once you edit it, it runs for each token, and is slower.
 models.AutoModelForCausalLM.register("llama", LlamaForCausalLM);
 
 const tokenizer = await models.AutoTokenizer.from_pretrained(source, {
@@ -26,12 +26,13 @@ const loaded = await models.AutoModelForCausalLM.from_pretrained(source, {
   // "int4" halves that again, and suits models of a billion or more.
   quantization: "int8",
 });
+const megabytes = Math.round(loaded.get_memory_footprint() / 1e6);
+console.log(`Loaded ${megabytes} MB. Building the kernels…`);
 const isCopy = loaded instanceof LlamaForCausalLM;
 const model = isCopy ? torch.compile(loaded) : loaded;
 const settings = {
   max_new_tokens: play.bySize({ tiny: 8, small: 200, large: 400 }),
-  do_sample: true,
-  temperature: 0.3,
+  // Add do_sample: true for another answer each time.
   repetition_penalty: 1.1,
   // With the cache, a turn reads only what is new in the conversation.
   past_key_values: new models.DynamicCache(),
@@ -43,8 +44,7 @@ const stopping_criteria = [() => ++made === 4];
 await play.profile("Four tokens", () =>
   model.generate({ ...tokenizer("Hello"), ...settings, stopping_criteria }),
 );
-const megabytes = Math.round(loaded.get_memory_footprint() / 1e6);
-console.log(`Ready, in ${megabytes} MB. An empty line ends the chat.`);
+console.log("Ready. An empty line ends the chat.");
 
 // Starts a new line at the first space past column 60.
 let column = 0;

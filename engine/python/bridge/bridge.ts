@@ -6,10 +6,12 @@ import { SERVICES } from "../services/index.ts";
 import type { Embedder } from "./embedder.ts";
 import { FIRST_TEMPLATE, Templates } from "./templates.ts";
 import { decode, Encoder, Handles, type PythonFunction } from "./values.ts";
-import { type Context, PythonError, setModes, type Work } from "./work.ts";
+import { answerHere, type Context, PythonError, setModes, type Work } from "./work.ts";
 
 /** A negative number releases a handle, and one from `FIRST_TEMPLATE` on repeats a call. */
 const COMMANDS = { modes: 1, module: 2, post: 3, request: 4, slice: 5 };
+
+const FIRST_MODES: Partial<Modes> = { grad: true, device: "cpu", settings: {} };
 
 /** Services that end a block, and so must run even after a failure. */
 const ENDINGS = /^end[A-Z]/;
@@ -39,9 +41,9 @@ export class Bridge implements Context {
   readonly templates = new Templates(this.handles);
   readonly dropped: number[] = [];
   /** Python's modes, which hold only while its calls run. */
-  private modes: Modes = { ...DEFAULT_MODES, device: "cpu" };
+  private modes: Modes = { ...DEFAULT_MODES, ...FIRST_MODES };
   /** What Python has given numbers to. */
-  private readonly defined = { sites: [0], modes: [] as Partial<Modes>[], modules: [""] };
+  private readonly defined = { sites: [0], modes: [FIRST_MODES], modules: [""] };
   private readonly suspended: Suspended[] = [];
   /** The first error of a call that Python did not wait for. */
   private failure: { readonly error: unknown; readonly site: number } | undefined;
@@ -159,6 +161,7 @@ export class Bridge implements Context {
           (error: unknown) => goOn(() => work.throw(error)),
         );
       }
+      if (typeof value.callee === "function") return this.advance(work, () => answerHere(work, value));
       const { grad, settings } = modes();
       const reply = this.reply("call", [(value.callee as PythonFunction).id, value.args, grad, !settings.autocast]);
       this.suspended.push({ work, modes: modes(), site });

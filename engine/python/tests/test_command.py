@@ -58,6 +58,12 @@ def test_a_playground_script_prints_its_tables():
     assert "Error: the end" in done.stderr and "main.ts:7" in done.stderr
 
 
+def test_a_benchmark_prints_each_figure_once():
+    source = """import torch, brazier.playground as play
+play.benchmark("Sum", {"a": torch.sum}, inputs=lambda n: [torch.ones(n)], sizes=[2], milliseconds=50)"""
+    assert [line.partition(":")[0] for line in run("main.py", source).stdout.splitlines()] == ["Sum, a, size 2", "Sum"]
+
+
 def test_a_missing_python_is_named():
     done = run("main.py", "", env=os.environ | {"BRAZIER_PYTHON": "no-such-python"})
     assert done.returncode == 127 and "cannot start no-such-python" in done.stderr
@@ -98,6 +104,22 @@ def test_what_scripts_say_in_passing(device):
         end.record()
         assert start.elapsed_time(end) >= 0 and torch.accelerator.current_accelerator().type == "cuda"
         assert torch.cuda.get_device_name() and torch.cuda.max_memory_allocated() >= torch.cuda.memory_allocated() > 0
+
+
+def test_the_profiler_lists_kernels_and_regions(device):
+    from torch.profiler import profile, record_function, schedule
+
+    x, seen = torch.ones(64, 64, device=device), []
+    with profile(schedule=schedule(wait=1, warmup=1, active=2), on_trace_ready=seen.append) as profiler:
+        for _ in range(5):
+            with record_function("step"):
+                x @ x
+            profiler.step()
+    rows = {event.key: event for event in profiler.key_averages()}
+    assert (seen, {name: event.count for name, event in rows.items()}) == ([profiler], {"step": 2, "matmul": 2})
+    assert rows["step"].cpu_time_total > rows["matmul"].cpu_time_total
+    assert rows["step"].device_time_total == rows["matmul"].device_time_total
+    assert "matmul" in profiler.key_averages().table(sort_by="cuda_time_total", row_limit=2)
 
 
 class Doubled(torch.autograd.Function):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import threading
 import zlib
 from pathlib import Path
 
@@ -60,6 +61,41 @@ def test_a_model_moves_writes_trains_and_is_saved(hf, device):
     assert again(**inputs).loss.item() == trained
 
 
+def test_a_model_is_made_of_a_config(hf):
+    config = hf.GPT2Config(vocab_size=11, n_embd=8, n_head=2, n_layer=1)
+    assert (config.model_type, config.n_positions) == ("gpt2", 1024)
+    for model in (hf.GPT2LMHeadModel(config), hf.AutoModelForCausalLM.from_config(config)):
+        assert (model.training, model.num_parameters()) == (True, 9168)
+        assert model(torch.tensor([[1, 2]])).logits.shape == (1, 2, 11)
+
+
+def test_checkpointing_gives_the_same_gradients(hf):
+    case = saved("qwen2", "AutoModelForCausalLM")
+    plain, frugal = (hf.AutoModelForCausalLM.from_pretrained("model").train() for _ in range(2))
+    frugal.gradient_checkpointing_enable()
+    for model in (plain, frugal):
+        model(**tensors(case["inputs"])).loss.backward()
+    torch.testing.assert_close(*([weight.grad for weight in model.parameters()] for model in (plain, frugal)))
+
+
+def test_lora_trains_is_saved_and_is_merged(hf):
+    peft, case = pytest.importorskip("peft"), saved("qwen2", "AutoModelForCausalLM")
+    inputs, load = tensors(case["inputs"]), lambda: hf.AutoModelForCausalLM.from_pretrained("model")
+    model = peft.get_peft_model(load(), peft.LoraConfig(r=2, task_type=peft.TaskType.CAUSAL_LM))
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    assert next(iter(trained)) == "base_model.model.model.layers.0.self_attn.q_proj.lora_A.default.weight"
+    model(**inputs).loss.backward()
+    torch.optim.SGD(trained.values(), lr=0.1).step()
+    loss = model(**inputs).loss.item()
+    with model.disable_adapter():
+        assert loss < model(**inputs).loss.item() == pytest.approx(case["outputs"]["loss"], abs=1e-4)
+    model.save_pretrained("adapter")
+    assert peft.PeftModel.from_pretrained(load(), "adapter")(**inputs).loss.item() == loss
+    merged = model.merge_and_unload()
+    assert merged(**inputs).loss.item() == pytest.approx(loss, abs=1e-4)
+    assert merged.state_dict().keys() == load().state_dict().keys()
+
+
 def test_a_quantized_model_moves(hf, device):
     saved("qwen3", "AutoModelForCausalLM")
     model = hf.AutoModelForCausalLM.from_pretrained("model", quantization="int8")
@@ -78,6 +114,24 @@ def test_an_encoder_is_part_of_a_module(hf):
     assert not torch.equal(model.train()["bert"](**tensors(case["inputs"]))[0], output[0])
     with pytest.raises(NotImplementedError, match="cannot be replaced"):
         model["bert"].pooler = torch.nn.Identity()
+    with pytest.raises(NotImplementedError, match="would not run"):
+        model["bert"].pooler.register_full_backward_hook(print)
+
+
+def test_settings_reach_the_model(hf):
+    case = saved("bert", "AutoModel")
+    model, inputs = hf.AutoModel.from_pretrained("model"), {"input_ids": torch.tensor(case["inputs"]["input_ids"])}
+    expected = model(**inputs).last_hidden_state
+    model.config.output_hidden_states = True
+    assert torch.equal(model(**inputs).hidden_states[-1], expected)
+    assert model.encoder.layer[-1].output.dense.out_features == model.config.hidden_size
+    assert len(list(model.encoder.layer)) == model.config.num_hidden_layers
+    for part in model.train().modules():
+        if hasattr(part, "p"):
+            part.p = 0.0
+        elif isinstance(getattr(part, "dropout", None), float):
+            part.dropout = 0.0
+    torch.testing.assert_close(model(**inputs).last_hidden_state, expected)
 
 
 def test_generate_calls_back_and_keeps_a_cache(hf):
@@ -120,6 +174,9 @@ def test_a_tokenizer(hf, capsys):
         streamer.put(torch.tensor([token]))
     streamer.end()
     assert capsys.readouterr().out == f"{texts[1]}\n"
+    pieces = hf.TextIteratorStreamer(tokenizer, skip_special_tokens=True)
+    threading.Thread(target=lambda: (pieces.put(torch.tensor(ids[1])), pieces.end())).start()
+    assert "".join(pieces) == texts[1]
 
 
 def test_whisper_features(hf):

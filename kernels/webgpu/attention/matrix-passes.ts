@@ -115,14 +115,12 @@ export function buildMatrixKeyGradients(
   const walk = head.queriesSeeing({ first: firstKey, count: tile.rows }, tile.columns);
   blocks.stream([kernel.query, kernel.gradOutput], walk, (firstQuery) => {
     const [dots, gradWeights] = blocks.dots([keys, keySlab], [values, valueSlab]);
-    const sites = blocks
-      .columns(firstQuery)
-      .map((query, i) => ({
-        value: dots[i],
-        query,
-        key,
-        inside: e.and(live, isInside(query, head.queries, tile.columns)),
-      }));
+    const sites = blocks.columns(firstQuery).map((query, i) => ({
+      value: dots[i],
+      query,
+      key,
+      inside: e.and(live, isInside(query, head.queries, tile.columns)),
+    }));
     const cells = Cell.from(head, sites, head.dropoutAcross);
     blocks.putWeights(
       cells.map((cell) => cell.weight()),

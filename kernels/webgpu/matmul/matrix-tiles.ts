@@ -5,6 +5,7 @@ import * as e from "../../../engine/ir/thread-expressions.ts";
 import { HalfSlab, Matrices, type MatrixUnit } from "../subgroup-matrix.ts";
 import { divide, range } from "../template.ts";
 import { type Move, type Source, type Tile, streamSlabs } from "../tile.ts";
+import { OperandTotal } from "./operand-total.ts";
 import type { Factor } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
 
@@ -49,8 +50,7 @@ export function matrixTileBytes(form: Directions, tile: MatrixTile, unit: Matrix
 function wordSource(product: Product, part: ProductTile, factor: Factor): Source | undefined {
   const { builder, loop, form } = product;
   const load = loop.body[factor.ref];
-  if (load.op !== "load" || builder.buffers[load.buffer].writable || !(factor.run === 8 || factor.adjacent))
-    return undefined;
+  if (load.op !== "load" || builder.isWritten(load.buffer) || !(factor.run === 8 || factor.adjacent)) return undefined;
   return part.source(factor, (coordinates, inside) => {
     const own = load.mask === undefined ? e.TRUE : builder.point(loop, coordinates, { mask: inside }).value(load.mask);
     const [index, mask] = [builder.address(load.index, coordinates), e.and(inside, own)];
@@ -92,7 +92,7 @@ export class MatrixSums {
   }
 
   /** Adds the product over the depths from `start` to `end`. */
-  accumulate(start: Expr, end: Expr, movesOf: MovesOf): void {
+  accumulate(start: Expr, end: Expr, movesOf: MovesOf, total?: OperandTotal): void {
     const { builder, tile, unit, memory, matrices, sums } = this;
     const [{ left, right, band }, [y, x]] = [this.layout, this.place];
     const [rowBands, columnBands] = [tile.rows / band, tile.columns / band];
@@ -100,6 +100,10 @@ export class MatrixSums {
       movesOf(slab, side, (own, shift) => memory.part(e.add(shift, own, side * rowBands))),
     );
     streamSlabs(builder, { moves, tile, span: rowBands + columnBands, start, end }, (_, shift) => {
+      total?.addSlab((outer, depth) => {
+        const arrayOf = (own: Expr): SharedView => memory.part(e.add(shift, own, total.side * rowBands));
+        return [left, right][total.side].elementOf(builder, arrayOf, outer, depth);
+      });
       const top = builder.let("band", e.add(shift, e.mul(y, tile.subgroupRows / band)));
       const side = builder.let("band", e.add(shift, e.mul(x, tile.subgroupColumns / band), rowBands));
       const load = (role: "left" | "right", outer: number, depth: number): Expr => {
@@ -147,13 +151,20 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
   const { tile, unit } = variant;
   const part = ProductTile.ofWorkgroup(product, tile, slicing);
   const sums = new MatrixSums(builder, form, tile, unit);
+  const total = OperandTotal.of(product, part, tile, slicing.sharers ?? 1);
   builder.withOrigin(form.dot, () =>
-    sums.accumulate(part.start, part.end, (slab, side, arrayOf) => {
-      const factor = [form.left, form.right][side];
-      const words = variant.spareBindings ? wordSource(product, part, factor) : undefined;
-      return slab.moves(builder, words ?? part.source(factor), words !== undefined, arrayOf);
-    }),
+    sums.accumulate(
+      part.start,
+      part.end,
+      (slab, side, arrayOf) => {
+        const factor = [form.left, form.right][side];
+        const words = variant.spareBindings ? wordSource(product, part, factor) : undefined;
+        return slab.moves(builder, words ?? part.source(factor), words !== undefined, arrayOf);
+      },
+      total,
+    ),
   );
+  total?.store();
 
   builder.comment("The elements of a matrix are reached only through memory: a row of matrices goes there at a time.");
   const lines = (tile.rows / tile.subgroupRows) * unit.side;

@@ -1,5 +1,5 @@
 import { invariant } from "../../../core/errors.ts";
-import type { Kernel } from "../../../ir/kernel.ts";
+import { bufferName, type Kernel } from "../../../ir/kernel.ts";
 import { type Extent, type Index, type Instruction, type Loop, type Ref, operandsOf } from "../../../ir/loop.ts";
 import type { Expr } from "../../../ir/thread.ts";
 import { ThreadBuilder } from "../../../ir/thread-builder.ts";
@@ -16,9 +16,6 @@ import {
 } from "./operations.ts";
 import { type SizeClass, sizeUniform } from "./size-classes.ts";
 
-export const bufferName = (access: string, position: number): string =>
-  `${access === "read" ? "in" : access === "write" ? "out" : "inout"}${position}`;
-
 /** A `ThreadBuilder` for a template: the kernel's buffers are its first bindings, and its sizes and scalars uniforms. */
 export class KernelBuilder extends ThreadBuilder {
   constructor(
@@ -28,6 +25,11 @@ export class KernelBuilder extends ThreadBuilder {
   ) {
     super(threads);
     kernel.buffers.forEach(({ dtype, access }, at) => this.buffer(bufferName(access, at), dtype, access !== "read"));
+  }
+
+  /** The binding of one of the kernel's buffers. */
+  bind(position: number): number {
+    return position;
   }
 
   extent(extent: Extent): Expr {
@@ -122,7 +124,7 @@ export class LoopPoint {
     for (const [ref, store] of stores) {
       if (store.op !== "store") continue;
       this.builder.withOrigin(ref, () =>
-        storeLanes(this.builder, store.buffer, this.address(store.index), this.value(store.x), {
+        storeLanes(this.builder, this.builder.bind(store.buffer), this.address(store.index), this.value(store.x), {
           mask: this.maskWith(store.mask),
           combiner: store.combiner,
           contended: store.index.dynamic !== undefined,
@@ -150,7 +152,12 @@ export class LoopPoint {
       case "index":
         return this.address(instruction.index);
       case "load":
-        return loadLanes(builder, instruction.buffer, this.address(instruction.index), this.maskWith(instruction.mask));
+        return loadLanes(
+          builder,
+          builder.bind(instruction.buffer),
+          this.address(instruction.index),
+          this.maskWith(instruction.mask),
+        );
       case "unary":
         return unaryOperation(instruction.fn, this.value(instruction.x));
       case "binary":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, Self
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from torch._link import Function, Remote, request
 
 from ._generation import DynamicCache, GenerationConfig
-from ._library import DOWNLOAD_OPTIONS, Record, Source, call, load, wait_for, write_files
+from ._library import DOWNLOAD_OPTIONS, Record, Source, call, library, load, wait_for, write_files
 
 _LOADING_OPTIONS = DOWNLOAD_OPTIONS | {
     *("attn_implementation", "low_cpu_mem_usage", "trust_remote_code", "use_safetensors"),
@@ -33,6 +34,15 @@ class PretrainedConfig(Record):
     def from_pretrained(cls, pretrained_model_name_or_path: Source, **options: Any) -> Self:
         settings = {name: options.pop(name) for name in list(options) if name not in _LOADING_OPTIONS}
         return cls._of(load("AutoConfig", pretrained_model_name_or_path, options | {"config": settings or None}))
+
+
+def config_class(name: str, model: str) -> type[PretrainedConfig]:
+    """Such as `LlamaConfig`, which has the defaults of `LlamaModel`."""
+
+    def fill(self: PretrainedConfig, settings: Any = (), /, **given: Any) -> None:
+        self.update(dict(settings) or PretrainedConfig._of(call(library()[0], "configOf", model, given)))
+
+    return type(name, (PretrainedConfig,), {"__init__": fill})
 
 
 class ModelOutput(Record):
@@ -71,10 +81,24 @@ class Part(nn.Module):
         result = call(self._remote, "", *args, *([inputs] if inputs else []))
         return ModelOutput._of(result) if isinstance(result, dict) else result
 
+    def _items(self) -> list[nn.Module]:
+        if self._kind not in ("ModuleList", "Sequential"):
+            raise TypeError(f"a {self._kind} is no list of modules")
+        return list(self._modules.values())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._modules[index] if isinstance(index, str) else self._items()[index]
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __bool__(self) -> bool:
+        return True
+
     def train(self, mode: bool = True) -> Self:
         call(self._remote, "train", mode)
         for module in self.modules():
-            module.training = mode
+            vars(module)["training"] = mode
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -87,14 +111,46 @@ class Part(nn.Module):
         self._buffers.update(buffers)
         return self
 
-    def _add_forward_hook(self, *args: Any) -> Any:
+    def _refuse_hooks(self) -> None:
         if not isinstance(self, PreTrainedModel):
             raise NotImplementedError("hooks inside a pretrained model would not run: use output_hidden_states=True")
+
+    def _add_forward_hook(self, *args: Any) -> Any:
+        self._refuse_hooks()
         return super()._add_forward_hook(*args)
 
+    def register_full_backward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._refuse_hooks()
+        return super().register_full_backward_hook(*args, **kwargs)
+
+    def register_full_backward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._refuse_hooks()
+        return super().register_full_backward_pre_hook(*args, **kwargs)
+
+    register_backward_hook = register_full_backward_hook
+
+    def _setting(self, name: str) -> Any:
+        """A number, a flag or a word of the engine's module, such as `in_features` or a dropout's `p`."""
+        return (
+            None if name.startswith("_") or "_remote" not in vars(self) else request("readSetting", self._remote, name)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if (setting := self._setting(name)) is None:
+                raise
+            return setting
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if any(name in vars(self).get(table, ()) for table in ("_modules", "_parameters", "_buffers")):
+        is_member = any(name in vars(self).get(table, ()) for table in ("_modules", "_parameters", "_buffers"))
+        if is_member or (name == "forward" and not isinstance(self, PreTrainedModel)):
             raise NotImplementedError(f"{name} is part of a pretrained model, and cannot be replaced: write into it")
+        if self._setting(name) is not None:
+            request("writeMember", self._remote, name, value)
+            if name != "training":
+                return
         super().__setattr__(name, value)
 
 
@@ -102,9 +158,20 @@ class PreTrainedModel(Part):
     # The engine's class that loads it.
     _loader = "AutoModel"
 
-    def __init__(self, remote: Remote) -> None:
-        ((_, name, details), *modules), tensors = request("outlineOf", remote)
-        super().__init__(remote, "", name, details)
+    def __init__(self, config: dict[str, Any] | Remote) -> None:
+        """With newly initialised weights."""
+        remote = config if isinstance(config, Remote) else call(library()[0], "build", self._loader, config)
+        super().__init__(remote, "", "", "")
+        self.config = PretrainedConfig._of(request("readMember", remote, "config"))
+        self._shared = deepcopy(dict(self.config))
+        self.generation_config = GenerationConfig(request("readMember", remote, "generation_config") or {})
+        self._mirror()
+
+    def _mirror(self) -> None:
+        """Takes over the modules and the tensors that the engine's model has now."""
+        remote = self._remote
+        ((_, self._kind, self._details), *modules), tensors = request("outlineOf", remote)
+        self.__dict__.update(_modules={}, _parameters={}, _buffers={})
         for path, name, details in modules:
             parent, _, own = path.rpartition(".")
             # A name such as `layer.0` may be that of a plain list's item.
@@ -115,9 +182,11 @@ class PreTrainedModel(Part):
                     self._holder(parent).register_parameter(own, tensor._become(nn.Parameter))
                 else:
                     self._holder(parent).register_buffer(own, tensor, is_persistent)
-        self.config = PretrainedConfig._of(request("readMember", remote, "config"))
-        self.generation_config = GenerationConfig(request("readMember", remote, "generation_config") or {})
-        self.eval()
+        self.train(self._setting("training"))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(config)
 
     def _holder(self, path: str) -> nn.Module:
         module: Any = self
@@ -164,15 +233,17 @@ class PreTrainedModel(Part):
     def get_memory_footprint(self) -> int:
         return int(call(self._remote, "get_memory_footprint"))
 
-    def gradient_checkpointing_enable(self) -> None:
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: Any = None) -> None:
         call(self._remote, "gradient_checkpointing_enable")
+
+    def gradient_checkpointing_disable(self) -> None:
+        call(self._remote, "gradient_checkpointing_disable")
 
     def _share_settings(self) -> None:
         request("writeMember", self._remote, "generation_config", self.generation_config)
-        config = request("readMember", self._remote, "config")
-        tokens = {name: value for name, value in self.config.items() if name.endswith("_token_id")}
-        if any(config.get(name) != value for name, value in tokens.items()):
-            request("writeMember", self._remote, "config", config | tokens)
+        if changed := {name: value for name, value in self.config.items() if self._shared.get(name) != value}:
+            request("changeConfig", self._remote, changed)
+            self._shared = deepcopy(dict(self.config))
 
     def save_pretrained(self, save_directory: Source) -> None:
         self._share_settings()
