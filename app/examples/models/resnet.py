@@ -3,6 +3,7 @@
 # Train a small ResNet on handwritten digits.
 import torch
 from brazier import playground as play
+from shared.training import train
 from transformers import ResNetConfig, ResNetForImageClassification
 
 torch.manual_seed(0)
@@ -25,16 +26,13 @@ config = ResNetConfig(
 )
 model = ResNetForImageClassification(config)
 
-optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-for step in range(steps):
+
+def loss_of_batch() -> torch.Tensor:
     rows = torch.randint(6000, (batch,))
-    loss = model(images[rows], labels=labels[rows]).loss
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-    play.plot("Loss", step, loss.item(), x_label="step")
-    play.progress(step + 1, steps)
-model.eval()
+    return model(images[rows], labels=labels[rows]).loss
+
+
+train(model, loss_of_batch, steps)
 
 held_out = slice(6000, 6000 + 8 * batch)
 with torch.no_grad():
