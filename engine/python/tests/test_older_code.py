@@ -10,6 +10,7 @@ CALLS = """
 torch.add(x, 2, y), x.clone().sub_(0.5, y), x.clone().addcmul_(2, x, y), x.addcdiv(-0.1, x, y), torch.add(x, 2)
 torch.addmm(2, x, 3, x, y), x.clone().addmm_(2, 3, x, y), x.addmm(0.5, x, y), torch.addmm(0.5, x, x, y)
 torch.einsum(x, [0, 1], y, [1, 2], [2, 0]), torch.einsum(x, [..., 30], y, [30, 1]), torch.einsum(x, [1, 0])
+torch.einsum("ii->i", x).add_(5); torch.einsum("...j->j...", [y])[0].zero_(); x, y, torch.einsum("iji -> ji", x.expand(3, 3, 3)), torch.einsum("ij->i", x)
 from torch.optim.adamw import AdamW; from torch.autograd.variable import Variable; AdamW.__name__, Variable(x)
 from torch.nn.utils.weight_norm import WeightNorm; from torch.nn.parallel.distributed import DistributedDataParallel; nn.utils.weight_norm(m).weight_g
 from torch.utils.data._utils.collate import default_collate; from torchvision.datasets.folder import default_loader; default_collate([1])
@@ -29,3 +30,14 @@ def test_older_call(source, evaluates_like_pytorch):
     evaluates_like_pytorch(
         source, globals() | {"x": x, "y": y, "m": nn.Linear(3, 4), "prune": prune, "transforms": transforms}
     )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_parameter_that_is_listed_twice_is_stepped_twice(device, like_pytorch):
+    tied, other = (nn.Parameter(torch.randn(3).to(device)) for _ in range(2))
+    optimizer = torch.optim.Adam([tied, other, tied], 0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        (tied * other).sin().sum().backward()
+        optimizer.step()
+    like_pytorch(tied, other)

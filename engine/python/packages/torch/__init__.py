@@ -139,6 +139,7 @@ else:
     from ._functions import (
         arange,
         bernoulli,
+        einsum,
         empty,
         eye,
         full,

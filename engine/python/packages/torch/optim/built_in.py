@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from sys import getrefcount
 from typing import Any
@@ -36,14 +36,17 @@ class BuiltInOptimizer(Optimizer):
         except RuntimeError as error:
             raise ValueError(str(error)) from None
 
-    def _described(self, group: Group) -> Group:
-        settings = {name: group[name] for name in self.defaults if name in group}
-        # A parameter that is listed twice is stepped once.
-        return settings | {"params": Handles(list({id(each): each for each in group["params"]}.values()))}
+    def _described(self, turn: int = 0) -> list[Group]:
+        """As in PyTorch, a parameter is stepped as often as it is listed. Each turn has it once, or not at all."""
+        return [
+            {name: group[name] for name in self.defaults if name in group}
+            | {"params": Handles([each for each, count in Counter[Tensor](group["params"]).items() if count > turn])}
+            for group in self.param_groups
+        ]
 
     def _engine(self) -> Remote:
         if self._remote is None:
-            self._remote = request("optimizer", self._rule, [self._described(group) for group in self.param_groups])
+            self._remote = request("optimizer", self._rule, self._described())
         return self._remote
 
     def _show(self, shown: defaultdict[Any, Any]) -> None:
@@ -86,7 +89,9 @@ class BuiltInOptimizer(Optimizer):
         if state.mode.settings.shares:
             shared = _sharing.before_use(param for group in self.param_groups for param in group["params"])
             _sharing.before_backward()
-        post("stepOptimizer", self._engine(), [self._described(group) for group in self.param_groups], *self._check)
+        turns = max(max(Counter(group["params"]).values(), default=1) for group in self.param_groups)
+        for turn in range(turns):
+            post("stepOptimizer", self._engine(), self._described(turn), *self._check)
         # The device starts on the step while the script makes its next batch.
         flush()
         _sharing.after_call(shared)
