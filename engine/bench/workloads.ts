@@ -1,5 +1,6 @@
 import { check } from "../core/errors.ts";
 import { attentionWorkloads } from "./attention.ts";
+import { headWorkload } from "./head.ts";
 import { variantsOf } from "./contenders.ts";
 import { checkerOf } from "./expected.ts";
 import type { GptConfig } from "./gpt.ts";
@@ -152,6 +153,7 @@ export const WORKLOADS: readonly Workload[] = [
   compileTime(10_000),
   spmm,
   ...(["full", "small"] as const).flatMap((scale) => [...attentionWorkloads(scale), ...zooWorkloads(scale)]),
+  headWorkload,
   ...languageWorkloads("full"),
   ...languageWorkloads("small"),
   ...llamaWorkloads("full"),

@@ -2,6 +2,7 @@
 import type { Phase } from "../core/artifacts.ts";
 import type { Graph } from "../ops/prims/index.ts";
 import { recognizeAttention } from "./recognize-attention.ts";
+import { recognizeHead } from "./recognize-head.ts";
 import { decompose } from "./rewrite.ts";
 import { simplify } from "./simplify.ts";
 
@@ -25,6 +26,7 @@ interface Pass {
 
 const PASSES: readonly Pass[] = [
   { stage: "attention recognized", group: "patterns", run: (graph) => recognizeAttention(graph) },
+  { stage: "head recognized", group: "patterns", run: (graph) => recognizeHead(graph) },
   { stage: "decomposed", group: "lowering", run: (graph) => decompose(graph) },
   { stage: "simplified", group: "lowering", run: (graph, { mode }) => simplify(graph, mode === "compiled") },
 ];

@@ -222,3 +222,11 @@ export function printBlockProgram(program: BlockProgram, launch?: Launch): Listi
     lineInstructions: [...head.map(() => -1), ...lines.map(([, origin]) => origin), ...tail.map(() => -1)],
   };
 }
+
+/** Only the playground shows these, so it adds them, and the library does without their printers. */
+export const otherLanguages: ((program: BlockProgram, launch: Launch) => Listing[])[] = [];
+
+export const listBlockProgram = (program: BlockProgram, launch: Launch): Listing[] => [
+  printBlockProgram(program, launch),
+  ...otherLanguages.flatMap((print) => print(program, launch)),
+];

@@ -1,7 +1,7 @@
-/** A generated block program as a Triton module. */
+/** A generated block program as a Triton module. Importing this file adds that to the listings of kernels. */
 import { type DType, isHalf } from "../core/dtype.ts";
 import { type BlockInstruction, type BlockProgram, blockOperands, isEffect } from "./block.ts";
-import { type Launch, printBlockProgram } from "./block-printer.ts";
+import { type Launch, otherLanguages } from "./block-printer.ts";
 import type { Listing } from "./kernel.ts";
 import { INFIX } from "./loop-printer.ts";
 import { type BinaryOp, DTYPE_OF_TYPE, type Ref, SCALAR_TYPES, type ScalarType } from "./loop.ts";
@@ -230,8 +230,7 @@ function printTriton(program: BlockProgram, { grid, sizes }: Launch): Listing {
   };
 }
 
-/** A generated program in the kernel language and, unless it multiplies atomically, which Triton cannot, in Triton. */
-export function listBlockProgram(program: BlockProgram, launch: Launch): Listing[] {
-  const isForeign = program.body.some((each) => each.op === "store" && each.combiner === "prod");
-  return [printBlockProgram(program, launch), ...(isForeign ? [] : [printTriton(program, launch)])];
-}
+// Triton cannot multiply atomically.
+otherLanguages.push((program, launch) =>
+  program.body.some((each) => each.op === "store" && each.combiner === "prod") ? [] : [printTriton(program, launch)],
+);

@@ -12,6 +12,15 @@ function setCheckpointing(model: nn.Module, gradient_checkpointing: boolean): vo
     if ("gradient_checkpointing" in module) Object.assign(module, { gradient_checkpointing });
 }
 
+/** Listing them all would cost `generate` as much as several tokens. */
+function firstParameterOf(model: nn.Module): Tensor {
+  const search = (module: nn.Module): Tensor | undefined =>
+    module
+      .children()
+      .reduce<Tensor | undefined>((found, child) => found ?? search(child), module.parameters(false).at(0));
+  return search(model) as Tensor;
+}
+
 /** A model that is built from its library's config.json, and loads that library's checkpoints. */
 export abstract class PreTrainedModel<Settings extends object = object> extends nn.Module {
   /** What `from_pretrained` was given, if that was a name, a URL or a folder. */
@@ -55,7 +64,7 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
 
   /** The device of its parameters. */
   get device(): Tensor["device"] {
-    return this.parameters()[0].device;
+    return firstParameterOf(this).device;
   }
 
   /** The model without its head. */
@@ -66,7 +75,7 @@ export abstract class PreTrainedModel<Settings extends object = object> extends 
 
   /** The dtype of its first parameter. */
   get dtype(): Tensor["dtype"] {
-    return this.parameters()[0].dtype;
+    return firstParameterOf(this).dtype;
   }
 
   /** The bytes of its parameters and buffers. */

@@ -1,4 +1,5 @@
 /** The worker that runs one job for the app, inside the sandbox. */
+import "../ir/triton-printer.ts";
 import { setSiteNamer } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { init, set_default_device } from "../index.ts";

@@ -3,24 +3,24 @@ import { access, add, divide, type Int, minimum, multiply, op } from "../../engi
 import { copyFormula, dependsOn, type Formula, SCORE_ARGUMENTS } from "../../engine/ir/formula.ts";
 import type { Operand } from "../../engine/ir/kernel.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
-import type { Attention, Head, Tile } from "./attention-head.ts";
+import type { Attention, CpuHead, Tile } from "./attention-head.ts";
 import { type InlineLoop, sliced, type View, viewOf } from "./inline-loop.ts";
 import type { Span } from "./product.ts";
 
 type Visit = (begin: Int, end: Int, isFull?: Int) => void;
 
 /** One head's part of the table and the formulas. */
-export class FlexHead {
-  private readonly head: Head;
+export class CpuFlexHead {
+  private readonly head: CpuHead;
   private readonly problem: Attention;
   private readonly flex: NonNullable<Attention["flex"]>;
   private readonly batchAndHead: readonly Int[];
   private readonly captured: readonly View[];
 
-  constructor(head: Head, problem: Attention, batchAndHead: readonly Int[]) {
+  constructor(head: CpuHead, problem: Attention, batchAndHead: readonly Int[]) {
     this.head = head;
     this.problem = problem;
-    this.flex = problem.flex as FlexHead["flex"];
+    this.flex = problem.flex as CpuFlexHead["flex"];
     this.batchAndHead = batchAndHead;
     this.captured = (problem.captured ?? []).map((operand) => viewOf(head.f, head.args, operand));
   }

@@ -14,7 +14,7 @@ import { LANES } from "../../engine/backend/codegen/wasm/value.ts";
 import { ELEMENT_BYTES } from "../../engine/core/dtype.ts";
 import { type AttentionProblem, type Kernel, type Operand, resolveExtent } from "../../engine/ir/kernel.ts";
 import type { Ref } from "../../engine/ir/loop.ts";
-import { FlexHead } from "./attention-flex.ts";
+import { CpuFlexHead } from "./attention-flex.ts";
 import { type InlineLoop, permuted, shifted, sliced, Stages, type View, viewOf } from "./inline-loop.ts";
 import type { Span } from "./product.ts";
 import { padTo, type Target } from "./template.ts";
@@ -51,12 +51,12 @@ export function attentionScratch({ keys, keyWidth, valueWidth, dtype }: Attentio
 }
 
 /** What both passes do with one head. The code is specialised for the widths, and for no other size. */
-export class Head extends Stages {
+export class CpuHead extends Stages {
   readonly queries: Int;
   readonly keys: Int;
   /** Where the padding of this sequence starts, if the kernel is told. */
   readonly length?: Int;
-  readonly flex?: FlexHead;
+  readonly flex?: CpuFlexHead;
   private readonly problem: Attention;
   private readonly dtype: AttentionSizes["dtype"];
   private readonly number: Int;
@@ -82,7 +82,7 @@ export class Head extends Stages {
     this.queries = this.args.size(problem.query.sizes[2]);
     this.keys = this.args.size(problem.key.sizes[2]);
     this.free = scratch;
-    this.flex = problem.flex && new FlexHead(this, problem, [this.batch, this.head]);
+    this.flex = problem.flex && new CpuFlexHead(this, problem, [this.batch, this.head]);
     if (problem.lengths) {
       const { address } = sliced(f, viewOf(f, this.args, problem.lengths), this.batch);
       this.length = f.let(access("i32.load", address));

@@ -15,7 +15,7 @@ import {
   type AttentionSizes,
   attentionScratch,
   attentionSizes,
-  Head,
+  CpuHead,
   type Tile,
   TILE_KEYS,
   TILE_QUERIES,
@@ -30,7 +30,7 @@ const TASK_QUERIES = 8 * TILE_QUERIES;
 const transposed = (view: View): View => permuted(view, 1, 0);
 
 /** Gives whether a tile adds to a product's sums. Under a block mask any tile may be the first, so they start as zeros. */
-function startSums(head: Head, sums: View, width: number): (keys: Span) => Int {
+function startSums(head: CpuHead, sums: View, width: number): (keys: Span) => Int {
   if (head.flex) head.pointwise([TILE_QUERIES, width], (loop) => loop.store(sums, loop.constant(0)));
   return (keys) => (head.flex ? 1 : keys.begin);
 }
@@ -40,7 +40,7 @@ function buildForward(target: Target, kernel: KernelOfKind<"attention">, sizes: 
   const { keyWidth, valueWidth } = sizes;
   forEachTask(target, (f, task, scratch) => {
     const parts = f.let(divideUp(target.argumentsOf(f).size(kernel.query.sizes[2]), TASK_QUERIES));
-    const head = new Head(f, target, kernel, sizes, f.let(divide(task, parts)), scratch);
+    const head = new CpuHead(f, target, kernel, sizes, f.let(divide(task, parts)), scratch);
     const begin = f.let(multiply(remainder(task, parts), TASK_QUERIES));
     const end = f.let(minimum(add(begin, TASK_QUERIES), head.length ?? head.queries));
     const key = head.stagedFor([begin, end], kernel.key, keyWidth);
@@ -113,7 +113,7 @@ function buildForward(target: Target, kernel: KernelOfKind<"attention">, sizes: 
 function buildBackward(target: Target, kernel: KernelOfKind<"attention_backward">, sizes: AttentionSizes): void {
   const { keyWidth, valueWidth } = sizes;
   forEachTask(target, (f, task, scratch) => {
-    const head = new Head(f, target, kernel, sizes, task, scratch);
+    const head = new CpuHead(f, target, kernel, sizes, task, scratch);
     const key = head.staged(head.view(kernel.key), head.keys, keyWidth);
     const value = head.staged(head.view(kernel.value), head.keys, valueWidth);
     const [gradKey, gradValue] = [keyWidth, valueWidth].map((width) => {

@@ -1,5 +1,6 @@
 import { translate } from "naga-wasm";
 import { describe, expect, it } from "vitest";
+import "../../engine/ir/triton-printer.ts";
 import { traced } from "../../engine/backend/codegen/split-reduction.ts";
 import { unrollWindow } from "../../engine/backend/codegen/unroll-window.ts";
 import { type KernelOfKind, resolveExtent } from "../../engine/ir/kernel.ts";

@@ -21,7 +21,7 @@ import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import { invariant } from "../../engine/core/errors.ts";
 import type { BlockInstruction, BlockProgram } from "../../engine/ir/block.ts";
-import { listBlockProgram } from "../../engine/ir/triton-printer.ts";
+import { listBlockProgram } from "../../engine/ir/block-printer.ts";
 import {
   type KernelOfKind,
   type Listing,

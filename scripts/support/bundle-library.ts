@@ -14,9 +14,18 @@ const withoutDescriptions: Plugin = {
   name: "without-descriptions",
   enforce: "pre",
   transform: (code, id) =>
-    id.includes("/engine/ops/")
-      ? code.replace(/(\bdoc: |\bdefine\w+\(\s*"[^"\n]+",\s*)"[^"\\\n]*\."/g, '$1""')
+    /\/engine\/(ops|torch)\//.test(id)
+      ? code.replace(/(\bdoc:\s+|\bdefine\w+\(\s*"[^"\n]+",\s*)("[^"\\\n]*\."|`[^`\\\n]*\.`)/g, '$1""')
       : undefined,
+};
+
+/** Modules, optimizers and errors print the names of their classes, and the bundler renames one of two that are equal. */
+const withClassNames: Plugin = {
+  name: "with-class-names",
+  renderChunk(code) {
+    const [, renamed] = /\b([A-Z]\w*)\$\d+(?: = class)? extends\b/.exec(code) ?? [];
+    if (renamed) this.error(`Two classes are called ${renamed}. Rename one.`);
+  },
 };
 
 /** Writes the entries of package.json's `exports`, the command and the Python packages into a folder. */
@@ -27,7 +36,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
   await build({
     configFile: false,
     publicDir: false,
-    plugins: [withoutDescriptions],
+    plugins: [withoutDescriptions, withClassNames],
     logLevel: "warn",
     build: {
       outDir,
@@ -36,8 +45,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       lib: { entry, formats: ["es"] },
       rolldownOptions: {
         external: (id) => id.startsWith("node:") || packages.some((name) => id === name || id.startsWith(`${name}/`)),
-        // Modules print the names of their classes.
-        output: { keepNames: true, entryFileNames: "[name].js", chunkFileNames: "chunks/[name]-[hash].js" },
+        output: { entryFileNames: "[name].js", chunkFileNames: "chunks/[name]-[hash].js" },
       },
     },
   });

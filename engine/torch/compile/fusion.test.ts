@@ -80,3 +80,30 @@ it("frees each layer's gradients as a step goes on, though its first and last la
   };
   expect(peakOf(true)).toBeLessThan(peakOf(false) + 6 * rows * width * 4);
 });
+
+describe("a head whose logits only a cross entropy reads", () => {
+  const [rows, vocabulary] = [1024, 65_601];
+  const leaves = () =>
+    [[2, rows / 2, 4], [vocabulary, 4], [vocabulary]].map((shape) => torch.randn(shape).requires_grad_());
+  const loss = (x, weight, bias, labels) => F.cross_entropy(F.linear(x, weight, bias).flatten(0, 1), labels);
+
+  it("gives eager mode's loss and gradients in a fraction of the logits' memory", async () => {
+    const [inputs, labels] = [leaves(), torch.randint(vocabulary, [rows])];
+    labels.narrow(0, 5, 100).fill_(-100);
+    torch.no_grad(() => inputs[2].narrow(0, 0, 9000).fill_(-Infinity));
+    labels.masked_fill_(labels.ge(0).logical_and(labels.lt(9000)), vocabulary - 1);
+    const results = (of) =>
+      torch.scope(() => [of(...inputs, labels)].flatMap((value) => [value, ...torch.autograd.grad([value], inputs)]));
+    torch.reset_peak_memory_stats("cpu");
+    const before = torch.stats("cpu").bytes_allocated;
+    const actual = results(torch.compile(loss));
+    expect(torch.stats("cpu").peak_bytes_allocated - before).toBeLessThan(rows * vocabulary);
+    for (const [index, expected] of results(loss).entries())
+      expect(await torch.allclose(actual[index], expected, 1e-4, 1e-7)).toBe(true);
+  });
+
+  it("reports a label that is out of range", () => {
+    const labels = torch.full([rows], vocabulary, { dtype: torch.int64 });
+    expect(() => torch.no_grad(() => torch.compile(loss)(...leaves(), labels))).toThrow(torch.IndexError);
+  });
+});
