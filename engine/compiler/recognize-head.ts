@@ -2,6 +2,7 @@
  * A language model's logits can take more memory than all its other tensors. Where only a cross entropy reads them,
  * they are made for a part of the vocabulary at a time, and made again for the gradient.
  */
+import { type DType, isHalf } from "../core/dtype.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import { defineComposite } from "../ops/prims/composite.ts";
@@ -84,20 +85,22 @@ function findHead(loss: Node, isPrivate: (value: Value) => boolean): Value[] | u
   if (loss.op !== "label_log_softmax" || scores.ndim !== 2 || scores.dtype !== "float32") return undefined;
   const [, vocabulary] = scores.sizes;
   if (typeof vocabulary !== "number" || S.hint(scores.numel) < LEAST_LOGITS) return undefined;
-  const behind = (value: Value, ops: readonly string[]): Value =>
-    ops.includes(value.node.op) ? behind(value.node.inputs[0], ops) : value;
   let [value, bias]: (Value | undefined)[] = [scores];
+  let rounding: DType = "float32";
   while (isPrivate(value) && value.sizes.at(-1) === vocabulary) {
     const { node }: Value = value;
     if (isNodeOf(node, dotPrimitive)) {
-      const [x, weight] = node.inputs.map((input) => (input.node.op === "cast" ? input.node.inputs[0] : input));
-      const fits = node.attrs.batch === 0 && node.attrs.depth === 1 && weight.ndim === 2 && x.dtype === weight.dtype;
-      return fits && value.dtype === "float32" ? [x, weight, ...(bias ? [bias] : [])] : undefined;
+      const [wide, weight] = node.inputs;
+      const x = wide.node.op === "cast" && isHalf(wide.node.inputs[0].dtype) ? wide.node.inputs[0] : wide;
+      const fits = node.attrs.batch === 0 && node.attrs.depth === 1 && weight.ndim === 2 && x.dtype === rounding;
+      return fits ? [x, weight, ...(bias ? [bias] : [])] : undefined;
     }
-    if (node.op === "add" && !bias) {
-      bias = behind(behind(node.inputs[1], ["cast"]), ["expand", "reshape"]);
+    if (value.dtype !== "float32") rounding = value.dtype;
+    if (node.op === "add" && !bias && node.inputs[1].node.op === "expand") {
+      [bias] = node.inputs[1].node.inputs;
       if (!S.identical(bias.sizes, [vocabulary])) return undefined;
-    } else if (node.op !== "cast" && node.op !== "reshape") return undefined;
+    } else if ((node.op !== "cast" && node.op !== "reshape") || !(rounding === "float32" || isHalf(rounding)))
+      return undefined;
     [value] = node.inputs;
   }
   return undefined;

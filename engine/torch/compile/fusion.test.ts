@@ -102,6 +102,16 @@ describe("a head whose logits only a cross entropy reads", () => {
       expect(await torch.allclose(actual[index], expected, 1e-4, 1e-7)).toBe(true);
   });
 
+  it("is recognized under autocast, and not where the logits are returned", async () => {
+    const [[x, weight, bias], labels] = [leaves(), torch.randint(vocabulary, [rows])];
+    const stagesOf = async (body) => Object.keys((await torch.compiler.explain(body)).graphs[0].passes);
+    const mixed = () => torch.autocast({ dtype: torch.bfloat16 }, () => loss(x, weight, bias, labels));
+    expect(await stagesOf(mixed)).toContain("forward: head recognized");
+    const both = () =>
+      [F.linear(x, weight)].flatMap((logits) => [logits, F.cross_entropy(logits.flatten(0, 1), labels)]);
+    expect(await stagesOf(both)).not.toContain("forward: head recognized");
+  });
+
   it("reports a label that is out of range", () => {
     const labels = torch.full([rows], vocabulary, { dtype: torch.int64 });
     expect(() => torch.no_grad(() => torch.compile(loss)(...leaves(), labels))).toThrow(torch.IndexError);
