@@ -43,19 +43,36 @@ for (const namespace of namespaces) {
   if (namespace === "nn") continue;
   const children = [...namespaces].filter((child) => child !== "" && child !== "nn" && parentOf(child) === namespace);
   const members = [...functions].filter(([path]) => parentOf(path) === namespace);
-  write(namespace || "torch", [
-    'import { operator } from "../index.ts";',
-    ...children.map((child) => `export * as ${nameOf(child)} from "./${child}.ts";`),
-    ...members.flatMap(([path, forms]) => {
-      const local = nameOf(path) === "var" ? "variance" : nameOf(path);
-      return [
-        `/** ${forms[0].record.doc} */`,
-        `const ${local}: {`,
-        ...declarations(forms, "", false),
-        `} = operator("${path}");`,
-        `export { ${local} as ${nameOf(path)} };`,
-      ];
-    }),
+  if (namespace === "") {
+    write("torch", [
+      'import { operator } from "../index.ts";',
+      ...children.map((child) => `export { ${child} } from "./${child}.ts";`),
+      ...members.flatMap(([name, forms]) => {
+        const local = name === "var" ? "variance" : name;
+        return [
+          `/** ${forms[0].record.doc} */`,
+          `const ${local}: {`,
+          ...declarations(forms, "", false),
+          `} = operator("${name}");`,
+          `export { ${local} as ${name} };`,
+        ];
+      }),
+    ]);
+    continue;
+  }
+  // An object that is filled from the table costs a bundle far less than a module, which spells each name twice more.
+  write(namespace, [
+    'import { operatorsIn } from "../index.ts";',
+    ...children.map((child) => `import { ${nameOf(child)} } from "./${child}.ts";`),
+    `export const ${nameOf(namespace)}: {`,
+    ...children.map((child) => `readonly ${nameOf(child)}: typeof ${nameOf(child)};`),
+    ...members.flatMap(([path, forms]) => [
+      `/** ${forms[0].record.doc} */`,
+      `readonly ${nameOf(path)}: {`,
+      ...declarations(forms, "", false),
+      "};",
+    ]),
+    `} = operatorsIn("${namespace}", { ${children.map(nameOf).join(", ")} });`,
   ]);
 }
 

@@ -8,7 +8,7 @@ import { collect, positionsOf } from "./redistribute.ts";
 import type { Call } from "./rules/rule.ts";
 import { isDTensor, shardsOf } from "./sharded.ts";
 import { cutsOf } from "./spec.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 
 type Composite = (call: Call) => unknown;

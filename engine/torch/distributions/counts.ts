@@ -1,6 +1,6 @@
 /** Distributions of counts. */
 import { check } from "../../core/errors.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import type { Tensor } from "../tensor/index.ts";

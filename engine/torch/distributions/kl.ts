@@ -1,6 +1,6 @@
 /** The Kullback-Leibler divergence, for the pairs of families that have it in closed form. */
 import { check } from "../../core/errors.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { Categorical, Dirichlet, OneHotCategorical } from "./categorical.ts";

@@ -2,7 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
 import { broadcast_shapes } from "../api/shapes.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { Tensor } from "../tensor/index.ts";
 import * as constraints from "./constraints.ts";

@@ -2,7 +2,7 @@ import { defineSignature } from "../../core/signature.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { constant_ } from "./init.ts";
 import { applying, layer, type LayerArguments } from "./layer.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 
 const plain = defineSignature(() => ({}));
 const inPlace = defineSignature((inplace = false) => ({ inplace }));

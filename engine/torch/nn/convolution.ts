@@ -2,7 +2,7 @@ import { check } from "../../core/errors.ts";
 import { defineSignature } from "../../core/signature.ts";
 import { convolutionPadding } from "../../ops/convolution.ts";
 import { expandPerAxis } from "../../ops/sliding.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { _calculate_fan_in_and_fan_out } from "./init.ts";
 import { family, type LayerArguments, ofRank, type PerAxis } from "./layer.ts";

@@ -1,6 +1,6 @@
 import { check } from "../../core/errors.ts";
 import { defineSignature } from "../../core/signature.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { layer, type LayerArguments, type LayerClass, type Unary } from "./layer.ts";
 

@@ -6,7 +6,7 @@ import type { Module } from "./module.ts";
 import { MultiheadAttention } from "./multihead-attention.ts";
 import { LayerNorm } from "./normalization.ts";
 import { TransformerEncoderLayer } from "./transformer-layers.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 
 const packTokens = operator<(input: Tensor, padding: Tensor) => Tensor[]>("pack_tokens");
 const unpackTokens = operator<(rows: Tensor, layout: Tensor[]) => Tensor>("unpack_tokens");

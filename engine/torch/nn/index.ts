@@ -1,6 +1,6 @@
 import { consume_prefix_in_state_dict_if_present } from "./state-dict.ts";
 
-export * as functional from "../tensor/generated/nn.functional.ts";
+export { functional } from "../tensor/generated/nn.functional.ts";
 export * from "./activations.ts";
 export * as attention from "./attention.ts";
 export * from "./containers.ts";

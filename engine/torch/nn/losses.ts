@@ -1,5 +1,5 @@
 import { defineSignature, type Signature } from "../../core/signature.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { definitions, type Layer, layer, type LayerArguments } from "./layer.ts";
 

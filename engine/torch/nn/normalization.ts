@@ -1,6 +1,6 @@
 import { check } from "../../core/errors.ts";
 import { defineSignature } from "../../core/signature.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { constant_ } from "./init.ts";

@@ -2,7 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { range, wrapDim } from "../../core/layout.ts";
 import { type Call, defineSignature, bindCall } from "../../core/signature.ts";
-import { normalize } from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { no_grad, Tensor } from "../tensor/index.ts";
 import { _ConvTransposeNd } from "./convolution.ts";
@@ -66,7 +66,7 @@ class _SpectralNorm extends Module {
     this.iterate(matrix, FIRST_ITERATIONS);
   }
   private unit(vector: Tensor): Tensor {
-    return normalize(vector, { dim: 0, eps: this.eps });
+    return F.normalize(vector, { dim: 0, eps: this.eps });
   }
   private matrixOf(weight: Tensor): Tensor {
     return weight.movedim(this.dim, 0).flatten(1);

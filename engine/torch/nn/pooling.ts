@@ -1,4 +1,4 @@
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { family, ofRank, type PerAxis, tuple } from "./layer.ts";
 

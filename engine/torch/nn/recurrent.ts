@@ -2,7 +2,7 @@ import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { bindCall, defineSignature, keywords } from "../../core/signature.ts";
 import { GATE_COUNTS, type RecurrentMode } from "../../ops/recurrent.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { operator, type Tensor } from "../tensor/index.ts";

@@ -2,7 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { range, wrapDim } from "../../core/layout.ts";
 import { type Call, defineSignature, withSignature } from "../../core/signature.ts";
-import { normalize } from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { no_grad, type Tensor } from "../tensor/index.ts";
 import { ConvTranspose1d, ConvTranspose2d, ConvTranspose3d } from "./convolution.ts";
@@ -105,7 +105,7 @@ export const spectral_norm = withSignature(
     const isTransposed = [ConvTranspose1d, ConvTranspose2d, ConvTranspose3d].some((kind) => module instanceof kind);
     const axis = wrapDim(dim ?? Number(isTransposed), original.ndim);
     const matrixOf = (weight: Tensor): Tensor => weight.movedim(axis, 0).reshape(weight.size(axis), -1);
-    const unit = (vector: Tensor): Tensor => normalize(vector, { dim: 0, eps });
+    const unit = (vector: Tensor): Tensor => F.normalize(vector, { dim: 0, eps });
     const { shape, dtype, device } = matrixOf(original.detach());
     module.register_parameter(`${name}_orig`, original);
     module.register_buffer(`${name}_u`, unit(torch.randn([shape[0]], { dtype, device })));

@@ -1,6 +1,6 @@
 /** Modules that change the shape of a tensor, or the size of an image. */
 import { defineSignature } from "../../core/signature.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { applying, layer, type PerAxis } from "./layer.ts";
 

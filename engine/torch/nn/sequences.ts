@@ -2,7 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { invertPermutation, range } from "../../core/layout.ts";
 import { withSignature } from "../../core/signature.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { tensor as fromData, Tensor } from "../tensor/index.ts";

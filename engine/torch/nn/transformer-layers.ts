@@ -1,6 +1,6 @@
 import { check } from "../../core/errors.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { Dropout } from "./dropout.ts";
 import { Layer, type LayerArguments } from "./layer.ts";

@@ -1,7 +1,7 @@
 /** Finds the calls of a graph that can take a quantized weight. */
 import { type Argument, type CallNode, type Graph, inputsOf, type Node, NodeValue } from "../graph/graph.ts";
 import { isFloat } from "../../core/dtype.ts";
-import * as F from "../tensor/generated/nn.functional.ts";
+import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { parentOf } from "./paths.ts";
 

@@ -129,6 +129,15 @@ export function operator<T = (...args: unknown[]) => unknown>(path: string): T {
   return Object.defineProperty(call, "name", { value: path.slice(path.lastIndexOf(".") + 1) }) as T;
 }
 
+/** The functions of a namespace such as `nn.functional`, beside the namespaces `within` it. */
+export function operatorsIn<T>(namespace: string, within: object): T {
+  const paths = [...operatorTable().functions.keys()].filter(
+    (path) => path.slice(0, Math.max(path.lastIndexOf("."), 0)) === namespace,
+  );
+  const members = paths.sort().map((path) => [path.slice(namespace.length + 1), operator(path)]);
+  return Object.freeze({ ...within, ...Object.fromEntries(members) }) as T;
+}
+
 /** What a user's function returns is the host's to go on with. All else that it makes is the program's. */
 function callUser({ callee, args }: Callback, scope: Modes["scope"]): unknown {
   const run = (): unknown => Reflect.apply(callee as () => unknown, undefined, args);

@@ -1,7 +1,7 @@
 /** Matrix products, attention and look-ups. */
 import { range } from "../../../core/layout.ts";
 import { parseEquation } from "../../../ops/einsum-equation.ts";
-import * as F from "../../tensor/generated/nn.functional.ts";
+import { functional as F } from "../../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../../tensor/index.ts";
 import { cutsOf, localRuns } from "../spec.ts";
 import {
