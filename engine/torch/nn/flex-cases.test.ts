@@ -14,8 +14,8 @@ const TOLERANCES = { float16: 2e-2, float32: 2e-4, float64: 1e-11 };
 
 // Each takes another way through the kernels. A software adapter builds them slowly, so a GPU gets only some.
 const CASES = [
-  { mask: "window", dtype: "float16", queries: 200, keys: 260, block: 128, onGpu: true },
-  { mask: "by head", dtype: "float32", queries: 131, keys: 77, block: [48, 20], modifies: true },
+  { mask: "window", dtype: "float16", queries: 200, keys: 260, block: 128 },
+  { mask: "by head", dtype: "float32", queries: 131, keys: 77, block: [48, 20], modifies: true, onGpu: true },
   { mask: "by head", dtype: "float64", queries: 50, keys: 50, block: 16, modifies: true },
   { mask: "two ends", dtype: "float32", queries: 2, keys: 700, block: 128, onGpu: true },
   { mask: "listed", dtype: "float32", queries: 130, keys: 130, block: 32 },

@@ -175,7 +175,7 @@ export class FlexHead {
       if (each.op === "argument") values.set(ref, args[each.position]);
       if (each.op !== "load") return each as Instruction;
       const { buffer, offset } = this.problem.captured![each.buffer];
-      return { ...each, buffer: builder.bind(buffer), index: { ...each.index, offset } };
+      return { ...each, buffer, index: { ...each.index, offset } };
     });
     return builder.point({ axes: [], body }, [], { values });
   }
