@@ -42,7 +42,8 @@ const TICK_MILLISECONDS = 0.1;
  * launch that was interrupted, and took far longer than the median, is left out of it.
  */
 export function steadyMean(samples: readonly number[]): number {
-  const limit = 2 * spreadOf(samples).median + 2 * TICK_MILLISECONDS;
+  const { median } = spreadOf(samples);
+  const limit = median + Math.abs(median) + 2 * TICK_MILLISECONDS;
   const kept = samples.filter((sample) => sample <= limit);
   return kept.reduce((total, sample) => total + sample, 0) / kept.length;
 }

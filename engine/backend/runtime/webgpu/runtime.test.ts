@@ -291,3 +291,11 @@ it("takes a pass's own time out of a profile", () => {
     { kernel: 3, start: 118, duration: 40 },
   ]);
 });
+
+it("gives a duration where the repeats took longer than the first run", () => {
+  const passes = [
+    { kernel: 1, repeats: 0, start: 0, end: 1 },
+    { kernel: 1, repeats: 2, start: 1, end: 5 },
+  ];
+  expect(withoutOverhead(passes)[0].duration).toBe(2);
+});
