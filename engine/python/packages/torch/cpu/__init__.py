@@ -4,6 +4,8 @@ from typing import Any
 
 from .._absent import absent
 from .._link import request
+from ..cuda import Stream as Stream
+from ..cuda import set_stream as set_stream
 
 __getattr__ = absent(__name__)
 

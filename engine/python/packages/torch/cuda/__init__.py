@@ -214,3 +214,7 @@ class Stream(nullcontext[None]):
 
 
 current_stream = default_stream = stream = Stream
+
+
+def set_stream(stream: Stream) -> None:
+    """There is only one queue to choose."""
