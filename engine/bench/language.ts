@@ -151,6 +151,7 @@ export function languageWorkloads(scale: Scale): Workload[] {
     ? [
         [128, 128, 64, 256],
         [128, 64, 32, 128],
+        [64, 64, 64, 128],
       ]
     : [[64, 64, 32, 128]];
   const tiles = Object.fromEntries(configs.map((config) => [config.slice(0, 3).join("×"), blockMatmul(config)]));
