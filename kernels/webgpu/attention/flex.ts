@@ -65,13 +65,21 @@ export class FlexHead {
       };
     if (!this.flex.mask) return { start, end, forEach: summing(all.forEach) };
     const positionOf = (found: Expr): Expr => builder.let("first", e.and(found, -2), ALIGNED);
+    const width = this.flex.mask.blockSizes[side === "keys" ? 0 : 1];
     const initial = this.seek(side, own, start, step);
     const forEach: Steps = (visit) => {
       const current = builder.var("tile", initial);
       builder.for("turn", start, end, step, () => {
         const [first, isFull] = [positionOf(current), builder.let("is_full", e.eq(e.and(current, 1), 1))];
         builder.if(e.ge(first, end), () => builder.jump("break"));
-        builder.assign(current, this.seek(side, own, e.add(first, step), step));
+        // Inside a block, the next tile is like this one.
+        const next = builder.let("next_first", e.add(first, step));
+        const leaves = width % step === 0 && width > step ? e.eq(e.rem(e.convert(next, "u32"), width), 0) : e.TRUE;
+        builder.if(
+          leaves,
+          () => builder.assign(current, this.seek(side, own, next, step)),
+          () => builder.assign(current, e.add(current, step)),
+        );
         const spans = [own, { first, count: step }];
         this.tile = { side, spans: side === "keys" ? spans.reverse() : spans, isFull };
         visit(first, () => positionOf(current));
