@@ -8,6 +8,7 @@ import type { Extent } from "../../engine/ir/loop.ts";
 import type { Backend } from "../../engine/backend/runtime/backend.ts";
 import type { GpuCapabilities } from "../../engine/backend/runtime/webgpu/shader.ts";
 import {
+  KernelBuilder,
   type KernelCase,
   type LoopBuilder,
   blockCases,
@@ -162,6 +163,16 @@ describe("guarded functions", () => {
 });
 
 describe("the generated code", () => {
+  it("keeps the accesses of a bundle's later loops as vectors", () => {
+    const builder = new KernelBuilder();
+    for (const rows of [3, 5]) {
+      const loop = builder.loop({ parallel: [rows, 64] });
+      loop.output("float16", loop.input("float32"), [128, 1]);
+    }
+    const { kernel, sizes } = builder.finish("two pieces");
+    expect(recipeOf(kernel, sizes, runtime.capabilities).dispatches[0].shader.code).not.toContain("atomic");
+  });
+
   const wgslOf = (each: KernelCase) => wide.recipe(each).dispatches.map(({ shader }) => shader.code);
 
   it("reads a row once, in vectors, when it fits in registers", () => {

@@ -43,8 +43,8 @@ export function bundleBlocks(loops: readonly TracedLoop[], tilings: readonly Poi
     const end = builder.binary("add", first, translator.blocks(tilings[position].sides[0]));
     const started = position === 0 ? undefined : builder.binary("le", first, id);
     builder.openIf(builder.all([started, builder.binary("lt", id, end)]) as Ref);
-    // The maximum changes nothing, but shows that positions are not negative.
-    const own = position === 0 ? id : builder.binary("max", builder.binary("sub", id, first), builder.int(0));
+    // The mask changes nothing, but shows that positions are not negative, without which no access is a vector.
+    const own = position === 0 ? id : builder.binary("and", builder.binary("sub", id, first), builder.int(2 ** 31 - 1));
     writePointwise(translator, tilings[position], [own]);
     builder.close();
     first = end;
