@@ -132,6 +132,7 @@ export function pointwiseCases(): KernelCase[] {
     ),
     ...layoutCases(8, 16, false),
     ...layoutCases(7, 13, false),
+    ...layoutCases(8, 13, true),
     ...layoutCases(36, 68, true),
     ...layoutCases(33, 67, true),
     ...scatterCases(),

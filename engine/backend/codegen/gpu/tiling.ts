@@ -102,7 +102,9 @@ export function tilePointwise(loop: Loop, sizes: readonly number[], capabilities
   const strided = accessesOf(loop).filter((index) => strideOf(index, last, sizes) > 4);
   const other = axes.findLast((axis) => strided.some((index) => strideOf(index, axis, sizes) === 1));
   if (last === undefined || other === undefined || [other, last].some((axis) => pointsOf(loop, [axis], sizes) < TILE)) {
-    return { threads, lanes, sides: [{ axes, block: threads * 4 }] };
+    // Rows of an odd length still make whole vectors together, and halves that are stored one by one need atomics.
+    const isWhole = axes.some((axis) => pointsOf(loop, [axis], sizes) % 4 === 0);
+    return { threads, lanes: isWhole ? 4 : 1, sides: [{ axes, block: threads * 4 }] };
   }
   const outer = [...axes.filter((axis) => axis !== other && axis !== last), other];
   return { threads, lanes, sides: [outer, [last]].map((side) => ({ axes: side, block: TILE })) };
