@@ -155,7 +155,7 @@ class Scheduler {
       return "one of them is a hand-tuned template";
     const kinds = [first.stage.kind, second.stage.kind];
     if (second.before.has(first) && kinds.includes("matmul") && !kinds.includes("pointwise"))
-      return "the one needs all of the other's sums";
+      return "the second needs sums that the first has yet to finish";
     const isNeededElsewhere = (buffer: number): boolean =>
       this.outputs.has(buffer) ||
       this.lowered.buffers[buffer].count === undefined ||
