@@ -12,7 +12,7 @@ const LONG = [
   "engine/torch/quantization/packed",
   "engine/torch/sparse/sparse",
   "engine/worker/race",
-  "kernels/webgpu/{generated-loops,int64,profiles,templates}",
+  "kernels/webgpu/{block-products,generated-loops,int64,profiles,templates}",
 ].map((path) => `${path}.test.ts`);
 
 export default defineConfig({

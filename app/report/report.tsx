@@ -98,8 +98,11 @@ export default function Report(): ReactNode {
         </header>
         {document.note && <p className="note">{document.note}</p>}
         <Actions first={first} />
-        {first && <LadderView ladder={first.speedup} look="report" />}
-        {first && <Everyone all={ladders} shown={first} />}
+        {first && (
+          <LadderView ladder={first.speedup} look="report">
+            <Everyone all={ladders} shown={first} />
+          </LadderView>
+        )}
         {hasBenchmarks && <BenchmarksPanel />}
         {hasCharts && <ChartsPanel />}
         <Copies link={async () => (await currentLinks(true)).whole} />

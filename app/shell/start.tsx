@@ -15,6 +15,7 @@ const PASTE_HERE = `# Paste a PyTorch script here, or drop its files or a notebo
 `;
 
 function pastePyTorch(): void {
+  usePreferences.setState({ exampleLanguage: "python" });
   openDraft(newDocument("Untitled", PASTE_HERE, "python"), "own");
   showPanel("editor", true);
 }

@@ -15,9 +15,11 @@ interface Props {
   readonly current?: number;
   /** `brief` has only the ladder. */
   readonly look: "editor" | "report" | "brief";
+  /** It stands right below the ladder. */
+  readonly children?: ReactNode;
 }
 
-export function LadderView({ ladder, current = -1, look }: Props): ReactNode {
+export function LadderView({ ladder, current = -1, look, children }: Props): ReactNode {
   const [name, setName] = useState<string>();
   const chosen = ladder.rungs.find((rung) => rung.name === name) ?? bestOf(ladder);
   const [{ device, note }] = ladder.rungs;
@@ -34,6 +36,7 @@ export function LadderView({ ladder, current = -1, look }: Props): ReactNode {
         {note && <p className="caution">{note}</p>}
       </header>
       <LadderTable ladder={ladder} current={current} chosen={chosen} onChoose={(rung) => setName(rung.name)} />
+      {children}
       {look !== "brief" && <RungChanges ladder={ladder} rung={chosen} mayApply={look === "editor" && current < 0} />}
       {look !== "brief" && <TimeSplit ladder={ladder} link={link} />}
     </div>
