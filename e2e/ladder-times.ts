@@ -24,6 +24,7 @@ const VARIANT_OF_RUNG = { "as written": "eager", compiled: "compiled" };
 const MILLISECONDS: Record<string, number> = { µs: 1e-3, ms: 1, s: 1000 };
 const BENCH_SITE = "ladder-bench";
 
+/** The benchmark's own step: it frees its tensors at once, and reads the loss. */
 function loopOf({ config, batch, dtype }: GptProblem): string {
   const isMixed = dtype === "float16";
   const call = "model(tokens, targets)";
@@ -36,11 +37,14 @@ const scaler = new torch.amp.GradScaler({ enabled: ${isMixed} });
 const tokens = torch.randint(${config.vocabulary}, [${batch}, ${config.block}]);
 const targets = torch.randint(${config.vocabulary}, tokens.shape);
 for (let step = 0; step < 5000; step++) {
-  const loss = ${isMixed ? `torch.autocast({ dtype: torch.float16 }, () => ${call})` : call};
-  optimizer.zero_grad();
-  scaler.scale(loss).backward();
-  scaler.step(optimizer);
-  scaler.update();
+  const loss = torch.scope(() => {
+    const value = ${isMixed ? `torch.autocast({ dtype: torch.float16 }, () => ${call})` : call};
+    optimizer.zero_grad();
+    scaler.scale(value).backward();
+    scaler.step(optimizer);
+    scaler.update();
+    return value.detach();
+  });
   await loss.item();
 }
 `;
@@ -56,7 +60,7 @@ async function climb(page: Page): Promise<Map<string, number>> {
   if (await problem.isVisible()) throw new Error(await problem.innerText());
   await button("Stop");
   const texts = (await rows.allInnerTexts()).slice(0, 2);
-  console.log((await page.locator(".time-split").innerText()).replace(/\s+/g, " "));
+  for (const text of [...texts, await page.locator(".time-split").innerText()]) console.log(text.replace(/\s+/g, " "));
   return new Map(
     texts.map((text) => {
       const [, name, time, unit] = /^\s*(.*?)\s+([\d.]+)\s(µs|ms|s)/s.exec(text) ?? [];

@@ -121,6 +121,7 @@ class Climb {
       stalls,
       notices,
       milliseconds: baseline.time.median,
+      profiledMilliseconds: profiled.trial.time.median,
       ceilings: ceilingsOf(device),
     };
     this.show({ parts: partsOf(evidence), findings: findingsOf(evidence) });

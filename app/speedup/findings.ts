@@ -15,6 +15,8 @@ export interface Evidence {
   readonly notices: readonly NoticeArtifact[];
   /** Of a step that was timed with no profile. */
   readonly milliseconds: number;
+  /** Of one in the profile, which repeats short kernels and so waits longer. */
+  readonly profiledMilliseconds: number;
   readonly ceilings: Ceilings | undefined;
 }
 
@@ -38,6 +40,9 @@ function kernelTimes({ catalog, profile, steps }: Evidence): [KernelEntry, numbe
   });
 }
 
+const waitOf = (stalls: readonly Stall[]): number =>
+  sum(stalls.map(({ kind, milliseconds }) => (kind === "read" ? milliseconds : 0)));
+
 /** A device that runs no kernel waits for the host, as far as the host is at work and not waiting in a read itself. */
 export function partsOf(evidence: Evidence): Ladder["parts"] {
   const { profile, steps, stalls, milliseconds, catalog } = evidence;
@@ -49,7 +54,7 @@ export function partsOf(evidence: Evidence): Ladder["parts"] {
     milliseconds: sum(group.map(([, usage]) => usage.milliseconds)) / steps,
   }));
   const rest = Math.max(0, milliseconds - sum(kinds.map((kind) => kind.milliseconds)));
-  const idle = Math.min(rest, sum(stalls.map((stall) => (stall.kind === "read" ? stall.milliseconds : 0))));
+  const idle = Math.min(rest, waitOf(stalls));
   const parts = [
     { name: HOST, milliseconds: rest - idle },
     { name: IDLE, milliseconds: idle },
@@ -60,17 +65,20 @@ export function partsOf(evidence: Evidence): Ladder["parts"] {
 
 const often = (count: number): string => (Math.round(count) <= 1 ? "once" : `${Math.round(count)} times`);
 
-function stallClues({ stalls, notices }: Evidence): Clue[] {
+function stallClues(evidence: Evidence): Clue[] {
+  const { stalls, notices } = evidence;
+  const idle = partsOf(evidence).find(({ name }) => name === IDLE)?.milliseconds ?? 0;
+  const unprofiled = Math.min(1, evidence.milliseconds / evidence.profiledMilliseconds);
   const regular = stalls.filter(({ count }) => count >= 0.5);
   return regular.flatMap(({ kind, site, count, milliseconds }): Clue[] => {
     const here = regular.filter((stall) => stall.site === site);
     if (kind === "read") {
       const text = `The host waits for a value from the GPU ${often(count)} a step, and queues nothing meanwhile. Read it every so many steps, or add it up on the device.`;
-      return here.length > 1 ? [] : [{ kind, site, milliseconds, text }];
+      return here.length > 1 ? [] : [{ kind, site, milliseconds: idle * (milliseconds / waitOf(stalls)), text }];
     }
     const reason = notices.find((notice) => notice.kind === "graph-break" && notice.origin.site === site)?.reason;
     const text = `The compiled graph ends here ${often(count)} a step${reason ? `: ${reason}` : ""}. The step waits while that part is launched, and nothing fuses across it.`;
-    return [{ kind, site, milliseconds: sum(here.map((stall) => stall.milliseconds)), text }];
+    return [{ kind, site, milliseconds: unprofiled * sum(here.map((stall) => stall.milliseconds)), text }];
   });
 }
 
