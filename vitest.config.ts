@@ -3,13 +3,13 @@ import { defineConfig } from "vitest/config";
 /** These spend most of their time while a software adapter builds shaders, or on random programs. */
 const LONG = [
   "engine/bench/measure",
-  "engine/models/{lora,weights/streaming}",
-  "engine/ops/{extremes,structure}",
+  "engine/models/{lora,weights/streaming,zoo}",
+  "engine/ops/{elementwise,extremes,structure}",
   "engine/torch/compile/fuzz",
   "engine/torch/distributed/distributed",
   "engine/torch/lang/operations",
   "engine/torch/nn/{fast-path,flex-attention,hard-cases}",
-  "engine/torch/quantization/packed",
+  "engine/torch/quantization/{packed,quantization}",
   "engine/torch/sparse/sparse",
   "engine/worker/race",
   "kernels/webgpu/{block-products,generated-loops,int64,profiles,templates}",
