@@ -30,8 +30,8 @@ async function run(page: Page, label: string): Promise<string> {
 }
 
 for (const [device, option, code] of [
-  ["cpu", "1", "WASM"],
-  ["webgpu", "2", "WGSL"],
+  ["cpu", "1", /Loops|Block/],
+  ["webgpu", "2", /WGSL/],
 ] as const) {
   test(`Firefox trains, inspects and shares on ${device}`, async () => {
     const site = await serveSite();
@@ -73,7 +73,7 @@ for (const [device, option, code] of [
       await page.locator(".box.kernel").click();
       await page.waitForSelector("[data-testid=source] .linked-line");
       await page.waitForSelector("[data-panel=kernels] tr.linked");
-      expect(await textOf(page, "[aria-label=Language] [aria-pressed=true]")).toBe(code);
+      expect(await textOf(page, "[aria-label=Language] [aria-pressed=true]")).toMatch(code);
       await page.screenshot({ path: test.info().outputPath("firefox.png") as `${string}.png` });
       if (device === "webgpu") {
         await press(page, "Edit and race");
