@@ -47,6 +47,10 @@ function floatCases(dtype: DType): KernelCase[] {
       const [x, y] = [loop.input(dtype, [1], { fill: uniform(0.01, 9) }), loop.input(dtype)];
       outputAll(loop, dtype, [loop.binary("pow", x, y), loop.binary("atan2", y, loop.binaryWith("sub", x, 4))]);
     }),
+    loopCase(`${dtype} divided by itself, and less itself`, { parallel: [8] }, (loop) => {
+      const x = loop.input(dtype, [1], { fill: [0, -0, 0.25, NaN, Infinity, -Infinity, 3e38, -3] });
+      outputAll(loop, dtype, [loop.binary("div", x, x), loop.binary("sub", x, x)]);
+    }),
     loopCase(`signs of ${dtype} zeros`, { parallel: [8] }, (loop) => {
       const x = loop.input(dtype, [1], { fill: [0, -0, 0.25, -0.25, Infinity, -Infinity, 3, -3] });
       const results = (["neg", "abs", "ceil", "trunc", "round"] as const).map((fn) => loop.unary(fn, x));

@@ -68,7 +68,13 @@ class ApiLister {
         ].join(" "),
       );
       addMembers(node.members);
-    } else if (ts.isVariableDeclaration(node)) {
+    } else if (ts.isVariableDeclaration(node) && /\/generated\/(?!torch)/.test(node.getSourceFile().fileName)) {
+      // A namespace of operators.
+      for (const member of this.#checker.getTypeAtLocation(node).getProperties())
+        this.list(`${path}.${member.name}`, member);
+    } else if (ts.isPropertySignature(node) && node.type && ts.isTypeQueryNode(node.type)) {
+      this.list(path, this.#checker.getSymbolAtLocation(node.type.exprName) as ts.Symbol);
+    } else if (ts.isVariableDeclaration(node) || ts.isPropertySignature(node)) {
       if (node.type && ts.isTypeLiteralNode(node.type)) addMembers(node.type.members);
       else add(`: ${this.#print(node.type ?? node.initializer ?? node)}`);
     } else if (ts.isFunctionDeclaration(node) || ts.isTypeAliasDeclaration(node)) {

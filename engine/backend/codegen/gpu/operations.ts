@@ -78,6 +78,11 @@ function floatOperation(fn: BinaryOp, x: Expr, y: Expr): Expr {
   }
   if (fn === "pow" && e.isLiteral(y, 2)) return e.mul(x, x);
   if (fn === "pow" && e.isLiteral(y, 3)) return e.mul(x, x, x);
+  // A driver folds x / x to 1.
+  if (fn === "div" && x === y) {
+    const isOrdinary = e.and(e.lanewise("is_finite", [x], "bool"), e.not(floatOperation("eq", x, e.zero("f32"))));
+    return e.select(isOrdinary, e.literal("f32", 1), NaN);
+  }
   const guarded = GUARDED_BINARY[fn];
   if (guarded) return e.lanewise(guarded, [x, y]);
   // A driver folds x * 0 and x - x to 0, which loses NaN. It cannot see through a select on the bits.
