@@ -64,3 +64,14 @@ describe("einsum", () => {
     expect(computed).toBeGreaterThan(30);
   });
 });
+
+it.each(["float32", "float16", "int64"])("gives a view of a %s operand that it only rearranges", async (dtype) => {
+  const matrix = torch.ones(2, 2, { dtype });
+  torch.einsum("ii->i", matrix).add_(4);
+  torch.einsum("...j->j...", matrix).select(0, 1).mul_(2);
+  torch.einsum("ij->j", matrix.narrow(0, 0, 1)).zero_();
+  expect(await matrix.tolist()).toEqual([
+    [5, 2],
+    [1, 10],
+  ]);
+});

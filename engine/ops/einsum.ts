@@ -1,8 +1,9 @@
+import { isHalf, mathType } from "../core/dtype.ts";
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { dot, type Value } from "./prims/index.ts";
+import { constant, dot, type Value, where } from "./prims/index.ts";
 import { defineOp } from "./define.ts";
 import { diagonalOf } from "./diagonals.ts";
 import { parseEquation } from "./einsum-equation.ts";
@@ -81,9 +82,10 @@ function contractAll(terms: readonly Term[], output: readonly string[], sizes: R
 
 defineOp({
   name: "einsum",
-  doc: "Multiplies tensors, and sums over the labels that the equation's output leaves out.",
+  doc: "Multiplies tensors, and sums over the labels that the equation's output leaves out. With neither, it is a view.",
   params: { equation: p.literal<string>("string"), operands: p.tensors },
-  promotion: "common",
+  promotion: "exact",
+  aliasing: "viewOrCopy",
   autocast: "low",
   decompose: ({ equation, operands }) => {
     check(typeof equation === "string", "the equation must be a string");
@@ -91,12 +93,18 @@ defineOp({
       equation,
       operands.map((x) => x.ndim),
     );
-    const terms = operands.map((value, position) => withoutRepeats({ value, labels: inputs[position] }));
+    const given = operands.map((value, position) => withoutRepeats({ value, labels: inputs[position] }));
+    if (given.length === 1 && given[0].labels.length === output.length) return arranged(given[0], output);
+    const [{ dtype }] = operands;
+    const terms = given.map(({ value, labels }) => ({ value: value.to(mathType(dtype)), labels }));
     const sizes = labelSizes(terms);
     // A dimension that is broadcast does not vary, so its operand can do without the label.
     const varying = terms.map((term) =>
       keeping(term, (label) => S.equal(term.value.sizes[term.labels.indexOf(label)], sizes.get(label) ?? 1)),
     );
-    return arranged(contractAll(varying, output, sizes), output);
+    const sum = arranged(contractAll(varying, output, sizes), output);
+    // A sum over one element would be a view, and PyTorch's is a copy.
+    const result = terms.length === 1 ? where(constant(1, "bool"), sum, sum) : sum;
+    return isHalf(dtype) ? result.to(dtype) : result;
   },
 });

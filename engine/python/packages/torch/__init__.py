@@ -139,7 +139,6 @@ else:
     from ._functions import (
         arange,
         bernoulli,
-        einsum,
         empty,
         eye,
         full,

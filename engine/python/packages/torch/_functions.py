@@ -93,26 +93,6 @@ def where(condition: Tensor, input: Any = None, other: Any = None, **kwargs: Any
     return ops.where(condition, input, other, **kwargs)
 
 
-_einsum: Factory = ops.einsum
-
-
-def einsum(*args: Any) -> Tensor:
-    """Multiplies tensors, and sums over the labels that the equation's output leaves out. With neither, it is a view."""
-    operands = args[1] if len(args) == 2 and isinstance(args[1], (list, tuple)) else args[1:]
-    result = _einsum(*args)
-    if len(operands) != 1 or not isinstance(operands[0], Tensor) or "->" not in args[0]:
-        return result
-    view, (given, wanted) = operands[0], args[0].replace(" ", "").split("->")
-    spread = "".join(map(chr, range(view.ndim - len(given.replace("...", "")))))
-    given, wanted = given.replace("...", spread), wanted.replace("...", spread)
-    if set(given) != set(wanted):
-        return result
-    while label := next((each for each in given if given.count(each) > 1), None):
-        view = view.diagonal(0, given.index(label), given.rindex(label))
-        given = "".join(given.replace(label, "", 1).rsplit(label, 1)) + label
-    return view.permute([given.index(label) for label in wanted])
-
-
 def draws_on_host(like: Tensor) -> bool:
     """On the CPU, these draws are made of those whose values are PyTorch's."""
     return like.is_cpu and not (state.mode.settings.transforms or state.mode.settings.traces)
