@@ -76,7 +76,8 @@ class ApiLister {
       this.list(path, this.#checker.getSymbolAtLocation(node.type.exprName) as ts.Symbol);
     } else if (ts.isVariableDeclaration(node) || ts.isPropertySignature(node)) {
       if (node.type && ts.isTypeLiteralNode(node.type)) addMembers(node.type.members);
-      else add(`: ${this.#print(node.type ?? node.initializer ?? node)}`);
+      else
+        add(`: ${this.#print(node.type ?? (ts.isVariableDeclaration(node) ? node.initializer : undefined) ?? node)}`);
     } else if (ts.isFunctionDeclaration(node) || ts.isTypeAliasDeclaration(node)) {
       add(this.#print(node).replace(/^(export )?(declare )?(function|type) [\w$]+/, ""));
     }
