@@ -107,12 +107,11 @@ test("results outlast a reload and a visit to the GPU test, and the others' remo
   await expect(page.getByRole("figure", { name: "Noise" })).toBeVisible();
 });
 
+const HANG = "(() => { while (true); })();";
+
 test("what a script plots before it hangs is drawn", async ({ ide }) => {
-  for (const [settings, hang] of [
-    [{}, "(() => { while (true); })();"],
-    [ON_GPU, "while (true);"],
-  ] as const) {
-    await ide.open(`play.plot("Ramp", [0, 1, 2], { last: torch.arange(3).mul(2) });\n${hang}`, settings);
+  for (const settings of [{}, ON_GPU]) {
+    await ide.open(`play.plot("Ramp", [0, 1, 2], { last: torch.arange(3).mul(2) });\n${HANG}`, settings);
     await ide.start();
     await expect(ide.panel("charts").locator("[data-series=last]")).toHaveAttribute("data-points", "3");
     await ide.button("Stop").click();
@@ -121,16 +120,19 @@ test("what a script plots before it hangs is drawn", async ({ ide }) => {
 
 test("what a script logs before it hangs is shown", async ({ ide }) => {
   const script = `for (let i = 0; i < 300; i++) console.log(i);
-console.log(torch.arange(3));\nconsole.log("after");\n(() => { while (true); })();`;
-  for (const [settings, shown] of [
+const show = (n) => console.log(torch.arange(n));
+async function main() { show(2); (() => { show(3); console.log("after"); ${HANG} })(); }
+await main();`;
+  for (const [settings, last] of [
     [{}, "tensor([0, 1, 2])"],
-    [ON_GPU, "tensor(<not read yet>, size=(3)"],
+    [ON_GPU, "<not read yet: a GPU can answer only once this function returns or awaits>, size=(3)"],
   ] as const) {
     await ide.open(script, settings);
     await ide.start();
     await expect(ide.console).toContainText("after");
     await ide.button("Stop").click();
-    await expect(ide.console).toContainText(shown);
+    await expect(ide.console).toContainText("tensor([0, 1]");
+    await expect(ide.console).toContainText(last);
   }
 });
 

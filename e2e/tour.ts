@@ -1,7 +1,7 @@
 /**
- * Takes a built site through the whole loop in Chromium, prints what it sees, and saves five pictures.
+ * Takes a built site through the whole loop in Chromium, prints what it sees, and saves pictures.
  *
- *     node tour.mjs SITE OUT [--seconds 120] [--size Tiny]
+ *     node tour.mjs SITE OUT [--seconds 120] [--size Tiny] [--device cpu] [--only PATTERN]
  *
  * It needs only playwright-core, `chromium` on the PATH (or $CHROMIUM_PATH) and $CHROMIUM_GPU_FLAGS.
  */
@@ -14,10 +14,17 @@ import { serveSite } from "./support/servers.ts";
 
 const { values: options, positionals } = parseArgs({
   allowPositionals: true,
-  options: { seconds: { type: "string", default: "120" }, size: { type: "string" } },
+  options: {
+    seconds: { type: "string", default: "120" },
+    size: { type: "string" },
+    device: { type: "string", default: "webgpu" },
+    only: { type: "string", default: "" },
+  },
 });
 if (positionals.length !== 2 || !(Number(options.seconds) > 0)) {
-  console.error("Usage: tour SITE_FOLDER OUTPUT_FOLDER [--seconds 120] [--size Tiny|Small|Large]");
+  console.error(
+    "Usage: tour SITE_FOLDER OUTPUT_FOLDER [--seconds 120] [--size Tiny|Small|Large] [--device cpu] [--only PATTERN]",
+  );
   process.exit(2);
 }
 const [folder, out] = positionals;
@@ -58,7 +65,10 @@ async function shoot(name: string, colorScheme: "light" | "dark"): Promise<void>
   await page.screenshot({ path: join(out, `${name}.png`) });
 }
 
+const OPENING = "Open the site";
+
 async function step(name: string, work: () => Promise<unknown>): Promise<void> {
+  if (name !== OPENING && !new RegExp(options.only).test(name)) return;
   console.log(`${((Date.now() - started) / 1000).toFixed(1)} s: ${name}`);
   await work().catch(async (error: Error) => {
     problems.push(`${name}: ${error.message.split("\n").slice(0, 3).join(" ")}`);
@@ -83,7 +93,7 @@ async function runUntil(control: string, share: number): Promise<void> {
   if (await page.locator("[data-status=failed]").count()) throw new Error("the run failed");
 }
 
-await step("Open the site", async () => {
+await step(OPENING, async () => {
   const opened = Date.now();
   await page.goto(site.url);
   await page.locator(".view-line").first().waitFor();
@@ -92,15 +102,40 @@ await step("Open the site", async () => {
     .getByTestId("device")
     .filter({ hasText: ":" })
     .waitFor({ timeout: budget / 5 });
-  await page.getByLabel("Device").selectOption({ index: 2 });
+  await page.getByLabel("Device").selectOption(options.device);
   if (!options.size) return;
   await button("Settings").click();
   await button(options.size).click();
   await page.keyboard.press("Escape");
 });
 
-await step("Train nanoGPT on WebGPU", async () => {
-  await runUntil("Run", 0.35);
+const RUNGS = "[data-panel=charts] [data-rung]";
+
+/** The seconds from now until every rung has its time. */
+async function timeToLadder(): Promise<number> {
+  const start = Date.now();
+  const isDrawn = (selector: string): boolean => {
+    const rungs = [...document.querySelectorAll(selector)];
+    return rungs.length > 1 && rungs.every((rung) => rung.querySelector("rect"));
+  };
+  await page.waitForFunction(isDrawn, RUNGS, { polling: 100, timeout: budget / 3 });
+  return (Date.now() - start) / 1000;
+}
+
+await step("Train nanoGPT", async () => {
+  const [seconds] = await Promise.all([timeToLadder(), runUntil("Run", 0.35)]);
+  console.log(`    The ladder was drawn after ${seconds.toFixed(1)} s`);
+  for (const rung of await page.locator(RUNGS).all()) {
+    const texts = await rung
+      .locator("text")
+      .evaluateAll((all) =>
+        all.map((text) =>
+          [...text.childNodes].flatMap((part) => (part.nodeName === "title" ? [] : [part.textContent])).join(""),
+        ),
+      );
+    console.log(`    ${texts.join(" | ")}`);
+  }
+  await shoot("train", "light");
   await print(".console-line > span");
   await print("[data-testid=device]");
 });
@@ -132,7 +167,8 @@ await step("Read the profile", async () => {
   await print("[data-panel=benchmarks] tr");
   await show("Profile");
   await page.getByRole("figure", { name: "Roofline" }).waitFor();
-  await print("[data-panel=profile] :is(.bar, figcaption)");
+  await print("[data-panel=profile] :is(.bar, .step-split, figcaption)");
+  await shoot("profile", "light");
 });
 
 await step("Race an edited kernel", async () => {

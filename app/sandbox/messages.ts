@@ -260,6 +260,7 @@ const report = z.discriminatedUnion("type", [
   z.object({ type: z.literal("sharding"), plan }),
   z.object({ type: z.literal("export"), name: label, bytes }),
   z.object({ type: z.literal("race"), result: race }),
+  z.object({ type: z.literal("busy"), label, milliseconds: amount }),
   z.object({ type: z.literal("replaced"), index }),
   z.object({ type: z.literal("step"), step }),
   z.object({ type: z.literal("trial"), trial }),

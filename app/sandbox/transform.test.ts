@@ -6,7 +6,7 @@ import { buildScript } from "./transform.ts";
 async function trace(source: string) {
   const { modules, sites } = buildScript({ "main.ts": source }, "main.ts");
   const seen: number[] = [];
-  const counts = { kept: 0, turns: 0 };
+  const counts = { kept: 0, turns: 0, waits: 0 };
   const held: unknown[] = [];
   let site = 0;
   const hooks = {
@@ -21,6 +21,9 @@ async function trace(source: string) {
     due: () => true,
     holdsUpOutput: () => false,
     turn: () => counts.turns++,
+    isHeldUp: () => true,
+    hasUnreadLines: () => true,
+    caughtUp: () => counts.waits++,
   };
   const f = (callback?: unknown) => {
     if (typeof callback === "function") callback();
@@ -40,6 +43,17 @@ describe("the script transform", () => {
   it("gives the caller's line back when a forward method returns", async () => {
     const source = "class A { forward() {\nreturn f(); } }\nconst a = new A;\nf(a.forward)";
     expect((await trace(source)).seen).toEqual([2, 4]);
+  });
+
+  it("waits for output before each statement with a call, wherever it may await", async () => {
+    const source = `let n = 1
+      f()
+      if (n) f(); else { f() }
+      switch (n) { case f() && 1: f() }
+      function plain() { f() }
+      const later = async () => { f(); n++ }
+      await later(plain())`;
+    expect(await trace(source)).toMatchObject({ waits: 7, seen: [2, 3, 4, 4, 5, 6] });
   });
 
   it("wraps awaits, and yields only in loops that may await", async () => {

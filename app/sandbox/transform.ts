@@ -49,6 +49,12 @@ function mayAwait(ancestors: readonly AnyNode[]): boolean {
   return owner === undefined || ("async" in owner && owner.async);
 }
 
+const BLOCKS = new Set(["Program", "BlockStatement", "SwitchCase"]);
+
+/** Whether it is a statement that runs where it stands, and that another may stand before. */
+const isInBlock = ({ type }: AnyNode, ancestors: readonly AnyNode[]): boolean =>
+  /(Statement|Declaration)$/.test(type) && type !== "FunctionDeclaration" && BLOCKS.has(ancestors.at(-2)?.type ?? "");
+
 const isChained = ({ callee }: CallExpression): boolean =>
   callee.type === "MemberExpression" &&
   callee.property.type === "Identifier" &&
@@ -82,7 +88,7 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
   const text = new MagicString(code);
   const imports: (ScriptImport & { start: number })[] = [];
   const ids = new Map<number, number>();
-  const loopsWithCalls = new Set<AnyNode>();
+  const withCalls = new Set<AnyNode>();
   const [escaping, conditions] = [escapingValues(tree), computedConditions(tree)];
 
   const siteAt = (line: number): number => {
@@ -94,7 +100,7 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
     text.prependRight(node.start, before).appendLeft(node.end, after);
   };
   const markCall = (node: CallExpression | NewExpression, ancestors: readonly AnyNode[]): void => {
-    for (const parent of ancestors) if (LOOPS.has(parent.type)) loopsWithCalls.add(parent);
+    for (const parent of ancestors) withCalls.add(parent);
     const site = siteAt(node.callee.loc?.end.line ?? lineOf(node));
     const isUsed = ancestors.at(-2)?.type !== "ExpressionStatement";
     if (node.type === "NewExpression") sites[site] = { ...sites[site], hasValue: false };
@@ -122,8 +128,14 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
     if (condition)
       wrap(node, ` ${HOOKS}.tested(${siteAt(lineOf(node))},(`, `),"${condition.callee}",${condition.isDirect})`);
     if (LOOPS.has(node.type) && "body" in node && mayAwait(ancestors)) {
-      const test = loopsWithCalls.has(node) ? "due" : "holdsUpOutput";
+      const test = withCalls.has(node) ? "due" : "holdsUpOutput";
       wrap(node.body as AnyNode, `{if(${HOOKS}.${test}())await ${HOOKS}.turn();`, "}");
+    }
+    // A call may never return, and a GPU answers only between tasks. So what was logged is shown first, as in PyTorch.
+    // Charts are not waited for where a statement may run again.
+    if (withCalls.has(node) && isInBlock(node, ancestors) && mayAwait(ancestors)) {
+      const mayRepeat = ancestors.slice(0, -1).some(({ type }) => LOOPS.has(type) || type.includes("Function"));
+      wrap(node, `if(${HOOKS}.${mayRepeat ? "hasUnreadLines" : "isHeldUp"}())await ${HOOKS}.caughtUp();`, "");
     }
     // A library module that calls the script's own, as Sequential does, goes on under its caller's line.
     if (node.type === "MethodDefinition" && node.key.type === "Identifier" && node.key.name === "forward") {

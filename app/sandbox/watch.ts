@@ -34,6 +34,7 @@ const SHOWN = new Set<Report["type"]>([
   "program",
   "notice",
   "profile",
+  "busy",
   "memory",
 ]);
 

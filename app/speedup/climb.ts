@@ -78,7 +78,7 @@ class Climb {
     const profiled = await this.watch("Profiling the step", { task: "profile", step }, { shown: true });
     if (!profiled.trial)
       throw new Error(profiled.failure ? describe(profiled.failure) : "The step did not come again.");
-    const { device, programs, sites, profiles, notices, picked, size, started, files } = useRun.getState();
+    const { device, programs, sites, profiles, busy, notices, picked, size, started, files } = useRun.getState();
     const [catalog, profile] = [buildCatalog(programs, sites), profiles.find(({ label }) => label === STEP_PROFILE)];
     if (!device || !profile) throw new Error("The step launched no kernel.");
     // Another device would get another size.
@@ -113,15 +113,14 @@ class Climb {
       useSpeedup.setState({ activity: "Measuring the device's ceilings" });
       if (!(await measureCeilings(device))) throw new Stopped();
     }
-    const { profiledSteps: steps, stalls } = profiled.trial;
     const evidence = {
       catalog,
       profile,
-      steps,
-      stalls,
+      steps: profiled.trial.profiledSteps,
+      stalls: baseline.stalls,
       notices,
       milliseconds: baseline.time.median,
-      profiledMilliseconds: profiled.trial.time.median,
+      busy: busy.find(({ label }) => label === STEP_PROFILE)?.milliseconds,
       ceilings: ceilingsOf(device),
     };
     this.show({ parts: partsOf(evidence), findings: findingsOf(evidence) });

@@ -1,23 +1,32 @@
 import { expect, it } from "vitest";
 import { buildCatalog } from "../analysis/catalog.ts";
-import { findingsOf } from "./findings.ts";
+import { findingsOf, partsOf } from "./findings.ts";
 
-it("gives a read the device's idle time, and not its longer wait under the profile", () => {
-  const findings = findingsOf({
-    catalog: buildCatalog(
-      [],
-      [
-        { file: "", line: 0 },
-        { file: "main.ts", line: 7 },
-      ],
-    ),
-    profile: { label: "", method: "", timings: [{ kernel: 1, start: 0, duration: 9 }] },
-    steps: 1,
-    stalls: [{ kind: "read", site: 1, count: 1, milliseconds: 38 }],
-    notices: [],
-    milliseconds: 12,
-    profiledMilliseconds: 45,
-    ceilings: undefined,
-  });
-  expect(findings).toMatchObject([{ kind: "read", site: { line: 7 }, milliseconds: 3 }]);
+const sites = [
+  { file: "", line: 0 },
+  { file: "main.ts", line: 7 },
+];
+const step = (busy, waited) => ({
+  catalog: buildCatalog([], sites),
+  profile: { label: "", method: "", timings: [{ kernel: 1, start: 0, duration: 9 }] },
+  steps: 1,
+  stalls: [{ kind: "read", site: 1, count: 1, milliseconds: waited }],
+  notices: [],
+  milliseconds: 16,
+  busy,
+});
+
+it("accounts for all of a step, and gives a read only the time in which both sides wait", () => {
+  expect(partsOf(step(10, 4))).toEqual([
+    { name: "host", milliseconds: 2 },
+    { name: "idle device", milliseconds: 4 },
+    { name: "other kernels", milliseconds: 9 },
+    { name: "between kernels", milliseconds: 1 },
+  ]);
+  expect(findingsOf(step(10, 4))).toMatchObject([{ kind: "read", site: { line: 7 }, milliseconds: 4 }]);
+  expect(findingsOf(step(13, 12))).toMatchObject([{ kind: "read", milliseconds: 3 }]);
+});
+
+it("does not blame a read during which the device stays at work", () => {
+  expect(findingsOf(step(16, 12))).toEqual([]);
 });

@@ -1,30 +1,21 @@
 /** Where a step's time goes, and what in it can be mended. All of it comes from one profile and one timing. */
-import type { CallArtifact, Ceilings, NoticeArtifact, Profile, Stall } from "../../engine/protocol/index.ts";
-import { type Catalog, HEAVY_OPERATORS, type KernelEntry, usageOf, workOf } from "../analysis/catalog.ts";
+import type { CallArtifact, Ceilings, NoticeArtifact, Stall } from "../../engine/protocol/index.ts";
+import { HEAVY_OPERATORS, type KernelEntry, usageOf, workOf } from "../analysis/catalog.ts";
 import { groupBy, sum, unique } from "../analysis/collections.ts";
 import { attainment } from "../analysis/roofline.ts";
+import { IDLE, splitStep, type StepTimes } from "../analysis/time-split.ts";
 import { formatNumber, formatShare, plural } from "../ui/format.ts";
 import type { Finding, Ladder } from "./ladder.ts";
 
-export interface Evidence {
-  readonly catalog: Catalog;
-  readonly profile: Profile;
-  /** In the profile. */
-  readonly steps: number;
+export interface Evidence extends StepTimes {
+  /** Of a step with no profile. */
   readonly stalls: readonly Stall[];
   readonly notices: readonly NoticeArtifact[];
-  /** Of a step that was timed with no profile. */
-  readonly milliseconds: number;
-  /** Of one in the profile, which repeats short kernels and so waits longer. */
-  readonly profiledMilliseconds: number;
   readonly ceilings: Ceilings | undefined;
 }
 
 type Clue = Omit<Finding, "site"> & { readonly site: number };
 
-const HOST = "host";
-const IDLE = "idle device";
-const KINDS = { matmul: "matrix products", attention: "attention", reduction: "reductions", pointwise: "elementwise" };
 const MAX_FINDINGS = 6;
 /** Less of a step than this is not worth a change. */
 const LEAST_SHARE = 0.02;
@@ -43,32 +34,13 @@ function kernelTimes({ catalog, profile, steps }: Evidence): [KernelEntry, numbe
 const waitOf = (stalls: readonly Stall[]): number =>
   sum(stalls.map(({ kind, milliseconds }) => (kind === "read" ? milliseconds : 0)));
 
-/** A device that runs no kernel waits for the host, as far as the host is at work and not waiting in a read itself. */
-export function partsOf(evidence: Evidence): Ladder["parts"] {
-  const { profile, steps, stalls, milliseconds, catalog } = evidence;
-  const kindOf = (id: number): string =>
-    Object.entries(KINDS).find(([kind]) => catalog.kernels.get(id)?.kernel.kind.startsWith(kind))?.[1] ??
-    "other kernels";
-  const kinds = [...groupBy(usageOf(profile), ([id]) => kindOf(id))].map(([name, group]) => ({
-    name,
-    milliseconds: sum(group.map(([, usage]) => usage.milliseconds)) / steps,
-  }));
-  const rest = Math.max(0, milliseconds - sum(kinds.map((kind) => kind.milliseconds)));
-  const idle = Math.min(rest, waitOf(stalls));
-  const parts = [
-    { name: HOST, milliseconds: rest - idle },
-    { name: IDLE, milliseconds: idle },
-    ...kinds.sort((a, b) => b.milliseconds - a.milliseconds),
-  ];
-  return parts.filter((part) => part.milliseconds > 0);
-}
+export const partsOf = (evidence: Evidence): Ladder["parts"] => splitStep(evidence, waitOf(evidence.stalls));
 
 const often = (count: number): string => (Math.round(count) <= 1 ? "once" : `${Math.round(count)} times`);
 
 function stallClues(evidence: Evidence): Clue[] {
   const { stalls, notices } = evidence;
   const idle = partsOf(evidence).find(({ name }) => name === IDLE)?.milliseconds ?? 0;
-  const unprofiled = Math.min(1, evidence.milliseconds / evidence.profiledMilliseconds);
   const regular = stalls.filter(({ count }) => count >= 0.5);
   return regular.flatMap(({ kind, site, count, milliseconds }): Clue[] => {
     const here = regular.filter((stall) => stall.site === site);
@@ -78,7 +50,7 @@ function stallClues(evidence: Evidence): Clue[] {
     }
     const reason = notices.find((notice) => notice.kind === "graph-break" && notice.origin.site === site)?.reason;
     const text = `The compiled graph ends here ${often(count)} a step${reason ? `: ${reason}` : ""}. The step waits while that part is launched, and nothing fuses across it.`;
-    return [{ kind, site, milliseconds: unprofiled * sum(here.map((stall) => stall.milliseconds)), text }];
+    return [{ kind, site, milliseconds: sum(here.map((stall) => stall.milliseconds)), text }];
   });
 }
 

@@ -110,6 +110,15 @@ function changeFor(run: Run, report: Report): Partial<Run> {
     }
     case "notice":
       return run.notices.length < MAX_NOTICES ? { notices: [...run.notices, report.notice] } : {};
+    case "busy":
+      return {
+        busy: upsert(
+          run.busy,
+          LIMITS.profiles,
+          ({ label }) => label === report.label,
+          () => report,
+        ),
+      };
     case "profile": {
       const same = (item: Profile): boolean => item.label === report.profile.label;
       return { profiles: upsert(run.profiles, LIMITS.profiles, same, () => report.profile) };

@@ -44,6 +44,8 @@ export interface Run {
   readonly programs: readonly ProgramArtifact[];
   readonly notices: readonly NoticeArtifact[];
   readonly profiles: readonly Profile[];
+  /** For how long the GPU works in one step of a profile. */
+  readonly busy: readonly { readonly label: string; readonly milliseconds: number }[];
   /** The kept kernels that it was given, and the indices of those that took the place of a generated one. */
   readonly kernels: readonly KernelEdit[];
   readonly replaced: readonly number[];
@@ -73,6 +75,7 @@ export const EMPTY_RUN: Run = {
   programs: [],
   notices: [],
   profiles: [],
+  busy: [],
   kernels: [],
   replaced: [],
   plans: [],

@@ -268,6 +268,8 @@ export type Report =
   | { readonly type: "program"; readonly program: ProgramArtifact }
   | { readonly type: "notice"; readonly notice: NoticeArtifact }
   | { readonly type: "profile"; readonly profile: Profile }
+  /** For how long the GPU worked in one step of that profile, when its kernels ran as they do with no profile. */
+  | { readonly type: "busy"; readonly label: string; readonly milliseconds: number }
   | { readonly type: "memory"; readonly seconds: number; readonly bytes: number; readonly peak: number }
   | { readonly type: "measurement"; readonly measurement: Measurement }
   | { readonly type: "ceilings"; readonly ceilings: Ceilings }

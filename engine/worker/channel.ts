@@ -11,6 +11,7 @@ const BATCH_MILLISECONDS = 50;
 
 interface Slot {
   reports?: readonly Report[];
+  filled?: Promise<void>;
 }
 
 let port: MessagePort | undefined;
@@ -100,12 +101,17 @@ export function reportLater(reports: Promise<readonly Report[]>): void {
     slots = blocked < 0 ? [] : slots.slice(blocked);
     release(ready.flatMap((item) => item.reports ?? []));
   };
-  track(
-    reports.then(fill, (error: unknown) => {
-      fill([]);
-      throw error;
-    }),
-  );
+  slot.filled = reports.then(fill, (error: unknown) => {
+    fill([]);
+    throw error;
+  });
+  track(slot.filled);
+}
+
+/** Waits until all that is held up by now has left. */
+export async function catchUpOnReports(): Promise<void> {
+  await Promise.allSettled(slots.map(({ filled }) => filled));
+  flush();
 }
 
 /** The run does not end before this does, though the script may not have awaited it. */

@@ -32,9 +32,15 @@ export const printText = (level: ConsoleLevel, text: string, site = 0): void => 
 let previews = 0;
 let previewed = 0;
 
+/** The number of lines that wait for values from a GPU. */
+let unread = 0;
+export const hasUnreadLines = (): boolean => unread > 0;
+
+const UNREAD = "tensor(<not read yet: a GPU can answer only once this function returns or awaits>";
+
 /** Only the CPU's values can be had without waiting. */
 const previewOf = (part: string | Tensor): string =>
-  typeof part === "string" ? part : String(part).replace(/^tensor\(<await [^>]*>/, "tensor(<not read yet>");
+  typeof part === "string" ? part : String(part).replace(/^tensor\(<await [^>]*>/, UNREAD);
 
 export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n"): void {
   if (isFull()) return;
@@ -54,7 +60,13 @@ export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n
     previewed = Math.max(previewed, id);
     return [{ type: "previewed", id }, ...admit(level, all.join("") + end, site)];
   };
-  reportLater(Promise.all(texts).then(finish));
+  const waits = Number(parts.some((part) => typeof part !== "string" && part.device !== "cpu"));
+  unread += waits;
+  reportLater(
+    Promise.all(texts)
+      .then(finish)
+      .finally(() => (unread -= waits)),
+  );
 }
 
 export function installConsole(): void {

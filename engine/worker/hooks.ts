@@ -5,8 +5,9 @@ import { HOOKS, type Site } from "../protocol/index.ts";
 import { yieldToHost } from "../torch/api/inspect.ts";
 import { noteHeld } from "../torch/compile/stored.ts";
 import { bindContext, context, resumeInContext } from "../torch/tensor/context.ts";
-import { isHeldUp } from "./channel.ts";
+import { catchUpOnReports, isHeldUp } from "./channel.ts";
 import { faultOfCondition } from "./conditions.ts";
+import { hasUnreadLines } from "./console.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
 import type { Watcher } from "./steps/index.ts";
@@ -71,6 +72,9 @@ export function installHooks(sites: readonly Site[], libraries: Libraries, watch
     due: () => performance.now() - lastTurn >= TURN_MILLISECONDS || wantsPause(watcher),
     holdsUpOutput: () => (spins = (spins + 1) % SPINS) === 0 && isHeldUp(),
     turn: () => keep(turn(watcher)),
+    isHeldUp,
+    hasUnreadLines,
+    caughtUp: () => keep(catchUpOnReports()),
   };
   Object.defineProperty(globalThis, HOOKS, { value: hooks });
 }

@@ -1,6 +1,7 @@
 /** Reports what the engine does while a script runs: its programs, its memory and the time of its kernels. */
 import { startProfile, stopProfile } from "../torch/api/inspect.ts";
 import { subscribe } from "../core/events.ts";
+import { spreadOf } from "../core/timing.ts";
 import { stats } from "../index.ts";
 import { type DeviceName, type KernelTiming, LIMITS, type Profile, type ProgramArtifact } from "../protocol/index.ts";
 import { planListeners } from "../torch/distributed/plan.ts";
@@ -189,17 +190,34 @@ export async function unobserved<T>(work: () => Promise<T>): Promise<T> {
   }
 }
 
+/** The last times under each label. */
+const busyTimes = new Map<string, readonly number[]>();
+
+/** Ends a coarse profile of some steps, and reports the median step's time on the device so far. */
+export async function closeCoarseProfile(label: string, device: DeviceName, steps = 1): Promise<void> {
+  const { timings } = await stopProfile(device);
+  const time = timings.reduce((sum, { duration }) => sum + duration, 0) / steps;
+  const times = [...(busyTimes.get(label) ?? []), time].slice(-MAX_REPEATS);
+  if (busyTimes.has(label) || busyTimes.size < LIMITS.profiles) busyTimes.set(label, times);
+  report({ type: "busy", label, milliseconds: spreadOf(times).median });
+}
+
 /** Inside another profile, the work is a part of that one. */
-export function profiled<T>(label: string, device: DeviceName, work: () => T | Promise<T>): Promise<T> {
+export function profiled<T>(
+  label: string,
+  device: DeviceName,
+  work: () => T | Promise<T>,
+  isCoarse = false,
+): Promise<T> {
   return undisturbed(async () => {
     if (profiling) return work();
     profiling = true;
-    startProfile(device);
+    startProfile(device, isCoarse);
     try {
       return await work();
     } finally {
       profiling = false;
-      await closeProfile(label, device);
+      await (isCoarse ? closeCoarseProfile : closeProfile)(label, device);
     }
   });
 }

@@ -12,6 +12,7 @@ import { formatCount, formatTime, plural } from "../../ui/format.ts";
 import { LineChart, type Trace } from "../../ui/line-chart.tsx";
 import { offerFile } from "../../ui/offer-file.ts";
 import { ProfilePicker } from "../../ui/profile-picker.tsx";
+import { StepSplit } from "./step-split.tsx";
 import { kindColor, Timeline } from "./timeline.tsx";
 import { chromeTrace } from "./trace.ts";
 
@@ -122,6 +123,7 @@ export default function ProfilePanel(): ReactNode {
         />
       </div>
       <Scroller label="Profile charts">
+        <StepSplit profile={profile} />
         <Timeline profile={profile} zoom={zoom} />
         <div className="figures">
           <Roofline profile={profile} />

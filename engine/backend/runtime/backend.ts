@@ -50,8 +50,11 @@ export interface Runtime {
   synchronize(): Promise<void>;
   /** Gives pooled memory back to the system. */
   emptyCache(): void;
-  /** Times every launch from now on, under the tag that it was run with. */
-  startProfile(): void;
+  /**
+   * Times every launch from now on, under the tag that it was run with. With `isCoarse`, launches that are submitted
+   * together may be timed as one, which leaves them to run as they do with no profile.
+   */
+  startProfile(isCoarse?: boolean): void;
   /** `method` says how the times were taken, such as timestamp queries or the host's clock. */
   stopProfile(): Promise<{ readonly method: string; readonly timings: KernelTiming[] }>;
 }

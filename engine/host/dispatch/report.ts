@@ -19,9 +19,9 @@ let kernels = 1;
 let profiles = 0;
 const resized = new Map<BoundPlan, { readonly announced: number; readonly tag: number }>();
 
-export function startProfile({ backend, step }: Device): void {
+export function startProfile({ backend, step }: Device, isCoarse?: boolean): void {
   step?.flush();
-  backend.runtime.startProfile();
+  backend.runtime.startProfile(isCoarse);
   profiles++;
 }
 

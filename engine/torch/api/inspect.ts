@@ -10,7 +10,8 @@ export { yieldIfDue };
 export { formatTensor } from "../tensor/format.ts";
 
 export const deviceInfo = (device?: DeviceLike): DeviceInfo => host.deviceNamed(device).backend.runtime.info;
-export const startProfile = (device?: DeviceLike): void => host.startProfile(host.deviceNamed(device));
+export const startProfile = (device?: DeviceLike, isCoarse?: boolean): void =>
+  host.startProfile(host.deviceNamed(device), isCoarse);
 export const stopProfile = (device?: DeviceLike): ReturnType<Runtime["stopProfile"]> =>
   handOut(host.stopProfile(host.deviceNamed(device)));
 

@@ -5,7 +5,7 @@ import { spreadOf } from "../../core/timing.ts";
 import { bindContext } from "../../torch/tensor/context.ts";
 import { report } from "../channel.ts";
 import { timeCall } from "../measure.ts";
-import { MAX_REPEATS, undisturbed, unobserved } from "../observer.ts";
+import { MAX_REPEATS, profiled, undisturbed, unobserved } from "../observer.ts";
 import { session } from "../session.ts";
 import { blank, profile } from "./benchmark.ts";
 import { plot } from "./output.ts";
@@ -36,6 +36,8 @@ const charts = new Map<string, Chart>();
 /** The first calls compile, and the next is the first of the steady state. */
 const WARM_CALLS = 2;
 const PROFILE_EVERY = 10;
+/** Which of those calls finds for how long the GPU is at work. */
+const COARSE_TURN = 7;
 const RECENT_SAMPLES = 200;
 
 function reportWatch(title: string, variant: string, { samples, firstCall, agreement }: Watch): void {
@@ -72,7 +74,7 @@ async function checkResult(
 
 /**
  * Runs one step of a loop, waits for the device, and adds its time to a live chart and to the Benchmarks panel. Each
- * variant's first two calls count as warming up, and one in ten of its first 200 is profiled instead of timed.
+ * variant's first two calls count as warming up, and up to two in ten of its first 200 are profiled instead of timed.
  *
  * ```ts
  * const loss = await timed("Step time", "compiled", () => trainStep(x, y));
@@ -97,10 +99,11 @@ export async function timed<T>(
   }
 
   let result: T | undefined;
-  if (call % PROFILE_EVERY === WARM_CALLS && call < PROFILE_EVERY * MAX_REPEATS) {
-    result = await profile(`${title}: ${variant}`, step);
-  } else {
-    const run = bindContext(step);
+  const [label, run] = [`${title}: ${variant}`, bindContext(step)];
+  const turn = call < PROFILE_EVERY * MAX_REPEATS ? call % PROFILE_EVERY : undefined;
+  if (turn === WARM_CALLS) result = await profile(label, step);
+  else if (turn === COARSE_TURN && session.device !== "cpu") result = await profiled(label, session.device, run, true);
+  else {
     const milliseconds = await undisturbed(() => timeCall(async () => (result = await run()), session.device));
     watch.firstCall ??= milliseconds;
     if (call > WARM_CALLS) {

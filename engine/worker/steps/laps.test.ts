@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { isSteady, nextLength, timeOf } from "./laps.ts";
+import { isSteady, nextPlan, timeOf } from "./laps.ts";
 
 const laps = (count, milliseconds, isCold = false) =>
   Array.from({ length: count }, (_, index) => ({ steps: 10, milliseconds: milliseconds(index), isCold }));
@@ -30,5 +30,18 @@ it("leaves out cold and short laps, unless there are no others", () => {
   const short = { steps: 1, milliseconds: 9, isCold: false };
   expect(timeOf([...laps(9, () => 500, true), short, short, short, short, ...laps(3, () => 60)], 60).median).toBe(6);
   expect(timeOf([...laps(2, () => 500, true), short], 60).median).toBe(50);
-  expect([nextLength(short, 60), nextLength({ steps: 8, milliseconds: 160 }, 60)]).toEqual([2, 3]);
+});
+
+it("goes on while the loop still gains speed", () => {
+  expect(isSteady([...laps(15, () => 60), ...laps(2, () => 50)], 60)).toBe(false);
+});
+
+it("grows its laps, lets long ones flow at one length, and drains after a cold one", () => {
+  const after = (flows, steps, milliseconds, isCold) => nextPlan({ steps, flows }, { steps, milliseconds, isCold }, 60);
+  expect(after(false, 1, 9)).toEqual({ steps: 2, flows: false });
+  expect(after(false, 1, 900)).toEqual({ steps: 1, flows: false });
+  expect(after(false, 7, 66)).toEqual({ steps: 7, flows: true });
+  expect(after(true, 7, 40)).toEqual({ steps: 7, flows: true });
+  expect(after(true, 7, 20)).toEqual({ steps: 14, flows: false });
+  expect(after(true, 8, 160, true)).toEqual({ steps: 3, flows: false });
 });

@@ -1,4 +1,4 @@
-/** Times the reads and the graph breaks of each line. Only a profile's own worker is patched, so runs pay nothing. */
+/** Times the reads and the graph breaks of each line. Only the workers of a ladder are patched, so runs pay nothing. */
 import { WebGpuRuntime } from "../../backend/runtime/webgpu/runtime.ts";
 import { position } from "../../core/events.ts";
 import { CompiledCall, GraphCache } from "../../host/index.ts";
@@ -6,6 +6,7 @@ import type { Stall } from "../../protocol/index.ts";
 
 export class Stalls {
   private readonly totals = new Map<string, { -readonly [K in keyof Stall]: Stall[K] }>();
+  private steps = 0;
   private open: Omit<Stall, "count">[] = [];
   /** The last read that began. An earlier one that is still under way has not held the script up. */
   private reading: object | undefined;
@@ -20,9 +21,18 @@ export class Stalls {
     this.reading = undefined;
   }
 
-  /** Ends a lap, whose stalls count or not. */
-  close(counts: boolean): void {
-    for (const { kind, site, milliseconds } of counts ? this.open : []) {
+  forgetLap(): void {
+    this.open = [];
+  }
+
+  /** With `isFirst`, the earlier laps no longer count. */
+  endLap(steps: number, isFirst = false): void {
+    if (isFirst) {
+      this.totals.clear();
+      this.steps = 0;
+    }
+    this.steps += steps;
+    for (const { kind, site, milliseconds } of this.open) {
       const total = this.totals.get(`${kind} ${site}`) ?? { kind, site, count: 0, milliseconds: 0 };
       this.totals.set(`${kind} ${site}`, total);
       total.count++;
@@ -31,7 +41,8 @@ export class Stalls {
     this.open = [];
   }
 
-  perStep(steps: number): Stall[] {
+  perStep(): Stall[] {
+    const { steps } = this;
     return [...this.totals.values()].map((total) => ({
       ...total,
       count: total.count / steps,

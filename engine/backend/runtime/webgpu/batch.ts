@@ -81,6 +81,10 @@ export class Batch {
     return (this.encoder = this.device.createCommandEncoder());
   }
 
+  get isInPass(): boolean {
+    return this.pass !== undefined;
+  }
+
   /** A submit in its middle would end the pass, so it starts with room for its uniforms. */
   beginTimedPass(timestampWrites: GPUComputePassTimestampWrites): void {
     if (2 * this.uniformBytes > UNIFORM_BYTES) this.submit();

@@ -65,21 +65,26 @@ export class TimestampProfiler implements Profiler {
     private readonly querySet: GPUQuerySet,
     private readonly batch: Batch,
     private readonly reader: Reader,
+    private readonly isCoarse: boolean,
   ) {}
 
   time(kernel: number, encode: () => void, repeats: number): void {
-    this.addPass(kernel, encode, 0);
-    if (repeats > 1) this.addPass(kernel, encode, repeats);
+    if (!this.isCoarse || !this.batch.isInPass || this.passes.length === 0) this.beginPass(kernel, 0);
+    encode();
+    if (!this.isCoarse) {
+      if (repeats > 1) this.beginPass(kernel, repeats);
+      for (let run = 0; repeats > 1 && run < repeats; run++) encode();
+      this.batch.endPass();
+    }
     this.batch.submitIfFull();
   }
 
-  private addPass(kernel: number, encode: () => void, repeats: number): void {
+  private beginPass(kernel: number, repeats: number): void {
     const { querySet, batch, passes } = this;
     const index = 2 * (passes.length % PASSES_PER_SET);
+    if (index === 0 && passes.length > 0) this.resolve(PASSES_PER_SET);
     batch.beginTimedPass({ querySet, beginningOfPassWriteIndex: index, endOfPassWriteIndex: index + 1 });
-    for (let run = 0; run < Math.max(repeats, 1); run++) encode();
-    batch.endPass();
-    if (passes.push({ kernel, repeats }) % PASSES_PER_SET === 0) this.resolve(PASSES_PER_SET);
+    passes.push({ kernel, repeats });
   }
 
   private resolve(count: number): void {
@@ -90,7 +95,7 @@ export class TimestampProfiler implements Profiler {
 
   async finish(): Promise<KernelTiming[]> {
     const { passes, resolved } = this;
-    if (passes.length % PASSES_PER_SET > 0) this.resolve(passes.length % PASSES_PER_SET);
+    if (passes.length > 0) this.resolve(passes.length % PASSES_PER_SET || PASSES_PER_SET);
     const reads = resolved.map((buffer) =>
       this.reader.stage(buffer, 0, buffer.size, (mapped) => [...new BigInt64Array(mapped)]),
     );

@@ -139,13 +139,13 @@ export class WebGpuRuntime implements Runtime {
     this.pool.trim(0);
   }
 
-  startProfile(): void {
+  startProfile(isCoarse = false): void {
     const opened = this.device.features.has("timestamp-query") && (this.querySet ??= openQuerySet(this.device));
     const profile: Profile = (this.profile = {});
     this.order.add(async () => {
       const set = await opened;
       profile.profiler = set
-        ? new TimestampProfiler(this.device, set, this.batch, this.reader)
+        ? new TimestampProfiler(this.device, set, this.batch, this.reader, isCoarse)
         : new HostClockProfiler(() => this.drain());
     });
   }
