@@ -6,7 +6,7 @@ import { ON_GPU } from "./support/scripts.ts";
 const curveOf = (page: Page, name: string) => page.locator(`[data-series='${name}']`);
 const CURVE = `play.plot("Curve", [0, 1, 2], { squares: [0, 1, 4] });`;
 
-test("one's own export comes back as one's own under any name, and its script can save again", async ({
+test("one's own export comes back as one's own under any name, unless it is damaged, and its script can save again", async ({
   ide,
   page,
 }) => {
@@ -16,6 +16,10 @@ test("one's own export comes back as one's own under any name, and its script ca
   await ide.button(/^Projects/).click();
   const archive = await ide.download(ide.button("Export"));
   await ide.button("New").click();
+  const damaged = Buffer.from(archive);
+  damaged[damaged.lastIndexOf("trained")] ^= 1;
+  await ide.drop("damaged.zip", damaged);
+  await expect(page.getByRole("alert").filter({ hasText: "damaged: data/weights.txt" })).toBeVisible();
   await ide.drop("backup", archive);
   await expect(page.getByRole("list", { name: "Whose results" })).toHaveText(/^You cpu/);
   await expect(await ide.show("Files")).toContainText("weights.txt saved by the script");

@@ -52,10 +52,11 @@ test("the story comes from the Hub, then from the cache, or from dropped files",
   const story = `Once upon a time${" la".repeat(16)}`;
   allowed.urls.push(HUB);
   allowed.errors.push(/Failed to load resource/);
-  let online = false;
+  let hub = "offline";
   await page.route(`${HUB}**`, (route) => {
     const body = files[route.request().url().replace(`${HUB}karpathy/tinyllamas/resolve/main/stories260K/`, "")];
-    return online ? route.fulfill({ body, headers }) : route.abort();
+    if (hub === "offline") return route.abort();
+    return route.fulfill(hub === "busy" ? { status: 429, headers } : { body, headers });
   });
   const run = async (expected: string): Promise<void> => {
     await ide.open(STORIES);
@@ -70,7 +71,7 @@ test("the story comes from the Hub, then from the cache, or from dropped files",
   await ide.show("Console");
   await ide.start();
   await expect(ide.console).toContainText(story);
-  for (online of [true, false]) await run(story);
+  for (hub of ["online", "busy", "offline"]) await run(story);
 });
 
 test("from_pretrained reads what the project saved, and names a model that the Hub refuses", async ({

@@ -7,6 +7,7 @@ import { chromeTrace } from "../panels/profile/trace.ts";
 import { chooseDevice, recordCeilings } from "../store/devices.ts";
 import { buildCatalog, usageOf, workOf } from "./catalog.ts";
 import { lineMarks } from "./line-marks.ts";
+import { raiseCeilings } from "./roofline.ts";
 
 vi.mock("virtual:brazier/engine", () => ({ engineVersion: "test" }));
 vi.mock("../store/storage.ts", () => ({ readStored: () => undefined, writeStored: () => undefined }));
@@ -72,6 +73,15 @@ it.each([
   expect(
     chooseDevice([{ ...gpu, name: "cpu" }, gpu], { version: 1, settings: { device: "auto", size: "auto" } }).size,
   ).toBe(size);
+});
+
+it("raises a compute ceiling that the run's own float32 product passes", () => {
+  const x = torch.ones([100, 100]);
+  const programs = programsOf(() => x.matmul(x));
+  const measured = { flopsPerSecond: 1e8, bytesPerSecond: 1e9 };
+  const taking = (duration) => [{ timings: [{ kernel: programs[0].kernels[0].id, start: 0, duration }] }];
+  expect(raiseCeilings(measured, programs, taking(2))).toEqual({ flopsPerSecond: 1e9, bytesPerSecond: 1e9 });
+  expect(raiseCeilings(measured, programs, taking(19))).toBe(measured);
 });
 
 it("runs on the CPU beside a GPU that will not open, and says why there is no GPU", async () => {

@@ -1,5 +1,5 @@
-import type { Ceilings, KernelArtifact } from "../../engine/protocol/index.ts";
-import { type Usage, workOf } from "./catalog.ts";
+import type { Ceilings, KernelArtifact, Profile, ProgramArtifact } from "../../engine/protocol/index.ts";
+import { type Usage, usageOf, workOf } from "./catalog.ts";
 
 export interface Attainment {
   /** Of the ceiling that the kernel comes closest to. */
@@ -17,13 +17,27 @@ export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Cei
   return memory >= compute ? { share: memory, bound: "memory" } : { share: compute, bound: "compute" };
 }
 
-/** Half precision passes the float32 ceiling by right, so only float32 products count. */
-export function beatsCeiling(
-  kernel: KernelArtifact,
-  usage: Usage | undefined,
+/** A shorter time is too near the clock's step, and a smaller lead is within the noise. */
+const BEATS = { milliseconds: 0.5, share: 1.25 };
+
+/**
+ * Ceilings that were measured at a busy moment are too low, as a run's own products then show. The compute ceiling
+ * rises to the best of those. Half precision passes it by right, so only float32 counts.
+ */
+export function raiseCeilings(
   ceilings: Ceilings | undefined,
-): boolean {
-  const isPlain = kernel.kind === "matmul" && kernel.interface?.tensors.every(({ dtype }) => dtype === "float32");
-  const reached = attainment(kernel, usage, ceilings);
-  return Boolean(isPlain && reached?.bound === "compute" && reached.share > 1.25 && usage && usage.milliseconds >= 1);
+  programs: readonly ProgramArtifact[],
+  profiles: readonly Profile[],
+): Ceilings | undefined {
+  if (!ceilings) return undefined;
+  const usages = profiles.map(usageOf);
+  let best = 0;
+  for (const kernel of programs.flatMap(({ kernels }) => kernels)) {
+    if (kernel.kind !== "matmul" || !kernel.interface?.tensors.every(({ dtype }) => dtype === "float32")) continue;
+    for (const usage of usages.map((each) => each.get(kernel.id))) {
+      if (!usage || usage.milliseconds < BEATS.milliseconds) continue;
+      best = Math.max(best, (1000 * workOf(kernel, usage).flops * usage.calls) / usage.milliseconds);
+    }
+  }
+  return best > BEATS.share * ceilings.flopsPerSecond ? { ...ceilings, flopsPerSecond: best } : ceilings;
 }

@@ -9,7 +9,7 @@ import { usePreferences, useView } from "../store/view.ts";
 import { mapLines } from "./line-map.ts";
 import { choiceRemarks, type Locate, measurementMarks, remarkDecorations, remarksOf, setMarkers } from "./marks.ts";
 import { modelOf, startChecking } from "./models.ts";
-import { highlight, monaco } from "./monaco.ts";
+import { EDITOR_OPTIONS, highlight, monaco } from "./monaco.ts";
 import {
   type Editor,
   HOST_CLASS,
@@ -22,11 +22,24 @@ import {
 
 const OPTIONS = {
   ariaLabel: "Script",
-  wrappingIndent: "indent",
-  wordWrapBreakAfterCharacters: " \t/",
-  wordWrapBreakBeforeCharacters: "",
-  lineDecorationsWidth: 14,
+  lineDecorationsWidth: 12,
 } as const;
+
+/** The letters shrink a little before lines as long as the examples' wrap. `advance` is the font's, in ems. */
+const FIT = { columns: 76, advance: 0.6, leastSize: 11, gutterLetters: 4, margins: 24 };
+
+function useFittingFont(editor: Editor | null): void {
+  useEffect(() => {
+    const fit = (): void => {
+      const room = (editor?.getLayoutInfo().width ?? 0) - FIT.margins;
+      const fitting = Math.floor((2 * room) / (FIT.advance * (FIT.columns + FIT.gutterLetters))) / 2;
+      editor?.updateOptions({ fontSize: Math.min(EDITOR_OPTIONS.fontSize, Math.max(FIT.leastSize, fitting)) });
+    };
+    fit();
+    const listener = editor?.onDidLayoutChange(fit);
+    return () => listener?.dispose();
+  }, [editor]);
+}
 
 /** Shows the active file, and keeps each file's cursor and scroll position. */
 function useActiveModel(editor: Editor | null, project: string, file: string): void {
@@ -93,9 +106,7 @@ export function SourceEditor(): ReactNode {
   useDefinitions(editor);
   // The language may change while the editor keeps the focus.
   useEffect(() => void (editor?.hasTextFocus() && startChecking()), [editor, project]);
-  // On a phone nearly every line would wrap, and code reads better scrolled.
-  const narrow = useView((state) => state.narrow);
-  useEffect(() => editor?.updateOptions({ wordWrap: narrow ? "off" : "on" }), [editor, narrow]);
+  useFittingFont(editor);
 
   const lines = useMemo(() => mapLines(ranText ?? text, text), [ranText, text]);
   const locate = useCallback<Locate>(

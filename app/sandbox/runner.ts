@@ -8,8 +8,7 @@ import {
   type Report,
   type RunJob,
 } from "../../engine/protocol/index.ts";
-import { latestUsage } from "../analysis/catalog.ts";
-import { beatsCeiling } from "../analysis/roofline.ts";
+import { raiseCeilings } from "../analysis/roofline.ts";
 import { PYTHON_CAN_WAIT } from "../python/load.ts";
 import { numberLines } from "../python/script.ts";
 import { type DataFile, entryOf, LANGUAGES, languageOf, type ProjectDocument } from "../share/document.ts";
@@ -172,8 +171,8 @@ export function measureCeilings(device: DeviceReport): Promise<boolean> {
 
 /** Whether the ceilings were measured at a busy moment, as the run's own kernels show. */
 function hasLowCeilings({ device, programs, profiles }: Run): boolean {
-  const [usage, ceilings] = [latestUsage(profiles), device ? ceilingsOf(device) : undefined];
-  return programs.some(({ kernels }) => kernels.some((kernel) => beatsCeiling(kernel, usage.get(kernel.id), ceilings)));
+  const ceilings = device ? ceilingsOf(device) : undefined;
+  return raiseCeilings(ceilings, programs, profiles) !== ceilings;
 }
 
 export function stop(): void {

@@ -29,13 +29,13 @@ export const JOBS = {
   inspect: {
     title: "Inspect",
     columns: [[["editor"], OUTPUT], [["graph", "profile"]], [["kernels", "compare", "race"]]],
-    shares: { editor: { width: 0.4 }, graph: { width: 0.28 }, console: { height: 0.18 } },
+    shares: { editor: { width: 0.433 }, graph: { width: 0.272 }, console: { height: 0.18 } },
     leads: ["graph"],
   },
   benchmark: {
     title: "Benchmark",
     columns: [[["editor"], OUTPUT], [["speedup", "benchmarks"]]],
-    shares: { editor: { width: 0.42 }, console: { height: 0.18 } },
+    shares: { editor: { width: 0.433 }, console: { height: 0.18 } },
     leads: ["speedup", "benchmarks"],
   },
 } as const satisfies Record<string, Job>;

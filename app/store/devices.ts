@@ -1,9 +1,12 @@
 import { engineVersion } from "virtual:brazier/engine";
 import { create } from "zustand";
 import type { Ceilings, DeviceReport, Size } from "../../engine/protocol/index.ts";
+import { memoizeLast } from "../analysis/memoize.ts";
+import { raiseCeilings } from "../analysis/roofline.ts";
 import { PYTHON_CAN_WAIT } from "../python/load.ts";
 import { ceilings as ceilingsSchema } from "../sandbox/messages.ts";
 import { languageOf, type ProjectDocument } from "../share/document.ts";
+import { useRun } from "./run.ts";
 import { readStored, writeStored } from "./storage.ts";
 
 interface DeviceState {
@@ -84,6 +87,11 @@ export function recallCeilings(device: DeviceReport): boolean {
 
 export const ceilingsOf = (device: DeviceReport): Ceilings | undefined => useDevices.getState().ceilings[keyOf(device)];
 
-export function useCeilings(device: DeviceReport | null): Ceilings | undefined {
-  return useDevices((state) => (device ? state.ceilings[keyOf(device)] : undefined));
+const cachedRaise = memoizeLast(raiseCeilings);
+
+/** Those of the run's device. */
+export function useCeilings(): Ceilings | undefined {
+  const device = useRun((run) => run.device);
+  const measured = useDevices((state) => (device ? state.ceilings[keyOf(device)] : undefined));
+  return useRun(({ programs, profiles }) => cachedRaise(measured, programs, profiles));
 }

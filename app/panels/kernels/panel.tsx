@@ -19,7 +19,7 @@ function useRows(everything: boolean): KernelRow[] {
   const profile = useProfile();
   const focus = useFocus();
   const profiles = useRun((run) => run.profiles);
-  const ceilings = useCeilings(useRun((run) => run.device));
+  const ceilings = useCeilings();
   const [chosen, latest] = useMemo(() => [usageOf(profile), latestUsage(profiles)], [profile, profiles]);
   return useMemo(() => {
     const covered = [...focus.kernels].some((id) => chosen.has(id));

@@ -23,7 +23,7 @@ const MAX_ZOOM = 1024;
 function Roofline({ profile }: { profile: Profile }): ReactNode {
   const catalog = useCatalog();
   const focus = useFocus();
-  const ceilings = useCeilings(useRun((run) => run.device));
+  const ceilings = useCeilings();
   const points = useMemo(
     () =>
       [...usageOf(profile)].flatMap(([id, usage]) => {
@@ -113,9 +113,7 @@ export default function ProfilePanel(): ReactNode {
           disabled={zoom === 1}
           onClick={() => setZoom(zoom / 2)}
         />
-        <span className="muted spacer bar-note" title={`Timed with ${profile.method}`}>
-          {plural(profile.timings.length, "launch", "launches")} in {formatTime(busy)}, timed with {profile.method}
-        </span>
+        <span className="spacer" />
         <Button
           label="Chrome trace"
           icon={Download}
@@ -124,6 +122,9 @@ export default function ProfilePanel(): ReactNode {
       </div>
       <Scroller label="Profile charts">
         <StepSplit profile={profile} />
+        <p className="muted profile-note">
+          {plural(profile.timings.length, "launch", "launches")} in {formatTime(busy)}, timed with {profile.method}
+        </p>
         <Timeline profile={profile} zoom={zoom} />
         <div className="figures">
           <Roofline profile={profile} />

@@ -8,7 +8,6 @@ const OPTIONS = {
   fontSize: 11.5,
   lineHeight: 17,
   folding: false,
-  wordWrap: "on",
 } as const;
 
 interface Props {
