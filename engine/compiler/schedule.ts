@@ -8,6 +8,7 @@ import type { Lowered } from "./lower.ts";
 import { mergeLoops, type Refusal } from "./merge-loops.ts";
 import { packNumbers } from "./pack-numbers.ts";
 import { shareDispatches } from "./share-dispatches.ts";
+import { splitBefore } from "./split-depth.ts";
 import { accessesOf, type LoopStage, type Stage } from "./stage.ts";
 
 interface Group {
@@ -18,6 +19,8 @@ interface Group {
   /** Why it was not fused with each producer. */
   readonly refusals: Map<Group, Refusal>;
   mergedInto?: Group;
+  /** Split products that run just before it, and whose shares it adds up. */
+  firstHalves?: readonly Stage[];
 }
 
 /** Siblings further apart than this are not fused, since that would keep their results alive for long. */
@@ -39,7 +42,7 @@ function link(from: Group, to: Group): void {
 
 class Scheduler {
   /** Merging leaves holes. */
-  readonly order: (Group | undefined)[];
+  private readonly order: (Group | undefined)[];
   private readonly readers = new Map<number, Set<Group>>();
   readonly outputs: Set<number>;
 
@@ -70,11 +73,33 @@ class Scheduler {
   }
 
   fuse(): void {
-    const groups = this.order.filter((group) => group !== undefined);
+    const { groups } = this;
     for (const group of groups) while (this.fuseWithProducer(survivor(group)));
     for (const group of this.target.kind === "gpu" ? groups : [])
       if (!group.mergedInto && group.stage.kind === "reduction") this.fuseIntoProducts(group, group.stage);
     for (const group of groups) if (!group.mergedInto) this.fuseWithSibling(group);
+    for (const group of this.target.sharesOfDepth ? this.groups : [])
+      if (group.stage.kind === "matmul") this.finishInReduction(group, group.stage);
+  }
+
+  get groups(): Group[] {
+    return this.order.filter((group) => group !== undefined);
+  }
+
+  /** It comes last, so the product's first half need not be a group until the order is settled. */
+  private finishInReduction(group: Group, stage: LoopStage): void {
+    const { buffers } = this.lowered;
+    for (const reader of group.after) {
+      const split = reader.stage.kind === "reduction" && splitBefore(stage, reader.stage, buffers, this.target);
+      if (!split) continue;
+      buffers.push(split.buffer);
+      group.stage = split.epilogue;
+      const { firstHalves } = reader;
+      if (!this.tryMerge(group, reader, split.through))
+        return void (group.firstHalves = [split.product, ...(firstHalves ?? [])]);
+      buffers.pop();
+      group.stage = stage;
+    }
   }
 
   /** A sum joins a product that reads the same tensor. A norm is computed again by each product that reads it. */
@@ -210,6 +235,17 @@ class Scheduler {
   }
 }
 
+function withFirstHalves(group: Group): Group[] {
+  const halves = (group.firstHalves ?? []).map((stage) => ({
+    ...group,
+    stage,
+    before: new Set(group.before),
+    refusals: new Map(),
+  }));
+  for (const half of halves) group.before.add(half);
+  return [...halves, group];
+}
+
 export interface Schedule {
   /** The stages of each dispatch. */
   readonly steps: readonly (readonly Stage[])[];
@@ -219,7 +255,7 @@ export interface Schedule {
 export function schedule(lowered: Lowered, graph: Graph, target: Target, fuse: boolean): Schedule {
   const scheduler = new Scheduler(lowered, graph, target);
   if (fuse) scheduler.fuse();
-  const groups = scheduler.order.filter((group) => group !== undefined);
+  const groups = scheduler.groups.flatMap(withFirstHalves);
   if (fuse && target.kind === "gpu") {
     const stages = groups.map(({ stage }) => stage);
     packNumbers(stages, lowered.buffers, scheduler.outputs).forEach((stage, index) => (groups[index].stage = stage));

@@ -6,7 +6,7 @@ import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgp
 import { generatedRecipe } from "./generated-loops.ts";
 import { attentionRecipe } from "./attention/index.ts";
 import { blockRecipe } from "./block-kernels.ts";
-import { matmulRecipe } from "./matmul/index.ts";
+import { matmulRecipe, sharesOfDepth } from "./matmul/index.ts";
 import { MatmulTuner } from "./matmul/tune.ts";
 import { PROFILES, type Profile } from "./profiles.ts";
 import { scanRecipe } from "./scan.ts";
@@ -53,7 +53,10 @@ export async function createWebGpuBackend(options: WebGpuOptions = {}): Promise<
   const runtime = await WebGpuRuntime.create(options);
   if (!runtime) return null;
   const { capabilities } = runtime;
-  const tuner = new MatmulTuner(runtime, PROFILES[capabilities.family]);
+  const profile = PROFILES[capabilities.family];
+  const tuner = new MatmulTuner(runtime, profile);
+  runtime.target.sharesOfDepth = (kernel, sizes, counts) =>
+    kernel.kind === "matmul" ? sharesOfDepth(kernel, sizes, counts, capabilities, profile) : 1;
   return {
     runtime,
     prepare: (kernel, sizes) =>

@@ -1,6 +1,6 @@
 /** Makes the tensors of a call's result, runs a program into them, and connects them to the autograd graph. */
 import type { SavedSource } from "../../compiler/partition.ts";
-import type { Gradient, Program } from "../../compiler/program.ts";
+import type { Gradient } from "../../compiler/program.ts";
 import { OutputSlot, type Signature } from "../../compiler/signature.ts";
 import { StateError } from "../../core/errors.ts";
 import { checkShapeLimits, MAX_ELEMENTS, MAX_RANK } from "../../core/limits.ts";
@@ -9,13 +9,14 @@ import { TensorSlot } from "../../ops/call.ts";
 import type { Application, BoundCall, ScalarValue } from "../tensor/call.ts";
 import type { Device } from "../tensor/devices.ts";
 import { modes } from "../tensor/modes.ts";
-import type { Storage } from "../tensor/storage.ts";
+import type { Located, Storage } from "../tensor/storage.ts";
 import { type Edge, gradientTypeOf } from "../tensor/tape.ts";
 import { blankTensor, countWrite, setOrigin, store, Tensor } from "../tensor/tensor.ts";
 import { ViewOrigin } from "../tensor/view-origin.ts";
 import type { Invocation } from "./executor.ts";
+import { halfCopyOf } from "./half-copies.ts";
 import { gradientEdge, rebaseHistory, setHistory } from "./history.ts";
-import { ProgramNode } from "./program-node.ts";
+import { ProgramNode, type Runnable } from "./program-node.ts";
 import { SavedTensor } from "./saved-tensor.ts";
 import { copyStorage } from "./snapshot.ts";
 import { executeInStep } from "./step-graph.ts";
@@ -86,19 +87,12 @@ export class UnfinishedCall {
   }
 }
 
-export interface Runnable {
-  readonly program: Program;
-  readonly gradient: Gradient | null;
-  /** For each input and output, whether PyTorch's backward pass would do without it, so that a program may overwrite it. */
-  readonly mayBeWritten?: Readonly<Record<SavedSource["from"], readonly ((() => boolean) | undefined)[]>>;
-}
-
 /** The output in which the forward pass keeps an input that it overwrites, if its backward pass reads that. */
 const savedCopyOf = ({ halves: { saved, forward } }: Gradient, input: number): SavedSource | undefined =>
   saved.find(({ from, index }) => from === "output" && forward.graph.outputs[index] === forward.graph.inputs[input]);
 
 /** Under `create_graph` a backward pass starts over from the inputs, so it needs the overwritten ones as they were. */
-function copyOverwritten(gradient: Gradient, inputs: readonly Tensor[]): Map<number, Storage> {
+function copyOverwritten(gradient: Gradient, inputs: readonly Located[]): Map<number, Storage> {
   const { program, halves } = gradient;
   const lost = halves.sources.filter(
     ({ from, index }) => from === "input" && program.overwritten.has(index) && !savedCopyOf(gradient, index),
@@ -109,14 +103,16 @@ function copyOverwritten(gradient: Gradient, inputs: readonly Tensor[]): Map<num
 /** Runs a program into `outputs`, and connects those that require grad to the graph. `written` get a new version. */
 export function runProgram(
   label: string,
-  { program, gradient, mayBeWritten }: Runnable,
+  { program, gradient, copies, mayBeWritten }: Runnable,
   tensors: { readonly inputs: readonly Tensor[]; readonly outputs: readonly Tensor[] },
   invocation: Invocation,
   written: readonly Tensor[] = [],
 ): void {
-  const { inputs, outputs } = tensors;
-  const next =
-    gradient && inputs.map((input, index): Edge | null => (gradient.wanted[index] ? gradientEdge(input) : null));
+  const { inputs: given, outputs } = tensors;
+  const inputs = copies?.length
+    ? [...given, ...copies.map(({ input, dtype }) => halfCopyOf(given[input], dtype))]
+    : given;
+  const next = gradient?.wanted.map((isWanted, index): Edge | null => (isWanted ? gradientEdge(given[index]) : null));
   const versions = gradient ? inputs.map(({ storage }) => storage.autogradVersion) : [];
   const forward = gradient?.halves.forward ?? program;
   const originals = gradient && program.overwritten.size > 0 ? copyOverwritten(gradient, inputs) : undefined;

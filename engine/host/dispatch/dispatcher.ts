@@ -12,6 +12,7 @@ import { checkAlive, countWrite, realize, release, requiresGrad, type Tensor } f
 import { applicationOf, labelOf, resultOf, runProgram, targetsOf, UnfinishedCall } from "./apply.ts";
 import { bindOperator } from "./bind.ts";
 import { callComplex } from "./complex.ts";
+import { withHalfCopies } from "./half-copies.ts";
 import { checkWritable, setHistory, setRequiresGrad } from "./history.ts";
 import { operatorNamed } from "./operators.ts";
 import { eagerReport } from "./report.ts";
@@ -110,9 +111,10 @@ function execute(application: Application): void {
   const targets = signature.mutates ? targetsOf(application) : NONE;
   targets.forEach(beforeWrite);
   const invocation = { device, scalars, symbols: NONE, report: eagerReport(signature), step: modes().step };
+  const runnable = { program: signature.program, gradient, mayBeWritten: gradient ? writableOf(signature) : undefined };
   runProgram(
     gradient ? labelOf(signature) : "",
-    { program: signature.program, gradient, mayBeWritten: gradient ? writableOf(signature) : undefined },
+    signature.call.settings.autocast ? withHalfCopies(runnable, application.inputs) : runnable,
     application,
     invocation,
     targets,

@@ -133,7 +133,10 @@ export function execute(
   invocation: Invocation,
   targets: readonly (Located | undefined)[] = [],
 ): (Located | null)[] {
-  if (invocation.device.step) for (const input of program.overwritten) inputs[input].storage.postponed?.step.flush();
+  for (const input of program.overwritten) {
+    inputs[input].storage.postponed?.step.flush();
+    inputs[input].storage.dropHalfCopy();
+  }
   const bound = prepare(program, inputs, invocation);
   if (invocation.autotunes) void autotune(bound);
   const { begun } = bound;

@@ -88,7 +88,8 @@ export class PlanRun {
   canGoOn(inputs: readonly Located[], { scalars }: Invocation): boolean {
     const ids = this.bound.plan.inputs;
     const isAsGiven = ({ storage }: Located, input: number): boolean =>
-      !this.storages[ids[input]] || this.buffers[ids[input]] === storage.buffer;
+      !this.storages[ids[input]] ||
+      (this.storages[ids[input]] === storage && this.buffers[ids[input]] === storage.buffer);
     return scalars === this.invocation.scalars && inputs.every(isAsGiven);
   }
 

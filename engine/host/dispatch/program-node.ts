@@ -1,6 +1,7 @@
 import { valuesReachedFrom } from "../../compiler/differentiate.ts";
+import type { HalfCopy } from "../../compiler/half-copies.ts";
 import type { SavedSource } from "../../compiler/partition.ts";
-import type { Gradient } from "../../compiler/program.ts";
+import type { Gradient, Program } from "../../compiler/program.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Located } from "../tensor/storage.ts";
 import { type Edge, type GradientType, GradNode, type GraphCaller } from "../tensor/tape.ts";
@@ -9,6 +10,15 @@ import { execute, type Invocation } from "./executor.ts";
 import { inputsRead, untouchedOutputs } from "./graph-parts.ts";
 import type { SavedTensor } from "./saved-tensor.ts";
 import { executeInStep } from "./step-graph.ts";
+
+export interface Runnable {
+  readonly program: Program;
+  readonly gradient: Gradient | null;
+  /** The program's last inputs, which its caller does not pass. */
+  readonly copies?: readonly HalfCopy[];
+  /** For each input and output, whether PyTorch's backward pass would do without it, so that a program may overwrite it. */
+  readonly mayBeWritten?: Readonly<Record<SavedSource["from"], readonly ((() => boolean) | undefined)[]>>;
+}
 
 /** The backward pass of an eager operator or of a compiled segment. */
 export class ProgramNode extends GradNode {

@@ -1,6 +1,7 @@
 /** Keeps one version of a storage for those that still need it, by a copy just before it is overwritten. */
 import { check } from "../../core/errors.ts";
 import { memoize } from "../../core/cache.ts";
+import type { DType } from "../../core/dtype.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import { flushInterrupted } from "../tensor/call.ts";
 import { modes, withModes } from "../tensor/modes.ts";
@@ -10,17 +11,22 @@ import { aboutToChange } from "../tensor/transaction.ts";
 import { bindOperator } from "./bind.ts";
 import { execute } from "./executor.ts";
 import { operatorNamed } from "./operators.ts";
+import { eagerReport } from "./report.ts";
 import { signatureOf } from "./signatures.ts";
 
 /** Runs an operator beneath every layer, and gives its first output. */
-function runBare(name: string, sources: readonly Located[]): Located | null {
+function runBare(name: string, sources: readonly Located[], named?: Record<string, unknown>): Located | null {
   return withModes({ scope: undefined }, () => {
     const tensors = sources.map(aliasOf);
     const { device } = sources[0].storage;
-    const named = name === "clone" ? { memory_format: "contiguous_format" } : undefined;
     try {
-      const { program } = signatureOf(bindOperator(operatorNamed(name), [tensors, named]), device, []);
-      return execute(program, tensors, { device, scalars: [], symbols: [] })[0];
+      const signature = signatureOf(bindOperator(operatorNamed(name), [tensors, named]), device, []);
+      return execute(signature.program, tensors, {
+        device,
+        scalars: [],
+        symbols: [],
+        report: eagerReport(signature),
+      })[0];
     } finally {
       tensors.forEach(release);
     }
@@ -29,11 +35,16 @@ function runBare(name: string, sources: readonly Located[]): Located | null {
 
 const wholeOf = (storage: Storage): Located => ({ storage, geometry: denseGeometry([storage.count]), offset: 0 });
 
-export const denseCopy = (source: Located): Tensor => aliasOf(runBare("clone", [source]) as Located);
+const cloned = (source: Located): Located =>
+  runBare("clone", [source], { memory_format: "contiguous_format" }) as Located;
+
+export const denseCopy = (source: Located): Tensor => aliasOf(cloned(source));
 
 /** The caller has one reference to the copy. */
-export const copyStorage = (storage: Storage): Storage =>
-  (runBare("clone", [wholeOf(storage)]) as Located).storage.retain();
+export const copyStorage = (storage: Storage): Storage => cloned(wholeOf(storage)).storage.retain();
+
+export const castStorage = (storage: Storage, dtype: DType): Storage =>
+  (runBare("type", [wholeOf(storage)], { dtype }) as Located).storage.retain();
 
 export const copyInto = (target: Located, source: Located): void => void runBare("copy_", [target, source]);
 

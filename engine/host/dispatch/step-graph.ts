@@ -6,14 +6,16 @@ import { joinPrograms, type Part } from "../../compiler/join.ts";
 import type { OutputSpec } from "../../compiler/lower.ts";
 import type { Program } from "../../compiler/program.ts";
 import { memoize } from "../../core/cache.ts";
+import type { DType } from "../../core/dtype.ts";
 import { denseGeometry, type Geometry } from "../../core/geometry.ts";
-import { range } from "../../core/layout.ts";
+import { isDense, memoryOrder, range } from "../../core/layout.ts";
 import { nextTask } from "../../core/tasks.ts";
 import { interrupted, type ScalarValue } from "../tensor/call.ts";
 import { type Device, inBackground } from "../tensor/devices.ts";
 import { frontEnd } from "../tensor/modes.ts";
 import { type Located, type Postponed, Storage } from "../tensor/storage.ts";
-import { type BoundPlan, execute, type Invocation, prepare, writesAlias } from "./executor.ts";
+import { EarlyRun, harmlessSteps, type LastRun, lastRunOf, LEAST_STEPS } from "./early-run.ts";
+import { type BoundPlan, execute, type Invocation, latestPlanOf, prepare, writesAlias } from "./executor.ts";
 import { Report } from "./report.ts";
 
 /** Past this many graphs that begin with one program, a step ends where it leaves the known ones. */
@@ -32,6 +34,14 @@ interface Cell extends Located, Postponed {
 interface Joined {
   readonly program: Program;
   readonly report: Report | undefined;
+  /** The part that each node came from. */
+  readonly partOf: readonly number[];
+  forecast?: Forecast;
+}
+
+/** A step's run, and for each of its first sequences how many steps of its plan need no later one. */
+interface Forecast extends LastRun {
+  readonly ready: ReadonlyMap<Sequence, number>;
 }
 
 /** A sequence of runs. `inputs` has the cell of each of the last run's inputs. */
@@ -45,7 +55,7 @@ interface Sequence {
   readonly graphs: Map<string, Joined>;
 }
 
-const beginnings = new WeakMap<Program, { readonly sequences: Sequence[]; graphs: number }>();
+const beginnings = new WeakMap<Program, { readonly sequences: Sequence[]; graphs: number; forecast?: Forecast }>();
 const beginningOf = (program: Program): NonNullable<ReturnType<typeof beginnings.get>> =>
   memoize(beginnings, program, () => ({ sequences: [], graphs: 0 }));
 
@@ -70,12 +80,22 @@ const cellOf = ({ postponed }: Storage): Cell | undefined => postponed as Cell |
 const liesAs = (cell: Cell, { geometry, offset }: Located): boolean =>
   cell.geometry === geometry && cell.offset === offset;
 
+const writeTo = (input: number): OutputSpec => ({ kind: "write", input });
+
+/** A copy lies as the whole of its storage does. */
+const needsHalfCopy = ({ storage, geometry, spec }: Cell): boolean =>
+  storage.half?.wanted !== undefined &&
+  !spec &&
+  geometry.numel === storage.count &&
+  isDense(geometry, memoryOrder(geometry));
+
 class StepGraph {
   hasBackward = false;
   private readonly cells: Cell[] = [];
   private readonly parts: Omit<Part, "firstCall">[] = [];
   private readonly scalars: ScalarValue[] = [];
   private sequence: Sequence | undefined;
+  private early: EarlyRun | undefined;
 
   constructor(
     readonly first: Program,
@@ -129,6 +149,7 @@ class StepGraph {
     for (const scalar of scalars) this.scalars.push(scalar);
     this.hasBackward ||= program.options.phase === "backward";
     this.follow(program, report, ids);
+    this.runAhead();
     return cells.map((cell, index) => (program.outputs[index].kind === "write" ? null : cell));
   }
 
@@ -138,19 +159,67 @@ class StepGraph {
     device.step = undefined;
     const externals = this.cells.filter(({ spec }) => !spec);
     const results = this.cells.filter(({ isWritten, storage }) => isWritten && storage.references > 0);
+    const rounded = results.filter(needsHalfCopy);
+    const copies = rounded.map(({ storage, geometry }) => ({
+      storage: new Storage(device, storage.half?.wanted as DType),
+      geometry,
+      offset: 0,
+    }));
     for (const { storage } of this.cells) storage.postponed = undefined;
     try {
       const sequence = this.sequence as Sequence;
       const known = sequence.graphs.size;
-      const key = results.map(({ id }) => id).join();
-      const { program, report } = memoize(sequence.graphs, key, () => this.join(externals, results));
+      const key = `${results.map(({ id }) => id)} ${rounded.map(({ id, storage }) => `${id}${storage.half?.wanted}`)}`;
+      const joined = memoize(sequence.graphs, key, () => this.join(externals, results, rounded));
+      const { program, report } = joined;
       const invocation = { device, scalars: this.scalars, symbols: [], report, keepsTemporaries, autotunes };
       if (report && sequence.graphs.size > known)
         memoize(plans, report, () => new Map()).set(program, prepare(program, externals, invocation));
-      execute(program, externals, { ...invocation, isAllOrNothing: true }, results);
+      this.early?.offer();
+      execute(program, externals, { ...invocation, isAllOrNothing: true }, [...results, ...copies]);
+      rounded.forEach(({ storage }, index) => (storage.half = { copy: copies[index].storage.retain() }));
+      if (joined.forecast?.bound !== latestPlanOf(program))
+        joined.forecast = this.forecast(joined, lastRunOf(program, externals, invocation));
+      beginningOf(this.first).forecast = joined.forecast;
     } finally {
+      this.early?.drop();
       for (const { storage } of externals) storage.release();
     }
+  }
+
+  /** The device would idle while the rest of the step is recorded, so it starts on the last step's plan. */
+  private runAhead(): void {
+    const { forecast } = beginningOf(this.first);
+    const end = forecast?.ready.get(this.sequence as Sequence);
+    if (!forecast || !end) return;
+    try {
+      const early = (this.early ??= new EarlyRun(forecast, this.scalars));
+      const externals = this.cells.filter(({ spec }) => !spec);
+      if (externals.every((cell, input) => !cell.isWritten && early.take(input, cell))) return early.advance(end);
+    } catch {
+      // The ordinary run meets the same error, where the program expects it.
+    }
+    this.early?.drop();
+    this.early = undefined;
+  }
+
+  private get sequences(): Sequence[] {
+    const sequences: Sequence[] = [];
+    for (let run = this.sequence; run; run = run.previous) sequences.unshift(run);
+    return sequences;
+  }
+
+  private forecast({ partOf }: Joined, last: LastRun | undefined): Forecast | undefined {
+    if (!last) return undefined;
+    const steps = harmlessSteps(last.bound.plan);
+    const ready = new Map<Sequence, number>();
+    let done = 0;
+    for (const [part, sequence] of this.sequences.slice(0, -1).entries()) {
+      let end = done;
+      while (steps[end]?.nodes.every((node) => partOf[node] <= part)) end++;
+      if (end >= done + LEAST_STEPS) ready.set(sequence, (done = end));
+    }
+    return { ...last, ready };
   }
 
   private addCell({ storage, geometry, offset }: Located, spec?: OutputSpec): Cell {
@@ -181,21 +250,24 @@ class StepGraph {
       known.push((this.sequence = { previous, program, report, inputs, next: [], graphs: new Map() }));
   }
 
-  private join(externals: readonly Cell[], results: readonly Cell[]): Joined {
+  private join(externals: readonly Cell[], results: readonly Cell[], rounded: readonly Cell[]): Joined {
     beginningOf(this.first).graphs++;
-    const reports: (Report | undefined)[] = [];
-    for (let run = this.sequence; run; run = run.previous) reports.unshift(run.report);
+    const reports = this.sequences.map(({ report }) => report);
     const report =
       this.first.options.mode === "compiled" ? reports[0] : reports[0] && new Report("GradScaler.step", []);
-    const program = joinPrograms({
+    const joined = joinPrograms({
       parts: this.parts.map((part, index) => ({ ...part, firstCall: report?.include(reports[index]) ?? -1 })),
       externals: externals.map(({ id, storage, geometry }) => ({ id, dtype: storage.dtype, sizes: geometry.sizes })),
-      results: results.map((cell) => ({
-        id: cell.id,
-        spec: cell.spec ?? { kind: "write", input: externals.indexOf(cell) },
-      })),
+      results: [
+        ...results.map((cell) => ({ id: cell.id, spec: cell.spec ?? writeTo(externals.indexOf(cell)) })),
+        ...rounded.map(({ id, storage, geometry }) => ({
+          id,
+          spec: { kind: "fresh" as const, order: memoryOrder(geometry) },
+          dtype: storage.half?.wanted,
+        })),
+      ],
     });
-    return { program, report };
+    return { ...joined, report };
   }
 }
 

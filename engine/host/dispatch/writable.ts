@@ -3,7 +3,7 @@ import { memoize } from "../../core/cache.ts";
 import { leavesOf } from "../../core/tree.ts";
 import { TensorSlot } from "../../ops/call.ts";
 import { WRITABLE } from "../../ops/writable.ts";
-import type { Runnable } from "./apply.ts";
+import type { Runnable } from "./program-node.ts";
 
 const ALWAYS = (): boolean => true;
 const known = new WeakMap<Signature, NonNullable<Runnable["mayBeWritten"]>>();

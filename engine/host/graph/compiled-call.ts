@@ -170,7 +170,7 @@ export class CompiledCall implements Capture, Provider {
         for (const storage of segment.overwritten) Snapshot.beforeWrite(storage);
       }
       if (results.length > 0) {
-        headStart?.offer();
+        headStart?.run?.offer();
         const run = withModes({ capture: undefined, step: undefined }, () =>
           cache.run(segment, results, this.segments, step),
         );

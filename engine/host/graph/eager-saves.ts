@@ -1,6 +1,6 @@
 import type { Gradient } from "../../compiler/program.ts";
 import { memoize } from "../../core/cache.ts";
-import type { Runnable } from "../dispatch/apply.ts";
+import type { Runnable } from "../dispatch/program-node.ts";
 import { writableOf } from "../dispatch/writable.ts";
 import type { Storage } from "../tensor/storage.ts";
 import type { Segment } from "./segment.ts";

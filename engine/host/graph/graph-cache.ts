@@ -1,6 +1,7 @@
 /** The graphs of one compiled function, and the account of why each was compiled. */
 import type { NoticeArtifact, Origin } from "../../core/artifacts.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
+import type { DType } from "../../core/dtype.ts";
 import { OutOfMemoryError } from "../../core/errors.ts";
 import { currentOrigin, emit, siteOnStack } from "../../core/events.ts";
 import { runProgram } from "../dispatch/apply.ts";
@@ -47,13 +48,19 @@ export interface CompiledGraph {
 }
 
 /** The same layouts over storages that hold nothing, which can be kept without keeping memory. */
-function outline(inputs: readonly Located[]): Located[] {
+function outline(inputs: readonly Located[], { copies }: Variant): Located[] {
   const storages = new Map<Storage, Storage>();
-  return inputs.map(({ storage, geometry, offset }) => ({
+  const own = inputs.map(({ storage, geometry, offset }) => ({
     storage: memoize(storages, storage, () => new Storage(storage.device, storage.dtype)),
     geometry,
     offset,
   }));
+  const halves = new Map<Storage, Storage>();
+  const copyOf = ({ storage, ...layout }: Located, dtype: DType): Located => ({
+    ...layout,
+    storage: memoize(halves, storage, () => new Storage(storage.device, dtype)),
+  });
+  return [...own, ...copies.map(({ input, dtype }) => copyOf(own[input], dtype))];
 }
 
 export class GraphCache {
@@ -161,7 +168,7 @@ export class GraphCache {
         variant,
         variant.sources.map((position) => integers[position]),
       );
-      const inputs = outline(segment.inputs);
+      const inputs = outline(segment.inputs, variant);
       prepare(variant.gradient?.halves.forward ?? variant.program, inputs, invocation);
       this.graphs.push({ variant, halves: prepareHalves.bind(null, variant, inputs, invocation) });
       this.account(segment, ordinal, variants.at(-1));

@@ -1,52 +1,46 @@
 /**
  * A GPU would idle while a body is recorded. So while the calls repeat those of the last graph, each part of its plan
- * starts as soon as its calls have been made. Only steps that write new buffers do, and a call that differs drops them.
+ * starts as soon as its calls have been made. A call that differs drops them.
  */
-import type { Program } from "../../compiler/program.ts";
+import type { HalfCopy } from "../../compiler/half-copies.ts";
 import type { Signature } from "../../compiler/signature.ts";
 import { memoize } from "../../core/cache.ts";
+import { EarlyRun, harmlessSteps, type LastRun, lastRunOf, LEAST_STEPS } from "../dispatch/early-run.ts";
 import { type BoundPlan, type Invocation, latestPlanOf } from "../dispatch/executor.ts";
-import { PlanRun } from "../dispatch/plan-run.ts";
-import type { Storage } from "../tensor/storage.ts";
+import { halfCopyOf } from "../dispatch/half-copies.ts";
 import type { Segment } from "./segment.ts";
 import type { Variant } from "./variant.ts";
 
-/** Each part has at least this many steps, and as many as all before it. */
-const LEAST_STEPS = 8;
-
-/** A plan's first `steps` can run after this many calls. */
+/** A plan's first `steps` can run after this many calls. Each part has as many steps as all before it. */
 interface Part {
   readonly calls: number;
   readonly steps: number;
 }
 
-/** What a segment did, as far as another must repeat it. It holds no tensor. */
-export interface Forecast {
-  readonly program: Program;
-  readonly bound: BoundPlan;
-  readonly invocation: Invocation;
+/** What a segment did, as far as another must repeat it. */
+export interface Forecast extends LastRun {
   readonly calls: readonly { readonly signature: Signature; readonly step: string }[];
-  readonly offsets: readonly number[];
+  readonly copies: readonly HalfCopy[];
   readonly parts: readonly Part[];
 }
 
-function partsOf({ lowered }: Program, { plan }: BoundPlan, { calls, externals }: Segment): Part[] {
-  const inputOf = new Map(externals.map(({ id }, input) => [id, input]));
+function partsOf({ program, bound: { plan } }: LastRun, { calls, externals }: Segment, { copies }: Variant): Part[] {
+  const buffersOf = new Map(externals.map(({ id }, input) => [id, [plan.inputs[input]]]));
+  copies.forEach(({ input }, copy) => buffersOf.get(externals[input].id)?.push(plan.inputs[externals.length + copy]));
   /** How many calls have been made when each input's buffer is first known. */
   const known = new Map<number, number>();
   calls.forEach(({ inputs }, call) => {
-    for (const buffer of inputs.flatMap((id) => plan.inputs[inputOf.get(id) ?? -1] ?? []))
+    for (const buffer of inputs.flatMap((id) => buffersOf.get(id) ?? []))
       if (!known.has(buffer)) known.set(buffer, call + 1);
   });
   const parts: Part[] = [];
   let needed = 0;
-  for (const [index, { buffers, kernel, scalars, nodes }] of plan.steps.entries()) {
-    if (buffers.some((buffer, at) => known.has(buffer) && kernel.buffers[at].access !== "read")) break;
+  for (const [index, { buffers, scalars, nodes }] of harmlessSteps(plan).entries()) {
     needed = Math.max(
       needed,
       ...buffers.map((buffer) => known.get(buffer) ?? 0),
       ...scalars.map((source) => ("slot" in source ? calls.findLastIndex((c) => c.firstSlot <= source.slot) + 1 : 0)),
-      ...nodes.flatMap((node) => lowered.nodes[node].origins.map((call) => call + 1)),
+      ...nodes.flatMap((node) => program.lowered.nodes[node].origins.map((call) => call + 1)),
     );
     if (needed >= calls.length) break;
     if (index + 1 >= Math.max(LEAST_STEPS, 2 * (parts.at(-1)?.steps ?? 0)))
@@ -55,30 +49,28 @@ function partsOf({ lowered }: Program, { plan }: BoundPlan, { calls, externals }
   return parts;
 }
 
-const forecasts = new WeakMap<BoundPlan, Forecast>();
+const forecasts = new WeakMap<BoundPlan, Forecast | undefined>();
 
 /** For a segment that has just run as a plan. */
 export function forecastOf(segment: Segment, variant: Variant, invocation: Invocation): Forecast | undefined {
   const program = variant.gradient?.halves.forward ?? variant.program;
   const bound = latestPlanOf(program);
-  const isGpu = segment.device.backend.runtime.target.kind === "gpu";
-  // Temporaries that are kept would be shared with any other run of the plan.
-  if (!bound || !isGpu || invocation.keepsTemporaries || program.options.scope) return undefined;
-  return memoize(forecasts, bound, () => {
-    const offsets = segment.inputs.map(({ offset }) => offset);
-    return { program, bound, invocation, calls: segment.calls, offsets, parts: partsOf(program, bound, segment) };
-  });
+  const forecast = (): Forecast | undefined => {
+    const [{ inputs, calls }, { copies }] = [segment, variant];
+    const last = lastRunOf(program, [...inputs, ...copies.map(({ input }) => inputs[input])], invocation);
+    return last && { ...last, calls, copies, parts: partsOf(last, segment, variant) };
+  };
+  return bound && memoize(forecasts, bound, forecast);
 }
 
 export class HeadStart {
   /** The number of calls at which `advance` has work to do. */
   due: number;
-  private run: PlanRun | undefined;
+  run: EarlyRun | undefined;
   private part = 0;
   private checkedCalls = 0;
-  /** The storage of each input buffer so far. */
-  private readonly storages: Storage[] = [];
   private checkedInputs = 0;
+  private checkedCopies = 0;
 
   constructor(
     private readonly forecast: Forecast,
@@ -88,13 +80,14 @@ export class HeadStart {
   }
 
   advance(): void {
-    const { program, bound, invocation, parts } = this.forecast;
-    const { segment } = this;
+    const { forecast, segment } = this;
+    const { parts } = forecast;
     this.due = Infinity;
     try {
-      const run = (this.run ??= new PlanRun(program, bound, { ...invocation, scalars: segment.scalars }));
+      const run = (this.run ??= new EarlyRun(forecast, segment.scalars));
       if (!this.repeatsCalls() || !this.takeInputs(run)) return this.drop();
-      while (parts[this.part]?.calls <= segment.calls.length) run.advance(parts[this.part++].steps);
+      while (parts[this.part]?.calls <= segment.calls.length) this.part++;
+      run.advance(parts[this.part - 1].steps);
       this.due = parts[this.part]?.calls ?? Infinity;
     } catch {
       // The ordinary run meets the same error, where the program expects it.
@@ -102,15 +95,8 @@ export class HeadStart {
     }
   }
 
-  /** Lets the plan's next run go on from here, if that has the same inputs. */
-  offer(): void {
-    if (this.run) this.forecast.bound.begun = this.run;
-  }
-
   drop(): void {
-    const { bound } = this.forecast;
-    if (bound.begun === this.run) bound.begun = undefined;
-    this.run?.abandon();
+    this.run?.drop();
     this.run = undefined;
   }
 
@@ -124,14 +110,15 @@ export class HeadStart {
     return true;
   }
 
-  private takeInputs(run: PlanRun): boolean {
+  private takeInputs(run: EarlyRun): boolean {
     const { externals, tensors } = this.segment;
-    const { offsets, bound } = this.forecast;
-    for (; this.checkedInputs < externals.length; this.checkedInputs++) {
-      const input = this.checkedInputs;
-      const { storage, offset } = tensors[externals[input].id];
-      if (offset !== offsets[input] || (this.storages[bound.plan.inputs[input]] ??= storage) !== storage) return false;
-      run.provide(input, storage);
+    const { copies, layouts } = this.forecast;
+    for (; this.checkedInputs < externals.length; this.checkedInputs++)
+      if (!run.take(this.checkedInputs, tensors[externals[this.checkedInputs].id])) return false;
+    for (; copies[this.checkedCopies]?.input < externals.length; this.checkedCopies++) {
+      const { input, dtype } = copies[this.checkedCopies];
+      const copy = halfCopyOf(tensors[externals[input].id], dtype);
+      if (!run.take(layouts.length - copies.length + this.checkedCopies, copy)) return false;
     }
     return true;
   }

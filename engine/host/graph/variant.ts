@@ -1,5 +1,6 @@
 /** Compiles a segment into a program that later segments with the same calls can reuse. */
 import { functionalize } from "../../compiler/functionalize.ts";
+import { type HalfCopy, readHalfCopies } from "../../compiler/half-copies.ts";
 import type { OutputSpec } from "../../compiler/lower.ts";
 import { runPasses, type GraphStage } from "../../compiler/passes.ts";
 import { Program } from "../../compiler/program.ts";
@@ -7,7 +8,8 @@ import type { CallArtifact, GraphArtifact, NodeArtifact } from "../../core/artif
 import { range } from "../../core/layout.ts";
 import { printAttributes, printType } from "../../ir/graph.ts";
 import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
-import type { Runnable } from "../dispatch/apply.ts";
+import type { Runnable } from "../dispatch/program-node.ts";
+import { isTrained } from "../dispatch/half-copies.ts";
 import { describeCall, Report } from "../dispatch/report.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { unsavedEagerly } from "./eager-saves.ts";
@@ -16,6 +18,7 @@ import { type Symbolization, symbolize } from "./symbols.ts";
 import { skeletonOf } from "./trie.ts";
 
 export interface Variant extends Symbolization, Runnable {
+  readonly copies: readonly HalfCopy[];
   readonly report: Report;
 }
 
@@ -113,7 +116,11 @@ export function compileVariant(
   const isFree = fuse && calls.every(({ signature }) => !signature.call.settings.attention);
   const earlier: GraphStage[] = [{ stage: "functionalized", phase: "forward", graph: functional }];
   if (isFree) earlier.push(...runPasses("patterns", functional, "forward", { mode: "compiled" }));
-  const { graph } = earlier[earlier.length - 1];
+  // With symbolic sizes there is no joined step that would write the copies.
+  const readsCopies = fuse && !symbols.scope && calls.some(({ gradient }) => gradient);
+  const isWeight = segment.inputs.map((x) => readsCopies && isTrained(x) && !segment.overwritten.has(x.storage));
+  const { graph, copies } = readHalfCopies(earlier[earlier.length - 1].graph, isWeight);
+  if (copies.length > 0) earlier.push({ stage: "half copies read", phase: "forward", graph });
 
   const specs = new Map<number, OutputSpec>(externals.map(({ id }, input) => [id, { kind: "write", input }]));
   for (const { signature, outputs } of calls) {
@@ -129,7 +136,7 @@ export function compileVariant(
     fuse,
     earlier,
   });
-  const gradient = program.gradient(segment.externals.map((external) => external.requiresGrad));
+  const gradient = program.gradient(graph.inputs.map((_, input) => segment.externals[input]?.requiresGrad ?? false));
   // Every pass that can record a guard runs now, before the variant is matched against other sizes.
   void (gradient?.halves.forward ?? program).history;
 
@@ -140,6 +147,7 @@ export function compileVariant(
     ...symbols,
     program,
     gradient,
+    copies,
     mayBeWritten: gradient ? unsavedEagerly(segment, results) : undefined,
     report: new Report(name, artifacts, { graph: captured, milliseconds: performance.now() - start }),
   };

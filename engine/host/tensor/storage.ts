@@ -32,6 +32,8 @@ export class Storage {
   provider: Provider | undefined = undefined;
   /** Why nothing may write to it. */
   declare readOnly?: string;
+  /** Present where an optimizer trains it: its elements in half precision, and the dtype that autocast last asked for. */
+  declare half?: { copy?: Storage; wanted?: DType };
   postponed: Postponed | undefined = undefined;
   /** Scratch for the executor, which numbers or counts the storages of a call. */
   stamp = 0;
@@ -72,6 +74,7 @@ export class Storage {
   /** Moves another storage's buffer here. */
   takeOver(other: Storage): void {
     other.postponed?.step.flush();
+    this.dropHalfCopy();
     [this.allocation, this.count] = [other.allocation, other.count];
     this.allocation?.moveTo(this);
     other.allocation = undefined;
@@ -80,9 +83,18 @@ export class Storage {
   /** Frees the buffer, which `provider` must bring back when it is needed. */
   evict(provider: Provider | undefined): void {
     if (this.references > 0) this.postponed?.step.flush();
+    this.dropHalfCopy();
     this.allocation?.free();
     this.allocation = undefined;
     this.provider = provider;
+  }
+
+  /** Call it wherever the elements change. */
+  dropHalfCopy(): void {
+    const { half } = this;
+    if (!half?.copy) return;
+    half.copy.release();
+    half.copy = undefined;
   }
 
   retain(): this {

@@ -18,6 +18,22 @@ async function dispatchesIfEqual(body, shapes) {
   return countDispatches(device, () => compiled(...moved));
 }
 
+describe("on a GPU, the shares of a split product are added up by", () => {
+  it("the layer norm after it", async () => {
+    const block = (x, weight, bias, rest) => [F.layer_norm(F.linear(x, weight, bias).add(rest), [24])];
+    expect(await dispatchesIfEqual(block, [[16, 4096], [24, 4096], [24], [16, 24]])).toBe(2);
+  });
+
+  it("the batch norm after a convolution, in training", async () => {
+    const block = (x, weight, gain) => {
+      const convolved = F.conv2d(x, weight.div(64), { padding: 1 });
+      return [F.batch_norm(convolved, null, null, gain, null, true).relu(), convolved];
+    };
+    // The third scales the filters.
+    expect(await dispatchesIfEqual(block, [[2, 512, 4, 4], [16, 512, 3, 3], [16]])).toBeLessThanOrEqual(3);
+  });
+});
+
 describe("on a GPU, a product takes in", () => {
   it.each([1, 24])("its siblings of other widths, with %i rows", async (rows) => {
     const project = (x, ...weights) => weights.map((weight) => F.linear(x, weight));

@@ -60,3 +60,43 @@ describe("a compiled function that repeats its calls on a GPU", async () => {
     expect(torch.stats(device).bytes_allocated).toBe(held);
   });
 });
+
+describe("a compiled training step on a GPU", () => {
+  const make = (compiles) => {
+    torch.manual_seed(0);
+    const layers = Array.from({ length: LAYERS }, () => new torch.nn.Linear(8, 8).to(device));
+    const optimizer = new torch.optim.SGD(new torch.nn.ModuleList(layers).parameters(), { lr: 0.1 });
+    const launched = [];
+    const body = (x, clips) => {
+      // `torch.stats` would run the step.
+      const { stats } = x.storage.device.backend.runtime;
+      const before = stats.dispatches;
+      const loss = layers
+        .reduce((y, layer) => layer(y).mul(2).tanh(), x)
+        .square()
+        .mean();
+      optimizer.zero_grad();
+      loss.backward();
+      launched.push(stats.dispatches - before);
+      if (clips) torch.nn.utils.clip_grad_value_(optimizer.param_groups[0].params, 0.001);
+      optimizer.step();
+      return loss.detach();
+    };
+    return { step: compiles ? torch.compile(body) : body, launched };
+  };
+
+  it("starts before its optimizer is recorded, and drops that work if the step or its input differs", async () => {
+    const [eager, compiled] = [make(false), make(true)];
+    const [x, y] = torch.randn(2, 4, 8, { device }).unbind();
+    const held = [];
+    for (const args of [[x], [x], [x], [x, true], [x], [y], [y], [x]]) {
+      const losses = torch.scope(() => [eager, compiled].map(({ step }) => step(args[0], args[1] ?? false)));
+      expect(await losses[1].item()).toBeCloseTo(await losses[0].item(), 4);
+      losses.forEach((loss) => loss.dispose());
+      held.push(torch.stats(device).bytes_allocated);
+    }
+    expect(compiled.launched[0]).toBe(0);
+    expect(compiled.launched[2]).toBeGreaterThan(LAYERS / 2);
+    expect(held.at(-1)).toBeLessThanOrEqual(held[1]);
+  });
+});

@@ -148,6 +148,7 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
     // Raises now what the first step would raise.
     this.algorithm.plan({ ...settings, lr: 1 }, {});
     super.add_param_group(param_group);
+    for (const { storage } of this.param_groups[this.param_groups.length - 1].params) storage.half ??= {};
   }
 
   override step<T = undefined>(closure?: () => T): T {

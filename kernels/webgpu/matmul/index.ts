@@ -106,6 +106,21 @@ export function familyOf(kernel: MatmulKernel, problem: Problem, capabilities: G
   return problem.form.left.half && problem.form.right.half ? "tiles of halves" : "tiles";
 }
 
+/** See `Target`. */
+export function sharesOfDepth(
+  kernel: MatmulKernel,
+  sizes: readonly number[],
+  counts: readonly number[],
+  capabilities: GpuCapabilities,
+  profile: Profile,
+): number {
+  const [problem] = problemsOf(kernel, sizes);
+  if (!familyOf(kernel, problem, capabilities).startsWith("tiles")) return 1;
+  const plans = plansFor([problem], capabilities, profile);
+  const split = plans.find(({ splits }) => splits > 1 && counts.includes(splits));
+  return split && split.cost - profile.dispatchCost < plans[0].cost ? split.splits : 1;
+}
+
 /** `chosen` takes the place of the tile that the profile's tables give. */
 export function matmulRecipe(
   kernel: MatmulKernel,

@@ -34,6 +34,8 @@ export interface ReductionTiling extends Threading {
 /** Steps that one running total may take. Its rounding error grows with them. */
 export const STEPS_PER_TOTAL = 64;
 
+const MANY_LOADS = 8;
+
 interface Budget {
   readonly threads: number;
   /** Elements of a block that one thread takes in a step of a reduction, and at most when a row stays in registers. */
@@ -158,7 +160,10 @@ export function tileReduction(
   let [rowBlock, reducedBlock] = [threads * lanes, 1];
   if (reducedLast) {
     reducedBlock = fit <= threads * budget.kept ? fit : step;
-    const threadsOfRow = clamp(reducedBlock / budget.step, Math.min(reducedBlock / lanes, 32), threads);
+    // Few rows of many loads, such as a split product's shares, would leave most units idle while the others wait.
+    const isHeavy = loop.body.filter(({ op }) => op === "load").length > MANY_LOADS && rowCount <= budget.programs;
+    const perThread = isHeavy ? lanes : budget.step;
+    const threadsOfRow = clamp(reducedBlock / perThread, Math.min(reducedBlock / lanes, 32), threads);
     rowBlock = threads / Math.max(1, threadsOfRow);
   } else if (!serial) {
     rowBlock = Math.min(bucketOf(loop, rowAxes, sizes), 16 * lanes);

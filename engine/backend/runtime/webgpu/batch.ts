@@ -5,8 +5,11 @@ import type { GpuBuffer } from "./pool.ts";
 import type { Dispatch } from "./shader.ts";
 
 const UNIFORM_BYTES = 1 << 17;
-/** When the GPU is idle, the first batch is short. Later ones grow, since a submit is costly. */
-const FIRST_BATCH = 4;
+/**
+ * After the host has waited, the first batch is short. Later ones grow by as much, since a submit is costly. They grow
+ * slowly, because a browser's GPU process takes about as long over a batch as the host, and begins only at its submit.
+ */
+const FIRST_BATCH = 8;
 const LONGEST_BATCH = 128;
 /** Windows resets a GPU that spends 2 s on one submit. These operations take a weak integrated one half a second. */
 const MOST_WORK = 1e11;
@@ -98,7 +101,7 @@ export class Batch {
 
   submitIfFull(): void {
     if (this.length < this.limit && this.work < MOST_WORK) return;
-    this.limit = Math.min(this.limit * 2, LONGEST_BATCH);
+    this.limit = Math.min(this.limit + FIRST_BATCH, LONGEST_BATCH);
     this.submit();
   }
 
@@ -107,8 +110,12 @@ export class Batch {
     this.submit();
     const { number } = this;
     return () => {
-      if (this.number === number && !this.encoder) this.limit = FIRST_BATCH;
+      if (this.number === number && !this.encoder) this.startShort();
     };
+  }
+
+  startShort(): void {
+    this.limit = FIRST_BATCH;
   }
 
   submit(): void {

@@ -284,6 +284,7 @@ export class WebGpuRuntime implements Runtime {
     this.batch.submit();
     await this.faults.collect(fetched);
     const [bytes, hasIndexError] = await fetched;
+    this.batch.startShort();
     if (hasIndexError) await this.synchronize();
     return bytes;
   }

@@ -45,6 +45,11 @@ const LAYERS: Layer[] = [
         .tanh();
   },
   (_, add) => add(new nn.Dropout(0.25)),
+  // Deep enough for a GPU to split the second product.
+  (width, add) => {
+    const [up, down, norm] = [new nn.Linear(width, 128), new nn.Linear(128, width), new nn.LayerNorm(width)].map(add);
+    return (x) => norm(x.add(down(up(x).tanh())));
+  },
 ];
 
 // A large eps keeps the rounding of a gradient that is all but 0 from deciding an update.
@@ -66,6 +71,8 @@ const BETWEEN: ((parameters: Tensor[], one: Tensor) => Tensor | null | void)[] =
   (_, one) => void torch.no_grad(() => one.mul_(0.9)),
 ];
 
+const isMixed = (seed: number): boolean => seed % 4 === 3;
+
 /** The losses, all that the loop looked at, and the model's state and gradients at the end. */
 async function train(seed: number, compiles: boolean): Promise<number[]> {
   const random = new Random(seed);
@@ -82,15 +89,20 @@ async function train(seed: number, compiles: boolean): Promise<number[]> {
   const optimizers = [parameters.slice(0, cut), parameters.slice(cut)].flatMap((own) =>
     own.length > 0 ? [random.pick(OPTIMIZERS)(own)] : [],
   );
-  const scaler = new torch.amp.GradScaler({ enabled: random.chance(0.4), growth_interval: 2 });
+  const scaler = new torch.amp.GradScaler({ enabled: random.chance(0.4), init_scale: 64, growth_interval: 2 });
   const between = range(random.integer(0, 2)).map(
     () => [random.pick(BETWEEN), random.pick(parameters.slice(1).concat(parameters.slice(-1)))] as const,
   );
   const [passes, setsToNone, overflowsAt] = [random.pick([1, 1, 2]), random.chance(0.7), random.integer(0, 2 * STEPS)];
   const [compilesAll, isScoped] = [random.chance(0.5), random.chance(0.5)];
 
+  // The eager loop rounds its weights anew each time, so that a stale copy shows.
+  if (!compiles) for (const { storage } of parameters) storage.half = undefined;
+
   const forward = (tokens: Tensor): Tensor => {
-    const logits = head(layers.reduce((x, layer) => layer(x), embedding(tokens)));
+    const logits = torch.autocast({ dtype: torch.float16, enabled: isMixed(seed) }, () =>
+      head(layers.reduce((x, layer) => layer(x).float(), embedding(tokens))).float(),
+    );
     return F.cross_entropy(logits.flatten(0, 1), tokens.roll(1, 1).flatten());
   };
   const lossOf = compiles && !compilesAll ? torch.compile(forward) : forward;
@@ -126,7 +138,9 @@ async function train(seed: number, compiles: boolean): Promise<number[]> {
 /** What differs between the eager loop and the compiled one, on the default device. */
 export async function compareTraining(seed: number): Promise<string | undefined> {
   const [eager, compiled] = [await train(seed, false), await train(seed, true)];
-  const at = eager.findIndex((want, index) => !(Math.abs(compiled[index] - want) <= 2e-3 * (1 + Math.abs(want))));
+  // Sums in another order can round to neighbouring halves, which are 1e-3 apart, and four steps compound that.
+  const tolerance = isMixed(seed) ? 2e-2 : 2e-3;
+  const at = eager.findIndex((want, index) => !(Math.abs(compiled[index] - want) <= tolerance * (1 + Math.abs(want))));
   if (at < 0 && eager.length === compiled.length) return undefined;
   return `seed ${seed}: element ${at} of ${eager.length} is ${compiled[at]} of ${compiled.length}, not ${eager[at]}`;
 }
