@@ -102,7 +102,7 @@ await step(OPENING, async () => {
     .getByTestId("device")
     .filter({ hasText: ":" })
     .waitFor({ timeout: budget / 5 });
-  await page.getByLabel("Device").selectOption(options.device);
+  await page.getByLabel("Device").selectOption({ index: options.device === "cpu" ? 1 : 2 });
   if (!options.size) return;
   await button("Settings").click();
   await button(options.size).click();

@@ -21,8 +21,8 @@ export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Cei
 const BEATS = { milliseconds: 0.5, share: 1.25 };
 
 /**
- * Ceilings that were measured at a busy moment are too low, as a run's own products then show. The compute ceiling
- * rises to the best of those. Half precision passes it by right, so only float32 counts.
+ * Ceilings that were measured at a busy moment are too low, as a run's own products then show. They rise to the best
+ * rates of those. Half precision passes the compute ceiling by right, so only float32 counts.
  */
 export function raiseCeilings(
   ceilings: Ceilings | undefined,
@@ -31,13 +31,16 @@ export function raiseCeilings(
 ): Ceilings | undefined {
   if (!ceilings) return undefined;
   const usages = profiles.map(usageOf);
-  let best = 0;
+  let { flopsPerSecond, bytesPerSecond } = ceilings;
   for (const kernel of programs.flatMap(({ kernels }) => kernels)) {
     if (kernel.kind !== "matmul" || !kernel.interface?.tensors.every(({ dtype }) => dtype === "float32")) continue;
     for (const usage of usages.map((each) => each.get(kernel.id))) {
       if (!usage || usage.milliseconds < BEATS.milliseconds) continue;
-      best = Math.max(best, (1000 * workOf(kernel, usage).flops * usage.calls) / usage.milliseconds);
+      const { flops, bytes } = workOf(kernel, usage);
+      const callsPerSecond = (1000 * usage.calls) / usage.milliseconds;
+      flopsPerSecond = Math.max(flopsPerSecond, flops * callsPerSecond);
+      bytesPerSecond = Math.max(bytesPerSecond, bytes * callsPerSecond);
     }
   }
-  return best > BEATS.share * ceilings.flopsPerSecond ? { ...ceilings, flopsPerSecond: best } : ceilings;
+  return flopsPerSecond > BEATS.share * ceilings.flopsPerSecond ? { flopsPerSecond, bytesPerSecond } : ceilings;
 }

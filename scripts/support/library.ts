@@ -41,5 +41,5 @@ export function emitDeclarations(folder: string): Promise<boolean> {
   rmSync(folder, { recursive: true, force: true });
   mkdirSync(".cache", { recursive: true });
   writeFileSync(config, JSON.stringify({ extends: "../tsconfig.base.json", compilerOptions, files }));
-  return runStep(`npx tsc -p ${config}`, true);
+  return runStep(`node node_modules/typescript/bin/tsc -p ${config}`, true);
 }

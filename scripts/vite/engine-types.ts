@@ -1,6 +1,5 @@
 import { execFile } from "node:child_process";
 import { mkdir, readdir, readFile, writeFile } from "node:fs/promises";
-import { createRequire } from "node:module";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import type { Plugin } from "vite";
@@ -8,6 +7,7 @@ import { generatedAsset } from "./generated-asset.ts";
 import { scriptLibraries } from "./script-libraries.ts";
 
 const FOLDER = ".cache/editor-types";
+const COMPILER = "node_modules/typescript-native/bin/tsc";
 
 async function emitDeclarations(): Promise<string> {
   const libraries = scriptLibraries();
@@ -24,8 +24,7 @@ async function emitDeclarations(): Promise<string> {
   const config = join(FOLDER, "tsconfig.json");
   await mkdir(FOLDER, { recursive: true });
   await writeFile(config, JSON.stringify({ extends: "../../tsconfig.base.json", compilerOptions, files }));
-  const tsc = createRequire(import.meta.url).resolve("typescript/bin/tsc");
-  await promisify(execFile)(process.execPath, [tsc, "-p", config]).catch((error: { stdout: string }) => {
+  await promisify(execFile)(process.execPath, [COMPILER, "-p", config]).catch((error: { stdout: string }) => {
     throw new Error(`The engine's declarations could not be emitted:\n${error.stdout}`);
   });
 
