@@ -1,6 +1,6 @@
 /** Whether a legal fusion is also allowed by the device, and likely to pay. */
 import * as S from "../core/size.ts";
-import { axisMasks, roleMask, sweepsBefore } from "../ir/loop.ts";
+import { areTwinDots, axisMasks, roleMask, sweepsBefore } from "../ir/loop.ts";
 import { operandReductions } from "../ir/operand-reductions.ts";
 import type { Target } from "../backend/runtime/backend.ts";
 import type { Refusal } from "./merge-loops.ts";
@@ -42,6 +42,18 @@ function objectionToSums(stage: LoopStage, target: Target): Refusal | undefined 
   return isSmall && S.hint(S.mul(rows, columns)) <= NORM.results ? undefined : "the norm would be repeated too often";
 }
 
+/** Two products in one loop cannot be split along their depth, so they must be wide enough to fill a GPU. */
+const TWINS = { leastDepth: 32, depthPerColumn: 2 };
+
+function objectionToTwins(stage: LoopStage, target: Target): Refusal | undefined {
+  if (!areTwinDots(stage)) return undefined;
+  if (target.kind === "cpu") return "on the CPU, a kernel holds one product";
+  const [columns, depth] = (["column", "reduce"] as const).map((role) => extentOf(stage, role));
+  const areKnown = typeof columns === "number" && typeof depth === "number";
+  const pays = areKnown && depth >= TWINS.leastDepth && depth <= TWINS.depthPerColumn * columns && columns > LEAST_SIDE;
+  return pays ? undefined : "the two products are too narrow to share a loop";
+}
+
 export function objectionTo(stage: LoopStage, target: Target): Refusal | undefined {
   const buffers = new Set([...stage.reads, ...stage.writes]).size;
   if (buffers > target.maxBuffers)
@@ -51,5 +63,5 @@ export function objectionTo(stage: LoopStage, target: Target): Refusal | undefin
   if (target.kind === "gpu" && stage.kind === "reduction" && starvesGpu(stage)) {
     return "there are too few rows to fill the GPU, and only a separate reduction can be split";
   }
-  return stage.kind === "matmul" ? objectionToSums(stage, target) : undefined;
+  return stage.kind === "matmul" ? (objectionToTwins(stage, target) ?? objectionToSums(stage, target)) : undefined;
 }

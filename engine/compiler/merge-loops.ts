@@ -4,6 +4,7 @@ import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
 import {
+  areTwinDots,
   type Axis,
   AXIS_ROLES,
   axisMasks,
@@ -49,6 +50,7 @@ function refine(loops: readonly LoopStage[], lists: readonly number[][]): Piece[
 }
 
 const OPERAND = "a matrix product reads each element of an operand many times";
+const PRODUCTS = "both are matrix products, and not of one vector";
 const DIFFERENT_ELEMENTS = "one reads elements that the other writes at a different point";
 
 /** Matches the axes of two loops by the order in which each walks a buffer that they share. */
@@ -134,7 +136,8 @@ export interface MergeRequest {
 export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRequest): LoopStage | Refusal {
   const loops = [first, second] as const;
   if (loops.some(scatters)) return "one of them scatters to positions that a tensor holds";
-  if (first.kind === "matmul" && second.kind === "matmul") return "both are matrix products";
+  const areProducts = first.kind === "matmul" && second.kind === "matmul";
+  if (areProducts && loops.some((loop) => roleMask(loop, "row"))) return PRODUCTS;
   if ([...second.writes].some((buffer) => first.writes.has(buffer))) return "both write to one tensor";
 
   const accessTo = ({ body }: LoopStage, op: Access["op"]): Access | undefined =>
@@ -186,6 +189,7 @@ export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRe
     body,
     [...new Set([...first.nodes, ...second.nodes])],
   );
+  if (areProducts && !areTwinDots(stage)) return PRODUCTS;
   for (const store of accessesOf(stage.body, "store")) {
     if (!stage.reads.has(store.buffer)) continue;
     if (stage.kind !== "pointwise" && !isReadLast(stage, store.buffer))

@@ -179,7 +179,7 @@ class Scheduler {
     if (first.stage.kind === "template" || second.stage.kind === "template")
       return "one of them is a hand-tuned template";
     const kinds = [first.stage.kind, second.stage.kind];
-    if (second.before.has(first) && kinds.includes("matmul") && !kinds.includes("pointwise"))
+    if (second.before.has(first) && kinds.includes("matmul") && kinds.includes("reduction"))
       return "the second needs sums that the first has yet to finish";
     const isNeededElsewhere = (buffer: number): boolean =>
       this.outputs.has(buffer) ||

@@ -1,7 +1,7 @@
 import type { DType } from "../core/dtype.ts";
 import type { BlockProgram } from "./block.ts";
 import type { Formula } from "./formula.ts";
-import type { Combiner, Extent, Loop, ScalarType } from "./loop.ts";
+import { dotsOf, type Combiner, type Extent, type Loop, type ScalarType } from "./loop.ts";
 
 /** A kernel never gets one device buffer twice if it writes to it. */
 export interface KernelBuffer {
@@ -169,7 +169,10 @@ export function productFlops(kernel: Kernel, sizes: readonly number[]): number {
   const count = (extents: readonly Extent[]): number =>
     extents.reduce<number>((total, extent) => total * resolveExtent(extent, sizes), 1);
   if (isProduct(kernel))
-    return loopsOf(kernel).reduce((flops, { axes }) => flops + 2 * count(axes.map(({ extent }) => extent)), 0);
+    return loopsOf(kernel).reduce(
+      (flops, loop) => flops + 2 * dotsOf(loop).length * count(loop.axes.map(({ extent }) => extent)),
+      0,
+    );
   if (kernel.kind !== "attention" && kernel.kind !== "attention_backward") return 0;
   if (kernel.keyBlocks) return 0;
   const { query, key, value, causal } = kernel;

@@ -11,7 +11,7 @@ import {
 } from "./kernel.ts";
 import { printKernel } from "./loop-printer.ts";
 import type { BinaryOp, Extent, Instruction, Loop, Ref, ScalarType, UnaryOp } from "./loop.ts";
-import { AXIS_ROLES, axisMasks, operandsOf, roleMask, SCALAR_TYPES, unaryResult } from "./loop.ts";
+import { areTwinDots, AXIS_ROLES, axisMasks, operandsOf, roleMask, SCALAR_TYPES, unaryResult } from "./loop.ts";
 import { operandReductions } from "./operand-reductions.ts";
 
 const FLOATS: readonly ScalarType[] = ["f32", "f64"];
@@ -163,7 +163,10 @@ function verifyLoop(context: Context, loop: Loop): void {
 
   const count = (op: Instruction["op"]): number => loop.body.filter((instruction) => instruction.op === op).length;
   const multiplies = isProduct(kernel);
-  demand(count("dot") === Number(multiplies), "a matmul has one dot, and other kernels have none");
+  demand(
+    count("dot") === Number(multiplies) || (multiplies && areTwinDots(loop)),
+    "a matmul has one dot or twins, and other kernels have none",
+  );
   demand(
     multiplies ? operandReductions(loop) !== null : count("reduce") > 0 === (kernel.kind === "reduction"),
     "a reduction, and only that, has reduce instructions",

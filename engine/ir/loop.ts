@@ -147,6 +147,7 @@ export type Instruction<S = Extent> =
   /**
    * The sum of `x · y` over the `reduce` axes. `x` depends on no `column` axis, and `y` on no `row` axis. A `mask`
    * holds for the first positions of one axis, and says that nothing stored past them is used: a template may skip it.
+   * A loop has one, or the two of `areTwinDots`.
    */
   | { readonly op: "dot"; readonly type: ScalarType; readonly x: Ref; readonly y: Ref; readonly mask?: Ref }
   | Store<S>;
@@ -250,4 +251,15 @@ export function sweepsBefore<S>(loop: Loop<S>): number[] {
 export function skipMask<S>(loop: Loop<S>, dot: Ref, axes: readonly number[]): Ref | undefined {
   const { mask } = loop.body[dot] as RefFields;
   return mask !== undefined && axes.length === 1 && axisMasks(loop)[mask] === 1 << axes[0] ? mask : undefined;
+}
+
+export const dotsOf = <S>({ body }: Loop<S>): Ref[] => [...body.keys()].filter((ref) => body[ref].op === "dot");
+
+/** Whether a loop multiplies one vector by two matrices, as a gated layer does when it decodes. */
+export function areTwinDots<S>(loop: Loop<S>): boolean {
+  const dots = loop.body.filter((instruction) => instruction.op === "dot");
+  const isPlain = dots.every(({ type, x, mask }) => type === "f32" && x === dots[0].x && mask === undefined);
+  if (dots.length !== 2 || !isPlain || roleMask(loop, "parallel") || roleMask(loop, "row")) return false;
+  const [sweeps, [first, second]] = [sweepsBefore(loop), dotsOf(loop)];
+  return sweeps[first] === sweeps[second];
 }

@@ -1,4 +1,4 @@
-import { axisMasks, type Loop, operandsOf, type Ref, roleMask } from "./loop.ts";
+import { axisMasks, dotsOf, type Loop, operandsOf, type Ref, roleMask } from "./loop.ts";
 
 /** The two uses that a product may make of sums over its own depth. Each concerns one of its operands. */
 export type OperandReduction =
@@ -18,22 +18,23 @@ export function operandReductions<S>(loop: Loop<S>): OperandReduction | null | u
   const [afterSum, afterDot]: boolean[][] = [[], []];
   body.forEach((instruction, ref) => {
     const operands = operandsOf(instruction);
-    afterSum[ref] = instruction.op === "reduce" || (instruction !== dot && operands.some((x) => afterSum[x]));
-    afterDot[ref] = instruction === dot || operands.some((x) => afterDot[x]);
+    afterSum[ref] = instruction.op === "reduce" || (instruction.op !== "dot" && operands.some((x) => afterSum[x]));
+    afterDot[ref] = instruction.op === "dot" || operands.some((x) => afterDot[x]);
   });
   const stores = [...body.keys()].filter((ref) => body[ref].op === "store" && afterSum[ref]);
   const [masks, reduced] = [axisMasks(loop), roleMask(loop, "reduce")];
-  const [operand, second] = [dot.x, dot.y].filter((ref) => afterSum[ref]);
+  const operand = [dot.x, dot.y].find((ref) => afterSum[ref]);
   if (operand !== undefined) {
     const isVector = !roleMask(loop, "parallel") && !roleMask(loop, operand === dot.x ? "row" : "column");
-    const fits = isVector && second === undefined && stores.length === 0 && !sums.some((ref) => masks[ref]);
+    const isAlone = body.every((each) => each.op !== "dot" || !afterSum[operand === dot.x ? each.y : each.x]);
+    const fits = isVector && isAlone && stores.length === 0 && !sums.some((ref) => masks[ref]);
     return fits ? { use: "norm", operand, sums } : null;
   }
   const [summed] = operandsOf(body[sums[0]]);
   const own = roleMask(loop, "parallel") | roleMask(loop, summed === dot.x ? "row" : "column");
   const isApart = stores.every((ref) => !afterDot[ref] && !(masks[ref] & ~own));
   const fits = sums.length === 1 && [dot.x, dot.y].includes(summed) && masks[summed] === (own | reduced) && isApart;
-  return fits ? { use: "total", operand: summed, sums, stores } : null;
+  return fits && dotsOf(loop).length === 1 ? { use: "total", operand: summed, sums, stores } : null;
 }
 
 /** A product's loop, and then that of its operand's total, if it has one. Each has only its own stores, and all the numbering. */

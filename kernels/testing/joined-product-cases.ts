@@ -37,6 +37,7 @@ function normCase(
   layout: "n" | "t",
   dtype: DType,
   centred: boolean,
+  gated = false,
 ): KernelCase {
   const kernel = new KernelBuilder();
   const vector = kernel.buffer(dtype, "read", depth);
@@ -47,10 +48,11 @@ function normCase(
     const x = centred ? loop.binary("sub", given, meanOf(given)) : given;
     const scale = loop.unary("rsqrt", loop.binaryWith("add", meanOf(loop.binary("mul", x, x)), 1e-5));
     const normal = loop.binary("mul", loop.binary("mul", x, scale), loop.input(dtype, loop.over(1)));
-    const weight = loop.input(dtype, layout === "n" ? loop.over(1, 0) : loop.over(0, 1));
-    loop.output(dtype, loop.dot(normal, weight), loop.over(0));
+    const product = (): number =>
+      loop.dot(normal, loop.input(dtype, layout === "n" ? loop.over(1, 0) : loop.over(0, 1)));
+    loop.output(dtype, gated ? loop.binary("sub", loop.unary("tanh", product()), product()) : product(), loop.over(0));
   }
-  const name = `${centred ? "layer" : "RMS"} norm of ${depth} into ${widths.join(" and ")} columns, ${layout}, ${dtype}`;
+  const name = `${centred ? "layer" : "RMS"} norm of ${depth} into ${widths.join(" and ")} columns, ${layout}, ${dtype}${gated ? ", twins" : ""}`;
   return kernel.finish(name, { atol: toleranceFor(depth) });
 }
 
@@ -92,4 +94,6 @@ export const joinedProductCases = (): KernelCase[] => [
   normCase(72, [48, 9, 9], "t", "float16", false),
   normCase(20, [7], "t", "float32", true),
   normCase(300, [132], "n", "float32", true),
+  normCase(136, [1030], "t", "float16", false, true),
+  normCase(36, [19], "n", "float32", true, true),
 ];

@@ -58,6 +58,29 @@ describe("on a GPU, a product takes in", () => {
     expect(await dispatchesIfEqual(project, [[1, 64], [64], [40, 64], [8, 64]])).toBe(1);
   });
 
+  it.each([
+    ["along", (x, weight) => F.linear(x, weight), [1100, 64]],
+    ["across", (x, weight) => x.matmul(weight), [64, 70]],
+  ])("the twin that gates it, and their norm, with weights that lie %s the depth", async (_, multiply, shape) => {
+    // Outside a scope, so small a tensor would be stored, in case the program has kept it.
+    const gated = (x, gain, gate, up) =>
+      torch.scope(() => {
+        const normal = F.rms_norm(x, [64], gain);
+        return [F.silu(multiply(normal, gate)).mul(multiply(normal, up))];
+      });
+    expect(await dispatchesIfEqual(gated, [[1, 64], [64], shape, shape])).toBe(1);
+  });
+
+  it("no twin whose matrix is made of its result", async () => {
+    const chained = (x, weight) => [x.matmul(x.matmul(weight).expand(64, 70))];
+    expect(
+      await dispatchesIfEqual(chained, [
+        [1, 64],
+        [64, 70],
+      ]),
+    ).toBe(2);
+  });
+
   it("no norm that is also a result, or whose input it overwrites", async () => {
     const shapes = [
       [1, 64],

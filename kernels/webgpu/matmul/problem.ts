@@ -1,7 +1,7 @@
 import { invariant } from "../../../engine/core/errors.ts";
 import { type KernelOfKind, loopsOf, resolveExtent } from "../../../engine/ir/kernel.ts";
 import { type AxisRole, type Extent, type Index, type Loop, type Ref, type Store } from "../../../engine/ir/loop.ts";
-import { axisMasks, operandsOf } from "../../../engine/ir/loop.ts";
+import { axisMasks, dotsOf, operandsOf } from "../../../engine/ir/loop.ts";
 import { type OperandReduction, operandReductions } from "../../../engine/ir/operand-reductions.ts";
 import type { Direction } from "../tile.ts";
 
@@ -29,6 +29,8 @@ export interface Factor {
 /** The part of a problem that does not change among sizes of one kind. It is a cache key. */
 export interface Form {
   readonly dot: Ref;
+  /** A second product of the same vector, and the operand that it has in the place of the right one. */
+  readonly twin?: { readonly dot: Ref; readonly right: Factor };
   readonly int64: boolean;
   readonly batchAxes: readonly number[];
   readonly depthAxes: readonly number[];
@@ -137,8 +139,8 @@ function problemOf(kernel: MatmulKernel, loop: Loop, firstRef: number, sizes: re
     };
   };
 
-  const dot = loop.body.findIndex(({ op }) => op === "dot");
-  const product = loop.body[dot];
+  const [dot, twin] = dotsOf(loop);
+  const [product, second] = [loop.body[dot], loop.body[twin]];
   invariant(product?.op === "dot", "a matmul kernel has no dot");
   const apart = reduction?.use === "total" ? reduction.stores : [];
   const store = loop.body.find((each, ref): each is Store => each.op === "store" && !apart.includes(ref));
@@ -151,6 +153,7 @@ function problemOf(kernel: MatmulKernel, loop: Loop, firstRef: number, sizes: re
     firstRef,
     form: {
       dot,
+      twin: second?.op === "dot" ? { dot: twin, right: factorOf(second.y, right.axes) } : undefined,
       int64: product.type === "i64",
       batchAxes,
       depthAxes,

@@ -1,6 +1,6 @@
 import { loadLanes, storeLanes } from "../../../engine/backend/codegen/gpu/memory.ts";
 import type { DType } from "../../../engine/core/dtype.ts";
-import { type Loop, skipMask } from "../../../engine/ir/loop.ts";
+import { dotsOf, type Loop, skipMask } from "../../../engine/ir/loop.ts";
 import { type Expr, LANE_TYPE_OF, type LaneType, typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { ALIGNED, type TemplateBuilder, clampBelow, isInside, range } from "../template.ts";
@@ -54,12 +54,13 @@ export class Product {
     return coordinates;
   }
 
-  /** Starts the epilogue's loads. The result takes the sum, and runs the rest. */
-  epilogueAt(coordinates: Coordinates, mask: Expr): (sum: Expr) => void {
+  /** Starts the epilogue's loads. The result takes the sum of each `dot`, and runs the rest. */
+  epilogueAt(coordinates: Coordinates, mask: Expr): (...sums: Expr[]) => void {
     const point = this.builder.point(this.loop, coordinates, { mask });
-    point.loadAhead(this.form.dot);
-    return (sum) => {
-      point.give(this.form.dot, this.builder.let("product", sum));
+    const dots = dotsOf(this.loop);
+    point.loadAhead(...dots);
+    return (...sums) => {
+      dots.forEach((dot, index) => point.give(dot, this.builder.let("product", sums[index])));
       point.runStores();
     };
   }
@@ -176,7 +177,7 @@ export class ProductTile {
   }
 
   /** Takes one column of the tile, or four. The result starts the epilogue in one row. */
-  sink(columnsInTile: Expr): (rowInTile: Expr, enabled?: Expr) => (sums: Expr) => void {
+  sink(columnsInTile: Expr): (rowInTile: Expr, enabled?: Expr) => (...sums: Expr[]) => void {
     const { product, tile } = this;
     const { builder, form } = product;
     const column = builder.let("column", e.add(this.firstColumn, columnsInTile));

@@ -61,7 +61,7 @@ function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): Th
   const packet = alongDepth && wide && !form.int64 ? long.packet : [];
   // Against one vector, two results share each of its loads.
   const pairs = alongDepth && Math.min(rows, columns) === 1 && Math.max(rows, columns) >= PAIRED_LENGTH;
-  const paired = pairs ? { rows: Math.min(rows, 2), columns: Math.min(columns, 2) } : shape;
+  const paired = pairs && !form.twin ? { rows: Math.min(rows, 2), columns: Math.min(columns, 2) } : shape;
   return {
     ...paired,
     alongDepth,
@@ -92,10 +92,13 @@ export function thinPlanFor(problem: Problem, profile: Profile, all: readonly Pr
   const [fewest, most] = block.alongDepth ? [16, threads] : [1, threads / across];
   const lanes = Math.min(Math.max(fewest, nextPowerOfTwo(wanted)), most, nextPowerOfTwo(steps / block.steps));
   const run = steps / lanes;
-  const parts = run > LONG_RUN ? Math.ceil(Math.min(wanted / lanes, run / 16)) : 1;
+  const parts = run > LONG_RUN && !problem.form.twin ? Math.ceil(Math.min(wanted / lanes, run / 16)) : 1;
   const share = roundUp(Math.ceil(depth / parts), Math.max(4, stepLength(block)) * lanes * block.steps);
   return { block, threads, lanes, splits: Math.ceil(depth / share), share };
 }
+
+/** A block has the columns of each in turn. */
+const rightsOf = ({ right, twin }: Problem["form"]): Factor[] => (twin ? [right, twin.right] : [right]);
 
 /** The coordinates within a packet are constants, so its words and scales are loaded once. */
 function addPacket(
@@ -108,11 +111,12 @@ function addPacket(
 ): void {
   const { builder, form } = product;
   const { packet } = block;
-  const [lefts, rights] = [form.left, form.right].map((factor, side) =>
-    range(side === 0 ? block.rows : block.columns).map((outer) =>
+  const sourcesOf = (factor: Factor, count: number): ReturnType<ProductTile["packetSource"]>[] =>
+    range(count).map((outer) =>
       staged && factor.reduction ? staged.packetSource(packet) : part.packetSource(factor, e.int(outer), packet),
-    ),
-  );
+    );
+  const lefts = sourcesOf(form.left, block.rows);
+  const rights = rightsOf(form).flatMap((factor) => sourcesOf(factor, block.columns));
   const places = packet
     .slice(0, -1)
     .reduce<Expr[][]>((all, extent) => all.flatMap((place) => range(extent).map((i) => [...place, e.int(i)])), [[]]);
@@ -147,15 +151,17 @@ export function buildThin(product: Product, { block, lanes, splits }: ThinPlan):
   const staged = stageNormalized(product);
   const sourceOf = (factor: Factor): Source => (staged && factor.reduction ? () => staged.at : part.source(factor));
   const lefts = range(block.rows).map((row) => sourceOf(form.left)(e.int(row)));
-  const rights = columns.map(sourceOf(form.right));
+  const factors = rightsOf(form);
+  const rights = factors.flatMap((factor) => columns.map(sourceOf(factor)));
   const type = typeWithLanes(product.type, wideColumns);
   const sums = lefts.map(() => rights.map(() => builder.var("sum", e.zero(type))));
   const flat = sums.flat();
+  const results = flat.length / factors.length;
   // The first threads of a block take a result each. Their epilogues' loads are in flight during the product.
-  const finishers = range(block.alone ? 0 : Math.ceil(flat.length / lanes)).map((round) => {
+  const finishers = range(block.alone ? 0 : Math.ceil(results / lanes)).map((round) => {
     const result = builder.let("result", e.add(lane, round * lanes));
     const [row, column] = divide(builder, result, columns.length);
-    const isOwn = builder.let("is_own", e.and(live, e.lt(result, flat.length)));
+    const isOwn = builder.let("is_own", e.and(live, e.lt(result, results)));
     return { result, isOwn, finish: part.sink(wideColumns ? columns[0] : column)(row, isOwn) };
   });
   const wideDepth = block.wide && block.alongDepth;
@@ -188,10 +194,11 @@ export function buildThin(product: Product, { block, lanes, splits }: ThinPlan):
     return builder.if(live, () =>
       columns.forEach((column, j) => {
         const sink = part.sink(column);
-        sums.forEach((row, i) => sink(e.int(i))(row[j]));
+        sums.forEach((row, i) => sink(e.int(i))(...factors.map((_, twin) => row[j + twin * columns.length])));
       }),
     );
   }
   const totalOf = addAcrossLanes(builder, "sums", flat, { own, lane, lanes, spacing: block.alongDepth ? 1 : across });
-  for (const { result, isOwn, finish } of finishers) builder.if(isOwn, () => finish(totalOf(result)));
+  for (const { result, isOwn, finish } of finishers)
+    builder.if(isOwn, () => finish(...factors.map((_, twin) => totalOf(e.add(result, twin * results)))));
 }

@@ -101,13 +101,15 @@ export class LoopPoint {
   }
 
   /** Emits the loads that the stores need beside `pending`, so that they are in flight while that is computed. */
-  loadAhead(pending: Ref): void {
+  loadAhead(...pending: Ref[]): void {
     const { body } = this.loop;
     const waits: boolean[] = [];
-    body.forEach((instruction, ref) => (waits[ref] = ref === pending || operandsOf(instruction).some((x) => waits[x])));
+    body.forEach(
+      (instruction, ref) => (waits[ref] = pending.includes(ref) || operandsOf(instruction).some((x) => waits[x])),
+    );
     const needed = new Set<Ref>();
     for (let ref = body.length - 1; ref >= 0; ref--) {
-      if (ref === pending || !(needed.has(ref) || body[ref].op === "store")) continue;
+      if (pending.includes(ref) || !(needed.has(ref) || body[ref].op === "store")) continue;
       for (const operand of operandsOf(body[ref])) needed.add(operand);
     }
     body.forEach(({ op }, ref) => op === "load" && needed.has(ref) && !waits[ref] && this.value(ref));

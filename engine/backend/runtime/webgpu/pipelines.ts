@@ -81,15 +81,17 @@ export class PipelineCache {
       device.pushErrorScope("validation");
       const module = device.createShaderModule({ label, code: final });
       const compiled = device.popErrorScope().catch(() => null);
-      return device
-        .createComputePipelineAsync({ label, layout: layout.pipeline, compute: { module, entryPoint: "main" } })
-        .then(
-          (handle) => void (pipeline.handle = handle),
-          async (cause: Error) => {
-            const { message } = (await compiled) ?? cause;
-            pipeline.failure = new DeviceError(`The GPU could not build the kernel ${label}: ${message}`, { cause });
-          },
-        );
+      const compute = { module, entryPoint: "main" };
+      const building = device.createComputePipelineAsync({ label, layout: layout.pipeline, compute });
+      // Only a submit makes a browser send this before the task ends, which may have many more kernels to write.
+      device.queue.submit([]);
+      return building.then(
+        (handle) => void (pipeline.handle = handle),
+        async (cause: Error) => {
+          const { message } = (await compiled) ?? cause;
+          pipeline.failure = new DeviceError(`The GPU could not build the kernel ${label}: ${message}`, { cause });
+        },
+      );
     };
     const settled = code.includes(EXACT_PACKING) ? withNativeRounding(code, device).then(create) : create(code);
     const pipeline: Pipeline = { layout, settled, handle: undefined, failure: undefined };
