@@ -1,5 +1,5 @@
 import { expectAccessible } from "./support/accessibility.ts";
-import { expect, FRESH_AND_LONG, test } from "./support/fixtures.ts";
+import { expect, FRESH_AND_LONG, LONG, test } from "./support/fixtures.ts";
 import { raceOwn, storedEdits } from "./support/kernels.ts";
 import { CNN, INFERENCE } from "./support/loops.ts";
 import { ON_GPU } from "./support/scripts.ts";
@@ -84,7 +84,7 @@ test("an inference loop gets attention and int8 rungs, and a script with no step
   await expect(panel.getByRole("alert")).toContainText("neither calls backward()");
 });
 
-test("a block program takes a kernel's place, is marked, and is a rung", async ({ ide, page }) => {
+test("a block program takes a kernel's place, is marked, and is a rung", LONG, async ({ ide, page }) => {
   const script = `const model = new torch.nn.Sequential(new torch.nn.Linear(4, 4), new torch.nn.Sigmoid());
 console.log(model(torch.zeros([2, 4])).max().lt(0.1));`;
   await ide.open(script);
@@ -102,7 +102,9 @@ console.log(model(torch.zeros([2, 4])).max().lt(0.1));`;
   await ide.run();
   await expect(ide.console).toContainText("False");
   await expect((await ide.show("Kernels")).getByRole("row", { name: "yours" })).toHaveCount(1);
-  await expect((await ide.speedUp()).getByRole("row", { name: "your kernels" })).toContainText(/×.*agree/);
+  await ide.button("Speed it up").click();
+  await expect(ide.panel("speedup").getByRole("row", { name: "your kernels" })).toContainText(/×.*agree/);
+  await ide.button("Stop").click();
 
   const [edit] = await storedEdits(page);
   await ide.open(script, { edits: [{ ...edit, edited: SIGMOID.replace("add(1)", "add(100)") }] });

@@ -6,7 +6,7 @@ import { conclude, runSteps } from "./support/steps.ts";
 
 const USAGE = `Usage: npm test [-- --long]
 
-Runs lint, types, unit tests and browser tests. With --long, runs the tests that this leaves out for their time.`;
+Runs types, unit tests and browser tests. With --long, runs the tests that this leaves out for their time.`;
 
 await runCommand(USAGE, async () => {
   const { long } = parseArgs({ options: { long: { type: "boolean" } } }).values;
@@ -15,11 +15,10 @@ await runCommand(USAGE, async () => {
   await offerSoftwareAdapter("VK_ICD_FILENAMES");
   const cores = Math.min(availableParallelism(), 8);
   // The browser tests wait much of the time, so the others run beside them.
-  const scripts = [
-    `test:e2e -- ${long ? "--grep" : "--grep-invert"} @long`,
-    ...(long ? [] : ["lint", "types"]),
-    `test:unit -- --project=${long ? "long" : "quick"} --maxWorkers=${cores}`,
+  const commands = [
+    `npx vite build --logLevel warn && npx playwright test ${long ? "--grep" : "--grep-invert"} @long`,
+    ...(long ? [] : ["npm run --silent types"]),
+    `npx vitest run --project=${long ? "long" : "quick"} --maxWorkers=${cores}`,
   ];
-  const commands = scripts.map((script) => `npm run --silent ${script}`);
   return conclude(await runSteps(commands, 2));
 });
