@@ -8,6 +8,8 @@ import { openForScript } from "./download.ts";
 
 /** After this long with no read, the script is taken to be done with its files. A later read opens one again. */
 const IDLE_MILLISECONDS = 1000;
+/** A model comes in thousands of reads. */
+const REDRAW_MILLISECONDS = 200;
 
 class RangedFiles {
   private readonly run: AbortSignal;
@@ -15,6 +17,7 @@ class RangedFiles {
   private last: Promise<unknown> = Promise.resolve();
   private idle: ReturnType<typeof setTimeout> | undefined;
   private shown: object | undefined;
+  private shownAt = -Infinity;
 
   constructor(run: AbortSignal) {
     this.run = run;
@@ -43,12 +46,13 @@ class RangedFiles {
         throw new Error(`${source} has no bytes from ${start} to ${start + length}.`);
       const bytes = await file.read(start, length);
       this.show(start + length, file.size);
-      // The reply takes its buffer away, and the file may still need this one.
-      return bytes.slice().buffer;
+      return bytes.buffer;
     });
   }
 
   private show(loaded: number, total: number | null): void {
+    if (loaded !== total && performance.now() - this.shownAt < REDRAW_MILLISECONDS) return;
+    this.shownAt = performance.now();
     const label = `${formatBytes(loaded)}${total ? ` of ${formatBytes(total)}` : ""} read`;
     if (!this.run.aborted)
       useRun.setState({ progress: (this.shown = { fraction: total ? loaded / total : 0, label }) });

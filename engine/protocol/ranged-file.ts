@@ -15,7 +15,7 @@ type Bytes = Uint8Array<ArrayBuffer>;
 
 export interface RangedFile {
   readonly size: number;
-  /** The range lies within the file, and one read ends before the next starts. The result must not be changed. */
+  /** The range lies within the file, and one read ends before the next starts. The result and its buffer are the caller's. */
   read(start: number, length: number): Promise<Bytes>;
   /** Lets go of its connection and its memory. A later read opens it again. */
   pause?(): void;
@@ -23,7 +23,7 @@ export interface RangedFile {
 
 export const bytesAsFile = (bytes: Bytes): RangedFile => ({
   size: bytes.length,
-  read: (start, length) => Promise.resolve(bytes.subarray(start, start + length)),
+  read: (start, length) => Promise.resolve(new Uint8Array(bytes.subarray(start, start + length))),
 });
 
 export const blobAsFile = (blob: Blob): RangedFile => ({

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { parseArgs } from "node:util";
-import { type Browser, chromium, type Page } from "playwright-core";
+import { type Browser, chromium, type Locator, type Page } from "playwright-core";
 import { dropFile } from "../../e2e/support/drop-file.ts";
 import { serveSite } from "../../e2e/support/servers.ts";
 import { randomGguf } from "../../engine/bench/random-gguf.ts";
@@ -12,12 +12,16 @@ import { browserFlags } from "../bench/browser.ts";
 import { ensureChromium } from "../support/chromium.ts";
 import { runCommand, saveBundle, wholeNumber } from "../support/cli.ts";
 
-const USAGE = `Usage: node scripts/run.js scripts/checks/large-model.ts [--layers N] [--device D] [--site DIR] [--bundle DIR]
+const USAGE = `Usage: node scripts/run.js scripts/checks/large-model.ts [--layers N] [--device D] [--no-chat] [--site DIR] [--bundle DIR]
 
 Writes a Q4_0 file of Qwen3-4B's sizes with random weights, drops it onto the chat example of the built site (dist/site),
-and has it answer twice. Chromium takes the flags in $CHROMIUM_GPU_FLAGS. --device is webgpu or cpu.`;
+and has it answer twice. Chromium takes the flags in $CHROMIUM_GPU_FLAGS. --device is webgpu or cpu.
+
+It fails if loading raises the memory of the browser's processes by more than the weights and 256 MiB. That memory
+includes the device's on the CPU and on a software adapter, where --no-chat saves a long wait.`;
 
 const SIZES = { vocab_size: 151936, hidden_size: 2560, intermediate_size: 9728, num_attention_heads: 20 };
+const MOST_OVERHEAD = 2 ** 28;
 const TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}";
 
 async function timed(what: string, work: () => Promise<unknown>): Promise<void> {
@@ -43,27 +47,38 @@ async function watchMemory(page: Page): Promise<() => number> {
   return () => peak - start;
 }
 
-async function chat(page: Page, file: string, device: string): Promise<void> {
+async function shown(page: Page, wanted: Locator): Promise<void> {
+  const failure = page.locator(".failure");
+  await wanted.or(failure).waitFor();
+  if (await failure.isVisible()) throw new Error(await failure.innerText());
+}
+
+/** Gives whether the memory stayed within its limit. */
+async function load(page: Page, file: string, device: string): Promise<boolean> {
   const button = (name: string): Promise<void> => page.getByRole("button", { name, exact: true }).click();
-  const [field, failure] = [page.getByRole("textbox", { name: "Text for the script" }), page.locator(".failure")];
-  const asked = async (): Promise<void> => {
-    await field.or(failure).waitFor();
-    if (await failure.isVisible()) throw new Error(await failure.innerText());
-  };
   await button("Examples");
   await page.locator('[data-example="1-chat"]').first().click();
   await page.getByRole("combobox", { name: "Device" }).selectOption({ index: device === "cpu" ? 1 : 2 });
   await timed("Added", () => dropFile(page, file));
   const rise = await watchMemory(page);
-  await timed("Loaded", () =>
-    button("Run").then(() =>
-      page
-        .getByText(/^Loaded /)
-        .or(failure)
-        .waitFor(),
-    ),
-  );
-  console.log(`The browser's memory rose by at most ${showSize(rise())}`);
+  const report = page.getByText(/^Loaded \d+ MB/);
+  // A locator's own waiting would fill the page's memory with garbage.
+  const hasEnded = (): boolean =>
+    [...document.querySelectorAll(".console-line, .failure")].some(
+      (line) => line.matches(".failure") || /^Loaded \d/.test(line.textContent),
+    );
+  await timed("Loaded", () => button("Run").then(() => page.waitForFunction(hasEnded, null, { polling: 200 })));
+  const peak = rise();
+  await shown(page, report);
+  const weights = 1e6 * Number(/\d+/.exec(await report.innerText())?.[0]);
+  const mebibytes = (bytes: number): string => `${Math.round(bytes / 2 ** 20)} MiB`;
+  console.log(`The browser's memory rose by at most ${mebibytes(peak)}, for weights of ${mebibytes(weights)}`);
+  return peak <= weights + MOST_OVERHEAD;
+}
+
+async function chat(page: Page): Promise<void> {
+  const field = page.getByRole("textbox", { name: "Text for the script" });
+  const asked = (): Promise<void> => shown(page, field);
   await timed("Warmed up", asked);
   for (const line of ["Hello", "Go on"]) {
     await field.fill(line);
@@ -81,7 +96,8 @@ async function chat(page: Page, file: string, device: string): Promise<void> {
 await runCommand(USAGE, async () => {
   const text = (usual: string) => ({ type: "string", default: usual }) as const;
   const options = { layers: text("36"), device: text("webgpu"), site: text("dist/site"), bundle: text("") };
-  const { layers, device, site, bundle } = parseArgs({ options }).values;
+  const { values } = parseArgs({ options: { ...options, "no-chat": { type: "boolean" } } });
+  const { layers, device, site, bundle } = values;
   if (bundle) return (saveBundle(bundle, "large-model.mjs"), 0);
   const folder = mkdtempSync(join(tmpdir(), "brazier-large-"));
   const config = { ...SIZES, num_key_value_heads: 10, num_hidden_layers: wholeNumber("--layers", layers, 1) };
@@ -102,8 +118,9 @@ await runCommand(USAGE, async () => {
     browser.setDefaultTimeout(900_000);
     const page = await browser.newPage();
     await page.goto(server.url);
-    await chat(page, file, device);
-    return 0;
+    const isLean = await load(page, file, device);
+    if (!values["no-chat"]) await chat(page);
+    return isLean ? 0 : 1;
   } finally {
     await browser.close();
     server.close();

@@ -16,6 +16,7 @@ import { type Checkpoint, chunksOf, rowsOf, type TensorType } from "./checkpoint
 import type { Entry, StoredPart } from "./entries.ts";
 import * as layers from "./layers.ts";
 import type { MatrixLayer, Parts, Quantization } from "./layers.ts";
+import { inSlabs } from "./slabs.ts";
 
 export interface Wishes {
   readonly device: torch.device;
@@ -117,10 +118,14 @@ export async function checkRoom(
     for (const probe of probes) probe.dispose();
     if (probes.length > 1) deviceNamed(device).backend.runtime.emptyCache();
   }
+  if (probes.length < 2 || device === "cpu") return;
+  // A driver frees a destroyed buffer only once later work has run. Until then, the weights would need room beside these.
+  step(() => torch.zeros([1], { device }).dispose());
+  await torch.synchronize(device);
 }
 
 /** One set of parts, or several with some of the rows each where a part would be past the limit of a buffer. */
-function allocate({ types, owners }: Placement, device: torch.device): Parts[] {
+function shardTypes({ types, owners }: Placement, device: torch.device): Parts<TensorType>[] {
   const { maxBufferBytes = Infinity } = deviceNamed(device).backend.runtime;
   const all = Object.entries(types);
   const rows = rowsOf(all[0][1]);
@@ -131,11 +136,22 @@ function allocate({ types, owners }: Placement, device: torch.device): Parts[] {
   const each = Math.ceil(rows / count);
   return range(count).map((index) => {
     const parts = all.map(([field, { dtype, shape }]) => {
-      const sizes = count > 1 ? shape.with(0, Math.min(each, rows - index * each)) : shape;
-      return [field, torch.empty(sizes, { dtype, device })];
+      return [field, { dtype, shape: count > 1 ? shape.with(0, Math.min(each, rows - index * each)) : shape }];
     });
-    return Object.fromEntries(parts) as Parts;
+    return Object.fromEntries(parts) as Parts<TensorType>;
   });
+}
+
+/** For each placement, the tensors of its shards. */
+function allocate(placements: readonly Placement[], device: torch.device): Parts[][] {
+  const shards = placements.map((placement) => shardTypes(placement, device));
+  const packed = shards.flat().flatMap((parts) => (parts.qweight ? Object.values(parts) : []));
+  const shared = inSlabs(packed, device);
+  const tensorOf = (type: TensorType): Tensor =>
+    shared.get(type) ?? torch.empty(type.shape, { dtype: type.dtype, device });
+  return shards.map((own) =>
+    own.map((parts) => Object.fromEntries(Object.entries(parts).map(([field, type]) => [field, tensorOf(type)]))),
+  );
 }
 
 function writeRows(shards: readonly Parts[], field: string, first: number, rows: Tensor): void {
@@ -181,7 +197,7 @@ export async function fill(
   { device, dynamic = [], signal }: Wishes & { readonly signal?: AbortSignal },
   step: RunStep,
 ): Promise<void> {
-  const held = placements.map((placement) => step(() => allocate(placement, device)));
+  const held = step(() => allocate(placements, device));
   const destinations = placements.flatMap((placement, index) =>
     Object.entries(placement.entry ?? {}).map(([field, part]) => ({ placement, shards: held[index], field, part })),
   );

@@ -8,6 +8,7 @@ import { BLOCK_BYTES } from "../../protocol/ranged-file.ts";
 import { DEVICES, expectClose } from "../../testing/index.ts";
 import { AutoModelForCausalLM, GPT2LMHeadModel, LlamaForCausalLM } from "../index.ts";
 import { serveHub } from "../testing/hub.ts";
+import { inSlabs } from "./slabs.ts";
 
 const SIZES = { hidden_size: 32, intermediate_size: 64, num_attention_heads: 2, num_hidden_layers: 1 };
 const llama = (more = {}) =>
@@ -62,6 +63,19 @@ test.each(DEVICES.slice(1).flatMap((device) => [null, "int4"].map((quantization)
     });
   },
 );
+
+test.each(DEVICES.slice(1))("small quantized weights share a few buffers on %s, and do not overlap", async (device) => {
+  const types = Array.from({ length: 20 }, (_, index) => ({ dtype: "int32", shape: [513 + index, 1025] }));
+  const tensors = [...inSlabs([...types, { dtype: "int32", shape: [512, 1024] }], device)].map(([type, tensor]) => {
+    expect(tensor.shape).toEqual(type.shape);
+    return tensor;
+  });
+  expect([tensors.length, new Set(tensors.map(({ storage }) => storage)).size]).toEqual([20, 3]);
+  const ends = tensors.map((tensor) => [tensor.get(0, 0), tensor.get(-1, -1)]);
+  ends.flat().forEach((element, index) => element.fill_(index));
+  expect(await torch.stack(ends.flat()).tolist()).toEqual([...Array(40).keys()]);
+  expect(inSlabs(types.slice(0, 4), device).size).toBe(0);
+});
 
 test("weights that lie past 8 GiB of a file are read", async () => {
   const [original, folder, gap] = [llama(), mkdtempSync(join(tmpdir(), "brazier-streaming-")), 2 ** 33];
