@@ -17,12 +17,12 @@ interface Library {
 /** The start token, and the three bytes of the space that the tokenizer puts first. */
 const ADDED_TOKENS = 4;
 
-async function contender({ Wllama }: Library, problem: TextProblem, settings: object): Promise<Contender> {
+async function contender({ Wllama }: Library, problem: TextProblem, file: Blob, settings: object): Promise<Contender> {
   const quiet = { debug() {}, log() {}, warn() {}, error() {} };
   const model = new Wllama({ default: `${PEER_FOLDER}wllama.wasm` }, { logger: quiet });
   // Otherwise a browser that lacks a feature would fetch another build from a CDN.
   model.setCompat(null);
-  await model.loadModel([randomGguf(problem)], { n_ctx: 1024, n_parallel: 1, ...settings });
+  await model.loadModel([file], { n_ctx: 1024, n_parallel: 1, ...settings });
   const letters = Array.from(
     { length: problem.prompt - ADDED_TOKENS },
     () => "abcdefgh"[Math.floor(8 * Math.random())],
@@ -45,9 +45,11 @@ export async function loadWllama({ gpu, threads }: PeerSettings): Promise<Peer> 
   const settings = { n_threads: threads, ...(!gpu && { n_gpu_layers: 0 }) };
   const name = `wllama ${library.version}`;
   return {
-    writers: (problem) => ({
-      [name]: () => contender(library, problem, { ...settings, flash_attn: false }),
-      [`${name}, flash`]: () => contender(library, problem, { ...settings, flash_attn: true }),
-    }),
+    writers(problem) {
+      let file: Blob | undefined;
+      const start = (flash_attn: boolean): Promise<Contender> =>
+        contender(library, problem, (file ??= randomGguf(problem)), { ...settings, flash_attn });
+      return { [name]: () => start(false), [`${name}, flash`]: () => start(true) };
+    },
   };
 }
