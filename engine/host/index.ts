@@ -73,7 +73,7 @@ export { type RecordedCall, Segment } from "./graph/segment.ts";
 export { Trace } from "./graph/trace.ts";
 export { Executable } from "./graph/executable.ts";
 export { type CompiledGraph, config, type SegmentRunner } from "./graph/graph-cache.ts";
-export { adoptResult } from "./graph/replay.ts";
+export { adoptResult, replayCalls } from "./graph/replay.ts";
 export { express } from "./graph/symbols.ts";
 export { loadChoices, saveChoices } from "./dispatch/autotune.ts";
 export { aboutToChange, Transaction } from "./tensor/transaction.ts";

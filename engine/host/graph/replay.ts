@@ -35,6 +35,7 @@ export function replayCalls(
 ): void {
   const { site, module } = position;
   const outer = enterModes({ capture: undefined, region: undefined, batching: undefined, scope: undefined });
+  const restoreVersions = segment.noteVersions();
   const fresh = standIns?.() ?? new Map<number, Tensor>();
   try {
     for (const { signature, device, inputs, outputs, scalars, grad, origin } of calls) {
@@ -52,6 +53,7 @@ export function replayCalls(
       if (edge) setHistory(segment.tensors[id], edge);
     }
   } finally {
+    restoreVersions();
     fresh.forEach(release);
     leaveModes(outer);
     Object.assign(position, { site, module });

@@ -136,6 +136,12 @@ export class Segment {
     return this.externals.map(({ id }) => this.tensors[id]);
   }
 
+  /** Its writes were counted as they were recorded. After running them call by call, the result takes back the second count. */
+  noteVersions(): () => void {
+    const noted = [...this.overwritten].map((storage) => [storage, storage.version] as const);
+    return () => noted.forEach(([storage, version]) => (storage.version = version));
+  }
+
   /** Lets go of the tensors from outside. */
   close(): void {
     for (const storage of this.borrowed.keys()) storage.release();

@@ -135,7 +135,8 @@ export class Bridge implements Context {
     const serve = (): unknown => this.serve(name, args());
     if (failure) {
       try {
-        if (ENDINGS.test(name)) serve();
+        const ending = finished(ENDINGS.test(name) && serve());
+        for (let step = ending.next(); !step.done;) step = ending.throw(failure.error);
       } catch {
         // The first error is the one to tell.
       }

@@ -4,10 +4,13 @@ import { leavesOf } from "../../core/tree.ts";
 import {
   asReal,
   type Callback,
+  CompiledCall,
   enterModes,
   type GradNode,
+  modes,
   read,
   readNow,
+  realize,
   release,
   retain,
   Tensor,
@@ -42,7 +45,25 @@ export function* callPython<T>(callee: unknown, ...args: unknown[]): Work<T> {
   return (yield { callee, args }) as T;
 }
 
+/** A capture whose graphs Python runs. */
+export interface HandsOver {
+  handOver(end: () => void): Work<void>;
+}
+
+/** Where Python has the back end, takes ahead of time a step that would end the graph, and has Python run that graph. */
+export function* endingGraph(step: () => void): Work<void> {
+  const capture = modes().capture as Partial<HandsOver> | undefined;
+  if (capture?.handOver) yield* capture.handOver(step);
+}
+
+/** The same for a tensor whose elements are about to be needed. */
+export function* needing(tensor: Tensor, reason: string): Work<void> {
+  const real = asReal(tensor);
+  if (real.storage.provider instanceof CompiledCall) yield* endingGraph(() => realize(real, reason));
+}
+
 export function* elementsOf(tensor: Tensor, reason: string): Work<HostArray> {
+  yield* needing(tensor, reason);
   return readNow(asReal(tensor), reason) ?? (yield* waitOn(read(asReal(tensor), reason)));
 }
 

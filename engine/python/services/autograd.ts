@@ -29,7 +29,7 @@ import {
 import { set_detect_anomaly } from "../../torch/autograd/anomalies.ts";
 import { withoutCapture } from "../../torch/tensor/blocks.ts";
 import { Owned, type PythonFunction } from "../bridge/values.ts";
-import { callPython, dropWith, type Services, setModes, type Work } from "../bridge/work.ts";
+import { callPython, dropWith, endingGraph, type Services, setModes, type Work } from "../bridge/work.ts";
 
 class Hook {
   constructor(
@@ -89,6 +89,7 @@ function* joinCapture(owner: FunctionClass, result: Tensor, args: Tensor[], deri
 export const autogradServices = {
   *backward({ roots, grads, inputs, ...rest }: BackwardRequest) {
     const ends = { roots: roots.map(asReal), grads: grads.map(asReal), inputs: inputs?.map(asReal) };
+    yield* endingGraph(() => modes().capture?.endForward?.());
     const found = yield* backward({ ...rest, ...ends });
     return new Owned(found.map((grad, at) => grad && ofKind(inputs?.[at], grad)));
   },

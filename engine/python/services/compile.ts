@@ -1,9 +1,17 @@
 /** `torch.compile`. Python's counts say which results are still held, so all of those are stored, and no others. */
 import { range } from "../../core/layout.ts";
 import { CompiledCall, config, GraphCache, modes, type Tensor } from "../../host/index.ts";
-import { type Services, setModes } from "../bridge/work.ts";
+import { type Services, setModes, type Work } from "../bridge/work.ts";
+import { BackendCache, BackendCall } from "./backends.ts";
 
 const dynamicDims = new WeakMap<Tensor, readonly number[]>();
+
+/** Gives whether any of its graphs ran without the back end. */
+function* endThroughBackend(call: BackendCall): Work<boolean> {
+  setModes({ capture: undefined });
+  yield* call.handOver(() => call.finish());
+  return call.graphs.takeSkipped();
+}
 
 export const compileServices = {
   graphCache(name: string, backend: string, mode: string, isStatic: boolean) {
@@ -20,10 +28,12 @@ export const compileServices = {
     dynamicDims.set(tensor, dims ? [...(dynamicDims.get(tensor) ?? []), ...dims] : range(tensor.ndim));
   },
   beginCapture(cache: GraphCache, fullgraph: boolean) {
-    if (!cache.exhausted) setModes({ capture: new CompiledCall(cache, fullgraph) });
+    if (cache instanceof BackendCache) setModes({ capture: new BackendCall(cache, fullgraph) });
+    else if (!cache.exhausted) setModes({ capture: new CompiledCall(cache, fullgraph) });
   },
   endCapture() {
     const { capture } = modes();
+    if (capture instanceof BackendCall) return endThroughBackend(capture);
     try {
       if (capture instanceof CompiledCall) capture.finish();
     } finally {
@@ -31,9 +41,10 @@ export const compileServices = {
     }
   },
   /** Breaks the graph, and gives what goes on with the capture. */
-  pauseCapture(reason: string) {
+  *pauseCapture(reason: string) {
     const { capture } = modes();
-    if (capture instanceof CompiledCall) capture.runAndBreak(reason);
+    if (capture instanceof BackendCall) yield* capture.handOver(() => capture.runAndBreak(reason));
+    else if (capture instanceof CompiledCall) capture.runAndBreak(reason);
     else capture?.flush(reason);
     setModes({ capture: undefined });
     return capture;

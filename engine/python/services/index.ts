@@ -2,6 +2,7 @@
 import "../../torch/built-ins.ts";
 import type { Services } from "../bridge/work.ts";
 import { autogradServices } from "./autograd.ts";
+import { backendServices } from "./backends.ts";
 import { compileServices } from "./compile.ts";
 import { deviceServices } from "./devices.ts";
 import { distributionServices } from "./distributions.ts";
@@ -18,6 +19,7 @@ import { transformServices } from "./transforms.ts";
 
 export const SERVICES: Services = {
   ...autogradServices,
+  ...backendServices,
   ...compileServices,
   ...deviceServices,
   ...distributionServices,

@@ -34,7 +34,7 @@ import { load } from "../../torch/serialization/load.ts";
 import { compositeOf } from "../../torch/tensor/composite.ts";
 import { formatWith, set_printoptions } from "../../torch/tensor/format.ts";
 import { Owned, typeOf } from "../bridge/values.ts";
-import { elementsOf, type Services } from "../bridge/work.ts";
+import { elementsOf, needing, type Services } from "../bridge/work.ts";
 
 const upload = (bytes: Uint8Array<ArrayBuffer>, shape: number[], dtype: DType, device: string): Tensor =>
   isComplex(dtype)
@@ -54,8 +54,10 @@ export const tensorServices = {
   *move(tensor: Tensor, device: string) {
     const real = asReal(tensor);
     if (device === "meta") return new Owned(ofKind(tensor, moveNow(real, deviceNamed(device))));
+    const reason = "a tensor was moved to another device";
+    yield* needing(real, reason);
     const arrive = beginMove(real, deviceNamed(device));
-    return new Owned(ofKind(tensor, arrive(yield* elementsOf(real, "a tensor was moved to another device"))));
+    return new Owned(ofKind(tensor, arrive(yield* elementsOf(real, reason))));
   },
   *format(tensor: Tensor, suffixes: string[]) {
     if (compositeOf(tensor) || tracedState(asReal(tensor))?.isExample) return tensor.toString();

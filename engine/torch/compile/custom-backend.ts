@@ -70,7 +70,7 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
     // Recording has drawn this segment's random streams already; running draws the same ones again.
     const after = default_generator.get_state();
     default_generator.set_state(segment.randomState);
-    const given = segment.inputs;
+    const [given, restoreVersions] = [segment.inputs, segment.noteVersions()];
     const inputs = given.map((input) => (input.disposed ? revive(input) : input));
     try {
       const outputs = withModes({ grad: true, settings: {} }, () => run(...inputs));
@@ -87,6 +87,7 @@ export function compileWith(backend: CustomBackend, example: Segment, results: r
         adoptResult(target, output);
       });
     } finally {
+      restoreVersions();
       default_generator.set_state(after);
       inputs.forEach((input, index) => input !== given[index] && input.dispose());
     }

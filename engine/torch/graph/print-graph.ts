@@ -2,7 +2,7 @@
 import { isPlainObject } from "../../core/tree.ts";
 import { operatorTable } from "../../host/index.ts";
 import { printType } from "../../ir/graph.ts";
-import { type CallNode, type Graph, RuntimeNumber } from "./graph.ts";
+import { type Argument, type CallNode, type Graph, RuntimeNumber } from "./graph.ts";
 
 export function printValue(value: unknown): string {
   if (Array.isArray(value)) return `[${value.map(printValue).join(", ")}]`;
@@ -15,16 +15,21 @@ export function printValue(value: unknown): string {
   return typeof value === "string" ? JSON.stringify(value) : Object.is(value, -0) ? "-0" : String(value);
 }
 
-function printCall({ target, args, grad }: CallNode): string {
-  const { functions, methods, all } = operatorTable();
+/** Those that can go by position, and the others with their names. */
+export function splitArguments({ target, args }: CallNode): [leading: Argument[], named: [string, Argument][]] {
   const given = Object.keys(args);
-  const names = all.get(target)?.find((form) => given.every((name) => form.names.includes(name)))?.names ?? [];
+  const forms = operatorTable().all.get(target);
+  const names = forms?.find((form) => given.every((name) => form.names.includes(name)))?.names ?? [];
   const gap = names.findIndex((name) => !(name in args) || name === "device");
   const leading = gap < 0 ? names : names.slice(0, gap);
-  const named = Object.entries(args).filter(([name]) => !leading.includes(name));
-  const list = [...leading.map((name) => args[name]), ...(named.length > 0 ? [Object.fromEntries(named)] : [])].map(
-    printValue,
-  );
+  return [leading.map((name) => args[name]), Object.entries(args).filter(([name]) => !leading.includes(name))];
+}
+
+function printCall(node: CallNode): string {
+  const { target, grad } = node;
+  const { functions, methods } = operatorTable();
+  const [leading, named] = splitArguments(node);
+  const list = [...leading, ...(named.length > 0 ? [Object.fromEntries(named)] : [])].map(printValue);
   const call = functions.has(target)
     ? `torch.${target}(${list.join(", ")})`
     : methods.has(target) || target === "copy_"

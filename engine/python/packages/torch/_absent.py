@@ -36,7 +36,6 @@ _NO_DEVICE = {"is_available": lambda: False, "device_count": lambda: 0, "manual_
 _IN_PASSING: dict[str, dict[str, Any]] = {
     "torch.mps": _NO_DEVICE,
     "torch.xpu": _NO_DEVICE,
-    "torch.fx": {"wrap": lambda function: function},
     "torch.onnx": {"is_in_onnx_export": lambda: False},
     "torch._logging": {"set_logs": lambda **levels: None},
 }

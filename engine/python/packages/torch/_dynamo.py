@@ -19,6 +19,7 @@ from .compiler import (
     list_backends,
     mark_dynamic,
     outside_graph,
+    register_backend,
     reset,
 )
 

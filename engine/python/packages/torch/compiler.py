@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +22,8 @@ BACKENDS = ("inductor", "aot_eager", "eager")
 
 Function = Callable[..., Any]
 
+_registered: dict[str, Function] = {}
+
 
 class _Switches:
     # Counts the calls of `reset`.
@@ -31,8 +34,8 @@ class _Switches:
 class _Graphs:
     """Those of one compiled function."""
 
-    def __init__(self, *settings: Any) -> None:
-        self._settings = settings
+    def __init__(self, create: Callable[[], Remote]) -> None:
+        self._create = create
         self._generation = -1
         self.sites: list[tuple[Any, int]] = []
 
@@ -40,7 +43,7 @@ class _Graphs:
     def cache(self) -> Remote:
         if self._generation != _Switches.generation:
             self._generation = _Switches.generation
-            self._cache: Remote = request("graphCache", *self._settings)
+            self._cache = self._create()
         return self._cache
 
 
@@ -50,17 +53,24 @@ def compile_function(
     *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
-    backend: str = "inductor",
+    backend: str | Function = "inductor",
     mode: str | None = None,
     options: dict[str, Any] | None = None,
     disable: bool = False,
 ) -> Function:
-    backend = "inductor" if backend == "cudagraphs" else backend
-    if backend not in BACKENDS:
-        raise RuntimeError(f"Brazier has no backend {backend!r} for Python: use {', '.join(BACKENDS)}")
-    if mode not in (None, *MODES):
+    if isinstance(backend, str):
+        backend = _registered.get(backend, "inductor" if backend == "cudagraphs" else backend)
+    if callable(backend):
+        from ._backends import backend_cache
+
+        given = {key: value for key, value in (("mode", mode), ("options", options)) if value and value != "default"}
+        graphs = _Graphs(functools.partial(backend_cache, name, functools.partial(backend, **given)))
+    elif backend not in BACKENDS:
+        raise RuntimeError(f"Brazier has no backend {backend!r}: use {', '.join(list_backends())} or a function")
+    elif mode not in (None, *MODES):
         raise RuntimeError(f"Unrecognized mode={mode}, should be one of: {', '.join(MODES)}")
-    graphs = _Graphs(name, backend, mode or "default", dynamic is False)
+    else:
+        graphs = _Graphs(functools.partial(request, "graphCache", name, backend, mode or "default", dynamic is False))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -75,7 +85,8 @@ def compile_function(
             return function(*args, **kwargs)
         finally:
             state.is_capturing, state.known_sites = False, None
-            request("endCapture")
+            if request("endCapture"):
+                warnings.warn(f"A part of {name} ran eagerly, as it cannot be given to a back end", stacklevel=2)
 
     call.__dict__.update(_graphs=graphs, _torchdynamo_orig_callable=function)
     return call
@@ -180,7 +191,15 @@ def is_exporting() -> bool:
 
 
 def list_backends() -> list[str]:
-    return list(BACKENDS)
+    return [*BACKENDS, *_registered]
+
+
+def register_backend(compiler_fn: Function | None = None, name: str | None = None, tags: Sequence[str] = ()) -> Any:
+    """Lets `compile` find a back end by its name."""
+    if compiler_fn is None:
+        return functools.partial(register_backend, name=name)
+    _registered[name or compiler_fn.__name__] = compiler_fn
+    return compiler_fn
 
 
 def allow_in_graph(fn: Any) -> Any:
