@@ -19,6 +19,7 @@ import {
   retain,
   type Segment,
   setHistory,
+  type Storage,
   Tensor,
 } from "../../host/index.ts";
 import { type CallNode, callNodes, nameMaker, NodeValue, RuntimeNumber } from "../../torch/graph/graph.ts";
@@ -106,7 +107,8 @@ function standIn(tensor: Tensor): Tensor {
   return alias;
 }
 
-const storagesOf = ({ graph, segment }: Omit<Job, "inputs">) => graph.made.map((id) => segment.tensors[id].storage);
+const storagesOf = ({ graph, segment }: Omit<Job, "inputs">): Storage[] =>
+  graph.made.map((id) => segment.tensors[id].storage);
 
 function adopt({ graph, segment }: Job, outputs: unknown[]): void {
   check(outputs.length === graph.made.length, `The back end gave ${outputs.length} of ${graph.made.length} outputs`);
@@ -179,7 +181,8 @@ export class BackendCache extends GraphCache {
       adopt(job, yield* callPython<unknown[]>(this.callees.run, graph.number, inputs, numbers));
     } catch (error) {
       // The script may go on, and these tensors need their elements.
-      const standIns = () => new Map(segment.externals.map(({ id }, at) => [id, standIn(inputs[at])]));
+      const standIns = (): Map<number, Tensor> =>
+        new Map(segment.externals.map(({ id }, at) => [id, standIn(inputs[at])]));
       replayCalls(segment, segment.calls, { wanted: storagesOf(job), standIns });
       throw error;
     } finally {

@@ -36,6 +36,7 @@ export const compileServices = {
     if (capture instanceof BackendCall) return endThroughBackend(capture);
     try {
       if (capture instanceof CompiledCall) capture.finish();
+      return false;
     } finally {
       setModes({ capture: undefined });
     }
