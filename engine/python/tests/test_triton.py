@@ -49,6 +49,13 @@ def scans(x, y):
 
 
 @triton.jit
+def without_nans(x, y):
+    holes = tl.where(x > 1, float("nan"), x)
+    kept = tl.maximum(holes, y, propagate_nan=tl.PropagateNan.ALL)
+    return tl.minimum(y, holes) + tl.clamp(holes, -0.5, 0.5) + tl.max(holes, 0) + ~(kept < 9) + ((x > 0) + (y > 0))
+
+
+@triton.jit
 def orders(x, y):
     return tl.sort(x, descending=True) + tl.flip(y, 1)
 
@@ -97,6 +104,13 @@ EXPECTED = {
     "integers": integers_expected,
     "reductions": lambda x, y: x.sum(1) + y.amax(1) + x.argmin(1) + y.min() + x.amax(1),
     "scans": scans_expected,
+    "without_nans": lambda x, y: (
+        y.minimum(x).where(x <= 1, y)
+        + x.clamp(-0.5, 0.5).where(x <= 1, -0.5)
+        + x.where(x <= 1, -9).amax(0)
+        + (x > 1)
+        + ((x > 0) ^ (y > 0))
+    ),
     "orders": lambda x, y: x.sort(descending=True)[0] + y.flip(1),
     "shapes": lambda x, y: x.view(16, 8, 2).flip(2).view(16, 16) + (x + y).T,
     "products": lambda x, y: x @ y.T + y,
@@ -216,6 +230,26 @@ def test_tuning_inside_a_function(device, maybe_compile):
     step = maybe_compile(lambda x: Scaled.apply(x.sin()).square().sum())
     for _ in range(2):
         close(torch.autograd.grad(step(x), x)[0], 6 * (3 * x.sin() + 1) * x.cos(), atol=1e-4, rtol=1e-4)
+
+
+@triton.jit
+def blend(x, y, a, b, SHIFT: tl.constexpr):
+    at = tl.program_id(0)
+    tl.store(y + at, tl.load(y + at) * a + SHIFT)
+    tl.store(y + at, tl.load(y + at) + tl.load(x + at) * b)
+
+
+def test_repeated_launches_follow_their_arguments(device):
+    same, count = 0.5, torch.tensor(0)
+    for a, b, shift in [(same, same, 1.5), (2.0, 3.0, 1.5), (4.0, 5.0, 1.5), (4.0, 5.0, 2.5), (same, same, 2.5)]:
+        x, y, z, w = torch.arange(1.0, 25.0, device=device).view(4, 6).unbind()
+        expected = [y * a + shift + x * b, (z * a + shift) * (1 + b), w.clone()]
+        count += 1
+        expected[2][:count] = (w * a + shift + x * b)[:count]
+        blend[(6,)](x, b=b, y=y, SHIFT=shift, a=a)
+        blend[(6,)](z, b=b, y=z, SHIFT=shift, a=a)
+        blend[(count,)](x, w, a, b, shift)
+        close([y, z, w], expected)
 
 
 @pytest.mark.brazier

@@ -26,7 +26,8 @@ export class Batch {
   private readonly uniforms: GPUBuffer;
   private readonly words = new Int32Array(UNIFORM_BYTES / 4);
   private readonly floats = new Float32Array(this.words.buffer);
-  private readonly offsets = new Uint32Array(1);
+  /** Dawn in Node takes an array half a microsecond sooner than a typed one. */
+  private readonly offsets = [0];
   private readonly groups: BindGroupCache;
   private encoder: GPUCommandEncoder | undefined;
   private pass: GPUComputePassEncoder | undefined;
@@ -58,7 +59,7 @@ export class Batch {
       this.offsets[0] = this.uniformBytes;
       this.writeUniforms(dispatch, scalars);
       this.uniformBytes += layout.uniformBytes;
-      pass.setBindGroup(0, group, this.offsets, 0, 1);
+      pass.setBindGroup(0, group, this.offsets);
     } else {
       pass.setBindGroup(0, group);
     }

@@ -10,7 +10,7 @@ from ..compiler.trace import current, emit
 from . import _types as types
 from ._shapes import axis_of, broadcast_to, expand_dims, filled, gather, places, ravel, reshape, squeeze, whole
 from ._types import dtype, float32, int32
-from ._values import binary, cast, constant, narrowed, select, static, tensor, to_tensor
+from ._values import binary, cast, constant, is_nan, narrowed, select, static, tensor, to_tensor
 
 
 def _widened(x: tensor) -> tensor:
@@ -58,7 +58,8 @@ def _extreme(name: str) -> tuple[Callable[..., Any], Callable[..., tensor]]:
             if own.dtype.is_floating()
             else (own.dtype.get_int_min_value(), own.dtype.get_int_max_value())
         )
-        return filled(own, limits[name == "min"])
+        worst = limits[name == "min"]
+        return filled(select(is_nan(own), worst, own) if own.dtype.is_floating() else own, worst)
 
     def position(input: tensor, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
         if axis is None:

@@ -291,6 +291,10 @@ def select(condition: Any, x: Any, y: Any) -> tensor:
     return tensor(emit("where", *(operand.ref for operand in operands)), type_, shape)
 
 
+def is_nan(x: tensor) -> tensor:
+    return binary("ne", x, x)
+
+
 def _moved_pointer(name: str, a: Any, b: Any) -> tensor:
     pointer, step = (a, b) if isinstance(a, Pointer) else (b, a)
     if isinstance(step, Pointer) and step.fixed == pointer.fixed and name in ("eq", "ne", "lt", "le"):
@@ -322,6 +326,8 @@ def _unsigned(name: str, x: tensor, y: tensor) -> tensor:
     return quotient if name == "div" else x - quotient * y
 
 
+# Arithmetic wraps in one bit too.
+_OF_BITS = {"add": "xor", "sub": "xor", "mul": "and"}
 _COMPARISONS = ("eq", "ne", "lt", "le")
 _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "div": lambda a, b: int(a / b) if b else 0, "rem": lambda a, b: int(math.fmod(a, b)) if b else 0, "minimum": min, "maximum": max,
@@ -337,6 +343,8 @@ def binary(name: str, a: Any, b: Any) -> tensor:
         raise TypeError("// takes integers: for floats, write tl.floor(a / b)")
     if name == "truediv" or (name == "rem" and type_.is_floating()):
         name, type_ = name.removeprefix("true"), types.promote(type_, float32)
+    elif type_.is_bool() and name in _OF_BITS:
+        name = _OF_BITS[name]
     elif type_.is_bool() and name not in ("and", "or", "xor", "eq", "ne"):
         type_ = int32
     x, y = cast(a, type_), cast(b, type_)

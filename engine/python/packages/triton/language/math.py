@@ -7,7 +7,7 @@ from typing import Any
 
 from ..compiler.trace import emit
 from . import _types as types
-from ._values import binary, broadcast_shapes, cast, common_type, narrowed, select, tensor, to_tensor
+from ._values import binary, broadcast_shapes, cast, common_type, is_nan, narrowed, select, tensor, to_tensor
 
 
 def _floating(x: Any) -> tensor:
@@ -62,16 +62,24 @@ def umulhi(x: Any, y: Any) -> tensor:
     return cast((a >> half) * (b >> half) + (middle >> half) + (other >> half), type_)
 
 
-def minimum(x: Any, y: Any, propagate_nan: Any = None) -> tensor:
-    return binary("minimum", x, y)
+def _extreme(name: str) -> Callable[..., tensor]:
+    """Unlike the engine's, it passes over a NaN unless told otherwise."""
+
+    def apply(x: Any, y: Any, propagate_nan: types.PropagateNan = types.PropagateNan.NONE) -> tensor:
+        result = binary(name, x, y)
+        for own, other in ((x, y), (y, x)) if propagate_nan is types.PropagateNan.NONE else ():
+            if isinstance(own, tensor) and own.dtype.is_floating():
+                result = select(is_nan(own), cast(other, result.dtype), result)
+        return result
+
+    return apply
 
 
-def maximum(x: Any, y: Any, propagate_nan: Any = None) -> tensor:
-    return binary("maximum", x, y)
+minimum, maximum = _extreme("minimum"), _extreme("maximum")
 
 
-def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = None) -> tensor:
-    return minimum(maximum(x, min), max)
+def clamp(x: Any, min: Any, max: Any, propagate_nan: types.PropagateNan = types.PropagateNan.NONE) -> tensor:
+    return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
 
 
 def where(condition: Any, x: Any, y: Any) -> tensor:

@@ -40,6 +40,7 @@ class _Wrapper(KernelInterface):
     def __init__(self, fn: Any) -> None:
         self.fn = fn
         self.arg_names = fn.arg_names
+        self.is_checked = fn.is_checked
         self.__name__ = fn.__name__
 
     def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,7 +145,7 @@ class Autotuner(_Wrapper):
             # A graph that is being recorded cannot be timed, and an emulated GPU or a checked run says nothing of speed.
             if not warmup and not _link.state.is_capturing:
                 is_emulated = any(tensor.is_cuda for tensor in tensors) and _link.request("isSoftwareGpu")
-                if len(candidates) > 1 and not is_emulated and os.environ.get("TRITON_INTERPRET") != "1":
+                if len(candidates) > 1 and not is_emulated and not self.is_checked:
                     config = self._tune(candidates, args, kwargs, grid, tensors)
                 self.cache[key] = config
                 if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from types import SimpleNamespace
@@ -25,7 +24,7 @@ from ..tools.tensor_descriptor import TensorDescriptor
 MOST_THREADS = 256
 ELEMENTS_PER_THREAD = 64
 
-_launch = operator("_block_kernel")
+LAUNCH = "_block_kernel"
 
 
 def describe(value: Any, slots: list[Any], specializes: bool = True) -> Any:
@@ -119,8 +118,7 @@ def _are_plain(*types: TensorType) -> bool:
     return all(each.device is types[0].device and each.is_dense_in(reversed(range(len(each.shape)))) for each in types)
 
 
-@lru_cache(maxsize=1024, typed=True)
-def _counts_of(*grid: Any) -> tuple[int, ...]:
+def _counts_of(grid: Sequence[Any]) -> tuple[int, ...]:
     if not 1 <= len(grid) <= 3 or not all(hasattr(count, "__index__") and count >= 0 for count in grid):
         raise ValueError(f"a grid is a tuple of one to three whole numbers, but this is {grid!r}")
     return (*map(int, grid), 1, 1)[:3]
@@ -167,18 +165,22 @@ class CompiledKernel:
     def _init_handles(self) -> None:
         """Scripts call it before they read `n_regs`."""
 
-    def launch(self, grid: Sequence[int], slots: list[Any]) -> None:
-        counts = _counts_of(*[count if type(count) is int else _link.plain_number(count) for count in grid])
+    def launch(self, grid: Sequence[int], slots: list[Any], is_checked: bool) -> tuple[Any, ...] | None:
+        """Gives the operator's path and arguments, if the launch was one call."""
+        counts = _counts_of(grid)
         tensors = [slots[at] for at in self.pointers]
-        if self.prints or os.environ.get("TRITON_INTERPRET") == "1":
-            return self._by_request("debugKernel", counts, slots)
+        if self.prints or is_checked:
+            self._by_request("debugKernel", counts, slots)
+            return None
         if 0 in counts or not self.writes:
             return None
         try:
-            if _are_plain(*[tensor._type for tensor in tensors]):
-                sizes = tuple([slots[at] for at in self.sizes])
-                return _launch(tensors, self.number, counts, sizes, [slots[at] for at in self.scalars])
-            return self._by_request("launchKernel", counts, slots)
+            if not _are_plain(*[tensor._type for tensor in tensors]):
+                self._by_request("launchKernel", counts, slots)
+                return None
+            sizes, scalars = tuple([slots[at] for at in self.sizes]), [slots[at] for at in self.scalars]
+            operator(LAUNCH)(tensors, self.number, counts, sizes, scalars)
+            return LAUNCH, tensors, self.number, counts, sizes, scalars
         except RuntimeError as error:
             if "this GPU" in str(error):
                 raise OutOfResources(str(error)) from None

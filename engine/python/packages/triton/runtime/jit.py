@@ -2,12 +2,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
+
+from torch._calls import _describe
+from torch._link import state
 
 from ..compiler.interpreter import Call, Source
 from ..compiler.trace import is_tracing
 from .compiled import CompiledKernel, describe
+from .shortcut import Shortcut
 
 # Options of a launch that concern only NVIDIA's or AMD's hardware.
 HINTS = frozenset(
@@ -15,11 +20,13 @@ HINTS = frozenset(
     matrix_instr_nonkdim kpack allow_flush_denorm num_consumer_groups num_buffers_warp_spec sanitize_overflow""".split()
 )
 
+MOST_SHORTCUTS = 1024
 _MISSING: Any = inspect.Parameter.empty
 
 
 class KernelInterface:
     arg_names: list[str]
+    is_checked: bool
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -44,6 +51,7 @@ class JITFunction(KernelInterface):
         self.fn = fn
         self.signature = inspect.signature(fn)
         self.arg_names = list(self.signature.parameters)
+        self._names = frozenset(self.arg_names)
         self._source = Source(fn)
         general = set(do_not_specialize or ())
         self._parameters = [
@@ -51,6 +59,8 @@ class JITFunction(KernelInterface):
             for at, (name, each) in enumerate(self.signature.parameters.items())
         ]
         self._compiled: dict[tuple[Any, ...], CompiledKernel] = {}
+        self._shortcuts: dict[tuple[Any, ...], tuple[Shortcut, CompiledKernel]] = {}
+        self.is_checked = os.environ.get("TRITON_INTERPRET") == "1"
 
     @property
     def src(self) -> str:
@@ -64,7 +74,7 @@ class JITFunction(KernelInterface):
         return Call(self._source).run(bound.arguments)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        values = list(args)
+        values, kwargs = list(args), dict(kwargs)
         if len(values) > len(self._parameters):
             raise TypeError(f"{self.fn.__name__} takes {len(self._parameters)} arguments, but got {len(args)}")
         for name, default, _, _ in self._parameters[len(args) :]:
@@ -76,15 +86,16 @@ class JITFunction(KernelInterface):
             raise TypeError(f"{self.fn.__name__} {fault} {name}")
         return values
 
-    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompiledKernel:
-        num_warps = kwargs.get("num_warps") or 4
-        values = self._bind(args, kwargs)
-        slots: list[Any] = []
+    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named = dict(zip(self.arg_names, args), **kwargs)
+        if named.keys() >= self._names:
+            return named
+        return dict(zip(self.arg_names, self._bind(args, kwargs), strict=True))
+
+    def _specialize(self, values: list[Any], num_warps: int, slots: list[Any]) -> CompiledKernel:
         key = tuple(
-            [
-                ("constant", type(value), _hashable(value)) if is_constant else describe(value, slots, specializes)
-                for value, (_, _, is_constant, specializes) in zip(values, self._parameters, strict=True)
-            ]
+            ("constant", type(value), _hashable(value)) if is_constant else describe(value, slots, specializes)
+            for value, (_, _, is_constant, specializes) in zip(values, self._parameters, strict=True)
         )
         compiled = self._compiled.get((key, num_warps))
         if compiled is None:
@@ -92,8 +103,28 @@ class JITFunction(KernelInterface):
                 raise ValueError(f"num_warps must be a power of two, but is {num_warps}")
             compiled = CompiledKernel(self._source, dict(zip(self.arg_names, key, strict=True)), num_warps)
             self._compiled[key, num_warps], compiled.run = compiled, self.run
-        if not warmup:
-            compiled.launch(grid(dict(zip(self.arg_names, values, strict=True))) if callable(grid) else grid, slots)
+        return compiled
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompiledKernel:
+        if warmup:
+            return self._specialize(self._bind(args, kwargs), kwargs.get("num_warps") or 4, [])
+        if callable(grid):
+            grid = grid(self._named(args, kwargs))
+        key: list[Any] = [state.mode, len(args), len(kwargs), *kwargs]
+        tensors: list[Any] = []
+        floats: list[float] = []
+        _describe((*args, *kwargs.values(), *grid), key, tensors, floats)
+        known = self._shortcuts.get(frozen := tuple(key))
+        if known and known[0].take(tensors, floats):
+            return known[1]
+        slots: list[Any] = []
+        compiled = self._specialize(self._bind(args, kwargs), kwargs.get("num_warps") or 4, slots)
+        call = compiled.launch(grid, slots, self.is_checked)
+        repeats = not state.is_capturing and all(type(count) is int for count in grid)
+        if call and repeats and (shortcut := Shortcut.between(key, tensors, floats, call)):
+            if len(self._shortcuts) >= MOST_SHORTCUTS:
+                self._shortcuts.clear()
+            self._shortcuts[frozen] = shortcut, compiled
         return compiled
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...compiler.trace import emit
 from .._types import int1, int32, int64
-from .._values import binary, cast, tensor
+from .._values import binary, cast, is_nan, tensor
 from ..math import _floating, _of_floats, _unary, where
 from ..math import abs as abs
 from ..math import ceil as ceil
@@ -59,7 +59,7 @@ def copysign(x: Any, y: Any) -> tensor:
 
 
 def isnan(x: Any) -> tensor:
-    return binary("ne", x, x)
+    return is_nan(x)
 
 
 def isinf(x: Any) -> tensor:
