@@ -5,7 +5,8 @@ import { range, wrapDim, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import { mapLeaves } from "../../core/tree.ts";
 import { vectorNorm } from "../distances.ts";
-import { constant, pad, type Value } from "../prims/index.ts";
+import { constant, fullLike, pad, type Value, where } from "../prims/index.ts";
+import { reducedDims } from "../reductions.ts";
 import { isinf } from "../unary.ts";
 import { defineRule, type Given, isNumeric, type Rule } from "./define.ts";
 import { commonPartType, Complex, converted, type Numeric, realPart } from "./number.ts";
@@ -178,9 +179,23 @@ export const onMagnitudes: Rule = (args, { real }) =>
   real(mapLeaves(args, (leaf) => (leaf instanceof Complex ? leaf.abs() : leaf)) as Given);
 
 defineRule("linalg.vector_norm", onMagnitudes);
-defineRule<{ input: Numeric; other: Numeric }>("dist", (args, { real }) => {
-  const gap = minus(args.input, args.other).abs();
-  return real({ ...args, input: gap, other: constant(0, gap.dtype) });
+defineRule<Record<string, Numeric>>("dist nn.functional.l1_loss", (args, { real }) => {
+  const second = args.other ? "other" : "target";
+  const gap = minus(args.input, args[second]).abs();
+  return real({ ...args, input: gap, [second]: fullLike(gap, 0) });
+});
+defineRule<Reduction>("logsumexp", (args, { real }) => {
+  const { input, dim } = args;
+  const dims = reducedDims(realPart(input), dim === null ? null : [dim].flat());
+  const largest = real({ ...args, input: realPart(input).detach(), keepdim: true }) as Value;
+  const shift = where(isinf(largest), 0, largest);
+  const log = Complex.of(input)
+    .add(shift.neg())
+    .exp()
+    .map((part) => part.sum(dims, true))
+    .log()
+    .add(shift);
+  return args.keepdim ? log : log.map((part) => part.squeeze(dims));
 });
 defineRule<{ input: Complex; p: number; dim: number[] | number; eps: Value }>(
   "nn.functional.normalize",

@@ -80,6 +80,7 @@ function defineForm(record: OperatorRecord, rule: Rule): void {
       writes: p.flag(false),
     },
     aliasing: record.aliasing,
+    readOnly: record.readOnly,
     keepsOrder: record.aliasing === "self" && record.keepsOrder,
     measure: measure && ((given) => withArguments(record, truths(unpack(given)), measure)),
     decompose(given, measured) {

@@ -1,5 +1,5 @@
 /** A complex tensor in a graph, as two real ones, and its elementary functions. */
-import { type DType, partType, resultType } from "../../core/dtype.ts";
+import { defaultFloat, type DType, isFloat, partType, resultType } from "../../core/dtype.ts";
 import { broadcastSizes } from "../../core/layout.ts";
 import type { Size } from "../../core/size.ts";
 import { allOperators, withArguments } from "../define.ts";
@@ -216,7 +216,8 @@ export const realPart = (x: Numeric): Value => (x instanceof Complex ? x.re : x)
 
 /** The dtype of the parts of a complex result of these operands. */
 export function commonPartType(operands: readonly Numeric[], requested?: DType | null): DType {
-  return partType(requested ?? resultType(operands.map(realPart))) === "float64" ? "float64" : "float32";
+  const dtype = partType(requested ?? resultType(operands.map(realPart)));
+  return (isFloat(dtype) ? dtype : defaultFloat()) === "float64" ? "float64" : "float32";
 }
 
 export const converted = <T extends Numeric>(x: T, dtype: DType): T =>

@@ -1,13 +1,10 @@
-/** Products and linear algebra of complex tensors, from those of real ones. */
+/** Products of complex tensors, from those of real ones. */
 import { check } from "../../core/errors.ts";
-import { range, wrapDims } from "../../core/layout.ts";
-import * as S from "../../core/size.ts";
+import { range } from "../../core/layout.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
-import { checkMatrices } from "../diagonals.ts";
-import { cat, fullLike, type Value } from "../prims/index.ts";
-import { onMagnitudes } from "./arithmetic.ts";
+import { fullLike, type Value } from "../prims/index.ts";
 import { defineRule, type Given, isNumeric, type Rule } from "./define.ts";
-import { Complex, converted, type Numeric, realPart } from "./number.ts";
+import { Complex, converted, type Numeric } from "./number.ts";
 
 /** For an operator that is linear in each of its tensors, and adds the one named `addend`. */
 const multilinear =
@@ -71,52 +68,4 @@ defineRule("addr", (args, context) => scaledSum(promoted(args, "vec1", "vec2"), 
 defineRule("vdot linalg.vecdot", (args, context) => {
   const [[name, first]] = Object.entries(args);
   return multilinear()({ ...args, [name]: first instanceof Complex ? first.conj() : first }, context);
-});
-
-/** The real matrix [[re, -im], [im, re]], which adds and multiplies as the complex one does. */
-function embedded(x: Numeric): Value {
-  const { re, im } = Complex.of(x);
-  checkMatrices(re);
-  const [rowDim, columnDim] = [re.ndim - 2, re.ndim - 1];
-  return cat([cat([re, im.neg()], columnDim), cat([im, re], columnDim)], rowDim);
-}
-
-function extracted(matrix: Value): Complex {
-  const [rows, columns] = [matrix.size(-2) / 2, matrix.size(-1) / 2];
-  const left = matrix.slice(matrix.ndim - 1, 0, columns);
-  return new Complex(left.slice(matrix.ndim - 2, 0, rows), left.slice(matrix.ndim - 2, rows, rows));
-}
-
-defineRule("linalg.inv linalg.matrix_exp linalg.matrix_power linalg.pinv pinverse", (args, { real }) => {
-  const [[name, matrix]] = Object.entries(args);
-  return extracted(real({ ...args, [name]: embedded(matrix as Numeric), hermitian: false }) as Value);
-});
-
-defineRule<{ A: Numeric; B: Numeric; left: boolean }>("linalg.solve", ({ A, B, left }, { real }) => {
-  const isVector = B.sizes.length === 1 || S.allEqual(B.sizes, A.sizes.slice(0, -1));
-  check(left || !isVector, "left: false needs B to be a matrix");
-  const b = embedded(isVector ? Complex.of(B).map((part) => part.unsqueeze(-1)) : B);
-  // With as many dimensions as A, it cannot be taken for a batch of vectors.
-  const x = extracted(real({ A: embedded(A), B: b.ndim < A.sizes.length ? b.unsqueeze(0) : b, left }) as Value);
-  return isVector ? x.map((part) => part.squeeze([part.ndim - 1])) : x;
-});
-
-/** The embedding has each singular value twice. */
-defineRule<{ A: Complex }>("linalg.svdvals", ({ A }, { real }) => {
-  const values = real({ A: embedded(A) }) as Value;
-  return values.reshape([...values.sizes.slice(0, -1), values.size(-1) / 2, 2]).mean([values.ndim]);
-});
-
-defineRule("norm linalg.norm linalg.matrix_norm", (args, context) => {
-  const { ndim } = realPart((args.A ?? args.input) as Numeric);
-  const isOfMatrices = context.record.name !== "norm" && ((args.dim as number[] | null)?.length ?? ndim) === 2;
-  const order = args.ord ?? args.p;
-  if (order !== "nuc" && !(isOfMatrices && Math.abs(order as number) === 2)) return onMagnitudes(args, context);
-  const dims = wrapDims((args.dim as number[] | null) ?? [0, 1], ndim);
-  const others = range(ndim).filter((dim) => !dims.includes(dim));
-  const name = args.A ? "A" : "input";
-  const matrices = (args[name] as Complex).map((part) => part.permute([...others, ...dims]));
-  const norm = context.real({ ...args, [name]: embedded(matrices), dim: [-2, -1], keepdim: false }) as Value;
-  const sizes = (args[name] as Complex).sizes.map((size, dim) => (dims.includes(dim) ? 1 : size));
-  return (args.keepdim ? norm.reshape(sizes) : norm).mul(order === "nuc" ? 0.5 : 1);
 });

@@ -78,17 +78,29 @@ export const partwise: Rule = (args, context) => {
 };
 
 defineRule(
-  `view reshape flatten unflatten permute transpose t squeeze unsqueeze expand select narrow slice split chunk unbind
+  `reshape flatten unflatten permute transpose t squeeze unsqueeze expand select narrow slice split chunk unbind
   atleast_1d atleast_2d atleast_3d tensor_split vsplit hsplit dsplit broadcast_to broadcast_tensors ravel swapaxes
   movedim unfold as_strided diagonal linalg.diagonal meshgrid detach contiguous clone resolve_conj resolve_neg positive
   cat stack hstack vstack dstack column_stack block_diag cartesian_prod combinations repeat tile repeat_interleave roll
   flip flipud fliplr rot90 tril triu diag diag_embed diagflat nn.functional.pad constant_pad_nd nn.functional.unfold
-  nn.functional.pixel_shuffle nn.functional.pixel_unshuffle
+  nn.functional.pixel_shuffle nn.functional.pixel_unshuffle nn.functional.channel_shuffle
   gather index_select take take_along_dim index masked_select scatter_add index_copy index_fill put slice_scatter
   select_scatter diagonal_scatter index_put index_assign_ masked_fill masked_scatter fill fill_diagonal_ zero_
   neg sum mean cumsum diff trace sum_to_size linspace full full_like new_full scalar_tensor`,
   partwise,
 );
+
+/** As bytes, the pairs lie along the last axis. */
+defineRule<{ input: Numeric; dtype?: DType }>("view", (args, context) => {
+  if (!args.dtype) return partwise(args, context);
+  const { input } = args;
+  const [leading, last] = [input.sizes.slice(0, -1), input.sizes.at(-1) ?? 1];
+  const real = input instanceof Complex ? input.pairs.reshape([...leading, S.mul(last, 2)]) : input;
+  const result = context.real({ ...args, input: real }) as Value;
+  if (!context.wantsComplex) return result;
+  check(result.size(-1) % 2 === 0, "the last axis must hold whole complex numbers");
+  return Complex.ofPairs(result.reshape([...leading, result.size(-1) / 2, 2]));
+});
 
 defineRule("scatter", (args, context) => {
   check(args.reduce !== "multiply", "cannot multiply complex tensors");

@@ -28,10 +28,11 @@ def test_flex_gradients(maybe_compile):
         flex_attention(q, k, v, lambda score, b, h, i, j: score if i > j else -score)
 
 
-@pytest.mark.parametrize("mode", ["pointwise", "generic"])
+@pytest.mark.parametrize("mode", ["pointwise", "generic", "complex"])
 def test_associative_scan(mode, device, like_pytorch):
     a, b = (torch.randn(3, 7).to(device).requires_grad_() for _ in range(2))
+    xs = (torch.polar(a.sigmoid(), b), b * 1j) if mode == "complex" else (a, b)
     # PyTorch has the first mode only for CUDA.
-    mode = mode if "brazier" in torch.__version__ else "generic"
-    _, states = associative_scan(lambda x, y: (x[0] * y[0], y[0] * x[1] + y[1]), (a, b), 1, True, mode)
-    like_pytorch(states, torch.autograd.grad(states.square().sum(), (a, b)))
+    mode = mode.replace("complex", "pointwise") if "brazier" in torch.__version__ else "generic"
+    _, states = associative_scan(lambda x, y: (x[0] * y[0], y[0] * x[1] + y[1]), xs, 1, True, mode)
+    like_pytorch(states, torch.autograd.grad(states.abs().square().sum(), (a, b)))

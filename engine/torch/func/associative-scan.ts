@@ -2,7 +2,7 @@
 import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
 import { leavesOf } from "../../core/tree.ts";
-import { stack } from "../tensor/generated/torch.ts";
+import { cat, stack } from "../tensor/generated/torch.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
 import { FormulaTrace, withFormula } from "./formula-trace.ts";
 import { tensorLeaves, withLeaves } from "./transform.ts";
@@ -61,6 +61,18 @@ export function associative_scan(
         ),
       ),
     );
+  }
+  if (leaves.some((leaf) => leaf.is_complex())) {
+    // A kernel holds only real numbers. Each round doubles how far back every slice has been combined.
+    const [length, turn] = [leaves[0].size(dim), (leaf: Tensor): Tensor => (reverse ? leaf.flip(dim) : leaf)];
+    let totals = leaves.map(turn);
+    for (let reach = 1; reach < length; reach *= 2) {
+      const rest = combine(
+        ...[0, reach].flatMap((start) => totals.map((total) => total.narrow(dim, start, length - reach))),
+      );
+      totals = totals.map((total, leaf) => cat([total.narrow(dim, 0, reach), rest[leaf]], dim));
+    }
+    return withLeaves(xs, totals.map(turn));
   }
   const trace = new FormulaTrace(
     "combine_fn",

@@ -78,6 +78,17 @@ describe.each(SETUPS)("on $device, $mode", { timeout: 120_000 }, ({ device, mode
   });
 });
 
+test("associative_scan takes complex tensors", () => {
+  const pairs = torch.randn(2, 11, 2).requires_grad_();
+  const on = (scan) => () => torch.view_as_real(scan(torch.view_as_complex(pairs)));
+  const backwards = on((z) => associative_scan(torch.mul, z, 1, { reverse: true }));
+  return expectSame(
+    backwards,
+    on((z) => z.flip(1).cumprod(1).flip(1)),
+    [pairs],
+  );
+});
+
 describe("flex_attention", () => {
   const causal = (_b, _h, i, j) => i.ge(j);
   const [q, k, v] = [0, 1, 2].map(() => torch.randn(1, 2, 32, 8).requires_grad_());

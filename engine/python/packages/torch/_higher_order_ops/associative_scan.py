@@ -7,10 +7,19 @@ from typing import Any
 from .._calls import operator
 from .._formulas import trace
 from .._tensor import Tensor
-from ..generated.functions import stack
+from ..generated.functions import cat, stack
 from ..utils._pytree import tree_flatten, tree_unflatten
 
 _scan = operator("_associative_scan")
+
+
+def _by_doubling(combine: Callable[..., list[Tensor]], leaves: list[Tensor], dim: int, reverse: bool) -> list[Tensor]:
+    """For what a kernel cannot hold. Each round doubles how far back every slice has been combined."""
+    totals, length = [leaf.flip(dim) if reverse else leaf for leaf in leaves], leaves[0].size(dim)
+    for reach in (2**level for level in range(max(length - 1, 0).bit_length())):
+        combined = combine(*(total.narrow(dim, start, length - reach) for start in (0, reach) for total in totals))
+        totals = [cat([total.narrow(dim, 0, reach), rest], dim) for total, rest in zip(totals, combined, strict=True)]
+    return [total.flip(dim) if reverse else total for total in totals]
 
 
 def associative_scan(
@@ -30,6 +39,8 @@ def associative_scan(
             raise RuntimeError("combine_fn must return as many tensors as xs has")
         return results
 
+    if combine_mode == "pointwise" and any(leaf.is_complex() for leaf in leaves):
+        return tree_unflatten(_by_doubling(combine, leaves, dim, reverse), spec)
     if combine_mode == "pointwise":
         formula = trace("combine_fn", combine, [leaf.dtype for leaf in leaves] * 2, leaves[0].device)
         return tree_unflatten(list(_scan(leaves, dim, reverse, *formula)), spec)
