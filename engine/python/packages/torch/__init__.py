@@ -12,7 +12,7 @@ from ._tensor import Tensor
 from .generated.functions import *
 
 # isort: split
-from . import _convert, _functions, _rare, random
+from . import __future__, _convert, _functions, _rare, random
 from ._absent import absent as _absent
 from ._convert import set_printoptions
 from ._from_data import as_tensor, asarray, frombuffer, promote_types, tensor
@@ -109,7 +109,11 @@ _MEMBERS = {
     "cuda": "Event Stream",
     "func": "vmap",
     "serialization": "load save",
-    "sparse": "sparse_coo_tensor sparse_csr_tensor spmm",
+    "sparse": "sparse_coo_tensor sparse_csr_tensor sparse_compressed_tensor spmm hspmm smm sspaddmm",
+    "storage": "Storage TypedStorage UntypedStorage",
+    "utils.dlpack": "from_dlpack",
+    "_factorizations": "lobpcg pca_lowrank svd_lowrank",
+    "_quantized": "quantize_per_channel quantize_per_tensor",
     "nn.functional": "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d",
 }
 

@@ -36,6 +36,7 @@ def method(value: Any) -> Any:
 
 
 @function
+@method
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     return linalg.cholesky(input, upper=upper)
 
@@ -44,6 +45,46 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
     """Reads the condition, which breaks a compiled graph."""
     return (true_fn if pred else false_fn)(*operands)
+
+
+@function
+def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried_inputs: Sequence[Any]) -> Any:
+    """Reads the condition at each turn, which breaks a compiled graph."""
+    while cond_fn(*carried_inputs):
+        carried_inputs = body_fn(*carried_inputs)
+    return carried_inputs
+
+
+@function
+def segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """Reduces runs of elements along `axis`, which have these lengths, or lie between these offsets."""
+    if lengths is not None:
+        if not unsafe and (lengths.sum(-1) != data.size(axis)).any():
+            raise RuntimeError("segment_reduce: the lengths must add up to the size of the axis")
+        offsets = F.pad(lengths.cumsum(-1), (1, 0))
+    if offsets is None or reduce not in _NEUTRAL or offsets.ndim != axis % data.ndim + 1:
+        raise RuntimeError(f"segment_reduce takes {', '.join(_NEUTRAL)}, and lengths or offsets that end at the axis")
+    axis, trailing = offsets.ndim - 1, (..., *[None] * (data.ndim - offsets.ndim))
+    places = arange(data.size(axis), device=data.device).expand(*offsets.shape[:-1], -1)
+    # What lies before the first offset or after the last has a run of its own, which is cut off.
+    runs = ops.searchsorted(offsets.long(), places, right=True)[trailing].expand_as(data)
+    shape = (*data.shape[:axis], offsets.size(-1) + 1, *data.shape[axis + 1 :])
+    start = data.new_full(shape, _NEUTRAL[reduce] if initial is None else initial)
+    how = {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
+    found = start.scatter_reduce(axis, runs, data, how).narrow(axis, 1, offsets.size(-1) - 1)
+    return found / offsets.diff()[trailing].clamp_min(initial is not None) if reduce == "mean" else found
+
+
+_NEUTRAL = {"max": -math.inf, "min": math.inf, "sum": 0, "mean": 0, "prod": 1}
 
 
 @function
@@ -181,6 +222,7 @@ functions |= {
     **{name: type(name, (), {}) for name in ("SymBool", "SymFloat", "SymInt")},
     "sym_float": float,
     "sym_int": math.trunc,
+    "sym_sqrt": math.sqrt,
     "sym_not": lambda a: not a,
     "sym_ite": lambda b, t, f: t if b else f,
     "sym_max": _of_two(max),
@@ -193,7 +235,7 @@ _BOTH: dict[str, Any] = {
     "dequantize": Tensor.float,
     "is_inference": lambda input: False,
 }
-functions |= _BOTH
+functions |= _BOTH | {"dequantize": lambda tensor: tensor.dequantize()}
 for _name, _member in {
     **_BOTH,
     "storage_type": lambda self: STORAGE_TYPES[f"{LEGACY_NAMES[self.dtype]}Storage"],
@@ -209,6 +251,30 @@ for _name, _member in {
     "swapdims_": Tensor.transpose_,
 }.items():
     setattr(Tensor, _name, _member)
+
+
+def _only_for(kind: str, name: str) -> Callable[..., Any]:
+    def refuse(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        raise (RuntimeError if kind == "sparse" else NotImplementedError)(
+            f"{name} expected a {kind} tensor, but this is a plain one"
+        )
+
+    return refuse
+
+
+# The classes of those tensors have the real ones.
+for _kind, _names in {
+    "sparse": "coalesce col_indices crow_indices indices is_coalesced smm sspaddmm values",
+    "quantized": """int_repr q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale q_zero_point
+        qscheme""",
+}.items():
+    for _name in _names.split():
+        setattr(Tensor, _name, _only_for(_kind, _name))
+
+
+@method
+def sparse_mask(self: Tensor, mask: Any) -> Tensor:
+    return mask._with_values(self[tuple(mask._positions())])
 
 
 @method

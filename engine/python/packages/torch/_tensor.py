@@ -98,6 +98,12 @@ class Tensor(TensorOperators, TensorFacts, OperatorMethods):
         array = self.numpy()
         return array.astype(dtype or array.dtype, copy=bool(copy))
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.detach().numpy().__dlpack_device__()
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
         return _sharing.copy_array(array.astype("uint8") if array.dtype == bool else array)
 
@@ -353,6 +359,11 @@ class Tensor(TensorOperators, TensorFacts, OperatorMethods):
 
     def retain_grad(self) -> None:
         request("retainGrad", self)
+        self._retains_grad = True
+
+    @property
+    def retains_grad(self) -> bool:
+        return "_retains_grad" in vars(self) and not self.is_leaf
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Calls `hook` with the tensor's gradient. If it returns a tensor, that replaces the gradient."""
@@ -370,7 +381,7 @@ class Tensor(TensorOperators, TensorFacts, OperatorMethods):
 
     def _attributes(self) -> dict[str, Any]:
         """Those that the user has set."""
-        own = ("_handle", "_type", "_share", "_known_grad", "_leaf_hooks")
+        own = ("_handle", "_type", "_share", "_known_grad", "_leaf_hooks", "_retains_grad")
         return {name: value for name, value in self.__dict__.items() if name not in own}
 
     def __copy__(self) -> Self:

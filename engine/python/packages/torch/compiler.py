@@ -14,8 +14,6 @@ from .nn.modules._calling import call_with_hooks
 from .nn.modules.module import Module
 from .utils._pytree import tree_leaves
 
-__getattr__ = absent(__name__)
-
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 BACKENDS = ("inductor", "aot_eager", "eager")
 
@@ -188,6 +186,21 @@ def allow_in_graph(fn: Any) -> Any:
     return fn
 
 
+def assume_constant_result(fn: Any) -> Any:
+    """Nothing need be assumed, since it runs at every call."""
+    return fn
+
+
+def nested_compile_region(fn: Any = None, **options: Any) -> Any:
+    """Equal kernels share their code anyway."""
+    return nested_compile_region if fn is None else fn
+
+
+def substitute_in_graph(original_fn: Any, **options: Any) -> Callable[[Any], Any]:
+    """The original needs no stand-in, since Python is not traced."""
+    return lambda substitute: substitute
+
+
 def cudagraph_mark_step_begin() -> None:
     """A graph's results are never overwritten by its next call, so there is nothing to mark."""
 
@@ -210,3 +223,11 @@ class set_stance:
 
     def __exit__(self, *_: object) -> None:
         _Switches.is_off = self._outer
+
+
+def __getattr__(name: str) -> Any:
+    if name != "config":
+        return absent(__name__)(name)
+    from ._dynamo import config
+
+    return config

@@ -15,9 +15,19 @@ from .serialization import load
 
 __getattr__ = absent(__name__)
 
+_chosen: list[str] = []
+
+
+def set_dir(d: str | os.PathLike[str]) -> None:
+    _chosen[:] = [os.path.expanduser(d)]
+
 
 def get_dir() -> str:
-    return os.path.expanduser(os.path.join(os.environ.get("TORCH_HOME", "~/.cache/torch"), "hub"))
+    return (
+        _chosen[0]
+        if _chosen
+        else os.path.expanduser(os.path.join(os.environ.get("TORCH_HOME", "~/.cache/torch"), "hub"))
+    )
 
 
 def download_url_to_file(url: str, dst: str | Path, hash_prefix: str | None = None, progress: bool = True) -> None:

@@ -129,3 +129,15 @@ class TorchFunctionMode:
     def __exit__(self, *_: object) -> None:
         _modes.pop()
         change_mode(intercepts=bool(_modes))
+
+
+def is_tensor_method_or_property(func: Function) -> bool:
+    return getattr(state.tensor_class, getattr(func, "__name__", ""), None) is func
+
+
+def resolve_name(f: Function) -> str | None:
+    """The public name of a function that `__torch_function__` was given."""
+    if is_tensor_method_or_property(f):
+        return f"torch.Tensor.{f.__name__}"
+    module = getattr(f, "__module__", None) or ""
+    return f"{module.partition('._')[0]}.{f.__name__}" if module.partition(".")[0] == "torch" else None

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Self
 
@@ -51,6 +51,10 @@ class EventList(list[FunctionEvent]):
             for field in ("count", *_TIMES):
                 setattr(total, field, getattr(total, field) + getattr(event, field))
         return EventList(sums.values())
+
+    def total_average(self) -> FunctionEvent:
+        renamed = EventList(replace(event, key="Total") for event in self)
+        return next(iter(renamed.key_averages()), FunctionEvent("Total", count=0))
 
     def table(self, sort_by: str | None = None, row_limit: int = 100, **layout: Any) -> str:
         field = (sort_by or "start").replace("cuda", "device")
@@ -136,6 +140,11 @@ class profile:
     def key_averages(self, *args: Any, **grouping: Any) -> EventList:
         return self._events.key_averages()
 
+    def total_average(self) -> FunctionEvent:
+        return self._events.total_average()
+
+    self_cpu_time_total = property(lambda self: self._events.self_cpu_time_total)
+
     def table(self, *args: Any, **kwargs: Any) -> str:
         return self._events.table(*args, **kwargs)
 
@@ -149,6 +158,17 @@ class profile:
         ]
         with open(path, "w") as file:
             json.dump({"traceEvents": launches}, file)
+
+
+def tensorboard_trace_handler(dir_name: str, worker_name: str | None = None) -> Callable[[profile], None]:
+    """For `on_trace_ready`: writes each trace into a new file of that folder."""
+
+    def write(profiler: profile) -> None:
+        os.makedirs(dir_name, exist_ok=True)
+        name = f"{worker_name or os.getpid()}.{time.time_ns()}.pt.trace.json"
+        profiler.export_chrome_trace(os.path.join(dir_name, name))
+
+    return write
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import pickletools
 import struct
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -54,6 +55,27 @@ def _path_of(module: str, name: str) -> str:
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
     """Lets `load` make these classes, and call these functions, under `weights_only`."""
     _allowed.update({_path_of(each.__module__, each.__qualname__): each for each in safe_globals})
+
+
+def get_safe_globals() -> list[Any]:
+    return list(_allowed.values())
+
+
+def clear_safe_globals() -> None:
+    _allowed.clear()
+
+
+def get_unsafe_globals_in_checkpoint(f: File) -> list[str]:
+    """The classes and functions that a file names, and that `weights_only` does not allow. It runs none of them."""
+    with zipfile.ZipFile(f) as archive:
+        pickled = archive.read(f"{archive.namelist()[0].partition('/')[0]}/data.pkl")
+    named = set()
+    for opcode, argument, _ in pickletools.genops(pickled):
+        if opcode.name in ("STACK_GLOBAL", "INST") or opcode.name.startswith("EXT"):
+            raise pickle.UnpicklingError(f"the file uses {opcode.name}, whose names cannot be told without running it")
+        if opcode.name == "GLOBAL":
+            named.add(tuple(str(argument).split(" ", 1)))
+    return sorted(".".join(each) for each in named if _path_of(*each) not in _SAFE.union(_allowed))
 
 
 @contextmanager

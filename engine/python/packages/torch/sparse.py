@@ -8,9 +8,12 @@ from . import _types
 from ._absent import absent
 from ._convert import parse_to
 from ._from_data import as_tensor
+from ._functions import arange
 from ._link import no_torch_function, request
 from ._sharing import before_use
 from ._tensor import Tensor
+from .generated import functions as ops
+from .generated import linalg
 
 __getattr__ = absent(__name__)
 
@@ -56,13 +59,26 @@ class SparseTensor(Tensor):
             return sparse_coo_tensor, (self.indices(),)
         return sparse_csr_tensor, (self.crow_indices(), self.col_indices())
 
+    def _positions(self) -> Tensor:
+        """A row for each sparse dimension, also in the CSR layout."""
+        return self.indices() if self.is_sparse else self.to_sparse_coo().indices()
+
+    def _with_values(self, values: Tensor) -> Any:
+        make, positions = self._parts()
+        return make(*positions, values, self.shape)
+
+    def smm(self, mat: Tensor) -> Any:
+        return smm(self, mat)
+
+    def sspaddmm(self, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+        return sspaddmm(self, mat1, mat2, beta=beta, alpha=alpha)
+
     def to(self, *args: Any, device: Any = None, dtype: Any = None, **options: Any) -> Any:
         place, kind, _ = parse_to(args, device, dtype)
         values = self.values().to(device=place, dtype=kind)
         if (values.device, values.dtype) == (self.device, self.dtype):
             return self
-        make, positions = self._parts()
-        return make(*positions, values, self.shape)
+        return self._with_values(values)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         from ._utils import _rebuild_sparse_tensor
@@ -70,8 +86,7 @@ class SparseTensor(Tensor):
         return _rebuild_sparse_tensor, (self.layout, (*self._parts()[1], self.values().detach(), self.shape))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        make, positions = self._parts()
-        return make(*positions, self.values().detach().clone(), self.shape)
+        return self._with_values(self.values().detach().clone())
 
     def __repr__(self) -> str:
         names = ("indices",) if self.is_sparse else ("crow_indices", "col_indices")
@@ -120,6 +135,12 @@ def sparse_csr_tensor(
     return _make("sparse_csr_tensor", [crow_indices, col_indices], values, size, dtype, device, requires_grad)
 
 
+def sparse_compressed_tensor(*args: Any, layout: _types.layout, **options: Any) -> Any:
+    if layout is not _types.sparse_csr:
+        raise RuntimeError(f"of the compressed layouts Brazier has only sparse_csr, not {layout}")
+    return sparse_csr_tensor(*args, **options)
+
+
 FloatTensor = sparse_coo_tensor
 
 
@@ -132,3 +153,74 @@ spmm = mm
 
 def addmm(mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
     return mat * beta + mm(mat1, mat2) * alpha
+
+
+def hspmm(mat1: Any, mat2: Tensor) -> Any:
+    """The product, with a dense row for each row of `mat1` that has entries."""
+    rows, product = mat1.coalesce().indices()[0].unique(), mm(mat1, mat2)
+    return sparse_coo_tensor(rows[None], product[rows], product.shape).coalesce()
+
+
+def smm(input: Any, mat: Tensor) -> Any:
+    return mm(input, mat).to_sparse()
+
+
+def sspaddmm(input: Any, mat1: Any, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    return addmm(input.to_dense(), mat1, mat2, beta=beta, alpha=alpha).to_sparse()
+
+
+def sampled_addmm(input: Any, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    """`beta · input + alpha · mat1 @ mat2`, only where `input` has entries."""
+    rows, columns = input._positions()
+    return input._with_values(input.values() * beta + (mat1[rows] * mat2.t()[columns]).sum(1) * alpha)
+
+
+def sum(input: Any, dim: Any = None, dtype: Any = None) -> Any:
+    """It is dense once no sparse dimension is left."""
+    input = input.coalesce()
+    values, count = input.values().to(dtype=dtype), input.sparse_dim()
+    if dim is None:
+        return values.sum()
+    dims = {each % input.ndim for each in ([dim] if isinstance(dim, int) else dim)}
+    if dense := [each - count + 1 for each in dims if each >= count]:
+        values = values.sum(dense)
+    if not (kept := [each for each in range(count) if each not in dims]):
+        return values.sum(0)
+    shape = [size for each, size in enumerate(input.shape) if each not in dims]
+    return sparse_coo_tensor(input.indices()[kept], values, shape).coalesce()
+
+
+def log_softmax(input: Any, dim: int, *, dtype: Any = None) -> Any:
+    """A position with no entry counts as minus infinity."""
+    input = input.coalesce()
+    values, count, dim = input.values().to(dtype=dtype), input.sparse_dim(), dim % input.ndim
+    if dim >= count:
+        return input._with_values(values.log_softmax(dim - count + 1)).coalesce()
+    lines = values.new_zeros(len(values), dtype=_types.int64)
+    for each, positions in enumerate(input.indices()):
+        lines = lines if each == dim else lines * input.size(each) + positions
+    lines, empty = lines.unique(return_inverse=True)[1], values.new_zeros(values.shape)
+    shifted = values - empty.index_reduce(0, lines, values.detach(), "amax", include_self=False)[lines]
+    return input._with_values(shifted - empty.index_add(0, lines, shifted.exp())[lines].log()).coalesce()
+
+
+def softmax(input: Any, dim: int, *, dtype: Any = None) -> Any:
+    logs = log_softmax(input, dim, dtype=dtype)
+    return logs._with_values(logs.values().exp()).coalesce()
+
+
+def spdiags(diagonals: Tensor, offsets: Tensor, shape: Any, layout: _types.layout | None = None) -> Any:
+    """Column `j` of each row of `diagonals` goes to column `j` of the matrix, on the diagonal of its offset."""
+    diagonals, offsets = ops.atleast_2d(diagonals)[:, : shape[1]], offsets.reshape(-1, 1)
+    if not len(diagonals) == len(offsets) == len(offsets.unique()):
+        raise RuntimeError("spdiags takes one offset for each diagonal, and no offset twice")
+    columns = arange(diagonals.size(1), device=diagonals.device).expand_as(diagonals)
+    rows = columns - offsets
+    inside = (rows >= 0) & (rows < shape[0])
+    made = sparse_coo_tensor(ops.stack([rows[inside], columns[inside]]), diagonals[inside], shape)
+    return made.to_sparse_csr() if layout is _types.sparse_csr else made
+
+
+def spsolve(input: Any, other: Tensor, *, left: bool = True) -> Tensor:
+    """It solves the dense matrix."""
+    return linalg.solve(input.to_dense() if left else input.to_dense().t(), other)

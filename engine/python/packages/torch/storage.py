@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from typing import Any
 
-from . import _sharing
+from . import _convert, _sharing
 from ._link import request
 from ._tensor import Tensor
 from ._types import DTYPES
@@ -41,6 +41,9 @@ class TypedStorage:
         file = io.BytesIO()
         save(self, file)
         return _load_from_bytes, (file.getvalue(),)
+
+
+Storage, UntypedStorage = TypedStorage, _convert.Storage
 
 
 def _load_from_bytes(b: bytes) -> Any:

@@ -13,6 +13,7 @@ from .._link import request, state
 from .._modes import Block, enable_grad, inference_mode, no_grad, set_grad_enabled
 from .._tensor import Tensor
 from .function import Function
+from .graph import GradientEdge, backward_pass
 
 __all__ = [
     "Function",
@@ -21,6 +22,8 @@ __all__ = [
     "detect_anomaly",
     "enable_grad",
     "grad",
+    "gradcheck",
+    "gradgradcheck",
     "inference_mode",
     "no_grad",
     "set_detect_anomaly",
@@ -32,7 +35,8 @@ Gradients = Tensor | Sequence[Tensor | None] | None
 
 
 def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, Tensor) else list(value)
+    given = [] if value is None else [value] if isinstance(value, (Tensor, GradientEdge)) else value
+    return [each._target() if isinstance(each, GradientEdge) else each for each in given]
 
 
 def _run(
@@ -58,7 +62,8 @@ def _run(
     if state.mode.settings.shares:
         _sharing.before_use(each for each in _listed(grads) if isinstance(each, Tensor))
         shared = _sharing.before_backward()
-    found: list[Tensor | None] = request("backward", given)
+    with backward_pass():
+        found: list[Tensor | None] = request("backward", given)
     _sharing.after_call(shared)
     return found
 
@@ -160,12 +165,9 @@ def is_anomaly_enabled() -> bool:
     return set_detect_anomaly.current[0]
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("gradcheck", "gradgradcheck"):
-        from . import _gradcheck
+# They call `grad`.
+from .gradcheck import gradcheck, gradgradcheck
 
-        return getattr(_gradcheck, name)
-    return absent(__name__)(name)
-
+__getattr__ = absent(__name__)
 
 also_at(__name__, "grad_mode", "variable")

@@ -116,8 +116,8 @@ class _Call:
 
     def run(self) -> Any:
         rules: dict[str, Any] = {"forward": self.forward, "backward": self.backward, "applyPlain": self.plain}
-        rules |= {"jvp": self.jvp} if hasattr(self.cls, "jvp") else {}
-        rules |= {"batchedForward": self.batched} if hasattr(self.cls, "vmap") else {}
+        rules |= {"jvp": self.jvp} if self.cls.jvp is not Function.jvp else {}
+        rules |= {"batchedForward": self.batched} if self.cls.vmap is not Function.vmap else {}
         self.functions = {name: _link.Function(rule).keep() for name, rule in rules.items()}
         inputs = [each for each in self.args if isinstance(each, Tensor)]
         return self.result(request("applyCustomRules", self.remote, self.cls.__name__, self.functions, inputs))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 from .._absent import absent
@@ -95,3 +96,85 @@ def add_hook(tensor: Tensor, hook: Callable[[Tensor], Any], is_after: bool) -> R
     if tensor.is_leaf:
         return _TensorHook(remote, tensor.__dict__.setdefault("_leaf_hooks", {}), function)
     return _TensorHook(remote, {}, function.keep())
+
+
+class GradientEdge:
+    """Stands for a tensor among the outputs or the inputs of `grad` and `backward`."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self._version = tensor, tensor._version
+        self.node = tensor.grad_fn or tensor.view_as(tensor).grad_fn.next_functions[0][0]  # type: ignore[union-attr]
+
+    def _target(self) -> Tensor:
+        if not self._tensor.is_leaf and self._tensor._version != self._version:
+            raise RuntimeError("the tensor of this edge has been changed in place, which Brazier cannot look past")
+        return self._tensor
+
+
+def get_gradient_edge(tensor: Tensor) -> GradientEdge:
+    if not tensor.requires_grad:
+        raise RuntimeError("It is not possible to get the gradient edge for a Tensor that does not require gradients")
+    return GradientEdge(tensor)
+
+
+def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
+    """Tells autograd of a write that it has not seen."""
+    for each in [tensor] if isinstance(tensor, Tensor) else tensor:
+        each.detach().copy_(each.detach().clone())
+
+
+# The backward passes that are running. Each has the functions to call at its end, by their owners.
+passes: list[dict[object, Callable[[], Any]]] = []
+
+
+@contextmanager
+def backward_pass() -> Iterator[None]:
+    passes.append({})
+    try:
+        yield
+        for ending in passes[-1].values():
+            ending()
+    finally:
+        passes.pop()
+
+
+class _Gathering:
+    """The gradients that one pass has given to some tensors."""
+
+    def __init__(self, fn: Callable[[Any], Any], count: int) -> None:
+        self.fn: Callable[[Any], Any] | None = fn
+        self.grads: list[Tensor | None] = [None] * count
+
+    def __call__(self, given: Tensor | None = None) -> None:
+        fn, self.fn = self.fn, None
+        if fn:
+            fn(self.grads if given is None else given)
+
+
+class _MultiHandle(RemovableHandle):
+    def __init__(self, handles: list[RemovableHandle]) -> None:
+        super().__init__({})
+        self.handles = handles
+
+    def remove(self) -> None:
+        for handle in self.handles:
+            handle.remove()
+
+
+def register_multi_grad_hook(
+    tensors: Sequence[Tensor], fn: Callable[[Any], Any], *, mode: str = "all"
+) -> RemovableHandle:
+    """Calls `fn` once in a pass: with the first gradient, or with all. If one never comes, that is at the pass's end."""
+    if mode not in ("all", "any"):
+        raise ValueError(f"Expects mode to be one of ('all', 'any') but got {mode}")
+    owner, count = object(), len(tensors)
+
+    def note(place: int, grad: Tensor) -> None:
+        gathering: Any = passes[-1].setdefault(owner, _Gathering(fn, count))
+        gathering.grads[place] = grad
+        if mode == "any":
+            gathering(grad)
+        elif all(each is not None for each in gathering.grads):
+            gathering()
+
+    return _MultiHandle([each.register_hook(partial(note, place)) for place, each in enumerate(tensors)])

@@ -14,6 +14,7 @@ from ._vmap import vmap
 
 __all__ = [
     "functional_call",
+    "functionalize",
     "grad",
     "grad_and_value",
     "hessian",
@@ -60,6 +61,11 @@ def functional_call(
             table[name] = old
             if not existed:
                 del table[name]
+
+
+def functionalize(func: Any, *, remove: str = "mutations") -> Any:
+    """The function itself, which gives the same results. A compiled graph has its writes taken out anyway."""
+    return func
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

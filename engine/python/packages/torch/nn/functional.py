@@ -11,6 +11,8 @@ from .._rare import functions as _rare
 from .._tensor import Tensor
 from ..generated import functional as _ops
 from ..generated.functional import *
+from ..generated.functions import cat as _cat
+from ..generated.functions import stack as _stack
 from ..overrides import (  # noqa: F401
     handle_torch_function,
     has_torch_function,
@@ -57,6 +59,26 @@ def gumbel_softmax(  # type: ignore[no-redef]
     return (
         soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft
     )
+
+
+def grouped_mm(
+    mat_a: Tensor, mat_b: Tensor, *, offs: Tensor | None = None, bias: None = None, out_dtype: Any = None
+) -> Tensor:
+    """A product for each group. An operand of two dimensions is cut into its groups at `offs`, which is read."""
+    if bias is not None or (offs is None) != (mat_a.ndim == mat_b.ndim == 3):
+        raise RuntimeError("grouped_mm takes no bias, and offs exactly if an operand has two dimensions")
+    if offs is None:
+        return (mat_a @ mat_b).to(dtype=out_dtype)
+    # Each has a last part that lies beyond the groups.
+    ends = offs.tolist()
+    if mat_a.ndim == mat_b.ndim:
+        pairs = zip(mat_a.tensor_split(ends, 1)[:-1], mat_b.tensor_split(ends)[:-1], strict=True)
+        return _stack([a @ b for a, b in pairs]).to(dtype=out_dtype)
+    if mat_a.ndim == 3:
+        return grouped_mm(mat_b.mT, mat_a.mT, offs=offs, out_dtype=out_dtype).mT
+    *groups, rest = mat_a.tensor_split(ends)
+    products = [a @ b for a, b in zip(groups, mat_b, strict=True)]
+    return _cat([*products, rest.new_zeros(len(rest), mat_b.size(2))]).to(dtype=out_dtype)
 
 
 def triplet_margin_with_distance_loss(

@@ -26,10 +26,10 @@ def _with_hooks(step: Hook) -> Hook:
         # A subclass's step may call its parent's.
         if type(self).step is not call:
             return step(self, *args, **kwargs)
-        for hook in self._optimizer_step_pre_hooks.values():
+        for hook in self._optimizer_hooks["before step"].values():
             args, kwargs = hook(self, args, kwargs) or (args, kwargs)
         loss = step(self, *args, **kwargs)
-        for hook in self._optimizer_step_post_hooks.values():
+        for hook in self._optimizer_hooks["after step"].values():
             hook(self, args, kwargs)
         return loss
 
@@ -66,20 +66,37 @@ class Optimizer:
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
-    # A wrapper may subclass it and never call `__init__`.
     @functools.cached_property
-    def _optimizer_step_pre_hooks(self) -> dict[int, Hook]:
-        return {}
-
-    @functools.cached_property
-    def _optimizer_step_post_hooks(self) -> dict[int, Hook]:
-        return {}
+    def _optimizer_hooks(self) -> defaultdict[str, dict[int, Hook]]:
+        """By their occasion. A wrapper may subclass it and never call `__init__`."""
+        return defaultdict(dict)
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
-        return add_hook(self._optimizer_step_pre_hooks, hook)
+        return add_hook(self._optimizer_hooks["before step"], hook)
 
     def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
-        return add_hook(self._optimizer_step_post_hooks, hook)
+        return add_hook(self._optimizer_hooks["after step"], hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return add_hook(self._optimizer_hooks["before saving"], hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return add_hook(self._optimizer_hooks["after saving"], hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return add_hook(self._optimizer_hooks["before loading"], hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return add_hook(self._optimizer_hooks["after loading"], hook, prepend)
+
+    def _run_hooks(self, occasion: str) -> None:
+        for hook in self._optimizer_hooks[occasion].values():
+            hook(self)
+
+    def _through_hooks(self, occasion: str, state_dict: dict[str, Any]) -> dict[str, Any]:
+        for hook in self._optimizer_hooks[occasion].values():
+            state_dict = state_dict if (replaced := hook(self, state_dict)) is None else replaced
+        return state_dict
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
@@ -126,16 +143,19 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with numbers for the parameters. The tensors are not copies."""
+        self._run_hooks("before saving")
         numbers: dict[int, int] = {}
         groups = [
             {key: value for key, value in group.items() if key != "params"}
             | {"params": [numbers.setdefault(id(param), len(numbers)) for param in group["params"]]}
             for group in self.param_groups
         ]
-        return {"state": {numbers.get(id(key), key): own for key, own in self.state.items()}, "param_groups": groups}
+        state = {numbers.get(id(key), key): own for key, own in self.state.items()}
+        return self._through_hooks("after saving", {"state": state, "param_groups": groups})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Copies the state to the parameters' devices."""
+        state_dict = self._through_hooks("before loading", dict(state_dict))
         groups = copy.deepcopy(state_dict["param_groups"])
         if len(groups) != len(self.param_groups):
             raise ValueError("loaded state dict has a different number of parameter groups")
@@ -152,3 +172,4 @@ class Optimizer:
         for key, value in state_dict["state"].items():
             state[params.get(key, key)] = _restored("", value, params[key]) if key in params else value
         self.__setstate__({"state": state, "param_groups": groups})
+        self._run_hooks("after loading")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import _types
 from .._absent import absent
 from .._from_data import as_tensor, promote_types
+from .._functions import empty
 from .._tensor import Tensor
-from ..generated.functions import unravel_index, view_as_real
+from ..generated.functions import randint, unravel_index, view_as_real
 
 __getattr__ = absent(__name__)
 
@@ -93,3 +95,33 @@ def assert_close(
 def assert_allclose(actual: Any, expected: Any, rtol: float = 1e-4, atol: float = 1e-5, equal_nan: bool = True) -> None:
     given = as_tensor(actual)
     assert_close(given, as_tensor(expected).to(given), rtol=rtol, atol=atol, equal_nan=equal_nan)
+
+
+def make_tensor(
+    *shape: Any,
+    dtype: _types.dtype,
+    device: Any,
+    low: float | None = None,
+    high: float | None = None,
+    requires_grad: bool = False,
+    noncontiguous: bool = False,
+    exclude_zero: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """Random values from `low` up to `high`, which are -9 and 9 unless the dtype has less."""
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+    if dtype.is_floating_point or dtype.is_complex:
+        limits: Any = _types.finfo(dtype.to_real())
+        made = empty(sizes, dtype=dtype, device=device)
+        bounds = max(-9 if low is None else low, limits.min), min(9 if high is None else high, limits.max)
+        (view_as_real(made) if dtype.is_complex else made).uniform_(*bounds)
+        least = limits.tiny
+    else:
+        first, last = (0, 1) if dtype is _types.bool_ else (_types.iinfo(dtype).min, _types.iinfo(dtype).max)
+        bounds = max(-9 if low is None else low, first), min(10 if high is None else high, last + 1)
+        made, least = randint(math.ceil(bounds[0]), math.ceil(bounds[1]), sizes, device=device).to(dtype), 1
+    if exclude_zero:
+        made = made.masked_fill(made == 0, least)
+    if noncontiguous and made.numel() > 1:
+        made = made.repeat_interleave(2, -1)[..., ::2]
+    return (made.clone(memory_format=memory_format) if memory_format else made).requires_grad_(requires_grad)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from enum import Enum
 from functools import partial, reduce
 from typing import Any
 
@@ -11,6 +13,17 @@ from .._tensor import Tensor
 from ..compiler import outside_graph
 from ..random import fork_rng, the_generator
 from ._pytree import tree_leaves
+
+CheckpointPolicy = Enum(
+    "CheckpointPolicy",
+    "MUST_SAVE PREFER_SAVE MUST_RECOMPUTE PREFER_RECOMPUTE MUST_CPU_OFFLOAD PREFER_CPU_OFFLOAD",
+    start=0,
+)
+
+
+def create_selective_checkpoint_contexts(policy_fn_or_list: Any, allow_cache_entry_mutation: bool = False) -> Any:
+    """A policy is about ATen's operators, so it is not asked: everything is computed again."""
+    return nullcontext(), nullcontext()
 
 
 def _in_region(call: Callable[[], Any]) -> tuple[Remote, Any]:
@@ -26,19 +39,23 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Any, Any]] | None = None,
     determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """Calls `function`, but keeps none of its intermediate tensors for the backward pass, which calls it again."""
     call, settings = partial(function, *args, **kwargs), state.mode.settings
     if not settings.grad or settings.transforms or settings.traces:
         return call()
+    first_time, second_time = context_fn() if context_fn else (nullcontext(), nullcontext())
     random = the_generator()._saved() if preserve_rng_state else None
 
     def recompute(*_: Any) -> None:
         outer = change_mode(grad=True, autocast=settings.autocast, attention=settings.attention, device=settings.device)
         try:
-            with fork_rng(enabled=preserve_rng_state):
+            with fork_rng(enabled=preserve_rng_state), second_time:
                 if random:
                     the_generator()._restore(random)
                 second, _result = _in_region(call)
@@ -46,7 +63,7 @@ def checkpoint(
         finally:
             change_mode(attention=outer.attention, device=outer.device)
 
-    with outside_graph("checkpoint runs its function a second time"):
+    with outside_graph("checkpoint runs its function a second time"), first_time:
         first, result = _in_region(call)
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
         request("evictRegion", first, Function(recompute).keep(), tensors)

@@ -18,6 +18,8 @@ Hook = Callable[..., Any]
 # Those that hold for every module.
 global_forward_pre_hooks: dict[int, Hook] = {}
 global_forward_hooks: dict[int, Hook] = {}
+global_backward_pre_hooks: dict[int, Hook] = {}
+global_backward_hooks: dict[int, Hook] = {}
 
 
 class _Watch(Function):
@@ -53,7 +55,8 @@ def _watched(values: tuple[Any, ...], see: Hook) -> tuple[Any, ...] | None:
 
 
 def _with_backward_hooks(module: Module, args: tuple[Any, ...], run: Hook) -> Any:
-    before, after = list(module._backward_pre_hooks.values()), list(module._backward_hooks.values())
+    before = [*global_backward_pre_hooks.values(), *module._backward_pre_hooks.values()]
+    after = [*global_backward_hooks.values(), *module._backward_hooks.values()]
     arrived: list[Any] = []
     count = len(args)
 
@@ -107,7 +110,8 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
             raise
         return show([*global_forward_hooks.items(), *module._forward_hooks.items()], inputs, result)
 
-    if state.mode.settings.grad and (module._backward_hooks or module._backward_pre_hooks):
+    tables = module._backward_hooks, module._backward_pre_hooks, global_backward_hooks, global_backward_pre_hooks
+    if state.mode.settings.grad and any(tables):
         return _with_backward_hooks(module, args, run)
     return run(args)
 

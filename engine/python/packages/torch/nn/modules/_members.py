@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..._tensor import Tensor
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from .module import Module
 
 _TABLES = ("_parameters", "_buffers", "_modules")
+# For every module. Each may give something else to register.
+registration_hooks: dict[str, dict[int, Callable[..., Any]]] = {table: {} for table in _TABLES}
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -47,7 +49,7 @@ class Members:
             self._parameters[name] = None
         elif isinstance(value, Members):
             self._forget(name, "_modules", "module")
-            self._modules[name] = value
+            self._store("_modules", name, value)
         elif name in own.get("_modules", ()):
             if value is not None:
                 raise TypeError(
@@ -92,6 +94,11 @@ class Members:
             raise KeyError(f"attribute '{name}' already exists")
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"cannot assign '{type(value).__name__}' object to {what} '{name}'")
+        self._store(table, name, value)
+
+    def _store(self, table: str, name: str, value: Any) -> None:
+        for hook in () if value is None else registration_hooks[table].values():
+            value = value if (replaced := hook(self, name, value)) is None else replaced
         self.__dict__[table][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..._modes import no_grad
 from ..._tensor import Tensor
 from ...utils.hooks import RemovableHandle, add_hook
-from ..parameter import Parameter, UninitializedParameter
+from ..parameter import Parameter, is_lazy
 from ._members import Members
 
 Hook = Callable[..., Any]
@@ -87,7 +87,7 @@ class Stateful(Members):
         for name, target in own.items():
             key = prefix + name
             value = state_dict.get(key)
-            if isinstance(target, UninitializedParameter) and isinstance(value, Tensor):
+            if is_lazy(target) and isinstance(value, Tensor):
                 target.materialize(value.shape)
             if key not in state_dict:
                 # Files from before PyTorch 0.4.1 have no such count.

@@ -6,13 +6,24 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Self
 
+from ... import __future__ as future
 from ... import _types
 from ..._convert import parse_to
 from ..._link import Handles, post
 from ..._modes import no_grad
 from ..._tensor import Tensor
 from ...utils.hooks import RemovableHandle, add_hook
-from ._calling import Hook, call_with_hooks, global_forward_hooks, global_forward_pre_hooks, paths
+from ..parameter import Parameter
+from ._calling import (
+    Hook,
+    call_with_hooks,
+    global_backward_hooks,
+    global_backward_pre_hooks,
+    global_forward_hooks,
+    global_forward_pre_hooks,
+    paths,
+)
+from ._members import registration_hooks
 from ._state import Stateful
 
 _HOOK_TABLES = [
@@ -30,6 +41,29 @@ def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
 
 def register_module_forward_hook(hook: Hook) -> RemovableHandle:
     return add_hook(global_forward_hooks, hook)
+
+
+def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(global_backward_pre_hooks, hook)
+
+
+def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(global_backward_hooks, hook)
+
+
+register_module_backward_hook = register_module_full_backward_hook
+
+
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(registration_hooks["_parameters"], hook)
+
+
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(registration_hooks["_buffers"], hook)
+
+
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(registration_hooks["_modules"], hook)
 
 
 def indented(text: str) -> str:
@@ -82,7 +116,13 @@ class Module(Stateful):
             has_hooks = (
                 self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks
             )
-            if has_hooks or global_forward_hooks or global_forward_pre_hooks:
+            if (
+                has_hooks
+                or global_forward_hooks
+                or global_forward_pre_hooks
+                or global_backward_hooks
+                or global_backward_pre_hooks
+            ):
                 return call_with_hooks(self, args, kwargs)
             return self.forward(*args, **kwargs)
         finally:
@@ -145,10 +185,13 @@ class Module(Stateful):
         for module in self.children() if recurse else ():
             module._apply(fn)
         with no_grad():
-            for param in self._parameters.values():
+            for name, param in self._parameters.items():
                 if param is not None and (changed := fn(param)) is not param:
-                    grad, param.grad = param.grad, None
-                    param.data = changed
+                    grad = param.grad
+                    if future.get_overwrite_module_params_on_conversion():
+                        param = self._parameters[name] = Parameter(changed, param.requires_grad)
+                    else:
+                        param.grad, param.data = None, changed
                     param.grad = None if grad is None else fn(grad)
         for name, buffer in self._buffers.items():
             self._buffers[name] = None if buffer is None else fn(buffer)
