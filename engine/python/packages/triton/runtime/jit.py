@@ -43,6 +43,11 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
+def _own(default: Any) -> Any:
+    """A shortcut tells floats apart by identity, and Python makes one object of a module's equal literals."""
+    return default * 1.0 if type(default) is float else default
+
+
 class JITFunction(KernelInterface):
     def __init__(
         self, fn: Callable[..., Any], do_not_specialize: Iterable[int | str] | None = None, **hints: Any
@@ -55,7 +60,7 @@ class JITFunction(KernelInterface):
         self._source = Source(fn)
         general = set(do_not_specialize or ())
         self._parameters = [
-            (name, each.default, "constexpr" in str(each.annotation), general.isdisjoint((at, name)))
+            (name, _own(each.default), "constexpr" in str(each.annotation), general.isdisjoint((at, name)))
             for at, (name, each) in enumerate(self.signature.parameters.items())
         ]
         self._compiled: dict[tuple[Any, ...], CompiledKernel] = {}
