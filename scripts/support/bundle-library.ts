@@ -1,4 +1,7 @@
 import { cpSync, readFileSync } from "node:fs";
+import { type AnyNode, type Node, parse } from "acorn";
+import { simple, type SimpleVisitors } from "acorn-walk";
+import MagicString from "magic-string";
 import { build, type Plugin } from "vite";
 import { libraryEntries } from "./library.ts";
 
@@ -9,15 +12,71 @@ const COMMAND = {
   playground: "engine/worker/playground/index.ts",
 };
 
+/** A plugin that cuts the nodes that its visitors choose out of the JavaScript of some files. */
+const cutting = (
+  name: string,
+  filter: { id: RegExp; code: RegExp },
+  visitors: SimpleVisitors<(node: Node, rest?: string) => void>,
+): Plugin => ({
+  name,
+  enforce: "post",
+  transform: {
+    filter,
+    handler(code) {
+      const text = new MagicString(code);
+      const cut = ({ start, end }: Node, rest = ""): void => void text.overwrite(start, end, rest);
+      simple(parse(code, { ecmaVersion: "latest", sourceType: "module" }), visitors, undefined, cut);
+      return text.toString();
+    },
+  },
+});
+
+const nameOf = (node: AnyNode): string | undefined => (node.type === "Identifier" ? node.name : undefined);
+
+const isSentence = (node: AnyNode | undefined): node is AnyNode =>
+  (node?.type === "Literal" && /\.$/.test(String(node.value))) ||
+  (node?.type === "TemplateLiteral" && /\.$/.test(node.quasis[node.quasis.length - 1].value.raw));
+
 /** An operator's description goes into its declaration and the manual. Nothing reads it at run time. */
-const withoutDescriptions: Plugin = {
-  name: "without-descriptions",
-  enforce: "pre",
-  transform: (code, id) =>
-    /\/engine\/(ops|torch)\//.test(id)
-      ? code.replace(/(\bdoc:\s+|\bdefine\w+\(\s*"[^"\n]+",\s*)("[^"\\\n]*\."|`[^`\\\n]*\.`)/g, '$1""')
-      : undefined,
-};
+const withoutDescriptions = cutting(
+  "without-descriptions",
+  { id: /\/engine\/(ops|torch)\//, code: /\bdefine[A-Z]|\bdoc:/ },
+  {
+    ObjectExpression({ properties }, cut) {
+      const at = properties.findIndex((each) => each.type === "Property" && nameOf(each.key) === "doc");
+      if (at >= 0) cut({ ...properties[at], end: properties[at + 1]?.start ?? properties[at].end });
+    },
+    CallExpression({ callee, arguments: [, second] }, cut) {
+      if (nameOf(callee)?.startsWith("define") && isSentence(second)) cut(second, '""');
+    },
+  },
+);
+
+/** The field that a statement sets, if it is what TypeScript makes of `constructor(readonly size)`: `this.size = size`. */
+function parameterFieldOf(statement: AnyNode): string | undefined {
+  const assignment = statement.type === "ExpressionStatement" ? statement.expression : undefined;
+  if (assignment?.type !== "AssignmentExpression" || assignment.left.type !== "MemberExpression") return undefined;
+  const { object, property } = assignment.left;
+  return object.type === "ThisExpression" && nameOf(property) === nameOf(assignment.right)
+    ? nameOf(property)
+    : undefined;
+}
+
+/** Such a field is also declared, which adds nothing unless a base class, as `Module` does, watches the order of fields. */
+const withoutDeclarations = cutting(
+  "without-declarations",
+  { id: /\/(engine|kernels)\//, code: /\bconstructor\(/ },
+  {
+    Class({ superClass, body: { body: members } }, cut) {
+      const constructor = members.find((each) => each.type === "MethodDefinition" && each.kind === "constructor");
+      if (superClass || constructor?.type !== "MethodDefinition") return;
+      const assigned = constructor.value.body.body.flatMap((statement) => parameterFieldOf(statement) ?? []);
+      for (const member of members)
+        if (member.type === "PropertyDefinition" && !member.value && assigned.includes(nameOf(member.key) ?? ""))
+          cut(member);
+    },
+  },
+);
 
 /** Modules, optimizers and errors print the names of their classes, and the bundler renames one of two that are equal. */
 const withClassNames: Plugin = {
@@ -36,7 +95,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
   await build({
     configFile: false,
     publicDir: false,
-    plugins: [withoutDescriptions, withClassNames],
+    plugins: [withoutDescriptions, withoutDeclarations, withClassNames],
     logLevel: "warn",
     build: {
       outDir,
@@ -44,6 +103,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       minify: false,
       lib: { entry, formats: ["es"] },
       rolldownOptions: {
+        checks: { pluginTimings: false },
         external: (id) => id.startsWith("node:") || packages.some((name) => id === name || id.startsWith(`${name}/`)),
         output: { entryFileNames: "[name].js", chunkFileNames: "chunks/[name]-[hash].js" },
       },

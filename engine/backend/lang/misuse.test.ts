@@ -2,11 +2,18 @@ import { expect, it } from "vitest";
 import { ArgumentError } from "../../core/errors.ts";
 import { Definition } from "./definition.ts";
 import * as tl from "./index.ts";
+import { findTestedBlock } from "./tested-blocks.ts";
 
 type Body = (args: { x: tl.Pointer; half: tl.Pointer; n: tl.Block }) => unknown;
 
 const trace = (body: Body) =>
-  new Definition("probe", { x: tl.pointer, half: tl.pointer, n: tl.int32 }, body).program({
+  new Definition(
+    "probe",
+    { x: tl.pointer, half: tl.pointer, n: tl.int32 },
+    body,
+    "JavaScript",
+    findTestedBlock,
+  ).program({
     dtypes: ["float32", "float16"],
     constants: [],
     gridRank: 1,
