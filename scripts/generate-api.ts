@@ -1,7 +1,7 @@
 /** Writes the typed functions and methods that follow from the operator records. */
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { type Form, operatorTable } from "../engine/host/index.ts";
-import { overloadsOf } from "./operator-types.ts";
+import { layerTypeOf, overloadsOf } from "./operator-types.ts";
 
 const FOLDER = new URL("../engine/torch/tensor/generated/", import.meta.url);
 const HEADER = `// Generated from engine/ops by \`npm run generate\`.
@@ -75,6 +75,13 @@ for (const namespace of namespaces) {
     `} = operatorsIn("${namespace}", { ${children.map(nameOf).join(", ")} });`,
   ]);
 }
+
+const functional = [...functions].filter(([path]) => parentOf(path) === "nn.functional" && !path.endsWith("_"));
+write("layers", [
+  "export interface LayerOperators {",
+  ...functional.map(([path, [form]]) => `  ${nameOf(path)}: ${layerTypeOf(form)};`),
+  "}",
+]);
 
 // It imports the layers, which need the files above.
 await import("./generate-python.ts");

@@ -154,12 +154,14 @@ function definitionOf(Class: unknown): Partial<LayerDefinition> {
 /** A layer that is one call of a function is whole. For any other, the package adds the parameters and `forward`. */
 function writeLayers(): void {
   const layers = Object.entries(nn).flatMap(([name, Class]) => {
-    const { signature, printed, fn } = definitionOf(Class);
+    const { signature, printed, call } = definitionOf(Class);
     if (!signature) return [];
     const names = Object.keys(signature());
     const [parameters, passed] = constructorOf({ ...signature(), device: null, dtype: null });
     const { rank } = Object(Class).prototype as { rank?: number };
     const inputs = name.endsWith("Loss") ? ["input", "target"] : ["input"];
+    const addsMembers = Object.getOwnPropertyNames(Object(Class).prototype).length > 1;
+    const fn = !addsMembers && call?.inputs.join() === inputs.join() ? call : undefined;
     const settings = names.map((each) => (inputs.length > 1 ? `${each}=self.${each}` : `self.${each}`));
     const forward = fn && [
       `    def forward(self, ${inputs.map((input) => `${input}: Tensor`).join(", ")}) -> Tensor:`,

@@ -1,6 +1,7 @@
 /** The TypeScript signatures of an operator. */
 import type { Form } from "../engine/host/index.ts";
 import type { Parameter, ParameterKind } from "../engine/ops/parameters.ts";
+import { splitParameters } from "../engine/torch/nn/operator-parameters.ts";
 
 const NUMBERS = "number | readonly number[]";
 const TYPES: Record<ParameterKind, string> = {
@@ -38,6 +39,22 @@ export function resultTypeOf({ record: { returns, measure, readsResult }, inplac
 }
 
 const RESERVED = new Set(["var", "default", "function", "new", "in"]);
+const identifierOf = (name: string): string => (RESERVED.has(name) ? `${name}_` : name);
+
+/** What a layer that calls the operator takes in `forward`, and the signature of its constructor. */
+export function layerTypeOf(form: Form): string {
+  const { inputs, settings } = splitParameters(form);
+  const heldAs = (setting: Parameter): string =>
+    typeOf({
+      ...setting,
+      kind: setting.kind === "scalar" ? "float" : setting.kind,
+      optional: setting.optional && setting.default === undefined,
+    });
+  const tensors = inputs.map((input) => `${identifierOf(input.name)}: ${typeOf(input)}`);
+  const taken = settings.map((each) => `${identifierOf(each.name)}${each.optional ? "?" : ""}: ${heldAs(each)}`);
+  const held = settings.map((each) => `${each.name}: ${heldAs(each)}`);
+  return `{ inputs: [${tensors.join(", ")}]; signature: (${taken.join(", ")}) => { ${held.join("; ")} } }`;
+}
 
 /** All by position first, since editors show the first overload; then each way to end in an options object. */
 export function overloadsOf(form: Form, method: boolean): string[] {
@@ -59,7 +76,7 @@ export function overloadsOf(form: Form, method: boolean): string[] {
   type Entry = (typeof entries)[number];
   const required = entries.findLastIndex(({ optional }) => !optional) + 1;
   const positional = (entry: Entry, optional: boolean): string =>
-    `${RESERVED.has(entry.name) ? `${entry.name}_` : entry.name}${optional ? "?" : ""}: ${typeOf(entry)}`;
+    `${identifierOf(entry.name)}${optional ? "?" : ""}: ${typeOf(entry)}`;
   const named = (rest: readonly Entry[]): string =>
     `options: { ${rest.map((entry) => `${entry.name}${entry.optional ? "?" : ""}: ${typeOf(entry)}`).join("; ")} }`;
   const leading = (count: number): string[] => entries.slice(0, count).map((entry) => positional(entry, false));

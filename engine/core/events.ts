@@ -1,4 +1,5 @@
 import type { NoticeArtifact, Origin, ProgramArtifact } from "./artifacts.ts";
+import { untilSettled } from "./tasks.ts";
 
 export type EngineEvent =
   /** `describe` prints graphs and kernels, which is slow: call it only if the result is wanted. */
@@ -52,15 +53,8 @@ export function siteOnStack(): number {
 
 /** Where no script transform names the lines, reads them from stack traces while `body` runs. That is slow. */
 export function locatingByStack<T>(body: () => T): T {
-  const stop = (): number => locating--;
-  let result: T | undefined;
   locating++;
-  try {
-    return (result = body());
-  } finally {
-    if (result instanceof Promise) result.then(stop, stop);
-    else stop();
-  }
+  return untilSettled(body, () => locating--);
 }
 
 export const currentOrigin = (): Origin => ({

@@ -11,6 +11,11 @@ export type Signature = (...values: never[]) => object;
 /** Marks a function as a signature, whose result type is best left to be inferred. */
 export const defineSignature = <S extends Signature>(signature: S): S => signature;
 
+/** A long signature is better written as a class whose constructor makes fields, which names each parameter once. */
+export const signatureOfFields =
+  <P extends unknown[], F extends object>(Fields: new (...values: P) => F): ((...values: P) => F) =>
+  (...values) => ({ ...new Fields(...values) });
+
 type Prefixes<T extends unknown[]> = T extends [...infer Head, unknown] ? T | Prefixes<Head> : T;
 
 /** What a caller may pass. `Named` adds parameters that are only given by name. */

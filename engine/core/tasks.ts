@@ -1,6 +1,17 @@
 export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
   typeof (value as { then?: unknown } | null | undefined)?.then === "function";
 
+/** Calls `end` when `body` is over: at once, or when the promise that it gives settles. */
+export function untilSettled<T>(body: () => T, end: () => unknown): T {
+  let result: T | undefined;
+  try {
+    result = body();
+    return isThenable(result) ? (Promise.resolve(result).finally(end) as T) : result;
+  } finally {
+    if (!isThenable(result)) end();
+  }
+}
+
 /**
  * Calls these in a later task. The microtasks of each run before the next, and nothing else comes between them. Timers
  * would be slowed to 4 ms, and far more in a hidden tab.

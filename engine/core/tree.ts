@@ -6,6 +6,20 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
   return prototype === Object.prototype || prototype === null;
 }
 
+/** A branch's children with their keys. Undefined for a leaf. */
+export const childrenOf = (tree: unknown): [key: unknown, child: unknown][] | undefined =>
+  Array.isArray(tree) || tree instanceof Map
+    ? [...tree.entries()]
+    : isPlainObject(tree)
+      ? Object.entries(tree)
+      : undefined;
+
+/** One value, or a list of them, as a list. */
+export const listOf = <T>(value: T | readonly T[]): T[] => (Array.isArray(value) ? value : [value]) as T[];
+
+/** The entry at one place of each row. */
+export const columnOf = <T>(rows: readonly (readonly T[])[], at: number): T[] => rows.map((row) => row[at]);
+
 /** Copies a tree with other leaves. The field names of a tuple, such as `values`, follow their elements. */
 export function mapLeaves(tree: unknown, map: (leaf: unknown) => unknown): unknown {
   if (Array.isArray(tree)) {

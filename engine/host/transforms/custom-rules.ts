@@ -73,11 +73,7 @@ function* transposeBackward(rules: Rules, values: readonly Tensor[], tangents: G
   try {
     const zeros = (output: Tensor): Tensor => transform.wrap(call("new_zeros", output, output.geometry.sizes));
     const seeds = values.slice(tangents.length).map((output, index) => (rules.varying[index] ? zeros(output) : null));
-    const grads = yield* rules.backward(
-      values,
-      seeds,
-      tangents.map((tangent) => tangent !== null),
-    );
+    const grads = yield* rules.backward(values, seeds, tangents.map(Boolean));
     const reached = range(grads.length).filter((index) => grads[index] && tangents[index]);
     const pullback = transform.pullback(reached.map((index) => grads[index] as Tensor));
     pull = () => pullback(reached.map((index) => tangents[index]));

@@ -6,7 +6,7 @@ import { nn, type Tensor } from "../../index.ts";
 import { isTransposedLinear } from "../../torch/nn/linear.ts";
 import { DynamicQuantizedLinear, QuantizedEmbedding, WeightOnlyLinear } from "../../torch/quantization/modules.ts";
 import { int4_weight_only, PackedEmbedding, PackedLinear, packInt4 } from "../../torch/quantization/packed.ts";
-import { int8_weight_only } from "../../torch/quantization/qconfig.ts";
+import { int8_weight_only } from "../../torch/quantization/defaults.ts";
 import { quantizeWeight } from "../../torch/quantization/weights.ts";
 import { rowLengthOf, rowsOf, type TensorType } from "./checkpoint.ts";
 import { SplitEmbedding, SplitLinear } from "./split.ts";

@@ -1,3 +1,3 @@
 /** `torch.utils`. */
 export * as data from "../data/index.ts";
-export * as checkpoint from "./checkpoint.ts";
+export * as checkpoint from "../autograd/checkpoint.ts";

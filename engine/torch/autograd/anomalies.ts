@@ -2,7 +2,7 @@
 import { nameOfSite, position, siteOnStack } from "../../core/events.ts";
 import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
-import { isThenable } from "../../core/tasks.ts";
+import { untilSettled } from "../../core/tasks.ts";
 import { anomalies } from "../../host/index.ts";
 
 function whereFrom(): string {
@@ -25,13 +25,6 @@ export function set_detect_anomaly(mode: boolean, ...rest: CheckNan): void {
 export function detect_anomaly<T>(body: () => T): T {
   check(typeof body === "function", "detect_anomaly takes the block as a function: detect_anomaly(() => { … })");
   const before = { whereFrom: undefined, ...anomalies };
-  const restore = (): unknown => Object.assign(anomalies, before);
   set_detect_anomaly(true);
-  let result: T | undefined;
-  try {
-    result = body();
-    return isThenable(result) ? (Promise.resolve(result).finally(restore) as T) : result;
-  } finally {
-    if (!isThenable(result)) restore();
-  }
+  return untilSettled(body, () => Object.assign(anomalies, before));
 }

@@ -1,9 +1,11 @@
 /** `torch.autograd.functional`: derivatives of a function by ordinary autograd, which the function may use too. */
 import { check, StateError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
+import { columnOf, listOf } from "../../core/tree.ts";
 import { jacfwd, jacrev } from "../func/jacobians.ts";
 import { checkFunction } from "../func/transform.ts";
-import { describeValue, keywords, operator, Tensor } from "../tensor/index.ts";
+import { stack } from "../tensor/generated/torch.ts";
+import { checkGiven, isTensor, keywords, type Tensor } from "../tensor/index.ts";
 import { enable_grad, grad, set_grad_enabled } from "./autograd.ts";
 
 export type Tensors = Tensor | readonly Tensor[];
@@ -24,17 +26,13 @@ export interface JacobianOptions extends ProductOptions {
 }
 
 export function tensorList(name: string, role: string, given: unknown): Tensor[] {
-  const list: unknown[] = Array.isArray(given) ? given : [given];
-  check(
-    list.every((entry) => entry instanceof Tensor),
-    () => `${name}: ${role} must be a tensor or an array of tensors, not ${describeValue(given)}`,
-  );
+  const list = listOf(given);
+  checkGiven(list.every(isTensor), `${name}: ${role} must be a tensor or an array of tensors`, given);
   return list;
 }
 
 const like = <T>(model: unknown, list: T[]): T | T[] => (Array.isArray(model) ? list : list[0]);
-export const zerosLike = (tensor: Tensor): Tensor => tensor.new_zeros(tensor.shape);
-const stack = operator<(tensors: Tensor[]) => Tensor>("stack");
+const zerosLike = (tensor: Tensor): Tensor => tensor.new_zeros(tensor.shape);
 
 /** Like `autograd.grad`, for outputs that may be constants. The graph stays. */
 export function gradientsOf(
@@ -43,16 +41,9 @@ export function gradientsOf(
   seeds: readonly Tensor[],
   { create_graph, strict }: ProductOptions = {},
 ): Tensor[] {
-  const live = range(outputs.length).filter((index) => outputs[index].requires_grad);
-  const grad_outputs = live.map((index) => seeds[index]);
-  const found =
-    live.length === 0
-      ? []
-      : grad(
-          live.map((index) => outputs[index]),
-          inputs,
-          { grad_outputs, retain_graph: true, create_graph, allow_unused: true },
-        );
+  const isLive = (_: Tensor, index: number): boolean => outputs[index].requires_grad;
+  const options = { grad_outputs: seeds.filter(isLive), retain_graph: true, create_graph, allow_unused: true };
+  const found = outputs.some(isLive) ? grad(outputs.filter(isLive), inputs, options) : [];
   return inputs.map((input, index) => {
     if (strict && !found[index])
       throw new StateError(`the output does not depend on input ${index}; pass { strict: false } to get zeros`);
@@ -69,7 +60,7 @@ export function jacobianRows(output: Tensor, inputs: readonly Tensor[], options?
   });
   return inputs.map((input, index) => {
     const shape = [...output.shape, ...input.shape];
-    return rows.length === 0 ? input.new_zeros(shape) : stack(rows.map((row) => row[index])).reshape(shape);
+    return rows.length === 0 ? input.new_zeros(shape) : stack(columnOf(rows, index)).reshape(shape);
   });
 }
 
@@ -105,24 +96,16 @@ function vectorsFor(name: string, v: Tensors | null | undefined, tensors: readon
 }
 
 /** The backward pass is linear in its seeds, so its own backward pass is the product with the Jacobian. */
-function forwardProduct(
-  outputs: readonly Tensor[],
-  inputs: readonly Tensor[],
-  vectors: readonly Tensor[],
-  options: ProductOptions,
-): Tensor[] {
+function forwardProduct(outputs: Tensor[], inputs: Tensor[], vectors: Tensor[], options: ProductOptions): Tensor[] {
   const seeds = outputs.map((output) => zerosLike(output).requires_grad_());
   return gradientsOf(gradientsOf(outputs, inputs, seeds, { ...options, create_graph: true }), seeds, vectors, options);
 }
 
-function slopes(
-  name: string,
-  { inputs, outputs }: Pick<Evaluation, "inputs" | "outputs">,
-  { strict }: ProductOptions,
-): Tensor[] {
-  check(
+function slopes(name: string, { inputs, outputs }: Omit<Evaluation, "value">, { strict }: ProductOptions): Tensor[] {
+  checkGiven(
     outputs.length === 1 && outputs[0].numel() === 1,
-    () => `${name}: the function must return one element, not ${describeValue(outputs)}`,
+    `${name}: the function must return one element`,
+    outputs,
   );
   return gradientsOf(outputs, inputs, [outputs[0].new_ones(outputs[0].shape)], { create_graph: true, strict });
 }
@@ -190,10 +173,8 @@ export function jacobian(fn: TensorFunction, given: Tensors, ...rest: unknown[])
   check(options.strategy !== "forward-mode", "jacobian: forward mode needs { vectorize: true }");
   return enable_grad(() => {
     const { inputs, outputs, value } = evaluate("jacobian", fn, given, options);
-    return like(
-      value,
-      outputs.map((output) => like(given, jacobianRows(output, inputs, options))),
-    );
+    const blocks = outputs.map((output) => like(given, jacobianRows(output, inputs, options)));
+    return like(value, blocks);
   });
 }
 
@@ -211,12 +192,13 @@ export function hessian(fn: TensorFunction<Tensor>, given: Tensors, ...rest: unk
   checkFunction("hessian", fn);
   const names = ["create_graph", "strict", "vectorize", "outer_jacobian_strategy"] as const;
   const { outer_jacobian_strategy: strategy, ...options } = keywords<HessianOptions>("hessian", names, rest);
-  const slopeOf: TensorFunction = (...inputs) =>
-    options.vectorize
-      ? (vectorized((...own) => fn(...own).reshape([]), like(given, inputs), { create_graph: true }) as Tensors)
-      : like(
-          given,
-          slopes("hessian", { inputs, outputs: tensorList("hessian", "the result", fn(...inputs)) }, options),
-        );
+  const slopeOf: TensorFunction = (...inputs) => {
+    const asScalar: TensorFunction = (...own) => fn(...own).reshape([]);
+    if (options.vectorize) return vectorized(asScalar, like(given, inputs), { create_graph: true }) as Tensors;
+    return like(
+      given,
+      slopes("hessian", { inputs, outputs: tensorList("hessian", "the result", fn(...inputs)) }, options),
+    );
+  };
   return jacobian(slopeOf, given, { ...options, strategy });
 }

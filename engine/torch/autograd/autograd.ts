@@ -2,18 +2,16 @@
 import { check, StateError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { keywords } from "../../core/signature.ts";
-import { asReal, type BackwardRequest, modes, ofKind, pairsOf } from "../../host/index.ts";
+import { listOf } from "../../core/tree.ts";
+import { asReal, backward as hostBackward, type BackwardRequest, modes, ofKind, pairsOf } from "../../host/index.ts";
 import { setModes, withBlock, withModes } from "../tensor/blocks.ts";
 import { drive, operator } from "../tensor/calls.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { backward as hostBackward } from "../../host/index.ts";
 import { stepListener } from "../tensor/step-listener.ts";
 
 type Tensors = Tensor | readonly Tensor[];
 type Gradients = Tensor | readonly (Tensor | null)[] | null;
-const listOf = <T>(value: T | readonly T[] | null | undefined): readonly T[] =>
-  Array.isArray(value) ? value : value ? [value as T] : [];
 
 declare module "../../host/index.ts" {
   interface Observer {
@@ -31,12 +29,8 @@ function backwardOfPairs(request: BackwardRequest): (Tensor | null)[] {
       `output ${index} and its gradient must both be complex, or neither`,
     );
   });
-  const found = runBackward({
-    ...request,
-    roots: roots.map(asReal),
-    grads: grads.map(asReal),
-    inputs: inputs?.map(asReal),
-  });
+  const pairs = { roots: roots.map(asReal), grads: grads.map(asReal), inputs: inputs?.map(asReal) };
+  const found = runBackward({ ...request, ...pairs });
   return found.map((grad, index) => grad && ofKind(inputs?.[index], grad));
 }
 
@@ -53,6 +47,17 @@ export interface GraphOptions {
   /** Records the backward pass, so that it can be differentiated too. */
   create_graph?: boolean;
 }
+
+const requestOf = (
+  roots: Tensors | undefined,
+  grads: Gradients | undefined,
+  options: GraphOptions,
+): Omit<BackwardRequest, "accumulate"> & { grads: (Tensor | null)[] } => ({
+  roots: listOf(roots ?? []),
+  grads: listOf(grads ?? []),
+  retainGraph: options.retain_graph ?? options.create_graph ?? false,
+  createGraph: options.create_graph ?? false,
+});
 
 export interface BackwardOptions extends GraphOptions {
   grad_tensors?: Gradients;
@@ -75,14 +80,9 @@ export function backward(tensors: Tensors, ...rest: unknown[]): void {
     ["grad_tensors", "retain_graph", "create_graph", "inputs"],
     rest.filter((arg, index) => arg !== undefined || index < rest.length - 1),
   );
-  const createGraph = args.create_graph ?? false;
-  const inputs = args.inputs && listOf(args.inputs);
   const request = {
-    roots: listOf(tensors),
-    grads: listOf(args.grad_tensors),
-    retainGraph: args.retain_graph ?? createGraph,
-    createGraph,
-    inputs,
+    ...requestOf(tensors, args.grad_tensors, args),
+    inputs: args.inputs && listOf(args.inputs),
     accumulate: true,
   };
   const { observer } = modes();
@@ -143,30 +143,12 @@ export function grad(
 export function grad(options: GradOptions & Ends): Tensor[];
 export function grad(outputs: Tensors, options: GradOptions & Pick<Ends, "inputs">): Tensor[];
 export function grad(...given: unknown[]): (Tensor | null)[] {
-  const { outputs, inputs, ...args } = keywords<GradOptions & Ends>(
-    "grad",
-    [
-      "outputs",
-      "inputs",
-      "grad_outputs",
-      "retain_graph",
-      "create_graph",
-      "only_inputs",
-      "allow_unused",
-      "is_grads_batched",
-      "materialize_grads",
-    ],
-    given,
-  );
-  const [createGraph, targets] = [args.create_graph ?? false, listOf(inputs)];
-  check(listOf(outputs).length > 0, "grad: outputs must hold at least one tensor");
+  const passes = ["outputs", "inputs", "grad_outputs", "retain_graph", "create_graph"] as const;
+  const results = ["only_inputs", "allow_unused", "is_grads_batched", "materialize_grads"] as const;
+  const args = keywords<GradOptions & Ends>("grad", [...passes, ...results], given);
+  const [request, targets] = [requestOf(args.outputs, args.grad_outputs, args), listOf(args.inputs ?? [])];
+  check(request.roots.length > 0, "grad: outputs must hold at least one tensor");
   check(targets.length > 0, "grad: inputs must hold at least one tensor");
-  const request = {
-    roots: listOf(outputs),
-    grads: listOf(args.grad_outputs),
-    retainGraph: args.retain_graph ?? createGraph,
-    createGraph,
-  };
   const run = args.is_grads_batched ? runBatched : runBackward;
   const batch = args.is_grads_batched ? (request.grads[0]?.shape.slice(0, 1) ?? []) : [];
   return run({ ...request, inputs: targets, accumulate: false }).map((result, index) => {

@@ -125,11 +125,8 @@ export function checkpoint(fn: (...args: unknown[]) => unknown, ...given: unknow
   return withoutCapture("checkpoint runs its function a second time", () => {
     for (const tensor of tensors) realize(tensor, "it was passed to checkpoint");
     const inputs = new Map(tensors.map((tensor) => [tensor, new SavedInput(tensor)]));
-    const second = new SecondRun(
-      fn,
-      mapLeaves(args, (leaf) => inputs.get(leaf as Tensor) ?? leaf),
-      preserves,
-    );
+    const saved = mapLeaves(args, (leaf) => inputs.get(leaf as Tensor) ?? leaf);
+    const second = new SecondRun(fn, saved, preserves);
     const { result, region, doubtful } = runRegion(() => fn(...args));
     if (!region.evict(second.run.bind(second, region), doubtful)) second.drop();
     return result;
@@ -149,12 +146,9 @@ export function checkpoint_sequential(
     () => `checkpoint_sequential: cannot cut ${all.length} functions into ${segments} segments`,
   );
   const length = Math.floor(all.length / segments);
-  const run =
-    (start: number, end?: number) =>
-    (x: Tensor): Tensor =>
-      all.slice(start, end).reduce((value, fn) => fn(value), x);
+  const through = (part: typeof all, start: Tensor): Tensor => part.reduce((value, fn) => fn(value), start);
   let x = input;
   for (let segment = 0; segment < segments - 1; segment++)
-    x = checkpoint(run(segment * length, (segment + 1) * length), x, { use_reentrant: false, ...options });
-  return run((segments - 1) * length)(x);
+    x = checkpoint(through.bind(null, all.splice(0, length)), x, { use_reentrant: false, ...options });
+  return through(all, x);
 }

@@ -1,7 +1,7 @@
 /** A function with a backward pass that is written in tensor code, in eager mode and under a capture. */
 import { type DType, isComplex, isFloat } from "../../core/dtype.ts";
 import { check, StateError } from "../../core/errors.ts";
-import { leavesOf } from "../../core/tree.ts";
+import { leavesOf, listOf } from "../../core/tree.ts";
 import {
   asReal,
   BackwardTrace,
@@ -86,17 +86,16 @@ export interface FunctionDefinition {
   vmap?(info: never, in_dims: never, ...args: never[]): unknown;
 }
 
-type Callable = (...args: unknown[]) => unknown;
+export type Callable = (...args: unknown[]) => unknown;
 
-function callBackward(
+export function callBackward(
   definition: FunctionDefinition,
   ctx: FunctionCtx,
-  grads: readonly (Tensor | null)[],
+  grads: readonly unknown[],
   count: number,
 ): (Tensor | null)[] {
   if (!definition.backward) throw new StateError(`${definition.name} has no static backward method`);
-  const returned = (definition.backward as Callable)(ctx, ...grads);
-  const results = (Array.isArray(returned) ? returned : [returned]) as (Tensor | null)[];
+  const results = listOf((definition.backward as Callable)(ctx, ...grads)) as (Tensor | null)[];
   if (results.length < count || results.slice(count).some(Boolean)) {
     throw new StateError(
       `${definition.name}Backward returned ${results.length} gradients, but forward took ${count} arguments`,
@@ -115,10 +114,8 @@ export function recordBackward(
   backward: (grad: Tensor) => readonly (Tensor | null)[],
 ): Tensor | undefined {
   try {
-    return trace.attach(
-      args,
-      withModes(trace.modes, () => backward(trace.grad)),
-    );
+    const gradients = withModes(trace.modes, () => backward(trace.grad));
+    return trace.attach(args, gradients);
   } catch (error) {
     if (error instanceof NotRecordable) return undefined;
     throw error;
@@ -130,13 +127,15 @@ export function recordBackward(
 /** Those whose backward pass could not be recorded once, and always runs eagerly since. */
 const unrecordable = new WeakSet<FunctionDefinition>();
 
+/** One call of a Function, whose forward pass has run. */
+interface Applied {
+  readonly definition: FunctionDefinition;
+  readonly ctx: FunctionCtx;
+  readonly args: readonly unknown[];
+}
+
 /** Records the backward pass into the graph that is being captured, for a function of one fresh result. */
-function joinCapture(
-  definition: FunctionDefinition,
-  ctx: FunctionCtx,
-  args: readonly unknown[],
-  result: unknown,
-): Tensor | undefined {
+function joinCapture({ definition, ctx, args }: Applied, result: unknown): Tensor | undefined {
   const { dirty, constant } = ctx.marks;
   if (!(result instanceof Tensor) || !isFloat(result.dtype) || dirty.length + constant.length > 0) return undefined;
   const { capture } = modes();
@@ -188,29 +187,22 @@ function backwardOf(
   };
 }
 
-function connect(
-  definition: FunctionDefinition,
-  ctx: FunctionCtx,
-  args: readonly unknown[],
-  results: readonly unknown[],
-): unknown[] {
+const hasPairs = (value: unknown): boolean => pairsOf(value) !== undefined;
+
+function connect({ definition, ctx, args }: Applied, results: readonly unknown[]): unknown[] {
   for (const arg of args) if (arg instanceof Tensor) realize(asReal(arg), `it was passed to ${definition.name}`);
   const { toSave: saved, dirty, constant } = ctx.marks;
+  const layout = results.map((result) => (isTensor(result) ? result.dtype : null));
   const [node, connected] = FunctionNode.attach({
     name: definition.name,
-    backward: backwardOf(
-      definition,
-      ctx,
-      results.map((result) => (isTensor(result) ? result.dtype : null)),
-      args.map((arg) => pairsOf(arg) !== undefined),
-    ),
+    backward: backwardOf(definition, ctx, layout, args.map(hasPairs)),
     inputs: args.map((arg, index) => (ctx.needs_input_grad[index] ? asReal(arg as Tensor) : null)),
     outputs: results.filter(isTensor).map(asReal),
     saved: saved.map(asReal),
     dirty: dirty.map(asReal),
     constant: constant.map(asReal),
   });
-  const arePairs = saved.map((tensor) => pairsOf(tensor) !== undefined);
+  const arePairs = saved.map(hasPairs);
   Object.assign(ctx.marks, { toSave: [], forForward: undefined, dirty: [], constant: [], node, arePairs });
   ctx.unpack = undefined;
   return results.map((result) => {
@@ -241,16 +233,14 @@ export function applyPlainFunction(definition: FunctionDefinition, args: readonl
     if (arg instanceof Tensor && compositeOf(arg)) realize(arg, `it was passed to ${definition.name}`);
 
   const returned = forward();
-  const results: unknown[] = Array.isArray(returned) ? returned : [returned];
+  const results = listOf(returned);
   if (capture) {
-    const joined = joinCapture(definition, ctx, args, returned);
+    const joined = joinCapture({ definition, ctx, args }, returned);
     const skipped = args.filter((_, index) => !needs[index]);
     if (joined) return withoutBackward(definition.name, skipped, joined);
-    leavesOf([args, results, Object.values(ctx)])
-      .filter(isTensor)
-      .forEach(store);
+    for (const leaf of leavesOf([args, results, Object.values(ctx)])) if (isTensor(leaf)) store(leaf);
   }
   const reason = `${definition.name} has several results, writes in place, or has a backward pass that cannot be recorded`;
-  const connected = withoutCapture(reason, () => connect(definition, ctx, args, results));
+  const connected = withoutCapture(reason, () => connect({ definition, ctx, args }, results));
   return Array.isArray(returned) ? connected : connected[0];
 }

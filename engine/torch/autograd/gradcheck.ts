@@ -1,11 +1,13 @@
 /** Compares the derivatives that autograd gives with finite differences. */
 import { BrazierError, check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
+import { columnOf, listOf } from "../../core/tree.ts";
 import { Generator } from "../../host/index.ts";
 import { jacfwd } from "../func/jacobians.ts";
 import { checkFunction } from "../func/transform.ts";
 import { handOut } from "../tensor/blocks.ts";
-import { keywords, operator, Tensor } from "../tensor/index.ts";
+import { rand_like, stack } from "../tensor/generated/torch.ts";
+import { keywords, Tensor } from "../tensor/index.ts";
 import { gradientsOf, jacobianRows, tensorList, type Tensors } from "./autograd-functional.ts";
 import { enable_grad } from "./autograd.ts";
 
@@ -24,12 +26,13 @@ export interface GradcheckOptions {
   check_forward_ad?: boolean;
 }
 
+type SecondOptions = GradcheckOptions & { grad_outputs?: Tensors | null };
+type Inputs = Tensor | readonly unknown[];
 type Checked = (...inputs: never[]) => Tensors;
 const OPTIONS = ["eps", "atol", "rtol", "raise_exception", "check_forward_ad"] as const;
-const stack = operator<(tensors: Tensor[], dim: number) => Tensor>("stack");
-const randLike = operator<(like: Tensor, options: object) => Tensor>("rand_like");
-const listOf = (inputs: unknown): unknown[] => (Array.isArray(inputs) ? inputs : [inputs]);
 const isVariable = (input: unknown): input is Tensor => input instanceof Tensor && input.requires_grad;
+const resultsOf = (name: string, fn: Checked, args: readonly unknown[]): Tensor[] =>
+  tensorList(name, "the result", fn(...(args as never[]))).filter((output) => output.is_floating_point());
 
 /**
  * For each output, the [output elements, input elements] matrix of central differences. The input is moved in place,
@@ -52,12 +55,7 @@ function differences(evaluate: () => Tensor[], input: Tensor, eps: number): Tens
       element.copy_(original);
     }
   });
-  return columns[0].map((_, index) =>
-    stack(
-      columns.map((column) => column[index]),
-      1,
-    ),
-  );
+  return columns[0].map((_, index) => stack(columnOf(columns, index), 1));
 }
 
 interface Comparison {
@@ -66,13 +64,8 @@ interface Comparison {
   readonly numerical: Tensor;
 }
 
-function compareAll(
-  fn: Checked,
-  args: readonly unknown[],
-  { eps = 1e-6, check_forward_ad }: GradcheckOptions,
-): Comparison[] {
-  const call = (given: readonly unknown[]): Tensor[] =>
-    tensorList("gradcheck", "the result", fn(...(given as never[]))).filter((output) => output.is_floating_point());
+function compareAll(fn: Checked, args: unknown[], { eps = 1e-6, check_forward_ad }: GradcheckOptions): Comparison[] {
+  const call = (given: unknown[]): Tensor[] => resultsOf("gradcheck", fn, given);
   const variables = args.filter(isVariable).filter((input) => input.numel() > 0);
   const reverse = call(args).map((output) => jacobianRows(output, variables));
   const withVariables = (...own: Tensor[]): Tensor[] =>
@@ -81,18 +74,15 @@ function compareAll(
   return variables.flatMap((input, column) =>
     differences(() => call(args), input, eps).flatMap((numerical, row) => {
       const label = `output ${row} with respect to input ${args.indexOf(input)}`;
-      const comparisons = [{ label, analytical: reverse[row][column], numerical }];
-      return forward[row]
-        ? [...comparisons, { label: `${label}, in forward mode`, analytical: forward[row][column], numerical }]
-        : comparisons;
+      const inReverse = { label, analytical: reverse[row][column], numerical };
+      if (!forward[row]) return [inReverse];
+      return [inReverse, { label: `${label}, in forward mode`, analytical: forward[row][column], numerical }];
     }),
   );
 }
 
-async function verify(
-  comparisons: readonly Comparison[],
-  { atol = 1e-5, rtol = 1e-3, raise_exception = true }: GradcheckOptions,
-): Promise<boolean> {
+async function verify(comparisons: readonly Comparison[], options: GradcheckOptions): Promise<boolean> {
+  const { atol = 1e-5, rtol = 1e-3, raise_exception = true } = options;
   for (const { label, analytical, numerical } of comparisons) {
     const [got, want] = await Promise.all([analytical.array(), numerical.array()]);
     const wrong = want.findIndex((value, index) => !(Math.abs(got[index] - value) <= atol + rtol * Math.abs(value)));
@@ -110,54 +100,32 @@ async function verify(
 }
 
 /** Checks the first derivatives in every input that requires grad. */
-export function gradcheck(
-  func: Checked,
-  inputs: Tensor | readonly unknown[],
-  options: GradcheckOptions = {},
-): Promise<boolean> {
+export function gradcheck(func: Checked, inputs: Inputs, options: GradcheckOptions = {}): Promise<boolean> {
   checkFunction("gradcheck", func);
   const settings = keywords<GradcheckOptions>("gradcheck", OPTIONS, [options]);
   check(listOf(inputs).some(isVariable), "gradcheck: at least one input must be a tensor that requires grad");
-  return handOut(
-    verify(
-      enable_grad(() => compareAll(func, listOf(inputs), settings)),
-      settings,
-    ),
-  );
+  const comparisons = enable_grad(() => compareAll(func, listOf(inputs), settings));
+  return handOut(verify(comparisons, settings));
 }
 
 /** Checks the derivatives of the backward pass, in the inputs and in `grad_outputs`, which are random by default. */
+export function gradgradcheck(func: Checked, inputs: Inputs, options?: SecondOptions): Promise<boolean>;
 export function gradgradcheck(
   func: Checked,
-  inputs: Tensor | readonly unknown[],
-  options?: GradcheckOptions & { grad_outputs?: Tensors | null },
-): Promise<boolean>;
-export function gradgradcheck(
-  func: Checked,
-  inputs: Tensor | readonly unknown[],
+  inputs: Inputs,
   grad_outputs: Tensors | null,
   options?: GradcheckOptions,
 ): Promise<boolean>;
 export function gradgradcheck(func: Checked, inputs: unknown, ...rest: unknown[]): Promise<boolean> {
   checkFunction("gradgradcheck", func);
-  const { grad_outputs, ...options } = keywords<GradcheckOptions & { grad_outputs: Tensors }>(
-    "gradgradcheck",
-    ["grad_outputs", ...OPTIONS],
-    rest,
-  );
+  const { grad_outputs, ...options } = keywords<SecondOptions>("gradgradcheck", ["grad_outputs", ...OPTIONS], rest);
   check(!options.check_forward_ad, "gradgradcheck: check_forward_ad belongs to gradcheck");
   const args = listOf(inputs);
-  const call = (): Tensor[] =>
-    tensorList("gradgradcheck", "the result", func(...(args as never[]))).filter((output) =>
-      output.is_floating_point(),
-    );
+  const call = (): Tensor[] => resultsOf("gradgradcheck", func, args);
   const generator = new Generator().manual_seed(0);
   const seeds = grad_outputs
     ? tensorList("gradgradcheck", "grad_outputs", grad_outputs)
-    : call().map((output) => randLike(output, { generator }).mul(2).sub(1).requires_grad_());
-  return gradcheck(
-    () => gradientsOf(call(), args.filter(isVariable), seeds, { create_graph: true }),
-    [...args, ...seeds],
-    options,
-  );
+    : call().map((output) => rand_like(output, { generator }).mul(2).sub(1).requires_grad_());
+  const backward = (): Tensor[] => gradientsOf(call(), args.filter(isVariable), seeds, { create_graph: true });
+  return gradcheck(backward, [...args, ...seeds], options);
 }

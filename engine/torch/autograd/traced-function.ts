@@ -1,15 +1,20 @@
 /** `autograd.Function` under the transforms. Its own `backward` is always the derivative. */
 import { isFloat } from "../../core/dtype.ts";
 import { check, StateError } from "../../core/errors.ts";
+import { listOf } from "../../core/tree.ts";
 import { applyCustomRules, type Randomness, type Rules, tracedState } from "../../host/index.ts";
 import { drive } from "../tensor/calls.ts";
-import { Tensor } from "../tensor/index.ts";
-import { applyPlainFunction, FunctionCtx, type FunctionDefinition } from "./custom-function.ts";
+import { isTensor, Tensor } from "../tensor/index.ts";
+import {
+  applyPlainFunction,
+  type Callable,
+  callBackward,
+  FunctionCtx,
+  type FunctionDefinition,
+} from "./custom-function.ts";
 
 type Grads = readonly (Tensor | null)[];
-type Callable = (...args: unknown[]) => unknown;
-
-const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : [value]);
+type Batch = { size: number; randomness: Randomness };
 
 /** Connects the rules to ordinary autograd. */
 function definitionOf(rules: Rules): FunctionDefinition {
@@ -32,17 +37,11 @@ function definitionOf(rules: Rules): FunctionDefinition {
   };
 }
 
-/** The list with its tensors replaced, in order. */
-function refill(
-  list: readonly unknown[],
-  tensors: readonly unknown[],
-  other: (value: unknown) => unknown = (value) => value,
-): unknown[] {
+/** The list with its tensors replaced, in order. With `other`, all else is replaced by that. */
+function refill(list: readonly unknown[], tensors: readonly unknown[], other?: null | false): unknown[] {
   let next = 0;
-  return list.map((entry) => (entry instanceof Tensor ? tensors[next++] : other(entry)));
+  return list.map((entry) => (entry instanceof Tensor ? tensors[next++] : other === undefined ? entry : other));
 }
-
-const onlyTensors = (list: readonly unknown[]): Tensor[] => list.filter((entry) => entry instanceof Tensor);
 
 /** One call of a user's Function. What `forward` saves beyond its inputs and results travels as extra outputs. */
 class UserCall {
@@ -67,21 +66,17 @@ class UserCall {
 
   private finish(inputs: readonly Tensor[], returned: unknown, filled?: FunctionCtx): Tensor[] {
     this.returned = returned;
-    const results = onlyTensors(listOf(returned));
-    const ctx =
-      filled ??
-      this.context(
-        [...inputs, ...results],
-        inputs.map(() => true),
-      );
+    const results = listOf(returned).filter(isTensor);
+    const wanted = inputs.map(() => true);
+    const ctx = filled ?? this.context([...inputs, ...results], wanted);
     check(
       ctx.marks.dirty.length === 0,
       () => `${this.name} overwrites an input, which a torch.func transform cannot follow`,
     );
-    const kept = filled
-      ? onlyTensors([...ctx.marks.toSave, ...(ctx.marks.forForward ?? []), ...Object.values(ctx)])
-      : [];
-    const extras = [...new Set(kept)].filter((tensor) => !inputs.includes(tensor) && !results.includes(tensor));
+    const kept = filled ? [...ctx.marks.toSave, ...(ctx.marks.forForward ?? []), ...Object.values(ctx)] : [];
+    const extras = [...new Set(kept.filter(isTensor))].filter(
+      (tensor) => !inputs.includes(tensor) && !results.includes(tensor),
+    );
     if (filled) this.filled = { ctx, values: [...inputs, ...results, ...extras] };
     this.varying.push(
       ...results.map((result) => isFloat(result.dtype) && !ctx.marks.constant.includes(result)),
@@ -98,21 +93,10 @@ class UserCall {
     return this.finish(inputs, (definition.forward as Callable)(ctx, ...args), ctx);
   }
 
-  vmap(
-    inputs: readonly Tensor[],
-    mapped: readonly boolean[],
-    { size, randomness }: { size: number; randomness: Randomness },
-  ): Tensor[] {
-    const dims = refill(
-      this.args,
-      mapped.map((has) => (has ? 0 : null)),
-      () => null,
-    );
-    const pair = (this.definition.vmap as Callable)(
-      { batch_size: size, randomness },
-      dims,
-      ...refill(this.args, inputs),
-    );
+  vmap(inputs: readonly Tensor[], mapped: readonly boolean[], { size, randomness }: Batch): Tensor[] {
+    const dims = mapped.map((has) => (has ? 0 : null));
+    const info = { batch_size: size, randomness };
+    const pair = (this.definition.vmap as Callable)(info, refill(this.args, dims, null), ...refill(this.args, inputs));
     check(Array.isArray(pair) && pair.length === 2, () => `${this.name}.vmap must return [output, out_dims]`);
     const moved = listOf(pair[0]).map((output, index) => {
       const dim = (Array.isArray(pair[1]) ? pair[1][index] : pair[1]) as number | null;
@@ -124,27 +108,19 @@ class UserCall {
 
   /** The context as the level that has these values would have filled it. */
   private context(values: readonly Tensor[], wanted: readonly boolean[]): FunctionCtx {
-    const needs = refill(this.args, wanted, () => false) as boolean[];
+    const needs = refill(this.args, wanted, false) as boolean[];
     const ctx = new FunctionCtx(needs);
     if (!this.filled) {
-      (this.definition.setup_context as Callable)(
-        ctx,
-        refill(this.args, values),
-        this.result(values.slice(wanted.length)),
-      );
+      const result = this.result(values.slice(wanted.length));
+      (this.definition.setup_context as Callable)(ctx, refill(this.args, values), result);
       return ctx;
     }
     const { ctx: original, values: old } = this.filled;
     const renew = <T>(value: T): T => (value instanceof Tensor ? (values[old.indexOf(value)] as T) : value);
     const fields = Object.fromEntries(Object.entries(original).map(([name, value]) => [name, renew(value)]));
-    return Object.assign(ctx, fields, {
-      needs_input_grad: needs,
-      marks: {
-        ...original.marks,
-        toSave: original.marks.toSave.map(renew),
-        forForward: original.marks.forForward?.map(renew),
-      },
-    });
+    const { marks } = original;
+    const saved = { toSave: marks.toSave.map(renew), forForward: marks.forForward?.map(renew) };
+    return Object.assign(ctx, fields, { needs_input_grad: needs, marks: { ...marks, ...saved } });
   }
 
   private orZeros(ctx: FunctionCtx, given: Grads, like: readonly Tensor[]): Grads {
@@ -155,28 +131,18 @@ class UserCall {
 
   backward(values: readonly Tensor[], grads: Grads, wanted: readonly boolean[]): Grads {
     const { definition, args } = this;
-    if (!definition.backward) throw new StateError(`${this.name} has no static backward method`);
     const ctx = this.context(values, wanted);
-    const given = refill(listOf(this.returned), this.orZeros(ctx, grads, values.slice(wanted.length)), () => null);
-    const results = listOf((definition.backward as Callable)(ctx, ...given)) as Grads;
-    if (results.length < args.length) {
-      throw new StateError(
-        `${this.name}Backward returned ${results.length} gradients, but forward took ${args.length} arguments`,
-      );
-    }
-    const own = results.filter((_, index) => args[index] instanceof Tensor);
+    const given = refill(listOf(this.returned), this.orZeros(ctx, grads, values.slice(wanted.length)), null);
+    const own = callBackward(definition, ctx, given, args.length).filter((_, index) => args[index] instanceof Tensor);
     return own.map((grad, index) =>
       grad && wanted[index] ? grad.sum_to_size(values[index].shape).type(values[index].dtype) : null,
     );
   }
 
   jvp(values: readonly Tensor[], tangents: Grads): Grads {
-    const ctx = this.context(
-      values,
-      tangents.map((tangent) => tangent !== null),
-    );
+    const ctx = this.context(values, tangents.map(Boolean));
     ctx.marks.toSave = ctx.marks.forForward ?? ctx.marks.toSave;
-    const given = refill(this.args, this.orZeros(ctx, tangents, values), () => null);
+    const given = refill(this.args, this.orZeros(ctx, tangents, values), null);
     const results = listOf((this.definition.jvp as Callable)(ctx, ...given)) as Grads;
     const own = results.filter((_, index) => listOf(this.returned)[index] instanceof Tensor);
     return this.varying.map((varies, index) => (varies ? (own[index] ?? null) : null));
@@ -194,5 +160,5 @@ export function applyTracedFunction(definition: FunctionDefinition, args: readon
     batchedForward: definition.vmap && definition.setup_context && call.vmap.bind(call),
     applyPlain: (own: Rules, inputs: Tensor[]) => applyPlainFunction(definitionOf(own), inputs),
   };
-  return call.result(drive(applyCustomRules(rules, onlyTensors(args))));
+  return call.result(drive(applyCustomRules(rules, args.filter(isTensor))));
 }

@@ -13,6 +13,7 @@ export type Collated<T> = T extends Tensor | number | bigint | boolean | ArrayBu
     : { [K in keyof T]: Collated<T[K]> };
 
 type Path = readonly (string | number)[];
+type Indices = readonly number[];
 
 /** The dtype for the numbers of a batch that lie at `path` in each sample. */
 type Chooser = (numbers: readonly unknown[], path: Path) => "int64" | "float32";
@@ -31,19 +32,11 @@ const valueAt = (sample: unknown, path: Path): unknown =>
 const isFraction = (value: unknown): boolean => typeof value === "number" && !Number.isInteger(value);
 
 /** Whether the lists among a dataset's fields that hold these numbers at these indices all have a fraction elsewhere. */
-function holdsFractions(
-  dataset: unknown,
-  indices: readonly number[],
-  numbers: readonly unknown[],
-  path: Path,
-): boolean {
-  if (dataset instanceof Subset)
-    return holdsFractions(
-      dataset.dataset,
-      indices.map((index) => dataset.indices[index]),
-      numbers,
-      path,
-    );
+function holdsFractions(dataset: unknown, indices: Indices, numbers: readonly unknown[], path: Path): boolean {
+  if (dataset instanceof Subset) {
+    const inner = indices.map((index) => dataset.indices[index]);
+    return holdsFractions(dataset.dataset, inner, numbers, path);
+  }
   if (Array.isArray(dataset) || dataset instanceof Tensor) return false;
   const lists = Object.values(Object(dataset)).filter(
     (field) => Array.isArray(field) || ArrayBuffer.isView(field),
@@ -58,9 +51,7 @@ function holdsFractions(
  * Gives each field of a dataset one dtype, since JavaScript cannot tell a label of 1.0 from one of 1. Where a fraction
  * could not be seen ahead, the field is float32 from then on.
  */
-export function steadyCollator(
-  dataset: unknown,
-): (samples: readonly unknown[], indices?: readonly number[]) => unknown {
+export function steadyCollator(dataset: unknown): (samples: readonly unknown[], indices?: Indices) => unknown {
   const areFloats = new Map<string, boolean>();
   return (samples, indices) =>
     collate(samples, (numbers, path) => {

@@ -68,10 +68,7 @@ export class TensorDataset extends Dataset<Tensor[]> {
     // A subclass that changes the samples must see each one.
     if (this.get !== TensorDataset.prototype.get) return undefined;
     const rows = Int32Array.from(indices, (index) => wrapIndex(index, this.length));
-    return this.tensors.map((tensor) => {
-      const index = fromData(rows, { device: tensor.device });
-      return tensor.index_select(0, index);
-    });
+    return this.tensors.map((tensor) => tensor.index_select(0, fromData(rows, { device: tensor.device })));
   }
 }
 

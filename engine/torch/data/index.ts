@@ -2,11 +2,4 @@
 export { ConcatDataset, Dataset, IterableDataset, random_split, Subset, TensorDataset } from "./datasets.ts";
 export { default_collate } from "./collate.ts";
 export { DataLoader } from "./loader.ts";
-export {
-  BatchSampler,
-  RandomSampler,
-  Sampler,
-  SequentialSampler,
-  SubsetRandomSampler,
-  WeightedRandomSampler,
-} from "./samplers.ts";
+export * from "./samplers.ts";

@@ -8,12 +8,7 @@ import { type Dataset, type Indexed, IterableDataset, lengthOf, sampleOf } from 
 import { BatchSampler, RandomSampler, SequentialSampler } from "./samplers.ts";
 
 /** Accepted by name, with no effect. */
-const WORKER_SETTINGS: Record<"persistent_workers" | "prefetch_factor" | "worker_init_fn" | "timeout", unknown> = {
-  persistent_workers: null,
-  prefetch_factor: null,
-  worker_init_fn: null,
-  timeout: null,
-};
+const WORKER_SETTINGS = { persistent_workers: null, prefetch_factor: null, worker_init_fn: null, timeout: null };
 
 const loading = defineSignature(
   <T, B>(
@@ -42,14 +37,10 @@ export class DataLoader<T, B = Collated<Awaited<T>>> implements Iterable<B>, Asy
 
   constructor(
     readonly dataset: Indexed<T> | IterableDataset<T>,
-    ...args: Call<typeof loading<Awaited<T>, B>, typeof WORKER_SETTINGS>
+    ...args: Call<typeof loading<Awaited<T>, B>, Record<keyof typeof WORKER_SETTINGS, unknown>>
   ) {
-    const { batch_size, shuffle, sampler, batch_sampler, collate_fn, drop_last, generator } = bindCall(
-      "DataLoader",
-      loading<Awaited<T>, B>,
-      args,
-      WORKER_SETTINGS,
-    );
+    const given = bindCall("DataLoader", loading<Awaited<T>, B>, args, WORKER_SETTINGS);
+    const { batch_size, shuffle, sampler, batch_sampler, collate_fn, drop_last, generator } = given;
     check(!(shuffle && sampler), "DataLoader: give shuffle or a sampler, not both");
     check(
       !batch_sampler || (batch_size === 1 && !shuffle && !sampler && !drop_last),
@@ -112,18 +103,17 @@ export class DataLoader<T, B = Collated<Awaited<T>>> implements Iterable<B>, Asy
     return this.collate(samples, isStream(this.dataset) ? undefined : (keys as number[])) as B;
   }
 
+  private load(keys: readonly unknown[]): B {
+    const samples = keys.map((key) => this.sample(key));
+    check(
+      this.hasOwnCollation || !this.batch_sampler || !samples.some(isThenable),
+      "DataLoader: the samples are promises, so write for await (const batch of loader)",
+    );
+    return this.batchOf(samples as Awaited<T>[], keys);
+  }
+
   *[Symbol.iterator](): Iterator<B> {
-    for (const keys of this.keyLists()) {
-      const load = (): B => {
-        const samples = keys.map((key) => this.sample(key));
-        check(
-          this.hasOwnCollation || !this.batch_sampler || !samples.some(isThenable),
-          "DataLoader: the samples are promises, so write for await (const batch of loader)",
-        );
-        return this.batchOf(samples as Awaited<T>[], keys);
-      };
-      yield this.readyBatch(keys) ?? load();
-    }
+    for (const keys of this.keyLists()) yield this.readyBatch(keys) ?? this.load(keys);
   }
 
   /** The samples of a batch are awaited together. */

@@ -1,11 +1,11 @@
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
+import { bindCall, type Call, defineSignature, type Signature } from "../../core/signature.ts";
 import type { Generator } from "../../host/index.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { lengthOf, shuffled } from "./datasets.ts";
 import * as torch from "../tensor/generated/torch.ts";
-import { tensor as fromData, Tensor } from "../tensor/index.ts";
+import { checkCount, Tensor, tensor as fromData } from "../tensor/index.ts";
 
 type Sized = { readonly length: number } | Tensor;
 type Source = Generator | null;
@@ -29,79 +29,70 @@ export class SequentialSampler extends Sampler {
   }
 }
 
-const random = defineSignature(
+type Bound<S extends Signature> = abstract new (...args: Call<S>) => Sampler & ReturnType<S>;
+
+/** The base class of a sampler whose arguments become its fields, once `checkAll` has seen them. */
+function sampler<S extends Signature>(signature: S, checkAll?: (args: ReturnType<S>) => void): Bound<S> {
+  abstract class Binding extends Sampler {
+    constructor(...args: unknown[]) {
+      super();
+      const bound = Object.assign(this, bindCall(new.target.name, signature, args));
+      checkAll?.(bound);
+    }
+  }
+  return Binding as unknown as Bound<S>;
+}
+
+export class RandomSampler extends sampler(
   (data_source: Sized, replacement = false, num_samples: number | null = null, generator: Source = null) => ({
     data_source,
     replacement,
     num_samples,
     generator,
   }),
-);
-
-export class RandomSampler extends Sampler {
-  private readonly settings: ReturnType<typeof random>;
-
-  constructor(...args: Call<typeof random>) {
-    super();
-    this.settings = bindCall("RandomSampler", random, args);
-    check(this.length > 0 && lengthOf(this.settings.data_source) > 0, "RandomSampler needs at least one sample");
-  }
-
+  ({ data_source, num_samples }) =>
+    check(lengthOf(data_source) > 0 && (num_samples ?? 1) > 0, "RandomSampler needs at least one sample"),
+) {
   get length(): number {
-    return this.settings.num_samples ?? lengthOf(this.settings.data_source);
+    return this.num_samples ?? lengthOf(this.data_source);
   }
 
   *[Symbol.iterator](): Iterator<number> {
-    const { data_source, replacement, generator } = this.settings;
+    const { data_source, replacement, generator } = this;
     const count = lengthOf(data_source);
     if (replacement) return yield* hostNumbers(torch.randint(count, [this.length], { device: "cpu", generator }));
     for (let left = this.length; left > 0; left -= count) yield* shuffled(count, generator).slice(0, left);
   }
 }
 
-const subset = defineSignature((indices: readonly number[], generator: Source = null) => ({ indices, generator }));
-
-export class SubsetRandomSampler extends Sampler {
-  private readonly settings: ReturnType<typeof subset>;
-
-  constructor(...args: Call<typeof subset>) {
-    super();
-    this.settings = bindCall("SubsetRandomSampler", subset, args);
-  }
-
+export class SubsetRandomSampler extends sampler((indices: readonly number[], generator: Source = null) => ({
+  indices,
+  generator,
+})) {
   get length(): number {
-    return this.settings.indices.length;
+    return this.indices.length;
   }
 
   *[Symbol.iterator](): Iterator<number> {
-    for (const place of shuffled(this.length, this.settings.generator)) yield this.settings.indices[place];
+    for (const place of shuffled(this.length, this.generator)) yield this.indices[place];
   }
 }
 
-const weighted = defineSignature(
+/** Draws each index with a probability in proportion to its weight. */
+export class WeightedRandomSampler extends sampler(
   (weights: readonly number[] | Tensor, num_samples: number, replacement = true, generator: Source = null) => ({
     weights,
     num_samples,
     replacement,
     generator,
   }),
-);
-
-/** Draws each index with a probability in proportion to its weight. */
-export class WeightedRandomSampler extends Sampler {
-  private readonly settings: ReturnType<typeof weighted>;
-
-  constructor(...args: Call<typeof weighted>) {
-    super();
-    this.settings = bindCall("WeightedRandomSampler", weighted, args);
-  }
-
+) {
   get length(): number {
-    return this.settings.num_samples;
+    return this.num_samples;
   }
 
   [Symbol.iterator](): Iterator<number> {
-    const { weights, num_samples, replacement, generator } = this.settings;
+    const { weights, num_samples, replacement, generator } = this;
     const odds = weights instanceof Tensor ? weights : fromData(Float64Array.from(weights), { device: "cpu" });
     return hostNumbers(odds.multinomial(num_samples, replacement, { generator })).values();
   }
@@ -122,10 +113,7 @@ export class BatchSampler<T = number> extends Sampler<T[]> {
   constructor(...args: Call<typeof batching>) {
     super();
     const { sampler, batch_size, drop_last } = bindCall("BatchSampler", batching, args);
-    check(
-      Number.isInteger(batch_size) && batch_size > 0,
-      () => `batch_size must be a positive integer, not ${batch_size}`,
-    );
+    checkCount("batch_size", batch_size);
     [this.sampler, this.batch_size, this.drop_last] = [sampler as Iterable<T>, batch_size, drop_last];
   }
 

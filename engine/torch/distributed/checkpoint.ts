@@ -1,14 +1,15 @@
 /** Checkpoints in which each rank writes only its own shards, and that load on any mesh, or on none. */
+import { memoize } from "../../core/cache.ts";
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { isPlainObject, mapLeaves } from "../../core/tree.ts";
 import { loadState } from "../nn/state-dict.ts";
 import { handOut } from "../tensor/blocks.ts";
-import { describeValue, no_grad, temporaries, Tensor } from "../tensor/index.ts";
+import { checkGiven, no_grad, temporaries, Tensor } from "../tensor/index.ts";
 import { DTensor } from "./dtensor.ts";
 import { product } from "./mesh.ts";
 import { REPLICATE } from "./placement.ts";
-import { moved } from "./redistribute.ts";
+import { movedBy } from "./redistribute.ts";
 import { shardsOf } from "./sharded.ts";
 import { localRuns } from "./spec.ts";
 import * as files from "../serialization/index.ts";
@@ -50,19 +51,11 @@ export function save(state_dict: unknown): Promise<CheckpointFiles> {
   const describe = (leaf: unknown): unknown => {
     if (isStateful(leaf)) return mapLeaves(leaf.state_dict(), describe);
     if (!(leaf instanceof DTensor)) return leaf;
-    const own = shardsOf(leaf);
-    const shards = moved(
-      own,
-      own.placements.map((each) => (each.is_partial() ? REPLICATE : each)),
-      "checkpoint",
-    );
+    const shards = movedBy(shardsOf(leaf), (each) => (each.is_partial() ? REPLICATE : each), "checkpoint");
     const { mesh, placements, locals } = shards;
     const pieces = locals.flatMap((local, position) => {
-      if (
-        local.numel() === 0 ||
-        placements.some((each, dim) => each.is_replicate() && mesh.coordinate(position, dim) > 0)
-      )
-        return [];
+      const isCopy = placements.some((each, dim) => each.is_replicate() && mesh.coordinate(position, dim) > 0);
+      if (isCopy || local.numel() === 0) return [];
       const file = `rank-${mesh.ranks[position]}.safetensors`;
       contents.set(file, Object.assign(contents.get(file) ?? {}, { [sharded.length]: local.detach() }));
       return [{ file, runs: leaf.shape.map((_, dim) => localRuns(shards, position, dim)) }];
@@ -85,15 +78,11 @@ function paste(target: Tensor, piece: Tensor, runs: Entry["pieces"][number]["run
 
 /** What was saved, with whole, plain tensors on the CPU. */
 export function read<T = Record<string, Tensor>>(checkpoint: Readonly<CheckpointFiles>): T {
-  check(
-    isPlainObject(checkpoint),
-    () => `expected the files that checkpoint.save gave, but got ${describeValue(checkpoint)}`,
-  );
+  checkGiven(isPlainObject(checkpoint), "expected the files that checkpoint.save gave", checkpoint);
   const opened = new Map<string, unknown>();
   const open = <Content>(name: string): Content => {
     check(Object.hasOwn(checkpoint, name), () => `the checkpoint lacks its file ${name}`);
-    if (!opened.has(name)) opened.set(name, files.load(checkpoint[name]));
-    return opened.get(name) as Content;
+    return memoize(opened, name, () => files.load(checkpoint[name])) as Content;
   };
   const assemble = (number: number, { shape, dtype, pieces }: Entry): Tensor => {
     const whole = torch.empty(shape, { dtype, device: "cpu" });

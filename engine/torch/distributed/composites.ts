@@ -3,6 +3,7 @@ import { memoize } from "../../core/cache.ts";
 import { isFloat } from "../../core/dtype.ts";
 import { type Reducing, reductionOf } from "../../ops/loss-reduction.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
+import type { DTensor } from "./dtensor.ts";
 import { Partial } from "./placement.ts";
 import { collect, positionsOf } from "./redistribute.ts";
 import type { Call } from "./rules/rule.ts";
@@ -14,12 +15,11 @@ import * as torch from "../tensor/generated/torch.ts";
 type Composite = (call: Call) => unknown;
 
 /** Equal for tensors whose shards line up. */
-const layoutOf = (tensor: Tensor): string =>
-  isDTensor(tensor)
-    ? `${tensor.device_mesh.key} ${tensor.shards.placements.join()} ${cutsOf(tensor.shards.placements)
-        .map(({ meshDim }) => meshDim)
-        .join()}`
-    : "";
+function layoutOf(tensor: Tensor): string {
+  if (!isDTensor(tensor)) return "";
+  const { placements } = tensor.shards;
+  return `${tensor.device_mesh.key} ${placements} ${cutsOf(placements).map(({ meshDim }) => meshDim)}`;
+}
 
 /** A loss is reduced by a sum of its own, which can stay pending. */
 function loss({ name, args, tensors, outputs }: Call): Tensor | undefined {
@@ -78,11 +78,9 @@ function unscale({ name, args }: Call): Tensor | undefined {
   const grads = args.grads as Tensor[];
   const sharded = grads.filter((grad) => isDTensor(grad));
   const mesh = sharded[0]?.shards.mesh;
-  if (
-    !mesh ||
-    sharded.some(({ shards }) => shards.mesh.key !== mesh.key || shards.placements.some((each) => each.is_partial()))
-  )
-    return undefined;
+  const fits = ({ shards }: DTensor): boolean =>
+    shards.mesh.key === mesh.key && !shards.placements.some((each) => each.is_partial());
+  if (!mesh || !sharded.every(fits)) return undefined;
   const found = mesh.ranks.map((_, position) => {
     const own = grads.flatMap((grad) =>
       isDTensor(grad) ? [shardsOf(grad).locals[position]] : position === 0 ? [grad] : [],
@@ -111,6 +109,11 @@ function clipNorm({ args, tensors }: Call): Tensor | undefined {
   return norm;
 }
 
+function clipValues({ args }: Call): null {
+  for (const grad of args.grads as Tensor[]) grad.clamp_(-(args.bound as number), args.bound as number);
+  return null;
+}
+
 /** `nn.MultiheadAttention`, taken apart so that its heads and its batch can stay cut. */
 function multiHeadAttention({ args }: Call): [Tensor, Tensor | null] | undefined {
   const given = args as Record<string, Tensor | null>;
@@ -119,16 +122,12 @@ function multiHeadAttention({ args }: Call): [Tensor, Tensor | null] | undefined
   const batchFirst = (x: Tensor): Tensor => (args.batch_first ? x : x.transpose(0, 1));
   const sources = [query, given.key ?? query, given.value ?? given.key ?? query].map(batchFirst);
   const [weights, biases] = [given.in_proj_weight?.chunk(3), given.in_proj_bias?.chunk(3)];
-  const project = (at: number): Tensor =>
-    F.linear(
-      sources[at],
-      (args.use_separate_proj_weight ? given[`${"qkv"[at]}_proj_weight`] : weights?.[at]) as Tensor,
-      biases?.[at],
-    );
+  const weightOf = (at: number): Tensor =>
+    (args.use_separate_proj_weight ? given[`${"qkv"[at]}_proj_weight`] : weights?.[at]) as Tensor;
   const isSelf = !given.key && !given.value && !args.use_separate_proj_weight;
   const projected = isSelf
     ? F.linear(sources[0], given.in_proj_weight as Tensor, given.in_proj_bias).chunk(3, -1)
-    : [0, 1, 2].map(project);
+    : sources.map((source, at) => F.linear(source, weightOf(at), biases?.[at]));
   const [q, k, v] = projected.map((x) => x.unflatten(-1, [heads, -1]).transpose(1, 2));
   const asBias = (mask: Tensor): Tensor => (mask.dtype === "bool" ? torch.where(mask, -Infinity, 0) : mask).to(q.dtype);
   const is_causal = args.is_causal === true && !given.key_padding_mask && !args.need_weights;
@@ -141,11 +140,8 @@ function multiHeadAttention({ args }: Call): [Tensor, Tensor | null] | undefined
   const scores = args.need_weights ? q.mul(q.size(-1) ** -0.5).matmul(k.mT) : null;
   const shares = scores && F.dropout((attn_mask ? scores.add(attn_mask) : scores).softmax(-1), dropout_p);
   const mixed = shares?.matmul(v) ?? F.scaled_dot_product_attention(q, k, v, { attn_mask, dropout_p, is_causal });
-  const output = F.linear(
-    batchFirst(mixed.transpose(1, 2).flatten(2)),
-    given.out_proj_weight as Tensor,
-    given.out_proj_bias,
-  );
+  const merged = batchFirst(mixed.transpose(1, 2).flatten(2));
+  const output = F.linear(merged, given.out_proj_weight as Tensor, given.out_proj_bias);
   return [output, shares && args.average_attn_weights ? shares.mean(1) : shares];
 }
 
@@ -166,13 +162,7 @@ const composites = new Map<string, Composite>([
   ["expand_as", ({ tensors: [input, other] }) => input.expand(other.shape)],
   ["amp_unscale", unscale],
   ["clip_grad_norm_", clipNorm],
-  [
-    "clip_grad_value_",
-    ({ args }) => {
-      for (const grad of args.grads as Tensor[]) grad.clamp_(-(args.bound as number), args.bound as number);
-      return null;
-    },
-  ],
+  ["clip_grad_value_", clipValues],
   ["multi_head_attention", multiHeadAttention],
   ["nn.functional.multi_head_attention_forward", multiHeadAttention],
 ]);

@@ -37,11 +37,8 @@ const managed = new WeakSet<Tensor>();
 function gather({ mesh, parameters }: Unit, bucket: Bucket): Shards[] {
   return parameters.map((parameter) => {
     const own = shardsOf(parameter);
-    const whole = redistribute(
-      own,
-      own.placements.map((placement, dim) => (mesh.dims.includes(dim) ? FANNED : placement)),
-      bucket,
-    );
+    const target = own.placements.map((placement, dim) => (mesh.dims.includes(dim) ? FANNED : placement));
+    const whole = redistribute(own, target, bucket);
     return whole.locals[0] === own.locals[0] ? { ...whole, locals: own.locals.map(viewOf) } : whole;
   });
 }
@@ -83,24 +80,13 @@ function resharder(unit: Unit, wholes: readonly DTensor[]): () => void {
 
 /** Cuts the tensors that have the batch as their first dimension. That changes where their values lie, never the values. */
 function scatter({ mesh, name }: Unit, args: unknown[]): unknown[] {
-  const batch = leavesOf(args)
-    .find((leaf): leaf is Tensor => isTensor(leaf) && leaf.ndim > 0)
-    ?.size(0);
+  const tensors = leavesOf(args).filter((leaf): leaf is Tensor => isTensor(leaf) && leaf.ndim > 0);
   const isWhole = (tensor: Tensor): boolean =>
     !(tensor instanceof DTensor) || mesh.dims.every((dim) => tensor.shards.placements[dim]?.is_replicate());
-  const cut = new Map<Tensor, Tensor>();
-  for (const leaf of leavesOf(args))
-    if (isTensor(leaf) && leaf.ndim > 0 && leaf.size(0) === batch && isWhole(leaf) && !cut.has(leaf))
-      cut.set(
-        leaf,
-        place(
-          leaf,
-          mesh,
-          mesh.dims.map(() => new Shard(0)),
-          name,
-        ),
-      );
-  return mapLeaves(args, (leaf) => cut.get(leaf as Tensor) ?? leaf) as unknown[];
+  const batches = [...new Set(tensors)].filter((tensor) => tensor.size(0) === tensors[0].size(0) && isWhole(tensor));
+  const placements = mesh.dims.map(() => new Shard(0));
+  const cut = new Map<unknown, Tensor>(batches.map((tensor) => [tensor, place(tensor, mesh, placements, name)]));
+  return mapLeaves(args, (leaf) => cut.get(leaf) ?? leaf) as unknown[];
 }
 
 function runUnit(unit: Unit, forward: Forward, args: unknown[]): unknown {
@@ -116,16 +102,11 @@ function runUnit(unit: Unit, forward: Forward, args: unknown[]): unknown {
   const locals = wholes.flatMap(({ shards }) => shards.locals);
   const resharded = unit.name === "FSDP" && (unit.reshard ?? outer !== undefined);
   if (isPlanning() && unit.name === "FSDP") {
-    const gathering = {
-      bytes: locals.reduce((sum, local) => sum + local.numel() * local.element_size(), 0),
-      resharded,
-    };
+    const gathering = { bytes: locals.reduce((sum, local) => sum + local.nbytes, 0), resharded };
     for (const { storage } of locals) gatherings.set(storage, gathering);
   }
-  const gathered = new Map([
-    ...(outer ?? []),
-    ...unit.parameters.map((parameter, at) => [parameter, wholes[at]] as const),
-  ]);
+  const gathered = new Map(outer);
+  unit.parameters.forEach((parameter, at) => gathered.set(parameter, wholes[at]));
   const result = withModes({ gathered }, () => forward(...(outer ? args : scatter(unit, args))));
   if (isPlanning() && resharded && isTracked(locals)) onBackward([], announcer(bucket.forward, "backward"));
   // In a compiled graph, the compiler decides what the backward pass keeps.
@@ -136,18 +117,14 @@ function runUnit(unit: Unit, forward: Forward, args: unknown[]): unknown {
   return result;
 }
 
-function makeUnit(
-  module: Module,
-  settings: Omit<Unit, "parameters">,
-  placementsOf: (parameter: Tensor) => Placement[],
-): void {
+function makeUnit(module: Module, settings: Omit<Unit, "parameters">, layOut: (tensor: Tensor) => Placement[]): void {
   check(
     appliedTo(module).every(({ kind }) => kind === "style"),
     () => `${settings.name}: this ${module.constructor.name} is data-parallel already`,
   );
   const parameters = module.parameters().filter((parameter) => !managed.has(parameter));
   for (const parameter of parameters) {
-    distributeInPlace(parameter, settings.mesh, placementsOf(parameter), settings.name);
+    distributeInPlace(parameter, settings.mesh, layOut(parameter), settings.name);
     managed.add(parameter);
   }
   const unit = { ...settings, parameters: parameters as DTensor[] };
@@ -190,16 +167,11 @@ export interface FullyShardedOptions {
 
 /** PyTorch 2.0's spelling of `fully_shard`. It gives the module itself. */
 export const FullyShardedDataParallel = function (module: Module, options: FullyShardedOptions = {}): Module {
-  const { device_mesh, auto_wrap_policy: policy } = keywords<FullyShardedOptions>(
-    "FullyShardedDataParallel",
-    ["device_mesh", "auto_wrap_policy"],
-    [options],
-  );
-  const mesh = meshOrWorld("FullyShardedDataParallel", module, device_mesh);
+  const caller = "FullyShardedDataParallel";
+  const given = keywords<FullyShardedOptions>(caller, ["device_mesh", "auto_wrap_policy"], [options]);
+  const [mesh, policy] = [meshOrWorld(caller, module, given.device_mesh), given.auto_wrap_policy ?? []];
   const wraps =
-    typeof policy === "function"
-      ? policy
-      : (child: Module) => [...(policy ?? [])].some((kind) => child instanceof kind);
+    typeof policy === "function" ? policy : (child: Module) => [...policy].some((kind) => child instanceof kind);
   for (const child of module.modules().slice(1).reverse()) if (wraps(child)) fully_shard(child, { mesh });
   return fully_shard(module, { mesh });
 } as unknown as new <M extends Module>(module: M, options?: FullyShardedOptions) => M;

@@ -31,22 +31,14 @@ declare module "../../host/index.ts" {
 }
 
 function argumentsOf(bound: BoundCall, tensors: readonly Tensor[]): Record<string, unknown> {
-  const { form, scalars } = bound;
+  const { form, scalars, device, generator, requiresGrad } = bound;
   const resolve = (slot: unknown): unknown => {
     if (slot instanceof ScalarSlot) return slot.dtype === "bool" ? scalars[slot.index] !== 0 : scalars[slot.index];
     return slot instanceof TensorSlot ? tensors[slot.index] : slot;
   };
-  const special: Record<string, unknown> = {
-    device: bound.device,
-    generator: bound.generator,
-    requiresGrad: bound.requiresGrad,
-  };
-  return Object.fromEntries(
-    form.parameters.map(({ kind, default: usual }, at) => [
-      form.names[at],
-      special[kind] ?? mapLeaves(bound.args[at], resolve) ?? usual ?? null,
-    ]),
-  );
+  const special: Record<string, unknown> = { device, generator, requiresGrad };
+  const values = form.parameters.map(({ kind }, at) => special[kind] ?? mapLeaves(bound.args[at], resolve));
+  return Object.fromEntries(form.names.map((name, at) => [name, values[at] ?? form.parameters[at].default ?? null]));
 }
 
 function describeCall(bound: BoundCall, signature: Signature): Call {
@@ -116,13 +108,13 @@ function writeBack(target: Tensor, written: Shards, cause: string): void {
   followLocals(target);
 }
 
+const readOnlyOf = (tensor: Tensor): string | undefined => (isDTensor(tensor) ? shardedOf(tensor).readOnly : undefined);
+
 function propagate(bound: BoundCall, call: Call, mesh: DeviceMesh): unknown {
   const { name, signature, tensors } = call;
   const written = signature.outputs.flatMap((type) => (type.kind === "write" ? [type.input] : []));
-  for (const target of written.map((at) => tensors[at])) {
-    const reason = isDTensor(target) && shardedOf(target).readOnly;
-    if (reason) throw new StateError(`${name}: a write to this DTensor would be lost, since ${reason}`);
-  }
+  const reason = written.map((at) => readOnlyOf(tensors[at])).find(Boolean);
+  if (reason) throw new StateError(`${name}: a write to this DTensor would be lost, since ${reason}`);
   const rule = ruleFor(call);
   const sources = tensors.map((tensor, at) => shardsOn(mesh, tensor, name, written.includes(at)));
   const operands = sources.map(({ placements, locals }, at) => ({
@@ -151,11 +143,9 @@ function propagate(bound: BoundCall, call: Call, mesh: DeviceMesh): unknown {
     );
     const sharded = shardedOf(tensors.find(isDTensor) as DTensor);
     if (type.kind !== "view") return sharded.wrap({ ...specs[at], locals }, mesh, type.geometry);
-    const base = tensors[type.input];
-    const readOnly = locals.every((_, position) => sharesWith(sources[type.input], position))
-      ? isDTensor(base)
-        ? shardedOf(base).readOnly
-        : undefined
+    const isView = locals.every((_, position) => sharesWith(sources[type.input], position));
+    const readOnly = isView
+      ? readOnlyOf(tensors[type.input])
       : `${name} had to copy the shards to make it: write to its base, or redistribute that first`;
     return sharded.wrap({ ...specs[at], locals }, mesh, type.geometry, readOnly);
   };
@@ -183,10 +173,7 @@ export function dispatchSharded(given: BoundCall): unknown {
       `${given.form.record.name}: a torch.func transform cannot take a DTensor: use its full_tensor() outside the transform`,
     );
   const { gathered } = modes();
-  const bound = {
-    ...given,
-    tensors: given.tensors.map((tensor) => gathered?.get(tensor) ?? tensor),
-  };
+  const bound = { ...given, tensors: given.tensors.map((tensor) => gathered?.get(tensor) ?? tensor) };
   const { record } = bound.form;
   if (record.measure || record.readsResult) return onWholeTensors(bound);
   const sharded = bound.tensors.filter((tensor) => isDTensor(tensor));
@@ -197,8 +184,7 @@ export function dispatchSharded(given: BoundCall): unknown {
   if (!signature.mutates && signature.result instanceof TensorSlot) return bound.tensors[signature.result.index];
   return tidily(() => {
     const result = asComposite(call);
-    return result === undefined
-      ? propagate(bound, call, coveringMesh(sharded.map(({ device_mesh }) => device_mesh)))
-      : result;
+    if (result !== undefined) return result;
+    return propagate(bound, call, coveringMesh(sharded.map(({ device_mesh }) => device_mesh)));
   });
 }

@@ -1,6 +1,6 @@
 /** From plain tensors to DTensors. */
 import { check } from "../../core/errors.ts";
-import { describeValue, keywords, no_grad, Tensor } from "../tensor/index.ts";
+import { checkGiven, keywords, no_grad, Tensor } from "../tensor/index.ts";
 import { DTensor, type FromLocalOptions, shardInPlace } from "./dtensor.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
 import type { Placement } from "./placement.ts";
@@ -48,15 +48,12 @@ export function distribute_tensor(
 ): DTensor;
 export function distribute_tensor(tensor: Tensor, device_mesh: DeviceMesh, placements?: readonly Placement[]): DTensor;
 export function distribute_tensor(tensor: Tensor, ...rest: unknown[]): DTensor {
-  const { device_mesh: mesh, placements } = keywords<FromLocalOptions>(
-    "distribute_tensor",
-    ["device_mesh", "placements"],
-    rest,
-  );
-  check(tensor instanceof Tensor, () => `distribute_tensor: expected a tensor, but got ${describeValue(tensor)}`);
-  checkMesh("distribute_tensor", mesh);
+  const caller = "distribute_tensor";
+  const { device_mesh: mesh, placements } = keywords<FromLocalOptions>(caller, ["device_mesh", "placements"], rest);
+  checkGiven(tensor instanceof Tensor, `${caller}: expected a tensor`, tensor);
+  checkMesh(caller, mesh);
   return tidily(() => {
-    const [shards, covering] = dealOut(tensor, mesh, placements ?? replicated(mesh), "distribute_tensor");
+    const [shards, covering] = dealOut(tensor, mesh, placements ?? replicated(mesh), caller);
     return new DTensor(shards, covering).requires_grad_(tensor.requires_grad);
   });
 }

@@ -36,12 +36,7 @@ export interface FromLocalOptions {
 /** Every operator takes one. A plain tensor beside it counts as replicated. */
 export class DTensor extends Tensor {
   /** @internal */
-  constructor(
-    shards: Shards,
-    mesh: DeviceMesh,
-    geometry: Geometry = denseGeometry(shards?.shape ?? []),
-    readOnly?: string,
-  ) {
+  constructor(shards: Shards, mesh: DeviceMesh, geometry = denseGeometry(shards?.shape ?? []), readOnly?: string) {
     check(shards?.locals, "make a DTensor with distribute_tensor or DTensor.from_local, not with `new`");
     super(...composed(new OfShards(shards, mesh, readOnly), shards.locals[0], geometry));
     followLocals(this);
@@ -73,10 +68,8 @@ export class DTensor extends Tensor {
     const args = keywords<FromLocalOptions>("from_local", ["device_mesh", "placements", "run_check", "shape"], rest);
     const mesh = args.device_mesh;
     checkMesh("from_local", mesh);
-    const given: readonly Tensor[] = Array.isArray(local_tensor)
-      ? local_tensor
-      : mesh.root.ranks.map(() => local_tensor as Tensor);
     const { root } = mesh;
+    const given: readonly Tensor[] = Array.isArray(local_tensor) ? local_tensor : root.ranks.map(() => local_tensor);
     check(
       [mesh.size(), root.size()].includes(given.length) && given.every((x) => x instanceof Tensor && !compositeOf(x)),
       () =>
@@ -201,12 +194,8 @@ const BEHAVIOR: Behavior = {
   to(tensor, { device, ...options }) {
     const converted = convert(tensor, options) as DTensor;
     if (!device || modes().capture?.ignoresSharding) return converted;
-    return tidily(() =>
-      withLocals(
-        converted,
-        converted.shards.locals.map((local) => local.to(device)),
-      ),
-    );
+    const move = (local: Tensor): Tensor => local.to(device);
+    return tidily(() => withLocals(converted, converted.shards.locals.map(move)));
   },
   cpu: (tensor: DTensor) => withPartsOnCpu(tensor.shards.locals, (locals) => withLocals(tensor, locals)),
   format(tensor: DTensor) {

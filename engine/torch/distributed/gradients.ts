@@ -5,7 +5,7 @@ import { runBackward } from "../autograd/autograd.ts";
 import { describeValue, keep, Tensor } from "../tensor/index.ts";
 import type { DTensor } from "./dtensor.ts";
 import { Fanned, gradientPlacement, REPLICATE } from "./placement.ts";
-import { moved } from "./redistribute.ts";
+import { moved, movedBy } from "./redistribute.ts";
 import { isDTensor, laidOutLike, type Sharded, shardedOf, shardsOf, shardsOn } from "./sharded.ts";
 
 /** The gradient of `tensor` that these local ones make up. A rank that no gradient reached has zeros. */
@@ -13,10 +13,8 @@ function gradientOf(tensor: DTensor, grads: readonly (Tensor | null)[]): DTensor
   if (grads.every((grad) => !grad)) return null;
   const { shards, device_mesh } = tensor;
   const locals = grads.map((grad, at) => grad ?? shards.locals[at].new_zeros(shards.locals[at].shape));
-  return shardedOf(tensor).wrap(
-    { ...shards, placements: shards.placements.map(gradientPlacement), locals },
-    device_mesh,
-  );
+  const placements = shards.placements.map(gradientPlacement);
+  return shardedOf(tensor).wrap({ ...shards, placements, locals }, device_mesh);
 }
 
 function remember(sharded: Sharded, grad: DTensor | null): DTensor | null {
@@ -57,18 +55,15 @@ function seedsOf(root: Tensor, grad: Tensor | null | undefined): [Tensor, Tensor
     !grad || grad.shape.join() === root.shape.join(),
     () => `a gradient of shape [${grad?.shape.join(", ")}] does not fit an output of shape [${root.shape.join(", ")}]`,
   );
-  const own = shardsOf(root);
-  const { locals, placements } = moved(
-    own,
-    own.placements.map((each) => (each instanceof Fanned ? REPLICATE : each)),
+  const { locals, placements } = movedBy(
+    shardsOf(root),
+    (each) => (each instanceof Fanned ? REPLICATE : each),
     "backward",
   );
   const given =
     grad && moved(shardsOn(root.device_mesh, grad, "backward"), placements.map(gradientPlacement), "backward");
-  return locals.map((local, at) => [
-    local,
-    given?.locals[at] ?? (local.numel() === 1 ? null : local.new_ones(local.shape)),
-  ]);
+  const ones = (local: Tensor): Tensor | null => (local.numel() === 1 ? null : local.new_ones(local.shape));
+  return locals.map((local, at) => [local, given?.locals[at] ?? ones(local)]);
 }
 
 /** The shards have the history, and the collectives between them are part of it. */

@@ -20,10 +20,8 @@ export function join(
     dims.every((dim) => mesh.coordinate(position, dim) === 0);
   const sizeOf = (_: number, dim: number): number => {
     const others = mesh.dims.filter((meshDim) => !cutsOf(placements, dim).some((cut) => cut.meshDim === meshDim));
-    return sources.reduce(
-      (sum, { shape }, position) => sum + (isFirstCopy(position, others) ? (shape[dim] ?? 0) : 0),
-      0,
-    );
+    const parts = sources.filter((_, position) => isFirstCopy(position, others));
+    return parts.reduce((sum, { shape }) => sum + (shape[dim] ?? 0), 0);
   };
   const spec = { mesh, placements, shape: given ?? first.shape.map(sizeOf) };
   sources.forEach((source, position) => {

@@ -1,7 +1,7 @@
 /** Tells observers of the collectives that DTensors run, in both passes. */
 import { check } from "../../core/errors.ts";
 import { position } from "../../core/events.ts";
-import { isThenable } from "../../core/tasks.ts";
+import { isThenable, untilSettled } from "../../core/tasks.ts";
 import { modes } from "../../host/index.ts";
 import type { Collective, CollectiveKind, StepPhase } from "../../protocol/sharding-plan.ts";
 import { handOut } from "../tensor/blocks.ts";
@@ -52,13 +52,8 @@ export class CommDebugMode {
     check(typeof body === "function", "CommDebugMode.run takes the block as a function");
     this.collectives.length = 0;
     const stop = listen((collective) => this.collectives.push(collective));
-    let result: T | undefined;
-    try {
-      result = body();
-      return isThenable(result) ? (handOut(Promise.resolve(result).finally(stop)) as T) : result;
-    } finally {
-      if (!isThenable(result)) stop();
-    }
+    const result = untilSettled(body, stop);
+    return isThenable(result) ? (handOut(result) as T) : result;
   }
 
   get_total_counts(): number {

@@ -4,7 +4,7 @@ import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import type { DeviceName } from "../../core/settings.ts";
 import { parseDeviceName } from "../../host/index.ts";
-import { describeValue, type DeviceLike, keywords } from "../tensor/index.ts";
+import { checkGiven, describeValue, type DeviceLike, keywords } from "../tensor/index.ts";
 
 export type NestedRanks = readonly number[] | readonly NestedRanks[];
 
@@ -42,7 +42,7 @@ export class DeviceMesh {
     const { mesh_dim_names: names = null } = keywords<MeshOptions>("DeviceMesh", ["mesh_dim_names"], [options]);
     const device = parseDeviceName(device_type);
     check(device, () => `DeviceMesh: ${describeValue(device_type)} is no device; use "cpu", "webgpu" or "mps"`);
-    check(Array.isArray(mesh), () => `DeviceMesh: expected an array of ranks, but got ${describeValue(mesh)}`);
+    checkGiven(Array.isArray(mesh), "DeviceMesh: expected an array of ranks", mesh);
     this.device_type = device;
     this.shape = shapeOf(mesh);
     this.ranks = (mesh as unknown[]).flat(this.shape.length) as number[];
@@ -50,9 +50,10 @@ export class DeviceMesh {
       this.ranks.every((rank) => Number.isInteger(rank) && rank >= 0) && new Set(this.ranks).size === this.ranks.length,
       "DeviceMesh: the ranks must be whole numbers from 0 that all differ",
     );
-    check(
+    checkGiven(
       !names || (Array.isArray(names) && names.length === this.ndim && new Set(names).size === this.ndim),
-      () => `DeviceMesh: mesh_dim_names must be ${this.ndim} different names, but is ${describeValue(names)}`,
+      `DeviceMesh: mesh_dim_names must be ${this.ndim} different names`,
+      names,
     );
     this.mesh_dim_names = names && [...names];
     this.dims = range(this.ndim);
@@ -135,9 +136,10 @@ export function init_device_mesh(
   mesh_shape: readonly number[],
   options: MeshOptions = {},
 ): DeviceMesh {
-  check(
+  checkGiven(
     Array.isArray(mesh_shape) && mesh_shape.length > 0 && mesh_shape.every((n) => Number.isInteger(n) && n > 0),
-    () => `init_device_mesh: the shape must be an array of positive whole numbers, but is ${describeValue(mesh_shape)}`,
+    "init_device_mesh: the shape must be an array of positive whole numbers",
+    mesh_shape,
   );
   let next = 0;
   const fill = (dim: number): unknown =>
@@ -146,8 +148,5 @@ export function init_device_mesh(
 }
 
 export function checkMesh(caller: string, mesh: unknown): asserts mesh is DeviceMesh {
-  check(
-    mesh instanceof DeviceMesh,
-    () => `${caller}: expected a DeviceMesh, as init_device_mesh makes, but got ${describeValue(mesh)}`,
-  );
+  checkGiven(mesh instanceof DeviceMesh, `${caller}: expected a DeviceMesh, as init_device_mesh makes`, mesh);
 }

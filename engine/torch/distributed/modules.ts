@@ -53,12 +53,8 @@ export function distribute_module<M extends Module>(
 ): M;
 export function distribute_module(module: Module, ...rest: unknown[]): Module {
   const names = ["device_mesh", "partition_fn", "input_fn", "output_fn"] as const;
-  const {
-    device_mesh: mesh,
-    partition_fn,
-    input_fn,
-    output_fn,
-  } = keywords<DistributeModuleOptions>("distribute_module", names, rest);
+  const given = keywords<DistributeModuleOptions>("distribute_module", names, rest);
+  const { device_mesh: mesh, partition_fn, input_fn, output_fn } = given;
   checkModule("distribute_module", module);
   checkMesh("distribute_module", mesh);
   for (const [name, child] of module.named_modules()) partition_fn?.(name, child, mesh);

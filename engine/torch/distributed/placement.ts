@@ -1,6 +1,6 @@
 /** How a tensor lies along one dimension of a mesh. */
 import { check } from "../../core/errors.ts";
-import { keywords } from "../tensor/index.ts";
+import { checkChoice, checkCount, keywords } from "../tensor/index.ts";
 
 export abstract class Placement {
   is_shard(dim?: number): boolean {
@@ -40,10 +40,7 @@ export class Shard extends Placement {
     super();
     const { split_factor = 1 } = keywords<typeof options>("Shard", ["split_factor"], [options]);
     check(Number.isInteger(dim), () => `Shard: dim must be a whole number, but is ${dim}`);
-    check(
-      Number.isInteger(split_factor) && split_factor > 0,
-      () => `Shard: split_factor must be a positive whole number, but is ${split_factor}`,
-    );
+    checkCount("Shard: split_factor", split_factor);
     this.split_factor = split_factor;
   }
 
@@ -74,7 +71,7 @@ export type PartialOp = (typeof PARTIAL_OPS)[number];
 export class Partial extends Placement {
   constructor(readonly reduce_op: PartialOp = "sum") {
     super();
-    check(PARTIAL_OPS.includes(reduce_op), () => `Partial: reduce_op must be one of ${PARTIAL_OPS.join(", ")}`);
+    checkChoice("Partial: reduce_op", reduce_op, PARTIAL_OPS);
   }
 
   toString(): string {

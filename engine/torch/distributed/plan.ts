@@ -1,6 +1,6 @@
 /** What a sharded model costs, from shapes alone. */
 import { check } from "../../core/errors.ts";
-import { leavesOf } from "../../core/tree.ts";
+import { untilSettled } from "../../core/tasks.ts";
 import { modes } from "../../host/index.ts";
 import {
   estimateStep,
@@ -11,7 +11,7 @@ import {
 } from "../../protocol/sharding-plan.ts";
 import { FunctionTrace } from "../graph/record.ts";
 import { checkModule, Module } from "../nn/module.ts";
-import { describeValue, isTensor, keywords, type Tensor } from "../tensor/index.ts";
+import { checkGiven, keywords, type Tensor } from "../tensor/index.ts";
 import { DTensor } from "./dtensor.ts";
 import { listen } from "./log.ts";
 import { type DeviceMesh, init_device_mesh, product } from "./mesh.ts";
@@ -65,9 +65,10 @@ class Building extends FunctionTrace {
 }
 
 function figure(name: string, value: unknown, least: number): number {
-  check(
+  checkGiven(
     typeof value === "number" && value >= least && value < Infinity,
-    () => `plan: ${name} must be a number ${least > 0 ? "above" : "of at least"} 0, but is ${describeValue(value)}`,
+    `plan: ${name} must be a number ${least > 0 ? "above" : "of at least"} 0`,
+    value,
   );
   return value;
 }
@@ -141,13 +142,7 @@ export function plan<M extends Module>(
   checkModule("plan", built);
   const planner = new Planner(built);
   const stop = listen((collective) => planner.steps.push(collective));
-  let trains: boolean;
-  try {
-    trains = leavesOf(planner.run("plan", () => step(built))).some((leaf) => isTensor(leaf) && leaf.requires_grad);
-    if (trains) planner.runBackward();
-  } finally {
-    stop();
-  }
+  const trains = untilSettled(() => planner.follow(() => step(built)), stop);
 
   const tensors = [
     ...built.named_parameters().map((entry) => ["parameter", ...entry] as const),
@@ -162,13 +157,11 @@ export function plan<M extends Module>(
   );
   const link = (name: "bandwidth" | "latency", dim: number): number => {
     const value = given[name] ?? DEFAULTS[name];
-    const isNamed = typeof value === "object";
-    return figure(
-      isNamed ? `${name}.${mesh.nameOf(dim)}` : name,
-      isNamed ? value[mesh.nameOf(dim)] : value,
-      name === "latency" ? 0 : Number.MIN_VALUE,
-    );
+    const least = name === "latency" ? 0 : Number.MIN_VALUE;
+    if (typeof value !== "object") return figure(name, value, least);
+    return figure(`${name}.${mesh.nameOf(dim)}`, value[mesh.nameOf(dim)], least);
   };
+  const states = figure("optimizer_states", given.optimizer_states ?? DEFAULTS.optimizer_states, 0);
   const report: ShardingPlan = {
     name: given.name ?? `${built.constructor.name} on ${mesh.shape.join(" × ")}`,
     mesh: mesh.shape.map((size, dim) => ({
@@ -181,13 +174,7 @@ export function plan<M extends Module>(
     parameter_count: built.parameters().reduce((count, parameter) => count + parameter.numel(), 0),
     tensors: tensors.map(([role, name, tensor]) => describeTensor(name, role, tensor, mesh)),
     steps: planner.steps.filter((entry) => entry.kind !== "compute" || entry.flops > 0),
-    memory: memoryOf(
-      built,
-      mesh,
-      planner,
-      figure("optimizer_states", given.optimizer_states ?? DEFAULTS.optimizer_states, 0),
-      trains,
-    ),
+    memory: memoryOf(built, mesh, planner, states, trains),
   };
   modes().observer?.notePlan(report.name, { model: built, build: model instanceof Module ? undefined : model, step });
   for (const listener of planListeners) listener(report);

@@ -85,13 +85,8 @@ export class Planner extends FunctionTrace {
   private compute(phase: StepPhase, flops: number, module: string): void {
     const last = this.steps.at(-1);
     if (flops === 0) return;
-    if (last?.kind === "compute" && last.phase === phase)
-      this.steps[this.steps.length - 1] = {
-        ...last,
-        flops: last.flops + flops,
-        module: commonPath(last.module, module),
-      };
-    else this.steps.push({ kind: "compute", phase, flops, module });
+    if (last?.kind !== "compute" || last.phase !== phase) this.steps.push({ kind: "compute", phase, flops, module });
+    else this.steps.splice(-1, 1, { ...last, flops: last.flops + flops, module: commonPath(last.module, module) });
   }
 
   observeBackward(observer: () => void): void {
@@ -123,12 +118,15 @@ export class Planner extends FunctionTrace {
     return result;
   }
 
-  runBackward(): void {
-    for (const step of this.backward.toReversed()) step();
+  /** Follows both passes. Gives whether there is a backward one. */
+  follow(step: () => unknown): boolean {
+    const trains = leavesOf(this.run("plan", step)).some((leaf) => isTensor(leaf) && leaf.requires_grad);
+    if (trains) for (const work of this.backward.toReversed()) work();
+    return trains;
   }
 }
 
-export const firstShard = (tensor: Tensor): Tensor => (tensor instanceof DTensor ? tensor.shards.locals[0] : tensor);
+const firstShard = (tensor: Tensor): Tensor => (tensor instanceof DTensor ? tensor.shards.locals[0] : tensor);
 
 /** The innermost module that holds both. */
 function commonPath(a: string, b: string): string {

@@ -12,18 +12,17 @@ export const DEFAULT_BACKEND = "cpu:gloo,cuda:nccl";
 export function parseBackend(backend: Backend): { cpu?: string; gpu?: string } {
   if (backend === "gloo") return { cpu: backend, gpu: backend };
   if (backend === "nccl") return { gpu: backend };
-  const pairs = String(backend)
-    .split(",")
-    .map((pair) => {
-      const [device, name] = pair.split(":");
-      const kind = parseDeviceName(device) === "cpu" ? "cpu" : "gpu";
-      check(
-        parseDeviceName(device) && (name === "gloo" || (name === "nccl" && kind === "gpu")),
-        () => `unknown backend ${describeValue(backend)}: use "gloo", "nccl" or "${DEFAULT_BACKEND}"`,
-      );
-      return [kind, name] as const;
-    });
-  return Object.fromEntries(pairs);
+  const served: { cpu?: string; gpu?: string } = {};
+  for (const pair of String(backend).split(",")) {
+    const [device, name] = pair.split(":");
+    const kind = parseDeviceName(device) === "cpu" ? "cpu" : "gpu";
+    check(
+      parseDeviceName(device) && (name === "gloo" || (name === "nccl" && kind === "gpu")),
+      () => `unknown backend ${describeValue(backend)}: use "gloo", "nccl" or "${DEFAULT_BACKEND}"`,
+    );
+    served[kind] = name;
+  }
+  return served;
 }
 
 export class ProcessGroup {

@@ -1,10 +1,11 @@
 /** One rank's handle: `torch.distributed`'s calls, made as that rank. */
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
+import { columnOf } from "../../core/tree.ts";
 import { realize } from "../../host/index.ts";
 import { handOut } from "../tensor/blocks.ts";
 import { compositeOf } from "../tensor/composite.ts";
-import { describeValue, keywords, Tensor } from "../tensor/index.ts";
+import { checkGiven, describeValue, keywords, Tensor } from "../tensor/index.ts";
 import { type Backend, nameRanks, ProcessGroup } from "./process-group.ts";
 import type { Ticket, World } from "./world.ts";
 import * as torch from "../tensor/generated/torch.ts";
@@ -28,6 +29,9 @@ export interface CollectiveOptions {
 export interface ReduceOptions extends CollectiveOptions {
   op?: ReduceOp;
 }
+
+type Reducing = [op?: ReduceOp | ReduceOptions, options?: CollectiveOptions];
+type BroadcastOptions = CollectiveOptions & { src: number };
 
 export interface MessageOptions {
   group?: ProcessGroup | null;
@@ -79,10 +83,11 @@ export class Rank {
   new_group(ranks?: readonly number[] | null, options: { backend?: Backend | null } = {}): ProcessGroup {
     const { backend = this.world.group.backend } = keywords<{ backend: Backend }>("new_group", ["backend"], [options]);
     const members = [...(ranks ?? this.world.group.ranks)].sort((a, b) => a - b);
-    check(
+    checkGiven(
       members.length > 0 &&
         members.every((rank, at) => this.world.group.ranks.includes(rank) && rank !== members[at - 1]),
-      () => `new_group: expected different ranks from 0 to ${this.world_size - 1}, but got ${describeValue(ranks)}`,
+      `new_group: expected different ranks from 0 to ${this.world_size - 1}`,
+      ranks,
     );
     const group = memoize(this.world.groups, `${this.groupsMade++}`, () => new ProcessGroup(members, backend));
     check(
@@ -94,8 +99,7 @@ export class Rank {
   }
 
   /** Overwrites `tensor` with the reduction of all the ranks'. */
-  all_reduce(tensor: Tensor, op?: ReduceOp | ReduceOptions, options?: CollectiveOptions): Work;
-  all_reduce(tensor: Tensor, ...rest: unknown[]): Work {
+  all_reduce(tensor: Tensor, ...rest: Reducing): Work {
     const { op, ...options } = this.reduceOptions("all_reduce", rest);
     return this.collective(`all_reduce(${op})`, { inputs: [tensor], outputs: [tensor] }, options, (all) => {
       const total = reduce(all.flat(), op);
@@ -105,62 +109,33 @@ export class Rank {
 
   /** Fills `tensor_list` with every rank's `tensor`. Their shapes may differ. */
   all_gather(tensor_list: readonly Tensor[], tensor: Tensor, options: CollectiveOptions = {}): Work {
-    return this.collective(
-      "all_gather",
-      { inputs: [tensor], outputs: this.list("all_gather", tensor_list, options) },
-      options,
-      (all) => all.map(() => all.flat()),
-    );
+    const outputs = this.list("all_gather", tensor_list, options);
+    return this.collective("all_gather", { inputs: [tensor], outputs }, options, (all) => all.map(() => all.flat()));
   }
 
   /** The same, into one tensor: joined along the first dimension, or stacked. */
   all_gather_into_tensor(output_tensor: Tensor, input_tensor: Tensor, options: CollectiveOptions = {}): Work {
-    return this.all_gather(
-      this.parts("all_gather_into_tensor", output_tensor, input_tensor, options),
-      input_tensor,
-      options,
-    );
+    const parts = this.parts("all_gather_into_tensor", output_tensor, input_tensor, options);
+    return this.all_gather(parts, input_tensor, options);
   }
 
   /** Rank `i` gets the reduction of all the ranks' `input_list[i]`. */
-  reduce_scatter(
-    output: Tensor,
-    input_list: readonly Tensor[],
-    op?: ReduceOp | ReduceOptions,
-    options?: CollectiveOptions,
-  ): Work;
-  reduce_scatter(output: Tensor, input_list: readonly Tensor[], ...rest: unknown[]): Work {
+  reduce_scatter(output: Tensor, input_list: readonly Tensor[], ...rest: Reducing): Work {
     const { op, ...options } = this.reduceOptions("reduce_scatter", rest);
     const inputs = this.list("reduce_scatter", input_list, options);
     return this.collective(`reduce_scatter(${op})`, { inputs, outputs: [output] }, options, (all) =>
-      all.map((_, rank) => [
-        reduce(
-          all.map((own) => own[rank]),
-          op,
-        ),
-      ]),
+      all.map((_, rank) => [reduce(columnOf(all, rank), op)]),
     );
   }
 
-  reduce_scatter_tensor(
-    output: Tensor,
-    input: Tensor,
-    op?: ReduceOp | ReduceOptions,
-    options?: CollectiveOptions,
-  ): Work;
-  reduce_scatter_tensor(output: Tensor, input: Tensor, ...rest: unknown[]): Work {
+  reduce_scatter_tensor(output: Tensor, input: Tensor, ...rest: Reducing): Work {
     const options = this.reduceOptions("reduce_scatter_tensor", rest);
     return this.reduce_scatter(output, this.parts("reduce_scatter_tensor", input, output, options), options);
   }
 
   /** Overwrites `tensor` with that of rank `src`. */
-  broadcast(tensor: Tensor, src: number | (CollectiveOptions & { src: number }), options?: CollectiveOptions): Work;
-  broadcast(tensor: Tensor, ...rest: unknown[]): Work {
-    const { src, ...options } = keywords<CollectiveOptions & { src: number }>(
-      "broadcast",
-      ["src", "group", "async_op"],
-      rest,
-    );
+  broadcast(tensor: Tensor, ...rest: [src: number | BroadcastOptions, options?: CollectiveOptions]): Work {
+    const { src, ...options } = keywords<BroadcastOptions>("broadcast", ["src", "group", "async_op"], rest);
     const at = this.member("broadcast", "src", src, options);
     return this.collective(`broadcast(src=${src})`, { inputs: [tensor], outputs: [tensor] }, options, (all) =>
       all.map(() => all[at]),
@@ -173,11 +148,10 @@ export class Rank {
     input_tensor_list: readonly Tensor[],
     options: CollectiveOptions = {},
   ): Work {
-    const [outputs, inputs] = [output_tensor_list, input_tensor_list].map((list) =>
-      this.list("all_to_all", list, options),
-    );
+    const outputs = this.list("all_to_all", output_tensor_list, options);
+    const inputs = this.list("all_to_all", input_tensor_list, options);
     return this.collective("all_to_all", { inputs, outputs }, options, (all) =>
-      all.map((_, rank) => all.map((own) => own[rank])),
+      all.map((_, rank) => columnOf(all, rank)),
     );
   }
 
@@ -204,7 +178,7 @@ export class Rank {
 
   private reduceOptions(caller: string, args: readonly unknown[]): ReduceOptions & { op: ReduceOp } {
     const { op = "sum", ...options } = keywords<ReduceOptions>(caller, ["op", "group", "async_op"], args);
-    check(Object.hasOwn(COMBINERS, op), () => `${caller}: op must be a ReduceOp, but is ${describeValue(op)}`);
+    checkGiven(Object.hasOwn(COMBINERS, op), `${caller}: op must be a ReduceOp`, op);
     return { ...options, op };
   }
 
@@ -227,9 +201,10 @@ export class Rank {
 
   private list(caller: string, tensors: readonly Tensor[], options: CollectiveOptions): readonly Tensor[] {
     const size = this.groupOf(options).size();
-    check(
+    checkGiven(
       Array.isArray(tensors) && tensors.length === size,
-      () => `${caller} on rank ${this.rank}: expected an array of ${size} tensors, but got ${describeValue(tensors)}`,
+      `${caller} on rank ${this.rank}: expected an array of ${size} tensors`,
+      tensors,
     );
     return tensors;
   }
@@ -241,17 +216,16 @@ export class Rank {
       whole instanceof Tensor && part instanceof Tensor && whole.numel() === size * part.numel(),
       () => `${caller} on rank ${this.rank}: ${describeValue(whole)} is not ${size} times ${describeValue(part)}`,
     );
-    return whole
-      .detach()
-      .view([size, ...part.shape])
-      .unbind();
+    const stacked = whole.detach().view([size, ...part.shape]);
+    return stacked.unbind();
   }
 
   private accept(caller: string, tensors: readonly Tensor[], group: ProcessGroup): void {
     for (const tensor of tensors) {
-      check(
+      checkGiven(
         tensor instanceof Tensor && !compositeOf(tensor),
-        () => `${caller} on rank ${this.rank}: expected a plain tensor, but got ${describeValue(tensor)}`,
+        `${caller} on rank ${this.rank}: expected a plain tensor`,
+        tensor,
       );
       check(
         group.serves(tensor.device),
@@ -300,10 +274,8 @@ export class Rank {
     const label = `${name} of ${show(tensor)} ${name === "send" ? "to" : "from"} rank ${peer}${tag === 0 ? "" : ` with tag ${tag}`}`;
     const channel = `${[...this.world.groups.values()].indexOf(group)} ${ranks.join()} ${tag}`;
     const arrival = { rank: this.rank, label, terms: show(tensor), payload: tensor };
-    return this.work(
-      this.world.meet(channel, ranks, arrival, ([source, target]) => target.copy_(source)),
-      isAsync,
-    );
+    const ticket = this.world.meet(channel, ranks, arrival, ([source, target]) => target.copy_(source));
+    return this.work(ticket, isAsync);
   }
 
   private work(ticket: Ticket, isAsync: boolean): Work {

@@ -83,9 +83,8 @@ function step(shards: Shards, meshDim: number, to: Placement, bucket: Bucket): S
   if (isPlanning()) locals[0] = standIn(locals[0], localShape(spec, 0), from.is_replicate() && !to.is_shard());
   for (const group of isPlanning() ? [] : mesh.groups(meshDim)) {
     const given = group.map((at) => (from.is_partial("avg") ? locals[at].div(ranks) : locals[at]));
-    transfer(given, ranks, from, to).forEach(
-      (x, rank) => (locals[group[rank]] = to.is_partial("avg") ? x.mul(ranks) : x),
-    );
+    for (const [rank, local] of transfer(given, ranks, from, to).entries())
+      locals[group[rank]] = to.is_partial("avg") ? local.mul(ranks) : local;
   }
   const result = { ...spec, locals };
   bucket.add(shards, result, meshDim);
@@ -136,6 +135,10 @@ export function moved(shards: Shards, target: readonly Placement[], cause: strin
   return result;
 }
 
+/** The same, to the placements that `change` makes of the present ones. */
+export const movedBy = (shards: Shards, change: (placement: Placement) => Placement, cause: string): Shards =>
+  moved(shards, shards.placements.map(change), cause);
+
 export const replicated = (mesh: DeviceMesh): Placement[] => mesh.dims.map(() => REPLICATE);
 
 /** A plain tensor as one that every rank has. Unless `copies` is set, ranks that only read it share its memory. */
@@ -143,10 +146,7 @@ export function spread(tensor: Tensor, mesh: DeviceMesh, copies = false): Shards
   const spec = { mesh, placements: replicated(mesh), shape: tensor.shape };
   if (isPlanning()) return { ...spec, locals: [copies ? standIn(tensor, tensor.shape, false) : tensor] };
   const shares = !copies && !isTracked([tensor]);
-  return {
-    ...spec,
-    locals: shares ? positionsOf(mesh).map(() => tensor) : transfer([tensor], mesh.size(), null, REPLICATE),
-  };
+  return { ...spec, locals: shares ? mesh.ranks.map(() => tensor) : transfer([tensor], mesh.size(), null, REPLICATE) };
 }
 
 /** All of the elements, as a fresh plain tensor. */

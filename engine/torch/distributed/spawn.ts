@@ -3,7 +3,7 @@ import { check, StateError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { modes } from "../../host/index.ts";
 import { handOut, withBlock } from "../tensor/blocks.ts";
-import { describeValue, keywords } from "../tensor/index.ts";
+import { checkCount, checkGiven, keywords } from "../tensor/index.ts";
 import {
   type Backend,
   DEFAULT_BACKEND,
@@ -44,31 +44,20 @@ declare module "../../host/index.ts" {
 
 const running = (): Rank | undefined => modes().rank;
 
-function groupOfAll(caller: string, size: unknown, backend: Backend): ProcessGroup {
-  check(
-    Number.isInteger(size) && (size as number) > 0,
-    () => `${caller} must be a positive whole number, but is ${describeValue(size)}`,
-  );
-  return new ProcessGroup(range(size as number), backend);
+function groupOfAll(caller: string, size: unknown, backend?: Backend | null): ProcessGroup {
+  checkCount(caller, size);
+  return new ProcessGroup(range(size as number), backend ?? DEFAULT_BACKEND);
 }
 
 /** Outside `spawn`, sets the ranks and the back end that `spawn`, DDP and FSDP use by default. Inside, it is optional. */
-export function init_process_group(backend?: Backend | InitOptions | null, options?: InitOptions): void;
-export function init_process_group(...args: unknown[]): void {
-  const given = keywords<InitOptions>(
-    "init_process_group",
-    ["backend", "init_method", "timeout", "world_size", "rank"],
-    args,
-  );
+export function init_process_group(...args: [backend?: Backend | InitOptions | null, options?: InitOptions]): void {
+  const names = ["backend", "init_method", "timeout", "world_size", "rank"] as const;
+  const given = keywords<InitOptions>("init_process_group", names, args);
   const self = running();
   if (!self) {
     if (defaults.group)
       throw new StateError("the default process group exists already: call destroy_process_group() first");
-    defaults.group = groupOfAll(
-      "init_process_group: world_size",
-      given.world_size ?? 1,
-      given.backend ?? DEFAULT_BACKEND,
-    );
+    defaults.group = groupOfAll("init_process_group: world_size", given.world_size ?? 1, given.backend);
     defaultTimeout = given.timeout ?? TIMEOUT_SECONDS;
     return;
   }
@@ -102,10 +91,10 @@ export function spawn<R, A extends unknown[] = []>(
   fn: (rank: Rank, ...args: A) => R | PromiseLike<R>,
   options: SpawnOptions<A> = {},
 ): Promise<R[]> {
-  check(typeof fn === "function", () => `spawn: expected a function, but got ${describeValue(fn)}`);
+  checkGiven(typeof fn === "function", "spawn: expected a function", fn);
   const given = keywords<SpawnOptions<A>>("spawn", ["args", "nprocs", "backend", "timeout"], [options]);
   const size = given.nprocs ?? defaultWorldSize("spawn without nprocs");
-  const group = groupOfAll("spawn: nprocs", size, given.backend ?? defaults.group?.backend ?? DEFAULT_BACKEND);
+  const group = groupOfAll("spawn: nprocs", size, given.backend ?? defaults.group?.backend);
   const world = new World(group, given.timeout ?? defaultTimeout);
   const results = group.ranks.map((number) => {
     const rank = new Rank(world, number);

@@ -5,7 +5,7 @@ import { Embedding } from "../nn/embedding.ts";
 import { isTransposedLinear, Linear } from "../nn/linear.ts";
 import { checkModule, type Module } from "../nn/module.ts";
 import { MultiheadAttention } from "../nn/multihead-attention.ts";
-import { describeValue, keywords, Tensor } from "../tensor/index.ts";
+import { checkGiven, keywords, Tensor } from "../tensor/index.ts";
 import { distributeInPlace } from "./distribute.ts";
 import { place } from "./dtensor.ts";
 import { checkMesh, type DeviceMesh } from "./mesh.ts";
@@ -25,16 +25,13 @@ export interface StyleOptions {
   use_local_output?: boolean;
 }
 
-function readOptions<T extends StyleOptions>(
-  caller: string,
-  options: T,
-  more: readonly (keyof T & string)[] = [],
-): Partial<T> {
+function readOptions<T extends StyleOptions>(caller: string, options: T, ...more: (keyof T & string)[]): Partial<T> {
   const given = keywords<T>(caller, ["input_layouts", "output_layouts", "use_local_output", ...more], [options]);
   for (const layout of [given.input_layouts, given.output_layouts])
-    check(
+    checkGiven(
       !layout || layout instanceof Placement,
-      () => `${caller}: a layout must be a placement, such as new Shard(1), but is ${describeValue(layout)}`,
+      `${caller}: a layout must be a placement, such as new Shard(1)`,
+      layout,
     );
   return given;
 }
@@ -46,13 +43,8 @@ interface Layouts {
   readonly output?: Placement;
 }
 
-function shardLayer(
-  name: string,
-  style: ParallelStyle,
-  module: Module,
-  mesh: DeviceMesh,
-  { parameters, input, output }: Layouts,
-): void {
+function shardLayer(name: string, style: ParallelStyle, module: Module, mesh: DeviceMesh, layouts: Layouts): void {
+  const { parameters, input, output } = layouts;
   check(
     !appliedTo(module).some(({ kind }) => kind === "style"),
     () => `${name}: this ${module.constructor.name} has a style already`,
@@ -87,7 +79,7 @@ export class ColwiseParallel extends ParallelStyle {
   /** `split_factor` is 3 for a layer that gives query, key and value at once, so that each rank has whole heads of all three. */
   constructor(options: StyleOptions & { split_factor?: number } = {}) {
     super();
-    const { output_layouts = null, split_factor = 1 } = readOptions("ColwiseParallel", options, ["split_factor"]);
+    const { output_layouts = null, split_factor = 1 } = readOptions("ColwiseParallel", options, "split_factor");
     this.output_layouts = output_layouts;
     this.split_factor = new Shard(0, { split_factor }).split_factor;
   }
@@ -126,7 +118,7 @@ export class SequenceParallel extends ParallelStyle {
 
   constructor(options: { sequence_dim?: number; use_local_output?: boolean } = {}) {
     super();
-    this.sequence_dim = readOptions("SequenceParallel", options, ["sequence_dim"]).sequence_dim ?? 1;
+    this.sequence_dim = readOptions("SequenceParallel", options, "sequence_dim").sequence_dim ?? 1;
   }
 
   _apply(module: Module, device_mesh: DeviceMesh): void {
@@ -181,13 +173,9 @@ export class PairwiseParallel extends ParallelStyle {
 
 export type ParallelizePlan = ParallelStyle | Readonly<Record<string, ParallelStyle>>;
 
+const WILDCARDS: Record<string, string> = { "*": "[^.]*", "?": "[^.]" };
 const patternOf = (path: string): RegExp =>
-  new RegExp(
-    `^${path
-      .replace(/[.+^${}()|[\]\\]/g, "\\$&")
-      .replaceAll("*", "[^.]*")
-      .replaceAll("?", "[^.]")}$`,
-  );
+  new RegExp(`^${path.replace(/\W/g, (sign) => WILDCARDS[sign] ?? `\\${sign}`)}$`);
 
 /** Applies a style to `module`, or each style of a plan to the submodules that its path matches, such as `h.*.mlp`. */
 export function parallelize_module<M extends Module>(
@@ -201,14 +189,13 @@ export function parallelize_module<M extends Module>(
     device_mesh.ndim === 1,
     () => `parallelize_module: needs one dimension of ${device_mesh.toString()}, such as mesh.get("tp")`,
   );
-  const entries = isPlainObject(parallelize_plan)
-    ? Object.entries(parallelize_plan)
-    : [["", parallelize_plan] as const];
+  const entries = Object.entries(isPlainObject(parallelize_plan) ? parallelize_plan : { "": parallelize_plan });
   const modules = module.named_modules();
   const matches = entries.map(([path, style]) => {
-    check(
+    checkGiven(
       style instanceof ParallelStyle,
-      () => `parallelize_module: expected a style such as new ColwiseParallel(), but got ${describeValue(style)}`,
+      "parallelize_module: expected a style such as new ColwiseParallel()",
+      style,
     );
     const pattern = patternOf(path);
     const found = modules.filter(([name]) => pattern.test(name) && (name !== "" || path === ""));

@@ -28,13 +28,8 @@ function combine(values: readonly Value[], [kind, dim = 0, blocks = 1]: Holding)
   if (kind !== "shards")
     return values.reduce((a, b) => (kind === "max" ? a.maximum(b) : kind === "min" ? a.minimum(b) : a.add(b)));
   if (blocks === 1) return cat(values, dim);
-  return joinBlocks(
-    cat(
-      values.map((x) => inBlocks(x, dim, blocks)),
-      dim + 1,
-    ),
-    dim,
-  );
+  const parts = values.map((x) => inBlocks(x, dim, blocks));
+  return joinBlocks(cat(parts, dim + 1), dim);
 }
 
 function shardOf(whole: Value, [, dim = 0, blocks = 1]: Holding, ranks: number, rank: number): Value {
@@ -47,13 +42,8 @@ function shardOf(whole: Value, [, dim = 0, blocks = 1]: Holding, ranks: number, 
 function move(values: readonly Value[], ranks: number, [from, to]: Move): Value[] {
   const [source, target] = [from[0], to[0]];
   if (source === target && source !== "shards") return [...values];
-  if (source === "shards" && target === "sum")
-    return range(ranks).map((rank) =>
-      combine(
-        values.map((x, at) => (at === rank ? x : fullLike(x, 0))),
-        from,
-      ),
-    );
+  const alone = (rank: number): Value[] => values.map((x, at) => (at === rank ? x : fullLike(x, 0)));
+  if (source === "shards" && target === "sum") return range(ranks).map((rank) => combine(alone(rank), from));
   const combined = source === "copies" ? undefined : combine(values, from);
   return range(target === "one" ? 1 : ranks).map((rank) => {
     const whole = combined ?? values[rank];

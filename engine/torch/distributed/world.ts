@@ -128,22 +128,18 @@ export class World {
     if (blocked.length === 0) return;
     const isStuck = this.group.ranks.every((rank) => blocked.includes(rank) || this.finished.has(rank));
     const cause = isStuck ? "the ranks would wait for ever" : `nothing has happened for ${this.timeout} s`;
-    this.timer = setTimeout(
-      () => this.giveUp(cause),
-      isStuck ? GRACE_MILLISECONDS : Math.min(this.timeout * 1000, 2 ** 31 - 1),
-    );
+    const patience = isStuck ? GRACE_MILLISECONDS : Math.min(this.timeout * 1000, 2 ** 31 - 1);
+    this.timer = setTimeout(() => this.giveUp(cause), patience);
   }
 
   private giveUp(cause: string): void {
     const accounts = this.open.map(({ ranks, present }) => {
       const missing = ranks.filter((rank) => !present.has(rank));
-      const [returned, elsewhere] = [true, false].map((done) =>
-        missing.filter((rank) => this.finished.has(rank) === done),
-      );
-      const absences = [
-        ...(returned.length > 0 ? [`${nameRanks(returned)} returned without the matching call`] : []),
-        ...(elsewhere.length > 0 ? [`${nameRanks(elsewhere)} did not make the matching call`] : []),
-      ];
+      const absent = (isFinished: boolean, excuse: string): string[] => {
+        const some = missing.filter((rank) => this.finished.has(rank) === isFinished);
+        return some.length > 0 ? [`${nameRanks(some)} ${excuse} the matching call`] : [];
+      };
+      const absences = [...absent(true, "returned without"), ...absent(false, "did not make")];
       return `${byLabel(present.values()).join(" and ")}, but ${absences.join(" and ")}`;
     });
     this.fail(new StateError(`${cause}: ${accounts.slice(0, 8).join("; ")}`));

@@ -1,11 +1,11 @@
 /** `torch._higher_order_ops`. */
 import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
-import { leavesOf } from "../../core/tree.ts";
+import { columnOf, leavesOf } from "../../core/tree.ts";
 import { stack } from "../tensor/generated/torch.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
 import { FormulaTrace, withFormula } from "./formula-trace.ts";
-import { tensorLeaves, withLeaves } from "./transform.ts";
+import { mapTensors, tensorLeaves, withLeaves } from "./transform.ts";
 
 const scan = operator<(...args: unknown[]) => Tensor[]>("_associative_scan");
 
@@ -48,19 +48,11 @@ export function associative_scan(
     const slices = leaves.map((leaf) => (reverse ? leaf.unbind(dim).reverse() : leaf.unbind(dim)));
     const totals: Tensor[][] = [];
     for (const step of slices[0].keys()) {
-      const own = slices.map((each) => each[step]);
+      const own = columnOf(slices, step);
       totals.push(step === 0 ? own : combine(...totals[step - 1], ...own));
     }
     if (reverse) totals.reverse();
-    return withLeaves(
-      xs,
-      leaves.map((_, leaf) =>
-        stack(
-          totals.map((total) => total[leaf]),
-          dim,
-        ),
-      ),
-    );
+    return mapTensors(xs, (_, leaf) => stack(columnOf(totals, leaf), dim));
   }
   const trace = new FormulaTrace(
     "combine_fn",

@@ -1,9 +1,9 @@
 /** `grad`, `vjp` and `jvp`. */
 import { check } from "../../core/errors.ts";
-import { isPlainObject } from "../../core/tree.ts";
+import { childrenOf, isPlainObject } from "../../core/tree.ts";
 import { asReal, type Transform } from "../../host/index.ts";
 import { drive } from "../tensor/calls.ts";
-import { describeValue, keywords, Tensor } from "../tensor/index.ts";
+import { checkGiven, describeValue, keywords, Tensor } from "../tensor/index.ts";
 import {
   type AnyFunction,
   asTemporaries,
@@ -11,6 +11,7 @@ import {
   freeingTemporaries,
   keepingTemporaries,
   likeKind,
+  mapTensors,
   runTransform,
   splitAux,
   tensorLeaves,
@@ -27,13 +28,17 @@ export interface GradOptions<N extends Argnums = Argnums, H extends boolean = bo
   has_aux?: H;
 }
 
+/** The user's function, of the arguments that are differentiated. */
+type Focused = (primals: unknown) => unknown;
+
 export function floatLeaves(name: string, role: string, tree: unknown): Tensor[] {
   const leaves = tensorLeaves(name, role, tree);
   check(leaves.length > 0, () => `${name}: ${role} must hold at least one tensor`);
   for (const leaf of leaves)
-    check(
+    checkGiven(
       leaf.is_floating_point() || (leaf.is_complex() && !/^(jac|hess)/.test(name)),
-      () => `${name}: ${role} must be floating point, but got ${describeValue(leaf)}`,
+      `${name}: ${role} must be floating point`,
+      leaf,
     );
   return leaves;
 }
@@ -44,7 +49,7 @@ export function chooseArguments(
   fn: AnyFunction,
   args: readonly unknown[],
   argnums: Argnums = 0,
-): [primals: unknown, call: (primals: unknown) => unknown] {
+): [primals: unknown, call: Focused] {
   const given = [argnums].flat();
   const places = given.map((place) => (place < 0 ? place + args.length : place));
   check(
@@ -69,30 +74,16 @@ export interface Recording {
   pull(grads: readonly Tensor[]): unknown;
 }
 
-export function recordCall(
-  name: string,
-  call: (primals: unknown) => unknown,
-  primals: unknown,
-  hasAux?: boolean,
-): Recording {
+export function recordCall(name: string, call: Focused, primals: unknown, hasAux?: boolean): Recording {
   const sources = floatLeaves(name, "the inputs", primals);
-  const run = (transform: Transform): unknown =>
-    call(
-      withLeaves(
-        primals,
-        sources.map((source) => transform.wrap(source)),
-      ),
-    );
+  const run = (transform: Transform): unknown => call(mapTensors(primals, (source) => transform.wrap(source)));
   return runTransform({ name, kind: "reverse" }, run, (result, transform) => {
     const [output, aux] = splitAux(name, result, hasAux);
     const pullback = transform.pullback(floatLeaves(name, "the results", output).map(asReal));
+    const gradientOf = (found: Tensor | null, at: number): Tensor =>
+      found ? likeKind(sources[at], found) : sources[at].new_zeros(sources[at].shape);
     const pull = (grads: readonly Tensor[]): unknown =>
-      withLeaves(
-        primals,
-        drive(pullback(grads.map(asReal))).map((found, index) =>
-          found ? likeKind(sources[index], found) : sources[index].new_zeros(sources[index].shape),
-        ),
-      );
+      withLeaves(primals, drive(pullback(grads.map(asReal))).map(gradientOf));
     return { output: unwrapAll(output, transform), aux: unwrapAll(aux, transform), pull };
   });
 }
@@ -105,22 +96,12 @@ function matchingLeaves(name: string, role: string, given: unknown, like: unknow
     check(given instanceof Tensor && given.dtype === like.dtype && given.shape.join() === like.shape.join(), mismatch);
     return [given];
   }
-  const childrenOf = (tree: unknown): Map<unknown, unknown> =>
-    new Map<unknown, unknown>(
-      tree instanceof Map || Array.isArray(tree) ? tree.entries() : isPlainObject(tree) ? Object.entries(tree) : [],
-    );
-  const [own, expected] = [childrenOf(given), childrenOf(like)];
+  const [own, expected] = [new Map(childrenOf(given)), new Map(childrenOf(like))];
   check(own.size === expected.size, mismatch);
   return [...expected].flatMap(([key, child]) => matchingLeaves(name, role, own.get(key), child));
 }
 
-type Output<R, H extends boolean> = H extends true
-  ? R extends readonly [infer O, unknown]
-    ? O
-    : R extends readonly (infer O)[]
-      ? O
-      : never
-  : R;
+export type First<R> = R extends readonly [infer O, unknown] ? O : R extends readonly (infer O)[] ? O : never;
 export type Aux<R> = R extends readonly [unknown, infer X] ? X : R extends readonly (infer X)[] ? X : never;
 export type Chosen<A extends unknown[], N extends Argnums> = N extends number
   ? A[N]
@@ -130,7 +111,7 @@ export type Chosen<A extends unknown[], N extends Argnums> = N extends number
 export function vjp<A extends unknown[], R>(
   fn: (...args: A) => R,
   ...args: [...A, { has_aux: true }]
-): [Output<R, true>, (cotangents: Output<R, true>) => A, Aux<R>];
+): [First<R>, (cotangents: First<R>) => A, Aux<R>];
 export function vjp<A extends unknown[], R>(fn: (...args: A) => R, ...primals: A): [R, (cotangents: R) => A];
 export function vjp(fn: AnyFunction, ...args: unknown[]): unknown[] {
   checkFunction("vjp", fn);
@@ -200,19 +181,13 @@ export interface JvpOptions<H extends boolean = boolean> {
 /** Gives the output, its tangent and, with `has_aux`, the aux. `tangents` has one tensor for each leaf of `primals`. */
 export function pushCall(
   name: string,
-  call: (primals: unknown) => unknown,
+  call: Focused,
   primals: unknown,
   tangents: readonly Tensor[],
   { strict, has_aux }: JvpOptions,
 ): unknown[] {
-  const sources = floatLeaves(name, "the inputs", primals);
   const run = (transform: Transform): unknown =>
-    call(
-      withLeaves(
-        primals,
-        sources.map((source, index) => transform.wrap(source, tangents[index])),
-      ),
-    );
+    call(mapTensors(primals, (source, at) => transform.wrap(source, tangents[at])));
   return runTransform({ name, kind: "forward" }, run, (result, transform) => {
     const [output, aux] = splitAux(name, result, has_aux);
     const found = tensorLeaves(name, "the results", output).map((leaf) => {
@@ -233,10 +208,10 @@ export function jvp<A extends unknown[], R, H extends boolean = false>(
   primals: NoInfer<A>,
   tangents: NoInfer<A>,
   options?: JvpOptions<H>,
-): H extends true ? [Output<R, H>, Output<R, H>, Aux<R>] : [R, R];
+): H extends true ? [First<R>, First<R>, Aux<R>] : [R, R];
 export function jvp(fn: AnyFunction, primals: unknown[], tangents: unknown[], ...rest: unknown[]): unknown[] {
   checkFunction("jvp", fn);
-  check(Array.isArray(primals), () => `jvp: primals must be an array of the arguments, not ${describeValue(primals)}`);
+  checkGiven(Array.isArray(primals), "jvp: primals must be an array of the arguments", primals);
   floatLeaves("jvp", "the inputs", primals);
   const options = keywords<JvpOptions>("jvp", ["strict", "has_aux"], rest);
   const leaves = matchingLeaves("jvp", "the tangents", tangents, primals);

@@ -8,7 +8,6 @@ import { geometryOf } from "../../core/geometry.ts";
 import { denseLayout } from "../../core/layout.ts";
 import {
   blankTensor,
-  describeValue,
   type Device,
   type Modes,
   release,
@@ -34,6 +33,7 @@ import {
 import { FormulaBuilder } from "../../ops/templates/derivative.ts";
 import { formulas } from "../../ops/templates/formula.ts";
 import { withModes } from "../tensor/blocks.ts";
+import { checkGiven } from "../tensor/index.ts";
 
 /** What an operator takes for the function. The caller has a handle on each of the tensors. */
 export interface Traced {
@@ -145,9 +145,10 @@ export class FormulaTrace extends Trace {
   /** Call `end` afterwards, also if the function threw. */
   finish(returned: readonly unknown[]): Traced {
     for (const result of returned)
-      check(
+      checkGiven(
         result instanceof Tensor && result.numel() === 1,
-        () => `${this.name} must return one element for its arguments, but gave ${describeValue(result)}`,
+        `${this.name} must return one element for its arguments`,
+        result,
       );
     const results = returned as Tensor[];
     const segment = this.segment ?? new Segment(this.device);

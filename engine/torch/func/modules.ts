@@ -2,8 +2,10 @@
 import { memoize } from "../../core/cache.ts";
 import { check } from "../../core/errors.ts";
 import { memberOf, overwrite } from "../nn/fields.ts";
+import { checkModule } from "../nn/module.ts";
 import { withModes } from "../tensor/blocks.ts";
-import { describeValue, keywords, operator, Tensor } from "../tensor/index.ts";
+import { stack } from "../tensor/generated/torch.ts";
+import { checkGiven, keywords, Tensor } from "../tensor/index.ts";
 
 type Named = readonly (readonly [name: string, tensor: Tensor])[];
 export type TensorsByName = Record<string, Tensor>;
@@ -17,20 +19,10 @@ export interface ModuleLike<A extends unknown[] = never[], R = unknown> {
   named_buffers(options?: { remove_duplicate?: boolean }): Named;
 }
 
-function checkModule(name: string, module: unknown): void {
-  check(
-    typeof module === "function" && "named_parameters" in module,
-    () => `${name}: expected an nn.Module, but got ${describeValue(module)}`,
-  );
-}
-
 function merge(states: readonly State[]): Map<string, Tensor> {
   const merged = new Map<string, Tensor>();
   for (const [name, tensor] of states.flatMap((state) => (state instanceof Map ? [...state] : Object.entries(state)))) {
-    check(
-      tensor instanceof Tensor,
-      () => `functional_call: "${name}" must be a tensor, but is ${describeValue(tensor)}`,
-    );
+    checkGiven(tensor instanceof Tensor, `functional_call: "${name}" must be a tensor`, tensor);
     check(!merged.has(name), () => `functional_call: "${name}" is given twice`);
     merged.set(name, tensor);
   }
@@ -57,10 +49,8 @@ function tie(own: Named, given: Map<string, Tensor>): void {
 function standIn(tensor: Tensor, original: Tensor): Tensor {
   const prototype = Object.getPrototypeOf(original) as object;
   if (prototype === Tensor.prototype || prototype === Object.getPrototypeOf(tensor)) return tensor;
-  return Object.setPrototypeOf(
-    withModes({ grad: true }, () => tensor.expand(tensor.shape)),
-    prototype,
-  ) as Tensor;
+  const view = withModes({ grad: true }, () => tensor.expand(tensor.shape));
+  return Object.setPrototypeOf(view, prototype) as Tensor;
 }
 
 export interface FunctionalCallOptions {
@@ -80,24 +70,20 @@ export function functional_call<A extends unknown[], R>(
   options?: FunctionalCallOptions,
 ): R {
   checkModule("functional_call", module);
+  const names = ["kwargs", "tie_weights", "strict"] as const;
   const {
     kwargs,
     tie_weights = true,
     strict,
-  } = keywords<FunctionalCallOptions>("functional_call", ["kwargs", "tie_weights", "strict"], options ? [options] : []);
+  } = keywords<FunctionalCallOptions>("functional_call", names, [options ?? {}]);
   const given = merge([parameter_and_buffer_dicts].flat());
-  const own = [
-    ...module.named_parameters({ remove_duplicate: false }),
-    ...module.named_buffers({ remove_duplicate: false }),
-  ];
+  const repeats = { remove_duplicate: false };
+  const own = [...module.named_parameters(repeats), ...module.named_buffers(repeats)];
   if (tie_weights) tie(own, given);
   const places = [...given].map(([name, tensor]) => {
     const path = name.split(".");
     const field = path.pop() as string;
-    const holder = path.reduce(
-      (parent: object | undefined, part) => parent && (memberOf(parent, part) as object),
-      module,
-    );
+    const holder = path.reduce<object | undefined>((at, part) => at && (memberOf(at, part) as object), module);
     return { name, tensor, holder: holder ?? {}, field, original: holder && (Reflect.get(holder, field) as unknown) };
   });
   const known = places.filter(({ original }) => original instanceof Tensor || original === null);
@@ -112,11 +98,8 @@ export function functional_call<A extends unknown[], R>(
   const standIns = new Map<Tensor, Tensor>();
   try {
     for (const { holder, field, tensor, original } of known) {
-      overwrite(
-        holder,
-        field,
-        original instanceof Tensor ? memoize(standIns, tensor, () => standIn(tensor, original)) : tensor,
-      );
+      const value = original instanceof Tensor ? memoize(standIns, tensor, () => standIn(tensor, original)) : tensor;
+      overwrite(holder, field, value);
     }
     const positional = Array.isArray(args) ? args : args === undefined ? [] : [args];
     return (module as unknown as (...given: unknown[]) => R)(...positional, ...(kwargs ? [kwargs] : []));
@@ -124,8 +107,6 @@ export function functional_call<A extends unknown[], R>(
     for (const { holder, field, original } of known) overwrite(holder, field, original);
   }
 }
-
-const stack = operator<(tensors: Tensor[]) => Tensor>("stack");
 
 function stackByName(states: readonly Named[]): TensorsByName {
   const names = (state: Named): string => state.map(([name]) => name).join();

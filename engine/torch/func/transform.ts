@@ -4,21 +4,18 @@ import { isThenable } from "../../core/tasks.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import { asReal, isTransforming, modes, pairsOf, Transform, type TransformOptions } from "../../host/index.ts";
 import { withModes } from "../tensor/blocks.ts";
-import { describeValue, operator, Tensor } from "../tensor/index.ts";
+import { checkGiven, operator, Tensor } from "../tensor/index.ts";
 import { Scope } from "../tensor/scope.ts";
 
-/** Tensors, alone or in arrays, Maps and plain objects. */
-export type Tree = Tensor | readonly Tree[] | ReadonlyMap<string, Tree> | { readonly [name: string]: Tree };
 export type AnyFunction = (...args: never[]) => unknown;
 
 export function checkFunction(name: string, fn: unknown): void {
-  check(typeof fn === "function", () => `${name}: expected a function, but got ${describeValue(fn)}`);
+  checkGiven(typeof fn === "function", `${name}: expected a function`, fn);
 }
 
 export function tensorLeaves(name: string, role: string, tree: unknown): Tensor[] {
   const leaves = leavesOf(tree);
-  for (const leaf of leaves)
-    check(leaf instanceof Tensor, () => `${name}: ${role} must be tensors, but got ${describeValue(leaf)}`);
+  for (const leaf of leaves) checkGiven(leaf instanceof Tensor, `${name}: ${role} must be tensors`, leaf);
   return leaves as Tensor[];
 }
 
@@ -27,6 +24,10 @@ export function withLeaves(tree: unknown, leaves: readonly unknown[]): unknown {
   let next = 0;
   return mapLeaves(tree, () => leaves[next++]);
 }
+
+/** The tree with what `map` makes of each of its tensors, which it numbers depth first. */
+export const mapTensors = (tree: unknown, map: (leaf: Tensor, index: number) => unknown): unknown =>
+  withLeaves(tree, (leavesOf(tree) as Tensor[]).map(map));
 
 /** `real` as the same kind of tensor as `model`. The transform keeps its own handle on it. */
 export const likeKind = (model: Tensor, real: Tensor): Tensor => (pairsOf(model) ? viewAsComplex(real) : real);
@@ -102,9 +103,10 @@ export function freeingTemporaries<T>(body: () => T): T {
 
 export function splitAux(name: string, result: unknown, hasAux: boolean | undefined): [output: unknown, aux: unknown] {
   if (!hasAux) return [result, undefined];
-  check(
+  checkGiven(
     Array.isArray(result) && result.length === 2,
-    () => `${name}: with has_aux the function must return [output, aux], not ${describeValue(result)}`,
+    `${name}: with has_aux the function must return [output, aux]`,
+    result,
   );
   return [result[0], result[1]];
 }

@@ -1,8 +1,9 @@
 import { check } from "../../core/errors.ts";
 import { range, wrapDim } from "../../core/layout.ts";
-import { isPlainObject, leavesOf } from "../../core/tree.ts";
+import { childrenOf, columnOf, isPlainObject, leavesOf } from "../../core/tree.ts";
 import { default_generator, type Randomness, type Transform } from "../../host/index.ts";
-import { describeValue, keywords, operator, Tensor } from "../tensor/index.ts";
+import { cat } from "../tensor/generated/torch.ts";
+import { checkChoice, checkCount, describeValue, keywords, Tensor } from "../tensor/index.ts";
 import {
   type AnyFunction,
   asTemporaries,
@@ -28,20 +29,13 @@ export interface VmapOptions {
 /** One dimension for each leaf of `tree`. */
 function dimsOfLeaves(name: string, dims: Dims, tree: unknown): (number | null)[] {
   if (dims === null || Number.isInteger(dims)) return leavesOf(tree).map(() => dims as number | null);
-  const children = tree instanceof Map ? Object.fromEntries(tree) : tree;
-  const isAlike = Array.isArray(dims) ? Array.isArray(children) : isPlainObject(dims) && isPlainObject(children);
-  const keys = !isAlike
-    ? []
-    : Array.isArray(tree)
-      ? range(tree.length)
-      : tree instanceof Map
-        ? [...tree.keys()]
-        : Object.keys(children);
+  const children = childrenOf(tree);
+  const isAlike = Array.isArray(dims) ? Array.isArray(tree) : isPlainObject(dims) && !Array.isArray(tree);
   check(
-    isAlike && keys.length === Object.keys(dims).length && keys.every((key) => key in (dims as object)),
+    isAlike && children?.length === Object.keys(dims).length && children.every(([key]) => String(key) in Object(dims)),
     () => `vmap: ${name} is ${JSON.stringify(dims)}, which does not have the structure of ${describeValue(tree)}`,
   );
-  return keys.flatMap((key) => dimsOfLeaves(name, Reflect.get(dims as object, key), children[key]));
+  return children.flatMap(([key, child]) => dimsOfLeaves(name, Object(dims)[String(key)], child));
 }
 
 function batchFirst(leaf: unknown, dim: number | null): Tensor | null {
@@ -50,8 +44,6 @@ function batchFirst(leaf: unknown, dim: number | null): Tensor | null {
   check(dim >= -leaf.ndim && dim < leaf.ndim, () => `vmap: ${describeValue(leaf)} has no dimension ${dim}`);
   return dim === 0 ? leaf : asTemporaries(() => leaf.movedim(dim, 0));
 }
-
-const cat = operator<(tensors: Tensor[], dim: number) => Tensor>("cat");
 
 export function callBatched(name: string, fn: AnyFunction, args: readonly unknown[], options: VmapOptions): unknown {
   const { in_dims = 0, out_dims = 0, randomness = "error", chunk_size } = options;
@@ -74,19 +66,14 @@ export function callBatched(name: string, fn: AnyFunction, args: readonly unknow
       return fn(...(given as never[]));
     };
     return runTransform({ name, kind: "batch", size, randomness }, body, (output, transform) => {
-      outDims = dimsOfLeaves(
-        "out_dims",
-        output instanceof Tensor && Array.isArray(out_dims) && out_dims.length === 1 ? out_dims[0] : out_dims,
-        output,
-      );
+      const isSingle = output instanceof Tensor && Array.isArray(out_dims) && out_dims.length === 1;
+      outDims = dimsOfLeaves("out_dims", isSingle ? out_dims[0] : out_dims, output);
       const results = leavesOf(output).map((leaf, index) => {
         const dim = outDims[index];
         if (dim === null && !(leaf instanceof Tensor)) return leaf;
         const [tensor] = tensorLeaves(name, "the results", leaf);
-        if (dim !== null)
-          return dim === 0
-            ? transform.unbatch(tensor)
-            : transform.unbatch(tensor).movedim(0, wrapDim(dim, tensor.ndim + 1));
+        if (dim === 0) return transform.unbatch(tensor);
+        if (dim !== null) return transform.unbatch(tensor).movedim(0, wrapDim(dim, tensor.ndim + 1));
         check(!transform.has(tensor), "vmap: a result with the out_dim null must be the same for all examples");
         return transform.unwrap(tensor);
       });
@@ -104,43 +91,19 @@ export function callBatched(name: string, fn: AnyFunction, args: readonly unknow
     return freeingTemporaries(() => run(size, parts));
   });
   const pieces = chunks.map((chunk) => leavesOf(chunk) as Tensor[]);
-  return withLeaves(
-    chunks[0],
-    outDims.map((dim, index) =>
-      dim === null
-        ? pieces[0][index]
-        : cat(
-            pieces.map((piece) => piece[index]),
-            dim,
-          ),
-    ),
-  );
+  const joined = outDims.map((dim, at) => (dim === null ? pieces[0][at] : cat(columnOf(pieces, at), dim)));
+  return withLeaves(chunks[0], joined);
 }
 
 export function checkBatchOptions(name: string, { randomness, chunk_size }: VmapOptions): void {
-  check(
-    randomness === undefined || ["error", "same", "different"].includes(randomness),
-    () => `${name}: randomness must be "error", "same" or "different", not ${describeValue(randomness)}`,
-  );
-  const chunk = chunk_size ?? 1;
-  check(
-    Number.isInteger(chunk) && chunk > 0,
-    () => `${name}: chunk_size must be a positive whole number, not ${chunk}`,
-  );
+  checkChoice(`${name}: randomness`, randomness ?? "error", ["error", "same", "different"]);
+  checkCount(`${name}: chunk_size`, chunk_size ?? 1);
 }
 
 /** Turns a function of one example into a function of a batch. Each operator runs once, for all examples. */
-export function vmap<A extends unknown[], R>(fn: (...args: A) => R, options?: VmapOptions): (...args: A) => R;
 export function vmap<A extends unknown[], R>(
   fn: (...args: A) => R,
-  in_dims: Dims,
-  options?: VmapOptions,
-): (...args: A) => R;
-export function vmap<A extends unknown[], R>(
-  fn: (...args: A) => R,
-  in_dims: Dims,
-  out_dims: Dims,
-  options?: VmapOptions,
+  ...rest: [...dims: [] | [in_dims: Dims] | [in_dims: Dims, out_dims: Dims], options?: VmapOptions]
 ): (...args: A) => R;
 export function vmap(fn: AnyFunction, ...rest: unknown[]): AnyFunction {
   checkFunction("vmap", fn);

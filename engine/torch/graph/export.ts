@@ -24,7 +24,7 @@ export interface ExportOptions {
 function findSymbols(
   tensors: readonly Tensor[],
   specs: ExportOptions["dynamic_shapes"],
-): { symbols: Place[]; uses: (number | undefined)[][] } {
+): [Place[], (number | undefined)[][]] {
   check(
     !specs || (Array.isArray(specs) && specs.length <= tensors.length),
     () => `dynamic_shapes must be an array with an entry for each of the ${tensors.length} tensors`,
@@ -50,7 +50,7 @@ function findSymbols(
       return known;
     }),
   );
-  return { symbols, uses };
+  return [symbols, uses];
 }
 
 const FAR_SIZES = [4096, 512, 64];
@@ -111,10 +111,8 @@ export function exportProgram<A extends unknown[], R>(
   const fn = originalOf(model as Callable);
   const tensors = leavesOf(args).filter(isTensor);
   for (const tensor of tensors) realize(tensor, "it was given to export");
-  const { symbols, uses } = findSymbols(
-    tensors,
-    keywords<ExportOptions>("export", ["dynamic_shapes"], [options]).dynamic_shapes,
-  );
+  const { dynamic_shapes } = keywords<ExportOptions>("export", ["dynamic_shapes"], [options]);
+  const [symbols, uses] = findSymbols(tensors, dynamic_shapes);
   const example = symbols.map(({ input, axis }) => tensors[input].shape[axis]);
   const scope = new SizeScope();
   const symbolic = example.map((size) => scope.symbol(size, 0));
@@ -131,11 +129,10 @@ export function exportProgram<A extends unknown[], R>(
     throw new StateError(`${nameOf(fn)} cannot be exported with these dynamic_shapes: ${what}`);
   };
 
-  const nearby = recordNearby(
-    symbols.map(({ dim }, index) => ({ ...dim, example: example[index] })),
-    recordAt,
-  );
-  for (const { recording } of nearby) {
+  const ranges = symbols.map(({ dim }, index) => ({ ...dim, example: example[index] }));
+  const nearby = recordNearby(ranges, recordAt);
+  const recordings = nearby.map(({ recording }) => recording);
+  for (const recording of recordings) {
     const difference = firstDifference(steps, recording);
     if (difference) refuse(`${difference.args === null ? "" : "the code around "}${difference.name} depends on them`);
   }
@@ -143,15 +140,11 @@ export function exportProgram<A extends unknown[], R>(
     size,
     series: [...nearby.map(({ sizes }) => sizes[index]), example[index]],
   }));
-  mergeNumbers(
-    steps,
-    nearby.map(({ recording }) => recording),
-    (series, { name }) => {
-      if (series.every((value) => Object.is(value, series[0]))) return series[0];
-      const size = series.every(Number.isInteger) ? express(series as number[], terms) : undefined;
-      return size ?? refuse(`a number passed to ${name} depends on them in a way that cannot be followed`);
-    },
-  );
+  mergeNumbers(steps, recordings, (series, { name }) => {
+    if (series.every((value) => Object.is(value, series[0]))) return series[0];
+    const size = series.every(Number.isInteger) ? express(series as number[], terms) : undefined;
+    return size ?? refuse(`a number passed to ${name} depends on them in a way that cannot be followed`);
+  });
   graph.nodes.forEach((node, index) => {
     if (node.op === "call_function") node.args = steps[index].args as CallNode["args"];
     else if (node.op === "placeholder") Object.assign(node, { types: [{ ...node.types[0], sizes: sizesOf(index) }] });

@@ -2,7 +2,7 @@
 import { BoundedCache, memoize } from "../../core/cache.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { evaluate, type Size } from "../../core/size.ts";
-import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
+import { childrenOf, leavesOf, mapLeaves } from "../../core/tree.ts";
 import { Executable, type GraphCache, modes } from "../../host/index.ts";
 import { printType } from "../../ir/graph.ts";
 import { compileWithShortcut, type Shortcut } from "../compile/compile.ts";
@@ -94,9 +94,9 @@ export interface ExportedProgram<A extends unknown[] = Tensor[], R = Tensor> {
 
 /** In the order of `leavesOf`. */
 export function pathsOf(tree: unknown, path?: string): string[] {
-  if (!Array.isArray(tree) && !(tree instanceof Map) && !isPlainObject(tree)) return [path ?? ""];
-  const children = isPlainObject(tree) ? Object.entries(tree) : [...tree.entries()];
-  return children.flatMap(([key, child]) => pathsOf(child, path === undefined ? `${key}` : `${path}.${key}`));
+  const below = ([key, child]: [unknown, unknown]): string[] =>
+    pathsOf(child, path === undefined ? `${key}` : `${path}.${key}`);
+  return childrenOf(tree)?.flatMap(below) ?? [path ?? ""];
 }
 
 /** The leaves of the arguments, in the order of the example's. */
@@ -152,46 +152,34 @@ export function bindInputs(
 }
 
 const MAX_EXECUTABLES = 256;
+const TENSOR = Symbol("tensor");
+
+interface Direct {
+  readonly executable: Executable;
+  /** The result, with `TENSOR` for each of its tensors. */
+  readonly outline: unknown;
+}
 
 /** The first call with tensors of some types follows the graph under `compile`. Later ones run its plan directly. */
 function runningDirectly(face: ProgramInterface, state: ReadonlySet<Tensor>): Shortcut {
-  const known = new WeakMap<GraphCache, BoundedCache<string, (inputs: Tensor[]) => unknown>>();
+  const known = new WeakMap<GraphCache, BoundedCache<string, Direct>>();
   return (args, cache, viaBody) => {
     const { grad, settings, observer, batching } = modes();
     const inputs = argumentsFor(face, args).filter(isTensor);
     if (observer || batching || inputs.some((input) => input.storage.provider ?? state.has(input))) return viaBody()[0];
     let key = `${grad} ${JSON.stringify(settings)}`;
     for (const { dtype, geometry } of inputs) key += ` ${dtype}${geometry.id}`;
-    const executables = memoize(
-      known,
-      cache,
-      () => new BoundedCache<string, (inputs: Tensor[]) => unknown>(MAX_EXECUTABLES),
-    );
-    const direct = executables.get(key)?.(inputs);
-    if (direct !== undefined) return direct;
+    const executables = memoize(known, cache, () => new BoundedCache<string, Direct>(MAX_EXECUTABLES));
+    const direct = executables.get(key);
+    const tensors = direct?.executable.run(inputs);
+    if (tensors) return mapLeaves(direct?.outline, (leaf) => (leaf === TENSOR ? tensors.shift() : leaf));
     const [result, { only }] = viaBody();
     const executable = only && Executable.of(only, inputs, leavesOf(result).filter(isTensor));
     if (executable)
-      executables.set(
-        key,
-        returning(
-          executable,
-          mapLeaves(result, (leaf) => (isTensor(leaf) ? TENSOR : leaf)),
-        ),
-      );
+      executables.set(key, { executable, outline: mapLeaves(result, (leaf) => (isTensor(leaf) ? TENSOR : leaf)) });
     return result;
   };
 }
-
-const TENSOR = Symbol("tensor");
-
-/** Undefined where the executable does not apply. */
-const returning =
-  (executable: Executable, outline: unknown) =>
-  (inputs: Tensor[]): unknown => {
-    const tensors = executable.run(inputs);
-    return tensors && mapLeaves(outline, (leaf) => (leaf === TENSOR ? tensors.shift() : leaf));
-  };
 
 export function exportedProgram<A extends unknown[], R>(graph: Graph, face: ProgramInterface): ExportedProgram<A, R> {
   const run = (...args: A): R => interpret(graph, bindInputs(face, graph, args)) as R;

@@ -12,9 +12,7 @@ export function traceProgram<A extends unknown[], R>(
   args: Readonly<A>,
   axes: "first" | "all",
 ): ExportedProgram<A, R> {
-  const shapes = leavesOf(args)
-    .filter(isTensor)
-    .map(({ shape }) => shape);
+  const shapes = leavesOf(args).flatMap((leaf) => (isTensor(leaf) ? [leaf.shape] : []));
   const sizeAlong = (axis: number): number | undefined => shapes.find((shape) => axis < shape.length)?.[axis];
   const isFree = (free: readonly number[], size: number, axis: number): boolean =>
     free.includes(axis) && size === sizeAlong(axis);

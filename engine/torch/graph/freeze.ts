@@ -5,7 +5,7 @@ import { check } from "../../core/errors.ts";
 import { SymbolicSize } from "../../core/size.ts";
 import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import { operatorTable } from "../../host/index.ts";
-import { keep, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
+import { keep, type Tensor, unrecorded } from "../tensor/index.ts";
 import {
   type Argument,
   type AttributeNode,
@@ -16,6 +16,7 @@ import {
   type Node,
   NodeValue,
   valuesIn,
+  writtenIn,
 } from "./graph.ts";
 import { callNode } from "./interpret.ts";
 import { GraphRewriter } from "./rewriter.ts";
@@ -28,35 +29,25 @@ function foldBatchNorm(layer: CallNode, norm: CallNode): [Tensor, Tensor] | unde
   const isChannelsFirst =
     /^nn\.functional\.conv\dd$/.test(layer.target) ||
     (layer.target === "nn.functional.linear" && layer.types[0].sizes.length === 2);
-  const given = [
-    layer.args.weight,
-    layer.args.bias,
-    ...["running_mean", "running_var", "weight", "bias"].map((name) => norm.args[name]),
-  ];
+  const { running_mean, running_var } = norm.args;
+  const given = [layer.args.weight, layer.args.bias, running_mean, running_var, norm.args.weight, norm.args.bias];
   const [weight, bias, mean, variance, gain, shift] = given.map(constantOf);
   const eps = norm.args.eps ?? 1e-5;
   if (!isChannelsFirst || norm.args.training || !weight || !mean || !variance || typeof eps !== "number")
     return undefined;
   if (given.some((arg) => arg && !constantOf(arg)) || layer.types[0].sizes.length !== weight.ndim) return undefined;
-  const factor = variance
-    .float()
-    .add(eps)
-    .rsqrt()
-    .mul(gain ?? 1);
+  const inverse = variance.float().add(eps).rsqrt();
+  const factor = inverse.mul(gain ?? 1);
   const folded = weight.mul(factor.view([-1, ...weight.shape.slice(1).map(() => 1)]));
-  return [
-    folded.to(weight.dtype),
-    mean
-      .neg()
-      .add(bias ?? 0)
-      .mul(factor)
-      .add(shift ?? 0)
-      .to(weight.dtype),
-  ];
+  const centred = mean.neg().add(bias ?? 0);
+  const offset = centred.mul(factor).add(shift ?? 0);
+  return [folded.to(weight.dtype), offset.to(weight.dtype)];
 }
 
 /** Larger results of folding are left to be computed, since a broadcast is cheaper than its copy. */
 const MAX_GROWTH = 4;
+const sizeOf = (types: Node["types"]): number =>
+  types.reduce((total, { sizes }) => total + (sizes as number[]).reduce((a, b) => a * b, 1), 0);
 
 /** Gives the new graph, and the names of its nodes that may change from one run to the next. */
 function fold(graph: Graph): [Graph, Set<string>] {
@@ -66,69 +57,52 @@ function fold(graph: Graph): [Graph, Set<string>] {
   for (const { node } of [...graph.nodes.flatMap(inputsOf), ...valuesIn(graph.output)])
     uses.set(node, (uses.get(node) ?? 0) + 1);
   // What is written to or returned must be made anew by each run, and so must all that it may be a view of.
-  const volatile = new Set(
-    [...graph.nodes.flatMap((node) => (node.op === "call_function" ? node.writes : [])), ...valuesIn(graph.output)].map(
-      ({ node }) => node,
-    ),
-  );
+  const volatile = new Set([...writtenIn(graph), ...valuesIn(graph.output)].map(({ node }) => node));
   for (const node of graph.nodes.toReversed()) {
     if (node.op === "call_function" && node.aliases && volatile.has(node))
       for (const input of inputsOf(node)) volatile.add(input.node);
   }
   const isFixed = new Set<Node>();
+  const hasFixedState = (call: Node): boolean => inputsOf(call).every(({ node }, at) => at === 0 || isFixed.has(node));
+
+  function foldConstants(node: CallNode, call: CallNode): boolean {
+    const inputs = inputsOf(node);
+    const isKnown =
+      inputs.every((input) => isFixed.has(input.node)) &&
+      !leavesOf(node.args).some((leaf) => leaf instanceof SymbolicSize);
+    const isSmall =
+      node.aliases || (inputs.length > 0 && sizeOf(node.types) <= MAX_GROWTH * sizeOf(inputs.map(({ type }) => type)));
+    if (!isKnown || !isSmall || node.random || node.writes.length > 0 || volatile.has(node)) return false;
+    const args = mapLeaves(call.args, (leaf) => constantOf(leaf as Argument) ?? leaf);
+    const constants = callNode(call, args).map((tensor) => rewriter.addConstant(`${node.name}_folded`, tensor));
+    rewriter.redirect(node, constants);
+    isFixed.add(node);
+    return true;
+  }
+
+  function foldIntoLayer(node: CallNode, call: CallNode): boolean {
+    if (node.target !== "nn.functional.batch_norm") return false;
+    const [original, layer] = [node, call].map((norm) => inputsOf(norm)[0].node);
+    if (layer.op !== "call_function" || uses.get(original) !== 1 || ![node, original].every(hasFixedState))
+      return false;
+    const folded = foldBatchNorm(layer, call);
+    if (!folded) return false;
+    // The layer keeps its place in the order, since its input may be overwritten later.
+    const later = nodes.splice(nodes.indexOf(layer)).slice(1);
+    const [weight, bias] = ["weight", "bias"].map((name, at) =>
+      rewriter.addConstant(`${layer.name}_${name}`, folded[at]),
+    );
+    rewriter.replace(node, { ...layer, args: { ...layer.args, weight, bias } });
+    nodes.push(...later);
+    return true;
+  }
 
   for (const node of graph.nodes) {
-    if (node.op === "placeholder") {
-      rewriter.copy(node);
-    } else if (node.op === "get_attr") {
-      rewriter.replace(node, { ...node, tensor: node.tensor.clone() });
-      if (!volatile.has(node)) isFixed.add(node);
-    } else {
+    if (node.op === "call_function") {
       const call: CallNode = { ...rewriter.moved(node), grad: false };
-      const inputs = inputsOf(node);
-      const size = (types: readonly Node["types"][number][]): number =>
-        types.reduce((total, { sizes }) => total + (sizes as number[]).reduce((a, b) => a * b, 1), 0);
-      const isKnown =
-        inputs.every((input) => isFixed.has(input.node)) &&
-        !leavesOf(node.args).some((leaf) => leaf instanceof SymbolicSize);
-      const isSmall =
-        node.aliases || (inputs.length > 0 && size(node.types) <= MAX_GROWTH * size(inputs.map(({ type }) => type)));
-      if (isKnown && isSmall && !node.random && node.writes.length === 0 && !volatile.has(node)) {
-        const tensors = callNode(
-          call,
-          mapLeaves(call.args, (leaf) => constantOf(leaf as Argument) ?? leaf),
-        );
-        rewriter.redirect(
-          node,
-          tensors.map((tensor) => rewriter.addConstant(`${node.name}_folded`, tensor)),
-        );
-        isFixed.add(node);
-        continue;
-      }
-      const source =
-        node.target === "nn.functional.batch_norm" && uses.get(inputs[0].node) === 1
-          ? inputsOf(call)[0].node
-          : undefined;
-      const hasFixedState = (layer: Node): boolean =>
-        inputsOf(layer)
-          .slice(1)
-          .every((input) => isFixed.has(input.node));
-      const folded =
-        source?.op === "call_function" &&
-        hasFixedState(node) &&
-        hasFixedState(inputs[0].node) &&
-        foldBatchNorm(source, call);
-      if (!folded || source?.op !== "call_function") rewriter.replace(node, call);
-      else {
-        // The layer keeps its place in the order, since its input may be overwritten later.
-        const later = nodes.splice(nodes.indexOf(source)).slice(1);
-        const [weight, bias] = folded.map((tensor, index) =>
-          rewriter.addConstant(`${source.name}_${["weight", "bias"][index]}`, tensor),
-        );
-        rewriter.replace(node, { ...source, args: { ...source.args, weight, bias } });
-        nodes.push(...later);
-      }
-    }
+      if (!foldConstants(node, call) && !foldIntoLayer(node, call)) rewriter.replace(node, call);
+    } else rewriter.replace(node, node.op === "get_attr" ? { ...node, tensor: node.tensor.clone() } : node);
+    if (node.op === "get_attr" && !volatile.has(node)) isFixed.add(node);
   }
   return [eliminateDeadCode(rewriter.finish()), new Set([...volatile].map(({ name }) => name))];
 }
@@ -164,19 +138,16 @@ function narrowWeights(graph: Graph, volatile: ReadonlySet<string>, fastMath: bo
 
 export function freezeGraph(graph: Graph, { caller = "freeze", fastMath = false } = {}): Graph {
   // With no running statistics, batch norm uses those of the batch in eval mode too.
-  const training = graph.nodes.find(
-    (node) =>
-      node.op === "call_function" &&
-      node.target === "nn.functional.batch_norm" &&
-      node.args.training &&
-      node.args.running_mean,
+  const norms = graph.nodes.filter(
+    (node): node is CallNode => "args" in node && node.target === "nn.functional.batch_norm",
   );
-  check(!training, `${caller}: the module was traced in training mode; call eval() first`);
-  return no_grad(() =>
-    temporaries(() => {
-      const frozen = narrowWeights(...fold(graph), fastMath);
-      for (const node of frozen.nodes) if (node.op === "get_attr") keep(node.tensor);
-      return frozen;
-    }),
+  check(
+    !norms.some(({ args }) => args.training && args.running_mean),
+    `${caller}: the module was traced in training mode; call eval() first`,
   );
+  return unrecorded(() => {
+    const frozen = narrowWeights(...fold(graph), fastMath);
+    for (const node of frozen.nodes) if (node.op === "get_attr") keep(node.tensor);
+    return frozen;
+  });
 }

@@ -30,9 +30,8 @@ export class NodeValue {
   }
 
   toString(): string {
-    return this.node.op === "call_function" && this.node.returnsList
-      ? `${this.node.name}[${this.index}]`
-      : this.node.name;
+    const { node, index } = this;
+    return node.op === "call_function" && node.returnsList ? `${node.name}[${index}]` : node.name;
   }
 }
 
@@ -101,6 +100,8 @@ export interface Graph {
 }
 
 export const valuesIn = (tree: unknown): NodeValue[] => leavesOf(tree).filter((leaf) => leaf instanceof NodeValue);
+export const writtenIn = ({ nodes }: Graph): NodeValue[] =>
+  nodes.flatMap((node) => ("writes" in node ? node.writes : []));
 export const inputsOf = (node: Node): NodeValue[] => (node.op === "call_function" ? valuesIn(node.args) : []);
 
 /** Drops what the output does not need. Placeholders and writes stay. */
@@ -163,9 +164,7 @@ export function callNodes(segment: Segment, conversion: Conversion): CallNode[] 
     const { signature, inputs, outputs, grad, origin } = call;
     const { record, inplace, settings, measured } = signature.call;
     const target = record.name + (inplace && !("inplace" in record.params) ? "_" : "");
-    const isListed = operatorTable()
-      .all.get(target)
-      ?.some((form) => form.record === record);
+    const listed = operatorTable().all.get(target) ?? [];
     const typeOf = (slot: OutputSlot | TensorSlot): TensorType => {
       const { dtype, geometry } =
         slot instanceof OutputSlot ? signature.outputs[slot.index] : signature.inputs[slot.index];
@@ -190,7 +189,9 @@ export function callNodes(segment: Segment, conversion: Conversion): CallNode[] 
         !signature.inputs.some(({ dtype }) => isFloat(dtype)) &&
         signature.call.args.some((arg) => arg instanceof ScalarSlot && arg.dtype === "float64"),
       measured: record.measure ? measured : undefined,
-      form: isListed ? undefined : memoize(unlistedForms, record, () => formOf(record)),
+      form: listed.some((form) => form.record === record)
+        ? undefined
+        : memoize(unlistedForms, record, () => formOf(record)),
     };
     signature.returned.forEach(
       (slot, index) =>

@@ -50,13 +50,8 @@ export class FunctionTrace extends Trace {
   run<T, R = T>(name: string, body: () => T, finish = (result: T): R => result as unknown as R): R {
     modes().capture?.flush(`${name} was traced`);
     try {
-      const change = {
-        ...this.modes,
-        holders: undefined,
-        region: undefined,
-        ...(this.shapesOnly && { scope: undefined }),
-      };
-      const result = withBlock(name, change, body, "own");
+      const apart = { holders: undefined, region: undefined, ...(this.shapesOnly && { scope: undefined }) };
+      const result = withBlock(name, { ...this.modes, ...apart }, body, "own");
       if (result instanceof Promise) {
         result.catch(() => undefined);
         this.refuse("the function is async");
@@ -129,9 +124,8 @@ export function graphOf(fn: Callable, trace: Trace, inputs: readonly Tensor[], r
       // The function may have freed a tensor that it made on the host.
       const held = moveToScope(tensor.disposed ? aliasOf(tensor) : tensor, undefined);
       const types = [{ dtype, sizes: shape }];
-      return new NodeValue(
-        nodes[nodes.push({ op: "get_attr", name: name(target), target, tensor: held, local, types }) - 1],
-      );
+      nodes.push({ op: "get_attr", name: name(target), target, tensor: held, local, types });
+      return new NodeValue(nodes[nodes.length - 1]);
     });
   if (segment) {
     const values = new Map(segment.externals.map(({ id }) => [id, valueOf(segment.tensors[id])]));
@@ -179,14 +173,11 @@ export function record(
     inputs[inputs.push(replace(tensor, inputs.length).requires_grad_(requiresGrad(tensor))) - 1];
   const given = mapLeaves(args, (leaf) => (isTensor(leaf) ? standIn(leaf) : leaf)) as never[];
   const trace = new GraphTrace(false, `${nameOf(fn)} cannot be exported as one graph`);
-  return trace.run(
-    nameOf(fn),
-    () => fn(...given),
-    (result) => {
-      trace.checkFields();
-      const graph = graphOf(fn, trace, inputs, result);
-      const last = { name: "its result", key: keyOf(graph.output, sourceOf), args: graph.output };
-      return { graph, steps: [...graph.nodes.map((node) => stepOf(node, trace)), last] };
-    },
-  );
+  const finish = (result: unknown): Recording => {
+    trace.checkFields();
+    const graph = graphOf(fn, trace, inputs, result);
+    const last = { name: "its result", key: keyOf(graph.output, sourceOf), args: graph.output };
+    return { graph, steps: [...graph.nodes.map((node) => stepOf(node, trace)), last] };
+  };
+  return trace.run(nameOf(fn), () => fn(...given), finish);
 }

@@ -35,10 +35,8 @@ export class GraphRewriter {
   /** Adds `node`, which takes over the uses of `original`. */
   replace(original: Node, node: Node): void {
     this.nodes.push(node);
-    this.redirect(
-      original,
-      node.types.map((_, index) => new NodeValue(node, index)),
-    );
+    const values = node.types.map((_, index) => new NodeValue(node, index));
+    this.redirect(original, values);
   }
 
   redirect(original: Node, values: readonly NodeValue[]): void {
@@ -70,17 +68,16 @@ export class GraphRewriter {
   }
 }
 
-/** The same graph, with its factories making tensors on `device`. */
-export function onDevice(graph: Graph, device: DeviceName): Graph {
+/** The graph with what `change` makes of each node. */
+export function mapNodes(graph: Graph, change: (node: Node) => Node): Graph {
   const rewriter = new GraphRewriter(graph);
-  for (const node of graph.nodes) {
-    const isFactory = node.op === "call_function" && "device" in node.args;
-    rewriter.replace(
-      node,
-      node.op !== "call_function"
-        ? node
-        : rewriter.moved(isFactory ? { ...node, args: { ...node.args, device } } : node),
-    );
-  }
+  for (const node of graph.nodes)
+    rewriter.replace(node, change(node.op === "call_function" ? rewriter.moved(node) : node));
   return rewriter.finish();
 }
+
+/** The same graph, with its factories making tensors on `device`. */
+export const onDevice = (graph: Graph, device: DeviceName): Graph =>
+  mapNodes(graph, (node) =>
+    "args" in node && "device" in node.args ? { ...node, args: { ...node.args, device } } : node,
+  );

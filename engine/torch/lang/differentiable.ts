@@ -3,7 +3,7 @@ import { BackwardTrace, modes, notTwiceDifferentiable, store, tracedState } from
 import { type FunctionCtx, recordBackward, withoutBackward } from "../autograd/custom-function.ts";
 import { applyFunction } from "../autograd/function.ts";
 import { withModes } from "../tensor/blocks.ts";
-import { describeValue, Tensor } from "../tensor/index.ts";
+import { checkGiven, Tensor } from "../tensor/index.ts";
 
 export interface Differentiable<Args extends readonly Tensor[]> {
   /** Runs with autograd off. `saved` is what `backward` needs. */
@@ -37,14 +37,16 @@ export function differentiable<Args extends readonly Tensor[]>(
 
   function backward(grad: Tensor, saved: Tensor[], shapes: readonly string[]): readonly (Tensor | null)[] {
     const gradients = passes.backward(grad, saved);
-    check(
+    checkGiven(
       gradients instanceof Array && gradients.length === shapes.length,
-      () => `${name}: backward must return an array of ${shapes.length} gradients, but got ${describeValue(gradients)}`,
+      `${name}: backward must return an array of ${shapes.length} gradients`,
+      gradients,
     );
     gradients.forEach((gradient, i) =>
-      check(
+      checkGiven(
         gradient === null || (gradient instanceof Tensor && gradient.shape.join(", ") === shapes[i]),
-        () => `${name}: gradient ${i} must be null or have the shape [${shapes[i]}], but is ${describeValue(gradient)}`,
+        `${name}: gradient ${i} must be null or have the shape [${shapes[i]}]`,
+        gradient,
       ),
     );
     return gradients;
@@ -82,9 +84,7 @@ export function differentiable<Args extends readonly Tensor[]>(
   }
 
   const apply = (...args: Args): Tensor => {
-    args.forEach((arg, i) =>
-      check(arg instanceof Tensor, () => `${name}: argument ${i} must be a tensor, but got ${describeValue(arg)}`),
-    );
+    args.forEach((arg, i) => checkGiven(arg instanceof Tensor, `${name}: argument ${i} must be a tensor`, arg));
     if (args.some(tracedState)) return applyTraced(args);
     const { output, saved } = forward(args);
     if (!modes().grad || !args.some((arg) => arg.requires_grad)) return withoutBackward(name, args, output);

@@ -4,67 +4,53 @@ import { constant_ } from "./init.ts";
 import { applying, layer, type LayerArguments } from "./layer.ts";
 import { functional as F } from "../tensor/generated/nn.functional.ts";
 
-const plain = defineSignature(() => ({}));
-const inPlace = defineSignature((inplace = false) => ({ inplace }));
-const withAlpha = defineSignature((alpha = 1, inplace = false) => ({ alpha, inplace }));
-const alongDim = defineSignature((dim: number | null = null) => ({ dim }));
-const shrinking = defineSignature((lambd = 0.5) => ({ lambd }));
-
 /** max(x, 0). */
-export class ReLU extends applying(F.relu, inPlace, "inplace?") {}
+export class ReLU extends applying("relu", "inplace?") {}
 
 /** x, clamped between 0 and 6. */
-export class ReLU6 extends applying(F.relu6, inPlace, "inplace?") {}
+export class ReLU6 extends applying("relu6", "inplace?") {}
 
 /** x · sigmoid(x). */
-export class SiLU extends applying(F.silu, inPlace, "inplace?") {}
+export class SiLU extends applying("silu", "inplace?") {}
 
 /** x · tanh(softplus(x)). */
-export class Mish extends applying(F.mish, inPlace, "inplace?") {}
+export class Mish extends applying("mish", "inplace?") {}
 
 /** The scaled ELU of self-normalizing networks. */
-export class SELU extends applying(F.selu, inPlace, "inplace?") {}
+export class SELU extends applying("selu", "inplace?") {}
 
 /** x · hardsigmoid(x). */
-export class Hardswish extends applying(F.hardswish, inPlace) {}
+export class Hardswish extends applying("hardswish") {}
 
 /** x / 6 + 1/2, clamped between 0 and 1. */
-export class Hardsigmoid extends applying(F.hardsigmoid, inPlace) {}
+export class Hardsigmoid extends applying("hardsigmoid") {}
 
 /** 1 / (1 + exp(-x)). */
-export class Sigmoid extends applying(F.sigmoid, plain) {}
+export class Sigmoid extends applying("sigmoid") {}
 
 /** The hyperbolic tangent. */
-export class Tanh extends applying(F.tanh, plain) {}
+export class Tanh extends applying("tanh") {}
 
 /** log(sigmoid(x)). */
-export class LogSigmoid extends applying(F.logsigmoid, plain) {}
+export class LogSigmoid extends applying("logsigmoid") {}
 
 /** x / (1 + |x|). */
-export class Softsign extends applying(F.softsign, plain) {}
+export class Softsign extends applying("softsign") {}
 
 /** x - tanh(x). */
-export class Tanhshrink extends applying(F.tanhshrink, plain) {}
+export class Tanhshrink extends applying("tanhshrink") {}
 
 /** x times the normal distribution's function of x. */
-export class GELU extends applying(
-  F.gelu,
-  (approximate: "none" | "tanh" = "none") => ({ approximate }),
-  "approximate",
-) {}
+export class GELU extends applying("gelu", "approximate") {}
 
 /** x above zero, and alpha · (exp(x) - 1) below. */
-export class ELU extends applying(F.elu, withAlpha, "alpha inplace?") {}
+export class ELU extends applying("elu", "alpha inplace?") {}
 
 /** x above zero, and alpha · (exp(x / alpha) - 1) below. */
-export class CELU extends applying(F.celu, withAlpha, "alpha inplace?") {}
+export class CELU extends applying("celu", "alpha inplace?") {}
 
 /** x above zero, and negative_slope · x below. */
-export class LeakyReLU extends applying(
-  F.leaky_relu,
-  (negative_slope = 0.01, inplace = false) => ({ negative_slope, inplace }),
-  "negative_slope inplace?",
-) {}
+export class LeakyReLU extends applying("leaky_relu", "negative_slope inplace?") {}
 
 /** A leaky ReLU whose slope is random in training. */
 export class RReLU extends layer(
@@ -77,46 +63,34 @@ export class RReLU extends layer(
 }
 
 /** x, clamped between min_val and max_val. */
-export class Hardtanh extends applying(
-  F.hardtanh,
-  (min_val = -1, max_val = 1, inplace = false) => ({ min_val, max_val, inplace }),
-  "min_val max_val inplace?",
-) {}
+export class Hardtanh extends applying("hardtanh", "min_val max_val inplace?") {}
 
 /** x above `threshold`, and `value` elsewhere. */
-export class Threshold extends applying(
-  F.threshold,
-  (threshold: number, value: number, inplace = false) => ({ threshold, value, inplace }),
-  "threshold value inplace?",
-) {}
+export class Threshold extends applying("threshold", "threshold value inplace?") {}
 
 /** log(1 + exp(beta · x)) / beta. */
-export class Softplus extends applying(
-  F.softplus,
-  (beta = 1, threshold = 20) => ({ beta, threshold }),
-  "beta threshold",
-) {}
+export class Softplus extends applying("softplus", "beta threshold") {}
 
 /** Zero within `lambd` of zero, and x elsewhere. */
-export class Hardshrink extends applying(F.hardshrink, shrinking, "=lambd") {}
+export class Hardshrink extends applying("hardshrink", "=lambd") {}
 
 /** Moves x toward zero by `lambd`, but not past it. */
-export class Softshrink extends applying(F.softshrink, shrinking, "=lambd") {}
+export class Softshrink extends applying("softshrink", "=lambd") {}
 
 /** The first half along `dim`, times the sigmoid of the second. */
-export class GLU extends applying(F.glu, (dim = -1) => ({ dim }), "dim") {}
+export class GLU extends applying("glu", "dim") {}
 
 /** Exponentiates, and scales each slice along `dim` to sum to 1. */
-export class Softmax extends applying(F.softmax, alongDim, "dim") {}
+export class Softmax extends applying("softmax", "dim") {}
 
 /** The softmax of -x. */
-export class Softmin extends applying(F.softmin, alongDim, "dim") {}
+export class Softmin extends applying("softmin", "dim") {}
 
 /** The logarithm of softmax. */
-export class LogSoftmax extends applying(F.log_softmax, alongDim, "dim") {}
+export class LogSoftmax extends applying("log_softmax", "dim") {}
 
 /** Softmax across the channels of each pixel. */
-export class Softmax2d extends layer(plain) {
+export class Softmax2d extends layer(() => ({})) {
   override forward(input: Tensor): Tensor {
     return F.softmax(input, -3);
   }

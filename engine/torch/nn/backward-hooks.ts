@@ -31,10 +31,7 @@ function tap(values: readonly unknown[], onGradients: (grads: Gradients) => Grad
       return places.map((place) => all[place]);
     },
   };
-  const tapped = applyFunction(
-    definition,
-    places.map((place) => values[place]),
-  ) as Tensor[];
+  const tapped = applyFunction(definition, values.filter(needsGrad)) as Tensor[];
   return values.map((value, place) => tapped[places.indexOf(place)] ?? value);
 }
 

@@ -13,7 +13,6 @@ import * as p from "../../ops/parameters.ts";
 import * as torch from "../tensor/generated/torch.ts";
 
 const clipValues = operator("clip_grad_value_");
-
 const clipNorm = operator("clip_grad_norm_");
 
 const widen = (x: Value): Value => x.to(mathType(x.dtype));

@@ -1,7 +1,7 @@
 import { check, IndexError } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import { describeValue, Tensor } from "../tensor/index.ts";
+import { checkGiven, describeValue, Tensor } from "../tensor/index.ts";
 import { memberOf, type Named } from "./fields.ts";
 import { BOOKS, Module } from "./module.ts";
 import { Parameter } from "./parameter.ts";
@@ -261,7 +261,7 @@ export class ModuleList<T extends Module = Block> extends List<T> {
 }
 
 function asParameter(item: unknown): Parameter {
-  check(item instanceof Tensor, () => `expected a parameter, but got ${describeValue(item)}`);
+  checkGiven(item instanceof Tensor, "expected a parameter", item);
   return item instanceof Parameter ? item : new Parameter(item);
 }
 

@@ -1,5 +1,5 @@
 import { check } from "../../core/errors.ts";
-import { defineSignature } from "../../core/signature.ts";
+import { defineSignature, signatureOfFields } from "../../core/signature.ts";
 import { convolutionPadding } from "../../ops/convolution.ts";
 import { expandPerAxis } from "../../ops/sliding.ts";
 import { functional as F } from "../tensor/generated/nn.functional.ts";
@@ -25,31 +25,21 @@ const convolution = defineSignature(
   ) => ({ in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode }),
 );
 
-const transposed = defineSignature(
-  (
-    in_channels: number,
-    out_channels: number,
-    kernel_size: PerAxis,
-    stride: PerAxis = 1,
-    padding: PerAxis = 0,
-    output_padding: PerAxis = 0,
-    groups = 1,
-    bias = true,
-    dilation: PerAxis = 1,
-    padding_mode: "zeros" = "zeros",
-  ) => ({
-    in_channels,
-    out_channels,
-    kernel_size,
-    stride,
-    padding,
-    output_padding,
-    groups,
-    bias,
-    dilation,
-    padding_mode,
-  }),
-);
+class TransposedSettings {
+  constructor(
+    public in_channels: number,
+    public out_channels: number,
+    public kernel_size: PerAxis,
+    public stride: PerAxis = 1,
+    public padding: PerAxis = 0,
+    public output_padding: PerAxis = 0,
+    public groups = 1,
+    public bias = true,
+    public dilation: PerAxis = 1,
+    public padding_mode: "zeros" = "zeros",
+  ) {}
+}
+const transposed = signatureOfFields(TransposedSettings);
 
 type Settings = ReturnType<typeof convolution>;
 
@@ -82,15 +72,15 @@ export abstract class _ConvNd extends family(convolution, `${PRINTED} groups? bi
 
   /** The padding as `F.pad` takes it. */
   private margins(): number[] {
-    const pairs = this.kernel_size.map((kernel, axis) =>
-      convolutionPadding(
-        this.padding,
-        { kernel, stride: this.stride[axis], dilation: this.dilation[axis] },
-        axis,
-        this.rank,
-      ),
-    );
-    return pairs.reverse().flat();
+    const windows = this.kernel_size.map((kernel, at) => ({
+      kernel,
+      stride: this.stride[at],
+      dilation: this.dilation[at],
+    }));
+    return windows
+      .map((window, axis) => convolutionPadding(this.padding, window, axis, this.rank))
+      .reverse()
+      .flat();
   }
 
   reset_parameters(): void {
@@ -145,16 +135,8 @@ export abstract class _ConvTransposeNd extends family(transposed, `${PRINTED} ou
   ): Tensor {
     const wanted = output_size && "output_size" in output_size ? output_size.output_size : output_size;
     const extra = wanted ? this.paddingFor(input, wanted) : this.output_padding;
-    return F[`conv_transpose${this.rank}d`](
-      input,
-      this.weight,
-      this.bias,
-      this.stride,
-      this.padding,
-      extra,
-      this.groups,
-      this.dilation,
-    );
+    const { weight, bias, stride, padding, groups, dilation } = this;
+    return F[`conv_transpose${this.rank}d`](input, weight, bias, stride, padding, extra, groups, dilation);
   }
 }
 

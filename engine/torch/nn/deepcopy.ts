@@ -28,10 +28,8 @@ export function deepcopy<T>(original: T, replacements: Iterable<readonly [unknow
     if (value instanceof Tensor && !value.disposed) {
       const data = value.detach().clone();
       const requiresGrad = value.is_leaf && value.requires_grad;
-      copies.set(
-        value,
-        value instanceof Parameter ? new Parameter(data, requiresGrad) : data.requires_grad_(requiresGrad),
-      );
+      const leaf = value instanceof Parameter ? new Parameter(data, requiresGrad) : data.requires_grad_(requiresGrad);
+      copies.set(value, leaf);
     } else if (value instanceof Set) {
       copies.set(value, new Set(mapLeaves([...value], copy) as unknown[]));
     } else if (value instanceof Module) {

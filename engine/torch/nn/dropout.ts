@@ -2,13 +2,13 @@ import { check } from "../../core/errors.ts";
 import { defineSignature } from "../../core/signature.ts";
 import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { layer, type LayerArguments, type LayerClass, type Unary } from "./layer.ts";
+import { layer, type LayerArguments, type LayerClass, type Forwarding } from "./layer.ts";
 
 const dropping = defineSignature((p = 0.5, inplace = false) => ({ p, inplace }));
 
 type Drop = (input: Tensor, p: number, training: boolean, inplace: boolean) => Tensor;
 
-function dropout(drop: Drop): LayerClass<typeof dropping, Unary<ReturnType<typeof dropping>>> {
+function dropout(drop: Drop): LayerClass<typeof dropping, Forwarding<ReturnType<typeof dropping>>> {
   return class extends layer(dropping, "p inplace") {
     constructor(...args: LayerArguments<typeof dropping>) {
       super(...args);

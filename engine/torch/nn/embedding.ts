@@ -1,41 +1,48 @@
 import { check } from "../../core/errors.ts";
-import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
+import { bindCall, type Call, defineSignature, signatureOfFields } from "../../core/signature.ts";
 import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { normal_, zeros_ } from "./init.ts";
-import { layer, type LayerArguments } from "./layer.ts";
+import { type Layer, layer, type LayerArguments, type LayerClass, signatureLike } from "./layer.ts";
 import { Parameter } from "./parameter.ts";
 
 type Maybe = number | null;
 
-const SIZES = "=num_embeddings =embedding_dim";
+type TableSignature = (
+  ...values: never[]
+) => Pick<BagSettings, "num_embeddings" | "embedding_dim" | "padding_idx" | "_weight">;
 
-interface Table {
-  num_embeddings: number;
-  embedding_dim: number;
-  padding_idx: Maybe;
+interface Table<A> extends Layer<A> {
   weight: Parameter;
   reset_parameters(): void;
 }
 
-/** Checks a new table and wraps its padding index. Unless the weights were given, it draws them. */
-function prepare(table: Table, isGiven: boolean): void {
-  const { num_embeddings: rows, embedding_dim: width, padding_idx: padding, weight } = table;
-  check(
-    padding === null || (padding >= -rows && padding < rows),
-    () => `padding_idx ${padding} is not among ${rows} rows`,
-  );
-  check(
-    weight.shape.join() === `${rows},${width}`,
-    () => `the weights have shape [${weight.shape}], not [${rows},${width}]`,
-  );
-  if (padding !== null && padding < 0) table.padding_idx = padding + rows;
-  if (!isGiven) table.reset_parameters();
-}
+/** The base class of a table, which draws its weights unless they are given. */
+function table<S extends TableSignature>(signature: S, printed: string): LayerClass<S, Table<ReturnType<S>>> {
+  abstract class Bound extends layer<TableSignature>(signature, `=num_embeddings =embedding_dim ${printed}`) {
+    weight = this.given._weight
+      ? new Parameter(this.given._weight)
+      : this.newParameter(this.num_embeddings, this.embedding_dim);
 
-function reset({ weight, padding_idx }: Table): void {
-  normal_(weight);
-  if (padding_idx !== null) zeros_(weight.detach().select(0, padding_idx));
+    constructor(...args: never[]) {
+      super(...args);
+      const { num_embeddings: rows, embedding_dim: width, padding_idx: padding } = this;
+      const { shape } = this.weight;
+      check(
+        padding === null || (padding >= -rows && padding < rows),
+        `padding_idx ${padding} is not among ${rows} rows`,
+      );
+      check(shape.join() === `${rows},${width}`, `the weights have shape [${shape}], not [${rows},${width}]`);
+      if (padding !== null && padding < 0) this.padding_idx = padding + rows;
+      if (!this.given._weight) this.reset_parameters();
+    }
+
+    reset_parameters(): void {
+      normal_(this.weight);
+      if (this.padding_idx !== null) zeros_(this.weight.detach().select(0, this.padding_idx));
+    }
+  }
+  return Bound as unknown as LayerClass<S, Table<ReturnType<S>>>;
 }
 
 function sizesOf(embeddings: Tensor): [number, number] {
@@ -43,54 +50,32 @@ function sizesOf(embeddings: Tensor): [number, number] {
   return [embeddings.shape[0], embeddings.shape[1]];
 }
 
-const embedding = defineSignature(
-  (
-    num_embeddings: number,
-    embedding_dim: number,
-    padding_idx: Maybe = null,
-    max_norm: Maybe = null,
-    norm_type = 2,
-    scale_grad_by_freq = false,
-    sparse = false,
-    _weight: Tensor | null = null,
-    _freeze = false,
-  ) => ({
-    num_embeddings,
-    embedding_dim,
-    padding_idx,
-    max_norm,
-    norm_type,
-    scale_grad_by_freq,
-    sparse,
-    _weight,
-    _freeze,
-  }),
-);
+class EmbeddingSettings {
+  constructor(
+    public num_embeddings: number,
+    public embedding_dim: number,
+    public padding_idx: Maybe = null,
+    public max_norm: Maybe = null,
+    public norm_type = 2,
+    public scale_grad_by_freq = false,
+    public sparse = false,
+    public _weight: Tensor | null = null,
+    public _freeze = false,
+  ) {}
+}
+const embedding = signatureOfFields(EmbeddingSettings);
 
-const pretrained = defineSignature(
-  (
-    embeddings: Tensor,
-    freeze = true,
-    padding_idx: Maybe = null,
-    max_norm: Maybe = null,
-    norm_type = 2,
-    scale_grad_by_freq = false,
-    sparse = false,
-  ) => ({ embeddings, freeze, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse }),
-);
+const lookUp = signatureLike("embedding");
+const pretrained = defineSignature((embeddings: Tensor, freeze = true, ...rest: Parameters<typeof lookUp>) => ({
+  embeddings,
+  freeze,
+  ...lookUp(...rest),
+}));
 
 /** A table of vectors, looked up by index. */
-export class Embedding extends layer(
-  embedding,
-  `${SIZES} padding_idx? max_norm? norm_type? scale_grad_by_freq? sparse?`,
-) {
-  weight = this.given._weight
-    ? new Parameter(this.given._weight)
-    : this.newParameter(this.num_embeddings, this.embedding_dim);
-
+export class Embedding extends table(embedding, "padding_idx? max_norm? norm_type? scale_grad_by_freq? sparse?") {
   constructor(...args: LayerArguments<typeof embedding>) {
     super(...args);
-    prepare(this, this.given._weight !== null);
     this.weight.requires_grad_(!this._freeze);
   }
 
@@ -99,71 +84,39 @@ export class Embedding extends layer(
     return new this(...sizesOf(embeddings), { _weight: embeddings, _freeze: freeze, ...rest });
   }
 
-  reset_parameters(): void {
-    reset(this);
-  }
-
   override forward(input: Tensor): Tensor {
-    return F.embedding(
-      input,
-      this.weight,
-      this.padding_idx,
-      this.max_norm,
-      this.norm_type,
-      this.scale_grad_by_freq,
-      this.sparse,
-    );
+    const { weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse } = this;
+    return F.embedding(input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse);
   }
 }
 
 type BagMode = "sum" | "mean" | "max";
 
-const bag = defineSignature(
-  (
-    num_embeddings: number,
-    embedding_dim: number,
-    max_norm: Maybe = null,
-    norm_type = 2,
-    scale_grad_by_freq = false,
-    mode: BagMode = "mean",
-    sparse = false,
-    _weight: Tensor | null = null,
-    include_last_offset = false,
-    padding_idx: Maybe = null,
-  ) => ({
-    num_embeddings,
-    embedding_dim,
-    max_norm,
-    norm_type,
-    scale_grad_by_freq,
-    mode,
-    sparse,
-    _weight,
-    include_last_offset,
-    padding_idx,
-  }),
-);
+class BagSettings {
+  constructor(
+    public num_embeddings: number,
+    public embedding_dim: number,
+    public max_norm: Maybe = null,
+    public norm_type = 2,
+    public scale_grad_by_freq = false,
+    public mode: BagMode = "mean",
+    public sparse = false,
+    public _weight: Tensor | null = null,
+    public include_last_offset = false,
+    public padding_idx: Maybe = null,
+  ) {}
+}
 
 /** The sum, mean or maximum of each bag of embeddings. */
-export class EmbeddingBag extends layer(bag, `${SIZES} max_norm? norm_type? scale_grad_by_freq? mode padding_idx?`) {
-  weight = this.given._weight
-    ? new Parameter(this.given._weight)
-    : this.newParameter(this.num_embeddings, this.embedding_dim);
-
-  constructor(...args: LayerArguments<typeof bag>) {
-    super(...args);
-    prepare(this, this.given._weight !== null);
-  }
-
+export class EmbeddingBag extends table(
+  signatureOfFields(BagSettings),
+  "max_norm? norm_type? scale_grad_by_freq? mode padding_idx?",
+) {
   static from_pretrained(
     embeddings: Tensor,
-    { freeze = true, ...rest }: Partial<ReturnType<typeof bag> & { freeze: boolean }> = {},
+    { freeze = true, ...rest }: Partial<BagSettings & { freeze: boolean }> = {},
   ): EmbeddingBag {
     return new this(...sizesOf(embeddings), { ...rest, _weight: embeddings }).requires_grad_(!freeze);
-  }
-
-  reset_parameters(): void {
-    reset(this);
   }
 
   override forward(input: Tensor, offsets: Tensor | null = null, per_sample_weights: Tensor | null = null): Tensor {

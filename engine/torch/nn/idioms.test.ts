@@ -243,3 +243,9 @@ test("a batch norm loads a state from before it counted its batches", () => {
   const { num_batches_tracked: _, ...old } = new nn.BatchNorm1d(1).state_dict();
   expect(new nn.BatchNorm1d(1).load_state_dict(old).missing_keys).toEqual([]);
 });
+
+test("weight_norm counts a negative dim from the end", async () => {
+  const layer = new nn.Linear(3, 2);
+  layer.weight = new nn.Parameter(torch.arange(6).float().view(2, 3));
+  await expectClose(nn.utils.weight_norm(layer, { dim: -2 }).get_parameter("weight_g"), [2.236068, 7.071068]);
+});

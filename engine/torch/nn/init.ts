@@ -65,24 +65,11 @@ export const trunc_normal_ = filler(
   ({ tensor, mean, std, a, b, generator }) => {
     check(std > 0 && a < b, "nn.init.trunc_normal_ needs a positive std, and a below b");
     // Uniform between the bounds' error functions, and back through its inverse.
-    const [low, high] = hostNumbers(
-      fromData(Float64Array.of(a, b), { device: "cpu" })
-        .sub(mean)
-        .div(std * Math.SQRT2)
-        .erf(),
-    );
+    const scale = std * Math.SQRT2;
+    const [low, high] = hostNumbers(fromData(Float64Array.of(a, b), { device: "cpu" }).sub(mean).div(scale).erf());
     const inside = 1 - 2 ** -24;
-    const drawn = tensor
-      .new_empty(tensor.shape, { dtype: "float32" })
-      .uniform_(low, high, { generator })
-      .clamp_(-inside, inside);
-    tensor.copy_(
-      drawn
-        .erfinv_()
-        .mul_(std * Math.SQRT2)
-        .add_(mean)
-        .clamp_(a, b),
-    );
+    const drawn = tensor.new_empty(tensor.shape, { dtype: "float32" }).uniform_(low, high, { generator });
+    tensor.copy_(drawn.clamp_(-inside, inside).erfinv_().mul_(scale).add_(mean).clamp_(a, b));
   },
 );
 
@@ -114,10 +101,11 @@ export const dirac_ = filler(
   },
 );
 
-const spreadUniformly = (tensor: Tensor, std: number, generator: Source): Tensor =>
+type Filled = { tensor: Tensor; generator: Source };
+
+const uniformly = ({ tensor, generator }: Filled, std: number): Tensor =>
   tensor.uniform_(-Math.sqrt(3) * std, Math.sqrt(3) * std, { generator });
-const spreadNormally = (tensor: Tensor, std: number, generator: Source): Tensor =>
-  tensor.normal_(0, std, { generator });
+const normally = ({ tensor, generator }: Filled, std: number): Tensor => tensor.normal_(0, std, { generator });
 
 const xavier = defineSignature((tensor: Tensor, gain = 1, generator: Source = null) => ({ tensor, gain, generator }));
 
@@ -138,23 +126,14 @@ const kaiming = defineSignature(
 
 function kaimingSpread({ tensor, a, mode, nonlinearity }: ReturnType<typeof kaiming>): number {
   check(mode === "fan_in" || mode === "fan_out", () => `mode must be "fan_in" or "fan_out", not "${mode}"`);
-  return (
-    calculate_gain(nonlinearity, a) / Math.sqrt(_calculate_fan_in_and_fan_out(tensor)[Number(mode === "fan_out")] || 1)
-  );
+  const [fanIn, fanOut] = _calculate_fan_in_and_fan_out(tensor);
+  return calculate_gain(nonlinearity, a) / Math.sqrt((mode === "fan_in" ? fanIn : fanOut) || 1);
 }
 
-export const xavier_uniform_ = filler("xavier_uniform_", xavier, (args) =>
-  spreadUniformly(args.tensor, xavierSpread(args), args.generator),
-);
-export const xavier_normal_ = filler("xavier_normal_", xavier, (args) =>
-  spreadNormally(args.tensor, xavierSpread(args), args.generator),
-);
-export const kaiming_uniform_ = filler("kaiming_uniform_", kaiming, (args) =>
-  spreadUniformly(args.tensor, kaimingSpread(args), args.generator),
-);
-export const kaiming_normal_ = filler("kaiming_normal_", kaiming, (args) =>
-  spreadNormally(args.tensor, kaimingSpread(args), args.generator),
-);
+export const xavier_uniform_ = filler("xavier_uniform_", xavier, (args) => uniformly(args, xavierSpread(args)));
+export const xavier_normal_ = filler("xavier_normal_", xavier, (args) => normally(args, xavierSpread(args)));
+export const kaiming_uniform_ = filler("kaiming_uniform_", kaiming, (args) => uniformly(args, kaimingSpread(args)));
+export const kaiming_normal_ = filler("kaiming_normal_", kaiming, (args) => normally(args, kaimingSpread(args)));
 
 /** Orthonormal rows, or columns if there are fewer of those, times `gain`. */
 export const orthogonal_ = filler(

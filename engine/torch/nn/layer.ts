@@ -2,9 +2,12 @@
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { bindCall, type Call, type Signature } from "../../core/signature.ts";
+import { operatorNamed } from "../../host/index.ts";
+import type { LayerOperators } from "../tensor/generated/layers.ts";
 import * as torch from "../tensor/generated/torch.ts";
-import { type DeviceLike, type Tensor } from "../tensor/index.ts";
+import { type DeviceLike, operator, type Tensor } from "../tensor/index.ts";
 import { Module } from "./module.ts";
+import { splitParameters } from "./operator-parameters.ts";
 import { Parameter } from "./parameter.ts";
 
 /** Where a module's parameters go, and their dtype. */
@@ -13,10 +16,13 @@ export interface Factory {
   dtype: DType | null;
 }
 
+export const NO_FACTORY: Factory = { device: null, dtype: null };
+
 export type LayerArguments<S extends Signature> = Call<S, Factory>;
 
 /** Arguments that share their name with a parameter or a buffer, and so do not become fields. */
 const HIDDEN = ["bias", "weight", "pos_weight", "_weight", "device", "dtype"] as const;
+const isHidden = (name: string): boolean => (HIDDEN as readonly string[]).includes(name);
 
 /** Settings that Python holds as floats, and so prints with a point. */
 export const FLOATS = new Set(
@@ -32,10 +38,7 @@ function python(value: unknown, isFloat = false): string {
   if (Array.isArray(value))
     return `(${value.map((x) => python(x, isFloat)).join(", ")}${value.length === 1 ? "," : ""})`;
   if (typeof value !== "number") return String(value);
-  if (!Number.isFinite(value))
-    return String(value)
-      .slice(0, value < 0 ? 4 : 3)
-      .toLowerCase();
+  if (!Number.isFinite(value)) return String(value).replace("Infinity", "inf").toLowerCase();
   if (value !== 0 && Math.abs(value) < 1e-4) return value.toExponential().replace(/e-(\d)$/, "e-0$1");
   return isFloat && Number.isInteger(value) ? `${value}.0` : String(value);
 }
@@ -55,19 +58,18 @@ function show(module: Module, entries: string, defaults: object): string {
   return parts.join(", ");
 }
 
-const bound = new WeakMap<object, unknown>();
-const signatures = new WeakMap<object, Signature>();
+/** What each layer was made with. */
+const calls = new WeakMap<object, { signature: Signature; given: Record<string, unknown> }>();
 
 export abstract class Layer<A> extends Module {
   constructor(signature: Signature, args: readonly unknown[]) {
     super();
-    signatures.set(this, signature);
-    bound.set(this, bindCall(new.target.name, signature, args, { device: null, dtype: null }));
+    calls.set(this, { signature, given: bindCall(new.target.name, signature, args, NO_FACTORY) });
   }
 
   /** The constructor's arguments. */
   protected get given(): A & Factory {
-    return bound.get(this) as A & Factory;
+    return calls.get(this)?.given as A & Factory;
   }
 
   protected get factory(): Factory {
@@ -91,22 +93,18 @@ export abstract class Layer<A> extends Module {
 
 /** Lets a copy of a layer know the arguments that the original was made with. */
 export function copySettings(original: Module, copy: Module): void {
-  const signature = signatures.get(original);
-  if (!signature) return;
-  signatures.set(copy, signature);
-  bound.set(copy, bound.get(original));
+  const call = calls.get(original);
+  if (call) calls.set(copy, call);
 }
 
 /** The arguments that would make this layer as it is now, each with its default. Undefined for any other module. */
 export function settingsOf(module: Module): { name: string; value: unknown; usual: unknown }[] | undefined {
-  const [signature, given] = [signatures.get(module), bound.get(module) as Record<string, unknown>];
-  return (
-    signature &&
-    Object.entries(signature()).map(([name, usual]: [string, unknown]) => {
-      const isField = name in module && !(HIDDEN as readonly string[]).includes(name);
-      return { name, value: isField ? (Reflect.get(module, name) as unknown) : given[name], usual };
-    })
-  );
+  const call = calls.get(module);
+  if (!call) return undefined;
+  return Object.entries(call.signature()).map(([name, usual]: [string, unknown]) => {
+    const isField = name in module && !isHidden(name);
+    return { name, value: isField ? (Reflect.get(module, name) as unknown) : call.given[name], usual };
+  });
 }
 
 export type LayerClass<S extends Signature, Base = Layer<ReturnType<S>>> = abstract new (
@@ -117,8 +115,8 @@ export type LayerClass<S extends Signature, Base = Layer<ReturnType<S>>> = abstr
 export interface LayerDefinition {
   readonly signature: Signature;
   readonly printed: string;
-  /** The function that is all of its `forward`, if there is one. */
-  readonly fn?: { readonly name: string };
+  /** The function of `nn.functional` that is all of its `forward`, if there is one. */
+  readonly call?: { readonly name: string; readonly inputs: readonly string[] };
 }
 
 /** By the base class that `layer` or the like made. */
@@ -129,9 +127,7 @@ export function layer<S extends Signature>(signature: S, printed = ""): LayerCla
   abstract class Bound extends Layer<ReturnType<S>> {
     constructor(...args: unknown[]) {
       super(signature, args);
-      for (const [name, value] of Object.entries(this.given)) {
-        if (!(HIDDEN as readonly string[]).includes(name)) Reflect.set(this, name, value);
-      }
+      for (const [name, value] of Object.entries(this.given)) if (!isHidden(name)) Reflect.set(this, name, value);
     }
 
     override extra_repr(): string {
@@ -142,24 +138,47 @@ export function layer<S extends Signature>(signature: S, printed = ""): LayerCla
   return Bound as unknown as LayerClass<S>;
 }
 
-export interface Unary<A> extends Layer<A> {
-  forward(input: Tensor): Tensor;
+export interface Forwarding<A, Inputs extends unknown[] = [input: Tensor]> extends Layer<A> {
+  forward(...inputs: Inputs): Tensor;
 }
 
-/** The base class of a module that calls `fn` with its input, and then with its arguments as they are now. */
-export function applying<S extends Signature>(
-  fn: NoInfer<(input: Tensor, ...settings: Required<Parameters<S>>) => Tensor>,
-  signature: S,
-  printed = "",
-): LayerClass<S, Unary<ReturnType<S>>> {
-  const names = Object.keys(signature());
-  abstract class Applying extends layer<Signature>(signature, printed) {
-    override forward(input: Tensor): Tensor {
-      return fn(input, ...(names.map((name) => Reflect.get(this, name)) as Required<Parameters<S>>));
+type Operator = keyof LayerOperators;
+type SignatureOf<N extends Operator> = LayerOperators[N]["signature"];
+
+const parametersOf = (name: Operator): ReturnType<typeof splitParameters> =>
+  splitParameters(operatorNamed(`nn.functional.${name}`)[0]);
+
+/** The parameters of a function of `nn.functional` that follow its tensors. */
+export function signatureLike<N extends Operator>(name: N): SignatureOf<N> {
+  const { settings } = parametersOf(name);
+  const usual = settings.map((setting) => (setting.optional ? (setting.default ?? null) : undefined));
+  return ((...values: unknown[]) =>
+    Object.fromEntries(
+      settings.map((each, at) => [each.name, values[at] ?? usual[at]]),
+    )) as Signature as SignatureOf<N>;
+}
+
+type Applying<N extends Operator, A = ReturnType<SignatureOf<N>>> = abstract new (
+  ...args: LayerArguments<SignatureOf<N>>
+) => Forwarding<A, LayerOperators[N]["inputs"]> & A;
+
+/** The base class of a module that calls a function with its inputs, and then its arguments as they are now. Weights become buffers. */
+export function applying<N extends Operator>(name: N, printed = ""): Applying<N> {
+  const fn = operator<(...args: unknown[]) => Tensor>(`nn.functional.${name}`);
+  const { inputs, settings } = parametersOf(name);
+  const names = [...inputs, ...settings].map((parameter) => parameter.name);
+  abstract class Bound extends layer<(...values: unknown[]) => object>(signatureLike(name) as () => object, printed) {
+    constructor(...args: unknown[]) {
+      super(...args);
+      for (const each of names) if (each.endsWith("weight")) this.register_buffer(each, Reflect.get(this.given, each));
+    }
+
+    override forward(...given: Tensor[]): Tensor {
+      return fn(...names.map((each, at) => (at < inputs.length ? given[at] : Reflect.get(this, each))));
     }
   }
-  definitions.set(Applying, { fn });
-  return Applying as unknown as LayerClass<S, Unary<ReturnType<S>>>;
+  definitions.set(Bound, { call: { name, inputs: names.slice(0, inputs.length) } });
+  return Bound as unknown as Applying<N>;
 }
 
 export type Rank = 1 | 2 | 3;

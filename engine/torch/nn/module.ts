@@ -6,6 +6,7 @@ import { handOut } from "../tensor/blocks.ts";
 import { parseTo, type ToOptions } from "../tensor/convert.ts";
 import { addHook } from "../tensor/hooks.ts";
 import {
+  checkGiven,
   describeValue,
   type DeviceLike,
   keep,
@@ -40,8 +41,7 @@ interface Bookkeeping {
 }
 
 export const BOOKS = Symbol("bookkeeping");
-type Recursion = { prefix?: string; recurse?: boolean };
-type Naming = Recursion & { remove_duplicate?: boolean };
+type Naming = { prefix?: string; recurse?: boolean; remove_duplicate?: boolean };
 type Listing = [prefix?: string | Naming, recurse?: boolean, remove_duplicate?: boolean];
 const NAMING = ["prefix", "recurse", "remove_duplicate"] as const;
 type HookOrder = [prepend?: boolean | { prepend?: boolean }];
@@ -276,12 +276,10 @@ export class Module {
   }
 
   named_modules(options: Omit<Naming, "recurse"> = {}): Named<Module>[] {
-    const { prefix = "", remove_duplicate = true } = keywords<Naming>(
-      "named_modules",
-      ["prefix", "remove_duplicate"],
-      [options],
+    return this.collect(
+      (module) => [["", module]],
+      keywords("named_modules", ["prefix", "remove_duplicate"], [options]),
     );
-    return remove_duplicate ? withoutRepeats(walk(this, prefix)) : walk(this, prefix);
   }
 
   modules(): Module[] {
@@ -295,18 +293,18 @@ export class Module {
     });
   }
 
-  private collect<T>({ prefix = "", recurse = true }: Recursion, own: (module: Module) => Named<T>[]): Named<T>[] {
+  private collect<T>(own: (module: Module) => Named<T>[], options: Naming): Named<T>[] {
+    const { prefix = "", recurse = true, remove_duplicate = true } = options;
     const modules: Named<Module>[] = recurse ? walk(this, prefix) : [[prefix, this]];
-    return modules.flatMap(([path, module]) =>
-      own(module).map(([name, value]): Named<T> => [joinPath(path, name), value]),
+    const all = modules.flatMap(([path, each]) =>
+      own(each).map(([name, value]): Named<T> => [joinPath(path, name), value]),
     );
+    return remove_duplicate ? withoutRepeats(all) : all;
   }
 
   /** A parameter that is shared appears once, unless `remove_duplicate` is false. */
   named_parameters(...args: Listing): Named<Parameter>[] {
-    const { remove_duplicate = true, ...recursion } = keywords<Naming>("named_parameters", NAMING, args);
-    const all = this.collect(recursion, (module) => fieldsOf(module, isParameter));
-    return remove_duplicate ? withoutRepeats(all) : all;
+    return this.collect((module) => fieldsOf(module, isParameter), keywords("named_parameters", NAMING, args));
   }
 
   parameters(recurse: boolean | { recurse?: boolean } = true): Parameter[] {
@@ -314,9 +312,7 @@ export class Module {
   }
 
   named_buffers(...args: Listing): Named<Tensor>[] {
-    const { remove_duplicate = true, ...recursion } = keywords<Naming>("named_buffers", NAMING, args);
-    const all = this.collect(recursion, (module) => module.ownBuffers());
-    return remove_duplicate ? withoutRepeats(all) : all;
+    return this.collect((module) => module.ownBuffers(), keywords("named_buffers", NAMING, args));
   }
 
   buffers(recurse: boolean | { recurse?: boolean } = true): Tensor[] {
@@ -347,10 +343,8 @@ export class Module {
   }
 
   private savedTensors(prefix = ""): Map<string, Tensor> {
-    const entries = this.collect({}, (module): Named<Tensor>[] => [
-      ...fieldsOf(module, isParameter),
-      ...module.ownBuffers(true),
-    ]);
+    const saved = (module: Module): Named<Tensor>[] => [...fieldsOf(module, isParameter), ...module.ownBuffers(true)];
+    const entries = this.collect(saved, { remove_duplicate: false });
     return new Map(entries.map(([name, tensor]) => [prefix + name, tensor]));
   }
 
@@ -409,10 +403,7 @@ export class Module {
   }
 
   private heldTensors(): Tensor[] {
-    return [
-      ...this.parameters().flatMap((parameter) => (parameter.grad ? [parameter, parameter.grad] : [parameter])),
-      ...this.buffers(),
-    ];
+    return [...this.parameters().flatMap((each) => (each.grad ? [each, each.grad] : [each])), ...this.buffers()];
   }
 
   /** Everything is converted before anything is replaced, so that a failure leaves the module as it was. */
@@ -425,6 +416,12 @@ export class Module {
     return this;
   }
 
+  private convertTensors(convert: (tensor: Tensor) => Tensor): this {
+    const tensors = this.heldTensors();
+    const converted = no_grad(() => tensors.map(convert));
+    return this.replaceTensors(tensors, converted);
+  }
+
   /** Moves parameters and buffers to a GPU, or converts the floating point ones. For the way back, use `await cpu()`. */
   to(target: DeviceLike | DType | Tensor | ToOptions, ...rest: (DType | boolean | ToOptions)[]): this {
     const options = parseTo([target, ...rest]);
@@ -432,23 +429,15 @@ export class Module {
       !options.dtype || isFloat(options.dtype),
       () => `a module can be converted only to a floating point dtype, not ${options.dtype}`,
     );
-    const convert = (tensor: Tensor): Tensor =>
-      tensor.to({ device: options.device, dtype: tensor.is_floating_point() ? options.dtype : null });
-    const tensors = this.heldTensors();
-    return this.replaceTensors(
-      tensors,
-      no_grad(() => tensors.map(convert)),
+    return this.convertTensors((tensor) =>
+      tensor.to({ device: options.device, dtype: tensor.is_floating_point() ? options.dtype : null }),
     );
   }
 
   /** Gives parameters and buffers new memory on a device, and copies nothing: the way out of the "meta" device. */
   to_empty(options: { device: DeviceLike | null }): this {
     const { device } = keywords<typeof options>("to_empty", ["device"], [options]);
-    const tensors = this.heldTensors();
-    return this.replaceTensors(
-      tensors,
-      no_grad(() => tensors.map((tensor) => tensor.new_empty(tensor.shape, { device }))),
-    );
+    return this.convertTensors((tensor) => tensor.new_empty(tensor.shape, { device }));
   }
 
   cpu(): Promise<this> {
@@ -522,5 +511,5 @@ export class Module {
 }
 
 export function checkModule(caller: string, module: unknown): asserts module is Module {
-  check(module instanceof Module, () => `${caller}: expected a module, but got ${describeValue(module)}`);
+  checkGiven(module instanceof Module, `${caller}: expected a module`, module);
 }

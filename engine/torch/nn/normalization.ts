@@ -95,11 +95,7 @@ export class GroupNorm extends layer(groupNorm, "=num_groups =num_channels eps a
 }
 
 /** Divides each element by a power of the mean square of its neighbours across channels. */
-export class LocalResponseNorm extends applying(
-  F.local_response_norm,
-  (size: number, alpha = 1e-4, beta = 0.75, k = 1) => ({ size, alpha, beta, k }),
-  "=size alpha beta k",
-) {}
+export class LocalResponseNorm extends applying("local_response_norm", "=size alpha beta k") {}
 
 const channelNorm = defineSignature(
   (

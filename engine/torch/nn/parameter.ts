@@ -1,12 +1,11 @@
-import { check } from "../../core/errors.ts";
 import { keywords } from "../../core/signature.ts";
 import { realize } from "../../host/index.ts";
 import { compositeOf } from "../tensor/composite.ts";
-import { describeValue, keep, Tensor } from "../tensor/index.ts";
+import { checkGiven, keep, Tensor } from "../tensor/index.ts";
 
 /** What has the elements to share. A DTensor's shards and a complex tensor's pairs have its history, so a new leaf needs its own. */
 function sourceOf(kind: string, data: Tensor): Tensor {
-  check(data instanceof Tensor, () => `${kind}: data must be a tensor, but got ${describeValue(data)}`);
+  checkGiven(data instanceof Tensor, `${kind}: data must be a tensor`, data);
   if (compositeOf(data)?.behavior || data.is_complex()) return data.detach();
   realize(data, `a ${kind} was made`);
   return data;

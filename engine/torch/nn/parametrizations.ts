@@ -1,13 +1,12 @@
 /** `nn.utils.parametrizations`. */
 import { check } from "../../core/errors.ts";
-import { range, wrapDim } from "../../core/layout.ts";
 import { type Call, defineSignature, bindCall } from "../../core/signature.ts";
 import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { no_grad, Tensor } from "../tensor/index.ts";
-import { _ConvTransposeNd } from "./convolution.ts";
 import { Module } from "./module.ts";
 import { register_parametrization } from "./parametrize.ts";
+import { lengthOf, rowAxis, spectralNorm, weightNorm } from "./reparametrize.ts";
 
 function weightOf(callee: string, module: Module, name: string): Tensor {
   const weight: unknown = Reflect.get(module, name);
@@ -23,20 +22,13 @@ class _WeightNorm extends Module {
   constructor(readonly dim: number | null) {
     super();
   }
-  private lengthOf(v: Tensor): Tensor {
-    if (this.dim === null || this.dim === -1) return v.norm();
-    const others = range(v.ndim).filter((axis) => axis !== wrapDim(this.dim as number, v.ndim));
-    return others.length === 0 ? v.abs() : v.norm(2, others, true);
-  }
   override forward(g: Tensor, v: Tensor): Tensor {
-    return v.mul(g.div(this.lengthOf(v)));
+    return v.mul(g.div(lengthOf(v, this.dim)));
   }
   right_inverse(weight: Tensor): Tensor[] {
-    return [this.lengthOf(weight), weight];
+    return [lengthOf(weight, this.dim), weight];
   }
 }
-
-const weightNorm = defineSignature((name = "weight", dim: number | null = 0) => ({ name, dim }));
 
 /** Splits a weight into a length, `original0`, and a direction, `original1`. */
 export function weight_norm<M extends Module>(module: M, ...args: Call<typeof weightNorm>): M {
@@ -87,25 +79,12 @@ class _SpectralNorm extends Module {
   }
 }
 
-const spectralNorm = defineSignature(
-  (name = "weight", n_power_iterations = 1, eps = 1e-12, dim: number | null = null) => ({
-    name,
-    n_power_iterations,
-    eps,
-    dim,
-  }),
-);
-
 /** Divides a weight by its largest singular value, which each read in training mode estimates better. */
 export function spectral_norm<M extends Module>(module: M, ...args: Call<typeof spectralNorm>): M {
-  const { name, n_power_iterations: iterations, eps, dim } = bindCall("spectral_norm", spectralNorm, args);
+  const settings = bindCall("spectral_norm", spectralNorm, args);
+  const { name, n_power_iterations: iterations, eps } = settings;
   const weight = weightOf("spectral_norm", module, name);
-  check(
-    Number.isInteger(iterations) && iterations > 0,
-    "spectral_norm: n_power_iterations must be at least 1",
-    "ValueError",
-  );
-  const axis = wrapDim(dim ?? Number(module instanceof _ConvTransposeNd), weight.ndim);
+  const axis = rowAxis(module, weight, settings);
   return register_parametrization(module, name, new _SpectralNorm(weight, iterations, axis, eps));
 }
 

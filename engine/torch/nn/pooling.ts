@@ -1,6 +1,6 @@
 import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { family, ofRank, type PerAxis, tuple } from "./layer.ts";
+import { family, ofRank, type PerAxis, signatureLike, tuple } from "./layer.ts";
 
 type Stride = PerAxis | null;
 
@@ -19,15 +19,8 @@ export abstract class _MaxPoolNd extends family(
 
   /** With `return_indices`, the result is the pair [values, indices]. */
   override forward(input: Tensor): Tensor {
-    return F[`max_pool${this.rank}d`](
-      input,
-      this.kernel_size,
-      this.stride,
-      this.padding,
-      this.dilation,
-      this.ceil_mode,
-      this.return_indices,
-    );
+    const { kernel_size, stride, padding, dilation, ceil_mode, return_indices } = this;
+    return F[`max_pool${this.rank}d`](input, kernel_size, stride, padding, dilation, ceil_mode, return_indices);
   }
 }
 
@@ -49,59 +42,28 @@ export abstract class _MaxUnpoolNd extends family(
   }
 }
 
-export abstract class _AvgPoolNd extends family(
-  (
-    kernel_size: PerAxis,
-    stride: Stride = null,
-    padding: PerAxis = 0,
-    ceil_mode = false,
-    count_include_pad = true,
-    divisor_override: number | null = null,
-  ) => ({ kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override }),
-  "kernel_size stride padding",
-) {
+export abstract class _AvgPoolNd extends family(signatureLike("avg_pool2d"), "kernel_size stride padding") {
   override stride = this.given.stride ?? this.kernel_size;
 
   override forward(input: Tensor): Tensor {
-    return F[`avg_pool${this.rank}d`](
-      input,
-      this.kernel_size,
-      this.stride,
-      this.padding,
-      this.ceil_mode,
-      this.count_include_pad,
-      this.divisor_override,
-    );
+    const { kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override: divisor } = this;
+    return F[`avg_pool${this.rank}d`](input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor);
   }
 }
 
-export abstract class _LPPoolNd extends family(
-  (norm_type: number, kernel_size: PerAxis, stride: Stride = null, ceil_mode = false) => ({
-    norm_type,
-    kernel_size,
-    stride,
-    ceil_mode,
-  }),
-  "norm_type kernel_size stride ceil_mode",
-) {
+export abstract class _LPPoolNd extends family(signatureLike("lp_pool2d"), "norm_type kernel_size stride ceil_mode") {
   override forward(input: Tensor): Tensor {
     return F[`lp_pool${this.rank}d`](input, this.norm_type, this.kernel_size, this.stride, this.ceil_mode);
   }
 }
 
-/** Null keeps the size of the input. */
-type OutputSize = number | readonly (number | null)[];
-
-export abstract class _AdaptiveAvgPoolNd extends family((output_size: OutputSize) => ({ output_size }), "output_size") {
+export abstract class _AdaptiveAvgPoolNd extends family(signatureLike("adaptive_avg_pool2d"), "output_size") {
   override forward(input: Tensor): Tensor {
     return F[`adaptive_avg_pool${this.rank}d`](input, this.output_size);
   }
 }
 
-export abstract class _AdaptiveMaxPoolNd extends family(
-  (output_size: OutputSize, return_indices = false) => ({ output_size, return_indices }),
-  "output_size",
-) {
+export abstract class _AdaptiveMaxPoolNd extends family(signatureLike("adaptive_max_pool2d"), "output_size") {
   /** With `return_indices`, the result is the pair [values, indices]. */
   override forward(input: Tensor): Tensor {
     return F[`adaptive_max_pool${this.rank}d`](input, this.output_size, this.return_indices);

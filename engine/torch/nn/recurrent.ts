@@ -6,7 +6,7 @@ import { functional as F } from "../tensor/generated/nn.functional.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { hostNumbers } from "../tensor/host-numbers.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
-import { checkRank, type Layer, layer, type LayerArguments } from "./layer.ts";
+import { checkRank, layer, type LayerArguments, NO_FACTORY } from "./layer.ts";
 import { resetUniformly } from "./linear.ts";
 import type { Parameter } from "./parameter.ts";
 import { PackedSequence } from "./sequences.ts";
@@ -24,34 +24,30 @@ function plainMode(nonlinearity: Nonlinearity): RecurrentMode {
   return nonlinearity === "tanh" ? "RNN_TANH" : "RNN_RELU";
 }
 
+type Cells = { readonly mode: RecurrentMode };
+
 /** The weights of one cell are fields whose names end in `suffix`. */
-const weightOf = (module: Layer<unknown>, name: string, suffix: string): Tensor | null =>
+const weightOf = (module: Cells, name: string, suffix: string): Tensor | null =>
   Reflect.get(module, name + suffix) ?? null;
 
 /** Quantization puts a layer in the place of a matrix and its bias. */
-function layerOf(module: Layer<unknown>, name: string, suffix: string): ((input: Tensor) => Tensor) | undefined {
+function layerOf(module: Cells, name: string, suffix: string): ((input: Tensor) => Tensor) | undefined {
   const field: unknown = Reflect.get(module, name + suffix);
   return typeof field === "function" ? (field as (input: Tensor) => Tensor) : undefined;
 }
 
-const project = (module: Layer<unknown>, suffix: string, input: Tensor): Tensor =>
+const project = (module: Cells, suffix: string, input: Tensor): Tensor =>
   layerOf(module, "weight_ih", suffix)?.(input) ??
   F.linear(input, weightOf(module, "weight_ih", suffix) as Tensor, weightOf(module, "bias_ih", suffix));
 
-function advance(
-  module: Layer<unknown>,
-  mode: RecurrentMode,
-  suffix: string,
-  projected: Tensor,
-  state: Tensor[],
-): Tensor[] {
+function advance(module: Cells, suffix: string, projected: Tensor, state: Tensor[]): Tensor[] {
   const recurrent = layerOf(module, "weight_hh", suffix)?.(state[0]);
   if (recurrent) {
-    const [output, ...rest] = recurrentGates(mode, projected, recurrent, ...state);
+    const [output, ...rest] = recurrentGates(module.mode, projected, recurrent, ...state);
     return [layerOf(module, "weight_hr", suffix)?.(output) ?? output, ...rest];
   }
   const weights = ["weight_hh", "bias_hh", "weight_hr"].map((name) => weightOf(module, name, suffix));
-  return recurrentStep(mode, projected, ...weights, ...state) as Tensor[];
+  return recurrentStep(module.mode, projected, ...weights, ...state) as Tensor[];
 }
 
 /** The given state, checked against `shapes`, or zeros. */
@@ -66,6 +62,9 @@ function initialState(name: string, given: Given<Tensor | Pair>, shapes: number[
   return state;
 }
 
+/** A state as users see it: a tensor, or an LSTM's pair. */
+const joined = <State>(parts: Tensor[]): State => (parts.length === 1 ? parts[0] : parts) as State;
+
 const cell = defineSignature(
   (input_size: number, hidden_size: number, bias = true, nonlinearity: Nonlinearity = "tanh") => ({
     input_size,
@@ -75,7 +74,10 @@ const cell = defineSignature(
   }),
 );
 
-export abstract class RNNCellBase extends layer(cell, "=input_size =hidden_size bias? nonlinearity?") {
+export abstract class RNNCellBase<State extends Tensor | Pair = Tensor | Pair> extends layer(
+  cell,
+  "=input_size =hidden_size bias? nonlinearity?",
+) {
   weight_ih = this.newParameter(GATE_COUNTS[this.mode] * this.hidden_size, this.input_size);
   weight_hh = this.newParameter(this.weight_ih.size(0), this.hidden_size);
   bias_ih = this.optionalParameter("bias_ih", this.given.bias, this.weight_ih.size(0));
@@ -96,40 +98,26 @@ export abstract class RNNCellBase extends layer(cell, "=input_size =hidden_size 
     resetUniformly(this.hidden_size, this.parameters());
   }
 
-  protected run(input: Tensor, given: Given<Tensor | Pair>): Tensor[] {
+  override forward(input: Tensor, hx: Given<State> = null): State {
     checkRank(this, input, [1, 2]);
     const shapes = range(this.mode === "LSTM" ? 2 : 1).map(() => [...input.shape.slice(0, -1), this.hidden_size]);
-    return advance(
-      this,
-      this.mode,
-      "",
-      project(this, "", input),
-      initialState(this.constructor.name, given, shapes, input),
-    );
-  }
-}
-
-/** A state as users see it: a tensor, or an LSTM's pair. */
-const joined = <State>(parts: Tensor[]): State => (parts.length === 1 ? parts[0] : parts) as State;
-
-abstract class Cell<State extends Tensor | Pair> extends RNNCellBase {
-  override forward(input: Tensor, hx: Given<State> = null): State {
-    return joined(this.run(input, hx));
+    const state = initialState(this.constructor.name, hx, shapes, input);
+    return joined(advance(this, "", project(this, "", input), state));
   }
 }
 
 /** One step of an Elman network. */
-export class RNNCell extends Cell<Tensor> {}
+export class RNNCell extends RNNCellBase<Tensor> {}
 
 /** One step of a gated recurrent unit. */
-export class GRUCell extends Cell<Tensor> {
+export class GRUCell extends RNNCellBase<Tensor> {
   override get mode(): RecurrentMode {
     return "GRU";
   }
 }
 
 /** One step of a long short-term memory. */
-export class LSTMCell extends Cell<Pair> {
+export class LSTMCell extends RNNCellBase<Pair> {
   override get mode(): RecurrentMode {
     return "LSTM";
   }
@@ -150,7 +138,13 @@ const gated = defineSignature(
 
 const PRINTED = "=input_size =hidden_size proj_size? num_layers? bias? batch_first? dropout? bidirectional?";
 
-export abstract class RNNBase extends layer(gated, PRINTED) {
+// The call signature that a module gets from `forward` would lose that a tensor gives a tensor.
+export interface RNNBase<State extends Tensor | Pair = Tensor | Pair> {
+  (input: Tensor, hx?: Given<State>): [output: Tensor, state: State];
+  (input: PackedSequence, hx?: Given<State>): [output: PackedSequence, state: State];
+}
+
+export abstract class RNNBase<State extends Tensor | Pair = Tensor | Pair> extends layer(gated, PRINTED) {
   [name: `${"weight" | "bias"}_${string}`]: Parameter;
   bias = this.given.bias;
 
@@ -201,13 +195,8 @@ export abstract class RNNBase extends layer(gated, PRINTED) {
     for (const step of suffix.endsWith("reverse") ? range(steps.length).reverse() : range(steps.length)) {
       // The sequences that do not reach this step keep their state.
       const [active, idle] = [counts[step], counts[0] - counts[step]];
-      const next = advance(
-        this,
-        this.mode,
-        suffix,
-        steps[step],
-        idle ? state.map((part) => part.narrow(0, 0, active)) : state,
-      );
+      const going = idle ? state.map((part) => part.narrow(0, 0, active)) : state;
+      const next = advance(this, suffix, steps[step], going);
       state = idle ? state.map((part, i) => torch.cat([next[i], part.narrow(0, active, idle)])) : next;
       outputs[step] = next[0];
     }
@@ -224,12 +213,8 @@ export abstract class RNNBase extends layer(gated, PRINTED) {
     for (const level of range(this.num_layers)) {
       if (level > 0) rows = F.dropout(rows, this.dropout, this.training);
       const outputs = this.suffixes(level).map((suffix) => {
-        const [output, ...state] = this.sweep(
-          suffix,
-          rows,
-          counts,
-          initial.map((part) => part.select(0, finals.length)),
-        );
+        const start = initial.map((part) => part.select(0, finals.length));
+        const [output, ...state] = this.sweep(suffix, rows, counts, start);
         finals.push(state);
         return output;
       });
@@ -244,15 +229,15 @@ export abstract class RNNBase extends layer(gated, PRINTED) {
     return initialState(this.constructor.name, given, shapes, input);
   }
 
-  protected run<T extends Tensor | PackedSequence>(input: T, given: Given<Tensor | Pair>): [T, ...Tensor[]];
-  protected run(input: Tensor | PackedSequence, given: Given<Tensor | Pair>): (Tensor | PackedSequence)[] {
+  override forward<T extends Tensor | PackedSequence = Tensor>(input: T, hx?: Given<State>): [output: T, state: State];
+  override forward(input: Tensor | PackedSequence, given: Given<State> = null): [Tensor | PackedSequence, State] {
     if (input instanceof PackedSequence) {
       const { data, batch_sizes, sorted_indices: order, unsorted_indices: places } = input;
       const counts = hostNumbers(batch_sizes);
       const reorder = (state: Tensor[], by: Tensor | null): Tensor[] =>
         by ? state.map((part) => part.index_select(1, by)) : state;
       const [rows, ...state] = this.stack(data, counts, reorder(this.startFrom(given, [counts[0]], data), order));
-      return [new PackedSequence(rows, batch_sizes, order, places), ...reorder(state, places)];
+      return [new PackedSequence(rows, batch_sizes, order, places), joined(reorder(state, places))];
     }
     checkRank(this, input, [2, 3]);
     const batched = input.ndim === 3;
@@ -263,9 +248,9 @@ export abstract class RNNBase extends layer(gated, PRINTED) {
       ? this.startFrom(given, [batch], input)
       : this.startFrom(given, [], input).map((part) => part.unsqueeze(1));
     const [rows, ...state] = this.stack(sequence.flatten(0, 1), range(length).fill(batch), initial);
-    if (!batched) return [rows, ...state.map((part) => part.squeeze(1))];
+    if (!batched) return [rows, joined(state.map((part) => part.squeeze(1)))];
     const output = rows.unflatten(0, [length, batch]);
-    return [this.batch_first ? output.transpose(0, 1) : output, ...state];
+    return [this.batch_first ? output.transpose(0, 1) : output, joined(state)];
   }
 }
 
@@ -282,39 +267,23 @@ const elman = defineSignature(
   ) => ({ input_size, hidden_size, num_layers, nonlinearity, bias, batch_first, dropout, bidirectional }),
 );
 
-// The call signature that a module gets from `forward` would lose that a tensor gives a tensor.
-interface Recurrent<State extends Tensor | Pair> {
-  (input: Tensor, hx?: Given<State>): [output: Tensor, state: State];
-  (input: PackedSequence, hx?: Given<State>): [output: PackedSequence, state: State];
-}
-
-abstract class Recurrent<State extends Tensor | Pair> extends RNNBase {
-  override forward<T extends Tensor | PackedSequence = Tensor>(
-    input: T,
-    hx: Given<State> = null,
-  ): [output: T, state: State] {
-    const [output, ...state] = this.run(input, hx);
-    return [output, joined(state)];
-  }
-}
-
 /** Layers of Elman cells over a sequence. Gives the outputs of the last layer, and the final state of each. */
-export class RNN extends Recurrent<Tensor> {
+export class RNN extends RNNBase<Tensor> {
   constructor(...args: LayerArguments<typeof elman>) {
-    const { nonlinearity, ...rest } = bindCall("RNN", elman, args, { device: null, dtype: null });
+    const { nonlinearity, ...rest } = bindCall("RNN", elman, args, NO_FACTORY);
     super(plainMode(nonlinearity), rest);
   }
 }
 
 /** Layers of gated recurrent units over a sequence. Gives the outputs of the last, and the final state of each. */
-export class GRU extends Recurrent<Tensor> {
+export class GRU extends RNNBase<Tensor> {
   constructor(...args: LayerArguments<typeof gated>) {
     super("GRU", ...args);
   }
 }
 
 /** Layers of long short-term memory over a sequence. Gives the outputs of the last, and the final state of each. */
-export class LSTM extends Recurrent<Pair> {
+export class LSTM extends RNNBase<Pair> {
   constructor(...args: LayerArguments<typeof gated>) {
     super("LSTM", ...args);
   }

@@ -34,6 +34,7 @@ function lengthsOf(batchSizes: readonly number[], places: Tensor | null): number
 /** The values of `unsorted_indices`, which may be on a GPU. */
 const knownPlaces = new WeakMap<Tensor, number[]>();
 
+const lengthOf = (sequence: Tensor): number => sequence.size(0);
 const integers = (values: readonly number[], device: Tensor["device"] | "cpu"): Tensor =>
   fromData([...values], { dtype: "int64", device });
 
@@ -48,7 +49,7 @@ export const pad_sequence = withSignature(
   }),
   ({ sequences, batch_first, padding_value, padding_side }): Tensor => {
     check(padding_side === "right" || padding_side === "left", 'pad_sequence: padding_side must be "right" or "left"');
-    const longest = Math.max(...sequences.map((sequence) => sequence.size(0)));
+    const longest = Math.max(...sequences.map(lengthOf));
     const padded = sequences.map((sequence) => {
       const missing = longest - sequence.size(0);
       const margin = padding_side === "right" ? [0, missing] : [missing, 0];
@@ -97,11 +98,7 @@ export const pack_sequence = withSignature(
   "pack_sequence",
   (sequences: readonly Tensor[], enforce_sorted = true) => ({ sequences, enforce_sorted }),
   ({ sequences, enforce_sorted }): PackedSequence =>
-    pack_padded_sequence(
-      pad_sequence(sequences),
-      sequences.map((sequence) => sequence.size(0)),
-      { enforce_sorted },
-    ),
+    pack_padded_sequence(pad_sequence(sequences), sequences.map(lengthOf), { enforce_sorted }),
 );
 
 /** Undoes pack_padded_sequence. */

@@ -37,13 +37,12 @@ function advise(given: ReadonlyMap<string, unknown>, { missing_keys, unexpected_
     [...given].find(([, value]) => holdsWeights(value))?.[0] ??
     ["state_dict", "model", "model_state_dict"].find((key) => given.has(key) && !(given.get(key) instanceof Tensor));
   if (wrapper) return [`This looks like a whole checkpoint: pass its "${wrapper}" entry.`];
-  const prefixed =
-    missing_keys.length > 0 ? unexpected_keys.find((key) => key.endsWith(`.${missing_keys[0]}`)) : undefined;
-  return prefixed
-    ? [
-        `The keys have the prefix "${prefixed.slice(0, -missing_keys[0].length)}": remove it with nn.modules.utils.consume_prefix_in_state_dict_if_present.`,
-      ]
-    : [];
+  const prefixed = missing_keys.length > 0 && unexpected_keys.find((key) => key.endsWith(`.${missing_keys[0]}`));
+  if (!prefixed) return [];
+  const prefix = prefixed.slice(0, -missing_keys[0].length);
+  return [
+    `The keys have the prefix "${prefix}": remove it with nn.modules.utils.consume_prefix_in_state_dict_if_present.`,
+  ];
 }
 
 /** Throws unless `source` can be loaded into `targets`. Gives the pairs to copy. */

@@ -1,7 +1,6 @@
-import { check } from "../../core/errors.ts";
-import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
+import { bindCall, type Call, defineSignature, signatureOfFields } from "../../core/signature.ts";
 import { functional as F } from "../tensor/generated/nn.functional.ts";
-import type { Tensor } from "../tensor/index.ts";
+import { checkGiven, type Tensor } from "../tensor/index.ts";
 import { Dropout } from "./dropout.ts";
 import { Layer, type LayerArguments } from "./layer.ts";
 import { Linear } from "./linear.ts";
@@ -54,10 +53,7 @@ abstract class TransformerLayer extends Layer<ReturnType<typeof settings>> {
   protected chosenActivation(): Step {
     const { activation } = this.given;
     if (typeof activation === "function") return activation;
-    check(
-      activation === "relu" || activation === "gelu",
-      () => `activation must be "relu", "gelu" or a function, not ${activation}`,
-    );
+    checkGiven(["relu", "gelu"].includes(activation), 'activation must be "relu", "gelu" or a function', activation);
     return F[activation];
   }
 
@@ -100,37 +96,25 @@ export class TransformerEncoderLayer extends TransformerLayer {
 
   override forward(...args: Call<typeof encoding>): Tensor {
     const { src, src_mask, src_key_padding_mask, is_causal } = bindCall("TransformerEncoderLayer", encoding, args);
-    const x = this.residual(
-      src,
-      this.norm1,
-      this.dropout1,
-      attending(this.self_attn, src_mask, src_key_padding_mask, is_causal),
-    );
+    const own = attending(this.self_attn, src_mask, src_key_padding_mask, is_causal);
+    const x = this.residual(src, this.norm1, this.dropout1, own);
     return this.residual(x, this.norm2, this.dropout2, (input) => this.feedForward(input));
   }
 }
 
-export const decoding = defineSignature(
-  (
-    tgt: Tensor,
-    memory: Tensor,
-    tgt_mask: Mask = null,
-    memory_mask: Mask = null,
-    tgt_key_padding_mask: Mask = null,
-    memory_key_padding_mask: Mask = null,
-    tgt_is_causal: boolean | null = null,
-    memory_is_causal = false,
-  ) => ({
-    tgt,
-    memory,
-    tgt_mask,
-    memory_mask,
-    tgt_key_padding_mask,
-    memory_key_padding_mask,
-    tgt_is_causal,
-    memory_is_causal,
-  }),
-);
+class DecoderInputs {
+  constructor(
+    public tgt: Tensor,
+    public memory: Tensor,
+    public tgt_mask: Mask = null,
+    public memory_mask: Mask = null,
+    public tgt_key_padding_mask: Mask = null,
+    public memory_key_padding_mask: Mask = null,
+    public tgt_is_causal: boolean | null = null,
+    public memory_is_causal = false,
+  ) {}
+}
+export const decoding = signatureOfFields(DecoderInputs);
 
 /** Self-attention, attention over the encoder's output, and a feed-forward network. */
 export class TransformerDecoderLayer extends TransformerLayer {
@@ -150,13 +134,8 @@ export class TransformerDecoderLayer extends TransformerLayer {
   override forward(...args: Call<typeof decoding>): Tensor {
     const { tgt, memory, ...masks } = bindCall("TransformerDecoderLayer", decoding, args);
     const own = attending(this.self_attn, masks.tgt_mask, masks.tgt_key_padding_mask, masks.tgt_is_causal ?? false);
-    const across = attending(
-      this.multihead_attn,
-      masks.memory_mask,
-      masks.memory_key_padding_mask,
-      masks.memory_is_causal,
-      memory,
-    );
+    const { memory_mask, memory_key_padding_mask, memory_is_causal } = masks;
+    const across = attending(this.multihead_attn, memory_mask, memory_key_padding_mask, memory_is_causal, memory);
     const x = this.residual(this.residual(tgt, this.norm1, this.dropout1, own), this.norm2, this.dropout2, across);
     return this.residual(x, this.norm3, this.dropout3, (input) => this.feedForward(input));
   }

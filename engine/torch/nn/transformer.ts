@@ -1,13 +1,13 @@
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
-import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
+import { bindCall, type Call, defineSignature, signatureOfFields } from "../../core/signature.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import type { Tensor } from "../tensor/index.ts";
 import { ModuleList } from "./containers.ts";
 import { deepcopy } from "./deepcopy.ts";
 import { encodeWithoutPadding } from "./fast-path.ts";
 import { xavier_uniform_ } from "./init.ts";
-import { type Factory, Layer, type LayerArguments } from "./layer.ts";
+import { type Factory, Layer, type LayerArguments, NO_FACTORY } from "./layer.ts";
 import type { Module } from "./module.ts";
 import type { Mask } from "./multihead-attention.ts";
 import { LayerNorm } from "./normalization.ts";
@@ -83,65 +83,41 @@ export class TransformerDecoder extends Layer<ReturnType<typeof decoder>> {
   }
 }
 
-const transformer = defineSignature(
-  (
-    d_model = 512,
-    nhead = 8,
-    num_encoder_layers = 6,
-    num_decoder_layers = 6,
-    dim_feedforward = 2048,
-    dropout = 0.1,
-    activation: Activation = "relu",
-    custom_encoder: Module | null = null,
-    custom_decoder: Module | null = null,
-    layer_norm_eps = 1e-5,
-    batch_first = false,
-    norm_first = false,
-    bias = true,
-  ) => ({
-    d_model,
-    nhead,
-    num_encoder_layers,
-    num_decoder_layers,
-    dim_feedforward,
-    dropout,
-    activation,
-    custom_encoder,
-    custom_decoder,
-    layer_norm_eps,
-    batch_first,
-    norm_first,
-    bias,
-  }),
-);
+class TransformerSettings {
+  constructor(
+    public d_model = 512,
+    public nhead = 8,
+    public num_encoder_layers = 6,
+    public num_decoder_layers = 6,
+    public dim_feedforward = 2048,
+    public dropout = 0.1,
+    public activation: Activation = "relu",
+    public custom_encoder: Module | null = null,
+    public custom_decoder: Module | null = null,
+    public layer_norm_eps = 1e-5,
+    public batch_first = false,
+    public norm_first = false,
+    public bias = true,
+  ) {}
+}
+const transformer = signatureOfFields(TransformerSettings);
 
-const translating = defineSignature(
-  (
-    src: Tensor,
-    tgt: Tensor,
-    src_mask: Mask = null,
-    tgt_mask: Mask = null,
-    memory_mask: Mask = null,
-    src_key_padding_mask: Mask = null,
-    tgt_key_padding_mask: Mask = null,
-    memory_key_padding_mask: Mask = null,
-    src_is_causal: Hint = null,
-    tgt_is_causal: Hint = null,
-    memory_is_causal = false,
-  ) => ({
-    src,
-    tgt,
-    src_mask,
-    tgt_mask,
-    memory_mask,
-    src_key_padding_mask,
-    tgt_key_padding_mask,
-    memory_key_padding_mask,
-    src_is_causal,
-    tgt_is_causal,
-    memory_is_causal,
-  }),
-);
+class TransformerInputs {
+  constructor(
+    public src: Tensor,
+    public tgt: Tensor,
+    public src_mask: Mask = null,
+    public tgt_mask: Mask = null,
+    public memory_mask: Mask = null,
+    public src_key_padding_mask: Mask = null,
+    public tgt_key_padding_mask: Mask = null,
+    public memory_key_padding_mask: Mask = null,
+    public src_is_causal: Hint = null,
+    public tgt_is_causal: Hint = null,
+    public memory_is_causal = false,
+  ) {}
+}
+const translating = signatureOfFields(TransformerInputs);
 
 const squareMask = defineSignature((sz: number) => ({ sz }));
 
@@ -169,10 +145,7 @@ export class Transformer extends Layer<ReturnType<typeof transformer>> {
 
   /** The mask that hides later positions: -Infinity above the diagonal, and 0 elsewhere. */
   static generate_square_subsequent_mask(...args: Call<typeof squareMask, Factory>): Tensor {
-    const { sz, ...factory } = bindCall("generate_square_subsequent_mask", squareMask, args, {
-      device: null,
-      dtype: null,
-    });
+    const { sz, ...factory } = bindCall("generate_square_subsequent_mask", squareMask, args, NO_FACTORY);
     return torch.full([sz, sz], -Infinity, factory).triu(1);
   }
 
@@ -181,11 +154,8 @@ export class Transformer extends Layer<ReturnType<typeof transformer>> {
   }
 
   override forward(...args: Call<typeof translating>): Tensor {
-    const { src, tgt, src_mask, src_key_padding_mask, src_is_causal, ...masks } = bindCall(
-      "Transformer",
-      translating,
-      args,
-    );
+    const given = bindCall("Transformer", translating, args);
+    const { src, tgt, src_mask, src_key_padding_mask, src_is_causal, ...masks } = given;
     const batchDim = this.batch_first ? 0 : 1;
     check(
       src.size(-1) === this.d_model &&

@@ -7,7 +7,7 @@ import type { ParameterState } from "./optimizer.ts";
 import type { Rate } from "./rate.ts";
 import { average, defineRule, nextStep } from "./rule.ts";
 
-type Betas = readonly [number, number] | readonly number[];
+type Betas = readonly number[];
 
 const NUMBERS = ["shrink", "rate1", "rate2", "eps", "size", "gradSize", "correction"] as const;
 const FLAGS = ["shrinks", "looksAhead", "adapts"] as const;
@@ -75,12 +75,8 @@ function rectify(settings: Settings, counters: DeviceCounters): DeviceStep {
   const series = x.div(2).sub(x.square().div(12)).add(x.square().square().div(720));
   const share = torch.where(x.lt(0.25), series, x.div(x.expm1()).neg().add(1));
   const length = share.mul(2 / decay).add(limit - 2 / decay);
-  const trust = length
-    .sub(4)
-    .mul(length.sub(2))
-    .div(length)
-    .mul(limit / ((limit - 4) * (limit - 2)))
-    .sqrt();
+  const growth = length.sub(4).mul(length.sub(2)).div(length);
+  const trust = growth.mul(limit / ((limit - 4) * (limit - 2))).sqrt();
   const [adapts, one] = [length.gt(5), torch.ones_like(x)];
   return {
     numbers: {
@@ -152,13 +148,8 @@ export class NAdam extends fusedOptimizer({
     };
   },
   onDevice: ({ lr, betas, momentum_decay }, { step, mu_product }) => {
-    const [now, next] = [step, step.add(1)].map((at) =>
-      at
-        .mul(momentum_decay * Math.log(0.96))
-        .exp()
-        .mul(-0.5 * betas[0])
-        .add(betas[0]),
-    );
+    const [rate, half] = [momentum_decay * Math.log(0.96), -0.5 * betas[0]];
+    const [now, next] = [step, step.add(1)].map((at) => at.mul(rate).exp().mul(half).add(betas[0]));
     const product = now.mul(mu_product);
     const rest = (share: Tensor): Tensor => share.neg().add(1);
     return {

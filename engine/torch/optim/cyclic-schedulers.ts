@@ -1,6 +1,8 @@
 /** Schedules under which the rate rises as well as falls. */
 import { check } from "../../core/errors.ts";
+import { signatureOfFields } from "../../core/signature.ts";
 import { aboutToChange } from "../../host/index.ts";
+import { checkCount } from "../tensor/index.ts";
 import type { ParameterGroup } from "./optimizer.ts";
 import { setRate } from "./rate.ts";
 import { scheduled, type SchedulerState } from "./scheduler.ts";
@@ -23,6 +25,9 @@ function keepInGroups(groups: ParameterGroup[], name: string, values: readonly n
   groups.forEach((group, index) => (replaces || group[name] === undefined) && (group[name] = values[index]));
 }
 
+/** The momentum that goes with each rate. */
+const MOMENTA = { initial_lr: "max_momentum", max_lr: "base_momentum", min_lr: "max_momentum" };
+
 /** A stretch of OneCycleLR, between settings of a group. */
 interface Phase {
   end_step: number;
@@ -43,12 +48,7 @@ export class CosineAnnealingWarmRestarts extends scheduled((T_0: number, T_mult 
   declare T_cur: number;
 
   protected override prepare(): void {
-    for (const name of ["T_0", "T_mult"] as const) {
-      check(
-        Number.isInteger(this[name]) && this[name] > 0,
-        () => `${name} must be a positive integer, not ${this[name]}`,
-      );
-    }
+    for (const name of ["T_0", "T_mult"] as const) checkCount(name, this[name]);
   }
 
   get_lr(): number[] {
@@ -65,38 +65,26 @@ export class CosineAnnealingWarmRestarts extends scheduled((T_0: number, T_mult 
   }
 }
 
+class OneCycleSettings {
+  constructor(
+    public max_lr: PerGroup,
+    public total_steps: number | null = null,
+    public epochs: number | null = null,
+    public steps_per_epoch: number | null = null,
+    public pct_start = 0.3,
+    public anneal_strategy: "cos" | "linear" = "cos",
+    public cycle_momentum = true,
+    public base_momentum: PerGroup = 0.85,
+    public max_momentum: PerGroup = 0.95,
+    public div_factor = 25,
+    public final_div_factor = 1e4,
+    public three_phase = false,
+    public last_epoch = -1,
+  ) {}
+}
+
 /** Warms up to `max_lr` and anneals far below it, while the momentum moves the other way. Step it after each batch. */
-export class OneCycleLR extends scheduled(
-  (
-    max_lr: PerGroup,
-    total_steps: number | null = null,
-    epochs: number | null = null,
-    steps_per_epoch: number | null = null,
-    pct_start = 0.3,
-    anneal_strategy: "cos" | "linear" = "cos",
-    cycle_momentum = true,
-    base_momentum: PerGroup = 0.85,
-    max_momentum: PerGroup = 0.95,
-    div_factor = 25,
-    final_div_factor = 1e4,
-    three_phase = false,
-    last_epoch = -1,
-  ) => ({
-    max_lr,
-    total_steps,
-    epochs,
-    steps_per_epoch,
-    pct_start,
-    anneal_strategy,
-    cycle_momentum,
-    base_momentum,
-    max_momentum,
-    div_factor,
-    final_div_factor,
-    three_phase,
-    last_epoch,
-  }),
-) {
+export class OneCycleLR extends scheduled(signatureOfFields(OneCycleSettings)) {
   declare _schedule_phases: Phase[];
   declare _anneal_func_type: "cos" | "linear";
 
@@ -117,35 +105,26 @@ export class OneCycleLR extends scheduled(
   private derivePhases(): void {
     const total = this.total_steps ?? 0;
     const rise = this.pct_start * total - 1;
-    const phase = (
-      end_step: number,
-      [start_lr, end_lr]: string[],
-      [start_momentum, end_momentum]: string[],
-    ): Phase => ({ end_step, start_lr, end_lr, start_momentum, end_momentum });
-    const [high, low] = ["max_momentum", "base_momentum"];
-    const up = phase(rise, ["initial_lr", "max_lr"], [high, low]);
+    const phase = (end_step: number, from: keyof typeof MOMENTA, to: keyof typeof MOMENTA): Phase => ({
+      end_step,
+      start_lr: from,
+      end_lr: to,
+      start_momentum: MOMENTA[from],
+      end_momentum: MOMENTA[to],
+    });
+    const fall = this.three_phase
+      ? [phase(2 * rise, "max_lr", "initial_lr"), phase(total - 1, "initial_lr", "min_lr")]
+      : [phase(total - 1, "max_lr", "min_lr")];
     this._anneal_func_type = this.anneal_strategy;
-    this._schedule_phases = this.three_phase
-      ? [
-          up,
-          phase(2 * rise, ["max_lr", "initial_lr"], [low, high]),
-          phase(total - 1, ["initial_lr", "min_lr"], [high, high]),
-        ]
-      : [up, phase(total - 1, ["max_lr", "min_lr"], [low, high])];
+    this._schedule_phases = [phase(rise, "initial_lr", "max_lr"), ...fall];
   }
 
   private fillGroups(replaces: boolean): void {
     const { groups } = this;
-    for (const name of this.cycle_momentum
-      ? (["max_lr", "max_momentum", "base_momentum"] as const)
-      : (["max_lr"] as const))
-      keepInGroups(groups, name, this.perGroup(name, this[name]), replaces);
-    keepInGroups(
-      groups,
-      "min_lr",
-      groups.map(({ initial_lr }) => Number(initial_lr) / this.final_div_factor),
-      replaces,
-    );
+    const names = ["max_lr", ...(this.cycle_momentum ? (["max_momentum", "base_momentum"] as const) : [])] as const;
+    for (const name of names) keepInGroups(groups, name, this.perGroup(name, this[name]), replaces);
+    const floors = groups.map(({ initial_lr }) => Number(initial_lr) / this.final_div_factor);
+    keepInGroups(groups, "min_lr", floors, replaces);
   }
 
   get_lr(): number[] {
@@ -173,36 +152,25 @@ export class OneCycleLR extends scheduled(
   }
 }
 
+class CyclicSettings {
+  constructor(
+    public base_lr: PerGroup,
+    public max_lr: PerGroup,
+    public step_size_up = 2000,
+    public step_size_down: number | null = null,
+    public mode: "triangular" | "triangular2" | "exp_range" = "triangular",
+    public gamma = 1,
+    public scale_fn: ((x: number) => number) | null = null,
+    public scale_mode: "cycle" | "iterations" = "cycle",
+    public cycle_momentum = true,
+    public base_momentum: PerGroup = 0.8,
+    public max_momentum: PerGroup = 0.9,
+    public last_epoch = -1,
+  ) {}
+}
+
 /** Moves the rate up and down between `base_lr` and `max_lr`. Step it after each batch. */
-export class CyclicLR extends scheduled(
-  (
-    base_lr: PerGroup,
-    max_lr: PerGroup,
-    step_size_up = 2000,
-    step_size_down: number | null = null,
-    mode: "triangular" | "triangular2" | "exp_range" = "triangular",
-    gamma = 1,
-    scale_fn: ((x: number) => number) | null = null,
-    scale_mode: "cycle" | "iterations" = "cycle",
-    cycle_momentum = true,
-    base_momentum: PerGroup = 0.8,
-    max_momentum: PerGroup = 0.9,
-    last_epoch = -1,
-  ) => ({
-    base_lr,
-    max_lr,
-    step_size_up,
-    step_size_down,
-    mode,
-    gamma,
-    scale_fn,
-    scale_mode,
-    cycle_momentum,
-    base_momentum,
-    max_momentum,
-    last_epoch,
-  }),
-) {
+export class CyclicLR extends scheduled(signatureOfFields(CyclicSettings)) {
   declare max_lrs: number[];
   declare base_momentums: number[];
   declare max_momentums: number[];
@@ -226,11 +194,7 @@ export class CyclicLR extends scheduled(
 
   private amplitude(cycle: number): number {
     if (this.scale_fn) return this.scale_fn(this.scale_mode === "cycle" ? cycle : this.last_epoch);
-    return this.mode === "triangular"
-      ? 1
-      : this.mode === "triangular2"
-        ? 2 ** (1 - cycle)
-        : this.gamma ** this.last_epoch;
+    return { triangular: 1, triangular2: 2 ** (1 - cycle), exp_range: this.gamma ** this.last_epoch }[this.mode];
   }
 
   get_lr(): number[] {

@@ -97,10 +97,8 @@ export class ConstantLR extends scheduled((factor = 1 / 3, total_iters = 5, last
   }
 
   get_lr(): number[] {
-    return scaled(
-      this,
-      this.last_epoch === 0 ? this.factor : this.last_epoch === this.total_iters ? 1 / this.factor : 1,
-    );
+    if (this.last_epoch === 0) return scaled(this, this.factor);
+    return scaled(this, this.last_epoch === this.total_iters ? 1 / this.factor : 1);
   }
 
   protected override _get_closed_form_lr(): number[] {
@@ -127,10 +125,8 @@ export class LinearLR extends scheduled((start_factor = 1 / 3, end_factor = 1, t
   get_lr(): number[] {
     const epoch = this.last_epoch;
     if (epoch === 0) return scaled(this, this.start_factor);
-    return scaled(
-      this,
-      this._step_count === 1 || epoch > this.total_iters ? 1 : this.factorAt(epoch) / this.factorAt(epoch - 1),
-    );
+    const isStill = this._step_count === 1 || epoch > this.total_iters;
+    return scaled(this, isStill ? 1 : this.factorAt(epoch) / this.factorAt(epoch - 1));
   }
 
   protected override _get_closed_form_lr(): number[] {
@@ -167,13 +163,11 @@ export class CosineAnnealingLR extends scheduled((T_max: number, eta_min = 0, la
   get_lr(): number[] {
     const { last_epoch: epoch, T_max: period, eta_min: floor } = this;
     if (this._step_count === 1) return scaled(this, 1);
+    const [rates, height] = [scaled(this, 1), this.heightAt(epoch)];
     // Just past a trough there is no height to scale.
-    if ((epoch - 1 - period) % (2 * period) === 0) {
-      return this.groups.map((group, i) => rateOf(group.lr) + (this.base_lrs[i] - floor) * this.heightAt(epoch));
-    }
-    return this.groups.map(
-      (group) => floor + ((rateOf(group.lr) - floor) * this.heightAt(epoch)) / this.heightAt(epoch - 1),
-    );
+    if ((epoch - 1 - period) % (2 * period) === 0)
+      return rates.map((rate, i) => rate + (this.base_lrs[i] - floor) * height);
+    return rates.map((rate) => floor + ((rate - floor) * height) / this.heightAt(epoch - 1));
   }
 
   protected override _get_closed_form_lr(): number[] {

@@ -2,7 +2,7 @@ import { check } from "../../core/errors.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
 import { handOut, saveModes, withModes } from "../tensor/blocks.ts";
 import * as torch from "../tensor/generated/torch.ts";
-import { describeValue, keep, temporaries, Tensor } from "../tensor/index.ts";
+import { checkChoice, checkGiven, keep, temporaries, Tensor } from "../tensor/index.ts";
 import { type RunStep, withSteps } from "../tensor/scope.ts";
 import { type Probe, strongWolfe } from "./line-search.ts";
 import { Optimizer, type Parameters, type ParameterState } from "./optimizer.ts";
@@ -65,10 +65,7 @@ export class LBFGS extends Optimizer<Settings> {
     const settings = bindCall("LBFGS", signature, args);
     super(params, { ...settings, max_eval: settings.max_eval ?? Math.floor((settings.max_iter * 5) / 4) });
     check(this.param_groups.length === 1, "LBFGS takes only one group of parameters", "ValueError");
-    check(
-      [null, "strong_wolfe"].includes(settings.line_search_fn),
-      'LBFGS: line_search_fn must be "strong_wolfe" or null',
-    );
+    checkChoice("LBFGS: line_search_fn", settings.line_search_fn, ["strong_wolfe", null]);
   }
 
   /** `closure` clears the gradients, computes the loss, calls `backward()` and returns the loss. Gives its first result. */
@@ -122,9 +119,10 @@ export class LBFGS extends Optimizer<Settings> {
     const results: T[] = [];
     const evaluate = async (t: number, direction?: Tensor): Promise<Evaluation> => {
       const result = await closure();
-      check(
+      checkGiven(
         result instanceof Tensor || typeof result === "number",
-        () => `LBFGS: the closure must return the loss, but gave ${describeValue(result)}`,
+        "LBFGS: the closure must return the loss",
+        result,
       );
       results.push(result);
       history.func_evals++;

@@ -95,9 +95,8 @@ export abstract class Optimizer<Settings extends object = object> {
   /** Drops the gradients, or with `set_to_none` false fills them with zeros. */
   zero_grad(set_to_none: boolean | { set_to_none?: boolean } = true): void {
     const drops = typeof set_to_none === "boolean" ? set_to_none : (set_to_none.set_to_none ?? true);
-    for (const { params } of this.param_groups) {
+    for (const { params } of this.param_groups)
       for (const param of params) param.grad = drops || !param.grad ? null : param.grad.detach().zero_();
-    }
   }
 
   /** The tensors in it are the optimizer's own, not copies. */
@@ -127,17 +126,12 @@ export abstract class Optimizer<Settings extends object = object> {
         `the state has groups of [${counts(groups)}] parameters, but the optimizer has [${counts(this.param_groups)}]`,
     );
     const state = new Map<Tensor, ParameterState>();
-    groups.forEach((group, index) => {
-      this.param_groups[index].params.forEach((param, place) => {
-        const own: ParameterState | undefined =
-          saved instanceof Map ? saved.get(group.params[place]) : saved[group.params[place]];
-        if (own)
-          state.set(
-            param,
-            Object.fromEntries(Object.entries(own).map(([name, value]) => [name, this.restore(name, value, param)])),
-          );
-      });
-    });
+    const numbers = groups.flatMap((group) => group.params);
+    for (const [at, param] of this.param_groups.flatMap((group) => group.params).entries()) {
+      const own: ParameterState | undefined = saved instanceof Map ? saved.get(numbers[at]) : saved[numbers[at]];
+      const restored = Object.entries(own ?? {}).map(([name, value]) => [name, this.restore(name, value, param)]);
+      if (own) state.set(param, Object.fromEntries(restored));
+    }
     this.state = state;
     this.param_groups = this.param_groups.map((group, index) => {
       const loaded = { ...this.defaults, ...groups[index], params: group.params } as typeof group;
@@ -152,12 +146,7 @@ export abstract class Optimizer<Settings extends object = object> {
     if (name === "step") return hostNumbers(value, "the state's step")[0];
     if (compositeOf(param) && value.shape.join() === param.shape.join())
       return keep(no_grad(() => param.clone().copy_(value)));
-    return keep(
-      value
-        .detach()
-        .to(param.device)
-        .to(value.is_floating_point() ? param.dtype : value.dtype)
-        .clone(),
-    );
+    const dtype = value.is_floating_point() ? param.dtype : value.dtype;
+    return keep(value.detach().to(param.device).to(dtype).clone());
   }
 }

@@ -5,7 +5,7 @@ import { deepcopy } from "../nn/deepcopy.ts";
 import { Module } from "../nn/module.ts";
 import { _BatchNorm } from "../nn/normalization.ts";
 import * as torch from "../tensor/generated/torch.ts";
-import { type DeviceLike, no_grad, scope, type Tensor } from "../tensor/index.ts";
+import { checkChoice, type DeviceLike, no_grad, scope, type Tensor } from "../tensor/index.ts";
 import type { Optimizer } from "./optimizer.ts";
 import { rateOf } from "./rate.ts";
 import { LRScheduler } from "./scheduler.ts";
@@ -129,11 +129,7 @@ export class SWALR extends LRScheduler {
 
   constructor(optimizer: Optimizer, ...args: Call<typeof annealing>) {
     const { swa_lr, anneal_epochs, anneal_strategy, last_epoch } = bindCall("SWALR", annealing, args);
-    check(
-      ["cos", "linear"].includes(anneal_strategy),
-      'SWALR: anneal_strategy must be "cos" or "linear"',
-      "ValueError",
-    );
+    checkChoice("SWALR: anneal_strategy", anneal_strategy, ["cos", "linear"], "ValueError");
     check(
       Number.isInteger(anneal_epochs) && anneal_epochs >= 0,
       "SWALR: anneal_epochs must be a whole number",

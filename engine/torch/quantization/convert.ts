@@ -1,10 +1,10 @@
 import { memoize } from "../../core/cache.ts";
-import { check, StateError } from "../../core/errors.ts";
+import { StateError } from "../../core/errors.ts";
 import { PROGRAM } from "../graph/exported-program.ts";
 import { type Argument, type CallNode, eliminateDeadCode, type Graph, NodeValue } from "../graph/graph.ts";
-import { GraphRewriter } from "../graph/rewriter.ts";
+import { GraphRewriter, mapNodes } from "../graph/rewriter.ts";
 import { joinPath } from "../nn/fields.ts";
-import { describeValue, keep, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
+import { checkGiven, keep, type Tensor, unrecorded } from "../tensor/index.ts";
 import { reducesRange } from "./engine.ts";
 import { GraphModule } from "./graph-module.ts";
 import { type ObserverBase, UniformQuantizationObserverBase } from "./observers.ts";
@@ -78,19 +78,17 @@ function convertGraph(graph: Graph, sites: ReadonlyMap<string, Site>): Graph {
   }
   const converted = eliminateDeadCode(converter.finish());
   // The result shares nothing with the observed model, which may be moved or converted again.
-  const owner = new GraphRewriter(converted);
-  for (const node of converted.nodes) {
-    if (node.op === "get_attr") owner.replace(node, { ...node, tensor: keep(node.tensor.clone()) });
-    else owner.copy(node);
-  }
-  return owner.finish();
+  return mapNodes(converted, (node) =>
+    node.op === "get_attr" ? { ...node, tensor: keep(node.tensor.clone()) } : node,
+  );
 }
 
 /** The quantized model, from a prepared one that has seen typical inputs. It is compiled, so each layer is fused with what follows it. */
 export function convert_fx<A extends unknown[], R>(graph_module: ObservedGraphModule<A, R>): GraphModule<A, R> {
-  check(
+  checkGiven(
     graph_module instanceof ObservedGraphModule,
-    () => `convert_fx: expected the result of prepare_fx, but got ${describeValue(graph_module)}`,
+    "convert_fx: expected the result of prepare_fx",
+    graph_module,
   );
   const sites = graph_module[SITES];
   for (const [name, { observer, path }] of sites) {
@@ -102,5 +100,5 @@ export function convert_fx<A extends unknown[], R>(graph_module: ObservedGraphMo
     }
   }
   const program = graph_module[PROGRAM];
-  return new GraphModule(program.with_graph(no_grad(() => temporaries(() => convertGraph(program.graph, sites)))));
+  return new GraphModule(program.with_graph(unrecorded(() => convertGraph(program.graph, sites))));
 }

@@ -1,14 +1,7 @@
-import { check } from "../../core/errors.ts";
+import { checkChoice } from "../tensor/index.ts";
 
-const ENGINES = ["x86", "fbgemm", "onednn", "qnnpack"] as const;
+export const ENGINES = ["x86", "fbgemm", "onednn", "qnnpack"] as const;
 export type QuantizedEngine = (typeof ENGINES)[number];
-
-export function checkEngine(caller: string, name: unknown): void {
-  check(
-    (ENGINES as readonly unknown[]).includes(name),
-    () => `${caller}: "${String(name)}" is not a quantized engine; use ${ENGINES.join(", ")}`,
-  );
-}
 
 let current: QuantizedEngine = "x86";
 
@@ -19,7 +12,7 @@ export const quantized = {
     return current;
   },
   set engine(name: QuantizedEngine) {
-    checkEngine("torch.backends.quantized.engine", name);
+    checkChoice("torch.backends.quantized.engine", name, ENGINES);
     current = name;
   },
 };

@@ -1,6 +1,6 @@
 import { ELEMENT_BYTES } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
+import { type Call, defineSignature } from "../../core/signature.ts";
 import * as torch from "../tensor/generated/torch.ts";
 import { operator, type Tensor } from "../tensor/index.ts";
 import { uniform, UniformQuantizationObserverBase } from "./observers.ts";
@@ -17,10 +17,8 @@ const STEPS = 100_000;
 /** As `histc` counts, with bounds that stay on the device. */
 function binOf(values: Tensor, min: Tensor, max: Tensor, bins: number): Tensor {
   const position = values.sub(min).mul(bins).div(max.sub(min));
-  return position
-    .nan_to_num(bins / 2)
-    .clamp(0, bins - 1)
-    .int();
+  const inside = position.nan_to_num(bins / 2).clamp(0, bins - 1);
+  return inside.int();
 }
 
 /**
@@ -52,9 +50,8 @@ function candidateRanges(histogram: Tensor): { first: Tensor; last: Tensor; isTr
   const isLower = moves.ge(bins);
   const reached = (places: Tensor): Tensor => torch.cat([places.new_zeros([1]), places]).cummax(0).values;
   const starts = reached(torch.where(isLower, moves.sub(bins), 0));
-  const ends = reached(torch.where(isLower, 0, moves))
-    .neg()
-    .add(bins - 1);
+  const fromTop = reached(torch.where(isLower, 0, moves));
+  const ends = fromTop.neg().add(bins - 1);
   // An end stops where it meets the other.
   const first = starts.minimum(torch.cat([ends.narrow(0, 0, 1), ends.narrow(0, 0, bins)]));
   return { first, last: ends.maximum(first), isTried: exists.logical_and(starts.lt(ends).narrow(0, 0, bins)) };
@@ -67,15 +64,13 @@ const signature = defineSignature((bins = 2048, ...rest: Parameters<typeof unifo
 
 /** Keeps a histogram, and leaves out as much of its tails as lowers the squared error. It skips infinities and NaN. */
 export class HistogramObserver extends UniformQuantizationObserverBase {
-  readonly bins: number;
-  histogram: Tensor;
+  declare readonly bins: number;
+  declare histogram: Tensor;
 
   constructor(...args: Call<typeof signature>) {
-    const settings = bindCall(new.target.name, signature, args);
-    super(settings);
-    this.bins = settings.bins;
+    super(signature, args);
     check(Number.isInteger(this.bins) && this.bins > 0, () => `HistogramObserver: cannot have ${this.bins} bins`);
-    this.histogram = this.register_buffer("histogram", torch.zeros([this.bins]));
+    this.register_buffer("histogram", torch.zeros([this.bins]));
   }
 
   protected override start(input: Tensor): void {
@@ -93,18 +88,12 @@ export class HistogramObserver extends UniformQuantizationObserverBase {
     const counts = torch.zeros([bins], { device, dtype: "int32" });
     counts.index_add_(0, binOf(values, min, max, bins), isFinite.int());
 
-    const centres = torch
-      .arange(bins * PARTS, { device })
-      .add(0.5)
-      .mul(max_val.sub(min_val).div(bins * PARTS))
-      .add(min_val);
+    const width = max_val.sub(min_val).div(bins * PARTS);
+    const places = torch.arange(bins * PARTS, { device }).add(0.5);
+    const centres = places.mul(width).add(min_val);
     const parts = histogram.div(PARTS).unsqueeze(1).expand(bins, PARTS).flatten();
-    histogram.copy_(
-      torch
-        .zeros_like(histogram)
-        .index_add_(0, binOf(centres, min, max, bins), parts)
-        .add(counts),
-    );
+    const moved = torch.zeros_like(histogram).index_add_(0, binOf(centres, min, max, bins), parts);
+    histogram.copy_(moved.add(counts));
     min_val.copy_(min);
     max_val.copy_(max);
   }
@@ -115,10 +104,8 @@ export class HistogramObserver extends UniformQuantizationObserverBase {
     const levels = Math.min(2 ** (8 * ELEMENT_BYTES[storedDType("HistogramObserver", this.dtype)]), 2 ** 24);
     const errors = errorOfRanges(histogram, first.narrow(0, 1, bins), last.narrow(0, 1, bins), levels);
     // The search ends before the first range that is worse than the one before it.
-    const goesOn = errors
-      .diff({ prepend: errors.narrow(0, 0, 1) })
-      .le(0)
-      .logical_and(isTried);
+    const changes = errors.diff({ prepend: errors.narrow(0, 0, 1) });
+    const goesOn = changes.le(0).logical_and(isTried);
     const taken = goesOn.int().cummin(0).values.sum().view(1);
     const width = max_val.sub(min_val).div(bins);
     const edge = (bin: Tensor): Tensor => min_val.add(width.mul(bin.index_select(0, taken)));

@@ -30,13 +30,8 @@ abstract class QuantizedLayer extends Module {
   }
 
   protected dequantized(): Tensor {
-    return temporaries(() =>
-      dequantizeAffine(
-        this.qweight,
-        this.weight_scale?.unsqueeze(1) ?? null,
-        this.weight_zero_point?.unsqueeze(1) ?? null,
-      ),
-    );
+    const column = (values: Tensor | null): Tensor | null => values?.unsqueeze(1) ?? null;
+    return temporaries(() => dequantizeAffine(this.qweight, column(this.weight_scale), column(this.weight_zero_point)));
   }
 }
 

@@ -5,7 +5,7 @@ import { wrapDim } from "../../core/layout.ts";
 import { bindCall, type Call, defineSignature } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { Module } from "../nn/module.ts";
-import { describeValue, isTensor, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
+import { checkGiven, isTensor, temporaries, type Tensor, unrecorded } from "../tensor/index.ts";
 import { type QScheme, type QuantizedDTypeLike, storedDType } from "./schemes.ts";
 import * as torch from "../tensor/generated/torch.ts";
 
@@ -20,7 +20,7 @@ export interface ObserverFactory<O extends ObserverBase = ObserverBase> {
 export type ObserverClass<O extends ObserverBase = ObserverBase> = new (options: never) => O;
 
 export function factoryOf<O extends ObserverBase>(kind: ObserverClass<O>, settings: object = {}): ObserverFactory<O> {
-  check(isPlainObject(settings), () => `with_args: expected an object of settings, but got ${describeValue(settings)}`);
+  checkGiven(isPlainObject(settings), "with_args: expected an object of settings", settings);
   return Object.assign((more?: object) => new kind({ ...settings, ...more } as never), {
     with_args: (more: object) => factoryOf(kind, { ...settings, ...more }),
   });
@@ -72,7 +72,8 @@ export const uniform = defineSignature(
   ) => ({ dtype, qscheme, reduce_range, quant_min, quant_max, eps }),
 );
 
-export type UniformSettings = ReturnType<typeof uniform>;
+type Uniform = Parameters<typeof uniform>;
+type UniformSettings = ReturnType<typeof uniform>;
 
 const PER_TENSOR: readonly QScheme[] = ["per_tensor_affine", "per_tensor_symmetric"];
 const PER_CHANNEL: readonly QScheme[] = [
@@ -94,9 +95,12 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
   min_val = this.register_buffer("min_val", torch.full([], Infinity));
   max_val = this.register_buffer("max_val", torch.full([], -Infinity));
 
-  constructor({ dtype, qscheme, reduce_range, quant_min, quant_max, eps }: UniformSettings, schemes = PER_TENSOR) {
+  /** A subclass's own settings, which `signature` has before those of `uniform`, become fields too. */
+  constructor(signature: () => UniformSettings, args: readonly unknown[], schemes = PER_TENSOR) {
     super();
     const { name } = new.target;
+    const { dtype, qscheme, reduce_range, quant_min, quant_max, eps, ...own } = bindCall(name, signature, args);
+    Object.assign(this, own);
     const limits = rangeOf(storedDType(name, dtype));
     this.has_customized_qrange = quant_min !== null && quant_max !== null;
     const [least, most] = quant_min !== null && quant_max !== null ? [quant_min, quant_max] : limits;
@@ -135,16 +139,22 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
   protected abstract observe(input: Tensor): void;
 
   override forward(input: Tensor): Tensor {
-    check(isTensor(input), () => `${this.constructor.name}: expected a tensor, but got ${describeValue(input)}`);
+    checkGiven(isTensor(input), `${this.constructor.name}: expected a tensor`, input);
     if (input.numel() === 0) return input;
-    no_grad(() =>
-      temporaries(() => {
-        if (!this.hasObserved) this.start(input);
-        this.observe(input.detach().float());
-      }),
-    );
+    unrecorded(() => {
+      if (!this.hasObserved) this.start(input);
+      this.observe(input.detach().float());
+    });
     this.wasCalled = true;
     return input;
+  }
+
+  /** Takes in new extremes. With `averaging_constant`, each bound moves that share of the way. */
+  protected record([min, max]: readonly Tensor[], averaging_constant?: number): void {
+    const averages = averaging_constant !== undefined && this.hasObserved;
+    const toward = (old: Tensor, seen: Tensor): Tensor => old.add(seen.sub(old).mul(averaging_constant ?? 1));
+    this.min_val.copy_(averages ? toward(this.min_val, min) : this.min_val.minimum(min));
+    this.max_val.copy_(averages ? toward(this.max_val, max) : this.max_val.maximum(max));
   }
 
   /** The range to cover. */
@@ -186,20 +196,10 @@ export abstract class UniformQuantizationObserverBase extends ObserverBase {
   }
 }
 
-/** An observer with a running minimum and maximum. With `averaging_constant`, each moves that share of the way. */
-abstract class ExtremaObserver extends UniformQuantizationObserverBase {
-  protected record([min, max]: readonly Tensor[], averaging_constant?: number): void {
-    const averages = averaging_constant !== undefined && this.hasObserved;
-    const toward = (old: Tensor, seen: Tensor): Tensor => old.add(seen.sub(old).mul(averaging_constant ?? 1));
-    this.min_val.copy_(averages ? toward(this.min_val, min) : this.min_val.minimum(min));
-    this.max_val.copy_(averages ? toward(this.max_val, max) : this.max_val.maximum(max));
-  }
-}
-
 /** Covers all that it has seen. */
-export class MinMaxObserver extends ExtremaObserver {
+export class MinMaxObserver extends UniformQuantizationObserverBase {
   constructor(...args: Call<typeof uniform>) {
-    super(bindCall(new.target.name, uniform, args));
+    super(uniform, args);
   }
 
   protected override observe(input: Tensor): void {
@@ -207,21 +207,17 @@ export class MinMaxObserver extends ExtremaObserver {
   }
 }
 
-type Uniform = Parameters<typeof uniform>;
-
 const averaging = defineSignature((averaging_constant = 0.01, ...rest: Uniform) => ({
   averaging_constant,
   ...uniform(...rest),
 }));
 
 /** Covers a moving average of each tensor's extremes. */
-export class MovingAverageMinMaxObserver extends ExtremaObserver {
-  readonly averaging_constant: number;
+export class MovingAverageMinMaxObserver extends UniformQuantizationObserverBase {
+  declare readonly averaging_constant: number;
 
   constructor(...args: Call<typeof averaging>) {
-    const settings = bindCall(new.target.name, averaging, args);
-    super(settings);
-    this.averaging_constant = settings.averaging_constant;
+    super(averaging, args);
   }
 
   protected override observe(input: Tensor): void {
@@ -232,13 +228,11 @@ export class MovingAverageMinMaxObserver extends ExtremaObserver {
 const perChannel = defineSignature((ch_axis = 0, ...rest: Uniform) => ({ ch_axis, ...uniform(...rest) }));
 
 /** Covers all that it has seen, for each position along `ch_axis`. */
-export class PerChannelMinMaxObserver extends ExtremaObserver {
-  readonly ch_axis: number;
+export class PerChannelMinMaxObserver extends UniformQuantizationObserverBase {
+  declare readonly ch_axis: number;
 
   constructor(...args: Call<typeof perChannel>) {
-    const settings = bindCall(new.target.name, perChannel, args);
-    super(settings, PER_CHANNEL);
-    this.ch_axis = settings.ch_axis;
+    super(perChannel, args, PER_CHANNEL);
   }
 
   protected override observe(input: Tensor): void {

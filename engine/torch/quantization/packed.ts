@@ -47,8 +47,6 @@ export function packInt4(weight: Tensor, { group_size }: Int4WeightOnlyConfig): 
   return { qweight, scales, super_scales: null, bits: 4 };
 }
 
-export const unpackWeight = (weight: PackedWeight): Tensor => unpack(weight);
-
 abstract class PackedLayer extends Module {
   declare qweight: Tensor;
   declare scales: Tensor;

@@ -4,10 +4,10 @@ import { isPlainObject } from "../../core/tree.ts";
 import { bindInputs, type ExportedProgram } from "../graph/exported-program.ts";
 import { traceProgram } from "../graph/free-sizes.ts";
 import { freezeGraph } from "../graph/freeze.ts";
-import { type Node, valuesIn } from "../graph/graph.ts";
+import { type Node, writtenIn } from "../graph/graph.ts";
 import { interpret } from "../graph/interpret.ts";
 import { Module } from "../nn/module.ts";
-import { describeValue, isTensor, no_grad, temporaries, type Tensor } from "../tensor/index.ts";
+import { checkGiven, isTensor, no_grad, type Tensor, unrecorded } from "../tensor/index.ts";
 import { GraphModule } from "./graph-module.ts";
 import { type Layer, layerOf, ownersOf } from "./layers.ts";
 import { type ObserverBase, PerChannelMinMaxObserver } from "./observers.ts";
@@ -52,16 +52,16 @@ export class ObservedGraphModule<A extends unknown[], R> extends GraphModule<A, 
       called.add(observer);
       observer((results.get(layer.input.node.name) as Tensor[])[layer.input.index]);
     };
-    return no_grad(() => temporaries(() => interpret(graph, { ...bindInputs(face, graph, args), observe }) as R));
+    return unrecorded(() => interpret(graph, { ...bindInputs(face, graph, args), observe }) as R);
   }
 }
 
 function mappingOf(given: unknown): QConfigMapping {
   if (given instanceof QConfigMapping) return given;
-  check(
+  checkGiven(
     isPlainObject(given) && Object.keys(given).join() === "" && "" in given,
-    () =>
-      `prepare_fx: expected a QConfigMapping, such as get_default_qconfig_mapping("x86"), but got ${describeValue(given)}`,
+    'prepare_fx: expected a QConfigMapping, such as get_default_qconfig_mapping("x86")',
+    given,
   );
   return new QConfigMapping().set_global(checkQConfig("prepare_fx", given[""]));
 }
@@ -86,12 +86,13 @@ export function prepare_fx<A extends unknown[], R>(
   qconfig_mapping: QConfigMapping | { "": QConfig },
   example_inputs: NoInfer<Inputs<A> | { example_inputs: Inputs<A> }>,
 ): ObservedGraphModule<A, R> {
-  check(typeof model === "function", () => `prepare_fx: expected a module, but got ${describeValue(model)}`);
+  checkGiven(typeof model === "function", "prepare_fx: expected a module", model);
   const mapping = mappingOf(qconfig_mapping);
   const examples = isPlainObject(example_inputs) ? example_inputs.example_inputs : example_inputs;
-  check(
+  checkGiven(
     isTensor(examples) || Array.isArray(examples),
-    () => `prepare_fx: example_inputs must be an array of the model's arguments, but is ${describeValue(examples)}`,
+    "prepare_fx: example_inputs must be an array of the model's arguments",
+    examples,
   );
   const holder = model instanceof Module ? model : new Module();
   const modules = modulesByPath("prepare_fx", holder, mapping.module_name_qconfigs.keys());
@@ -100,9 +101,7 @@ export function prepare_fx<A extends unknown[], R>(
   const graph = freezeGraph(traced.graph, { caller: "prepare_fx" });
 
   const sites = new Map<string, Site>();
-  const written = new Set(
-    graph.nodes.flatMap((node) => valuesIn("writes" in node && node.writes)).map(({ node }) => node),
-  );
+  const written = new Set(writtenIn(graph).map(({ node }) => node));
   const shared = new Map<QConfig, Map<string, ObserverBase>>();
   for (const node of graph.nodes) {
     if (node.op !== "call_function") continue;

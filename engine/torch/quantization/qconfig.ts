@@ -1,17 +1,7 @@
 /** Which observers a layer gets, and which layers get them. */
 import { check } from "../../core/errors.ts";
-import { describeValue, keywords } from "../tensor/index.ts";
-import { checkEngine, type QuantizedEngine } from "./engine.ts";
-import { HistogramObserver } from "./histogram-observer.ts";
-import {
-  factoryOf,
-  MinMaxObserver,
-  ObserverBase,
-  type ObserverClass,
-  type ObserverFactory,
-  PerChannelMinMaxObserver,
-  PlaceholderObserver,
-} from "./observers.ts";
+import { checkGiven, keywords } from "../tensor/index.ts";
+import { factoryOf, ObserverBase, type ObserverClass, type ObserverFactory } from "./observers.ts";
 import { lineageOf } from "./paths.ts";
 
 type Observing = ObserverFactory | ObserverClass;
@@ -25,10 +15,10 @@ export class QConfig {
     const given = keywords<Record<"activation" | "weight", Observing>>("QConfig", ["activation", "weight"], args);
     [this.activation, this.weight] = (["activation", "weight"] as const).map((name) => {
       const kind = given[name];
-      check(
+      checkGiven(
         typeof kind === "function" && "with_args" in kind,
-        () =>
-          `QConfig: ${name} must be an observer's class, or the result of its with_args(), but is ${describeValue(kind)}`,
+        `QConfig: ${name} must be an observer's class, or the result of its with_args()`,
+        kind,
       );
       return kind.prototype instanceof ObserverBase
         ? factoryOf(kind as unknown as ObserverClass)
@@ -37,59 +27,11 @@ export class QConfig {
   }
 }
 
-export const default_observer = MinMaxObserver.with_args({ quant_min: 0, quant_max: 127 });
-export const default_histogram_observer = HistogramObserver.with_args({ quant_min: 0, quant_max: 127 });
-export const default_weight_observer = MinMaxObserver.with_args({ dtype: "qint8", qscheme: "per_tensor_symmetric" });
-export const default_per_channel_weight_observer = PerChannelMinMaxObserver.with_args({
-  dtype: "qint8",
-  qscheme: "per_channel_symmetric",
-});
-export const default_dynamic_quant_observer = PlaceholderObserver.with_args({ dtype: "quint8", is_dynamic: true });
-export const default_float_qparams_observer = PerChannelMinMaxObserver.with_args({
-  qscheme: "per_channel_affine_float_qparams",
-});
-
-export const default_qconfig = new QConfig(default_observer, default_weight_observer);
-export const default_per_channel_qconfig = new QConfig(default_observer, default_per_channel_weight_observer);
-export const default_dynamic_qconfig = new QConfig(default_dynamic_quant_observer, default_weight_observer);
-export const per_channel_dynamic_qconfig = new QConfig(
-  default_dynamic_quant_observer,
-  default_per_channel_weight_observer,
-);
-export const float16_dynamic_qconfig = new QConfig(
-  PlaceholderObserver.with_args({ dtype: "float16", is_dynamic: true }),
-  PlaceholderObserver.with_args({ dtype: "float16" }),
-);
-export const float_qparams_weight_only_qconfig = new QConfig(PlaceholderObserver, default_float_qparams_observer);
-
-const weightOnly = new QConfig(PlaceholderObserver, default_per_channel_weight_observer);
-
-/** Weights in int8 with a scale for each output channel, and activations as they are. The name is torchao's. */
-export const int8_weight_only = (): QConfig => weightOnly;
-
-type Backend = [backend?: QuantizedEngine | { backend?: QuantizedEngine }];
-
-/** PyTorch's choice for an engine: histograms for activations, with 7 bits on x86, and symmetric int8 weights. */
-export function get_default_qconfig(...args: Backend): QConfig {
-  const { backend = "x86" } = keywords<{ backend: QuantizedEngine }>("get_default_qconfig", ["backend"], args);
-  checkEngine("get_default_qconfig", backend);
-  return new QConfig(
-    HistogramObserver.with_args({ reduce_range: backend === "x86" || backend === "fbgemm" }),
-    backend === "qnnpack" ? default_weight_observer : default_per_channel_weight_observer,
-  );
-}
-
-export const get_default_qconfig_mapping = (...args: Backend): QConfigMapping =>
-  new QConfigMapping().set_global(get_default_qconfig(...args));
-
 /** A module's class, or a function such as `F.linear`. */
 export type ObjectType = (abstract new (...args: never[]) => unknown) | ((...args: never[]) => unknown);
 
 export function checkQConfig(caller: string, qconfig: unknown): QConfig | null {
-  check(
-    qconfig === null || qconfig instanceof QConfig,
-    () => `${caller}: expected a QConfig or null, but got ${describeValue(qconfig)}`,
-  );
+  checkGiven(qconfig === null || qconfig instanceof QConfig, `${caller}: expected a QConfig or null`, qconfig);
   return qconfig;
 }
 

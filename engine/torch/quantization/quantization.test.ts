@@ -107,7 +107,7 @@ describe("quantized tensors", () => {
     expect(() => torch.quantize_per_channel(x, torch.ones(3), x, 0, torch.qint8)).toThrow(
       /scales must have shape \[2\]/,
     );
-    expect(() => Reflect.set(torch.backends.quantized, "engine", "arm")).toThrow(/x86, fbgemm/);
+    expect(() => Reflect.set(torch.backends.quantized, "engine", "arm")).toThrow(/"x86", "fbgemm"/);
   });
 });
 

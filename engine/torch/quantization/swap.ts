@@ -8,47 +8,63 @@ import { overwrite } from "../nn/fields.ts";
 import { isTransposedLinear, Linear } from "../nn/linear.ts";
 import { checkModule, type Module } from "../nn/module.ts";
 import { GRU, GRUCell, LSTM, LSTMCell, RNNBase, RNNCell, RNNCellBase } from "../nn/recurrent.ts";
-import { isTensor, keywords, temporaries, type Tensor } from "../tensor/index.ts";
+import { checkChoice, isTensor, keywords, temporaries, type Tensor } from "../tensor/index.ts";
+import { default_dynamic_qconfig, float16_dynamic_qconfig, float_qparams_weight_only_qconfig } from "./defaults.ts";
 import { DynamicQuantizedLinear, QuantizedEmbedding, WeightOnlyLinear } from "./modules.ts";
-import { Int4WeightOnlyConfig, PackedEmbedding, PackedLinear, type PackedWeight, packInt4 } from "./packed.ts";
+import { Int4WeightOnlyConfig, PackedEmbedding, PackedLinear, packInt4 } from "./packed.ts";
 import { lineageOf, modulesByPath } from "./paths.ts";
-import {
-  checkQConfig,
-  default_dynamic_qconfig,
-  float16_dynamic_qconfig,
-  float_qparams_weight_only_qconfig,
-  type ObjectType,
-  type QConfig,
-} from "./qconfig.ts";
-import { modeOf, type QuantizedWeight, quantizeWeight } from "./weights.ts";
+import { checkQConfig, type ObjectType, type QConfig } from "./qconfig.ts";
+import { modeOf, quantizeWeight } from "./weights.ts";
 
 /** A subclass may compute something else, or have its weight read by its owner. */
-const isExactly = (module: Module, kind: unknown): boolean => module.constructor === kind;
+const isExactly = <M extends Module>(module: Module, kind: new (...args: never) => M): module is M =>
+  module.constructor === kind;
+
+/** Makes the layers of one kind of quantization. */
+interface Quantizer {
+  linear(weight: Tensor, bias: Tensor | null): Module;
+  embedding?(weight: Tensor): Module;
+}
+
+type Config = QConfig | Int4WeightOnlyConfig;
+
+/** Tied weights stay tied. */
+function once<W>(quantize: (weight: Tensor) => W): (weight: Tensor) => W {
+  const known = new Map<Tensor, W>();
+  return (weight) => memoize(known, weight, () => quantize(weight));
+}
+
+function quantizerOf(caller: string, config: Config): Quantizer {
+  if (config instanceof Int4WeightOnlyConfig) {
+    const packed = once((weight) => packInt4(weight, config));
+    return {
+      linear: (weight, bias) => new PackedLinear(packed(weight), bias),
+      embedding: (weight) => new PackedEmbedding(packed(weight), weight.dtype),
+    };
+  }
+  const [mode, quantized] = [modeOf(config), once((weight) => quantizeWeight(weight, config))];
+  check(mode !== "static", `${caller}: this QConfig needs calibration; use prepare_fx and convert_fx`);
+  if (mode === "dynamic") return { linear: (weight, bias) => new DynamicQuantizedLinear(quantized(weight), bias) };
+  return {
+    linear: (weight, bias) => new WeightOnlyLinear(quantized(weight), bias),
+    embedding: (weight) => new QuantizedEmbedding(quantized(weight), weight.dtype),
+  };
+}
 
 /** What takes the place of each module, or of a recurrent one's parameter. */
-function replacementsFor(caller: string, chosen: Iterable<readonly [Module, QConfig | null]>): Map<unknown, unknown> {
-  const replacements = new Map<unknown, unknown>();
-  // Tied weights stay tied.
-  const weights = new Map<QConfig, Map<Tensor, QuantizedWeight>>();
-  for (const [module, qconfig] of chosen) {
-    if (!qconfig) continue;
-    const mode = modeOf(qconfig);
-    check(mode !== "static", `${caller}: this QConfig needs calibration; use prepare_fx and convert_fx`);
-    const known = memoize(weights, qconfig, () => new Map<Tensor, QuantizedWeight>());
-    const quantized = (weight: Tensor): QuantizedWeight =>
-      memoize(known, weight, () => quantizeWeight(weight, qconfig));
-    const linear = (weight: Tensor, bias: Tensor | null): Module =>
-      new (mode === "dynamic" ? DynamicQuantizedLinear : WeightOnlyLinear)(quantized(weight), bias);
-    if (module instanceof Linear && isExactly(module, Linear)) {
-      replacements.set(module, linear(module.weight, module.bias));
-    } else if (isTransposedLinear(module)) {
-      replacements.set(module, linear(module.weight.t(), module.bias));
-    } else if (module instanceof Embedding && isExactly(module, Embedding) && mode === "weight-only") {
+function replacementsFor(caller: string, chosen: readonly (readonly [Module, Config | null])[]): Map<unknown, unknown> {
+  const [replacements, quantizers] = [new Map<unknown, Module | null>(), new Map<Config, Quantizer>()];
+  for (const [module, config] of chosen) {
+    if (!config) continue;
+    const { linear, embedding } = memoize(quantizers, config, () => quantizerOf(caller, config));
+    if (isExactly(module, Linear)) replacements.set(module, linear(module.weight, module.bias));
+    else if (isTransposedLinear(module)) replacements.set(module, linear(module.weight.t(), module.bias));
+    else if (isExactly(module, Embedding) && embedding) {
       check(
         module.max_norm === null,
         `${caller}: an Embedding with max_norm changes its rows, so it cannot be quantized`,
       );
-      replacements.set(module, new QuantizedEmbedding(quantized(module.weight), module.weight.dtype));
+      replacements.set(module, embedding(module.weight));
     } else if (module instanceof RNNBase || module instanceof RNNCellBase) {
       for (const [name, weight] of module.named_parameters().filter(([key]) => key.startsWith("weight_"))) {
         const bias: unknown = Reflect.get(module, name.replace("weight", "bias"));
@@ -56,31 +72,9 @@ function replacementsFor(caller: string, chosen: Iterable<readonly [Module, QCon
         if (isTensor(bias)) replacements.set(bias, null);
       }
     }
-    (replacements.get(module) as Module | undefined)?.takeHooksOf(module);
-  }
-  check(replacements.size > 0, `${caller}: found no Linear, Embedding or recurrent layer to quantize`);
-  return replacements;
-}
-
-function packedReplacements(modules: readonly Module[], config: Int4WeightOnlyConfig): Map<unknown, unknown> {
-  const replacements = new Map<Module, Module>();
-  const known = new Map<Tensor, PackedWeight>();
-  const packed = (weight: Tensor): PackedWeight => memoize(known, weight, () => packInt4(weight, config));
-  for (const module of modules) {
-    if (module instanceof Linear && isExactly(module, Linear))
-      replacements.set(module, new PackedLinear(packed(module.weight), module.bias));
-    else if (isTransposedLinear(module))
-      replacements.set(module, new PackedLinear(packed(module.weight.t()), module.bias));
-    else if (module instanceof Embedding && isExactly(module, Embedding)) {
-      check(
-        module.max_norm === null,
-        "quantize_: an Embedding with max_norm changes its rows, so it cannot be quantized",
-      );
-      replacements.set(module, new PackedEmbedding(packed(module.weight), module.weight.dtype));
-    }
     replacements.get(module)?.takeHooksOf(module);
   }
-  check(replacements.size > 0, "quantize_: found no Linear or Embedding to quantize");
+  check(replacements.size > 0, `${caller}: found no Linear, Embedding or recurrent layer to quantize`);
   return replacements;
 }
 
@@ -120,18 +114,11 @@ export function quantize_dynamic<M extends Module>(
 ): M {
   const caller = "quantize_dynamic";
   checkModule(caller, model);
-  const [first] = args;
-  const isSpec = isPlainObject(first) && !OPTION_NAMES.some((name) => name in first);
-  const given = keywords<DynamicOptions>(
-    caller,
-    OPTION_NAMES,
-    isSpec && Object.keys(first).length > 0 && args.length === 1 ? [first, {}] : args,
-  );
+  const keys = isPlainObject(args[0]) && args.length === 1 ? Object.keys(args[0]) : [];
+  const isSpec = keys.length > 0 && !OPTION_NAMES.some((name) => keys.includes(name));
+  const given = keywords<DynamicOptions>(caller, OPTION_NAMES, isSpec ? [...args, {}] : args);
   const { dtype = "qint8", inplace = false } = given;
-  check(
-    Object.hasOwn(DEFAULT_QCONFIGS, dtype),
-    () => `${caller}: dtype must be qint8, float16 or quint8, not ${dtype}`,
-  );
+  checkChoice(`${caller}: dtype`, dtype, Object.keys(DEFAULT_QCONFIGS));
   const spec =
     given.qconfig_spec ?? (dtype === "quint8" ? [Embedding] : [Linear, LSTM, GRU, LSTMCell, GRUCell, RNNCell]);
   check(typeof spec === "object", `${caller}: qconfig_spec must be a list of classes and names, such as [nn.Linear]`);
@@ -165,15 +152,7 @@ export function quantize_(
 ): void {
   checkModule("quantize_", model);
   check(typeof filter_fn === "function", "quantize_: filter_fn must be a function of a module and its name");
-  const picked = model.named_modules().flatMap(([name, module]) => (filter_fn(module, name) ? [module] : []));
-  temporaries(() => {
-    const replacements =
-      config instanceof Int4WeightOnlyConfig
-        ? packedReplacements(picked, config)
-        : replacementsFor(
-            "quantize_",
-            picked.map((module) => [module, checkQConfig("quantize_", config)]),
-          );
-    swapInPlace("quantize_", model, replacements);
-  });
+  const checked = config instanceof Int4WeightOnlyConfig ? config : checkQConfig("quantize_", config);
+  const chosen = model.named_modules().map(([name, each]) => [each, filter_fn(each, name) ? checked : null] as const);
+  temporaries(() => swapInPlace("quantize_", model, replacementsFor("quantize_", chosen)));
 }

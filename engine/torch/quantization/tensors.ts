@@ -4,15 +4,16 @@ import { ArgumentError, check } from "../../core/errors.ts";
 import { wrapDim } from "../../core/layout.ts";
 import type { BoundCall } from "../../host/index.ts";
 import { composed, Composite, CompositeTensor, withPartsOnCpu } from "../tensor/composite.ts";
+import { as_tensor } from "../tensor/from-data.ts";
 import {
+  checkGiven,
   describeValue,
   type DeviceLike,
   isTensor,
   keywords,
-  no_grad,
   temporaries,
   type Tensor,
-  tensor,
+  unrecorded,
 } from "../tensor/index.ts";
 import {
   alongAxis,
@@ -43,8 +44,12 @@ interface Parts {
   readonly numbers?: readonly [number, number];
 }
 
-const spread = ({ integers, scale, zeroPoint, axis }: Parts): Tensor[] =>
-  [scale, zeroPoint].map((x) => (axis === undefined ? x.reshape([]) : alongAxis(x, axis, integers.ndim)));
+function spread({ integers, scale, zeroPoint, axis }: Parts): [scale: Tensor, zeroPoint: Tensor] {
+  const fit = (x: Tensor): Tensor => (axis === undefined ? x.reshape([]) : alongAxis(x, axis, integers.ndim));
+  return [fit(scale), fit(zeroPoint)];
+}
+
+const tensorsOf = ({ integers, scale, zeroPoint }: Parts): Tensor[] => [integers, scale, zeroPoint];
 
 class OfIntegers extends Composite {
   shard({ form }: BoundCall): never {
@@ -62,12 +67,8 @@ export class QuantizedTensor<N extends number | Promise<number> = number> extend
 
   /** @internal Use `torch.quantize_per_tensor` or `torch.quantize_per_channel`. */
   constructor(parts: Parts) {
-    const { integers, scale, zeroPoint } = parts;
-    const provider = new OfIntegers(
-      [integers, scale, zeroPoint],
-      "a quantized tensor does not allow: use its dequantize()",
-    );
-    super(...composed(provider, integers, integers.geometry));
+    const provider = new OfIntegers(tensorsOf(parts), "a quantized tensor does not allow: use its dequantize()");
+    super(...composed(provider, parts.integers, parts.integers.geometry));
     this.#parts = parts;
   }
 
@@ -89,10 +90,7 @@ export class QuantizedTensor<N extends number | Promise<number> = number> extend
   }
 
   dequantize(): Tensor {
-    return temporaries(() => {
-      const [scale, zeroPoint] = spread(this.#parts);
-      return dequantizeAffine(this.#parts.integers, scale, zeroPoint);
-    });
+    return temporaries(() => dequantizeAffine(this.#parts.integers, ...spread(this.#parts)));
   }
 
   #partsFor(caller: string, perChannel: boolean): Parts {
@@ -131,43 +129,31 @@ export class QuantizedTensor<N extends number | Promise<number> = number> extend
 
   /** Moves it to a GPU. For the way back, use `await cpu()`. */
   to(device: DeviceLike): QuantizedTensor<N> {
-    const { integers, scale, zeroPoint } = this.#parts;
-    return temporaries(() => this.#with([integers, scale, zeroPoint].map((part) => part.to({ device }))));
+    return temporaries(() => this.#with(tensorsOf(this.#parts).map((part) => part.to({ device }))));
   }
 
   cpu(): Promise<QuantizedTensor<N>> {
-    const { integers, scale, zeroPoint } = this.#parts;
-    return withPartsOnCpu([integers, scale, zeroPoint], (parts) => this.#with(parts));
+    return withPartsOnCpu(tensorsOf(this.#parts), (parts) => this.#with(parts));
   }
 
   override toString(): string {
     const { numbers, axis } = this.#parts;
-    const more = numbers
-      ? `, scale=${numbers[0]}, zero_point=${numbers[1]}`
-      : axis === undefined
-        ? ""
-        : `, axis=${axis}`;
+    const perChannel = axis === undefined ? "" : `, axis=${axis}`;
+    const more = numbers ? `, scale=${numbers[0]}, zero_point=${numbers[1]}` : perChannel;
     return `tensor(size=[${this.shape.join(", ")}], dtype=torch.${this.dtype}, quantization_scheme=torch.${this.qscheme()}${more})`;
   }
 }
 
 function checkInput(caller: string, input: unknown): asserts input is Tensor {
-  check(
-    isTensor(input) && input.is_floating_point(),
-    () => `${caller}: expected a floating point tensor, but got ${describeValue(input)}`,
-  );
+  checkGiven(isTensor(input) && input.is_floating_point(), `${caller}: expected a floating point tensor`, input);
 }
 
 function quantize(input: Tensor, dtype: DType, given: Omit<Parts, "integers">): QuantizedTensor {
   const copy = (x: Tensor, type: DType): Tensor => x.to({ device: input.device, dtype: type, copy: true });
-  return no_grad(() =>
-    temporaries(() => {
-      const zeroPoint = copy(given.zeroPoint, given.zeroPoint.is_floating_point() ? "float32" : "int64");
-      const parts = { ...given, integers: input, scale: copy(given.scale, "float32"), zeroPoint };
-      const [[scale, zero], [least, most]] = [spread(parts), rangeOf(dtype)];
-      return new QuantizedTensor({ ...parts, integers: quantizeAffine(input, scale, zero, least, most, dtype) });
-    }),
-  );
+  const zeroPoint = copy(given.zeroPoint, given.zeroPoint.is_floating_point() ? "float32" : "int64");
+  const parts = { ...given, integers: input, scale: copy(given.scale, "float32"), zeroPoint };
+  const [least, most] = rangeOf(dtype);
+  return new QuantizedTensor({ ...parts, integers: quantizeAffine(input, ...spread(parts), least, most, dtype) });
 }
 
 interface PerTensor<T> {
@@ -190,24 +176,24 @@ export function quantize_per_tensor(input: Tensor, ...args: unknown[]): Quantize
   const [{ scale, zero_point }, dtype] = [given, storedDType(caller, given.dtype)];
   const [least, most] = rangeOf(dtype);
   checkInput(caller, input);
-  check(
+  checkGiven(
     isTensor(scale) ? scale.numel() === 1 : typeof scale === "number" && scale > 0 && scale < Infinity,
-    () => `${caller}: scale must be one positive number, but is ${describeValue(scale)}`,
+    `${caller}: scale must be one positive number`,
+    scale,
   );
-  check(
+  checkGiven(
     isTensor(zero_point)
       ? zero_point.numel() === 1
       : Number.isInteger(zero_point) && Number(zero_point) >= least && Number(zero_point) <= most,
-    () => `${caller}: zero_point must be one integer in [${least}, ${most}], but is ${describeValue(zero_point)}`,
+    `${caller}: zero_point must be one integer in [${least}, ${most}]`,
+    zero_point,
   );
-  return temporaries(() =>
-    quantize(input, dtype, {
-      scale: isTensor(scale) ? scale : tensor(Number(scale), { device: input.device }),
-      zeroPoint: isTensor(zero_point)
-        ? zero_point.long()
-        : tensor(Number(zero_point), { device: input.device, dtype: "int64" }),
-      numbers: typeof scale === "number" && typeof zero_point === "number" ? [scale, zero_point] : undefined,
-    }),
+  const numbers =
+    typeof scale === "number" && typeof zero_point === "number" ? ([scale, zero_point] as const) : undefined;
+  const held = (value: unknown, type: DType): Tensor =>
+    as_tensor(value as number, { device: input.device, dtype: type });
+  return unrecorded(() =>
+    quantize(input, dtype, { scale: held(scale, "float32"), zeroPoint: held(zero_point, "int64"), numbers }),
   );
 }
 
@@ -240,14 +226,11 @@ export function quantize_per_channel(
     return values;
   });
   check(!isInteger(scale.dtype), `${caller}: scales must be floating point`);
-  return quantize(input, storedDType(caller, given.dtype), { scale, zeroPoint, axis });
+  return unrecorded(() => quantize(input, storedDType(caller, given.dtype), { scale, zeroPoint, axis }));
 }
 
 /** The float32 values that a quantized tensor stands for. */
 export function dequantize(input: QuantizedTensor<number | Promise<number>> | Tensor): Tensor {
-  check(
-    input instanceof QuantizedTensor || isTensor(input),
-    () => `dequantize: expected a tensor, but got ${describeValue(input)}`,
-  );
+  checkGiven(isTensor(input as unknown), "dequantize: expected a tensor", input);
   return input instanceof QuantizedTensor ? input.dequantize() : input.float();
 }

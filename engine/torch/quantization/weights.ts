@@ -1,7 +1,7 @@
 /** What a `QConfig` makes of a layer's weight, and of its input. */
 import { isDType, isFloat, isHalf } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { no_grad, temporaries, type Tensor } from "../tensor/index.ts";
+import { type Tensor, unrecorded } from "../tensor/index.ts";
 import {
   type ObserverBase,
   PerChannelMinMaxObserver,
@@ -56,8 +56,8 @@ export interface QuantizedWeight {
 }
 
 /** The first axis of `weight` is that of the output channels. */
-export function quantizeWeight(weight: Tensor, qconfig: QConfig): QuantizedWeight {
-  const quantize = (): QuantizedWeight => {
+export const quantizeWeight = (weight: Tensor, qconfig: QConfig): QuantizedWeight =>
+  unrecorded(() => {
     const [observer, mode] = [qconfig.weight(), modeOf(qconfig)];
     const { dtype } = observer;
     const values = weight.detach().contiguous();
@@ -87,6 +87,4 @@ export function quantizeWeight(weight: Tensor, qconfig: QConfig): QuantizedWeigh
       weight_zero_point: isCentred ? null : zeros,
       weight_sum: mode === "weight-only" || !isCentred ? null : integers.flatten(1).sum(1, { dtype: "int32" }),
     };
-  };
-  return no_grad(() => temporaries(quantize));
-}
+  });

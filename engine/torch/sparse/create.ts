@@ -1,9 +1,9 @@
 /** Making sparse tensors, from their parts or from dense ones. */
 import { isInteger } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
-import { handOut, saveModes } from "../tensor/blocks.ts";
+import { afterwards } from "../tensor/blocks.ts";
 import { as_tensor, type TensorData, type TensorOptions } from "../tensor/from-data.ts";
-import { describeValue, keywords, temporaries, Tensor } from "../tensor/index.ts";
+import { checkGiven, keywords, temporaries, Tensor } from "../tensor/index.ts";
 import { SparseTensor } from "./sparse-tensor.ts";
 
 type Data = Tensor | TensorData;
@@ -28,9 +28,10 @@ function valuesFrom(data: Data, indices: Data, { dtype, device, requires_grad }:
 function indicesFrom(name: string, data: Data, rank: number, { device }: Tensor): Tensor {
   const isWhole = !Array.isArray(data) || data.flat(2).every((x) => typeof x !== "number" || Number.isInteger(x));
   const indices = as_tensor(data, { device, dtype: Array.isArray(data) && isWhole ? "int64" : null });
-  check(
+  checkGiven(
     isInteger(indices.dtype) && indices.ndim === rank,
-    () => `${name} must be a ${rank}-D tensor of integers ({ dtype: torch.int64 }), but is ${describeValue(indices)}`,
+    `${name} must be a ${rank}-D tensor of integers ({ dtype: torch.int64 })`,
+    indices,
   );
   return indices;
 }
@@ -42,9 +43,10 @@ function extentOf(caller: string, positions: unknown): number {
 }
 
 function checkSize(caller: string, size: readonly number[]): readonly number[] {
-  check(
+  checkGiven(
     Array.isArray(size) && size.every((length) => Number.isInteger(length) && length >= 0 && length < 2 ** 31),
-    () => `${caller}: size must be an array of whole numbers below 2^31, but is ${describeValue(size)}`,
+    `${caller}: size must be an array of whole numbers below 2^31`,
+    size,
   );
   return [...size];
 }
@@ -93,20 +95,16 @@ export function sparse_csr_tensor(crow_indices: Data, col_indices: Data, values:
 
 function toSparse(this: Tensor): Promise<SparseTensor> {
   check(this.ndim > 0, "to_sparse: the tensor must have at least one dimension");
-  const step = saveModes();
   const collect = (positions: Tensor): SparseTensor => {
     const indices = positions.t();
     positions.dispose();
     return SparseTensor.fromCoordinates(indices, this.get(...indices.unbind()), this.shape, true);
   };
-  return handOut(this.nonzero().then((positions) => step(() => temporaries(() => collect(positions)))));
+  return afterwards(this.nonzero(), (positions) => temporaries(() => collect(positions)));
 }
 
-function toSparseCsr(this: Tensor): Promise<SparseTensor> {
-  const step = saveModes();
-  const compress = (entries: SparseTensor): Promise<SparseTensor> =>
-    entries.to_sparse_csr().finally(() => entries.dispose());
-  return handOut(this.to_sparse().then((entries) => step(() => compress(entries))));
+function to_sparse_csr(this: Tensor): Promise<SparseTensor> {
+  return afterwards(this.to_sparse(), (entries) => entries.to_sparse_csr().finally(() => entries.dispose()));
 }
 
 declare module "../../host/index.ts" {
@@ -119,10 +117,5 @@ declare module "../../host/index.ts" {
   }
 }
 
-for (const [name, value] of Object.entries({
-  to_sparse: toSparse,
-  to_sparse_coo: toSparse,
-  to_sparse_csr: toSparseCsr,
-})) {
+for (const [name, value] of Object.entries({ to_sparse: toSparse, to_sparse_coo: toSparse, to_sparse_csr }))
   Object.defineProperty(Tensor.prototype, name, { value, writable: true, configurable: true });
-}

@@ -2,15 +2,15 @@ import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
 import type { BoundCall } from "../../host/index.ts";
-import { handOut, saveModes } from "../tensor/blocks.ts";
+import { afterwards, handOut } from "../tensor/blocks.ts";
 import { composed, Composite, compositeOf, CompositeTensor, withPartsOnCpu } from "../tensor/composite.ts";
+import { stack } from "../tensor/generated/torch.ts";
 import { describeValue, type DeviceLike, isTensor, operator, temporaries, Tensor } from "../tensor/index.ts";
 import { own } from "../tensor/scope.ts";
 import { checkPositions, type Entries, multiplyEntries, type Reduce } from "./entries.ts";
 
 export type SparseLayout = "sparse_coo" | "sparse_csr";
 
-const stack = operator<(tensors: readonly Tensor[]) => Tensor>("stack");
 const compressRows = operator<(sortedRows: Tensor, count: number) => Tensor>("sparse_compress_rows");
 const expandRows = operator<(pointers: Tensor, count: number) => [Tensor, Tensor]>("sparse_expand_rows");
 
@@ -25,21 +25,14 @@ interface Parts {
   readonly coalesced: boolean;
 }
 
-/** The operators that take a sparse matrix, as their first. */
-const PRODUCTS: Readonly<Record<string, (sparse: SparseTensor, dense: Tensor) => Tensor>> = {
-  mm: (sparse, dense) => sparse.mm(dense),
-  mv: (sparse, dense) => sparse.matmul(dense),
-  matmul: (sparse, dense) => sparse.matmul(dense),
-};
-
 class OfEntries extends Composite {
   shard({ form, tensors: [first, second] }: BoundCall): unknown {
     const { name } = form.record;
     check(
-      Object.hasOwn(PRODUCTS, name) && first instanceof SparseTensor && !compositeOf(second),
+      ["mm", "mv", "matmul"].includes(name) && first instanceof SparseTensor && !compositeOf(second),
       () => `${name} does not take a sparse tensor here: use its to_dense()`,
     );
-    return PRODUCTS[name](first, second);
+    return name === "mm" ? first.mm(second) : first.matmul(second);
   }
 }
 
@@ -151,7 +144,6 @@ export class SparseTensor extends CompositeTensor {
     this.#expect("sparse_coo", "coalesce");
     const { shape, coordinates, values, coalesced } = this.#parts;
     if (coalesced) return handOut(Promise.resolve(this));
-    const step = saveModes();
     const merge = ([positions, targets]: Tensor[]): SparseTensor => {
       const sums = values.new_zeros(values.shape.with(0, positions.size(1))).index_add(0, targets, values);
       const merged = new SparseTensor({ shape, coordinates: positions.unbind(), values: sums, coalesced: true });
@@ -160,7 +152,7 @@ export class SparseTensor extends CompositeTensor {
     };
     const stacked = stack(coordinates);
     const unique = stacked.unique({ dim: 1, return_inverse: true }) as Promise<Tensor[]>;
-    return handOut(unique.then((found) => step(() => temporaries(() => merge(found)))));
+    return afterwards(unique, (found) => temporaries(() => merge(found)));
   }
 
   to_sparse_coo(): SparseTensor {
@@ -171,14 +163,13 @@ export class SparseTensor extends CompositeTensor {
   to_sparse_csr(): Promise<SparseTensor> {
     if (this.is_sparse_csr) return handOut(Promise.resolve(this));
     this.#expectMatrix("to_sparse_csr");
-    const step = saveModes();
     const compress = (coalesced: SparseTensor): SparseTensor => {
       const parts = coalesced.#parts;
       const compressed = new SparseTensor({ ...parts, pointers: compressRows(parts.coordinates[0], parts.shape[0]) });
       if (coalesced !== this) coalesced.dispose();
       return compressed;
     };
-    return handOut(this.coalesce().then((coalesced) => step(() => temporaries(() => compress(coalesced)))));
+    return afterwards(this.coalesce(), (coalesced) => temporaries(() => compress(coalesced)));
   }
 
   /** The transposed matrix, in the same layout. For CSR it sorts the entries, and so copies the values. */
@@ -199,10 +190,13 @@ export class SparseTensor extends CompositeTensor {
   to(target: DeviceLike | DType): SparseTensor {
     return temporaries(() => {
       const values = this.#parts.values.to(target);
-      const [pointers, ...coordinates] = [this.#parts.pointers, ...this.#parts.coordinates].map((part) =>
-        part?.to(values.device),
-      );
-      return new SparseTensor({ ...this.#parts, values, pointers, coordinates: coordinates as Tensor[] });
+      const coordinates = this.#parts.coordinates.map((part) => part.to(values.device));
+      return new SparseTensor({
+        ...this.#parts,
+        values,
+        coordinates,
+        pointers: this.#parts.pointers?.to(values.device),
+      });
     });
   }
 

@@ -28,6 +28,12 @@ export function saveModes(): <T>(step: () => T) => T {
   });
 }
 
+/** Hands out what `next` makes of a promise's value, under the modes of now. */
+export function afterwards<T, R>(promise: Promise<T>, next: (value: T) => R | Promise<R>): Promise<R> {
+  const step = saveModes();
+  return handOut(promise.then((value) => step(() => next(value))));
+}
+
 /** A scope that has ended stands for the one around it. */
 export function openScope(scope: Modes["scope"]): Modes["scope"] {
   return scope && "successor" in scope ? openScope(scope.successor as Modes["scope"]) : scope;

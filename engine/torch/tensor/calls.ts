@@ -22,7 +22,7 @@ import {
   Tensor,
   UnfinishedCall,
 } from "../../host/index.ts";
-import { handOut, saveModes, withModes } from "./blocks.ts";
+import { afterwards, handOut, withModes } from "./blocks.ts";
 import { isWhole, recall, remember } from "./known-calls.ts";
 import { readElements } from "./reads.ts";
 import { asUserCode, builtIn, Scope } from "./scope.ts";
@@ -50,22 +50,17 @@ function readAndFree(tensor: Tensor, reason: string): Promise<number[]> {
   return reading;
 }
 
-async function retryWithNumbers(forms: readonly Form[], args: readonly unknown[], tensor: Tensor): Promise<unknown> {
-  const step = saveModes();
-  const numbers = await tensor.tolist();
+function retryWithNumbers(forms: readonly Form[], args: readonly unknown[], tensor: Tensor, numbers: unknown): unknown {
   let tensors = 0;
   // The first tensor is the operand, even if it is also given as a size.
   const replace = (leaf: unknown): unknown =>
     leaf instanceof Tensor && (tensors++ > 0 || args[0] !== tensor) && leaf === tensor ? numbers : leaf;
-  return step(() => callForms(forms, mapLeaves(args, replace) as unknown[]));
+  return callForms(forms, mapLeaves(args, replace) as unknown[]);
 }
 
 /** PyTorch's `out`: the result is computed as usual, and copied. */
-function callInto(
-  forms: readonly Form[],
-  args: readonly unknown[],
-  { out, ...options }: Record<string, unknown>,
-): unknown {
+function callInto(forms: readonly Form[], args: readonly unknown[], named: Record<string, unknown>): unknown {
+  const { out, ...options } = named;
   const result = callForms(forms, [...args, options]);
   if (out === null || out === undefined) return result;
   const { name } = forms[0].record;
@@ -102,15 +97,15 @@ export function callForms(forms: readonly Form[], args: readonly unknown[]): unk
     if (!(error instanceof BindingError)) throw error;
     const options = args.at(-1);
     if (isPlainObject(options) && "out" in options) return callInto(forms, args.slice(0, -1), options);
-    if (error.readable) return handOut(retryWithNumbers(forms, args, error.readable));
+    const { readable } = error;
+    if (readable) return afterwards(readable.tolist(), (numbers) => retryWithNumbers(forms, args, readable, numbers));
     throw error;
   }
   const first = bound.tensors[0]?.storage.dtype;
   const result = first && isFloat(first) ? dispatch(bound) : dispatchGuessing(bound, splitArguments(args));
   if (result instanceof UnfinishedCall) {
-    const [call, step] = [result, saveModes()];
-    const reading = readAndFree(call.measure, `the shape of ${call.name}'s result depends on data`);
-    return handOut(reading.then((measured) => step(() => call.resume(measured))));
+    const reading = readAndFree(result.measure, `the shape of ${result.name}'s result depends on data`);
+    return afterwards(reading, (measured) => result.resume(measured));
   }
   const { name, readsResult } = bound.form.record;
   if (!readsResult) return result;

@@ -9,7 +9,7 @@ import {
   pairsOf,
   refreshComplex,
 } from "../../host/index.ts";
-import { handOut, saveModes } from "./blocks.ts";
+import { afterwards } from "./blocks.ts";
 import type { Behavior } from "./composite.ts";
 import { formatTensorNow } from "./format.ts";
 
@@ -37,10 +37,7 @@ export const complexBehavior = (plain: Behavior): Behavior => ({
   },
   retainGrad: (tensor) => plain.retainGrad(asReal(tensor)),
   to: plain.to,
-  cpu(tensor) {
-    const step = saveModes();
-    const moving = plain.cpu(asReal(tensor));
-    return handOut(moving.then((moved) => (moved === asReal(tensor) ? tensor : step(() => complexOf(moved)))));
-  },
+  cpu: (tensor) =>
+    afterwards(plain.cpu(asReal(tensor)), (moved) => (moved === asReal(tensor) ? tensor : complexOf(moved))),
   format: formatTensorNow,
 });

@@ -14,7 +14,7 @@ import {
   store,
   Tensor,
 } from "../../host/index.ts";
-import { handOut, saveModes } from "./blocks.ts";
+import { afterwards } from "./blocks.ts";
 import type { ToOptions } from "./convert.ts";
 
 /** The members of Tensor that touch its storage or its history. */
@@ -75,13 +75,11 @@ export function gradOf(tensor: Tensor): Tensor | null {
 
 /** What `compose` makes of copies of the parts on the CPU. It takes its own handles on them. */
 export function withPartsOnCpu<T>(parts: readonly (Tensor | undefined)[], compose: (moved: Tensor[]) => T): Promise<T> {
-  const step = saveModes();
-  const finish = (moved: readonly (Tensor | undefined)[]): T => {
+  return afterwards(Promise.all(parts.map((part) => part?.cpu())), (moved) => {
     const result = compose(moved as Tensor[]);
     moved.forEach((part, at) => part !== parts[at] && part?.dispose());
     return result;
-  };
-  return handOut(Promise.all(parts.map((part) => part?.cpu())).then((moved) => step(() => finish(moved))));
+  });
 }
 
 /** Tensor, for a subclass that few operators take: the type checker offers only what it has. */

@@ -42,11 +42,8 @@ type PrintChange = Partial<PrintOptions> & { profile?: keyof typeof PROFILES };
 
 export function set_printoptions(precision?: number | PrintChange, ...rest: (number | null | PrintChange)[]): void {
   const names = ["precision", "threshold", "edgeitems", "linewidth", "profile", "sci_mode"] as const;
-  const {
-    profile,
-    sci_mode = null,
-    ...counts
-  } = keywords<PrintChange>("set_printoptions", names, [precision, ...rest]);
+  const change = keywords<PrintChange>("set_printoptions", names, [precision, ...rest]);
+  const { profile, sci_mode = null, ...counts } = change;
   check(!profile || Object.hasOwn(PROFILES, profile), 'set_printoptions: profile must be "default", "short" or "full"');
   const given = Object.entries(counts).filter(([, value]) => value !== undefined);
   for (const [name, value] of given)
@@ -56,10 +53,8 @@ export function set_printoptions(precision?: number | PrintChange, ...rest: (num
 
 function floatPrinter(values: readonly number[]): (value: number) => string {
   const magnitudes = values.filter((value) => Number.isFinite(value) && value !== 0).map(Math.abs);
-  const [least, most] = [
-    magnitudes.reduce((a, b) => Math.min(a, b), Infinity),
-    magnitudes.reduce((a, b) => Math.max(a, b), 0),
-  ];
+  const least = magnitudes.reduce((a, b) => Math.min(a, b), Infinity);
+  const most = magnitudes.reduce((a, b) => Math.max(a, b), 0);
   const areWhole = magnitudes.every(Number.isInteger);
   const isScientific =
     options.sci_mode ?? (magnitudes.length > 0 && (most / least > 1000 || most > 1e8 || least < 1e-4));
@@ -73,12 +68,8 @@ function floatPrinter(values: readonly number[]): (value: number) => string {
 
 function printElements(elements: HostArray, dtype: DType): { texts: string[]; width: number } {
   if (isComplex(dtype)) {
-    const [real, imaginary] = [0, 1].map((part) =>
-      printElements(
-        (elements as Float64Array).filter((_, at) => at % 2 === part),
-        partType(dtype),
-      ),
-    );
+    const parts = [0, 1].map((part) => (elements as Float64Array).filter((_, at) => at % 2 === part));
+    const [real, imaginary] = parts.map((part) => printElements(part, partType(dtype)));
     const texts = imaginary.texts.map((text, at) => `${real.texts[at]}${text.trim().replace(/^(?!-)/, "+")}j`);
     return { texts, width: real.width + imaginary.width + 1 };
   }
@@ -155,13 +146,10 @@ export function formatWith<T>(
   const { dtype, geometry } = tensor;
   const [suffixes, { edgeitems }] = [given ?? suffixesOf(tensor), options];
   const cut = geometry.sizes.map((size) => geometry.numel > options.threshold && size > 2 * edgeitems);
-  const edgesOf = (whole: Tensor, isCut: boolean, dim: number): Tensor =>
-    isCut
-      ? whole
-          .unfold(dim, edgeitems, geometry.sizes[dim] - edgeitems)
-          .movedim(-1, dim + 1)
-          .flatten(dim, dim + 1)
-      : whole;
+  const edgesOf = (whole: Tensor, isCut: boolean, dim: number): Tensor => {
+    const ends = isCut && whole.unfold(dim, edgeitems, geometry.sizes[dim] - edgeitems).movedim(-1, dim + 1);
+    return ends ? ends.flatten(dim, dim + 1) : whole;
+  };
   const shown = withModes({ grad: false, capture: undefined }, () => temporaries(() => cut.reduce(edgesOf, tensor)));
   const { shape } = shown;
   const result = read(shown, (elements) =>
@@ -179,12 +167,8 @@ export const formatTensor = (tensor: Tensor): Promise<string> =>
 
 /** The same on the CPU. A GPU's values cannot be had without waiting, so only its shape is shown. */
 export function formatTensorNow(tensor: Tensor): string {
-  const summary = (note: string): string =>
-    withSuffixes(`<${note}>`, [
-      `size=(${tensor.shape.join(", ")})`,
-      `device='${tensor.device}'`,
-      `dtype=torch.${tensor.dtype}`,
-    ]);
+  const facts = [`size=(${tensor.shape.join(", ")})`, `device='${tensor.device}'`, `dtype=torch.${tensor.dtype}`];
+  const summary = (note: string): string => withSuffixes(`<${note}>`, facts);
   if (tensor.disposed) return summary("disposed");
   if (tracedState(asReal(tensor))?.isExample) return summary("one example of a batch");
   if (tensor.device === "meta") return withSuffixes("...", suffixesOf(tensor));

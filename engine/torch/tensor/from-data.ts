@@ -1,10 +1,11 @@
 /** `torch.tensor`: from numbers, nested arrays and typed arrays. */
-import { type DType, isComplex, isDType, isInteger, partType, rangeOf, defaultFloat } from "../../core/dtype.ts";
+import { type DType, isComplex, isInteger, partType, rangeOf, defaultFloat } from "../../core/dtype.ts";
 import { ArgumentError, check } from "../../core/errors.ts";
 import { encodeElements, HOST_ARRAYS, type HostArray } from "../../core/host-array.ts";
 import { keywords } from "../../core/signature.ts";
 import { isPlainObject } from "../../core/tree.ts";
 import { complexOf, describeValue, type DeviceLike, deviceNamed, fromHost, Tensor } from "../../host/index.ts";
+import { checkDType } from "./convert.ts";
 
 type Element = number | boolean | bigint;
 type TypedArray = HostArray | Uint32Array | Uint8ClampedArray;
@@ -58,21 +59,14 @@ function flatten(data: unknown): { shape: number[]; elements: ArrayLike<Element>
       kinds.add(typeof level);
       elements.push(level);
     } else {
-      const remedy =
-        level instanceof Tensor
-          ? "; join tensors with torch.stack"
-          : startsComplex(level)
-            ? "; pass { dtype: torch.complex64 }"
-            : "";
+      const asComplex = startsComplex(level) ? "; pass { dtype: torch.complex64 }" : "";
+      const remedy = level instanceof Tensor ? "; join tensors with torch.stack" : asComplex;
       throw new ArgumentError(`torch.tensor: expected a number or a boolean, but got ${describeValue(level)}${remedy}`);
     }
   };
   visit(data, 0);
-  return {
-    shape,
-    elements,
-    dtype: own ?? (kinds.has("number") || kinds.size === 0 ? defaultFloat() : kinds.has("bigint") ? "int64" : "bool"),
-  };
+  const natural = kinds.has("number") || kinds.size === 0 ? defaultFloat() : kinds.has("bigint") ? "int64" : "bool";
+  return { shape, elements, dtype: own ?? natural };
 }
 
 function checkRange(elements: ArrayLike<Element>, dtype: DType): void {
@@ -104,10 +98,7 @@ export function tensor(
 ): Tensor;
 export function tensor(data: TensorData | Tensor, ...rest: unknown[]): Tensor {
   const options = keywords<TensorOptions>("torch.tensor", ["dtype", "device", "requires_grad"], rest);
-  check(
-    !options.dtype || isComplex(options.dtype) || isDType(options.dtype),
-    () => `torch.tensor: dtype must be a dtype, such as torch.float32, but got ${describeValue(options.dtype)}`,
-  );
+  checkDType("torch.tensor", options.dtype);
   const requiresGrad = options.requires_grad ?? false;
   if (data instanceof Tensor) {
     return data.detach().to({ dtype: options.dtype, device: options.device, copy: true }).requires_grad_(requiresGrad);

@@ -5,6 +5,7 @@ export { keywords } from "../../core/signature.ts";
 export { type DeviceLike, describeValue, isTensor, Tensor } from "../../host/index.ts";
 export { no_grad } from "../autograd/autograd.ts";
 export { operator, operatorsIn } from "./calls.ts";
+export { checkChoice, checkCount, checkGiven } from "./checks.ts";
 export { tensor } from "./from-data.ts";
 export type { RemovableHandle } from "./hooks.ts";
-export { keep, scope, temporaries } from "./scope.ts";
+export { keep, scope, temporaries, unrecorded } from "./scope.ts";

@@ -4,6 +4,7 @@ import { isThenable } from "../../core/tasks.ts";
 import { describeValue, modes, type Scalar, Tensor } from "../../host/index.ts";
 import { handOut } from "./blocks.ts";
 import { operator } from "./calls.ts";
+import { checkGiven } from "./checks.ts";
 import { parseIndexString, type Slice } from "./index-string.ts";
 import { tensor as fromData, type TensorData } from "./from-data.ts";
 
@@ -75,11 +76,8 @@ class Selection {
     if (typeof index === "string") return parseIndexString(index);
     if (index === null || index instanceof Tensor || typeof index === "boolean") return index;
     if (Array.isArray(index) || ArrayBuffer.isView(index)) return this.fromArray(index);
-    check(
-      typeof index === "number" && Number.isInteger(index),
-      () => `an index must be a whole number, a slice, null, an array or a tensor, but got ${describeValue(index)}`,
-    );
-    return index;
+    checkGiven(Number.isInteger(index), "an index must be a whole number, a slice, null, an array or a tensor", index);
+    return index as number;
   }
 
   private fromArray(array: IndexArray): Tensor {
@@ -134,11 +132,9 @@ export function getItem(source: Tensor, given: readonly TensorIndex[]): Tensor {
 }
 
 export function setItem(target: Tensor, given: readonly TensorIndex[], value: Tensor | Scalar): void {
-  check(Array.isArray(given), () => `set takes an array of indices, such as [0, ":"], but got ${describeValue(given)}`);
-  check(
-    value instanceof Tensor || ["number", "boolean", "bigint"].includes(typeof value),
-    () => `set takes a tensor, a number or a boolean as its value, but got ${describeValue(value)}`,
-  );
+  checkGiven(Array.isArray(given), 'set takes an array of indices, such as [0, ":"]', given);
+  const isValue = value instanceof Tensor || ["number", "boolean", "bigint"].includes(typeof value);
+  checkGiven(isValue, "set takes a tensor, a number or a boolean as its value", value);
   const selection = new Selection(target);
   try {
     const { view, indices } = selection.apply(given);

@@ -411,11 +411,8 @@ const members: Record<Exclude<keyof Members, symbol>, unknown> & ThisType<Tensor
   },
   backward(...args: unknown[]) {
     type Arguments = GraphOptions & { gradient: Tensor; inputs: Tensor };
-    const { gradient, ...options } = keywords<Arguments>(
-      "backward",
-      ["gradient", "retain_graph", "create_graph", "inputs"],
-      args,
-    );
+    const names = ["gradient", "retain_graph", "create_graph", "inputs"] as const;
+    const { gradient, ...options } = keywords<Arguments>("backward", names, args);
     backward(this, gradient ?? null, options);
   },
   register_hook(hook: TensorHook) {
@@ -471,16 +468,11 @@ function refuseBrackets(key: string | symbol): void {
   }
 }
 // Otherwise `t[0]` would be undefined, and `t[0] = 1` would make a field. Only names that a tensor lacks get this far.
-Object.setPrototypeOf(
-  Tensor.prototype,
-  new Proxy(
-    {},
-    {
-      get: (root, key, tensor) => (refuseBrackets(key), Reflect.get(root, key, tensor)),
-      set: (root, key, value, tensor) => (refuseBrackets(key), Reflect.set(root, key, value, tensor)),
-    },
-  ),
-);
+const BRACKETS: ProxyHandler<object> = {
+  get: (root, key, tensor) => (refuseBrackets(key), Reflect.get(root, key, tensor)),
+  set: (root, key, value, tensor) => (refuseBrackets(key), Reflect.set(root, key, value, tensor)),
+};
+Object.setPrototypeOf(Tensor.prototype, new Proxy({}, BRACKETS));
 // Otherwise JSON.stringify would walk into the device.
 define("toJSON", Tensor.prototype.toString);
 define(Symbol.iterator, function (this: Tensor): Iterator<Tensor> {

@@ -72,6 +72,9 @@ export function temporaries<T>(step: () => T): T {
   return withModes({ scope: made }, () => within(made, step));
 }
 
+/** The same, with no gradients recorded. */
+export const unrecorded = <T>(step: () => T): T => withModes({ grad: false }, () => temporaries(step));
+
 export const isLibraryScope = (scope: Modes["scope"]): scope is Scope => scope instanceof Scope && scope.isLibrary;
 const programScope = (scope: Modes["scope"]): Modes["scope"] =>
   isLibraryScope(scope) ? programScope(scope.outer) : openScope(scope);

@@ -1,5 +1,5 @@
 export * as debug from "./debug.ts";
-export * as parallel from "./parallel.ts";
+export * as parallel from "../tensor-parallel.ts";
 export { distribute_tensor } from "../distribute.ts";
 export { DTensor } from "../dtensor.ts";
 export { DeviceMesh, init_device_mesh } from "../mesh.ts";

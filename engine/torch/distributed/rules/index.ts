@@ -2,17 +2,17 @@
 import { decompose } from "../../../compiler/rewrite.ts";
 import type { Signature } from "../../../compiler/signature.ts";
 import { memoize } from "../../../core/cache.ts";
-import { isFloat } from "../../../core/dtype.ts";
+import { isFloat, mathType } from "../../../core/dtype.ts";
 import { range, wrapDim, wrapDims } from "../../../core/layout.ts";
 import { batchPointwise } from "../../../ops/prims/batching.ts";
 import { type Node, primitiveNamed } from "../../../ops/prims/index.ts";
 import type { Tensor } from "../../tensor/index.ts";
+import { product } from "../mesh.ts";
 import { productRules } from "./products.ts";
 import {
   always,
   broadcastLabels,
   type Call,
-  forAll,
   labelled,
   type Labels,
   labelsExcept,
@@ -86,21 +86,14 @@ const spatial = ["conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_avg
   .flatMap((family) => [1, 2, 3].map((dims) => `F.${family}${dims}d`))
   .join(" ");
 
-const rules: RuleTable = {
+const table: RuleTable = {
   ...viewRules,
   ...productRules,
-  ...forAll(
-    "add sub",
-    arithmetic((pending, { roles }) => roles.join() === "input,other" && pending.every(Boolean)),
-  ),
+  "add sub": arithmetic((pending, { roles }) => roles.join() === "input,other" && pending.every(Boolean)),
   neg: arithmetic(always),
   mul: arithmetic((pending) => pending.filter(Boolean).length === 1),
-  ...forAll(
-    "div true_divide",
-    arithmetic(
-      ([first, ...rest], { roles, args }) =>
-        first && roles[0] === "input" && !rest.includes(true) && !args.rounding_mode,
-    ),
+  "div true_divide": arithmetic(
+    ([first, ...rest], { roles, args }) => first && roles[0] === "input" && !rest.includes(true) && !args.rounding_mode,
   ),
   sum: (call) => {
     const rule = reducing(call, call.args.dtype !== "bool");
@@ -108,28 +101,23 @@ const rules: RuleTable = {
   },
   // Dividing by the whole count, and not averaging the ranks' means, is what makes uneven shards right.
   mean: (call) => {
-    const [rule, count] = [reducing(call, true), call.tensors[0].numel() / call.outputs[0].reduce((a, b) => a * b, 1)];
+    const [rule, count] = [reducing(call, true), call.tensors[0].numel() / product(call.outputs[0])];
     const { dtype } = call.signature.outputs[0];
-    const local: Rule["local"] = ({ args }) =>
-      (args.input as Tensor)
-        .sum({
-          dim: args.dim as number[] | null,
-          keepdim: args.keepdim as boolean,
-          dtype: dtype === "float64" ? dtype : "float32",
-        })
+    const local: Rule["local"] = ({ args }) => {
+      const [dim, keepdim] = [args.dim as number[] | null, args.keepdim as boolean];
+      return (args.input as Tensor)
+        .sum({ dim, keepdim, dtype: mathType(dtype) })
         .div(count)
         .to(dtype);
+    };
     return rule && isFloat(dtype) ? { ...rule, isLinear: always, local } : undefined;
   },
-  ...forAll(
-    "amax amin argmax argmin prod all any logsumexp var std var_mean std_mean norm linalg.vector_norm",
-    (call) => reducing(call, false),
-  ),
-  ...forAll("max min", (call) => (call.tensors.length === 2 ? broadcasting(call) : reducing(call, false))),
-  ...forAll("softmax log_softmax cumsum cumprod logcumsumexp sort argsort F.normalize", (call) =>
+  "amax amin argmax argmin prod all any logsumexp var std var_mean std_mean norm linalg.vector_norm": (call) =>
+    reducing(call, false),
+  "max min": (call) => (call.tensors.length === 2 ? broadcasting(call) : reducing(call, false)),
+  "softmax log_softmax cumsum cumprod logcumsumexp sort argsort F.normalize": (call) =>
     call.args.dim === null ? undefined : along(() => [call.args.dim as number].flat())(call),
-  ),
-  ...forAll("topk F.glu gather", (call) => {
+  "topk F.glu gather": (call) => {
     const [input, index] = call.tensors;
     if (input.ndim === 0) return undefined;
     const dim = wrapDim((call.args.dim as number | null) ?? -1, input.ndim);
@@ -139,30 +127,25 @@ const rules: RuleTable = {
     return index && index.ndim !== input.ndim
       ? undefined
       : labelled(call, { inputs: call.tensors.map(() => labels), outputs: call.outputs.map(() => labels) });
-  }),
-  ...forAll(
-    "tril triu",
-    along(() => [-2, -1]),
-  ),
-  ...forAll(
-    "F.layer_norm F.rms_norm",
-    along(({ args }) => (args.normalized_shape as number[]).map((_, dim) => -1 - dim)),
-  ),
-  ...forAll(
-    spatial,
-    perExample(({ name }) => 2 + Number(name.at(-2))),
-  ),
-  ...forAll(
-    "F.group_norm F.interpolate",
-    perExample(() => 2),
-  ),
-  "nn.functional.pad": perExample(({ args }) => (args.pad as number[]).length / 2 + 1),
-  "nn.functional.batch_norm": (call) => (call.args.training ? undefined : perExample(() => 2)(call)),
-  ...forAll("F.cross_entropy F.nll_loss", (call) =>
-    call.outputs[0].length > 0 ? perExample(() => 2)(call) : undefined,
-  ),
+  },
+  "tril triu": along(() => [-2, -1]),
+  "F.layer_norm F.rms_norm": along(({ args }) => (args.normalized_shape as number[]).map((_, dim) => -1 - dim)),
+  [spatial]: perExample(({ name }) => 2 + Number(name.at(-2))),
+  "F.group_norm F.interpolate": perExample(() => 2),
+  "F.pad": perExample(({ args }) => (args.pad as number[]).length / 2 + 1),
+  "F.batch_norm": (call) => (call.args.training ? undefined : perExample(() => 2)(call)),
+  "F.cross_entropy F.nll_loss": (call) => (call.outputs[0].length > 0 ? perExample(() => 2)(call) : undefined),
 };
+
+const rules = new Map(
+  Object.entries(table).flatMap(([names, maker]) =>
+    names
+      .replaceAll("F.", "nn.functional.")
+      .split(" ")
+      .map((name) => [name, maker] as const),
+  ),
+);
 
 /** Undefined where every rank has to run the operator on whole tensors. */
 export const ruleFor = (call: Call): Rule | undefined =>
-  Object.hasOwn(rules, call.name) ? rules[call.name](call) : isPointwise(call) ? broadcasting(call) : undefined;
+  rules.has(call.name) ? rules.get(call.name)?.(call) : isPointwise(call) ? broadcasting(call) : undefined;

@@ -7,16 +7,12 @@ import { cutsOf, localRuns } from "../spec.ts";
 import {
   broadcastLabels,
   type Call,
-  forAll,
   labelled,
   type Labels,
   type LocalCall,
   type Rule,
   type RuleTable,
 } from "./rule.ts";
-
-/** Labels the tensors by the parameters that they were passed to. */
-const byRole = ({ roles }: Call, labels: Record<string, Labels>): Labels[] => roles.map((role) => labels[role]);
 
 function matmul(call: Call): Rule {
   const [a, b] = call.tensors.slice(-2).map(({ shape }) => shape);
@@ -36,19 +32,13 @@ function matmul(call: Call): Rule {
 }
 
 function einsum(call: Call): Rule | undefined {
-  const { inputs, output } = parseEquation(
-    call.args.equation as string,
-    call.tensors.map(({ ndim }) => ndim),
-  );
-  const sizes = new Map<string, Set<number>>();
-  inputs.forEach((labels, at) =>
-    labels.forEach((label, dim) =>
-      sizes.set(label, (sizes.get(label) ?? new Set<number>()).add(call.tensors[at].size(dim))),
-    ),
-  );
+  const ranks = call.tensors.map(({ ndim }) => ndim);
+  const { inputs, output } = parseEquation(call.args.equation as string, ranks);
+  const sizesOf = (label: string): number[] =>
+    inputs.flatMap((labels, at) => (labels.includes(label) ? call.tensors[at].size(labels.indexOf(label)) : []));
   // A diagonal, or a label that is broadcast, stays whole.
   const isFree = (label: string): boolean =>
-    sizes.get(label)?.size === 1 && inputs.every((labels) => labels.indexOf(label) === labels.lastIndexOf(label));
+    new Set(sizesOf(label)).size === 1 && inputs.every((labels) => labels.indexOf(label) === labels.lastIndexOf(label));
   return labelled(call, {
     inputs: inputs.map((labels) => labels.map((label) => (isFree(label) ? label : null))),
     outputs: [output],
@@ -63,11 +53,8 @@ function attention(call: Call): Rule {
     const isGrouped = call.roles[at] !== "attn_mask" && (shape.at(-3) ?? 1) > 1;
     return [...(isGrouped ? labels.with(-1, heads) : labels), ...shape.slice(-2).map(() => null)];
   });
-  return labelled(call, {
-    inputs,
-    outputs: [[...range(batch.length), null, null]],
-    even: call.args.enable_gqa ? [heads] : [],
-  });
+  const even = call.args.enable_gqa ? [heads] : [];
+  return labelled(call, { inputs, outputs: [[...range(batch.length), null, null]], even });
 }
 
 /** With the table cut by rows, a rank looks up the ones that it has and gives zeros for the rest. */
@@ -99,16 +86,16 @@ function embedding(call: Call): Rule | undefined {
 }
 
 export const productRules: RuleTable = {
-  ...forAll("matmul mm bmm mv dot", matmul),
-  ...forAll("addmm baddbmm", (call) => (call.tensors.length === 3 ? matmul(call) : undefined)),
+  "matmul mm bmm mv dot": matmul,
+  "addmm baddbmm": (call) => (call.tensors.length === 3 ? matmul(call) : undefined),
   einsum,
-  "nn.functional.linear": (call) => {
+  "F.linear": (call) => {
     const [input, weight, bias] = call.tensors;
     if (weight.ndim !== 2 || (bias && bias.shape.join() !== `${weight.size(0)}`)) return undefined;
     const rows = range(input.ndim - 1);
-    const inputs = byRole(call, { input: [...rows, "k"], weight: ["n", "k"], bias: ["n"] });
+    const inputs = [[...rows, "k"], ["n", "k"], ["n"]].slice(0, call.tensors.length);
     return labelled(call, { inputs, outputs: [[...rows, "n"]], bias: 2 });
   },
-  "nn.functional.scaled_dot_product_attention": attention,
-  "nn.functional.embedding": embedding,
+  "F.scaled_dot_product_attention": attention,
+  "F.embedding": embedding,
 };

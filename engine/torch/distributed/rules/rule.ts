@@ -48,10 +48,8 @@ export interface Rule {
 
 /** Undefined where these arguments allow no sharding. */
 export type RuleMaker = (call: Call) => Rule | undefined;
+/** A key names one or more operators, with spaces between them and `F` for `nn.functional`. */
 export type RuleTable = Record<string, RuleMaker>;
-
-export const forAll = (names: string, maker: RuleMaker): RuleTable =>
-  Object.fromEntries(names.split(/\s+/).map((name) => [name.replace(/^F\./, "nn.functional."), maker]));
 
 /** Dimensions with one label are cut together. One without must stay whole. */
 export type Labels = readonly (string | number | null)[];

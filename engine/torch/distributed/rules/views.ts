@@ -9,8 +9,8 @@ import {
   always,
   broadcastLabels,
   type Call,
-  forAll,
   labelled,
+  type Labels,
   labelsExcept,
   partsOf,
   type Rule,
@@ -49,10 +49,16 @@ function reshaping({ tensors, outputs: [to] }: Call): Rule {
   };
 }
 
-const permuting = (call: Call, order: readonly number[]): Rule => ({
-  ...labelled(call, { inputs: [range(order.length)], outputs: [order.map((dim) => wrapDim(dim, order.length))] }),
+/** The rule of an operator that moves the elements of one tensor. */
+const moving = (call: Call, input: Labels, output: Labels): Rule => ({
+  ...labelled(call, { inputs: [input], outputs: call.outputs.map(() => output) }),
   isLinear: always,
 });
+
+const permuting = (call: Call, order: readonly number[]): Rule => {
+  const output = order.map((dim) => wrapDim(dim, order.length));
+  return moving(call, range(order.length), output);
+};
 
 function swapping(call: Call, first: number, second: number): Rule {
   const order = range(call.tensors[0].ndim);
@@ -67,7 +73,7 @@ function slicing(call: Call, starts: readonly number[] | undefined): Rule {
   const dim = wrapDim(call.args.dim as number, source.ndim);
   const lengths = call.outputs.map((shape) => shape[dim]);
   const labels = labelsExcept(source.ndim, [dim]);
-  const others = labelled(call, { inputs: [labels], outputs: lengths.map(() => labels) });
+  const others = moving(call, labels, labels);
   return {
     follow(input, shard, ranks, earlier) {
       if (shard.dim !== dim) return others.follow(input, shard, ranks, earlier);
@@ -89,17 +95,12 @@ function slicing(call: Call, starts: readonly number[] | undefined): Rule {
   };
 }
 
-const sizeAlongDim = ({ tensors, args }: Call): number => tensors[0].size(args.dim as number);
-
 /** The result has one dimension fewer. */
 function dropping(call: Call): Rule {
   const { ndim } = call.tensors[0];
   const dim = wrapDim(call.args.dim as number, ndim);
   const labels = labelsExcept(ndim, [dim]);
-  return {
-    ...labelled(call, { inputs: [labels], outputs: call.outputs.map(() => labels.toSpliced(dim, 1)) }),
-    isLinear: always,
-  };
+  return moving(call, labels, labels.toSpliced(dim, 1));
 }
 
 function joining(call: Call): Rule | undefined {
@@ -115,34 +116,29 @@ function joining(call: Call): Rule | undefined {
 }
 
 export const viewRules: RuleTable = {
-  ...forAll("view reshape flatten unflatten squeeze unsqueeze ravel", reshaping),
+  "view reshape flatten unflatten squeeze unsqueeze ravel": reshaping,
   permute: (call) => permuting(call, call.args.dims as number[]),
   transpose: (call) => swapping(call, call.args.dim0 as number, call.args.dim1 as number),
   swapaxes: (call) => swapping(call, call.args.axis0 as number, call.args.axis1 as number),
-  ...forAll("t adjoint", (call) => swapping(call, -2, -1)),
-  ...forAll("clone contiguous detach", (call) => permuting(call, range(call.tensors[0].ndim))),
-  ...forAll("expand broadcast_to", (call) => ({
-    ...labelled(call, {
-      inputs: [broadcastLabels(call.tensors[0].shape, call.outputs[0])],
-      outputs: [range(call.outputs[0].length)],
-    }),
-    isLinear: always,
+  "t adjoint": (call) => swapping(call, -2, -1),
+  "clone contiguous detach": (call) => permuting(call, range(call.tensors[0].ndim)),
+  "expand broadcast_to": (call) => ({
+    ...moving(call, broadcastLabels(call.tensors[0].shape, call.outputs[0]), range(call.outputs[0].length)),
     local: ({ args, outputs }) => (args.input as Tensor).expand([...outputs[0]]),
-  })),
-  ...forAll("split chunk", (call) => {
+  }),
+  "split chunk": (call) => {
     let end = 0;
     const lengths = call.outputs.map((shape) => shape.at(call.args.dim as number) ?? 0);
-    return slicing(
-      call,
-      lengths.map((length) => (end += length) - length),
-    );
-  }),
-  ...forAll("narrow slice", (call) => {
-    const [start] = resolveSlice(sizeAlongDim(call), call.args.start as number | null, null, 1);
+    const starts = lengths.map((length) => (end += length) - length);
+    return slicing(call, starts);
+  },
+  "narrow slice": (call) => {
+    const size = call.tensors[0].size(call.args.dim as number);
+    const [start] = resolveSlice(size, call.args.start as number | null, null, 1);
     return slicing(call, (call.args.step ?? 1) === 1 ? [start as number] : undefined);
-  }),
-  ...forAll("select unbind", dropping),
-  ...forAll("cat stack", joining),
+  },
+  "select unbind": dropping,
+  "cat stack": joining,
   index_select: (call) => {
     const labels = labelsExcept(call.tensors[0].ndim, [call.args.dim as number]);
     const rule = labelled(call, { inputs: [labels, call.tensors[1].shape.map(() => null)], outputs: [labels] });

@@ -1,1 +1,0 @@
-export { checkpoint, checkpoint_sequential } from "../autograd/checkpoint.ts";

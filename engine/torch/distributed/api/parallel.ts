@@ -1,8 +1,0 @@
-export {
-  ColwiseParallel,
-  PairwiseParallel,
-  parallelize_module,
-  ParallelStyle,
-  RowwiseParallel,
-  SequenceParallel,
-} from "../tensor-parallel.ts";
