@@ -42,7 +42,7 @@ export { startProfile, stopProfile } from "./dispatch/report.ts";
 export { default_generator, Generator, type GeneratorState } from "./tensor/generator.ts";
 
 // A tensor's state.
-export { aliasOf, checkAlive, describeValue, isTensor, realize, requiresGrad } from "./tensor/tensor.ts";
+export { aliasOf, checkAlive, describeValue, isTensor, realize, refuseWrites, requiresGrad } from "./tensor/tensor.ts";
 export { gradientEdge, isLeaf, setHistory, setRequiresGrad } from "./dispatch/history.ts";
 export {
   accumulationHooks,

@@ -43,7 +43,10 @@ export interface OperatorRecord<P extends Parameters = Parameters, R extends Res
    * `view` demands it; `viewOrCopy` copies otherwise; `self` returns the tensor itself if nothing was done to it.
    */
   readonly aliasing?: "view" | "viewOrCopy" | "self";
-  /** Why its result cannot be written to: PyTorch gives a view, and a write to this copy would be lost. */
+  /**
+   * For a copy where PyTorch gives a view of the first tensor: why it cannot be written to.
+   * Nor can it be read once that tensor has been written to.
+   */
   readonly readOnly?: string;
   /** Whether a result keeps the memory order of the first tensor of its rank, as pointwise results do. */
   readonly keepsOrder?: boolean;

@@ -7,9 +7,10 @@ import { complexFormOf } from "../../ops/complex/define.ts";
 import type { OperatorRecord } from "../../ops/define.ts";
 import type { BoundCall, Form } from "../tensor/call.ts";
 import { asReal, complexOf, pairsOf } from "../tensor/complex.ts";
-import { checkAlive, Tensor } from "../tensor/tensor.ts";
+import { checkCurrent, Tensor } from "../tensor/tensor.ts";
 import { UnfinishedCall } from "./apply.ts";
-import { formOf } from "./bind.ts";
+import { bindOperator, formOf } from "./bind.ts";
+import { operatorNamed } from "./operators.ts";
 
 const forms = new Map<OperatorRecord, Form>();
 
@@ -21,11 +22,14 @@ const takesPairs = ({ form: { record, names }, args }: BoundCall): boolean =>
 export function callComplex(call: BoundCall, next: (call: BoundCall) => unknown): unknown {
   const { record, parameters } = call.form;
   const tensors = call.tensors.map(asReal);
-  tensors.forEach(checkAlive);
+  tensors.forEach(checkCurrent);
   check(
     tensors.every(({ storage }) => !storage.provider?.shard),
     `${record.name}: complex numbers need plain tensors, not distributed, sparse or quantized ones`,
   );
+  // As in PyTorch, a resolved conjugate is a tensor of its own.
+  if (record.name === "resolve_conj" && tensors[0].storage.readOnly)
+    return callComplex(bindOperator(operatorNamed("clone"), [call.tensors]), next);
   if (takesPairs(call)) return next({ ...call, tensors });
   const rule = complexFormOf(record);
   check(rule, `${record.name}: complex tensors are not supported`);

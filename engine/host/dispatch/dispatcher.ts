@@ -8,7 +8,15 @@ import type { Application, BoundCall, Form, ScalarValue } from "../tensor/call.t
 import type { Device } from "../tensor/devices.ts";
 import { default_generator } from "../tensor/generator.ts";
 import { modes, withModes } from "../tensor/modes.ts";
-import { checkAlive, countWrite, realize, release, requiresGrad, type Tensor } from "../tensor/tensor.ts";
+import {
+  checkCurrent,
+  countWrite,
+  realize,
+  refuseWrites,
+  release,
+  requiresGrad,
+  type Tensor,
+} from "../tensor/tensor.ts";
 import { applicationOf, labelOf, resultOf, runProgram, targetsOf, UnfinishedCall } from "./apply.ts";
 import { bindOperator } from "./bind.ts";
 import { callComplex } from "./complex.ts";
@@ -43,7 +51,11 @@ const autocast: Layer<BoundCall, Application> = (next) => {
     const application = applicationOf(signature, call.tensors, scalars, device);
     next(application);
     if (call.requiresGrad && measured) setRequiresGrad(application.outputs[0], true);
-    if (call.form.record.readOnly) application.outputs[0].storage.readOnly = call.form.record.readOnly;
+    const { readOnly } = call.form.record;
+    if (readOnly)
+      refuseWrites(application.outputs[0], readOnly).storage.agreement = call.tensors[0].storage.agreement ??= {
+        isBroken: false,
+      };
     return resultOf(application);
   }
   function start(call: BoundCall, device: Device): unknown {
@@ -135,7 +147,7 @@ function checkNumbers({ form: { record, names }, args, scalars }: BoundCall): vo
 
 /** Gives the result, or an `UnfinishedCall` where its shape depends on data. */
 export function dispatch(call: BoundCall): unknown {
-  for (const tensor of call.tensors) checkAlive(tensor);
+  for (const tensor of call.tensors) checkCurrent(tensor);
   if (call.form.record.checkNumbers) checkNumbers(call);
   return allLayers(call);
 }

@@ -73,6 +73,7 @@ export function beforeWrite(tensor: Tensor): void {
   const { storage } = tensor;
   const { transaction } = modes();
   check(!storage.readOnly, () => storage.readOnly as string);
+  if (storage.agreement) [storage.agreement.isBroken, storage.agreement] = [true, undefined];
   flushInterrupted(storage);
   if (transaction?.covers(storage)) {
     aboutToChange(tensor.origin?.base ?? tensor);

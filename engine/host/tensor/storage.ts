@@ -32,6 +32,8 @@ export class Storage {
   provider: Provider | undefined = undefined;
   /** Why nothing may write to it. */
   declare readOnly?: string;
+  /** Shared by a storage and the copies that stand for views of it, until it is written to. */
+  declare agreement?: { isBroken: boolean };
   postponed: Postponed | undefined = undefined;
   /** Scratch for the executor, which numbers or counts the storages of a call. */
   stamp = 0;

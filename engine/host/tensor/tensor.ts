@@ -125,9 +125,25 @@ export function checkAlive(tensor: Tensor): void {
   );
 }
 
+/** For a tensor whose elements are about to be read. */
+export function checkCurrent(tensor: Tensor): void {
+  checkAlive(tensor);
+  if (tensor.storage.agreement?.isBroken)
+    throw new StateError(
+      "view(dtype) and a complex conj() give copies, and this one's source has been written since: " +
+        "take the view again, or clone() it to keep the old values",
+    );
+}
+
+/** For a copy that is handed out where a program expects shared memory: a write to it throws `reason`. */
+export function refuseWrites(copy: Tensor, reason: string): Tensor {
+  copy.storage.readOnly = reason;
+  return copy;
+}
+
 /** Makes sure that its elements and its history exist. `reason` explains the graph break, if this causes one. */
 export function realize(tensor: Tensor, reason: string): void {
-  checkAlive(tensor);
+  checkCurrent(tensor);
   tensor.storage.provider?.materialize(tensor.storage, reason);
 }
 

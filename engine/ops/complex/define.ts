@@ -53,7 +53,7 @@ export function overwrite(target: Numeric, value: Numeric): Numeric {
   return mutate(target, value);
 }
 
-function defineForm(record: OperatorRecord, rule: Rule): void {
+function defineForm(record: OperatorRecord, rule: Rule, readOnly?: string): void {
   const unpack = ({ pairs, to_complex: _dtype, writes: _writes, ...args }: Given): Given => {
     let tensors = 0;
     const read = (leaf: unknown): unknown =>
@@ -80,6 +80,7 @@ function defineForm(record: OperatorRecord, rule: Rule): void {
       writes: p.flag(false),
     },
     aliasing: record.aliasing,
+    readOnly,
     keepsOrder: record.aliasing === "self" && record.keepsOrder,
     measure: measure && ((given) => withArguments(record, truths(unpack(given)), measure)),
     decompose(given, measured) {
@@ -98,11 +99,11 @@ function defineForm(record: OperatorRecord, rule: Rule): void {
 }
 
 /** Lets every overload of these operators, whose names are separated by spaces, take complex tensors. */
-export function defineRule<A = Given>(names: string, rule: Rule<A>): void {
+export function defineRule<A = Given>(names: string, rule: Rule<A>, readOnly?: string): void {
   for (const name of names.trim().split(/\s+/)) {
     const records = allOperators().filter((record) => record.name === name);
     invariant(records.length > 0, `there is no operator named ${name}`);
-    for (const record of records) defineForm(record, rule as Rule);
+    for (const record of records) defineForm(record, rule as Rule, readOnly);
   }
 }
 

@@ -109,8 +109,13 @@ defineRule<{ input: Numeric; other: Numeric }>("view_as reshape_as expand_as", (
   return input instanceof Complex ? partwise(args, context) : context.real(args);
 });
 
-defineRule<{ input: Complex }>("conj conj_physical", ({ input }) => input.conj());
-defineRule("adjoint", (args, context) => (partwise(args, context) as Complex).conj());
+const CONJUGATE_IS_COPY =
+  "conj(), adjoint(), H and mH copy a complex tensor, so a write would not reach the original: use resolve_conj() or clone()";
+const conjugate: Rule<{ input: Complex }> = ({ input }) => input.conj();
+
+defineRule("conj_physical", conjugate);
+defineRule("conj", conjugate, CONJUGATE_IS_COPY);
+defineRule("adjoint", (args, context) => (partwise(args, context) as Complex).conj(), CONJUGATE_IS_COPY);
 defineRule<{ input: Complex }>("real", ({ input }) => input.re);
 
 // As in PyTorch, a conversion to a real dtype drops the imaginary part.

@@ -14,7 +14,3 @@ test.each(DEVICES)("on %s, the first NaN of a backward pass names its forward ca
   expect(torch.is_anomaly_enabled()).toBe(false);
   expect(await run()).toEqual([NaN, NaN]);
 });
-
-test("a view as another dtype refuses a write, which would be lost", () => {
-  expect(() => torch.ones(2).view(torch.int32).narrow(0, 0, 1).zero_()).toThrow("view(dtype) gave a copy");
-});

@@ -1,5 +1,6 @@
 /** What `quantize_dynamic` and `quantize_` put in the place of float layers. */
 import type { DType } from "../../core/dtype.ts";
+import { refuseWrites } from "../../host/index.ts";
 import { Module } from "../nn/module.ts";
 import { operator, temporaries, type Tensor } from "../tensor/index.ts";
 import { builtIn } from "../tensor/scope.ts";
@@ -12,6 +13,9 @@ type Layer = (input: Tensor, options: object) => Tensor;
 const linear = operator<Layer>("quantized_linear");
 const dynamicLinear = operator<Layer>("quantized_linear_dynamic");
 const embedding = operator<Layer>("quantized_embedding");
+
+export const weightCopy = (weight: Tensor): Tensor =>
+  refuseWrites(weight, "a quantized layer's weight is a copy, so a write would not reach the layer: clone() it");
 
 abstract class QuantizedLayer extends Module {
   /** The stored weight, with a row for each output channel. */
@@ -31,7 +35,9 @@ abstract class QuantizedLayer extends Module {
 
   protected dequantized(): Tensor {
     const column = (values: Tensor | null): Tensor | null => values?.unsqueeze(1) ?? null;
-    return temporaries(() => dequantizeAffine(this.qweight, column(this.weight_scale), column(this.weight_zero_point)));
+    return weightCopy(
+      temporaries(() => dequantizeAffine(this.qweight, column(this.weight_scale), column(this.weight_zero_point))),
+    );
   }
 }
 
@@ -66,7 +72,7 @@ export class DynamicQuantizedLinear extends QuantizedLinear {
 
 /** Multiplies floats, and widens each weight as the kernel reads it. Gradients reach its input. */
 export class WeightOnlyLinear extends QuantizedLinear {
-  /** A float32 copy. */
+  /** A read-only float32 copy. */
   get weight(): Tensor {
     return this.dequantized();
   }
@@ -88,7 +94,7 @@ export class QuantizedEmbedding extends QuantizedLayer {
     this.register_buffer("like", weight.weight.new_empty([0], { dtype }), { persistent: false });
   }
 
-  /** A float32 copy. */
+  /** A read-only float32 copy. */
   get weight(): Tensor {
     return this.dequantized();
   }

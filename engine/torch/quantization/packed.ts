@@ -5,6 +5,7 @@ import { blockLength } from "../../core/packing.ts";
 import { Module } from "../nn/module.ts";
 import { keywords, no_grad, operator, type Tensor } from "../tensor/index.ts";
 import { builtIn } from "../tensor/scope.ts";
+import { weightCopy } from "./modules.ts";
 
 type Layer = (input: Tensor, options: object) => Tensor;
 const linear = operator<Layer>("packed_linear");
@@ -63,9 +64,9 @@ abstract class PackedLayer extends Module {
     return { qweight: this.qweight, scales: this.scales, super_scales: this.super_scales, bits: this.bits };
   }
 
-  /** A float32 copy. */
+  /** A read-only float32 copy. */
   get weight(): Tensor {
-    return unpack(this.packed);
+    return weightCopy(unpack(this.packed));
   }
 }
 

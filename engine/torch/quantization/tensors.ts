@@ -112,11 +112,11 @@ export class QuantizedTensor<N extends number | Promise<number> = number> extend
   }
 
   q_per_channel_scales(): Tensor {
-    return this.#partsFor("q_per_channel_scales", true).scale.clone();
+    return this.#partsFor("q_per_channel_scales", true).scale.detach();
   }
 
   q_per_channel_zero_points(): Tensor {
-    return this.#partsFor("q_per_channel_zero_points", true).zeroPoint.clone();
+    return this.#partsFor("q_per_channel_zero_points", true).zeroPoint.detach();
   }
 
   q_per_channel_axis(): number {

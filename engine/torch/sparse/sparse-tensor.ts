@@ -1,7 +1,7 @@
 import type { DType } from "../../core/dtype.ts";
 import { check } from "../../core/errors.ts";
 import { denseGeometry } from "../../core/geometry.ts";
-import type { BoundCall } from "../../host/index.ts";
+import { type BoundCall, refuseWrites } from "../../host/index.ts";
 import { afterwards, handOut } from "../tensor/blocks.ts";
 import { composed, Composite, compositeOf, CompositeTensor, withPartsOnCpu } from "../tensor/composite.ts";
 import { stack } from "../tensor/generated/torch.ts";
@@ -24,6 +24,9 @@ interface Parts {
   /** Whether the entries are sorted, with no position twice. */
   readonly coalesced: boolean;
 }
+
+const widened = (positions: Tensor): Tensor =>
+  refuseWrites(positions.long(), "a sparse tensor's indices are a copy, so a write would not reach it: clone() them");
 
 class OfEntries extends Composite {
   shard({ form, tensors: [first, second] }: BoundCall): unknown {
@@ -111,26 +114,26 @@ export class SparseTensor extends CompositeTensor {
     return this.values();
   }
 
-  /** A copy of the positions, with a row for each sparse dimension. */
+  /** A read-only copy of the positions, with a row for each sparse dimension. */
   indices(): Tensor {
     this.#expect("sparse_coo", "indices");
-    return temporaries(() => stack(this.#parts.coordinates).long());
+    return temporaries(() => widened(stack(this.#parts.coordinates)));
   }
 
   _indices(): Tensor {
     return this.indices();
   }
 
-  /** A copy of where each row starts. */
+  /** A read-only copy of where each row starts. */
   crow_indices(): Tensor {
     this.#expect("sparse_csr", "crow_indices");
-    return (this.#parts.pointers as Tensor).long();
+    return widened(this.#parts.pointers as Tensor);
   }
 
-  /** A copy of each entry's column. */
+  /** A read-only copy of each entry's column. */
   col_indices(): Tensor {
     this.#expect("sparse_csr", "col_indices");
-    return this.#parts.coordinates[1].long();
+    return widened(this.#parts.coordinates[1]);
   }
 
   /** Entries at one position add up. */

@@ -30,7 +30,7 @@ def _rebuild_tensor_v2(
     share_with(tensor, storage.row)
     # PyTorch saves a conjugated or negated view as its source and a flag.
     if metadata and metadata.get("conj"):
-        tensor = tensor.conj()
+        tensor = tensor.conj_physical()
     if metadata and metadata.get("neg"):
         tensor = -tensor
     return tensor.requires_grad_() if requires_grad else tensor
