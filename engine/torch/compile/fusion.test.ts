@@ -18,6 +18,22 @@ async function dispatchesIfEqual(body, shapes) {
   return countDispatches(device, () => compiled(...moved));
 }
 
+describe("on a GPU, the shares of a split product are added up by", () => {
+  it("the layer norm after it", async () => {
+    const block = (x, weight, bias, rest) => [F.layer_norm(F.linear(x, weight, bias).add(rest), [24])];
+    expect(await dispatchesIfEqual(block, [[16, 4096], [24, 4096], [24], [16, 24]])).toBe(2);
+  });
+
+  it("the batch norm after a convolution, in training", async () => {
+    const block = (x, weight, gain) => {
+      const convolved = F.conv2d(x, weight.div(64), { padding: 1 });
+      return [F.batch_norm(convolved, null, null, gain, null, true).relu(), convolved];
+    };
+    // The third scales the filters.
+    expect(await dispatchesIfEqual(block, [[2, 512, 4, 4], [16, 512, 3, 3], [16]])).toBeLessThanOrEqual(3);
+  });
+});
+
 describe("on a GPU, a product takes in", () => {
   it.each([1, 24])("its siblings of other widths, with %i rows", async (rows) => {
     const project = (x, ...weights) => weights.map((weight) => F.linear(x, weight));
@@ -40,6 +56,29 @@ describe("on a GPU, a product takes in", () => {
       return weights.map((weight) => F.linear(normal, weight));
     };
     expect(await dispatchesIfEqual(project, [[1, 64], [64], [40, 64], [8, 64]])).toBe(1);
+  });
+
+  it.each([
+    ["along", (x, weight) => F.linear(x, weight), [1100, 64]],
+    ["across", (x, weight) => x.matmul(weight), [64, 70]],
+  ])("the twin that gates it, and their norm, with weights that lie %s the depth", async (_, multiply, shape) => {
+    // Outside a scope, so small a tensor would be stored, in case the program has kept it.
+    const gated = (x, gain, gate, up) =>
+      torch.scope(() => {
+        const normal = F.rms_norm(x, [64], gain);
+        return [F.silu(multiply(normal, gate)).mul(multiply(normal, up))];
+      });
+    expect(await dispatchesIfEqual(gated, [[1, 64], [64], shape, shape])).toBe(1);
+  });
+
+  it("no twin whose matrix is made of its result", async () => {
+    const chained = (x, weight) => [x.matmul(x.matmul(weight).expand(64, 70))];
+    expect(
+      await dispatchesIfEqual(chained, [
+        [1, 64],
+        [64, 70],
+      ]),
+    ).toBe(2);
   });
 
   it("no norm that is also a result, or whose input it overwrites", async () => {
