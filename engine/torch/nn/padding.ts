@@ -1,7 +1,10 @@
-import { defineSignature } from "../../core/signature.ts";
 import { functional as F } from "../tensor/generated/nn.functional.ts";
 import type { Tensor } from "../tensor/index.ts";
-import { family, type Forwarding, type LayerClass, ofRank, type PerAxis, type Rank, tuple } from "./layer.ts";
+import { family, ofRank, type PerAxis, tuple } from "./layer.ts";
+
+export abstract class _PadNd extends family((padding: PerAxis) => ({ padding }), "=padding") {
+  override padding = tuple(this.given.padding, 2 * this.rank);
+}
 
 export abstract class _ConstantPadNd extends family(
   (padding: PerAxis, value: number) => ({ padding, value }),
@@ -14,19 +17,28 @@ export abstract class _ConstantPadNd extends family(
   }
 }
 
-const margins = defineSignature((padding: PerAxis) => ({ padding }));
+export abstract class _ZeroPadNd extends _PadNd {
+  override forward(input: Tensor): Tensor {
+    return F.pad(input, this.padding, "constant");
+  }
+}
 
-function padded(
-  mode: "constant" | "reflect" | "replicate" | "circular",
-  rank: Rank,
-): LayerClass<typeof margins, Forwarding<unknown> & { padding: number[] }> {
-  return class extends ofRank(family(margins, "=padding"), rank) {
-    override padding = tuple(this.given.padding, 2 * rank);
+export abstract class _ReflectionPadNd extends _PadNd {
+  override forward(input: Tensor): Tensor {
+    return F.pad(input, this.padding, "reflect");
+  }
+}
 
-    override forward(input: Tensor): Tensor {
-      return F.pad(input, this.padding, mode);
-    }
-  };
+export abstract class _ReplicationPadNd extends _PadNd {
+  override forward(input: Tensor): Tensor {
+    return F.pad(input, this.padding, "replicate");
+  }
+}
+
+export abstract class _CircularPadNd extends _PadNd {
+  override forward(input: Tensor): Tensor {
+    return F.pad(input, this.padding, "circular");
+  }
 }
 
 /** Pads a sequence with one value. */
@@ -39,37 +51,37 @@ export class ConstantPad2d extends ofRank(_ConstantPadNd, 2) {}
 export class ConstantPad3d extends ofRank(_ConstantPadNd, 3) {}
 
 /** Pads a sequence with zeros. */
-export class ZeroPad1d extends padded("constant", 1) {}
+export class ZeroPad1d extends ofRank(_ZeroPadNd, 1) {}
 
 /** Pads an image with zeros. */
-export class ZeroPad2d extends padded("constant", 2) {}
+export class ZeroPad2d extends ofRank(_ZeroPadNd, 2) {}
 
 /** Pads a volume with zeros. */
-export class ZeroPad3d extends padded("constant", 3) {}
+export class ZeroPad3d extends ofRank(_ZeroPadNd, 3) {}
 
 /** Pads a sequence with its mirror image. */
-export class ReflectionPad1d extends padded("reflect", 1) {}
+export class ReflectionPad1d extends ofRank(_ReflectionPadNd, 1) {}
 
 /** Pads an image with its mirror image. */
-export class ReflectionPad2d extends padded("reflect", 2) {}
+export class ReflectionPad2d extends ofRank(_ReflectionPadNd, 2) {}
 
 /** Pads a volume with its mirror image. */
-export class ReflectionPad3d extends padded("reflect", 3) {}
+export class ReflectionPad3d extends ofRank(_ReflectionPadNd, 3) {}
 
 /** Pads a sequence with copies of its edge. */
-export class ReplicationPad1d extends padded("replicate", 1) {}
+export class ReplicationPad1d extends ofRank(_ReplicationPadNd, 1) {}
 
 /** Pads an image with copies of its edge. */
-export class ReplicationPad2d extends padded("replicate", 2) {}
+export class ReplicationPad2d extends ofRank(_ReplicationPadNd, 2) {}
 
 /** Pads a volume with copies of its edge. */
-export class ReplicationPad3d extends padded("replicate", 3) {}
+export class ReplicationPad3d extends ofRank(_ReplicationPadNd, 3) {}
 
 /** Pads a sequence with its other end. */
-export class CircularPad1d extends padded("circular", 1) {}
+export class CircularPad1d extends ofRank(_CircularPadNd, 1) {}
 
 /** Pads an image with its other end. */
-export class CircularPad2d extends padded("circular", 2) {}
+export class CircularPad2d extends ofRank(_CircularPadNd, 2) {}
 
 /** Pads a volume with its other end. */
-export class CircularPad3d extends padded("circular", 3) {}
+export class CircularPad3d extends ofRank(_CircularPadNd, 3) {}

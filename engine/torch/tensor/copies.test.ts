@@ -45,7 +45,7 @@ it("a real tensor is its own conjugate", async () => {
 });
 
 it("a sparse tensor's indices and a quantized layer's weight refuse a write", () => {
-  const coo = torch.sparse_coo_tensor(torch.eye(2).long(), torch.ones(2), [2, 2]).coalesce();
+  const coo = torch.sparse_coo_tensor(torch.eye(2).long(), torch.ones(2), [2, 2]);
   const csr = torch.eye(2).to_sparse_csr();
   for (const indices of [coo.indices(), csr.crow_indices(), csr.col_indices()])
     expect(() => indices.zero_()).toThrow("indices are a copy");

@@ -126,6 +126,7 @@ describe("limits and mistakes", () => {
           .tolist(),
       /use array\(\)/,
     ],
+    [() => torch.zeros(2 ** 28, 0).tolist(), /use array\(\)/],
     [() => x * 2, /x\.mul\(2\)/],
     [() => (x[0] = 1), /t\.set\(\[0\], value\)/],
     [() => x.add(x.sum().item()), /missing await/],
@@ -170,4 +171,11 @@ describe("limits and mistakes", () => {
     expect(fill).toThrow(/held by tensors from \S*tensor\.test\.ts:\d+ \(\d{3} MiB\).*torch\.scope/);
     empty();
   });
+});
+
+it.runIf(hasGpu)('on an Apple GPU, "mps" and "webgpu" are one device', async () => {
+  await torch.init({ profile: "apple" });
+  const model = new torch.nn.Linear(2, 1).to("webgpu").to("mps");
+  const output = model(torch.ones(2, { device: "mps" })).add(torch.ones(1, { device: "webgpu" }));
+  expect([output.device, output.is_mps]).toEqual(["webgpu", true]);
 });
