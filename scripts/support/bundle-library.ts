@@ -52,17 +52,27 @@ const withoutDescriptions = cutting(
   },
 );
 
-/** The field that a statement sets, if it is what TypeScript makes of `constructor(readonly size)`: `this.size = size`. */
-function parameterFieldOf(statement: AnyNode): string | undefined {
+/** A minifier does not look into strings, and the built-in WGSL functions are one. */
+const withoutShaderComments = cutting(
+  "without-shader-comments",
+  { id: /\/codegen\/gpu\/wgsl-(library|int64)\.ts$/, code: /\bfn / },
+  {
+    TemplateLiteral({ quasis }, cut) {
+      const comments = /\n *\/\/.*/g;
+      for (const text of quasis) if (text.value.raw.match(comments)) cut(text, text.value.raw.replace(comments, ""));
+    },
+  },
+);
+
+/** The field that a statement such as `this.size = size` sets. */
+function fieldSetBy(statement: AnyNode): string | undefined {
   const assignment = statement.type === "ExpressionStatement" ? statement.expression : undefined;
   if (assignment?.type !== "AssignmentExpression" || assignment.left.type !== "MemberExpression") return undefined;
-  const { object, property } = assignment.left;
-  return object.type === "ThisExpression" && nameOf(property) === nameOf(assignment.right)
-    ? nameOf(property)
-    : undefined;
+  const { object, property, computed } = assignment.left;
+  return object.type === "ThisExpression" && !computed ? nameOf(property) : undefined;
 }
 
-/** Such a field is also declared, which adds nothing unless a base class, as `Module` does, watches the order of fields. */
+/** Declaring a field that the constructor sets adds nothing, unless a base class watches its fields, as `Module` does. */
 const withoutDeclarations = cutting(
   "without-declarations",
   { id: /\/(engine|kernels)\//, code: /\bconstructor\(/ },
@@ -70,7 +80,7 @@ const withoutDeclarations = cutting(
     Class({ superClass, body: { body: members } }, cut) {
       const constructor = members.find((each) => each.type === "MethodDefinition" && each.kind === "constructor");
       if (superClass || constructor?.type !== "MethodDefinition") return;
-      const assigned = constructor.value.body.body.flatMap((statement) => parameterFieldOf(statement) ?? []);
+      const assigned = constructor.value.body.body.flatMap((statement) => fieldSetBy(statement) ?? []);
       for (const member of members)
         if (member.type === "PropertyDefinition" && !member.value && assigned.includes(nameOf(member.key) ?? ""))
           cut(member);
@@ -95,7 +105,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
   await build({
     configFile: false,
     publicDir: false,
-    plugins: [withoutDescriptions, withoutDeclarations, withClassNames],
+    plugins: [withoutDescriptions, withoutShaderComments, withoutDeclarations, withClassNames],
     logLevel: "warn",
     build: {
       outDir,
