@@ -32,6 +32,8 @@ export class Storage {
   provider: Provider | undefined = undefined;
   /** Why nothing may write to it. */
   declare readOnly?: string;
+  /** Shared by a storage and the copies that stand for views of it, until it is written to. */
+  declare agreement?: { isBroken: boolean };
   /** Present where an optimizer trains it: its elements in half precision, and the dtype that autocast last asked for. */
   declare half?: { copy?: Storage; wanted?: DType };
   postponed: Postponed | undefined = undefined;
