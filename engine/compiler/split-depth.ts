@@ -13,7 +13,7 @@ import { sealKernel } from "./seal-kernel.ts";
 import { accessesOf, extentOf, type LoopStage, loopStage, scatters } from "./stage.ts";
 
 /** One workgroup holds a row of the reduction, and loads every share of it. */
-const MOST = { length: 8192, shares: 16, loads: 2 ** 15 };
+const MOST = { length: 4096, shares: 16, loads: 2 ** 15 };
 
 export interface Split {
   /** Writes the shares to `buffer`, which is the next of the plan's. */
