@@ -28,6 +28,9 @@ test("a plan shows its cuts, its collectives, its memory and its time", async ({
   await expect(panel.getByRole("listitem")).toContainText("ranks 0–511");
   await ide.button("Step").click();
   await expect(panel.getByLabel("tp link speed in GB/s")).toHaveValue("3");
+  await ide.button("Share").click();
+  await expect(page.getByRole("dialog")).toContainText(/sharding plans, a reader must run/);
+  await page.keyboard.press("Escape");
   await panel.getByLabel("Plan").selectOption("GPT on 512 × 1");
   await expect(panel).toContainText("512 dp × 1 tp");
   const files = unzipSync(await ide.download(ide.button("Export to PyTorch")));

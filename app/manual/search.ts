@@ -20,7 +20,7 @@ export interface Hit extends Section {
 }
 
 const MAX_HITS = 40;
-const EXCERPT = { before: 40, length: 150 };
+const EXCERPT = { before: 40, length: 110 };
 
 export function sectionsOf(page: Page): Section[] {
   const sections: (Section & { passages: string[] })[] = [];
@@ -33,6 +33,13 @@ export function sectionsOf(page: Page): Section[] {
   return sections;
 }
 
+/** Whole words around the first match. */
+function excerptOf(passage: string, word: string): string {
+  const start = passage.lastIndexOf(" ", passage.toLowerCase().indexOf(word) - EXCERPT.before) + 1;
+  const end = passage.indexOf(" ", start + EXCERPT.length);
+  return (start > 0 ? "…" : "") + (end < 0 ? passage.slice(start) : `${passage.slice(start, end)}…`);
+}
+
 /** Sections that have every word: first those with them in the heading, then those with them in one passage. */
 export function search(sections: readonly Section[], query: string): Hit[] {
   const [word] = query.trim().toLowerCase().split(/\s+/);
@@ -41,9 +48,7 @@ export function search(sections: readonly Section[], query: string): Hit[] {
     if (!matches(query, `${page.title} ${heading} ${passages.join(" ")}`)) return [];
     const whole = passages.filter((text) => matches(query, text));
     const passage = whole[0] ?? passages.find((text) => matches(word, text)) ?? passages[0] ?? "";
-    const start = Math.max(0, passage.toLowerCase().indexOf(word) - EXCERPT.before);
-    const excerpt = (start > 0 ? "…" : "") + passage.slice(start, start + EXCERPT.length);
-    return [{ ...section, excerpt, rank: (matches(query, heading) ? 1000 : 0) + whole.length }];
+    return [{ ...section, excerpt: excerptOf(passage, word), rank: (matches(query, heading) ? 1000 : 0) + whole.length }];
   });
   return found.sort((a, b) => b.rank - a.rank).slice(0, MAX_HITS);
 }

@@ -15,6 +15,9 @@ const COLORS = new Map([
 ]);
 const colorOf = (name: string): string => COLORS.get(name) ?? "var(--series-5)";
 
+/** Less would read as 0.0%. */
+const LEAST_SHARE = 0.0005;
+
 /** The parts of a step's time. */
 export function SplitBar({ parts }: { parts: readonly Part[] }): ReactNode {
   const total = sum(parts.map(({ milliseconds }) => milliseconds));
@@ -26,7 +29,7 @@ export function SplitBar({ parts }: { parts: readonly Part[] }): ReactNode {
         ))}
       </div>
       <ul className="split-legend">
-        {parts.map(({ name, milliseconds }) => (
+        {parts.filter(({ milliseconds }) => milliseconds >= LEAST_SHARE * total).map(({ name, milliseconds }) => (
           <li key={name} title={formatTime(milliseconds)}>
             <i className="dot" style={{ background: colorOf(name) }} />
             {name} <strong>{formatShare(milliseconds / total)}</strong>

@@ -62,9 +62,11 @@ for (const [device, option, code] of [
       await press(page, "Settings");
       await page.locator("button::-p-text(Tiny)").click();
       await page.keyboard.press("Escape");
-      const losses = [...(await run(page, "Run")).matchAll(/train (\d\.\d+)/g)].map(([, loss]) => Number(loss));
-      expect(losses).toHaveLength(2);
-      expect(losses[1]).toBeLessThan(losses[0]);
+      expect(await run(page, "Run")).toMatch(/train \d\.\d+, val \d\.\d+/);
+      expect(await textOf(page, "[data-rung='+ compile']")).toMatch(/agree (to|exactly)/);
+      // A lower loss is drawn further down.
+      const dots = await page.$$eval("[data-series=train] circle", (all) => all.map((dot) => dot.cy.baseVal.value));
+      expect(dots.at(-1)).toBeGreaterThan(dots[0]);
       console.log(
         `${await browser.version()}: ${await textOf(page, ".status-bar > span:not(:empty)")}`.replaceAll("\n", "; "),
       );
