@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,12 +15,12 @@ from .nn.modules._calling import call_with_hooks
 from .nn.modules.module import Module
 from .utils._pytree import tree_leaves
 
-__getattr__ = absent(__name__)
-
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 BACKENDS = ("inductor", "aot_eager", "eager")
 
 Function = Callable[..., Any]
+
+_registered: dict[str, Function] = {}
 
 
 class _Switches:
@@ -31,8 +32,8 @@ class _Switches:
 class _Graphs:
     """Those of one compiled function."""
 
-    def __init__(self, *settings: Any) -> None:
-        self._settings = settings
+    def __init__(self, create: Callable[[], Remote]) -> None:
+        self._create = create
         self._generation = -1
         self.sites: list[tuple[Any, int]] = []
 
@@ -40,7 +41,7 @@ class _Graphs:
     def cache(self) -> Remote:
         if self._generation != _Switches.generation:
             self._generation = _Switches.generation
-            self._cache: Remote = request("graphCache", *self._settings)
+            self._cache = self._create()
         return self._cache
 
 
@@ -50,17 +51,24 @@ def compile_function(
     *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
-    backend: str = "inductor",
+    backend: str | Function = "inductor",
     mode: str | None = None,
     options: dict[str, Any] | None = None,
     disable: bool = False,
 ) -> Function:
-    backend = "inductor" if backend == "cudagraphs" else backend
-    if backend not in BACKENDS:
-        raise RuntimeError(f"Brazier has no backend {backend!r} for Python: use {', '.join(BACKENDS)}")
-    if mode not in (None, *MODES):
+    if isinstance(backend, str):
+        backend = _registered.get(backend, "inductor" if backend == "cudagraphs" else backend)
+    if callable(backend):
+        from ._backends import backend_cache
+
+        given = {key: value for key, value in (("mode", mode), ("options", options)) if value and value != "default"}
+        graphs = _Graphs(functools.partial(backend_cache, name, functools.partial(backend, **given)))
+    elif backend not in BACKENDS:
+        raise RuntimeError(f"Brazier has no backend {backend!r}: use {', '.join(list_backends())} or a function")
+    elif mode not in (None, *MODES):
         raise RuntimeError(f"Unrecognized mode={mode}, should be one of: {', '.join(MODES)}")
-    graphs = _Graphs(name, backend, mode or "default", dynamic is False)
+    else:
+        graphs = _Graphs(functools.partial(request, "graphCache", name, backend, mode or "default", dynamic is False))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -75,7 +83,8 @@ def compile_function(
             return function(*args, **kwargs)
         finally:
             state.is_capturing, state.known_sites = False, None
-            request("endCapture")
+            if request("endCapture"):
+                warnings.warn(f"A part of {name} ran eagerly, as it cannot be given to a back end", stacklevel=2)
 
     call.__dict__.update(_graphs=graphs, _torchdynamo_orig_callable=function)
     return call
@@ -180,12 +189,35 @@ def is_exporting() -> bool:
 
 
 def list_backends() -> list[str]:
-    return list(BACKENDS)
+    return [*BACKENDS, *_registered]
+
+
+def register_backend(compiler_fn: Function | None = None, name: str | None = None, tags: Sequence[str] = ()) -> Any:
+    """Lets `compile` find a back end by its name."""
+    if compiler_fn is None:
+        return functools.partial(register_backend, name=name)
+    _registered[name or compiler_fn.__name__] = compiler_fn
+    return compiler_fn
 
 
 def allow_in_graph(fn: Any) -> Any:
     """Any function is allowed already."""
     return fn
+
+
+def assume_constant_result(fn: Any) -> Any:
+    """Nothing need be assumed, since it runs at every call."""
+    return fn
+
+
+def nested_compile_region(fn: Any = None, **options: Any) -> Any:
+    """Equal kernels share their code anyway."""
+    return nested_compile_region if fn is None else fn
+
+
+def substitute_in_graph(original_fn: Any, **options: Any) -> Callable[[Any], Any]:
+    """The original needs no stand-in, since Python is not traced."""
+    return lambda substitute: substitute
 
 
 def cudagraph_mark_step_begin() -> None:
@@ -210,3 +242,11 @@ class set_stance:
 
     def __exit__(self, *_: object) -> None:
         _Switches.is_off = self._outer
+
+
+def __getattr__(name: str) -> Any:
+    if name != "config":
+        return absent(__name__)(name)
+    from ._dynamo import config
+
+    return config
