@@ -165,6 +165,15 @@ export function matmulCases(): KernelCase[] {
       tolerance,
     ),
     loopCase(
+      "a product of halves and bytes",
+      { row: [150], column: [140], reduce: [72] },
+      (loop) => {
+        const y = loop.cast("f32", loop.input("int8", loop.over(1, 2), { fill: integers(-128, 127) }));
+        loop.output("float32", loop.dot(loop.input("float16", loop.over(0, 2)), y), loop.over(0, 1));
+      },
+      { atol: 128 * toleranceFor(72) },
+    ),
+    loopCase(
       "a product with infinities beside a ragged edge",
       { row: [5], column: [7], reduce: [3] },
       (loop) => {

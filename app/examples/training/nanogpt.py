@@ -9,7 +9,6 @@
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -169,17 +168,24 @@ if device == "cuda":
 # They take turns on the same batches, so that a busy moment slows all
 # alike. timed() waits for the device, and compares each loss with the
 # first rung's. A wrong gradient or update would show in the next one.
-turns = play.by_size(tiny=8, small=40, large=60)
+turns = play.by_size(tiny=8, small=40, large=17)
+# A GPU works while the next step is prepared, so a turn is several.
+steps = play.by_size(tiny=1, small=1, large=8)
 max_iters = play.by_size(tiny=12, small=300, large=1000)
 
-for i in range(turns):
-    x, y = get_batch(train_data)
-    losses = [
-        play.timed("Step time", name, partial(step, x, y), compare=True)
-        for name, (_, step) in rungs.items()
-    ]
-    play.plot("Loss", i, {"train": losses[0]}, x_label="step")
-    play.progress(i + 1, max_iters, "climbing the ladder")
+
+def take_turn(name: str, batches: list[tuple[Tensor, Tensor]]) -> Tensor:
+    _, step = rungs[name]
+    return play.timed(
+        "Step time", name, lambda i: step(*batches[i]), compare=True, steps=steps
+    )
+
+
+for i in range(0, turns * steps, steps):
+    batches = [get_batch(train_data) for _ in range(steps)]
+    losses = [take_turn(name, batches) for name in rungs]
+    play.plot("Loss", i + steps - 1, {"train": losses[0]}, x_label="step")
+    play.progress(i + steps, max_iters, "climbing the ladder")
 
 # ---- Training ----
 
@@ -190,7 +196,7 @@ print(f"Training goes on with the fastest rung: {winner}")
 
 # Raise max_iters and these seconds for better verse.
 deadline = started + 11
-for i in range(turns, max_iters):
+for i in range(turns * steps, max_iters):
     train = step(*get_batch(train_data)).item()
     play.plot("Loss", i, {"train": train})
     play.progress(i + 1, max_iters, f"step {i + 1}")

@@ -175,24 +175,27 @@ if (play.currentDevice().name !== "cpu") {
 // They take turns on the same batches, so that a busy moment slows all
 // alike. timed() waits for the device, and compares each loss with the
 // first rung's. A wrong gradient or update would show in the next one.
-const turns = play.bySize({ tiny: 8, small: 40, large: 60 });
+const turns = play.bySize({ tiny: 8, small: 40, large: 17 });
+// A GPU works while the next step is prepared, so a turn is several.
+const steps = play.bySize({ tiny: 1, small: 1, large: 8 });
 const max_iters = play.bySize({ tiny: 12, small: 300, large: 1000 });
 
-for (let iter = 0; iter < turns; iter++) {
-  const [x, y] = await get_batch(train_data);
+for (let iter = 0; iter < turns * steps; iter += steps) {
+  const batches: Tensor[][] = [];
+  while (batches.length < steps) batches.push(await get_batch(train_data));
   for (const [name, { step }] of Object.entries(rungs)) {
     // The scope is optional. It frees the step's tensors at once, so
     // that no garbage collection falls into the next one's time.
     const loss = await play.timed(
       "Step time",
       name,
-      () => torch.scope(() => step(x, y)),
-      { compare: true },
+      (i) => torch.scope(() => step(batches[i][0], batches[i][1])),
+      { compare: true, steps },
     );
     if (name !== "by hand") continue;
-    play.plot("Loss", iter, { train: loss }, { xLabel: "step" });
+    play.plot("Loss", iter + steps - 1, { train: loss }, { xLabel: "step" });
   }
-  play.progress(iter + 1, max_iters, "climbing the ladder");
+  play.progress(iter + steps, max_iters, "climbing the ladder");
 }
 
 // ---- Training ----
@@ -204,7 +207,7 @@ console.log(`Training goes on with the fastest rung: ${winner}`);
 
 // Raise max_iters and these seconds for better verse.
 const deadline = started + 11_000;
-for (let iter = turns, last = false; !last; iter++) {
+for (let iter = turns * steps, last = false; !last; iter++) {
   const [x, y] = await get_batch(train_data);
   // Only reading a value needs an await.
   const train = await torch.scope(() => step(x, y)).item();

@@ -39,6 +39,22 @@ it("refuses a comparison that would check nothing", async () => {
   expect(() => fastest("Ahead")).toThrow(/no times/);
 });
 
+it("runs several steps in each call, profiled or not, and gives the time of one", async () => {
+  let clock = performance.now();
+  vi.spyOn(performance, "now").mockImplementation(() => clock);
+  for (let call = 0; call < 5; call++) {
+    const numbers = [];
+    const step = (number) => ((clock += 3), numbers.push(number), 10 * number);
+    expect(await timed("Laps", "four", step, { steps: 4 })).toBe(30);
+    expect(numbers).toEqual([0, 1, 2, 3]);
+  }
+  const { time, firstCall } = last("Laps", "four");
+  expect([time.median, firstCall]).toEqual([expect.closeTo(3), expect.closeTo(3)]);
+  expect(await timed("Laps", "one", (...args) => args.length)).toBe(0);
+  await expect(timed("Laps", "none", () => 0, { steps: 0 })).rejects.toThrow(/steps must be/);
+  vi.restoreAllMocks();
+});
+
 it("names the fastest of the variants that agree", async () => {
   let clock = performance.now();
   vi.spyOn(performance, "now").mockImplementation(() => clock);

@@ -16,6 +16,11 @@ export interface TimedOptions {
   readonly compare?: boolean;
   /** How far a float may differ, as a share of its own size plus the typical size. The dtypes set its default. */
   readonly tolerance?: number;
+  /**
+   * Runs this many steps in a row, each with its number from 0, and takes their mean. The wait for a GPU takes a
+   * millisecond or more, which a training loop does not pay at each step.
+   */
+  readonly steps?: number;
 }
 
 interface Watch {
@@ -83,10 +88,12 @@ async function checkResult(
 export async function timed<T>(
   title: string,
   variant: string,
-  step: () => T | Promise<T>,
+  step: (index: number) => T | Promise<T>,
   options: TimedOptions = {},
 ): Promise<T> {
   check(typeof step === "function", "timed(chart, variant, step) takes two names and a function");
+  const { steps = 1 } = options;
+  check(Number.isInteger(steps) && steps >= 1, () => `timed(): steps must be a whole number from 1, but is ${steps}`);
   const chart = charts.get(String(title)) ?? { variants: new Map<string, Watch>(), expected: new Map() };
   charts.set(String(title), chart);
   const watch = chart.variants.get(String(variant)) ?? { calls: 0, firstCall: null, samples: [], agreement: null };
@@ -99,16 +106,29 @@ export async function timed<T>(
   }
 
   let result: T | undefined;
-  const [label, run] = [`${title}: ${variant}`, bindContext(step)];
+  let index = 0;
+  const next = (): T | Promise<T> => {
+    const number = index++;
+    return options.steps ? step(number) : (step as () => T | Promise<T>)();
+  };
+  const [label, run] = [`${title}: ${variant}`, bindContext(next)];
+  const runUpTo = async (end: number): Promise<void> => {
+    while (index < end) result = await run();
+  };
   const turn = call < PROFILE_EVERY * MAX_REPEATS ? call % PROFILE_EVERY : undefined;
-  if (turn === WARM_CALLS) result = await profile(label, step);
-  else if (turn === COARSE_TURN && session.device !== "cpu") result = await profiled(label, session.device, run, true);
-  else {
-    const milliseconds = await undisturbed(() => timeCall(async () => (result = await run()), session.device));
+  const isCoarse = turn === COARSE_TURN && session.device !== "cpu";
+  if (turn === WARM_CALLS || isCoarse) {
+    // A profile is of one step.
+    if (steps > 1) await undisturbed(() => timeCall(() => runUpTo(steps - 1), session.device));
+    result = await (isCoarse ? profiled(label, session.device, run, true) : profile(label, run));
+  } else {
+    const count = call === 0 ? 1 : steps;
+    const milliseconds = (await undisturbed(() => timeCall(() => runUpTo(count), session.device))) / count;
+    if (count < steps) await undisturbed(() => runUpTo(steps));
     watch.firstCall ??= milliseconds;
     if (call > WARM_CALLS) {
       watch.samples = [...watch.samples.slice(1 - RECENT_SAMPLES), milliseconds];
-      plot(title, call, { [variant]: milliseconds });
+      plot(title, call * steps, { [variant]: milliseconds });
     }
   }
   if (options.compare) await checkResult(chart, watch, call, result, options.tolerance);

@@ -76,6 +76,10 @@ function mainLoad(loop: Loop, masks: readonly number[], root: Ref): Access | und
 function isExactHalf(kernel: MatmulKernel, loop: Loop, ref: Ref): boolean {
   const instruction = loop.body[ref];
   if (instruction.op === "load") return kernel.buffers[instruction.buffer].dtype === "float16";
+  if (instruction.op === "cast" && instruction.type === "f32") {
+    const source = loop.body[instruction.x];
+    return source.op === "load" && ["int8", "uint8"].includes(kernel.buffers[source.buffer].dtype);
+  }
   if (instruction.op === "select") return [instruction.x, instruction.y].every((x) => isExactHalf(kernel, loop, x));
   if (instruction.op === "constant") return instruction.type === "f32" && instruction.value === 0;
   return instruction.op === "narrow" && instruction.dtype === "float16";

@@ -22,6 +22,8 @@ export class Batch {
   mayHoldIndexError = false;
   /** The operations that wait to be submitted. */
   work = 0;
+  /** Counts the submits, from 1. */
+  number = 1;
 
   private readonly uniforms: GPUBuffer;
   private readonly words = new Int32Array(UNIFORM_BYTES / 4);
@@ -32,7 +34,6 @@ export class Batch {
   private encoder: GPUCommandEncoder | undefined;
   private pass: GPUComputePassEncoder | undefined;
   private bound: Pipeline | undefined;
-  private number = 1;
   private uniformBytes = 0;
   private length = 0;
   private limit = FIRST_BATCH;

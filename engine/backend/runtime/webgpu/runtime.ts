@@ -83,7 +83,7 @@ export class WebGpuRuntime implements Runtime {
     const limit = memoryLimit ?? (info.software ? SOFTWARE_MEMORY_LIMIT : Infinity);
     this.pool = new BufferPool(device, this.stats, limit, (buffers) => this.retire(buffers));
     this.pipelines = new PipelineCache(device, this.stats);
-    this.reader = new Reader(device, this.batch, this.faults);
+    this.reader = new Reader(device, this.batch, this.faults, !info.software);
     this.readAhead = new ReadAhead(this.batch, this.reader, this.faults);
   }
 

@@ -82,13 +82,13 @@ def write(text: str) -> None:
     print(text, end="", flush=True)
 
 
-def _calling(name: str, labels: Sequence[str], work: Callable[[], T], **options: Any) -> T:
+def _calling(name: str, labels: Sequence[str], work: Callable[..., T], **options: Any) -> T:
     results: list[T] = []
     mode = _link.state.mode.settings
 
-    def run() -> Any:
+    def run(*index: float) -> Any:
         _link.change_mode(grad=mode.grad, autocast=mode.autocast)
-        results.append(work())
+        results[:] = [work(int(index[0])) if options.get("steps") else work()]
         return results[0] if options.get("compare") else None
 
     call_helper(name, *labels, _link.Function(run), _options(**options))
@@ -96,13 +96,20 @@ def _calling(name: str, labels: Sequence[str], work: Callable[[], T], **options:
 
 
 def timed(
-    chart: str, variant: str, step: Callable[[], T], *, compare: bool = False, tolerance: float | None = None
+    chart: str,
+    variant: str,
+    step: Callable[..., T],
+    *,
+    compare: bool = False,
+    tolerance: float | None = None,
+    steps: int | None = None,
 ) -> T:
     """Runs one step of a loop, waits for the device, and adds its time to a live chart and to the benchmarks.
 
     With `compare`, what the step returns is checked against the first variant's result of the same step.
+    With `steps`, that many run in a row, each with its number from 0, and their mean is taken.
     """
-    return _calling("timed", [chart, variant], step, compare=compare, tolerance=tolerance)
+    return _calling("timed", [chart, variant], step, compare=compare, tolerance=tolerance, steps=steps)
 
 
 def fastest(chart: str) -> str:
