@@ -46,7 +46,7 @@ it("a real tensor is its own conjugate", async () => {
 
 it("a sparse tensor's indices and a quantized layer's weight refuse a write", () => {
   const coo = torch.sparse_coo_tensor(torch.eye(2).long(), torch.ones(2), [2, 2]);
-  const csr = torch.eye(2).to_sparse_csr();
+  const csr = torch.sparse_csr_tensor(torch.arange(3), torch.arange(2), torch.ones(2), [2, 2]);
   for (const indices of [coo.indices(), csr.crow_indices(), csr.col_indices()])
     expect(() => indices.zero_()).toThrow("indices are a copy");
 
