@@ -106,6 +106,7 @@ defineOp({
   name: "cartesian_prod",
   doc: "Every way to take one element of each vector, as the rows of a matrix.",
   params: { tensors: p.tensors },
+  aliasing: "self",
   decompose: ({ tensors }) => {
     tensors.forEach(checkVector);
     return tensors.length === 1 ? tensors[0] : stack(grid(tensors).map(flat), 1);

@@ -5,6 +5,7 @@ import { leavesOf, mapLeaves } from "../../core/tree.ts";
 import { fullLike, type Value } from "../prims/index.ts";
 import { defineRule, type Given, isNumeric, type Rule } from "./define.ts";
 import { Complex, converted, type Numeric } from "./number.ts";
+import { partwise } from "./structure.ts";
 
 /** For an operator that is linear in each of its tensors, and adds the one named `addend`. */
 const multilinear =
@@ -62,7 +63,10 @@ const promoted = (args: Given, ...names: string[]): Given => ({
 
 defineRule("outer", (args, context) => multilinear()(promoted(args, "input", "vec2"), context));
 defineRule("kron", (args, context) => multilinear()(promoted(args, "input", "other"), context));
-defineRule("einsum", (args, context) => multilinear()(promoted(args, "operands"), context));
+// With one operand it is linear, and may be a view.
+defineRule("einsum", (args, context) =>
+  ((args.operands as unknown[]).length === 1 ? partwise : multilinear())(promoted(args, "operands"), context),
+);
 defineRule("addr", (args, context) => scaledSum(promoted(args, "vec1", "vec2"), context));
 
 defineRule("vdot linalg.vecdot", (args, context) => {

@@ -29,6 +29,15 @@ describe.each(SETUPS)("on $device, $mode", ({ device, wrap }) => {
     await expectClose(torch.view_as_real(square(complex())), [6, 0, 11, 0]);
   });
 
+  it.each([
+    ["a complex einsum that transposes", (z) => torch.einsum("ij->ji", z)],
+    ["the cartesian product of one vector", (z) => torch.cartesian_prod(z.get(0))],
+  ])("%s is a view", async (_, viewOf) => {
+    const source = complex();
+    wrap((z) => void viewOf(z).get(1).zero_())(source);
+    await expectClose(torch.view_as_real(source), [1, 2, 0, 0]);
+  });
+
   it("a resolved conjugate is a tensor of its own", async () => {
     const source = complex();
     const resolved = wrap((z) => z.conj().resolve_conj().mul_(2))(source);
