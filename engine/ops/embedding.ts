@@ -30,6 +30,18 @@ const scaleGradient = defineComposite({
   vjp: ({ inputs: [, factor], grad }) => [grad.mul(factor)],
 });
 
+/**
+ * Gradients are dense here, and `SparseAdam` tells the rows that were looked up by theirs. So in those rows a zero becomes
+ * a number too small to move anything, which a loss scale still does not take to 0.
+ */
+const markRows = defineComposite({
+  name: "mark_rows",
+  forward: ([weight]) => weight,
+  vjp: ({ inputs: [, isUsed], grad }) => [
+    where(isUsed.and(grad.eq(0)), grad.dtype === "float16" ? 2 ** -24 : 1e-27, grad),
+  ],
+});
+
 const tables = { input: p.index, weight: p.tensor };
 const padding = { padding_idx: p.optional(p.int) };
 const lookupOptions = {
@@ -37,7 +49,7 @@ const lookupOptions = {
   norm_type: p.withDefault(p.float, 2),
   scale_grad_by_freq: p.flag(false),
 };
-type Lookup = Arguments<typeof tables & typeof padding & typeof lookupOptions>;
+type Lookup = Arguments<typeof tables & typeof padding & typeof lookupOptions> & { readonly sparse: boolean };
 
 function isPadding({ input, weight, padding_idx }: Lookup): Value | null {
   if (padding_idx === null) return null;
@@ -50,7 +62,19 @@ function lookUp(args: Lookup): Value {
   const { input, weight, max_norm, norm_type, scale_grad_by_freq } = args;
   check(weight.ndim === 2, () => `weight must be a matrix, but has shape ${S.show(weight.sizes)}`);
   const addressing = [input.unsqueeze(-1), input.ndim];
-  let rows = gather(weight, addressing, [...input.sizes, weight.sizes[1]]);
+  const padded = isPadding(args);
+  const countsOf = (each: Value): Value => scatter(full([weight.sizes[0]], 0, "int32"), [input], each, "sum");
+  const ones = full(input.sizes, 1, "int32");
+  const isMarked = args.sparse && isFloat(weight.dtype) && !input.isEmpty;
+  const table = isMarked
+    ? markRows([
+        weight,
+        countsOf(padded ? where(padded, 0, ones) : ones)
+          .gt(0)
+          .unsqueeze(1),
+      ])
+    : weight;
+  let rows = gather(table, addressing, [...input.sizes, weight.sizes[1]]);
   if (max_norm && !rows.isEmpty) {
     check(isFloat(weight.dtype), () => `max_norm needs a floating point weight, not ${weight.dtype}`);
     const norms = vectorNorm(rows.to(mathType(rows.dtype)), norm_type, [input.ndim], true);
@@ -60,10 +84,8 @@ function lookUp(args: Lookup): Value {
     rows = bind(overwritePrimitive, [rows, shortened], undefined);
   }
   if (scale_grad_by_freq) {
-    const counts = scatter(full([weight.sizes[0]], 0, "int32"), [input], full(input.sizes, 1, "int32"), "sum");
-    rows = scaleGradient([rows, gather(counts, [input], input.sizes).to("float32").rdiv(1).unsqueeze(-1)]);
+    rows = scaleGradient([rows, gather(countsOf(ones), [input], input.sizes).to("float32").rdiv(1).unsqueeze(-1)]);
   }
-  const padded = isPadding(args);
   return padded ? where(padded.unsqueeze(-1), rows.detach(), rows) : rows;
 }
 

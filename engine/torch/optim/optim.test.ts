@@ -225,3 +225,33 @@ describe("clipping", () => {
     expect(await gradsOf(parameters)).toEqual([1, -1, 0.5]);
   });
 });
+
+test.each(SETUPS)(
+  "SparseAdam moves a row that was looked up for no gradient: $device, $mode",
+  async ({ device, wrap }) => {
+    const weight = torch.arange(8, { dtype: "float32", device }).view(4, 2).clone().requires_grad_();
+    const optimizer = new optim.SparseAdam([weight], { lr: 0.1 });
+    const lossOf = wrap((ids, mask) =>
+      nn.functional.embedding(ids, weight, { padding_idx: 3, sparse: true }).sum(1).mul(mask).sum(),
+    );
+    for (const [ids, mask] of [
+      [
+        [0, 1, 2, 3],
+        [1, 1, 1, 1],
+      ],
+      [
+        [0, 1, 3],
+        [1, 0, 1],
+      ],
+    ]) {
+      optimizer.zero_grad();
+      lossOf(
+        torch.tensor(ids, { dtype: "int64", device }),
+        torch.tensor(mask, { dtype: "float32", device }),
+      ).backward();
+      optimizer.step();
+    }
+    // From PyTorch 2.14.
+    expect(await weight.flatten().tolist()).toEqual(close([-0.2, 0.8, 1.832994, 2.832994, 3.9, 4.9, 6, 7], 5));
+  },
+);
