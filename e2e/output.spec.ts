@@ -148,3 +148,10 @@ test("100,000 console lines stay out of the page, and an endless flood meets a l
   await ide.button("Stop").click();
   await ide.ended("stopped");
 });
+
+test("a logged tensor whose read fails keeps its line, and ends the run", async ({ ide }) => {
+  await ide.open("console.log(torch.ones([3]).index_select(0, torch.tensor([7n])));", ON_GPU);
+  await ide.run("failed");
+  await expect(ide.console).toContainText(/tensor\(<could not be read>.*index 7 is out of bounds/s);
+  await expect(ide.console).not.toContainText("not read yet");
+});

@@ -2,7 +2,7 @@ import { formatTensor } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { nn, Tensor } from "../index.ts";
 import { type ConsoleLevel, LIMITS, type Report } from "../protocol/index.ts";
-import { isHeldUp, release, report, reportLater } from "./channel.ts";
+import { isHeldUp, release, report, reportLater, track } from "./channel.ts";
 import { inspectValues, type Printer } from "./inspect-value.ts";
 
 const MAX_CHARACTERS = 2 ** 25;
@@ -36,11 +36,12 @@ let previewed = 0;
 let unread = 0;
 export const hasUnreadLines = (): boolean => unread > 0;
 
-const UNREAD = "tensor(<not read yet: a GPU can answer only once this function returns or awaits>";
+const UNREAD = "not read yet: a GPU can answer only once this function returns or awaits";
+const UNREADABLE = "could not be read";
 
 /** Only the CPU's values can be had without waiting. */
 const previewOf = (part: string | Tensor): string =>
-  typeof part === "string" ? part : String(part).replace(/^tensor\(<await [^>]*>/, UNREAD);
+  typeof part === "string" ? part : String(part).replace(/^tensor\(<await [^>]*>/, `tensor(<${UNREAD}>`);
 
 export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n"): void {
   if (isFull()) return;
@@ -50,10 +51,11 @@ export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n
     return report(...admit(level, parts.join("") + end, site));
   }
   const texts = parts.map((part) => (typeof part === "string" ? part : formatTensor(part)));
+  let preview = `<${UNREAD}>`;
   // A read needs the event loop, which a script that goes on to hang never returns to.
   if (previews - previewed < LIMITS.previews) {
-    const text = parts.map(previewOf).join("").slice(0, LIMITS.consoleLineLength) + end;
-    release([{ type: "preview", id: ++previews, level, text, site }]);
+    preview = parts.map(previewOf).join("").slice(0, LIMITS.consoleLineLength);
+    release([{ type: "preview", id: ++previews, level, text: preview + end, site }]);
   }
   const id = previews;
   const finish = (all: string[]): Report[] => {
@@ -62,11 +64,10 @@ export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n
   };
   const waits = Number(parts.some((part) => typeof part !== "string" && part.device !== "cpu"));
   unread += waits;
-  reportLater(
-    Promise.all(texts)
-      .then(finish)
-      .finally(() => (unread -= waits)),
-  );
+  const read = Promise.all(texts).finally(() => (unread -= waits));
+  reportLater(read.then(finish, () => finish([preview.replaceAll(UNREAD, UNREADABLE)])));
+  // A failed read still ends the run.
+  track(read);
 }
 
 export function installConsole(): void {
