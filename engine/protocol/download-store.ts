@@ -30,7 +30,9 @@ export function cacheStore(name: string, maxBytes?: number): DownloadStore {
     async put(url, { tag, bytes }) {
       const cache = await caches.open(name);
       const headers = { etag: tag, "x-size": String(bytes?.length ?? 0) };
-      await cache.put(url, new Response(bytes, { status: bytes ? 200 : 404, headers }));
+      // Given the bytes themselves, a Response makes a copy that the collector does not count, and those pile up.
+      const body = bytes && new ReadableStream({ start: (stream) => (stream.enqueue(bytes), stream.close()) });
+      await cache.put(url, new Response(body, { status: bytes ? 200 : 404, headers }));
       total += Math.max(LEAST_BYTES, bytes?.length ?? 0);
       if (maxBytes === undefined || (total <= maxBytes && url.includes(BLOCK_MARK))) return;
       let counted = 0;

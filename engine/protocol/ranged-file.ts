@@ -31,6 +31,12 @@ export const blobAsFile = (blob: Blob): RangedFile => ({
   read: async (start, length) => new Uint8Array(await blob.slice(start, start + length).arrayBuffer()),
 });
 
+/**
+ * Call it for about every 16 MiB that are read. An untouched buffer costs no memory, but brings on a minor collection,
+ * without which over 100 MiB of what was read piles up.
+ */
+export const provokeCollection = (): void => void new ArrayBuffer(2 ** 26);
+
 export const BLOCK_BYTES = 2 ** 24;
 /** How many connections in a row may break off with no new byte. */
 const ATTEMPTS = 3;
@@ -82,6 +88,7 @@ class BlockDownload implements RangedFile {
   async #block(index: number): Promise<Bytes> {
     const { url, rules, size } = this;
     rules.signal?.throwIfAborted();
+    provokeCollection();
     const start = index * BLOCK_BYTES;
     const length = Math.min(BLOCK_BYTES, size - start);
     const key = `${url}${url.includes("?") ? "&" : "?"}${BLOCK_MARK}${index}`;
@@ -89,7 +96,9 @@ class BlockDownload implements RangedFile {
     if (kept?.tag === this.names.version && kept.bytes?.length === length) return kept.bytes;
     if (rules.kept === "only") throw notCached(url);
 
-    const bytes = new Uint8Array(length);
+    // The block before it gives its memory.
+    const bytes = this.#latest?.bytes.length === length ? this.#latest.bytes : new Uint8Array(length);
+    this.#latest = undefined;
     let mayKeep = true;
     for (let [filled, failures] = [0, 0]; filled < length;) {
       const stream = await this.#streamAt(start + filled);
