@@ -6,7 +6,7 @@ import { ON_GPU } from "./support/scripts.ts";
 const curveOf = (page: Page, name: string) => page.locator(`[data-series='${name}']`);
 const CURVE = `play.plot("Curve", [0, 1, 2], { squares: [0, 1, 4] });`;
 
-test("one's own export comes back as one's own under any name, and its script can save again", async ({
+test("one's own export comes back as one's own under any name, unless it is damaged, and its script can save again", async ({
   ide,
   page,
 }) => {
@@ -16,6 +16,10 @@ test("one's own export comes back as one's own under any name, and its script ca
   await ide.button(/^Projects/).click();
   const archive = await ide.download(ide.button("Export"));
   await ide.button("New").click();
+  const damaged = Buffer.from(archive);
+  damaged[damaged.lastIndexOf("trained")] ^= 1;
+  await ide.drop("damaged.zip", damaged);
+  await expect(page.getByRole("alert").filter({ hasText: "damaged: data/weights.txt" })).toBeVisible();
   await ide.drop("backup", archive);
   await expect(page.getByRole("list", { name: "Whose results" })).toHaveText(/^You cpu/);
   await expect(await ide.show("Files")).toContainText("weights.txt saved by the script");
@@ -107,12 +111,11 @@ test("results outlast a reload and a visit to the GPU test, and the others' remo
   await expect(page.getByRole("figure", { name: "Noise" })).toBeVisible();
 });
 
+const HANG = "(() => { while (true); })();";
+
 test("what a script plots before it hangs is drawn", async ({ ide }) => {
-  for (const [settings, hang] of [
-    [{}, "(() => { while (true); })();"],
-    [ON_GPU, "while (true);"],
-  ] as const) {
-    await ide.open(`play.plot("Ramp", [0, 1, 2], { last: torch.arange(3).mul(2) });\n${hang}`, settings);
+  for (const settings of [{}, ON_GPU]) {
+    await ide.open(`play.plot("Ramp", [0, 1, 2], { last: torch.arange(3).mul(2) });\n${HANG}`, settings);
     await ide.start();
     await expect(ide.panel("charts").locator("[data-series=last]")).toHaveAttribute("data-points", "3");
     await ide.button("Stop").click();
@@ -121,16 +124,19 @@ test("what a script plots before it hangs is drawn", async ({ ide }) => {
 
 test("what a script logs before it hangs is shown", async ({ ide }) => {
   const script = `for (let i = 0; i < 300; i++) console.log(i);
-console.log(torch.arange(3));\nconsole.log("after");\n(() => { while (true); })();`;
-  for (const [settings, shown] of [
+const show = (n) => console.log(torch.arange(n));
+async function main() { show(2); (() => { show(3); console.log("after"); ${HANG} })(); }
+await main();`;
+  for (const [settings, last] of [
     [{}, "tensor([0, 1, 2])"],
-    [ON_GPU, "tensor(<not read yet>, size=(3)"],
+    [ON_GPU, "<not read yet: a GPU can answer only once this function returns or awaits>, size=(3)"],
   ] as const) {
     await ide.open(script, settings);
     await ide.start();
     await expect(ide.console).toContainText("after");
     await ide.button("Stop").click();
-    await expect(ide.console).toContainText(shown);
+    await expect(ide.console).toContainText("tensor([0, 1]");
+    await expect(ide.console).toContainText(last);
   }
 });
 
