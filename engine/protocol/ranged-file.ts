@@ -31,11 +31,8 @@ export const blobAsFile = (blob: Blob): RangedFile => ({
   read: async (start, length) => new Uint8Array(await blob.slice(start, start + length).arrayBuffer()),
 });
 
-/**
- * Call it for about every 16 MiB that are read. An untouched buffer costs no memory, but brings on a minor collection,
- * without which over 100 MiB of what was read piles up.
- */
-export const provokeCollection = (): void => void new ArrayBuffer(2 ** 26);
+/** Untouched, it costs no memory, but the collector counts it. Otherwise over 100 MiB of what was read would pile up. */
+export const ballast = (): ArrayBuffer => new ArrayBuffer(2 ** 26);
 
 export const BLOCK_BYTES = 2 ** 24;
 /** How many connections in a row may break off with no new byte. */
@@ -50,7 +47,8 @@ interface Stream {
 
 class BlockDownload implements RangedFile {
   #stream: Stream | undefined;
-  #latest: { readonly index: number; readonly bytes: Bytes } | undefined;
+  /** The network's chunks go only in a full collection, which ballast brings on if it is held for a while. */
+  #latest: { readonly index: number; readonly bytes: Bytes; readonly ballast: ArrayBuffer } | undefined;
 
   /** `version` marks the blocks of this version of the file. `tag` is the host's, which may be empty. */
   constructor(
@@ -67,7 +65,7 @@ class BlockDownload implements RangedFile {
     const bytes = new Uint8Array(length);
     for (let done = 0; done < length;) {
       const [index, offset] = [Math.floor((start + done) / BLOCK_BYTES), (start + done) % BLOCK_BYTES];
-      if (this.#latest?.index !== index) this.#latest = { index, bytes: await this.#block(index) };
+      if (this.#latest?.index !== index) this.#latest = { index, bytes: await this.#block(index), ballast: ballast() };
       const part = this.#latest.bytes.subarray(offset, offset + length - done);
       bytes.set(part, done);
       done += part.length;
@@ -88,7 +86,6 @@ class BlockDownload implements RangedFile {
   async #block(index: number): Promise<Bytes> {
     const { url, rules, size } = this;
     rules.signal?.throwIfAborted();
-    provokeCollection();
     const start = index * BLOCK_BYTES;
     const length = Math.min(BLOCK_BYTES, size - start);
     const key = `${url}${url.includes("?") ? "&" : "?"}${BLOCK_MARK}${index}`;

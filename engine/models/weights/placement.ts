@@ -8,7 +8,7 @@ import { deviceNamed, fromHost } from "../../host/index.ts";
 import * as torch from "../../index.ts";
 import { nn, type Tensor } from "../../index.ts";
 import { showSize } from "../../protocol/download.ts";
-import { provokeCollection } from "../../protocol/ranged-file.ts";
+import { ballast } from "../../protocol/ranged-file.ts";
 import { isTransposedLinear } from "../../torch/nn/linear.ts";
 import { swapInPlace } from "../../torch/quantization/swap.ts";
 import { temporaries } from "../../torch/tensor/index.ts";
@@ -217,7 +217,7 @@ export async function fill(
       }
       if (inFlight < BYTES_IN_FLIGHT) continue;
       await torch.synchronize(device);
-      provokeCollection();
+      ballast();
       inFlight = 0;
     }
   }
