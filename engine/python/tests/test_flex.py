@@ -18,6 +18,24 @@ def test_flex_attention(device, maybe_compile, like_pytorch):
     like_pytorch(create_mask(shown, None, 2, 20, 20, device))
 
 
+def test_decoding_with_a_row_of_a_mask(device, like_pytorch):
+    q, k, v = torch.randn(3, 1, 1, 20, 8).to(device)
+
+    def shown(b, h, i, j):
+        mask = i + 10 >= j
+        mask &= j > 1
+        return mask
+
+    def floored(score, b, h, i, j):
+        score *= 2
+        return torch.maximum(score, torch.tensor(-0.5))
+
+    whole = create_block_mask(lambda b, h, i, j: (i >= j) & (j > 1), None, None, 20, 20, device, BLOCK_SIZE=8)
+    row = whole[:, :, 1]
+    row.mask_mod, row.seq_lengths = shown, (1, 20)
+    like_pytorch(flex_attention(q[:, :, 10:11], k, v, floored, row), whole[0, :, 1:].shape, whole._adjust(9, 8).shape)
+
+
 @pytest.mark.brazier
 def test_flex_gradients(maybe_compile):
     q, k, v, bias = leaves = [torch.randn(1, 2, 8, 8, requires_grad=True) for _ in range(4)]
@@ -26,6 +44,8 @@ def test_flex_gradients(maybe_compile):
     torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), leaves) for each in results))
     with pytest.raises(RuntimeError, match="torch.where"):
         flex_attention(q, k, v, lambda score, b, h, i, j: score if i > j else -score)
+    with pytest.raises(RuntimeError, match="captured tensor"):
+        flex_attention(q, k, v, lambda score, b, h, i, j: score + k.detach().mul_(2)[b, h, i, j])
 
 
 @pytest.mark.parametrize("mode", ["pointwise", "generic", "complex"])

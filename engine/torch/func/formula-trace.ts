@@ -7,6 +7,7 @@ import { check, StateError } from "../../core/errors.ts";
 import { geometryOf } from "../../core/geometry.ts";
 import { denseLayout } from "../../core/layout.ts";
 import {
+  type Application,
   blankTensor,
   describeValue,
   type Device,
@@ -71,6 +72,9 @@ export class FormulaTrace extends Trace {
     region: undefined,
   };
 
+  /** What the function read from outside. It may have made that itself, and dropped it. */
+  private readonly held: Tensor[] = [];
+
   constructor(
     private readonly name: string,
     dtypes: readonly DType[],
@@ -85,15 +89,30 @@ export class FormulaTrace extends Trace {
     throw new StateError(`${this.name} is traced and has no values, but ${reason}: write conditions with torch.where`);
   }
 
+  override record(application: Application): boolean {
+    for (const input of application.inputs) if (!this.segment?.tensors.includes(input)) this.held.push(retain(input));
+    return super.record(application);
+  }
+
+  override end(owner: string): void {
+    super.end(owner);
+    this.held.forEach(release);
+  }
+
   private graphOf({ calls, tensors }: Segment, inputs: readonly Tensor[], results: readonly Tensor[]): Graph {
     return trace(() => {
       const values = new Map(
         inputs.map((input) => [input, graphInput({ dtype: input.dtype, sizes: input.geometry.sizes })]),
       );
       for (const { signature, inputs: given, outputs, firstSlot } of calls) {
+        // A write only gives a new value to a tensor of the function's own that has no views.
+        const isOwn = (target: Tensor): boolean =>
+          inputs.indexOf(target) < this.args.length &&
+          tensors.every((other) => other === target || other.storage !== target.storage);
         check(
-          !signature.mutates && signature.draws === 0,
-          `${this.name} cannot change a tensor in place, or draw random numbers`,
+          signature.draws === 0 &&
+            outputs.every((id, at) => signature.outputs[at].kind !== "write" || isOwn(tensors[id])),
+          `${this.name} cannot change a captured tensor or a view in place, or draw random numbers`,
         );
         const made = inline(
           signature.program.graph,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ..._absent import absent
 from ..._calls import operator
 from ..._formulas import Formula, trace
+from ..._from_data import as_tensor
 from ..._functions import arange, zeros
 from ..._modes import get_default_device
 from ..._tensor import Tensor
@@ -47,6 +48,10 @@ def or_masks(*mask_mods: _mask_mod_signature) -> _mask_mod_signature:
     return lambda b, h, q, kv: reduce(
         lambda so_far, each: so_far | each(b, h, q, kv), mask_mods, ~noop_mask(b, h, q, kv)
     )
+
+
+def _unset_mask(*at: Tensor) -> Tensor:
+    raise RuntimeError("a BlockMask that was indexed has no mask_mod: assign one that adds the offset of its queries")
 
 
 def _pair(size: int | Sequence[int]) -> tuple[int, int]:
@@ -112,6 +117,31 @@ class BlockMask:
     @property
     def shape(self) -> tuple[int, ...]:
         return (*self._states.shape[:2], *self.seq_lengths)
+
+    def __getitem__(self, index: Any) -> BlockMask:
+        """Some of its batch, its heads and its rows of blocks. Positions then shift, so it needs a new `mask_mod`."""
+        given, states = index if isinstance(index, tuple) else (index,), self._states
+        if len(given) > 3:
+            raise IndexError("BlockMask indexing supports batch, head, and Q-block dimensions")
+        for dim, each in enumerate(given):
+            chosen = each if isinstance(each, slice) else as_tensor(each, device=states.device).reshape(-1)
+            states = states[(*[slice(None)] * dim, chosen)]
+        rows, (length, keys) = states.size(2), self.seq_lengths
+        last = given[2] if len(given) == 3 else slice(None)
+        if isinstance(last, Tensor):
+            length = rows * self.BLOCK_SIZE[0]
+        else:
+            starts = range(0, length, self.BLOCK_SIZE[0])
+            kept = starts[last] if isinstance(last, slice) else [starts[last]]
+            length = sum(min(self.BLOCK_SIZE[0], length - start) for start in kept)
+        return BlockMask(states, (length, keys), self.BLOCK_SIZE, _unset_mask)
+
+    def _adjust(self, new_q_len: int, new_kv_len: int) -> BlockMask:
+        """Its upper left corner."""
+        rows, columns = (
+            -(-length // size) for length, size in zip((new_q_len, new_kv_len), self.BLOCK_SIZE, strict=True)
+        )
+        return BlockMask(self._states[:, :, :rows, :columns], (new_q_len, new_kv_len), self.BLOCK_SIZE, self.mask_mod)
 
     def numel(self) -> int:
         return math.prod(self.shape)
