@@ -44,6 +44,7 @@ f = io.BytesIO(); torch.save([b, range(2)], f); f.seek(0); torch.serialization.g
 [D.utils.vec_to_tril_matrix(b.flatten()[:n], diag) for n, diag in ((6, 0), (3, -1), (1, -2))]
 make = lambda loc: D.TransformedDistribution(D.Normal(loc, 1), [D.AffineTransform(1, b), D.TanhTransform()]); D.kl_divergence(make(b), make(-b))
 D.kl_divergence(*(D.TransformedDistribution(D.Normal(b, 1), D.AffineTransform(0, k)) for k in (1, 2))) # fails
+D.TransformedDistribution(D.Normal(b, 1, False), D.ExpTransform(), validate_args=False).log_prob(b)
 contexts = lambda: checkpoint.create_selective_checkpoint_contexts([]); torch.autograd.grad(checkpoint.checkpoint(torch.sin, a, use_reentrant=False, context_fn=contexts).sum(), a)
 torch.set_default_dtype(torch.float64); y = torch.fft.fft(torch.arange(3)); torch.set_default_dtype(torch.float32); y
 (b.view(torch.complex64), torch.complex(b, -b).view(torch.float32), torch.complex(b, -b).view(torch.int16))
@@ -130,6 +131,10 @@ def test_counting_flops_by_module(like_pytorch):
         y = model(torch.randn(3, 2, 8, 8))
         (torch.einsum("...ij,bckj->bcik", y, y) @ y.detach()).sum().backward()
     like_pytorch(counter.get_total_flops(), sum(counter.get_flop_counts()["Sequential.2"].values()))
+    layer, cell = nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True), nn.GRUCell(8, 3)
+    with FlopCounterMode(display=False) as counter, nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        cell(layer(torch.randn(2, 5, 8))[0]).sum().backward()
+    like_pytorch(counter.get_total_flops())
     seen = []
     with ModuleTracker() as tracker:
         model[2].register_forward_pre_hook(lambda *_: seen.append((sorted(tracker.parents), tracker.is_bw)))

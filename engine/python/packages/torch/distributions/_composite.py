@@ -75,7 +75,8 @@ class TransformedDistribution(BuiltIn):
         if needed > len(base.event_shape):
             base = Independent(base, needed - len(base.event_shape))
         self.base_dist, self.has_rsample = base, base.has_rsample
-        _join(self, shape, len(base.event_shape) + made - needed, base, whole)
+        self._validate_args = Distribution._validate_args if validate_args is None else validate_args
+        _join(self, shape, len(base.event_shape) + made - needed, base, whole, self._validate_args)
 
     @property
     def support(self) -> Any:
@@ -86,7 +87,7 @@ class TransformedDistribution(BuiltIn):
     def expand(self, batch_shape: Shape) -> TransformedDistribution:
         shape = ComposeTransform(self.transforms).inverse_shape((*batch_shape, *self.event_shape))
         base = self.base_dist.expand(shape[: len(shape) - len(self.base_dist.event_shape)])
-        return TransformedDistribution(base, self.transforms)
+        return TransformedDistribution(base, self.transforms, self._validate_args)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         with no_grad():

@@ -114,13 +114,49 @@ def sdpa_backward_flop(grad: Shape, query: Shape, key: Shape, value: Shape, *arg
     return sdpa_backward_flop_count(grad, query, key, value)
 
 
+# A product's count, and for each of its two factors whether it has a gradient.
+Product = tuple[int, bool, bool]
+
+
+def _products_of_attention(
+    query: Tensor, key: Tensor | None, value: Tensor | None, *rest: Any, batch_first: bool = False, **named: Any
+) -> list[Product]:
+    key = query if key is None else key
+    inputs, width = (query, key, key if value is None else value), query.size(-1)
+    learns = any(each.requires_grad for each in (*rest, *named.values()) if isinstance(each, Tensor))
+    varies = learns or any(each.requires_grad for each in inputs)
+    scores = 2 * query.numel() * key.size(-2 if batch_first else 0)
+    projections = [(2 * each.numel() * width, each.requires_grad, learns) for each in inputs]
+    return [*projections, (2 * scores, varies, varies), (2 * query.numel() * width, varies, learns)]
+
+
+def _products_of_step(
+    mode: str, projected: Tensor, weight: Tensor, bias: Any, narrowing: Tensor | None, hidden: Tensor, cell: Any = None
+) -> list[Product]:
+    rows = hidden.numel() // hidden.size(-1)
+    products = [(2 * rows * weight.numel(), hidden.requires_grad, weight.requires_grad)]
+    return products + ([] if narrowing is None else [(2 * rows * narrowing.numel(), True, narrowing.requires_grad)])
+
+
+# Layers that are one operator here.
+_PRODUCTS: dict[str, Callable[..., list[Product]]] = {
+    "multi_head_attention": _products_of_attention,
+    "multi_head_attention_forward": _products_of_attention,
+    "recurrent_step": _products_of_step,
+}
+for _name, _products in _PRODUCTS.items():
+    flop_registry[_name] = lambda *args, out_val, of=_products, **named: sum(each[0] for each in of(*args, **named))
+
+
 def _backward_flop(name: str, forward: int, args: Any, kwargs: Any, result: Tensor) -> int:
+    """The gradient of each factor is a product as large as the forward one."""
     if name == "scaled_dot_product_attention":
         return sdpa_backward_flop(result, *args, **kwargs)
+    if name in _PRODUCTS:
+        return sum(count * (first + second) for count, first, second in _PRODUCTS[name](*args, **kwargs))
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-    factors = tensors[1:] if name in ("addmm", "baddbmm") else tensors
-    # The gradient of each of the two factors is a product as large as the forward one.
-    return forward * min(sum(each.requires_grad for each in (factors if name == "einsum" else factors[:2])), 2)
+    factors = tensors if name == "einsum" else tensors[1:3] if name in ("addmm", "baddbmm") else tensors[:2]
+    return forward * min(sum(each.requires_grad for each in factors), 2)
 
 
 class _Watching(TorchFunctionMode):
@@ -149,6 +185,7 @@ class FlopCounterMode:
         if formula := self.flop_registry.get(name):
             modules = set(self._tracker.parents)
             self._add(modules, name, forward := formula(*args, **named, out_val=result))
+            result = next(iter(tree_leaves(result)), None)
             if isinstance(result, Tensor) and result.requires_grad:
                 backward = _backward_flop(name, forward, args, named, result)
                 result.register_hook(lambda _: self._add(modules, f"{name}_backward", backward))
