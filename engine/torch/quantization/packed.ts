@@ -5,6 +5,7 @@ import { blockLength } from "../../core/packing.ts";
 import { Module } from "../nn/module.ts";
 import { keywords, no_grad, operator, type Tensor } from "../tensor/index.ts";
 import { builtIn } from "../tensor/scope.ts";
+import { weightCopy } from "./modules.ts";
 
 type Layer = (input: Tensor, options: object) => Tensor;
 const linear = operator<Layer>("packed_linear");
@@ -47,8 +48,6 @@ export function packInt4(weight: Tensor, { group_size }: Int4WeightOnlyConfig): 
   return { qweight, scales, super_scales: null, bits: 4 };
 }
 
-export const unpackWeight = (weight: PackedWeight): Tensor => unpack(weight);
-
 abstract class PackedLayer extends Module {
   declare qweight: Tensor;
   declare scales: Tensor;
@@ -65,9 +64,9 @@ abstract class PackedLayer extends Module {
     return { qweight: this.qweight, scales: this.scales, super_scales: this.super_scales, bits: this.bits };
   }
 
-  /** A float32 copy. */
+  /** A read-only float32 copy. */
   get weight(): Tensor {
-    return unpack(this.packed);
+    return weightCopy(unpack(this.packed));
   }
 }
 
