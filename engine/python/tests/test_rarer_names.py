@@ -1,12 +1,17 @@
 """Names that few programs use."""
 
+import io
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.autograd import forward_ad, graph
+from torch.nn.attention import bias as biases
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.modules import module as every_module
+from torch.utils import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 from torch.utils.module_tracker import ModuleTracker
 
@@ -30,7 +35,7 @@ b.indices() # fails
 [each.to_dense() for each in (torch.hspmm(s, b), torch.smm(s, b), b.to_sparse().sspaddmm(s, b, beta=2), a.detach().sparse_mask(s))]
 torch.sparse.sampled_addmm(s.to_sparse_csr(), b, b.T, beta=0.5, alpha=2).to_dense()
 torch.sparse.spdiags(b.T, torch.tensor([1, -2]), (5, 3)).to_dense()
-[F.scaled_dot_product_attention(b[None, :n], b[None], b[None], bias(n, 4)) for n in (2, 4) for bias in (causal_lower_right, causal_upper_left)]
+[F.scaled_dot_product_attention(b[None, :n], b[None], b[None], bias(n, 4)) for n in (2, 4) for bias in (biases.causal_lower_right, biases.causal_upper_left)]
 x, w, ends = torch.randn(8, 4), torch.randn(2, 4, 4), torch.tensor([4, 8], dtype=torch.int32); [F.grouped_mm(*pair, offs=ends) for pair in ((x, w), (w, x.T), (x.T, x))]
 (torch.from_dlpack(np.arange(3.0)), np.from_dlpack(b), torch.from_dlpack(torch.utils.dlpack.to_dlpack(b)))
 y = a * 2; before = y.retains_grad; y.retain_grad(); (before, y.retains_grad, a.retains_grad)
@@ -54,7 +59,8 @@ torch.set_default_dtype(torch.float64); y = torch.fft.fft(torch.arange(3)); torc
 @pytest.mark.parametrize("source", EXPRESSIONS.strip().splitlines())
 def test_expression(source, evaluates_like_pytorch):
     a, b = torch.randn(4, 4, requires_grad=True), torch.randn(4, 2)
-    evaluates_like_pytorch(source, globals() | {"a": a, "b": b, "s": a.detach().relu().to_sparse()}, 1e-3)
+    modules = {"D": torch.distributions, "biases": biases, "checkpoint": checkpoint, "io": io, "np": np}
+    evaluates_like_pytorch(source, globals() | modules | {"a": a, "b": b, "s": a.detach().relu().to_sparse()}, 1e-3)
 
 
 def test_what_needs_scipy(like_pytorch):
