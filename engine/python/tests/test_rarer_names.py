@@ -1,12 +1,17 @@
 """Names that few programs use."""
 
+import io
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.autograd import forward_ad, graph
+from torch.nn.attention import bias as biases
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.modules import module as every_module
+from torch.utils import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 from torch.utils.module_tracker import ModuleTracker
 
@@ -30,7 +35,7 @@ b.indices() # fails
 [each.to_dense() for each in (torch.hspmm(s, b), torch.smm(s, b), b.to_sparse().sspaddmm(s, b, beta=2), a.detach().sparse_mask(s))]
 torch.sparse.sampled_addmm(s.to_sparse_csr(), b, b.T, beta=0.5, alpha=2).to_dense()
 torch.sparse.spdiags(b.T, torch.tensor([1, -2]), (5, 3)).to_dense()
-[F.scaled_dot_product_attention(b[None, :n], b[None], b[None], bias(n, 4)) for n in (2, 4) for bias in (causal_lower_right, causal_upper_left)]
+[F.scaled_dot_product_attention(b[None, :n], b[None], b[None], bias(n, 4)) for n in (2, 4) for bias in (biases.causal_lower_right, biases.causal_upper_left)]
 x, w, ends = torch.randn(8, 4), torch.randn(2, 4, 4), torch.tensor([4, 8], dtype=torch.int32); [F.grouped_mm(*pair, offs=ends) for pair in ((x, w), (w, x.T), (x.T, x))]
 (torch.from_dlpack(np.arange(3.0)), np.from_dlpack(b), torch.from_dlpack(torch.utils.dlpack.to_dlpack(b)))
 y = a * 2; before = y.retains_grad; y.retain_grad(); (before, y.retains_grad, a.retains_grad)
@@ -44,6 +49,7 @@ f = io.BytesIO(); torch.save([b, range(2)], f); f.seek(0); torch.serialization.g
 [D.utils.vec_to_tril_matrix(b.flatten()[:n], diag) for n, diag in ((6, 0), (3, -1), (1, -2))]
 make = lambda loc: D.TransformedDistribution(D.Normal(loc, 1), [D.AffineTransform(1, b), D.TanhTransform()]); D.kl_divergence(make(b), make(-b))
 D.kl_divergence(*(D.TransformedDistribution(D.Normal(b, 1), D.AffineTransform(0, k)) for k in (1, 2))) # fails
+D.TransformedDistribution(D.Normal(b, 1, False), D.ExpTransform(), validate_args=False).log_prob(b)
 contexts = lambda: checkpoint.create_selective_checkpoint_contexts([]); torch.autograd.grad(checkpoint.checkpoint(torch.sin, a, use_reentrant=False, context_fn=contexts).sum(), a)
 torch.set_default_dtype(torch.float64); y = torch.fft.fft(torch.arange(3)); torch.set_default_dtype(torch.float32); y
 (b.view(torch.complex64), torch.complex(b, -b).view(torch.float32), torch.complex(b, -b).view(torch.int16))
@@ -53,7 +59,8 @@ torch.set_default_dtype(torch.float64); y = torch.fft.fft(torch.arange(3)); torc
 @pytest.mark.parametrize("source", EXPRESSIONS.strip().splitlines())
 def test_expression(source, evaluates_like_pytorch):
     a, b = torch.randn(4, 4, requires_grad=True), torch.randn(4, 2)
-    evaluates_like_pytorch(source, globals() | {"a": a, "b": b, "s": a.detach().relu().to_sparse()}, 1e-3)
+    modules = {"D": torch.distributions, "biases": biases, "checkpoint": checkpoint, "io": io, "np": np}
+    evaluates_like_pytorch(source, globals() | modules | {"a": a, "b": b, "s": a.detach().relu().to_sparse()}, 1e-3)
 
 
 def test_what_needs_scipy(like_pytorch):
@@ -130,6 +137,10 @@ def test_counting_flops_by_module(like_pytorch):
         y = model(torch.randn(3, 2, 8, 8))
         (torch.einsum("...ij,bckj->bcik", y, y) @ y.detach()).sum().backward()
     like_pytorch(counter.get_total_flops(), sum(counter.get_flop_counts()["Sequential.2"].values()))
+    layer, cell = nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True), nn.GRUCell(8, 3)
+    with FlopCounterMode(display=False) as counter, nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        cell(layer(torch.randn(2, 5, 8))[0]).sum().backward()
+    like_pytorch(counter.get_total_flops())
     seen = []
     with ModuleTracker() as tracker:
         model[2].register_forward_pre_hook(lambda *_: seen.append((sorted(tracker.parents), tracker.is_bw)))
