@@ -22,10 +22,10 @@ RECORDED, PAGE = Path(__file__).with_name("names.json.gz"), Path("docs/names.md"
 
 # What the share is not about, and why.
 APART = {
-    "One kind of hardware": "accelerator backends cpu cuda mps mtia numa profiler.itt xpu",
+    "One kind of hardware": "accelerator backends cpu cuda mps mtia xpu",
     "Several processes or machines": "distributed futures multiprocessing ops",
     "Graphs for other tools, and packaging": "ao export fx onnx package utils.mobile_optimizer",
-    "Extending or inspecting PyTorch's own C++ and Python": """__config__ autograd.profiler_util compiler.config library monitor utils.benchmark.examples
+    "Extending or inspecting PyTorch's own C++ and Python": """library monitor utils.benchmark.examples
         utils.collect_env utils.cpp_extension utils.hipify utils.jit""",
 }
 

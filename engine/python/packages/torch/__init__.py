@@ -12,7 +12,7 @@ from ._tensor import Tensor
 from .generated.functions import *
 
 # isort: split
-from . import __future__, _convert, _functions, _rare, random
+from . import __config__, __future__, _convert, _functions, _rare, random
 from ._absent import absent as _absent
 from ._convert import set_printoptions
 from ._from_data import as_tensor, asarray, frombuffer, promote_types, tensor
@@ -113,7 +113,7 @@ _MEMBERS = {
     "storage": "Storage TypedStorage UntypedStorage",
     "utils.dlpack": "from_dlpack",
     "_factorizations": "lobpcg pca_lowrank svd_lowrank",
-    "_quantized": "quantize_per_channel quantize_per_tensor",
+    "_quantized": "quantize_per_channel quantize_per_tensor quantized_batch_norm quantized_max_pool1d quantized_max_pool2d",
     "nn.functional": "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d",
 }
 

@@ -37,6 +37,7 @@ _IN_PASSING: dict[str, dict[str, Any]] = {
     "torch.mps": _NO_DEVICE,
     "torch.xpu": _NO_DEVICE,
     "torch.onnx": {"is_in_onnx_export": lambda: False},
+    "torch.profiler.itt": {"is_available": lambda: False},
     "torch._logging": {"set_logs": lambda **levels: None},
 }
 

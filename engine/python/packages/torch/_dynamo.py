@@ -30,14 +30,19 @@ maybe_mark_dynamic = mark_dynamic
 
 
 class _Config(ModuleType):
-    """Any setting can be made. Only the limit on recompiles has an effect."""
+    """Any setting can be made. Only the limits on recompiles have an effect."""
 
     suppress_errors = verbose = False
+    cache_size_limit = recompile_limit = 8
+    accumulated_recompile_limit = 256
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in ("cache_size_limit", "recompile_limit"):
+            vars(self).update(cache_size_limit=value, recompile_limit=value)
             post("setCompileLimits", {"recompile_limit": value})
+        elif name == "accumulated_recompile_limit":
+            post("setCompileLimits", {name: value})
 
 
 config = sys.modules[f"{__name__}.config"] = _Config(f"{__name__}.config")

@@ -6,6 +6,7 @@ from typing import Any
 
 from . import _types
 from ._tensor import Tensor
+from .nn import functional
 from .overrides import plain_subclasses
 
 _STORED = {_types.qint8: _types.int8, _types.quint8: _types.uint8}
@@ -88,3 +89,30 @@ def quantize_per_channel(input: Tensor, scales: Tensor, zero_points: Tensor, axi
     if not scales.shape == zero_points.shape == (input.size(axis),):
         raise RuntimeError(f"there must be a scale and a zero point for each of the {input.size(axis)} channels")
     return _quantize(input, scales.cpu().double(), zero_points.long(), axis % input.ndim, dtype)
+
+
+def _max_pool(pool: Any) -> Any:
+    def quantized(
+        input: Any, kernel_size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+    ) -> Tensor:
+        largest = pool(input.dequantize(), kernel_size, stride or kernel_size, padding, dilation, ceil_mode=ceil_mode)
+        return quantize_per_tensor(largest, input.q_scale(), input.q_zero_point(), input.dtype)
+
+    return quantized
+
+
+quantized_max_pool1d, quantized_max_pool2d = _max_pool(functional.max_pool1d), _max_pool(functional.max_pool2d)
+
+
+def quantized_batch_norm(
+    input: Any,
+    weight: Any,
+    bias: Any,
+    mean: Tensor,
+    var: Tensor,
+    eps: float,
+    output_scale: float,
+    output_zero_point: int,
+) -> Tensor:
+    normal = functional.batch_norm(input.dequantize(), mean, var, weight, bias, False, 0.0, eps)
+    return quantize_per_tensor(normal, output_scale, output_zero_point, input.dtype)

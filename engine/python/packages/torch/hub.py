@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import urlparse
 from urllib.request import urlopen
 
+from . import serialization
 from ._absent import absent
-from .serialization import load
 
 __getattr__ = absent(__name__)
 
@@ -55,4 +55,4 @@ def load_state_dict_from_url(
         file.parent.mkdir(parents=True, exist_ok=True)
         named = re.search(r"-([a-f0-9]*)\.", file.name) if check_hash else None
         download_url_to_file(url, file, named[1] if named else None)
-    return load(file, map_location, weights_only=weights_only)
+    return serialization.load(file, map_location, weights_only=weights_only)

@@ -14,6 +14,7 @@ from typing import Any, Self
 from ._absent import absent
 from ._link import has_gpu, request, state
 
+__path__: list[str] = []
 __getattr__ = absent(__name__)
 
 ProfilerActivity = Enum("ProfilerActivity", "CPU CUDA XPU")

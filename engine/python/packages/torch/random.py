@@ -84,6 +84,11 @@ def manual_seed(seed: int) -> Generator:
     return the_generator().manual_seed(int(seed))
 
 
+def thread_safe_generator() -> Generator | None:
+    """None stands for the default generator. Only a loader's worker thread has another, and here there are none."""
+    return None
+
+
 def seed() -> int:
     return the_generator().seed()
 

@@ -8,8 +8,10 @@ import pickle
 import pickletools
 import struct
 import zipfile
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from typing import IO, Any
 
 from . import _types
@@ -36,6 +38,45 @@ _SAFE = {
     *(f"torch.{name}" for name in (*_types.DTYPES, *STORAGE_TYPES)),
 }
 _allowed: dict[str, Any] = {}
+_settings: dict[str, Any] = {"crc32": True, "endianness": None, "skips_data": False}
+
+LoadEndianness = Enum("LoadEndianness", "NATIVE LITTLE BIG")
+
+
+def get_crc32_options() -> bool:
+    return bool(_settings["crc32"])
+
+
+def set_crc32_options(compute_crc32: bool) -> None:
+    """Whether `save` lists a checksum for each record, which `load` then checks."""
+    _settings["crc32"] = compute_crc32
+
+
+def get_default_load_endianness() -> LoadEndianness | None:
+    return _settings["endianness"]
+
+
+def set_default_load_endianness(endianness: LoadEndianness | None) -> None:
+    """The byte order of files that do not state theirs."""
+    if endianness is not None and not isinstance(endianness, LoadEndianness):
+        raise TypeError(f"expected a LoadEndianness or None, but got {endianness!r}")
+    _settings["endianness"] = endianness
+
+
+@contextmanager
+def skip_data(materialize_fake_tensors: bool = False) -> Iterator[None]:
+    """Within it, `save` and `load` put zeros in the place of each storage's elements."""
+    before, _settings["skips_data"] = _settings["skips_data"], True
+    try:
+        yield
+    finally:
+        _settings["skips_data"] = before
+
+
+def _swapped(data: bytes, kind: _types.dtype) -> bytes:
+    words = array({1: "B", 2: "H", 4: "I", 8: "Q"}[kind.itemsize // (2 if kind.is_complex else 1)], data)
+    words.byteswap()
+    return words.tobytes()
 
 
 def _get_layout(name: str) -> _types.layout:
@@ -111,8 +152,11 @@ def save(obj: object, f: File, pickle_module: Any = pickle, pickle_protocol: int
         archive.writestr(zipfile.ZipInfo("archive/data.pkl"), pickled.getvalue())
         archive.writestr(zipfile.ZipInfo("archive/byteorder"), "little")
         for key, storage in storages.values():
-            archive.writestr(zipfile.ZipInfo(f"archive/data/{key}"), storage.row._read("a tensor was saved"))
+            data = bytes(storage.row.nbytes) if _settings["skips_data"] else storage.row._read("a tensor was saved")
+            archive.writestr(zipfile.ZipInfo(f"archive/data/{key}"), data)
         archive.writestr(zipfile.ZipInfo("archive/version"), "3\n")
+        for entry in () if _settings["crc32"] else archive.infolist():
+            entry.CRC = 0
     storages.clear()
 
 
@@ -188,14 +232,18 @@ def _load_zip(file: IO[bytes], map_location: Any, weights_only: bool, options: d
             raise RuntimeError("this is a TorchScript archive, which Brazier cannot run: load the model's state_dict")
         if f"{root}/data.pkl" not in archive.namelist():
             raise RuntimeError("this zip is no file of torch.save: it has no data.pkl")
+        is_big_endian = _settings["endianness"] is LoadEndianness.BIG
+        if f"{root}/byteorder" in archive.namelist():
+            is_big_endian = archive.read(f"{root}/byteorder") == b"big"
 
         def storage(kind: _types.dtype, key: str, location: str, count: int) -> TypedStorage:
             if key not in storages:
-                data = archive.read(f"{root}/data/{key}")
+                data = bytes(count * kind.itemsize) if _settings["skips_data"] else archive.read(f"{root}/data/{key}")
                 if len(data) != count * kind.itemsize:
                     raise RuntimeError(
                         f"the file is damaged: storage {key} has {len(data)} bytes for {count} of {kind}"
                     )
+                data = _swapped(data, kind) if is_big_endian else data
                 storages[key] = TypedStorage(upload(data, [count], kind, _place(location, map_location)))
             return storages[key]
 

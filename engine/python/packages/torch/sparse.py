@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import ContextDecorator
+from itertools import pairwise
 from typing import Any
 
 from . import _types
@@ -94,7 +96,57 @@ class SparseTensor(Tensor):
         return f"tensor({', '.join(parts)}, size={tuple(self.shape)}, nnz={self._nnz()}, layout={self.layout})"
 
 
-def _make(name: str, positions: list[Any], values: Any, size: Any, dtype: Any, device: Any, requires_grad: bool) -> Any:
+class check_sparse_tensor_invariants(ContextDecorator):
+    """While it is on, making a sparse tensor reads its positions, and refuses any that are not valid."""
+
+    _is_on = False
+
+    def __init__(self, enable: bool = True) -> None:
+        self.state = enable
+        self._before: list[bool] = []
+
+    @staticmethod
+    def is_enabled() -> bool:
+        return check_sparse_tensor_invariants._is_on
+
+    @staticmethod
+    def enable() -> None:
+        check_sparse_tensor_invariants._is_on = True
+
+    @staticmethod
+    def disable() -> None:
+        check_sparse_tensor_invariants._is_on = False
+
+    def __enter__(self) -> None:
+        self._before.append(self.is_enabled())
+        check_sparse_tensor_invariants._is_on = self.state
+
+    def __exit__(self, *_: object) -> None:
+        check_sparse_tensor_invariants._is_on = self._before.pop()
+
+
+def _check_positions(indices: list[Tensor], size: Any) -> None:
+    *compressed, positions = (each.tolist() for each in indices)
+    for line, extent in [(positions, size[1])] if compressed else zip(positions, size, strict=False):
+        if not all(0 <= position < extent for position in line):
+            raise RuntimeError(f"a sparse tensor's index is out of range for a dimension of size {extent}")
+    for starts in compressed:
+        if starts != sorted(starts) or (starts[0], starts[-1]) != (0, len(positions)):
+            raise RuntimeError("crow_indices must rise from 0 to the number of entries")
+        if any(left >= right for start, end in pairwise(starts) for left, right in pairwise(positions[start:end])):
+            raise RuntimeError("the col_indices of each row must be sorted and distinct")
+
+
+def _make(
+    name: str,
+    positions: list[Any],
+    values: Any,
+    size: Any,
+    dtype: Any,
+    device: Any,
+    requires_grad: bool,
+    checks: bool | None,
+) -> Any:
     elements = as_tensor(values, dtype, device)
     elements = elements.detach().requires_grad_() if requires_grad else elements
     indices = [as_tensor(each, _types.int64, elements.device) for each in positions]
@@ -103,6 +155,8 @@ def _make(name: str, positions: list[Any], values: Any, size: Any, dtype: Any, d
             (indices[0].amax(1) + 1).tolist() if len(indices) == 1 else [len(indices[0]) - 1, int(indices[1].max()) + 1]
         )
         size = [*extents, *elements.shape[1:]]
+    if check_sparse_tensor_invariants.is_enabled() if checks is None else checks:
+        _check_positions(indices, size)
     return _call(name, *indices, elements, list(size))
 
 
@@ -114,10 +168,11 @@ def sparse_coo_tensor(
     dtype: Any = None,
     device: Any = None,
     requires_grad: bool = False,
+    check_invariants: bool | None = None,
     **options: Any,
 ) -> Any:
     """From a [sparse dimensions, entries] matrix of positions, and a value for each entry."""
-    return _make("sparse_coo_tensor", [indices], values, size, dtype, device, requires_grad)
+    return _make("sparse_coo_tensor", [indices], values, size, dtype, device, requires_grad, check_invariants)
 
 
 def sparse_csr_tensor(
@@ -129,10 +184,13 @@ def sparse_csr_tensor(
     dtype: Any = None,
     device: Any = None,
     requires_grad: bool = False,
+    check_invariants: bool | None = None,
     **options: Any,
 ) -> Any:
     """A matrix whose row `r` has the entries from `crow_indices[r]` up to `crow_indices[r + 1]`."""
-    return _make("sparse_csr_tensor", [crow_indices, col_indices], values, size, dtype, device, requires_grad)
+    return _make(
+        "sparse_csr_tensor", [crow_indices, col_indices], values, size, dtype, device, requires_grad, check_invariants
+    )
 
 
 def sparse_compressed_tensor(*args: Any, layout: _types.layout, **options: Any) -> Any:

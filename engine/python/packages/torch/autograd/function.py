@@ -200,6 +200,13 @@ class Function:
         return tuple(next(connected) if isinstance(each, Tensor) else each for each in results)
 
 
+class InplaceFunction(Function):
+    """The older base of functions that write to an input. `ctx.mark_dirty` does the same in any `Function`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
+
+
 def _bind(cls: type[Function], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """All of `forward`'s arguments by position, its defaults included."""
     import inspect

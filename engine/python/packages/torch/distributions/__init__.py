@@ -22,12 +22,11 @@ from ._seeded import (
     OneHotCategorical,
     Uniform,
 )
+from .constraint_registry import biject_to, transform_to
 from .distribution import BuiltIn as _BuiltIn
 from .distribution import Distribution, ExponentialFamily
 from .kl import kl_divergence, register_kl
 from .transforms import *
-
-biject_to, transform_to = _engine.function("biject_to"), _engine.function("transform_to")
 
 for _name in """Beta Binomial Cauchy Chi2 ContinuousBernoulli Dirichlet ExpRelaxedCategorical FisherSnedecor Gamma
 GeneralizedPareto Geometric Gumbel HalfCauchy HalfNormal InverseGamma Kumaraswamy LKJCholesky LogisticNormal
@@ -38,7 +37,7 @@ RelaxedBernoulli RelaxedOneHotCategorical StudentT VonMises Weibull Wishart""".s
 __all__ = [name for name in list(globals()) if not name.startswith("_") and name != "annotations"]
 
 # PyTorch has a module for each, such as `torch.distributions.multivariate_normal`.
-_MODULES = "constraint_registry exp_family fishersnedecor lkj_cholesky lowrank_multivariate_normal relaxed_categorical studentT"
+_MODULES = "exp_family fishersnedecor lkj_cholesky lowrank_multivariate_normal relaxed_categorical studentT"
 for _name in (*(_re.sub(r"(?<=[a-z])([A-Z])", r"_\1", each).lower() for each in _engine.classes), *_MODULES.split()):
     if _name not in ("constraint", "transform"):
         globals()[_name] = _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]

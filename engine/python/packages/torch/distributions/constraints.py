@@ -24,6 +24,21 @@ classes["Constraint"] = Constraint
 dependent = Constraint()
 
 
+class MixtureSameFamilyConstraint(Constraint):
+    """What lies in the set of every component. The components are the last dimension of the base's batch."""
+
+    def __init__(self, base_constraint: Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        inside = self.base_constraint.check(value.unsqueeze(-1 - self.event_dim))
+        return inside.reshape(*inside.shape[: value.ndim - self.event_dim], -1).all(-1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.base_constraint})"
+
+
 def is_dependent(constraint: Constraint) -> bool:
     return constraint is dependent
 

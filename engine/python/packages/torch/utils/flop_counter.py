@@ -85,6 +85,14 @@ def conv_flop_count(x_shape: Shape, w_shape: Shape, out_shape: Shape, transposed
     return 2 * math.prod(w_shape) * math.prod(places) // places[1 - len(w_shape)]
 
 
+def conv_backward_flop(grad_out: Any, x: Any, w: Any, *options: Any, **rest: Any) -> int:
+    """Takes the arguments of ATen's `convolution_backward`, as tensors or shapes."""
+    grad_out, x, w = (getattr(each, "shape", each) for each in (grad_out, x, w))
+    transposed, _, groups, wanted = options[4:8]
+    # PyTorch counts the weight's gradient as if there were one group.
+    return conv_flop_count(x, w, grad_out, transposed) * (wanted[0] + wanted[1] * groups)
+
+
 @register_flop_formula([f"conv{rank}d" for rank in (1, 2, 3)])
 def conv_flop(input: Shape, weight: Shape, *args: Any, out_shape: Shape, **rest: Any) -> int:
     return conv_flop_count(input, weight, out_shape)

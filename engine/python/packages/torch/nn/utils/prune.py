@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 from ..._absent import absent
 from ..._functions import rand
@@ -45,12 +45,19 @@ class BasePruningMethod:
         return mask
 
     @classmethod
-    def apply(cls, module: Any, name: str, *args: Any, importance_scores: Any = None, **kwargs: Any) -> Self:
-        method, tensor = cls(*args, **kwargs), getattr(module, name)
+    def apply(
+        cls, module: Any, name: str, *args: Any, importance_scores: Any = None, **kwargs: Any
+    ) -> BasePruningMethod:
+        method: BasePruningMethod = cls(*args, **kwargs)
+        tensor = getattr(module, name)
         method._tensor_name = name
         scores = (tensor if importance_scores is None else importance_scores).detach()
         if (old := module._buffers.get(f"{name}_mask")) is not None:
-            mask = method._narrowed(scores, old)
+            key, earlier = next(each for each in _methods_of(module).items() if each[1]._tensor_name == name)
+            together = earlier if isinstance(earlier, PruningContainer) else PruningContainer(earlier)
+            together.add_pruning_method(method)
+            method = module._forward_pre_hooks[key] = together
+            mask = together.compute_mask(scores, old)
         else:
             mask = method.compute_mask(scores, ones_like(scores))
             module.register_parameter(f"{name}_orig", module._parameters.pop(name))
@@ -58,6 +65,34 @@ class BasePruningMethod:
         module.register_buffer(f"{name}_mask", mask)
         method(module)
         return method
+
+
+class PruningContainer(BasePruningMethod):
+    """The methods that have pruned one tensor, in order. It is the hook of a tensor that was pruned more than once."""
+
+    def __init__(self, *methods: BasePruningMethod) -> None:
+        self._pruning_methods: tuple[BasePruningMethod, ...] = ()
+        for method in methods:
+            self.add_pruning_method(method)
+
+    def add_pruning_method(self, method: BasePruningMethod) -> None:
+        if not isinstance(method, BasePruningMethod):
+            raise TypeError(f"{type(method)} is not a BasePruningMethod subclass")
+        if vars(self).setdefault("_tensor_name", method._tensor_name) != method._tensor_name:
+            raise ValueError(f"this container prunes '{self._tensor_name}', not '{method._tensor_name}'")
+        self._pruning_methods += (method,)
+
+    def __len__(self) -> int:
+        return len(self._pruning_methods)
+
+    def __iter__(self) -> Iterator[BasePruningMethod]:
+        return iter(self._pruning_methods)
+
+    def __getitem__(self, index: int) -> BasePruningMethod:
+        return self._pruning_methods[index]
+
+    def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
+        return self[-1]._narrowed(t, default_mask)
 
 
 class Identity(BasePruningMethod):
