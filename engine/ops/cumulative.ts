@@ -75,7 +75,13 @@ for (const extreme of ["max", "min"] as const) {
 }
 
 /** All but the first `front` and the last `back` positions. */
-const trim = (x: Value, dim: number, front: Size, back: Size): Value =>
+/** Real or complex. */
+interface Samples<T> extends Record<"add" | "sub" | "mul" | "div", (other: T) => T> {
+  readonly sizes: readonly Size[];
+  slice(dim: number, start: Size, length: Size): T;
+}
+
+const trim = <T extends Samples<T>>(x: T, dim: number, front: Size, back: Size): T =>
   x.slice(dim, S.min(front, x.sizes[dim]), S.max(S.sub(x.sizes[dim], S.add(front, back)), 0));
 
 defineOp({
@@ -129,7 +135,7 @@ defineOp({
   },
 });
 
-const alongAxis = (vector: Value, axis: number, ndim: number): Value =>
+export const alongAxis = (vector: Value, axis: number, ndim: number): Value =>
   vector.reshape(range(ndim).map((own) => (own === axis ? vector.sizes[0] : 1)));
 
 function checkCoordinates(x: Value, length: Size): void {
@@ -180,20 +186,23 @@ function estimateSlope(input: Value, axis: number, spacing: Value, edgeOrder: nu
   const length = input.sizes[axis];
   check(S.less(edgeOrder, length), () => `dimension ${axis} needs more than ${edgeOrder} samples`);
   if (spacing.ndim > 0) checkCoordinates(spacing, length);
-  const steps = alongAxis(
-    spacing.ndim > 0 ? differences(spacing, 0) : spacing.expand([S.sub(length, 1)]),
-    axis,
-    input.ndim,
-  );
-  const slopes = differences(input, axis).div(steps);
-  const first = (x: Value): Value => x.slice(axis, 0, 1);
-  const last = (x: Value): Value => trim(x, axis, S.sub(x.sizes[axis], 1), 0);
+  const steps = spacing.ndim > 0 ? differences(spacing, 0) : spacing.expand([S.sub(length, 1)]);
+  return cat(slopesOf(input, alongAxis(steps, axis, input.ndim), axis, edgeOrder), axis);
+}
+
+/** At the first sample, at the inner ones and at the last. */
+export function slopesOf<T extends Samples<T>>(input: T, steps: T, axis: number, edgeOrder: number): T[] {
+  const [earlier, later] = [0, 1].map((front) => (x: T) => trim(x, axis, front, 1 - front));
+  const first = (x: T): T => x.slice(axis, 0, 1);
+  const last = (x: T): T => trim(x, axis, S.sub(x.sizes[axis], 1), 0);
+  const slopes = later(input).sub(earlier(input)).div(steps);
   // The parabola through three neighbours has this leading coefficient; its slope at each of them follows.
-  const bends = differences(slopes, axis).div(trim(steps, axis, 0, 1).add(trim(steps, axis, 1, 0)));
-  const inner = trim(slopes, axis, 0, 1).add(bends.mul(trim(steps, axis, 0, 1)));
-  if (edgeOrder === 1) return cat([first(slopes), inner, last(slopes)], axis);
-  const [left, right] = [first(bends).mul(first(steps)), last(bends).mul(last(steps))];
-  return cat([first(slopes).sub(left), inner, last(slopes).add(right)], axis);
+  const bends = later(slopes)
+    .sub(earlier(slopes))
+    .div(earlier(steps).add(later(steps)));
+  const inner = earlier(slopes).add(bends.mul(earlier(steps)));
+  if (edgeOrder === 1) return [first(slopes), inner, last(slopes)];
+  return [first(slopes).sub(first(bends).mul(first(steps))), inner, last(slopes).add(last(bends).mul(last(steps)))];
 }
 
 function gradient(input: Value, spacing: Value | Value[] | null, dim: number[] | null, edgeOrder: number): Value[] {

@@ -70,6 +70,8 @@ import "./windows.ts";
 // An overload of `view`, which is tried after the one above.
 import "./bits.ts";
 // These give complex forms to operators of the families above.
+import "./complex/analysis.ts";
+import "./complex/factors.ts";
 import "./complex/linalg.ts";
 import "./complex/products.ts";
 import "./fft.ts";

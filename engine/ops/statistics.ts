@@ -181,7 +181,7 @@ function observationWeights(name: string, weights: Value | null, x: Value): Valu
 }
 
 /** A matrix, even for one variable. */
-function covariance(input: Value, correction: number, fweights: Value | null, aweights: Value | null): Value {
+export function covariance(input: Value, correction: number, fweights: Value | null, aweights: Value | null): Value {
   check(input.ndim <= 2, () => `expected at most 2 dimensions, but got shape ${S.show(input.sizes)}`);
   check(!fweights || isInteger(fweights.dtype), "fweights must hold integers");
   check(!aweights || isFloat(aweights.dtype), "aweights must be floating point");
@@ -198,7 +198,7 @@ function covariance(input: Value, correction: number, fweights: Value | null, aw
   return multiply(deviations, weigh(deviations).transpose(0, 1)).div(freedom.maximum(0));
 }
 
-const dropSingle = (matrix: Value): Value => (S.equal(matrix.sizes[0], 1) ? matrix.reshape([]) : matrix);
+export const dropSingle = (matrix: Value): Value => (S.equal(matrix.sizes[0], 1) ? matrix.reshape([]) : matrix);
 
 defineOp({
   name: "cov",

@@ -8,8 +8,10 @@ import { demand, Mismatch, type Settings, type Suite } from "./suite.ts";
 export function makeTensor(recorded: RecordedTensor): torch.Tensor {
   const [elements, { tensor: dtype, shape }] = [elementsOf(recorded), recorded];
   const tensor = (
-    dtype === "complex64"
-      ? torch.view_as_complex(torch.tensor(elements).reshape(...shape, 2))
+    dtype === "complex64" || dtype === "complex128"
+      ? torch.view_as_complex(
+          torch.tensor(elements, { dtype: dtype === "complex64" ? "float32" : "float64" }).reshape(...shape, 2),
+        )
       : torch.tensor(elements, { dtype }).reshape(shape)
   ).detach();
   return recorded.requires_grad ? tensor.requires_grad_() : tensor;
@@ -22,8 +24,18 @@ export function tensorsOf({ args, kwargs }: RecordedCase): RecordedTensor[] {
   return tensors;
 }
 
+/** Of the results of `svd` or `eigh`: the magnitudes of the vectors, the values, and the product of the factors. */
+function invariantsOf(factors: torch.Tensor[]): torch.Tensor[] {
+  const [left, values, right] = factors.length === 3 ? factors : [factors[1], factors[0], factors[1].mH];
+  const [u, vh] = [left.narrow(-1, 0, values.size(-1)), right.narrow(-2, 0, values.size(-1))];
+  return [u.abs(), values, vh.abs(), u.mul(values.unsqueeze(-2)).matmul(vh)];
+}
+
 /** The recorded call, as a function of its tensor arguments. Throws if the operator is missing. */
-export function callOf(op: string, { call, args, kwargs }: RecordedCase): (...tensors: torch.Tensor[]) => unknown {
+export function callOf(
+  op: string,
+  { call, args, kwargs, invariants }: RecordedCase,
+): (...tensors: torch.Tensor[]) => unknown {
   const target = lookup<Callable>(call === "method" ? `Tensor.prototype.${op}` : op);
   return (...tensors) => {
     let next = 0;
@@ -31,7 +43,8 @@ export function callOf(op: string, { call, args, kwargs }: RecordedCase): (...te
     const values = args.map(fill);
     const named = Object.entries(kwargs).map(([name, value]) => [name, fill(value)]);
     if (named.length > 0) values.push(Object.fromEntries(named));
-    return target.apply(call === "method" ? values.shift() : undefined, values);
+    const result = target.apply(call === "method" ? values.shift() : undefined, values);
+    return invariants ? invariantsOf(result as torch.Tensor[]) : result;
   };
 }
 

@@ -1,6 +1,6 @@
 /** The format of an operator's recording. Nothing here needs Node. */
 export interface RecordedTensor {
-  readonly tensor: "float32" | "int32" | "int64" | "bool" | "complex64";
+  readonly tensor: keyof typeof ARRAYS;
   readonly shape: number[];
   /** Base64 of the little-endian, row-major elements. A complex one is two floats. */
   readonly data: string;
@@ -23,6 +23,8 @@ export interface RecordedCase {
   readonly args: Recorded[];
   readonly kwargs: Record<string, Recorded>;
   readonly out?: Recorded;
+  /** Whether `out` is not the factors of a decomposition, but what does not depend on their phases. */
+  readonly invariants?: boolean;
   /** PyTorch's exception, where the call must throw. */
   readonly error?: string;
   readonly rtol: number;
@@ -41,6 +43,8 @@ export interface OperatorFile {
 const ARRAYS = {
   float32: Float32Array,
   complex64: Float32Array,
+  float64: Float64Array,
+  complex128: Float64Array,
   int32: Int32Array,
   int64: BigInt64Array,
   bool: Uint8Array,
@@ -53,7 +57,10 @@ function bytesOf(base64: string): Uint8Array<ArrayBuffer> {
   return bytes;
 }
 
-export function elementsOf({ tensor, data }: RecordedTensor): Float32Array | Int32Array | BigInt64Array | Uint8Array {
+export function elementsOf({
+  tensor,
+  data,
+}: RecordedTensor): Float32Array | Float64Array | Int32Array | BigInt64Array | Uint8Array {
   return new ARRAYS[tensor](bytesOf(data).buffer);
 }
 

@@ -22,11 +22,23 @@ from torch.utils._pytree import tree_leaves, tree_map
 Case = dict[str, Any]
 
 RTOL, ATOL = 1e-3, 1e-4
-DTYPES = {torch.complex64, torch.float32, torch.int64, torch.int32, torch.bool}
+DTYPES = {torch.complex64, torch.complex128, torch.float32, torch.float64, torch.int64, torch.int32, torch.bool}
 # OpInfo wants a tensor first, and so reorders the arguments of these.
 PUBLIC_ORDER: dict[str, Callable[[list[Any]], list[Any]]] = {
     "where": lambda args: [args[1], args[0], *args[2:]],
     "einsum": lambda args: [args[1], *args[0]],
+}
+
+
+def of_svd(U: torch.Tensor, S: torch.Tensor, Vh: torch.Tensor) -> list[torch.Tensor]:
+    U, Vh = U[..., : S.size(-1)], Vh[..., : S.size(-1), :]
+    return [U.abs(), S, Vh.abs(), U * S.unsqueeze(-2) @ Vh]
+
+
+# Each vector is unique only up to a phase, so what is kept is its magnitudes, and the product of the factors.
+INVARIANTS: dict[str, Callable[..., list[torch.Tensor]]] = {
+    "linalg.svd": of_svd,
+    "linalg.eigh": lambda L, V: of_svd(V, L, V.mH),
 }
 
 
@@ -87,6 +99,8 @@ def run(
     out = (function if callable(function) else getattr(torch.Tensor, name))(
         *args, **kwargs
     )
+    if name in INVARIANTS:
+        out = INVARIANTS[name](*out)
     seeded = torch.Generator().manual_seed(0)
     cotangents = [
         torch.randn(
@@ -131,6 +145,8 @@ def record(name: str, args: list[Any], kwargs: Case, most: int) -> Case:
     if not is_stable(out, wide_out):
         raise Unfit
     case |= {"call": "function" if is_function else "method", "out": encode(out, most)}
+    if name in INVARIANTS:
+        case["invariants"] = True
     if any(c is not None for c in cotangents) and is_stable(grads, wide_grads):
         case |= {"cotangents": encode(cotangents, most), "grads": encode(grads, most)}
     return case | {"rtol": RTOL, "atol": ATOL}

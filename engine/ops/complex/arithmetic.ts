@@ -5,7 +5,7 @@ import { range, wrapDim, wrapDims } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import { mapLeaves } from "../../core/tree.ts";
 import { vectorNorm } from "../distances.ts";
-import { constant, fullLike, pad, type Value, where } from "../prims/index.ts";
+import { constant, defineComposite, fullLike, pad, type Value, where } from "../prims/index.ts";
 import { reducedDims } from "../reductions.ts";
 import { isinf } from "../unary.ts";
 import { defineRule, type Given, isNumeric, type Rule } from "./define.ts";
@@ -46,7 +46,7 @@ const UNARY: Record<string, (z: Complex) => Numeric> = {
   acosh: (z) => z.acosh(),
   atanh: (z) => z.atanh(),
   sinc: (z) => {
-    const angle = Complex.choose(z.isZero(), z.filled(1), z).mul(Math.PI);
+    const angle = z.nonzero().mul(Math.PI);
     return Complex.choose(z.isZero(), z.filled(1), sin(angle).div(angle));
   },
   "nn.functional.tanhshrink": (z) => z.sub(z.tanh()),
@@ -60,7 +60,7 @@ const UNARY: Record<string, (z: Complex) => Numeric> = {
 for (const [name, apply] of Object.entries(UNARY)) defineRule<{ input: Complex }>(name, ({ input }) => apply(input));
 
 /** For a rule whose tensors and numbers, in the order of the parameters, are first brought to one precision. */
-const promoting =
+export const promoting =
   (apply: (...operands: Numeric[]) => unknown): Rule =>
   (args, { record }) => {
     const names = Object.keys(args).filter((name) => isNumeric(args[name]));
@@ -72,7 +72,7 @@ const promoting =
 const times = (a: Numeric, b: Numeric): Numeric =>
   a instanceof Complex ? a.mul(b) : b instanceof Complex ? b.mul(a) : a.mul(b);
 const plus = (a: Numeric, b: Numeric): Complex => Complex.of(a).add(Complex.of(b));
-const minus = (a: Numeric, b: Numeric): Complex => Complex.of(a).sub(Complex.of(b));
+export const minus = (a: Numeric, b: Numeric): Complex => Complex.of(a).sub(Complex.of(b));
 const over = (a: Numeric, b: Numeric): Complex => Complex.of(a).div(b);
 const equal = (a: Numeric, b: Numeric): Value =>
   Complex.of(a)
@@ -127,7 +127,7 @@ defineRule(
 );
 
 /** Pads with ones. */
-const padded = (z: Complex, dim: number, before: number, after: number): Complex =>
+export const padded = (z: Complex, dim: number, before: number, after: number): Complex =>
   new Complex(pad(z.re, dim, before, after, { value: 1 }), pad(z.im, dim, before, after));
 
 /** By halves, with the dimension kept. */
@@ -135,7 +135,7 @@ function productAlong(z: Complex, dim: number): Complex {
   const length = z.re.size(dim);
   if (length <= 1) return padded(z, dim, 0, 1 - length);
   const [even, half] = [padded(z, dim, 0, length % 2), Math.ceil(length / 2)];
-  const [first, second] = [0, half].map((start) => even.map((part) => part.slice(dim, start, half)));
+  const [first, second] = [0, half].map((start) => even.slice(dim, start, half));
   return productAlong(first.mul(second), dim);
 }
 
@@ -154,11 +154,14 @@ defineRule<Reduction>("prod", (args, { wantsComplex }) => {
   return inRequestedKind(args.keepdim ? kept : kept.map((part) => part.squeeze(dims)), args, wantsComplex);
 });
 
-defineRule<Reduction>("cumprod", (args, { wantsComplex }) => {
-  let z = accumulator(args);
-  const dim = wrapDim(args.dim as number, z.re.ndim);
+export function runningProduct(z: Complex, dim: number): Complex {
   for (let reach = 1; reach < z.re.size(dim); reach *= 2) z = z.mul(padded(z, dim, reach, -reach));
-  return inRequestedKind(z, args, wantsComplex);
+  return z;
+}
+
+defineRule<Reduction>("cumprod", (args, { wantsComplex }) => {
+  const z = accumulator(args);
+  return inRequestedKind(runningProduct(z, wrapDim(args.dim as number, z.re.ndim)), args, wantsComplex);
 });
 
 // The variance is the sum of the parts'.
@@ -175,8 +178,13 @@ for (const [name, root] of [
   });
 }
 
-export const onMagnitudes: Rule = (args, { real }) =>
-  real(mapLeaves(args, (leaf) => (leaf instanceof Complex ? leaf.abs() : leaf)) as Given);
+/** Takes part in autograd, and passes no gradient on. So does PyTorch's count of complex elements. */
+export const withoutGradient = defineComposite({ name: "without_gradient", forward: ([x]) => x, vjp: () => [null] });
+
+export const onMagnitudes: Rule = (args, { real }) => {
+  const norm = real(mapLeaves(args, (leaf) => (leaf instanceof Complex ? leaf.abs() : leaf)) as Given) as Value;
+  return (args.ord ?? args.p) === 0 ? withoutGradient([norm]) : norm;
+};
 
 defineRule("linalg.vector_norm", onMagnitudes);
 defineRule<Record<string, Numeric>>("dist nn.functional.l1_loss", (args, { real }) => {

@@ -3,18 +3,18 @@ import { defaultFloat, type DType, isFloat, partType, resultType } from "../../c
 import { broadcastSizes } from "../../core/layout.ts";
 import type { Size } from "../../core/size.ts";
 import { allOperators, withArguments } from "../define.ts";
-import { fullLike, iota, type Operand, Value, where } from "../prims/index.ts";
+import { cat, fullLike, iota, type Operand, Value, where } from "../prims/index.ts";
 import { copysign, isinf } from "../unary.ts";
 
 /** The real operator of this name, with its accuracy and its derivative. */
-function realFunction(name: string, input: Value, other?: Value): Value {
+export function realOperator(name: string, given: Record<string, unknown>): Value {
   const record = allOperators().find((each) => each.name === name) as ReturnType<typeof allOperators>[number];
-  return withArguments(record, { input, other }, (args) => record.decompose(args, [])) as Value;
+  return withArguments(record, given, (args) => record.decompose(args, [])) as Value;
 }
 
-const sinh = (x: Value): Value => realFunction("sinh", x);
-const cosh = (x: Value): Value => realFunction("cosh", x);
-const asinh = (x: Value): Value => realFunction("asinh", x);
+const sinh = (input: Value): Value => realOperator("sinh", { input });
+const cosh = (input: Value): Value => realOperator("cosh", { input });
+const asinh = (input: Value): Value => realOperator("asinh", { input });
 
 export class Complex {
   constructor(
@@ -36,6 +36,15 @@ export class Complex {
     return new Complex(where(condition, yes.re, no.re), where(condition, yes.im, no.im));
   }
 
+  static cat(pieces: Complex[], dim: number): Complex {
+    return Complex.ofPairs(
+      cat(
+        pieces.map(({ pairs }) => pairs),
+        dim,
+      ),
+    );
+  }
+
   get sizes(): readonly Size[] {
     return broadcastSizes(this.re.sizes, this.im.sizes);
   }
@@ -51,6 +60,10 @@ export class Complex {
   map(change: (part: Value) => Value): Complex {
     const [re, im] = [change(this.re), change(this.im)];
     return re === this.re && im === this.im ? this : new Complex(re, im);
+  }
+
+  slice(dim: number, start: Size, length: Size): Complex {
+    return this.map((part) => part.slice(dim, start, length));
   }
 
   /** The same shape, with one real value. */
@@ -99,6 +112,11 @@ export class Complex {
     return this.mul(unit.conj()).div(unit.re.square().add(unit.im.square())).div(scale);
   }
 
+  /** A divisor that is safe where its quotient will not be used. */
+  nonzero(): Complex {
+    return Complex.choose(this.isZero(), this.filled(1), this);
+  }
+
   reciprocal(): Complex {
     return this.filled(1).div(this);
   }
@@ -106,7 +124,7 @@ export class Complex {
   /** At zero this and the angle have a gradient of zero. */
   abs(): Value {
     const isZero = this.isZero();
-    return where(isZero, 0, realFunction("hypot", where(isZero, 1, this.re), this.im));
+    return where(isZero, 0, realOperator("hypot", { input: where(isZero, 1, this.re), other: this.im }));
   }
 
   angle(): Value {
@@ -163,7 +181,7 @@ export class Complex {
       return known > 0 ? power : power.reciprocal();
     }
     const [isZero, w] = [this.isZero(), Complex.of(exponent)];
-    const usual = Complex.choose(isZero, this.filled(1), this).log().mul(exponent).exp();
+    const usual = this.nonzero().log().mul(exponent).exp();
     const ofZero = where(w.isZero(), 1, where(w.re.gt(0), 0, fullLike(w.re, NaN)));
     return Complex.choose(isZero, new Complex(ofZero, ofZero.mul(0)), usual);
   }

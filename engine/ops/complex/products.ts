@@ -67,6 +67,9 @@ defineRule("kron", (args, context) => multilinear()(promoted(args, "input", "oth
 defineRule("einsum", (args, context) =>
   ((args.operands as unknown[]).length === 1 ? partwise : multilinear())(promoted(args, "operands"), context),
 );
+defineRule("trapezoid cumulative_trapezoid", (args, context) =>
+  args.x ? multilinear()(promoted(args, "y", "x"), context) : partwise(args, context),
+);
 defineRule("addr", (args, context) => scaledSum(promoted(args, "vec1", "vec2"), context));
 
 defineRule("vdot linalg.vecdot", (args, context) => {

@@ -135,20 +135,22 @@ export const reflect = (x: Value, v: Value, tau: Value): Value =>
 /** Householder's QR, with LAPACK's signs. `width` is the number of columns of Q. */
 export function qrFactors(matrix: Value, width: number): [q: Value, r: Value] {
   const [rows, steps] = [rowNumbers(matrix), Math.min(matrix.size(-2), matrix.size(-1))];
-  const reflections: [Value, Value][] = [];
+  const reflections: [Value, Value, Value][] = [];
   let r = matrix;
   for (let step = 0; step < steps; step++) {
     const here = stepNumber(step);
     const [tail, head] = [where(rows.gt(here), columnAt(r, step), 0), rowAt(columnAt(r, step), step)];
     const rest = tail.square().sum([r.ndim - 2], true);
-    const isDone = rest.eq(0);
-    const length = where(isDone, 1, head.square().add(rest)).sqrt();
+    const total = head.square().add(rest);
+    const length = nonzero(total).sqrt();
     const beta = where(head.lt(0), length, length.neg());
     const v = where(rows.eq(here), constant(1, r.dtype), tail.div(head.sub(beta)));
-    const tau = where(isDone, 0, beta.sub(head).div(beta));
-    reflections.push([v, tau]);
-    r = reflect(r, v, tau);
+    const tau = where(total.eq(0), 2, beta.sub(head).div(beta));
+    // LAPACK leaves a finished column alone. Reflecting it and negating its row does too, and keeps the gradient.
+    const signs = where(rest.eq(0).and(rows.eq(here)), -1, constant(1, r.dtype));
+    reflections.push([v, tau, signs]);
+    r = reflect(r, v, tau).mul(signs);
   }
-  const q = reflections.reduceRight((x, [v, tau]) => reflect(x, v, tau), identityLike(r, r.size(-2), width));
+  const q = reflections.reduceRight((x, [v, tau, signs]) => reflect(x.mul(signs), v, tau), identityLike(r, r.size(-2), width));
   return [q, triangle(r.slice(r.ndim - 2, 0, width), "upper")];
 }

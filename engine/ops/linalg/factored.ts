@@ -74,13 +74,13 @@ function checkedPivots(packed: Value, pivots: Value): Value {
     .unsqueeze(-2);
 }
 
-function swapRows(x: Value, one: Value, other: Value): Value {
+export function swapRows(x: Value, one: Value, other: Value): Value {
   const rows = rowNumbers(x);
   return reorderRows(x, where(rows.eq(one), other, where(rows.eq(other), one, rows)));
 }
 
 /** The matrix `P` of `A = P · L · U`. */
-function permutationOf(packed: Value, pivots: Value): Value {
+export function permutationOf(packed: Value, pivots: Value): Value {
   const targets = checkedPivots(packed, pivots);
   const start = rowNumbers(packed).expand(packed.sizes.with(-1, 1));
   const order = range(targets.size(-1)).reduce(
@@ -90,7 +90,7 @@ function permutationOf(packed: Value, pivots: Value): Value {
   return transposed(order.eq(columnNumbers(transposed(packed))).to(packed.dtype));
 }
 
-function unpack(packed: Value, pivots: Value): Value[] {
+export function unpack(packed: Value, pivots: Value): Value[] {
   const [permutation, steps] = [permutationOf(packed, pivots), pivots.size(-1)];
   const lower = triangle(packed.slice(packed.ndim - 1, 0, steps), "lower", -1).add(
     identityLike(packed, packed.size(-2), steps),
@@ -166,30 +166,36 @@ defineOp({
   },
 });
 
+/** The permuted triangle, and the blocks of the diagonal. */
+export function unpackLdl(LD: Value, pivots: Value): Value[] {
+  checkSquare(LD);
+  const [targets, rows, side] = [checkedPivots(LD, pivots.abs()), rowNumbers(LD), LD.size(-1)];
+  // Two negative pivots in a row mark a block of two on the diagonal.
+  const opens: Value[] = [];
+  for (const step of range(side))
+    opens.push(
+      columnAt(pivots.unsqueeze(-2), step)
+        .lt(0)
+        .and(opens.at(-1)?.not() ?? constant(1, "bool")),
+    );
+  let [lower, blocks] = [identityLike(LD), where(diagonalNumbers(side, side).eq(0), LD, 0)];
+  for (const step of range(side).reverse()) {
+    const last = opens[step].to("int32").add(stepNumber(step));
+    lower = lower.add(where(rows.gt(last), columnAt(LD, step), 0).mul(rowAt(lower, step)));
+    lower = swapRows(lower, last, where(opens[step - 1] ?? constant(0, "bool"), last, columnAt(targets, step)));
+    const coupling = where(opens[step].and(rows.eq(last)).and(columnNumbers(LD).eq(stepNumber(step))), LD, 0);
+    blocks = blocks.add(coupling).add(transposed(coupling));
+  }
+  return [lower, blocks];
+}
+
 defineOp({
   name: "linalg.ldl_solve",
   doc: "Solves `A · X = B`, given Bunch and Kaufman's factors of a symmetric `A`.",
   params: { LD: p.tensor, pivots: p.index, B: p.tensor, hermitian: p.flag(false) },
   ...numerical,
   decompose: ({ LD, pivots, B }) => {
-    checkSquare(LD);
-    const [targets, rows, side] = [checkedPivots(LD, pivots.abs()), rowNumbers(LD), LD.size(-1)];
-    // Two negative pivots in a row mark a block of two on the diagonal.
-    const opens: Value[] = [];
-    for (const step of range(side))
-      opens.push(
-        columnAt(pivots.unsqueeze(-2), step)
-          .lt(0)
-          .and(opens.at(-1)?.not() ?? constant(1, "bool")),
-      );
-    let [lower, blocks] = [identityLike(LD), where(diagonalNumbers(side, side).eq(0), LD, 0)];
-    for (const step of range(side).reverse()) {
-      const last = opens[step].to("int32").add(stepNumber(step));
-      lower = lower.add(where(rows.gt(last), columnAt(LD, step), 0).mul(rowAt(lower, step)));
-      lower = swapRows(lower, last, where(opens[step - 1] ?? constant(0, "bool"), last, columnAt(targets, step)));
-      const coupling = where(opens[step].and(rows.eq(last)).and(columnNumbers(LD).eq(stepNumber(step))), LD, 0);
-      blocks = blocks.add(coupling).add(transposed(coupling));
-    }
+    const [lower, blocks] = unpackLdl(LD, pivots);
     // One factor at a time, since their product would lose what an ill-conditioned matrix has left.
     return [lower, blocks, transposed(lower)].reduce((rest, factor) => solve(system(factor, rest)), B);
   },

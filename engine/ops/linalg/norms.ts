@@ -20,7 +20,7 @@ const smallestSingularValue = (a: Value): Value =>
     .unsqueeze(-1);
 
 /** Over the last two dimensions, which are kept. */
-function normOfMatrices(a: Value, ord: Order): Value {
+export function normOfMatrices(a: Value, ord: Order): Value {
   const [rowDim, columnDim] = matrixDims(a);
   if (ord === "fro") return vectorNorm(a, 2, [rowDim, columnDim], true);
   if (ord === "nuc") return nuclearNorm(a);

@@ -1,6 +1,7 @@
 /** Singular values, by iterations of a fixed length. */
 import { check } from "../../core/errors.ts";
 import { argsort, cat, defineComposite, pad, type Value, where } from "../prims/index.ts";
+import type { VjpContext } from "../prims/primitive.ts";
 import { diagonalOf } from "../diagonals.ts";
 import { trailing } from "../positions.ts";
 import { qrFactors } from "./elimination.ts";
@@ -59,7 +60,7 @@ export interface Svd {
   readonly v: Value;
 }
 
-const unpack = (packed: Value, height: number): Svd => ({
+export const unpack = (packed: Value, height: number): Svd => ({
   u: transposed(packed.slice(packed.ndim - 1, 0, height)),
   v: transposed(packed.slice(packed.ndim - 1, height, packed.size(-2))),
   s: transposed(columnAt(packed, packed.size(-1) - 1)),
@@ -67,6 +68,19 @@ const unpack = (packed: Value, height: number): Svd => ({
 
 export const skew = (x: Value): Value => x.sub(transposed(x));
 export const quotientOrZero = (x: Value, divisor: Value): Value => where(divisor.eq(0), 0, x.div(nonzero(divisor)));
+
+/** Each element over the sum of the values of its row and its column. Unlike differences, the sums stay apart from zero. */
+export const overSums = (x: Value, values: Value): Value => quotientOrZero(x, values.add(transposed(values)));
+
+/** Of `[u, v, s]`, transposed and side by side. The part over sums also turns the phases of a complex matrix's embedding. */
+export function svdGradient({ inputs: [a], output, grad }: VjpContext<void>): Value[] {
+  const [{ u, s, v }, g] = [output, grad].map((packed) => unpack(packed, a.size(-2)));
+  const alongU = times(transposed(u), g.u);
+  const [left, right] = [alongU, times(transposed(v), g.v)].map(skew);
+  const turns = quotientOrZero(left.add(right), s.sub(transposed(s))).add(overSums(left.sub(right), s));
+  const core = turns.mul(0.5).add(identityLike(turns).mul(g.s));
+  return [times(times(u, core).add(quotientOrZero(g.u.sub(times(u, alongU)), s)), transposed(v))];
+}
 
 const tallSvd = defineComposite({
   name: "svd",
@@ -77,15 +91,7 @@ const tallSvd = defineComposite({
     const left = where(diagonalOf(r).unsqueeze(-2).lt(0), q.neg(), q);
     return cat([left, v, s].map(transposed), a.ndim - 1);
   },
-  vjp: ({ inputs: [a], output, grad }) => {
-    const [{ u, s, v }, g] = [output, grad].map((packed) => unpack(packed, a.size(-2)));
-    const alongU = times(transposed(u), g.u);
-    const turns = skew(alongU)
-      .mul(s)
-      .add(transposed(s).mul(skew(times(transposed(v), g.v))));
-    const core = quotientOrZero(turns, skew(s.square().expand(turns.sizes))).add(identityLike(turns).mul(g.s));
-    return [times(times(u, core).add(quotientOrZero(g.u.sub(times(u, alongU)), s)), transposed(v))];
-  },
+  vjp: svdGradient,
 });
 
 const isWide = (a: Value): boolean => a.size(-2) < a.size(-1);

@@ -3,6 +3,7 @@ import { check } from "../../core/errors.ts";
 import { broadcastSizes } from "../../core/layout.ts";
 import * as S from "../../core/size.ts";
 import { cat, constant, defineComposite, full, type Value, where } from "../prims/index.ts";
+import type { VjpContext } from "../prims/primitive.ts";
 import { defineOp } from "../define.ts";
 import { checkMatrices, diagonalNumbers } from "../diagonals.ts";
 import * as p from "../parameters.ts";
@@ -22,7 +23,7 @@ import {
   times,
   transposed,
 } from "./matrices.ts";
-import { jacobi, quotientOrZero, singularValues, skew, svd } from "./singular-values.ts";
+import { jacobi, overSums, quotientOrZero, singularValues, skew, svd } from "./singular-values.ts";
 
 /** Adds orthonormal columns until the matrix is square. */
 function completed(x: Value): Value {
@@ -68,20 +69,22 @@ const packedEigen = defineComposite({
     const vectors = transposed(jacobi(shifted).slice(a.ndim - 1, side, side));
     return cat([vectors, vectors.mul(times(a, vectors)).sum([a.ndim - 2], true)], a.ndim - 2);
   },
-  vjp: ({ output, grad }) => {
-    const [[vectors, values], [gradVectors, gradValues]] = [output, grad].map(unpackEigen);
-    const turns = skew(times(transposed(vectors), gradVectors)).mul(0.5);
-    const core = quotientOrZero(turns, skew(values.expand(turns.sizes))).add(identityLike(turns).mul(gradValues));
-    return [times(vectors, core, transposed(vectors))];
-  },
+  vjp: eigenGradient,
 });
 
-const unpackEigen = (packed: Value): [vectors: Value, values: Value] => [
+export function eigenGradient({ output, grad }: VjpContext<void>): Value[] {
+  const [[vectors, values], [gradVectors, gradValues]] = [output, grad].map(unpackEigen);
+  const turns = skew(times(transposed(vectors), gradVectors)).mul(0.5);
+  const core = quotientOrZero(turns, skew(values.expand(turns.sizes))).add(identityLike(turns).mul(gradValues));
+  return [times(vectors, core, transposed(vectors))];
+}
+
+export const unpackEigen = (packed: Value): [vectors: Value, values: Value] => [
   packed.slice(packed.ndim - 2, 0, packed.size(-1)),
   rowAt(packed, packed.size(-1)),
 ];
 
-function eigen(a: Value, triangle: "L" | "U"): [values: Value, vectors: Value] {
+export function eigen(a: Value, triangle: "L" | "U"): [values: Value, vectors: Value] {
   checkSquare(a);
   if (a.isEmpty) return [a.sum([a.ndim - 1]), a];
   const [vectors, values] = unpackEigen(packedEigen([triangle === "L" ? a : transposed(a)]));
@@ -213,9 +216,6 @@ defineOp({
     ];
   },
 });
-
-/** Each element over the sum of the values of its row and its column. Unlike differences, the sums stay apart from zero. */
-const overSums = (x: Value, values: Value): Value => quotientOrZero(x, values.add(transposed(values)));
 
 function rootsAndVectors(a: Value): [roots: Value, vectors: Value] {
   const [values, vectors] = eigen(a, "L");
