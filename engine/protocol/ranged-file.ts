@@ -31,6 +31,9 @@ export const blobAsFile = (blob: Blob): RangedFile => ({
   read: async (start, length) => new Uint8Array(await blob.slice(start, start + length).arrayBuffer()),
 });
 
+/** Untouched, it costs no memory, but the collector counts it. Otherwise over 100 MiB of what was read would pile up. */
+export const ballast = (): ArrayBuffer => new ArrayBuffer(2 ** 26);
+
 export const BLOCK_BYTES = 2 ** 24;
 /** How many connections in a row may break off with no new byte. */
 const ATTEMPTS = 3;
@@ -44,7 +47,8 @@ interface Stream {
 
 class BlockDownload implements RangedFile {
   #stream: Stream | undefined;
-  #latest: { readonly index: number; readonly bytes: Bytes } | undefined;
+  /** The network's chunks go only in a full collection, which ballast brings on if it is held for a while. */
+  #latest: { readonly index: number; readonly bytes: Bytes; readonly ballast: ArrayBuffer } | undefined;
 
   /** `version` marks the blocks of this version of the file. `tag` is the host's, which may be empty. */
   constructor(
@@ -61,7 +65,7 @@ class BlockDownload implements RangedFile {
     const bytes = new Uint8Array(length);
     for (let done = 0; done < length;) {
       const [index, offset] = [Math.floor((start + done) / BLOCK_BYTES), (start + done) % BLOCK_BYTES];
-      if (this.#latest?.index !== index) this.#latest = { index, bytes: await this.#block(index) };
+      if (this.#latest?.index !== index) this.#latest = { index, bytes: await this.#block(index), ballast: ballast() };
       const part = this.#latest.bytes.subarray(offset, offset + length - done);
       bytes.set(part, done);
       done += part.length;
@@ -89,7 +93,9 @@ class BlockDownload implements RangedFile {
     if (kept?.tag === this.names.version && kept.bytes?.length === length) return kept.bytes;
     if (rules.kept === "only") throw notCached(url);
 
-    const bytes = new Uint8Array(length);
+    // The block before it gives its memory.
+    const bytes = this.#latest?.bytes.length === length ? this.#latest.bytes : new Uint8Array(length);
+    this.#latest = undefined;
     let mayKeep = true;
     for (let [filled, failures] = [0, 0]; filled < length;) {
       const stream = await this.#streamAt(start + filled);
