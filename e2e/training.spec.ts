@@ -14,7 +14,10 @@ async function trainTinyGpt(ide: Ide, machineCode: RegExp, rungs: readonly strin
   await expect(charts.locator("[data-rung='by hand']")).toContainText(/\d [mµ]?s.*baseline/);
   for (const name of rungs) {
     // A GPU gives one more step to a profile.
-    await expect(charts.locator(`[data-series='${name}']`)).toHaveAttribute("data-points", rungs.includes("+ float16") ? "4" : "5");
+    await expect(charts.locator(`[data-series='${name}']`)).toHaveAttribute(
+      "data-points",
+      rungs.includes("+ float16") ? "4" : "5",
+    );
     await expect(charts.locator(`[data-rung='${name}']`)).toContainText(/\d [mµ]?s.*\d× ± \d.*agree (to|exactly)/);
   }
 

@@ -98,9 +98,7 @@ export default function Manual(): ReactNode {
               >
                 <span>{entry.heading}</span>
                 {hits && (
-                  <small className="muted">
-                    {[entry.page.title, entry.excerpt].filter(Boolean).join(": ")}
-                  </small>
+                  <small className="muted">{[entry.page.title, entry.excerpt].filter(Boolean).join(": ")}</small>
                 )}
               </button>
             </li>

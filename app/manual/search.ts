@@ -48,7 +48,9 @@ export function search(sections: readonly Section[], query: string): Hit[] {
     if (!matches(query, `${page.title} ${heading} ${passages.join(" ")}`)) return [];
     const whole = passages.filter((text) => matches(query, text));
     const passage = whole[0] ?? passages.find((text) => matches(word, text)) ?? passages[0] ?? "";
-    return [{ ...section, excerpt: excerptOf(passage, word), rank: (matches(query, heading) ? 1000 : 0) + whole.length }];
+    return [
+      { ...section, excerpt: excerptOf(passage, word), rank: (matches(query, heading) ? 1000 : 0) + whole.length },
+    ];
   });
   return found.sort((a, b) => b.rank - a.rank).slice(0, MAX_HITS);
 }

@@ -29,12 +29,14 @@ export function SplitBar({ parts }: { parts: readonly Part[] }): ReactNode {
         ))}
       </div>
       <ul className="split-legend">
-        {parts.filter(({ milliseconds }) => milliseconds >= LEAST_SHARE * total).map(({ name, milliseconds }) => (
-          <li key={name} title={formatTime(milliseconds)}>
-            <i className="dot" style={{ background: colorOf(name) }} />
-            {name} <strong>{formatShare(milliseconds / total)}</strong>
-          </li>
-        ))}
+        {parts
+          .filter(({ milliseconds }) => milliseconds >= LEAST_SHARE * total)
+          .map(({ name, milliseconds }) => (
+            <li key={name} title={formatTime(milliseconds)}>
+              <i className="dot" style={{ background: colorOf(name) }} />
+              {name} <strong>{formatShare(milliseconds / total)}</strong>
+            </li>
+          ))}
       </ul>
     </>
   );
