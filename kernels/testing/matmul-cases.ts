@@ -7,6 +7,8 @@ export interface ProductOptions {
   /** Whether the left and the right operand are stored transposed. */
   readonly layout?: "nn" | "nt" | "tn" | "tt";
   readonly dtype?: DType;
+  /** The right operand is int8, and is widened as it is read. */
+  readonly quantized?: boolean;
   readonly offset?: number;
   /** The right operand has no batch axis. */
   readonly shared?: boolean;
@@ -37,17 +39,20 @@ const EPILOGUES = {
 export const toleranceFor = (depth: number): number => 1e-5 * Math.sqrt(depth) + 1e-5;
 
 export function productCase(m: number, n: number, k: number, options: ProductOptions = {}): KernelCase {
-  const { batch, layout = "nn", dtype = "float32", offset = 0, shared, slots, epilogue = "plain" } = options;
+  const { batch, layout = "nn", dtype = "float32", offset = 0, quantized, shared, slots, epilogue = "plain" } = options;
   const outer = batch ? [0] : [];
   const [row, column, depth] = [0, 1, 2].map((axis) => axis + outer.length);
   const write = (loop: LoopBuilder): void => {
     const left = layout[0] === "n" ? [row, depth] : [depth, row];
     const right = layout[1] === "n" ? [depth, column] : [column, depth];
     const x = loop.input(dtype, loop.over(...outer, ...left), { offset });
-    const y = loop.input(dtype, loop.over(...(shared ? [] : outer), ...right), { offset });
+    const stored = loop.input(quantized ? "int8" : dtype, loop.over(...(shared ? [] : outer), ...right), { offset });
+    const y = quantized ? loop.cast("f32", stored) : stored;
     EPILOGUES[epilogue](loop, loop.dot(x, y), [...outer, row, column], dtype);
   };
-  const traits = [layout, dtype, epilogue, shared && "shared", offset && `offset ${offset}`].filter(Boolean).join(", ");
+  const traits = [layout, dtype, quantized && "by int8", epilogue, shared && "shared", offset && `offset ${offset}`]
+    .filter(Boolean)
+    .join(", ");
   const domain = { parallel: batch ? [batch] : [], row: [m], column: [n], reduce: [k] };
   return loopCase(`matmul ${batch ? `${batch} of ` : ""}${m}x${n}x${k}, ${traits}`, domain, write, {
     slots,

@@ -74,6 +74,11 @@ export function matrixTileCases(seed: number): TileCase[] {
       tuning: { matmul: [], matrixMatmul: [{ tile, rate: 1, resident: 1 }] },
       testCase: productFor(tile, "float16", random, seed % 2 === 0),
     })),
+    {
+      name: "matmul with int8 weights",
+      tuning: { matmul: [], matrixMatmul: PROFILES.nvidia.matrixMatmul },
+      testCase: productCase(72, 40, 63 + seed, { layout: "nt", dtype: "float16", quantized: true }),
+    },
     ...(["matrixAttention", "matrixAttentionBackward"] as const).flatMap((pass) =>
       distinct((profile) => profile[pass]).map((tile) => ({
         name: `${pass} ${nameOf(tile)}`,
