@@ -1,5 +1,5 @@
 import { cpSync, readFileSync } from "node:fs";
-import { type AnyNode, type Node, parse } from "acorn";
+import { type AnyNode, type Literal, type Node, parse } from "acorn";
 import { full, simple, type SimpleVisitors } from "acorn-walk";
 import MagicString from "magic-string";
 import { build, type Plugin } from "vite";
@@ -40,11 +40,15 @@ const isSentence = (node: AnyNode | undefined): node is AnyNode =>
 /** An operator's description goes into its declaration and the manual. Nothing reads it at run time. */
 const withoutDescriptions = cutting(
   "without-descriptions",
-  { id: /\/engine\/(ops|torch)\//, code: /\bdefine[A-Z]|\bdoc:/ },
+  { id: /\/engine\/(ops|torch|host)\//, code: /\bdefine[A-Z]|\bdoc:/ },
   {
     ObjectExpression({ properties }, cut) {
       const at = properties.findIndex((each) => each.type === "Property" && nameOf(each.key) === "doc");
       if (at >= 0) cut({ ...properties[at], end: properties[at + 1]?.start ?? properties[at].end });
+    },
+    // A row of a table of operators: its name, and then its description.
+    ArrayExpression({ elements: [first, second] }, cut) {
+      if (first?.type === "Literal" && second && isSentence(second) && /^[A-Z`]/.test(String((second as Literal).value))) cut(second, '""');
     },
     CallExpression({ callee, arguments: [, second] }, cut) {
       if (nameOf(callee)?.startsWith("define") && isSentence(second)) cut(second, '""');
@@ -88,13 +92,15 @@ const withoutDeclarations = cutting(
   },
 );
 
+const isMethod = (node: AnyNode): boolean => node.type === "Property" && node.value.type === "FunctionExpression";
+
 /** Where a class names each of its members. One that it also names in another way, as in `other.size`, is left out. */
 function mentionsIn(body: Node): Map<string | undefined, Node[]> {
   const [own, others] = [new Map<string | undefined, Node[]>(), new Set<string | undefined>()];
   const mention = (name: AnyNode): void => void own.set(nameOf(name), [...(own.get(nameOf(name)) ?? []), name]);
   full(body, (node) => {
     if ((node.type === "MethodDefinition" || node.type === "PropertyDefinition") && !node.computed) mention(node.key);
-    else if (node.type === "ObjectPattern" || node.type === "ObjectExpression")
+    else if (node.type === "ObjectPattern" || (node.type === "ObjectExpression" && node.properties.some(isMethod)))
       for (const each of node.properties) others.add(each.type === "Property" ? nameOf(each.key) : undefined);
     else if (node.type === "MemberExpression" && !node.computed)
       if (node.object.type === "ThisExpression") mention(node.property);
@@ -105,13 +111,13 @@ function mentionsIn(body: Node): Map<string | undefined, Node[]> {
 
 /**
  * A minifier keeps the names of members, not knowing which are private. Only classes with no base are renamed, so no two
- * names meet in one object. The fields of `torch`'s classes and the models' keep theirs, as users and state dicts see them.
+ * names meet in one object. Modules, optimizers and the like keep theirs, as users and state dicts see them.
  */
 const withShortPrivateNames: Plugin = {
   name: "with-short-private-names",
   enforce: "post",
   transform: {
-    filter: { id: /\/(engine\/(backend|compiler|core|export|host|ir|torch\/compile)|kernels\/(webgpu|wasm))\/.*\.ts$/, code: /\bclass / },
+    filter: { id: /\/(engine\/(backend|compiler|core|export|host|ir|torch\/(compile|serialization))|kernels\/(webgpu|wasm))\/.*\.ts$/, code: /\bclass / },
     handler(code, id) {
       const [source, text] = [readFileSync(id, "utf8"), new MagicString(code)];
       simple(parse(code, { ecmaVersion: "latest", sourceType: "module" }), {
@@ -119,7 +125,7 @@ const withShortPrivateNames: Plugin = {
           const [typed] =
             new RegExp(`^(?:export )?(?:abstract )?class ${name?.name}\\b[^]*?\\n}`, "m").exec(source) ?? [];
           if (superClass || !typed) return;
-          const declared = typed.matchAll(/^ +(?:constructor\()?private (?:readonly |async |get |\*)*(\w+)/gm);
+          const declared = typed.matchAll(/(?:^ +|\(|, )private (?:readonly |async |get |\*)*(?!constructor\b)(\w+)/gm);
           const mentions = mentionsIn(body);
           [...new Set(Array.from(declared, ([, member]) => member))].forEach((member, at) => {
             for (const { start, end } of mentions.get(member) ?? []) text.overwrite(start, end, `$${at.toString(36)}`);

@@ -45,7 +45,7 @@ function logAddExp(a: Complex, b: Complex): Complex {
 
 defineRule(
   "logaddexp",
-  promoting((a, b) => logAddExp(Complex.of(b), Complex.of(a))),
+  promoting((a, b) => logAddExp(Complex.of(a), Complex.of(b))),
 );
 
 defineRule<{ input: Complex; dim: number }>("logcumsumexp", ({ input, dim }) => {

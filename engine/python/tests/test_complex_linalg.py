@@ -18,14 +18,12 @@ t = z.detach().real.triu().requires_grad_(); Q, R = L.qr(t); (Q, R, grad((Q * c 
 (L.matrix_rank(c[:, :2] @ c[:2]), L.matrix_rank(c, hermitian=True), L.pinv(c, hermitian=True))
 (L.lstsq(c[:, :2], c[0], driver="gelsd"), L.lstsq(c[:2], c[:2, :3], driver="gels")[0], L.solve(c, c[0]))
 s = c * torch.tensor([1, 0, 1, 1]); (L.inv_ex(s)[1], L.lu_factor_ex(s)[2], L.cholesky_ex(s.mH @ s)[1], L.det(s))
-L.lu_factor(c * 0)[0].tolist() # fails
 [L.lu_solve(*L.lu_factor(c), z, left=left, adjoint=adjoint) for left in (True, False) for adjoint in (True, False)]
 [torch.triangular_solve(z, c, upper, turned)[0] for upper in (True, False) for turned in (True, False)]
 [torch.ormqr(*torch.geqrf(c), z, left, turned) for left in (True, False) for turned in (True, False)]
-x = torch.complex(torch.randn(37), torch.randn(37) * 9); (x.logcumsumexp(0), torch.logaddexp(x, x.conj() + 4j))
+x = torch.complex(torch.randn(37), torch.randn(37) * 9); (x.logcumsumexp(0), (x.imag * 1j).logcumsumexp(0), torch.logaddexp(x, x.conj() + 4j))
 (torch.logspace(1j, 2 - 1j, 4, 2), torch.ldexp(c, torch.tensor(3)), torch.gradient(c, spacing=0.5))
 x = torch.normal(torch.full((40000,), 1 + 3j), 2.0); [round(v.item()) for v in (x.mean().real, x.mean().imag, x.var())]
-c.softmax(0) # fails
 """
 
 
@@ -34,3 +32,10 @@ def test_expression(source, evaluates_like_pytorch):
     c, z = (torch.complex(*torch.randn(2, 4, 4)) for _ in range(2))
     names = {"c": c, "z": z.requires_grad_(), "q": L.qr(c)[0], "L": L, "grad": torch.autograd.grad, "torch": torch}
     evaluates_like_pytorch(source, names, 1e-3)
+
+
+def test_refusals():
+    with pytest.raises(RuntimeError):
+        L.lu_factor(torch.zeros(2, 2) + 0j)[0].tolist()
+    with pytest.raises(RuntimeError):
+        (torch.ones(2) + 0j).softmax(0)
