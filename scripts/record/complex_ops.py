@@ -72,33 +72,23 @@ def encode(value: object, most: int) -> object:
 
 
 def is_inexact(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and (
-        value.is_floating_point() or value.is_complex()
-    )
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
 
 
-def run(
-    name: str, given: tuple[list[Any], Case], wide: bool
-) -> tuple[Any, list[Any], list[Any], Any]:
+def run(name: str, given: tuple[list[Any], Case], wide: bool) -> tuple[Any, list[Any], list[Any], Any]:
     """Gives the result, its cotangents, the gradients and the arguments, from fresh copies."""
 
     def fresh(value: object) -> object:
         if not isinstance(value, torch.Tensor):
             return value
-        copy = (
-            value.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
-        )
+        copy = value.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
         if wide and is_inexact(copy):
             copy = copy.to(torch.promote_types(copy.dtype, torch.float64))
         return copy.requires_grad_(value.requires_grad)
 
     args, kwargs = tree_map(fresh, given)
-    function = functools.reduce(
-        lambda owner, part: getattr(owner, part, None), name.split("."), torch
-    )
-    out = (function if callable(function) else getattr(torch.Tensor, name))(
-        *args, **kwargs
-    )
+    function = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)
+    out = (function if callable(function) else getattr(torch.Tensor, name))(*args, **kwargs)
     if name in INVARIANTS:
         out = INVARIANTS[name](*out)
     seeded = torch.Generator().manual_seed(0)
@@ -112,16 +102,10 @@ def run(
         else None
         for leaf in tree_leaves(out)
     ]
-    pairs = [
-        (y, c.to(y.dtype))
-        for y, c in zip(tree_leaves(out), cotangents)
-        if c is not None
-    ]
+    pairs = [(y, c.to(y.dtype)) for y, c in zip(tree_leaves(out), cotangents) if c is not None]
     if pairs:
         torch.autograd.backward(*zip(*pairs))
-    inputs = [
-        x for x in tree_leaves((args, kwargs)) if isinstance(x, (torch.Tensor, complex))
-    ]
+    inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, (torch.Tensor, complex))]
     grads = [getattr(x, "grad", None) for x in inputs]
     out = tree_map(lambda y: y.detach() if isinstance(y, torch.Tensor) else y, out)
     return out, cotangents, grads, callable(function)
@@ -155,9 +139,7 @@ def record(name: str, args: list[Any], kwargs: Case, most: int) -> Case:
 def cases_of(name: str, count: int, most: int) -> list[Case]:
     cases: list[Case] = []
     for info in (info for info in op_db if info.name == name):
-        dtype = next(
-            (d for d in (torch.complex64, torch.float32) if d in info.dtypes), None
-        )
+        dtype = next((d for d in (torch.complex64, torch.float32) if d in info.dtypes), None)
         torch.manual_seed(0)
         samples = info.sample_inputs("cpu", dtype, requires_grad=info.supports_autograd)
         for number, sample in enumerate(samples):
@@ -187,9 +169,7 @@ def main() -> None:
             continue
         if cases := cases_of(name, options.per_op, options.elements):
             text = json.dumps({"op": name, "cases": cases}, separators=(",", ":"))
-            (options.folder / f"{name}.json.gz").write_bytes(
-                gzip.compress(text.encode(), mtime=0)
-            )
+            (options.folder / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,13 @@ const withoutDescriptions = cutting(
     },
     // A row of a table of operators: its name, and then its description.
     ArrayExpression({ elements: [first, second] }, cut) {
-      if (first?.type === "Literal" && second && isSentence(second) && /^[A-Z`]/.test(String((second as Literal).value))) cut(second, '""');
+      if (
+        first?.type === "Literal" &&
+        second &&
+        isSentence(second) &&
+        /^[A-Z`]/.test(String((second as Literal).value))
+      )
+        cut(second, '""');
     },
     CallExpression({ callee, arguments: [, second] }, cut) {
       if (nameOf(callee)?.startsWith("define") && isSentence(second)) cut(second, '""');
@@ -117,7 +123,10 @@ const withShortPrivateNames: Plugin = {
   name: "with-short-private-names",
   enforce: "post",
   transform: {
-    filter: { id: /\/(engine\/(backend|compiler|core|export|host|ir|torch\/(compile|serialization))|kernels\/(webgpu|wasm))\/.*\.ts$/, code: /\bclass / },
+    filter: {
+      id: /\/(engine\/(backend|compiler|core|export|host|ir|torch\/(autograd|compile|distributed|func|graph|lang|serialization))|kernels\/(webgpu|wasm))\/.*\.ts$/,
+      code: /\bclass /,
+    },
     handler(code, id) {
       const [source, text] = [readFileSync(id, "utf8"), new MagicString(code)];
       simple(parse(code, { ecmaVersion: "latest", sourceType: "module" }), {

@@ -151,6 +151,9 @@ export function qrFactors(matrix: Value, width: number): [q: Value, r: Value] {
     reflections.push([v, tau, signs]);
     r = reflect(r, v, tau).mul(signs);
   }
-  const q = reflections.reduceRight((x, [v, tau, signs]) => reflect(x.mul(signs), v, tau), identityLike(r, r.size(-2), width));
+  const q = reflections.reduceRight(
+    (x, [v, tau, signs]) => reflect(x.mul(signs), v, tau),
+    identityLike(r, r.size(-2), width),
+  );
   return [q, triangle(r.slice(r.ndim - 2, 0, width), "upper")];
 }
