@@ -82,10 +82,6 @@ function isExactHalf(kernel: MatmulKernel, loop: Loop, ref: Ref): boolean {
   }
   if (instruction.op === "select") return [instruction.x, instruction.y].every((x) => isExactHalf(kernel, loop, x));
   if (instruction.op === "constant") return instruction.type === "f32" && instruction.value === 0;
-  if (instruction.op === "cast") {
-    const source = loop.body[instruction.x];
-    return instruction.type === "f32" && source.op === "load" && kernel.buffers[source.buffer].dtype.endsWith("int8");
-  }
   return instruction.op === "narrow" && instruction.dtype === "float16";
 }
 
