@@ -29,8 +29,7 @@ describe("on a GPU, the shares of a split product are added up by", () => {
       const convolved = F.conv2d(x, weight.div(64), { padding: 1 });
       return [F.batch_norm(convolved, null, null, gain, null, true).relu(), convolved];
     };
-    // The third scales the filters.
-    expect(await dispatchesIfEqual(block, [[2, 512, 4, 4], [16, 512, 3, 3], [16]])).toBeLessThanOrEqual(3);
+    expect(await dispatchesIfEqual(block, [[2, 512, 4, 4], [16, 512, 3, 3], [16]])).toBe(2);
   });
 });
 
