@@ -25,5 +25,5 @@ test("perf_report's plot goes to Benchmarks, and a kernel's line lights its WGSL
   await ide.line("tl.exp(values)").click();
   const kernels = await ide.show("Kernels");
   await expect(kernels.locator("tr.linked[aria-current=true]")).toContainText("soften");
-  await expect(kernels).toContainText("exponential4(");
+  await expect(kernels).toContainText("exponential_x4(");
 });

@@ -103,7 +103,7 @@ it.each([
 it.each([
   ["gelu", /divide\(1\.0, (\w+)\)/, "1.0 / $1"],
   ["softmax", /(loaded_\d) - current_1/g, "$1"],
-  ["adam", /divide4\((v\d+), (v\d+)\)/, "$1 * (1.0 / $2)"],
+  ["adam", /divide_x4\((v\d+), (v\d+)\)/, "$1 * (1.0 / $2)"],
 ])("%s agrees with an edit that only rounds otherwise", async (name, from, to) => {
   const { track, code, launchOf } = await open(name);
   expect(code).toMatch(from);

@@ -224,7 +224,7 @@ describe("the generated code", () => {
     expect(lines).toEqual([
       ["block", expect.stringContaining("tl.exp(")],
       ["triton", expect.stringContaining("tl.exp(")],
-      ["wgsl", expect.stringContaining("exponential4(")],
+      ["wgsl", expect.stringContaining("exponential_x4(")],
     ]);
   });
 });

@@ -39,7 +39,7 @@ fn int64_mul(x: int64, y: int64) -> int64 {
 }
 
 fn int64_dot(x: int64x4, y: int64x4) -> int64 {
-  let terms = int64_mul4(x, y);
+  let terms = int64_mul_x4(x, y);
   return int64_add(int64_add(terms.x, terms.y), int64_add(terms.z, terms.w));
 }
 

@@ -300,7 +300,7 @@ fn report_bad_index() {
 `;
 
 const SCALAR_FORM: Readonly<Record<string, string>> = { $4: "", $F: "f32", $U: "u32", $B: "bool" };
-const VECTOR_FORM: Readonly<Record<string, string>> = { $4: "4", $F: "vec4f", $U: "vec4u", $B: "vec4<bool>" };
+const VECTOR_FORM: Readonly<Record<string, string>> = { $4: "_x4", $F: "vec4f", $U: "vec4u", $B: "vec4<bool>" };
 const VECTOR_OF: Readonly<Record<string, string>> = {
   f32: "vec4f",
   i32: "vec4i",
@@ -313,7 +313,7 @@ function laneByLane(name: string, parameters: string, result: string): string {
   const names = parameters.split(", ").map((parameter) => parameter.split(":")[0]);
   const calls = [..."xyzw"].map((lane) => `${name}(${names.map((argument) => `${argument}.${lane}`).join(", ")})`);
   const signature = parameters.replace(/\b(f32|i32|u32|bool|int64)\b/g, (type) => VECTOR_OF[type]);
-  return `fn ${name}4(${signature}) -> ${VECTOR_OF[result]} {\n  return ${VECTOR_OF[result]}(${calls.join(", ")});\n}`;
+  return `fn ${name}_x4(${signature}) -> ${VECTOR_OF[result]} {\n  return ${VECTOR_OF[result]}(${calls.join(", ")});\n}`;
 }
 
 function parseLibrary(): Map<string, string> {
@@ -322,14 +322,14 @@ function parseLibrary(): Map<string, string> {
     const [, name, generic, parameters, result] = /^fn (\w+)(\$4)?\((.*?)\)(?: -> (\S+))?/m.exec(text) ?? [];
     const instantiate = (form: Readonly<Record<string, string>>): string => text.replace(/\$\w/g, (mark) => form[mark]);
     functions.set(name, instantiate(SCALAR_FORM).replace(/\b(?:f32|u32)\((0x\w+u|\d+u)\)/g, "$1"));
-    if (generic) functions.set(`${name}4`, instantiate(VECTOR_FORM));
+    if (generic) functions.set(`${name}_x4`, instantiate(VECTOR_FORM));
     else if (parameters && !parameters.includes("x4") && result in VECTOR_OF)
-      functions.set(`${name}4`, laneByLane(name, parameters, result));
+      functions.set(`${name}_x4`, laneByLane(name, parameters, result));
   }
   return functions;
 }
 
-/** Source text by name. The vector form of `name` is `name4`. */
+/** Source text by name. The vector form of `name` is `name_x4`. */
 export const LIBRARY: ReadonlyMap<string, string> = parseLibrary();
 
 /** The given functions and all that they call, callees first. */

@@ -178,8 +178,8 @@ class BodyPrinter {
   }
 
   private call(fn: string, args: readonly Expr[]): string {
-    const wide = LIBRARY.has(`${fn}4`) && args.some(({ type }) => isVectorType(type));
-    const name = wide ? `${fn}4` : fn;
+    const wide = LIBRARY.has(`${fn}_x4`) && args.some(({ type }) => isVectorType(type));
+    const name = wide ? `${fn}_x4` : fn;
     this.called.add(name);
     // In `f(a < b, c >> d)`, WGSL would read a template list.
     const texts = args.map((arg, position) =>
