@@ -61,13 +61,26 @@ test("the graph shows each stage with its diff, and collapses by module", async 
   }
 });
 
-test("a symbolic kernel's bytes and FLOPs are those of the profiled launch", async ({ ide }) => {
+test("a symbolic kernel's bytes, FLOPs, ceiling, roofline and trace are those of the profiled launch", async ({
+  ide,
+}) => {
+  const n = 2 ** 21;
   await ide.open(`const f = torch.compile((x: torch.Tensor) => x.sin().cos(), { dynamic: true });
 f(torch.ones([64]));
-await play.profile("Large", () => f(torch.ones([2048])));`);
+await play.profile("Large", () => f(torch.ones([${n}])));`);
   await ide.run();
-  const kernels = await ide.show("Kernels");
-  await expect(kernels.getByRole("row", { name: "sin_cos" })).toContainText(/16 KiB4\.1 [kK]/);
+  const row = (await ide.show("Kernels")).getByRole("row", { name: "sin_cos" });
+  await expect(row).toContainText(/16 MiB4\.19? M.*%/);
+  const percent = parseFloat(await row.locator(".meter").innerText());
+  const roofline = (await ide.show("Profile")).getByRole("figure", { name: "Roofline" });
+  const { traceEvents } = JSON.parse((await ide.download(ide.button("Chrome trace"))).toString());
+  const { args, dur } = traceEvents.find(({ name }) => name.includes("sin_cos"));
+  expect(args).toMatchObject({ bytes: 8 * n, flops: 2 * n });
+  const points = (await ide.download(ide.button("Export Roofline as CSV"))).toString();
+  expect(Number(/sin_cos.*,0\.25,(.*)/.exec(points)[1])).toBeCloseTo((2 * n) / dur / 1e3, 3);
+  const bytesPerSecond = 1e9 * Number(/([\d.]+) GB\/s/.exec(await roofline.innerText())[1]);
+  // Both are shown rounded.
+  expect(percent / 100 / ((8 * n) / (dur / 1e6) / bytesPerSecond)).toBeCloseTo(1, 0);
 });
 
 test("a graph of 5,000 nodes opens, and only what is in view is drawn", async ({ ide }) => {

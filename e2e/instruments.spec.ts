@@ -12,16 +12,19 @@ const WRONG_KERNELS = [
   ["torch.compile(() => x.mul(0.125).masked_fill(mask, -1e9))();", ["uniforms.scalar1", "0.0"]],
   ["torch.compile(() => x.argmax(1))();", [/(out1\[group\] = \w+\(\w+)/, "$1 + 1"]],
   [
-    "torch.compile(() => void x.sub_(moment.mul_(0.9).add_(grad.mul(0.1))))();",
-    [/select\(vec4f\(0\.0\), inout0\[.*/, "vec4f(0.0);"],
+    `torch.compile(() => { m.mul_(0.9).add_(grad.mul(0.1)); v.mul_(0.999).add_(grad.square().mul(0.001));
+      x.sub_(m.mul(10).div(v.mul(1000).sqrt().add(1e-8)).mul(1e-4)); })();`,
+    // Both moments start at 0, so the first step is right without them.
+    [/select\(vec4f\(0\.0\), inout[02]\[.*/g, "vec4f(0.0);"],
   ],
 ] as const;
 
 test(
-  "Race finds a lost store, too few threads, a scale of 0, a wrong index and lost state",
+  "Race finds a lost store, too few threads, a scale of 0, a wrong index and Adam without its moments",
   LONG,
   async ({ ide, page }) => {
-    const inputs = `const [x, grad, moment] = [torch.randn([2, 3000]), torch.randn([2, 3000]), torch.zeros([2, 3000])];
+    const inputs = `const [x, grad] = [torch.randn([2, 3000]), torch.randn([2, 3000])];
+const [m, v] = [torch.zeros_like(x), torch.zeros_like(x)];
 const mask = x.gt(0);`;
     const [shader, verdict] = [page.getByTestId("shader"), page.getByRole("status", { name: "Race result" })];
     for (const [call, ...edits] of WRONG_KERNELS) {

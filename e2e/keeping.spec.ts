@@ -114,29 +114,40 @@ test("results outlast a reload and a visit to the GPU test, and the others' remo
 const HANG = "(() => { while (true); })();";
 
 test("what a script plots before it hangs is drawn", async ({ ide }) => {
+  const plot = `play.plot("Ramp", [0, 1, 2], { last: torch.arange(3).mul(2) });`;
+  const series = ide.panel("charts").locator("[data-series=last]");
   for (const settings of [{}, ON_GPU]) {
-    await ide.open(`play.plot("Ramp", [0, 1, 2], { last: torch.arange(3).mul(2) });\n${HANG}`, settings);
+    await ide.open(`${plot}\n${HANG}`, settings);
     await ide.start();
-    await expect(ide.panel("charts").locator("[data-series=last]")).toHaveAttribute("data-points", "3");
+    await expect(series).toHaveAttribute("data-points", "3");
     await ide.button("Stop").click();
   }
+  await ide.open(`(() => { ${plot} ${HANG} })();`, ON_GPU);
+  await ide.start();
+  await expect(ide.console).toContainText("Output is not read yet");
+  await ide.button("Stop").click();
+  await expect(series).toHaveAttribute("data-points", "3");
 });
 
 test("what a script logs before it hangs is shown", async ({ ide }) => {
   const script = `for (let i = 0; i < 300; i++) console.log(i);
 const show = (n) => console.log(torch.arange(n));
-async function main() { show(2); (() => { show(3); console.log("after"); ${HANG} })(); }
+const hang = () => { try { ${HANG} } catch { console.log("caught"); } };
+async function main() { show(2); (() => { show(3); console.log("after"); for (;;) hang(); })(); }
 await main();`;
-  for (const [settings, last] of [
+  for (const [settings, meanwhile] of [
     [{}, "tensor([0, 1, 2])"],
     [ON_GPU, "<not read yet: a GPU can answer only once this function returns or awaits>, size=(3)"],
   ] as const) {
     await ide.open(script, settings);
     await ide.start();
     await expect(ide.console).toContainText("after");
-    await ide.button("Stop").click();
     await expect(ide.console).toContainText("tensor([0, 1]");
-    await expect(ide.console).toContainText(last);
+    await expect(ide.console).toContainText(meanwhile);
+    await ide.button("Stop").click();
+    await expect(ide.console).toContainText(/tensor\(\[0, 1, 2\].*after/);
+    await expect(ide.console).not.toContainText(/not read yet|caught/);
+    await ide.ended("stopped");
   }
 });
 

@@ -161,6 +161,22 @@ await new Promise((resolve) => n < 100 && resolve());`);
   },
 );
 
+test("Share tells which chat apps a link is too long for", async ({ ide, page }) => {
+  // Random bytes do not compress, and take four characters for three in a link.
+  for (const [bytes, least, most, warning] of [
+    [1000, 0, 2000, null],
+    [2000, 2000, 4096, "Discord, where a message holds 2,000"],
+    [3200, 4096, 6000, "most chat apps, where a message holds 4,096"],
+  ] as const) {
+    await ide.open(`// ${randomBytes(bytes).toString("base64")}`);
+    await ide.button("Share").click();
+    const field = page.getByRole("textbox", { name: "Link" });
+    await expect(field).toHaveValue(new RegExp(`^.{${least + 1},${most}}$`));
+    await expect(page.getByRole("dialog").getByText("too long for")).toHaveText(warning ? [new RegExp(warning)] : []);
+    await page.keyboard.press("Escape");
+  }
+});
+
 test("an edited example has a short link", async ({ ide, page }) => {
   await ide.visit();
   await ide.button("Examples").click();

@@ -7,7 +7,7 @@ import { chromeTrace } from "../panels/profile/trace.ts";
 import { chooseDevice, recordCeilings } from "../store/devices.ts";
 import { buildCatalog, usageOf, workOf } from "./catalog.ts";
 import { lineMarks } from "./line-marks.ts";
-import { raiseCeilings } from "./roofline.ts";
+import { attainment, raiseCeilings } from "./roofline.ts";
 
 vi.mock("virtual:brazier/engine", () => ({ engineVersion: "test" }));
 vi.mock("../store/storage.ts", () => ({ readStored: () => undefined, writeStored: () => undefined }));
@@ -82,6 +82,16 @@ it("raises a compute ceiling that the run's own float32 product passes", () => {
   const taking = (duration) => [{ timings: [{ kernel: programs[0].kernels[0].id, start: 0, duration }] }];
   expect(raiseCeilings(measured, programs, taking(2))).toEqual({ flopsPerSecond: 1e9, bytesPerSecond: 1e9 });
   expect(raiseCeilings(measured, programs, taking(19))).toBe(measured);
+});
+
+it.each([
+  ["float16", 0.25, "float16 compute"],
+  ["float32", 1, "compute"],
+])("sets a %s product against the ceiling of its type", (dtype, share, bound) => {
+  const x = torch.ones([50, 50], { dtype });
+  const [kernel] = programsOf(() => x.matmul(x))[0].kernels;
+  const ceilings = { flopsPerSecond: 2 * 50 ** 3, halfFlopsPerSecond: 8 * 50 ** 3, bytesPerSecond: 1e9 };
+  expect(attainment(kernel, { calls: 1, milliseconds: 1000 }, ceilings)).toEqual({ share, bound });
 });
 
 it("runs on the CPU beside a GPU that will not open, and says why there is no GPU", async () => {

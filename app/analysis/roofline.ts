@@ -4,7 +4,15 @@ import { type Usage, usageOf, workOf } from "./catalog.ts";
 export interface Attainment {
   /** Of the ceiling that the kernel comes closest to. */
   readonly share: number;
-  readonly bound: "memory" | "compute";
+  readonly bound: "memory" | "compute" | "float16 compute";
+}
+
+/** The rate of the float16 product, if it is the higher one and this kernel multiplies such matrices. */
+export function halfCeiling(kernel: KernelArtifact, ceilings: Ceilings): number | undefined {
+  const { flopsPerSecond, halfFlopsPerSecond = 0 } = ceilings;
+  const isHalf =
+    /^(matmul|attention)/.test(kernel.kind) && kernel.interface?.tensors.some(({ dtype }) => dtype === "float16");
+  return isHalf && halfFlopsPerSecond > flopsPerSecond ? halfFlopsPerSecond : undefined;
 }
 
 export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Ceilings): Attainment | undefined {
@@ -13,8 +21,10 @@ export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Cei
   const { bytes, flops } = workOf(kernel, usage);
   if (flops === 0 && /^(block|attention)/.test(kernel.kind)) return undefined;
   const memory = bytes / seconds / ceilings.bytesPerSecond;
-  const compute = flops / seconds / ceilings.flopsPerSecond;
-  return memory >= compute ? { share: memory, bound: "memory" } : { share: compute, bound: "compute" };
+  const half = halfCeiling(kernel, ceilings);
+  const compute = flops / seconds / (half ?? ceilings.flopsPerSecond);
+  if (memory >= compute) return { share: memory, bound: "memory" };
+  return { share: compute, bound: half ? "float16 compute" : "compute" };
 }
 
 /** A shorter time is too near the clock's step, and a smaller lead is within the noise. */
@@ -22,7 +32,7 @@ const BEATS = { milliseconds: 0.5, share: 1.25 };
 
 /**
  * Ceilings that were measured at a busy moment are too low, as a run's own products then show. They rise to the best
- * rates of those. Half precision passes the compute ceiling by right, so only float32 counts.
+ * rates of those. Half precision has a ceiling of its own, so only float32 counts.
  */
 export function raiseCeilings(
   ceilings: Ceilings | undefined,
@@ -42,5 +52,6 @@ export function raiseCeilings(
       bytesPerSecond = Math.max(bytesPerSecond, bytes * callsPerSecond);
     }
   }
-  return flopsPerSecond > BEATS.share * ceilings.flopsPerSecond ? { flopsPerSecond, bytesPerSecond } : ceilings;
+  const isLow = flopsPerSecond > BEATS.share * ceilings.flopsPerSecond;
+  return isLow ? { ...ceilings, flopsPerSecond, bytesPerSecond } : ceilings;
 }

@@ -48,7 +48,11 @@ export const table = z.object({
     .max(LIMITS.tableRows),
 });
 
-export const ceilings = z.object({ bytesPerSecond: z.number().positive(), flopsPerSecond: z.number().positive() });
+export const ceilings = z.object({
+  bytesPerSecond: z.number().positive(),
+  flopsPerSecond: z.number().positive(),
+  halfFlopsPerSecond: z.number().positive().optional(),
+});
 
 const node = z.object({
   id: index,

@@ -175,7 +175,20 @@ function hasLowCeilings({ device, programs, profiles }: Run): boolean {
   return raiseCeilings(ceilings, programs, profiles) !== ceilings;
 }
 
+/** Lines that wait for a GPU's values get them before the worker ends. */
+async function windDown(sandbox: Sandbox): Promise<void> {
+  useRun.setState({ status: "stopped", ended: Date.now() });
+  keepOwnResults(useProject.getState());
+  await sandbox.windDown(show);
+  if (active !== sandbox) return;
+  stop();
+  keepOwnResults(useProject.getState());
+}
+
 export function stop(): void {
+  flush();
+  const { status, previews } = useRun.getState();
+  if (status === "running" && previews.length > 0 && active?.canWindDown) return void windDown(active);
   release();
   leaveRoom().catch(() => undefined);
   const last = useRun.getState();
@@ -310,10 +323,14 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
   };
   try {
     const { job, device } = await prepare(sandbox);
+    // Python waits for each read, and the CPU's values need no wait.
+    const mayHoldOutput = languageOf(document) === "typescript" && device.name !== "cpu";
+    const stopFile = mayHoldOutput ? await sandbox.prepareToWindDown() : undefined;
     if (active !== sandbox) return;
     recallCeilings(device);
     useRun.setState({ device, picked: device.name, size: job.size, sites: job.script.sites, kernels: job.kernels });
-    sandbox.start({ ...job, exports: exports ? { plan: useShownPlan.getState().name } : undefined }, { report, serve });
+    const exported = exports ? { plan: useShownPlan.getState().name } : undefined;
+    sandbox.start({ ...job, exports: exported, stopFile }, { report, serve });
     warmEarly(sandbox);
   } catch (error) {
     if (active === sandbox) report([{ type: "finished", failure: failureOf(error) }]);

@@ -6,6 +6,7 @@ import { messageOf } from "../ui/format.ts";
 import { StatusError } from "../../engine/protocol/download.ts";
 import { FRAME_DOCUMENT } from "./frame.ts";
 import { workerMessage } from "./messages.ts";
+import { createStopFile } from "./stop-file.ts";
 
 export interface SandboxOptions {
   readonly appleProfile: boolean;
@@ -19,6 +20,7 @@ export interface Client {
 
 /** The frame answers even while its worker spins, so a silence of this many seconds means that its process died. */
 const SILENT_SECONDS = 20;
+const WIND_DOWN_MILLISECONDS = 10_000;
 
 let engine: string | undefined;
 
@@ -46,6 +48,8 @@ export class Sandbox {
   private readonly control = new MessageChannel();
   private readonly channel = new MessageChannel();
   private readonly life = new AbortController();
+  private readonly stopping = new AbortController();
+  private stopFile: File | undefined;
   private client: Client | undefined;
   private rejectReady: (error: Error) => void = () => undefined;
 
@@ -69,8 +73,34 @@ export class Sandbox {
     this.send(job);
   }
 
+  /** For a job whose output may still wait on a GPU at Stop. */
+  async prepareToWindDown(): Promise<File | undefined> {
+    return (this.stopFile = await createStopFile(this.stopping.signal));
+  }
+
+  get canWindDown(): boolean {
+    return this.stopFile !== undefined && !this.stopping.signal.aborted;
+  }
+
+  /** Stops the script, and takes the output that it has made by now. */
+  async windDown(take: Client["report"]): Promise<void> {
+    await new Promise<void>((resolve) => {
+      const report = (reports: readonly Report[]): void => {
+        const end = reports.findIndex(({ type }) => type === "finished");
+        take(reports.slice(0, end < 0 ? undefined : end).filter(({ type }) => type !== "preview"));
+        if (end >= 0) resolve();
+      };
+      this.client = { report, serve: () => new Promise(() => undefined) };
+      this.stopping.abort();
+      this.send({ type: "stop" });
+      setTimeout(resolve, WIND_DOWN_MILLISECONDS);
+    });
+    this.dispose();
+  }
+
   dispose(): void {
     if (!this.alive) return;
+    this.stopping.abort();
     this.life.abort();
     this.rejectReady(new Error("The run was stopped."));
     this.channel.port1.close();

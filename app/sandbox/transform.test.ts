@@ -6,7 +6,7 @@ import { buildScript } from "./transform.ts";
 async function trace(source: string) {
   const { modules, sites } = buildScript({ "main.ts": source }, "main.ts");
   const seen: number[] = [];
-  const counts = { kept: 0, turns: 0, waits: 0 };
+  const counts = { kept: 0, turns: 0, spins: 0, waits: 0 };
   const held: unknown[] = [];
   let site = 0;
   const hooks = {
@@ -21,6 +21,7 @@ async function trace(source: string) {
     due: () => true,
     holdsUpOutput: () => false,
     turn: () => counts.turns++,
+    spin: () => counts.spins++,
     isHeldUp: () => true,
     hasUnreadLines: () => true,
     caughtUp: () => counts.waits++,
@@ -61,7 +62,7 @@ describe("the script transform", () => {
       let n = 0; while (n++ < 3) f()
       const g = () => { for (const x of [1]) f(x) }; g()
       for (let i = 0; i < 9; i++) n++`;
-    expect(await trace(source)).toMatchObject({ kept: 4, turns: 5 });
+    expect(await trace(source)).toMatchObject({ kept: 4, turns: 5, spins: 1 });
   });
 
   it("marks the values that outlive a function, or that it reads after a step", async () => {

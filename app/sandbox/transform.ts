@@ -127,9 +127,10 @@ function instrument(file: string, files: Files, sites: CallSite[]): ScriptModule
     const condition = conditions.get(node);
     if (condition)
       wrap(node, ` ${HOOKS}.tested(${siteAt(lineOf(node))},(`, `),"${condition.callee}",${condition.isDirect})`);
-    if (LOOPS.has(node.type) && "body" in node && mayAwait(ancestors)) {
+    if (LOOPS.has(node.type) && "body" in node) {
       const test = withCalls.has(node) ? "due" : "holdsUpOutput";
-      wrap(node.body as AnyNode, `{if(${HOOKS}.${test}())await ${HOOKS}.turn();`, "}");
+      const givesWay = mayAwait(ancestors) ? `if(${HOOKS}.${test}())await ${HOOKS}.turn()` : `${HOOKS}.spin()`;
+      wrap(node.body as AnyNode, `{${givesWay};`, "}");
     }
     // A call may never return, and a GPU answers only between tasks. So what was logged is shown first, as in PyTorch.
     // Charts are not waited for where a statement may run again.

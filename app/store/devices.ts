@@ -67,11 +67,13 @@ export const describeDevice = (device: DeviceReport): string =>
 const keyOf = (device: DeviceReport): string => `brazier.ceilings.${engineVersion} ${describeDevice(device)}`;
 
 /** A busy machine only ever measures too low, so the best stands. */
-export function recordCeilings(device: DeviceReport, { flopsPerSecond, bytesPerSecond }: Ceilings): void {
+export function recordCeilings(device: DeviceReport, measured: Ceilings): void {
   const known = ceilingsOf(device);
+  const best = (rate: keyof Ceilings): number => Math.max(measured[rate] ?? 0, known?.[rate] ?? 0);
   const ceilings = {
-    flopsPerSecond: Math.max(flopsPerSecond, known?.flopsPerSecond ?? 0),
-    bytesPerSecond: Math.max(bytesPerSecond, known?.bytesPerSecond ?? 0),
+    flopsPerSecond: best("flopsPerSecond"),
+    halfFlopsPerSecond: best("halfFlopsPerSecond") || undefined,
+    bytesPerSecond: best("bytesPerSecond"),
   };
   writeStored(keyOf(device), ceilings);
   useDevices.setState((state) => ({ ceilings: { ...state.ceilings, [keyOf(device)]: ceilings } }));

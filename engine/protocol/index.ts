@@ -122,6 +122,8 @@ export interface RunJob<S = Script | PythonScript> {
   readonly watch?: Watch;
   /** Runs the script, and then exports to PyTorch the model of the named plan, or else of the first. */
   readonly exports?: { readonly plan: string };
+  /** It cannot be read after Stop, which tells a script that hears no message. */
+  readonly stopFile?: Blob;
 }
 
 export type Job = RunJob | { readonly type: "ceilings"; readonly device: DeviceName };
@@ -151,6 +153,8 @@ export type HostRequest =
 
 export type AppMessage =
   | Job
+  /** Asks for the output that waits on a device, and then for "finished". */
+  | { readonly type: "stop" }
   | { readonly type: "reply"; readonly id: number; readonly bytes: ArrayBuffer }
   | { readonly type: "refusal"; readonly id: number; readonly reason: string; readonly status?: number };
 
@@ -206,6 +210,8 @@ export interface Profile {
 export interface Ceilings {
   readonly bytesPerSecond: number;
   readonly flopsPerSecond: number;
+  /** Of the float16 product, on a GPU. */
+  readonly halfFlopsPerSecond?: number;
 }
 
 export interface ShaderProblem {

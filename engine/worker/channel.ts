@@ -26,9 +26,10 @@ let nextRequest = 0;
 
 export const post = (message: WorkerMessage): void => port?.postMessage(message);
 
-export function connect(to: MessagePort, onJob: (job: Job) => void): void {
+export function connect(to: MessagePort, onJob: (job: Job) => void, onStop: () => void): void {
   port = to;
   port.onmessage = ({ data }: MessageEvent<AppMessage>) => {
+    if (data.type === "stop") return onStop();
     if (data.type !== "reply" && data.type !== "refusal") return onJob(data);
     if (data.type === "reply") waiting.get(data.id)?.resolve(data.bytes);
     else waiting.get(data.id)?.reject(Object.assign(new Error(data.reason), { status: data.status }));
@@ -83,6 +84,7 @@ export function release(reports: readonly Report[]): void {
 }
 
 export const isHeldUp = (): boolean => slots.length > 0;
+export const oldestHeldUp = (): object | undefined => (isHeldUp() ? slots[0] : undefined);
 
 export function report(...reports: Report[]): void {
   if (slots.length > 0) slots.push({ reports });

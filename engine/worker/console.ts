@@ -2,7 +2,7 @@ import { formatTensor } from "../torch/api/inspect.ts";
 import { position } from "../core/events.ts";
 import { nn, Tensor } from "../index.ts";
 import { type ConsoleLevel, LIMITS, type Report } from "../protocol/index.ts";
-import { isHeldUp, release, report, reportLater, track } from "./channel.ts";
+import { catchUpOnReports, isHeldUp, release, report, reportLater, track } from "./channel.ts";
 import { inspectValues, type Printer } from "./inspect-value.ts";
 
 const MAX_CHARACTERS = 2 ** 25;
@@ -68,6 +68,15 @@ export function print(level: ConsoleLevel, values: readonly unknown[], end = "\n
   reportLater(read.then(finish, () => finish([preview.replaceAll(UNREAD, UNREADABLE)])));
   // A failed read still ends the run.
   track(read);
+}
+
+/** For a chart or a picture that has waited long, since only a logged tensor says so by itself. */
+export function explainWait(): void {
+  if (previews > previewed) return;
+  const id = ++previews;
+  release([{ type: "preview", id, level: "log", text: `<Output is ${UNREAD}>\n`, site: position.site }]);
+  reportLater(Promise.resolve([{ type: "previewed", id }]));
+  track(catchUpOnReports().then(() => (previewed = Math.max(previewed, id))));
 }
 
 export function installConsole(): void {

@@ -11,6 +11,7 @@ import { hasUnreadLines } from "./console.ts";
 import { type Libraries, noteThrow } from "./linker.ts";
 import { tick } from "./observer.ts";
 import type { Watcher } from "./steps/index.ts";
+import { spin } from "./stopping.ts";
 import { noteAwaited, noteStarted } from "./unfinished.ts";
 
 const keep = <T>(value: T | Promise<T>): Promise<T> => resumeInContext(noteAwaited(Promise.resolve(value)));
@@ -72,6 +73,7 @@ export function installHooks(sites: readonly Site[], libraries: Libraries, watch
     due: () => performance.now() - lastTurn >= TURN_MILLISECONDS || wantsPause(watcher),
     holdsUpOutput: () => (spins = (spins + 1) % SPINS) === 0 && isHeldUp(),
     turn: () => keep(turn(watcher)),
+    spin,
     isHeldUp,
     hasUnreadLines,
     caughtUp: () => keep(catchUpOnReports()),

@@ -18,6 +18,7 @@ import { listFiles, openFile, readBytes, saveFile } from "./playground/files.ts"
 import { race } from "./race.ts";
 import { session } from "./session.ts";
 import { Interruption, runWatched, watcherFor } from "./steps/index.ts";
+import { stop, watchForStop } from "./stopping.ts";
 import { restoreTuning } from "./tuning.ts";
 
 type AnyLanguage = Language<RunJob["script"]>;
@@ -46,6 +47,7 @@ async function runScript(job: RunJob, language: AnyLanguage): Promise<void> {
   Object.assign(session, { size: job.size, files: [...job.files] });
   setSiteNamer((site) => (sites[site]?.line ? `${sites[site].file}:${sites[site].line}` : "an unknown line"));
   restoreTuning(job.tuning);
+  watchForStop(job.stopFile);
   const watcher = job.watch && watcherFor(job.watch, sites);
   const script = await language.load(job, watcher);
   if (job.race) return report({ type: "race", result: await race(job.race, job.device, script) });
@@ -90,7 +92,7 @@ export async function serve(
   Error.stackTraceLimit = 100;
   installConsole();
   provideFileHost({ list: listFiles, read: readBytes, open: openFile, write: saveFile });
-  connect(port, (job) => void perform(job, language));
+  connect(port, (job) => void perform(job, language), stop);
   const names = await init(options.appleProfile ? { profile: "apple" } : {});
   post({ type: "ready", devices: names.map((name) => describeDevice(name as DeviceName)) });
   language.warmUp?.();

@@ -1,3 +1,4 @@
+import type { ReactNode } from "react";
 import { type KernelEntry, type Usage, workOf } from "../../analysis/catalog.ts";
 import type { Attainment } from "../../analysis/roofline.ts";
 import type { Column } from "../../ui/data-table.tsx";
@@ -26,6 +27,20 @@ function numeric(
 /** The work of a user's kernel, and that under a block mask, is not known. */
 const counted = ({ kind }: KernelRow["kernel"], amount: number): number | undefined =>
   amount === 0 && /^(block|attention)/.test(kind) ? undefined : amount;
+
+/** A share past the ceiling would only tell that the ceiling does not hold for this kernel. */
+function Meter({ share, bound }: Attainment): ReactNode {
+  const cause = bound === "memory" ? ", as a kernel can be whose data stays in a cache" : "";
+  return (
+    <span
+      className="meter"
+      title={share > 1 ? `Faster than the measured ${bound} ceiling${cause}` : `of the ${bound} ceiling`}
+      style={{ backgroundSize: `${Math.min(share, 1) * 100}% 2px, 100% 2px` }}
+    >
+      {share > 1 ? "reached" : formatShare(share)}
+    </span>
+  );
+}
 
 export const COLUMNS: readonly Column<KernelRow>[] = [
   { title: "Kernel", cell: (row) => <KernelName entry={row} />, sortKey: ({ kernel }) => kernel.name },
@@ -57,17 +72,6 @@ export const COLUMNS: readonly Column<KernelRow>[] = [
     width: 58,
     className: "number",
     sortKey: ({ attained }) => attained?.share ?? -1,
-    cell: ({ attained }) =>
-      attained ? (
-        <span
-          className="meter"
-          title={`of the ${attained.bound} ceiling`}
-          style={{ backgroundSize: `${attained.share * 100}% 2px, 100% 2px` }}
-        >
-          {formatShare(attained.share)}
-        </span>
-      ) : (
-        "–"
-      ),
+    cell: ({ attained }) => (attained ? <Meter {...attained} /> : "–"),
   },
 ];

@@ -3,6 +3,7 @@ import { type ReactNode, useMemo, useState } from "react";
 import type { Profile } from "../../../engine/protocol/index.ts";
 import { usageOf, workOf } from "../../analysis/catalog.ts";
 import { extent, groupBy, sum } from "../../analysis/collections.ts";
+import { halfCeiling } from "../../analysis/roofline.ts";
 import { useCeilings } from "../../store/devices.ts";
 import { useCatalog, useProfile, useRun } from "../../store/run.ts";
 import { select, useFocus } from "../../store/selection.ts";
@@ -46,16 +47,15 @@ function Roofline({ profile }: { profile: Profile }): ReactNode {
   let note = "the roof is measured when the run ends";
   if (ceilings) {
     const { bytesPerSecond, flopsPerSecond } = ceilings;
-    const ridge = flopsPerSecond / bytesPerSecond;
-    const [low, high] = extent([ridge / 4, ridge * 4, ...points.map(({ x }) => x)]);
-    const x = [low, ridge, high];
-    traces.push({
-      name: "roof",
-      x,
-      y: x.map((at) => Math.min(flopsPerSecond, at * bytesPerSecond) / 1e9),
-      color: 7,
-      dashed: true,
-    });
+    const addRoof = (name: string, rate: number, color: number): void => {
+      const ridge = rate / bytesPerSecond;
+      const [low, high] = extent([ridge / 4, ridge * 4, ...points.map(({ x }) => x)]);
+      const x = [low, ridge, high];
+      traces.push({ name, x, y: x.map((at) => Math.min(rate, at * bytesPerSecond) / 1e9), color, dashed: true });
+    };
+    addRoof("roof", flopsPerSecond, 7);
+    const half = points.map(({ kernel }) => halfCeiling(kernel, ceilings)).find(Boolean);
+    if (half) addRoof("float16 roof", half, 6);
     note = `measured: ${formatCount(flopsPerSecond)}FLOP/s, ${formatCount(bytesPerSecond)}B/s`;
   }
   const rows = (): (string | number)[][] => [
