@@ -128,6 +128,14 @@ test("a run brings forward its job's layout, whose panels can be moved, kept and
   await ide.button("Inspect").click();
   await ide.run();
   await expect.poll(shown).toEqual(["editor", "console", "graph", "kernels"]);
+  for (const [width, panels, least] of [
+    [1280, 3, 680],
+    [1440, 4, 490],
+  ]) {
+    await page.setViewportSize({ width, height: 900 });
+    await expect.poll(shown).toHaveLength(panels);
+    await expect.poll(async () => (await ide.panel("graph").boundingBox())?.width).toBeGreaterThan(least);
+  }
 
   await page.getByRole("tab", { name: "Profile" }).dragTo(ide.panel("kernels"));
   await expect(groupOf("Kernels")).toContainText("Profile");

@@ -41,10 +41,18 @@ test(
 
 test("the whole loop works from the keyboard", async ({ ide, page }) => {
   await ide.open(MLP);
+  const script = ide.source.getByRole("textbox");
+  await ide.button("New file").focus();
+  await page.keyboard.press("Tab");
+  await expect(script).toBeFocused();
+  await page.keyboard.press("Tab");
+  await expect(script).not.toBeFocused();
+  await page.keyboard.press("Alt+Shift+Digit1");
+  await expect(script).toBeFocused();
   await page.keyboard.press("ControlOrMeta+Enter");
   await ide.ended();
-  await page.keyboard.press("Alt+Shift+Digit1");
-  await expect(ide.source.getByRole("textbox")).toBeFocused();
+  await expect(ide.panel("kernels")).toBeVisible();
+  await expect(script).toBeFocused();
   for (let line = 1; line < 7; line++) await page.keyboard.press("ArrowDown");
   await expect(ide.panel("kernels").locator("tr.linked").first()).toBeVisible();
   await page.keyboard.press("Alt+Shift+Digit5");

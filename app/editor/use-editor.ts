@@ -12,6 +12,22 @@ export function useEditorTheme(): void {
   useEffect(() => monaco.editor.setTheme(`brazier-${theme}`), [theme]);
 }
 
+/** Who tabs into an editor is passing through, so Tab indents only after another key or a click. */
+function letTabPass(editor: Editor): void {
+  let hasKey = false;
+  const setPassing = (tabFocusMode: boolean): void => editor.updateOptions({ tabFocusMode });
+  editor.onKeyUp(({ keyCode }) => keyCode === monaco.KeyCode.Tab && !hasKey && setPassing(true));
+  editor.onKeyDown(({ keyCode }) => {
+    hasKey = true;
+    if (keyCode !== monaco.KeyCode.Tab && keyCode !== monaco.KeyCode.Shift) setPassing(false);
+  });
+  editor.onMouseDown(() => setPassing(false));
+  editor.onDidBlurEditorText(() => {
+    hasKey = false;
+    setPassing(false);
+  });
+}
+
 /** Mounts an editor in the element that takes the ref. `options` must keep its identity. */
 export function useEditor(
   options: monaco.editor.IStandaloneEditorConstructionOptions,
@@ -22,6 +38,7 @@ export function useEditor(
   useEffect(() => {
     if (!host.current) return undefined;
     const created = monaco.editor.create(host.current, { ...EDITOR_OPTIONS, model: null, ...options });
+    if (!options.tabFocusMode) letTabPass(created);
     setEditor(created);
     return () => created.dispose();
   }, [options]);
@@ -52,7 +69,10 @@ export function useCursorLine(editor: Editor | null, onLine: (line: number) => v
       editor?.onDidChangeCursorPosition(({ source, position }) => {
         if (source !== "api" && source !== "model" && source !== "modelChange") onLine(position.lineNumber);
       }),
-      editor?.onMouseUp(({ target }) => target.position && onLine(target.position.lineNumber)),
+      // Lines may have wrapped anew since the button went down, so the pointer may be over another.
+      editor?.onMouseUp(
+        ({ target }) => target.position && onLine((editor.getPosition() ?? target.position).lineNumber),
+      ),
     ];
     return () => listeners.forEach((listener) => listener?.dispose());
   }, [editor, onLine]);

@@ -3,7 +3,7 @@ import { type MouseEvent, type ReactNode, useEffect, useMemo, useRef, useState }
 import { create } from "zustand";
 import { notifyFailure } from "../store/notices.ts";
 import { newDocument, openDraft } from "../store/project.ts";
-import { showDialog } from "../store/view.ts";
+import { showDialog, showPanel } from "../store/view.ts";
 import { Search } from "../ui/controls.tsx";
 import "./manual.css";
 import { type Page, search, sectionsOf } from "./search.ts";
@@ -39,6 +39,7 @@ function openSample(sample: HTMLElement, title: string): void {
   const code = sample.querySelector("code")?.textContent ?? "";
   openDraft(newDocument(title, language === "python" ? code : withPrelude(code), language), "own");
   showDialog(null);
+  showPanel("editor", true);
 }
 
 function Article({ page, pages }: { page: Page; pages: readonly Page[] }): ReactNode {

@@ -1,9 +1,10 @@
 /** Moves projects in and out of the app, as links and as files. */
 import { engineVersion } from "virtual:brazier/engine";
+import { sum } from "../analysis/collections.ts";
 import { thin } from "../analysis/series.ts";
 import { findExample } from "../examples/find.ts";
 import { filesOf } from "../examples/index.ts";
-import { checkDataFiles, refreshDataFiles, restoreDataFiles } from "../store/data-files.ts";
+import { checkDataFiles, LARGE_BYTES, refreshDataFiles, restoreDataFiles } from "../store/data-files.ts";
 import { keepResults } from "../store/kept-results.ts";
 import { notify, retract } from "../store/notices.ts";
 import { keepProject, openDraft, useProject } from "../store/project.ts";
@@ -11,7 +12,7 @@ import { ownResults } from "../store/results.ts";
 import { select, useSelection } from "../store/selection.ts";
 import { readStored, writeStored } from "../store/storage.ts";
 import { bringForward, useView } from "../store/view.ts";
-import { messageOf } from "../ui/format.ts";
+import { formatBytes, messageOf } from "../ui/format.ts";
 import { offerFile } from "../ui/offer-file.ts";
 import {
   hashFiles,
@@ -113,11 +114,21 @@ export async function exportProject(withResults = true): Promise<void> {
   const document = currentDocument(withResults);
   const hasOwn = withResults && ownResults(useProject.getState().document) !== undefined;
   const [data, { packArchive }] = await Promise.all([refreshDataFiles(), import("./archive.ts")]);
-  offerFile(`${titleOf(document)}.brazier.zip`, await packArchive({ document, data }));
+  const bytes = sum(data.map(({ blob }) => blob.size));
+  if (bytes > LARGE_BYTES) notify("info", `Packing ${formatBytes(bytes)}…`, { topic: "progress" });
+  const archive = await packArchive({ document, data }).finally(() => retract("progress"));
+  offerFile(`${titleOf(document)}.brazier.zip`, archive);
   writeStored(EXPORTS, Object.fromEntries([...pastExports().slice(1 - MAX_EXPORTS), [fingerprint(document), hasOwn]]));
 }
 
 export async function importProject(file: File): Promise<void> {
+  if (file.size > LARGE_BYTES) {
+    notify("info", `Importing ${file.name} (${formatBytes(file.size)}). Keep this tab open…`, { topic: "progress" });
+  }
+  await openArchive(file).finally(() => retract("progress"));
+}
+
+async function openArchive(file: File): Promise<void> {
   const { unpackArchive } = await import("./archive.ts");
   const { document, data } = await unpackArchive(file);
   checkDataFiles(data, languageOf(document));

@@ -29,8 +29,8 @@ export function App(): ReactNode {
     start || <PhoneLayout />
   ) : (
     <>
-      <Dock />
       {start}
+      <Dock />
     </>
   );
   const [dropping, setDropping] = useState(false);

@@ -29,7 +29,7 @@ export const JOBS = {
   inspect: {
     title: "Inspect",
     columns: [[["editor"], OUTPUT], [["graph", "profile"]], [["kernels", "compare", "race"]]],
-    shares: { editor: { width: 0.433 }, graph: { width: 0.272 }, console: { height: 0.18 } },
+    shares: { editor: { width: 0.385 }, graph: { width: 0.345 }, console: { height: 0.18 } },
     leads: ["graph"],
   },
   benchmark: {
@@ -43,19 +43,27 @@ export const JOBS = {
 export type JobName = keyof typeof JOBS;
 export const JOB_NAMES = Object.keys(JOBS) as JobName[];
 
+/** A window of under 1,400 pixels has no room for Inspect's three columns. */
+export const NARROW_INSPECT: Job = {
+  ...JOBS.inspect,
+  columns: [[["editor"], OUTPUT], [["graph", "kernels", "profile", "compare", "race"]]],
+  shares: { editor: { width: 0.46 }, console: { height: 0.18 } },
+};
+export const NARROW_WINDOW = "(width < 1400px)";
+
 export const panelsOf = (job: JobName): readonly string[] => (JOBS[job] as Job).columns.flat(2);
 
-export function defaultDock(job: JobName): SerializedDockview {
+export function defaultDock({ columns }: Job): SerializedDockview {
   const size = 100;
   const leaf = (views: readonly string[]): Grid["root"] => ({
     type: "leaf",
     size,
     data: { id: views[0], views: [...views], activeView: views[0] },
   });
-  const data = (JOBS[job] as Job).columns.map((groups) =>
+  const data = columns.map((groups) =>
     groups.length === 1 ? leaf(groups[0]) : ({ type: "branch", size, data: groups.map(leaf) } as const),
   );
-  const panels = PANELS.filter(({ id }) => panelsOf(job).includes(id));
+  const panels = PANELS.filter(({ id }) => columns.flat(2).includes(id));
   return {
     grid: {
       root: { type: "branch", data },

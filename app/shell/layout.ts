@@ -5,10 +5,22 @@ import { PANELS } from "../panels/index.ts";
 import { useProject } from "../store/project.ts";
 import { readStored, writeStored } from "../store/storage.ts";
 import type { PanelRequest } from "../store/view.ts";
-import { defaultDock, JOB_NAMES, type JobName, JOBS, panelsOf, type Shares } from "./jobs.ts";
+import {
+  defaultDock,
+  JOB_NAMES,
+  type JobName,
+  JOBS,
+  NARROW_INSPECT,
+  NARROW_WINDOW,
+  panelsOf,
+  type Shares,
+} from "./jobs.ts";
 
 /** "saved" is the one layout that version 1 kept, with all the panels in it. */
 export type LayoutName = JobName | "saved";
+
+/** Inspect keeps an arrangement for each of its two forms. */
+type Slot = LayoutName | "narrow inspect";
 
 interface Arrangement {
   readonly dock: SerializedDockview;
@@ -17,11 +29,12 @@ interface Arrangement {
 
 interface Stored {
   readonly current?: LayoutName;
-  readonly layouts: Partial<Record<LayoutName, Arrangement>>;
+  readonly layouts: Partial<Record<Slot, Arrangement>>;
 }
 
 const KEY = "brazier.layout.2";
 const FIRST_KEY = "brazier.layout.1";
+const RESIZE_MILLISECONDS = 100;
 
 function readLayouts(): Stored {
   const stored = readStored(KEY) as Stored | null;
@@ -40,6 +53,9 @@ export const useLayout = create<{ current: LayoutName; names: readonly LayoutNam
 
 let dock: DockviewApi | undefined;
 let shares: Shares = {};
+let loaded: Slot = "train";
+const narrowWindow = matchMedia(NARROW_WINDOW);
+const slotOf = (name: LayoutName): Slot => (name === "inspect" && narrowWindow.matches ? "narrow inspect" : name);
 /** While this code moves things, their sizes are not the user's choice. */
 let arranging = false;
 /** The user has picked a layout for this project, so its runs leave that alone. */
@@ -61,7 +77,7 @@ function save(api: DockviewApi): void {
     }),
   );
   const { current } = useLayout.getState();
-  layouts = { ...layouts, [current]: { dock: api.toJSON(), shares } };
+  layouts = { ...layouts, [loaded]: { dock: api.toJSON(), shares } };
   writeStored(KEY, { current, layouts } satisfies Stored);
 }
 
@@ -120,17 +136,22 @@ function load(api: DockviewApi, name: LayoutName): void {
     });
     if (!api.getPanel("editor")) throw new Error("The layout has no editor");
   };
+  const focused = document.activeElement;
   let current = name;
   try {
-    open(layouts[name] as Arrangement);
+    open(layouts[slotOf(name)] as Arrangement);
   } catch {
-    const job = (current = name === "saved" ? "train" : name);
-    layouts = { ...layouts, [name]: undefined };
-    open({ dock: defaultDock(job), shares: JOBS[job].shares });
+    current = name === "saved" ? "train" : name;
+    const job = slotOf(current) === "narrow inspect" ? NARROW_INSPECT : JOBS[current];
+    layouts = { ...layouts, [slotOf(name)]: undefined };
+    open({ dock: defaultDock(job), shares: job.shares });
   }
+  loaded = slotOf(current);
   useLayout.setState({ current, names: namesOf() });
   fit(api, true);
   save(api);
+  // Moving a panel takes the keyboard from it, though the user may be typing.
+  if (focused instanceof HTMLElement && document.activeElement !== focused) focused.focus();
 }
 
 function switchTo(name: LayoutName): void {
@@ -186,6 +207,14 @@ export function revealPanel({ panel: id, focus, byRun }: PanelRequest): void {
   // A run must not take the keyboard from the editor.
   else panel.group.model.openPanel(panel, { skipSetGroupActive: true });
 }
+
+// The dock learns its new size only after this event.
+narrowWindow.addEventListener("change", () =>
+  setTimeout(() => {
+    const { current } = useLayout.getState();
+    if (dock && slotOf(current) !== loaded) load(dock, current);
+  }, RESIZE_MILLISECONDS),
+);
 
 useProject.subscribe((state, before) => {
   if (state.id === before.id) return;

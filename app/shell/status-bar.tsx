@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import { chooseDevice, explainDevice, useDevices } from "../store/devices.ts";
 import { useProject } from "../store/project.ts";
-import { useRun } from "../store/run.ts";
+import { type Run, useRun } from "../store/run.ts";
 import { useSpeedup } from "../store/speedup.ts";
 import { formatTime } from "../ui/format.ts";
 
@@ -32,8 +32,11 @@ function Progress(): ReactNode {
 
 export function StatusBar(): ReactNode {
   const activity = useSpeedup((state) => state.activity);
-  const status = useRun((run) => (activity ? "running" : run.status));
-  const duration = useRun((run) => (activity ? 0 : run.ended - run.started));
+  const ending = useSpeedup((state) => state.ending);
+  const latest = (run: Run): NonNullable<typeof ending> =>
+    ending && run.status !== "running" && ending.ended >= run.ended ? ending : run;
+  const status = useRun((run) => (activity ? "running" : latest(run).status));
+  const duration = useRun((run) => (activity ? 0 : latest(run).ended - latest(run).started));
   const settings = useProject((state) => state.document.settings);
   const version = useProject((state) => state.document.version);
   const saving = useProject((state) => state.status);

@@ -21,7 +21,7 @@ import { ceilingsOf, recallCeilings, useDevices } from "../store/devices.ts";
 import { notify } from "../store/notices.ts";
 import { useProject } from "../store/project.ts";
 import { keepOwnResults } from "../store/results.ts";
-import { useRun } from "../store/run.ts";
+import { type Run, useRun } from "../store/run.ts";
 import { useSpeedup } from "../store/speedup.ts";
 import { showPanel } from "../store/view.ts";
 import { formatTime, messageOf } from "../ui/format.ts";
@@ -223,14 +223,17 @@ export async function climb(files = useProject.getState().document.files): Promi
   const own = (latest = new Climb(document));
   showPanel("speedup");
   useSpeedup.setState({ ladder: undefined, problem: null, current: -1 });
+  const started = Date.now();
   let problem: string | null = null;
+  let status: Run["status"] = "finished";
   try {
     await own.run();
   } catch (error) {
     if (!(error instanceof Stopped)) problem = messageOf(error);
+    status = problem === null ? "stopped" : "failed";
   }
   if (latest !== own || useProject.getState().id !== id) return;
-  useSpeedup.setState({ activity: null, problem, current: -1 });
+  useSpeedup.setState({ activity: null, problem, current: -1, ending: { status, started, ended: Date.now() } });
   keepOwnResults(useProject.getState());
   warmUp();
 }

@@ -112,7 +112,9 @@ function widthClues(evidence: Evidence): Clue[] {
   const odd = kernelTimes(evidence).flatMap(([{ kernel, program }, milliseconds]) => {
     const call = kernel.calls.map((index) => program.calls[index]).find((each) => /^(linear|addmm|mm)$/.test(each?.op));
     const width = Number(/(\d+)\]$/.exec(call?.types[0] ?? "")?.[1]);
-    const counts = call && kernel.kind.startsWith("matmul") && width >= LEAST_WIDTH && width % 4 !== 0;
+    // The CPU loads four numbers from any address.
+    const counts =
+      call && kernel.device !== "cpu" && kernel.kind.startsWith("matmul") && width >= LEAST_WIDTH && width % 4 !== 0;
     return counts ? [{ site: call.origin.site, width, milliseconds }] : [];
   });
   return [...groupBy(odd, ({ site, width }) => `${site} ${width}`).values()].map((group) => {

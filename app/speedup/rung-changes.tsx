@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { offerUndo } from "../store/notices.ts";
 import { updateProject, useProject } from "../store/project.ts";
 import { select } from "../store/selection.ts";
+import { showPanel } from "../store/view.ts";
 import { Button } from "../ui/controls.tsx";
 import { formatBytes, formatTime } from "../ui/format.ts";
 import { applyEdits, type Files, hunksOf, measuredFiles } from "./edits.ts";
@@ -22,6 +23,8 @@ function apply(rung: Rung, measured: Files): void {
     useProject.setState({ activeFile: edit.file });
     select({ kind: "line", file: edit.file, line }, "speedup");
   }
+  // The button is about to go.
+  showPanel("speedup", true);
   offerUndo(
     `The script is now ${rung.edits.length > 0 || rung.setting ? `"${rung.name}"` : "as it was written"}.`,
     () => updateProject({ files, settings }),

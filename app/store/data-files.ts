@@ -60,8 +60,9 @@ export async function readDataFile(name: string): Promise<Blob> {
   throw new Error(`The project has no data file named "${name}". ${known}`);
 }
 
-/** A model's file goes from disk to disk, and never through memory. */
-const isLarge = (blob: Blob): boolean => blob.size > 2 ** 27;
+/** A larger file goes from disk to disk, never through memory, and takes long enough to say so. */
+export const LARGE_BYTES = 2 ** 27;
+const isLarge = (blob: Blob): boolean => blob.size > LARGE_BYTES;
 
 /** A dropped file is only a reference to the disk, and a stored one to its record. Both break when that changes. */
 const copyOf = async (blob: Blob): Promise<Blob> => (isLarge(blob) ? blob : new Blob([await blob.arrayBuffer()]));

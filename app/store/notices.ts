@@ -5,7 +5,7 @@ export interface Notice {
   readonly level: "info" | "error";
   readonly text: string;
   /** What it is about, so that it can be taken back when that has passed. */
-  readonly topic?: "link" | "storage" | "project";
+  readonly topic?: "link" | "storage" | "project" | "progress";
   readonly action?: { readonly label: string; perform(): unknown };
 }
 
@@ -22,12 +22,13 @@ function drop(matches: (notice: Notice) => boolean): void {
 export const dismiss = (notice: Notice): void => drop((item) => item === notice);
 export const retract = (topic: NonNullable<Notice["topic"]>): void => drop((notice) => notice.topic === topic);
 
-/** An error stays until it is dismissed or retracted. */
+/** An error, or word of work in progress, stays until it is dismissed or retracted. */
 export function notify(level: Notice["level"], text: string, rest: Pick<Notice, "topic" | "action"> = {}): void {
   const notice = { level, text, ...rest };
   const others = useNotices.getState().notices.filter((item) => item.text !== text);
   useNotices.setState({ notices: [...others.slice(-3), notice] });
-  if (level === "info") setTimeout(() => dismiss(notice), rest.action ? UNDO_MILLISECONDS : INFO_MILLISECONDS);
+  if (level === "info" && rest.topic !== "progress")
+    setTimeout(() => dismiss(notice), rest.action ? UNDO_MILLISECONDS : INFO_MILLISECONDS);
 }
 
 /** The offer ends when another project opens. */

@@ -1,6 +1,7 @@
 import { create } from "zustand";
 import type { Ladder } from "../speedup/ladder.ts";
 import type { RaceState } from "./race.ts";
+import type { Run } from "./run.ts";
 
 export interface SpeedupState {
   /** What "Speed it up" is doing, while it runs. */
@@ -11,6 +12,8 @@ export interface SpeedupState {
   readonly problem: string | null;
   readonly ladder: Ladder | undefined;
   readonly venue: RaceState["venue"];
+  /** Of all its runs together. */
+  readonly ending: Pick<Run, "status" | "started" | "ended"> | null;
 }
 
 export const IDLE_SPEEDUP: SpeedupState = {
@@ -19,5 +22,6 @@ export const IDLE_SPEEDUP: SpeedupState = {
   problem: null,
   ladder: undefined,
   venue: null,
+  ending: null,
 };
 export const useSpeedup = create<SpeedupState>(() => IDLE_SPEEDUP);

@@ -42,12 +42,14 @@ test("a project of over 1 GiB is exported, and imported whole", async ({ site, l
       await dropFile(author.page, info.outputPath(name));
     }
     await author.button(/^Projects/).click();
-    const archive = await download(author.button("Export"));
+    const packing = expect(author.page.getByText("Packing 1.12 GiB")).toBeVisible();
+    const [archive] = await Promise.all([download(author.button("Export")), packing]);
     expect((await stat(archive)).size).toBeGreaterThan(1024 * MIB);
 
     await reader.button(/^Projects/).click();
     const [chooser] = await Promise.all([reader.page.waitForEvent("filechooser"), reader.button(/^Import/).click()]);
     await chooser.setFiles(archive);
+    await expect(reader.page.getByText("Keep this tab open")).toBeVisible();
     await expect(reader.page).toHaveTitle("author · Brazier", PATIENCE);
     await reader.page.keyboard.press("Escape");
     const files = await reader.show("Files");

@@ -89,7 +89,7 @@ const FAULTS = [
     around("return x.matmul(x);", { input: "torch.randn([384, 384])" }),
     {},
   ],
-  ["A width that is not a multiple of 4", around(PLAIN, { width: 509 }), around(PLAIN, { width: 512 }), {}],
+  ["A width that is not a multiple of 4", around(PLAIN, { width: 509 }), around(PLAIN, { width: 512 }), ON_GPU],
 ] as const;
 
 for (const [finding, faulty, mended, options] of FAULTS) {

@@ -21,7 +21,7 @@ export interface Viewport {
 export const HOME: View = { x: 0, y: -14, zoom: 0.9 };
 const DRAG_PIXELS = 4;
 const FIRST_SCREEN = 700;
-const READABLE_ZOOM = 0.65;
+const READABLE_ZOOM = 0.8;
 const FILLING_ZOOM = 1.15;
 
 /** The top of a diagram, with all its width in view if it can still be read then. */
