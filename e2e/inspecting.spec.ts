@@ -74,11 +74,11 @@ await play.profile("Large", () => f(torch.ones([${n}])));`);
   const percent = parseFloat(await row.locator(".meter").innerText());
   const roofline = (await ide.show("Profile")).getByRole("figure", { name: "Roofline" });
   const { traceEvents } = JSON.parse((await ide.download(ide.button("Chrome trace"))).toString());
-  const { args, dur } = traceEvents.find(({ name }) => name.includes("sin_cos"));
+  const { args, dur } = traceEvents.find(({ name }: { name: string }) => name.includes("sin_cos"));
   expect(args).toMatchObject({ bytes: 8 * n, flops: 2 * n });
   const points = (await ide.download(ide.button("Export Roofline as CSV"))).toString();
-  expect(Number(/sin_cos.*,0\.25,(.*)/.exec(points)[1])).toBeCloseTo((2 * n) / dur / 1e3, 3);
-  const bytesPerSecond = 1e9 * Number(/([\d.]+) GB\/s/.exec(await roofline.innerText())[1]);
+  expect(Number(/sin_cos.*,0\.25,(.*)/.exec(points)?.[1])).toBeCloseTo((2 * n) / dur / 1e3, 3);
+  const bytesPerSecond = 1e9 * Number(/([\d.]+) GB\/s/.exec(await roofline.innerText())?.[1]);
   // Both are shown rounded.
   expect(percent / 100 / ((8 * n) / (dur / 1e6) / bytesPerSecond)).toBeCloseTo(1, 0);
 });

@@ -81,7 +81,8 @@ it("raises a compute ceiling that the run's own float32 product passes", () => {
   const measured = { flopsPerSecond: 1e8, bytesPerSecond: 1e9 };
   const taking = (duration) => [{ timings: [{ kernel: programs[0].kernels[0].id, start: 0, duration }] }];
   expect(raiseCeilings(measured, programs, taking(2))).toEqual({ flopsPerSecond: 1e9, bytesPerSecond: 1e9 });
-  expect(raiseCeilings(measured, programs, taking(19))).toBe(measured);
+  expect(raiseCeilings(measured, programs, taking(19)).flopsPerSecond).toBeCloseTo(2e9 / 19);
+  expect(raiseCeilings(measured, programs, taking(21))).toBe(measured);
 });
 
 it.each([

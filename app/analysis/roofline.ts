@@ -27,12 +27,12 @@ export function attainment(kernel: KernelArtifact, usage?: Usage, ceilings?: Cei
   return { share: compute, bound: half ? "float16 compute" : "compute" };
 }
 
-/** A shorter time is too near the clock's step, and a smaller lead is within the noise. */
-const BEATS = { milliseconds: 0.5, share: 1.25 };
+/** A shorter time is too near the clock's step. */
+const LEAST_MILLISECONDS = 0.4;
 
 /**
- * Ceilings that were measured at a busy moment are too low, as a run's own products then show. They rise to the best
- * rates of those. Half precision has a ceiling of its own, so only float32 counts.
+ * A run's own products can pass the ceilings, by a better shape or a calmer moment. They rise to the best rates of
+ * those. Half precision has a ceiling of its own, so only float32 counts.
  */
 export function raiseCeilings(
   ceilings: Ceilings | undefined,
@@ -45,13 +45,13 @@ export function raiseCeilings(
   for (const kernel of programs.flatMap(({ kernels }) => kernels)) {
     if (kernel.kind !== "matmul" || !kernel.interface?.tensors.every(({ dtype }) => dtype === "float32")) continue;
     for (const usage of usages.map((each) => each.get(kernel.id))) {
-      if (!usage || usage.milliseconds < BEATS.milliseconds) continue;
+      if (!usage || usage.milliseconds < LEAST_MILLISECONDS) continue;
       const { flops, bytes } = workOf(kernel, usage);
       const callsPerSecond = (1000 * usage.calls) / usage.milliseconds;
       flopsPerSecond = Math.max(flopsPerSecond, flops * callsPerSecond);
       bytesPerSecond = Math.max(bytesPerSecond, bytes * callsPerSecond);
     }
   }
-  const isLow = flopsPerSecond > BEATS.share * ceilings.flopsPerSecond;
+  const isLow = flopsPerSecond > ceilings.flopsPerSecond;
   return isLow ? { ...ceilings, flopsPerSecond, bytesPerSecond } : ceilings;
 }

@@ -45,6 +45,8 @@ const REDRAW_MILLISECONDS = 120;
 const KEEP_MILLISECONDS = 5000;
 const RUN_ON_EDIT_MILLISECONDS = 900;
 const SPARE_MILLISECONDS = 500;
+/** A product that passes its ceiling by less may only have a better shape. */
+const BUSY_LEAD = 1.25;
 /** A run's first result brings its panel to the front. */
 const PANEL_OF: Partial<Record<Report["type"], string>> = {
   points: "charts",
@@ -172,7 +174,8 @@ export function measureCeilings(device: DeviceReport): Promise<boolean> {
 /** Whether the ceilings were measured at a busy moment, as the run's own kernels show. */
 function hasLowCeilings({ device, programs, profiles }: Run): boolean {
   const ceilings = device ? ceilingsOf(device) : undefined;
-  return raiseCeilings(ceilings, programs, profiles) !== ceilings;
+  const raised = raiseCeilings(ceilings, programs, profiles);
+  return Boolean(ceilings && raised && raised.flopsPerSecond > BUSY_LEAD * ceilings.flopsPerSecond);
 }
 
 /** Lines that wait for a GPU's values get them before the worker ends. */
@@ -181,14 +184,18 @@ async function windDown(sandbox: Sandbox): Promise<void> {
   keepOwnResults(useProject.getState());
   await sandbox.windDown(show);
   if (active !== sandbox) return;
-  stop();
+  endJob();
   keepOwnResults(useProject.getState());
 }
 
 export function stop(): void {
   flush();
   const { status, previews } = useRun.getState();
-  if (status === "running" && previews.length > 0 && active?.canWindDown) return void windDown(active);
+  if (status === "running" && previews.length > 0 && active?.canWindDown) void windDown(active);
+  else endJob();
+}
+
+function endJob(): void {
   release();
   leaveRoom().catch(() => undefined);
   const last = useRun.getState();
@@ -311,7 +318,7 @@ async function execute(byHand: boolean, exports = false): Promise<void> {
       bringForward(panel);
     }
     if (!reports.some(({ type }) => type === "finished")) return;
-    stop();
+    endJob();
     const { failure, lines, programs } = useRun.getState();
     if (!failure) tellOfUnfitKernels();
     if (!mayShow) return;
@@ -351,7 +358,7 @@ export async function race(edit: KernelEdit): Promise<void> {
       if (item.type === "race") useRace.setState({ last: { edit, result: item.result } });
       if (item.type !== "finished") continue;
       if (item.failure) useRace.setState({ last: { edit, result: outcomeOf(item.failure) } });
-      stop();
+      endJob();
     }
   };
   try {

@@ -26,10 +26,10 @@ let nextRequest = 0;
 
 export const post = (message: WorkerMessage): void => port?.postMessage(message);
 
-export function connect(to: MessagePort, onJob: (job: Job) => void, onStop: () => void): void {
+export function connect(to: MessagePort, onJob: (job: Job) => void, onStop?: () => void): void {
   port = to;
   port.onmessage = ({ data }: MessageEvent<AppMessage>) => {
-    if (data.type === "stop") return onStop();
+    if (data.type === "stop") return onStop?.();
     if (data.type !== "reply" && data.type !== "refusal") return onJob(data);
     if (data.type === "reply") waiting.get(data.id)?.resolve(data.bytes);
     else waiting.get(data.id)?.reject(Object.assign(new Error(data.reason), { status: data.status }));

@@ -2,6 +2,9 @@
 import { oldestHeldUp, report } from "./channel.ts";
 import { explainWait } from "./console.ts";
 
+/** Only workers have it, and the engine is typed for a page. */
+declare const FileReaderSync: new () => { readAsText(file: Blob): string };
+
 /** A look at the clock costs more than a turn of a tight loop, and one at the file about a millisecond. */
 const SPINS = 32;
 const PATIENCE_MILLISECONDS = 1000;

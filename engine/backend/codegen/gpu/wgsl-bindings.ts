@@ -67,13 +67,13 @@ const ENCODINGS: Readonly<Record<Exclude<DType, "int64">, Encoding>> = {
     value: "f32",
     decode: (fields, wide) =>
       wide ? "vec4f(unpack2x16float(words.x), unpack2x16float(words.y))" : `unpack2x16float(${fields}).x`,
-    encode: (x, wide) => `float16_bits${wide ? 4 : ""}(${x})`,
+    encode: (x, wide) => `float16_bits${wide ? "_x4" : ""}(${x})`,
   },
   bfloat16: {
     bits: 16,
     value: "f32",
     decode: (fields, wide) => cast("f32", `${fields} << ${unsigned(16, wide)}`, wide),
-    encode: (x, wide) => `bfloat16_bits${wide ? 4 : ""}(${x})`,
+    encode: (x, wide) => `bfloat16_bits${wide ? "_x4" : ""}(${x})`,
   },
 };
 
