@@ -50,6 +50,7 @@ function FileTabs(): ReactNode {
             key={name}
             type="button"
             className="file-tab"
+            title={name}
             aria-pressed={name === active}
             onClick={() => useProject.setState({ activeFile: name })}
           >
