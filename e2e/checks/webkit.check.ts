@@ -35,6 +35,7 @@ test("WebKit runs, inspects, shares and reopens, on a first and a second visit",
 
       await page.click("[aria-label=Layout] button:nth-child(2)");
       await page.click(".box.kernel");
+      await page.click(".dv-tab:has(.lucide-cpu)");
       await expect.poll(() => page.textOf("[data-panel=kernels] tr.linked")).not.toBe("");
       await press("Share");
       const link = () =>
