@@ -34,6 +34,7 @@ test("WebKit runs, inspects, shares and reopens, on a first and a second visit",
       expect(await page.textOf(".notice")).toBe("");
 
       await page.click("[aria-label=Layout] button:nth-child(2)");
+      await page.click(".dv-tab:has(.lucide-network)");
       await page.click(".box.kernel");
       await page.click(".dv-tab:has(.lucide-cpu)");
       await expect.poll(() => page.textOf("[data-panel=kernels] tr.linked")).not.toBe("");
