@@ -10,8 +10,11 @@ export interface Rated<T> {
   readonly rate: number;
   /** How many of its workgroups a unit runs at once. On an H100 under Vulkan they share just 48 KiB of memory. */
   readonly resident: number;
-  /** It has no registers left for operands that are read one element at a time. */
-  readonly isCrowded?: boolean;
+  /**
+   * What it needs of the operands. With `vectors` it has no registers left for one that is read an element at a time.
+   * With `elements` its slab is too shallow for any other.
+   */
+  readonly needs?: "vectors" | "elements";
 }
 
 /** Tuning for one family of GPUs. Every table has entries that fit WebGPU's default limits. */
@@ -59,9 +62,11 @@ export const attentionTile = (
   buffering: AttentionTile["buffering"] = "none",
 ): AttentionTile => ({ ...registerTile(block, part, buffering), width });
 
-/** 64 and 96 sums a thread. */
+/** 64, 96 and 128 sums a thread. */
+const SHALLOW = registerTile([128, 128, 8], [8, 8], "double");
 const TALL: Tile = { ...registerTile([128, 64, 16], [8, 8], "prefetch"), transposes: true };
 const WIDE: Tile = { ...registerTile([128, 96, 16], [8, 12], "prefetch"), transposes: true };
+const LARGE: Tile = { ...registerTile([128, 128, 16], [8, 16], "prefetch"), transposes: true };
 /** 32 sums a thread. */
 const MEDIUM = registerTile([64, 64, 16], [4, 8], "prefetch");
 /** 16 sums a thread. */
@@ -74,8 +79,8 @@ const ATTENTION_BACKWARD = attentionTile([64, 64, 16], [4, 8], 64, "prefetch");
 const SMALL_ATTENTION = attentionTile([32, 32, 16], [4, 4], 64);
 
 const rated = <T>(
-  ...entries: (readonly [tile: T, rate: number, resident?: number, isCrowded?: boolean])[]
-): Rated<T>[] => entries.map(([tile, rate, resident = 4, isCrowded]) => ({ tile, rate, resident, isCrowded }));
+  ...entries: (readonly [tile: T, rate: number, resident?: number, needs?: Rated<T>["needs"]])[]
+): Rated<T>[] => entries.map(([tile, rate, resident = 4, needs]) => ({ tile, rate, resident, needs }));
 
 const NVIDIA: Profile = {
   units: 132,
@@ -86,18 +91,19 @@ const NVIDIA: Profile = {
   threads: 256,
   loadsInFlight: 4,
   matmul: rated<Tile>(
-    [TALL, 1.35, 3],
-    [WIDE, 1.28, 2, true],
-    [MEDIUM, 1.12],
+    [TALL, 1.32, 3],
+    [WIDE, 1.18, 2, "vectors"],
+    [LARGE, 1.28, 2, "vectors"],
+    [SHALLOW, 1.13, 2, "elements"],
+    [MEDIUM, 1.15],
     [registerTile([32, 64, 32], [4, 4], "prefetch"), 0.94, 3],
     [SMALL, 0.92, 10],
     [FLAT, 0.65, 8],
   ),
   matrixMatmul: rated(
-    [matrixTile([128, 128, 64], [64, 64], "prefetch"), 9.1, 1, true],
-    [matrixTile([128, 128, 32], [64, 64], "prefetch"), 5.7, 2, true],
-    [matrixTile([128, 128, 64], [64, 32], "prefetch"), 4.75, 1],
-    [matrixTile([128, 64, 32], [64, 32], "prefetch"), 4.86, 3],
+    [matrixTile([128, 128, 32], [64, 64], "none"), 9.1, 2, "vectors"],
+    [matrixTile([128, 128, 64], [64, 32], "prefetch"), 5.7, 1],
+    [matrixTile([128, 64, 32], [64, 32], "none"), 6.3, 3],
     [matrixTile([64, 64, 32], [32, 32], "prefetch"), 4.24],
     [matrixTile([64, 32, 64], [16, 16], "prefetch"), 2.4, 2],
   ),

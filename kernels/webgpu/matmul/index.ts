@@ -1,4 +1,5 @@
 import { resolveExtent } from "../../../engine/ir/kernel.ts";
+import type { Loop } from "../../../engine/ir/loop.ts";
 import { separateTotal } from "../../../engine/ir/operand-reductions.ts";
 import type { GpuCapabilities, Recipe } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
@@ -14,6 +15,7 @@ import { buildRegisterTiles } from "./register-tiles.ts";
 import { type ThinPlan, buildThin, isThin, thinPlanFor } from "./thin.ts";
 
 const SUM_THREADS = 64;
+const LONGEST_SIDE = 7;
 
 /** A product's own dispatch, before it has any scratch memory. */
 interface Main {
@@ -24,7 +26,20 @@ interface Main {
   readonly sharers?: number;
 }
 
-function tiledMain(problem: Problem, plan: TileChoice, capabilities: GpuCapabilities): Main {
+/** The loop, with the extents of some axes as constants. Each is then part of the shader's identity. */
+const withFixedAxes = (
+  loop: Loop,
+  sizes: readonly number[],
+  isFixed: (position: number, extent: number) => boolean,
+): Loop => ({
+  ...loop,
+  axes: loop.axes.map((axis, position) => {
+    const extent = resolveExtent(axis.extent, sizes);
+    return isFixed(position, extent) ? { ...axis, extent } : axis;
+  }),
+});
+
+function tiledMain(problem: Problem, plan: TileChoice, sizes: readonly number[], capabilities: GpuCapabilities): Main {
   const { form } = problem;
   const { tile, threads, splits } = plan;
   const sharers = totalledSide(form) < 0 ? 0 : sharersOf(problem, tile);
@@ -35,13 +50,16 @@ function tiledMain(problem: Problem, plan: TileChoice, capabilities: GpuCapabili
     sharers,
   };
   const unit = matrixUnitOf(capabilities);
-  const [loop] = separateTotal(problem.loop);
+  // Each slab divides by the sides of a convolution's filter, and dividing by a constant is far cheaper.
+  const isSide = (position: number, extent: number): boolean =>
+    form.depthAxes.indexOf(position) > 0 && extent <= LONGEST_SIDE;
+  const loop = withFixedAxes(separateTotal(problem.loop)[0], sizes, isSide);
   const named = new Set(loop.body.flatMap((access) => ("buffer" in access ? [access.buffer] : [])));
   // Two views of the operands come on top of the partial sums and the error record.
   const spareBindings = named.size + 4 <= capabilities.maxStorageBuffers;
   const stage: Stage = {
     label: `matmul ${tile.rows}×${tile.columns}${"subgroupRows" in tile ? " on subgroup matrices" : ""}`,
-    variant: [form, tile, slicing, unit, spareBindings],
+    variant: [form, tile, slicing, unit, spareBindings, loop.axes],
     threads,
     workgroups: tileCount(problem, tile) * splits,
     parameters: { share: shareOf(problem, plan) },
@@ -56,18 +74,17 @@ function tiledMain(problem: Problem, plan: TileChoice, capabilities: GpuCapabili
 
 function thinMain(problem: Problem, plan: ThinPlan, sizes: readonly number[]): Main {
   const { block, threads, splits, share, lanes } = plan;
-  const { form, loop } = problem;
-  const axes = loop.axes.map((axis, position) => {
-    const isFixed = block.fixedAxes.includes(position) || (axis.role === "reduce" && hasNorm(form));
-    return isFixed ? { ...axis, extent: resolveExtent(axis.extent, sizes) } : axis;
-  });
+  const { form } = problem;
+  const isFixed = (position: number): boolean =>
+    block.fixedAxes.includes(position) || (hasNorm(form) && problem.loop.axes[position].role === "reduce");
+  const loop = withFixedAxes(problem.loop, sizes, isFixed);
   const stage: Stage = {
     label: "thin matmul",
-    variant: [form, block, lanes, axes, splits > 1],
+    variant: [form, block, lanes, loop.axes, splits > 1],
     threads,
     workgroups: Math.ceil((tileCount(problem, block) * lanes) / threads) * splits,
     parameters: { share },
-    build: (builder) => buildThin(new Product(builder, { ...loop, axes }, form), plan),
+    build: (builder) => buildThin(new Product(builder, loop, form), plan),
   };
   return { problem, stage, splits };
 }
@@ -147,7 +164,7 @@ export function matmulRecipe(
     const costApart = (): number =>
       problems.reduce((cost, each) => cost + bestFor([each]).cost, others.length * profile.dispatchCost);
     const pays = others.length === 0 || chosen || plan.cost <= costApart();
-    return pays ? problems.map((problem) => tiledMain(problem, plan, capabilities)) : undefined;
+    return pays ? problems.map((problem) => tiledMain(problem, plan, sizes, capabilities)) : undefined;
   };
   const add = (problems: readonly Problem[]): void => {
     const mains = mainsOf(problems);

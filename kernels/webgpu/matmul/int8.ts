@@ -83,7 +83,9 @@ export function packedDotStage(
 ): { splits: number; stage: Stage } {
   const { form, depth } = problem;
   const shallow = { ...problem, depth: Math.ceil(depth / 4) };
-  const [plan] = plansFor([shallow], capabilities, profile);
+  // Unpacking takes registers too.
+  const matmul = profile.matmul.filter(({ needs }) => needs !== "vectors");
+  const [plan] = plansFor([shallow], capabilities, { ...profile, matmul });
   const { threads, splits } = plan;
   const tile = plan.tile as Tile;
   const slicing = { split: splits > 1, ragged: depth % (4 * tile.depth) !== 0 };

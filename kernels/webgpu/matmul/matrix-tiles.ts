@@ -27,6 +27,9 @@ interface Memory {
   readonly size: number;
 }
 
+/** A thread starts the epilogue's loads for this many rows before it waits for any. */
+const LINES_IN_FLIGHT = 4;
+
 const resultStride = (band: number): number => band / 4 + 1;
 
 type Directions = Record<"left" | "right", Pick<Factor, "direction">>;
@@ -173,12 +176,14 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
   invariant(Number.isInteger(perRound), "the threads do not cover whole rows of the tile");
   const [firstLine, vector] = divide(builder, builder.thread, vectors);
   const sink = part.sink(e.ramp(e.mul(vector, 4)));
+  const together = Math.min(LINES_IN_FLIGHT, Math.ceil(lines / perRound));
   builder.for("step", 0, tile.subgroupRows / unit.side, 1, (step) => {
     sums.putRow(0);
-    builder.for("result_line", firstLine, lines, perRound, (own) => {
-      const [down, line] = divide(builder, own, unit.side);
-      const finish = sink(e.add(e.mul(down, tile.subgroupRows), e.mul(step, unit.side), line));
-      finish(sums.resultAt(down, line, vector));
+    builder.for("result_line", firstLine, lines, together * perRound, (own) => {
+      const places = range(together).map((round) => divide(builder, e.add(own, round * perRound), unit.side));
+      places
+        .map(([down, line]) => sink(e.add(e.mul(down, tile.subgroupRows), e.mul(step, unit.side), line)))
+        .forEach((finish, round) => finish(sums.resultAt(places[round][0], places[round][1], vector)));
     });
     sums.moveRowsUp();
   });

@@ -32,7 +32,7 @@ export const partialSumCount = ({ batch, rows, columns }: Problem, splits: numbe
 /** Operands that are read one element at a time, such as a convolution's windows. */
 const isGathered = ({ run, adjacent, half }: Factor): boolean => run === 1 && !(adjacent && half);
 
-/** The terms and their weights are fitted to some 900 timings of 100 shapes on an H100. */
+/** The terms and their weights are fitted to some 1,300 timings of 170 shapes on an H100. */
 function costOf(
   problems: readonly Problem[],
   profile: Profile,
@@ -52,10 +52,13 @@ function costOf(
   const moved = share * (tile.rows + tile.columns + 3.2 * gathered) + 4.6 * area;
   const waiting = (moved / threads + (40 * share) / tile.depth) * latency;
   const wave = (workgroups: number): number => (workgroups > 0 ? Math.hypot(workgroups * work, waiting) : 0);
-  const rounds = Math.ceil((total((each) => tileCount(each, tile)) * splits) / profile.units);
+  const load = (total((each) => tileCount(each, tile)) * splits) / profile.units;
+  const [waves, rest] = [Math.floor(load / resident), load % resident];
+  // Those left over go to the units that finish first, and so are not spread evenly.
+  const last = waves > 0 && rest > 0 ? Math.min(resident, rest + 0.76) : Math.ceil(rest);
   const partials = total((each) => partialSumCount(each, splits));
-  const summing = profile.dispatchCost + (0.05 * partials * storeCost) / profile.units;
-  return Math.floor(rounds / resident) * wave(resident) + wave(rounds % resident) + (splits > 1 ? summing : 0);
+  const summing = profile.dispatchCost + (0.26 * partials * storeCost) / profile.units;
+  return waves * wave(resident) + wave(last) + (splits > 1 ? summing : 0);
 }
 
 /** The ways in which the device can run products of one depth in one dispatch, the most promising first. */
@@ -78,7 +81,7 @@ export function plansFor(problems: readonly Problem[], capabilities: GpuCapabili
   const plans: TileChoice[] = [];
   for (const rated of choices) {
     const { tile, threads, bytes } = rated;
-    if (rated.isCrowded && factors.some(isGathered)) continue;
+    if (rated.needs && !factors.every((factor) => isGathered(factor) === (rated.needs === "elements"))) continue;
     if (threads > capabilities.maxThreads || bytes > capabilities.maxWorkgroupBytes) continue;
     for (const splits of SPLITS) {
       const share = shareOf(problem, { tile, splits });

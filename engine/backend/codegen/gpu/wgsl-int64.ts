@@ -128,7 +128,7 @@ fn int64_to_limit(x: int64) -> i32 {
 fn int64_checked_index(x: int64, limit: i32, enabled: bool) -> i32 {
   let low = int64_to_int(x);
   let inside = (x.y == 0u) & (x.x < u32(max(limit, 0)));
-  note_bad_index(vec3i(low, limit, bitcast<i32>(x.y) - (low >> 31u)), enabled & !inside);
+  note_bad_index(vec3i(low, limit, bitcast<i32>(x.y)), enabled & !inside);
   return select(0, low, inside);
 }
 

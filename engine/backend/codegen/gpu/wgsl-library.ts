@@ -286,7 +286,7 @@ fn note_bad_index(record: vec3i, failed: bool) { bad_index = select(bad_index, r
 
 fn checked_index(x: i32, limit: i32, enabled: bool) -> i32 {
   let inside = u32(x) < u32(max(limit, 0));
-  note_bad_index(vec3i(x, limit, 0), enabled & !inside);
+  note_bad_index(vec3i(x, limit, x >> 31u), enabled & !inside);
   return select(0, x, inside);
 }
 
@@ -294,7 +294,7 @@ fn report_bad_index() {
   if (bad_index.y != 0x7fffffff && atomicExchange(&errors[0], 1) == 0) {
     atomicStore(&errors[1], bad_index.x);
     atomicStore(&errors[2], bad_index.y);
-    atomicStore(&errors[3], bad_index.z);
+    atomicStore(&errors[3], bad_index.z - (bad_index.x >> 31u));
   }
 }
 `;
