@@ -3,3 +3,4 @@ export { measure, type Measurement, type MeasureOptions, type Timing } from "./m
 export type { KernelProfile } from "./profile.ts";
 export type { Contender, Job, Peer, Scale, Workload } from "./workload.ts";
 export { selectWorkloads, WORKLOADS } from "./workloads.ts";
+export { wakeDevice } from "./wake.ts";

@@ -45,6 +45,18 @@ test("a wrong result of ours is not timed, and a peer's is marked", async () => 
   expect(peer.timing).toBeDefined();
 });
 
+test("every contender's timed batches follow a waking of the device, and its first call does not", async () => {
+  const log = [];
+  const logged = (name) => () => ({ run: () => void log.push(name), async finish() {}, dispose() {} });
+  const workload = problemWorkload("test", [], matmul);
+  const own = { ...workload, prepare: () => ({ ...workload.prepare(), variants: { eager: logged("ours") } }) };
+  const peers = [{ variants: () => ({ other: logged("theirs") }) }];
+  await measure(own, { ...BRIEFLY, peers, wake: async () => void log.push("wake") });
+  const turns = log.filter((entry, at) => entry !== log[at - 1]);
+  expect(turns[0]).toBe("ours");
+  expect(turns.slice(-8)).toEqual(Array(2).fill(["wake", "ours", "wake", "theirs"]).flat());
+});
+
 test("a name gives the workload at the device's scale, where it has one", () => {
   const details = (scale, name) => selectWorkloads(scale, [name]).map(({ detail }) => detail);
   expect(details("small", "matmul-f32")).toEqual(["1024×1024×1024", "513×513×513"]);

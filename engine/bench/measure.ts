@@ -37,6 +37,8 @@ export interface MeasureOptions {
   readonly batches?: number;
   readonly batchMilliseconds?: number;
   readonly profile?: boolean;
+  /** Runs before each batch but the first call. */
+  readonly wake?: () => Promise<void>;
 }
 
 interface Entry {
@@ -50,17 +52,15 @@ const MOST_CALLS = 2000;
 const WARM_BATCHES = 6;
 
 /** Makes the first call, checks it, warms up, and finds how many calls fill a batch. */
-async function warmUp(entry: Entry, make: Variants[string], job: Job, batchMilliseconds: number): Promise<void> {
+async function warmUp(entry: Entry, make: Variants[string], job: Job, options: MeasureOptions): Promise<void> {
+  const { batchMilliseconds = 150, wake } = options;
   const { measurement } = entry;
   const contender = (entry.contender = await make());
   await contender.finish();
   // Finalizers run between tasks, and not in the middle of a batch.
-  const work = {
-    run: () => contender.run(),
-    finish: () => contender.finish(),
-    prepare: () => new Promise((resume) => setTimeout(resume)),
-  };
-  measurement.firstCall = await timeBatch(work, 1);
+  const pause = (): Promise<void> => new Promise((resume) => setTimeout(resume));
+  const work = { run: () => contender.run(), finish: () => contender.finish(), prepare: () => pause().then(wake) };
+  measurement.firstCall = await timeBatch({ ...work, prepare: pause }, 1);
   const result = await contender.result?.();
   try {
     if (result) await job.check(result);
@@ -101,7 +101,7 @@ async function attempt(entry: Entry, step: () => Promise<unknown>): Promise<void
 
 /** Times a workload on the default device. Contenders take turns, so that a change in load falls on all alike. */
 export async function measure(workload: Workload, options: MeasureOptions = {}): Promise<Measurement[]> {
-  const { peers = [], variant = "", batches = 7, batchMilliseconds = 150 } = options;
+  const { peers = [], variant = "", batches = 7 } = options;
   const { name, detail, plain } = workload;
   const job = await workload.prepare();
   const { shared, text, flops, bytes } = job;
@@ -126,7 +126,7 @@ export async function measure(workload: Workload, options: MeasureOptions = {}):
     };
     const entry: Entry = { measurement };
     entries.push(entry);
-    await attempt(entry, () => warmUp(entry, make, job, batchMilliseconds));
+    await attempt(entry, () => warmUp(entry, make, job, options));
   }
   const running = new Map(entries.flatMap((entry) => (entry.watch ? [[entry.watch, entry]] : [])));
   const onFailure = (watch: Stopwatch, error: unknown): void => fail(running.get(watch) as Entry, error);

@@ -6,12 +6,13 @@ import {
   type Peer,
   type Scale,
   selectWorkloads,
+  wakeDevice,
 } from "../../engine/bench/index.ts";
 import type { Workload } from "../../engine/bench/workload.ts";
 import { type DeviceChoice, useDevice } from "../support/use-device.ts";
 
 /** What to measure. It is plain data, since it may be posted to a browser. */
-export interface Request extends DeviceChoice, Omit<MeasureOptions, "peers"> {
+export interface Request extends DeviceChoice, Omit<MeasureOptions, "peers" | "wake"> {
   readonly names: readonly string[];
   readonly scale?: Scale;
   readonly peers: boolean;
@@ -31,10 +32,12 @@ export async function runSession(
 ): Promise<void> {
   const device = await useDevice(request);
   const { description, software } = deviceInfo(device);
-  const scale = request.scale ?? (device === "cpu" || software ? "small" : "full");
+  const isGpu = device !== "cpu" && !software;
+  const scale = request.scale ?? (isGpu ? "full" : "small");
+  const wake = isGpu ? wakeDevice : undefined;
   const workloads = selectWorkloads(scale, request.names);
   report({ type: "device", description, scale });
   const peers = await loadPeers();
   for (const workload of workloads)
-    report({ type: "workload", measurements: await measure(extend(workload), { ...request, peers }) });
+    report({ type: "workload", measurements: await measure(extend(workload), { ...request, peers, wake }) });
 }
