@@ -144,7 +144,8 @@ class Printer {
       case "binary": {
         const y = this.operand(instruction.y, program.body[instruction.x].type);
         const fn = BINARY_FUNCTIONS[instruction.fn];
-        return fn ? `tl.${fn}(${x}, ${y})` : `${x}.${instruction.fn}(${y})`;
+        const method = instruction.fn === "div" && type[0] === "i" ? "idiv" : instruction.fn;
+        return fn ? `tl.${fn}(${x}, ${y})` : `${x}.${method}(${y})`;
       }
       case "select":
         return `tl.where(${texts[instruction.condition]}, ${x}, ${this.operand(instruction.y, type)})`;

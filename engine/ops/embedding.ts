@@ -30,18 +30,6 @@ const scaleGradient = defineComposite({
   vjp: ({ inputs: [, factor], grad }) => [grad.mul(factor)],
 });
 
-/**
- * Gradients are dense here, and `SparseAdam` tells the rows that were looked up by theirs. So in those rows a zero becomes
- * a number too small to move anything, which a loss scale still does not take to 0.
- */
-const markRows = defineComposite({
-  name: "mark_rows",
-  forward: ([weight]) => weight,
-  vjp: ({ inputs: [, isUsed], grad }) => [
-    where(isUsed.and(grad.eq(0)), grad.dtype === "float16" ? 2 ** -24 : 1e-27, grad),
-  ],
-});
-
 const tables = { input: p.index, weight: p.tensor };
 const padding = { padding_idx: p.optional(p.int) };
 const lookupOptions = {
@@ -49,7 +37,11 @@ const lookupOptions = {
   norm_type: p.withDefault(p.float, 2),
   scale_grad_by_freq: p.flag(false),
 };
-type Lookup = Arguments<typeof tables & typeof padding & typeof lookupOptions> & { readonly sparse: boolean };
+type Lookup = Arguments<typeof tables & typeof padding & typeof lookupOptions>;
+
+/** How often each row is looked up. */
+const countsOf = (input: Value, weight: Value): Value =>
+  scatter(full([weight.sizes[0]], 0, "int32"), [input], full(input.sizes, 1, "int32"), "sum").to("float32");
 
 function isPadding({ input, weight, padding_idx }: Lookup): Value | null {
   if (padding_idx === null) return null;
@@ -63,18 +55,7 @@ function lookUp(args: Lookup): Value {
   check(weight.ndim === 2, () => `weight must be a matrix, but has shape ${S.show(weight.sizes)}`);
   const addressing = [input.unsqueeze(-1), input.ndim];
   const padded = isPadding(args);
-  const countsOf = (each: Value): Value => scatter(full([weight.sizes[0]], 0, "int32"), [input], each, "sum");
-  const ones = full(input.sizes, 1, "int32");
-  const isMarked = args.sparse && isFloat(weight.dtype) && !input.isEmpty;
-  const table = isMarked
-    ? markRows([
-        weight,
-        countsOf(padded ? where(padded, 0, ones) : ones)
-          .gt(0)
-          .unsqueeze(1),
-      ])
-    : weight;
-  let rows = gather(table, addressing, [...input.sizes, weight.sizes[1]]);
+  let rows = gather(weight, addressing, [...input.sizes, weight.sizes[1]]);
   if (max_norm && !rows.isEmpty) {
     check(isFloat(weight.dtype), () => `max_norm needs a floating point weight, not ${weight.dtype}`);
     const norms = vectorNorm(rows.to(mathType(rows.dtype)), norm_type, [input.ndim], true);
@@ -84,7 +65,7 @@ function lookUp(args: Lookup): Value {
     rows = bind(overwritePrimitive, [rows, shortened], undefined);
   }
   if (scale_grad_by_freq) {
-    rows = scaleGradient([rows, gather(countsOf(ones), [input], input.sizes).to("float32").rdiv(1).unsqueeze(-1)]);
+    rows = scaleGradient([rows, gather(countsOf(input, weight), [input], input.sizes).rdiv(1).unsqueeze(-1)]);
   }
   return padded ? where(padded.unsqueeze(-1), rows.detach(), rows) : rows;
 }
@@ -94,6 +75,25 @@ export const embedding = defineOp({
   doc: "Looks up the row of `weight` for each index.",
   params: { ...tables, ...padding, ...lookupOptions, sparse: p.flag(false) },
   decompose: (args) => lookUp(args),
+});
+
+const withGradient = defineComposite({
+  name: "with_gradient",
+  forward: ([x]) => full([], 0, x.dtype),
+  vjp: ({ inputs: [, wanted] }) => [wanted],
+});
+
+defineOp({
+  name: "_count_lookups",
+  doc: "Gives the result of a lookup again. Its backward pass adds to the gradient of `counter` how often each row was used.",
+  only: "internal",
+  params: { result: p.rawTensor, counter: p.rawTensor, input: p.index, ...padding },
+  decompose({ result, counter, input, padding_idx }) {
+    const rows = counter.size(0);
+    const counts = countsOf(input, counter);
+    const used = padding_idx === null ? counts : where(iota(rows).eq((padding_idx + rows) % rows), 0, counts);
+    return result.sub(withGradient([counter, used]).to(result.dtype));
+  },
 });
 
 /** The bag of each of `length` indices. */

@@ -1,4 +1,5 @@
 import { type DType, isDType, isFloat } from "../../core/dtype.ts";
+import { ArgumentError } from "../../core/errors.ts";
 import { type BlockInstruction, type BlockShape, broadcastBlocks, elementCount, sameShape } from "../../ir/block.ts";
 import { type BinaryOp, DTYPE_OF_TYPE, type Ref, SCALAR_TYPES, type ScalarType } from "../../ir/loop.ts";
 import { type Trace, currentBuilder, currentTrace, demand, describe } from "./trace.ts";
@@ -54,6 +55,10 @@ export function refOf(value: BlockLike, type: ScalarType): Ref {
 export function integerRef(what: string, value: BlockLike): Ref {
   const type = Number.isInteger(value) ? "i32" : commonType(what, [value]);
   demand(type === "i32" || type === "i64", () => `${what} must be an integer, but is ${DTYPE_OF_TYPE[type]}`);
+  // An int32 that was only widened keeps what is known of its alignment, which the clamp would hide.
+  const { body } = currentBuilder();
+  const made = type === "i64" ? body[refOf(value, type)] : undefined;
+  if (made?.op === "cast" && body[made.x].type === "i32") return made.x;
   // Converting would wrap an offset that is far outside its tensor back into it.
   return refOf(type === "i64" ? binary("max", binary("min", value, INT32_MAX), -INT32_MAX) : value, "i32");
 }
@@ -109,7 +114,18 @@ export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
   }
   const [x, y] = [refOf(left, type), refOf(right, type)];
   checkBroadcast(fn, [x, y]);
-  return new Block(currentBuilder().binary(fn, x, y));
+  return resultOf(currentBuilder().binary(fn, x, y), ...(BITWISE.includes(fn) ? [] : [left, right]));
+}
+
+/** A block whose type would be another, if a plain number among its operands were a float. */
+export function resultOf(ref: Ref, ...operands: BlockLike[]): Block {
+  const { guessed, shared, builder } = currentTrace();
+  const instruction = builder.body[ref];
+  if (operands.some((operand) => typeof operand === "number")) {
+    if (guessed.has(instruction) || instruction !== builder.body.at(-1)) shared.add(instruction);
+    guessed.add(instruction);
+  }
+  return new Block(ref);
 }
 
 /** A scalar or a block, inside a kernel's body. Its methods record operations and compute nothing. */
@@ -167,9 +183,22 @@ export class Block {
   mul(other: BlockLike): Block {
     return binary("mul", this, other);
   }
-  /** As in C, the quotient of two integers is truncated. By an integer zero it is 0. */
+  /** Of two integers it is `idiv`, and throws where a plain whole number decides that they are integers. */
   div(other: BlockLike): Block {
-    return binary("div", this, other);
+    const result = binary("div", this, other);
+    const { quotients, isJavaScript, name } = this.#trace;
+    if (isJavaScript && !isFloatType(result.type) && result.#ref !== this.#ref) {
+      const reason = "div would cut a fraction off, since a plain whole number is an int even if written as 2.0";
+      const message = `In kernel ${name}: ${reason}. Write x.to(tl.float32).div(y) for floats, or x.idiv(y) for integers`;
+      quotients.set(result.#instruction, new ArgumentError(message));
+    }
+    return result;
+  }
+  /** Triton's `//`: as in C, the quotient of two integers is truncated. By zero it is 0. */
+  idiv(other: BlockLike): Block {
+    demand(!isFloatType(commonType("idiv", [this, other])), () => "idiv takes integers: use div");
+    const result = binary("div", this, other);
+    return result.to(result.dtype);
   }
   /** It has the sign of the dividend. */
   rem(other: BlockLike): Block {
@@ -228,6 +257,7 @@ export class Block {
     checkDType("to", dtype);
     const type = SCALAR_TYPES[dtype];
     const converted = refOf(this, type);
+    this.#trace.converted.add(this.#trace.builder.body[converted]);
     return new Block(DTYPE_OF_TYPE[type] === dtype ? converted : currentBuilder().narrow(converted, dtype));
   }
 

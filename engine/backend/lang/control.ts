@@ -84,7 +84,7 @@ export function loopOpener(bounds: readonly BlockLike[]): () => Block {
     .sub(origin)
     .add(delta)
     .sub(where(delta.lt(0), -1, 1))
-    .div(delta).ref;
+    .idiv(delta).ref;
   const [zero, one] = [builder.int(0), builder.int(1)];
   return () => new Block(builder.openLoop(zero, count, one)).mul(delta).add(origin);
 }

@@ -5,7 +5,7 @@ import { type BlockInstruction, type BlockProgram, isPowerOfTwo } from "../../ir
 import { simplifyBlocks } from "../../ir/block-passes.ts";
 import { SCALAR_TYPES } from "../../ir/loop.ts";
 import { Block, Pointer } from "./block.ts";
-import { CANNOT_TEST, Trace, demand, describe, runTrace } from "./trace.ts";
+import { Trace, demand, describe, runTrace } from "./trace.ts";
 
 /** A tensor argument. */
 export const pointer = "pointer";
@@ -62,8 +62,8 @@ export class Definition<S extends Signature = Signature> {
     readonly signature: S,
     private readonly body: (args: BodyArguments<S>) => void,
     private readonly author: Author = "JavaScript",
-    /** Searches the body's source for a block that is tested. It is passed in, so that only `brazier/lang` carries it. */
-    private readonly findTested?: (source: string, blocks: readonly string[]) => string | undefined,
+    /** It is passed in, so that only `brazier/lang` carries it. */
+    private readonly checkJavaScript?: (trace: Trace, source: string, blocks: readonly string[]) => void,
   ) {
     check(typeof name === "string" && typeof body === "function", "tl.kernel takes a name, a signature and a function");
     check(typeof signature === "object" && signature !== null, `the signature of kernel ${name} must be an object`);
@@ -126,8 +126,7 @@ export class Definition<S extends Signature = Signature> {
       demand(result === undefined || isUpdate, () => "the body returns a value: write results with tl.store");
       demand(builder.depth === 0, () => "a tl.range loop was not run to its end: use it in a for...of statement");
       for (const error of trace.unusedConditions.values()) throw error;
-      const tested = this.findTested?.(String(this.body), [...sizes, ...this.names.scalars]);
-      demand(tested === undefined, () => `${tested} is used as a condition. ${CANNOT_TEST}`);
+      this.checkJavaScript?.(trace, String(this.body), [...sizes, ...this.names.scalars]);
       const body = simplifyBlocks(builder.body);
       const buffers = pointers.map((each, buffer) => ({
         name: each,

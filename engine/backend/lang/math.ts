@@ -2,7 +2,7 @@ import type { DType } from "../../core/dtype.ts";
 import { type BlockShape, isPowerOfTwo, nextPowerOfTwo } from "../../ir/block.ts";
 import { type Combiner, type Ref, SCALAR_TYPES, type UnaryOp } from "../../ir/loop.ts";
 import { Block, type BlockLike, axisOf, binary, boolRef, checkBroadcast, checkDType } from "./block.ts";
-import { checkElementCount, checkFits, checkOperand, commonType, integerRef, refOf } from "./block.ts";
+import { checkElementCount, checkFits, checkOperand, commonType, integerRef, refOf, resultOf } from "./block.ts";
 import { currentBuilder, demand, describe, optionsOf } from "./trace.ts";
 
 export function checkShape(fn: string, shape: BlockShape): void {
@@ -14,7 +14,7 @@ export function checkShape(fn: string, shape: BlockShape): void {
 }
 
 export function blockOf(fn: string, value: BlockLike): Block {
-  return new Block(refOf(value, commonType(fn, [value])));
+  return resultOf(refOf(value, commonType(fn, [value])), value);
 }
 
 /** `start`, `start + 1` and so on, up to `end`. Both are known while the body runs; the length is a power of two. */
@@ -28,7 +28,7 @@ export function arange(start: number, end: number): Block {
     () => `arange's length must be a power of two, but is ${end - start}: use tl.next_power_of_2 and a mask`,
   );
   checkElementCount([end - start]);
-  return new Block(currentBuilder().arange(end - start)).add(start);
+  return new Block(currentBuilder().arange(end - start)).add(new Block(refOf(start, "i32")));
 }
 
 export function full(shape: BlockShape, value: BlockLike, dtype: DType = "float32"): Block {
@@ -89,7 +89,7 @@ export function where(condition: BlockLike, x: BlockLike, y: BlockLike): Block {
   const type = commonType("where", [x, y]);
   const refs = [boolRef("where's condition", condition), refOf(x, type), refOf(y, type)] as const;
   checkBroadcast("where", refs);
-  return new Block(currentBuilder().select(...refs));
+  return resultOf(currentBuilder().select(...refs), x, y);
 }
 
 /** The quotient rounded up. On two numbers it is a number, and it works outside a kernel. */
@@ -97,7 +97,8 @@ export function cdiv(x: number, y: number): number;
 export function cdiv(x: BlockLike, y: BlockLike): Block;
 export function cdiv(x: BlockLike, y: BlockLike): Block | number {
   if (typeof x === "number" && typeof y === "number") return Math.ceil(x / y);
-  return binary("add", x, binary("sub", y, 1)).div(y);
+  const quotient = binary("div", binary("add", x, binary("sub", y, 1)), y);
+  return quotient.to(quotient.dtype);
 }
 
 export function next_power_of_2(n: number): number {

@@ -2,7 +2,7 @@ import { expect, it } from "vitest";
 import { ArgumentError } from "../../core/errors.ts";
 import { Definition } from "./definition.ts";
 import * as tl from "./index.ts";
-import { findTestedBlock } from "./tested-blocks.ts";
+import { checkJavaScript } from "./javascript.ts";
 
 type Body = (args: { x: tl.Pointer; half: tl.Pointer; n: tl.Block }) => unknown;
 
@@ -12,7 +12,7 @@ const trace = (body: Body) =>
     { x: tl.pointer, half: tl.pointer, n: tl.int32 },
     body,
     "JavaScript",
-    findTestedBlock,
+    checkJavaScript,
   ).program({
     dtypes: ["float32", "float16"],
     constants: [],
@@ -147,4 +147,51 @@ it.each([
   "({ x, n }) => { for (const [n] of [[0]]) if (!n) tl.store(x, 1); }",
 ])("allows a test of what may be no block: %s", (source) => {
   expect(trace(fromSource(source)).body.length).toBeGreaterThan(0);
+});
+
+it.each<[string, Body]>([
+  ["a plain divisor", ({ x, n }) => tl.store(x, n.div(2.0))],
+  ["a factor of 1.0", ({ x, n }) => tl.store(x, tl.program_id(0).mul(1.0).div(n))],
+  ["a factor of 1.0 of an offset", ({ x, n }) => tl.store(x.add(n), n.mul(1.0).div(tl.program_id(0)))],
+  ["a quotient that equals an offset", ({ x, n }) => tl.store(x.add(n.idiv(2)), n.div(2.0))],
+  ["an added 1.0", ({ x, n }) => tl.store(x, n.add(1.0).div(n))],
+  ["a plain dividend", ({ x, n }) => tl.store(x, tl.where(n.gt(0), 1.0, 0.0).div(n))],
+  ["a count of ones", ({ x, n }) => tl.store(x, tl.sum(tl.where(tl.arange(0, 8).lt(n), 1.0, 0.0)).div(n))],
+  ["a condition", ({ x, n }) => tl.store(x, 1, { mask: n.div(2.0).gt(1) })],
+  ["an offset that is converted afterwards", ({ x, n }) => tl.store(x.add(n.div(2.0).mul(4).to(tl.int32)), 1)],
+  [
+    "a variable that starts at 0.0",
+    ({ x, n }) => {
+      const total = tl.variable(0.0);
+      for (const i of tl.range(n)) total.set(total.add(i));
+      tl.store(x, total.div(n));
+    },
+  ],
+])("div does not cut off a fraction for %s", (_, body) => {
+  expect(() => trace(body)).toThrow(/x\.to\(tl\.float32\)\.div\(y\) for floats, or x\.idiv\(y\) for integers/);
+});
+
+it.each<[string, string, Body]>([
+  ["idiv", "i32", ({ x, n }) => tl.store(x, n.idiv(2))],
+  ["a bigint", "i64", ({ x, n }) => tl.store(x, n.div(2n))],
+  ["a float", "f32", ({ x, n }) => tl.store(x, n.to(tl.float32).div(2))],
+  ["two integer blocks", "i32", ({ x, n }) => tl.store(x, tl.sum(tl.arange(2, 10)).div(n))],
+  ["a part of an offset", "i32", ({ x, n }) => tl.store(x.add(n.div(2).mul(4).add(1)), 1)],
+  [
+    "the bound of a loop",
+    "i32",
+    ({ x, n }) => {
+      for (const i of tl.range(n.div(2))) tl.store(x, i);
+    },
+  ],
+  [
+    "an offset by a size",
+    "i32",
+    ({ x, n }) => {
+      const at = tl.program_id(0).mul(8);
+      tl.store(x.add(at), at.div(n));
+    },
+  ],
+])("a quotient has one meaning for %s", (_, type, body) => {
+  expect(trace(body).body.find(({ fn }) => fn === "div").type).toBe(type);
 });

@@ -115,5 +115,5 @@ export function cat(a: Block, b: Block, axis = 0): Block {
   const along = axisOf("cat", axis, joined.shape.length - 1);
   const size = joined.shape[along];
   const shape = joined.shape.slice(0, -1).with(along, 2 * size);
-  return moved(joined, shape, (point) => [...point.with(along, point[along].rem(size)), point[along].div(size)]);
+  return moved(joined, shape, (point) => [...point.with(along, point[along].rem(size)), point[along].idiv(size)]);
 }

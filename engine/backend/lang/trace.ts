@@ -1,5 +1,6 @@
 import { ArgumentError } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
+import type { BlockInstruction } from "../../ir/block.ts";
 import { BlockBuilder } from "../../ir/block-builder.ts";
 
 export const CANNOT_TEST =
@@ -13,6 +14,12 @@ export class Trace {
   isTrial = false;
   /** The bool blocks that nothing has used yet, each with an error that points at the line that made it. */
   readonly unusedConditions = new Map<object, ArgumentError>();
+  /** For `checkQuotients`: the results of plain numbers, those of `to`, and each `div` of integers with its error. */
+  readonly guessed = new Set<BlockInstruction>();
+  /** Those guessed results that the builder gave for another call too, of which one use says nothing about the other. */
+  readonly shared = new Set<BlockInstruction>();
+  readonly converted = new Set<BlockInstruction>();
+  readonly quotients = new Map<BlockInstruction, ArgumentError>();
 
   constructor(
     readonly name: string,

@@ -4,6 +4,7 @@ import type { Geometry } from "../../core/geometry.ts";
 import type { Provider } from "./call.ts";
 import type { Device } from "./devices.ts";
 import { frontEnd } from "./modes.ts";
+import type { Tensor } from "./tensor.ts";
 
 export interface Allocation {
   readonly buffer: DeviceBuffer;
@@ -36,6 +37,8 @@ export class Storage {
   declare agreement?: { isBroken: boolean };
   /** Present where an optimizer trains it: its elements in half precision, and the dtype that autocast last asked for. */
   declare half?: { copy?: Storage; wanted?: DType };
+  /** Present on a table that is trained by rows, and on its gradient: a leaf whose own gradient counts each row's lookups. */
+  declare lookups?: Tensor;
   postponed: Postponed | undefined = undefined;
   /** Scratch for the executor, which numbers or counts the storages of a call. */
   stamp = 0;

@@ -108,6 +108,9 @@ export function setOrigin(tensor: Tensor, origin: ViewOrigin | null): void {
 export function setGrad(tensor: Tensor, grad: Tensor | null): void {
   const old = tensor.accumulated;
   tensor.accumulated = grad && moveToScope(retain(grad), undefined);
+  const { lookups } = tensor.storage;
+  if (lookups && grad) grad.storage.lookups = lookups;
+  else if (lookups && old) setGrad(lookups, null);
   if (old) release(old);
 }
 

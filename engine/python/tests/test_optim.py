@@ -166,3 +166,28 @@ def test_checkpoint_file(like_pytorch):
     torch.save({"optimizer": optimizer.state_dict(), "average": average.state_dict()}, file)
     loaded = torch.load(io.BytesIO(file.getvalue()))
     like_pytorch(loaded["average"], loaded["optimizer"]["state"][0], sorted(loaded["optimizer"]["param_groups"][0]))
+
+
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_sparse_adam_moves_the_rows_that_were_looked_up(like_pytorch, device, maybe_compile, kind, set_to_none):
+    table = getattr(torch.nn, kind)(6, 2, padding_idx=-1, sparse=True).to(device)
+    optimizer = torch.optim.SparseAdam(table.parameters(), lr=0.1)
+    loss = maybe_compile(lambda rows, scale: table(rows).sum() * scale)
+
+    def backward(rows, scale):
+        loss(torch.tensor([rows], device=device), scale).backward()
+
+    backward([0, 1, 2, 3, 4, 5], 1.0)
+    optimizer.step()
+    # Neither a gradient that is dropped nor a lookup with no backward pass counts.
+    backward([4], 0.0)
+    optimizer.zero_grad(set_to_none)
+    loss(torch.tensor([[3]], device=device), 1.0)
+    backward([0, 5], 0.0)
+    backward([1], 1.0)
+    grad = table.weight.grad.to_dense()
+    like_pytorch(grad == 0, grad.sign(), grad.count_nonzero())
+    for _ in range(2):
+        optimizer.step()
+        like_pytorch(table.weight, optimizer.state[table.weight]["exp_avg"])

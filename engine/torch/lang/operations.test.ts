@@ -121,7 +121,7 @@ describe.each(["cpu", "webgpu", "interpreter"])("on %s", (place) => {
       tl.while_loop(
         () => x.ne(1),
         () => {
-          x.set(tl.where(x.rem(2).eq(0), x.div(2), x.mul(3).add(1)));
+          x.set(tl.where(x.rem(2).eq(0), x.idiv(2), x.mul(3).add(1)));
           steps.set(steps.add(1));
         },
       );

@@ -2,7 +2,12 @@
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { type Value, where } from "../../ops/prims/index.ts";
+import { withModes } from "../tensor/blocks.ts";
+import { compositeOf } from "../tensor/composite.ts";
+import * as torch from "../tensor/generated/torch.ts";
+import { keep, type Tensor } from "../tensor/index.ts";
 import { fusedOptimizer } from "./fused-optimizer.ts";
+import type { GroupSettings } from "./optimizer.ts";
 import type { Rate } from "./rate.ts";
 import { average, defineRule, nextStep } from "./rule.ts";
 
@@ -65,14 +70,26 @@ export class Rprop extends fusedOptimizer({
   onDevice: (_, { step }) => ({ numbers: { step } }),
 }) {}
 
-/** Adam that leaves a row and its state alone while its gradient is all zeros, as that of an unused embedding is. */
+/** The leaf whose gradient counts, from now on, the lookups of each row of `param`. */
+function counterOf(param: Tensor): Tensor {
+  check(!compositeOf(param), "SparseAdam takes no distributed parameter: use Adam");
+  const make = (): Tensor =>
+    torch.zeros(param.shape.slice(0, 1), { dtype: "float32", device: param.device, requires_grad: true });
+  const counter = (param.storage.lookups ??= keep(withModes({ capture: undefined, step: undefined }, make)));
+  if (param.accumulated) param.accumulated.storage.lookups = counter;
+  return counter;
+}
+
+/** Adam that leaves a row and its state alone unless it was looked up with `sparse`, or has a gradient. */
 export class SparseAdam extends fusedOptimizer({
   signature: (lr: Rate = 1e-3, betas: Pair = [0.9, 0.999], eps = 1e-8) => ({ lr, betas, eps }),
   rule: defineRule({
     name: "sparse_adam_step",
+    hasOwnShapes: true,
     numbers: ["lr", "beta1", "beta2", "eps", "step"],
     update: ({ param, grad, slots }, { lr, beta1, beta2, eps, step }): Value => {
-      const isUsed = grad.ne(0).amax(range(grad.ndim).slice(1), true);
+      const hasGradient = grad.ne(0).amax(range(grad.ndim).slice(1), true);
+      const isUsed = hasGradient.or(slots.further.gt(0).reshape(hasGradient.sizes));
       slots.exp_avg = where(isUsed, average(slots.exp_avg, grad, beta1.rsub(1)), slots.exp_avg);
       slots.exp_avg_sq = where(isUsed, average(slots.exp_avg_sq, grad.square(), beta2.rsub(1)), slots.exp_avg_sq);
       const size = lr.mul(beta2.pow(step).rsub(1).sqrt()).div(beta1.pow(step).rsub(1));
@@ -85,4 +102,10 @@ export class SparseAdam extends fusedOptimizer({
     numbers: { lr, beta1, beta2, eps, step: nextStep(state) },
   }),
   onDevice: (_, { step }) => ({ numbers: { step } }),
-}) {}
+  further: (param) => counterOf(param).accumulated ?? counterOf(param),
+}) {
+  override add_param_group(group: GroupSettings): void {
+    super.add_param_group(group);
+    for (const { params } of this.param_groups) params.forEach(counterOf);
+  }
+}

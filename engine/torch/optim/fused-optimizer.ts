@@ -48,6 +48,8 @@ export interface Algorithm<S extends Signature, N extends string, F extends stri
   plan(settings: Planned<S>, state: Readonly<ParameterState>): Step<N, F>;
   /** For a rule whose slots do not all have their parameter's shape. Null where such a parameter has no such slot. */
   slotShape?(slot: string, shape: readonly number[]): readonly number[] | null;
+  /** A tensor beside the state, which the rule gets as the slot `further`. */
+  further?(param: Tensor): Tensor;
   /** What of the plan depends on the counters, where only the device knows them. `step` counts this step too. */
   onDevice?(settings: Planned<S>, counters: DeviceCounters): DeviceStep;
 }
@@ -209,8 +211,11 @@ export abstract class FusedOptimizer<Settings extends object> extends Optimizer<
       return keep(withModes({ capture: undefined, step: undefined }, fill));
     };
     const state = params.flatMap((param, index) =>
-      slots.map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor),
+      slots
+        .map((slot) => (states[index][slot] ??= start(param, slot)) as Tensor)
+        .concat(algorithm.further?.(param) ?? []),
     );
+    if (algorithm.further) slots.push("further");
     const grads = params.map((param) => gradOf(param) as Tensor);
     temporaries(() => {
       const late = counters && this.advance(settings, counters);

@@ -249,6 +249,7 @@ test.each(SETUPS)(
         torch.tensor(ids, { dtype: "int64", device }),
         torch.tensor(mask, { dtype: "float32", device }),
       ).backward();
+      expect(await weight.grad.count_nonzero().item()).toBe(mask.length === 4 ? 6 : 2);
       optimizer.step();
     }
     // From PyTorch 2.14.

@@ -20,6 +20,7 @@ class Trace:
         self.places: dict[tuple[str, int], int] = {}
         self.place = ("", 0)
         self.largest_block = 1
+        self.products = 0
         self.prints = False
         # Inside the function of a reduction, which is written for scalars and runs on blocks.
         self.is_elementwise = False
@@ -53,6 +54,7 @@ def tracing() -> Iterator[Trace]:
 def emit(name: str, *args: Any) -> Ref:
     trace = current()
     ref = trace.new_ref()
+    trace.products += name == "dot"
     trace.steps.append([int(ref[1:]), trace.places.setdefault(trace.place, len(trace.places)), name, *args])
     return ref
 

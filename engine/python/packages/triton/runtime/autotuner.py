@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -120,6 +121,18 @@ class Autotuner(_Wrapper):
     ) -> Config:
         with torch.no_grad():
             originals = [(tensor, tensor.clone(), tensor._version) for tensor in tensors]
+
+        def restore() -> None:
+            with torch.no_grad():
+                for tensor, original, version in originals:
+                    if tensor._version != version:
+                        tensor.copy_(original)
+
+        # Nothing waits between these launches, so a GPU builds their code side by side.
+        for config in candidates:
+            with suppress(OutOfResources):
+                self._run(config, args, kwargs, grid, False)
+            restore()
         self.configs_timings = {}
         for config in candidates:
             try:
@@ -127,10 +140,7 @@ class Autotuner(_Wrapper):
             except OutOfResources:
                 time = math.inf
             self.configs_timings[config] = time
-            with torch.no_grad():
-                for tensor, original, version in originals:
-                    if tensor._version != version:
-                        tensor.copy_(original)
+            restore()
         return min(candidates, key=self.configs_timings.__getitem__)
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:

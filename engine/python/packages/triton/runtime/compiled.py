@@ -151,7 +151,9 @@ class CompiledKernel:
             for kinds in (("pointer",), ("int32",), ("bool", "int64", "float32"))
         )
         self.order = [at for at, _ in kept]
-        threads = min(max(32 * num_warps, trace.largest_block // ELEMENTS_PER_THREAD), MOST_THREADS)
+        # Several products keep several blocks alive at once.
+        share = ELEMENTS_PER_THREAD // (2 if trace.products > 1 else 1)
+        threads = min(max(32 * num_warps, trace.largest_block // share), MOST_THREADS)
         dtypes = [parameters.values[at].dtype.element_ty.stored for at in self.pointers]
         given = (self.name, [slot for _, slot in kept], json.dumps(trace.steps), self.places, dtypes, threads)
         self.kernel, self.number, writes, fault = _link.request("defineKernel", *given)

@@ -97,7 +97,8 @@ class Embedding(_Table, layers.Embedding):
     """A table with one row for each index."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
+        norm: tuple[Any, Any, Any] = (self.max_norm, self.norm_type, self.scale_grad_by_freq)
+        return F.embedding(input, self.weight, self.padding_idx, *norm, self.sparse)
 
 
 class EmbeddingBag(_Table, layers.EmbeddingBag):
@@ -105,5 +106,5 @@ class EmbeddingBag(_Table, layers.EmbeddingBag):
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         norm: tuple[Any, Any, Any] = (self.max_norm, self.norm_type, self.scale_grad_by_freq)
-        rest: tuple[Any, ...] = (self.mode, False, per_sample_weights, self.include_last_offset, self.padding_idx)
+        rest: tuple[Any, ...] = (self.mode, self.sparse, per_sample_weights, self.include_last_offset, self.padding_idx)
         return F.embedding_bag(input, self.weight, offsets, *norm, *rest)
