@@ -62,7 +62,7 @@ export { asReal, complexOf, complexViewOf, ofKind, pairsOf, refreshComplex } fro
 export { FunctionNode } from "./autograd/function.ts";
 export { BackwardTrace, NotRecordable, notTwiceDifferentiable } from "./graph/custom-backward.ts";
 export { Region } from "./graph/region.ts";
-export { SavedTensor } from "./dispatch/saved-tensor.ts";
+export { collectSaved, SavedTensor } from "./dispatch/saved-tensor.ts";
 export { Transform, type TransformOptions } from "./transforms/transform.ts";
 export { applyCustomRules, type Rules } from "./transforms/custom-rules.ts";
 export { tracedState } from "./transforms/cells.ts";

@@ -154,7 +154,7 @@ const labels = new WeakMap<Signature, string>();
 export function labelOf(signature: Signature): string {
   let label = labels.get(signature);
   if (!label) {
-    const words = (signature.call.record.name.split(".").at(-1) ?? "").split("_");
+    const words = (signature.call.record.name.split(/[.(]/).at(-1) ?? "").split(/[_)]/);
     labels.set(
       signature,
       (label = `${words.map((word) => word.charAt(0).toUpperCase() + word.slice(1)).join("")}Backward`),

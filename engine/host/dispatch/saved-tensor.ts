@@ -45,6 +45,13 @@ export class SavedTensor implements Located {
     return this;
   }
 
+  /** Whether its elements are at hand, and are some that PyTorch would have saved too. */
+  get isPackable(): boolean {
+    return (
+      !(this.released || this.recomputer || this.guard?.applies()) && this.version === this.storage.autogradVersion
+    );
+  }
+
   evict(recomputer: unknown): void {
     if (this.released) return;
     this.letGo();

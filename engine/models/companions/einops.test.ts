@@ -33,3 +33,10 @@ test.each([
   ["b b w -> b w", "appears twice"],
   ["b (c w -> b", "unbalanced"],
 ])("%s is an error", (pattern, message) => expect(() => einops.rearrange(x, pattern)).toThrow(message));
+
+test("parse_shape names sizes", () => {
+  expect(einops.parse_shape(x, "batch _ w")).toEqual({ batch: 2, w: 4 });
+  expect(einops.parse_shape(x, "2 ... w")).toEqual({ w: 4 });
+  for (const pattern of ["b c", "b b w", "3 c w", "b (c w)"])
+    expect(() => einops.parse_shape(x, pattern)).toThrow("once");
+});

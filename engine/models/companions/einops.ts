@@ -128,6 +128,19 @@ export function einsum(...args: [...tensors: Tensor[], pattern: string]): Tensor
   return torch.einsum(equation.replaceAll(" ", ""), args.slice(0, -1) as Tensor[]);
 }
 
+/** The size of each named dimension. `_` skips one, an ellipsis any number, and a number must be the size. */
+export function parse_shape({ shape }: Tensor, pattern: string): Record<string, number> {
+  const words = pattern.replaceAll("…", "...").match(/\S+/g) ?? [];
+  const axes = words.flatMap((word) =>
+    word === "..." ? Array<string>(Math.max(shape.length - words.length + 1, 0)).fill("_") : word,
+  );
+  const fits = (axis: string, dim: number): boolean =>
+    axis === "_" || Number(axis) === shape[dim] || (/^\p{L}[\p{L}\d_]*$/u.test(axis) && axes.indexOf(axis) === dim);
+  if (axes.length !== shape.length || !axes.every(fits))
+    throw new ArgumentError(`parse_shape "${pattern}" must name each dimension of [${shape.join(", ")}] once`);
+  return Object.fromEntries(axes.flatMap((axis, dim) => (/^\p{L}/u.test(axis) ? [[axis, shape[dim]]] : [])));
+}
+
 /** How many axes come before and after the `*`. */
 function aroundStar(pattern: string): number[] {
   const sides = pattern.split("*").map((side) => side.match(/\S+/g)?.length ?? 0);

@@ -194,6 +194,17 @@ const twice = (row: Value): Value => embedded(row).sum([row.ndim - 2], true);
 const valuesOf = (row: Value): Value =>
   row.reshape([...row.sizes.slice(0, -2), row.size(-1) / 2, 2]).mean([row.ndim - 1]);
 
+/**
+ * The phase of each column is free, and the reflections choose it so that the first row is real. These factors are 1, and
+ * give the gradient that part. Near a zero in that row the choice jumps, and has no derivative.
+ */
+function phasesOf(vectors: Complex): Complex {
+  const { re, im } = vectors.slice(vectors.re.ndim - 2, 0, Math.min(vectors.re.size(-2), 1));
+  const isClear = re.abs().gt(1e-4);
+  const slope = where(isClear, im.detach().sub(im), 0).div(where(isClear, re, 1));
+  return new Complex(fullLike(slope, 1), slope).mul(slope.square().add(1).rsqrt());
+}
+
 /** `U`, `S` and `V` of matrices that are no wider than they are tall. */
 function tallSvd(A: Complex, isFull: boolean): [Complex, Value, Complex] {
   const [height, width] = [A.re.size(-2), A.re.size(-1)];
@@ -211,7 +222,9 @@ function tallSvd(A: Complex, isFull: boolean): [Complex, Value, Complex] {
   const packed = cat([embedded(u), embedded(v), twice(real.s)].map(transposed), A.re.ndim - 1);
   const tied = unpackSvd(withSvdGradient([embedded(A), packed]), 2 * height);
   const rest = isFull && height > width ? [qr(u, height)[0].slice(A.re.ndim - 1, width, height - width)] : [];
-  return [Complex.cat([extracted(tied.u), ...rest], A.re.ndim - 1), valuesOf(tied.s), extracted(tied.v)];
+  const phases = width > 0 ? phasesOf(extracted(tied.v)) : 1;
+  const [ownU, ownV] = [tied.u, tied.v].map((x) => extracted(x).mul(phases));
+  return [Complex.cat([ownU, ...rest], A.re.ndim - 1), valuesOf(tied.s), ownV];
 }
 
 defineRule<{ A: Complex; full_matrices: boolean }>("linalg.svd", ({ A, full_matrices }) => {
@@ -235,5 +248,5 @@ defineRule<{ A: Complex; UPLO: string }>("linalg.eigh", ({ A, UPLO }) => {
   const turned = embedded(reflections.reduceRight(reflect, Complex.of(vectors)));
   const packed = cat([turned, twice(values.unsqueeze(-2))], turned.ndim - 2);
   const tied = unpackEigen(withEigenGradient([embedded(A), packed]));
-  return [valuesOf(tied[1]), extracted(tied[0])];
+  return [valuesOf(tied[1]), extracted(tied[0]).mul(phasesOf(extracted(tied[0])))];
 });

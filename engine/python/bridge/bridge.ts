@@ -184,7 +184,11 @@ export class Bridge implements Context {
   private refuse(error: unknown, site: number): Reply {
     const place = site === 0 ? "" : ` (in an earlier call, at ${nameOfSite(site)})`;
     if (error instanceof PythonError) return this.reply("error", ["Python", error.message]);
-    if (error instanceof BrazierError) return this.reply("error", [error.kind, error.message + place]);
+    if (error instanceof BrazierError)
+      return this.reply("error", [
+        error.name === "DeviceError" ? "AcceleratorError" : error.kind,
+        error.message + place,
+      ]);
     const isPlain = error instanceof Error && error.name === "Error";
     const text = error instanceof Error ? (isPlain ? error.message : (error.stack ?? error.message)) : String(error);
     return this.reply("error", ["RuntimeError", text + place]);

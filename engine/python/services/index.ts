@@ -2,6 +2,7 @@
 import "../../torch/built-ins.ts";
 import type { Services } from "../bridge/work.ts";
 import { autogradServices } from "./autograd.ts";
+import { savedTensorServices } from "./saved-tensors.ts";
 import { backendServices } from "./backends.ts";
 import { compileServices } from "./compile.ts";
 import { deviceServices } from "./devices.ts";
@@ -19,6 +20,7 @@ import { transformServices } from "./transforms.ts";
 
 export const SERVICES: Services = {
   ...autogradServices,
+  ...savedTensorServices,
   ...backendServices,
   ...compileServices,
   ...deviceServices,

@@ -24,6 +24,7 @@ s = c * torch.tensor([1, 0, 1, 1]); (L.inv_ex(s)[1], L.lu_factor_ex(s)[2], L.cho
 x = torch.complex(torch.randn(37), torch.randn(37) * 9); (x.logcumsumexp(0), (x.imag * 1j).logcumsumexp(0), torch.logaddexp(x, x.conj() + 4j))
 (torch.logspace(1j, 2 - 1j, 4, 2), torch.ldexp(c, torch.tensor(3)), torch.gradient(c, spacing=0.5))
 x = torch.normal(torch.full((40000,), 1 + 3j), 2.0); [round(v.item()) for v in (x.mean().real, x.mean().imag, x.var())]
+U, S, Vh = L.svd(z); grad(1000 * (U @ Vh * c).real.sum() + L.eigh(z + z.mH)[1].abs()[0, 0], z)
 """
 
 
@@ -39,3 +40,13 @@ def test_refusals():
         L.lu_factor(torch.zeros(2, 2) + 0j)[0].tolist()
     with pytest.raises(RuntimeError):
         (torch.ones(2) + 0j).softmax(0)
+
+
+@pytest.mark.brazier
+def test_a_loss_that_depends_on_a_phase_has_its_own_derivative():
+    def vectors(pairs):
+        z = torch.view_as_complex(pairs)
+        found = (L.eigh(z[:2] + z[:2].mH)[1], *L.svd(z, False)[::2], *L.svd(z.mH, False)[::2])
+        return tuple(map(torch.view_as_real, found))
+
+    assert torch.autograd.gradcheck(vectors, torch.randn(3, 2, 2, dtype=torch.float64, requires_grad=True))

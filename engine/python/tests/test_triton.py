@@ -287,3 +287,22 @@ def test_faults_name_their_line(device, capsys):
     assert "at" in capsys.readouterr().out
     with pytest.raises(TypeError, match="missing the argument x"):
         misshapen[(1,)]()
+
+
+@triton.jit
+def extremes(x, out):
+    rows = tl.arange(0, 4)
+    block = tl.load(x + rows[:, None] * 4 + tl.arange(0, 4)[None, :])
+    tl.store(out + rows, tl.max(block, 1))
+    tl.store(out + 4 + rows, tl.min(block, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_the_extreme_of_nothing_but_nan_is_nan(device, dtype):
+    if (device, dtype) == ("cuda", torch.float64):
+        pytest.skip("a GPU has no float64")
+    nan, inf = float("nan"), float("inf")
+    x = torch.tensor([[nan] * 4, [nan, -inf, nan, -inf], [-3, -2, nan, -7], [inf, 0.5, -1, 2]], dtype=dtype)
+    out = torch.empty(8, dtype=dtype, device=device)
+    extremes[(1,)](x.to(device), out)
+    close(out.cpu(), torch.tensor([nan, -inf, -2, inf, nan, -inf, -7, -1], dtype=dtype), equal_nan=True)

@@ -12,7 +12,7 @@ from ._tensor import Tensor
 from .generated.functions import *
 
 # isort: split
-from . import __config__, __future__, _convert, _functions, _rare, random
+from . import __config__, __future__, _convert, _functions, _rare, random, storage
 from ._absent import absent as _absent
 from ._convert import set_printoptions
 from ._from_data import as_tensor, asarray, frombuffer, promote_types, tensor
@@ -33,7 +33,7 @@ from ._functions import (
     svd,
     typename,
 )
-from ._link import OutOfMemoryError
+from ._link import AcceleratorError, OutOfMemoryError
 from ._modes import (
     enable_grad,
     get_default_device,
@@ -79,6 +79,7 @@ from ._types import (
     int16,
     int32,
     int64,
+    jagged,
     layout,
     memory_format,
     per_channel_affine,
@@ -87,9 +88,15 @@ from ._types import (
     per_tensor_symmetric,
     preserve_format,
     qint8,
+    qint32,
     qscheme,
+    quint2x4,
+    quint4x2,
     quint8,
+    sparse_bsc,
+    sparse_bsr,
     sparse_coo,
+    sparse_csc,
     sparse_csr,
     strided,
     uint8,
@@ -108,10 +115,12 @@ _MEMBERS = {
     "compiler": "compile",
     "cuda": "Event Stream",
     "func": "vmap",
+    "library": "ops",
     "serialization": "load save",
     "sparse": "sparse_coo_tensor sparse_csr_tensor sparse_compressed_tensor spmm hspmm smm sspaddmm",
     "storage": "Storage TypedStorage UntypedStorage",
     "utils.dlpack": "from_dlpack",
+    "_compressed": "sparse_csc_tensor sparse_bsr_tensor sparse_bsc_tensor",
     "_factorizations": "lobpcg pca_lowrank svd_lowrank",
     "_quantized": "quantize_per_channel quantize_per_tensor quantized_batch_norm quantized_max_pool1d quantized_max_pool2d",
     "nn.functional": "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d",
@@ -144,6 +153,7 @@ else:
         arange,
         bernoulli,
         empty,
+        empty_like,
         eye,
         full,
         linspace,
@@ -172,7 +182,7 @@ def _find(name: str) -> _Any:
         name.endswith("_") and name[:-1] in globals() and hasattr(Tensor, name)
     ):
         return getattr(Tensor, name)
-    return _convert.LEGACY_TYPES.get(f"torch.{name}") or _convert.STORAGE_TYPES.get(name) or _absent(__name__)(name)
+    return _convert.LEGACY_TYPES.get(f"torch.{name}") or storage.STORAGE_TYPES.get(name) or _absent(__name__)(name)
 
 
 def __getattr__(name: str) -> _Any:

@@ -47,7 +47,7 @@ class _PassingImports(Loader):
 
     NAMES = frozenset(_IN_PASSING) | frozenset(
         f"torch.{name}"
-        for name in """library nested utils.cpp_extension distributed.checkpoint
+        for name in """utils.cpp_extension distributed.checkpoint
         distributed.device_mesh distributed.fsdp distributed.tensor""".split()
     )
 

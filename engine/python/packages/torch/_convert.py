@@ -53,12 +53,6 @@ LEGACY_TYPES = {
     for kind, name in LEGACY_NAMES.items()
 }
 
-# Files name a storage's dtype by one of these.
-STORAGE_TYPES = {
-    f"{name}Storage": type(f"{name}Storage", (), {"dtype": kind, "__module__": "torch"})
-    for kind, name in LEGACY_NAMES.items()
-}
-
 
 def parse_to(args: tuple[Any, ...], device: Any = None, dtype: Any = None) -> tuple[Any, _types.dtype | None, bool]:
     """Sorts the arguments of `to`, which come in any order: the device, the dtype, and whether to copy."""
@@ -152,20 +146,3 @@ def set_printoptions(
     sci_mode: bool | None = None,
 ) -> None:
     request("setPrintOptions", {name: value for name, value in locals().items() if value is not None})
-
-
-class Storage:
-    """Enough of a storage to tell its size, and whether two tensors have the same."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._serial, self._count, _, _ = request("storageOf", tensor)
-        self._itemsize = tensor.itemsize
-        self.device = tensor.device
-
-    def data_ptr(self) -> int:
-        return int(self._serial + 1) << 36
-
-    def nbytes(self) -> int:
-        return int(self._count * self._itemsize)
-
-    size = __len__ = nbytes

@@ -12,7 +12,9 @@ from ._absent import absent
 from ._link import post, request
 from .compiler import (
     OptimizedModule,
+    _Switches,
     allow_in_graph,
+    assume_constant_result,
     compile_function,
     disable,
     is_compiling,
@@ -30,11 +32,13 @@ maybe_mark_dynamic = mark_dynamic
 
 
 class _Config(ModuleType):
-    """Any setting can be made. Only the limits on recompiles have an effect."""
+    """Any setting can be made. Those for recompiles and for dynamic sizes have an effect."""
 
     suppress_errors = verbose = False
     cache_size_limit = recompile_limit = 8
     accumulated_recompile_limit = 256
+    assume_static_by_default = automatic_dynamic_shapes = True
+    fail_on_recompile_limit_hit = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -43,6 +47,8 @@ class _Config(ModuleType):
             post("setCompileLimits", {"recompile_limit": value})
         elif name == "accumulated_recompile_limit":
             post("setCompileLimits", {name: value})
+        elif name in ("assume_static_by_default", "automatic_dynamic_shapes", "fail_on_recompile_limit_hit"):
+            setattr(_Switches, name, value)
 
 
 config = sys.modules[f"{__name__}.config"] = _Config(f"{__name__}.config")

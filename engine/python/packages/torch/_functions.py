@@ -13,8 +13,9 @@ from ._convert import LEGACY_TYPES, LegacyType
 from ._from_data import promote_types
 from ._link import plain_number, state
 from ._modes import no_grad, set_default_device, set_default_dtype
+from ._settings import _switches
 from ._tensor import Tensor
-from ._types import Size, bool_, defaults, float32, float64, int64
+from ._types import Size, bool_, defaults, float32, float64, iinfo, int64
 from .generated import functions as ops
 
 Factory = Callable[..., Tensor]
@@ -30,7 +31,23 @@ def _like_out(make: Factory) -> Factory:
     return call
 
 
-zeros, ones, empty = _like_out(ops.zeros), _like_out(ops.ones), _like_out(ops.empty)
+def _filled_on_demand(make: Factory) -> Factory:
+    @functools.wraps(make)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        made = make(*args, **kwargs)
+        if _switches["deterministic"] and isinstance(made, Tensor):
+            from .utils import deterministic
+
+            if deterministic.fill_uninitialized_memory:
+                is_whole = not made.dtype.to_real().is_floating_point
+                made.detach().fill_(made.dtype is bool_ or (iinfo(made.dtype).max if is_whole else float("nan")))
+        return made
+
+    return call
+
+
+zeros, ones = _like_out(ops.zeros), _like_out(ops.ones)
+empty, empty_like = _filled_on_demand(_like_out(ops.empty)), _filled_on_demand(ops.empty_like)
 rand, randn, eye = _like_out(ops.rand), _like_out(ops.randn), _like_out(ops.eye)
 
 

@@ -58,6 +58,12 @@ class OutOfMemoryError(RuntimeError):
     __module__ = "torch"
 
 
+class AcceleratorError(RuntimeError):
+    """The device failed, or the work is past one of its limits."""
+
+    __module__ = "torch"
+
+
 class LinAlgError(RuntimeError):
     __module__ = "torch.linalg"
 
@@ -405,8 +411,8 @@ _REWORDINGS = [
 def _raise(kind: str, message: str) -> NoReturn:
     for pattern, replacement in _REWORDINGS:
         message = re.sub(pattern, replacement, message)
-    if kind == "OutOfMemoryError":
-        raise OutOfMemoryError(message)
+    if kind in ("OutOfMemoryError", "AcceleratorError"):
+        raise globals()[kind](message)
     if re.search("matrix is (singular|not positive)", message):
         raise LinAlgError(message)
     raise getattr(builtins, kind, RuntimeError)(message)

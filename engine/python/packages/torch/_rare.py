@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from . import _types
-from ._convert import LEGACY_NAMES, STORAGE_TYPES
 from ._from_data import frombuffer
 from ._functions import arange, empty, empty_strided
 from ._link import has_gpu
@@ -20,7 +20,7 @@ from ._tensor import Tensor
 from .generated import functional as F
 from .generated import functions as ops
 from .generated import linalg
-from .storage import TypedStorage
+from .storage import TypedStorage, UntypedStorage, type_of
 
 functions: dict[str, Any] = {}
 
@@ -208,6 +208,10 @@ def _of_two(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda a, b: float(choose(a, b)) if float in (type(a), type(b)) else choose(a, b)
 
 
+_TAGS = """core cudagraph_unsafe data_dependent_output dynamic_output_shape flexible_layout generated inplace_view
+maybe_aliasing_or_mutating needs_contiguous_strides needs_exact_strides needs_fixed_stride_order nondeterministic_bitwise
+nondeterministic_seeded pointwise pt2_compliant_tag reduction view_copy"""
+
 functions |= {
     "alias_copy": lambda input: input.clone(),
     "native_channel_shuffle": F.channel_shuffle,
@@ -215,9 +219,11 @@ functions |= {
     "is_deterministic_algorithms_warn_only_enabled": lambda: _switches["warn_only"],
     "set_warn_always": lambda b, /: _switches.update(warn_always=b),
     "is_warn_always_enabled": lambda: _switches.get("warn_always", False),
-    "is_storage": lambda obj, /: isinstance(obj, TypedStorage) or type(obj) is type(empty(0).storage()),
+    "is_storage": lambda obj, /: isinstance(obj, (TypedStorage, UntypedStorage)),
     "is_conj": Tensor.is_conj,
-    "AcceleratorError": type("AcceleratorError", (RuntimeError,), {}),
+    "compiled_with_cxx11_abi": lambda: False,
+    "Tag": Enum("Tag", _TAGS),
+    "sym_fresh_size": int,
     # Sizes are always plain numbers here, so nothing is an instance of these classes.
     **{name: type(name, (), {}) for name in ("SymBool", "SymFloat", "SymInt")},
     "sym_float": float,
@@ -238,7 +244,7 @@ _BOTH: dict[str, Any] = {
 functions |= _BOTH | {"dequantize": lambda tensor: tensor.dequantize()}
 for _name, _member in {
     **_BOTH,
-    "storage_type": lambda self: STORAGE_TYPES[f"{LEGACY_NAMES[self.dtype]}Storage"],
+    "storage_type": lambda self: type_of(self.dtype),
     "is_ipu": False,
     "is_xla": False,
     "is_neg": lambda self: False,
@@ -264,12 +270,26 @@ def _only_for(kind: str, name: str) -> Callable[..., Any]:
 
 # The classes of those tensors have the real ones.
 for _kind, _names in {
-    "sparse": "coalesce col_indices crow_indices indices is_coalesced smm sspaddmm values",
+    "sparse": """ccol_indices coalesce col_indices crow_indices indices is_coalesced row_indices smm sparse_resize_
+        sparse_resize_and_clear_ sspaddmm values""",
     "quantized": """int_repr q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale q_zero_point
         qscheme""",
 }.items():
     for _name in _names.split():
         setattr(Tensor, _name, _only_for(_kind, _name))
+
+
+def _to_compressed(layout: _types.layout) -> Callable[..., Any]:
+    def call(self: Tensor, blocksize: Any = None) -> Any:
+        from ._compressed import convert
+
+        return convert(self, layout, blocksize)
+
+    return call
+
+
+for _layout in (_types.sparse_csc, _types.sparse_bsr, _types.sparse_bsc):
+    setattr(Tensor, f"to_{_layout._name}", _to_compressed(_layout))
 
 
 @method

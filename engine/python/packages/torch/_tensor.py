@@ -56,10 +56,14 @@ class Tensor(TensorOperators, TensorFacts, OperatorMethods):
         """No address, but equal exactly where two tensors start at the same element."""
         return ((request("storageOf", self)[0] + 1) << 36) + self.storage_offset() * self.itemsize
 
-    def untyped_storage(self) -> _convert.Storage:
-        return _convert.Storage(self)
+    def untyped_storage(self) -> Any:
+        return self.storage().untyped()
 
-    storage = untyped_storage
+    def storage(self) -> Any:
+        from .storage import TypedStorage
+
+        # The tensor itself may be given other elements later.
+        return TypedStorage.of(self if state.is_capturing else Tensor._make_subclass(Tensor, self))
 
     @property
     def _version(self) -> int:
@@ -265,8 +269,18 @@ class Tensor(TensorOperators, TensorFacts, OperatorMethods):
     def resize(self, *sizes: Any) -> Tensor:
         return self.reshape(*sizes)
 
-    def set_(self, source: Tensor) -> Self:
-        self.data = source
+    def set_(self, source: Any = None, storage_offset: int = 0, size: Any = None, stride: Any = None) -> Self:
+        """Takes the elements of another tensor, or a part of a storage."""
+        from .storage import tensor_over
+
+        if source is None or (isinstance(source, Tensor) and size is None):
+            self.data = self.new_empty(0) if source is None else source
+        elif isinstance(source, Tensor):
+            self.data = tensor_over(
+                source.storage(), self.dtype, source.storage_offset() + storage_offset, size, stride
+            )
+        else:
+            self.data = tensor_over(source, self.dtype, storage_offset, size, stride)
         return self
 
     def apply_(self, callable: Callable[[Any], Any]) -> Self:

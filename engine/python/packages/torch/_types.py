@@ -81,10 +81,13 @@ complex128 = dtype("complex128", 16, "d")
 float8_e5m2 = dtype("float8_e5m2", 1, "")
 qint8 = dtype("qint8", 1, "")
 quint8 = dtype("quint8", 1, "")
+qint32, quint4x2, quint2x4 = dtype("qint32", 4, ""), dtype("quint4x2", 1, ""), dtype("quint2x4", 1, "")
 
 PYTHON_DTYPES: dict[type, dtype] = {builtins.bool: bool_, int: int64, float: float64, complex: complex128}
 
 strided, sparse_coo, sparse_csr = layout("strided"), layout("sparse_coo"), layout("sparse_csr")
+sparse_csc, sparse_bsr, sparse_bsc = layout("sparse_csc"), layout("sparse_bsr"), layout("sparse_bsc")
+jagged = layout("jagged")
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")

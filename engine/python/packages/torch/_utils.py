@@ -51,7 +51,7 @@ def _rebuild_tensor_v3(
 def _rebuild_sparse_tensor(layout: _types.layout, data: Sequence[Any]) -> Any:
     if layout is _types.sparse_coo:
         return sparse.sparse_coo_tensor(*data[:3])
-    return sparse.sparse_csr_tensor(*data)
+    return sparse.sparse_compressed_tensor(*data, layout=layout)
 
 
 def _rebuild_parameter(data: Tensor, requires_grad: bool, hooks: Any) -> Parameter:

@@ -27,6 +27,13 @@ class _Switches:
     # Counts the calls of `reset`.
     generation = 0
     is_off = False
+    # Those of `config`.
+    assume_static_by_default = automatic_dynamic_shapes = True
+    fail_on_recompile_limit_hit = False
+
+
+class FailOnRecompileLimitHit(Exception):
+    pass
 
 
 class _Graphs:
@@ -68,13 +75,21 @@ def compile_function(
     elif mode not in (None, *MODES):
         raise RuntimeError(f"Unrecognized mode={mode}, should be one of: {', '.join(MODES)}")
     else:
-        graphs = _Graphs(functools.partial(request, "graphCache", name, backend, mode or "default", dynamic is False))
+
+        def create() -> Remote:
+            may_change = _Switches.automatic_dynamic_shapes or not _Switches.assume_static_by_default
+            return request(
+                "graphCache", name, backend, mode or "default", not (may_change if dynamic is None else dynamic)
+            )
+
+        graphs = _Graphs(create)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if state.is_capturing or disable or _Switches.is_off:
             return function(*args, **kwargs)
-        for leaf in tree_leaves((args, kwargs)) if dynamic else ():
+        is_dynamic = not _Switches.assume_static_by_default if dynamic is None else dynamic
+        for leaf in tree_leaves((args, kwargs)) if is_dynamic else ():
             if isinstance(leaf, Tensor):
                 post("markDynamic", leaf, None)
         post("beginCapture", graphs.cache, fullgraph)
@@ -85,6 +100,10 @@ def compile_function(
             state.is_capturing, state.known_sites = False, None
             if request("endCapture"):
                 warnings.warn(f"A part of {name} ran eagerly, as it cannot be given to a back end", stacklevel=2)
+            if _Switches.fail_on_recompile_limit_hit and not callable(backend):
+                for _, reason in request("describeGraphs", graphs.cache)[1]:
+                    if "eagerly from now on" in reason:
+                        raise FailOnRecompileLimitHit(f"{name} has reached its limit of recompiles")
 
     call.__dict__.update(_graphs=graphs, _torchdynamo_orig_callable=function)
     return call
@@ -206,8 +225,21 @@ def allow_in_graph(fn: Any) -> Any:
 
 
 def assume_constant_result(fn: Any) -> Any:
-    """Nothing need be assumed, since it runs at every call."""
-    return fn
+    """In compiled functions it runs once for each set of plain arguments, until `reset`."""
+    results: dict[Any, Any] = {}
+
+    @functools.wraps(fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not state.is_capturing:
+            return fn(*args, **kwargs)
+        given = tree_leaves((args, kwargs))
+        key = (_Switches.generation, *(each._type if isinstance(each, Tensor) else repr(each) for each in given))
+        if key not in results:
+            with outside_graph(f"{fn.__name__} gives a constant"):
+                results[key] = fn(*args, **kwargs)
+        return results[key]
+
+    return call
 
 
 def nested_compile_region(fn: Any = None, **options: Any) -> Any:

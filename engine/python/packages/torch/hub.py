@@ -1,4 +1,4 @@
-"""Downloads of weights. There are no repositories of models to load from."""
+"""Downloads of weights, and of repositories of models."""
 
 from __future__ import annotations
 
@@ -12,19 +12,22 @@ from urllib.request import urlopen
 
 from . import serialization
 from ._absent import absent
+from ._hub_repositories import help as help
+from ._hub_repositories import list as list
+from ._hub_repositories import load as load
 
 __getattr__ = absent(__name__)
 
-_chosen: list[str] = []
+_chosen: dict[str, str] = {}
 
 
 def set_dir(d: str | os.PathLike[str]) -> None:
-    _chosen[:] = [os.path.expanduser(d)]
+    _chosen["dir"] = os.path.expanduser(d)
 
 
 def get_dir() -> str:
     return (
-        _chosen[0]
+        _chosen["dir"]
         if _chosen
         else os.path.expanduser(os.path.join(os.environ.get("TORCH_HOME", "~/.cache/torch"), "hub"))
     )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from inspect import isfunction
 from typing import Any, Self
 
 from ._absent import absent
@@ -57,12 +59,12 @@ def handle_torch_function(public_api: Function, relevant_args: Iterable[Any], *a
     types = tuple(map(type, takers))
     if state.mode.settings.intercepts:
         mode = _modes[-1]
-        mode.__exit__()
+        TorchFunctionMode.__exit__(mode)
         try:
             if (result := mode.__torch_function__(public_api, types, args, kwargs)) is not NotImplemented:
                 return result
         finally:
-            mode.__enter__()
+            TorchFunctionMode.__enter__(mode)
     for taker in takers:
         if (result := taker.__torch_function__(public_api, types, args, kwargs)) is not NotImplemented:
             return result
@@ -141,3 +143,32 @@ def resolve_name(f: Function) -> str | None:
         return f"torch.Tensor.{f.__name__}"
     module = getattr(f, "__module__", None) or ""
     return f"{module.partition('._')[0]}.{f.__name__}" if module.partition(".")[0] == "torch" else None
+
+
+def get_overridable_functions() -> dict[Any, list[Function]]:
+    """By namespace, the operators, which are what `__torch_function__` gets."""
+    from ._calls import operator
+
+    code = operator("add").__code__
+    return {
+        space: [each for each in members if getattr(each, "__code__", None) is code]
+        for space, members in _public_functions().items()
+    }
+
+
+def _public_functions() -> dict[Any, list[Function]]:
+    paths = ("torch", "torch.Tensor", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special")
+    return {
+        space: [each for name in dir(space) if name[0] != "_" and isfunction(each := getattr(space, name))]
+        for space in map(pkgutil.resolve_name, paths)
+    }
+
+
+def get_testing_overrides() -> dict[Function, Function]:
+    """For each function that can be overridden, one that takes its arguments and gives -1."""
+    return {each: lambda *args, **kwargs: -1 for own in get_overridable_functions().values() for each in own}
+
+
+def get_ignored_functions() -> set[Function]:
+    """The public functions that `__torch_function__` never gets."""
+    return {each for own in _public_functions().values() for each in own} - get_testing_overrides().keys()

@@ -16,15 +16,18 @@ from typing import IO, Any
 
 from . import _types
 from ._absent import absent
-from ._convert import LEGACY_NAMES, STORAGE_TYPES
 from ._elements import upload
+from ._from_data import frombuffer
 from ._link import engine_device, has_gpu, request
-from .storage import TypedStorage
+from .storage import STORAGE_TYPES, TypedStorage, UntypedStorage, type_of
 
 __getattr__ = absent(__name__)
 
 File = str | os.PathLike[str] | IO[bytes]
 
+MAP_SHARED, MAP_PRIVATE = 1, 2
+# PyTorch gives the CPU and CUDA these priorities, and the lowest comes first.
+_PRIORITIES = {"cpu": 10, "cuda": 20}
 # What a file from before PyTorch 1.6 starts with.
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 _SAFE = {
@@ -38,7 +41,9 @@ _SAFE = {
     *(f"torch.{name}" for name in (*_types.DTYPES, *STORAGE_TYPES)),
 }
 _allowed: dict[str, Any] = {}
-_settings: dict[str, Any] = {"crc32": True, "endianness": None, "skips_data": False}
+_settings: dict[str, Any] = {"crc32": True, "endianness": None, "skips_data": False, "mmap": MAP_PRIVATE}
+# Priorities, with the functions that name a storage's place in a file and that put it back there.
+_packages: list[tuple[int, Callable[[Any], str | None], Callable[[Any, str], Any]]] = []
 
 LoadEndianness = Enum("LoadEndianness", "NATIVE LITTLE BIG")
 
@@ -63,6 +68,59 @@ def set_default_load_endianness(endianness: LoadEndianness | None) -> None:
     _settings["endianness"] = endianness
 
 
+def get_default_mmap_options() -> int:
+    return int(_settings["mmap"])
+
+
+class set_default_mmap_options:
+    """With MAP_SHARED, a write to a tensor of `load(mmap=True)` goes to its file: from now on, or inside its block."""
+
+    def __init__(self, flags: int) -> None:
+        if flags not in (MAP_SHARED, MAP_PRIVATE):
+            raise ValueError(f"expected mmap.MAP_PRIVATE or mmap.MAP_SHARED, but got {flags}")
+        self._outer, _settings["mmap"] = _settings["mmap"], flags
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        _settings["mmap"] = self._outer
+
+
+def register_package(
+    priority: int, tagger: Callable[[Any], str | None], deserializer: Callable[[Any, str], Any]
+) -> None:
+    """`tagger` may name a storage's place for `save`, and `deserializer` may move a storage to such a place for `load`."""
+    _packages.append((priority, tagger, deserializer))
+    _packages.sort(key=lambda package: package[0])
+
+
+def _packages_before(location: str) -> list[Any]:
+    return [each for each in _packages if each[0] < _PRIORITIES.get(location.partition(":")[0], each[0] + 1)]
+
+
+def _location_of(storage: TypedStorage) -> str:
+    own = str(storage.device)
+    return next(filter(None, (tagger(storage.untyped()) for _, tagger, _ in _packages_before(own))), own)
+
+
+def _restored(data: bytes, kind: _types.dtype, location: str, map_location: Any) -> TypedStorage:
+    shape = [len(data) // kind.itemsize]
+    for _, _, deserializer in _packages_before(location) if map_location is None else ():
+        if (placed := deserializer(UntypedStorage.of(upload(data, shape, kind, "cpu")), location)) is not None:
+            return TypedStorage.of(placed.row.view(kind) if placed.row.dtype is not kind else placed.row)
+    return TypedStorage.of(upload(data, shape, kind, _place(location, map_location)))
+
+
+def _shared_with(file: IO[bytes], entry: zipfile.ZipInfo, kind: _types.dtype, count: int) -> TypedStorage:
+    import mmap
+
+    memory = mmap.mmap(file.fileno(), 0)
+    # A record's header has 30 bytes, and ends in the lengths of the two fields that follow it.
+    start = entry.header_offset + 30 + sum(struct.unpack_from("<2H", memory, entry.header_offset + 26))
+    return TypedStorage.of(frombuffer(memory, dtype=kind, count=count, offset=start))
+
+
 @contextmanager
 def skip_data(materialize_fake_tensors: bool = False) -> Iterator[None]:
     """Within it, `save` and `load` put zeros in the place of each storage's elements."""
@@ -80,8 +138,8 @@ def _swapped(data: bytes, kind: _types.dtype) -> bytes:
 
 
 def _get_layout(name: str) -> _types.layout:
-    for layout in (_types.strided, _types.sparse_coo, _types.sparse_csr):
-        if repr(layout) == name:
+    for layout in vars(_types).values():
+        if isinstance(layout, _types.layout) and repr(layout) == name:
             return layout
     raise RuntimeError(f"Brazier does not have the layout {name}")
 
@@ -136,13 +194,14 @@ def save(obj: object, f: File, pickle_module: Any = pickle, pickle_protocol: int
 
     class Pickler(pickle_module.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> Any:
+            if isinstance(value, UntypedStorage):
+                value = TypedStorage.of(value._elements())
             if not isinstance(value, TypedStorage):
                 return None
             key, _ = storages.setdefault(
                 (request("storageOf", value.row)[0], value.row.dtype), (str(len(storages)), value)
             )
-            kind = STORAGE_TYPES[f"{LEGACY_NAMES[value.row.dtype]}Storage"]
-            return "storage", kind, key, str(value.row.device), len(value.row)
+            return "storage", type_of(value.row.dtype), key, _location_of(value), len(value.row)
 
     pickled = io.BytesIO()
     Pickler(pickled, protocol=pickle_protocol).dump(obj)
@@ -220,7 +279,9 @@ class _Placed:
         return _Placed("cuda")
 
 
-def _load_zip(file: IO[bytes], map_location: Any, weights_only: bool, options: dict[str, Any]) -> Any:
+def _load_zip(
+    file: IO[bytes], map_location: Any, weights_only: bool, options: dict[str, Any], shares: bool = False
+) -> Any:
     storages: dict[str, TypedStorage] = {}
     with zipfile.ZipFile(file) as archive:
         for entry in archive.infolist():
@@ -237,6 +298,11 @@ def _load_zip(file: IO[bytes], map_location: Any, weights_only: bool, options: d
             is_big_endian = archive.read(f"{root}/byteorder") == b"big"
 
         def storage(kind: _types.dtype, key: str, location: str, count: int) -> TypedStorage:
+            if key not in storages and shares and _place(location, map_location) == "cpu":
+                entry = archive.getinfo(f"{root}/data/{key}")
+                if entry.compress_type or is_big_endian or entry.file_size != count * kind.itemsize:
+                    raise RuntimeError(f"storage {key} is compressed, swapped or damaged, so it cannot be mapped")
+                storages[key] = _shared_with(file, entry, kind, count)
             if key not in storages:
                 data = bytes(count * kind.itemsize) if _settings["skips_data"] else archive.read(f"{root}/data/{key}")
                 if len(data) != count * kind.itemsize:
@@ -244,7 +310,7 @@ def _load_zip(file: IO[bytes], map_location: Any, weights_only: bool, options: d
                         f"the file is damaged: storage {key} has {len(data)} bytes for {count} of {kind}"
                     )
                 data = _swapped(data, kind) if is_big_endian else data
-                storages[key] = TypedStorage(upload(data, [count], kind, _place(location, map_location)))
+                storages[key] = _restored(data, kind, location, map_location)
             return storages[key]
 
         return _Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl")), weights_only, storage, **options).load()
@@ -256,7 +322,7 @@ def _load_old(file: IO[bytes], map_location: Any, weights_only: bool, options: d
 
     def storage(kind: _types.dtype, key: str, location: str, count: int) -> TypedStorage:
         if key not in storages:
-            storages[key] = TypedStorage(
+            storages[key] = TypedStorage.of(
                 upload(bytes(count * kind.itemsize), [count], kind, _place(location, map_location))
             )
         return storages[key]
@@ -286,7 +352,11 @@ def load(
     **pickle_load_args: Any,
 ) -> Any:
     """Reads what `torch.save` wrote, here or in PyTorch. Unless `weights_only` is False, it runs no code of the file's."""
+    is_restricted = pickle_module is None if weights_only is None else weights_only
     if isinstance(f, (str, os.PathLike)):
+        if mmap and _settings["mmap"] == MAP_SHARED:
+            with open(f, "r+b") as writable:
+                return _load_zip(writable, map_location, is_restricted, pickle_load_args, shares=True)
         with open(f, "rb") as file:
             return load(file, map_location, pickle_module, weights_only=weights_only, **pickle_load_args)
     start = f.read(64)
@@ -298,7 +368,6 @@ def load(
     if start[8:9] == b"{":
         # Safetensors, which is what `torch.save` writes in TypeScript.
         return request("loadFile", f.read(), _place("cpu", map_location))
-    is_restricted = pickle_module is None if weights_only is None else weights_only
     try:
         return (_load_zip if start.startswith(b"PK") else _load_old)(f, map_location, is_restricted, pickle_load_args)
     except zipfile.BadZipFile as error:

@@ -1,4 +1,4 @@
-"""Sparse tensors, in the COO and CSR layouts. They take products with dense ones."""
+"""Sparse tensors, of which the engine has the COO and CSR layouts. They take products with dense ones."""
 
 from __future__ import annotations
 
@@ -61,6 +61,30 @@ class SparseTensor(Tensor):
             return sparse_coo_tensor, (self.indices(),)
         return sparse_csr_tensor, (self.crow_indices(), self.col_indices())
 
+    def _position_names(self) -> tuple[str, ...]:
+        return ("indices",) if self.is_sparse else ("crow_indices", "col_indices")
+
+    def _take_over(self, other: SparseTensor) -> Any:
+        if not self.is_sparse or self.requires_grad:
+            raise RuntimeError("only a tensor of sparse_coo that does not require grad can be resized")
+        self.__dict__, other.__dict__ = other.__dict__, self.__dict__
+        return self
+
+    def sparse_resize_and_clear_(self, size: Any, sparse_dim: int, dense_dim: int) -> Any:
+        if len(size) != sparse_dim + dense_dim:
+            raise RuntimeError(f"{sparse_dim} sparse and {dense_dim} dense dimensions do not make {len(size)}")
+        values = self.values().new_zeros(0, *size[sparse_dim:])
+        return self._take_over(sparse_coo_tensor(values.new_zeros(sparse_dim, 0), values, size))
+
+    def sparse_resize_(self, size: Any, sparse_dim: int, dense_dim: int) -> Any:
+        if self._nnz() == 0:
+            return self.sparse_resize_and_clear_(size, sparse_dim, dense_dim)
+        is_alike = (sparse_dim, dense_dim, len(size)) == (self.sparse_dim(), self.dense_dim(), self.ndim)
+        if not is_alike or any(new < old for new, old in zip(size, self.shape, strict=True)):
+            raise RuntimeError("a sparse tensor that has entries can only grow, in the dimensions that it has")
+        values = self.values().clone().resize_(self._nnz(), *size[sparse_dim:])
+        return self._take_over(sparse_coo_tensor(self.indices(), values, size))
+
     def _positions(self) -> Tensor:
         """A row for each sparse dimension, also in the CSR layout."""
         return self.indices() if self.is_sparse else self.to_sparse_coo().indices()
@@ -82,6 +106,12 @@ class SparseTensor(Tensor):
             return self
         return self._with_values(values)
 
+    def float(self, memory_format: Any = None) -> Any:
+        return self.to(_types.float32)
+
+    def double(self, memory_format: Any = None) -> Any:
+        return self.to(_types.float64)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         from ._utils import _rebuild_sparse_tensor
 
@@ -91,7 +121,7 @@ class SparseTensor(Tensor):
         return self._with_values(self.values().detach().clone())
 
     def __repr__(self) -> str:
-        names = ("indices",) if self.is_sparse else ("crow_indices", "col_indices")
+        names = self._position_names()
         parts = [f"{name}={getattr(self, name)()}" for name in (*names, "values")]
         return f"tensor({', '.join(parts)}, size={tuple(self.shape)}, nnz={self._nnz()}, layout={self.layout})"
 
@@ -194,9 +224,13 @@ def sparse_csr_tensor(
 
 
 def sparse_compressed_tensor(*args: Any, layout: _types.layout, **options: Any) -> Any:
-    if layout is not _types.sparse_csr:
-        raise RuntimeError(f"of the compressed layouts Brazier has only sparse_csr, not {layout}")
-    return sparse_csr_tensor(*args, **options)
+    from ._compressed import compressed_tensor
+
+    if layout is _types.sparse_csr:
+        return sparse_csr_tensor(*args, **options)
+    if layout not in (_types.sparse_csc, _types.sparse_bsr, _types.sparse_bsc):
+        raise RuntimeError(f"{layout} is no compressed layout")
+    return compressed_tensor(layout, *args, **options)
 
 
 FloatTensor = sparse_coo_tensor
@@ -282,3 +316,37 @@ def spdiags(diagonals: Tensor, offsets: Tensor, shape: Any, layout: _types.layou
 def spsolve(input: Any, other: Tensor, *, left: bool = True) -> Tensor:
     """It solves the dense matrix."""
     return linalg.solve(input.to_dense() if left else input.to_dense().t(), other)
+
+
+def as_sparse_gradcheck(gradcheck: Any) -> Any:
+    """Lets `gradcheck` take sparse tensors. Without `masked`, their missing entries count as zeros that can move."""
+
+    def check(func: Any, inputs: Any, *, masked: bool = False, **options: Any) -> Any:
+        given = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+        patterns = {
+            place: each if masked else _with_all_entries(each)
+            for place, each in enumerate(given)
+            if isinstance(each, SparseTensor) and each.requires_grad
+        }
+
+        def on_values(*args: Any) -> tuple[Any, ...]:
+            found = func(*(patterns[at]._with_values(arg) if at in patterns else arg for at, arg in enumerate(args)))
+            results = found if isinstance(found, (list, tuple)) else [found]
+            return tuple(each.to_dense() if isinstance(each, Tensor) else each for each in results)
+
+        for place, pattern in patterns.items():
+            given[place] = pattern.values().detach().clone().requires_grad_()
+        return gradcheck(on_values, tuple(given), **options)
+
+    return check
+
+
+def _with_all_entries(matrix: Any) -> Any:
+    dense = matrix.to_dense().detach()
+    if matrix.is_sparse:
+        count = matrix.sparse_dim()
+        places = dense.new_ones(dense.shape[:count]).nonzero().t()
+        return sparse_coo_tensor(places, dense.flatten(0, count - 1), dense.shape)
+    full = sparse_coo_tensor(ops.ones_like(dense).nonzero().t(), dense.flatten(), dense.shape)
+    blocks = matrix.values().shape[1:]
+    return getattr(full, f"to_{matrix.layout._name}")(*[blocks] * bool(blocks))

@@ -12,6 +12,7 @@ from .._modes import no_grad
 from .._sharing import share_with
 from .._tensor import Tensor
 from ..generated.functions import zeros
+from ._saved import settle_saved
 from .graph import function_names
 
 
@@ -57,6 +58,18 @@ class FunctionCtx:
     def set_materialize_grads(self, value: bool) -> None:
         """By default an output that got no gradient gets zeros; with False, None."""
         self.materialize_grads = value
+
+
+class BackwardCFunction(FunctionCtx):
+    """The context that a `Function` gets."""
+
+    _forward_cls: type[Function]
+
+    def apply(self, *grads: Any) -> Any:
+        return self._forward_cls.backward(self, *grads)
+
+    def apply_jvp(self, *tangents: Any) -> Any:
+        return self._forward_cls.jvp(self, *tangents)
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,7 +148,8 @@ class Function:
     @classmethod
     def _apply_plain(cls, args: tuple[Any, ...]) -> Any:
         has_grad = state.mode.settings.grad
-        ctx = FunctionCtx(tuple(has_grad and isinstance(arg, Tensor) and arg.requires_grad for arg in args))
+        ctx = BackwardCFunction(tuple(has_grad and isinstance(arg, Tensor) and arg.requires_grad for arg in args))
+        ctx._forward_cls = cls
         returned = cls._run_forward(ctx, args)
         if not any(ctx.needs_input_grad):
             return returned
@@ -193,6 +207,7 @@ class Function:
         ctx._node, made = request("attachFunction", call)
         ctx.to_save = ctx.dirty_tensors = ctx.non_differentiable = ()
         ctx.saved_for_forward = None
+        settle_saved()
         for new, old in zip(made, outputs, strict=True):
             if new is not None:
                 share_with(new, old)

@@ -13,6 +13,12 @@ from .._link import Function, Remote, post, request
 from .._tensor import Tensor
 from ..generated.functions import view_as_complex, view_as_real
 from ..utils.hooks import RemovableHandle
+from ..utils.hooks import add_hook as add_to
+from ._saved import allow_mutation_on_saved_tensors as allow_mutation_on_saved_tensors
+from ._saved import disable_saved_tensors_hooks as disable_saved_tensors_hooks
+from ._saved import save_on_cpu as save_on_cpu
+from ._saved import saved_tensors_hooks as saved_tensors_hooks
+from ._saved import settle_saved
 
 __getattr__ = absent(__name__)
 
@@ -22,6 +28,34 @@ _NAMES |= {f"Conv{rank}d": "Convolution" for rank in (1, 2, 3)}
 _NAMES |= {"LayerNorm": "NativeLayerNorm", "BatchNorm": "NativeBatchNorm", "Square": "Pow"}
 
 function_names: set[str] = set()
+
+
+class _NodeState:
+    """What a user has put on a node. The engine keeps it for as long as the node."""
+
+    def __init__(self) -> None:
+        self.metadata: dict[Any, Any] = {}
+        self.before: dict[int, Callable[..., Any]] = {}
+        self.after: dict[int, Callable[..., Any]] = {}
+
+    def __call__(self, outputs: Sequence[Any], inputs: Sequence[Any] | None) -> tuple[Any, ...]:
+        grads, rest = (tuple(outputs), ()) if inputs is None else (tuple(inputs), (tuple(outputs),))
+        for hook in list((self.before if inputs is None else self.after).values()):
+            if (replaced := hook(grads, *rest)) is None:
+                continue
+            if len(replaced) != len(grads) or not all(map(_may_replace, replaced, grads)):
+                raise RuntimeError("a node's hook has changed the number of its gradients, or the type of one")
+            grads = tuple(replaced)
+        return grads
+
+
+def _may_replace(new: Any, old: Tensor | None) -> bool:
+    if new is None or old is None:
+        return new is None
+    return isinstance(new, Tensor) and (new.shape, new.dtype, new.device) == (old.shape, old.dtype, old.device)
+
+
+_states: weakref.WeakValueDictionary[int, _NodeState] = weakref.WeakValueDictionary()
 
 
 class Node:
@@ -48,6 +82,34 @@ class Node:
             raise AttributeError(f"'{self.name()}' object has no attribute 'variable'")
         leaf: Tensor = request("variableOf", self._remote)
         return leaf
+
+    def _state(self) -> _NodeState:
+        own = _states.get(self._sequence)
+        if own is None:
+            own = _states[self._sequence] = _NodeState()
+            request("hookNode", self._remote, Function(own).keep())
+        return own
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        return self._state().metadata
+
+    def register_prehook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Calls `fn` with the gradients of the node's outputs. What it returns replaces them."""
+        if self._label == "AccumulateGrad":
+            return _hook_leaf(self, lambda grad: (fn((grad,)) or (None,))[0], False)
+        return add_to(self._state().before, fn)
+
+    def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Calls `fn` with the gradients of the node's inputs, which it may replace, and with those of its outputs."""
+        if self._label != "AccumulateGrad":
+            return add_to(self._state().after, fn)
+        arrived: list[Tensor] = []
+        hooks = {
+            False: lambda grad: arrived.__setitem__(slice(None), [grad.clone()]),
+            True: lambda _: fn((), (arrived.pop(),)),
+        }
+        return _MultiHandle([_hook_leaf(self, hook, is_after) for is_after, hook in hooks.items()])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and other._sequence == self._sequence
@@ -98,6 +160,12 @@ def add_hook(tensor: Tensor, hook: Callable[[Tensor], Any], is_after: bool) -> R
     return _TensorHook(remote, {}, function.keep())
 
 
+def _hook_leaf(node: Node, hook: Callable[[Tensor], Any], is_after: bool) -> RemovableHandle:
+    function = Function(hook)
+    kept = node._state().after
+    return _TensorHook(request("addHook", node.variable, function, is_after), kept, function)  # type: ignore[arg-type]
+
+
 class GradientEdge:
     """Stands for a tensor among the outputs or the inputs of `grad` and `backward`."""
 
@@ -129,6 +197,7 @@ passes: list[dict[object, Callable[[], Any]]] = []
 
 @contextmanager
 def backward_pass() -> Iterator[None]:
+    settle_saved()
     passes.append({})
     try:
         yield

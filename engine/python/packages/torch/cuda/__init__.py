@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
-from .._absent import absent
+from .._absent import absent, also_at
 from .._convert import LEGACY_TYPES
+from .._link import AcceleratorError as AcceleratorError
 from .._link import OutOfMemoryError as OutOfMemoryError
 from .._link import engine_device, has_gpu, post, request
 from .._tensor import Tensor
@@ -149,6 +152,13 @@ def manual_seed(seed: int) -> None:
 manual_seed_all = manual_seed
 
 
+def seed() -> None:
+    manual_seed(int.from_bytes(os.urandom(8)))
+
+
+seed_all = seed
+
+
 def get_rng_state(device: Any = "cuda") -> Tensor:
     return the_generator().get_state()
 
@@ -218,3 +228,7 @@ current_stream = default_stream = stream = Stream
 
 def set_stream(stream: Stream) -> None:
     """There is only one queue to choose."""
+
+
+also_at(__name__, "memory")
+memory = sys.modules[__name__]

@@ -10,9 +10,11 @@ from .._tensor import Tensor
 from ..generated.functions import stack
 from ..nn.modules.module import Module
 from ._derivatives import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp
+from ._transform import debug_unwrap
 from ._vmap import vmap
 
 __all__ = [
+    "debug_unwrap",
     "functional_call",
     "functionalize",
     "grad",

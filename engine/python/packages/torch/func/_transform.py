@@ -11,9 +11,12 @@ from .._sharing import before_use
 from .._tensor import Tensor
 from ..utils._pytree import TreeSpec, tree_flatten, tree_map
 
+_running: list[Level] = []
+
 
 class Level:
     def __init__(self, options: dict[str, Any]) -> None:
+        self.kind = options["kind"]
         self.remote = request("beginTransform", options)
 
     def wrap(self, sources: Sequence[Tensor], tangents: Sequence[Tensor] | None = None) -> list[Tensor]:
@@ -37,10 +40,12 @@ def level(name: str, kind: str, **options: Any) -> Iterator[Level]:
     running = Level({"name": name, "kind": kind, **options})
     outer = change_mode(transforms=True, grad=kind == "reverse" or state.mode.settings.grad)
     succeeded = False
+    _running.append(running)
     try:
         yield running
         succeeded = True
     finally:
+        _running.remove(running)
         try:
             request("endTransform", running.remote, succeeded)
         finally:
@@ -60,3 +65,13 @@ def split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise RuntimeError(f"{name}: output of function f should be a tuple: (output, aux) if has_aux is True")
     return result if has_aux else (result, None)
+
+
+def debug_unwrap(tensor: Tensor, *, recurse: bool = True) -> Tensor:
+    """The tensor that the code outside the transforms has, to print it. A batch is its first dimension."""
+    for running in reversed(_running):
+        if running.has(tensor):
+            tensor = running.take("unbatch" if running.kind == "batch" else "unwrap", [tensor])[0]
+            if not recurse:
+                break
+    return tensor

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from enum import Enum
 from functools import partial, reduce
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from .._link import Function, Remote, change_mode, request, state
 from .._tensor import Tensor
 from ..compiler import outside_graph
+from ..overrides import TorchFunctionMode, resolve_name
 from ..random import fork_rng, the_generator
 from ._pytree import tree_leaves
 
@@ -24,6 +25,35 @@ CheckpointPolicy = Enum(
 def create_selective_checkpoint_contexts(policy_fn_or_list: Any, allow_cache_entry_mutation: bool = False) -> Any:
     """A policy is about ATen's operators, so it is not asked: everything is computed again."""
     return nullcontext(), nullcontext()
+
+
+class CheckpointError(RuntimeError):
+    pass
+
+
+_debug: list[bool | None] = [None]
+
+
+@contextmanager
+def set_checkpoint_debug_enabled(enabled: bool | None) -> Iterator[None]:
+    """Inside it, this takes the place of every checkpoint's `debug`, unless it is None."""
+    _debug.append(enabled)
+    try:
+        yield
+    finally:
+        _debug.pop()
+
+
+class _Log(TorchFunctionMode):
+    """The operators of one run, for the message if the two differ."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        shapes = [str(list(each.shape)) for each in tree_leaves(args) if isinstance(each, Tensor)]
+        self.lines.append(f"  {resolve_name(func)}({', '.join(shapes)})")
+        return func(*args, **kwargs or {})
 
 
 def _in_region(call: Callable[[], Any]) -> tuple[Remote, Any]:
@@ -50,6 +80,8 @@ def checkpoint(
     if not settings.grad or settings.transforms or settings.traces:
         return call()
     first_time, second_time = context_fn() if context_fn else (nullcontext(), nullcontext())
+    logs = [_Log(), _Log()] if (debug if _debug[-1] is None else _debug[-1]) else []
+    first_log, second_log = (logs[0], logs[1]) if logs else (nullcontext(), nullcontext())
     random = the_generator()._saved() if preserve_rng_state else None
 
     def recompute(*_: Any) -> None:
@@ -58,13 +90,21 @@ def checkpoint(
             with fork_rng(enabled=preserve_rng_state), second_time:
                 if random:
                     the_generator()._restore(random)
-                second, _result = _in_region(call)
-                request("restoreRegion", second, first)
+                with second_log:
+                    second, _result = _in_region(call)
+                try:
+                    request("restoreRegion", second, first)
+                except RuntimeError as error:
+                    runs = [
+                        line for at, log in enumerate(logs) for line in (f"Operations of run {at + 1}:", *log.lines)
+                    ]
+                    raise CheckpointError("\n".join([str(error), *runs])) from None
         finally:
             change_mode(attention=outer.attention, device=outer.device)
 
     with outside_graph("checkpoint runs its function a second time"), first_time:
-        first, result = _in_region(call)
+        with first_log:
+            first, result = _in_region(call)
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
         request("evictRegion", first, Function(recompute).keep(), tensors)
     return result

@@ -32,6 +32,13 @@ def _restored(x: tensor, original: dtype) -> tensor:
     )
 
 
+def _in_order(bits: tensor) -> tensor:
+    """Turns the bits of floats into integers of the same order, and back."""
+    kind = bits.dtype
+    signs = binary("shr", bits, constant(kind.int_bitwidth - 1, kind))
+    return binary("xor", bits, binary("and", signs, constant(kind.get_int_max_value(), kind)))
+
+
 def _reduced(name: str, x: tensor, axis: Any, keep_dims: bool, result: dtype | None = None) -> tensor:
     at = None if axis is None else axis_of(x, axis)
     shape = [
@@ -75,7 +82,15 @@ def _extreme(name: str) -> tuple[Callable[..., Any], Callable[..., tensor]]:
         keep_dims: bool = False,
     ) -> Any:
         x = to_tensor(input)
-        best = _restored(_reduced(name, prepared(x), axis, keep_dims), _widened(x).dtype)
+        wide = _widened(x)
+        if wide.dtype.is_floating():
+            # NaN loses to every number, and is left if there is none: the worst integer stands for a NaN.
+            bits = types.get_int_dtype(wide.dtype.primitive_bitwidth, True)
+            worst = bits.get_int_max_value() if name == "min" else bits.get_int_min_value()
+            keys = select(is_nan(wide), constant(worst, bits), _in_order(cast(wide, bits, bitcast=True)))
+            best = cast(_in_order(_reduced(name, filled(keys, worst), axis, keep_dims)), wide.dtype, bitcast=True)
+        else:
+            best = _restored(_reduced(name, prepared(x), axis, keep_dims), wide.dtype)
         return (cast(best, x.dtype), position(x, axis, keep_dims=keep_dims)) if return_indices else best
 
     return value, position

@@ -8,6 +8,11 @@ from enum import Enum
 
 from ..._absent import absent
 from ..._link import change_mode
+from ._registry import activate_flash_attention_impl as activate_flash_attention_impl
+from ._registry import current_flash_attention_impl as current_flash_attention_impl
+from ._registry import list_flash_attention_impls as list_flash_attention_impls
+from ._registry import register_flash_attention_impl as register_flash_attention_impl
+from ._registry import restore_flash_attention_impl as restore_flash_attention_impl
 
 __getattr__ = absent(__name__)
 

@@ -6,8 +6,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from ... import __future__ as future
 from ..._modes import no_grad
 from ..._tensor import Tensor
+from ...utils import swap_tensors
 from ...utils.hooks import RemovableHandle, add_hook
 from ..parameter import Parameter, is_lazy
 from ._members import Members
@@ -99,6 +101,12 @@ class Stateful(Members):
                     f"size mismatch for {key}: copying a param with shape {value.shape} from checkpoint, "
                     f"the shape in current model is {target.shape}."
                 )
+            elif future.get_swap_module_params_on_conversion():
+                with no_grad():
+                    loaded = target.module_load(
+                        value.reshape(target.shape), bool(local_metadata.get("assign_to_params_buffers"))
+                    )
+                swap_tensors(target, Parameter(loaded, target.requires_grad) if name in self._parameters else loaded)
             elif local_metadata.get("assign_to_params_buffers"):
                 setattr(self, name, Parameter(value, target.requires_grad) if name in self._parameters else value)
             else:
