@@ -92,10 +92,10 @@ const matmul = tl.kernel(
   { a: pointer, b: pointer, c: pointer, m: int32, n: int32, k: int32, M: constexpr, N: constexpr, K: constexpr },
   ({ a, b, c, m, n, k, M, N, K }) => {
     const [program, perGroup] = [tl.program_id(0), tl.cdiv(n, N).mul(GROUP)];
-    const [top, within] = [program.div(perGroup).mul(GROUP), program.rem(perGroup)];
+    const [top, within] = [program.idiv(perGroup).mul(GROUP), program.rem(perGroup)];
     const height = tl.minimum(tl.cdiv(m, M).sub(top), GROUP);
     const rows = top.add(within.rem(height)).mul(M).add(tl.arange(0, M)).unsqueeze(1);
-    const columns = within.div(height).mul(N).add(tl.arange(0, N));
+    const columns = within.idiv(height).mul(N).add(tl.arange(0, N));
     const sums = tl.variable(tl.zeros([M, N], tl.float32));
     for (const first of tl.range(0, k, K)) {
       const depths = first.add(tl.arange(0, K));

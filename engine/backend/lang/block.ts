@@ -1,5 +1,4 @@
 import { type DType, isDType, isFloat } from "../../core/dtype.ts";
-import { ArgumentError } from "../../core/errors.ts";
 import { type BlockInstruction, type BlockShape, broadcastBlocks, elementCount, sameShape } from "../../ir/block.ts";
 import { type BinaryOp, DTYPE_OF_TYPE, type Ref, SCALAR_TYPES, type ScalarType } from "../../ir/loop.ts";
 import { type Trace, currentBuilder, currentTrace, demand, describe } from "./trace.ts";
@@ -119,12 +118,7 @@ export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
 
 /** A block whose type would be another, if a plain number among its operands were a float. */
 export function resultOf(ref: Ref, ...operands: BlockLike[]): Block {
-  const { guessed, shared, builder } = currentTrace();
-  const instruction = builder.body[ref];
-  if (operands.some((operand) => typeof operand === "number")) {
-    if (guessed.has(instruction) || instruction !== builder.body.at(-1)) shared.add(instruction);
-    guessed.add(instruction);
-  }
+  if (operands.some((operand) => typeof operand === "number")) currentTrace().noteResult?.("guessed", ref);
   return new Block(ref);
 }
 
@@ -147,7 +141,7 @@ export class Block {
     this.#instruction = this.#trace.builder.body[ref];
     this.shape = this.#trace.builder.shapeOf(ref);
     this.type = this.#trace.builder.typeOf(ref);
-    if (this.type === "bool") this.#trace.expectUse(this);
+    if (this.type === "bool") this.#trace.noteCondition?.(this);
   }
 
   /** What it is computed in: half floats are widened to float32, and small integers to int32. */
@@ -157,7 +151,7 @@ export class Block {
 
   /** @internal */
   get ref(): Ref {
-    this.#trace.unusedConditions.delete(this);
+    this.#trace.noteUse?.(this);
     return this.checkedRef;
   }
 
@@ -186,12 +180,7 @@ export class Block {
   /** Of two integers it is `idiv`, and throws where a plain whole number decides that they are integers. */
   div(other: BlockLike): Block {
     const result = binary("div", this, other);
-    const { quotients, isJavaScript, name } = this.#trace;
-    if (isJavaScript && !isFloatType(result.type) && result.#ref !== this.#ref) {
-      const reason = "div would cut a fraction off, since a plain whole number is an int even if written as 2.0";
-      const message = `In kernel ${name}: ${reason}. Write x.to(tl.float32).div(y) for floats, or x.idiv(y) for integers`;
-      quotients.set(result.#instruction, new ArgumentError(message));
-    }
+    if (!isFloatType(result.type) && result.#ref !== this.#ref) this.#trace.noteResult?.("quotient", result.#ref);
     return result;
   }
   /** Triton's `//`: as in C, the quotient of two integers is truncated. By zero it is 0. */
@@ -257,7 +246,7 @@ export class Block {
     checkDType("to", dtype);
     const type = SCALAR_TYPES[dtype];
     const converted = refOf(this, type);
-    this.#trace.converted.add(this.#trace.builder.body[converted]);
+    this.#trace.noteResult?.("converted", converted);
     return new Block(DTYPE_OF_TYPE[type] === dtype ? converted : currentBuilder().narrow(converted, dtype));
   }
 

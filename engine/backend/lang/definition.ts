@@ -62,8 +62,8 @@ export class Definition<S extends Signature = Signature> {
     readonly signature: S,
     private readonly body: (args: BodyArguments<S>) => void,
     private readonly author: Author = "JavaScript",
-    /** It is passed in, so that only `brazier/lang` carries it. */
-    private readonly checkJavaScript?: (trace: Trace, source: string, blocks: readonly string[]) => void,
+    /** It is passed in, so that only `brazier/lang` carries the checks for JavaScript. */
+    private readonly Recorder = Trace,
   ) {
     check(typeof name === "string" && typeof body === "function", "tl.kernel takes a name, a signature and a function");
     check(typeof signature === "object" && signature !== null, `the signature of kernel ${name} must be an object`);
@@ -97,11 +97,8 @@ export class Definition<S extends Signature = Signature> {
 
   private trace({ dtypes, constants, gridRank, threads, locates }: Specialization): BlockProgram {
     const { name, signature, author } = this;
-    const isJavaScript = author === "JavaScript";
-    const trace = new Trace(
-      name,
-      () => (author === "library" ? 0 : position.site || (locates ? siteOnStack() : 0)),
-      isJavaScript,
+    const trace = new this.Recorder(name, () =>
+      author === "library" ? 0 : position.site || (locates ? siteOnStack() : 0),
     );
     const { site } = position;
     const { builder } = trace;
@@ -125,8 +122,7 @@ export class Definition<S extends Signature = Signature> {
       const isUpdate = result instanceof Block && builder.body[result.ref].op === "atomic";
       demand(result === undefined || isUpdate, () => "the body returns a value: write results with tl.store");
       demand(builder.depth === 0, () => "a tl.range loop was not run to its end: use it in a for...of statement");
-      for (const error of trace.unusedConditions.values()) throw error;
-      this.checkJavaScript?.(trace, String(this.body), [...sizes, ...this.names.scalars]);
+      trace.finish?.(String(this.body), [...sizes, ...this.names.scalars]);
       const body = simplifyBlocks(builder.body);
       const buffers = pointers.map((each, buffer) => ({
         name: each,
@@ -134,7 +130,9 @@ export class Definition<S extends Signature = Signature> {
         access: accessOf(body, buffer),
       }));
       demand(
-        !isJavaScript || buffers.some(({ access }) => access !== "read") || body.some(({ op }) => op === "report"),
+        author !== "JavaScript" ||
+          buffers.some(({ access }) => access !== "read") ||
+          body.some(({ op }) => op === "report"),
         () => "the body stores nothing: write results with tl.store",
       );
       return { name, buffers, scalars, sizes, gridRank, threads, checked: true, body };

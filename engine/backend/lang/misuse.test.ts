@@ -2,7 +2,7 @@ import { expect, it } from "vitest";
 import { ArgumentError } from "../../core/errors.ts";
 import { Definition } from "./definition.ts";
 import * as tl from "./index.ts";
-import { checkJavaScript } from "./javascript.ts";
+import { JavaScriptTrace } from "./javascript.ts";
 
 type Body = (args: { x: tl.Pointer; half: tl.Pointer; n: tl.Block }) => unknown;
 
@@ -12,7 +12,7 @@ const trace = (body: Body) =>
     { x: tl.pointer, half: tl.pointer, n: tl.int32 },
     body,
     "JavaScript",
-    checkJavaScript,
+    JavaScriptTrace,
   ).program({
     dtypes: ["float32", "float16"],
     constants: [],
@@ -110,9 +110,15 @@ it("points at the line of a condition that is never used", () => {
 it("rejects a flag that JavaScript tests, and allows one that the body leaves alone", () => {
   const signature = { x: tl.pointer, flag: tl.bool } as const;
   const specialization = { dtypes: ["float32"], constants: [], gridRank: 1, threads: 32 } as const;
-  const testing = new Definition("probe", signature, ({ x, flag }) => tl.store(x, flag ? 1 : 2));
+  const testing = new Definition(
+    "probe",
+    signature,
+    ({ x, flag }) => tl.store(x, flag ? 1 : 2),
+    "JavaScript",
+    JavaScriptTrace,
+  );
   expect(() => testing.program(specialization)).toThrow("never used");
-  const ignoring = new Definition("probe", signature, ({ x }) => tl.store(x, 1));
+  const ignoring = new Definition("probe", signature, ({ x }) => tl.store(x, 1), "JavaScript", JavaScriptTrace);
   expect(ignoring.program(specialization).scalars).toHaveLength(1);
 });
 
@@ -176,6 +182,7 @@ it.each<[string, string, Body]>([
   ["a bigint", "i64", ({ x, n }) => tl.store(x, n.div(2n))],
   ["a float", "f32", ({ x, n }) => tl.store(x, n.to(tl.float32).div(2))],
   ["two integer blocks", "i32", ({ x, n }) => tl.store(x, tl.sum(tl.arange(2, 10)).div(n))],
+  ["an offset that is written twice", "i32", ({ x, n }) => tl.store(x.add(n.div(2)), tl.load(x.add(n.div(2).add(1))))],
   ["a part of an offset", "i32", ({ x, n }) => tl.store(x.add(n.div(2).mul(4).add(1)), 1)],
   [
     "the bound of a loop",

@@ -1,7 +1,7 @@
 import { ArgumentError } from "../../core/errors.ts";
 import { isPlainObject } from "../../core/tree.ts";
-import type { BlockInstruction } from "../../ir/block.ts";
 import { BlockBuilder } from "../../ir/block-builder.ts";
+import type { Ref } from "../../ir/loop.ts";
 
 export const CANNOT_TEST =
   "JavaScript's if, ?:, &&, || and ! cannot test a block: " +
@@ -12,27 +12,19 @@ export class Trace {
   readonly builder = new BlockBuilder();
   /** Whether a loop's body is on the first of its two runs, which is only compared with the second. */
   isTrial = false;
-  /** The bool blocks that nothing has used yet, each with an error that points at the line that made it. */
-  readonly unusedConditions = new Map<object, ArgumentError>();
-  /** For `checkQuotients`: the results of plain numbers, those of `to`, and each `div` of integers with its error. */
-  readonly guessed = new Set<BlockInstruction>();
-  /** Those guessed results that the builder gave for another call too, of which one use says nothing about the other. */
-  readonly shared = new Set<BlockInstruction>();
-  readonly converted = new Set<BlockInstruction>();
-  readonly quotients = new Map<BlockInstruction, ArgumentError>();
 
   constructor(
     readonly name: string,
     readonly siteNow: () => number,
-    readonly isJavaScript = true,
   ) {}
 
-  /** To JavaScript a block is always true, so a test of one may show only in that the kernel never uses it. */
-  expectUse(condition: object): void {
-    if (!this.isJavaScript) return;
-    const message = `In kernel ${this.name}: a condition is computed and never used. ${CANNOT_TEST}`;
-    this.unusedConditions.set(condition, new ArgumentError(message));
-  }
+  /** A body in JavaScript is watched for what that language reads otherwise than its author may mean it. */
+  noteCondition?(block: object): void;
+  noteUse?(block: object): void;
+  /** The result of a plain number, of `to`, or of `div` on integers. */
+  noteResult?(kind: "guessed" | "converted" | "quotient", ref: Ref): void;
+  /** `blocks` are the scalar parameters. */
+  finish?(source: string, blocks: readonly string[]): void;
 }
 
 let active: Trace | undefined;

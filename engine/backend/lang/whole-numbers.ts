@@ -4,7 +4,15 @@
  */
 import { type BlockInstruction, blockOperands } from "../../ir/block.ts";
 import type { Ref } from "../../ir/loop.ts";
-import type { Trace } from "./trace.ts";
+
+export interface WholeNumbers {
+  /** The results of plain numbers. */
+  readonly guessed: Set<BlockInstruction>;
+  /** Those of them that the builder gave for another call too, so that one use says nothing about the other. */
+  readonly shared: Set<BlockInstruction>;
+  /** The results of `to`. */
+  readonly converted: Set<BlockInstruction>;
+}
 
 const ARITHMETIC = ["add", "sub", "mul", "div", "rem", "min", "max", "neg", "abs"];
 const MOVES = ["expand", "broadcast", "transpose", "take", "select", "reduce", "variable", "read", "cast"];
@@ -20,9 +28,12 @@ function integerOperands(instruction: BlockInstruction): Ref[] {
   return takesIntegers ? blockOperands(instruction) : [];
 }
 
-/** Throws at the first `div` that would keep its fraction, had a plain number been meant as a float. */
-export function checkQuotients({ builder: { body }, quotients, guessed, shared, converted }: Trace): void {
-  if (quotients.size === 0) return;
+/** The first of `quotients` that would keep its fraction, had a plain number been meant as a float. */
+export function findCutQuotient(
+  body: readonly BlockInstruction[],
+  quotients: readonly BlockInstruction[],
+  { guessed, shared, converted }: WholeNumbers,
+): BlockInstruction | undefined {
   /** For each integer, the values that would make it a float if they were floats. */
   const sources = body.map((instruction): Ref[] => {
     const follows = instruction.op !== "atomic" && [...ARITHMETIC, ...MOVES].includes(nameOf(instruction));
@@ -37,10 +48,22 @@ export function checkQuotients({ builder: { body }, quotients, guessed, shared, 
   };
   const certain = reach(body.flatMap(integerOperands), (ref) => !converted.has(body[ref]));
   for (const ref of certain) if (shared.has(body[ref]) || body[ref].op === "constant") certain.delete(ref);
+  const valueOperands = (instruction: BlockInstruction, ref: Ref): Ref[] => {
+    if (converted.has(instruction)) return [ref];
+    const operands = instruction.op === "assign" ? [] : blockOperands(instruction);
+    for (const each of [...integerOperands(instruction), ...sources[ref]])
+      if (operands.includes(each)) operands.splice(operands.indexOf(each), 1);
+    return operands;
+  };
+  const shown = reach(body.flatMap(valueOperands), () => true);
   const isOpen = (ref: Ref): boolean => shared.has(body[ref]) || !(certain.has(ref) || converted.has(body[ref]));
-  for (const [ref, instruction] of body.entries()) {
-    const error = quotients.get(instruction);
-    if (!error || certain.has(ref)) continue;
-    if ([ref, ...reach(sources[ref], isOpen)].some((each) => guessed.has(body[each]))) throw error;
-  }
+  return quotients.find((quotient) => {
+    // One from a loop's trial run is no longer there.
+    const ref = body.indexOf(quotient);
+    return (
+      shown.has(ref) &&
+      !certain.has(ref) &&
+      [ref, ...reach(sources[ref], isOpen)].some((each) => guessed.has(body[each]))
+    );
+  });
 }

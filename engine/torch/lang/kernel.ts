@@ -5,7 +5,7 @@ import {
   Definition,
   type Signature,
 } from "../../backend/lang/definition.ts";
-import { checkJavaScript } from "../../backend/lang/javascript.ts";
+import { JavaScriptTrace } from "../../backend/lang/javascript.ts";
 import { optionsOf } from "../../backend/lang/trace.ts";
 import { runChecked } from "../../backend/runtime/interpreter/checked-run.ts";
 import { memoize } from "../../core/cache.ts";
@@ -243,5 +243,5 @@ export function kernel<const S extends Signature>(
 ): Kernel<S> {
   const { threads = DEFAULT_THREADS, strided } = optionsOf("tl.kernel", options, ["threads", "strided"]);
   checkThreads(threads);
-  return new Kernel(new Definition(name, signature, body, "JavaScript", checkJavaScript), threads, strided);
+  return new Kernel(new Definition(name, signature, body, "JavaScript", JavaScriptTrace), threads, strided);
 }
