@@ -79,6 +79,8 @@ const indexed: Special = ({ input, indices }, print) =>
 const asFloat = (value: unknown): unknown => (Number.isInteger(value) ? new Code(`${String(value)}.0`) : value);
 
 const SPECIALS: Readonly<Record<string, Special>> = {
+  // PyTorch's sparse gradient knows its rows.
+  _count_lookups: ({ result }, print) => print(result),
   type: ({ input, dtype }, print) => `${atom(print(input))}.to(torch.${String(dtype)})`,
   neg: ({ input }, print, { inplace }) => (inplace ? undefined : `-${atom(print(input))}`),
   select: ({ input, dim, index }, print) => subscript(input, dim as number, print(index), print),

@@ -48,6 +48,8 @@ export interface OperatorRecord<P extends Parameters = Parameters, R extends Res
    * Nor can it be read once that tensor has been written to.
    */
   readonly readOnly?: string;
+  /** It looks up rows of its second tensor, which the host counts if its argument `sparse` is set. */
+  readonly looksUp?: true;
   /** Whether a result keeps the memory order of the first tensor of its rank, as pointwise results do. */
   readonly keepsOrder?: boolean;
   /** The public result: a TypeScript type, or the field names of a tuple of tensors. `Tensor` by default. */

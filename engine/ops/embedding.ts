@@ -74,6 +74,7 @@ export const embedding = defineOp({
   name: "nn.functional.embedding",
   doc: "Looks up the row of `weight` for each index.",
   params: { ...tables, ...padding, ...lookupOptions, sparse: p.flag(false) },
+  looksUp: true,
   decompose: (args) => lookUp(args),
 });
 
@@ -137,6 +138,7 @@ defineOp({
     include_last_offset: p.flag(false),
     ...padding,
   },
+  looksUp: true,
   decompose: ({ offsets, mode, per_sample_weights: scales, include_last_offset, ...args }) => {
     const { input, weight } = args;
     check(

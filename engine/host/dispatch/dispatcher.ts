@@ -22,7 +22,7 @@ import { bindOperator } from "./bind.ts";
 import { callComplex } from "./complex.ts";
 import { withHalfCopies } from "./half-copies.ts";
 import { checkWritable, setHistory, setRequiresGrad } from "./history.ts";
-import { countLookups } from "./lookups.ts";
+import { countLookups, forgetLookups } from "./lookups.ts";
 import { operatorNamed } from "./operators.ts";
 import { eagerReport } from "./report.ts";
 import { settleDevice } from "./settle-device.ts";
@@ -40,11 +40,10 @@ const observe: Layer<BoundCall> = (next) => (call) => {
 /** Complex, distributed, sparse and quantized tensors turn a call into calls on the tensors that they are made of. */
 const shard: Layer<BoundCall> = (next) => (call) => {
   if (call.isComplex) return callComplex(call, next);
-  for (const { storage } of call.tensors) {
-    if (storage.provider?.shard) return storage.provider.shard(call, next);
-    if (storage.lookups) return countLookups(call, storage.lookups, next);
-  }
-  return next(call);
+  for (const { storage } of call.tensors) if (storage.provider?.shard) return storage.provider.shard(call, next);
+  const { looksUp, name } = call.form.record;
+  if (name === "zero_") forgetLookups(call.tensors[0]);
+  return looksUp ? countLookups(call, next) : next(call);
 };
 
 /** Chooses the signature, which has the casts in it, and gives the result its form. */

@@ -37,7 +37,7 @@ export class Storage {
   declare agreement?: { isBroken: boolean };
   /** Present where an optimizer trains it: its elements in half precision, and the dtype that autocast last asked for. */
   declare half?: { copy?: Storage; wanted?: DType };
-  /** Present on a table that is trained by rows, and on its gradient: a leaf whose own gradient counts each row's lookups. */
+  /** Present on a table that is looked up with `sparse`, and on its gradient: a leaf whose own gradient counts each row's lookups. */
   declare lookups?: Tensor;
   postponed: Postponed | undefined = undefined;
   /** Scratch for the executor, which numbers or counts the storages of a call. */

@@ -2,12 +2,9 @@
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { type Value, where } from "../../ops/prims/index.ts";
-import { withModes } from "../tensor/blocks.ts";
 import { compositeOf } from "../tensor/composite.ts";
 import * as torch from "../tensor/generated/torch.ts";
-import { keep, type Tensor } from "../tensor/index.ts";
 import { fusedOptimizer } from "./fused-optimizer.ts";
-import type { GroupSettings } from "./optimizer.ts";
 import type { Rate } from "./rate.ts";
 import { average, defineRule, nextStep } from "./rule.ts";
 
@@ -70,16 +67,6 @@ export class Rprop extends fusedOptimizer({
   onDevice: (_, { step }) => ({ numbers: { step } }),
 }) {}
 
-/** The leaf whose gradient counts, from now on, the lookups of each row of `param`. */
-function counterOf(param: Tensor): Tensor {
-  check(!compositeOf(param), "SparseAdam takes no distributed parameter: use Adam");
-  const make = (): Tensor =>
-    torch.zeros(param.shape.slice(0, 1), { dtype: "float32", device: param.device, requires_grad: true });
-  const counter = (param.storage.lookups ??= keep(withModes({ capture: undefined, step: undefined }, make)));
-  if (param.accumulated) param.accumulated.storage.lookups = counter;
-  return counter;
-}
-
 /** Adam that leaves a row and its state alone unless it was looked up with `sparse`, or has a gradient. */
 export class SparseAdam extends fusedOptimizer({
   signature: (lr: Rate = 1e-3, betas: Pair = [0.9, 0.999], eps = 1e-8) => ({ lr, betas, eps }),
@@ -102,10 +89,8 @@ export class SparseAdam extends fusedOptimizer({
     numbers: { lr, beta1, beta2, eps, step: nextStep(state) },
   }),
   onDevice: (_, { step }) => ({ numbers: { step } }),
-  further: (param) => counterOf(param).accumulated ?? counterOf(param),
-}) {
-  override add_param_group(group: GroupSettings): void {
-    super.add_param_group(group);
-    for (const { params } of this.param_groups) params.forEach(counterOf);
-  }
-}
+  further(param) {
+    check(!compositeOf(param), "SparseAdam takes no distributed parameter: use Adam");
+    return param.storage.lookups?.accumulated ?? torch.zeros(param.shape.slice(0, 1), { device: param.device });
+  },
+}) {}

@@ -256,3 +256,19 @@ test.each(SETUPS)(
     expect(await weight.flatten().tolist()).toEqual(close([-0.2, 0.8, 1.832994, 2.832994, 3.9, 4.9, 6, 7], 5));
   },
 );
+
+test("SparseAdam sees the lookups of a module that was traced before it", async () => {
+  const table = nn.Embedding.from_pretrained(torch.zeros(2, 1), { freeze: false, sparse: true });
+  const traced = torch.jit.trace(table, [torch.tensor([0n])]);
+  const optimizer = new optim.SparseAdam(table.parameters(), { lr: 0.1 });
+  for (const scale of [1, 0]) {
+    optimizer.zero_grad();
+    traced(torch.tensor([0n]))
+      .mul(scale)
+      .sum()
+      .backward();
+    optimizer.step();
+  }
+  // From PyTorch 2.14.
+  expect(await table.weight.flatten().tolist()).toEqual(close([-0.167006, 0], 5));
+});

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
-from .._functions import empty
 from .._link import Function, Remote, request
 from .._modes import no_grad
 from .._sharing import before_use
@@ -63,17 +62,6 @@ def settle_saved() -> None:
         _open[-1].settle()
 
 
-def _laid_out(tensor: Tensor, kind: TensorType, offset: int) -> Tensor:
-    """The backward pass was built for the strides and the alignment of what was saved."""
-    if tensor.stride() == kind.strides and tensor.storage_offset() == offset:
-        return tensor
-    row = empty(offset + kind.span, dtype=kind.dtype, device=kind.device)
-    distinct = tuple(slice(None if stride else 1) for stride in kind.strides)
-    made = row.as_strided(kind.shape, kind.strides, offset)
-    made[distinct].copy_(tensor[distinct])
-    return made
-
-
 class saved_tensors_hooks(_Watcher):
     """Autograd keeps what `pack_hook` gives for each tensor, and `unpack_hook` turns that back when it is needed."""
 
@@ -87,10 +75,10 @@ class saved_tensors_hooks(_Watcher):
 
     def handle(self) -> None:
         for group, tensor in request("takeSaved", self._list):
-            unpack = partial(self._unpack, group, self.pack_hook(tensor), tensor._type, tensor.storage_offset())
+            unpack = partial(self._unpack, group, self.pack_hook(tensor), tensor._type)
             request("evictSaved", group, Function(unpack).keep())
 
-    def _unpack(self, group: Remote, packed: Any, kind: TensorType, offset: int, _node: Remote) -> None:
+    def _unpack(self, group: Remote, packed: Any, kind: TensorType, _node: Remote) -> None:
         with no_grad():
             tensor = self.unpack_hook(packed)
             if not isinstance(tensor, Tensor):
@@ -98,7 +86,7 @@ class saved_tensors_hooks(_Watcher):
             if tensor.shape != kind.shape:
                 raise RuntimeError(f"unpack_hook gave the shape {tensor.shape} for a tensor of {kind.shape}")
             before_use([tensor])
-            request("restoreSaved", group, _laid_out(tensor.to(kind.device, kind.dtype), kind, offset))
+            request("restoreSaved", group, tensor.to(kind.device, kind.dtype))
 
 
 class save_on_cpu(saved_tensors_hooks):
