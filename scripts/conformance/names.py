@@ -30,7 +30,7 @@ APART = {
 }
 
 # These exist, so that scripts run, but do not count as present.
-HINTS = """SymBool SymFloat SymInt Tensor.is_pinned Tensor.pin_memory Tensor.record_stream
+HINTS = """Stream cpu.Stream cuda.Stream cuda.stream Tensor.is_pinned Tensor.pin_memory Tensor.record_stream
     autograd.grad_mode.set_multithreading_enabled autograd.profiler.emit_itt autograd.profiler.emit_nvtx
     compiler.allow_in_graph compiler.config.verbose compiler.cudagraph_mark_step_begin compiler.nested_compile_region
     compiler.substitute_in_graph func.functionalize get_float32_matmul_precision get_num_interop_threads
@@ -43,7 +43,7 @@ HINTS = """SymBool SymFloat SymInt Tensor.is_pinned Tensor.pin_memory Tensor.rec
 WITHOUT_THEIR_EFFECT = """Tensor.is_inference Tensor.is_shared Tensor.share_memory_ are_deterministic_algorithms_enabled
     get_deterministic_debug_mode is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode
     use_deterministic_algorithms utils.checkpoint.CheckpointPolicy utils.checkpoint.create_selective_checkpoint_contexts
-    backends.cudnn.deterministic"""
+    SymBool SymFloat SymInt backends.cudnn.deterministic"""
 UNCOUNTED = {f"torch.{name}" for name in f"{HINTS} {WITHOUT_THEIR_EFFECT}".split()}
 
 INTRODUCTION = """# PyTorch's names in Python
@@ -158,10 +158,10 @@ def page() -> str:
         table({f"`{each}`": own for each, own in core.items()} | {"**All**": counted}),
         "## Absent",
         *lists(core, are_present=False),
-        "These can be called, but lack their documented effect, and so are absent too:",
+        "These exist, but lack their documented effect, and so are absent too:",
         listed(WITHOUT_THEIR_EFFECT),
         "## Hints",
-        "These change no result in PyTorch. They are accepted, and do nothing:",
+        "These tune or annotate PyTorch's work. They are accepted, and do nothing:",
         listed(HINTS),
         "## Other namespaces",
         table(rows),
