@@ -74,6 +74,13 @@ const withoutShaderComments = cutting(
   },
 );
 
+/** They check the engine's own generators, for its tests. In use, the device's compiler refuses a malformed shader. */
+const withoutVerifiers = cutting(
+  "without-verifiers",
+  { id: /\/codegen\/gpu\//, code: /\bverify\w+Program\(/ },
+  { CallExpression: (call, cut) => /^verify\w+Program$/.test(nameOf(call.callee) ?? "") && cut(call) },
+);
+
 /** The field that a statement such as `this.size = size` sets. */
 function fieldSetBy(statement: AnyNode): string | undefined {
   const assignment = statement.type === "ExpressionStatement" ? statement.expression : undefined;
@@ -163,7 +170,14 @@ export async function bundleLibrary(outDir: string): Promise<void> {
   await build({
     configFile: false,
     publicDir: false,
-    plugins: [withoutDescriptions, withoutShaderComments, withoutDeclarations, withShortPrivateNames, withClassNames],
+    plugins: [
+      withoutDescriptions,
+      withoutShaderComments,
+      withoutVerifiers,
+      withoutDeclarations,
+      withShortPrivateNames,
+      withClassNames,
+    ],
     logLevel: "warn",
     build: {
       outDir,
