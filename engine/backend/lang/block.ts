@@ -54,6 +54,10 @@ export function refOf(value: BlockLike, type: ScalarType): Ref {
 export function integerRef(what: string, value: BlockLike): Ref {
   const type = Number.isInteger(value) ? "i32" : commonType(what, [value]);
   demand(type === "i32" || type === "i64", () => `${what} must be an integer, but is ${DTYPE_OF_TYPE[type]}`);
+  // An int32 that was only widened keeps what is known of its alignment, which the clamp would hide.
+  const { body } = currentBuilder();
+  const made = type === "i64" ? body[refOf(value, type)] : undefined;
+  if (made?.op === "cast" && body[made.x].type === "i32") return made.x;
   // Converting would wrap an offset that is far outside its tensor back into it.
   return refOf(type === "i64" ? binary("max", binary("min", value, INT32_MAX), -INT32_MAX) : value, "i32");
 }
@@ -109,7 +113,13 @@ export function binary(fn: BinaryOp, left: BlockLike, right: BlockLike): Block {
   }
   const [x, y] = [refOf(left, type), refOf(right, type)];
   checkBroadcast(fn, [x, y]);
-  return new Block(currentBuilder().binary(fn, x, y));
+  return resultOf(currentBuilder().binary(fn, x, y), ...(BITWISE.includes(fn) ? [] : [left, right]));
+}
+
+/** A block whose type would be another, if a plain number among its operands were a float. */
+export function resultOf(ref: Ref, ...operands: BlockLike[]): Block {
+  if (operands.some((operand) => typeof operand === "number")) currentTrace().noteResult?.("guessed", ref);
+  return new Block(ref);
 }
 
 /** A scalar or a block, inside a kernel's body. Its methods record operations and compute nothing. */
@@ -131,7 +141,7 @@ export class Block {
     this.#instruction = this.#trace.builder.body[ref];
     this.shape = this.#trace.builder.shapeOf(ref);
     this.type = this.#trace.builder.typeOf(ref);
-    if (this.type === "bool") this.#trace.expectUse(this);
+    if (this.type === "bool") this.#trace.noteCondition?.(this);
   }
 
   /** What it is computed in: half floats are widened to float32, and small integers to int32. */
@@ -141,7 +151,7 @@ export class Block {
 
   /** @internal */
   get ref(): Ref {
-    this.#trace.unusedConditions.delete(this);
+    this.#trace.noteUse?.(this);
     return this.checkedRef;
   }
 
@@ -167,9 +177,17 @@ export class Block {
   mul(other: BlockLike): Block {
     return binary("mul", this, other);
   }
-  /** As in C, the quotient of two integers is truncated. By an integer zero it is 0. */
+  /** Of two integers it is `idiv`, and throws where a plain whole number decides that they are integers. */
   div(other: BlockLike): Block {
-    return binary("div", this, other);
+    const result = binary("div", this, other);
+    if (!isFloatType(result.type) && result.#ref !== this.#ref) this.#trace.noteResult?.("quotient", result.#ref);
+    return result;
+  }
+  /** Triton's `//`: as in C, the quotient of two integers is truncated. By zero it is 0. */
+  idiv(other: BlockLike): Block {
+    demand(!isFloatType(commonType("idiv", [this, other])), () => "idiv takes integers: use div");
+    const result = binary("div", this, other);
+    return result.to(result.dtype);
   }
   /** It has the sign of the dividend. */
   rem(other: BlockLike): Block {
@@ -228,6 +246,7 @@ export class Block {
     checkDType("to", dtype);
     const type = SCALAR_TYPES[dtype];
     const converted = refOf(this, type);
+    this.#trace.noteResult?.("converted", converted);
     return new Block(DTYPE_OF_TYPE[type] === dtype ? converted : currentBuilder().narrow(converted, dtype));
   }
 

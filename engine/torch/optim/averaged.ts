@@ -2,6 +2,8 @@
 import { check } from "../../core/errors.ts";
 import { range } from "../../core/layout.ts";
 import { type Value, where } from "../../ops/prims/index.ts";
+import { compositeOf } from "../tensor/composite.ts";
+import * as torch from "../tensor/generated/torch.ts";
 import { fusedOptimizer } from "./fused-optimizer.ts";
 import type { Rate } from "./rate.ts";
 import { average, defineRule, nextStep } from "./rule.ts";
@@ -65,14 +67,16 @@ export class Rprop extends fusedOptimizer({
   onDevice: (_, { step }) => ({ numbers: { step } }),
 }) {}
 
-/** Adam that leaves a row and its state alone while its gradient is all zeros, as that of an unused embedding is. */
+/** Adam that leaves a row and its state alone unless it was looked up with `sparse`, or has a gradient. */
 export class SparseAdam extends fusedOptimizer({
   signature: (lr: Rate = 1e-3, betas: Pair = [0.9, 0.999], eps = 1e-8) => ({ lr, betas, eps }),
   rule: defineRule({
     name: "sparse_adam_step",
+    hasOwnShapes: true,
     numbers: ["lr", "beta1", "beta2", "eps", "step"],
     update: ({ param, grad, slots }, { lr, beta1, beta2, eps, step }): Value => {
-      const isUsed = grad.ne(0).amax(range(grad.ndim).slice(1), true);
+      const hasGradient = grad.ne(0).amax(range(grad.ndim).slice(1), true);
+      const isUsed = hasGradient.or(slots.further.gt(0).reshape(hasGradient.sizes));
       slots.exp_avg = where(isUsed, average(slots.exp_avg, grad, beta1.rsub(1)), slots.exp_avg);
       slots.exp_avg_sq = where(isUsed, average(slots.exp_avg_sq, grad.square(), beta2.rsub(1)), slots.exp_avg_sq);
       const size = lr.mul(beta2.pow(step).rsub(1).sqrt()).div(beta1.pow(step).rsub(1));
@@ -85,4 +89,8 @@ export class SparseAdam extends fusedOptimizer({
     numbers: { lr, beta1, beta2, eps, step: nextStep(state) },
   }),
   onDevice: (_, { step }) => ({ numbers: { step } }),
+  further(param) {
+    check(!compositeOf(param), "SparseAdam takes no distributed parameter: use Adam");
+    return param.storage.lookups?.accumulated ?? torch.zeros(param.shape.slice(0, 1), { device: param.device });
+  },
 }) {}
