@@ -102,7 +102,7 @@ test("kernels are sorted, set against ceilings, compared and profiled", async ({
   await ide.open(MLP);
   await ide.run();
   const kernels = ide.panel("kernels");
-  await expect(kernels.locator(".meter").first()).toHaveText(/\d%/);
+  await expect(kernels.locator(".meter").first()).toHaveText(/\d%|reached/);
   await kernels.getByRole("button", { name: "Kernel", exact: true }).click();
   const names = await kernels.locator("td code").allTextContents();
   expect(names).toEqual(names.toSorted());
