@@ -6,7 +6,7 @@ import * as torch from "../index.ts";
 
 const SIDE = 2048;
 /** In milliseconds: how long the work goes on, and how long the clock then stays up. */
-const WAKING = { takes: 200, lasts: 1500 };
+const WAKING = { takes: 600, lasts: 2500 };
 
 let awakeUntil = 0;
 

@@ -105,7 +105,7 @@ const NVIDIA: Profile = {
     [matrixTile([128, 128, 64], [64, 32], "prefetch"), 5.7, 1],
     [matrixTile([128, 64, 32], [64, 32], "none"), 6.3, 3],
     [matrixTile([64, 64, 32], [32, 32], "prefetch"), 4.24],
-    [matrixTile([64, 32, 64], [16, 16], "prefetch"), 2.4, 2],
+    [matrixTile([64, 32, 64], [16, 16], "prefetch"), 2.4, 3],
   ),
   attention: [ATTENTION, SMALL_ATTENTION],
   attentionBackward: [ATTENTION_BACKWARD, SMALL_ATTENTION],

@@ -12,7 +12,7 @@ import type { GpuCapabilities, Recipe } from "../../engine/backend/runtime/webgp
 import type { Profile } from "./profiles.ts";
 import { RecipeBuilder, type TemplateBuilder } from "./template.ts";
 
-const UPDATES_A_THREAD = 16;
+const UPDATES_A_THREAD = 24;
 /** Fewer would leave the GPU short of threads. */
 const LEAST_UPDATES = 8192;
 

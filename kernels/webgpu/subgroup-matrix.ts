@@ -133,9 +133,9 @@ export class Matrices {
   }
 
   /** Writes a row of float32 results side by side. `base` and `stride` count vectors. */
-  store(results: readonly Expr[], array: SharedView, base: number, stride: number): void {
+  store(results: readonly Expr[], array: SharedView, base: e.Term, stride: number): void {
     results.forEach((result, j) => {
-      const [offset, step] = [base + (j * this.unit.side) / 4, stride].map((count) => e.literal("u32", count));
+      const [offset, step] = [e.convert(e.add(base, (j * this.unit.side) / 4), "u32"), e.literal("u32", stride)];
       this.builder.call("subgroupMatrixStore<row_major>", e.addressOf(array.whole), offset, result, step);
     });
   }

@@ -23,6 +23,8 @@ interface Memory {
   readonly left: HalfSlab;
   readonly right: HalfSlab;
   readonly band: number;
+  /** How many columns of the results one array holds. */
+  readonly width: number;
   readonly parts: number;
   readonly size: number;
 }
@@ -30,7 +32,7 @@ interface Memory {
 /** A thread starts the epilogue's loads for this many rows before it waits for any. */
 const LINES_IN_FLIGHT = 4;
 
-const resultStride = (band: number): number => band / 4 + 1;
+const resultStride = (width: number): number => width / 4 + 1;
 
 type Directions = Record<"left" | "right", Pick<Factor, "direction">>;
 
@@ -39,9 +41,11 @@ function memoryOf(form: Directions, tile: MatrixTile, unit: MatrixUnit): Memory 
   const left = new HalfSlab(tile.rows, tile.depth, form.left.direction, 0, band);
   const right = new HalfSlab(tile.columns, tile.depth, form.right.direction, 0, band);
   const slabs = ((tile.rows + tile.columns) / band) * (tile.buffering === "double" ? 2 : 1);
-  const results = ((tile.rows / tile.subgroupRows) * tile.columns) / band;
-  const size = Math.max(left.size, right.size, unit.side * resultStride(band));
-  return { left, right, band, parts: Math.max(slabs, results), size };
+  const results = (width: number): number => ((tile.rows / tile.subgroupRows) * tile.columns) / width;
+  // More arrays than the slabs need would let fewer workgroups run at once.
+  const width = results(band) > slabs ? Math.min(2 * band, tile.columns) : band;
+  const size = Math.max(left.size, right.size, unit.side * resultStride(width) + (width - band) / 4);
+  return { left, right, band, width, parts: Math.max(slabs, results(width)), size };
 }
 
 export function matrixTileBytes(form: Directions, tile: MatrixTile, unit: MatrixUnit): number {
@@ -124,22 +128,25 @@ export class MatrixSums {
   /** Each subgroup puts one of its rows of matrices into memory, where their elements can be reached. */
   putRow(row: number): void {
     const { builder, tile } = this;
-    const [{ band }, [y, x]] = [this.layout, this.place];
+    const [{ band, width }, [y, x]] = [this.layout, this.place];
     const perBand = band / this.unit.side;
     builder.barrier();
     for (const own of range(tile.subgroupColumns / band)) {
-      const array = this.memory.part(e.add(e.mul(y, tile.columns / band), e.mul(x, tile.subgroupColumns / band), own));
-      this.matrices.store(this.sums[row].slice(own * perBand, (own + 1) * perBand), array, 0, resultStride(band));
+      const across = e.add(e.mul(x, tile.subgroupColumns / band), own);
+      const [part, half] = width === band ? [across, e.int(0)] : divide(builder, across, 2);
+      const array = this.memory.part(e.add(e.mul(y, tile.columns / width), part));
+      const sums = this.sums[row].slice(own * perBand, (own + 1) * perBand);
+      this.matrices.store(sums, array, e.mul(half, band / 4), resultStride(width));
     }
     builder.barrier();
   }
 
   /** Four results in one `line` of what the subgroups at `down` have put. */
   resultAt(down: Expr, line: Expr, vector: Expr): Expr {
-    const { band } = this.layout;
-    const [ownBand, cell] = divide(this.builder, vector, band / 4);
-    const array = this.memory.part(e.add(e.mul(down, this.tile.columns / band), ownBand));
-    return e.bitcast(array.at(e.add(e.mul(line, resultStride(band)), cell)), "f32");
+    const { width } = this.layout;
+    const [part, cell] = divide(this.builder, vector, width / 4);
+    const array = this.memory.part(e.add(e.mul(down, this.tile.columns / width), part));
+    return e.bitcast(array.at(e.add(e.mul(line, resultStride(width)), cell)), "f32");
   }
 
   /** Lets a loop put the first row each time. */
