@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import type { GpuCapabilities, GpuFamily } from "../../engine/backend/runtime/webgpu/shader.ts";
 import { type KernelCase, attentionCase, catalogue, compareWithReference, productCase } from "../testing/index.ts";
 import { recipeOf } from "./index.ts";
+import { matrixTileBytes } from "./matmul/matrix-tiles.ts";
 import { PROFILES } from "./profiles.ts";
 import { matrixUnitOf } from "./subgroup-matrix.ts";
 import { openBackend, retuned } from "./testing/backend.ts";
@@ -43,6 +44,31 @@ it.each(Object.keys(PROFILES) as GpuFamily[])("keeps the profile %s within the d
     expect(workgroupBytesOf(shader.code)).toBeLessThanOrEqual(16384);
     expect(Number(/@workgroup_size\((\d+)/.exec(shader.code)?.[1])).toBeLessThanOrEqual(256);
   }
+});
+
+describe("on an H100", () => {
+  const matrixShape = { rows: 16, columns: 16, depth: 16 };
+  const H100: GpuCapabilities = { ...APPLE, family: "nvidia", maxWorkgroupBytes: 49152, matrixShape };
+  const labelsOf = (testCase) => shadersOf(testCase, H100).map(({ label }) => label);
+
+  it.each(PROFILES.nvidia.matrixMatmul)("as many workgroups fit in a unit as the table says, for $tile", (rated) => {
+    const form = { left: { direction: "depth" }, right: { direction: "depth" } } as const;
+    expect(rated.resident * matrixTileBytes(form, rated.tile, matrixUnitOf(H100))).toBeLessThanOrEqual(48 * 1024);
+  });
+
+  // Each expected tile was the fastest, or within 2% of it, when the table's tiles were timed there.
+  it.each([
+    [[4096, 1152, 384], "nt", "float32", "matmul 128×64"],
+    [[4096, 4096, 4096], "nn", "float32", "matmul 128×128"],
+    [[4095, 4097, 4093], "nn", "float32", "matmul 128×128"],
+    [[4096, 1536, 384], "nt", "float16", "matmul 128×64 on subgroup matrices"],
+  ] as const)("%j %s in %s takes one dispatch of %s", ([m, n, k], layout, dtype, label) => {
+    expect(labelsOf(productCase(m, n, k, { layout, dtype }))).toEqual([label]);
+  });
+
+  it("a product of few rows takes small tiles", () => {
+    expect(labelsOf(productCase(197, 768, 3072, { layout: "nt", dtype: "float16" }))[0]).toMatch(/^matmul 64×/);
+  });
 });
 
 describe("every tile, on ragged sizes", () => {

@@ -15,6 +15,8 @@ export interface Rated<T> {
    * With `elements` its slab is too shallow for any other.
    */
   readonly needs?: "vectors" | "elements";
+  /** Its code is so long that it pays only for one float32 product in a dispatch. */
+  readonly isForOne?: boolean;
 }
 
 /** Tuning for one family of GPUs. Every table has entries that fit WebGPU's default limits. */
@@ -78,9 +80,10 @@ const ATTENTION = attentionTile([64, 64, 16], [4, 8], 128, "prefetch");
 const ATTENTION_BACKWARD = attentionTile([64, 64, 16], [4, 8], 64, "prefetch");
 const SMALL_ATTENTION = attentionTile([32, 32, 16], [4, 4], 64);
 
-const rated = <T>(
-  ...entries: (readonly [tile: T, rate: number, resident?: number, needs?: Rated<T>["needs"]])[]
-): Rated<T>[] => entries.map(([tile, rate, resident = 4, needs]) => ({ tile, rate, resident, needs }));
+type Limits = Pick<Rated<unknown>, "needs" | "isForOne">;
+
+const rated = <T>(...entries: (readonly [tile: T, rate: number, resident?: number, limits?: Limits])[]): Rated<T>[] =>
+  entries.map(([tile, rate, resident = 4, limits]) => ({ tile, rate, resident, ...limits }));
 
 const NVIDIA: Profile = {
   units: 132,
@@ -92,16 +95,16 @@ const NVIDIA: Profile = {
   loadsInFlight: 4,
   matmul: rated<Tile>(
     [TALL, 1.32, 3],
-    [WIDE, 1.18, 2, "vectors"],
-    [LARGE, 1.28, 2, "vectors"],
-    [SHALLOW, 1.13, 2, "elements"],
+    [WIDE, 1.18, 2, { needs: "vectors" }],
+    [LARGE, 1.28, 2, { needs: "vectors", isForOne: true }],
+    [SHALLOW, 1.13, 2, { needs: "elements" }],
     [MEDIUM, 1.15],
     [registerTile([32, 64, 32], [4, 4], "prefetch"), 0.94, 3],
     [SMALL, 0.92, 10],
     [FLAT, 0.65, 8],
   ),
   matrixMatmul: rated(
-    [matrixTile([128, 128, 32], [64, 64], "none"), 9.1, 2, "vectors"],
+    [matrixTile([128, 128, 32], [64, 64], "none"), 9.1, 2, { needs: "vectors" }],
     [matrixTile([128, 128, 64], [64, 32], "prefetch"), 5.7, 1],
     [matrixTile([128, 64, 32], [64, 32], "none"), 6.3, 3],
     [matrixTile([64, 64, 32], [32, 32], "prefetch"), 4.24],

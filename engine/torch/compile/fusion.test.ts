@@ -21,7 +21,7 @@ async function dispatchesIfEqual(body, shapes) {
 describe("on a GPU, the shares of a split product are added up by", () => {
   it("the layer norm after it", async () => {
     const block = (x, weight, bias, rest) => [F.layer_norm(F.linear(x, weight, bias).add(rest), [24])];
-    expect(await dispatchesIfEqual(block, [[16, 4096], [24, 4096], [24], [16, 24]])).toBe(2);
+    expect(await dispatchesIfEqual(block, [[16, 2048], [24, 2048], [24], [16, 24]])).toBe(2);
   });
 
   it("the batch norm after a convolution, in training", async () => {
@@ -29,7 +29,7 @@ describe("on a GPU, the shares of a split product are added up by", () => {
       const convolved = F.conv2d(x, weight.div(64), { padding: 1 });
       return [F.batch_norm(convolved, null, null, gain, null, true).relu(), convolved];
     };
-    expect(await dispatchesIfEqual(block, [[2, 512, 4, 4], [16, 512, 3, 3], [16]])).toBe(2);
+    expect(await dispatchesIfEqual(block, [[2, 64, 4, 4], [16, 64, 3, 3], [16]])).toBe(2);
   });
 });
 

@@ -95,7 +95,7 @@ function addDecode(
 /** Too few workgroups to fill the device would each take long over all the keys. */
 function shareOfKeys(kernel: AttentionKernel, { keys }: Shape, workgroups: number, profile: Profile): number {
   const splits = Math.min(Math.floor((3 * profile.units) / workgroups), Math.floor(keys / LEAST_SHARE));
-  return splits < 2 || keys < 3 * LEAST_SHARE || kernel.lengths ? keys : roundUp(keys / splits, LEAST_SHARE);
+  return splits < 2 || keys < 4 * LEAST_SHARE || kernel.lengths ? keys : roundUp(keys / splits, LEAST_SHARE);
 }
 
 /** Gives nothing unless the operands are float16, and the device has matrices and the memory for this width. */

@@ -19,6 +19,11 @@ export interface TileChoice {
 const SPLITS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 64, 88, 128, 256];
 const LEAST_SHARE = 64;
 const MOST_PARTIAL_SUMS = 2 ** 24;
+/**
+ * With few rows, as in inference, the weights come from memory and not from the cache, which the fitted timings do not show.
+ * Many small tiles hide that wait better than a few large ones.
+ */
+const COLD = { rows: 256, columns: 4096, tileRows: 64 };
 
 export const tileCount = ({ batch, rows, columns }: Problem, tile: Pick<Tile, "rows" | "columns">): number =>
   batch * Math.ceil(rows / tile.rows) * Math.ceil(columns / tile.columns);
@@ -66,13 +71,16 @@ export function plansFor(problems: readonly Problem[], capabilities: GpuCapabili
   const [problem] = problems;
   const factors = problems.flatMap(({ form }) => [form.left, form.right]);
   const unit = factors.every(({ half }) => half) ? matrixUnitOf(capabilities) : undefined;
+  const isCold = problem.rows <= COLD.rows && problem.columns < COLD.columns && !factors.some(isGathered);
+  const small = profile.matrixMatmul.filter(({ tile }) => tile.rows <= COLD.tileRows);
+  const matrixTiles = isCold && small.length > 0 ? small : profile.matrixMatmul;
   const choices: (Rated<TileChoice["tile"]> & { threads: number; bytes: number })[] = [
     ...profile.matmul.map((rated) => ({
       ...rated,
       threads: threadsOf(rated.tile),
       bytes: Math.max(...problems.map(({ form }) => registerTileBytes(form, rated.tile))),
     })),
-    ...(unit ? profile.matrixMatmul : []).map((rated) => ({
+    ...(unit ? matrixTiles : []).map((rated) => ({
       ...rated,
       threads: subgroupsOf(rated.tile) * unit!.subgroupSize,
       bytes: Math.max(...problems.map(({ form }) => matrixTileBytes(form, rated.tile, unit!))),
@@ -82,6 +90,7 @@ export function plansFor(problems: readonly Problem[], capabilities: GpuCapabili
   for (const rated of choices) {
     const { tile, threads, bytes } = rated;
     if (rated.needs && !factors.every((factor) => isGathered(factor) === (rated.needs === "elements"))) continue;
+    if (rated.isForOne && (problems.length > 1 || factors.some(({ half }) => half))) continue;
     if (threads > capabilities.maxThreads || bytes > capabilities.maxWorkgroupBytes) continue;
     for (const splits of SPLITS) {
       const share = shareOf(problem, { tile, splits });
