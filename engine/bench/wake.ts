@@ -1,6 +1,6 @@
 /**
- * A GPU lowers its clock under a light load, such as building shaders or a slow rival's turn, and small kernels do not
- * raise it again. A page cannot set the clock, so heavy work goes before a batch, off the stopwatch, for every contender alike.
+ * A GPU lowers its clock under a light load, such as building shaders or a slow rival's turn, and is slow
+ * to raise it again. A page cannot set the clock, so heavy work goes before a batch, off the stopwatch, for every contender alike.
  */
 import * as torch from "../index.ts";
 

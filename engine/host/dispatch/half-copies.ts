@@ -19,15 +19,17 @@ export function halfCopyOf({ storage, geometry, offset }: Located, dtype: DType)
   return { storage: half.copy, geometry, offset };
 }
 
-export const isTrained = ({ storage }: Located): boolean => storage.half !== undefined;
+/** On the CPU, keeping a copy costs more than rounding the weight as it is read. */
+export const readsHalfCopy = ({ storage }: Located): boolean =>
+  storage.half !== undefined && storage.device.name !== "cpu";
 
 const readers = new WeakMap<Gradient, Map<string, Runnable>>();
 
 /** An eager operator, reading the copies of those of its inputs that an optimizer trains. */
 export function withHalfCopies(runnable: Runnable, inputs: readonly Located[]): Runnable {
   const { program, gradient } = runnable;
-  if (!gradient || !inputs.some(isTrained)) return runnable;
-  const isWeight = inputs.map((input, index) => isTrained(input) && !program.overwritten.has(index));
+  if (!gradient || !inputs.some(readsHalfCopy)) return runnable;
+  const isWeight = inputs.map((input, index) => readsHalfCopy(input) && !program.overwritten.has(index));
   const known = memoize(readers, gradient, () => new Map<string, Runnable>());
   return memoize(known, isWeight.join(), () => {
     const { graph, copies } = readHalfCopies(program.graph, isWeight);

@@ -9,7 +9,7 @@ import { range } from "../../core/layout.ts";
 import { printAttributes, printType } from "../../ir/graph.ts";
 import { ScalarSlot, TensorSlot } from "../../ops/call.ts";
 import type { Runnable } from "../dispatch/program-node.ts";
-import { isTrained } from "../dispatch/half-copies.ts";
+import { readsHalfCopy } from "../dispatch/half-copies.ts";
 import { describeCall, Report } from "../dispatch/report.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { unsavedEagerly } from "./eager-saves.ts";
@@ -118,7 +118,7 @@ export function compileVariant(
   if (isFree) earlier.push(...runPasses("patterns", functional, "forward", { mode: "compiled" }));
   // With symbolic sizes there is no joined step that would write the copies.
   const readsCopies = fuse && !symbols.scope && calls.some(({ gradient }) => gradient);
-  const isWeight = segment.inputs.map((x) => readsCopies && isTrained(x) && !segment.overwritten.has(x.storage));
+  const isWeight = segment.inputs.map((x) => readsCopies && readsHalfCopy(x) && !segment.overwritten.has(x.storage));
   const { graph, copies } = readHalfCopies(earlier[earlier.length - 1].graph, isWeight);
   if (copies.length > 0) earlier.push({ stage: "half copies read", phase: "forward", graph });
 

@@ -48,38 +48,43 @@ describe("a training step as one graph", () => {
       expect(graphs[0].step_kernels.filter(({ kind }) => kind === "pointwise")).toEqual([]);
     });
 
-    it.each(["eager", "model", "step"])("writes the half copy of a weight, and none goes stale: %s", async (mode) => {
-      const { layer, x, optimizer, loss } = setUp();
-      const scaler = new torch.amp.GradScaler({ init_scale: 4 });
-      const mixed = () => torch.autocast({ device_type: device, dtype: torch.float16 }, loss);
-      const forward = mode === "model" ? torch.compile(mixed) : mixed;
-      const body = () => {
-        const value = forward();
-        optimizer.zero_grad();
-        scaler.scale(value).backward();
-        scaler.step(optimizer);
-        scaler.update();
-        return value.detach();
-      };
-      const step = mode === "step" ? torch.compile(body) : body;
-      const changes = [
-        () => {},
-        () => torch.no_grad(() => layer.weight.mul_(-2)),
-        () => torch.scope(() => void layer.weight.data.get(1).fill_(3)),
-        () => torch.scope(() => void layer.load_state_dict({ weight: torch.randn(6, 8) })),
-        () => torch.compile(() => void torch.no_grad(() => layer.weight.add_(1)))(),
-        () => torch.compile(body).warmup(),
-      ];
-      step();
-      for (const change of changes) {
-        expect(layer.weight.storage.half.copy.dtype).toBe("float16");
-        await change();
-        const expected = await torch.no_grad(() => nn.functional.linear(x.half(), layer.weight.half()).sum()).item();
-        expect(Math.abs((await step().item()) / expected - 1)).toBeLessThan(5e-3);
-      }
-    });
+    const onGpu = it.runIf(device !== "cpu");
 
-    it("frees a half copy with its weight", () => {
+    onGpu.each(["eager", "model", "step"])(
+      "writes the half copy of a weight, and none goes stale: %s",
+      async (mode) => {
+        const { layer, x, optimizer, loss } = setUp();
+        const scaler = new torch.amp.GradScaler({ init_scale: 4 });
+        const mixed = () => torch.autocast({ device_type: device, dtype: torch.float16 }, loss);
+        const forward = mode === "model" ? torch.compile(mixed) : mixed;
+        const body = () => {
+          const value = forward();
+          optimizer.zero_grad();
+          scaler.scale(value).backward();
+          scaler.step(optimizer);
+          scaler.update();
+          return value.detach();
+        };
+        const step = mode === "step" ? torch.compile(body) : body;
+        const changes = [
+          () => {},
+          () => torch.no_grad(() => layer.weight.mul_(-2)),
+          () => torch.scope(() => void layer.weight.data.get(1).fill_(3)),
+          () => torch.scope(() => void layer.load_state_dict({ weight: torch.randn(6, 8) })),
+          () => torch.compile(() => void torch.no_grad(() => layer.weight.add_(1)))(),
+          () => torch.compile(body).warmup(),
+        ];
+        step();
+        for (const change of changes) {
+          expect(layer.weight.storage.half.copy.dtype).toBe("float16");
+          await change();
+          const expected = await torch.no_grad(() => nn.functional.linear(x.half(), layer.weight.half()).sum()).item();
+          expect(Math.abs((await step().item()) / expected - 1)).toBeLessThan(5e-3);
+        }
+      },
+    );
+
+    onGpu("frees a half copy with its weight", () => {
       const weight = torch.randn(4, 4, { device, requires_grad: true });
       new torch.optim.SGD([weight], { lr: 1 });
       torch.scope(() => void torch.autocast({ device_type: device, dtype: torch.float16 }, () => weight.mm(weight)));
