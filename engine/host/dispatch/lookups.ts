@@ -15,6 +15,7 @@ export function countLookups(call: BoundCall, next: (call: BoundCall) => unknown
   const apart = { capture: undefined, scope: undefined, step: undefined, region: undefined, grad: false };
   storage.lookups ??= withModes(apart, () => own("new_zeros", call.tensors[1], geometry.sizes.slice(0, 1), "float32"));
   storage.lookups.needsGrad = true;
+  storage.onRelease ??= () => release(storage.lookups as Tensor);
   if (storage.lookups.geometry.sizes[0] !== geometry.sizes[0]) return result;
   const counted = own("_count_lookups", result, storage.lookups, input, argument("padding_idx"));
   release(result);

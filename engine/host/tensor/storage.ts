@@ -39,6 +39,8 @@ export class Storage {
   declare half?: { copy?: Storage; wanted?: DType };
   /** Present on a table that is looked up with `sparse`, and on its gradient: a leaf whose own gradient counts each row's lookups. */
   declare lookups?: Tensor;
+  /** Frees that leaf with its table. */
+  declare onRelease?: () => void;
   postponed: Postponed | undefined = undefined;
   /** Scratch for the executor, which numbers or counts the storages of a call. */
   stamp = 0;
@@ -111,6 +113,7 @@ export class Storage {
     if (--this.references > 0) return;
     this.evict(this.provider);
     this.provider?.release?.(this);
+    this.onRelease?.();
   }
 }
 

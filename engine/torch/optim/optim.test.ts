@@ -257,6 +257,18 @@ test.each(SETUPS)(
   },
 );
 
+test("a sparse table that is freed leaves no bytes behind", () => {
+  const before = torch.stats().bytes_allocated;
+  torch.scope(() => {
+    const weight = torch.ones(4096, 2, { requires_grad: true });
+    nn.functional
+      .embedding(torch.tensor([7n]), weight, { sparse: true })
+      .sum()
+      .backward();
+  });
+  expect(torch.stats().bytes_allocated).toBeLessThanOrEqual(before);
+});
+
 test("SparseAdam sees the lookups of a module that was traced before it", async () => {
   const table = nn.Embedding.from_pretrained(torch.zeros(2, 1), { freeze: false, sparse: true });
   const traced = torch.jit.trace(table, [torch.tensor([0n])]);
