@@ -16,8 +16,9 @@ async function changeWebGpu({ page }: Ide, code: string): Promise<void> {
 const idleHardware = (milliseconds: number): string => `
 Object.defineProperty(GPUAdapter.prototype, "info", { value: { vendor: "intel", architecture: "", description: "Laptop" } });
 const { createShaderModule } = GPUDevice.prototype, { submit, onSubmittedWorkDone } = GPUQueue.prototype;
-GPUDevice.prototype.createShaderModule = function () {
-  return createShaderModule.call(this, { code: "@compute @workgroup_size(1) fn main() {}" });
+GPUDevice.prototype.createShaderModule = function (module) {
+  // The trial of float16 rounding has no label, and takes its layout from its code.
+  return createShaderModule.call(this, module.label ? { code: "@compute @workgroup_size(1) fn main() {}" } : module);
 };
 let [queued, busyUntil] = [0, 0];
 globalThis.submits = [];

@@ -1,7 +1,7 @@
 import { appendFileSync, mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
+import { afterAll, afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { deviceNamed } from "../../host/index.ts";
 import * as torch from "../../index.ts";
 import { BLOCK_BYTES } from "../../protocol/ranged-file.ts";
@@ -14,8 +14,9 @@ const SIZES = { hidden_size: 32, intermediate_size: 64, num_attention_heads: 2, 
 const llama = (more = {}) =>
   new LlamaForCausalLM({ vocab_size: 300, ...SIZES, initializer_range: 0.1, ...more }).eval();
 const input_ids = torch.tensor([[0, 149, 150, 299, 7]], { dtype: torch.int64 });
-const logitsOf = (model) => torch.no_grad(() => model(input_ids.to(model.device)).logits);
+const logitsOf = (model, ids = input_ids) => torch.no_grad(() => model(ids.to(model.device)).logits);
 
+beforeEach(() => void torch.manual_seed(0));
 afterEach(() => vi.restoreAllMocks());
 
 describe.each(["int8", "int4"])("%s while loading", (quantization) => {
@@ -24,13 +25,15 @@ describe.each(["int8", "int4"])("%s while loading", (quantization) => {
   test.each([llama, gpt2])("is near the float model, and is saved and loaded as it is (%#)", async (make) => {
     const original = make();
     const model = await AutoModelForCausalLM.from_pretrained(await original.save_pretrained(), { quantization });
-    const [own, expected] = [model, original].map(logitsOf);
+    // The error on a few tokens varies too much with the weights.
+    const everyToken = torch.arange(300).view(60, 5);
+    const [own, expected] = [model, original].map((each) => logitsOf(each, everyToken));
     expect(await own.sub(expected).norm().div(expected.norm()).item()).toBeLessThan(
       quantization === "int8" ? 0.02 : 0.2,
     );
     expect(model.get_memory_footprint()).toBeLessThan(0.33 * original.get_memory_footprint());
     const again = await AutoModelForCausalLM.from_pretrained(await model.save_pretrained());
-    expect([await logitsOf(again).equal(own), again.get_memory_footprint()]).toEqual([
+    expect([await logitsOf(again, everyToken).equal(own), again.get_memory_footprint()]).toEqual([
       true,
       model.get_memory_footprint(),
     ]);
