@@ -22,7 +22,7 @@ export function countLookups(call: BoundCall, next: (call: BoundCall) => unknown
   return counted;
 }
 
-/** For a tensor that is set to zero. Of the two that have the counter, only a table has `half`. */
-export function forgetLookups({ storage: { lookups, half } }: Tensor): void {
-  if (lookups && !half) setGrad(lookups, null);
+/** For a tensor that is set to zero. Of the two that have the counter, only the table frees it. */
+export function forgetLookups({ storage: { lookups, onRelease } }: Tensor): void {
+  if (lookups && !onRelease) setGrad(lookups, null);
 }
