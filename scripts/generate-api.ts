@@ -44,8 +44,11 @@ for (const namespace of namespaces) {
   const children = [...namespaces].filter((child) => child !== "" && child !== "nn" && parentOf(child) === namespace);
   const members = [...functions].filter(([path]) => parentOf(path) === namespace);
   if (namespace === "") {
+    // They are taken from the table in its order, which spares a bundle one spelling of each name.
+    members.sort(([a], [b]) => (a < b ? -1 : 1));
     write("torch", [
-      'import { operator } from "../index.ts";',
+      'import { topOperators } from "../index.ts";',
+      `const next = topOperators(${members.length});`,
       ...children.map((child) => `export { ${child} } from "./${child}.ts";`),
       ...members.flatMap(([name, forms]) => {
         const local = name === "var" ? "variance" : name;
@@ -53,7 +56,7 @@ for (const namespace of namespaces) {
           `/** ${forms[0].record.doc} */`,
           `const ${local}: {`,
           ...declarations(forms, "", false),
-          `} = operator("${name}");`,
+          "} = next();",
           `export { ${local} as ${name} };`,
         ];
       }),

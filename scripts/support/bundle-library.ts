@@ -77,8 +77,8 @@ const withoutShaderComments = cutting(
 /** They check the engine's own generators, for its tests. In use, the device's compiler refuses a malformed shader. */
 const withoutVerifiers = cutting(
   "without-verifiers",
-  { id: /\/codegen\/gpu\//, code: /\bverify\w+Program\(/ },
-  { CallExpression: (call, cut) => /^verify\w+Program$/.test(nameOf(call.callee) ?? "") && cut(call) },
+  { id: /\/(codegen\/gpu|compiler)\//, code: /\bverify\w+\(/ },
+  { CallExpression: (call, cut) => /^verify[A-Z]/.test(nameOf(call.callee) ?? "") && cut(call) },
 );
 
 /** The field that a statement such as `this.size = size` sets. */
@@ -186,8 +186,16 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       lib: { entry, formats: ["es"] },
       rolldownOptions: {
         checks: { pluginTimings: false },
+        optimization: { inlineConst: { mode: "all", pass: 3 } },
         external: (id) => id.startsWith("node:") || packages.some((name) => id === name || id.startsWith(`${name}/`)),
-        output: { entryFileNames: "[name].js", chunkFileNames: "chunks/[name]-[hash].js" },
+        output: {
+          entryFileNames: "[name].js",
+          chunkFileNames: "chunks/[name]-[hash].js",
+          // In one chunk, modules that are alike stay neighbours, and compress better.
+          codeSplitting: {
+            groups: [{ name: "engine", test: /\/(kernels|engine\/(backend|compiler|host|ops|torch))\// }],
+          },
+        },
       },
     },
   });

@@ -1,6 +1,6 @@
 /** From JavaScript's calls to the host's. */
 import { canCast, isFloat } from "../../core/dtype.ts";
-import { check } from "../../core/errors.ts";
+import { check, invariant } from "../../core/errors.ts";
 import { decodeElements } from "../../core/host-array.ts";
 import { type Arguments, splitArguments } from "../../core/signature.ts";
 import { isPlainObject, leavesOf, mapLeaves } from "../../core/tree.ts";
@@ -129,8 +129,15 @@ export function operatorsIn<T>(namespace: string, within: object): T {
   const paths = [...operatorTable().functions.keys()].filter(
     (path) => path.slice(0, Math.max(path.lastIndexOf("."), 0)) === namespace,
   );
-  const members = paths.sort().map((path) => [path.slice(namespace.length + 1), operator(path)]);
+  const members = paths.sort().map((path) => [path.slice(path.lastIndexOf(".") + 1), operator(path)]);
   return Object.freeze({ ...within, ...Object.fromEntries(members) }) as T;
+}
+
+/** Gives the `count` functions of `torch` itself, one at each call, in the order of their names. */
+export function topOperators(count: number): <T>() => T {
+  const functions = Object.values(operatorsIn<object>("", {}));
+  invariant(functions.length === count, "run npm run generate");
+  return () => functions.shift();
 }
 
 /** What a user's function returns is the host's to go on with. All else that it makes is the program's. */

@@ -1,4 +1,5 @@
 import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { operatorTable } from "../../host/index.ts";
 import * as torch from "../../index.ts";
 import { DEVICES, expectClose, SETUPS } from "../../testing/index.ts";
 
@@ -178,4 +179,10 @@ it.runIf(hasGpu)('on an Apple GPU, "mps" and "webgpu" are one device', async () 
   const model = new torch.nn.Linear(2, 1).to("webgpu").to("mps");
   const output = model(torch.ones(2, { device: "mps" })).add(torch.ones(1, { device: "webgpu" }));
   expect([output.device, output.is_mps]).toEqual(["webgpu", true]);
+});
+
+it("exports each operator under its own name", () => {
+  const names = [...operatorTable().functions.keys()].filter((path) => !path.includes("."));
+  expect(names.length).toBeGreaterThan(300);
+  expect(names.map((name) => torch[name].name)).toEqual(names);
 });
