@@ -1,6 +1,6 @@
 /** Whether a legal fusion is also allowed by the device, and likely to pay. */
 import * as S from "../core/size.ts";
-import { areTwinDots, axisMasks, roleMask, sweepsBefore } from "../ir/loop.ts";
+import { areTwinDots, axisMasks, momentsOf, roleMask, sweepsBefore } from "../ir/loop.ts";
 import { operandReductions } from "../ir/operand-reductions.ts";
 import type { Target } from "../backend/runtime/backend.ts";
 import type { Refusal } from "./merge-loops.ts";
@@ -10,7 +10,7 @@ import { accessesOf, extentOf, type LoopStage } from "./stage.ts";
 const MAX_INSTRUCTIONS = { pointwise: 400, reduction: 300, matmul: 120 };
 
 /** A reduction that sweeps its rows more than once cannot be split, so it needs enough rows to fill a GPU. */
-function starvesGpu(stage: LoopStage): boolean {
+export function starvesGpu(stage: LoopStage): boolean {
   const [masks, sweeps, reduced] = [axisMasks(stage), sweepsBefore(stage), roleMask(stage, "reduce")];
   const sweepsTwice = sweeps.some((count, ref) => count > 1 || (count === 1 && (masks[ref] & reduced) !== 0));
   if (!sweepsTwice) return false;
@@ -42,6 +42,34 @@ function objectionToSums(stage: LoopStage, target: Target): Refusal | undefined 
   return isSmall && S.hint(S.mul(rows, columns)) <= NORM.results ? undefined : "the norm would be repeated too often";
 }
 
+function objectionToMoments(stage: LoopStage): Refusal | undefined {
+  const moments = momentsOf(stage);
+  if (moments.length === 0) return undefined;
+  const { strides } = moments[0].index;
+  const isChannel = (side: string): boolean =>
+    stage.axes.every(({ role }, axis) => (strides[axis] !== 0) === (role === side || role === "parallel"));
+  const sides = ["row", "column"] as const;
+  const isWide = sides.every((side) => S.hint(extentOf(stage, side)) >= LEAST_SIDE);
+  const isPlain = stage.body.every((dot) => dot.op !== "dot" || (dot.type === "f32" && dot.mask === undefined));
+  const fits =
+    moments.length === 2 && operandReductions(stage) === undefined && isWide && isPlain && sides.some(isChannel);
+  return fits ? undefined : "a product finds one mean and variance, of each row or each column";
+}
+
+/** A convolution that reads its channels in vectors cannot also write a filter's taps side by side. */
+function objectionToOrder({ axes, body }: LoopStage): Refusal | undefined {
+  const [{ index }] = accessesOf(body, "store");
+  const last = axes.findLastIndex(({ role }) => role === "column");
+  const isCrossed = axes.some(({ role }, axis) => role === "column" && axis < last && index.strides[axis] === 1);
+  const depth = [...axes.keys()].filter((axis) => axes[axis].role === "reduce");
+  const readsVectors = accessesOf(body, "load").some(
+    ({ index: { strides } }) => strides[last] === 1 && depth.length > 1 && strides[depth[0]] !== 0,
+  );
+  return isCrossed && readsVectors && S.hint(axes[last].extent) % 8 === 0
+    ? "the product would store its result in another order than it reads"
+    : undefined;
+}
+
 /** Two products in one loop cannot be split along their depth, so they must be wide enough to fill a GPU. */
 const TWINS = { leastDepth: 32, depthPerColumn: 2 };
 
@@ -63,5 +91,11 @@ export function objectionTo(stage: LoopStage, target: Target): Refusal | undefin
   if (target.kind === "gpu" && stage.kind === "reduction" && starvesGpu(stage)) {
     return "there are too few rows to fill the GPU, and only a separate reduction can be split";
   }
-  return stage.kind === "matmul" ? (objectionToTwins(stage, target) ?? objectionToSums(stage, target)) : undefined;
+  if (stage.kind !== "matmul") return undefined;
+  return (
+    objectionToTwins(stage, target) ??
+    objectionToSums(stage, target) ??
+    objectionToMoments(stage) ??
+    objectionToOrder(stage)
+  );
 }

@@ -20,6 +20,7 @@ import {
   scalarPrimitive,
   type Value,
 } from "../ops/prims/index.ts";
+import { imageOrders, withInnermost } from "./channels-last.ts";
 import { buildLoop, type LoopBuilder, type Memory } from "./loop-builder.ts";
 import { chooseStored, isView } from "./materialize.ts";
 import { usersOf } from "./rewrite.ts";
@@ -220,6 +221,8 @@ export function lower(graph: Graph, request: LowerRequest): Lowered {
   // An output that is a view of an input needs no work; the first other claim on a value gets its buffer.
   const users = usersOf(graph.nodes);
   const owners = new Map<Value, number>();
+  const imageOrder = imageOrders(graph);
+  for (const { outputs } of graph.nodes) for (const value of outputs) lowering.orders.set(value, imageOrder(value));
   const computed: Value[] = [];
   const outputs = request.outputs.map((spec, index): Place | null | undefined => {
     const value = graph.outputs[index];
@@ -233,7 +236,7 @@ export function lower(graph: Graph, request: LowerRequest): Lowered {
       }
     } else if (value.node.op !== "input" && !owners.has(value)) {
       owners.set(value, index);
-      lowering.orders.set(value, spec.kind === "fresh" ? spec.order : undefined);
+      lowering.orders.set(value, spec.kind === "fresh" ? (spec.order ?? imageOrder(value)) : undefined);
     }
     return undefined;
   });
@@ -246,8 +249,10 @@ export function lower(graph: Graph, request: LowerRequest): Lowered {
   const joined = new Set(graph.nodes.filter((node) => request.fuse && placePieces(lowering, node, owners)));
   for (const node of graph.nodes) {
     const [output] = node.outputs;
-    if (node.op === "input" || !stored.has(output) || joined.has(node)) continue;
     lowering.node = node;
+    if (node.op === "channels_last" && lowering.find(output)?.layout.strides[2] !== 1)
+      lowering.places.set(output, lowering.fill(lowering.allocate(output, withInnermost(output, 2)), output));
+    if (node.op === "input" || !stored.has(output) || joined.has(node)) continue;
     const primitive = primitiveNamed(node.op);
     if (!primitive.lower) {
       lowering.places.set(output, lowering.fill(lowering.allocate(output, lowering.orders.get(output)), output));

@@ -23,7 +23,6 @@ function faceColumns(stage: LoopStage): Loop<Size> {
 
 /** The access that should be contiguous: a reduction's widest load, and otherwise the first store. */
 function leadingIndex(stage: LoopStage): Index<Size> | undefined {
-  if (scatters(stage)) return undefined;
   const candidates = accessesOf(stage.body, stage.kind === "reduction" ? "load" : "store");
   return candidates.find(({ index }) => stage.kind === "matmul" || !index.strides.includes(0))?.index;
 }
@@ -32,7 +31,10 @@ export function orderAxes(stage: LoopStage): Loop<Size> {
   const loop = stage.kind === "matmul" ? faceColumns(stage) : stage;
   const leading = leadingIndex(stage);
   const rank = (axis: number): number => AXIS_ROLES.indexOf(loop.axes[axis].role);
-  const stride = (axis: number): number => Math.abs(S.hint(leading?.strides[axis] ?? 0));
+  // A scatter keeps its order, but for an axis along which it writes neighbours.
+  const [store] = accessesOf(loop.body, "store");
+  const stride = (axis: number): number =>
+    scatters(stage) ? -Number(store.index.strides[axis] === 1) : Math.abs(S.hint(leading?.strides[axis] ?? 0));
   const sorted = range(loop.axes.length).sort((a, b) => rank(a) - rank(b) || stride(b) - stride(a));
 
   const indices = loop.body.flatMap((instruction) => ("index" in instruction ? [instruction.index] : []));

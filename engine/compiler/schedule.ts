@@ -6,6 +6,7 @@ import type { Target } from "../backend/runtime/backend.ts";
 import { objectionTo } from "./fusion-profit.ts";
 import type { Lowered } from "./lower.ts";
 import { mergeLoops, type Refusal } from "./merge-loops.ts";
+import { asMoments } from "./moments.ts";
 import { packNumbers } from "./pack-numbers.ts";
 import { shareDispatches } from "./share-dispatches.ts";
 import { splitBefore } from "./split-depth.ts";
@@ -75,8 +76,10 @@ class Scheduler {
   fuse(): void {
     const { groups } = this;
     for (const group of groups) while (this.fuseWithProducer(survivor(group)));
-    for (const group of this.target.kind === "gpu" ? groups : [])
+    for (const group of this.target.kind === "gpu" ? groups : []) {
       if (!group.mergedInto && group.stage.kind === "reduction") this.fuseIntoProducts(group, group.stage);
+      if (!group.mergedInto && group.stage.kind === "reduction") this.joinMoments(group, group.stage);
+    }
     for (const group of groups) if (!group.mergedInto) this.fuseWithSibling(group);
     for (const group of this.target.sharesOfDepth ? this.groups : [])
       if (group.stage.kind === "matmul") this.finishInReduction(group, group.stage);
@@ -84,6 +87,26 @@ class Scheduler {
 
   get groups(): Group[] {
     return this.order.filter((group) => group !== undefined);
+  }
+
+  /** A mean of a product's results, and the variance after it, become moments of that product. */
+  private joinMoments(mean: Group, stage: LoopStage): void {
+    const between = (first: Group, second: Group): number | undefined =>
+      [...first.stage.writes].find((buffer) => second.stage.reads.has(buffer));
+    const product = [...mean.before].find((group) => group.stage.kind === "matmul");
+    for (const variance of product ? mean.after : []) {
+      const [result, through] = [between(product!, mean), between(mean, variance)];
+      const isNext = [...variance.before].every((earlier) => earlier === mean || mean.before.has(earlier));
+      if (variance.stage.kind !== "reduction" || !isNext || result === undefined || through === undefined) continue;
+      const request = { through, buffers: this.lowered.buffers, isNeededElsewhere: () => true };
+      const both = mergeLoops(stage, variance.stage, request);
+      const moments = typeof both !== "string" && asMoments(both);
+      if (!moments) continue;
+      mean.stage = moments;
+      if (this.tryMerge(product!, mean, result)) return void (mean.stage = stage);
+      this.order[variance.position] = undefined;
+      return this.absorb(product!, variance, product!.stage);
+    }
   }
 
   /** It comes last, so the product's first half need not be a group until the order is settled. */
@@ -206,6 +229,10 @@ class Scheduler {
       this.order[first.position] = undefined;
       this.order[(first.position = second.position)] = first;
     } else this.reorder(first, second, between);
+    return void this.absorb(first, second, merged);
+  }
+
+  private absorb(first: Group, second: Group, merged: Stage): void {
     for (const group of [first, second]) for (const buffer of group.stage.reads) this.readersOf(buffer).delete(group);
     for (const buffer of merged.reads) this.readersOf(buffer).add(first);
     first.after.delete(second);
@@ -214,7 +241,6 @@ class Scheduler {
     for (const [producer, reason] of second.refusals) first.refusals.set(producer, reason);
     first.stage = merged;
     second.mergedInto = first;
-    return undefined;
   }
 
   /**

@@ -36,10 +36,12 @@ const mergePermutes: Rule = (node, [x]) => {
 };
 
 const dropCastThereAndBack: Rule = (node, [x]) => {
-  if (!isNodeOf(node, castPrimitive) || !isNodeOf(x.node, castPrimitive)) return undefined;
-  const [source] = x.node.inputs;
+  if (!isNodeOf(node, castPrimitive)) return undefined;
+  const there = isNodeOf(x.node, reshapePrimitive) ? x.node.inputs[0].node : x.node;
+  if (!isNodeOf(there, castPrimitive)) return undefined;
+  const [source] = there.inputs;
   const isExact = (isHalf(source.dtype) && x.dtype === "float32") || (source.dtype === "int32" && x.dtype === "int64");
-  return isExact && source.dtype === node.attrs.dtype ? source : undefined;
+  return isExact && source.dtype === node.attrs.dtype ? source.reshape(x.sizes) : undefined;
 };
 
 const dropUnitFactor: Rule = ({ op }, [x, y]) => ((op === "mul" || op === "div") && y.known === 1 ? x : undefined);

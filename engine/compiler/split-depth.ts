@@ -6,7 +6,7 @@ import type { Target } from "../backend/runtime/backend.ts";
 import { denseLayout, range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
 import type { Size } from "../core/size.ts";
-import { areTwinDots, type Index, type Instruction, mapInstruction, type Ref } from "../ir/loop.ts";
+import { areTwinDots, type Index, type Instruction, mapInstruction, momentsOf, type Ref } from "../ir/loop.ts";
 import type { PlanBuffer } from "../ir/plan.ts";
 import { InstructionList, pruneBody } from "./instruction-list.ts";
 import { sealKernel } from "./seal-kernel.ts";
@@ -45,7 +45,8 @@ export function splitBefore(
   const length = S.hint(extentOf(reduction, "reduce"));
   const depth = product.axes.findIndex(({ role }) => role === "reduce");
   if (!load || !readsRows || !isPlain || depth < 0 || length > MOST.length) return undefined;
-  if (scatters(product) || areTwinDots(product) || !hasKnownSizes(product)) return undefined;
+  if (scatters(product) || areTwinDots(product) || momentsOf(product).length > 0 || !hasKnownSizes(product))
+    return undefined;
 
   const { kernel, sizes } = sealKernel([product], buffers, "none");
   const outermost = S.hint(product.axes[depth].extent);

@@ -78,6 +78,8 @@ function printExpression(instruction: Instruction, names: Names): string {
     }
     case "bound":
       return call("bound", instruction.x, instruction.limit);
+    case "moment":
+      return call(instruction.order === 1 ? "channel_sum" : "channel_squared_deviations", instruction.x);
     case "reduce":
       return call(`reduce_${instruction.combiner}`, instruction.x);
     case "dot":

@@ -92,6 +92,8 @@ function verifyTypes(context: Context, loop: Loop, instruction: Instruction): vo
     case "bound":
       for (const ref of [instruction.x, instruction.limit]) expect(ref, ...INTEGERS);
       return gives("i32");
+    case "moment":
+      return expect(instruction.x, "f32");
     case "reduce":
     case "dot":
       expect(instruction.x, ...NUMBERS);

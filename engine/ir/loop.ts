@@ -150,7 +150,21 @@ export type Instruction<S = Extent> =
    * A loop has one, or the two of `areTwinDots`.
    */
   | { readonly op: "dot"; readonly type: ScalarType; readonly x: Ref; readonly y: Ref; readonly mask?: Ref }
+  | Moment<S>
   | Store<S>;
+
+/**
+ * Gathers a product's `x` over all its rows, or all its columns: the axes that `index` lacks. Order 1 is the sum, and
+ * order 2 the sum of squared deviations from the mean. A loop has both or neither, and only on a GPU. What follows from
+ * them varies along `index` alone.
+ */
+export interface Moment<S = Extent> {
+  readonly op: "moment";
+  readonly type: "f32";
+  readonly order: number;
+  readonly x: Ref;
+  readonly index: Index<S>;
+}
 
 /**
  * Narrows `x` to the buffer's dtype and writes it. If its index depends on no `reduce` axis, it runs once for
@@ -224,7 +238,7 @@ export function axisMasks<S>(loop: Loop<S>): number[] {
   const masks: number[] = [];
   for (const instruction of loop.body) {
     let mask = 0;
-    for (const ref of operandsOf(instruction)) mask |= masks[ref];
+    if (instruction.op !== "moment") for (const ref of operandsOf(instruction)) mask |= masks[ref];
     if ("index" in instruction) {
       instruction.index.strides.forEach((stride, axis) => (mask |= stride === 0 ? 0 : 1 << axis));
     }
@@ -263,3 +277,5 @@ export function areTwinDots<S>(loop: Loop<S>): boolean {
   const [sweeps, [first, second]] = [sweepsBefore(loop), dotsOf(loop)];
   return sweeps[first] === sweeps[second];
 }
+
+export const momentsOf = <S>({ body }: Loop<S>): Moment<S>[] => body.filter((each) => each.op === "moment");

@@ -1,4 +1,4 @@
-import { axisMasks, dotsOf, type Loop, operandsOf, type Ref, roleMask } from "./loop.ts";
+import { axisMasks, dotsOf, type Loop, momentsOf, operandsOf, type Ref, roleMask } from "./loop.ts";
 
 /** The two uses that a product may make of sums over its own depth. Each concerns one of its operands. */
 export type OperandReduction =
@@ -37,18 +37,25 @@ export function operandReductions<S>(loop: Loop<S>): OperandReduction | null | u
   return fits && dotsOf(loop).length === 1 ? { use: "total", operand: summed, sums, stores } : null;
 }
 
-/** A product's loop, and then that of its operand's total, if it has one. Each has only its own stores, and all the numbering. */
-export function separateTotal(loop: Loop): Loop[] {
+/**
+ * A product's loop, and then that of its operand's total or of its moments, if it has any. Each has only its own stores,
+ * and all the numbering.
+ */
+export function separateSums(loop: Loop): Loop[] {
   const reduction = loop.body.some(({ op }) => op === "dot") && operandReductions(loop);
-  if (!reduction || reduction.use !== "total") return [loop];
+  const total = reduction && reduction.use === "total" ? reduction : undefined;
+  const [moment] = momentsOf(loop);
+  if (!total && !moment) return [loop];
+  const masks = axisMasks(loop);
+  const walked = masks[total?.operand ?? loop.body.indexOf(moment)];
+  const isApart = (ref: Ref): boolean => total?.stores.includes(ref) ?? masks[ref] === walked;
   const nothing = { op: "constant", type: "bool", value: 0 } as const;
-  const [product, total] = [false, true].map((isTotal) =>
-    loop.body.map((each, ref) => (each.op === "store" && reduction.stores.includes(ref) !== isTotal ? nothing : each)),
+  const [product, sums] = [false, true].map((apart) =>
+    loop.body.map((each, ref) => (each.op === "store" && isApart(ref) !== apart ? nothing : each)),
   );
-  const walked = axisMasks(loop)[reduction.operand];
   const axes = loop.axes.map((axis, at) => (walked & (1 << at) ? axis : { ...axis, extent: 1 }));
   return [
     { ...loop, body: product },
-    { axes, body: total },
+    { axes, body: sums },
   ];
 }

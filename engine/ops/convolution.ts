@@ -2,7 +2,8 @@
 import { check } from "../core/errors.ts";
 import { range } from "../core/layout.ts";
 import * as S from "../core/size.ts";
-import { defineComposite, dot, type Value } from "./prims/index.ts";
+import { bind, channelsLastPrimitive, defineComposite, dot, type Value } from "./prims/index.ts";
+import { beforePromotion, callContext } from "./context.ts";
 import { defineOp } from "./define.ts";
 import { product } from "./matmul.ts";
 import * as p from "./parameters.ts";
@@ -24,6 +25,8 @@ interface Geometry {
   readonly sweeps: readonly Sweep[];
   /** Each group reads one channel, which is too little to fill the tiles of a matrix product. */
   readonly depthwise: boolean;
+  /** The operands are widened float16. They are read along their channels, which come after the taps. */
+  readonly channelsLast: boolean;
 }
 type Bilinear = (inputs: readonly Value[], geometry: Geometry) => Value;
 
@@ -36,16 +39,28 @@ function contract(a: Value, b: Value, depth: number, { depthwise }: Geometry): V
   return left.mul(b.reshape(b.sizes.toSpliced(1, 0, ...ones(rows)))).sum(range(depth, 1 + rows));
 }
 
-/** The windows of an image, as [groups, channels, taps…, batch, positions…]. */
-function patches(image: Value, sweeps: readonly Sweep[]): Value {
+const arranged = (x: Value, { channelsLast }: Geometry): Value =>
+  channelsLast ? bind(channelsLastPrimitive, [x.to("float16")], undefined).to(x.dtype) : x;
+
+/** The axes of one window, given that of its channels and the first of its taps. */
+function windowAxes(channels: number, firstTap: number, { sweeps, channelsLast }: Geometry): number[] {
+  return range(sweeps.length, firstTap).toSpliced(channelsLast ? sweeps.length : 0, 0, channels);
+}
+
+/** The windows of an image, as [groups, window…, batch, positions…]. */
+function patches(image: Value, sweeps: readonly Sweep[], geometry: Geometry): Value {
   const rank = sweeps.length;
-  return slide([image], { sweeps }).permute([1, 2, ...range(rank, 3 + rank), 0, ...range(rank, 3)]);
+  const windows = slide([arranged(image, geometry)], { sweeps });
+  return windows.permute([1, ...windowAxes(2, 3 + rank, geometry), 0, ...range(rank, 3)]);
 }
 
 const convolve: Bilinear = defineComposite<Geometry>({
   name: "convolution",
-  forward: ([image, filters], geometry) =>
-    contract(filters, patches(image, geometry.sweeps), geometry.sweeps.length + 1, geometry).movedim(2, 0),
+  forward: ([image, filters], geometry) => {
+    const { sweeps } = geometry;
+    const rows = arranged(filters, geometry).permute([0, 1, ...windowAxes(2, 3, geometry)]);
+    return contract(rows, patches(image, sweeps, geometry), sweeps.length + 1, geometry).movedim(2, 0);
+  },
   vjp: ({ inputs: [image, filters], attrs, grad }) => [
     convolveBack([grad, filters], attrs),
     correlate([image, grad], attrs),
@@ -57,8 +72,9 @@ const convolveBack: Bilinear = defineComposite<Geometry>({
   forward: ([image, filters], geometry) => {
     const { sweeps } = geometry;
     const rank = sweeps.length;
-    const phased = splitTaps(filters, sweeps).permute([0, 2, ...range(rank, 3 + rank), 1, ...range(rank, 3)]);
-    const result = contract(phased, patches(image, sweeps.map(reversed)), rank + 1, geometry);
+    const order = [0, 2, ...range(rank, 3 + rank), ...windowAxes(1, 3, geometry)];
+    const phased = splitTaps(arranged(filters, geometry), sweeps).permute(order);
+    const result = contract(phased, patches(image, sweeps.map(reversed), geometry), rank + 1, geometry);
     return joinPhases(result.permute([2 + rank, 0, 1, ...range(rank, 3 + rank), ...range(rank, 2)]), sweeps);
   },
   vjp: ({ inputs: [image, filters], attrs, grad }) => [
@@ -73,8 +89,14 @@ const correlate: Bilinear = defineComposite<Geometry>({
   forward: ([image, output], geometry) => {
     const { sweeps } = geometry;
     const rank = sweeps.length;
-    const windows = slide([image], { sweeps }).permute([1, 0, ...range(rank, 3), 2, ...range(rank, 3 + rank)]);
-    return contract(output.movedim(0, 2), windows, rank + 1, geometry);
+    const order = [1, 0, ...range(rank, 3), ...windowAxes(2, 3 + rank, geometry)];
+    const windows = slide([arranged(image, geometry)], { sweeps }).permute(order);
+    const rows = arranged(output, geometry).movedim(0, 2);
+    if (!geometry.channelsLast) return contract(rows, windows, rank + 1, geometry);
+    // With a further axis the compiler does not take it for an image, and leaves the inputs innermost.
+    return contract(rows.unsqueeze(0), windows, rank + 1, geometry)
+      .squeeze([0])
+      .movedim(-1, 2);
   },
   vjp: ({ inputs: [image, output], attrs, grad }) => [
     convolveBack([output, grad], attrs),
@@ -124,7 +146,9 @@ function grouped(args: Arguments, rank: number, run: Bilinear, sweepOf: (axis: A
   );
   const image = input.reshape([batch, groups, inputs / groups, ...space]);
   const filters = weight.reshape([groups, first / groups, second, ...kernel]);
-  const result = run([image, filters], { sweeps, depthwise: groups > 1 && second === 1 });
+  const fillsVectors = groups === 1 && first % 8 === 0 && second % 8 === 0 && kernel.some((size) => size > 1);
+  const channelsLast = fillsVectors && beforePromotion(weight).dtype === "float16" && callContext().device !== "cpu";
+  const result = run([image, filters], { sweeps, depthwise: groups > 1 && second === 1, channelsLast });
   const output = result.reshape([...input.sizes.slice(0, -rank - 1), outputs, ...result.sizes.slice(3)]);
   return bias ? output.add(bias.reshape([outputs, ...kernel.map(() => 1)])) : output;
 }

@@ -254,6 +254,10 @@ export class LoopBuilder implements Loop {
     return this.#add({ op: "reduce", type: this.typeOf(x), combiner, x });
   }
 
+  moment(order: number, x: Ref, strides: readonly number[]): Ref {
+    return this.#add({ op: "moment", type: "f32", order, x, index: this.#index(strides, {}) });
+  }
+
   dot(x: Ref, y: Ref): Ref {
     return this.#add({ op: "dot", type: this.typeOf(x), x, y });
   }

@@ -1,4 +1,4 @@
-/** Products that only a GPU is given: several in one kernel, and those with sums over an operand. */
+/** Products that only a GPU is given: several in one kernel, and those with sums over an operand or over their results. */
 import type { DType } from "../../engine/core/dtype.ts";
 import { type KernelCase, KernelBuilder } from "./builder.ts";
 import { type ProductOptions, toleranceFor } from "./matmul-cases.ts";
@@ -28,6 +28,25 @@ export function bundleCase(members: readonly Member[], depth: number, dtype: DTy
   }
   const names = members.map((member) => Object.values(member).join(" ")).join("; ");
   return kernel.finish(`products of depth ${depth}, ${dtype}: ${names}`, { atol: toleranceFor(depth) });
+}
+
+/** A product with the mean and the variance of each row or column. The mean is far from zero, where sums of squares cancel. */
+export function momentsCase(
+  [batch, rows, columns, depth]: readonly number[],
+  side: "row" | "column",
+  dtype: DType,
+  slots = false,
+): KernelCase {
+  const kernel = new KernelBuilder({ slots });
+  const loop = kernel.loop({ parallel: [batch], row: [rows], column: [columns], reduce: [depth] });
+  const product = loop.dot(loop.input(dtype, loop.over(0, 1, 3)), loop.input(dtype, loop.over(0, 2, 3)));
+  loop.output(dtype, product, loop.over(0, 1, 2));
+  const [channel, count] = side === "row" ? [loop.over(0, 1), columns] : [loop.over(0, 2), rows];
+  const shifted = loop.binaryWith("add", product, 2000);
+  for (const order of [1, 2])
+    loop.output("float32", loop.binaryWith("div", loop.moment(order, shifted, channel), count), channel);
+  const name = `moments of each ${side} of ${batch} products of ${rows}x${columns}x${depth}, ${dtype}`;
+  return kernel.finish(name, { atol: toleranceFor(depth), rtol: 1e-4 });
 }
 
 /** A layer norm of one vector, or with no `centred` an RMS norm, in front of each of several matrices. */
@@ -90,6 +109,10 @@ export const joinedProductCases = (): KernelCase[] => [
     64,
     "float32",
   ),
+  momentsCase([2, 37, 70, 9], "row", "float32"),
+  momentsCase([1, 600, 20, 8], "column", "float16", true),
+  momentsCase([1, 17, 18, 1100], "column", "float32"),
+  momentsCase([1, 19, 30, 1100], "row", "float32", true),
   normCase(1100, [40], "t", "float32", false),
   normCase(72, [48, 9, 9], "t", "float16", false),
   normCase(20, [7], "t", "float32", true),

@@ -20,6 +20,18 @@ definePrimitive({
   decompose: (inputs) => inputs,
 });
 
+/** Asks that axis 2 lie innermost in memory. Where it does not, this is a copy. */
+export const channelsLastPrimitive = definePrimitive({
+  name: "channels_last",
+  batch: ({ inputs }) => inputs,
+  cost: 0,
+  infer: ([x]) => [x],
+  vjp: ({ grad }) => [grad],
+  restride: (layout) => layout,
+  unview: (_, value) => value,
+  element: (body, { inputs: [x] }, at) => body.read(x, at),
+});
+
 export const reshapePrimitive = definePrimitive<{ sizes: readonly Size[] }>({
   name: "reshape",
   batch: ({ inputs: [x], attrs, size }) => [x.reshape([size, ...attrs.sizes])],

@@ -1,12 +1,13 @@
 import { resolveExtent } from "../../../engine/ir/kernel.ts";
 import type { Loop } from "../../../engine/ir/loop.ts";
-import { separateTotal } from "../../../engine/ir/operand-reductions.ts";
+import { separateSums } from "../../../engine/ir/operand-reductions.ts";
 import type { GpuCapabilities, Recipe } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
 import { matrixUnitOf } from "../subgroup-matrix.ts";
-import { joinStages, RecipeBuilder, type Stage } from "../template.ts";
+import { joinStages, RecipeBuilder, roundUp, type Stage } from "../template.ts";
 import { packedDotStage, suitsPackedDot } from "./int8.ts";
 import { buildMatrixTiles } from "./matrix-tiles.ts";
+import { buildMoments, buildSplitSumWithMoments, SUM_TILE } from "./moments.ts";
 import { buildTotal, sharersOf, totalledSide } from "./operand-total.ts";
 import { type TileChoice, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
 import { type MatmulKernel, type Problem, problemsOf } from "./problem.ts";
@@ -24,6 +25,8 @@ interface Main {
   readonly splits: number;
   /** See `sharersOf`. It is 0 where no operand is added up. */
   readonly sharers?: number;
+  /** Its tile, and in how many steps the results leave that. */
+  readonly block?: { readonly rows: number; readonly columns: number; readonly steps: number };
 }
 
 /** The loop, with the extents of some axes as constants. Each is then part of the shader's identity. */
@@ -53,7 +56,7 @@ function tiledMain(problem: Problem, plan: TileChoice, sizes: readonly number[],
   // Each slab divides by the sides of a convolution's filter, and dividing by a constant is far cheaper.
   const isSide = (position: number, extent: number): boolean =>
     form.depthAxes.indexOf(position) > 0 && extent <= LONGEST_SIDE;
-  const loop = withFixedAxes(separateTotal(problem.loop)[0], sizes, isSide);
+  const loop = withFixedAxes(separateSums(problem.loop)[0], sizes, isSide);
   const named = new Set(loop.body.flatMap((access) => ("buffer" in access ? [access.buffer] : [])));
   // Two views of the operands come on top of the partial sums and the error record.
   const spareBindings = named.size + 4 <= capabilities.maxStorageBuffers;
@@ -69,7 +72,8 @@ function tiledMain(problem: Problem, plan: TileChoice, sizes: readonly number[],
       else buildRegisterTiles(product, tile, slicing);
     },
   };
-  return { problem, stage, splits, sharers };
+  const steps = "subgroupRows" in tile ? tile.subgroupRows / unit!.side : tile.threadRows;
+  return { problem, stage, splits, sharers, block: { ...tile, steps } };
 }
 
 function thinMain(problem: Problem, plan: ThinPlan, sizes: readonly number[]): Main {
@@ -91,29 +95,51 @@ function thinMain(problem: Problem, plan: ThinPlan, sizes: readonly number[]): M
 
 const hasNorm = ({ left, right }: Problem["form"]): boolean => (left.reduction ?? right.reduction)?.use === "norm";
 
-/** The main dispatch, with its scratch memory, and the stages that add up what it leaves there. */
-function withFinishers({ problem, stage, splits, sharers = 0 }: Main, temporary: (words: number) => number): Stage[] {
-  const { form, batch, firstRef } = problem;
-  const [productLoop, totalLoop] = separateTotal(problem.loop);
-  const scratch: Record<string, number> = {};
-  const finisher = (label: string, points: number, build: Stage["build"]): Stage => {
-    const workgroups = Math.ceil(points / SUM_THREADS);
-    const variant = [form, sharers];
-    return { label, variant, threads: SUM_THREADS, workgroups, parameters: { splits }, scratch, firstRef, build };
-  };
-  const stages: Stage[] = [{ ...stage, parameters: { ...stage.parameters, splits }, scratch, firstRef }];
+/** The main dispatch, with its scratch memory, and the stages that add up what it leaves there, in rounds. */
+function withFinishers(main: Main, temporary: (words: number) => number, profile: Profile): Stage[][] {
+  const { problem, stage, splits, sharers = 0 } = main;
+  const { form, batch, rows, columns, firstRef } = problem;
+  const [productLoop, sumsLoop] = separateSums(problem.loop);
+  const [scratch, parameters]: Record<string, number>[] = [{}, { splits }];
+  const finisher = (
+    label: string,
+    workgroups: number,
+    build: (product: Product) => void,
+    loop = productLoop,
+  ): Stage => ({
+    label: `matmul: ${label}`,
+    variant: [form, sharers],
+    threads: SUM_THREADS,
+    workgroups: Math.ceil(workgroups),
+    parameters,
+    scratch,
+    firstRef,
+    build: (builder) => build(new Product(builder, loop, form)),
+  });
+  const [sums, moments]: Stage[][] = [[], []];
+  if (form.momentSide !== undefined) {
+    const block = splits > 1 ? { ...SUM_TILE, steps: 1 } : main.block!;
+    const [channels, positions] = form.momentSide === 0 ? [batch * rows, columns] : [batch * columns, rows];
+    const parts =
+      form.momentSide === 0 ? 4 * Math.ceil(columns / block.columns) : block.steps * Math.ceil(rows / block.rows);
+    Object.assign(parameters, { positions, parts, part_stride: roundUp(parts, 4) });
+    scratch.moments = temporary(3 * channels * parameters.part_stride);
+    moments.push({ ...finisher("mean and variance", channels, buildMoments, sumsLoop), threads: profile.threads });
+  }
   if (splits > 1) {
     scratch.partial_sums = temporary(partialSumCount(problem, splits) * (form.int64 ? 2 : 1));
-    const build: Stage["build"] = (builder) => buildSplitSum(new Product(builder, productLoop, form));
-    stages.push(finisher("matmul: sum of splits", partialSumCount(problem, 1) / 4, build));
+    sums.push(
+      moments.length > 0
+        ? finisher("sum of splits", tileCount(problem, SUM_TILE), buildSplitSumWithMoments)
+        : finisher("sum of splits", partialSumCount(problem, 1) / 4 / SUM_THREADS, buildSplitSum),
+    );
   }
   if (sharers > 0) {
-    const count = batch * (totalledSide(form) === 0 ? problem.rows : problem.columns);
+    const count = batch * (totalledSide(form) === 0 ? rows : columns);
     scratch.partial_totals = temporary(splits * sharers * count);
-    const build: Stage["build"] = (builder) => buildTotal(new Product(builder, totalLoop, form), sharers);
-    stages.push(finisher("matmul: sum of an operand", count, build));
+    sums.push(finisher("sum of an operand", count / SUM_THREADS, (product) => buildTotal(product, sharers), sumsLoop));
   }
-  return stages;
+  return [[{ ...stage, parameters: { ...stage.parameters, ...parameters }, scratch, firstRef }], sums, moments];
 }
 
 /** Only products of one family share a dispatch. */
@@ -148,7 +174,7 @@ export function matmulRecipe(
 ): Recipe {
   const recipe = new RecipeBuilder(kernel, sizes, capabilities);
   const bestFor = (problems: readonly Problem[]): TileChoice => plansFor(problems, capabilities, profile)[0];
-  const finishers: Stage[] = [];
+  const rounds: Stage[][] = [[], []];
 
   /** Undefined where the products are better apart. */
   const mainsOf = (problems: readonly Problem[]): Main[] | undefined => {
@@ -168,20 +194,22 @@ export function matmulRecipe(
   };
   const add = (problems: readonly Problem[]): void => {
     const mains = mainsOf(problems);
-    const fits = (all: Main[]): boolean => recipe.fits(joinStages(all.map((main) => withFinishers(main, () => 0)[0])));
+    const fits = (all: Main[]): boolean =>
+      recipe.fits(joinStages(all.map((main) => withFinishers(main, () => 0, profile)[0][0])));
     if (!mains || (mains.length > 1 && !fits(mains))) {
       const half = Math.ceil(problems.length / 2);
       return [problems.slice(0, half), problems.slice(half)].forEach(add);
     }
-    const stages = mains.map((main) => withFinishers(main, (words) => recipe.temporary(words)));
-    recipe.add(joinStages(stages.map(([first]) => first)));
-    finishers.push(...stages.flatMap((own) => own.slice(1)));
+    const stages = mains.map((main) => withFinishers(main, (words) => recipe.temporary(words), profile));
+    recipe.add(joinStages(stages.flatMap(([first]) => first)));
+    rounds.forEach((finishers, round) => finishers.push(...stages.flatMap((own) => own[round + 1])));
   };
   add(problemsOf(kernel, sizes));
-  while (finishers.length > 0) {
-    let count = 1;
-    while (count < finishers.length && recipe.fits(joinStages(finishers.slice(0, count + 1)))) count++;
-    recipe.add(joinStages(finishers.splice(0, count)));
-  }
+  for (const finishers of rounds)
+    while (finishers.length > 0) {
+      let count = 1;
+      while (count < finishers.length && recipe.fits(joinStages(finishers.slice(0, count + 1)))) count++;
+      recipe.add(joinStages(finishers.splice(0, count)));
+    }
   return recipe.finish();
 }

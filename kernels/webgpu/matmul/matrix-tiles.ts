@@ -5,6 +5,7 @@ import * as e from "../../../engine/ir/thread-expressions.ts";
 import { HalfSlab, Matrices, type MatrixUnit } from "../subgroup-matrix.ts";
 import { divide, range } from "../template.ts";
 import { type Move, type Source, type Tile, streamSlabs } from "../tile.ts";
+import { storeMoments } from "./moments.ts";
 import { OperandTotal } from "./operand-total.ts";
 import type { Factor } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
@@ -143,10 +144,14 @@ export class MatrixSums {
 
   /** Four results in one `line` of what the subgroups at `down` have put. */
   resultAt(down: Expr, line: Expr, vector: Expr): Expr {
+    return e.bitcast(this.cellAt(down, line, vector), "f32");
+  }
+
+  cellAt(down: Expr, line: Expr, vector: Expr): Expr {
     const { width } = this.layout;
     const [part, cell] = divide(this.builder, vector, width / 4);
     const array = this.memory.part(e.add(e.mul(down, this.tile.columns / width), part));
-    return e.bitcast(array.at(e.add(e.mul(line, resultStride(width)), cell)), "f32");
+    return array.at(e.add(e.mul(line, resultStride(width)), cell));
   }
 
   /** Lets a loop put the first row each time. */
@@ -184,14 +189,27 @@ export function buildMatrixTiles(product: Product, variant: MatrixVariant, slici
   const [firstLine, vector] = divide(builder, builder.thread, vectors);
   const sink = part.sink(e.ramp(e.mul(vector, 4)));
   const together = Math.min(LINES_IN_FLIGHT, Math.ceil(lines / perRound));
-  builder.for("step", 0, tile.subgroupRows / unit.side, 1, (step) => {
+  const steps = tile.subgroupRows / unit.side;
+  builder.for("step", 0, steps, 1, (step) => {
+    const rowOf = ([down, line]: Expr[]): Expr => e.add(e.mul(down, tile.subgroupRows), e.mul(step, unit.side), line);
     sums.putRow(0);
     builder.for("result_line", firstLine, lines, together * perRound, (own) => {
       const places = range(together).map((round) => divide(builder, e.add(own, round * perRound), unit.side));
       places
-        .map(([down, line]) => sink(e.add(e.mul(down, tile.subgroupRows), e.mul(step, unit.side), line)))
-        .forEach((finish, round) => finish(sums.resultAt(places[round][0], places[round][1], vector)));
+        .map((place) => sink(rowOf(place)))
+        .forEach((finish, round) => {
+          const result = finish(sums.resultAt(...places[round], vector));
+          if (result) builder.assign(sums.cellAt(...places[round], vector), e.bitcast(result, "u32"));
+        });
     });
+    if (form.momentSide !== undefined && !slicing.split) {
+      const at = (line: Expr, own: Expr): Expr => sums.resultAt(...divide(builder, line, unit.side), own);
+      const placeOf = (line: Expr, own: Expr): Expr[] => [
+        rowOf(divide(builder, line, unit.side)),
+        e.ramp(e.mul(own, 4)),
+      ];
+      storeMoments(part, { lines, vectors, step, steps, at, placeOf });
+    }
     sums.moveRowsUp();
   });
 }

@@ -1,7 +1,7 @@
 import { invariant } from "../../../engine/core/errors.ts";
 import { type KernelOfKind, loopsOf, resolveExtent } from "../../../engine/ir/kernel.ts";
 import { type AxisRole, type Extent, type Index, type Loop, type Ref, type Store } from "../../../engine/ir/loop.ts";
-import { axisMasks, dotsOf, operandsOf } from "../../../engine/ir/loop.ts";
+import { axisMasks, dotsOf, momentsOf, operandsOf } from "../../../engine/ir/loop.ts";
 import { type OperandReduction, operandReductions } from "../../../engine/ir/operand-reductions.ts";
 import type { Direction } from "../tile.ts";
 
@@ -38,6 +38,8 @@ export interface Form {
   readonly left: Factor;
   readonly right: Factor;
   readonly vectorStores: boolean;
+  /** Where the loop stores moments: 0 if each row has its own, and 1 if each column has. */
+  readonly momentSide?: number;
 }
 
 export interface Problem {
@@ -152,6 +154,7 @@ function problemOf(kernel: MatmulKernel, loop: Loop, firstRef: number, sizes: re
   if (nearness(store, factors[0].axes) > nearness(store, factors[1].axes)) factors.reverse();
   const [left, right] = factors;
   const batchAxes = axesOf("parallel");
+  const [moment] = momentsOf(loop);
   return {
     loop,
     firstRef,
@@ -164,6 +167,7 @@ function problemOf(kernel: MatmulKernel, loop: Loop, firstRef: number, sizes: re
       left,
       right,
       vectorStores: runOf(store, right.axes) > 1,
+      momentSide: moment && Number(moment.index.strides[left.axes[0]] === 0),
     },
     batch: count(batchAxes),
     rows: count(left.axes),

@@ -1,6 +1,6 @@
 import { loadLanes, storeLanes } from "../../../engine/backend/codegen/gpu/memory.ts";
 import type { DType } from "../../../engine/core/dtype.ts";
-import { dotsOf, type Loop, skipMask } from "../../../engine/ir/loop.ts";
+import { dotsOf, type Loop, momentsOf, skipMask } from "../../../engine/ir/loop.ts";
 import { type Expr, LANE_TYPE_OF, type LaneType, typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { ALIGNED, type TemplateBuilder, clampBelow, isInside, range } from "../template.ts";
@@ -9,6 +9,9 @@ import type { Factor, Form } from "./problem.ts";
 
 type Block = Pick<Tile, "rows" | "columns">;
 type Coordinates = (Expr | undefined)[];
+
+/** Takes the sum of each `dot`, and runs the rest of the epilogue. It gives the value that has moments, if one has. */
+type Finish = (...sums: Expr[]) => Expr | void;
 
 const SPLITS_IN_FLIGHT = 4;
 
@@ -54,14 +57,16 @@ export class Product {
     return coordinates;
   }
 
-  /** Starts the epilogue's loads. The result takes the sum of each `dot`, and runs the rest. */
-  epilogueAt(coordinates: Coordinates, mask: Expr): (...sums: Expr[]) => void {
+  /** Starts the epilogue's loads. */
+  epilogueAt(coordinates: Coordinates, mask: Expr): Finish {
     const point = this.builder.point(this.loop, coordinates, { mask });
     const dots = dotsOf(this.loop);
     point.loadAhead(...dots);
     return (...sums) => {
       dots.forEach((dot, index) => point.give(dot, this.builder.let("product", sums[index])));
       point.runStores();
+      const [moment] = momentsOf(this.loop);
+      return moment && point.value(moment.x);
     };
   }
 
@@ -95,8 +100,9 @@ export interface Slicing {
 export class ProductTile {
   readonly start: Expr;
   readonly end: Expr;
-  private readonly firstRow: Expr;
-  private readonly firstColumn: Expr;
+  /** Its first row and column, and how many of each it has. */
+  readonly corner: readonly Expr[];
+  readonly sides: readonly number[];
   /** The position among splits and batches together. */
   readonly layer: Expr;
   /** The tile's number along the rows, and along the columns. */
@@ -108,20 +114,22 @@ export class ProductTile {
       slicing.rowsFirst ? [split, batch, column, row] : [split, batch, row, column];
     const place = product.builder.locate(inOrder([product.splitCount(slicing), ...product.tileCounts(tile)]));
     const part = new ProductTile(product, tile, slicing, inOrder(place));
-    part.returnIfUnused(product.form.left, part.firstRow);
-    part.returnIfUnused(product.form.right, part.firstColumn);
+    [product.form.left, product.form.right].forEach((factor, side) => part.returnIfUnused(factor, part.corner[side]));
     return part;
   }
 
   constructor(
-    private readonly product: Product,
-    private readonly tile: Block,
+    readonly product: Product,
+    tile: Block,
     private readonly slicing: Slicing,
     [split, batch, row, column]: readonly Expr[],
   ) {
     const { builder, batches, depth, form } = product;
-    this.firstRow = builder.let("first_row", e.mul(row, tile.rows));
-    this.firstColumn = builder.let("first_column", e.mul(column, tile.columns));
+    this.sides = [tile.rows, tile.columns];
+    this.corner = [
+      builder.let("first_row", e.mul(row, tile.rows)),
+      builder.let("first_column", e.mul(column, tile.columns)),
+    ];
     this.place = [row, column];
     this.layer = e.add(e.mul(split, batches), batch);
     this.batch = product.place([], form.batchAxes, batch);
@@ -172,20 +180,20 @@ export class ProductTile {
   private placeOuter(factor: Factor, outer: Expr): Coordinates {
     const { product } = this;
     const isLeft = factor === product.form.left;
-    const [first, extent] = isLeft ? [this.firstRow, product.rows] : [this.firstColumn, product.columns];
+    const [first, extent] = isLeft ? [this.corner[0], product.rows] : [this.corner[1], product.columns];
     return product.place(this.batch, factor.axes, clampBelow(e.add(first, outer), extent));
   }
 
   /** Takes one column of the tile, or four. The result starts the epilogue in one row. */
-  sink(columnsInTile: Expr): (rowInTile: Expr, enabled?: Expr) => (...sums: Expr[]) => void {
-    const { product, tile } = this;
+  sink(columnsInTile: Expr): (rowInTile: Expr, enabled?: Expr) => Finish {
+    const { product, sides } = this;
     const { builder, form } = product;
-    const column = builder.let("column", e.add(this.firstColumn, columnsInTile));
+    const column = builder.let("column", e.add(this.corner[1], columnsInTile));
     const known = this.slicing.split ? [] : product.place(this.batch, form.right.axes, column);
     return (rowInTile, enabled = e.TRUE) => {
-      const row = builder.let("row", e.add(this.firstRow, rowInTile));
+      const row = builder.let("row", e.add(this.corner[0], rowInTile));
       const width = this.slicing.split ? product.paddedColumns : product.columns;
-      const mask = e.and(enabled, isInside(row, product.rows, tile.rows), isInside(column, width, tile.columns));
+      const mask = e.and(enabled, isInside(row, product.rows, sides[0]), isInside(column, width, sides[1]));
       if (!this.slicing.split) return product.epilogueAt(product.place(known, form.left.axes, row), mask);
       const index = e.add(e.mul(e.add(e.mul(this.layer, product.rows), row), width), column);
       return (sums) => storeLanes(builder, product.partialSums("write"), index, sums, { mask });
@@ -193,15 +201,10 @@ export class ProductTile {
   }
 }
 
-/** Adds up the partial sums of a split product in a fixed order, four columns a thread, and runs the epilogue. */
-export function buildSplitSum(product: Product): void {
+/** Adds up four partial sums of a split product, from the position `first` on, in a fixed order. */
+export function sumOfSplits(product: Product, first: Expr): Expr {
   const { builder, form, batches, rows, paddedColumns } = product;
   const total = builder.let("total", e.mul(batches, rows, paddedColumns));
-  const first = builder.let("first", e.mul(e.add(e.mul(builder.linearGroup, builder.threads), builder.thread), 4));
-  builder.if(e.ge(first, total), () => builder.jump("return"));
-  const [batch, row, column] = builder.unravel(e.ramp(first), [batches, rows, paddedColumns]);
-  const outer = product.place(product.place([], form.batchAxes, batch), form.left.axes, row);
-  const finish = product.epilogueAt(product.place(outer, form.right.axes, column), e.lt(column, product.columns));
   const sum = builder.var("sum", e.zero(typeWithLanes(product.type, true)));
   const splits = builder.parameter("splits");
   builder.withOrigin(form.dot, () =>
@@ -217,5 +220,16 @@ export function buildSplitSum(product: Product): void {
       builder.assign(sum, e.add(sum, ...partials));
     }),
   );
-  finish(sum);
+  return sum;
+}
+
+/** The second dispatch of a split product: a thread adds up four columns, and runs their epilogue. */
+export function buildSplitSum(product: Product): void {
+  const { builder, form, batches, rows, paddedColumns } = product;
+  const first = builder.let("first", e.mul(e.add(e.mul(builder.linearGroup, builder.threads), builder.thread), 4));
+  builder.if(e.ge(first, builder.let("total", e.mul(batches, rows, paddedColumns))), () => builder.jump("return"));
+  const [batch, row, column] = builder.unravel(e.ramp(first), [batches, rows, paddedColumns]);
+  const outer = product.place(product.place([], form.batchAxes, batch), form.left.axes, row);
+  const finish = product.epilogueAt(product.place(outer, form.right.axes, column), e.lt(column, product.columns));
+  finish(sumOfSplits(product, first));
 }

@@ -1,6 +1,7 @@
-import { typeWithLanes } from "../../../engine/ir/thread.ts";
+import { type Expr, typeWithLanes } from "../../../engine/ir/thread.ts";
 import * as e from "../../../engine/ir/thread-expressions.ts";
 import { OUTER_VECTORS, SlabLayout, type Staging, type Sums, type Tile, TileProduct } from "../tile.ts";
+import { storeMoments } from "./moments.ts";
 import { OperandTotal } from "./operand-total.ts";
 import type { Factor, Form } from "./problem.ts";
 import { type Product, ProductTile, type Slicing } from "./product.ts";
@@ -59,6 +60,18 @@ export function storeSums(
   const sinks = sums[0].map((_, vector) => part.sink(right.positions(grid.columnGroup(vector))));
   grid.forEachRow(sums, (own, vectors) => {
     const row = left.position(grid.rowGroup(own), e.rem(own, 4));
-    sinks.map((sink) => sink(row)).forEach((finish, vector) => finish(vectors[vector]));
+    const results = sinks.map((sink) => sink(row)).map((finish, vector) => finish(vectors[vector]));
+    if (!results[0]) return;
+    const { builder } = part.product;
+    const [lines, width] = [grid.height, grid.width * sinks.length];
+    const at = (line: Expr, vector: Expr): Expr => grid.memory.at(e.add(e.mul(line, width + 1), vector));
+    builder.reserve(grid.memory, lines * (width + 1));
+    builder.barrier();
+    results.forEach((result, vector) => builder.assign(at(grid.y, grid.columnGroup(vector)), result!));
+    const placeOf = (line: Expr, vector: Expr): Expr[] => [
+      left.position(e.add(line, e.mul(e.div(own, 4), lines)), e.rem(own, 4)),
+      right.positions(vector),
+    ];
+    storeMoments(part, { lines, vectors: width, step: own, steps: sums.length, at, placeOf });
   });
 }

@@ -45,7 +45,9 @@ const LONG_RUN = 48;
 
 /** Tiles pay by reusing both operands, and here at least one is read only a few times. Nor has a tile the registers for int64. */
 export const isThin = ({ form, rows, columns }: Problem): boolean =>
-  totalledSide(form) < 0 && (form.int64 || Math.min(rows, columns) <= THIN || rows * columns <= 64);
+  totalledSide(form) < 0 &&
+  form.momentSide === undefined &&
+  (form.int64 || Math.min(rows, columns) <= THIN || rows * columns <= 64);
 
 function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): ThinBlock {
   const alone = depth <= Math.min(LONGEST_ALONE, 8 * profile.loadsInFlight);

@@ -1,5 +1,7 @@
-import { type KernelCase, Random, attentionCase, bundleCase, productCase } from "../../testing/index.ts";
+import { type KernelCase, Random, attentionCase, bundleCase, momentsCase, productCase } from "../../testing/index.ts";
+import type { MatrixTile } from "../matmul/matrix-tiles.ts";
 import { PROFILES, type Profile } from "../profiles.ts";
+import type { Tile } from "../tile.ts";
 
 /** Tuning that leaves one tile to choose, and a ragged problem that spans several of them. */
 export interface TileCase {
@@ -34,6 +36,16 @@ function productFor(
   return bundleCase(members, k, dtype, slots);
 }
 
+/** A tile's product, and its moments of rows or of columns. */
+function productCases(tile: Tile | MatrixTile, tuning: Partial<Profile>, random: Random, seed: number): TileCase[] {
+  const [name, dtype] = [`matmul ${nameOf(tile)}`, "subgroupRows" in tile ? "float16" : "float32"] as const;
+  const sizes = [2, tile.rows + random.integer(1, 9), tile.columns + 4 * random.integer(1, 3), tile.depth];
+  return [
+    { name, tuning, testCase: productFor(tile, dtype, random, seed % 2 === 0) },
+    { name: `${name}, moments`, tuning, testCase: momentsCase(sizes, seed % 2 === 0 ? "row" : "column", dtype) },
+  ];
+}
+
 function attentionFor(
   tile: { rows: number; columns: number },
   dtype: "float32" | "float16",
@@ -45,16 +57,14 @@ function attentionFor(
   return attentionCase({ shape, dtype, causal: random.chance(0.6), slots: random.chance(0.5) }, backward);
 }
 
-/** A case for each tile of every profile; an even seed joins products. With `rolled`, the steps of a slab stay a loop, which builds sooner. */
+/** Cases for each tile of every profile; an even seed joins products. With `rolled`, the steps of a slab stay a loop, which builds sooner. */
 export function registerTileCases(seed: number, rolled: boolean): TileCase[] {
   const random = new Random(seed);
   const shaped = <T>(tile: T): T => (rolled ? { ...tile, rolled } : tile);
   return [
-    ...distinct(({ matmul }) => matmul.map(({ tile }) => tile)).map((tile) => ({
-      name: `matmul ${nameOf(tile)}`,
-      tuning: { matmul: [{ tile: shaped(tile), rate: 1, resident: 1 }] },
-      testCase: productFor(tile, "float32", random, seed % 2 === 0),
-    })),
+    ...distinct(({ matmul }) => matmul.map(({ tile }) => tile)).flatMap((tile) =>
+      productCases(tile, { matmul: [{ tile: shaped(tile), rate: 1, resident: 1 }] }, random, seed),
+    ),
     ...(["attention", "attentionBackward"] as const).flatMap((pass) =>
       distinct((profile) => profile[pass]).map((tile) => ({
         name: `${pass} ${nameOf(tile)}`,
@@ -69,11 +79,9 @@ export function registerTileCases(seed: number, rolled: boolean): TileCase[] {
 export function matrixTileCases(seed: number): TileCase[] {
   const random = new Random(seed);
   return [
-    ...distinct(({ matrixMatmul }) => matrixMatmul.map(({ tile }) => tile)).map((tile) => ({
-      name: `matmul ${nameOf(tile)}`,
-      tuning: { matmul: [], matrixMatmul: [{ tile, rate: 1, resident: 1 }] },
-      testCase: productFor(tile, "float16", random, seed % 2 === 0),
-    })),
+    ...distinct(({ matrixMatmul }) => matrixMatmul.map(({ tile }) => tile)).flatMap((tile) =>
+      productCases(tile, { matmul: [], matrixMatmul: [{ tile, rate: 1, resident: 1 }] }, random, seed),
+    ),
     {
       name: "matmul with int8 weights",
       tuning: { matmul: [], matrixMatmul: PROFILES.nvidia.matrixMatmul },

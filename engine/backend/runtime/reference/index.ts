@@ -3,7 +3,7 @@ import { type DType, ELEMENT_BYTES } from "../../../core/dtype.ts";
 import { invariant } from "../../../core/errors.ts";
 import { HOST_ARRAYS, type HostArray } from "../../../core/host-array.ts";
 import { type Kernel, kernelKey, loopsOf } from "../../../ir/kernel.ts";
-import { separateTotal } from "../../../ir/operand-reductions.ts";
+import { separateSums } from "../../../ir/operand-reductions.ts";
 import { printKernel } from "../../../ir/loop-printer.ts";
 import { verifyKernel } from "../../../ir/loop-verifier.ts";
 import type { Backend, DeviceBuffer, DeviceStats, Runtime, Target } from "../backend.ts";
@@ -24,7 +24,13 @@ function interpret(kernel: Kernel, launch: Arguments): void {
   else if (kernel.kind === "scan") runScan(kernel, launch);
   else if (kernel.kind === "sort") runSort(kernel, launch);
   else if (kernel.kind === "spmm") runSpmm(kernel, launch);
-  else for (const loop of loopsOf(kernel).flatMap(separateTotal)) new LoopInterpreter(loop, launch).run();
+  else {
+    for (const [loop, sums] of loopsOf(kernel).map(separateSums)) {
+      const first = new LoopInterpreter(loop, launch);
+      first.run();
+      if (sums) new LoopInterpreter(sums, launch, first.samples).run();
+    }
+  }
 }
 
 /** The meaning of every kernel, written plainly, for tests. `limits` lets it refuse what another device would. */

@@ -1,3 +1,4 @@
+import { memoize } from "../../../core/cache.ts";
 import { invariant } from "../../../core/errors.ts";
 import { faultError } from "../../../core/faults.ts";
 import { resolveExtent } from "../../../ir/kernel.ts";
@@ -29,8 +30,12 @@ export class LoopInterpreter {
   /** For each element that was stored to, the number of the outer point that did it. */
   readonly #writers = new Map<Memory, Int32Array>();
   #outerPoint = 0;
+  /** What its moments have gathered, by their index. Only a later loop, which is given these, knows their values. */
+  readonly samples = new Map<number, number[]>();
+  readonly #gathered?: ReadonlyMap<number, number[]>;
 
-  constructor(loop: Loop, launch: Arguments) {
+  constructor(loop: Loop, launch: Arguments, gathered?: ReadonlyMap<number, number[]>) {
+    this.#gathered = gathered;
     this.#loop = loop;
     this.#arguments = launch;
     this.#point = loop.axes.map(() => 0);
@@ -143,6 +148,17 @@ export class LoopInterpreter {
         const word = (ref: Ref): number => values[ref] as number;
         const { seedLow, seedHigh, offset } = instruction;
         return () => randomBits(word(seedLow), word(seedHigh), word(offset), position());
+      }
+      case "moment": {
+        const position = this.#position(instruction.index);
+        return () => {
+          const all = this.#gathered?.get(position()) ?? [];
+          if (instruction.order === 1)
+            memoize(this.samples, position(), () => []).push(values[instruction.x] as number);
+          const sum = all.reduce((total, x) => total + x, 0);
+          const spread = all.reduce((total, x) => total + (x - sum / all.length) ** 2, 0);
+          return rounded(type, instruction.order === 1 ? sum : spread);
+        };
       }
       case "bound":
         return () => {
