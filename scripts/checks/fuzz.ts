@@ -1,12 +1,14 @@
 /**
- * Usage: fuzz.ts [--from SEED] [--count N] [--devices cpu,webgpu] [--write FILE | --against FILE | --training]
+ * Usage: fuzz.ts [--from SEED] [--count N] [--devices cpu,webgpu] [--write FILE | --against FILE | --training | --convolutions]
  * Compares random programs, compiled, with the reference interpreter. `--write` saves programs for
  * scripts/record/programs.py, and `--against` compares eager and compiled results with what that recorded.
- * `--training` compares random training loops, compiled, with eager ones.
+ * `--training` compares random training loops, compiled, with eager ones, and `--convolutions` random networks on the
+ * GPU with the CPU.
  */
 import { readFileSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { gunzipSync } from "node:zlib";
+import { compareConvolutions } from "../../engine/torch/compile/testing/convolutions.ts";
 import { fuzz } from "../../engine/torch/compile/testing/fuzz.ts";
 import { generateProgram } from "../../engine/torch/compile/testing/generator.ts";
 import {
@@ -19,9 +21,9 @@ import { compareTraining } from "../../engine/torch/compile/testing/training.ts"
 import * as torch from "../../engine/index.ts";
 import "../../engine/backend/runtime/webgpu/testing/software-adapter.ts";
 
-const text = { type: "string" } as const;
+const [text, flag] = [{ type: "string" }, { type: "boolean" }] as const;
 const { values: options } = parseArgs({
-  options: { from: text, count: text, devices: text, write: text, against: text, training: { type: "boolean" } },
+  options: { from: text, count: text, devices: text, write: text, against: text, training: flag, convolutions: flag },
 });
 const seeds = Array.from({ length: Number(options.count ?? 200) }, (_, index) => Number(options.from ?? 0) + index);
 const devices =
@@ -67,6 +69,9 @@ if (options.write) {
     for (const seed of seeds)
       report([(await compareTraining(seed).catch((error) => `seed ${seed}: ${error.stack}`)) ?? []].flat());
   }
+} else if (options.convolutions) {
+  for (const seed of seeds)
+    report([(await compareConvolutions(seed).catch((error) => `seed ${seed}: ${error.stack}`)) ?? []].flat());
 } else for (const seed of seeds) report(await fuzz(seed, devices));
 
 process.exitCode = failed > 0 ? 1 : 0;
