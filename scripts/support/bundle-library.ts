@@ -1,9 +1,10 @@
 import { cpSync, readFileSync } from "node:fs";
 import { type AnyNode, type Literal, type Node, parse } from "acorn";
-import { full, simple, type SimpleVisitors } from "acorn-walk";
+import { simple, type SimpleVisitors } from "acorn-walk";
 import MagicString from "magic-string";
 import { build, type Plugin } from "vite";
 import { libraryEntries } from "./library.ts";
+import { nameOf, withShortInnerNames, withShortPrivateNames } from "./short-names.ts";
 
 /** The command's own bundles. They share their chunks, and so the engine, with the library's. */
 const COMMAND = {
@@ -30,8 +31,6 @@ const cutting = (
     },
   },
 });
-
-const nameOf = (node: AnyNode): string | undefined => (node.type === "Identifier" ? node.name : undefined);
 
 const isSentence = (node: AnyNode | undefined): node is AnyNode =>
   (node?.type === "Literal" && /\.$/.test(String(node.value))) ||
@@ -105,54 +104,6 @@ const withoutDeclarations = cutting(
   },
 );
 
-const isMethod = (node: AnyNode): boolean => node.type === "Property" && node.value.type === "FunctionExpression";
-
-/** Where a class names each of its members. One that it also names in another way, as in `other.size`, is left out. */
-function mentionsIn(body: Node): Map<string | undefined, Node[]> {
-  const [own, others] = [new Map<string | undefined, Node[]>(), new Set<string | undefined>()];
-  const mention = (name: AnyNode): void => void own.set(nameOf(name), [...(own.get(nameOf(name)) ?? []), name]);
-  full(body, (node) => {
-    if ((node.type === "MethodDefinition" || node.type === "PropertyDefinition") && !node.computed) mention(node.key);
-    else if (node.type === "ObjectPattern" || (node.type === "ObjectExpression" && node.properties.some(isMethod)))
-      for (const each of node.properties) others.add(each.type === "Property" ? nameOf(each.key) : undefined);
-    else if (node.type === "MemberExpression" && !node.computed)
-      if (node.object.type === "ThisExpression") mention(node.property);
-      else others.add(nameOf(node.property));
-  });
-  return new Map([...own].filter(([name]) => !others.has(name)));
-}
-
-/**
- * A minifier keeps the names of members, not knowing which are private. Only classes with no base are renamed, so no two
- * names meet in one object. Modules, optimizers and the like keep theirs, as users and state dicts see them.
- */
-const withShortPrivateNames: Plugin = {
-  name: "with-short-private-names",
-  enforce: "post",
-  transform: {
-    filter: {
-      id: /\/(engine\/(backend|compiler|core|export|host|ir|torch\/(autograd|compile|distributed|func|graph|lang|serialization))|kernels\/(webgpu|wasm))\/.*\.ts$/,
-      code: /\bclass /,
-    },
-    handler(code, id) {
-      const [source, text] = [readFileSync(id, "utf8"), new MagicString(code)];
-      simple(parse(code, { ecmaVersion: "latest", sourceType: "module" }), {
-        ClassDeclaration({ id: name, superClass, body }) {
-          const [typed] =
-            new RegExp(`^(?:export )?(?:abstract )?class ${name?.name}\\b[^]*?\\n}`, "m").exec(source) ?? [];
-          if (superClass || !typed) return;
-          const declared = typed.matchAll(/(?:^ +|\(|, )private (?:readonly |async |get |\*)*(?!constructor\b)(\w+)/gm);
-          const mentions = mentionsIn(body);
-          [...new Set(Array.from(declared, ([, member]) => member))].forEach((member, at) => {
-            for (const { start, end } of mentions.get(member) ?? []) text.overwrite(start, end, `$${at.toString(36)}`);
-          });
-        },
-      });
-      return text.toString();
-    },
-  },
-};
-
 /** Modules, optimizers and errors print the names of their classes, and the bundler renames one of two that are equal. */
 const withClassNames: Plugin = {
   name: "with-class-names",
@@ -176,6 +127,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       withoutVerifiers,
       withoutDeclarations,
       withShortPrivateNames,
+      withShortInnerNames(),
       withClassNames,
     ],
     logLevel: "warn",
@@ -186,6 +138,10 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       lib: { entry, formats: ["es"] },
       rolldownOptions: {
         checks: { pluginTimings: false },
+        // Such as an import that a plugin has left undefined.
+        onwarn({ message }) {
+          throw new Error(message);
+        },
         optimization: { inlineConst: { mode: "all", pass: 3 } },
         external: (id) => id.startsWith("node:") || packages.some((name) => id === name || id.startsWith(`${name}/`)),
         output: {
