@@ -4,7 +4,7 @@ import type { Placement, Program } from "../../compiler/program.ts";
 import { BoundedCache, memoize } from "../../core/cache.ts";
 import { type Geometry, geometryOf } from "../../core/geometry.ts";
 import { evaluate, type Size } from "../../core/size.ts";
-import type { Plan } from "../../ir/plan.ts";
+import type { Plan, PlanStep } from "../../ir/plan.ts";
 import type { Device } from "../tensor/devices.ts";
 import { frontEnd, type StepRole } from "../tensor/modes.ts";
 import type { Located, Storage } from "../tensor/storage.ts";
@@ -68,13 +68,15 @@ function bindPlan(program: Program, placements: readonly Placement[], { device, 
     values[index] = axis < 0 ? placements[input].offset : placements[input].geometry.strides[axis];
   }
   const size = (expression: Size): number => evaluate(expression, values);
+  const launch = (step: PlanStep): Launch | null =>
+    size(step.points) === 0 ? null : device.backend.prepare(step.kernel, step.sizes.map(size));
+  // Shaders are built side by side, so the longest start first.
+  const long = plan.steps.map((step) => /^attention|^matmul_/.test(step.kernel.kind) && launch(step));
   return {
     plan,
     device,
     values,
-    launches: plan.steps.map((step) =>
-      size(step.points) === 0 ? null : device.backend.prepare(step.kernel, step.sizes.map(size)),
-    ),
+    launches: plan.steps.map((step, at) => long[at] || launch(step)),
     script: scriptOf(plan),
     counts: plan.buffers.map(({ count }) => size(count ?? 0)),
     outputs: plan.outputs.map((place) => {

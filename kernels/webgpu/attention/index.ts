@@ -180,7 +180,8 @@ function addBackward(recipe: RecipeBuilder, kernel: BackwardKernel, shape: Shape
   );
   const [ofQueries, ofKeys] = [buildQueryGradient, buildKeyGradients].map((build, i): Pass => ({
     workgroups: i === 0 ? count(tile) : heads * Math.ceil(keys / tile.columns) * keySliceCount(tile, widths),
-    build: (builder, group) => build(builder, kernel, tile, widths, group),
+    // Together they have seven products, which unrolled would take a second to build.
+    build: (builder, group, isJoined) => build(builder, kernel, isJoined ? { ...tile, rolled: true } : tile, widths, group),
   }));
   addPasses(recipe, kernel, profile, { label: "", variant: [widths, tile], threads: threadsOf(tile), scratch }, [
     ofQueries,
@@ -190,7 +191,7 @@ function addBackward(recipe: RecipeBuilder, kernel: BackwardKernel, shape: Shape
 
 interface Pass {
   readonly workgroups: number;
-  build(builder: TemplateBuilder, group: Expr): void;
+  build(builder: TemplateBuilder, group: Expr, isJoined?: boolean): void;
 }
 
 /** The two passes are independent. Where neither fills the device, they take turns in one dispatch. */
@@ -222,7 +223,7 @@ function addPasses(
       const [ofQueries, ofKeys] = passes.map(
         ({ build }) =>
           () =>
-            build(builder, group),
+            build(builder, group, true),
       );
       builder.if(e.eq(e.and(builder.linearGroup, 1), 0), ofKeys, ofQueries);
     },
