@@ -1,5 +1,5 @@
 /**
- * A GPU's float16 convolution reads eight channels in one load if they lie side by side. It asks for that with a
+ * A float16 convolution reads eight channels in one load if they lie side by side. It asks for that with a
  * `channels_last` node, and the images around it are then stored so too, which spares them a copy.
  */
 import { range } from "../core/layout.ts";

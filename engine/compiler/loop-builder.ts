@@ -45,6 +45,18 @@ export class LoopBuilder implements Body {
   }
 
   emit(instruction: Instruction<Size>): Ref {
+    const { body } = this.instructions;
+    const implies = (mask: Ref | undefined, condition: Ref): boolean => {
+      const test = body[mask ?? -1];
+      const isBoth = test?.op === "binary" && test.fn === "and";
+      return mask === condition || (isBoth && (implies(test.x, condition) || implies(test.y, condition)));
+    };
+    if (instruction.op === "select") {
+      // A masked load gives 0 already, so padding with zeros leaves a plain load, which a product copies fastest.
+      const [x, y] = [body[instruction.x], body[instruction.y]];
+      const isZero = y.op === "constant" && Object.is(y.value, 0);
+      if (isZero && x.op === "load" && implies(x.mask, instruction.condition)) return instruction.x;
+    }
     return this.instructions.add(instruction, this.node.id);
   }
 

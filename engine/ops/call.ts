@@ -29,6 +29,8 @@ export interface CallTemplate {
   readonly scalarCount: number;
   readonly inplace: boolean;
   readonly device: DeviceName;
+  /** See `Target`. */
+  readonly prefersChannelsLast?: boolean;
   readonly settings: Settings;
   /** What `measure` gave; null traces `measure` itself. */
   readonly measured: readonly number[] | null;
@@ -88,6 +90,7 @@ export function traceCall(
 
   const context: CallContext = {
     device,
+    prefersChannelsLast: call.prefersChannelsLast,
     settings,
     writes: [],
     remarks: [],

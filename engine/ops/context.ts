@@ -14,6 +14,7 @@ export interface Write {
 
 export interface CallContext {
   readonly device: DeviceName;
+  readonly prefersChannelsLast?: boolean;
   readonly settings: Settings;
   readonly writes: Write[];
   /** Choices worth telling the user, such as which implementation ran. */

@@ -26,7 +26,7 @@ interface Geometry {
   /** Each group reads one channel, which is too little to fill the tiles of a matrix product. */
   readonly depthwise: boolean;
   /** The operands are widened float16. They are read along their channels, which come after the taps. */
-  readonly channelsLast: boolean;
+  readonly channelsLast?: boolean;
 }
 type Bilinear = (inputs: readonly Value[], geometry: Geometry) => Value;
 
@@ -147,7 +147,7 @@ function grouped(args: Arguments, rank: number, run: Bilinear, sweepOf: (axis: A
   const image = input.reshape([batch, groups, inputs / groups, ...space]);
   const filters = weight.reshape([groups, first / groups, second, ...kernel]);
   const fillsVectors = groups === 1 && first % 8 === 0 && second % 8 === 0 && kernel.some((size) => size > 1);
-  const channelsLast = fillsVectors && beforePromotion(weight).dtype === "float16" && callContext().device !== "cpu";
+  const channelsLast = fillsVectors && beforePromotion(weight).dtype === "float16" && callContext().prefersChannelsLast;
   const result = run([image, filters], { sweeps, depthwise: groups > 1 && second === 1, channelsLast });
   const output = result.reshape([...input.sizes.slice(0, -rank - 1), outputs, ...result.sizes.slice(3)]);
   return bias ? output.add(bias.reshape([outputs, ...kernel.map(() => 1)])) : output;

@@ -13,6 +13,7 @@ import { scanRecipe } from "./scan.ts";
 import { scatterRunsRecipe } from "./scatter-runs.ts";
 import { sortRecipe } from "./sort.ts";
 import { spmmRecipe } from "./spmm.ts";
+import { matrixUnitOf } from "./subgroup-matrix.ts";
 
 export type { WebGpuOptions };
 
@@ -55,6 +56,7 @@ export async function createWebGpuBackend(options: WebGpuOptions = {}): Promise<
   const { capabilities } = runtime;
   const profile = PROFILES[capabilities.family];
   const tuner = new MatmulTuner(runtime, profile);
+  runtime.target.prefersChannelsLast = matrixUnitOf(capabilities) && profile.matrixMatmul.length > 0;
   runtime.target.sharesOfDepth = (kernel, sizes, counts) =>
     kernel.kind === "matmul" ? sharesOfDepth(kernel, sizes, counts, capabilities, profile) : 1;
   return {

@@ -21,6 +21,8 @@ export interface Target {
   /** The most buffers that a kernel may name. The back end has set aside those that it needs itself. */
   readonly maxBuffers: number;
   readonly hasFloat64: boolean;
+  /** Its float16 products are so fast that a convolution gains by first copying its operands, to read them by channel. */
+  prefersChannelsLast?: boolean;
   /** Into which of `counts` a product's depth is best split, if adding up the shares takes no dispatch. It is 1 if none pays. */
   sharesOfDepth?(product: Kernel, sizes: readonly number[], counts: readonly number[]): number;
 }

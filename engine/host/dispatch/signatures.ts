@@ -65,7 +65,17 @@ export function signatureOf(call: BoundCall, device: Device, measured: readonly 
   if (cached && memo) Object.assign(memo, { signature: cached, key: call.key, settings: within });
   if (cached) return cached;
   const { record } = form;
-  const template = { record, args, scalarCount: scalars.length, inplace, device: device.name, settings, measured };
+  const { prefersChannelsLast } = device.backend.runtime.target;
+  const template = {
+    record,
+    args,
+    scalarCount: scalars.length,
+    inplace,
+    device: device.name,
+    prefersChannelsLast,
+    settings,
+    measured,
+  };
   const inputs = tensors.map(({ dtype, geometry }) => ({ dtype, geometry }));
   try {
     return signatures.set(key, withIntsAsFloats(buildSignature(template, inputs)));

@@ -1,10 +1,13 @@
 import { describe, expect, it } from "vitest";
+import { deviceNamed } from "../../host/index.ts";
 import * as torch from "../../index.ts";
 import { countDispatches } from "../../testing/index.ts";
 
 const { nn } = torch;
 const F = nn.functional;
 const device = "webgpu";
+// A software adapter has no subgroup matrices, and so would not ask for it.
+deviceNamed(device).backend.runtime.target.prefersChannelsLast = true;
 
 /** The largest difference, as a share of the largest expected value. */
 async function errorOf(actual, expected) {

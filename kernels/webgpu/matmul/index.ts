@@ -9,7 +9,7 @@ import { packedDotStage, suitsPackedDot } from "./int8.ts";
 import { buildMatrixTiles } from "./matrix-tiles.ts";
 import { buildMoments, buildSplitSumWithMoments, SUM_TILE } from "./moments.ts";
 import { buildTotal, sharersOf, totalledSide } from "./operand-total.ts";
-import { type TileChoice, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
+import { buildsSoon, type TileChoice, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
 import { type MatmulKernel, type Problem, problemsOf } from "./problem.ts";
 import { Product, buildSplitSum } from "./product.ts";
 import { buildRegisterTiles } from "./register-tiles.ts";
@@ -53,9 +53,11 @@ function tiledMain(problem: Problem, plan: TileChoice, sizes: readonly number[],
     sharers,
   };
   const unit = matrixUnitOf(capabilities);
-  // Each slab divides by the sides of a convolution's filter, and dividing by a constant is far cheaper.
+  // Each slab divides by the sides of a convolution's filter, and by channels that come after them. Dividing by a constant is far cheaper.
+  const factors = [form.left, form.right];
+  const hasChannels = factors.every(({ run }) => run === 8) && factors.some(({ direction }) => direction === "depth");
   const isSide = (position: number, extent: number): boolean =>
-    form.depthAxes.indexOf(position) > 0 && extent <= LONGEST_SIDE;
+    form.depthAxes.indexOf(position) > 0 && (extent <= LONGEST_SIDE || hasChannels);
   const loop = withFixedAxes(separateSums(problem.loop)[0], sizes, isSide);
   const named = new Set(loop.body.flatMap((access) => ("buffer" in access ? [access.buffer] : [])));
   // Two views of the operands come on top of the partial sums and the error record.
@@ -189,7 +191,7 @@ export function matmulRecipe(
     const plan = chosen ?? bestFor(problems);
     const costApart = (): number =>
       problems.reduce((cost, each) => cost + bestFor([each]).cost, others.length * profile.dispatchCost);
-    const pays = others.length === 0 || chosen || plan.cost <= costApart();
+    const pays = others.length === 0 || chosen || (buildsSoon(plan.tile, problems.length) && plan.cost <= costApart());
     return pays ? problems.map((problem) => tiledMain(problem, plan, sizes, capabilities)) : undefined;
   };
   const add = (problems: readonly Problem[]): void => {

@@ -89,6 +89,14 @@ export function buildMoments(product: Product): void {
   const { thread, threads } = builder;
   const side = form.momentSide!;
   const [batch, channel] = builder.locate([product.batches, side === 0 ? product.rows : product.columns]);
+  const coordinates = product.place(
+    product.place([], form.batchAxes, batch),
+    [form.left, form.right][side].axes,
+    channel,
+  );
+  const point = builder.point(loop, coordinates, { mask: e.eq(thread, 0) });
+  const refs = momentsOf(loop).map((moment) => loop.body.indexOf(moment));
+  point.loadAhead(...refs);
   const total = (name: string, term: (count: Expr, sum: Expr, deviations: Expr) => Expr): Expr => {
     const [own, count] = [builder.var(name, e.zero("vec4f")), builder.parameter("parts")];
     builder.for("quad", thread, e.ceilDiv(count, 4), threads, (quad) => {
@@ -107,12 +115,6 @@ export function buildMoments(product: Product): void {
   const spread = total("spread", (count, own, deviations) =>
     e.add(deviations, e.mul(count, square(builder.let("shift", e.sub(e.div(own, e.max(count, 1)), mean))))),
   );
-  const coordinates = product.place(
-    product.place([], form.batchAxes, batch),
-    [form.left, form.right][side].axes,
-    channel,
-  );
-  const point = builder.point(loop, coordinates, { mask: e.eq(thread, 0) });
-  for (const moment of momentsOf(loop)) point.give(loop.body.indexOf(moment), moment.order === 1 ? sum : spread);
+  refs.forEach((ref, order) => point.give(ref, [sum, spread][order]));
   point.runStores();
 }

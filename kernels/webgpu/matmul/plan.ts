@@ -34,6 +34,12 @@ export const shareOf = (problem: Problem, { tile, splits }: Pick<TileChoice, "ti
 export const partialSumCount = ({ batch, rows, columns }: Problem, splits: number): number =>
   splits * batch * rows * roundUp(columns, 4);
 
+/** Each product in a shader has its own copy of the unrolled multiply-adds. A driver takes half a second for this many. */
+const MOST_UNROLLED = 2048;
+
+export const buildsSoon = (tile: TileChoice["tile"], products: number): boolean =>
+  "subgroupRows" in tile || products * tile.threadRows * tile.threadColumns * tile.depth <= MOST_UNROLLED;
+
 /** Operands that are read one element at a time, such as a convolution's windows. */
 const isGathered = ({ run, adjacent, half }: Factor): boolean => run === 1 && !(adjacent && half);
 
@@ -71,7 +77,8 @@ export function plansFor(problems: readonly Problem[], capabilities: GpuCapabili
   const [problem] = problems;
   const factors = problems.flatMap(({ form }) => [form.left, form.right]);
   const unit = factors.every(({ half }) => half) ? matrixUnitOf(capabilities) : undefined;
-  const isCold = problem.rows <= COLD.rows && problem.columns < COLD.columns && !factors.some(isGathered);
+  const isPlain = problem.form.depthAxes.length === 1 && !factors.some(isGathered);
+  const isCold = isPlain && problem.rows <= COLD.rows && problem.columns < COLD.columns;
   const small = profile.matrixMatmul.filter(({ tile }) => tile.rows <= COLD.tileRows);
   const matrixTiles = isCold && small.length > 0 ? small : profile.matrixMatmul;
   const choices: (Rated<TileChoice["tile"]> & { threads: number; bytes: number })[] = [

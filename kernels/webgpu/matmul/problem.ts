@@ -117,7 +117,7 @@ function problemOf(kernel: MatmulKernel, loop: Loop, firstRef: number, sizes: re
     if (!access || !isAdjacent(access, axis)) return 1;
     const { index } = access;
     const steps = [index.offset, extents[axis], ...index.strides.filter((_, other) => other !== axis)].map(resolve);
-    return ([8, 4] as const).find((run) => steps.every((step) => step >= 0 && step % run === 0)) ?? 1;
+    return ([8, 4] as const).find((run) => steps.every((step) => step % run === 0)) ?? 1;
   };
 
   const depthAxes = axesOf("reduce");

@@ -1,6 +1,7 @@
 /** Random convolutional networks. A GPU chooses the order of their images in memory, and finds their statistics in products. */
 import { Random } from "../../../../kernels/testing/index.ts";
 import { range } from "../../../core/layout.ts";
+import { deviceNamed } from "../../../host/index.ts";
 import * as torch from "../../../index.ts";
 
 type Tensor = torch.Tensor;
@@ -103,6 +104,8 @@ const normOf = async (x: Tensor): Promise<number> => Number(await x.norm().item(
 
 /** What differs between the GPU, in either mode, and the CPU in float32. */
 export async function compareConvolutions(seed: number): Promise<string | undefined> {
+  // Only a GPU with subgroup matrices would ask for it.
+  deviceNamed("webgpu").backend.runtime.target.prefersChannelsLast = true;
   const expected = await run(seed, "cpu", false);
   // A bias in front of a batch norm has a gradient of 0, which is rounded at the scale of the others.
   const floor = Math.max(...(await Promise.all(expected.map(normOf)))) / 30;
