@@ -3,7 +3,7 @@
  * `channels_last` node, and the images around it are then stored so too, which spares them a copy.
  */
 import { range } from "../core/layout.ts";
-import type { Graph, Value } from "../ops/prims/index.ts";
+import { type Graph, primitiveNamed, type Value } from "../ops/prims/index.ts";
 
 export const withInnermost = ({ ndim }: Value, axis: number): number[] => [...range(ndim).toSpliced(axis, 1), axis];
 
@@ -14,8 +14,9 @@ export function imageOrders({ nodes }: Graph): (value: Value) => number[] | unde
   return (value) => {
     // The channels of a depthwise convolution's result are its groups.
     const axis = value.sizes[1] === 1 ? 0 : 1;
-    // A pooling's gradient is scattered into flat images.
-    const isImage = value.ndim > (value.node.op === "scatter" ? 2 : 3);
+    // A pooling's gradient is scattered into flat images, and a template has its own order.
+    const { op } = value.node;
+    const isImage = value.ndim > (op === "scatter" ? 2 : 3) && primitiveNamed(op).reads !== "memory";
     return isImage && channels.has(value.sizes[axis]) ? withInnermost(value, axis) : undefined;
   };
 }

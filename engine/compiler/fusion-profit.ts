@@ -96,6 +96,6 @@ export function objectionTo(stage: LoopStage, target: Target): Refusal | undefin
     objectionToTwins(stage, target) ??
     objectionToSums(stage, target) ??
     objectionToMoments(stage) ??
-    objectionToOrder(stage)
+    (target.prefersChannelsLast ? objectionToOrder(stage) : undefined)
   );
 }

@@ -83,6 +83,7 @@ describe("float16 convolutions on a GPU, which read their channels side by side,
       const leaves = inputs.map((input) => input.to(on).detach().requires_grad_());
       const result = torch.autocast({ dtype: torch.float16, enabled: on === device }, () => body(...leaves));
       result.float().square().sum().backward();
+      new torch.optim.SGD(leaves, { lr: 0 }).step();
       return [result.detach(), ...leaves.map((leaf) => leaf.grad)];
     };
     const [actual, expected] = [run(wrap(net), device), run(net, "cpu")];

@@ -4,30 +4,18 @@ import { separateSums } from "../../../engine/ir/operand-reductions.ts";
 import type { GpuCapabilities, Recipe } from "../../../engine/backend/runtime/webgpu/shader.ts";
 import type { Profile } from "../profiles.ts";
 import { matrixUnitOf } from "../subgroup-matrix.ts";
-import { joinStages, RecipeBuilder, roundUp, type Stage } from "../template.ts";
+import { joinStages, RecipeBuilder, type Stage } from "../template.ts";
+import { type Main, withFinishers } from "./finishers.ts";
 import { packedDotStage, suitsPackedDot } from "./int8.ts";
 import { buildMatrixTiles } from "./matrix-tiles.ts";
-import { buildMoments, buildSplitSumWithMoments, SUM_TILE } from "./moments.ts";
-import { buildTotal, sharersOf, totalledSide } from "./operand-total.ts";
-import { buildsSoon, type TileChoice, partialSumCount, plansFor, shareOf, tileCount } from "./plan.ts";
+import { sharersOf, totalledSide } from "./operand-total.ts";
+import { buildsSoon, type TileChoice, plansFor, shareOf, tileCount } from "./plan.ts";
 import { type MatmulKernel, type Problem, problemsOf } from "./problem.ts";
-import { Product, buildSplitSum } from "./product.ts";
+import { Product } from "./product.ts";
 import { buildRegisterTiles } from "./register-tiles.ts";
 import { type ThinPlan, buildThin, isThin, thinPlanFor } from "./thin.ts";
 
-const SUM_THREADS = 64;
 const LONGEST_SIDE = 7;
-
-/** A product's own dispatch, before it has any scratch memory. */
-interface Main {
-  readonly problem: Problem;
-  readonly stage: Stage;
-  readonly splits: number;
-  /** See `sharersOf`. It is 0 where no operand is added up. */
-  readonly sharers?: number;
-  /** Its tile, and in how many steps the results leave that. */
-  readonly block?: { readonly rows: number; readonly columns: number; readonly steps: number };
-}
 
 /** The loop, with the extents of some axes as constants. Each is then part of the shader's identity. */
 const withFixedAxes = (
@@ -53,9 +41,9 @@ function tiledMain(problem: Problem, plan: TileChoice, sizes: readonly number[],
     sharers,
   };
   const unit = matrixUnitOf(capabilities);
-  // Each slab divides by the sides of a convolution's filter, and by channels that come after them. Dividing by a constant is far cheaper.
   const factors = [form.left, form.right];
   const hasChannels = factors.every(({ run }) => run === 8) && factors.some(({ direction }) => direction === "depth");
+  // Each slab divides by the sides of a filter, and by channels that come after them. A constant divisor is far cheaper.
   const isSide = (position: number, extent: number): boolean =>
     form.depthAxes.indexOf(position) > 0 && (extent <= LONGEST_SIDE || hasChannels);
   const loop = withFixedAxes(separateSums(problem.loop)[0], sizes, isSide);
@@ -96,53 +84,6 @@ function thinMain(problem: Problem, plan: ThinPlan, sizes: readonly number[]): M
 }
 
 const hasNorm = ({ left, right }: Problem["form"]): boolean => (left.reduction ?? right.reduction)?.use === "norm";
-
-/** The main dispatch, with its scratch memory, and the stages that add up what it leaves there, in rounds. */
-function withFinishers(main: Main, temporary: (words: number) => number, profile: Profile): Stage[][] {
-  const { problem, stage, splits, sharers = 0 } = main;
-  const { form, batch, rows, columns, firstRef } = problem;
-  const [productLoop, sumsLoop] = separateSums(problem.loop);
-  const [scratch, parameters]: Record<string, number>[] = [{}, { splits }];
-  const finisher = (
-    label: string,
-    workgroups: number,
-    build: (product: Product) => void,
-    loop = productLoop,
-  ): Stage => ({
-    label: `matmul: ${label}`,
-    variant: [form, sharers],
-    threads: SUM_THREADS,
-    workgroups: Math.ceil(workgroups),
-    parameters,
-    scratch,
-    firstRef,
-    build: (builder) => build(new Product(builder, loop, form)),
-  });
-  const [sums, moments]: Stage[][] = [[], []];
-  if (form.momentSide !== undefined) {
-    const block = splits > 1 ? { ...SUM_TILE, steps: 1 } : main.block!;
-    const [channels, positions] = form.momentSide === 0 ? [batch * rows, columns] : [batch * columns, rows];
-    const parts =
-      form.momentSide === 0 ? 4 * Math.ceil(columns / block.columns) : block.steps * Math.ceil(rows / block.rows);
-    Object.assign(parameters, { positions, parts, part_stride: roundUp(parts, 4) });
-    scratch.moments = temporary(3 * channels * parameters.part_stride);
-    moments.push({ ...finisher("mean and variance", channels, buildMoments, sumsLoop), threads: profile.threads });
-  }
-  if (splits > 1) {
-    scratch.partial_sums = temporary(partialSumCount(problem, splits) * (form.int64 ? 2 : 1));
-    sums.push(
-      moments.length > 0
-        ? finisher("sum of splits", tileCount(problem, SUM_TILE), buildSplitSumWithMoments)
-        : finisher("sum of splits", partialSumCount(problem, 1) / 4 / SUM_THREADS, buildSplitSum),
-    );
-  }
-  if (sharers > 0) {
-    const count = batch * (totalledSide(form) === 0 ? rows : columns);
-    scratch.partial_totals = temporary(splits * sharers * count);
-    sums.push(finisher("sum of an operand", count / SUM_THREADS, (product) => buildTotal(product, sharers), sumsLoop));
-  }
-  return [[{ ...stage, parameters: { ...stage.parameters, ...parameters }, scratch, firstRef }], sums, moments];
-}
 
 /** Only products of one family share a dispatch. */
 export function familyOf(kernel: MatmulKernel, problem: Problem, capabilities: GpuCapabilities): string {
