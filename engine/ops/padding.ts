@@ -35,7 +35,7 @@ function padConstant(input: Value, amounts: readonly Size[], value: Value | null
   }
   const grow = (x: Value): Value =>
     margins.reduce((grown, { dim, before, after }) => pad(grown, dim, before, after), x);
-  if (!value || value.known === 0) return grow(input);
+  if (!value || Object.is(value.known, 0)) return grow(input);
   return where(grow(full(input.sizes, 1, "bool")), grow(input), value.to(input.dtype));
 }
 

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { attentionCase, attentionCases, compareWithReference, matmulCases, productCase } from "../testing/index.ts";
 import { int8Cases, type KernelCase, randomCases, scanCase, sortCases, spmmCases, uniform } from "../testing/index.ts";
-import { joinedProductCases } from "../testing/index.ts";
+import { bundleCase, joinedProductCases } from "../testing/index.ts";
 import { recipeOf } from "./index.ts";
 import { MatmulTuner } from "./matmul/tune.ts";
 import { PROFILES } from "./profiles.ts";
@@ -76,6 +76,14 @@ it("chooses a method by the shape", () => {
   expect(labelsOf(attentionCase({ shape: [1, 12, 1, 200, 64] }, false), "nvidia")).toEqual([
     "attention for few queries",
   ]);
+});
+
+it("keeps the shaders of a GPT's backward pass short, since a driver's time goes by their length", () => {
+  const gradients = [1536, 1536, 384, 1152].map((rows) => ({ rows, columns: 384, layout: "tn" as const }));
+  const large = { ...capabilities, family: "nvidia" as const, maxStorageBuffers: 16, maxWorkgroupBytes: 49152 };
+  const attention = attentionCase({ shape: [16, 6, 256, 256, 64], causal: true }, true);
+  for (const { kernel, sizes } of [bundleCase(gradients, 4096, "float32"), attention])
+    for (const { shader } of recipeOf(kernel, sizes, large).dispatches) expect(shader.code.length).toBeLessThan(50_000);
 });
 
 it("gives the same product after autotuning", async () => {

@@ -136,7 +136,8 @@ function takeNumber(call: BoundCall, parameter: Parameter, value: unknown): unkn
   if (dtype !== "bool" && !promotes && parameter.constants?.includes(number)) {
     call.numbers?.push(null);
     if (number === 1) call.numbers = undefined;
-    if (number !== 1 || !isExpectedAtRunTime(call, parameter)) return ((call.key += number), number);
+    if (number !== 1 || !isExpectedAtRunTime(call, parameter))
+      return ((call.key += Object.is(number, -0) ? "-0" : number), number);
   }
   const isWide = dtype === "int64" && !Number.isSafeInteger(number);
   if (isWide) check(BigInt.asIntN(64, value as bigint) === value, () => `the integer ${value} does not fit in 64 bits`);

@@ -94,10 +94,20 @@ describe("float16 convolutions on a GPU, which read their channels side by side,
   });
 
   it("keep the images between them in that order when compiled", async () => {
-    const chain = (x, weight) => [1, 2, 3].reduce((y) => F.conv2d(y, weight, { padding: 1 }).relu(), x);
+    const residual = (y, weight) => y.add(F.conv2d(y, weight, { padding: 1 }));
+    const chain = (x, weight) => torch.scope(() => [1, 2, 3, 4].reduce((y) => residual(y, weight), x));
     const inputs = [shapes[0], [8, 8, 3, 3]].map((shape) => torch.randn(shape, { device }).half());
-    const { graphs } = await torch.compiler.explain((...all) => torch.scope(() => chain(...all)), ...inputs);
-    // One kernel rearranges the two inputs.
-    expect(graphs[0].kernels).toHaveLength(4);
+    const { kernels } = (await torch.compiler.explain(chain, ...inputs)).graphs[0];
+    // A convolution in the middle reads one image and the filters, and writes one image.
+    expect(kernels.at(-2).listings[0].text).toMatch(
+      /^matmul\(in0: float16\[\], in1: float16\[\], out2: float16\[\]\):/,
+    );
   });
+});
+
+it("pads with zeros by a load's own mask, and keeps any other condition, and the sign of the zero", async () => {
+  const lower = torch.compile((x) => F.pad(x, [1, 1]).tril(1));
+  expect(await lower(torch.tensor([[1.5, 2, 3]])).tolist()).toEqual([[0, 1.5, 0, 0, 0]]);
+  for (const value of [0, 0, -0, 0])
+    expect(await F.pad(torch.ones(1), [1, 0], "constant", value).tolist()).toEqual([value, 1]);
 });
