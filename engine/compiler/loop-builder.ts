@@ -45,19 +45,26 @@ export class LoopBuilder implements Body {
   }
 
   emit(instruction: Instruction<Size>): Ref {
+    const isProduct = instruction.op === "dot" && instruction.type === "f32";
+    const plain = isProduct
+      ? { ...instruction, x: this.unpadded(instruction.x), y: this.unpadded(instruction.y) }
+      : instruction;
+    return this.instructions.add(plain, this.node.id);
+  }
+
+  /** A masked load gives 0 already, so an operand that is padded with zeros is a plain load, which a product copies fastest. */
+  private unpadded(ref: Ref): Ref {
     const { body } = this.instructions;
-    const implies = (mask: Ref | undefined, condition: Ref): boolean => {
+    const choice = body[ref];
+    if (choice.op !== "select") return ref;
+    const implies = (mask: Ref | undefined): boolean => {
       const test = body[mask ?? -1];
       const isBoth = test?.op === "binary" && test.fn === "and";
-      return mask === condition || (isBoth && (implies(test.x, condition) || implies(test.y, condition)));
+      return mask === choice.condition || (isBoth && (implies(test.x) || implies(test.y)));
     };
-    if (instruction.op === "select") {
-      // A masked load gives 0 already, so padding with zeros leaves a plain load, which a product copies fastest.
-      const [x, y] = [body[instruction.x], body[instruction.y]];
-      const isZero = y.op === "constant" && Object.is(y.value, 0);
-      if (isZero && x.op === "load" && implies(x.mask, instruction.condition)) return instruction.x;
-    }
-    return this.instructions.add(instruction, this.node.id);
+    const inner = this.unpadded(choice.x);
+    const [x, y] = [body[inner], body[choice.y]];
+    return y.op === "constant" && Object.is(y.value, 0) && x.op === "load" && implies(x.mask) ? inner : ref;
   }
 
   read(value: Value, at: Point): Ref {

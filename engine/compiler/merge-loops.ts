@@ -13,7 +13,6 @@ import {
   operandsOf,
   type Ref,
   roleMask,
-  SCALAR_TYPES,
   type Store,
 } from "../ir/loop.ts";
 import type { PlanBuffer } from "../ir/plan.ts";
@@ -176,7 +175,10 @@ export function mergeLoops(first: LoopStage, second: LoopStage, request: MergeRe
       const { dtype } = request.buffers[store.buffer];
       const isRounded =
         ELEMENT_BYTES[dtype] >= 4 || dtype === "bool" || ["narrow", "load"].includes(merged.body[store.x].op);
-      refs.push(isRounded ? store.x : merged.add({ op: "narrow", type: SCALAR_TYPES[dtype], dtype, x: store.x }, node));
+      const { type, mask } = instruction;
+      const x = isRounded ? store.x : merged.add({ op: "narrow", type, dtype, x: store.x }, node);
+      const zero = (): Ref => merged.add({ op: "constant", type, value: 0 }, node);
+      refs.push(mask === undefined ? x : merged.add({ op: "select", type, condition: mask, x, y: zero() }, node));
     }
   }
 

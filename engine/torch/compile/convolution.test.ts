@@ -105,9 +105,19 @@ describe("float16 convolutions on a GPU, which read their channels side by side,
   });
 });
 
-it("pads with zeros by a load's own mask, and keeps any other condition, and the sign of the zero", async () => {
-  const lower = torch.compile((x) => F.pad(x, [1, 1]).tril(1));
-  expect(await lower(torch.tensor([[1.5, 2, 3]])).tolist()).toEqual([[0, 1.5, 0, 0, 0]]);
-  for (const value of [0, 0, -0, 0])
-    expect(await F.pad(torch.ones(1), [1, 0], "constant", value).tolist()).toEqual([value, 1]);
+describe("padding with zeros", () => {
+  it("is a product's masked load, beside any other condition", async () => {
+    const lower = torch.compile((x, weight) => F.pad(x, [1, 1]).tril(1).matmul(weight));
+    expect(await lower(torch.tensor([[1.5, 2, 3]]), torch.ones(5, 2)).tolist()).toEqual([[1.5, 1.5]]);
+  });
+
+  it("holds where the kernel before it is fused in", async () => {
+    const cut = torch.compile((x) => [x.add(1)].flatMap((y) => [y, F.pad(y.narrow(0, 0, 3), [0, 1]).mul(2)]));
+    expect(await cut(torch.ones(4))[1].tolist()).toEqual([4, 4, 4, 0]);
+  });
+
+  it("keeps the sign of the zero", async () => {
+    for (const value of [0, 0, -0, 0])
+      expect(await F.pad(torch.ones(1), [1, 0], "constant", value).tolist()).toEqual([value, 1]);
+  });
 });

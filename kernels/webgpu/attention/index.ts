@@ -181,7 +181,8 @@ function addBackward(recipe: RecipeBuilder, kernel: BackwardKernel, shape: Shape
   const [ofQueries, ofKeys] = [buildQueryGradient, buildKeyGradients].map((build, i): Pass => ({
     workgroups: i === 0 ? count(tile) : heads * Math.ceil(keys / tile.columns) * keySliceCount(tile, widths),
     // Together they have seven products, which unrolled would take a second to build.
-    build: (builder, group, isJoined) => build(builder, kernel, isJoined ? { ...tile, rolled: true } : tile, widths, group),
+    build: (builder, group, isJoined) =>
+      build(builder, kernel, isJoined ? { ...tile, rolled: true } : tile, widths, group),
   }));
   addPasses(recipe, kernel, profile, { label: "", variant: [widths, tile], threads: threadsOf(tile), scratch }, [
     ofQueries,
