@@ -53,7 +53,7 @@ function objectionToMoments(stage: LoopStage): Refusal | undefined {
   const isPlain = stage.body.every((dot) => dot.op !== "dot" || (dot.type === "f32" && dot.mask === undefined));
   const fits =
     moments.length === 2 && operandReductions(stage) === undefined && isWide && isPlain && sides.some(isChannel);
-  return fits ? undefined : "a product finds one mean and variance, of each row or each column";
+  return fits ? undefined : "a product takes in only the moments of its rows or columns";
 }
 
 /** A convolution that reads its channels in vectors cannot also write a filter's taps side by side. */

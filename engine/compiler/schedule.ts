@@ -6,7 +6,7 @@ import type { Target } from "../backend/runtime/backend.ts";
 import { objectionTo } from "./fusion-profit.ts";
 import type { Lowered } from "./lower.ts";
 import { mergeLoops, type Refusal } from "./merge-loops.ts";
-import { asMoments } from "./moments.ts";
+import { asMoments, separateRows } from "./moments.ts";
 import { packNumbers } from "./pack-numbers.ts";
 import { shareDispatches } from "./share-dispatches.ts";
 import { splitBefore } from "./split-depth.ts";
@@ -99,13 +99,24 @@ class Scheduler {
       const isNext = [...variance.before].every((earlier) => earlier === mean || mean.before.has(earlier));
       if (variance.stage.kind !== "reduction" || !isNext || result === undefined || through === undefined) continue;
       const request = { through, buffers: this.lowered.buffers, isNeededElsewhere: () => true };
-      const both = mergeLoops(stage, variance.stage, request);
+      const [spread, rest] = separateRows(variance.stage);
+      const isApart = rest.body.every(
+        (each) => each.op !== "reduce" && !(each.op === "load" && spread.writes.has(each.buffer)),
+      );
+      const both = isApart ? mergeLoops(stage, spread, request) : "";
       const moments = typeof both !== "string" && asMoments(both);
       if (!moments) continue;
       mean.stage = moments;
       if (this.tryMerge(product!, mean, result)) return void (mean.stage = stage);
-      this.order[variance.position] = undefined;
-      return this.absorb(product!, variance, product!.stage);
+      if (rest.body.length === 0) {
+        this.order[variance.position] = undefined;
+        return this.absorb(product!, variance, product!.stage);
+      }
+      variance.stage = rest;
+      const readers = [...variance.after];
+      for (const reader of readers) link(product!, reader);
+      for (const reader of readers) this.fuseWithProducer(survivor(reader));
+      return;
     }
   }
 

@@ -55,16 +55,17 @@ export const withShortPrivateNames: Plugin = {
   },
 };
 
-const GENERATORS = /(?:^|\/)(?:kernels|engine\/(?:backend\/codegen|compiler|ir))\/.*\.ts$/;
+const INNER_FILES =
+  /(?:^|\/)(?:kernels|engine\/(?:backend\/codegen|compiler|ir|host\/(?:autograd|dispatch|transforms)))\/.*\.ts$/;
 
-/** The members, of two words or more, that the compiler and the generators declare, and that no other file, string or export spells. */
+/** The members, of two words or more, that these inner layers declare, and that no other file, string or export spells. */
 function innerNames(): Map<string | undefined, string> {
   const paths = ["engine", "kernels"].flatMap((folder) =>
     readdirSync(folder, { recursive: true }).map((path) => `${folder}/${path}`.replaceAll("\\", "/")),
   );
   const sources = paths.filter((path) => /\.ts$/.test(path) && !/\.test\.|\/(testing|reference)\//.test(path)).sort();
   const [inner, outer] = [true, false].map((isInner) =>
-    sources.flatMap((path) => (GENERATORS.test(path) === isInner ? readFileSync(path, "utf8") : [])).join("\n"),
+    sources.flatMap((path) => (INNER_FILES.test(path) === isInner ? readFileSync(path, "utf8") : [])).join("\n"),
   );
   const kept = new Set([...(outer.match(/\w+/g) ?? []), ...(inner.match(/(?<=")\w+(?=")|(?<=export \w+ )\w+/g) ?? [])]);
   const declared = inner.matchAll(/^ {2}(?:override |get |static |protected |readonly )*([a-z]+[A-Z]\w*)\??[(:<]/gm);
@@ -78,7 +79,7 @@ export function withShortInnerNames(): Plugin {
     name: "with-short-inner-names",
     enforce: "post",
     transform: {
-      filter: { id: GENERATORS },
+      filter: { id: INNER_FILES },
       handler(code) {
         const text = new MagicString(code);
         full(parse(code, { ecmaVersion: "latest", sourceType: "module" }), (node) => {

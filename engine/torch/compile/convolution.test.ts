@@ -40,6 +40,17 @@ describe("on a GPU, a convolution finds the statistics of the batch norm after i
     }
   });
 
+  it("also where the backward pass keeps the deviations", async () => {
+    const [compiled, inputs, direction] = [torch.compile(block), inputsOf(4), torch.randn(4, 18, 47, 45)];
+    const moved = inputs.map((input) => input.to(device));
+    for (const own of [inputs, moved]) own[1].requires_grad_();
+    compiled(...moved).backward(direction.to(device));
+    block(...inputs).backward(direction);
+    expect(await errorOf(moved[1].grad, inputs[1].grad)).toBeLessThan(1e-3);
+    for (const running of [3, 4]) expect(await errorOf(moved[running], inputs[running])).toBeLessThan(1e-5);
+    expect(countDispatches(device, () => compiled(...moved))).toBe(3);
+  });
+
   it.each([
     ["about another centre", (y) => y.sub(y.sum([0, 2, 3], true).div(9000)).square()],
     ["of another power", (y) => y.sub(y.mean([0, 2, 3], true)).abs()],
