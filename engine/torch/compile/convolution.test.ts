@@ -41,11 +41,17 @@ describe("on a GPU, a convolution finds the statistics of the batch norm after i
   });
 
   it("also where the backward pass keeps the deviations", async () => {
-    const [compiled, inputs, direction] = [torch.compile(block), inputsOf(4), torch.randn(4, 18, 47, 45)];
+    torch.manual_seed(0);
+    const gated = (...all) =>
+      block(...all)
+        .mul(all[2].view(18, 1, 1))
+        .div(500)
+        .tanh();
+    const [compiled, inputs, direction] = [torch.compile(gated), inputsOf(4), torch.randn(4, 18, 47, 45)];
     const moved = inputs.map((input) => input.to(device));
-    for (const own of [inputs, moved]) own[1].requires_grad_();
+    for (const own of [inputs, moved]) for (const learnt of [1, 2]) own[learnt].requires_grad_();
     compiled(...moved).backward(direction.to(device));
-    block(...inputs).backward(direction);
+    gated(...inputs).backward(direction);
     expect(await errorOf(moved[1].grad, inputs[1].grad)).toBeLessThan(1e-3);
     for (const running of [3, 4]) expect(await errorOf(moved[running], inputs[running])).toBeLessThan(1e-5);
     expect(countDispatches(device, () => compiled(...moved))).toBe(3);
