@@ -3,7 +3,7 @@ import type { CallArtifact, Ceilings, NoticeArtifact, Stall } from "../../engine
 import { HEAVY_OPERATORS, type KernelEntry, usageOf, workOf } from "../analysis/catalog.ts";
 import { groupBy, sum, unique } from "../analysis/collections.ts";
 import { attainment } from "../analysis/roofline.ts";
-import { IDLE, splitStep, type StepTimes } from "../analysis/time-split.ts";
+import { IDLE, splitStep, type StepTimes, timesInStep } from "../analysis/time-split.ts";
 import { formatNumber, formatShare, plural } from "../ui/format.ts";
 import type { Finding, Ladder } from "./ladder.ts";
 
@@ -24,10 +24,10 @@ const SLOW_KERNEL = { ofStep: 0.15, ofCeiling: 0.1, bytes: 2 ** 20, flops: 2e7 }
 /** A narrower product, such as a classifier's last, has little to gain. */
 const LEAST_WIDTH = 32;
 
-function kernelTimes({ catalog, profile, steps }: Evidence): [KernelEntry, number][] {
-  return [...usageOf(profile)].flatMap(([id, { milliseconds }]): [KernelEntry, number][] => {
-    const entry = catalog.kernels.get(id);
-    return entry ? [[entry, milliseconds / steps]] : [];
+function kernelTimes(evidence: Evidence): [KernelEntry, number][] {
+  return timesInStep(evidence).flatMap(([id, milliseconds]): [KernelEntry, number][] => {
+    const entry = evidence.catalog.kernels.get(id);
+    return entry ? [[entry, milliseconds]] : [];
   });
 }
 
