@@ -71,10 +71,13 @@ for (let step = 0; step < 30; step++) {
 
 const PLAIN = "return this.layer(x);";
 const HEADS = { input: "torch.randn([2, 2, 128, 64])" };
+/** Work on the host that the GPU's could hide behind. Without it, a read costs less than two runs can differ by. */
+const LOADING = "for (const end = performance.now() + 25; performance.now() < end; );";
+const READING = around(PLAIN, { after: `await y.sum().item();\n  ${LOADING}` });
 const BROKEN = "return this.layer(torch.compiler.disable((h: torch.Tensor) => h.tanh())(this.layer(x)));";
 const GROWING = around(PLAIN, { compile: true }).replace("run(data)", "run(data.narrow(0, 0, 2 + (step % 5)))");
 const FAULTS = [
-  ["A read in the loop", around(PLAIN, { after: "await y.sum().item();" }), around(PLAIN), ON_GPU],
+  ["A read in the loop", READING, around(PLAIN, { after: LOADING }), ON_GPU],
   ["A graph break", around(BROKEN, { compile: true }), around(PLAIN, { compile: true }), {}],
   ["Recompiles", GROWING, GROWING.replace("dynamic: false", "dynamic: true"), {}],
   [
