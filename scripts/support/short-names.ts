@@ -2,6 +2,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { type AnyNode, type Node, parse } from "acorn";
 import { full, simple } from "acorn-walk";
+import { transform } from "esbuild";
 import MagicString from "magic-string";
 import type { Plugin } from "vite";
 
@@ -59,7 +60,7 @@ const INNER_FILES =
   /(?:^|\/)(?:kernels|engine\/(?:backend\/codegen|compiler|ir|host\/(?:autograd|dispatch|transforms)))\/.*\.ts$/;
 
 /** The members, of two words or more, that these inner layers declare, and that no other file, string or export spells. */
-function innerNames(): Map<string | undefined, string> {
+function innerNames(): Record<string, string> {
   const paths = ["engine", "kernels"].flatMap((folder) =>
     readdirSync(folder, { recursive: true }).map((path) => `${folder}/${path}`.replaceAll("\\", "/")),
   );
@@ -70,30 +71,18 @@ function innerNames(): Map<string | undefined, string> {
   const kept = new Set([...(outer.match(/\w+/g) ?? []), ...(inner.match(/(?<=")\w+(?=")|(?<=export \w+ )\w+/g) ?? [])]);
   const declared = inner.matchAll(/^ {2}(?:override |get |static |protected |readonly )*([a-z]+[A-Z]\w*)\??[(:<]/gm);
   const names = new Set(Array.from(declared, ([, name]) => name).filter((name) => !kept.has(name)));
-  return new Map([...names].map((name, at) => [name, `_${at.toString(36)}`]));
+  return Object.fromEntries([...names].map((name, at) => [name, `_${at.toString(36)}`]));
 }
 
 export function withShortInnerNames(): Plugin {
-  const names = innerNames();
+  const mangleCache = innerNames();
+  const mangleProps = new RegExp(`^(${Object.keys(mangleCache).join("|")})$`);
   return {
     name: "with-short-inner-names",
     enforce: "post",
     transform: {
-      filter: { id: INNER_FILES },
-      handler(code) {
-        const text = new MagicString(code);
-        full(parse(code, { ecmaVersion: "latest", sourceType: "module" }), (node) => {
-          // The walker does not visit the properties of a pattern.
-          for (const each of node.type === "ObjectPattern" ? node.properties : [node]) {
-            const key = each.type === "MemberExpression" ? each.property : "key" in each ? each.key : undefined;
-            const short = key && "computed" in each && !each.computed && names.get(nameOf(key));
-            if (!short) continue;
-            if (each.type === "Property" && each.shorthand) text.appendLeft(key.start, `${short}: `);
-            else text.overwrite(key.start, key.end, short);
-          }
-        });
-        return text.toString();
-      },
+      filter: { id: INNER_FILES, code: new RegExp(Object.keys(mangleCache).join("|")) },
+      handler: async (code) => (await transform(code, { mangleProps, mangleCache })).code,
     },
   };
 }
