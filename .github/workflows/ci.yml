@@ -22,8 +22,6 @@ jobs:
         with:
           node-version: 20
           cache: npm
-      # Dawn needs the Vulkan loader to reach Chromium's software adapter.
-      - run: sudo apt-get update -qq && sudo apt-get install -y -qq libvulkan1
       - run: bash .ci/run
       - run: npm run build
       - uses: actions/upload-pages-artifact@v3
