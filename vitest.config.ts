@@ -1,4 +1,8 @@
 import { defineConfig } from "vitest/config";
+import { offerSoftwareAdapter } from "./scripts/support/chromium.ts";
+
+// Unless a driver is named, the tests get the same adapter on every machine.
+await offerSoftwareAdapter("VK_ICD_FILENAMES");
 
 /** These spend most of their time while a software adapter builds shaders, or on random programs. */
 const LONG = [
@@ -17,7 +21,6 @@ const LONG = [
 
 export default defineConfig({
   test: {
-    setupFiles: ["engine/backend/runtime/webgpu/testing/software-adapter.ts"],
     // Software adapters take seconds to build one tiled kernel.
     testTimeout: 120_000,
     hookTimeout: 120_000,

@@ -1,6 +1,6 @@
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
-import { ensureChromium, offerSoftwareAdapter } from "./support/chromium.ts";
+import { ensureChromium } from "./support/chromium.ts";
 import { runCommand } from "./support/cli.ts";
 import { conclude, runSteps } from "./support/steps.ts";
 
@@ -11,8 +11,6 @@ Runs types, unit tests and browser tests. With --long, runs the tests that this 
 await runCommand(USAGE, async () => {
   const { long } = parseArgs({ options: { long: { type: "boolean" } } }).values;
   process.env.CHROMIUM_PATH = await ensureChromium();
-  // Unit tests get the same adapter on every machine.
-  await offerSoftwareAdapter("VK_ICD_FILENAMES");
   const cores = Math.min(availableParallelism(), 8);
   // The browser tests wait much of the time, so the others run beside them.
   const commands = [

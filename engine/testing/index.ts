@@ -3,7 +3,6 @@ import { expect } from "vitest";
 import { subscribe } from "../core/events.ts";
 import type { DeviceName } from "../core/settings.ts";
 import * as torch from "../index.ts";
-import "../backend/runtime/webgpu/testing/software-adapter.ts";
 
 export { onReference } from "./reference.ts";
 

@@ -1,13 +1,8 @@
-/**
- * Usage: fuzz.ts [--from SEED] [--count N] [--devices cpu,webgpu] [--write FILE | --against FILE | --training | --convolutions]
- * Compares random programs, compiled, with the reference interpreter. `--write` saves programs for
- * scripts/record/programs.py, and `--against` compares eager and compiled results with what that recorded.
- * `--training` compares random training loops, compiled, with eager ones, and `--convolutions` random networks on the
- * GPU with the CPU.
- */
 import { readFileSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { gunzipSync } from "node:zlib";
+import type { DeviceName } from "../../engine/core/settings.ts";
+import * as torch from "../../engine/index.ts";
 import { compareConvolutions } from "../../engine/torch/compile/testing/convolutions.ts";
 import { fuzz } from "../../engine/torch/compile/testing/fuzz.ts";
 import { generateProgram } from "../../engine/torch/compile/testing/generator.ts";
@@ -17,61 +12,92 @@ import {
   type RandomProgram,
   runProgram,
 } from "../../engine/torch/compile/testing/programs.ts";
+import { compareStep } from "../../engine/torch/compile/testing/steps.ts";
 import { compareTraining } from "../../engine/torch/compile/testing/training.ts";
-import * as torch from "../../engine/index.ts";
-import "../../engine/backend/runtime/webgpu/testing/software-adapter.ts";
+import { runCommand, wholeNumber } from "../support/cli.ts";
+import { openDevice } from "../support/device.ts";
 
-const [text, flag] = [{ type: "string" }, { type: "boolean" }] as const;
-const { values: options } = parseArgs({
-  options: { from: text, count: text, devices: text, write: text, against: text, training: flag, convolutions: flag },
-});
-const seeds = Array.from({ length: Number(options.count ?? 200) }, (_, index) => Number(options.from ?? 0) + index);
-const devices =
-  options.devices === "cpu"
-    ? (["cpu"] as const)
-    : (await torch.init()).filter((name) => (options.devices ?? "cpu,webgpu").includes(name));
-let [passed, failed] = [0, 0];
+const USAGE = `Usage: node scripts/run.js scripts/checks/fuzz.ts [OPTION...]
 
-// A run that is cut short still says how far it came.
-for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
-if (!options.write) process.once("exit", () => console.log(`${passed} passed, ${failed} failed`));
+Compares random programs, compiled, with the reference interpreter.
 
-function report(faults: readonly string[]): void {
-  if (faults.length === 0) passed++;
-  else if (failed++ < 8) console.log(`${faults[0]}\n`);
+  --from SEED, --count N  which programs: 200 from seed 0, by default
+  --devices LIST          cpu,webgpu by default. Each must be there
+  --write FILE            only save the programs, for scripts/record/programs.py
+  --against FILE          compare eager and compiled results with what that recorded
+  --steps                 compare compiled steps that write, differentiate and update with eager ones
+  --training              compare training loops, compiled, with eager ones
+  --convolutions          compare convolutional networks on the GPU with the CPU`;
+
+interface Recorded {
+  readonly program: RandomProgram;
+  readonly results: Outcome[][];
 }
 
-if (options.write) {
-  const programs: RandomProgram[] = [];
-  for (const seed of seeds) programs.push(await generateProgram(seed));
-  writeFileSync(options.write, JSON.stringify(programs));
-} else if (options.against) {
-  const recorded: { program: RandomProgram; results: Outcome[][] }[] = JSON.parse(
-    gunzipSync(readFileSync(options.against)).toString(),
-  );
-  for (const { program, results } of recorded) {
-    const faults: string[] = [];
-    for (const device of devices) {
-      torch.set_default_device(device);
-      for (const [mode, compile] of [["eager"], ["compiled", {}]] as const) {
-        const difference = await runProgram(program, compile).then(
-          (actual) => findDifference(program, actual, results),
-          String,
-        );
-        if (difference) faults.push(`${device}, ${mode}: ${difference}\n${JSON.stringify(program)}`);
-      }
-    }
-    report(faults);
-  }
-} else if (options.training) {
+const counts = { passed: 0, failed: 0, skipped: 0 };
+
+function report(faults: readonly string[]): void {
+  if (faults.length === 0) counts.passed++;
+  else if (counts.failed++ < 8) console.log(`${faults[0]}\n`);
+}
+
+async function checkSeed(compare: (seed: number) => Promise<string | undefined>, seed: number): Promise<void> {
+  const fault = await compare(seed).catch((error: Error) => `seed ${seed}: ${error.stack}`);
+  report(fault ? [fault] : []);
+}
+
+async function checkStep(seed: number): Promise<void> {
+  const verdict = await compareStep(seed);
+  if (verdict === "skipped" || verdict === "refused") counts.skipped++;
+  else report(verdict === "same" ? [] : [`${torch.get_default_device()}, seed ${seed}: ${verdict}`]);
+}
+
+async function checkRecorded({ program, results }: Recorded, devices: readonly DeviceName[]): Promise<void> {
+  const faults: string[] = [];
   for (const device of devices) {
     torch.set_default_device(device);
-    for (const seed of seeds)
-      report([(await compareTraining(seed).catch((error) => `seed ${seed}: ${error.stack}`)) ?? []].flat());
+    for (const [mode, compile] of [["eager"], ["compiled", {}]] as const) {
+      const difference = await runProgram(program, compile).then(
+        (actual) => findDifference(program, actual, results),
+        String,
+      );
+      if (difference) faults.push(`${device}, ${mode}: ${difference}\n${JSON.stringify(program)}`);
+    }
   }
-} else if (options.convolutions) {
-  for (const seed of seeds)
-    report([(await compareConvolutions(seed).catch((error) => `seed ${seed}: ${error.stack}`)) ?? []].flat());
-} else for (const seed of seeds) report(await fuzz(seed, devices));
+  report(faults);
+}
 
-process.exitCode = failed > 0 ? 1 : 0;
+await runCommand(USAGE, async () => {
+  const [text, flag] = [{ type: "string" }, { type: "boolean" }] as const;
+  const kinds = { write: text, against: text, steps: flag, training: flag, convolutions: flag };
+  const { values } = parseArgs({ options: { from: text, count: text, devices: text, ...kinds } });
+  const from = wholeNumber("--from", values.from ?? "0");
+  const seeds = Array.from({ length: wholeNumber("--count", values.count ?? "200", 1) }, (_, index) => from + index);
+  if (values.write) {
+    const programs: RandomProgram[] = [];
+    for (const seed of seeds) programs.push(await generateProgram(seed));
+    writeFileSync(values.write, JSON.stringify(programs));
+    return 0;
+  }
+
+  const devices = (values.devices ?? "cpu,webgpu").split(",") as DeviceName[];
+  for (const device of devices) await openDevice({ device });
+  torch.set_default_device("cpu");
+  // A run that is cut short still says how far it came.
+  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+  process.once("exit", () =>
+    console.log(`${counts.passed} passed, ${counts.failed} failed, ${counts.skipped} skipped`),
+  );
+
+  if (values.against) {
+    const recorded: Recorded[] = JSON.parse(gunzipSync(readFileSync(values.against)).toString());
+    for (const entry of recorded) await checkRecorded(entry, devices);
+  } else if (values.steps || values.training) {
+    for (const device of devices) {
+      torch.set_default_device(device);
+      for (const seed of seeds) await (values.steps ? checkStep(seed) : checkSeed(compareTraining, seed));
+    }
+  } else if (values.convolutions) for (const seed of seeds) await checkSeed(compareConvolutions, seed);
+  else for (const seed of seeds) report(await fuzz(seed, devices));
+  return counts.failed > 0 ? 1 : 0;
+});

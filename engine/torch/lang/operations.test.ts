@@ -1,6 +1,5 @@
 import { describe, expect, it } from "vitest";
 import * as torch from "../../index.ts";
-import "../../backend/runtime/webgpu/testing/software-adapter.ts";
 import * as tl from "./index.ts";
 
 await torch.init({ limits: "default" });
