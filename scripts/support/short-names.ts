@@ -34,7 +34,7 @@ export const withShortPrivateNames: Plugin = {
   enforce: "post",
   transform: {
     filter: {
-      id: /\/(engine\/(backend|compiler|core|export|host|ir|torch\/(autograd|compile|distributed|func|graph|lang|serialization))|kernels\/(webgpu|wasm))\/.*\.ts$/,
+      id: /\/(engine\/(backend|compiler|core|export|host|ir|torch\/(autograd|compile|distributed|func|graph|lang|serialization|tensor))|kernels\/(webgpu|wasm))\/.*\.ts$/,
       code: /\bclass /,
     },
     handler(code, id) {
@@ -57,7 +57,7 @@ export const withShortPrivateNames: Plugin = {
 };
 
 const INNER_FILES =
-  /(?:^|\/)(?:kernels|engine\/(?:backend\/codegen|compiler|ir|host\/(?:autograd|dispatch|transforms)))\/.*\.ts$/;
+  /(?:^|\/)(?:kernels|engine\/(?:backend\/codegen|compiler|ir|host\/(?:autograd|dispatch|graph|transforms)))\/.*\.ts$/;
 
 /** The members, of two words or more, that these inner layers declare, and that no other file, string or export spells. */
 function innerNames(): Record<string, string> {
