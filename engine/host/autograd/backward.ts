@@ -155,10 +155,12 @@ export class BackwardPass {
     const order = reachable(roots);
     const targetsAt = new Map<GradNode, number[]>();
     targets?.forEach((edge, index) => edge && memoize(targetsAt, edge.node, (): number[] => []).push(index));
-    const leadsToTarget = new Set<GradNode>();
+    // By output, since a compiled graph is one node for parts that eager mode would leave alone.
+    const leadsToTarget = new Map<GradNode, readonly boolean[]>();
     const isNeeded = (edge: Edge | null): edge is Edge =>
-      edge !== null && (!targets || targetsAt.has(edge.node) || leadsToTarget.has(edge.node));
-    if (targets) for (const node of order.toReversed()) if (node.next.some(isNeeded)) leadsToTarget.add(node);
+      edge !== null && (!targets || targetsAt.has(edge.node) || leadsToTarget.get(edge.node)?.[edge.output] === true);
+    for (const node of targets ? order.toReversed() : [])
+      if (node.next.some(isNeeded)) leadsToTarget.set(node, node.outputsReaching(node.next.map(isNeeded)));
 
     const results = (targets ?? []).map((): Tensor | null => null);
     for (const node of order) {
@@ -173,10 +175,11 @@ export class BackwardPass {
         else if (grad) results[index] = retain(grad);
       }
       if (accumulate && !targets && (node.retains || node.next.length === 0)) yield* this.accumulateAt(node, grads);
-      if (node.next.length > 0 && (!targets || leadsToTarget.has(node))) {
+      const passing = targets ? grads.map((grad, output) => (leadsToTarget.get(node)?.[output] ? grad : null)) : grads;
+      if (node.next.length > 0 && (!targets || passing.some(Boolean))) {
         node.observers?.forEach((observer) => observer());
         for (let callee = node.recomputer?.(); callee; callee = node.recomputer?.()) yield { callee, args: [node] };
-        const outcome = node.backward(grads, callGraph);
+        const outcome = node.backward(passing, callGraph);
         ("length" in outcome ? outcome : yield* outcome).forEach((result, input) => {
           const edge = node.next[input] ?? null;
           if (!result || !isNeeded(edge)) return node.isPrivate && this.drop(result);

@@ -97,6 +97,13 @@ export class ProgramNode extends GradNode {
     return values.flatMap((value, other) => (value !== values[output] && reached.has(value) ? [other] : []));
   }
 
+  override outputsReaching(inputs: readonly boolean[]): boolean[] {
+    const { program, seeded } = this.gradient;
+    if (program.options.mode === "eager") return super.outputsReaching(inputs);
+    const reaching = program.gradient(inputs)?.seeded ?? [];
+    return seeded.map((index) => reaching.includes(index));
+  }
+
   /** One pass through a compiled graph leaves what eager mode would: all that its untouched outputs still need. */
   override dropSaved(isGone: boolean): void {
     const { gradient } = this;

@@ -94,6 +94,11 @@ export abstract class GradNode {
   /** The outputs that were computed from this one inside the node. */
   dependentsOf?(output: number): readonly number[];
 
+  /** @internal For each output, whether its gradient reaches a marked input. */
+  outputsReaching(_inputs: readonly boolean[]): boolean[] {
+    return this.outputs.map(() => true);
+  }
+
   /** @internal Drops what it saved: after a backward pass, or for good. */
   dropSaved?(isGone: boolean): void;
 

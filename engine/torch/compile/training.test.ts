@@ -116,6 +116,20 @@ describe("compile", () => {
     expect(() => torch.autograd.grad(loss.add(hidden.sum()), hidden)).toThrow(/cannot be watched.*inside the compiled/);
   });
 
+  it.each([1, 2])(
+    "leaves alone what does not lead to the inputs of autograd.grad, through %i graphs",
+    async (graphs) => {
+      const [a, b] = [2, 3].map((value) => torch.full([2], value, { requires_grad: true }));
+      const [first] = torch.compile(() => [a.square(), b.square()])();
+      const y = graphs === 1 ? first : torch.compile((x) => x.square())(first);
+      const unrelated = () => torch.autograd.grad(y.sum(), b, { allow_unused: true })[0];
+      expect(unrelated()).toBeNull();
+      y.sum().backward();
+      expect([unrelated(), b.grad]).toEqual([null, null]);
+      await expectClose(a.grad, graphs === 1 ? [4, 4] : [32, 32]);
+    },
+  );
+
   it("warms up every graph of an async step, and leaves the model, the optimizer and the schedule as they were", async () => {
     const model = new nn.Sequential(new nn.Linear(3, 5), new nn.BatchNorm1d(5), new nn.Dropout(0.5));
     const { optimizer, scheduler, step } = trainer(model, (x) => model(x).square().mean());
