@@ -57,7 +57,7 @@ export const withShortPrivateNames: Plugin = {
 };
 
 const INNER_FILES =
-  /(?:^|\/)(?:kernels|engine\/(?:backend\/codegen|compiler|ir|host\/(?:autograd|dispatch|graph|transforms)))\/.*\.ts$/;
+  /(?:^|\/)(?:kernels|engine\/(?:backend\/codegen|compiler|ir|host\/(?:autograd|dispatch|graph|tensor|transforms)))\/.*\.ts$/;
 
 /** The members, of two words or more, that these inner layers declare, and that no other file, string or export spells. */
 function innerNames(): Record<string, string> {
@@ -69,7 +69,9 @@ function innerNames(): Record<string, string> {
     sources.flatMap((path) => (INNER_FILES.test(path) === isInner ? readFileSync(path, "utf8") : [])).join("\n"),
   );
   const kept = new Set([...(outer.match(/\w+/g) ?? []), ...(inner.match(/(?<=")\w+(?=")|(?<=export \w+ )\w+/g) ?? [])]);
-  const declared = inner.matchAll(/^ {2}(?:override |get |static |protected |readonly )*([a-z]+[A-Z]\w*)\??[(:<]/gm);
+  const declared = inner.matchAll(
+    /^ {2}(?:override |get |static |protected |readonly )*([a-z]+[A-Z]\w*)(?:\??[(:<]| = )/gm,
+  );
   const names = new Set(Array.from(declared, ([, name]) => name).filter((name) => !kept.has(name)));
   return Object.fromEntries([...names].map((name, at) => [name, `_${at.toString(36)}`]));
 }

@@ -91,7 +91,7 @@ export abstract class GradNode {
   /** @internal The front end's function that must bring back what the node saved, if one must. */
   recomputer?(): unknown;
 
-  /** The outputs that were computed from this one inside the node. */
+  /** @internal The outputs that were computed from this one inside the node. */
   dependentsOf?(output: number): readonly number[];
 
   /** @internal For each output, whether its gradient reaches a marked input. */
