@@ -7,7 +7,7 @@ import { call } from "../dispatch/dispatcher.ts";
 import { gradientEdge, isLeaf, setHistory } from "../dispatch/history.ts";
 import { flushInterrupted } from "../tensor/call.ts";
 import { modes, withModes } from "../tensor/modes.ts";
-import { AccumulateGrad, type Edge, type Hooks } from "../tensor/tape.ts";
+import { AccumulateGrad, type Edge, hiddenGradient, type Hooks } from "../tensor/tape.ts";
 import {
   aliasOf,
   describeValue,
@@ -24,7 +24,7 @@ import { aboutToChange } from "../tensor/transaction.ts";
 
 /** Before a tensor's gradient is asked for, hooked or retained. */
 export function watchGradient(tensor: Tensor): void {
-  tensor.storage.provider?.checkWatchable?.(tensor.storage);
+  if (tensor.hidesGradient && !isLeaf(tensor)) throw hiddenGradient();
   modes().capture?.expose?.(tensor);
 }
 

@@ -15,7 +15,18 @@ export const inputsRead = (graph: Graph): readonly boolean[] =>
   });
 
 /** Eager mode saves nothing for these, so it can go back through them any number of times. */
-const SAVES_NOTHING = new Set(["input", "cast", "add", "sub", "neg", "sum", "cat", "replace"]);
+const SAVES_NOTHING = new Set([
+  "input",
+  "cast",
+  "add",
+  "sub",
+  "neg",
+  "sum",
+  "cat",
+  "replace",
+  "overwrite",
+  "update_slice",
+]);
 
 const openings = new WeakMap<Gradient, Map<string, readonly boolean[] | null>>();
 

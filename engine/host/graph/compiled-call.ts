@@ -161,6 +161,7 @@ export class CompiledCall implements Capture, Provider {
       if (storage.references > 0) recipe.defer(storage);
       defers ||= storage.references > 0;
     }
+    if (!segment.isExposed) recipe.hideGradients();
     try {
       if (defers && !this.finished && !segment.node.hasRun) {
         segment.node.hasRun = true;

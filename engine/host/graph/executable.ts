@@ -36,6 +36,7 @@ export class Executable {
   /** The calls that make views of the outputs. */
   private readonly views: readonly RecordedCall[];
   private readonly returned: readonly number[];
+  private readonly hiding: readonly boolean[];
 
   /** Undefined unless `args` are distinct, and `returned` all went through the graph. */
   static of(run: GraphRun, args: readonly Tensor[], returned: readonly Tensor[]): Executable | undefined {
@@ -70,6 +71,7 @@ export class Executable {
       range(signature.draws).map((draw) => firstSlot + signature.call.scalarCount + 3 * draw),
     );
     this.returned = returned.map((tensor) => tensors.indexOf(tensor));
+    this.hiding = tensors.map((tensor) => tensor.hidesGradient);
     const needed = new Set(this.returned);
     const makesNeededView = ({ signature, inputs, outputs }: RecordedCall): boolean =>
       !signature.computes && outputs.some((id) => needed.has(id)) && inputs.every((id) => needed.add(id));
@@ -104,7 +106,10 @@ export class Executable {
     const tensorNamed = (id: number): Tensor => known.get(id) ?? inputNamed(id);
     for (const { signature, inputs: sources, outputs: ids, scalars, grad } of this.views) {
       const views = withModes({ grad }, () => applySignature(signature, sources.map(tensorNamed), scalars, device));
-      ids.forEach((id, index) => known.set(id, views[index]));
+      ids.forEach((id, index) => {
+        views[index].hidesGradient = this.hiding[id];
+        known.set(id, views[index]);
+      });
     }
     for (const [id, tensor] of known) if (!this.returned.includes(id)) release(tensor);
     return this.returned.map(tensorNamed);

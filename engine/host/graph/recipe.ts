@@ -5,7 +5,6 @@ import { setHistory } from "../dispatch/history.ts";
 import { copyStorage, Snapshot } from "../dispatch/snapshot.ts";
 import type { Provider } from "../tensor/call.ts";
 import type { Storage } from "../tensor/storage.ts";
-import { hiddenGradient } from "../tensor/tape.ts";
 import { hold, requiresGrad, Tensor } from "../tensor/tensor.ts";
 import { replayCalls } from "./replay.ts";
 import type { RecordedCall, Segment } from "./segment.ts";
@@ -58,11 +57,19 @@ export class Recipe implements Provider {
     this.release(storage);
   }
 
-  checkWatchable(storage: Storage): void {
-    const { calls, tensors } = this.segment;
-    const uses = ({ inputs, signature }: RecordedCall): boolean =>
-      signature.computes && inputs.some((id) => tensors[id].storage === storage);
-    if (this.tracks && calls.some(uses)) throw hiddenGradient();
+  /** Marks the views and the deferred tensors that the graph used. The backward pass checks its stored outputs. */
+  hideGradients(): void {
+    const { calls, tensors, borrowed } = this.segment;
+    for (const { inputs, outputs, gradient, signature } of calls) {
+      for (let index = 0; gradient && index < inputs.length; index++) {
+        const id = inputs[index];
+        if (!gradient.wanted[index] || outputs.includes(id)) continue;
+        const tensor = tensors[id];
+        if (tensor.origin && !borrowed.get(tensor.storage)?.includes(id)) tensor.hidesGradient = true;
+        if (signature.computes && tensor.storage.provider === this)
+          (tensor.origin?.base ?? tensor).hidesGradient = true;
+      }
+    }
   }
 
   /** The tensors from outside as the segment saw them, where that is not as they are now. */

@@ -88,8 +88,6 @@ export interface Provider {
   transform?(application: Application): void;
   /** A new, plain tensor with the same values, to be read. */
   plain?(tensor: Tensor, reason: string): Tensor;
-  /** Throws if the gradient of the storage's tensors can no longer be watched. */
-  checkWatchable?(storage: Storage): void;
   /** Called when nothing refers to the storage any more. */
   release?(storage: Storage): void;
 }

@@ -37,6 +37,8 @@ export class Tensor implements Located {
   accumulated: Tensor | null = null;
   /** @internal Whether autograd overlooks writes through it, as through PyTorch's `data`. */
   hidesWrites = false;
+  /** @internal Whether the graph that made it also used it, and passes that gradient along unseen. */
+  hidesGradient = false;
   /** @internal Its position in the captured segment that made it. */
   recordedAs = 0;
   /** @internal The scope that has it. */

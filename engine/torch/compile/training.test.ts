@@ -116,6 +116,31 @@ describe("compile", () => {
     expect(() => torch.autograd.grad(loss.add(hidden.sum()), hidden)).toThrow(/cannot be watched.*inside the compiled/);
   });
 
+  it.each([
+    ["a view of an output", (x) => ((hidden) => [hidden, hidden.t()])(x.exp())],
+    ["a view of an input", (x) => [x, x.t()]],
+  ])("refuses to watch %s that the graph used, but not one that it only returned", async (_, make) => {
+    const x = torch.zeros([2, 2], { requires_grad: true });
+    const body = (input) => ((made) => [...made, made[0].t(), made[1].mul(3).sum()])(make(input));
+    for (const fn of [torch.compile(body), torch.export(body, [x])]) {
+      // A later call may take a shorter way.
+      for (let call = 0; call < 3; call++) {
+        const [, used, unused, loss] = fn(x);
+        const total = loss.add(used.sum()).add(unused.mul(2).sum());
+        expect(() => torch.autograd.grad(total, used)).toThrow(/cannot be watched/);
+        expect(() => used.retain_grad()).toThrow(/cannot be watched/);
+        await expectClose(torch.autograd.grad(total, unused)[0], [2, 2, 2, 2]);
+      }
+    }
+  });
+
+  it("refuses to watch an intermediate tensor that was computed again for a read", async () => {
+    let hidden;
+    torch.compile((x) => (hidden = x.exp()).square().sum())(torch.zeros(512, { requires_grad: true }));
+    await expectClose(hidden.sum(), 512);
+    expect(() => hidden.register_hook(() => {})).toThrow(/cannot be watched/);
+  });
+
   it.each([1, 2])(
     "leaves alone what does not lead to the inputs of autograd.grad, through %i graphs",
     async (graphs) => {
