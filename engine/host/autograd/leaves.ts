@@ -29,7 +29,10 @@ export function watchGradient(tensor: Tensor): void {
 }
 
 export function edgeOf(tensor: Tensor, action: string): Edge {
-  realize(tensor, `${action} was called`);
+  const reason = `${action} was called`;
+  realize(tensor, reason);
+  // A view of a tensor from outside has its elements already, but its graph would pass the gradient by it.
+  if (tensor.origin) modes().capture?.flush(reason, tensor.storage);
   const edge = gradientEdge(tensor);
   if (!edge) throw new StateError(`${action} needs a tensor that requires grad`);
   return edge;

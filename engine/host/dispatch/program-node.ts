@@ -99,7 +99,6 @@ export class ProgramNode extends GradNode {
 
   override outputsReaching(inputs: readonly boolean[]): boolean[] {
     const { program, seeded } = this.gradient;
-    if (program.options.mode === "eager") return super.outputsReaching(inputs);
     const reaching = program.gradient(inputs)?.seeded ?? [];
     return seeded.map((index) => reaching.includes(index));
   }

@@ -170,7 +170,7 @@ export class CompiledCall implements Capture, Provider {
         // These writes were recorded before there was a snapshot, and are about to run.
         for (const storage of segment.overwritten) Snapshot.beforeWrite(storage);
       }
-      if (results.length > 0) {
+      if (results.length > 0 || segment.isExposed) {
         headStart?.run?.offer();
         const run = withModes({ capture: undefined, step: undefined }, () =>
           cache.run(segment, results, this.segments, step),

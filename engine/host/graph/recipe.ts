@@ -61,14 +61,13 @@ export class Recipe implements Provider {
   hideGradients(): void {
     const { calls, tensors, borrowed } = this.segment;
     for (const { inputs, outputs, gradient, signature } of calls) {
-      for (let index = 0; gradient && index < inputs.length; index++) {
-        const id = inputs[index];
-        if (!gradient.wanted[index] || outputs.includes(id)) continue;
+      inputs.forEach((id, index) => {
         const tensor = tensors[id];
+        if (!gradient?.wanted[index] || outputs.includes(id)) return;
         if (tensor.origin && !borrowed.get(tensor.storage)?.includes(id)) tensor.hidesGradient = true;
         if (signature.computes && tensor.storage.provider === this)
           (tensor.origin?.base ?? tensor).hidesGradient = true;
-      }
+      });
     }
   }
 

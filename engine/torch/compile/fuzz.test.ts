@@ -13,7 +13,7 @@ it("compiles random programs to what the interpreter gives", async () => {
 
 it("gives eager mode's results for random training steps, or a documented refusal", async () => {
   const verdicts = [];
-  for (const seed of [...Array(40).keys(), 165, 229, 1000295, 1004274, 1100372, 1101673, 1102382])
+  for (const seed of [...Array(40).keys(), 165, 229, 1000295, 1004274, 1018834, 1100372, 1101673, 1102382])
     verdicts.push(await compareStep(seed));
   expect(verdicts.filter((verdict) => !["same", "skipped", "refused"].includes(verdict))).toEqual([]);
   expect(verdicts.filter((verdict) => verdict === "same").length).toBeGreaterThan(35);

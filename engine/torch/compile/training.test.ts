@@ -134,6 +134,19 @@ describe("compile", () => {
     }
   });
 
+  it.each(["before its use", "after its use", "after viewing it"])("hooks a view of an input %s", async (when) => {
+    const x = torch.zeros([2, 2], { requires_grad: true });
+    const fn = torch.compile((input) => {
+      const view = input.t();
+      if (when.startsWith("before")) view.register_hook((grad) => grad.mul(2));
+      const result = when.includes("view") ? view.t() : view.add(1);
+      if (when.startsWith("after")) view.register_hook((grad) => grad.mul(2));
+      return result;
+    });
+    fn(x).sum().backward();
+    await expectClose(x.grad, [2, 2, 2, 2]);
+  });
+
   it("refuses to watch an intermediate tensor that was computed again for a read", async () => {
     let hidden;
     torch.compile((x) => (hidden = x.exp()).square().sum())(torch.zeros(512, { requires_grad: true }));
