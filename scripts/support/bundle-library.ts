@@ -89,20 +89,21 @@ function fieldSetBy(statement: AnyNode): string | undefined {
 }
 
 /** Declaring a field that the constructor sets adds nothing, unless a base class watches its fields, as `Module` does. */
-const withoutDeclarations = cutting(
-  "without-declarations",
-  { id: /\/(engine|kernels)\//, code: /\bconstructor\(/ },
-  {
-    Class({ superClass, body: { body: members } }, cut) {
-      const constructor = members.find((each) => each.type === "MethodDefinition" && each.kind === "constructor");
-      if (superClass || constructor?.type !== "MethodDefinition") return;
-      const assigned = constructor.value.body.body.flatMap((statement) => fieldSetBy(statement) ?? []);
-      for (const member of members)
-        if (member.type === "PropertyDefinition" && !member.value && assigned.includes(nameOf(member.key) ?? ""))
-          cut(member);
+const withoutDeclarations = (id: RegExp, evenDerived = false): Plugin =>
+  cutting(
+    "without-declarations",
+    { id, code: /\bconstructor\(/ },
+    {
+      Class({ superClass, body: { body: members } }, cut) {
+        const constructor = members.find((each) => each.type === "MethodDefinition" && each.kind === "constructor");
+        if ((superClass && !evenDerived) || constructor?.type !== "MethodDefinition") return;
+        const assigned = constructor.value.body.body.flatMap((statement) => fieldSetBy(statement) ?? []);
+        for (const member of members)
+          if (member.type === "PropertyDefinition" && !member.value && assigned.includes(nameOf(member.key) ?? ""))
+            cut(member);
+      },
     },
-  },
-);
+  );
 
 /** Modules, optimizers and errors print the names of their classes, and the bundler renames one of two that are equal. */
 const withClassNames: Plugin = {
@@ -125,7 +126,8 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       withoutDescriptions,
       withoutShaderComments,
       withoutVerifiers,
-      withoutDeclarations,
+      withoutDeclarations(/\/engine\//),
+      withoutDeclarations(/\/(engine\/(backend\/(codegen|runtime)|host)|kernels)\//, true),
       withShortPrivateNames,
       withShortInnerNames(),
       withClassNames,
