@@ -109,7 +109,10 @@ const capture: Layer<Application> = (next) => (application) => {
     region?.record(application);
     return next(application);
   }
-  const { signature, outputs, gradient } = application;
+  const { signature, inputs, outputs, gradient } = application;
+  // A recorded view gets its history from its base, which would pass by a view from outside that lies between them.
+  if (gradient && !signature.computes && inputs[0].origin && inputs[0].edge && !inputs[0].storage.provider)
+    return next(application);
   for (const target of signature.mutates ? targetsOf(application) : NONE) {
     beforeWrite(target);
     countWrite(target);

@@ -147,6 +147,12 @@ describe("compile", () => {
     await expectClose(x.grad, [2, 2, 2, 2]);
   });
 
+  it("passes the gradient of a returned view through the view that it was given", async () => {
+    const given = torch.zeros([2, 2], { requires_grad: true }).t();
+    const [view, loss] = torch.compile((x) => [x.t().unsqueeze(0), x.mul(3).sum()])(given);
+    await expectClose(torch.autograd.grad(loss.add(view.sum()), given)[0], [4, 4, 4, 4]);
+  });
+
   it("refuses to watch an intermediate tensor that was computed again for a read", async () => {
     let hidden;
     torch.compile((x) => (hidden = x.exp()).square().sum())(torch.zeros(512, { requires_grad: true }));
