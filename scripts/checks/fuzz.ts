@@ -12,7 +12,7 @@ import {
   type RandomProgram,
   runProgram,
 } from "../../engine/torch/compile/testing/programs.ts";
-import { compareStep } from "../../engine/torch/compile/testing/steps.ts";
+import { compareStep, STEP_KINDS, type StepKind } from "../../engine/torch/compile/testing/steps.ts";
 import { compareTraining } from "../../engine/torch/compile/testing/training.ts";
 import { runCommand, wholeNumber } from "../support/cli.ts";
 import { openDevice } from "../support/device.ts";
@@ -47,9 +47,11 @@ async function checkSeed(compare: (seed: number) => Promise<string | undefined>,
 }
 
 async function checkStep(seed: number): Promise<void> {
-  const verdict = await compareStep(seed);
-  if (verdict === "skipped" || verdict === "refused") counts.skipped++;
-  else report(verdict === "same" ? [] : [`${torch.get_default_device()}, seed ${seed}: ${verdict}`]);
+  for (const kind of Object.keys(STEP_KINDS) as StepKind[]) {
+    const verdict = await compareStep(seed, kind);
+    if (verdict === "skipped" || verdict === "refused") counts.skipped++;
+    else report(verdict === "same" ? [] : [`${torch.get_default_device()}, ${kind}, seed ${seed}: ${verdict}`]);
+  }
 }
 
 async function checkRecorded({ program, results }: Recorded, devices: readonly DeviceName[]): Promise<void> {

@@ -15,8 +15,9 @@ it("gives eager mode's results for random training steps, or a documented refusa
   const verdicts = [];
   for (const seed of [...Array(40).keys(), 165, 229, 1000295, 1004274, 1018834, 1100372, 1101673, 1102382])
     verdicts.push(await compareStep(seed));
+  for (let seed = 0; seed < 100; seed++) verdicts.push(await compareStep(seed, "views"));
   expect(verdicts.filter((verdict) => !["same", "skipped", "refused"].includes(verdict))).toEqual([]);
-  expect(verdicts.filter((verdict) => verdict === "same").length).toBeGreaterThan(35);
+  expect(verdicts.filter((verdict) => verdict === "same").length).toBeGreaterThan(110);
 });
 
 // Recorded by scripts/record/programs.py.

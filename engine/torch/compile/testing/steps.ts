@@ -11,6 +11,8 @@ interface State {
   /** All that statements have made, and what the caller gets to see. */
   readonly values: Tensor[];
   readonly shown: Tensor[];
+  /** Those whose gradients the caller gets to see. */
+  readonly retained: Tensor[];
 }
 
 /** `a` and `b` are any values, and `w` is a weight. */
@@ -59,20 +61,42 @@ const ACT: Statement[] = [
   (a) => void String(a),
 ];
 
+const VIEWS: Statement[] = [
+  (a) => a.t(),
+  (a) => a.reshape([4]).reshape([2, 2]),
+  (_a, _b, w) => w.t(),
+  (a) => a.get(0).expand([2, 2]).add(a),
+];
+
+const WATCHES: Statement[] = [
+  (a) => !a.is_leaf && a.register_hook((grad) => grad.mul(2)),
+  (a) => !a.is_leaf && a.register_hook((grad) => grad.add(1)),
+  (a, _b, _w, { retained }) => !a.is_leaf && (a.retain_grad(), retained.push(a)),
+  (a) => a.requires_grad && a.square().sum().backward({ retain_graph: true }),
+];
+
+/** `views` is rich in views and in watched gradients, which a graph must not pass by. */
+export const STEP_KINDS = {
+  plain: { compute: COMPUTE, act: ACT },
+  views: { compute: [...COMPUTE, ...VIEWS], act: [...ACT, ...WATCHES] },
+};
+export type StepKind = keyof typeof STEP_KINDS;
+
 /** All that three calls gave, and the state after them. */
-async function run(seed: number, compiles: boolean): Promise<number[]> {
+async function run(seed: number, kind: StepKind, compiles: boolean): Promise<number[]> {
   torch.manual_seed(seed);
   const [weights, buffer] = [range(2).map(() => torch.randn(2, 2, { requires_grad: true })), torch.randn(2, 2)];
   const body = (x: Tensor): Tensor[] => {
-    const [random, state]: [Random, State] = [new Random(seed), { weights, buffer, values: [x], shown: [] }];
-    const { values, shown } = state;
+    const random = new Random(seed);
+    const state: State = { weights, buffer, values: [x], shown: [], retained: [] };
+    const { values, shown, retained } = state;
     const recent = (): Tensor => values[Math.max(values.length - random.integer(1, 4), 0)];
     for (let count = 0; count < 16; count++) {
-      const statement = random.pick(random.next() < 0.6 ? COMPUTE : ACT);
+      const statement = random.pick(STEP_KINDS[kind][random.next() < 0.6 ? "compute" : "act"]);
       const result = statement(recent(), recent(), random.pick(weights), state);
       if (torch.is_tensor(result)) values.push(result);
     }
-    return [...shown, recent()];
+    return [...shown, recent(), ...retained.map((value) => value.grad ?? torch.zeros(2, 2))];
   };
   const step = compiles ? torch.compile(body) : body;
   const results = range(3).flatMap(() => step(torch.randn(2, 2)).map((result) => result.detach().clone()));
@@ -81,8 +105,8 @@ async function run(seed: number, compiles: boolean): Promise<number[]> {
 }
 
 /** "skipped" where eager mode refuses the step, "refused" for a documented difference, "same", or else what differs. */
-export async function compareStep(seed: number): Promise<string> {
-  const [eager, compiled] = await Promise.allSettled([run(seed, false), run(seed, true)]);
+export async function compareStep(seed: number, kind: StepKind = "plain"): Promise<string> {
+  const [eager, compiled] = await Promise.allSettled([run(seed, kind, false), run(seed, kind, true)]);
   if (eager.status === "rejected") return eager.reason instanceof torch.BrazierError ? "skipped" : String(eager.reason);
   if (compiled.status === "rejected")
     return /cannot be watched|was not stored/.test(String(compiled.reason)) ? "refused" : String(compiled.reason);
