@@ -127,7 +127,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       withoutShaderComments,
       withoutVerifiers,
       withoutDeclarations(/\/engine\//),
-      withoutDeclarations(/\/(engine\/(backend\/(codegen|runtime)|host)|kernels)\//, true),
+      withoutDeclarations(/\/(engine\/(backend\/(codegen|runtime)|host|torch\/(data|distributions))|kernels)\//, true),
       withShortPrivateNames,
       withShortInnerNames(),
       withClassNames,
