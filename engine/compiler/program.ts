@@ -233,6 +233,13 @@ export class Gradient {
     return sources.map(([, source]) => source);
   }
 
+  /** Whether the backward pass reads the output, and computes it again to do so. */
+  recomputesOutput(index: number): boolean {
+    const { graph } = this.joint;
+    const gradients = graph.outputs.slice(this.program.outputs.length);
+    return ancestors(graph, gradients, new Set(this.sourceValues)).includes(graph.outputs[index].node);
+  }
+
   private sourceValues: Graph["inputs"] = [];
 
   differentiable(arrived: readonly boolean[]): DifferentiableBackward {

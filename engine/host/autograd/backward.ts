@@ -74,8 +74,7 @@ function reachable(roots: readonly Edge[]): GradNode[] {
 /** A compiled graph passes gradients along its inside without showing them to the tensors that it also returned. */
 function checkWatched(node: GradNode, grads: readonly (Tensor | null)[], targets: readonly (Edge | null)[] = []): void {
   const asked = targets.flatMap((edge) => (edge?.node === node ? [edge.output] : []));
-  const hooked = [...(node.hooks ?? [])].flatMap(([output, hooks]) => (hooks.size > 0 ? [output] : []));
-  for (const output of [...asked, ...hooked, ...(node.retains?.keys() ?? [])]) {
+  for (const output of [...asked, ...node.watched()]) {
     if (node.dependentsOf?.(output).some((other) => grads[other])) throw hiddenGradient();
   }
 }

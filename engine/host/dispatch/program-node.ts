@@ -2,6 +2,7 @@ import { valuesReachedFrom } from "../../compiler/differentiate.ts";
 import type { HalfCopy } from "../../compiler/half-copies.ts";
 import type { SavedSource } from "../../compiler/partition.ts";
 import type { Gradient, Program } from "../../compiler/program.ts";
+import { StateError } from "../../core/errors.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Located } from "../tensor/storage.ts";
 import { type Edge, type GradientType, GradNode, type GraphCaller } from "../tensor/tape.ts";
@@ -80,6 +81,10 @@ export class ProgramNode extends GradNode {
     callGraph: GraphCaller,
   ): { reached: readonly number[]; results: Tensor[] } {
     const { graph, sources, reached } = this.gradient.differentiable(arrived);
+    // A later pass would not come by such an output.
+    for (const output of this.gradient.program.options.mode === "eager" ? [] : this.watched())
+      if (this.gradient.recomputesOutput(this.gradient.seeded[output]))
+        throw new StateError("the gradient of this output of a compiled graph cannot be watched with create_graph");
     const edgeOf = ({ from, index }: SavedSource): Edge | null =>
       from === "input" ? this.next[index] : { node: this, output: this.gradient.seeded.indexOf(index) };
     this.sources.forEach((source, index) => inputsRead(graph)[index] && source.verify(this));

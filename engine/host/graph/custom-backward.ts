@@ -89,6 +89,7 @@ const record: OperatorRecord = {
   name: "custom_backward",
   doc: "Gives its first tensor, with the gradient of a recorded backward pass.",
   only: "internal",
+  keepsOrder: true,
   params: { tensors: p.tensors, rule: p.int, integers: p.sizes, scalars: p.operands },
   decompose: ({ tensors, scalars, rule, integers }) =>
     bind(customBackwardPrimitive, [...(tensors as Value[]), ...(scalars as Value[])], {

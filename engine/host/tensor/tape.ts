@@ -94,6 +94,12 @@ export abstract class GradNode {
   /** @internal The outputs that were computed from this one inside the node. */
   dependentsOf?(output: number): readonly number[];
 
+  /** @internal The outputs whose gradients are hooked or retained. */
+  watched(): number[] {
+    const hooked = [...(this.hooks ?? [])].flatMap(([output, hooks]) => (hooks.size > 0 ? [output] : []));
+    return [...hooked, ...(this.retains?.keys() ?? [])];
+  }
+
   /** @internal For each output, whether its gradient reaches a marked input. */
   outputsReaching(_inputs: readonly boolean[]): boolean[] {
     return this.outputs.map(() => true);

@@ -84,6 +84,26 @@ describe("compile", () => {
     await expectClose(weight, [0.625, 1.5]);
   });
 
+  it("keeps the strides that an autograd.Function gives its result", () => {
+    const x = torch.ones([2, 3], { requires_grad: true });
+    expect(
+      torch
+        .compile((input) => Round.apply(input.t()))(x)
+        .stride(),
+    ).toEqual([1, 3]);
+  });
+
+  it("refuses create_graph where the second pass would miss a hook, and only there", async () => {
+    const x = torch.ones(2, { requires_grad: true });
+    const slopeOf = (body) => {
+      const y = torch.compile(body)(x);
+      y.register_hook((grad) => grad.mul(2));
+      return torch.autograd.grad(y.sum(), x, { create_graph: true })[0];
+    };
+    expect(() => slopeOf((input) => input.exp())).toThrow(/cannot be watched/);
+    await expectClose(torch.autograd.grad(slopeOf((input) => input.mul(input)).sum(), x)[0], [4, 4]);
+  });
+
   it("breaks the graph, and says so, for a backward pass that changes a tensor from outside", async () => {
     const [total, x] = [torch.zeros(2), torch.ones(2, { requires_grad: true })];
     class Tally extends Round {
