@@ -121,9 +121,13 @@ export function differentiate(graph: Graph, wanted: readonly boolean[], seeded: 
 
 /**
  * A backward graph for the case that only some of its cotangents, which are its last inputs, arrive. It is linear
- * in them, so all that depends on missing ones alone is zero. `kept` lists the outputs that remain.
+ * in them, so all that depends on missing ones alone is zero. `kept` lists the outputs that remain of those asked for.
  */
-export function withoutCotangents(graph: Graph, arrived: readonly boolean[]): { graph: Graph; kept: number[] } {
+export function withoutCotangents(
+  graph: Graph,
+  arrived: readonly boolean[],
+  isAsked: readonly boolean[],
+): { graph: Graph; kept: number[] } {
   const first = graph.inputs.length - arrived.length;
   const [MISSING, ARRIVED] = [1, 2];
   const sources = new Map(arrived.map((has, index) => [graph.inputs[first + index], has ? ARRIVED : MISSING]));
@@ -132,7 +136,7 @@ export function withoutCotangents(graph: Graph, arrived: readonly boolean[]): { 
     if (union) for (const output of outputs) sources.set(output, union);
   }
   const isZero = (value: Value): boolean => sources.get(value) === MISSING;
-  const kept = graph.outputs.flatMap((output, index) => (isZero(output) ? [] : [index]));
+  const kept = graph.outputs.flatMap((output, index) => (isZero(output) || !isAsked[index] ? [] : [index]));
   const pruned = trace(() => {
     const mapping = new Map(graph.inputs.filter((input) => !isZero(input)).map((input) => [input, graphInput(input)]));
     for (const value of sources.keys()) if (isZero(value)) mapping.set(value, fullLike(value, 0));

@@ -21,6 +21,8 @@ export interface ProgramOptions {
   /** Where its symbolic sizes come from. */
   readonly scope?: SizeScope;
   readonly fuse: boolean;
+  /** Whether it stands for a chain of views. */
+  readonly chain?: boolean;
   /** How its graph came about, ending with that graph. */
   readonly earlier?: readonly GraphStage[];
   /** Present where its graph has been through the passes already. It ends with that graph. */
@@ -44,7 +46,7 @@ export interface PlacedPlan {
   readonly symbols: readonly { readonly index: number; readonly input: number; readonly axis: number }[];
 }
 
-const maskKey = (mask: readonly boolean[]): string => {
+const maskKey = (mask: readonly boolean[] = []): string => {
   let key = "";
   for (const bit of mask) key += bit ? "1" : "0";
   return key;
@@ -151,7 +153,6 @@ export interface Backward {
 /** A backward graph that can be differentiated again, since it starts from tensors that have a history. */
 export interface DifferentiableBackward {
   readonly graph: Graph;
-  readonly sources: readonly SavedSource[];
   readonly reached: readonly number[];
 }
 
@@ -163,6 +164,7 @@ interface Halves {
   readonly backward: Graph;
   /** The inputs and outputs that `differentiable` starts from. */
   readonly sources: readonly SavedSource[];
+  readonly sourceValues: readonly Value[];
 }
 
 /** A program's derivative with respect to some of its inputs. Each part is built when first needed. */
@@ -194,27 +196,39 @@ export class Gradient {
       forward: new Program(forward, specs, { ...options, history: [...history, partitioned(forward, options.phase)] }),
       saved,
       backward,
-      sources: this.findSources(),
+      ...this.findSources(),
     };
     return this.builtHalves;
   }
 
-  /** For the cotangents that `arrived` marks among the seeded outputs. */
-  backward(arrived: readonly boolean[]): Backward {
-    return memoize(this.backwards, maskKey(arrived), () => {
-      const { graph, kept } = withoutCotangents(this.halves.backward, arrived);
-      const specs = kept.map((): OutputSpec => ({ kind: "any" }));
+  /** From the cotangents that `arrived` marks among the seeded outputs, to the inputs that `asked` marks, or to all. */
+  private prune(whole: Graph, arrived: readonly boolean[], asked = this.wanted): { graph: Graph; reached: number[] } {
+    const { reached } = this.joint;
+    const { graph, kept } = withoutCotangents(
+      whole,
+      arrived,
+      reached.map((input) => asked[input]),
+    );
+    return { graph, reached: kept.map((index) => reached[index]) };
+  }
+
+  backward(arrived: readonly boolean[], asked?: readonly boolean[]): Backward {
+    return memoize(this.backwards, maskKey(arrived) + maskKey(asked), () => {
+      const { graph, reached } = this.prune(this.halves.backward, arrived, asked);
+      // View by view, a reshape may have copied a gradient that the user now gets, and views.
+      const kind = asked && this.program.options.chain ? "fresh" : "any";
+      const specs = reached.map((): OutputSpec => ({ kind }));
       const program = new Program(graph, specs, {
         ...this.program.options,
         phase: "backward",
         history: [partitioned(graph, "backward")],
       });
-      return { program, reached: kept.map((index) => this.joint.reached[index]) };
+      return { program, reached };
     });
   }
 
   /** An operator's backward may start from its outputs. A compiled graph starts over, so that they can be freed. */
-  private findSources(): SavedSource[] {
+  private findSources(): Pick<Halves, "sources" | "sourceValues"> {
     const { graph } = this.joint;
     const { outputs, options } = this.program;
     const candidates = new Map(
@@ -229,31 +243,26 @@ export class Gradient {
     const gradients = graph.outputs.slice(outputs.length);
     const used = new Set([...gradients, ...ancestors(graph, gradients, candidates).flatMap((node) => node.inputs)]);
     const sources = [...candidates].filter(([value]) => used.has(value));
-    this.sourceValues = sources.map(([value]) => value);
-    return sources.map(([, source]) => source);
+    return { sources: sources.map(([, source]) => source), sourceValues: sources.map(([value]) => value) };
   }
 
   /** Whether the backward pass reads the output, and computes it again to do so. */
   recomputesOutput(index: number): boolean {
     const { graph } = this.joint;
     const gradients = graph.outputs.slice(this.program.outputs.length);
-    return ancestors(graph, gradients, new Set(this.sourceValues)).includes(graph.outputs[index].node);
+    return ancestors(graph, gradients, new Set(this.halves.sourceValues)).includes(graph.outputs[index].node);
   }
 
-  private sourceValues: Graph["inputs"] = [];
-
-  differentiable(arrived: readonly boolean[]): DifferentiableBackward {
-    return memoize(this.differentiables, maskKey(arrived), () => {
-      const { sources } = this.halves;
-      const { graph: joint, reached } = this.joint;
-      const cotangents = joint.inputs.slice(this.program.graph.inputs.length);
+  differentiable(arrived: readonly boolean[], asked?: readonly boolean[]): DifferentiableBackward {
+    return memoize(this.differentiables, maskKey(arrived) + maskKey(asked), () => {
+      const { graph } = this.joint;
+      const cotangents = graph.inputs.slice(this.program.graph.inputs.length);
       const whole = extract(
-        joint,
-        [...this.sourceValues, ...cotangents],
-        joint.outputs.slice(this.program.outputs.length),
+        graph,
+        [...this.halves.sourceValues, ...cotangents],
+        graph.outputs.slice(this.program.outputs.length),
       );
-      const { graph, kept } = withoutCotangents(whole, arrived);
-      return { graph, sources, reached: kept.map((index) => reached[index]) };
+      return this.prune(whole, arrived, asked);
     });
   }
 }

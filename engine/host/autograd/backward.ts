@@ -178,7 +178,7 @@ export class BackwardPass {
       if (node.next.length > 0 && (!targets || passing.some(Boolean))) {
         node.observers?.forEach((observer) => observer());
         for (let callee = node.recomputer?.(); callee; callee = node.recomputer?.()) yield { callee, args: [node] };
-        const outcome = node.backward(passing, callGraph);
+        const outcome = node.backward(passing, callGraph, targets && node.next.map(isNeeded));
         ("length" in outcome ? outcome : yield* outcome).forEach((result, input) => {
           const edge = node.next[input] ?? null;
           if (!result || !isNeeded(edge)) return node.isPrivate && this.drop(result);

@@ -26,7 +26,7 @@ function edgeThrough(
   const program = memoize(
     viewPrograms,
     key,
-    () => new Program(build(), [{ kind: "view" }], { mode: "eager", phase: "forward", fuse: true }),
+    () => new Program(build(), [{ kind: "view" }], { mode: "eager", phase: "forward", fuse: true, chain: true }),
   );
   const gradient = program.gradient(next.map((edge) => edge !== null)) as Gradient;
   const invocation = { device: result.storage.device, scalars: [], symbols: [] };

@@ -3,6 +3,7 @@ import type { HalfCopy } from "../../compiler/half-copies.ts";
 import type { SavedSource } from "../../compiler/partition.ts";
 import type { Gradient, Program } from "../../compiler/program.ts";
 import { StateError } from "../../core/errors.ts";
+import type { Graph } from "../../ops/prims/index.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Located } from "../tensor/storage.ts";
 import { type Edge, type GradientType, GradNode, type GraphCaller } from "../tensor/tape.ts";
@@ -48,39 +49,30 @@ export class ProgramNode extends GradNode {
     return (modes().grad ? this.sources : this.saved).find(({ recomputer }) => recomputer)?.recomputer;
   }
 
-  backward(grads: readonly (Tensor | null)[], callGraph: GraphCaller): (Tensor | null)[] {
+  backward(grads: readonly (Tensor | null)[], callGraph: GraphCaller, asked?: readonly boolean[]): (Tensor | null)[] {
     const arrived = grads.map((grad) => grad !== null);
     this.arrived = arrived;
     const cotangents = grads.filter((grad) => grad !== null);
-    const { reached, results } = modes().grad
-      ? this.runDifferentiably(arrived, cotangents, callGraph)
-      : this.run(arrived, cotangents);
+    const part = modes().grad ? this.gradient.differentiable(arrived, asked) : this.gradient.backward(arrived, asked);
+    const results =
+      "graph" in part ? this.runDifferentiably(part.graph, cotangents, callGraph) : this.run(part.program, cotangents);
     const byInput = new Array<Tensor | null>(this.next.length).fill(null);
-    reached.forEach((input, index) => (byInput[input] = results[index]));
+    part.reached.forEach((input, index) => (byInput[input] = results[index]));
     return byInput;
   }
 
-  private run(
-    arrived: readonly boolean[],
-    cotangents: readonly Tensor[],
-  ): { reached: readonly number[]; results: Tensor[] } {
-    const { program, reached } = this.gradient.backward(arrived);
-    // What only the other outputs need may have changed, or be gone.
+  private run(program: Program, cotangents: readonly Tensor[]): Tensor[] {
+    // What only the other gradients need may have changed, or be gone.
     const isRead = inputsRead(program.graph);
     const inputs = [...this.saved.map((saved, index) => (isRead[index] ? saved.verify(this) : saved)), ...cotangents];
     const outputs =
       program.options.mode === "compiled"
         ? executeInStep(program, inputs, { ...this.invocation, step: "starts" })
         : execute(program, inputs, this.invocation);
-    return { reached, results: outputs.map((output) => aliasOf(output as Located)) };
+    return outputs.map((output) => aliasOf(output as Located));
   }
 
-  private runDifferentiably(
-    arrived: readonly boolean[],
-    cotangents: readonly Tensor[],
-    callGraph: GraphCaller,
-  ): { reached: readonly number[]; results: Tensor[] } {
-    const { graph, sources, reached } = this.gradient.differentiable(arrived);
+  private runDifferentiably(graph: Graph, cotangents: readonly Tensor[], callGraph: GraphCaller): Tensor[] {
     // A later pass would not come by such an output.
     for (const output of this.gradient.program.options.mode === "eager" ? [] : this.watched())
       if (this.gradient.recomputesOutput(this.gradient.seeded[output]))
@@ -88,10 +80,10 @@ export class ProgramNode extends GradNode {
     const edgeOf = ({ from, index }: SavedSource): Edge | null =>
       from === "input" ? this.next[index] : { node: this, output: this.gradient.seeded.indexOf(index) };
     this.sources.forEach((source, index) => inputsRead(graph)[index] && source.verify(this));
-    const primals = sources.map((source, index) => this.sources[index].unpack(edgeOf(source)));
+    const primals = this.gradient.halves.sources.map((source, index) => this.sources[index].unpack(edgeOf(source)));
     const results = callGraph(this.name(), graph, [...primals, ...cotangents], this.invocation);
     primals.forEach(release);
-    return { reached, results };
+    return results;
   }
 
   override dependentsOf(output: number): number[] {

@@ -85,8 +85,12 @@ export abstract class GradNode {
     return this.next.map((edge) => [edge?.node ?? null, edge?.output ?? 0]);
   }
 
-  /** @internal Takes a gradient or null for each output, and gives the same for each input. */
-  abstract backward(grads: readonly (Tensor | null)[], callGraph: GraphCaller): Gradients | Steps<Gradients>;
+  /** @internal Takes a gradient or null for each output, and gives the same for each input, or for those `asked`. */
+  abstract backward(
+    grads: readonly (Tensor | null)[],
+    callGraph: GraphCaller,
+    asked?: readonly boolean[],
+  ): Gradients | Steps<Gradients>;
 
   /** @internal The front end's function that must bring back what the node saved, if one must. */
   recomputer?(): unknown;

@@ -194,6 +194,32 @@ describe("compile", () => {
     },
   );
 
+  it.each([false, true])("needs only what the gradients asked for need, with create_graph %s", async (create_graph) => {
+    const body = (a, b) => a.square().sum().add(b.square().sum());
+    for (const fn of [body, torch.compile(body)]) {
+      const [a, b] = [2, 3].map((value) => torch.full([2], value, { requires_grad: true }));
+      const loss = fn(a, b);
+      torch.no_grad(() => b.add_(1));
+      await expectClose(torch.autograd.grad(loss, a, { create_graph, retain_graph: true })[0], [4, 4]);
+      expect(() => torch.autograd.grad(loss, b, { create_graph })).toThrow(/modified by an inplace/);
+    }
+  });
+
+  it.each([false, true])(
+    "gives a gradient that can be viewed where eager mode's can, with create_graph %s",
+    async (create_graph) => {
+      const grad_outputs = torch.arange(4).float().view(2, 2);
+      const views = (w) => w.view(4).view(2, 2).t();
+      for (const body of [views, (w) => views(w).add(1)]) {
+        for (const fn of [body, torch.compile(body)]) {
+          const w = torch.ones([2, 2], { requires_grad: true });
+          const [grad] = torch.autograd.grad(fn(w), w, { grad_outputs, create_graph });
+          await expectClose(grad.view(-1), [0, 2, 1, 3]);
+        }
+      }
+    },
+  );
+
   it("warms up every graph of an async step, and leaves the model, the optimizer and the schedule as they were", async () => {
     const model = new nn.Sequential(new nn.Linear(3, 5), new nn.BatchNorm1d(5), new nn.Dropout(0.5));
     const { optimizer, scheduler, step } = trainer(model, (x) => model(x).square().mean());
