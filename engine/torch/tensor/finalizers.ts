@@ -10,6 +10,8 @@ const MIB = 2 ** 20;
 const LEAST_SLACK = 32 * MIB;
 /** V8 starts a full collection once this much memory outside its heap has been allocated. */
 const BALLAST_BYTES = 96 * MIB;
+/** V8 marks in steps between tasks, and finalizes in a later one. So this many reads yield once that is due. */
+const COLLECTION_TASKS = 64;
 const YIELD_MILLISECONDS = 50;
 const PEAK_MILLISECONDS = 10_000;
 
@@ -17,6 +19,7 @@ const PEAK_MILLISECONDS = 10_000;
 let held = 0;
 let live = 0;
 let lastYield = 0;
+let owedTasks = 0;
 let prodding: Promise<void> | undefined;
 const ballast: ArrayBuffer[] = [];
 const heldBySite = new Map<number, number>();
@@ -35,7 +38,9 @@ class Tracked implements Allocation {
     ({ site: this.site, weight: this.weight } = attribute(buffer.bytes));
     finalizer.register(owner, this, this);
     this.count(1);
-    if (isDue()) prodding ??= nextTask().then(prod);
+    if (!isDue()) return;
+    owedTasks = COLLECTION_TASKS;
+    prodding ??= nextTask().then(prod);
   }
 
   private count(sign: number): void {
@@ -89,7 +94,7 @@ function attribute(bytes: number): Pick<Tracked, "site" | "weight"> {
 
 /** Finalizers run only between tasks. Gives a promise of the next task if one is due. */
 export function yieldIfDue(): Promise<void> | undefined {
-  if (!prodding && performance.now() - lastYield < YIELD_MILLISECONDS) return undefined;
+  if (owedTasks-- <= 0 && performance.now() - lastYield < YIELD_MILLISECONDS) return undefined;
   return nextTask().then(() => void (lastYield = performance.now()));
 }
 
