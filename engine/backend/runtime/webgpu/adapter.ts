@@ -42,6 +42,13 @@ const APPLE_LIMITS = { ...WANTED_LIMITS, maxStorageBuffersPerShaderStage: 10, ma
 /** Dawn aborts the process if an instance is collected while its devices live. */
 const dawnInstances = new Map<string, GPU>();
 
+const dawnDevices: GPUDevice[] = [];
+
+/** Dawn may crash if the process exits while it builds a pipeline. Destroying the device waits for that. */
+function destroyAtExit(device: GPUDevice): void {
+  if (dawnDevices.push(device) === 1) process.once("exit", () => dawnDevices.forEach((each) => each.destroy()));
+}
+
 /** The name is a parameter because bundlers inline a constant, and then insist on finding the package. */
 const importOptional = <T>(name: string): Promise<T | undefined> =>
   import(/* @vite-ignore */ /* webpackIgnore: true */ name).catch(() => undefined);
@@ -134,6 +141,7 @@ export async function acquireDevice(options: WebGpuOptions): Promise<AcquiredDev
     .catch((cause: Error) => {
       throw new DeviceError(`${description} could not be opened: ${cause.message}`, { cause });
     });
+  if (dawnInstances.size > 0) destroyAtExit(device);
   const family = familyOf(info);
   const packedDot = gpu?.wgslLanguageFeatures?.has(PACKED_DOT) && !options.withoutFeatures?.includes(PACKED_DOT);
   return {
