@@ -105,6 +105,29 @@ const withoutDeclarations = (id: RegExp, evenDerived = false): Plugin =>
     },
   );
 
+/** A minifier leaves `const [a, b] = [1, 2]` as it is, and inlines neither. An unnamed function would gain a name. */
+const withoutPairing: Plugin = {
+  name: "without-pairing",
+  enforce: "post",
+  transform: {
+    filter: { id: /\/(engine|kernels)\/.*\.ts$/, code: /\] = \[/ },
+    handler(code) {
+      const text = new MagicString(code);
+      const isPlain = (value: AnyNode | null): value is AnyNode => !!value && !/Spread|Function|Class/.test(value.type);
+      simple(parse(code, { ecmaVersion: "latest", sourceType: "module" }), {
+        VariableDeclarator({ id, init, start, end }) {
+          if (id.type !== "ArrayPattern" || init?.type !== "ArrayExpression") return;
+          const [names, values] = [id.elements.map((name) => name && nameOf(name)), init.elements];
+          if (names.length !== values.length || !names.every(Boolean) || !values.every(isPlain)) return;
+          const pairs = values.map((value, at) => `${names[at]} = (${text.slice(value.start, value.end)})`);
+          text.overwrite(start, end, pairs.join(", "));
+        },
+      });
+      return text.toString();
+    },
+  },
+};
+
 /** Modules, optimizers and errors print the names of their classes, and the bundler renames one of two that are equal. */
 const withClassNames: Plugin = {
   name: "with-class-names",
@@ -128,6 +151,7 @@ export async function bundleLibrary(outDir: string): Promise<void> {
       withoutVerifiers,
       withoutDeclarations(/\/engine\//),
       withoutDeclarations(/\/(engine\/(backend\/(codegen|runtime)|host|torch\/(data|distributions))|kernels)\//, true),
+      withoutPairing,
       withShortPrivateNames,
       withShortInnerNames(),
       withClassNames,
