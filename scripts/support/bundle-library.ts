@@ -1,5 +1,5 @@
 import { cpSync, readFileSync } from "node:fs";
-import { type AnyNode, type Literal, type Node, parse } from "acorn";
+import { type AnyNode, type Expression, type Literal, type Node, parse, type SpreadElement } from "acorn";
 import { simple, type SimpleVisitors } from "acorn-walk";
 import MagicString from "magic-string";
 import { build, type Plugin } from "vite";
@@ -113,7 +113,8 @@ const withoutPairing: Plugin = {
     filter: { id: /\/(engine|kernels)\/.*\.ts$/, code: /\] = \[/ },
     handler(code) {
       const text = new MagicString(code);
-      const isPlain = (value: AnyNode | null): value is AnyNode => !!value && !/Spread|Function|Class/.test(value.type);
+      const isPlain = (value: Expression | SpreadElement | null): value is Expression =>
+        !!value && !/Spread|Function|Class/.test(value.type);
       simple(parse(code, { ecmaVersion: "latest", sourceType: "module" }), {
         VariableDeclarator({ id, init, start, end }) {
           if (id.type !== "ArrayPattern" || init?.type !== "ArrayExpression") return;
