@@ -105,29 +105,26 @@ const withoutDeclarations = (id: RegExp, evenDerived = false): Plugin =>
     },
   );
 
+const isPlain = (value: Expression | SpreadElement | null): value is Expression =>
+  !!value && !/Spread|Function|Class/.test(value.type);
+
 /** A minifier leaves `const [a, b] = [1, 2]` as it is, and inlines neither. An unnamed function would gain a name. */
-const withoutPairing: Plugin = {
-  name: "without-pairing",
-  enforce: "post",
-  transform: {
-    filter: { id: /\/(engine|kernels)\/.*\.ts$/, code: /\] = \[/ },
-    handler(code) {
-      const text = new MagicString(code);
-      const isPlain = (value: Expression | SpreadElement | null): value is Expression =>
-        !!value && !/Spread|Function|Class/.test(value.type);
-      simple(parse(code, { ecmaVersion: "latest", sourceType: "module" }), {
-        VariableDeclarator({ id, init, start, end }) {
-          if (id.type !== "ArrayPattern" || init?.type !== "ArrayExpression") return;
-          const [names, values] = [id.elements.map((name) => name && nameOf(name)), init.elements];
-          if (names.length !== values.length || !names.every(Boolean) || !values.every(isPlain)) return;
-          const pairs = values.map((value, at) => `${names[at]} = (${text.slice(value.start, value.end)})`);
-          text.overwrite(start, end, pairs.join(", "));
-        },
-      });
-      return text.toString();
+const withoutPairing = cutting(
+  "without-pairing",
+  { id: /\/(engine|kernels)\/.*\.ts$/, code: /\] = \[/ },
+  {
+    VariableDeclarator(node, cut) {
+      const { id, init } = node;
+      if (id.type !== "ArrayPattern" || init?.type !== "ArrayExpression") return;
+      const [names, values] = [id.elements.map((name) => name && nameOf(name)), init.elements];
+      if (names.length !== values.length || !names.every(Boolean) || !values.every(isPlain)) return;
+      values.forEach(({ start: end }, at) =>
+        cut({ ...node, start: values[at - 1]?.end ?? node.start, end }, `${at > 0 ? "), " : ""}${names[at]} = (`),
+      );
+      cut({ ...node, start: values[values.length - 1].end }, ")");
     },
   },
-};
+);
 
 /** Modules, optimizers and errors print the names of their classes, and the bundler renames one of two that are equal. */
 const withClassNames: Plugin = {
