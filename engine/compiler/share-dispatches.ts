@@ -1,9 +1,10 @@
 /** A dispatch costs a GPU some microseconds however little it does, so independent stages share one. */
 import { hint, product } from "../core/size.ts";
+import { SHORT_COLUMN } from "../ir/loop.ts";
 import type { PlanBuffer } from "../ir/plan.ts";
 import type { Target } from "../backend/runtime/backend.ts";
 import { patternOf, stackLoops } from "./stack-loops.ts";
-import { accessesOf, extentOf, type LoopStage, scatters, type Stage } from "./stage.ts";
+import { type Access, accessesOf, extentOf, type LoopStage, scatters, type Stage } from "./stage.ts";
 
 interface Task {
   readonly stage: Stage;
@@ -33,18 +34,26 @@ function productClass(stage: LoopStage, buffers: readonly PlanBuffer[]): string 
   return `${extentOf(stage, "reduce")} ${dtypes.sort()}`;
 }
 
+/** Whether it reduces a few rows to one. A thread then takes a column, as it takes a point of an elementwise loop. */
+function folds(stage: LoopStage): boolean {
+  const [rows, columns] = (["reduce", "parallel"] as const).map((role) => Number(extentOf(stage, role)));
+  const isAcross = ({ index }: Access): boolean => Number(index.strides.at(-1)) % columns === 0;
+  return stage.kind === "reduction" && rows <= SHORT_COLUMN && accessesOf(stage.body, "load").every(isAcross);
+}
+
 /** Stages of one class can share a dispatch. */
 function classOf(stage: Stage, buffers: readonly PlanBuffer[]): { name: string; reach: number } | undefined {
   if (stage.kind === "template") return undefined;
-  const points = product(stage.axes.map(({ extent }) => extent));
-  const isSmall = hint(points) <= SMALL[stage.kind];
+  const kind = folds(stage) ? "pointwise" : stage.kind;
+  const points = kind === "pointwise" ? extentOf(stage, "parallel") : product(stage.axes.map(({ extent }) => extent));
+  const isSmall = hint(points) <= SMALL[kind];
   // Combining, and writing int64 where threads may meet, take dispatches of their own.
   const isPlain = accessesOf(stage.body, "store").every(
     (store) => !("combiner" in store && store.combiner) && buffers[store.buffer].dtype !== "int64",
   );
-  if (stage.kind === "pointwise" && (!scatters(stage) || (isPlain && isSmall)))
+  if (kind === "pointwise" && (!scatters(stage) || (isPlain && isSmall)))
     return typeof points === "number" ? { name: BUNDLE, reach: isSmall ? REACH : 1 } : undefined;
-  if (stage.kind === "matmul")
+  if (kind === "matmul")
     return isSmall && typeof points === "number" ? { name: productClass(stage, buffers), reach: REACH } : undefined;
   // On a GPU, each product that is scattered into int64 binds a scratch buffer.
   if (!isSmall || stage.body.some((store) => store.op === "store" && store.combiner === "prod")) return undefined;

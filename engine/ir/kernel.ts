@@ -108,7 +108,10 @@ export type Computation<S = Extent> =
   | { readonly kind: "matmul"; readonly loop: Loop<S> }
   /** Products of one depth that do not depend on each other, for a GPU. Together they may name any number of buffers. */
   | { readonly kind: "matmul_bundle"; readonly loops: readonly Loop<S>[] }
-  /** Pointwise loops that touch disjoint memory and share one dispatch. Instructions are numbered across them. */
+  /**
+   * Loops that touch disjoint memory and share one dispatch. Each is pointwise, or reduces so few elements that one
+   * thread can take them. Instructions are numbered across them.
+   */
   | { readonly kind: "bundle"; readonly loops: readonly Loop<S>[] }
   | ({ readonly kind: "attention" } & AttentionProblem<S>)
   /** Reads `output` and `logSumExp`. Key and value gradients have H heads: the graph sums grouped ones. */

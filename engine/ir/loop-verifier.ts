@@ -169,12 +169,13 @@ function verifyLoop(context: Context, loop: Loop): void {
     count("dot") === Number(multiplies) || (multiplies && areTwinDots(loop)),
     "a matmul has one dot or twins, and other kernels have none",
   );
+  const reduces = kernel.kind === "bundle" ? count("reduce") > 0 : kernel.kind === "reduction";
   demand(
-    multiplies ? operandReductions(loop) !== null : count("reduce") > 0 === (kernel.kind === "reduction"),
+    multiplies ? operandReductions(loop) !== null : count("reduce") > 0 === reduces,
     "a reduction, and only that, has reduce instructions",
   );
   demand(multiplies || !(roleMask(loop, "row") | roleMask(loop, "column")), "only a matmul has row and column axes");
-  demand(multiplies || kernel.kind === "reduction" || !roleMask(loop, "reduce"), "a pointwise loop has reduce axes");
+  demand(multiplies || reduces || !roleMask(loop, "reduce"), "a pointwise loop has reduce axes");
 
   forEachInstruction(context, loop, (inner, instruction, ref) => {
     for (const operand of operandsOf(instruction)) {

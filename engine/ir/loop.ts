@@ -189,6 +189,9 @@ export interface Store<S = Extent> {
 export const AXIS_ROLES = ["parallel", "row", "column", "reduce"] as const;
 export type AxisRole = (typeof AXIS_ROLES)[number];
 
+/** A reduction down columns of up to this length may join a bundle. */
+export const SHORT_COLUMN = 16;
+
 export interface Axis<S = Extent> {
   /** At least 1. */
   readonly extent: S;
@@ -201,16 +204,15 @@ export interface Loop<S = Extent> {
 }
 
 const REF_FIELDS = ["condition", "x", "y", "limit", "seedLow", "seedHigh", "offset", "mask"] as const;
-type RefFields = Partial<Record<(typeof REF_FIELDS)[number], Ref>>;
+type RefField = (typeof REF_FIELDS)[number];
+type RefFields = Partial<Record<RefField, Ref>>;
 
 export function operandsOf<S>(instruction: Instruction<S>): Ref[] {
-  const refs: Ref[] = [];
-  for (const field of REF_FIELDS) {
-    const ref = (instruction as RefFields)[field];
-    if (ref !== undefined) refs.push(ref);
-  }
-  if ("index" in instruction && instruction.index.dynamic !== undefined) refs.push(instruction.index.dynamic);
-  return refs;
+  // Fusing a step asks this a million times, and named reads are far faster than computed ones.
+  const { condition, x, y, limit, seedLow, seedHigh, offset, mask, index } = instruction as RefFields & {
+    index?: Index<S>;
+  };
+  return [condition, x, y, limit, seedLow, seedHigh, offset, mask, index?.dynamic].filter((ref) => ref !== undefined);
 }
 
 /** Copies an instruction with other operands and another index. `mapIndex` need not keep `dynamic`. */
@@ -220,9 +222,9 @@ export function mapInstruction<S, T>(
   mapIndex: (index: Index<S>) => Index<T>,
 ): Instruction<T> {
   const copy: RefFields & { index?: unknown } = { ...(instruction as RefFields) };
-  for (const field of REF_FIELDS) {
-    const ref = copy[field];
-    if (ref !== undefined) copy[field] = mapRef(ref);
+  for (const field in copy) {
+    const ref = copy[field as RefField];
+    if (ref !== undefined && REF_FIELDS.includes(field as RefField)) copy[field as RefField] = mapRef(ref);
   }
   if ("index" in instruction) {
     const { offset, strides } = mapIndex(instruction.index);

@@ -159,7 +159,7 @@ function randomDomain(kind: RandomKind, random: Random): Domain {
   }
 }
 
-function writeLoop(kind: RandomKind, loop: LoopBuilder, random: Random): void {
+function writeLoop(kind: RandomKind, loop: LoopBuilder, random: Random, isBundled: boolean): void {
   const body = new BodyGenerator(loop, random);
   const axesOf = (...roles: string[]): number[] =>
     loop.axes.flatMap(({ role }, axis) => (roles.includes(role) ? [axis] : []));
@@ -176,7 +176,7 @@ function writeLoop(kind: RandomKind, loop: LoopBuilder, random: Random): void {
     if (random.chance(0.6)) body.output([body.input(outer), body.clamped(loop.unary("round", product))], outer);
     return;
   }
-  const pool = Array.from({ length: kind === "bundle" ? 1 : random.integer(1, 3) }, () => body.input(all));
+  const pool = Array.from({ length: isBundled ? 1 : random.integer(1, 3) }, () => body.input(all));
   if (kind !== "reduction") {
     body.output(pool, all);
     if (kind === "pointwise" && random.chance(0.5)) body[random.pick(["output", "scatter"] as const)](pool, all);
@@ -191,13 +191,19 @@ function writeLoop(kind: RandomKind, loop: LoopBuilder, random: Random): void {
   if (random.chance(0.6)) body.output([...pool, ...totals], all);
 }
 
+const BUNDLES: readonly (readonly RandomKind[])[] = [
+  ["bundle", "bundle"],
+  ["bundle", "bundle", "bundle"],
+  ["bundle", "reduction"],
+  ["reduction", "reduction"],
+];
+
 /** The same kernel for the same seed. It names at most six buffers, and runs on any device. */
 export function randomCase(seed: number, kind: RandomKind = RANDOM_KINDS[seed % RANDOM_KINDS.length]): KernelCase {
   const random = new Random(seed);
   const kernel = new KernelBuilder({ slots: random.chance(0.5) });
-  for (let count = kind === "bundle" ? random.integer(2, 3) : 1; count > 0; count--) {
-    writeLoop(kind, kernel.loop(randomDomain(kind, random)), random);
-  }
+  const kinds = kind === "bundle" ? random.pick(BUNDLES) : [kind];
+  for (const own of kinds) writeLoop(own, kernel.loop(randomDomain(own, random)), random, kind === "bundle");
   return kernel.finish(`random ${kind} ${seed}`);
 }
 

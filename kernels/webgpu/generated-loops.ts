@@ -103,7 +103,7 @@ class Planner implements Workspace {
 
   private bundle(loops: readonly Loop[]): void {
     const tilings = tileBundle(loops, this.sizes, this.capabilities);
-    const programs = loops.reduce((count, loop, i) => count + blocksOf(loop, tilings[i].sides[0], this.sizes), 0);
+    const programs = loops.reduce((count, loop, i) => count + blocksOf(loop, tilings[i].rows, this.sizes), 0);
     const firstOf = (position: number): Ref => loops.slice(0, position).reduce((sum, { body }) => sum + body.length, 0);
     const sources = (): TracedLoop[] => loops.map((loop, position) => traced(loop, firstOf(position)));
     this.dispatch("bundle", tilings[0], [programs], () => bundleBlocks(sources(), tilings));

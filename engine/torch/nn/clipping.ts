@@ -22,7 +22,7 @@ function totalNorm(tensors: readonly Value[], order: number): Value {
     order === 2 ? x.square() : order === 1 || !Number.isFinite(order) ? x.abs() : x.abs().pow(order);
   const dtype = tensors.some((x) => x.dtype === "float64") ? "float64" : "float32";
   const terms = tensors.map((x) => raise(widen(x)).to(dtype));
-  const total = reduceList(terms, order === Infinity ? "max" : order === -Infinity ? "min" : "sum");
+  const total = reduceList(terms, order === Infinity ? "amax" : order === -Infinity ? "amin" : "sum");
   return order === 2 ? total.sqrt() : order === 1 || !Number.isFinite(order) ? total : total.pow(1 / order);
 }
 

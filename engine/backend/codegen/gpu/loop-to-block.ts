@@ -12,8 +12,11 @@ const refsWhere = (loop: Loop, test: (instruction: Instruction, ref: Ref) => boo
 
 const programId = (builder: BlockBuilder, axis: number): Ref => builder.value({ op: "program_id", axis }, "i32");
 
-function writePointwise(translator: LoopTranslator, { sides }: PointwiseTiling, ids: readonly Ref[]): void {
-  const { builder, loop } = translator;
+/** The grid has one axis for each side, the last side first. */
+export function pointwiseBlocks({ loop, origins }: TracedLoop, { sides }: PointwiseTiling): BlockInstruction[] {
+  const builder = new BlockBuilder();
+  const translator = new LoopTranslator(builder, loop, origins);
+  const ids = sides.map((_, side) => programId(builder, sides.length - 1 - side));
   const isTile = sides.length === 2;
   translator.sides = sides.map((side, axis) => {
     const start = builder.binary("mul", ids[axis], builder.int(side.block));
@@ -23,29 +26,22 @@ function writePointwise(translator: LoopTranslator, { sides }: PointwiseTiling, 
     refsWhere(loop, ({ op }) => op === "store"),
     translator.sides,
   );
-}
-
-/** The grid has one axis for each side, the last side first. */
-export function pointwiseBlocks({ loop, origins }: TracedLoop, tiling: PointwiseTiling): BlockInstruction[] {
-  const builder = new BlockBuilder();
-  const ids = tiling.sides.map((_, side) => programId(builder, tiling.sides.length - 1 - side));
-  writePointwise(new LoopTranslator(builder, loop, origins), tiling, ids);
   return builder.body;
 }
 
 /** The grid is the loops' blocks, one loop after another. */
-export function bundleBlocks(loops: readonly TracedLoop[], tilings: readonly PointwiseTiling[]): BlockInstruction[] {
+export function bundleBlocks(loops: readonly TracedLoop[], tilings: readonly ReductionTiling[]): BlockInstruction[] {
   const builder = new BlockBuilder();
   const id = builder.named("program", programId(builder, 0));
   let first = builder.int(0);
   loops.forEach(({ loop, origins }, position) => {
     const translator = new LoopTranslator(builder, loop, origins);
-    const end = builder.binary("add", first, translator.blocks(tilings[position].sides[0]));
+    const end = builder.binary("add", first, translator.blocks(tilings[position].rows));
     const started = position === 0 ? undefined : builder.binary("le", first, id);
     builder.openIf(builder.all([started, builder.binary("lt", id, end)]) as Ref);
     // The mask changes nothing, but shows that positions are not negative, without which no access is a vector.
     const own = position === 0 ? id : builder.binary("and", builder.binary("sub", id, first), builder.int(2 ** 31 - 1));
-    writePointwise(translator, tilings[position], [own]);
+    new ReductionWriter(translator, tilings[position], own).write();
     builder.close();
     first = end;
   });
@@ -71,18 +67,19 @@ class ReductionWriter {
   constructor(
     private readonly translator: LoopTranslator,
     private readonly tiling: ReductionTiling,
+    id = programId(translator.builder, 0),
   ) {
     const { builder, loop } = translator;
     const { rows, reduced, reducedLast } = tiling;
     [this.builder, this.loop] = [builder, loop];
     this.isMatrix = rows.block > 1 && reduced.block > 1;
     this.reducedAxes = reduced.axes.reduce((mask, axis) => mask | (1 << axis), 0);
-    const start = builder.binary("mul", programId(builder, 0), builder.int(rows.block));
+    const start = builder.binary("mul", id, builder.int(rows.block));
     this.rows = translator.place("x", rows, start, this.isMatrix ? Number(reducedLast) : undefined);
     translator.sides = [this.rows];
   }
 
-  write(partials: Cells | undefined): void {
+  write(partials?: Cells): void {
     const { loop, translator } = this;
     const sweeps = sweepsBefore(loop);
     const { inner, outer } = storesByLevel(loop);

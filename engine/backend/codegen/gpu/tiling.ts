@@ -112,15 +112,23 @@ export function tilePointwise(loop: Loop, sizes: readonly number[], capabilities
   return { threads, lanes, sides: [outer, [last]].map((side) => ({ axes: side, block: TILE })) };
 }
 
-/** The loops of a bundle share a shader, and so its threads and lanes. */
+/** The loops of a bundle share a shader, and so its threads and lanes. Where one reduces, a thread takes whole rows. */
 export function tileBundle(
   loops: readonly Loop[],
   sizes: readonly number[],
   capabilities: GpuCapabilities,
-): PointwiseTiling[] {
+): ReductionTiling[] {
   const { threads } = budgetOf(capabilities);
   const lanes = loops.some((loop) => lanesOf(loop, axesOf(loop, false), sizes) === 4) ? 4 : 1;
-  return loops.map((loop) => ({ threads, lanes, sides: [{ axes: axesOf(loop, false), block: threads * 4 }] }));
+  return loops.map((loop) => ({
+    threads,
+    lanes,
+    rows: { axes: axesOf(loop, false), block: threads * 4 },
+    reduced: { axes: axesOf(loop, true), block: 1 },
+    reducedLast: false,
+    loops: "single",
+    splits: 1,
+  }));
 }
 
 /** Whether most accesses are closer together along the rows' axes than along the reduced ones. */

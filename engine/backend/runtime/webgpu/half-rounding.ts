@@ -1,4 +1,5 @@
 /** WGSL lets `pack2x16float` round either way and overflow to anything, and some drivers do. Most follow IEEE 754. */
+import { memoize } from "../../../core/cache.ts";
 import { fromFloat16Bits, toFloat16Bits } from "../../../core/host-array.ts";
 import { MAP_READ, STORAGE_USAGE, USAGE } from "./flags.ts";
 import { EXACT_PACKING } from "./shader.ts";
@@ -48,14 +49,18 @@ async function packsExactly(device: GPUDevice): Promise<boolean> {
   );
 }
 
-const verdicts = new WeakMap<GPUDevice, Promise<boolean>>();
+const verdicts = new WeakMap<GPUDevice, boolean | Promise<boolean>>();
 
-/** Turns on a shader's use of the device's own conversion, if a trial shows that it is exact. */
-export async function withNativeRounding(code: string, device: GPUDevice): Promise<string> {
-  if (!verdicts.has(device))
-    verdicts.set(
-      device,
-      packsExactly(device).catch(() => false),
-    );
-  return (await verdicts.get(device)) ? code.replace(EXACT_PACKING, EXACT_PACKING.replace("false", "true")) : code;
+/**
+ * Turns on a shader's use of the device's own conversion, if a trial shows that it is exact. Once the trial is over,
+ * `build` is called at once: after an `await` it would wait until the program has written all its other shaders.
+ */
+export async function withNativeRounding(
+  code: string,
+  device: GPUDevice,
+  build: (code: string) => Promise<void>,
+): Promise<void> {
+  let isExact = memoize(verdicts, device, () => packsExactly(device).catch(() => false));
+  if (typeof isExact !== "boolean") verdicts.set(device, (isExact = await isExact));
+  return build(isExact ? code.replace(EXACT_PACKING, EXACT_PACKING.replace("false", "true")) : code);
 }

@@ -93,7 +93,7 @@ export class PipelineCache {
         },
       );
     };
-    const settled = code.includes(EXACT_PACKING) ? withNativeRounding(code, device).then(create) : create(code);
+    const settled = code.includes(EXACT_PACKING) ? withNativeRounding(code, device, create) : create(code);
     const pipeline: Pipeline = { layout, settled, handle: undefined, failure: undefined };
     return pipeline;
   }
