@@ -107,6 +107,7 @@ export class Matrices {
     // Arrays differ among subgroups but not within one, which the uniformity analysis cannot tell.
     const directive = "diagnostic(off, chromium.subgroup_matrix_uniformity);";
     if (!builder.directives.includes(directive)) builder.directives.push(directive);
+    builder.call("build_quickly");
     this.subgroup = builder.let("subgroup", e.convert(builder.builtin("subgroup_index"), "i32"), NATURAL);
   }
 

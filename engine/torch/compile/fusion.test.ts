@@ -101,6 +101,40 @@ describe("on a GPU, a product takes in", () => {
   });
 });
 
+it("gives one dispatch to reductions down short columns, and to the elementwise loops beside them", async () => {
+  const body = (a, b, c, d) => [a.sum(0), b.square().amax(0), c.softmax(0), d.exp()];
+  expect(await dispatchesIfEqual(body, [[16, 1028], [3, 7], [5, 2, 6], [9]])).toBe(1);
+});
+
+describe.each(["cpu", "webgpu"])("a list of long tensors on %s", (device) => {
+  const SHAPES = [[80, 64], [7], [4112], [4099], [96, 48]];
+  /** Each holds ones, but for its last element. */
+  const listWith = (lasts) =>
+    SHAPES.map((shape, i) => {
+      const x = torch.ones(shape, { device });
+      x.view(-1).get(-1).fill_(lasts[i]);
+      return x;
+    });
+
+  it("has the norm of all its elements", async () => {
+    const ones = SHAPES.reduce((count, shape) => count + shape.reduce((a, b) => a * b) - 1, 0);
+    const norm = (order) => nn.utils.get_total_norm(listWith([-9, 2, 0.25, 3, 4]), order).item();
+    expect(await Promise.all([1, Infinity, -Infinity].map(norm))).toEqual([ones + 18.25, 9, 0.25]);
+    expect(await norm(2)).toBeCloseTo(Math.sqrt(ones + 110.0625), 4);
+  });
+
+  it.each([-1, ...SHAPES.keys()])("stops a scaled step only if it overflows, in tensor %i", async (bad) => {
+    const weights = SHAPES.map((shape) => torch.zeros(shape, { device, requires_grad: true }));
+    const slopes = listWith(SHAPES.map((_, i) => (i === bad ? Infinity : 1)));
+    const [optimizer, scaler] = [new torch.optim.SGD(weights, { lr: 1 }), new torch.amp.GradScaler()];
+    const loss = torch.compile(() => torch.stack(weights.map((w, i) => w.mul(slopes[i]).sum())).sum());
+    scaler.scale(loss()).backward();
+    scaler.step(optimizer);
+    scaler.update();
+    for (const weight of weights) expect(await weight.min().item()).toBe(bad < 0 ? -1 : 0);
+  });
+});
+
 it("frees each layer's gradients as a step goes on, though its first and last layers share a weight", () => {
   const [layers, rows, width] = [24, 512, 16];
   const peakOf = (isTied) => {

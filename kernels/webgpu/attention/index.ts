@@ -220,6 +220,7 @@ function addPasses(
     label: `attention backward${stage.label}`,
     workgroups: 2 * most,
     build(builder) {
+      builder.call("build_quickly");
       const group = builder.let("own_group", e.shr(builder.linearGroup, 1));
       const [ofQueries, ofKeys] = passes.map(
         ({ build }) =>

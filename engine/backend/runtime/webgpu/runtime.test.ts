@@ -5,7 +5,7 @@ import { encodeElements } from "../../../core/host-array.ts";
 import { type WebGpuOptions, familyOf } from "./adapter.ts";
 import { withoutOverhead } from "./profiler.ts";
 import { WebGpuRuntime } from "./runtime.ts";
-import type { Dispatch } from "./shader.ts";
+import { type Dispatch, EXACT_PACKING } from "./shader.ts";
 
 async function open(options?: WebGpuOptions) {
   const runtime = await WebGpuRuntime.create(options);
@@ -42,6 +42,16 @@ const read = async (runtime: WebGpuRuntime, buffer: { bytes: number }) =>
   (await runtime.download(buffer, "float32", 0, 1))[0];
 const ACCUMULATE = "y[0] += k * x[0];";
 const runtime = await open();
+
+it("starts to build a shader that rounds to float16 before the program yields, once the device has been tried", async () => {
+  const rounding = (value) => launchOf(runtime, `y[0] = ${value}; } ${EXACT_PACKING} fn unused() {`);
+  await rounding(1).ready;
+  const created = vi.spyOn(runtime.device, "createComputePipelineAsync");
+  const launch = rounding(2);
+  expect(created).toHaveBeenCalledOnce();
+  created.mockRestore();
+  await launch.ready;
+});
 
 describe("storage", () => {
   it.each(DTYPES.filter((dtype) => dtype !== "float64"))("round-trips %s from any start", async (dtype) => {
