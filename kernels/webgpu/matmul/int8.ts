@@ -87,7 +87,8 @@ export function packedDotStage(
   const matmul = profile.matmul.filter(({ needs }) => needs !== "vectors");
   const [plan] = plansFor([shallow], capabilities, { ...profile, matmul });
   const { threads, splits } = plan;
-  const tile = plan.tile as Tile;
+  // Transposing a slab of words costs more than its registers save.
+  const tile = { ...(plan.tile as Tile), transposes: false };
   const slicing = { split: splits > 1, ragged: depth % (4 * tile.depth) !== 0 };
   const stage: Stage = {
     label: `int8 matmul ${tile.rows}×${tile.columns}`,
