@@ -96,7 +96,7 @@ export function packedDotStage(
     threads,
     workgroups: tileCount(problem, tile) * splits,
     parameters: { share: 4 * shareOf(shallow, plan) },
-    build: (builder) => buildPackedTiles(new Product(builder, problem.loop, form), tile, slicing),
+    build: (builder) => buildPackedTiles(new Product(builder, problem.loop, form, false), tile, slicing),
   };
   return { splits, stage };
 }

@@ -27,6 +27,8 @@ export class Product {
     readonly builder: TemplateBuilder,
     readonly loop: Loop,
     readonly form: Form,
+    /** Whether an epilogue starts all its loads before it takes the sums. That holds registers. */
+    private readonly loadsAhead = true,
   ) {
     const dot = loop.body[form.dot];
     this.type = "type" in dot ? LANE_TYPE_OF[dot.type] : "f32";
@@ -61,7 +63,7 @@ export class Product {
   epilogueAt(coordinates: Coordinates, mask: Expr): Finish {
     const point = this.builder.point(this.loop, coordinates, { mask });
     const dots = dotsOf(this.loop);
-    point.loadAhead(...dots);
+    if (this.loadsAhead) point.loadAhead(...dots);
     return (...sums) => {
       dots.forEach((dot, index) => point.give(dot, this.builder.let("product", sums[index])));
       point.runStores();

@@ -253,7 +253,7 @@ fn round_to_float16(x: f32) -> f32 { return unpack2x16float(float16_bits(x)).x; 
 
 fn round_to_bfloat16$4(x: $F) -> $F { return bitcast<$F>(bfloat16_bits$4(x) << $U(16u)); }
 
-// These do nothing. With calls four deep, NVIDIA's driver builds a long loop up to five times as fast.
+// These do nothing. With calls four deep, NVIDIA's driver builds a long loop several times as fast.
 fn build_quickly() { nested_2(); }
 
 fn nested_2() { nested_3(); }
