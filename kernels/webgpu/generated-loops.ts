@@ -39,7 +39,13 @@ import {
   type ScalarType,
   sweepsBefore,
 } from "../../engine/ir/loop.ts";
-import type { Dispatch, GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
+import {
+  type Dispatch,
+  type GpuCapabilities,
+  KEPT_SHADERS,
+  type Recipe,
+  type Temporary,
+} from "../../engine/backend/runtime/webgpu/shader.ts";
 
 export type GeneratedKernel = KernelOfKind<"pointwise" | "reduction" | "bundle">;
 
@@ -52,10 +58,9 @@ interface Variant {
 
 /** By device, then by kernel, then by the choices that were made for its sizes. */
 const caches = new WeakMap<GpuCapabilities, BoundedCache<string, Map<string, Variant>>>();
-const MAX_KERNELS = 4096;
 
 function variantsOf(kernel: GeneratedKernel, capabilities: GpuCapabilities): Map<string, Variant> {
-  const kernels = memoize(caches, capabilities, () => new BoundedCache<string, Map<string, Variant>>(MAX_KERNELS));
+  const kernels = memoize(caches, capabilities, () => new BoundedCache<string, Map<string, Variant>>(KEPT_SHADERS));
   return memoize(kernels, kernelKey(kernel), () => new Map<string, Variant>());
 }
 

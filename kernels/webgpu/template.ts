@@ -7,7 +7,7 @@ import {
 import { KernelBuilder } from "../../engine/backend/codegen/gpu/loop-emitter.ts";
 import { bufferName } from "../../engine/ir/kernel.ts";
 import { type SizeClass, classesOfSizes } from "../../engine/backend/codegen/gpu/size-classes.ts";
-import { memoize } from "../../engine/core/cache.ts";
+import { BoundedCache, memoize } from "../../engine/core/cache.ts";
 import type { SharedArray, ThreadBuilder } from "../../engine/ir/thread-builder.ts";
 import type { DType } from "../../engine/core/dtype.ts";
 import {
@@ -22,7 +22,13 @@ import { loadLanes, storeLanes } from "../../engine/backend/codegen/gpu/memory.t
 import type { Extent, Index } from "../../engine/ir/loop.ts";
 import type { Expr, Facts, ThreadType } from "../../engine/ir/thread.ts";
 import * as e from "../../engine/ir/thread-expressions.ts";
-import type { Dispatch, GpuCapabilities, Recipe, Temporary } from "../../engine/backend/runtime/webgpu/shader.ts";
+import {
+  type Dispatch,
+  type GpuCapabilities,
+  KEPT_SHADERS,
+  type Recipe,
+  type Temporary,
+} from "../../engine/backend/runtime/webgpu/shader.ts";
 
 export const range = (length: number): number[] => Array.from({ length }, (_, i) => i);
 export const roundUp = (value: number, step: number): number => Math.ceil(value / step) * step;
@@ -211,7 +217,7 @@ export function joinStages(stages: readonly Stage[]): Stage {
 }
 
 type CompiledStage = CompiledShader & Pick<TemplateBuilder, "sources">;
-const stagesByKernel = new Map<string, Map<string, CompiledStage>>();
+const stagesByKernel = new BoundedCache<string, Map<string, CompiledStage>>(KEPT_SHADERS);
 
 /** Collects the dispatches of one kernel at known sizes. */
 export class RecipeBuilder {
@@ -227,9 +233,7 @@ export class RecipeBuilder {
     readonly capabilities: GpuCapabilities,
   ) {
     this.classes = classesOfSizes(sizes);
-    const key = kernelKey(kernel);
-    if (!stagesByKernel.has(key)) stagesByKernel.set(key, new Map());
-    this.cache = stagesByKernel.get(key)!;
+    this.cache = memoize(stagesByKernel, kernelKey(kernel), () => new Map<string, CompiledStage>());
   }
 
   shapeOf(operand: Operand): number[] {

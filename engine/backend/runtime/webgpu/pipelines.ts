@@ -1,9 +1,10 @@
+import { BoundedCache } from "../../../core/cache.ts";
 import { DeviceError } from "../../../core/errors.ts";
 import type { DeviceStats } from "../backend.ts";
 import { COMPUTE_STAGE } from "./flags.ts";
 import { withNativeRounding } from "./half-rounding.ts";
 import type { GpuBuffer } from "./pool.ts";
-import { EXACT_PACKING, type Shader } from "./shader.ts";
+import { EXACT_PACKING, KEPT_SHADERS, type Shader } from "./shader.ts";
 
 /** What all shaders with the same list of bindings share, so that they share bind groups too. */
 export interface Layout {
@@ -26,7 +27,7 @@ export interface Pipeline {
 /** Starts each build when its shader is first seen, so that all that a program needs are built in parallel. */
 export class PipelineCache {
   private readonly byShader = new WeakMap<Shader, Pipeline>();
-  private readonly byCode = new Map<string, Pipeline>();
+  private readonly byCode = new BoundedCache<string, Pipeline>(KEPT_SHADERS);
   private readonly layouts = new Map<string, Layout>();
 
   constructor(

@@ -21,6 +21,9 @@ export interface Shader {
   readonly reportsErrors: boolean;
 }
 
+/** What a cache of shaders holds on to. A program that compiles ever new kernels must not keep them all. */
+export const KEPT_SHADERS = 4096;
+
 /** A shader that rounds to float16 may declare this. The runtime makes it true where `pack2x16float` is exact. */
 export const EXACT_PACKING = "fn packing_is_exact() -> bool { return false; }";
 
