@@ -12,7 +12,9 @@ const UNIFORM_BYTES = 1 << 17;
 const FIRST_BATCH = 8;
 const LONGEST_BATCH = 128;
 /** Windows resets a GPU that spends 2 s on one submit. These operations take a weak integrated one half a second. */
-const MOST_WORK = 1e11;
+const SAFE_WORK = 1e11;
+/** A fast GPU would lose 3% to submits so short. So a batch may hold what this one has been seen to do in these milliseconds. */
+const SAFE_TIME = 25;
 
 /** The commands that have been encoded and not yet submitted. Dispatches that follow each other share one pass. */
 export class Batch {
@@ -37,6 +39,7 @@ export class Batch {
   private uniformBytes = 0;
   private length = 0;
   private limit = FIRST_BATCH;
+  private mostWork = SAFE_WORK;
 
   constructor(private readonly device: GPUDevice) {
     this.uniforms = device.createBuffer({ size: UNIFORM_BYTES, usage: USAGE.uniform | USAGE.copyTarget });
@@ -106,9 +109,20 @@ export class Batch {
   }
 
   submitIfFull(): void {
-    if (this.length < this.limit && this.work < MOST_WORK) return;
+    const { work } = this;
+    const isHeavy = work >= this.mostWork;
+    if (this.length < this.limit && !isHeavy) return;
     this.limit = Math.min(this.limit + FIRST_BATCH, LONGEST_BATCH);
     this.submit();
+    if (isHeavy) void this.measureSpeed(work);
+  }
+
+  /** Earlier batches and a busy host only lengthen the wait, and a millisecond is added for a coarse clock. */
+  private async measureSpeed(work: number): Promise<void> {
+    const start = performance.now();
+    // A lost device may reject this, and the next read tells of it.
+    await this.device.queue.onSubmittedWorkDone().catch(() => null);
+    this.mostWork = Math.max(this.mostWork, (work * SAFE_TIME) / (performance.now() - start + 1));
   }
 
   /** Submits before a wait. Call the result when that is over: if nothing has followed, the GPU is idle. */

@@ -1,4 +1,4 @@
-import { describe, expect, it, vi } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { DTYPES } from "../../../core/dtype.ts";
 import { DeviceError, IndexError, OutOfMemoryError } from "../../../core/errors.ts";
 import { encodeElements } from "../../../core/host-array.ts";
@@ -220,19 +220,26 @@ it("profiles by the host's clock where a query set is refused", async () => {
   expect([method, timings.length, await read(own, y)]).toEqual([expect.stringContaining("host's clock"), 1, 6]);
 });
 
-it("submits heavy launches one by one, and light ones together", async () => {
+it.each([
+  ["light launches together", 0, 500, 0],
+  ["heavy launches one by one on a slow GPU", 2 * 4096 ** 3, 500, 6],
+  ["heavy launches by threes where one takes 10 ms", 2 * 4096 ** 3, 10, 2],
+  ["heavy launches together on a fast GPU", 2 * 4096 ** 3, 1, 0],
+])("submits %s", async (_, operations, milliseconds, expected) => {
   const own = await open();
-  const [x, y] = [cell(own, 1), cell(own, 0)];
-  const submit = vi.spyOn(own.device.queue, "submit");
-  async function submitsFor(operations) {
-    const launch = launchOf(own, ACCUMULATE, {}, operations);
-    launch.run([x, y], [1], 0);
-    await own.synchronize();
-    submit.mockClear();
-    for (let count = 0; count < 3; count++) launch.run([x, y], [1], 0);
-    return submit.mock.calls.length;
-  }
-  expect([await submitsFor(0), await submitsFor(2 * 4096 ** 3)]).toEqual([0, 3]);
+  const { queue } = own.device;
+  const [x, y, launch] = [cell(own, 1), cell(own, 0), launchOf(own, ACCUMULATE, {}, operations)];
+  let now = 0;
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  const done = queue.onSubmittedWorkDone.bind(queue);
+  queue.onSubmittedWorkDone = () => done().then(() => void (now = milliseconds));
+  launch.run([x, y], [1], 0);
+  await own.synchronize();
+  const submit = vi.spyOn(queue, "submit");
+  for (let count = 0; count < 6; count++) launch.run([x, y], [1], 0);
+  expect(submit).toHaveBeenCalledTimes(expected);
+  expect(await read(own, y)).toBe(7);
 });
 
 describe("a small result that is read late", () => {
