@@ -61,8 +61,12 @@ function blockFor({ form, rows, columns, depth }: Problem, profile: Profile): Th
   const loads = shape.rows + (wide && !alongDepth ? 1 : shape.columns);
   const steps = alone ? depth : Math.min(profile.loadsInFlight, loads > 4 ? 2 : 4);
   const packet = alongDepth && wide && !form.int64 ? long.packet : [];
-  // Against one vector, two results share each of its loads.
-  const pairs = alongDepth && Math.min(rows, columns) === 1 && Math.max(rows, columns) >= PAIRED_LENGTH;
+  // Against one vector, two results share each of its loads. Where the matrix is plain float32, that is 3% slower.
+  const pairs =
+    alongDepth &&
+    (long.half || packet.length > 0) &&
+    Math.min(rows, columns) === 1 &&
+    Math.max(rows, columns) >= PAIRED_LENGTH;
   const paired = pairs && !form.twin ? { rows: Math.min(rows, 2), columns: Math.min(columns, 2) } : shape;
   return {
     ...paired,
