@@ -9,7 +9,7 @@ import type { Entry } from "./trace.ts";
 const USAGE = `Usage: npm run check:library
 
 Runs the same programs on the source and on the library's build, which cuts and renames much of it. Both must build the
-same kernels, and give the same results.`;
+same kernels, and give the same results. An H100's kernels are built for a stand-in, and not run.`;
 
 const FOLDER = ".cache/library";
 
@@ -35,8 +35,12 @@ async function trace(name: string, plugins: Plugin[]): Promise<Entry[]> {
     platform: "node",
     packages: "external",
   });
-  const { stdout } = await promisify(execFile)(process.execPath, [outfile], { maxBuffer: Infinity });
-  return JSON.parse(stdout) as Entry[];
+  const entries: Entry[] = [];
+  for (const adapter of ["own", "stand-in"]) {
+    const { stdout } = await promisify(execFile)(process.execPath, [outfile, adapter], { maxBuffer: Infinity });
+    entries.push(...(JSON.parse(stdout) as Entry[]));
+  }
+  return entries;
 }
 
 const keyOf = ({ program, kind, text }: Entry): string => `${program} ${kind} ${text}`;
@@ -54,6 +58,9 @@ await runCommand(USAGE, async () => {
   for (const line of new Set(different.map(({ program, kind }) => `A ${kind} of ${program} differs.`)))
     console.log(line);
   const counts = ["shader", "module", "result"].map((kind) => source.filter((entry) => entry.kind === kind).length);
-  console.log(`Compared ${counts[0]} shaders, ${counts[1]} WASM modules and ${counts[2]} results.`);
-  return different.length > 0 || counts.includes(0) ? 1 : 0;
+  const onMatrices = source.filter(({ text }) => text.includes("subgroupMatrixMultiplyAccumulate")).length;
+  console.log(
+    `Compared ${counts[0]} shaders (${onMatrices} on subgroup matrices), ${counts[1]} WASM modules and ${counts[2]} results.`,
+  );
+  return different.length > 0 || [...counts, onMatrices].includes(0) ? 1 : 0;
 });
