@@ -66,6 +66,15 @@ describe("on an H100", () => {
     expect(labelsOf(productCase(m, n, k, { layout, dtype }))).toEqual([label]);
   });
 
+  it.each([
+    ["a float16 product", productCase(4096, 1536, 384, { layout: "nt", dtype: "float16" }), true],
+    ["attention's joined backward pass", attentionCase({ shape: [2, 4, 128, 128, 64] }, true), true],
+    ["a float32 product", productCase(4096, 1536, 384, { layout: "nt" }), false],
+  ])("whether %s has the chain of calls that the driver builds quickly", (_, testCase, expected) => {
+    const chain = ["build_quickly();", "nested_2();", "nested_3();", "nested_4();"];
+    expect(shadersOf(testCase, H100).some(({ code }) => chain.every((call) => code.includes(call)))).toBe(expected);
+  });
+
   it("a product of few rows takes small tiles", () => {
     expect(labelsOf(productCase(197, 768, 3072, { layout: "nt", dtype: "float16" }))[0]).toMatch(/^matmul 64×/);
   });
