@@ -29,9 +29,11 @@ GPUQueue.prototype.submit = function (buffers) {
   queued = 0;
   submit.call(this, buffers);
 };
-GPUQueue.prototype.onSubmittedWorkDone = async function () {
-  await onSubmittedWorkDone.call(this);
-  await new Promise((resolve) => setTimeout(resolve, busyUntil - performance.now()));
+// WebGPU settles these in the order of the calls, which timers alone do not keep.
+let done = Promise.resolve();
+GPUQueue.prototype.onSubmittedWorkDone = function () {
+  const wait = new Promise((resolve) => setTimeout(resolve, busyUntil - performance.now()));
+  return (done = Promise.all([done, wait, onSubmittedWorkDone.call(this)]).then(() => {}));
 };`;
 
 for (const [size, milliseconds] of [
@@ -51,8 +53,8 @@ for (const [size, milliseconds] of [
   );
 }
 
-test("heavy kernels are submitted one by one, and light ones together", FRESH_AND_LONG, async ({ ide }) => {
-  await changeWebGpu(ide, idleHardware(0));
+test("a slow GPU gets heavy kernels one by one, and light ones together", FRESH_AND_LONG, async ({ ide }) => {
+  await changeWebGpu(ide, idleHardware(200));
   await ide.open(
     `await play.profile("Ends the run's own profile", () => torch.ones([1]));
 for (const side of [8, 4096]) {
