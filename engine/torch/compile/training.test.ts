@@ -266,6 +266,14 @@ describe.each(DEVICES)("mixed precision on %s", (device) => {
     }
   });
 
+  it("rounds ties and the ends of the range as PyTorch does, in each lane of a vector", async () => {
+    const edges = [1 + 2 ** -11, 1 + 3 * 2 ** -11, 2 ** -25, 3 * 2 ** -25, 2 ** -14 - 2 ** -25, 65519, -65520];
+    const rounded = [1, 1.001953125, 0, 2 ** -23, 2 ** -14, 65504, -Infinity];
+    const roundTrip = torch.compile((x) => x.half().float());
+    const x = torch.tensor(Array(1024).fill(edges).flat(), { device });
+    await expectClose(roundTrip(x), Array(1024).fill(rounded), { rtol: 0, atol: 0 });
+  });
+
   it("scales, steps and updates in one compiled function, with no read", async () => {
     const { amp } = device === "cpu" ? torch.cpu : torch.cuda;
     const weight = new nn.Parameter(torch.ones(1, 4, { device }));
