@@ -43,6 +43,13 @@ export const buildsSoon = (tile: TileChoice["tile"], products: number): boolean 
 /** Operands that are read one element at a time, such as a convolution's windows. */
 const isGathered = ({ run, adjacent, half }: Factor): boolean => run === 1 && !(adjacent && half);
 
+/**
+ * Whether threads round an operand as they read it, which the fitted timings lack too. With few rows, small and shallow
+ * register tiles then run ViT 11% faster on an H100. That was timed only with weights of over 512 a side.
+ */
+const roundsWideWeights = ({ loop, form, batch, columns, depth }: Problem): boolean =>
+  Math.min(columns, batch * depth) > 512 && [form.left, form.right].some(({ ref }) => loop.body[ref].op === "narrow");
+
 /** The terms and their weights are fitted to some 1,300 timings of 170 shapes on an H100. */
 function costOf(
   problems: readonly Problem[],
@@ -81,8 +88,10 @@ export function plansFor(problems: readonly Problem[], capabilities: GpuCapabili
   const isCold = isPlain && problem.rows <= COLD.rows && problem.columns < COLD.columns;
   const small = profile.matrixMatmul.filter(({ tile }) => tile.rows <= COLD.tileRows);
   const matrixTiles = isCold && small.length > 0 ? small : profile.matrixMatmul;
+  const shallow = profile.matmul.filter(({ tile }) => tile.rows <= COLD.tileRows && tile.depth < 32);
+  const registerTiles = isCold && roundsWideWeights(problem) && shallow.length > 0 ? shallow : profile.matmul;
   const choices: (Rated<TileChoice["tile"]> & { threads: number; bytes: number })[] = [
-    ...profile.matmul.map((rated) => ({
+    ...registerTiles.map((rated) => ({
       ...rated,
       threads: threadsOf(rated.tile),
       bytes: Math.max(...problems.map(({ form }) => registerTileBytes(form, rated.tile))),
