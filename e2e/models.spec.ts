@@ -149,7 +149,8 @@ test("the chat reads a dropped GGUF file, asks for lines, and lights a kernel of
   await page.keyboard.type("return this.down_proj");
   await page.keyboard.press("Escape");
   await ide.line("this.down_proj(this.act_fn").click();
-  await expect((await ide.show("Kernels")).locator("tr.linked").first()).toContainText("matmul");
+  const chosen = (await ide.show("Kernels")).locator("tr.linked[aria-current=true]");
+  await expect(chosen).toContainText(/matmul.*mlp\.gate_proj/);
   await expect(ide.status).toHaveAttribute("data-status", "running");
   await ide.answer("");
   await ide.ended();
